@@ -1,0 +1,1 @@
+//! Cluster set-up: the supervisor and the sandbox.

@@ -1,0 +1,1 @@
+//! The client of a CRI v1 container runtime.

@@ -1,0 +1,1 @@
+//! Kubernetes' rules as plain functions, without I/O.

@@ -1,0 +1,1 @@
+//! Requesting and renewing a node's certificates.

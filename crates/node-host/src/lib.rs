@@ -1,0 +1,1 @@
+//! The node agent's seam to the host: cgroups and systemd.

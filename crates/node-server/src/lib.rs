@@ -1,0 +1,1 @@
+//! The HTTP ports of the node agent.

@@ -1,0 +1,1 @@
+//! Certificate authorities, issuing and live TLS configuration.
