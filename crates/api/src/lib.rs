@@ -1,1 +1,20 @@
-//! The client of the API server.
+//! The client of the API server: requests by path, watches that heal themselves, and events.
+
+mod backoff;
+mod client;
+mod error;
+pub mod events;
+mod limiter;
+mod pool;
+mod watch;
+
+pub use backoff::Backoff;
+pub use client::{Client, Options, Patch, escape};
+pub use error::Error;
+pub use limiter::Limiter;
+pub use watch::{Event, Watch};
+
+/// Locks a mutex whose data stays usable even if a holder panicked.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,1 +1,16 @@
-//! Kubernetes' rules as plain functions, without I/O.
+//! Kubernetes' rules as plain functions, without I/O. The node agent and the scheduler share them.
+
+pub mod fit;
+mod quantity;
+pub mod requests;
+pub mod selectors;
+mod uid;
+
+pub use quantity::{Quantity, QuantityError};
+pub use requests::{Qos, Resources};
+pub use uid::Uid;
+
+/// The items of an optional list, as the API's types hold them.
+pub fn items<T>(list: &Option<Vec<T>>) -> &[T] {
+    list.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,244 @@
+//! Requests by path, under an identity that can be swapped while they run.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, header};
+use http_body_util::{BodyExt, Full};
+use kube::{
+    client::ConfigExt,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Serialize, de::DeserializeOwned};
+use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+
+use crate::{
+    Error, Limiter, Watch, lock,
+    pool::{Pool, Request, Response},
+};
+
+const JSON: &str = "application/json";
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Requests a second. Zero means no limit. Watches don't count.
+    pub qps: f64,
+    pub burst: u32,
+    /// For a whole request, or for a watch to begin.
+    pub timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { qps: 0.0, burst: 0, timeout: Duration::from_secs(60) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Patch {
+    Merge,
+    Strategic,
+    /// Server-side apply. The path must name a `fieldManager`.
+    Apply,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    priority: bool,
+    limited: bool,
+}
+
+struct Shared {
+    kubeconfig: Option<PathBuf>,
+    timeout: Duration,
+    limiter: Limiter,
+    identity: Mutex<Option<Arc<Identity>>>,
+}
+
+struct Identity {
+    server: String,
+    ordinary: Lane,
+    priority: Lane,
+}
+
+struct Lane {
+    pool: Pool,
+    service: BoxCloneSyncService<Request, Response, BoxError>,
+}
+
+impl Lane {
+    fn new(config: &kube::Config) -> Result<Self, Error> {
+        let pool = Pool::new(config)?;
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .layer(config.extra_headers_layer().map_err(|error| Error::kubeconfig(&error))?)
+            .option_layer(config.auth_layer().map_err(|error| Error::kubeconfig(&error))?)
+            .map_err(BoxError::from)
+            .service(pool.clone());
+        Ok(Self { pool, service: BoxCloneSyncService::new(service) })
+    }
+}
+
+impl Client {
+    /// Reads the kubeconfig, or with `None` looks for one as kubectl does. It doesn't talk to the server yet.
+    pub async fn connect(kubeconfig: Option<&Path>, options: Options) -> Result<Self, Error> {
+        let client = Self::without_identity(kubeconfig, options);
+        client.reload().await?;
+        Ok(client)
+    }
+
+    /// A client whose requests fail as unreachable until [`Self::reload`] succeeds.
+    pub fn without_identity(kubeconfig: Option<&Path>, options: Options) -> Self {
+        let shared = Shared {
+            kubeconfig: kubeconfig.map(Into::into),
+            timeout: options.timeout,
+            limiter: Limiter::new(options.qps, options.burst),
+            identity: Mutex::new(None),
+        };
+        Self { shared: Arc::new(shared), priority: false, limited: true }
+    }
+
+    /// Reads the kubeconfig and the files that it names again. Requests under way finish on their old connections.
+    /// On an error the last good identity stays in use.
+    pub async fn reload(&self) -> Result<(), Error> {
+        let config = match &self.shared.kubeconfig {
+            Some(path) => {
+                let file = Kubeconfig::read_from(path).map_err(|error| Error::kubeconfig(&error))?;
+                let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+                config.map_err(|error| Error::kubeconfig(&error))?
+            }
+            None => kube::Config::infer().await.map_err(|error| Error::kubeconfig(&error))?,
+        };
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let identity = Identity { server, ordinary: Lane::new(&config)?, priority: Lane::new(&config)? };
+        *lock(&self.shared.identity) = Some(Arc::new(identity));
+        Ok(())
+    }
+
+    /// The same identity on a connection of its own, with no rate limit: for leases, which load must never starve.
+    pub fn priority(&self) -> Self {
+        Self { priority: true, ..self.unlimited() }
+    }
+
+    /// For callers with a rate limit of their own.
+    pub(crate) fn unlimited(&self) -> Self {
+        Self { limited: false, ..self.clone() }
+    }
+
+    /// The server's URL, once there is an identity.
+    pub fn server(&self) -> Option<String> {
+        lock(&self.shared.identity).as_ref().map(|identity| identity.server.clone())
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        Ok(serde_json::from_slice(&self.call(Method::GET, path, JSON, Vec::new()).await?)?)
+    }
+
+    /// `None` if there is no such object.
+    pub async fn get_opt<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        match self.get(path).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn get_text(&self, path: &str) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.call(Method::GET, path, JSON, Vec::new()).await?).into_owned())
+    }
+
+    /// Ask for `serde::de::IgnoredAny` where the answer doesn't matter.
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
+        Ok(serde_json::from_slice(&self.call(Method::POST, path, JSON, serde_json::to_vec(body)?).await?)?)
+    }
+
+    pub async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
+        Ok(serde_json::from_slice(&self.call(Method::PUT, path, JSON, serde_json::to_vec(body)?).await?)?)
+    }
+
+    pub async fn patch<T: DeserializeOwned>(&self, path: &str, kind: Patch, body: &impl Serialize) -> Result<T, Error> {
+        let kind = match kind {
+            Patch::Merge => "application/merge-patch+json",
+            Patch::Strategic => "application/strategic-merge-patch+json",
+            Patch::Apply => "application/apply-patch+yaml",
+        };
+        Ok(serde_json::from_slice(&self.call(Method::PATCH, path, kind, serde_json::to_vec(body)?).await?)?)
+    }
+
+    /// `options` are DeleteOptions.
+    pub async fn delete(&self, path: &str, options: &impl Serialize) -> Result<(), Error> {
+        self.call(Method::DELETE, path, JSON, serde_json::to_vec(options)?).await.map(drop)
+    }
+
+    /// Lists and then watches the collection at `path`, which may carry selectors.
+    pub fn watch<T: DeserializeOwned>(&self, path: &str) -> Watch<T> {
+        Watch::new(self.clone(), path)
+    }
+
+    /// A whole request and its answer, within the rate limit and the timeout.
+    pub async fn call(&self, method: Method, path: &str, kind: &str, body: Vec<u8>) -> Result<Bytes, Error> {
+        if self.limited {
+            self.shared.limiter.acquire().await;
+        }
+        // Boxed, so that the many tasks that sometimes make a request stay small while they don't.
+        self.in_time(Box::pin(async { read(self.send(method, path, kind, body).await?).await })).await
+    }
+
+    /// Starts a GET whose answer is read as it comes.
+    pub async fn stream(&self, path: &str) -> Result<Response, Error> {
+        self.in_time(Box::pin(self.send(Method::GET, path, JSON, Vec::new()))).await
+    }
+
+    /// Makes later requests dial anew, for when the open connections may have gone silent.
+    pub async fn redial(&self) {
+        if let Ok(identity) = self.identity() {
+            self.lane(&identity).pool.forget_connections().await;
+        }
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.shared.timeout;
+        let late = || Error::Unreachable(format!("no answer within {} s", limit.as_secs()));
+        tokio::time::timeout(limit, request).await.map_err(|_| late())?
+    }
+
+    fn identity(&self) -> Result<Arc<Identity>, Error> {
+        lock(&self.shared.identity).clone().ok_or_else(|| Error::Unreachable("no credentials yet".into()))
+    }
+
+    fn lane<'a>(&self, identity: &'a Identity) -> &'a Lane {
+        if self.priority { &identity.priority } else { &identity.ordinary }
+    }
+
+    async fn send(&self, method: Method, path: &str, kind: &str, body: Vec<u8>) -> Result<Response, Error> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::USER_AGENT, concat!("plimsoll/", env!("CARGO_PKG_VERSION")))
+            .header(header::ACCEPT, "application/json, */*")
+            .header(header::CONTENT_TYPE, kind)
+            .body(Full::from(body))
+            .map_err(|error| Error::Malformed(format!("{path}: {error}")))?;
+        let service = self.lane(&*self.identity()?).service.clone();
+        let response = service.oneshot(request).await.map_err(|error| Error::unreachable(&*error))?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            status => Err(Error::refusal(status.as_u16(), &read(response).await?)),
+        }
+    }
+}
+
+async fn read(response: Response) -> Result<Bytes, Error> {
+    Ok(response.into_body().collect().await.map_err(|error| Error::unreachable(&error))?.to_bytes())
+}
+
+/// Makes `text` safe as one segment of a path, or one value in a query.
+pub fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED)
+}

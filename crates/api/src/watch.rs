@@ -1,0 +1,227 @@
+//! A list followed by a watch, both started again as often as it takes.
+
+use std::{marker::PhantomData, time::Duration};
+
+use bytes::Bytes;
+use http::Method;
+use http_body_util::{BodyExt, combinators::BoxBody};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use crate::{Backoff, Client, Error, escape};
+
+/// The server ends a watch after this long, so that none outlives its credentials by much.
+const WATCH_SECONDS: u64 = 1800;
+/// Failures shorter than this aren't logged: a node gets a passing 403 for the objects of a pod that was just bound.
+const QUIET: Duration = Duration::from_secs(3);
+
+#[derive(Debug, PartialEq)]
+pub enum Event<T> {
+    /// The whole collection. It replaces all that came before.
+    Listed(Vec<T>),
+    Changed(T),
+    Deleted(T),
+}
+
+pub struct Watch<T> {
+    source: Source,
+    item: PhantomData<fn() -> T>,
+}
+
+/// The part that doesn't depend on the objects' type.
+struct Source {
+    client: Client,
+    /// Ends in `?` or `&`.
+    path: String,
+    /// Where to resume. `None` calls for a list.
+    version: Option<String>,
+    body: Option<BoxBody<Bytes, hyper::Error>>,
+    opened: Instant,
+    lines: Lines,
+    backoff: Backoff,
+    retry_at: Option<Instant>,
+    complain_at: Option<Instant>,
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    metadata: Version,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    metadata: Version,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    resource_version: String,
+}
+
+impl<T: DeserializeOwned> Watch<T> {
+    pub(crate) fn new(client: Client, path: &str) -> Self {
+        let source = Source {
+            client,
+            path: format!("{path}{}", if path.contains('?') { '&' } else { '?' }),
+            version: None,
+            body: None,
+            opened: Instant::now(),
+            lines: Lines::default(),
+            backoff: Backoff::default(),
+            retry_at: None,
+            complain_at: None,
+        };
+        Self { source, item: PhantomData }
+    }
+
+    /// The next event, however long the server is away. No event is lost if this is cancelled.
+    pub async fn next(&mut self) -> Event<T> {
+        loop {
+            if let Ok(event) = self.try_next().await {
+                return event;
+            }
+        }
+    }
+
+    /// Like [`Self::next`], but returns each failure too. The next call tries again, after a pause.
+    pub async fn try_next(&mut self) -> Result<Event<T>, Error> {
+        if let Some(at) = self.source.retry_at {
+            tokio::time::sleep_until(at).await;
+            self.source.retry_at = None;
+        }
+        let result = self.advance().await;
+        match &result {
+            Ok(_) => self.source.succeeded(),
+            Err(error) => self.source.failed(error),
+        }
+        result
+    }
+
+    async fn advance(&mut self) -> Result<Event<T>, Error> {
+        let source = &mut self.source;
+        if source.version.is_none() {
+            // No resourceVersion: a cached answer might be older than what the caller has acted on.
+            let path = source.path.trim_end_matches(['?', '&']);
+            let text = source.client.call(Method::GET, path, "application/json", Vec::new()).await?;
+            let list: List<T> = serde_json::from_slice(&text)?;
+            source.version = Some(list.metadata.resource_version);
+            return Ok(Event::Listed(list.items.unwrap_or_default()));
+        }
+        loop {
+            let text = source.line().await?;
+            let line: Line = serde_json::from_slice(&text)?;
+            let object = line.object.get();
+            if line.kind == "ERROR" {
+                let code = serde_json::from_str::<kube::core::Status>(object)?.code;
+                return Err(Error::refusal(code, object.as_bytes()));
+            }
+            source.version = Some(serde_json::from_str::<Versioned>(object)?.metadata.resource_version);
+            match line.kind {
+                "BOOKMARK" => source.succeeded(),
+                "DELETED" => return Ok(Event::Deleted(serde_json::from_str(object)?)),
+                _ => return Ok(Event::Changed(serde_json::from_str(object)?)),
+            }
+        }
+    }
+}
+
+impl Source {
+    async fn line(&mut self) -> Result<Vec<u8>, Error> {
+        loop {
+            if let Some(line) = self.lines.pop() {
+                return Ok(line);
+            }
+            let Some(body) = &mut self.body else {
+                let version = escape(self.version.as_deref().unwrap_or_default());
+                let query = format!("watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}");
+                let url = format!("{}{query}&resourceVersion={version}", self.path);
+                self.body = Some(self.client.stream(&url).await?.into_body());
+                (self.opened, self.lines) = (Instant::now(), Lines::default());
+                continue;
+            };
+            match body.frame().await {
+                Some(Ok(frame)) => self.lines.push(frame.data_ref().map_or(&[], |data| data)),
+                Some(Err(error)) => return Err(Error::unreachable(&error)),
+                None if self.opened.elapsed() > QUIET => self.body = None,
+                None => return Err(Error::Unreachable("the watch ended at once".into())),
+            }
+        }
+    }
+
+    fn succeeded(&mut self) {
+        self.backoff.reset();
+        self.complain_at = None;
+    }
+
+    fn failed(&mut self, error: &Error) {
+        if self.body.take().is_some() && self.opened.elapsed() > QUIET {
+            self.succeeded();
+        }
+        self.lines = Lines::default();
+        // 410: our version is too old. 504: it is too new, as after a restore from a snapshot.
+        if matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504)) {
+            self.version = None;
+        }
+        let now = Instant::now();
+        self.retry_at = Some(now + self.backoff.step());
+        if now >= *self.complain_at.get_or_insert(now + QUIET) {
+            match error {
+                // The same words from every watch, so that the log folds them into one line.
+                Error::Unreachable(_) => tracing::warn!("{error}"),
+                _ => tracing::warn!("can't watch {}: {error}", self.path.trim_end_matches(['?', '&'])),
+            }
+            self.complain_at = Some(now + Duration::from_secs(300));
+        }
+    }
+}
+
+/// Splits a stream into lines, and holds no memory between them.
+#[derive(Default)]
+struct Lines {
+    buffer: Vec<u8>,
+    searched: usize,
+}
+
+impl Lines {
+    fn push(&mut self, data: &[u8]) {
+        self.buffer.extend_from_slice(data);
+    }
+
+    fn pop(&mut self) -> Option<Vec<u8>> {
+        let Some(offset) = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n') else {
+            self.searched = self.buffer.len();
+            return None;
+        };
+        let rest = self.buffer.split_off(std::mem::take(&mut self.searched) + offset + 1);
+        Some(std::mem::replace(&mut self.buffer, rest))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_come_out_whole_however_the_stream_is_cut() {
+        let text = b"one\n\nthree three\nunfinished";
+        for size in 1..text.len() {
+            let (mut lines, mut seen) = (Lines::default(), Vec::new());
+            for chunk in text.chunks(size) {
+                lines.push(chunk);
+                seen.extend(std::iter::from_fn(|| lines.pop()));
+            }
+            assert_eq!(seen, [&b"one\n"[..], b"\n", b"three three\n"]);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Whether a node has room for a pod: the one rule for admission and for scheduling.
+
+use k8s_openapi::api::core::v1::PodSpec;
+
+use crate::{
+    Resources, items,
+    requests::{is_sidecar, pod_requests},
+};
+
+/// What a pod takes from its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    pub requests: Resources,
+    pub ports: Vec<HostPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort {
+    /// `None` is every address.
+    address: Option<String>,
+    protocol: String,
+    port: i32,
+}
+
+impl HostPort {
+    fn collides(&self, other: &Self) -> bool {
+        (self.port, &self.protocol) == (other.port, &other.protocol)
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+impl Demand {
+    pub fn of(spec: &PodSpec) -> Self {
+        let lasting = items(&spec.init_containers).iter().filter(|init| is_sidecar(init)).chain(&spec.containers);
+        let ports = lasting.flat_map(|container| items(&container.ports)).filter_map(|port| {
+            Some(HostPort {
+                port: port.host_port.filter(|port| *port > 0)?,
+                address: port.host_ip.clone().filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
+                protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
+            })
+        });
+        Self { requests: pod_requests(spec), ports: ports.collect() }
+    }
+}
+
+/// What the pods on a node take together.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pods: i64,
+    total: Demand,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    /// In the units of [`Resources`]. `pods` is a resource too.
+    Insufficient {
+        resource: String,
+        requested: i64,
+        used: i64,
+        capacity: i64,
+    },
+    PortTaken,
+}
+
+impl Usage {
+    pub fn add(&mut self, demand: &Demand) {
+        self.pods += 1;
+        self.total.requests.add(&demand.requests);
+        self.total.ports.extend_from_slice(&demand.ports);
+    }
+
+    pub fn requests(&self) -> &Resources {
+        &self.total.requests
+    }
+
+    /// Every reason why `demand` doesn't fit beside these pods. None means that it does.
+    pub fn misfits(&self, demand: &Demand, allocatable: &Resources) -> Vec<Misfit> {
+        let amounts = demand.requests.iter().map(|(name, requested)| (name, requested, self.total.requests.get(name)));
+        let short = [("pods", 1, self.pods)].into_iter().chain(amounts).filter_map(|(name, requested, used)| {
+            let capacity = allocatable.get(name);
+            (requested > 0 && requested > capacity.saturating_sub(used)).then(|| Misfit::Insufficient {
+                resource: name.into(),
+                requested,
+                used,
+                capacity,
+            })
+        });
+        let taken = demand.ports.iter().any(|port| self.total.ports.iter().any(|held| held.collides(port)));
+        short.chain(taken.then_some(Misfit::PortTaken)).collect()
+    }
+}
+
+impl<'a> FromIterator<&'a Demand> for Usage {
+    fn from_iter<I: IntoIterator<Item = &'a Demand>>(demands: I) -> Self {
+        let mut usage = Self::default();
+        demands.into_iter().for_each(|demand| usage.add(demand));
+        usage
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn demand(container: Value) -> Demand {
+        Demand::of(&from_value(json!({"containers": [container]})).unwrap())
+    }
+
+    fn node(cpu: i64, pods: i64) -> Resources {
+        Resources { cpu, memory: 0, other: [("pods".into(), pods)].into() }
+    }
+
+    #[test]
+    fn only_what_is_requested_can_be_short() {
+        let big = demand(json!({"resources": {"requests": {"cpu": "1500m"}}}));
+        let usage = Usage::from_iter([&big]);
+        assert_eq!(usage.misfits(&big, &node(3000, 2)), []);
+        assert_eq!(usage.misfits(&Demand::default(), &node(1000, 2)), []);
+        let short = |name: &str, requested, used, capacity| Misfit::Insufficient {
+            resource: name.into(),
+            requested,
+            used,
+            capacity,
+        };
+        assert_eq!(usage.misfits(&big, &node(2000, 1)), [short("pods", 1, 1, 1), short("cpu", 1500, 1500, 2000)]);
+    }
+
+    #[test]
+    fn host_ports_collide_by_protocol_and_address() {
+        let port = |ip, protocol| demand(json!({"ports": [{"hostPort": 80, "hostIP": ip, "protocol": protocol}]}));
+        let usage = Usage::from_iter([&port("127.0.0.1", "TCP")]);
+        assert_eq!(usage.misfits(&port("", "TCP"), &node(0, 9)), [Misfit::PortTaken]);
+        assert_eq!(usage.misfits(&port("127.0.0.2", "TCP"), &node(0, 9)), []);
+        assert_eq!(usage.misfits(&port("", "UDP"), &node(0, 9)), []);
+    }
+}

@@ -1,0 +1,208 @@
+//! What a pod asks for in all, and its quality-of-service class.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1::{Container, PodSpec, ResourceRequirements},
+    apimachinery::pkg::api::resource::Quantity as Text,
+};
+
+use crate::{Quantity, items};
+
+pub type ResourceList = BTreeMap<String, Text>;
+
+/// Amounts by resource: CPU in thousandths, all else in whole units. What is absent is zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resources {
+    pub cpu: i64,
+    pub memory: i64,
+    /// Ephemeral storage, huge pages and extended resources.
+    pub other: BTreeMap<String, i64>,
+}
+
+impl Resources {
+    pub fn of(list: Option<&ResourceList>) -> Self {
+        let mut resources = Self::default();
+        for (name, text) in list.into_iter().flatten() {
+            let amount = Quantity::of(text);
+            *resources.entry(name) = if name == "cpu" { amount.milli() } else { amount.value() };
+        }
+        resources
+    }
+
+    pub fn requests(of: &Option<ResourceRequirements>) -> Self {
+        Self::of(of.as_ref().and_then(|resources| resources.requests.as_ref()))
+    }
+
+    pub fn limits(of: &Option<ResourceRequirements>) -> Self {
+        Self::of(of.as_ref().and_then(|resources| resources.limits.as_ref()))
+    }
+
+    pub fn get(&self, name: &str) -> i64 {
+        match name {
+            "cpu" => self.cpu,
+            "memory" => self.memory,
+            _ => self.other.get(name).copied().unwrap_or_default(),
+        }
+    }
+
+    pub fn entry(&mut self, name: &str) -> &mut i64 {
+        match name {
+            "cpu" => &mut self.cpu,
+            "memory" => &mut self.memory,
+            _ => self.other.entry(name.into()).or_default(),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
+        let other = self.other.iter().map(|(name, amount)| (name.as_str(), *amount));
+        [("cpu", self.cpu), ("memory", self.memory)].into_iter().chain(other)
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.combine(more, i64::saturating_add);
+    }
+
+    /// Raises each amount to at least `floor`'s.
+    pub fn raise(&mut self, floor: &Self) {
+        self.combine(floor, i64::max);
+    }
+
+    fn combine(&mut self, with: &Self, how: fn(i64, i64) -> i64) {
+        for (name, amount) in with.iter() {
+            let own = self.entry(name);
+            *own = how(*own, amount);
+        }
+    }
+
+    pub fn to_list(&self) -> ResourceList {
+        let quantity = |name, amount| if name { Quantity::from_milli(amount) } else { Quantity::from_value(amount) };
+        self.iter().map(|(name, amount)| (name.into(), quantity(name == "cpu", amount).into())).collect()
+    }
+}
+
+/// Whether an init container keeps running beside the others.
+pub fn is_sidecar(container: &Container) -> bool {
+    container.restart_policy.as_deref() == Some("Always")
+}
+
+/// The most that the pod requests at any moment of its life, with its overhead.
+pub fn pod_requests(spec: &PodSpec) -> Resources {
+    let mut total = peak(spec, Resources::requests);
+    total.add(&Resources::of(spec.overhead.as_ref()));
+    total
+}
+
+/// The limits of the pod as a whole, with its overhead. Zero where a container is unlimited.
+pub fn pod_limits(spec: &PodSpec) -> Resources {
+    let (mut total, own) = (peak(spec, Resources::limits), Resources::limits(&spec.resources));
+    let overhead = Resources::of(spec.overhead.as_ref());
+    for name in ["cpu", "memory"] {
+        let limited = own.get(name) > 0 || containers(spec).all(|c| Resources::limits(&c.resources).get(name) > 0);
+        *total.entry(name) = if limited { total.get(name).saturating_add(overhead.get(name)) } else { 0 };
+    }
+    total
+}
+
+fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> Resources {
+    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    for container in items(&spec.init_containers) {
+        let mut now = of(&container.resources);
+        now.add(&running);
+        peak.raise(&now);
+        if is_sidecar(container) {
+            running = now;
+        }
+    }
+    for container in &spec.containers {
+        running.add(&of(&container.resources));
+    }
+    peak.raise(&running);
+    // What is set for the pod as a whole stands in for the sum.
+    for (name, amount) in of(&spec.resources).iter().filter(|(_, amount)| *amount > 0) {
+        *peak.entry(name) = amount;
+    }
+    peak
+}
+
+/// Init containers, then the others.
+pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+    items(&spec.init_containers).iter().chain(&spec.containers)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Qos {
+    Guaranteed,
+    Burstable,
+    BestEffort,
+}
+
+impl Qos {
+    pub fn of(spec: &PodSpec) -> Self {
+        let pair = |of| {
+            let (requests, limits) = (Resources::requests(of), Resources::limits(of));
+            [(requests.cpu, limits.cpu), (requests.memory, limits.memory)]
+        };
+        let pairs: Vec<_> = match pair(&spec.resources) {
+            [(0, 0), (0, 0)] => containers(spec).flat_map(|container| pair(&container.resources)).collect(),
+            own => own.into(),
+        };
+        if pairs.iter().all(|pair| *pair == (0, 0)) {
+            Self::BestEffort
+        } else if pairs.iter().all(|(request, limit)| *limit > 0 && request == limit) {
+            Self::Guaranteed
+        } else {
+            Self::Burstable
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Guaranteed => "Guaranteed",
+            Self::Burstable => "Burstable",
+            Self::BestEffort => "BestEffort",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn cpu(amount: &str) -> Value {
+        json!({"name": "c", "resources": {"requests": {"cpu": amount}, "limits": {"cpu": amount}}})
+    }
+
+    #[test]
+    fn an_init_container_runs_beside_the_sidecars_before_it() {
+        let mut sidecar = cpu("1");
+        sidecar["restartPolicy"] = json!("Always");
+        let total = |init: Value| {
+            let spec = json!({"initContainers": init, "containers": [cpu("500m")], "overhead": {"cpu": "10m"}});
+            pod_requests(&from_value(spec).unwrap()).cpu
+        };
+        assert_eq!(total(json!([sidecar, cpu("2")])), 3010);
+        assert_eq!(total(json!([cpu("2"), sidecar])), 2010);
+        assert_eq!(total(json!([sidecar])), 1510);
+    }
+
+    #[test]
+    fn one_unlimited_container_leaves_the_pod_unlimited() {
+        let limit = |spec: Value| pod_limits(&from_value(spec).unwrap()).cpu;
+        assert_eq!(limit(json!({"containers": [cpu("1"), cpu("2")]})), 3000);
+        assert_eq!(limit(json!({"containers": [cpu("1"), {"name": "free"}]})), 0);
+        assert_eq!(limit(json!({"containers": [{"name": "free"}], "resources": {"limits": {"cpu": "4"}}})), 4000);
+    }
+
+    #[test]
+    fn classes() {
+        let class = |spec: Value| Qos::of(&from_value(spec).unwrap());
+        let whole = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "1000m", "memory": "1024Mi"}});
+        assert_eq!(class(json!({"containers": [{"name": "c"}]})), Qos::BestEffort);
+        assert_eq!(class(json!({"containers": [cpu("1")]})), Qos::Burstable);
+        assert_eq!(class(json!({"containers": [{"name": "c", "resources": whole}]})), Qos::Guaranteed);
+        assert_eq!(class(json!({"containers": [{"name": "c"}], "resources": whole})), Qos::Guaranteed);
+    }
+}
