@@ -1,0 +1,71 @@
+//! Stopping, starting and reconfiguring the parts of a test's own sandbox.
+
+use serde_json::Value;
+
+use super::start::node_config;
+use super::{Run, Sandbox, upstream_parts};
+
+/// A program that can be the `node` part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Agent {
+    Ours,
+    Kubelet,
+}
+
+impl Agent {
+    /// The one that sandboxes start with.
+    pub fn under_test() -> Self {
+        match upstream_parts() {
+            Some(parts) if parts.split(',').any(|part| part == "node") => Self::Kubelet,
+            _ => Self::Ours,
+        }
+    }
+}
+
+/// The parts are `etcd`, `apiserver`, `controllers`, `scheduler`, `containerd`, `node`, `proxy` and `dns`.
+impl Sandbox {
+    /// Stops a part with SIGTERM, and keeps it stopped.
+    #[track_caller]
+    pub fn stop(&self, part: &str) {
+        self.control("stop-part").arg(part).run().success();
+    }
+
+    /// Stops a part with SIGKILL, and keeps it stopped.
+    #[track_caller]
+    pub fn kill(&self, part: &str) {
+        self.control("stop-part").args([part, "--kill"]).run().success();
+    }
+
+    /// Starts a stopped part, and waits until it answers.
+    #[track_caller]
+    pub fn start(&self, part: &str) {
+        self.control("start-part").arg(part).run().success();
+    }
+
+    /// Starts the stopped `node` part as this program, which it then stays.
+    #[track_caller]
+    pub fn start_agent(&self, agent: Agent) {
+        let program = if agent == Agent::Ours { "ours" } else { "upstream" };
+        self.control("start-part").args(["node", "--program", program]).run().success();
+    }
+
+    /// Stops the agent, and starts this one in its place.
+    #[track_caller]
+    pub fn switch_agent(&self, agent: Agent) {
+        self.stop("node");
+        self.start_agent(agent);
+    }
+
+    /// The process ID of a running part, as the test sees it.
+    #[track_caller]
+    pub fn pid(&self, part: &str) -> u32 {
+        let status = self.status();
+        let pid = status["parts"][part]["pid"].as_u64().unwrap_or_else(|| panic!("{part} isn't running: {status}"));
+        pid.try_into().unwrap()
+    }
+
+    /// Sets fields of the KubeletConfiguration for the agent's next start, in place of those of an earlier call.
+    pub fn set_node_config(&self, fields: Value) {
+        std::fs::write(self.folder.join("config/node.d/zz-test.conf"), node_config(fields).to_string()).unwrap();
+    }
+}
