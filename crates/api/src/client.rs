@@ -56,6 +56,8 @@ pub struct Client {
 
 struct Shared {
     kubeconfig: Option<PathBuf>,
+    /// A file with a certificate and its key, which stand in for the kubeconfig's.
+    certificate: Mutex<Option<PathBuf>>,
     timeout: Duration,
     limiter: Limiter,
     identity: Mutex<Option<Arc<Identity>>>,
@@ -97,6 +99,7 @@ impl Client {
     pub fn without_identity(kubeconfig: Option<&Path>, options: Options) -> Self {
         let shared = Shared {
             kubeconfig: kubeconfig.map(Into::into),
+            certificate: Mutex::new(None),
             timeout: options.timeout,
             limiter: Limiter::new(options.qps, options.burst),
             identity: Mutex::new(None),
@@ -107,7 +110,7 @@ impl Client {
     /// Reads the kubeconfig and the files that it names again. Requests under way finish on their old connections.
     /// On an error the last good identity stays in use.
     pub async fn reload(&self) -> Result<(), Error> {
-        let config = match &self.shared.kubeconfig {
+        let mut config = match &self.shared.kubeconfig {
             Some(path) => {
                 let file = Kubeconfig::read_from(path).map_err(|error| Error::kubeconfig(&error))?;
                 let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
@@ -115,10 +118,21 @@ impl Client {
             }
             None => kube::Config::infer().await.map_err(|error| Error::kubeconfig(&error))?,
         };
+        if let Some(file) = lock(&self.shared.certificate).as_ref().map(|file| file.to_string_lossy().into_owned()) {
+            let user = &mut config.auth_info;
+            (user.client_certificate_data, user.client_key_data) = (None, None);
+            (user.client_certificate, user.client_key) = (Some(file.clone()), Some(file));
+        }
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let identity = Identity { server, ordinary: Lane::new(&config)?, priority: Lane::new(&config)? };
         *lock(&self.shared.identity) = Some(Arc::new(identity));
         Ok(())
+    }
+
+    /// Reloads, and from now on takes the certificate and key from `file`, or with `None` from the kubeconfig again.
+    pub async fn use_certificate(&self, file: Option<&Path>) -> Result<(), Error> {
+        *lock(&self.shared.certificate) = file.map(Into::into);
+        self.reload().await
     }
 
     /// The same identity on a connection of its own, with no rate limit: for leases, which load must never starve.

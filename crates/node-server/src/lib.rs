@@ -1,1 +1,82 @@
-//! The HTTP ports of the node agent.
+//! The HTTP ports of the node agent: kubelet's HTTPS port, the health port and the read-only port.
+
+mod auth;
+mod listen;
+mod reply;
+mod route;
+mod routes;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+pub use plimsoll_node_certs::ServingCertificate;
+use plimsoll_node_config::Settings;
+use tokio::sync::watch;
+
+use crate::route::Port;
+
+/// What the agent knows of a pod.
+#[derive(Clone)]
+pub struct PodView {
+    /// Its own `status` is empty.
+    pub pod: Arc<Pod>,
+    pub status: Arc<PodStatus>,
+    pub sandbox_id: Option<String>,
+}
+
+/// What the server asks of the agent.
+pub trait Node: Send + Sync + 'static {
+    fn pods(&self) -> Vec<PodView>;
+    /// The channel closes when the pod is gone.
+    fn find(&self, namespace: &str, name: &str) -> Option<watch::Receiver<PodView>>;
+    fn health(&self) -> Result<(), String>;
+}
+
+pub struct Options {
+    pub settings: Arc<Settings>,
+    /// `None` when the agent has no kubeconfig.
+    pub client: Option<plimsoll_api::Client>,
+    pub runtime: plimsoll_cri::Runtime,
+    pub node: Arc<dyn Node>,
+    pub certificate: ServingCertificate,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{field}: can't listen on {address}: {cause}")]
+    Listen { field: &'static str, address: SocketAddr, cause: std::io::Error },
+    #[error("{0}: a webhook needs an API server, and there is no --kubeconfig")]
+    WebhookWithoutApi(&'static str),
+    #[error("tlsCipherSuites: none of them is supported. These are: {0}")]
+    CipherSuites(String),
+    #[error("can't set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+}
+
+/// What every route works with.
+struct Server {
+    settings: Arc<Settings>,
+    runtime: plimsoll_cri::Runtime,
+    node: Arc<dyn Node>,
+}
+
+/// Binds the ports that the settings ask for, and serves them in the background.
+pub async fn start(options: Options) -> Result<(), Error> {
+    let Options { settings, client, runtime, node, certificate } = options;
+    let server = Arc::new(Server { settings: settings.clone(), runtime, node });
+    if settings.enable_server {
+        let acceptor = tls::acceptor(&settings, &certificate)?;
+        let gate = auth::Gate::new(&settings, client)?;
+        let listener = listen::bind("port", settings.address, settings.port)?;
+        listen::serve_tls(listener, acceptor, gate, server.clone());
+    }
+    if let Some(port) = settings.read_only_port {
+        listen::serve_plain(listen::bind("readOnlyPort", settings.address, port)?, Port::ReadOnly, server.clone());
+    }
+    if let Some(port) = settings.healthz_port {
+        listen::serve_plain(listen::bind("healthzPort", settings.healthz_bind_address, port)?, Port::Health, server);
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! Reads a log as `kubectl logs` asks for it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Fuse, FusedFuture};
+use futures::{FutureExt, Stream};
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::chain::{self, Chain};
+use crate::changes::Change;
+use crate::decode::Decoder;
+use crate::{blocking, files, tail};
+
+const BLOCK: usize = 64 << 10;
+/// How long a replaced file, or that of an ended container, may stay open and silent before we leave it.
+const WRITER_PATIENCE: Duration = Duration::from_secs(2);
+/// The same, where the file system can't tell whether it is open.
+const BLIND_PATIENCE: Duration = Duration::from_millis(100);
+
+/// Which part of a log to read, and how to show it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Query {
+    pub follow: bool,
+    pub tail_lines: Option<u64>,
+    pub since: Option<Timestamp>,
+    pub timestamps: bool,
+    pub limit_bytes: Option<u64>,
+}
+
+/// What the container wrote. A follower ends once `exited` has resolved and everything is read.
+pub async fn read(
+    log: &Path,
+    query: Query,
+    exited: BoxFuture<'static, ()>,
+) -> io::Result<impl Stream<Item = io::Result<Vec<u8>>> + Send + use<>> {
+    let (chain, file) = match query.follow {
+        true => Chain::open(log).map(|(chain, file)| (Some(chain), file))?,
+        false => (None, Arc::new(files::open_latest(log)?)),
+    };
+    let offset = match (query.tail_lines, file.clone()) {
+        (Some(lines), file) => blocking(move || tail::start_of_last(&file, lines)).await?,
+        (None, _) => 0,
+    };
+    let decoder = Decoder::new(query.since, query.timestamps);
+    let allowance = query.limit_bytes.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
+    let reader = Reader { log: log.into(), file, offset, decoder, allowance, chain, exited: exited.fuse() };
+    Ok(futures::stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|text| (text, reader))) }))
+}
+
+struct Reader {
+    log: PathBuf,
+    file: Arc<File>,
+    offset: u64,
+    decoder: Decoder,
+    allowance: usize,
+    chain: Option<Chain>,
+    exited: Fuse<BoxFuture<'static, ()>>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
+        while self.allowance > 0 {
+            let length = self.unread()?.min(BLOCK as u64) as usize;
+            if length == 0 {
+                match self.wait_for_more().await? {
+                    true => continue,
+                    false => break,
+                }
+            }
+            let (file, offset) = (self.file.clone(), self.offset);
+            let mut block = vec![0; length];
+            let (block, length) = blocking(move || file.read_at(&mut block, offset).map(|read| (block, read))).await?;
+            self.offset += length as u64;
+            let mut text = Vec::with_capacity(length);
+            self.decoder.feed(&block[..length], &mut text);
+            text.truncate(self.allowance);
+            self.allowance -= text.len();
+            if !text.is_empty() {
+                return Ok(Some(text));
+            }
+        }
+        if self.decoder.malformed > 0 {
+            tracing::warn!(
+                "left out {} lines of {} that aren't CRI records",
+                self.decoder.malformed,
+                self.log.display()
+            );
+        }
+        Ok(None)
+    }
+
+    fn unread(&mut self) -> io::Result<u64> {
+        let size = self.file.metadata()?.len();
+        if size < self.offset {
+            // Someone truncated it, as logrotate's copytruncate does.
+            self.offset = 0;
+            self.decoder.start_file();
+        }
+        Ok(size - self.offset)
+    }
+
+    /// At the end of a file: waits until it grows or has a successor. False means that the log has ended.
+    async fn wait_for_more(&mut self) -> io::Result<bool> {
+        let Some(chain) = &self.chain else { return Ok(false) };
+        let (written, created) = (Change::to_open_file(&self.file), Change::to_directory(files::directory(&self.log)));
+        if !chain.has_next()? && !self.exited.is_terminated() {
+            if self.unread()? == 0 {
+                tokio::select! {
+                    () = written.wait() => {}
+                    () = created.wait() => {}
+                    () = &mut self.exited => {}
+                }
+            }
+            return Ok(true);
+        }
+        if !self.is_drained().await? {
+            return Ok(true);
+        }
+        let Some(next) = self.chain.as_ref().and_then(Chain::next) else { return Ok(false) };
+        (self.file, self.offset) = (next, 0);
+        self.decoder.start_file();
+        Ok(true)
+    }
+
+    /// Waits the moment that the runtime takes to close the file. False means that it wrote more.
+    async fn is_drained(&mut self) -> io::Result<bool> {
+        let start = Instant::now();
+        loop {
+            let patience = match chain::has_writer(&self.file) {
+                Some(false) => Duration::ZERO,
+                Some(true) => WRITER_PATIENCE,
+                None => BLIND_PATIENCE,
+            };
+            let drained = self.unread()? == 0;
+            if !drained || start.elapsed() >= patience {
+                return Ok(drained);
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::pin::pin;
+
+    use futures::{StreamExt, TryStreamExt};
+
+    use super::*;
+
+    fn write(mut file: &File, text: impl std::fmt::Display) {
+        file.write_all(format!("2026-01-02T03:04:05Z stdout F {text}\n").as_bytes()).unwrap();
+    }
+
+    async fn all(stream: impl Stream<Item = io::Result<Vec<u8>>>) -> String {
+        String::from_utf8(stream.try_concat().await.unwrap()).unwrap()
+    }
+
+    fn follow() -> Query {
+        Query { follow: true, ..Query::default() }
+    }
+
+    #[tokio::test]
+    async fn a_byte_limit_ends_even_a_follower() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        ["one", "two", "three"].iter().for_each(|text| write(log.as_file(), text));
+        let query = Query { tail_lines: Some(2), limit_bytes: Some(6), ..follow() };
+        assert_eq!(all(read(log.path(), query, std::future::pending().boxed()).await.unwrap()).await, "two\nth");
+    }
+
+    #[tokio::test]
+    async fn lines_that_reach_the_old_file_late_keep_their_place() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("0.log");
+        let old = File::create(&log).unwrap();
+        let mut stream = pin!(read(&log, follow(), async {}.boxed()).await.unwrap());
+        files::set_aside(&log, 2, Timestamp::now()).unwrap();
+        write(&File::create(&log).unwrap(), "second");
+        assert!(tokio::time::timeout(Duration::from_millis(30), stream.next()).await.is_err());
+        write(&old, "first");
+        drop(old);
+        assert_eq!(all(stream).await, "first\nsecond\n");
+    }
+
+    #[tokio::test]
+    async fn a_stalled_follower_gets_files_that_rotation_has_deleted() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("0.log");
+        write(&File::create(&log).unwrap(), 0);
+        let stream = read(&log, follow(), async {}.boxed()).await.unwrap();
+        for number in 1..20 {
+            files::set_aside(&log, 3, Timestamp::now()).unwrap();
+            write(&File::create(&log).unwrap(), number);
+            // The agent gives way here too, while it waits for the runtime to reopen the log.
+            for _ in 0..5 {
+                tokio::task::yield_now().await;
+            }
+        }
+        assert_eq!(all(stream).await, (0..20).map(|number| format!("{number}\n")).collect::<String>());
+    }
+
+    #[tokio::test]
+    async fn a_follower_wakes_for_a_write_and_for_the_exit() {
+        let log = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let (exit, exited) = tokio::sync::oneshot::channel::<()>();
+        let mut stream = pin!(read(&log, follow(), exited.map(drop).boxed()).await.unwrap());
+        assert!(stream.next().now_or_never().is_none());
+        write(&File::create(&log).unwrap(), "late");
+        assert_eq!(stream.next().await.unwrap().unwrap(), b"late\n");
+        assert!(stream.next().now_or_never().is_none());
+        drop(exit);
+        assert_eq!(all(stream).await, "");
+    }
+}

@@ -1,0 +1,168 @@
+//! Rotates a container's log when it has grown, rather than on a timer.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use plimsoll_cri::Runtime;
+use plimsoll_cri::v1::Id;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::changes::Change;
+use crate::{Guard, blocking, files};
+
+/// After a write we look at the size within this range. The longer end bounds both the cost and the overshoot.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(10);
+const REOPEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Keeps each tracked log to `max_files` files, the live one included, of about `max_size` bytes.
+#[derive(Clone)]
+pub struct Rotator {
+    runtime: Runtime,
+    max_size: u64,
+    max_files: usize,
+}
+
+impl Rotator {
+    pub fn start(runtime: Runtime, max_size: u64, max_files: usize) -> Self {
+        Self { runtime, max_size: max_size.max(1), max_files }
+    }
+
+    /// Rotates a running container's log until the guard is dropped.
+    pub fn track(&self, container_id: &str, log_path: &Path) -> Guard {
+        let (rotator, id) = (self.clone(), container_id.to_owned());
+        let reopen = move || {
+            let (runtime, container_id) = (rotator.runtime.clone(), id.clone());
+            // Boxed, so that a container at rest doesn't carry the call's large state.
+            Box::pin(async move {
+                let mut client = runtime.runtime();
+                let call = client.reopen_container_log(Id::of(container_id));
+                let reply = timeout(REOPEN_TIMEOUT, call).await?;
+                reply.map(drop).map_err(|status| io::Error::other(status.message().to_owned()))
+            })
+        };
+        Guard::spawn(keep_small(log_path.into(), self.max_size, self.max_files, reopen))
+    }
+}
+
+async fn keep_small<F>(log: PathBuf, max_size: u64, max_files: usize, reopen: impl Fn() -> F)
+where
+    F: Future<Output = io::Result<()>>,
+{
+    let (mut pause, mut retry) = (SHORTEST_PAUSE, FIRST_RETRY);
+    let (mut last_size, mut last_look) = (0, Instant::now());
+    loop {
+        let change = Change::to_file(&log);
+        let size = fs::metadata(&log).ok().map(|file| file.len());
+        if let Some(size) = size {
+            pause =
+                next_pause(pause, last_look.elapsed(), size.saturating_sub(last_size), max_size.saturating_sub(size));
+            (last_size, last_look) = (size, Instant::now());
+        }
+        if size.is_some_and(|size| size < max_size) {
+            retry = FIRST_RETRY;
+            change.wait().await;
+            if last_look.elapsed() > LONGEST_PAUSE {
+                // The pace before a silence says nothing of the pace after it.
+                pause = SHORTEST_PAUSE;
+            }
+            sleep(pause).await;
+            continue;
+        }
+        match rotate(&log, max_files, reopen()).await {
+            Ok(()) => last_size = 0,
+            Err(error) => {
+                // A first failure is usual: the container has just ended, or is yet to start.
+                if retry == FIRST_RETRY * 8 {
+                    tracing::warn!("can't rotate {}, and will keep trying: {error}", log.display());
+                }
+                sleep(retry).await;
+                retry = LAST_RETRY.min(retry * 2);
+            }
+        }
+    }
+}
+
+/// With no live file, because we were killed after the rename or someone deleted it, only the reopening is left to do.
+async fn rotate(log: &Path, max_files: usize, reopen: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    let path = log.to_owned();
+    let result = async {
+        blocking(move || files::found(files::set_aside(&path, max_files, Timestamp::now()))).await?;
+        reopen.await?;
+        fs::metadata(log).map(drop)
+    };
+    result.await.or_else(|error| files::put_back(log).and(Err(error)))
+}
+
+/// Half the time that the file needs to fill `room` at its last pace, and at most double the last pause.
+fn next_pause(last: Duration, elapsed: Duration, grown: u64, room: u64) -> Duration {
+    let half = elapsed.as_nanos().saturating_mul(room.into()) / (2 * u128::from(grown.max(1)));
+    Duration::from_nanos(half.try_into().unwrap_or(u64::MAX)).min(last * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn until(condition: impl Fn() -> bool) {
+        let wait = async {
+            while !condition() {
+                sleep(SHORTEST_PAUSE).await;
+            }
+        };
+        timeout(Duration::from_secs(20), wait).await.unwrap();
+    }
+
+    fn track(log: &Path) -> Guard {
+        let path = log.to_owned();
+        let create = |path| async move { fs::write(path, "") };
+        Guard::spawn(keep_small(log.into(), 10, 3, move || create(path.clone())))
+    }
+
+    #[test]
+    fn the_pause_follows_the_pace() {
+        let ms = Duration::from_millis;
+        assert_eq!(next_pause(ms(100), ms(100), 1000, 10 << 20), LONGEST_PAUSE);
+        assert_eq!(next_pause(ms(5), ms(5), 1000, 10 << 20), ms(10));
+        assert_eq!(next_pause(ms(100), ms(100), 1000, 400), ms(20));
+        assert_eq!(next_pause(ms(100), ms(100), 1000, 0), SHORTEST_PAUSE);
+    }
+
+    #[tokio::test]
+    async fn growth_rotates_and_old_files_go() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("0.log");
+        let _guard = track(&log);
+        for round in 0..5 {
+            until(|| fs::read(&log).is_ok_and(|text| text.is_empty())).await;
+            fs::write(&log, format!("this is round {round}")).unwrap();
+        }
+        until(|| fs::read(&log).is_ok_and(|text| text.is_empty())).await;
+        let kept: Vec<_> = files::rotated(&log).unwrap().iter().map(|old| fs::read(&old.path).unwrap()).collect();
+        assert_eq!(kept, [b"this is round 3", b"this is round 4"]);
+    }
+
+    #[tokio::test]
+    async fn a_rotation_that_was_cut_short_is_finished() {
+        let directory = tempfile::tempdir().unwrap();
+        let (log, aside) = (directory.path().join("0.log"), directory.path().join("0.log.20260102-030405"));
+        fs::write(&aside, "written before").unwrap();
+        let _guard = track(&log);
+        until(|| log.exists()).await;
+        assert_eq!(fs::read(aside).unwrap(), b"written before");
+    }
+
+    #[tokio::test]
+    async fn a_refused_reopening_puts_the_file_back() {
+        let directory = tempfile::tempdir().unwrap();
+        let log = directory.path().join("0.log");
+        fs::write(&log, "last words").unwrap();
+        assert!(rotate(&log, 3, async { Err(io::Error::other("not running")) }).await.is_err());
+        assert_eq!(fs::read(log).unwrap(), b"last words");
+    }
+}

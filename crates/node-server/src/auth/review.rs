@@ -1,0 +1,101 @@
+//! Asks the API server whose a token is, and what a user may do.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use plimsoll_api::Client;
+use plimsoll_node_config::{Settings, WebhookAuthorization};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use super::User;
+use super::cache::Cache;
+use crate::reply::Refusal;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Anyone can send tokens, and must not be able to crowd out the agent's own requests with them.
+const MAX_TOKEN_REVIEWS: usize = 32;
+
+/// The fields that we read of either kind of review.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Verdict {
+    authenticated: bool,
+    user: User,
+    allowed: bool,
+}
+
+async fn review(client: &Client, group: &str, kind: &str, spec: Value) -> Result<Verdict, Refusal> {
+    #[derive(Deserialize)]
+    struct Review {
+        status: Verdict,
+    }
+    let path = format!("/apis/{group}/v1/{}s", kind.to_lowercase());
+    let body = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
+    let cause = match tokio::time::timeout(TIMEOUT, client.post(&path, &body)).await {
+        Ok(Ok(Review { status })) => return Ok(status),
+        Ok(Err(error)) => error.to_string(),
+        Err(late) => late.to_string(),
+    };
+    // The cause may name hosts and users, and the caller is a stranger so far.
+    tracing::warn!("a {kind} failed: {cause}");
+    Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the API server gave no answer to a {kind}\n")))
+}
+
+pub(super) struct TokenReviews {
+    client: Client,
+    lifetime: Duration,
+    cache: Cache<Option<User>>,
+    room: Semaphore,
+}
+
+impl TokenReviews {
+    pub fn new(client: Client, lifetime: Duration) -> Self {
+        Self { client, lifetime, cache: Cache::new(), room: Semaphore::new(MAX_TOKEN_REVIEWS) }
+    }
+
+    pub async fn identify(&self, token: &str) -> Result<Option<User>, Refusal> {
+        if let Some(user) = self.cache.get(token) {
+            return Ok(user);
+        }
+        let Ok(_place) = self.room.try_acquire() else {
+            return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, "too many tokens are being checked\n".into()));
+        };
+        let verdict = review(&self.client, "authentication.k8s.io", "TokenReview", json!({"token": token})).await?;
+        let user = verdict.authenticated.then_some(verdict.user);
+        self.cache.put(token, user.clone(), self.lifetime);
+        Ok(user)
+    }
+}
+
+pub(super) struct AccessReviews {
+    client: Client,
+    node: String,
+    lifetimes: WebhookAuthorization,
+    cache: Cache<bool>,
+}
+
+impl AccessReviews {
+    pub fn new(client: Client, settings: &Settings) -> Self {
+        let (node, lifetimes) = (settings.node_name.clone(), settings.authorization.webhook.clone());
+        Self { client, node, lifetimes, cache: Cache::new() }
+    }
+
+    pub async fn allows(&self, user: &User, verb: &str, subresource: &str) -> Result<bool, Refusal> {
+        let spec = json!({
+            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
+            "resourceAttributes":
+                {"verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource, "name": self.node},
+        });
+        let key = spec.to_string();
+        if let Some(allowed) = self.cache.get(&key) {
+            return Ok(allowed);
+        }
+        let allowed = review(&self.client, "authorization.k8s.io", "SubjectAccessReview", spec).await?.allowed;
+        let lifetime =
+            if allowed { self.lifetimes.cache_authorized_ttl } else { self.lifetimes.cache_unauthorized_ttl };
+        self.cache.put(&key, allowed, lifetime);
+        Ok(allowed)
+    }
+}

@@ -1,0 +1,51 @@
+//! `/pods`, and finding the pod and the container that a request names.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use tokio::sync::watch;
+
+use crate::reply::{self, Refusal, Response};
+use crate::route::PodName;
+use crate::{PodView, Server};
+
+pub(super) fn list(server: &Server) -> Result<Response, Refusal> {
+    let mut body = br#"{"kind":"PodList","apiVersion":"v1","metadata":{},"items":["#.to_vec();
+    // One pod at a time, since a decoded pod is many times the size of its JSON.
+    for (index, view) in server.node.pods().iter().enumerate() {
+        if index > 0 {
+            body.push(b',');
+        }
+        let pod = Pod { status: Some(PodStatus::clone(&view.status)), ..Pod::clone(&view.pod) };
+        serde_json::to_writer(&mut body, &pod).map_err(|error| Refusal::failed(error.to_string()))?;
+    }
+    body.extend(b"]}\n");
+    Ok(reply::whole(reply::JSON, body))
+}
+
+pub(super) fn find(server: &Server, pod: &PodName) -> Result<watch::Receiver<PodView>, Refusal> {
+    let found = server.node.find(&pod.namespace, &pod.name);
+    found
+        .filter(|view| pod.uid.is_none() || view.borrow().pod.metadata.uid == pod.uid)
+        .ok_or_else(|| Refusal::not_found(format!("pod {:?} does not exist", pod.name)))
+}
+
+pub(super) fn has_container(pod: &Pod, name: &str) -> bool {
+    pod.spec.as_ref().is_some_and(|spec| {
+        spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(|container| container.name == name)
+            || spec.ephemeral_containers.iter().flatten().any(|container| container.name == name)
+    })
+}
+
+pub(super) fn container_status<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
+    let lists = [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
+    lists.into_iter().flatten().flatten().find(|container| container.name == name)
+}
+
+/// The runtime's own ID in a status's `containerd://ID`.
+pub(super) fn runtime_id(id: &Option<String>) -> Option<&str> {
+    id.as_deref()?.rsplit("://").next().filter(|id| !id.is_empty())
+}
+
+pub(super) fn running_id<'a>(status: &'a PodStatus, name: &str) -> Option<&'a str> {
+    let container = container_status(status, name)?;
+    container.state.as_ref()?.running.as_ref().and(runtime_id(&container.container_id))
+}
