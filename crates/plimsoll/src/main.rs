@@ -1,1 +1,25 @@
-fn main() {}
+//! The command line. It only dispatches: each subcommand sets up its own runtime and logging, if it needs any.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Kubernetes for nodes where CPU, memory and uptime count
+#[derive(Parser)]
+#[command(name = "plimsoll", version)]
+enum Command {
+    /// Run a throwaway cluster in its own namespaces
+    Sandbox(Box<plimsoll_cluster::sandbox::Args>),
+    /// Put a workload on any cluster, and measure how soon its pods are Ready
+    Load(Box<plimsoll_perf::load::Args>),
+    #[command(hide = true)]
+    Bench(Box<plimsoll_perf::bench::Args>),
+}
+
+fn main() -> ExitCode {
+    match Command::parse() {
+        Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
+        Command::Load(args) => plimsoll_perf::load::run(*args),
+        Command::Bench(args) => plimsoll_perf::bench::run(*args),
+    }
+}

@@ -1,0 +1,125 @@
+//! The settings of etcd, the API server, the controllers and the scheduler.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{CLIENT_QPS, flags};
+use crate::cluster::{API_PORT, Cluster};
+use crate::credentials::FRONT_PROXY_USER;
+
+pub const ETCD_ADDRESS: &str = "127.0.0.1:2379";
+
+pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
+    let version = Command::new(cluster.tools.path("etcd")?).arg("--version").output().context("cannot run etcd")?;
+    let (bundle, ca) = (cluster.layout.pki("etcd.pem"), cluster.layout.pki("etcd-ca.crt"));
+    let (clients, peers) = (format!("https://{ETCD_ADDRESS}"), "https://127.0.0.1:2380");
+    Ok(flags(&[
+        ("name", &cluster.node_name),
+        ("data-dir", &cluster.etcd_data),
+        ("listen-client-urls", &clients),
+        ("advertise-client-urls", &clients),
+        ("listen-peer-urls", peers),
+        ("initial-advertise-peer-urls", peers),
+        ("initial-cluster", &format!("{}={peers}", cluster.node_name)),
+        ("client-cert-auth", "true"),
+        ("cert-file", &bundle),
+        ("key-file", &bundle),
+        ("trusted-ca-file", &ca),
+        ("peer-client-cert-auth", "true"),
+        ("peer-cert-file", &bundle),
+        ("peer-key-file", &bundle),
+        ("peer-trusted-ca-file", &ca),
+        // A lone member still sits out an election timeout before it serves.
+        ("heartbeat-interval", "50"),
+        ("election-timeout", "250"),
+        // Without it, watches of quiet resources fail with "Too large resource version".
+        (progress_flag(&String::from_utf8_lossy(&version.stdout))?, "1s"),
+    ]))
+}
+
+fn progress_flag(version_output: &str) -> Result<&'static str> {
+    let version = version_output.lines().find_map(|line| line.strip_prefix("etcd Version: ")).unwrap_or_default();
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    ensure!(numbers >= vec![3, 4], "etcd 3.4 or later is needed, and this one's version is {version:?}");
+    Ok(if numbers >= vec![3, 6] {
+        "watch-progress-notify-interval"
+    } else {
+        "experimental-watch-progress-notify-interval"
+    })
+}
+
+pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
+    let pki = |name| cluster.layout.pki(name);
+    flags(&[
+        ("advertise-address", &cluster.ipv4.node),
+        ("secure-port", &API_PORT.to_string()),
+        ("tls-cert-file", &pki("apiserver.pem")),
+        ("tls-private-key-file", &pki("apiserver.pem")),
+        ("client-ca-file", &pki("ca.crt")),
+        ("authorization-mode", "Node,RBAC"),
+        ("enable-admission-plugins", "NodeRestriction"),
+        ("enable-bootstrap-token-auth", "true"),
+        ("allow-privileged", "true"),
+        ("service-cluster-ip-range", &cluster.each(|family| &family.services)),
+        ("etcd-servers", &format!("https://{ETCD_ADDRESS}")),
+        ("etcd-cafile", &pki("etcd-ca.crt")),
+        ("etcd-certfile", &pki("apiserver-etcd-client.pem")),
+        ("etcd-keyfile", &pki("apiserver-etcd-client.pem")),
+        ("kubelet-certificate-authority", &pki("ca.crt")),
+        ("kubelet-client-certificate", &pki("apiserver-node-client.pem")),
+        ("kubelet-client-key", &pki("apiserver-node-client.pem")),
+        ("kubelet-preferred-address-types", "InternalIP"),
+        ("service-account-issuer", "https://kubernetes.default.svc.cluster.local"),
+        ("service-account-key-file", &pki("service-accounts.pub")),
+        ("service-account-signing-key-file", &pki("service-accounts.key")),
+        ("proxy-client-cert-file", &pki("front-proxy-client.pem")),
+        ("proxy-client-key-file", &pki("front-proxy-client.pem")),
+        ("requestheader-client-ca-file", &pki("front-proxy-ca.crt")),
+        ("requestheader-allowed-names", FRONT_PROXY_USER),
+        ("requestheader-username-headers", "X-Remote-User"),
+        ("requestheader-group-headers", "X-Remote-Group"),
+        ("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
+    ])
+}
+
+pub fn controllers_args(cluster: &Cluster) -> Vec<String> {
+    let pki = |name| cluster.layout.pki(name);
+    flags(&[
+        ("kubeconfig", &cluster.layout.kubeconfig("controllers")),
+        ("secure-port", "0"),
+        ("leader-elect", "false"),
+        ("controllers", "*,bootstrapsigner,tokencleaner"),
+        // Kubernetes' default roles are bound to one service account for each controller.
+        ("use-service-account-credentials", "true"),
+        ("root-ca-file", &pki("ca.crt")),
+        ("service-account-private-key-file", &pki("service-accounts.key")),
+        ("cluster-signing-cert-file", &pki("ca.crt")),
+        ("cluster-signing-key-file", &pki("ca.key")),
+        ("kube-api-qps", &CLIENT_QPS.to_string()),
+        ("kube-api-burst", &CLIENT_QPS.to_string()),
+        // It creates this folder, by default in the host's /usr.
+        ("flex-volume-plugin-dir", &cluster.layout.file("volume-plugins")),
+    ])
+}
+
+pub fn scheduler_config(cluster: &Cluster) -> Value {
+    json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
+        "leaderElection": {"leaderElect": false},
+        "clientConnection": {"kubeconfig": cluster.layout.kubeconfig("scheduler"), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn etcd_gets_the_flag_that_its_version_knows() {
+        assert!(progress_flag("etcd Version: 3.4.23\nGit SHA: x").unwrap().starts_with("experimental-"));
+        assert!(progress_flag("etcd Version: 3.10.0").unwrap().starts_with("watch-"));
+        assert!(progress_flag("etcd Version: 3.3.25").unwrap_err().to_string().contains("3.3.25"));
+    }
+}

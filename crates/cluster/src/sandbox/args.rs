@@ -1,0 +1,168 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Subcommand, ValueEnum};
+
+use super::publish::Mapping;
+use crate::parts::{Part, Program};
+
+#[derive(clap::Args, Debug)]
+#[command(args_conflicts_with_subcommands = true, subcommand_value_name = "VERB", subcommand_help_heading = "Verbs")]
+pub struct Args {
+    #[command(subcommand)]
+    pub(super) verb: Option<Verb>,
+    #[command(flatten)]
+    pub(super) start: Start,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Start {
+    /// Up to 32 lower-case letters, digits and dashes [default: random]
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+    /// Leave no way out to the network
+    #[arg(long)]
+    pub offline: bool,
+    /// Run upstream's program for these parts
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', value_parser = replaceable())]
+    pub upstream: Vec<Part>,
+    /// Load a Docker or OCI image archive
+    #[arg(long, value_name = "ARCHIVE")]
+    pub image: Vec<PathBuf>,
+    /// Forward TCP from the host's 127.0.0.1 to a port of the node; host port 0 picks a free one
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    pub publish: Vec<Mapping>,
+    /// Return once the cluster is ready, and print its kubeconfig's path
+    #[arg(long, conflicts_with = "command")]
+    pub detach: bool,
+    /// Write each part's log to DIR/PART.log, where it outlives the sandbox
+    #[arg(long, value_name = "DIR")]
+    pub logs: Option<PathBuf>,
+    /// A KubeletConfiguration to merge over the sandbox's own
+    #[arg(long, value_name = "FILE")]
+    pub node_config: Vec<PathBuf>,
+    /// One more argument for the node agent
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub node_arg: Vec<String>,
+    /// Give the node, pods and Services IPv6 beside IPv4
+    #[arg(long)]
+    pub dual_stack: bool,
+    /// Keep images and containers' writable layers on disk, not in memory
+    #[arg(long)]
+    pub images_on_disk: bool,
+    /// How long the cluster may take to start
+    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+    pub timeout: u32,
+    /// Print errors only
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// What to run once the cluster is ready [default: $SHELL]
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args, Debug)]
+pub struct Target {
+    /// The sandbox's name
+    #[arg(value_parser = name)]
+    pub name: String,
+}
+
+#[derive(Subcommand, Debug)]
+pub enum Verb {
+    /// List the running sandboxes
+    List,
+    /// Show a sandbox's paths, ports and parts
+    Status {
+        #[command(flatten)]
+        target: Target,
+        #[arg(long, short, default_value = "text")]
+        output: Format,
+    },
+    /// Run a command inside a sandbox
+    Exec {
+        #[command(flatten)]
+        target: Target,
+        /// What to run [default: $SHELL]
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    /// Load image archives into a sandbox
+    Load {
+        #[command(flatten)]
+        target: Target,
+        /// Docker or OCI archives; - is standard input
+        #[arg(required = true)]
+        archives: Vec<PathBuf>,
+    },
+    /// Forward TCP from 127.0.0.1 to a port of the node, and print the address
+    Publish {
+        #[command(flatten)]
+        target: Target,
+        #[arg(value_name = "[HOST_PORT:]PORT")]
+        mapping: Mapping,
+    },
+    /// End a sandbox, and wait until it is gone
+    Stop(Target),
+    /// Stop one part, and keep it stopped; containers keep running
+    StopPart {
+        #[command(flatten)]
+        target: Target,
+        part: Part,
+        /// Send SIGKILL at once
+        #[arg(long)]
+        kill: bool,
+    },
+    /// Start a stopped part, and wait until it answers
+    StartPart {
+        #[command(flatten)]
+        target: Target,
+        part: Part,
+        /// Whose program to run from now on
+        #[arg(long)]
+        program: Option<Program>,
+        /// One more argument, until the next start-part
+        #[arg(long, allow_hyphen_values = true)]
+        arg: Vec<String>,
+        /// Return as soon as the process exists
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Process 1 of a new sandbox
+    #[command(hide = true)]
+    Init { plan: PathBuf },
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+fn replaceable() -> impl TypedValueParser<Value = Part> {
+    PossibleValuesParser::new(["node", "scheduler", "controllers"]).try_map(|name| Part::from_str(&name, false))
+}
+
+/// A name becomes part of paths, so it can hold nothing that a path gives meaning to.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if (1..=32).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
+        Ok(text.into())
+    } else {
+        Err("a name is 1 to 32 lower-case letters, digits and dashes, and doesn't start with a dash")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_cannot_be_a_path() {
+        assert!(super::name("ci-42").is_ok());
+        for bad in ["", "..", "a/b", "-a", "A", "a b", &"a".repeat(33)] {
+            assert!(super::name(bad).is_err(), "{bad}");
+        }
+    }
+}
