@@ -1,0 +1,173 @@
+//! `plimsoll bench`, which `scripts/bench` runs: our node agent beside kubelet. `docs/benchmarks.md` has the method.
+
+mod agent;
+mod figures;
+mod floor;
+mod process;
+mod sandbox;
+
+use std::{
+    fs,
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use clap::{ValueEnum, value_parser};
+use figures::{Comparison, Figures, Table};
+
+/// Pods that are started one at a time come in rounds of this many, each on an empty node.
+const ROUND: usize = 10;
+/// Between one such pod being Ready and the next being created, so that no start overlaps the tail of another.
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// Measure our node agent beside kubelet, each in a sandbox of its own
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What to measure
+    #[arg(long, value_delimiter = ',', default_value = "plain,probes,floor")]
+    sections: Vec<Section>,
+    /// Which agents to measure
+    #[arg(long, value_delimiter = ',', default_value = "ours,kubelet")]
+    agents: Vec<Agent>,
+    #[command(flatten)]
+    size: Size,
+    /// Keep each sandbox's logs in a folder below this one
+    #[arg(long, value_name = "DIR")]
+    logs: Option<PathBuf>,
+    /// Measure one section in the sandbox that we are in, and print its figures as JSON.
+    #[arg(long, hide = true)]
+    inside: Option<Section>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Section {
+    /// Pods that do nothing
+    Plain,
+    /// Pods with an HTTP readiness probe
+    Probes,
+    /// The runtime alone
+    Floor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Agent {
+    Ours,
+    Kubelet,
+}
+
+#[derive(Debug, clap::Args)]
+struct Size {
+    /// Pods to start one at a time
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = value_parser!(u16).range(1..))]
+    samples: u16,
+    /// Pods to start at once
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u16).range(1..=240))]
+    burst: u16,
+    /// How long to wait after those before measuring at rest
+    #[arg(long, value_name = "SECONDS", default_value_t = 10)]
+    settle: u16,
+    /// How long to measure at rest
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u16).range(1..))]
+    rest: u16,
+}
+
+impl Size {
+    /// The pods in each round. The last round is a full one if there can be one.
+    fn rounds(&self) -> impl Iterator<Item = usize> {
+        let samples = usize::from(self.samples);
+        (0..samples).step_by(ROUND).map(move |done| ROUND.min(samples - done)).rev()
+    }
+
+    /// On the node at rest: the last round and the burst.
+    fn pods(&self) -> usize {
+        usize::from(self.samples).min(ROUND) + usize::from(self.burst)
+    }
+}
+
+pub fn run(args: Args) -> ExitCode {
+    crate::exit_code("bench", bench(args))
+}
+
+fn bench(args: Args) -> Result<ExitCode> {
+    if let Some(section) = args.inside {
+        let figures = match section {
+            Section::Floor => crate::block_on(floor::measure(&args.size))?,
+            _ => crate::block_on(agent::measure(&args.size, section == Section::Probes))?,
+        };
+        println!("{}", serde_json::to_string(&figures)?);
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    println!("{}", machine()?);
+    let Size { samples, burst, rest, .. } = args.size;
+    println!("{samples} pods one at a time, {burst} at once, then {} at rest for {rest} s", args.size.pods());
+    let print = |title, subject, figures: &Figures, kubelet: &Figures, targets| {
+        println!("\n{title}\n\n{}", Table { burst, subject, figures, kubelet, targets }.render());
+    };
+    let mut plain = Comparison::default();
+    if args.sections.contains(&Section::Plain) {
+        plain = compare(&args, Section::Plain)?;
+        print("Pods that do nothing", "Ours", &plain.ours, &plain.kubelet, true);
+    }
+    if args.sections.contains(&Section::Probes) {
+        let probes = compare(&args, Section::Probes)?;
+        print("With an HTTP readiness probe on every pod", "Ours", &probes.ours, &probes.kubelet, false);
+    }
+    if args.sections.contains(&Section::Floor) {
+        let floor = measure(&args, Section::Floor, *args.agents.first().context("no agent")?)?;
+        print("The runtime alone, over CRI", "Floor", &floor, &plain.kubelet, false);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn compare(args: &Args, section: Section) -> Result<Comparison> {
+    let side = |agent| if args.agents.contains(&agent) { measure(args, section, agent) } else { Ok(Figures::new()) };
+    Ok(Comparison { ours: side(Agent::Ours)?, kubelet: side(Agent::Kubelet)? })
+}
+
+/// Measures from inside the sandbox, where no port forwarder lies between the client and the API server.
+fn measure(args: &Args, section: Section, agent: Agent) -> Result<Figures> {
+    let inside = format!("{section:?}").to_lowercase();
+    let name = if section == Section::Floor { inside.clone() } else { format!("{inside}-{agent:?}").to_lowercase() };
+    let Size { samples, burst, settle, rest } = args.size;
+    let command =
+        format!("bench --inside {inside} --samples {samples} --burst {burst} --settle {settle} --rest {rest}");
+    let command: Vec<_> = command.split(' ').map(String::from).collect();
+    let logs = args.logs.as_ref().map(|logs| logs.join(&name));
+    eprint!("Measuring {name} ... ");
+    let start = Instant::now();
+    let output = sandbox::run_inside(agent, logs.as_deref(), &command).with_context(|| format!("{name} failed"))?;
+    eprintln!("took {} s", start.elapsed().as_secs());
+    Ok(serde_json::from_slice(&output)?)
+}
+
+/// What a reader needs to judge the figures, among it whether the machine was quiet.
+fn machine() -> Result<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpus.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+    let load = fs::read_to_string("/proc/loadavg")?;
+    Ok(format!(
+        "{} CPUs ({}), Linux {}, cgroup v{}, load average {}, {} build",
+        std::thread::available_parallelism()?,
+        model.unwrap_or(std::env::consts::ARCH),
+        rustix::system::uname().release().to_string_lossy(),
+        if fs::exists("/sys/fs/cgroup/cgroup.controllers")? { 2 } else { 1 },
+        load.split(' ').next().unwrap_or_default(),
+        if cfg!(debug_assertions) { "DEBUG" } else { "release" },
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_round_stays_for_the_rest() {
+        for (samples, rounds, pods) in [(30, &[10, 10, 10][..], 110), (13, &[3, 10], 110), (4, &[4], 104)] {
+            let size = Size { samples, burst: 100, settle: 0, rest: 1 };
+            assert_eq!((&size.rounds().collect::<Vec<_>>()[..], size.pods()), (rounds, pods));
+        }
+    }
+}
