@@ -1,0 +1,147 @@
+//! A document as a tree whose nodes know their lines.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::Value;
+use serde_saphyr::{MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+
+use super::{MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES};
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    /// For a value in a map, the line of its key.
+    pub line: u64,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub(crate) enum Content {
+    Scalar(Value),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+/// Parses one YAML document, which JSON is too. An error has a line, where known, and a message.
+pub(super) fn parse(text: &str) -> Result<Node, (Option<u64>, String)> {
+    let mut budget = serde_saphyr::Budget::default();
+    budget.max_depth = MAX_DOCUMENT_DEPTH;
+    budget.max_nodes = MAX_DOCUMENT_NODES;
+    budget.max_total_scalar_bytes = 2 * super::MAX_DOCUMENT_BYTES as usize;
+    let mut options = serde_saphyr::Options::default();
+    options.budget = Some(budget);
+    options.legacy_octal_numbers = true;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    options.with_snippet = false;
+
+    let documents = serde_saphyr::from_str_multiple_with_options::<Spanned<Content>, Vec<_>>(text, options);
+    let mut documents =
+        documents.map_err(|error| explain(&error))?.into_iter().map(Node::from).filter(|d| !d.is_null());
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err((Some(second.line), "a second document starts here: a file holds one".to_owned())),
+        (first, None) => Ok(first.unwrap_or(Node { line: 1, content: Content::Scalar(Value::Null) })),
+    }
+}
+
+fn explain(error: &serde_saphyr::Error) -> (Option<u64>, String) {
+    use serde_saphyr::budget::BudgetBreach;
+    let said = UserMessageFormatter.format_message(error);
+    let too_deep = || format!("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}");
+    let message = match error {
+        serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
+        serde_saphyr::Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            format!("more keys and values than the limit of {MAX_DOCUMENT_NODES}")
+        }
+        // The scanner reads ahead through brackets, and can meet its own limit before ours is checked.
+        _ if said == "recursion limit exceeded" => too_deep(),
+        _ => said.into_owned(),
+    };
+    (error.location().map(|location| location.line()), message)
+}
+
+impl Node {
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Scalar(Value::Null))
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.content {
+            Content::Scalar(value) => value.clone(),
+            Content::List(items) => items.iter().map(Self::to_json).collect(),
+            Content::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect(),
+        }
+    }
+
+    /// The line of the deepest node on the way to `path`. A key may hold dots, and may be written in brackets.
+    pub fn line_of(&self, path: &str) -> u64 {
+        let path = path.strip_prefix('.').unwrap_or(path);
+        let bracketed = path.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+        let step = match (&self.content, bracketed) {
+            (Content::List(items), Some((index, rest))) => {
+                index.parse().ok().and_then(|index: usize| items.get(index)).map(|node| (node, rest))
+            }
+            (Content::Map(entries), Some((name, rest))) => {
+                entries.iter().find(|(key, _)| key == name).map(|(_, node)| (node, rest))
+            }
+            (Content::Map(entries), None) => entries
+                .iter()
+                .filter_map(|(key, node)| Some((node, path.strip_prefix(key.as_str())?)))
+                .filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
+                .min_by_key(|(_, rest)| rest.len()),
+            _ => None,
+        };
+        step.map_or(self.line, |(node, rest)| node.line_of(rest))
+    }
+}
+
+impl From<Spanned<Content>> for Node {
+    fn from(spanned: Spanned<Content>) -> Self {
+        Self { line: spanned.referenced.line(), content: spanned.value }
+    }
+}
+
+impl<'de> Deserialize<'de> for Content {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Builder)
+    }
+}
+
+struct Builder;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: de::Error>(self, value: $type) -> Result<Content, E> {
+            Ok(Content::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for Builder {
+    type Value = Content;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Content, E> {
+        Ok(Content::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Content, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = seq.next_element::<Spanned<Content>>()? {
+            items.push(item.into());
+        }
+        Ok(Content::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, content)) = map.next_entry::<Spanned<String>, Content>()? {
+            entries.push((key.value, Node { line: key.referenced.line(), content }));
+        }
+        Ok(Content::Map(entries))
+    }
+}

@@ -1,0 +1,254 @@
+//! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its default.
+
+use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, List, Map, Path, Taints, Text};
+use crate::syntax::{address, amount, node_label, one_of, reservation, sysctl_pattern, threshold};
+
+#[derive(Debug)]
+pub(crate) struct Field {
+    /// Its path in the file. Empty if it is only a flag.
+    pub name: &'static str,
+    /// Empty if it is only in the file.
+    pub flag: &'static str,
+    pub kind: Kind,
+    /// Spelled as for a flag. Empty for none.
+    pub default: &'static str,
+    /// Whether a zero in a file is meant. Elsewhere it asks for the default, and kubeadm writes many of those.
+    pub zero_counts: bool,
+}
+
+impl Field {
+    /// The name that the code knows it by.
+    pub fn key(&self) -> &'static str {
+        if self.name.is_empty() { self.flag } else { self.name }
+    }
+
+    const fn or_zero(self) -> Self {
+        Self { zero_counts: true, ..self }
+    }
+}
+
+const fn field(name: &'static str, flag: &'static str, kind: Kind, default: &'static str) -> Field {
+    Field { name, flag, kind, default, zero_counts: false }
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Field> {
+    ACTING.iter().chain(INERT)
+}
+
+pub(crate) fn find(key: &str) -> Option<&'static Field> {
+    all().find(|field| field.key() == key)
+}
+
+const TEXT: Kind = Text(|_| Ok(()));
+const LIST: Kind = List(|_| Ok(()));
+const MAP: Kind = Map('=', |_, _| Ok(()));
+const NUMBER: Kind = Int(i64::MIN, i64::MAX);
+const COUNT: Kind = Int(0, i32::MAX as i64);
+const PORT: Kind = Int(0, 65535);
+const ADDRESS: Kind = Text(|text| address(text).map(drop));
+const ADDRESSES: Kind = List(|text| address(text).map(drop));
+const RESERVED: Kind = Map('=', |resource, text| reservation(resource, text).map(drop));
+const THRESHOLDS: Kind = Map('<', |signal, text| threshold(signal, text).map(drop));
+const MODE: Kind = Text(|text| one_of(text, &["Webhook", "AlwaysAllow"]));
+const TLS: Kind = Text(|text| one_of(text, &["", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"]));
+const LEVELS: Kind = List(|text| {
+    let reserved = ["system-reserved", "kube-reserved", "system-reserved-compressible", "kube-reserved-compressible"];
+    one_of(text, &[&["pods", "none"][..], &reserved].concat())
+});
+const EVICTION: &str =
+    "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%,imagefs.inodesFree<5%";
+
+/// What kubelet uses in place of the defaults below when it has no `--config`.
+pub(crate) const WITHOUT_FILE: [(&str, &str); 4] = [
+    ("authentication.anonymous.enabled", "true"),
+    ("authentication.webhook.enabled", "false"),
+    ("authorization.mode", "AlwaysAllow"),
+    ("readOnlyPort", "10255"),
+];
+
+/// The settings that have an effect.
+#[rustfmt::skip]
+pub(crate) static ACTING: &[Field] = &[
+    field("", "config", Path, ""),
+    field("", "config-dir", Path, ""),
+    field("", "kubeconfig", Path, ""),
+    field("", "bootstrap-kubeconfig", Path, ""),
+    field("", "cert-dir", Path, "/var/lib/kubelet/pki"),
+    field("", "root-dir", Path, "/var/lib/kubelet"),
+    field("", "hostname-override", TEXT, ""),
+    field("", "node-ip", ADDRESSES, ""),
+    field("", "node-labels", Map('=', node_label), ""),
+    field("", "pod-infra-container-image", TEXT, ""),
+    field("registerNode", "register-node", Bool, "true"),
+    field("registerWithTaints", "register-with-taints", Taints, ""),
+    field("providerID", "provider-id", TEXT, ""),
+    field("logging.verbosity", "v", COUNT, "0"),
+    field("containerRuntimeEndpoint", "container-runtime-endpoint", TEXT, "unix:///run/containerd/containerd.sock"),
+    field("imageServiceEndpoint", "image-service-endpoint", TEXT, ""),
+    field("runtimeRequestTimeout", "runtime-request-timeout", Duration, "2m"),
+    field("address", "address", ADDRESS, "0.0.0.0"),
+    field("port", "port", Int(1, 65535), "10250"),
+    field("readOnlyPort", "read-only-port", PORT, "0"),
+    field("healthzPort", "healthz-port", PORT, "10248").or_zero(),
+    field("healthzBindAddress", "healthz-bind-address", ADDRESS, "127.0.0.1"),
+    field("tlsCertFile", "tls-cert-file", Path, ""),
+    field("tlsPrivateKeyFile", "tls-private-key-file", Path, ""),
+    field("tlsMinVersion", "tls-min-version", TLS, ""),
+    field("tlsCipherSuites", "tls-cipher-suites", LIST, ""),
+    field("rotateCertificates", "rotate-certificates", Bool, "false"),
+    field("serverTLSBootstrap", "rotate-server-certificates", Bool, "false"),
+    field("authentication.x509.clientCAFile", "client-ca-file", Path, ""),
+    field("authentication.webhook.enabled", "authentication-token-webhook", Bool, "true"),
+    field("authentication.webhook.cacheTTL", "authentication-token-webhook-cache-ttl", Duration, "2m"),
+    field("authentication.anonymous.enabled", "anonymous-auth", Bool, "false"),
+    field("authorization.mode", "authorization-mode", MODE, "Webhook"),
+    field("authorization.webhook.cacheAuthorizedTTL", "authorization-webhook-cache-authorized-ttl", Duration, "5m"),
+    field("authorization.webhook.cacheUnauthorizedTTL", "authorization-webhook-cache-unauthorized-ttl", Duration, "30s"),
+    field("enableServer", "enable-server", Bool, "true"),
+    field("enableDebuggingHandlers", "enable-debugging-handlers", Bool, "true"),
+    field("staticPodPath", "pod-manifest-path", Path, ""),
+    field("fileCheckFrequency", "file-check-frequency", Duration, "20s"),
+    field("syncFrequency", "sync-frequency", Duration, "1m"),
+    field("podLogsDir", "", Path, "/var/log/pods"),
+    field("clusterDNS", "cluster-dns", ADDRESSES, ""),
+    field("clusterDomain", "cluster-domain", TEXT, ""),
+    field("resolvConf", "resolv-conf", Path, "/etc/resolv.conf").or_zero(),
+    field("maxPods", "max-pods", COUNT, "110"),
+    field("podsPerCore", "pods-per-core", COUNT, "0"),
+    field("podPidsLimit", "pod-max-pids", NUMBER, "-1").or_zero(),
+    field("kubeAPIQPS", "kube-api-qps", COUNT, "50").or_zero(),
+    field("kubeAPIBurst", "kube-api-burst", COUNT, "100"),
+    field("eventRecordQPS", "event-qps", COUNT, "50").or_zero(),
+    field("eventBurst", "event-burst", COUNT, "100"),
+    field("nodeStatusUpdateFrequency", "node-status-update-frequency", Duration, "10s"),
+    field("nodeStatusReportFrequency", "", Duration, "5m"),
+    field("nodeLeaseDurationSeconds", "", Int(1, i32::MAX as i64), "40"),
+    field("nodeStatusMaxImages", "node-status-max-images", Int(-1, i32::MAX as i64), "50").or_zero(),
+    field("cgroupDriver", "cgroup-driver", Text(|text| one_of(text, &["cgroupfs", "systemd"])), "cgroupfs"),
+    field("cgroupRoot", "cgroup-root", TEXT, ""),
+    field("cgroupsPerQOS", "cgroups-per-qos", Bool, "true"),
+    field("cpuCFSQuota", "cpu-cfs-quota", Bool, "true"),
+    field("cpuCFSQuotaPeriod", "cpu-cfs-quota-period", Duration, "100ms").or_zero(),
+    field("singleProcessOOMKill", "", Bool, ""),
+    field("kubeReserved", "kube-reserved", RESERVED, ""),
+    field("systemReserved", "system-reserved", RESERVED, ""),
+    field("enforceNodeAllocatable", "enforce-node-allocatable", LEVELS, "pods"),
+    field("evictionHard", "eviction-hard", THRESHOLDS, EVICTION),
+    field("mergeDefaultEvictionSettings", "", Bool, "false"),
+    field("failSwapOn", "fail-swap-on", Bool, "true"),
+    field("seccompDefault", "seccomp-default", Bool, "false"),
+    field("allowedUnsafeSysctls", "allowed-unsafe-sysctls", List(sysctl_pattern), ""),
+    field("serializeImagePulls", "serialize-image-pulls", Bool, "false"),
+    field("maxParallelImagePulls", "", Int(1, i32::MAX as i64), "").or_zero(),
+    field("registryPullQPS", "registry-qps", COUNT, "5").or_zero(),
+    field("registryBurst", "registry-burst", COUNT, "10"),
+    field("imageGCHighThresholdPercent", "image-gc-high-threshold", Int(0, 100), "85").or_zero(),
+    field("imageGCLowThresholdPercent", "image-gc-low-threshold", Int(0, 100), "80").or_zero(),
+    field("imageMinimumGCAge", "minimum-image-ttl-duration", Duration, "2m"),
+    field("imageMaximumGCAge", "", Duration, "0s"),
+    field("containerLogMaxSize", "container-log-max-size", Text(|text| amount(text).map(drop)), "10Mi"),
+    field("containerLogMaxFiles", "container-log-max-files", Int(2, i32::MAX as i64), "5").or_zero(),
+    field("shutdownGracePeriod", "", Duration, "0s"),
+    field("shutdownGracePeriodCriticalPods", "", Duration, "0s"),
+    field("shutdownGracePeriodByPodPriority", "", Any, ""),
+    field("crashLoopBackOff.maxContainerRestartPeriod", "", Duration, "5m").or_zero(),
+    field("oomScoreAdj", "oom-score-adj", Int(-1000, 1000), "-999").or_zero(),
+    field("plimsoll.offlineCache", "offline-cache", Bool, "false"),
+];
+
+/// The settings that are accepted, and warned of when they differ from their default.
+#[rustfmt::skip]
+pub(crate) static INERT: &[Field] = &[
+    field("configMapAndSecretChangeDetectionStrategy", "", TEXT, "Watch"),
+    field("containerLogMaxWorkers", "", NUMBER, "1"),
+    field("containerLogMonitorInterval", "", Duration, "10s"),
+    field("contentType", "kube-api-content-type", TEXT, "application/vnd.kubernetes.protobuf"),
+    field("cpuManagerPolicy", "cpu-manager-policy", TEXT, "none"),
+    field("cpuManagerPolicyOptions", "cpu-manager-policy-options", MAP, ""),
+    field("cpuManagerReconcilePeriod", "cpu-manager-reconcile-period", Duration, "10s"),
+    field("enableContentionProfiling", "contention-profiling", Bool, "false"),
+    field("enableControllerAttachDetach", "enable-controller-attach-detach", Bool, "true"),
+    field("enableDebugFlagsHandler", "", Bool, "true"),
+    field("enableProfilingHandler", "", Bool, "true"),
+    field("enableSystemLogHandler", "", Bool, "true"),
+    field("enableSystemLogQuery", "", Bool, "false"),
+    field("evictionMaxPodGracePeriod", "eviction-max-pod-grace-period", NUMBER, "0"),
+    field("evictionMinimumReclaim", "eviction-minimum-reclaim", MAP, ""),
+    field("evictionPressureTransitionPeriod", "eviction-pressure-transition-period", Duration, "5m"),
+    field("evictionSoft", "eviction-soft", THRESHOLDS, ""),
+    field("evictionSoftGracePeriod", "eviction-soft-grace-period", MAP, ""),
+    field("failCgroupV1", "fail-cgroupv1", Bool, "false"),
+    field("featureGates", "feature-gates", Gates, ""),
+    field("hairpinMode", "hairpin-mode", TEXT, "promiscuous-bridge"),
+    field("httpCheckFrequency", "http-check-frequency", Duration, "20s"),
+    field("imagePullCredentialsVerificationPolicy", "", TEXT, ""),
+    field("iptablesDropBit", "", NUMBER, "15"),
+    field("iptablesMasqueradeBit", "", NUMBER, "14"),
+    field("kernelMemcgNotification", "kernel-memcg-notification", Bool, "false"),
+    field("kubeReservedCgroup", "kube-reserved-cgroup", TEXT, ""),
+    field("kubeletCgroups", "kubelet-cgroups", TEXT, ""),
+    field("localStorageCapacityIsolation", "local-storage-capacity-isolation", Bool, "true"),
+    field("logging.flushFrequency", "log-flush-frequency", Any, "5s"),
+    field("logging.format", "logging-format", TEXT, "text"),
+    field("logging.options.json.infoBufferSize", "log-json-info-buffer-size", Any, "0"),
+    field("logging.options.json.splitStream", "log-json-split-stream", Bool, "false"),
+    field("logging.options.text.infoBufferSize", "log-text-info-buffer-size", Any, "0"),
+    field("logging.options.text.splitStream", "log-text-split-stream", Bool, "false"),
+    field("logging.vmodule", "vmodule", Any, ""),
+    field("makeIPTablesUtilChains", "make-iptables-util-chains", Bool, "true"),
+    field("maxOpenFiles", "max-open-files", NUMBER, "1000000"),
+    field("memoryManagerPolicy", "memory-manager-policy", TEXT, "None"),
+    field("memorySwap.swapBehavior", "", TEXT, "NoSwap"),
+    field("memoryThrottlingFactor", "", Any, "0.9"),
+    field("podCIDR", "pod-cidr", TEXT, ""),
+    field("preloadedImagesVerificationAllowlist", "", LIST, ""),
+    field("protectKernelDefaults", "protect-kernel-defaults", Bool, "false"),
+    field("qosReserved", "qos-reserved", MAP, ""),
+    field("reservedMemory", "reserved-memory", Any, ""),
+    field("reservedSystemCPUs", "reserved-cpus", Any, ""),
+    field("runOnce", "runonce", Bool, "false"),
+    field("showHiddenMetricsForVersion", "", Any, ""),
+    field("staticPodURL", "manifest-url", TEXT, ""),
+    field("staticPodURLHeader", "manifest-url-header", Any, ""),
+    field("streamingConnectionIdleTimeout", "streaming-connection-idle-timeout", Duration, "4h"),
+    field("systemCgroups", "system-cgroups", TEXT, ""),
+    field("systemReservedCgroup", "system-reserved-cgroup", TEXT, ""),
+    field("topologyManagerPolicy", "topology-manager-policy", TEXT, "none"),
+    field("topologyManagerPolicyOptions", "topology-manager-policy-options", MAP, ""),
+    field("topologyManagerScope", "topology-manager-scope", TEXT, "container"),
+    field("tracing", "", Any, ""),
+    field("userNamespaces.idsPerPod", "", NUMBER, "65536"),
+    field("volumePluginDir", "volume-plugin-dir", TEXT, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/"),
+    field("volumeStatsAggPeriod", "volume-stats-agg-period", Duration, "1m"),
+    field("", "cloud-provider", TEXT, ""),
+    field("", "exit-on-lock-contention", Bool, "false"),
+    field("", "experimental-allocatable-ignore-eviction", Bool, "false"),
+    field("", "experimental-mounter-path", TEXT, ""),
+    field("", "image-credential-provider-bin-dir", TEXT, ""),
+    field("", "image-credential-provider-config", TEXT, ""),
+    field("", "lock-file", TEXT, ""),
+    field("", "maximum-dead-containers", NUMBER, "-1"),
+    field("", "maximum-dead-containers-per-container", NUMBER, "1"),
+    field("", "minimum-container-ttl-duration", Duration, "0s"),
+    field("", "runtime-cgroups", TEXT, ""),
+    // The rest belong to cAdvisor, which is built into kubelet.
+    field("", "application-metrics-count-limit", NUMBER, "100"),
+    field("", "boot-id-file", TEXT, "/proc/sys/kernel/random/boot_id"),
+    field("", "container-hints", TEXT, "/etc/cadvisor/container_hints.json"),
+    field("", "containerd", TEXT, "/run/containerd/containerd.sock"),
+    field("", "containerd-namespace", TEXT, "k8s.io"),
+    field("", "enable-load-reader", Bool, "false"),
+    field("", "event-storage-age-limit", TEXT, "default=0"),
+    field("", "event-storage-event-limit", TEXT, "default=0"),
+    field("", "global-housekeeping-interval", Duration, "1m"),
+    field("", "housekeeping-interval", Duration, "10s"),
+    field("", "log-cadvisor-usage", Bool, "false"),
+    field("", "machine-id-file", TEXT, "/etc/machine-id,/var/lib/dbus/machine-id"),
+    field("", "storage-driver-buffer-duration", Duration, "1m"),
+    field("", "storage-driver-db", TEXT, "cadvisor"),
+    field("", "storage-driver-host", TEXT, "localhost:8086"),
+    field("", "storage-driver-password", TEXT, "root"),
+    field("", "storage-driver-secure", Bool, "false"),
+    field("", "storage-driver-table", TEXT, "stats"),
+    field("", "storage-driver-user", TEXT, "root"),
+];

@@ -1,0 +1,92 @@
+//! kubelet's command line, built from the table of fields.
+
+use clap::builder::OsStr;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+
+use crate::fields::{self, ACTING, Field, INERT};
+use crate::kind::Kind;
+
+/// The flags that were given, as typed. [`load`](crate::load) gives them their meaning.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub(crate) given: Vec<(&'static Field, Vec<String>)>,
+}
+
+impl Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        let has_flag = |field: &&Field| !field.flag.is_empty();
+        command
+            .args(ACTING.iter().filter(has_flag).map(|field| argument(field).help(help(field))))
+            .args(INERT.iter().filter(has_flag).map(|field| argument(field).hide(true)))
+            .version(env!("CARGO_PKG_VERSION"))
+            .after_help("kubelet 1.34's other flags are accepted, with a warning that they have no effect.")
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let uses = |field: &'static Field| Some((field, matches.get_many::<String>(field.flag)?.cloned().collect()));
+        Ok(Self { given: fields::all().filter(|field| !field.flag.is_empty()).filter_map(uses).collect() })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.given.extend(Self::from_arg_matches(matches)?.given);
+        Ok(())
+    }
+}
+
+fn argument(field: &'static Field) -> Arg {
+    let mut arg = Arg::new(field.flag).long(field.flag).action(ArgAction::Append).value_name(value_name(field.kind));
+    if field.flag.contains('-') {
+        // clap wants names that last for ever. These are a few kilobytes, once in a process.
+        arg = arg.alias(&*field.flag.replace('-', "_").leak());
+    }
+    match field.kind {
+        // As in Go, a switch takes its value only after `=`.
+        Kind::Bool => arg.num_args(0..=1).require_equals(true).default_missing_value(OsStr::from("true")),
+        _ if field.flag == "v" => arg.short('v'),
+        Kind::Int(..) | Kind::Duration => arg.allow_hyphen_values(true),
+        _ => arg,
+    }
+}
+
+fn value_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Bool => "BOOL",
+        Kind::Int(..) => "NUMBER",
+        Kind::Duration => "DURATION",
+        Kind::Text(_) | Kind::Any => "TEXT",
+        Kind::Path => "PATH",
+        Kind::List(_) => "LIST",
+        Kind::Map('<', _) => "SIGNAL<AMOUNT,...",
+        Kind::Map(..) | Kind::Gates => "KEY=VALUE,...",
+        Kind::Taints => "KEY=VALUE:EFFECT,...",
+    }
+}
+
+fn help(field: &Field) -> String {
+    let about = match field.flag {
+        "config" => "A KubeletConfiguration file, in YAML or JSON. Flags override it",
+        "config-dir" => "A folder of .conf files that override --config, in the order of their names",
+        "kubeconfig" => "How to reach the API server. Without it, only static pods run",
+        "bootstrap-kubeconfig" => "Credentials to ask for a client certificate with, while --kubeconfig has none",
+        "cert-dir" => "Where the node's certificates are kept",
+        "root-dir" => "Where pods' volumes are kept",
+        "hostname-override" => "The Node's name, in place of the host's",
+        "node-ip" => "The node's address, or one of each family",
+        "node-labels" => "Labels to register the Node with",
+        "pod-infra-container-image" => "An image that garbage collection must keep",
+        "offline-cache" => "Keep pods and their Secrets on disk, to start them after a reboot without the API server",
+        _ => &format!("Sets {}", field.name),
+    };
+    let without_file = fields::WITHOUT_FILE.iter().find(|(name, _)| *name == field.name);
+    match (field.default, without_file) {
+        ("", _) => about.to_owned(),
+        (default, None) => format!("{about} [default: {default}]"),
+        (default, Some((_, other))) => format!("{about} [default: {default}, or {other} without --config]"),
+    }
+}

@@ -1,0 +1,183 @@
+//! From stacked values to typed settings.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use plimsoll_model::Quantity;
+use serde_json::{Value, json};
+
+use crate::layers::Layers;
+use crate::settings::*;
+use crate::{Error, duration, fields, syntax};
+
+pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error> {
+    let runtime = required(from, "containerRuntimeEndpoint")?;
+    let port = |key| from.get(key).map(|port: u16| (port != 0).then_some(port));
+    let folder = |key| from.path(key)?.ok_or_else(|| from.place(key).error("must not be empty"));
+    let mut by_priority: Vec<ShutdownGracePeriod> = from.or_empty("shutdownGracePeriodByPodPriority")?;
+    by_priority.sort_by_key(|period| period.priority);
+
+    Ok(Settings {
+        kubeconfig: from.path("kubeconfig")?,
+        bootstrap_kubeconfig: from.path("bootstrap-kubeconfig")?,
+        cert_dir: folder("cert-dir")?,
+        root_dir: folder("root-dir")?,
+        node_name: from.text("hostname-override")?.as_deref().unwrap_or(host_name).trim().to_lowercase(),
+        node_ips: from.or_empty("node-ip")?,
+        node_labels: from.or_empty("node-labels")?,
+        register_node: from.get("registerNode")?,
+        register_with_taints: from.or_empty("registerWithTaints")?,
+        provider_id: from.text("providerID")?,
+        verbosity: from.get("logging.verbosity")?,
+
+        image_service_endpoint: from.text("imageServiceEndpoint")?.unwrap_or_else(|| runtime.clone()),
+        container_runtime_endpoint: runtime,
+        runtime_request_timeout: period(from, "runtimeRequestTimeout")?,
+
+        address: from.get("address")?,
+        port: from.get("port")?,
+        read_only_port: port("readOnlyPort")?,
+        healthz_port: port("healthzPort")?,
+        healthz_bind_address: from.get("healthzBindAddress")?,
+        tls_cert_file: from.path("tlsCertFile")?,
+        tls_private_key_file: from.path("tlsPrivateKeyFile")?,
+        tls_min_version: if from.value("tlsMinVersion") == "VersionTLS13" {
+            TlsVersion::Tls13
+        } else {
+            TlsVersion::Tls12
+        },
+        tls_cipher_suites: from.or_empty("tlsCipherSuites")?,
+        rotate_certificates: from.get("rotateCertificates")?,
+        server_tls_bootstrap: from.get("serverTLSBootstrap")?,
+        authentication: authentication(from)?,
+        authorization: authorization(from)?,
+        enable_server: from.get("enableServer")?,
+        enable_debugging_handlers: from.get("enableDebuggingHandlers")?,
+
+        static_pod_path: from.path("staticPodPath")?,
+        file_check_frequency: period(from, "fileCheckFrequency")?,
+        sync_frequency: period(from, "syncFrequency")?,
+        pod_logs_dir: folder("podLogsDir")?,
+        cluster_dns: from.or_empty("clusterDNS")?,
+        cluster_domain: from.or_empty("clusterDomain")?,
+        resolv_conf: from.path("resolvConf")?,
+        max_pods: from.get("maxPods")?,
+        pods_per_core: Some(from.get("podsPerCore")?).filter(|&pods| pods > 0),
+        pod_pids_limit: Some(from.get("podPidsLimit")?).filter(|&pids| pids > 0),
+
+        kube_api_qps: from.get("kubeAPIQPS")?,
+        kube_api_burst: from.get("kubeAPIBurst")?,
+        event_record_qps: from.get("eventRecordQPS")?,
+        event_burst: from.get("eventBurst")?,
+        node_status_update_frequency: period(from, "nodeStatusUpdateFrequency")?,
+        node_status_report_frequency: period(from, "nodeStatusReportFrequency")?,
+        node_lease_duration_seconds: from.get("nodeLeaseDurationSeconds")?,
+        node_status_max_images: from.get::<i64>("nodeStatusMaxImages")?.try_into().ok(),
+
+        cgroup_driver: from.get("cgroupDriver")?,
+        cgroup_root: from.text("cgroupRoot")?.unwrap_or_else(|| "/".to_owned()),
+        cgroups_per_qos: from.get("cgroupsPerQOS")?,
+        cpu_cfs_quota: from.get("cpuCFSQuota")?,
+        cpu_cfs_quota_period: time(from, "cpuCFSQuotaPeriod")?,
+        single_process_oom_kill: from.get("singleProcessOOMKill")?,
+        kube_reserved: reserved(from, "kubeReserved")?,
+        system_reserved: reserved(from, "systemReserved")?,
+        enforce_node_allocatable: from.or_empty::<Vec<String>>("enforceNodeAllocatable")?.iter().any(|l| l == "pods"),
+        eviction_hard: entries(from, "evictionHard", syntax::threshold)?,
+        fail_swap_on: from.get("failSwapOn")?,
+        seccomp_default: from.get("seccompDefault")?,
+        allowed_unsafe_sysctls: from.or_empty("allowedUnsafeSysctls")?,
+
+        serialize_image_pulls: from.get("serializeImagePulls")?,
+        max_parallel_image_pulls: from.get("maxParallelImagePulls")?,
+        registry_pull_qps: from.get("registryPullQPS")?,
+        registry_burst: from.get("registryBurst")?,
+        pod_infra_container_image: from.text("pod-infra-container-image")?,
+        image_gc_high_threshold_percent: from.get("imageGCHighThresholdPercent")?,
+        image_gc_low_threshold_percent: from.get("imageGCLowThresholdPercent")?,
+        image_minimum_gc_age: time(from, "imageMinimumGCAge")?,
+        image_maximum_gc_age: Some(time(from, "imageMaximumGCAge")?).filter(|age| !age.is_zero()),
+        container_log_max_size: bytes(from, "containerLogMaxSize")?,
+        container_log_max_files: from.get("containerLogMaxFiles")?,
+
+        shutdown_grace_period: time(from, "shutdownGracePeriod")?,
+        shutdown_grace_period_critical_pods: time(from, "shutdownGracePeriodCriticalPods")?,
+        shutdown_grace_period_by_pod_priority: by_priority,
+        crash_loop_back_off: CrashLoopBackOff {
+            max_container_restart_period: time(from, "crashLoopBackOff.maxContainerRestartPeriod")?,
+        },
+        oom_score_adj: from.get("oomScoreAdj")?,
+        offline_cache: from.get("plimsoll.offlineCache")?,
+        configz: configz(from),
+    })
+}
+
+fn authentication(from: &Layers) -> Result<Authentication, Error> {
+    let client_ca_file: Option<PathBuf> = from.path("authentication.x509.clientCAFile")?;
+    Ok(Authentication {
+        x509: X509Authentication { client_ca_file },
+        webhook: WebhookAuthentication {
+            enabled: from.get("authentication.webhook.enabled")?,
+            cache_ttl: time(from, "authentication.webhook.cacheTTL")?,
+        },
+        anonymous: AnonymousAuthentication { enabled: from.get("authentication.anonymous.enabled")? },
+    })
+}
+
+fn authorization(from: &Layers) -> Result<Authorization, Error> {
+    let webhook = WebhookAuthorization {
+        cache_authorized_ttl: time(from, "authorization.webhook.cacheAuthorizedTTL")?,
+        cache_unauthorized_ttl: time(from, "authorization.webhook.cacheUnauthorizedTTL")?,
+    };
+    Ok(Authorization { mode: from.get("authorization.mode")?, webhook })
+}
+
+fn required(from: &Layers, key: &'static str) -> Result<String, Error> {
+    from.text(key)?.ok_or_else(|| from.place(key).error("must not be empty"))
+}
+
+fn time(from: &Layers, key: &'static str) -> Result<Duration, Error> {
+    let nanos = duration::parse(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
+    nanos.try_into().map(Duration::from_nanos).map_err(|_| from.place(key).error("must not be negative"))
+}
+
+/// A duration that a timer runs on, where zero would spin.
+fn period(from: &Layers, key: &'static str) -> Result<Duration, Error> {
+    Some(time(from, key)?).filter(|time| !time.is_zero()).ok_or_else(|| from.place(key).error("must be more than 0s"))
+}
+
+fn bytes(from: &Layers, key: &'static str) -> Result<u64, Error> {
+    let amount = syntax::amount(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
+    let bytes = u64::try_from(amount.value()).ok().filter(|&bytes| bytes > 0);
+    bytes.ok_or_else(|| from.place(key).error("must be more than 0"))
+}
+
+fn reserved(from: &Layers, key: &'static str) -> Result<BTreeMap<String, Quantity>, Error> {
+    entries(from, key, |resource, text| syntax::reservation(resource, text).map(Some))
+}
+
+fn entries<T>(
+    from: &Layers,
+    key: &'static str,
+    read: fn(&str, &str) -> Result<Option<T>, String>,
+) -> Result<BTreeMap<String, T>, Error> {
+    let mut entries = BTreeMap::new();
+    for (name, text) in from.or_empty::<BTreeMap<String, String>>(key)? {
+        let value = read(&name, &text).map_err(|message| from.place(key).error(message))?;
+        entries.extend(value.map(|value| (name, value)));
+    }
+    Ok(entries)
+}
+
+/// Only the fields that act, so that no audit is told of a setting that isn't in force.
+fn configz(from: &Layers) -> String {
+    let mut config = json!({});
+    for field in fields::ACTING.iter().filter(|field| !field.name.is_empty()) {
+        let value = from.value(field.name);
+        if value != Value::Null {
+            *field.name.split('.').fold(&mut config, |section, key| &mut section[key]) = value;
+        }
+    }
+    json!({ "kubeletconfig": config }).to_string()
+}

@@ -1,0 +1,209 @@
+//! Loading settings from real files and command lines.
+
+use std::fs;
+use std::time::Duration;
+
+use clap::{Args, Command, FromArgMatches};
+
+use super::*;
+
+const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
+
+fn parse(line: &str) -> Result<Flags, clap::Error> {
+    let words = ["node", "--hostname-override=node0"].into_iter().chain(line.split_whitespace());
+    Flags::from_arg_matches(&Flags::augment_args(Command::new("node")).try_get_matches_from(words)?)
+}
+
+/// Loads with these files in a folder, which is `@` in the command line and is left out of messages.
+fn load_from(files: &[(&str, &str)], line: &str) -> Result<Loaded, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, body) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, format!("{HEAD}{body}")).unwrap();
+    }
+    let prefix = format!("{}/", folder.path().display());
+    let mut loaded =
+        load(&parse(&line.replace('@', &prefix)).unwrap()).map_err(|e| e.to_string().replace(&prefix, ""))?;
+    loaded.warnings.iter_mut().for_each(|warning| *warning = warning.replace(&prefix, ""));
+    Ok(loaded)
+}
+
+fn with_file(body: &str, line: &str) -> Result<Loaded, String> {
+    load_from(&[("k.yaml", body)], &format!("--config @k.yaml {line}"))
+}
+
+#[test]
+fn the_table_is_sound() {
+    Flags::augment_args(Command::new("node")).debug_assert();
+    for field in fields::all() {
+        assert!(std::ptr::eq(fields::find(field.key()).unwrap(), field), "{} is there twice", field.key());
+        assert!(field.default.is_empty() || field.kind.parse(&[field.default]).is_ok(), "{}", field.key());
+    }
+}
+
+#[test]
+fn the_manual_names_every_setting() {
+    let manual = include_str!("../../../docs/node-config.md");
+    for field in fields::all() {
+        let name = if field.name.is_empty() { format!("`--{}`", field.flag) } else { format!("`{}`", field.name) };
+        assert!(manual.contains(&name), "{name}");
+    }
+}
+
+#[test]
+fn a_file_closes_what_flags_alone_leave_open() {
+    let Loaded { settings: open, warnings } = load_from(&[], "").unwrap();
+    assert!(open.authentication.anonymous.enabled && !open.authentication.webhook.enabled);
+    assert_eq!((open.authorization.mode, open.read_only_port), (AuthorizationMode::AlwaysAllow, Some(10255)));
+    assert!(matches!(&warnings[..], [only] if only.contains("anyone who reaches port 10250")), "{warnings:?}");
+
+    let Loaded { settings: closed, warnings } = with_file("", "").unwrap();
+    assert!(!closed.authentication.anonymous.enabled && closed.authentication.webhook.enabled);
+    assert_eq!((closed.authorization.mode, closed.read_only_port), (AuthorizationMode::Webhook, None));
+    assert_eq!(warnings, [""; 0]);
+}
+
+#[test]
+fn the_zeros_that_kubeadm_writes_mean_the_defaults() {
+    let zeros = "
+authentication: {anonymous: {enabled: false}, webhook: {cacheTTL: 0s, enabled: true}}
+authorization: {mode: Webhook, webhook: {cacheAuthorizedTTL: 0s, cacheUnauthorizedTTL: 0s}}
+containerRuntimeEndpoint: ''
+cpuManagerReconcilePeriod: 0s
+crashLoopBackOff: {}
+evictionPressureTransitionPeriod: 0s
+fileCheckFrequency: 0s
+httpCheckFrequency: 0s
+imageMaximumGCAge: 0s
+imageMinimumGCAge: 0s
+logging: {flushFrequency: 0, options: {json: {infoBufferSize: '0'}, text: {infoBufferSize: '0'}}, verbosity: 0}
+memorySwap: {}
+nodeStatusReportFrequency: 0s
+nodeStatusUpdateFrequency: 0s
+runtimeRequestTimeout: 0s
+shutdownGracePeriod: 0s
+streamingConnectionIdleTimeout: 0s
+syncFrequency: 0s
+volumeStatsAggPeriod: 0s";
+    let loaded = with_file(zeros, "--pod-infra-container-image=pause:1").unwrap();
+    assert_eq!(loaded.warnings, [""; 0]);
+    assert_eq!(loaded.settings.configz(), with_file("", "").unwrap().settings.configz());
+    assert_eq!(loaded.settings.runtime_request_timeout, Duration::from_secs(120));
+}
+
+#[test]
+fn some_zeros_are_meant() {
+    let body =
+        "healthzPort: 0\nresolvConf: ''\noomScoreAdj: 0\nevictionHard: {}\nenforceNodeAllocatable: []\nmaxPods: 0";
+    let s = with_file(body, "").unwrap().settings;
+    assert_eq!((s.healthz_port, s.resolv_conf, s.oom_score_adj, s.max_pods), (None, None, 0, 110));
+    assert!(s.eviction_hard.is_empty() && !s.enforce_node_allocatable);
+}
+
+#[test]
+fn flags_are_spelled_as_in_go() {
+    for line in ["-v=2", "-v 2", "--v=2", "--v 2", "-v2", "-v=9 -v=2"] {
+        assert_eq!(with_file("", line).unwrap().settings.verbosity, 2, "{line}");
+    }
+    let line = "--fail_swap_on=false --seccomp-default --oom-score-adj -500 --hostname-override Edge-1 --cluster-domain= \
+                --cluster-dns 10.0.0.1,10.0.0.2 --cluster-dns=fd00::1 --node-labels a=1 --node-labels node.kubernetes.io/b= \
+                --eviction-hard memory.available<1Ki,nodefs.available<2.5%,pid.available<0% \
+                --register-with-taints a=b:NoSchedule,c:NoExecute";
+    let s = with_file("clusterDNS: [10.9.9.9]\nclusterDomain: x\nfailSwapOn: true", line).unwrap().settings;
+    assert!(!s.fail_swap_on && s.seccomp_default && s.cluster_domain.is_empty());
+    assert_eq!((s.oom_score_adj, &*s.node_name, s.cluster_dns.len(), s.node_labels.len()), (-500, "edge-1", 3, 2));
+    assert_eq!(s.eviction_hard.values().map(|threshold| threshold.of(1000)).collect::<Vec<_>>(), [1024, 25]);
+    assert_eq!(s.register_with_taints.iter().map(|t| t.value.as_deref()).collect::<Vec<_>>(), [Some("b"), None]);
+    assert_eq!(parse("--max-pod=1").unwrap_err().kind(), clap::error::ErrorKind::UnknownArgument);
+}
+
+#[test]
+fn drop_ins_merge_in_order_between_the_file_and_the_flags() {
+    let files = [
+        ("k.yaml", "maxPods: 1\nport: 1\npodsPerCore: 1\nstaticPodPath: pods\nkubeReserved: {cpu: 1, memory: 1Gi}"),
+        ("d/10.conf", "maxPods: 2\nport: 2\nkubeReserved: {memory: null, pid: '9'}\nclusterDNS: [10.0.0.1]"),
+        ("d/20/a.conf", "maxPods: 3\npodsPerCore: null\nclusterDNS: [10.0.0.2]\nplimsoll: {offlineCache: true}"),
+        ("d/30.conf", "evictionHard: {memory.available: 1Gi}"),
+        ("d/40.conf.bak", "maxPods: 4"),
+    ];
+    let Loaded { settings: s, warnings } = load_from(&files, "--config @k.yaml --config-dir @d --port 5").unwrap();
+    assert_eq!((s.max_pods, s.port, s.pods_per_core, s.offline_cache), (3, 5, None, true));
+    assert_eq!(s.kube_reserved.keys().collect::<Vec<_>>(), ["cpu", "pid"]);
+    assert_eq!(s.cluster_dns, [std::net::IpAddr::from([10, 0, 0, 2])]);
+    assert_eq!((s.eviction_hard.len(), s.eviction_hard["memory.available"].of(0)), (5, 1 << 30));
+    assert_eq!(s.static_pod_path.unwrap().parent().unwrap().parent().unwrap(), std::env::temp_dir());
+    assert_eq!(warnings, ["d/40.conf.bak: skipped, since a drop-in's name must end in .conf"]);
+}
+
+#[test]
+fn some_defaults_follow_other_fields() {
+    let body = "nodeStatusUpdateFrequency: 4s\ncontainerRuntimeEndpoint: unix:///x\nevictionHard: {pid.available: 1%}";
+    let s = with_file(body, "").unwrap().settings;
+    assert_eq!((s.node_status_report_frequency.as_secs(), &*s.image_service_endpoint), (4, "unix:///x"));
+    assert_eq!(s.eviction_hard.len(), 1);
+    let merged = with_file(&format!("{body}\nmergeDefaultEvictionSettings: true"), "").unwrap().settings;
+    assert_eq!(merged.eviction_hard.len(), 6);
+}
+
+#[test]
+fn what_has_no_effect_gets_one_warning() {
+    let body =
+        "cpuManagerPolicy: static\nhairpinMode: none\nmaxpods: 5\nlogging: {colour: 1}\nhttpCheckFrequency: 20000ms";
+    let loaded = with_file(body, "--hairpin-mode hairpin-veth --lock-file=a --lock-file=b").unwrap();
+    let expected = [
+        "k.yaml:5: maxpods: unknown field, ignored (did you mean maxPods?)",
+        "k.yaml:6: logging.colour: unknown field, ignored",
+        "k.yaml:3: cpuManagerPolicy: has no effect in Plimsoll",
+        "--hairpin-mode: has no effect in Plimsoll",
+        "--lock-file: has no effect in Plimsoll",
+    ];
+    assert_eq!(loaded.warnings, expected);
+    assert!(!loaded.settings.configz().contains("cpuManagerPolicy"));
+}
+
+#[test]
+fn a_bad_field_is_named_with_its_line() {
+    for (body, start) in [
+        ("port: 70000", "k.yaml:3: port: 70000 is not a whole number from 1 to 65535"),
+        ("syncFrequency: 30", "k.yaml:3: syncFrequency: expected a duration with a unit"),
+        ("syncFrequency: -1s", "k.yaml:3: syncFrequency: must not be negative"),
+        ("clusterDNS:\n- 10.0.0.1\n- dns", "k.yaml:5: clusterDNS[1]: \"dns\" is not an IP address"),
+        (
+            "evictionHard:\n  memory.available: 1GB",
+            "k.yaml:4: evictionHard.memory.available: \"1GB\" is not a quantity",
+        ),
+        ("authentication:\n  anonymous: false", "k.yaml:4: authentication.anonymous: expected a map, found false"),
+        ("registerWithTaints:\n- {key: a, effect: Never}", "k.yaml:4: registerWithTaints[0]: \"Never\" is not one of"),
+        ("allowedUnsafeSysctls: ['kernel.*']", "k.yaml:3: allowedUnsafeSysctls[0]: \"kernel.*\" is not a namespaced"),
+        ("shutdownGracePeriodCriticalPods: 1s", "k.yaml:3: shutdownGracePeriodCriticalPods: must not be more than"),
+        (
+            "imagePullCredentialsVerificationPolicy: AlwaysVerify",
+            "k.yaml:3: imagePullCredentialsVerificationPolicy: pods'",
+        ),
+    ] {
+        let error = with_file(body, "").unwrap_err();
+        assert!(error.starts_with(start), "{error}");
+    }
+    assert!(load_from(&[], "--config @none").unwrap_err().starts_with("none: No such file"));
+}
+
+#[test]
+fn a_bad_flag_is_named() {
+    for line in [
+        "--node-labels=node-role.kubernetes.io/master=",
+        "--node-labels=a",
+        "--node-ip=10.0.0.1,10.0.0.2",
+        "--hostname-override=a_b",
+        "--anonymous-auth=maybe",
+        "--authorization-mode=",
+        "--sync-frequency=0",
+        "--kube-reserved=gpu=1",
+        "--tls-cert-file=a",
+        "--cgroups-per-qos=false",
+        "--feature-gates=KubeletEnsureSecretPulledImages=true",
+    ] {
+        let error = with_file("", line).unwrap_err();
+        assert!(error.starts_with(&format!("{}: ", line.split_once('=').unwrap().0)), "{line}: {error}");
+    }
+}
