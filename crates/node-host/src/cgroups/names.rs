@@ -1,0 +1,130 @@
+//! kubelet's names for cgroups.
+
+use std::fmt;
+use std::sync::Arc;
+
+use plimsoll_model::{Qos, Uid};
+
+use super::Driver;
+use crate::Error;
+
+/// A cgroup, by its path from the top of a hierarchy, without the first slash.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(super) struct Group(String);
+
+impl Group {
+    pub fn root() -> Self {
+        Self(String::new())
+    }
+
+    pub fn relative(&self) -> &str {
+        &self.0
+    }
+
+    /// The last part, which with systemd is the unit's name.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        (!self.0.is_empty()).then(|| Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned()))
+    }
+
+    fn child(&self, driver: Driver, part: &str) -> Self {
+        // A slice's name spells its whole ancestry with dashes, so a part can't hold one.
+        let name = match (driver, self.name().strip_suffix(".slice")) {
+            (Driver::Cgroupfs, _) => part.to_owned(),
+            (Driver::Systemd, None) => format!("{}.slice", part.replace('-', "_")),
+            (Driver::Systemd, Some(parent)) => format!("{parent}-{}.slice", part.replace('-', "_")),
+        };
+        Self(if self.0.is_empty() { name } else { format!("{}/{name}", self.0) })
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/{}", self.0)
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Names {
+    driver: Driver,
+    kubepods: Arc<Group>,
+}
+
+impl Names {
+    pub fn new(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
+        let mut group = Group::root();
+        for part in cgroup_root.split('/').filter(|part| !["", "."].contains(part)).chain(["kubepods"]) {
+            if part == ".." {
+                return Err(Error::Name(part.to_owned()));
+            }
+            group = group.child(driver, part);
+        }
+        Ok(Self { driver, kubepods: Arc::new(group) })
+    }
+
+    /// The group that holds the pods of a class. Guaranteed pods sit in `kubepods` itself.
+    pub fn class(&self, qos: Qos) -> Group {
+        match qos {
+            Qos::Guaranteed => Group::clone(&self.kubepods),
+            Qos::Burstable => self.kubepods.child(self.driver, "burstable"),
+            Qos::BestEffort => self.kubepods.child(self.driver, "besteffort"),
+        }
+    }
+
+    pub fn pod(&self, qos: Qos, uid: &Uid) -> Group {
+        self.class(qos).child(self.driver, &format!("pod{uid}"))
+    }
+
+    /// The pod, if any, that a folder in the group of a class belongs to.
+    pub fn uid(&self, qos: Qos, folder: &str) -> Option<Uid> {
+        let uid = match self.driver {
+            Driver::Cgroupfs => Uid::new(folder.strip_prefix("pod")?),
+            Driver::Systemd => Uid::new(folder.strip_suffix(".slice")?.rsplit_once("-pod")?.1.replace('_', "-")),
+        };
+        (uid.is_plain() && self.pod(qos, &uid).name() == folder).then_some(uid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_pods_as_kubelet_does_and_finds_them_again() {
+        let uid = Uid::new("ab-12");
+        for (driver, root, qos, path) in [
+            (Driver::Cgroupfs, "/", Qos::Guaranteed, "/kubepods/podab-12"),
+            (Driver::Cgroupfs, "", Qos::BestEffort, "/kubepods/besteffort/podab-12"),
+            (Driver::Cgroupfs, "/a-b/c/", Qos::Burstable, "/a-b/c/kubepods/burstable/podab-12"),
+            (Driver::Systemd, "/a-b", Qos::Guaranteed, "/a_b.slice/a_b-kubepods.slice/a_b-kubepods-podab_12.slice"),
+            (
+                Driver::Systemd,
+                "/",
+                Qos::Burstable,
+                "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podab_12.slice",
+            ),
+        ] {
+            let names = Names::new(driver, root).unwrap();
+            let group = names.pod(qos, &uid);
+            assert_eq!(group.to_string(), path);
+            assert_eq!(group.parent(), Some(names.class(qos)));
+            assert_eq!(names.uid(qos, group.name()), Some(uid.clone()));
+        }
+    }
+
+    #[test]
+    fn other_folders_are_not_pods() {
+        let names = Names::new(Driver::Systemd, "/").unwrap();
+        for folder in ["kubepods-burstable.slice", "other-pod1.slice", "kubepods-pod.slice", "pod1"] {
+            assert_eq!(names.uid(Qos::Guaranteed, folder), None, "{folder}");
+        }
+    }
+
+    #[test]
+    fn the_root_stays_inside_the_hierarchy() {
+        assert!(matches!(Names::new(Driver::Cgroupfs, "/a/../.."), Err(Error::Name(_))));
+    }
+}
