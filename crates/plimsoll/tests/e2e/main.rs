@@ -6,4 +6,9 @@
 //! | `PLIMSOLL_TEST_LONG=1` | Run the long form of the tests that have one |
 #![cfg(test)]
 
+mod faults;
 pub mod harness;
+mod sandbox;
+mod load;
+mod pods;
+mod server;

@@ -1,0 +1,91 @@
+//! Log rotation on growth.
+
+mod ours {
+    use std::path::{Path, PathBuf};
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::time::Duration;
+
+    use crate::harness::*;
+    use crate::server::Background;
+
+    const MIB: u64 = 1 << 20;
+    const WAIT_FOR_GO: &str = "mkfifo /tmp/go; echo waiting; cat /tmp/go";
+
+    fn live_log(ns: &Namespace, pod: &Value) -> PathBuf {
+        ns.sandbox.folder.join(format!("var-log/pods/{}_{}_{}/main/0.log", ns.name, pod.name(), pod.uid()))
+    }
+
+    fn sizes(log: &Path) -> Vec<u64> {
+        let files = std::fs::read_dir(log.parent().unwrap()).unwrap();
+        files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).collect()
+    }
+
+    /// One test, because a sandbox with a small limit costs more than the three parts together.
+    #[test]
+    fn logs_stay_small_and_followers_lose_nothing() {
+        let limits = json!({"containerLogMaxSize": "1Mi", "containerLogMaxFiles": 3});
+        let sandbox = Sandbox::builder().agent(Agent::Ours).node_config(limits).start();
+        let ns = sandbox.namespace();
+        a_stalled_follower_loses_nothing(&ns);
+        a_flood_is_rotated_as_it_grows(&ns);
+        a_rotation_cut_short_is_finished(&ns);
+    }
+
+    fn a_stalled_follower_loses_nothing(ns: &Namespace) {
+        // 40 MB, which is more than the buffers between the node and the test take.
+        let count = r#"awk 'BEGIN { for (n = 1; n <= 100000; n++) printf "%0400d\n", n }'"#;
+        let pod = ns.run(one_shot("counter", &format!("{WAIT_FOR_GO}; {count}")));
+        let mut follower = Background::start(ns.kubectl_command().args(["logs", "-f", "counter"]));
+        assert_eq!(follower.line().unwrap(), "waiting");
+        ns.exec("counter", ": >/tmp/go");
+        ns.ended("counter");
+        let kept = sizes(&live_log(ns, &pod));
+        assert!(kept.len() == 3 && kept.iter().sum::<u64>() < 30 * MIB, "rotation deleted too little: {kept:?}");
+        for number in 1..=100_000 {
+            assert_eq!(follower.line().unwrap().parse(), Ok(number));
+        }
+        assert_eq!(follower.line(), None);
+    }
+
+    /// kubernetes/kubernetes#110630: on a timer, all of this lands in one file.
+    fn a_flood_is_rotated_as_it_grows(ns: &Namespace) {
+        let flood = format!("{WAIT_FOR_GO}; yes {:0200} | head -c 200000000; touch /tmp/done; {IDLE}", 0);
+        let log = live_log(ns, &ns.run(pod("flood", &flood)));
+        let done = AtomicBool::new(false);
+        let (most_files, largest) = std::thread::scope(|scope| {
+            let sampler = scope.spawn(|| {
+                let (start, mut worst) = (std::time::Instant::now(), (0, 0));
+                while !done.load(Ordering::Relaxed) && start.elapsed() < DEADLINE {
+                    let sizes = sizes(&log);
+                    worst = (worst.0.max(sizes.len()), sizes.into_iter().fold(worst.1, u64::max));
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                worst
+            });
+            ns.exec("flood", "until test -p /tmp/go; do sleep 0.1; done; : >/tmp/go");
+            ns.until("flood", "test -e /tmp/done");
+            done.store(true, Ordering::Relaxed);
+            sampler.join().unwrap()
+        });
+        println!("the largest file of the flood had {largest} bytes");
+        // A listing that straddles a rotation can show a deleted file beside the new one.
+        assert!(most_files <= 4, "{most_files} files");
+        // The bound is a tenth of a second of output, and the runtime writes less than 320 MiB a second.
+        assert!((MIB..33 * MIB).contains(&largest), "the largest file had {largest} bytes");
+        eventually("a small live file", || std::fs::metadata(&log).ok().filter(|file| file.len() < MIB));
+        assert_eq!(sizes(&log).len(), 3);
+    }
+
+    fn a_rotation_cut_short_is_finished(ns: &Namespace) {
+        let log = live_log(ns, &ns.run(pod("quiet", &format!("{WAIT_FOR_GO}; {IDLE}"))));
+        eventually("the first line", || (ns.logs("quiet") == "waiting").then_some(()));
+        ns.sandbox.kill("node");
+        let aside = log.with_added_extension("20260102-030405");
+        std::fs::rename(&log, &aside).unwrap();
+        ns.sandbox.start("node");
+        eventually("a new live file", || log.exists().then_some(()));
+        ns.exec("quiet", "echo after >/tmp/go");
+        eventually("the next line", || (ns.logs("quiet") == "after").then_some(()));
+        assert!(std::fs::read_to_string(aside).unwrap().ends_with(" waiting\n"));
+    }
+}

@@ -1,0 +1,55 @@
+//! Certificates that a test signs itself, to choose their authority or their lifetime.
+
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType, IsCa, Issuer, KeyPair};
+
+use crate::harness::{Sandbox, Status, Value, json};
+
+pub const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+
+pub struct Signer {
+    issuer: Issuer<'static, KeyPair>,
+    pub certificate: String,
+}
+
+impl Signer {
+    pub fn of_cluster(sandbox: &Sandbox) -> Self {
+        let read = |name: &str| std::fs::read_to_string(sandbox.folder.join("pki").join(name)).unwrap();
+        let (certificate, key) = (read("ca.crt"), KeyPair::from_pem(&read("ca.key")).unwrap());
+        Self { issuer: Issuer::from_ca_cert_pem(&certificate, key).unwrap(), certificate }
+    }
+
+    pub fn stranger() -> Self {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self { certificate: params.self_signed(&key).unwrap().pem(), issuer: Issuer::new(params, key) }
+    }
+
+    /// A certificate with its key, good for a client, and for a server with these names.
+    pub fn issue(&self, user: &str, group: &str, names: &[&str]) -> String {
+        let mut params = CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+        params.distinguished_name.push(DnType::CommonName, user);
+        params.distinguished_name.push(DnType::OrganizationName, group);
+        let key = KeyPair::generate().unwrap();
+        params.signed_by(&key, &self.issuer).unwrap().pem() + &key.serialize_pem()
+    }
+
+    /// Approves and issues a CertificateSigningRequest, as the controller manager would.
+    pub fn grant(&self, sandbox: &Sandbox, request: &Value, lifetime: Duration) {
+        let pem = BASE64_STANDARD.decode(request["spec"]["request"].text()).unwrap();
+        let mut wanted = CertificateSigningRequestParams::from_pem(str::from_utf8(&pem).unwrap()).unwrap();
+        let now = SystemTime::now();
+        (wanted.params.not_before, wanted.params.not_after) = (now.into(), (now + lifetime).into());
+        let certificate = BASE64_STANDARD.encode(wanted.signed_by(&self.issuer).unwrap().pem());
+        approve(sandbox, request);
+        let status = json!({"status": {"certificate": certificate}});
+        sandbox.api.patch(&format!("{REQUESTS}/{}/status", request.name()), &status);
+    }
+}
+
+pub fn approve(sandbox: &Sandbox, request: &Value) {
+    let approval = json!({"status": {"conditions": [{"type": "Approved", "status": "True", "reason": "Test"}]}});
+    sandbox.api.patch(&format!("{REQUESTS}/{}/approval", request.name()), &approval);
+}
