@@ -59,11 +59,12 @@ const EVICTION: &str =
     "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%,imagefs.inodesFree<5%";
 
 /// What kubelet uses in place of the defaults below when it has no `--config`.
-pub(crate) const WITHOUT_FILE: [(&str, &str); 4] = [
+pub(crate) const WITHOUT_FILE: [(&str, &str); 5] = [
     ("authentication.anonymous.enabled", "true"),
     ("authentication.webhook.enabled", "false"),
     ("authorization.mode", "AlwaysAllow"),
     ("readOnlyPort", "10255"),
+    ("evictionHard", ""),
 ];
 
 /// The settings that have an effect.

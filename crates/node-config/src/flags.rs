@@ -87,6 +87,7 @@ fn help(field: &Field) -> String {
     match (field.default, without_file) {
         ("", _) => about.to_owned(),
         (default, None) => format!("{about} [default: {default}]"),
+        (default, Some((_, ""))) => format!("{about} [default: {default}, or none without --config]"),
         (default, Some((_, other))) => format!("{about} [default: {default}, or {other} without --config]"),
     }
 }

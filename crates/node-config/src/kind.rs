@@ -39,9 +39,10 @@ impl From<String> for Fault {
 }
 
 impl Kind {
-    /// Reads every use of one flag. Lists and maps add up, and otherwise the last use counts.
+    /// Reads every use of one flag. As in kubelet, lists and maps add up, and for taints and the rest the last use counts.
     pub fn parse(self, uses: &[&str]) -> Result<Value, Fault> {
         let last = uses.last().copied().unwrap_or_default();
+        let uses = if matches!(self, Self::Taints) { &[last] } else { uses };
         let items = || uses.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|item| !item.is_empty());
         let value = match self {
             Self::Bool => boolean(last)?,
@@ -63,11 +64,8 @@ impl Kind {
         match (self, &mut value) {
             (Self::Any, _) | (Self::Bool, Value::Bool(_)) | (Self::Path, Value::String(_)) => {}
             (Self::Int(least, most), Value::Number(number)) => {
-                // JSON and YAML don't tell 110 from 110.0 or 1.1e2.
-                let exact = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 1e15);
-                match number.as_i64().or(exact.map(|float| float as i64)) {
-                    Some(whole) if (least..=most).contains(&whole) => *number = whole.into(),
-                    _ => return Err(format!("{number} is not a whole number from {least} to {most}").into()),
+                if number.as_i64().is_none_or(|whole| !(least..=most).contains(&whole)) {
+                    return Err(format!("{number} is not a whole number from {least} to {most}").into());
                 }
             }
             (Self::Duration, Value::String(text)) => *text = duration::format(duration::parse(text)?),

@@ -56,6 +56,7 @@ fn a_file_closes_what_flags_alone_leave_open() {
     let Loaded { settings: open, warnings } = load_from(&[], "").unwrap();
     assert!(open.authentication.anonymous.enabled && !open.authentication.webhook.enabled);
     assert_eq!((open.authorization.mode, open.read_only_port), (AuthorizationMode::AlwaysAllow, Some(10255)));
+    assert!(open.eviction_hard.is_empty());
     assert!(matches!(&warnings[..], [only] if only.contains("anyone who reaches port 10250")), "{warnings:?}");
 
     let Loaded { settings: closed, warnings } = with_file("", "").unwrap();
@@ -109,7 +110,7 @@ fn flags_are_spelled_as_in_go() {
     let line = "--fail_swap_on=false --seccomp-default --oom-score-adj -500 --hostname-override Edge-1 --cluster-domain= \
                 --cluster-dns 10.0.0.1,10.0.0.2 --cluster-dns=fd00::1 --node-labels a=1 --node-labels node.kubernetes.io/b= \
                 --eviction-hard memory.available<1Ki,nodefs.available<2.5%,pid.available<0% \
-                --register-with-taints a=b:NoSchedule,c:NoExecute";
+                --register-with-taints z:NoExecute --register-with-taints a=b:NoSchedule,c:NoExecute";
     let s = with_file("clusterDNS: [10.9.9.9]\nclusterDomain: x\nfailSwapOn: true", line).unwrap().settings;
     assert!(!s.fail_swap_on && s.seccomp_default && s.cluster_domain.is_empty());
     assert_eq!((s.oom_score_adj, &*s.node_name, s.cluster_dns.len(), s.node_labels.len()), (-500, "edge-1", 3, 2));

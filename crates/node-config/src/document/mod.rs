@@ -17,12 +17,13 @@ pub const MAX_DOCUMENT_BYTES: u64 = 3 << 20;
 pub const MAX_DOCUMENT_DEPTH: usize = 32;
 /// How many keys and values a file may hold, with its aliases expanded.
 pub const MAX_DOCUMENT_NODES: usize = 100_000;
+const MOST_UNKNOWN_FIELDS: usize = 100;
 
 /// A file, decoded.
 #[derive(Debug)]
 pub struct Document<T> {
     pub value: T,
-    /// The fields that `T` doesn't have.
+    /// The fields that `T` doesn't have: the first hundred, so that a log stays bounded.
     pub unknown_fields: Vec<Place>,
     pub source: Source,
 }
@@ -54,7 +55,11 @@ pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<Document<T>, Er
         return Err(Place::file(path, None).error("the file is empty"));
     }
     let mut unknown_fields = Vec::new();
-    let mut note = |field: serde_ignored::Path<'_>| unknown_fields.push(source.place(&spell(&field)));
+    let mut note = |field: serde_ignored::Path<'_>| {
+        if unknown_fields.len() < MOST_UNKNOWN_FIELDS {
+            unknown_fields.push(source.place(&spell(&field)));
+        }
+    };
     let decoder = serde_ignored::Deserializer::new(decode::Decoder(&source.root), &mut note);
     let value = serde_path_to_error::deserialize(decoder).map_err(|error| {
         let field = error.path().to_string();

@@ -65,7 +65,7 @@ fn every_way_of_saving_reads_the_same() {
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         POD.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("# licence\n---\n{POD}---\n# nothing more\n").into(),
-        json.replace("  ", "\t").into(),
+        json.replace("  ", "\t").replace("420", "420.0").into(),
         format!("\u{feff}{json}").into(),
         serde_json::to_vec(&clean).unwrap(),
     ];
@@ -112,6 +112,8 @@ fn input_past_a_limit_is_refused() {
     for depth in [MAX_DOCUMENT_DEPTH, 100_000] {
         assert_eq!(refusal(nested(depth)), "1: nested deeper than the limit of 32");
     }
+    let chain: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    assert!(refusal(format!("a0: &a0 x\n{chain}")).contains("nested deeper than the limit of 32"));
     let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
     let refusal = refusal(format!("a0: &a0 x\n{}", (1..10).map(level).collect::<String>()));
     assert!(refusal.contains("more keys and values than the limit of 100000"), "{refusal}");

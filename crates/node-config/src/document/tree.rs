@@ -44,17 +44,14 @@ pub(super) fn parse(text: &str) -> Result<Node, (Option<u64>, String)> {
 }
 
 fn explain(error: &serde_saphyr::Error) -> (Option<u64>, String) {
-    use serde_saphyr::budget::BudgetBreach;
+    // A limit is met in the scanner, in the parser or inside an alias, and only the message is common to the three.
     let said = UserMessageFormatter.format_message(error);
-    let too_deep = || format!("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}");
-    let message = match error {
-        serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        serde_saphyr::Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
-            format!("more keys and values than the limit of {MAX_DOCUMENT_NODES}")
-        }
-        // The scanner reads ahead through brackets, and can meet its own limit before ours is checked.
-        _ if said == "recursion limit exceeded" => too_deep(),
-        _ => said.into_owned(),
+    let message = if said.contains("breached: Depth") || said == "recursion limit exceeded" {
+        format!("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}")
+    } else if said.contains("breached: Nodes") {
+        format!("more keys and values than the limit of {MAX_DOCUMENT_NODES}")
+    } else {
+        said.into_owned()
     };
     (error.location().map(|location| location.line()), message)
 }
@@ -123,7 +120,13 @@ impl<'de> de::Visitor<'de> for Builder {
         f.write_str("a value that JSON can hold")
     }
 
-    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    /// JSON doesn't tell 110 from 110.0 or 1.1e2.
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Content, E> {
+        let is_whole = value.fract() == 0.0 && value.abs() < 1e15;
+        Ok(Content::Scalar(if is_whole { (value as i64).into() } else { value.into() }))
+    }
 
     fn visit_unit<E: de::Error>(self) -> Result<Content, E> {
         Ok(Content::Scalar(Value::Null))

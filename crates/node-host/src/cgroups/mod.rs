@@ -65,12 +65,14 @@ impl Cgroups {
             let (hierarchy, group) = (self.hierarchy.clone(), all.clone());
             blocking(move || hierarchy.delegate(&group)).await?;
         }
-        self.set(&all, limits).await?;
+        // A host that lacks a controller still gets its groups, and the limits that it can hold.
+        let limited = self.set(&all, limits).await;
         self.set(&best_effort, &Limits::default()).await?;
         // The shares of pods that are already running must hold until the agent has counted them again.
         if !self.hierarchy.exists(&burstable) {
             self.set(&burstable, &Limits::default()).await?;
         }
+        limited?;
         match &self.slices {
             Some(slices) if self.hierarchy.offers_cpuset(&Group::root()) => self.get_cpuset(slices, &best_effort).await,
             _ => Ok(()),
