@@ -140,8 +140,8 @@ impl Sandbox {
         let started = SHARED.get_or_init(|| {
             // SAFETY: the handler is a plain function that lives as long as the process.
             unsafe { libc::atexit(end_shared) };
-            // kubelet looks at the static pods' folder at this interval, besides watching it.
-            Self::builder().node_config(json!({"fileCheckFrequency": "2s"})).try_start(None)
+            // One test's stalled pull must not hold up another's.
+            Self::builder().node_config(json!({"serializeImagePulls": false})).try_start(None)
         });
         started.as_ref().unwrap_or_else(|error| panic!("{error}"))
     }

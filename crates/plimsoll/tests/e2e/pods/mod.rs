@@ -1,0 +1,23 @@
+//! How pods behave. Outside `ours`, each test asserts what kubelet 1.34 does, and passes on it too.
+
+mod admission;
+mod cleanup;
+mod environment;
+mod hooks;
+mod images;
+mod init;
+mod lifecycle;
+mod mounts;
+mod network;
+mod node;
+mod ours;
+mod probes;
+mod projected;
+mod resize;
+mod resources;
+mod runtime;
+mod security;
+mod static_pods;
+mod support;
+mod termination;
+mod volumes;
