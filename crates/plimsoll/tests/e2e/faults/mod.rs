@@ -1,0 +1,19 @@
+//! The node agent under real faults. Numbers in comments are those of reports against kubernetes/kubernetes.
+
+mod breakable;
+mod notes;
+mod ours;
+mod pods;
+mod runtime;
+mod slow_link;
+mod steady;
+
+use std::time::Duration;
+
+/// A bound for what we do within a second, and kubelet in a minute or never. It allows for a busy machine.
+const SOON: Duration = Duration::from_secs(15);
+
+/// The size of a test's short form or of its long one.
+fn sized<T>(short: T, long: T) -> T {
+    if crate::harness::long() { long } else { short }
+}

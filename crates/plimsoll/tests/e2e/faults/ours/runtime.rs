@@ -1,0 +1,96 @@
+//! A runtime that restarts or hangs, and containers that keep crashing.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::faults::breakable::alone;
+use crate::faults::notes::{Notes, probe};
+use crate::faults::steady::Steady;
+use crate::faults::{runtime, sized};
+use crate::harness::*;
+
+#[test]
+fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
+    alone(|sandbox, ns| {
+        let notes = Notes::new(ns);
+        // An exec probe needs the runtime. Its absence is no failure of the container's.
+        let strict = |script| probe(script).with(json!({"failureThreshold": 1}));
+        let probes = json!({"livenessProbe": strict("echo >>/notes/liveness"), "readinessProbe": strict("true")});
+        let clock = pod("clock", "trap 'exit 0' TERM; while sleep 1; do echo >>/notes/seconds; done");
+        let pods = [idle_pod("probed").main(probes), clock].map(|pod| notes.attach(pod));
+        ns.create(pods.into_iter().chain([notes.crasher("during"), notes.crasher("after")]));
+        for name in ["probed", "clock", "during", "after"] {
+            ns.ready(name);
+        }
+        let steady = Steady::watch(ns, &["probed", "clock"]);
+
+        sandbox.kill("containerd");
+        notes.crash("during");
+        notes.wait_more("seconds", sized(3, 10));
+        sandbox.start("containerd");
+
+        notes.wait_more("liveness", 2);
+        notes.crash("after");
+        for name in ["during", "after"] {
+            let pod = ns.wait(name, "its restart", |pod| pod.restarts("main") == 1 && pod.is("Ready"));
+            assert_eq!(pod.container("main")["lastState"]["terminated"]["exitCode"], 1);
+        }
+        steady.check();
+    });
+}
+
+/// 45419: one container whose calls hung made the whole node NotReady.
+#[test]
+fn a_container_that_hangs_the_runtime_is_named_and_holds_up_no_other() {
+    alone(|sandbox, ns| {
+        let hung = ns.run(idle_pod("hung").main(json!({"name": "frozen"})));
+        ns.run(idle_pod("neighbour"));
+        let steady = Steady::watch(ns, &["neighbour"]);
+        let [_, _, shim] =
+            runtime::tasks(sandbox).into_iter().find(|[id, ..]| id == hung.container_id("frozen")).unwrap();
+
+        sandbox.sh(&format!("kill -STOP {shim}"));
+        ns.kubectl(&["delete", "pod", "hung", "--wait=false"]);
+
+        assert_eq!(ns.event("hung", "RuntimeStuck", "frozen")["type"], "Warning");
+        // kubelet gives up on the node after three minutes.
+        std::thread::sleep(std::time::Duration::from_secs(sized(0, 200)));
+        ns.run(idle_pod("other"));
+        ns.delete("other");
+        steady.check();
+        assert_eq!(ns.pod("hung").uid(), hung.uid(), "the pod can't be gone while its container runs");
+
+        sandbox.sh(&format!("kill -CONT {shim}"));
+        ns.gone("hung");
+    });
+}
+
+/// 57291: the back-off grew to five minutes, and nothing told when it would end.
+#[test]
+fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
+    alone(|sandbox, ns| {
+        let restart_with = |config| {
+            sandbox.stop("node");
+            sandbox.set_node_config(config);
+            sandbox.start("node");
+        };
+        restart_with(json!({"crashLoopBackOff": {"maxContainerRestartPeriod": "2s"}}));
+        let history = ns.history("crasher");
+        ns.create([pod("crasher", "sleep 1; exit 1")]);
+
+        let waiting =
+            history.wait("a back-off", |pod| pod.restarts("main") == 2 && pod.waiting("main") == "CrashLoopBackOff");
+        let message = waiting.container("main")["state"]["waiting"]["message"].text();
+        assert!(message.starts_with("back-off 2s restarting failed container=main pod=crasher_"), "{message}");
+        let next_try: Timestamp = message.split_once("; next try at ").expect(message).1.parse().unwrap();
+        let time = |value: &Value| value.text().parse::<Timestamp>().unwrap();
+        let ended = time(&waiting.container("main")["lastState"]["terminated"]["finishedAt"]);
+        // The API's times are whole seconds.
+        assert!((1..=3).contains(&next_try.duration_since(ended).as_secs()), "ended at {ended}: {message}");
+
+        let again = history.wait("the next try", |pod| pod.restarts("main") == 3 && pod.is_running("main"));
+        let late = time(&again.container("main")["state"]["running"]["startedAt"]).duration_since(next_try);
+        // Without the cap, this wait would be 20 seconds.
+        assert!((SignedDuration::from_secs(-1)..SignedDuration::from_secs(15)).contains(&late), "{late:#} late");
+        restart_with(json!({}));
+    });
+}

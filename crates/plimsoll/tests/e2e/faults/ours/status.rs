@@ -1,0 +1,68 @@
+//! Reporting pods' status over a slow link.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::faults::breakable::alone;
+use crate::faults::slow_link::{API_SERVER, SlowLink};
+use crate::harness::*;
+
+const PODS: u32 = 50;
+const DELAY: Duration = Duration::from_millis(100);
+const GATE: &str = "example.com/open";
+const FLIPS: usize = 20;
+
+/// 140936: one worker wrote every pod's status, so each waited for the round trips of all before it.
+#[test]
+fn status_writes_are_parallel_merged_and_in_order() {
+    alone(|sandbox, ns| {
+        let link = SlowLink::open(sandbox, DELAY);
+        let (file, slow) = (sandbox.folder.join("config/node.kubeconfig"), link.address());
+        let direct = std::fs::read_to_string(&file).unwrap();
+        assert!(direct.contains(API_SERVER));
+        let restart_with = |kubeconfig: &str| {
+            sandbox.stop("node");
+            std::fs::write(&file, kubeconfig).unwrap();
+            sandbox.start("node");
+        };
+        restart_with(&direct.replace(API_SERVER, &slow));
+        let history = ns.pods();
+        let names: Vec<_> = (0..PODS).map(|index| format!("gated-{index}")).collect();
+        // Without a network of their own they cost less to start and stop.
+        let gated = json!({"readinessGates": [{"conditionType": GATE}], "hostNetwork": true});
+        ns.create(names.iter().map(|name| idle_pod(name).spec(gated.clone())));
+        let all =
+            |condition| move |pods: &[Value]| pods.iter().filter(|pod| pod.is(condition)).count() == PODS as usize;
+        history.wait_all("every container", all("ContainersReady"));
+
+        // The agent is paused while the gates open, so that all its writes fall due at one moment.
+        let agent = Pid::from_raw(sandbox.pid("node").try_into().unwrap()).unwrap();
+        kill_process(agent, Signal::STOP).unwrap();
+        let set_gate = |name: &str, status: &str| {
+            let patch = json!({"status": {"conditions": [{"type": GATE, "status": status}]}});
+            sandbox.api.patch(&ns.path(&format!("pods/{name}/status")), &patch);
+        };
+        let (flapping, others) = names.split_first().unwrap();
+        ["True", "False"].iter().cycle().take(FLIPS).for_each(|status| set_gate(flapping, status));
+        names.iter().for_each(|name| set_gate(name, "True"));
+        history.wait_all("every gate", all(GATE));
+        let start = Instant::now();
+        kill_process(agent, Signal::CONT).unwrap();
+        history.wait_all("every pod to be Ready", all("Ready"));
+        assert!(start.elapsed() < DELAY * PODS, "{:?} is enough to write them one by one", start.elapsed());
+
+        let versions = history.versions();
+        let steps = |name: &str| {
+            let step = |pod: &Value| [pod.is_running("main"), pod.is("ContainersReady"), pod.is("Ready")];
+            let mut steps: Vec<_> = versions.iter().filter(|pod| pod.name() == name).map(step).collect();
+            steps.dedup();
+            steps
+        };
+        for name in others {
+            assert!(steps(name).is_sorted(), "the status of {name} went backwards: {:?}", steps(name));
+        }
+        assert!(steps(flapping).len() < FLIPS / 2, "each flip was written: {:?}", steps(flapping));
+        restart_with(&direct);
+    });
+}

@@ -1,0 +1,160 @@
+//! Taking over containers that another program made, and handing them back.
+
+use std::path::Path;
+
+use plimsoll_cri::v1;
+
+use crate::faults::breakable::alone;
+use crate::faults::notes::{Notes, probe};
+use crate::faults::runtime;
+use crate::faults::steady::{Steady, catch_up};
+use crate::harness::*;
+
+/// A pod with some of everything that an agent keeps state for. Its readiness probe writes to the note `NAME`.
+fn busy_pod(notes: &Notes, name: &str) -> Value {
+    let sidecar = container("sidecar", IDLE).with(json!({"restartPolicy": "Always"}));
+    let pod = idle_pod(name)
+        .spec(json!({"initContainers": [container("init", "echo kept >/memory/file"), sidecar]}))
+        .main(json!({
+            "readinessProbe": probe(&format!("echo >>/notes/{name}")),
+            "resources": {"requests": {"cpu": "10m"}, "limits": {"cpu": "500m", "memory": "64Mi"}},
+        }))
+        .volume("memory", json!({"emptyDir": {"medium": "Memory"}}))
+        .volume("settings", json!({"configMap": {"name": "settings"}}));
+    notes.attach(pod)
+}
+
+#[test]
+fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
+    alone(|sandbox, ns| {
+        let notes = Notes::new(ns);
+        sandbox.switch_agent(Agent::Kubelet);
+        let probed = json!({"readinessProbe": probe("echo >>/notes/static")});
+        let (_, mirror) = sandbox.static_pod(&ns.name, notes.attach(idle_pod("static").main(probed)));
+        let settings = object("ConfigMap", "settings").with(json!({"data": {"key": "first"}}));
+        ns.create([settings, busy_pod(&notes, "kubelets")]);
+        ns.ready("kubelets");
+        ns.ready(&mirror);
+        let taken = Steady::watch(ns, &["kubelets", &mirror]);
+
+        sandbox.switch_agent(Agent::Ours);
+        ["kubelets", "static"].iter().for_each(|note| notes.wait_more(note, 2));
+        taken.check();
+        sandbox.api.patch(&ns.path("configmaps/settings"), &json!({"data": {"key": "second"}}));
+        ns.until("kubelets", "grep second /settings/key");
+        ns.run(busy_pod(&notes, "ours"));
+        let made = Steady::watch(ns, &["ours"]);
+
+        sandbox.switch_agent(Agent::Kubelet);
+        ["kubelets", "static", "ours"].iter().for_each(|note| notes.wait_more(note, 2));
+        taken.check_containers();
+        made.check_containers();
+        for name in ["kubelets", "ours"] {
+            assert_eq!(ns.exec(name, "cat /memory/file /settings/key"), "kept\nsecond");
+        }
+        sandbox.switch_agent(Agent::Ours);
+    });
+}
+
+#[test]
+fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
+    alone(|sandbox, ns| {
+        sandbox.switch_agent(Agent::Kubelet);
+        let size = json!({"storage": "1Mi"});
+        let here = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]});
+        let volume = object("PersistentVolume", &ns.name).spec(json!({
+            "capacity": size, "accessModes": ["ReadWriteOnce"], "local": {"path": Notes::new(ns).0},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
+        }));
+        let claim = json!({"volumeName": ns.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
+        let database = idle_pod("database").volume("data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
+        ns.create([volume, object("PersistentVolumeClaim", "data").spec(claim), database, idle_pod("plain")]);
+        ns.ready("database");
+        ns.ready("plain");
+        sandbox.stop("node");
+        let everything = || {
+            let files = "find /var/lib/kubelet -printf '%p %s %T@\\n' | sort; find /sys/fs/cgroup -type d | sort";
+            let statuses = [ns.pod("database"), ns.pod("plain"), sandbox.node()].map(|each| each["status"].to_string());
+            let host = sandbox.sh(&format!("{files}; cat /proc/mounts; ctr -n k8s.io tasks list | sort"));
+            host.lines().map(str::to_owned).chain(statuses).collect::<std::collections::BTreeSet<_>>()
+        };
+        let before = everything();
+
+        let refusal = sandbox.control("start-part").args(["node", "--program", "ours"]).run().failure();
+        assert!(refusal.contains(&format!("{}/database", ns.name)), "{refusal}");
+        assert!(refusal.contains("persistentVolumeClaim"), "{refusal}");
+        let changes: Vec<_> = before.symmetric_difference(&everything()).cloned().collect();
+        assert!(changes.is_empty(), "the refusal changed {changes:#?}");
+
+        sandbox.start_agent(Agent::Kubelet);
+        ns.delete("database");
+        ns.ready("plain");
+        let steady = Steady::watch(ns, &["plain"]);
+        sandbox.switch_agent(Agent::Ours);
+        steady.check();
+    });
+}
+
+/// 129385: an upgrade changed how kubelet hashed a container's spec, and every container was restarted.
+#[test]
+fn a_container_that_another_build_annotated_is_adopted() {
+    alone(|sandbox, ns| {
+        let pod = ns.run(idle_pod("upgraded"));
+        sandbox.stop("node");
+        let id = remake_with_foreign_annotations(sandbox, &pod);
+        let ids = runtime::ids_of(sandbox, &pod);
+
+        sandbox.start("node");
+
+        ns.wait("upgraded", "the other build's container", |pod| pod.container_id("main") == id);
+        catch_up(ns);
+        let pod = ns.pod("upgraded");
+        assert_eq!((pod.container_id("main"), pod.restarts("main"), pod.is("Ready")), (&*id, 0, true));
+        assert_eq!(runtime::ids_of(sandbox, &pod), ids);
+    });
+}
+
+/// Annotations can't be changed, so this puts a twin in the place of the pod's container. Returns the twin's ID.
+fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
+    let id = pod.container_id("main");
+    let cgroup = sandbox.runtime_info(id)["Spec"]["linux"]["cgroupsPath"].text().rsplit_once('/').unwrap().0.to_owned();
+    let mut client = runtime::connect(sandbox).runtime();
+    let twin = block_on(async {
+        let containers = client.list_containers(v1::ListContainersRequest::default()).await?.into_inner().containers;
+        let listed = containers.into_iter().find(|container| container.id == id).unwrap();
+        let request = v1::StatusRequest { id: id.into(), verbose: false };
+        let status = client.container_status(request).await?.into_inner().status.unwrap();
+        client.remove_container(v1::Id::of(id)).await?;
+
+        let mut annotations = status.annotations;
+        annotations.insert("io.kubernetes.container.hash".into(), "0ddba11".into());
+        annotations.insert("plimsoll.io/from-the-future".into(), "yes".into());
+        let resources = status.resources.and_then(|resources| resources.linux);
+        let config = v1::ContainerConfig {
+            metadata: listed.metadata,
+            image: listed.image,
+            labels: listed.labels,
+            annotations,
+            command: ["sh", "-c", IDLE].map(String::from).into(),
+            mounts: status.mounts,
+            log_path: "main/0.log".into(),
+            linux: Some(v1::LinuxContainerConfig { resources, ..Default::default() }),
+            ..Default::default()
+        };
+        let (name, uid, namespace) = (pod.name().into(), pod.uid().into(), pod["metadata"]["namespace"].text().into());
+        let sandbox_config = v1::PodSandboxConfig {
+            metadata: Some(v1::PodSandboxMetadata { name, uid, namespace, attempt: 0 }),
+            log_directory: Path::new(&status.log_path).ancestors().nth(2).unwrap().display().to_string(),
+            linux: Some(v1::LinuxPodSandboxConfig { cgroup_parent: cgroup, ..Default::default() }),
+            ..Default::default()
+        };
+        let request = v1::CreateContainerRequest {
+            pod_sandbox_id: listed.pod_sandbox_id,
+            config: Some(config),
+            sandbox_config: Some(sandbox_config),
+        };
+        let twin = client.create_container(request).await?.into_inner();
+        client.start_container(twin.clone()).await.map(|_| twin.id)
+    });
+    twin.unwrap()
+}
