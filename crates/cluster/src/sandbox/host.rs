@@ -54,7 +54,7 @@ pub fn run(start: Start) -> Result<u8> {
         waiter = Some(announcer);
     }
     // From here on there is something to clean up, so signals wait until we ask for them.
-    process::mask(libc::SIG_BLOCK, &process::heeded_signals());
+    process::mask(libc::SIG_BLOCK, &process::ENDING);
     let _foreground = process::Foreground::remember();
     let id = u32::from_ne_bytes(generate(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?.expose());
     let name = start.name.clone().unwrap_or_else(|| format!("{id:08x}"));
@@ -132,8 +132,7 @@ fn watch(command: Command, channel: UnixStream) -> Receiver<Event> {
     let (sender, events) = mpsc::channel();
     let signals = sender.clone();
     thread::spawn(move || {
-        let heeded = process::heeded_signals();
-        let mut each = std::iter::repeat_with(|| process::next_signal(&heeded));
+        let mut each = std::iter::repeat_with(process::next_signal);
         each.try_for_each(|(number, from_terminal)| signals.send(Event::Signal { number, from_terminal }))
     });
     thread::spawn(move || attend(command, channel, &sender));

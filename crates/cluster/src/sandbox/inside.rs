@@ -48,7 +48,7 @@ pub fn run(plan: Plan, channel: UnixStream) -> Result<u8> {
 async fn supervise(plan: Plan, channel: UnixStream) -> Result<u8> {
     // We share the terminal's process group, but act only on the signals that the host process passes on. A handler,
     // unlike ignoring, isn't inherited by COMMAND.
-    for number in process::heeded_signals() {
+    for number in process::ENDING.into_iter().filter(|&number| !process::is_ignored(number)) {
         drop(signal(SignalKind::from_raw(number))?);
     }
     // SAFETY: the host process passed each of the plan's descriptors to us, and each is adopted once.

@@ -66,30 +66,30 @@ fn signal_set(signals: &[i32]) -> libc::sigset_t {
     }
 }
 
-/// Waits for one of `signals`, which must be blocked. Also says whether a key at the terminal sent it.
-pub fn next_signal(signals: &[i32]) -> (i32, bool) {
+/// Waits for one of the [`ENDING`] signals, which must be blocked. Also says whether a key at the terminal sent it.
+///
+/// nohup and a script's `&` have us ignore what the terminal sends. A `kill -INT` aimed at us still counts.
+pub fn next_signal() -> (i32, bool) {
     loop {
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: both pointers are valid, and all zeroes is a valid siginfo_t.
         let (number, info) =
-            unsafe { (libc::sigwaitinfo(&signal_set(signals), info.as_mut_ptr()), info.assume_init()) };
-        if number > 0 {
-            return (number, info.si_code == libc::SI_KERNEL && number != libc::SIGHUP);
+            unsafe { (libc::sigwaitinfo(&signal_set(&ENDING), info.as_mut_ptr()), info.assume_init()) };
+        let hang_up = number == libc::SIGHUP;
+        let key = info.si_code == libc::SI_KERNEL && !hang_up;
+        if number > 0 && !((key || hang_up) && is_ignored(number)) {
+            return (number, key);
         }
     }
 }
 
-/// The ending signals, less any that the caller has us ignore, as nohup does.
-pub fn heeded_signals() -> Vec<i32> {
-    let heeded = |&signal: &i32| {
-        let mut action = MaybeUninit::<libc::sigaction>::zeroed();
-        // SAFETY: a null new action only reads the current one, and all zeroes is a valid sigaction.
-        unsafe {
-            libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
-            action.assume_init().sa_sigaction != libc::SIG_IGN
-        }
-    };
-    ENDING.into_iter().filter(heeded).collect()
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: a null new action only reads the current one, and all zeroes is a valid sigaction.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
 }
 
 /// A process's end as a shell reports it.

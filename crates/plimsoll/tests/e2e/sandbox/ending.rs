@@ -1,0 +1,51 @@
+//! However a sandbox ends, it leaves nothing behind.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::{offline_sandbox, traces};
+use crate::harness::*;
+
+#[test]
+fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
+    let _slot = Slot::take();
+    // Our own parent, so that no other test's sandbox does the sweeping.
+    let parent = tempfile::tempdir().unwrap();
+    let (name, before) = (format!("killed-{}", std::process::id()), traces::host_state());
+    let folder = parent.path().join(&name);
+    let script = format!(
+        "kubectl run victim --image={BUSYBOX} -- sleep 4242 >&2 &&
+         kubectl wait --for=condition=Ready --timeout=120s pod/victim >&2 && echo ready && exec cat"
+    );
+    let mut command = offline_sandbox(&name);
+    command.env("PLIMSOLL_SANDBOXES", parent.path()).args(["--quiet", "--", "sh", "-c", &script]);
+    let mut first = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    assert_eq!(BufReader::new(first.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "ready");
+    assert!(traces::processes(&name).contains(&"sleep\x004242\0".to_owned()));
+    assert_eq!(traces::host_state(), before);
+    let old_groups = traces::cgroups(&folder);
+
+    // Held open, so that it isn't the end of COMMAND that ends the sandbox.
+    let _input = first.stdin.take();
+    first.kill().unwrap();
+    first.wait().unwrap();
+    eventually("every process to end", || traces::processes(&name).is_empty().then_some(()));
+    assert!(folder.exists());
+
+    let mut command = offline_sandbox(&name);
+    command.env("PLIMSOLL_SANDBOXES", parent.path()).args(["--", "cat"]).process_group(0);
+    let mut second = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut progress = BufReader::new(second.stderr.take().unwrap()).lines();
+    assert!(progress.any(|line| line.unwrap().ends_with(" etcd")));
+    assert!(!old_groups.iter().any(|group| group.exists()), "{old_groups:?}");
+    let groups = traces::cgroups(&folder);
+
+    kill_process_group(Pid::from_child(&second), Signal::INT).unwrap();
+    assert_eq!(eventually("the sandbox to end", || second.try_wait().unwrap()).code(), Some(130));
+    assert_eq!(traces::processes(&name), [""; 0]);
+    assert!(!folder.exists() && !groups.iter().any(|group| group.exists()));
+    assert_eq!(traces::host_state(), before);
+}
