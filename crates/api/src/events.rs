@@ -1,6 +1,6 @@
 //! Events, written in the background. Repeats collapse into a count, and a flood is dropped rather than queued.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Serialize, de::IgnoredAny};
@@ -41,7 +41,7 @@ pub enum Severity {
 struct Note {
     subject: Subject,
     severity: Severity,
-    reason: &'static str,
+    reason: Cow<'static, str>,
     message: String,
     at: Timestamp,
     due: Instant,
@@ -60,7 +60,7 @@ impl Recorder {
     }
 
     /// Never waits.
-    pub fn record(&self, subject: Subject, severity: Severity, reason: &'static str, mut message: String) {
+    pub fn record(&self, subject: Subject, severity: Severity, reason: Cow<'static, str>, mut message: String) {
         let Some(sender) = &self.0 else { return };
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let note = Note { subject, severity, reason, message, at: Timestamp::now(), due: Instant::now() + DELAY };
@@ -80,7 +80,7 @@ struct Series {
 }
 
 #[derive(Default)]
-struct Seen(HashMap<(Subject, &'static str), Vec<Series>>);
+struct Seen(HashMap<(Subject, Cow<'static, str>), Vec<Series>>);
 
 impl Seen {
     /// Counts the note, and returns its series if that is to be written now.
@@ -92,7 +92,7 @@ impl Seen {
                 self.0.clear();
             }
         }
-        let all = self.0.entry((note.subject.clone(), note.reason)).or_default();
+        let all = self.0.entry((note.subject.clone(), note.reason.clone())).or_default();
         let known = all.iter().position(|series| series.message == note.message);
         if known.is_none() && all.len() < VARIANTS {
             let stem = &note.subject.name[..note.subject.name.floor_char_boundary(230)];
@@ -177,7 +177,7 @@ mod tests {
     fn note(message: &str) -> Note {
         let subject = Subject { name: "web".into(), ..Subject::default() };
         let (at, due) = (Timestamp::now(), Instant::now());
-        Note { subject, severity: Severity::Warning, reason: "Unhealthy", message: message.into(), at, due }
+        Note { subject, severity: Severity::Warning, reason: "Unhealthy".into(), message: message.into(), at, due }
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod client;
 mod error;
 pub mod events;
 mod limiter;
+pub mod logging;
 mod pool;
 mod watch;
 

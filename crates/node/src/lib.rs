@@ -1,1 +1,67 @@
-//! The node agent.
+//! The node agent: it runs the pods that are bound to this node, and reports on them and on the node.
+
+mod agent;
+mod context;
+mod files;
+mod images;
+mod manifest;
+mod memory;
+mod node;
+mod paths;
+mod pod;
+mod roster;
+mod runtime;
+mod shutdown;
+mod sources;
+mod spec;
+mod statics;
+mod takeover;
+mod task;
+mod volumes;
+
+use std::{process::ExitCode, time::Duration};
+
+pub use plimsoll_node_config::Flags as Args;
+
+/// Why the agent can't start. Once it has, nothing ends it but a signal.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Config(#[from] plimsoll_node_config::Error),
+    #[error(transparent)]
+    Certificates(#[from] plimsoll_node_certs::Error),
+    #[error(transparent)]
+    Host(#[from] plimsoll_node_host::Error),
+    #[error(transparent)]
+    Server(#[from] plimsoll_node_server::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub fn run(args: Args) -> ExitCode {
+    match start(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("plimsoll node: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start(args: Args) -> Result<(), Error> {
+    memory::configure();
+    let loaded = plimsoll_node_config::load(&args)?;
+    drop(args);
+    let _log = plimsoll_api::logging::start(loaded.settings.verbosity);
+    for warning in loaded.warnings {
+        tracing::warn!("{warning}");
+    }
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().max_blocking_threads(64).thread_keep_alive(Duration::from_secs(2)).build()?;
+    let result = runtime.block_on(Box::pin(agent::run(loaded.settings)));
+    // Nothing needs finishing: every step is safe to cut short, and pods keep running.
+    runtime.shutdown_background();
+    result
+}

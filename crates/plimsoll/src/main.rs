@@ -10,6 +10,8 @@ use clap::Parser;
 enum Command {
     /// Run a throwaway cluster in its own namespaces
     Sandbox(Box<plimsoll_cluster::sandbox::Args>),
+    /// Run the node agent, in place of kubelet and with its flags
+    Node(Box<plimsoll_node::Args>),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
     Load(Box<plimsoll_perf::load::Args>),
     #[command(hide = true)]
@@ -19,6 +21,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
+        Command::Node(args) => plimsoll_node::run(*args),
         Command::Load(args) => plimsoll_perf::load::run(*args),
         Command::Bench(args) => plimsoll_perf::bench::run(*args),
     }

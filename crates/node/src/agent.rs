@@ -1,0 +1,151 @@
+//! Starts the agent's parts, in an order that changes nothing on the node until it is safe to take over.
+
+use std::{sync::Arc, time::Duration};
+
+use plimsoll_api::{
+    Backoff, Limiter,
+    events::{Recorder, Severity},
+};
+use plimsoll_cri::v1::{self, Empty};
+use plimsoll_node_config::{CgroupDriver, Settings};
+use plimsoll_node_host::{
+    cgroups::{Cgroups, Driver},
+    machine, systemd,
+};
+use plimsoll_node_logs::Rotator;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+
+use crate::{
+    Error,
+    context::Context,
+    files,
+    images::{self, Images},
+    node::{self, Facts},
+    paths::Paths,
+    roster,
+    runtime::{self, Health, Runtime},
+    shutdown,
+    sources::{Cache, Objects, Services},
+    volumes,
+};
+
+pub async fn run(settings: Settings) -> Result<(), Error> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        result = serve(Arc::new(settings)) => return result,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; pods keep running");
+    systemd::notify_stopping();
+    Ok(())
+}
+
+async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
+    let paths = prepare_process(&settings)?;
+    tracing::info!("plimsoll {} starting as node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
+    if let Some(interval) = systemd::watchdog_interval() {
+        // All tasks share one thread, so this stops when any of them hangs it.
+        tokio::spawn(async move {
+            loop {
+                systemd::notify_watchdog();
+                tokio::time::sleep(interval).await;
+            }
+        });
+    }
+    let options = plimsoll_api::Options {
+        qps: settings.kube_api_qps.into(),
+        burst: settings.kube_api_burst,
+        timeout: Duration::from_secs(30),
+    };
+    let client = plimsoll_node_certs::connect(&settings, options).await?;
+    let mut cri = plimsoll_cri::Runtime::new(&settings.container_runtime_endpoint);
+    if settings.image_service_endpoint != settings.container_runtime_endpoint {
+        cri = cri.with_image_service(&settings.image_service_endpoint);
+    }
+    let runtime = Runtime::new(cri.clone(), settings.runtime_request_timeout, machine::cpu_count()?);
+    systemd::notify_ready();
+
+    let driver = cgroup_driver(&settings, &runtime).await;
+    let cgroups =
+        if settings.cgroups_per_qos { Some(Cgroups::open(driver, &settings.cgroup_root).await?) } else { None };
+    let facts = watch::Sender::new(Facts::of_machine(&settings, &paths)?);
+    let health = watch::Sender::new(Health::default());
+    let cache = Cache::open(paths.cache("offline"), settings.offline_cache);
+    let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);
+    let context = Arc::new(Context {
+        events: client
+            .as_ref()
+            .map(|client| Recorder::start(client, "kubelet", &settings.node_name, limiter))
+            .unwrap_or_default(),
+        rotator: Rotator::start(cri.clone(), settings.container_log_max_size, settings.container_log_max_files),
+        images: Images::new(&settings),
+        objects: Objects::new(client.clone(), cache.clone()),
+        services: Services::start(client.as_ref(), cache.clone()),
+        health: health.subscribe(),
+        facts: facts.subscribe(),
+        settings: settings.clone(),
+        client: client.clone(),
+        paths,
+        runtime,
+        cgroups,
+        cache,
+    });
+    tokio::spawn(runtime::monitor(context.clone(), health));
+
+    // The ports come first: if they are taken, another agent is running here.
+    let (roster, handle) = roster::Roster::new(context.clone());
+    let addresses = watch::Sender::new(node::addresses(&settings, &facts.borrow()));
+    let certificate = plimsoll_node_certs::serving(&settings, client.clone(), addresses.subscribe())?;
+    let node = Arc::new(handle.clone());
+    plimsoll_node_server::start(plimsoll_node_server::Options { settings, client, runtime: cri, node, certificate })
+        .await?;
+
+    let inherited = roster.look_around().await?;
+    if let Err(error) = volumes::mounts::share(&context.paths.root) {
+        tracing::warn!("mounts can't propagate from {}: {error}", context.paths.root.display());
+    }
+    context.node_event(Severity::Normal, "Starting", "Starting Plimsoll's node agent.".into());
+    let cgroups_ready = node::keep_cgroups(context.clone(), handle.burstable_cpu()).await;
+    let gates =
+        node::Gates { cgroups_ready, mirrored: handle.mirrored(), shutting_down: shutdown::start(&context, handle) };
+    tokio::spawn(node::run(context.clone(), facts, addresses, gates));
+    tokio::spawn(images::collect(context));
+    roster.run(inherited).await
+}
+
+fn prepare_process(settings: &Settings) -> Result<Paths, Error> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(Error::Refused("it needs root, to mount volumes and make cgroups".into()));
+    }
+    if settings.fail_swap_on && machine::swap_is_on() {
+        tracing::warn!("swap is on: the node runs all the same, and its containers get none");
+    }
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    // Each running container takes a file descriptor.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).map_err(std::io::Error::from)?;
+    if let Err(error) = std::fs::write("/proc/self/oom_score_adj", settings.oom_score_adj.to_string()) {
+        tracing::warn!("can't set oomScoreAdj to {}: {error}", settings.oom_score_adj);
+    }
+    files::make_dirs(&settings.root_dir.join("pods"), 0o750)?;
+    Ok(Paths { root: settings.root_dir.canonicalize()?, pod_logs: settings.pod_logs_dir.clone() })
+}
+
+/// Waits for the runtime. Its own driver counts, if it is new enough to name one.
+async fn cgroup_driver(settings: &Settings, runtime: &Runtime) -> Driver {
+    let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
+    let named = loop {
+        match runtime.call(runtime.pods().runtime_config(Empty {})).await {
+            Ok(config) => break config.linux.map(|linux| linux.cgroup_driver() == v1::CgroupDriver::Systemd),
+            Err(error) if error.code == plimsoll_cri::Code::Unimplemented => break None,
+            Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
+        }
+        pauses.wait().await;
+    };
+    if named.unwrap_or(settings.cgroup_driver == CgroupDriver::Systemd) { Driver::Systemd } else { Driver::Cgroupfs }
+}

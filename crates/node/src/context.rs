@@ -1,0 +1,95 @@
+//! What every pod on the node shares.
+
+use std::{borrow::Cow, sync::Arc};
+
+use k8s_openapi::api::core::v1::Pod;
+use plimsoll_api::{
+    Client,
+    events::{Recorder, Severity, Subject},
+};
+use plimsoll_node_config::Settings;
+use plimsoll_node_host::cgroups::Cgroups;
+use plimsoll_node_logs::Rotator;
+use tokio::sync::watch;
+
+use crate::{
+    images::Images,
+    manifest::{Manifest, Role},
+    node::Facts,
+    paths::Paths,
+    runtime::{Health, Runtime},
+    sources::{Cache, Objects, Services},
+};
+
+pub struct Context {
+    pub settings: Arc<Settings>,
+    pub paths: Paths,
+    /// `None` on a standalone node.
+    pub client: Option<Client>,
+    pub events: Recorder,
+    pub runtime: Runtime,
+    pub health: watch::Receiver<Health>,
+    pub facts: watch::Receiver<Facts>,
+    /// `None` where `cgroupsPerQOS` is off.
+    pub cgroups: Option<Cgroups>,
+    pub images: Images,
+    pub rotator: Rotator,
+    pub cache: Cache,
+    pub objects: Objects,
+    pub services: Services,
+}
+
+/// A pod, or one of its containers, as something that events and complaints are about.
+#[derive(Clone)]
+pub struct Scope {
+    pub context: Arc<Context>,
+    pub pod: Arc<Pod>,
+    pub container: Option<String>,
+}
+
+impl Scope {
+    pub fn of(context: &Arc<Context>, pod: &Arc<Pod>) -> Self {
+        Self { context: context.clone(), pod: pod.clone(), container: None }
+    }
+
+    pub fn container(&self, name: &str) -> Self {
+        Self { container: Some(name.into()), ..Self::of(&self.context, &self.pod) }
+    }
+
+    pub fn note(&self, reason: &'static str, message: String) {
+        self.context.events.record(self.subject(), Severity::Normal, reason.into(), message);
+    }
+
+    pub fn warn(&self, reason: impl Into<Cow<'static, str>>, message: String) {
+        let reason = reason.into();
+        tracing::warn!("pod {}: {reason}: {message}", self.pod.full_name());
+        self.context.events.record(self.subject(), Severity::Warning, reason, message);
+    }
+
+    fn subject(&self) -> Subject {
+        let field_path = self.container.as_ref().map(|name| match self.pod.member(name).map(|member| member.role) {
+            Some(Role::Init | Role::Sidecar) => format!("spec.initContainers{{{name}}}"),
+            Some(Role::Ephemeral) => format!("spec.ephemeralContainers{{{name}}}"),
+            _ => format!("spec.containers{{{name}}}"),
+        });
+        Subject {
+            api_version: "v1",
+            kind: "Pod",
+            namespace: self.pod.namespace().into(),
+            name: self.pod.name().into(),
+            uid: self.pod.uid().to_string(),
+            field_path: field_path.unwrap_or_default(),
+        }
+    }
+}
+
+impl Context {
+    /// Records an event about the node itself.
+    pub fn node_event(&self, severity: Severity, reason: &'static str, message: String) {
+        tracing::info!("{reason}: {message}");
+        // kubectl finds a node's events by its name in place of its UID.
+        let name = self.settings.node_name.clone();
+        let subject = Subject { kind: "Node", uid: name.clone(), name, ..Subject::default() };
+        self.events.record(subject, severity, reason.into(), message);
+    }
+}

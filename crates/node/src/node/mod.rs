@@ -1,0 +1,13 @@
+//! The node itself: what it has, its Node object, its Lease and the cgroups above its pods.
+
+mod cgroups;
+mod facts;
+mod lease;
+mod object;
+mod pressure;
+mod status;
+
+pub use cgroups::keep as keep_cgroups;
+pub use facts::Facts;
+pub use object::{Gates, path, run};
+pub use status::addresses;

@@ -1,0 +1,83 @@
+//! Lifecycle hooks.
+
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler};
+use plimsoll_cri::v1::ExecSyncRequest;
+use plimsoll_model::items;
+use tokio::time::Instant;
+
+use super::{Halt, Job};
+use crate::{
+    manifest::{Manifest, seconds},
+    pod::{Failure, probes::http},
+};
+
+pub const POST_START_FAILED: &str = "PostStartHookError";
+
+enum Fault {
+    /// The hook ran, and failed.
+    Hook(String),
+    /// The runtime was away, which is not the container's fault.
+    Runtime(String),
+}
+
+impl Job {
+    pub(super) async fn post_start(&self, name: &str, id: &str) -> Result<(), Halt> {
+        let member = self.scope.pod.member(name).ok_or(Halt::Cancelled)?;
+        let Some(hook) = member.container.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref()) else {
+            return Ok(());
+        };
+        match self.unless_cancelled(self.hook(&member.container, id, hook)).await? {
+            Ok(()) => Ok(()),
+            Err(Fault::Runtime(cause)) => Err(Failure::new("RunContainerError", cause).into()),
+            Err(Fault::Hook(cause)) => {
+                self.hook_failed("FailedPostStartHook", "PostStartHook", &cause);
+                Err(Failure::new(POST_START_FAILED, "PostStartHook failed").into())
+            }
+        }
+    }
+
+    /// The container is stopped afterwards however the hook does.
+    pub(super) async fn pre_stop(&self, name: &str, id: &str, by: Instant) -> Result<(), Halt> {
+        let member = self.scope.pod.member(name).ok_or(Halt::Cancelled)?;
+        let hook = member.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
+        let Some(hook) = hook.filter(|_| by > Instant::now()) else { return Ok(()) };
+        match self.unless_cancelled(tokio::time::timeout_at(by, self.hook(&member.container, id, hook))).await? {
+            Ok(Err(Fault::Runtime(cause))) => return Err(Failure::new("KillContainerError", cause).into()),
+            Ok(Err(Fault::Hook(cause))) => self.hook_failed("FailedPreStopHook", "PreStopHook", &cause),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A hook's output may hold secrets, so it goes to the node's log and not into the event.
+    fn hook_failed(&self, reason: &'static str, hook: &str, cause: &str) {
+        tracing::warn!("pod {}: {hook}: {cause}", self.scope.pod.full_name());
+        self.scope.warn(reason, format!("{hook} failed"));
+    }
+
+    async fn hook(&self, container: &Container, id: &str, hook: &LifecycleHandler) -> Result<(), Fault> {
+        if let Some(exec) = &hook.exec {
+            let request = ExecSyncRequest { id: id.into(), cmd: items(&exec.command).into(), timeout: 0 };
+            match self.scope.context.runtime.pods().exec_sync(request).await.map(tonic::Response::into_inner) {
+                Ok(done) if done.exit_code == 0 => Ok(()),
+                Ok(done) => {
+                    let output = String::from_utf8_lossy(&done.stderr[..done.stderr.len().min(1024)]);
+                    Err(Fault::Hook(format!("exited with {}: {output:?}", done.exit_code)))
+                }
+                Err(status) => match crate::runtime::Error::from(status) {
+                    error if error.is_interruption() => Err(Fault::Runtime(error.message)),
+                    error => Err(Fault::Hook(error.message)),
+                },
+            }
+        } else if let Some(get) = &hook.http_get {
+            // Any answer will do.
+            let ip = self.addresses.pod.first().map_or("", String::as_str);
+            http::get(get, container, ip, "kube-lifecycle").await.map(drop).map_err(Fault::Hook)
+        } else if let Some(sleep) = &hook.sleep {
+            tokio::time::sleep(seconds(sleep.seconds)).await;
+            Ok(())
+        } else {
+            Err(Fault::Hook("only exec, httpGet and sleep can be hooks".into()))
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Changing requests and limits in place.
+
+use plimsoll_cri::v1::UpdateContainerResourcesRequest;
+use plimsoll_model::Qos;
+
+use super::{Halt, Job};
+use crate::{
+    manifest::Manifest,
+    spec::resources::{self, Size},
+};
+
+impl Job {
+    pub(super) async fn size_cgroup(&self, size: Size) -> Result<(), Halt> {
+        let (pod, context) = (&self.scope.pod, &self.scope.context);
+        let Some(cgroups) = &context.cgroups else { return Ok(()) };
+        let set = cgroups.set_pod(Qos::of(pod.spec()), &pod.uid(), &size.to_cgroup(&context.settings)).await;
+        set.map_err(self.complain("FailedCreatePodContainer", "unable to set up the pod's cgroup"))
+    }
+
+    pub(super) async fn resize(&self, whole: Size, containers: &[(String, Size)]) -> Result<(), Halt> {
+        let (pod, context) = (&self.scope.pod, &self.scope.context);
+        let failed = || self.complain("ResizeError", "Pod resize error");
+        let runs = containers.iter().filter_map(|(id, size)| {
+            let run = self.observed.instances.iter().find(|run| run.id == *id)?;
+            Some((run, pod.member(&run.name)?, size))
+        });
+        let runs: Vec<_> = runs.collect();
+        for (run, _, size) in &runs {
+            let (limit, before) = (size.memory_limit, run.notes.size.memory_limit);
+            let used = context
+                .cgroups
+                .as_ref()
+                .and_then(|cgroups| cgroups.pod_memory_usage(Qos::of(pod.spec()), &pod.uid()).ok());
+            // The kernel would kill the container to get below the new limit.
+            if let Some(used) =
+                used.filter(|used| limit > 0 && limit != before && *used as i64 >= whole.memory_limit.max(limit))
+            {
+                let cause = format!(
+                    "attempting to set container {:?} memory limit ({limit}) below current usage ({used})",
+                    run.name
+                );
+                return Err(failed()(cause));
+            }
+        }
+        if !runs.is_empty() {
+            // A cgroup can't be given more than its parent has. Each container stays limited meanwhile.
+            self.size_cgroup(Size { cpu_limit: 0, memory_limit: 0, ..whole }).await?;
+        }
+        for (run, member, _) in &runs {
+            let linux =
+                resources::for_container(pod, &member.container, &context.facts.borrow().host(&context.settings));
+            let request = UpdateContainerResourcesRequest { id: run.id.clone(), linux: Some(linux) };
+            let scope = self.scope.container(&run.name);
+            let updated = scope
+                .call("UpdateContainerResources", context.runtime.pods().update_container_resources(request))
+                .await;
+            updated.map_err(|error| failed()(error.message))?;
+        }
+        self.size_cgroup(whole).await?;
+        if !runs.is_empty() {
+            self.scope.note("ResizeCompleted", "Pod resize completed".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Starting a sandbox, and a container in it.
+
+use plimsoll_cri::v1::{CreateContainerRequest, Id, RunPodSandboxRequest};
+use plimsoll_model::items;
+
+use super::{Halt, Job};
+use crate::{
+    files,
+    manifest::{Manifest, Member},
+    pod::Failure,
+    spec::{container, resources::Size, sandbox, support},
+};
+
+impl Job {
+    pub(super) async fn run_sandbox(&self, attempt: u32, size: Size) -> Result<(), Halt> {
+        let (scope, context) = (&self.scope, &self.scope.context);
+        let failed = || self.complain("FailedCreatePodSandBox", "Failed to create pod sandbox");
+        if attempt > 0 {
+            scope.note("SandboxChanged", "Pod sandbox changed, it will be killed and re-created.".into());
+        }
+        let runtime_handler = self.unless_cancelled(sandbox::handler(scope)).await?.map_err(failed())?;
+        let (config, warnings) = sandbox::config(scope, attempt).map_err(failed())?;
+        for (reason, message) in warnings {
+            scope.warn(reason, message);
+        }
+        context
+            .runtime
+            .in_turn(async {
+                if self.cancel.is_cancelled() {
+                    return Err(Halt::Cancelled);
+                }
+                self.size_cgroup(size).await?;
+                let logs = context.paths.logs(&scope.pod);
+                files::blocking(move || files::make_dirs(&logs, 0o755))
+                    .await
+                    .map_err(|error| failed()(error.to_string()))?;
+                let request = RunPodSandboxRequest { config: Some(config), runtime_handler };
+                let made = scope.call("RunPodSandbox", context.runtime.pods().run_pod_sandbox(request)).await;
+                made.map(drop).map_err(|error| failed()(error.message))
+            })
+            .await
+    }
+
+    pub(super) async fn start(
+        &self,
+        name: &str,
+        attempt: u32,
+        crashes: u32,
+        created: Option<String>,
+        answered: &mut Option<String>,
+    ) -> Result<(), Halt> {
+        let (scope, context) = (&self.scope, &self.scope.context);
+        let id = match (created, scope.pod.member(name)) {
+            (Some(id), _) => id,
+            (None, Some(member)) => self.create(member, attempt, crashes).await?,
+            (None, None) => return Err(Halt::Cancelled),
+        };
+        let log = context.paths.logs(&scope.pod).join(name).join(format!("{attempt}.log"));
+        let (links, link) = (context.paths.log_links().to_owned(), context.paths.log_link(&scope.pod, name, &id));
+        let linked = files::blocking(move || {
+            files::make_dirs(&links, 0o755)?;
+            files::absent_ok(std::fs::remove_file(&link))?;
+            std::os::unix::fs::symlink(log, &link).map_err(files::at(&link))
+        });
+        let mut runtime = context.runtime.pods();
+        let (started, linked) =
+            tokio::join!(scope.call("StartContainer", runtime.start_container(Id::of(&id))), linked);
+        if let Err(error) = linked {
+            tracing::warn!("pod {}: can't link its log: {error}", scope.pod.full_name());
+        }
+        if !started.as_ref().is_err_and(|error| error.is_interruption()) {
+            *answered = Some(id);
+        }
+        started.map_err(self.refuse("RunContainerError"))?;
+        scope.note("Started", format!("Started container {name}"));
+        Ok(())
+    }
+
+    async fn create(&self, member: Member<'_>, attempt: u32, crashes: u32) -> Result<String, Halt> {
+        let (scope, context, name) = (&self.scope, &self.scope.context, member.name());
+        let home = self.observed.sandbox().ok_or(Halt::Cancelled)?;
+        let unusable = || self.refuse::<String>("CreateContainerConfigError");
+        let mut ephemerals = items(&scope.pod.spec().ephemeral_containers).iter().enumerate();
+        let mut target = None;
+        if let Some((index, ephemeral)) = ephemerals.find(|(_, ephemeral)| ephemeral.name == name) {
+            let lacking = support::in_container(&format!("spec.ephemeralContainers[{index}]"), &member.container);
+            support::message(&lacking).map_or(Ok(()), Err).map_err(self.refuse(support::REASON))?;
+            if let Some(other) = ephemeral.target_container_name.as_deref().filter(|other| !other.is_empty()) {
+                let run = self.observed.latest(other).ok_or_else(|| format!("unable to find target container {other}"));
+                target = Some(run.map_err(unusable())?.id.clone());
+            }
+        }
+        let (sandbox, _) = sandbox::config(scope, home.attempt).map_err(unusable())?;
+        let image = self.unless_cancelled(context.images.ensure(scope, &member.container, &sandbox)).await??;
+        let container = member.container.clone().into_owned();
+        let run = container::Run { container, attempt, crashes, image, addresses: self.addresses.clone(), target };
+        let config = container::config(scope, run).await.map_err(unusable())?;
+        if self.cancel.is_cancelled() {
+            return Err(Halt::Cancelled);
+        }
+        let request = CreateContainerRequest {
+            pod_sandbox_id: home.id.clone(),
+            config: Some(config),
+            sandbox_config: Some(sandbox),
+        };
+        let made = scope.call("CreateContainer", context.runtime.pods().create_container(request)).await;
+        let id = made.map_err(self.refuse("CreateContainerError"))?.id;
+        scope.note("Created", format!("Created container: {name}"));
+        Ok(id)
+    }
+
+    /// Turns an error into the event and the waiting state that kubectl's users know.
+    fn refuse<E: ToString>(&self, reason: &'static str) -> impl FnOnce(E) -> Halt {
+        move |error| {
+            let failure = Failure::new(reason, error);
+            self.scope.warn("Failed", format!("Error: {}", failure.message));
+            failure.into()
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Asks the runtime about one pod, in detail only about what changed.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Seek, SeekFrom},
+    path::Path,
+};
+
+use jiff::Timestamp;
+use plimsoll_cri::v1::{
+    self, ContainerFilter, ContainerState, ImageRequest, ListContainersRequest, ListPodSandboxRequest,
+    PodSandboxFilter, PodSandboxState, StatusRequest,
+};
+
+use super::observed::{Exit, Instance, Notes, Observed, Sandbox, State};
+use crate::{
+    context::Scope,
+    files,
+    manifest::Manifest,
+    runtime::{Error, exits, found, labels},
+    spec::resources::Size,
+};
+
+const MAX_MESSAGE: usize = 4096;
+const MAX_MESSAGES_OF_POD: usize = 12 << 10;
+const LOG_MESSAGE_LINES: usize = 80;
+const LOG_MESSAGE_BYTES: usize = 2048;
+
+pub async fn observe(scope: &Scope, before: &Observed) -> Result<Observed, Error> {
+    let label_selector = BTreeMap::from([(labels::POD_UID.into(), scope.pod.uid().to_string())]);
+    let sandboxes = ListPodSandboxRequest { filter: Some(PodSandboxFilter { label_selector: label_selector.clone() }) };
+    let containers = ListContainersRequest { filter: Some(ContainerFilter { label_selector }) };
+    let (mut one, mut other) = (scope.context.runtime.pods(), scope.context.runtime.pods());
+    let (sandboxes, containers) = tokio::try_join!(
+        scope.call("ListPodSandbox", one.list_pod_sandbox(sandboxes)),
+        scope.call("ListContainers", other.list_containers(containers)),
+    )?;
+
+    let mut now = Observed::default();
+    for listed in sandboxes.items {
+        now.fingerprint.add(&listed.id, listed.state);
+        let known = before.sandboxes.iter().find(|known| known.id == listed.id);
+        now.sandboxes.extend(sandbox(scope, listed, known).await?);
+    }
+    for listed in containers.containers {
+        now.fingerprint.add(&listed.id, listed.state);
+        let known = before.instances.iter().find(|known| known.id == listed.id && !known.gone);
+        match known {
+            Some(known) if is_unchanged(&known.state, listed.state()) => now.instances.push(known.clone()),
+            _ => now.instances.extend(instance(scope, listed, known).await?),
+        }
+    }
+    // The two latest runs of each container are remembered even if someone removes them from the runtime.
+    for old in before.instances.iter().filter(|old| !old.is_abortive()) {
+        let later = now.instances.iter().filter(|new| new.name == old.name && new.attempt >= old.attempt);
+        if later.clone().all(|new| new.attempt > old.attempt) && later.count() < 2 {
+            let exit = old.exit().cloned().unwrap_or_else(|| Exit::unknown(Some(Timestamp::now())));
+            now.instances.push(Instance { state: State::Exited(exit), gone: true, ..old.clone() });
+        }
+    }
+    now.sort();
+    Ok(now)
+}
+
+fn is_unchanged(known: &State, listed: ContainerState) -> bool {
+    matches!(
+        (known, listed),
+        (State::Created, ContainerState::ContainerCreated)
+            | (State::Running, ContainerState::ContainerRunning)
+            | (State::Exited(_), ContainerState::ContainerExited)
+    )
+}
+
+fn time(nanoseconds: i64) -> Option<Timestamp> {
+    Timestamp::from_nanosecond(nanoseconds.into()).ok().filter(|_| nanoseconds > 0)
+}
+
+async fn sandbox(scope: &Scope, listed: v1::PodSandbox, known: Option<&Sandbox>) -> Result<Option<Sandbox>, Error> {
+    let ready = listed.state() == PodSandboxState::SandboxReady;
+    if let Some(known) = known.filter(|known| known.ready || !ready) {
+        return Ok(Some(Sandbox { ready, ..known.clone() }));
+    }
+    let request = StatusRequest { id: listed.id.clone(), verbose: ready };
+    let answer = scope.call("PodSandboxStatus", scope.context.runtime.pods().pod_sandbox_status(request)).await;
+    let Some(answer) = found(answer)? else { return Ok(None) };
+    let network = answer.status.and_then(|status| status.network).unwrap_or_default();
+    let ips = [network.ip].into_iter().chain(network.additional_ips.into_iter().map(|more| more.ip));
+    Ok(Some(Sandbox {
+        id: listed.id,
+        attempt: listed.metadata.unwrap_or_default().attempt,
+        created_at: time(listed.created_at).unwrap_or_default(),
+        ready,
+        pid: exits::pid_in(&answer.info),
+        ips: ips.filter(|ip| !ip.is_empty()).collect(),
+        stopped: false,
+    }))
+}
+
+async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>) -> Result<Option<Instance>, Error> {
+    let name = listed.metadata.as_ref().map_or("", |metadata| &metadata.name);
+    let scope = scope.container(name);
+    let request = StatusRequest { id: listed.id.clone(), verbose: listed.state() == ContainerState::ContainerRunning };
+    let answer = scope.call("ContainerStatus", scope.context.runtime.pods().container_status(request)).await;
+    let Some((Some(status), info)) = found(answer)?.map(|answer| (answer.status, answer.info)) else { return Ok(None) };
+
+    let annotation = |key| status.annotations.get(key).map(String::as_str);
+    let message_mount =
+        status.mounts.iter().rfind(|mount| Some(&*mount.container_path) == annotation(labels::MESSAGE_PATH));
+    let message_file = message_mount.map(|mount| mount.host_path.clone().into());
+    let state = match status.state() {
+        ContainerState::ContainerCreated => State::Created,
+        ContainerState::ContainerRunning => State::Running,
+        ContainerState::ContainerUnknown => State::Unknown,
+        ContainerState::ContainerExited => {
+            let from_log = status.exit_code != 0 && annotation(labels::MESSAGE_POLICY) == Some("FallbackToLogsOnError");
+            let limit = MAX_MESSAGE.min(MAX_MESSAGES_OF_POD / scope.pod.members().count().max(1));
+            let (file, log) = (message_file.clone(), from_log.then(|| status.log_path.clone().into()));
+            let own = files::blocking(move || Ok(last_words(file, log, limit))).await.unwrap_or_default();
+            let message =
+                Vec::from_iter([&*status.message, &own].into_iter().filter(|part| !part.is_empty())).join(": ");
+            State::Exited(Exit {
+                code: status.exit_code,
+                reason: status.reason.clone(),
+                message,
+                at: time(status.finished_at),
+            })
+        }
+    };
+    let (image, notes) = match known {
+        Some(known) => (known.image.clone(), known.notes.clone()),
+        None => {
+            (image_of(&scope, &listed, &status).await?, Notes { size: size_of(&scope, &status), ..Notes::default() })
+        }
+    };
+    Ok(Some(Instance {
+        name: name.into(),
+        attempt: listed.metadata.as_ref().map_or(0, |metadata| metadata.attempt),
+        crashes: annotation(labels::CRASHES).and_then(|count| count.parse().ok()).unwrap_or_default(),
+        id: listed.id,
+        sandbox: listed.pod_sandbox_id,
+        state,
+        started_at: time(status.started_at),
+        pid: exits::pid_in(&info),
+        image,
+        image_shown: status.image.unwrap_or_default().image,
+        image_id: status.image_ref,
+        log: status.log_path.into(),
+        message_file,
+        user: status.user.and_then(|user| user.linux),
+        gone: false,
+        notes,
+    }))
+}
+
+/// The name under which the pod asked for the container's image. The runtime keeps only the image's ID, and kubelet
+/// records only a hash, so for kubelet's containers we check whether the pod's present name fits.
+async fn image_of(scope: &Scope, listed: &v1::Container, status: &v1::ContainerStatus) -> Result<String, Error> {
+    if let Some(image) = status.annotations.get(labels::IMAGE) {
+        return Ok(image.clone());
+    }
+    let used = listed.image.as_ref().map_or("", |image| &image.image);
+    let Some(member) = scope.container.as_ref().and_then(|name| scope.pod.member(name)) else { return Ok(used.into()) };
+    let wanted = member.image();
+    // The hash comes first, since a tag may have moved on to a newer image while the container ran.
+    if status.annotations.get(labels::HASH) == Some(&labels::kubelet_hash(member.name(), wanted)) || used == wanted {
+        return Ok(wanted.into());
+    }
+    let present =
+        match scope.call("ImageStatus", scope.context.runtime.images().image_status(ImageRequest::of(wanted))).await {
+            Err(error) if error.is_interruption() => return Err(error),
+            answer => answer.ok().and_then(|answer| answer.image),
+        };
+    let same = present.is_some_and(|image| {
+        [used, &listed.image_ref]
+            .iter()
+            .any(|id| image.id == *id || image.repo_digests.iter().any(|digest| digest == id))
+    });
+    Ok(if same { wanted } else { used }.into())
+}
+
+/// What the pod asks for, but for the limits where the runtime shows others.
+fn size_of(scope: &Scope, status: &v1::ContainerStatus) -> Size {
+    let member = scope.container.as_ref().and_then(|name| scope.pod.member(name));
+    let mut size = member.map(|member| Size::of(&member.container)).unwrap_or_default();
+    let expected = size.to_runtime(&scope.context.settings);
+    if let Some(live) = status.resources.as_ref().and_then(|resources| resources.linux.as_ref()) {
+        if size.memory_limit > 0 && live.memory_limit_in_bytes > 0 {
+            size.memory_limit = live.memory_limit_in_bytes;
+        }
+        let comparable = live.cpu_period == expected.cpu_period && live.cpu_quota > 0 && expected.cpu_quota > 0;
+        if comparable && live.cpu_quota != expected.cpu_quota {
+            size.cpu_limit = live.cpu_quota * 1000 / live.cpu_period.max(1);
+        }
+    }
+    size
+}
+
+/// The end of the container's termination message, or else of its log.
+fn last_words(file: Option<std::path::PathBuf>, log: Option<std::path::PathBuf>, limit: usize) -> String {
+    let written = file.and_then(|file| tail(&file, limit).ok()).filter(|text| !text.is_empty());
+    let logged = || plimsoll_node_logs::tail(&log?, LOG_MESSAGE_LINES, LOG_MESSAGE_BYTES.min(limit)).ok();
+    written.or_else(logged).unwrap_or_default()
+}
+
+fn tail(path: &Path, limit: usize) -> io::Result<String> {
+    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit as u64)))?;
+    file.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}

@@ -1,0 +1,314 @@
+//! Which pods are to be on the node. It follows their sources, admits them, and gives each a worker.
+
+mod admission;
+mod assign;
+mod handle;
+mod orphans;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub use handle::Handle;
+use k8s_openapi::api::core::v1::Pod;
+use plimsoll_api::{Backoff, Event, Watch, escape};
+use plimsoll_model::{Uid, fit::Demand};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+
+use crate::{
+    Error,
+    context::Context,
+    manifest::{MIRROR, Manifest, SOURCE},
+    memory,
+    pod::{Desired, Milestone, Remote, Verdict, Worker},
+    runtime::survey::{self, Survey},
+    statics::{
+        Folder, Statics,
+        mirrors::{self, Mirror},
+    },
+    takeover,
+    task::{publish, until},
+};
+
+/// How long the start waits for the API's pods before it goes on with the static ones.
+const FIRST_LIST: Duration = Duration::from_secs(2);
+/// Memory is handed back this long after the last change.
+const CALM: Duration = Duration::from_secs(3);
+
+enum Message {
+    Statics(Statics),
+    Surveyed(Survey),
+    Worker(Uid, Milestone),
+    End(Uid, Verdict),
+    ShuttingDown(bool),
+}
+
+/// A pod as its source has it.
+struct Wanted {
+    pod: Arc<Pod>,
+    /// For a pod from the offline cache, this holds the status that was cached with it.
+    remote: Option<Arc<Remote>>,
+}
+
+struct Entry {
+    desired: watch::Sender<Desired>,
+    /// What the pod holds of the node, from its admission to its release.
+    claim: Option<Demand>,
+    released: bool,
+}
+
+pub struct Roster {
+    context: Arc<Context>,
+    handle: Handle,
+    messages: mpsc::UnboundedReceiver<Message>,
+    wanted: HashMap<Uid, Wanted>,
+    workers: HashMap<Uid, Entry>,
+    /// The pods that wait for room, to start or to grow.
+    waiting: HashSet<Uid>,
+    /// The pods that the runtime had when we started, until the first list.
+    inherited: Survey,
+    statics: Statics,
+    /// By their own UID.
+    mirrors: BTreeMap<Uid, (Mirror, Arc<Remote>)>,
+    mirror_state: watch::Sender<mirrors::State>,
+    /// Whether we know all the API's pods. Until then none is an orphan.
+    listed: bool,
+    /// Whether the files and cgroups of an earlier agent's pods have been looked through.
+    swept: bool,
+    shutting_down: bool,
+}
+
+/// What was found at start.
+pub struct Inherited {
+    survey: Survey,
+    folder: Folder,
+    watch: Option<Watch<Box<Pod>>>,
+    list: Option<Event<Box<Pod>>>,
+}
+
+impl Roster {
+    pub fn new(context: Arc<Context>) -> (Self, Handle) {
+        let (inbox, messages) = mpsc::unbounded_channel();
+        let handle =
+            Handle { inbox, views: Arc::default(), burstable_cpu: Default::default(), mirrored: Default::default() };
+        let roster = Self {
+            listed: context.client.is_none(),
+            context,
+            handle: handle.clone(),
+            messages,
+            wanted: HashMap::new(),
+            workers: HashMap::new(),
+            waiting: HashSet::new(),
+            inherited: Survey::new(),
+            statics: Statics::default(),
+            mirrors: BTreeMap::new(),
+            mirror_state: Default::default(),
+            swept: false,
+            shutting_down: false,
+        };
+        (roster, handle)
+    }
+
+    /// Finds what runs here and what should, and checks that we can take it over. It changes nothing.
+    pub fn look_around(&self) -> impl Future<Output = Result<Inherited, Error>> + use<> {
+        let context = self.context.clone();
+        async move {
+            let mut pauses = Backoff::default();
+            let survey = loop {
+                match survey::take(&context.runtime).await {
+                    Ok(survey) => break survey,
+                    Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
+                }
+                pauses.wait().await;
+            };
+            let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", escape(&context.settings.node_name));
+            let mut watch = context.client.as_ref().map(|client| client.watch::<Box<Pod>>(&path));
+            let list = match &mut watch {
+                Some(watch) => tokio::time::timeout(FIRST_LIST, watch.try_next()).await.ok().and_then(Result::ok),
+                None => None,
+            };
+            let folder = Folder::open(context.clone(), &survey);
+            let statics = folder.statics().pods;
+            let listed = if let Some(Event::Listed(pods)) = &list { &pods[..] } else { &[] };
+            takeover::check(
+                &context.paths,
+                &survey,
+                listed.iter().map(|pod| &**pod).chain(statics.iter().map(|pod| &**pod)),
+            )?;
+            Ok(Inherited { survey, folder, watch, list })
+        }
+    }
+
+    /// Returns only if a late first list shows that kubelet's pods can't be taken over.
+    pub async fn run(mut self, inherited: Inherited) -> Result<(), Error> {
+        let Inherited { survey, folder, mut watch, list } = inherited;
+        (self.inherited, self.statics) = (survey, folder.statics());
+        self.share_mirrors();
+        if let Some(client) = self.context.client.clone() {
+            tokio::spawn(mirrors::keep(
+                self.context.clone(),
+                client,
+                self.mirror_state.subscribe(),
+                self.handle.mirrored.clone(),
+            ));
+        }
+        self.wanted.extend(self.statics.pods.iter().map(|pod| (pod.uid(), Wanted { pod: pod.clone(), remote: None })));
+        let handle = self.handle.clone();
+        tokio::spawn(folder.follow(move |statics| handle.send(Message::Statics(statics))));
+        match list {
+            Some(list) => self.api(list).await?,
+            None => {
+                for mut pod in Worker::cached(&self.context) {
+                    self.note(&mut pod);
+                }
+                self.assign_all().await;
+                self.sweep_inherited();
+            }
+        }
+        tokio::spawn(resync(self.context.clone(), self.handle.clone()));
+
+        let (mut facts, mut calm) = (self.context.facts.clone(), Some(Instant::now() + CALM));
+        loop {
+            let next = async { Some(watch.as_mut()?.next().await) };
+            tokio::select! {
+                // First, so that a pod's room is free here before anyone who saw it end can ask for that room.
+                biased;
+                Some(message) = self.messages.recv() => self.receive(message).await,
+                Some(event) = next => self.api(event).await?,
+                Ok(()) = facts.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
+                () = until(calm.take()) => {
+                    memory::trim();
+                    continue;
+                }
+            }
+            calm = Some(Instant::now() + CALM);
+        }
+    }
+
+    async fn api(&mut self, event: Event<Box<Pod>>) -> Result<(), Error> {
+        match event {
+            Event::Listed(pods) => {
+                takeover::check(&self.context.paths, &self.inherited, pods.iter().map(|pod| &**pod))?;
+                let present: HashSet<_> = pods.iter().map(|pod| pod.uid()).collect();
+                self.wanted.retain(|uid, wanted| wanted.pod.is_static() || present.contains(uid));
+                self.mirrors.clear();
+                for mut pod in pods {
+                    self.note(&mut pod);
+                }
+                self.listed = true;
+                self.assign_all().await;
+                self.sweep_inherited();
+            }
+            Event::Changed(mut pod) => {
+                let uid = self.note(&mut pod);
+                self.assign(vec![uid]).await;
+            }
+            Event::Deleted(mut pod) => {
+                let (own, uid) = (pod.uid(), self.note(&mut pod));
+                self.mirrors.remove(&own);
+                // Its last version holds the grace period that the user asked for.
+                if let Some((last, entry)) = self.wanted.remove(&own).zip(self.workers.get(&own)) {
+                    entry.desired.send_modify(|desired| {
+                        desired.pod = Arc::new(Pod { metadata: last.pod.metadata.clone(), ..(*desired.pod).clone() });
+                    });
+                }
+                self.assign(vec![uid]).await;
+            }
+        }
+        self.share_mirrors();
+        Ok(())
+    }
+
+    /// Records a pod from the API, and returns the UID of the pod that it bears on.
+    fn note(&mut self, pod: &mut Pod) -> Uid {
+        let (uid, remote) = (pod.uid(), Remote::take(pod));
+        if let Some(of) = pod.annotation(MIRROR).map(Uid::new) {
+            let mirror =
+                Mirror { path: pod.api_path(), of: of.clone(), deleting: pod.metadata.deletion_timestamp.is_some() };
+            self.mirrors.insert(uid, (mirror, remote));
+            return of;
+        }
+        // Set here, so that no pod can pose as a static one.
+        pod.metadata.annotations.get_or_insert_default().insert(SOURCE.into(), "api".into());
+        let same = self.wanted.get(&uid).map(|wanted| &wanted.pod).filter(|known| ***known == *pod).cloned();
+        // A clone holds no spare capacity, which lists fresh from the decoder do.
+        self.wanted
+            .insert(uid.clone(), Wanted { pod: same.unwrap_or_else(|| Arc::new(pod.clone())), remote: Some(remote) });
+        uid
+    }
+
+    async fn receive(&mut self, message: Message) {
+        match message {
+            Message::Statics(statics) => {
+                self.wanted.retain(|_, wanted| !wanted.pod.is_static());
+                self.wanted
+                    .extend(statics.pods.iter().map(|pod| (pod.uid(), Wanted { pod: pod.clone(), remote: None })));
+                self.statics = statics;
+                self.assign_all().await;
+                self.share_mirrors();
+            }
+            Message::Surveyed(survey) => {
+                for (uid, entry) in &self.workers {
+                    let surveyed = survey.get(uid).map(|found| found.fingerprint).unwrap_or_default();
+                    entry
+                        .desired
+                        .send_if_modified(|desired| std::mem::replace(&mut desired.surveyed, surveyed) != surveyed);
+                }
+                self.remove_orphans(&survey);
+            }
+            Message::Worker(uid, milestone) => {
+                if milestone == Milestone::Gone {
+                    self.workers.remove(&uid);
+                } else if let Some(entry) = self.workers.get_mut(&uid) {
+                    (entry.claim, entry.released) = (None, true);
+                }
+                self.assign(self.waiting.iter().cloned().chain([uid]).collect()).await;
+            }
+            Message::End(uid, verdict) => self.end(&uid, verdict),
+            Message::ShuttingDown(shutting_down) => {
+                self.shutting_down = shutting_down;
+                for entry in
+                    self.workers.values_mut().filter(|entry| !shutting_down && entry.desired.borrow().pod.is_static())
+                {
+                    entry.desired.send_modify(|desired| drop(desired.verdict.take_if(|verdict| verdict.disruption)));
+                    entry.released = false;
+                }
+                self.assign_all().await;
+            }
+        }
+    }
+
+    fn end(&self, uid: &Uid, verdict: Verdict) {
+        if let Some(entry) = self.workers.get(uid).filter(|entry| !entry.released) {
+            entry.desired.send_modify(|desired| desired.verdict = desired.verdict.take().or(Some(verdict)));
+        }
+    }
+
+    fn share_mirrors(&self) {
+        let mirrors = self.mirrors.iter().map(|(uid, (mirror, _))| (uid.clone(), mirror.clone()));
+        publish(
+            &self.mirror_state,
+            mirrors::State { statics: self.statics.clone(), mirrors: self.listed.then(|| mirrors.collect()) },
+        );
+    }
+}
+
+/// Catches what no event told of, such as a container that someone removed by hand.
+async fn resync(context: Arc<Context>, handle: Handle) {
+    for round in 0u64.. {
+        tokio::time::sleep(context.settings.sync_frequency).await;
+        match survey::take(&context.runtime).await {
+            Ok(survey) => handle.send(Message::Surveyed(survey)),
+            Err(error) => tracing::warn!("can't list the runtime's pods: {error}"),
+        }
+        // By now the pods have read from the cache all that they need, unless the API is away.
+        if round > 0 && context.facts.borrow().uid.is_some() {
+            context.cache.sweep();
+        }
+    }
+}

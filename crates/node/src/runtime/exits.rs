@@ -1,0 +1,44 @@
+//! Learns of a container's exit from the kernel, which works with every version of every runtime and costs nothing
+//! until then.
+
+use std::{collections::BTreeMap, os::fd::OwnedFd, time::Duration};
+
+use plimsoll_api::Backoff;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::io::{Interest, unix::AsyncFd};
+
+/// How often to look where there is no process to wait for.
+const POLL: Duration = Duration::from_secs(1);
+
+/// The PID in a verbose status, as containerd and CRI-O give it.
+pub fn pid_in(info: &BTreeMap<String, String>) -> Option<i32> {
+    #[derive(serde::Deserialize)]
+    struct Info {
+        pid: i32,
+    }
+    serde_json::from_str::<Info>(info.get("info")?).ok().map(|info| info.pid).filter(|pid| *pid > 0)
+}
+
+/// Calls `look` once the sandbox or container `id` may have ended, and again until it is dropped: the process ends
+/// before the runtime has recorded that.
+pub async fn watch(id: String, pid: Option<i32>, look: impl Fn()) {
+    if let Some(process) = pid.and_then(|pid| open(&id, pid)) {
+        let _ = process.readable().await;
+    }
+    let mut pauses = Backoff::new(Duration::from_millis(10), POLL);
+    loop {
+        pauses.wait().await;
+        look();
+    }
+}
+
+fn open(id: &str, pid: i32) -> Option<AsyncFd<OwnedFd>> {
+    let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+    // The number may have been reused, be of another PID namespace, or be a virtual machine's.
+    let cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    if !cgroups.contains(id) {
+        return None;
+    }
+    // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
+    unsafe { AsyncFd::register_with_interest(process, Interest::READABLE) }.ok()
+}

@@ -1,0 +1,185 @@
+//! ConfigMaps, Secrets and RuntimeClasses: one watch for each, by name, for as long as a pod holds it. The Node
+//! authoriser allows no wider watch.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::ByteString;
+use plimsoll_api::{Client, Event, escape, lock};
+use serde::Deserialize;
+use tokio::{sync::watch, time::Instant};
+
+use super::Cache;
+use crate::task::{Task, publish};
+
+/// The authoriser refuses for a moment after a pod is bound, until it has seen the pod itself.
+const PASSING: Duration = Duration::from_secs(2);
+
+/// An object's content. A RuntimeClass has the one key `handler`.
+pub type Data = BTreeMap<String, ByteString>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    ConfigMap,
+    Secret,
+    RuntimeClass,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key {
+    kind: Kind,
+    namespace: String,
+    name: String,
+}
+
+impl Key {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        let namespace = if kind == Kind::RuntimeClass { "" } else { namespace };
+        Self { kind, namespace: namespace.into(), name: name.into() }
+    }
+
+    fn path(&self) -> String {
+        let collection = match self.kind {
+            Kind::ConfigMap => format!("/api/v1/namespaces/{}/configmaps", escape(&self.namespace)),
+            Kind::Secret => format!("/api/v1/namespaces/{}/secrets", escape(&self.namespace)),
+            Kind::RuntimeClass => "/apis/node.k8s.io/v1/runtimeclasses".into(),
+        };
+        format!("{collection}?fieldSelector=metadata.name%3D{}", escape(&self.name))
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} {:?}", format!("{:?}", self.kind).to_lowercase(), self.name)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+enum State {
+    Loading,
+    Unreachable(String),
+    Known(Option<Arc<Data>>),
+}
+
+type Registry = Mutex<HashMap<Key, Weak<Entry>>>;
+
+pub struct Objects {
+    client: Option<Client>,
+    cache: Cache,
+    entries: Arc<Registry>,
+}
+
+struct Entry {
+    key: Key,
+    state: watch::Receiver<State>,
+    registry: Arc<Registry>,
+    cache: Cache,
+    _watch: Option<Task>,
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        lock(&self.registry).remove(&self.key);
+        self.cache.remove("object", &self.key.path());
+    }
+}
+
+/// Keeps an object current.
+pub struct Held {
+    entry: Arc<Entry>,
+    state: watch::Receiver<State>,
+}
+
+impl Objects {
+    pub fn new(client: Option<Client>, cache: Cache) -> Self {
+        Self { client, cache, entries: Arc::default() }
+    }
+
+    pub fn hold(&self, key: Key) -> Held {
+        let known = lock(&self.entries).get(&key).and_then(Weak::upgrade);
+        let entry = known.unwrap_or_else(|| {
+            let first = match self.client {
+                Some(_) => State::Loading,
+                None => State::Unreachable("the node has no kubeconfig".into()),
+            };
+            let (sender, state) = watch::channel(first);
+            let follow = |client| Task::spawn(follow(client, self.cache.clone(), key.clone(), sender));
+            let _watch = self.client.clone().map(follow);
+            let (registry, cache) = (self.entries.clone(), self.cache.clone());
+            let entry = Arc::new(Entry { key: key.clone(), state, registry, cache, _watch });
+            lock(&self.entries).insert(key, Arc::downgrade(&entry));
+            entry
+        });
+        Held { state: entry.state.clone(), entry }
+    }
+}
+
+impl Held {
+    pub fn key(&self) -> &Key {
+        &self.entry.key
+    }
+
+    /// The content, or `None` if there is no such object and it is optional.
+    pub async fn get(&mut self, optional: bool) -> Result<Option<Arc<Data>>, String> {
+        let state = self.state.wait_for(|state| *state != State::Loading).await.map(|state| state.clone());
+        match state {
+            Ok(State::Known(None)) if !optional => Err(format!("{} not found", self.key())),
+            Ok(State::Known(data)) => Ok(data),
+            Ok(State::Unreachable(cause)) => Err(format!("couldn't get {}: {cause}", self.key())),
+            _ => Err(format!("couldn't get {}", self.key())),
+        }
+    }
+
+    /// Returns when the object differs from what [`Self::get`] last gave.
+    pub async fn changed(&mut self) {
+        if self.state.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Object {
+    data: Option<BTreeMap<String, String>>,
+    binary_data: Option<Data>,
+    handler: Option<String>,
+}
+
+impl Object {
+    fn into_data(self, kind: Kind) -> Data {
+        let texts = self.data.into_iter().flatten().chain(self.handler.map(|handler| ("handler".into(), handler)));
+        let decode = |text: String| match kind {
+            Kind::Secret => BASE64_STANDARD.decode(text).unwrap_or_default(),
+            _ => text.into_bytes(),
+        };
+        texts.map(|(key, text)| (key, ByteString(decode(text)))).chain(self.binary_data.into_iter().flatten()).collect()
+    }
+}
+
+async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<State>) {
+    let (path, began) = (key.path(), Instant::now());
+    let mut watch = client.watch::<Object>(&path);
+    loop {
+        let object = match watch.try_next().await {
+            Ok(Event::Listed(mut objects)) => objects.pop(),
+            Ok(Event::Changed(object)) => Some(object),
+            Ok(Event::Deleted(_)) => None,
+            Err(error) => {
+                let passing = error.code() == Some(403) && began.elapsed() < PASSING;
+                if !passing && !matches!(*sender.borrow(), State::Known(_)) {
+                    let cached = cache.get("object", &path).map(State::Known);
+                    publish(&sender, cached.unwrap_or_else(|| State::Unreachable(error.to_string())));
+                }
+                continue;
+            }
+        };
+        let data = object.map(|object| Arc::new(object.into_data(key.kind)));
+        cache.put("object", &path, &data);
+        publish(&sender, State::Known(data));
+    }
+}

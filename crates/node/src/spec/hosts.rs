@@ -1,0 +1,47 @@
+//! A pod's host name and its /etc/hosts.
+
+use std::{fmt::Write, io};
+
+use k8s_openapi::api::core::v1::Pod;
+use plimsoll_model::items;
+
+use crate::manifest::Manifest;
+
+/// The short name, and the full one if the pod has a subdomain.
+fn names(pod: &Pod, cluster_domain: &str) -> (String, Option<String>) {
+    let spec = pod.spec();
+    let name = spec.hostname.as_deref().filter(|name| !name.is_empty()).unwrap_or(pod.name());
+    let short = name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.']);
+    let subdomain = spec.subdomain.as_deref().filter(|subdomain| !subdomain.is_empty());
+    (short.into(), subdomain.map(|subdomain| format!("{short}.{subdomain}.{}.svc.{cluster_domain}", pod.namespace())))
+}
+
+/// What the kernel is told.
+pub fn hostname(pod: &Pod, cluster_domain: &str) -> Result<String, String> {
+    match names(pod, cluster_domain) {
+        (_, Some(full)) if pod.spec().set_hostname_as_fqdn == Some(true) => match full.len() {
+            ..=64 => Ok(full),
+            length => Err(format!("FQDN {full} is too long (64 characters is the max, {length} characters requested)")),
+        },
+        (short, _) => Ok(short),
+    }
+}
+
+/// Programs know the file by its first line, so that is kubelet's.
+pub fn file(pod: &Pod, ips: &[String], cluster_domain: &str) -> io::Result<String> {
+    let mut text = String::from("# Kubernetes-managed hosts file");
+    if pod.on_host_network() {
+        text = text + " (host network).\n" + &std::fs::read_to_string("/etc/hosts")?;
+    } else {
+        text += ".\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n";
+        text += "fe00::0\tip6-localnet\nfe00::0\tip6-mcastprefix\nfe00::1\tip6-allnodes\nfe00::2\tip6-allrouters\n";
+        let (short, full) = names(pod, cluster_domain);
+        let names = full.map_or(short.clone(), |full| format!("{full}\t{short}"));
+        text.extend(ips.iter().map(|ip| format!("{ip}\t{names}\n")));
+    }
+    for (index, alias) in items(&pod.spec().host_aliases).iter().enumerate() {
+        let heading = if index == 0 { "\n# Entries added by HostAliases.\n" } else { "" };
+        let _ = writeln!(text, "{heading}{}\t{}", alias.ip, items(&alias.hostnames).join("\t"));
+    }
+    Ok(text)
+}

@@ -1,0 +1,132 @@
+//! What is mounted in a container, and the files on the host that this takes. It blocks.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use k8s_openapi::api::core::v1::{Container, VolumeMount};
+use plimsoll_cri::v1::{Mount, MountPropagation};
+use plimsoll_model::items;
+
+use super::{
+    env::{self, Env},
+    hosts,
+};
+use crate::{context::Scope, files, manifest::Manifest, volumes};
+
+const HOSTS: &str = "/etc/hosts";
+
+pub struct Inputs<'a> {
+    pub container: &'a Container,
+    pub attempt: u32,
+    pub env: &'a Env,
+    pub pod_ips: &'a [String],
+    /// Whether the runtime can make a mount read-only with all that is mounted below it.
+    pub recursive_read_only: bool,
+}
+
+pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
+    let (pod, container) = (&scope.pod, inputs.container);
+    let folder = scope.context.paths.pod(&pod.uid());
+    let relabel = scope.context.facts.borrow().selinux;
+    let mut mounts = Vec::new();
+    let mut projections = Vec::new();
+    for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
+        let volume = items(&pod.spec().volumes).iter().find(|volume| volume.name == wanted.name);
+        let Some((volume, mut source)) = volume.and_then(|volume| Some((volume, volumes::path(&folder, volume)?)))
+        else {
+            return Err(io::Error::other(format!(
+                "cannot find volume {:?} to mount into container {:?}",
+                wanted.name, container.name
+            )));
+        };
+        let (at, projection) = (Path::new("/").join(&wanted.mount_path), volumes::is_projection(volume));
+        if let Some(inner) = sub_path(wanted, inputs.env).map_err(io::Error::other)? {
+            let target =
+                folder.join("volume-subpaths").join(&wanted.name).join(&container.name).join(index.to_string());
+            volumes::sub_path::bind(&source, &inner, &target).map_err(|cause| {
+                let what = format!("volumeMount {:?} of container {:?}", wanted.name, container.name);
+                io::Error::other(format!("failed to prepare subPath for {what}: {inner:?}: {cause}"))
+            })?;
+            source = target;
+        } else if projection {
+            projections.push((at.clone(), source.clone()));
+        }
+        let recursive = wanted.recursive_read_only.as_deref();
+        if recursive == Some("Enabled") && !inputs.recursive_read_only {
+            let cause = "requested recursive read-only mode, but it is not supported by the runtime";
+            return Err(io::Error::other(format!("volume {:?} {cause}", wanted.name)));
+        }
+        let propagation = match wanted.mount_propagation.as_deref() {
+            Some("HostToContainer") => MountPropagation::PropagationHostToContainer,
+            Some("Bidirectional") => MountPropagation::PropagationBidirectional,
+            _ => MountPropagation::PropagationPrivate,
+        };
+        mounts.push(Mount {
+            readonly: projection || wanted.read_only == Some(true),
+            recursive_read_only: inputs.recursive_read_only && matches!(recursive, Some("Enabled" | "IfPossible")),
+            propagation: propagation.into(),
+            ..mount(&at, &source, relabel && volume.host_path.is_none())
+        });
+    }
+    make_mount_points(&projections, &mounts)?;
+
+    if mounts.iter().all(|mount| mount.container_path != HOSTS) && (pod.on_host_network() || !inputs.pod_ips.is_empty())
+    {
+        let file = folder.join("etc-hosts");
+        let text = hosts::file(pod, inputs.pod_ips, &scope.context.settings.cluster_domain)?;
+        // Running containers have this very file mounted, so it is written in place, and only if it differs.
+        if !fs::read_to_string(&file).is_ok_and(|old| old == text) {
+            files::make_dirs(&folder, 0o750)?;
+            fs::write(&file, text)?;
+            files::set_mode(&file, 0o644)?;
+        }
+        mounts.push(mount(Path::new(HOSTS), &file, relabel));
+    }
+    if let Some(at) = container.termination_message_path.as_deref().filter(|path| !path.is_empty()) {
+        let parent = folder.join("containers").join(&container.name);
+        files::make_dirs(&parent, 0o750)?;
+        let file = parent.join(format!("{:08x}", inputs.attempt));
+        fs::write(&file, "")?;
+        files::set_mode(&file, 0o666)?;
+        mounts.push(mount(Path::new(at), &file, relabel));
+    }
+    Ok(mounts)
+}
+
+fn mount(at: &Path, source: &Path, selinux_relabel: bool) -> Mount {
+    let [container_path, host_path] = [at, source].map(|path| path.to_string_lossy().into());
+    Mount { container_path, host_path, selinux_relabel, ..Mount::default() }
+}
+
+fn sub_path(mount: &VolumeMount, env: &Env) -> Result<Option<String>, String> {
+    let Some(template) = mount.sub_path_expr.as_deref().filter(|template| !template.is_empty()) else {
+        return Ok(mount.sub_path.clone().filter(|path| !path.is_empty()));
+    };
+    // An empty part would silently mount more of the volume than was meant.
+    let names = template.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+    let missing: Vec<_> = names.filter(|name| env.get(*name).is_none_or(String::is_empty)).collect();
+    if !missing.is_empty() {
+        return Err(format!("missing value for {}", missing.join(", ")));
+    }
+    env::expand(template, env).map(Some)
+}
+
+/// The runtime can't make a mount point inside a read-only volume, so we do.
+fn make_mount_points(projections: &[(PathBuf, PathBuf)], mounts: &[Mount]) -> io::Result<()> {
+    for ((at, folder), mount) in projections.iter().flat_map(|outer| mounts.iter().map(move |inner| (outer, inner))) {
+        let inside = Path::new(&mount.container_path).strip_prefix(at).ok().and_then(Path::to_str);
+        let Some(inside) = inside.filter(|inside| !inside.is_empty() && !inside.contains("..")) else { continue };
+        let point = folder.join(inside);
+        if point.exists() {
+            continue;
+        }
+        files::make_dirs(point.parent().unwrap_or(folder), 0o755)?;
+        match fs::metadata(&mount.host_path) {
+            Ok(source) if !source.is_dir() => fs::write(&point, "")?,
+            _ => files::make_dirs(&point, 0o755)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! What a pod may ask for that this agent lacks. Such a pod doesn't start, and its status names the field.
+
+use std::path::Path;
+
+use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements, Volume};
+use plimsoll_model::items;
+
+use crate::{manifest::Manifest, volumes};
+
+pub const REASON: &str = "Unsupported";
+
+pub fn message(fields: &[String]) -> Option<String> {
+    (!fields.is_empty()).then(|| format!("Plimsoll's node agent does not support {}", fields.join(", ")))
+}
+
+/// The fields that keep the pod from starting. Ephemeral containers are judged alone, when they start.
+pub fn lacking(pod: &Pod) -> Vec<String> {
+    let spec = pod.spec();
+    let mut fields = Vec::new();
+    let asked = [
+        ("hostUsers", spec.host_users == Some(false)),
+        ("resourceClaims", !items(&spec.resource_claims).is_empty()),
+        ("hostnameOverride", spec.hostname_override.is_some()),
+        ("resources (huge pages)", has_huge_pages(&spec.resources)),
+    ];
+    add(&mut fields, "spec", asked);
+    for (index, volume) in items(&spec.volumes).iter().enumerate() {
+        fields.extend(in_volume(volume).map(|field| format!("spec.volumes[{index}].{field}")));
+    }
+    for (list, containers) in [("initContainers", items(&spec.init_containers)), ("containers", &spec.containers)] {
+        for (index, container) in containers.iter().enumerate() {
+            let path = format!("spec.{list}[{index}]");
+            fields.extend(in_container(&path, container));
+            // Only an init container's own policy of Always is known, which makes it a sidecar.
+            let own = container.restart_policy.as_deref();
+            add(
+                &mut fields,
+                &path,
+                [("restartPolicy", own.is_some_and(|own| own != "Always" || list == "containers"))],
+            );
+        }
+    }
+    fields
+}
+
+pub fn in_container(path: &str, container: &Container) -> Vec<String> {
+    let from_file =
+        items(&container.env).iter().any(|var| var.value_from.as_ref().is_some_and(|from| from.file_key_ref.is_some()));
+    let asked = [
+        ("volumeDevices", !items(&container.volume_devices).is_empty()),
+        ("restartPolicyRules", !items(&container.restart_policy_rules).is_empty()),
+        ("lifecycle.stopSignal", container.lifecycle.as_ref().is_some_and(|hooks| hooks.stop_signal.is_some())),
+        ("env[].valueFrom.fileKeyRef", from_file),
+        ("resources (huge pages)", has_huge_pages(&container.resources)),
+    ];
+    let mut fields = Vec::new();
+    add(&mut fields, path, asked);
+    fields
+}
+
+fn add<const N: usize>(fields: &mut Vec<String>, path: &str, asked: [(&str, bool); N]) {
+    fields.extend(asked.iter().filter(|(_, asked)| *asked).map(|(field, _)| format!("{path}.{field}")));
+}
+
+fn has_huge_pages(resources: &Option<ResourceRequirements>) -> bool {
+    plimsoll_model::Resources::limits(resources)
+        .iter()
+        .any(|(name, amount)| name.starts_with("hugepages-") && amount > 0)
+}
+
+fn in_volume(volume: &Volume) -> Option<String> {
+    if volumes::path(Path::new(""), volume).is_none() {
+        let fields = serde_json::to_value(volume).unwrap_or_default();
+        let kind = fields.as_object().and_then(|fields| fields.keys().find(|key| *key != "name"));
+        return Some(kind.map_or("(of an unknown kind)", String::as_str).into());
+    }
+    if volume.empty_dir.as_ref().is_some_and(|empty| !matches!(empty.medium.as_deref(), None | Some("" | "Memory"))) {
+        return Some("emptyDir.medium".into());
+    }
+    let sources = items(&volume.projected.as_ref()?.sources);
+    sources.iter().enumerate().find_map(|(index, source)| {
+        let bundle = source.cluster_trust_bundle.as_ref().map(|_| "clusterTrustBundle");
+        let kind = bundle.or(source.pod_certificate.as_ref().map(|_| "podCertificate"))?;
+        Some(format!("projected.sources[{index}].{kind}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn names_each_field() {
+        let spec = json!({
+            "hostUsers": false,
+            "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "csi": {"driver": "d"}}],
+            "initContainers": [{"name": "side", "restartPolicy": "Always"}],
+            "containers": [{"name": "c", "resources": {"limits": {"hugepages-2Mi": "2Mi"}}}],
+        });
+        assert_eq!(
+            lacking(&from_value(json!({"spec": spec})).unwrap()),
+            ["spec.hostUsers", "spec.volumes[1].csi", "spec.containers[0].resources (huge pages)"]
+        );
+    }
+}

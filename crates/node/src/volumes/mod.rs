@@ -1,0 +1,127 @@
+//! A pod's volumes. Each pod has a task of its own that sets them up and keeps them current, so none waits for another.
+
+mod atomic;
+mod empty_dir;
+mod host_path;
+pub mod mounts;
+mod projection;
+pub mod sub_path;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Pod, Volume};
+use plimsoll_api::Backoff;
+use plimsoll_model::{Quantity, items, requests::pod_limits};
+use tokio::{sync::watch, time::Instant};
+
+use self::projection::Sources;
+use crate::{context::Scope, files, manifest::Manifest, task::until};
+
+/// kubelet's folder names for the kinds that we have.
+pub const KINDS: [&str; 5] = [
+    "kubernetes.io~empty-dir",
+    "kubernetes.io~configmap",
+    "kubernetes.io~secret",
+    "kubernetes.io~downward-api",
+    "kubernetes.io~projected",
+];
+/// Tokens are due by the wall clock, which may jump while we sleep.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
+/// Where the volume is on the host. `None` for a kind that we lack.
+pub fn path(pod_folder: &Path, volume: &Volume) -> Option<PathBuf> {
+    if let Some(host) = &volume.host_path {
+        return Some(host.path.clone().into());
+    }
+    let Volume { empty_dir, config_map, secret, downward_api, projected, .. } = volume;
+    let is = [empty_dir.is_some(), config_map.is_some(), secret.is_some(), downward_api.is_some(), projected.is_some()];
+    Some(pod_folder.join("volumes").join(KINDS[is.iter().position(|is| *is)?]).join(&volume.name))
+}
+
+/// Whether the agent writes the volume's content, which containers then can't change.
+pub fn is_projection(volume: &Volume) -> bool {
+    volume.host_path.is_none() && volume.empty_dir.is_none()
+}
+
+/// Sets up the volumes that the pod's containers mount, tells `ready` which version of the pod they serve, and
+/// follows their sources until `pods` closes.
+pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: impl Fn(Arc<Pod>)) {
+    let mut sources = Sources::new(scope.clone());
+    let mut pauses = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+    let mut usable = Vec::new();
+    loop {
+        scope.pod = pods.borrow_and_update().clone();
+        sources.begin(&scope.pod);
+        let (mut complete, mut failed) = (true, false);
+        for volume in mounted(&scope.pod) {
+            let was_usable = usable.contains(&volume.name);
+            if was_usable && !is_projection(volume) {
+                continue;
+            }
+            let Some(folder) = path(&scope.context.paths.pod(&scope.pod.uid()), volume) else { continue };
+            if let Err(cause) = Box::pin(set_up(&scope, volume, &folder, &mut sources)).await {
+                scope.warn("FailedMount", format!("MountVolume.SetUp failed for volume {:?} : {cause}", volume.name));
+                failed = true;
+                // The last good content still serves, also after a restart of the agent.
+                if !(is_projection(volume) && atomic::is_written(&folder)) {
+                    complete = false;
+                    continue;
+                }
+            }
+            if !was_usable {
+                usable.push(volume.name.clone());
+            }
+        }
+        if complete {
+            ready(scope.pod.clone());
+        }
+        let renewal = sources.renewal().map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or_default());
+        let pause = if failed || renewal == Some(Duration::ZERO) {
+            Some(pauses.step())
+        } else {
+            pauses.reset();
+            renewal.map(|left: Duration| left.min(LONGEST_SLEEP))
+        };
+        tokio::select! {
+            open = pods.changed() => if open.is_err() { return },
+            () = sources.changed() => {}
+            () = until(pause.map(|pause| Instant::now() + pause)) => {}
+        }
+    }
+}
+
+fn mounted(pod: &Pod) -> Vec<&Volume> {
+    let mounts = |name: &str| pod.members().any(|m| items(&m.container.volume_mounts).iter().any(|at| at.name == name));
+    items(&pod.spec().volumes).iter().filter(|volume| mounts(&volume.name)).collect()
+}
+
+async fn set_up(scope: &Scope, volume: &Volume, folder: &Path, sources: &mut Sources) -> Result<(), String> {
+    let spec = scope.pod.spec();
+    let group = spec.security_context.as_ref().and_then(|security| security.fs_group).map(|group| group as u32);
+    // A volume in memory can't be larger than its pod or the node may use.
+    let room = Some(pod_limits(spec).memory).filter(|limit| *limit > 0);
+    let room = room.unwrap_or(i64::MAX).min(scope.context.facts.borrow().allocatable.memory);
+    let folder = folder.to_owned();
+    let done = if let Some(host) = &volume.host_path {
+        let kind = host.type_.clone().unwrap_or_default();
+        files::blocking(move || host_path::check(&folder, &kind)).await
+    } else if let Some(empty) = &volume.empty_dir {
+        let limit = empty.size_limit.as_ref().map(|limit| Quantity::of(limit).value()).filter(|limit| *limit > 0);
+        let size = (empty.medium.as_deref() == Some("Memory")).then_some(limit.unwrap_or(room).min(room));
+        files::blocking(move || empty_dir::make(&folder, size, group)).await
+    } else {
+        let payload = sources.render(volume, &folder).await?;
+        let size = volume.config_map.is_none().then_some(room);
+        files::blocking(move || {
+            empty_dir::make(&folder, size, group)?;
+            atomic::write(&folder, &payload, group)
+        })
+        .await
+    };
+    done.map_err(|error| error.to_string())
+}
