@@ -26,6 +26,7 @@ impl Reference {
         let edged = |part: &str| part.trim_matches(['.', '_', '-']) == part;
         let valid = path.len() <= 255
             && made_of(registry, ".-:[]")
+            && edged(registry)
             && repository.split('/').all(|part| made_of(part, "._-") && edged(part))
             && tag.is_none_or(|tag| made_of(tag, "._-") && tag.len() <= 128)
             && digest.is_none_or(|digest| made_of(digest, ":+._-") && digest.contains(':'));
