@@ -7,7 +7,7 @@ mod removal;
 mod slices;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -99,6 +99,16 @@ impl Cgroups {
     /// A pod's cgroup as CRI's `cgroup_parent` takes it.
     pub fn parent(&self, qos: Qos, uid: &Uid) -> String {
         self.names.pod(qos, uid).to_string()
+    }
+
+    /// The group that holds the pods of a class, in the same form. For Guaranteed it is `kubepods`, which holds all.
+    pub fn class(&self, qos: Qos) -> String {
+        self.names.class(qos).to_string()
+    }
+
+    /// The top of the hierarchy that has a controller's files.
+    pub fn mount(&self, controller: &'static str) -> Result<PathBuf, Error> {
+        self.hierarchy.folder(controller, &Group::root())
     }
 
     /// Makes a pod's cgroup, or changes its limits.

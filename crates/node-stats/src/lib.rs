@@ -1,0 +1,8 @@
+//! What the node and its pods use, read on demand, and the pages that show it.
+//!
+//! [`Reader`], [`Cgroup`] and [`disk`] read files and may wait on the kernel: call them through `spawn_blocking`.
+
+pub mod disk;
+mod read;
+
+pub use read::{Cgroup, Cpu, Formula, Memory, NodeMemory, Pressure, Reader, Resource, Stall, Throttling};

@@ -1,0 +1,207 @@
+//! A cgroup's memory, split into what it holds and what the kernel can take back.
+
+use plimsoll_node_host::cgroups::Version;
+
+use super::{Cgroup, node, text::fields};
+
+/// What the working set means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Formula {
+    /// Usage without reclaimable slab, and without clean cache that nothing maps.
+    Held,
+    /// Usage without the inactive cache.
+    Kubelet,
+}
+
+/// Bytes, but for the three counters at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    /// The kernel's raw figure.
+    pub usage: u64,
+    /// By the node's [`Formula`].
+    pub working_set: u64,
+    /// Clean page cache that nothing maps.
+    pub reclaimable_cache: u64,
+    /// Directory entries, inodes and the like.
+    pub reclaimable_slab: u64,
+    /// Anonymous memory.
+    pub rss: u64,
+    /// All page cache, with tmpfs and shared memory.
+    pub cache: u64,
+    pub mapped: u64,
+    /// v1 gives this for nothing; on v2 it is `None`, and [`Cgroup::swap`] reads it.
+    pub(super) swap: Option<u64>,
+    pub page_faults: u64,
+    pub major_page_faults: u64,
+    /// Pages of cache that were dropped and then needed again.
+    pub refaults: u64,
+}
+
+/// What `memory.stat` and `/proc/meminfo` say of the cache of files on disk.
+pub(super) struct FileCache {
+    pub active: u64,
+    pub inactive: u64,
+    /// Mapped, dirty or being written. The kernel doesn't say how far these overlap, so they are added.
+    pub busy: u64,
+}
+
+impl Memory {
+    pub fn reclaimable(&self) -> u64 {
+        self.reclaimable_cache + self.reclaimable_slab
+    }
+
+    /// Fills in the working set and the reclaimable parts.
+    pub(super) fn split(mut self, formula: Formula, files: FileCache, slab: u64) -> Self {
+        // The figures come from several files, and the kernel batches its counting: anonymous memory is a floor.
+        let spare = self.usage.saturating_sub(self.rss);
+        self.reclaimable_cache = (files.active + files.inactive).saturating_sub(files.busy).min(spare);
+        self.reclaimable_slab = slab.min(spare - self.reclaimable_cache);
+        self.working_set = match formula {
+            Formula::Held => self.usage - self.reclaimable(),
+            Formula::Kubelet => self.usage.saturating_sub(files.inactive),
+        };
+        self
+    }
+}
+
+const V2_KEYS: [&str; 12] = [
+    "anon",
+    "file",
+    "file_mapped",
+    "file_dirty",
+    "file_writeback",
+    "active_file",
+    "inactive_file",
+    "pgfault",
+    "pgmajfault",
+    "workingset_refault_file",
+    "workingset_refault",
+    "slab_reclaimable",
+];
+const V1_KEYS: [&str; 12] = [
+    "total_rss",
+    "total_cache",
+    "total_mapped_file",
+    "total_dirty",
+    "total_writeback",
+    "total_active_file",
+    "total_inactive_file",
+    "total_pgfault",
+    "total_pgmajfault",
+    "total_workingset_refault_file",
+    "total_workingset_refault",
+    "total_swap",
+];
+
+impl Cgroup {
+    pub fn memory(&self) -> Option<Memory> {
+        let v2 = self.version() == Version::V2;
+        let usage = self.number("memory", if v2 { "memory.current" } else { "memory.usage_in_bytes" })?;
+        let stat = self.read("memory", "memory.stat", |text| {
+            // v1 lists the group's own figures first.
+            Some(if v2 { fields(text, V2_KEYS) } else { fields(&text[text.find("total_")?..], V1_KEYS) })
+        })?;
+        let [rss, cache, mapped, dirty, writeback, active, inactive, faults, major, refaults, old_refaults, last] =
+            stat;
+        let memory = Memory {
+            usage,
+            rss,
+            cache,
+            mapped,
+            swap: (!v2).then_some(last),
+            page_faults: faults,
+            major_page_faults: major,
+            refaults: refaults + old_refaults,
+            ..Memory::default()
+        };
+        let slab = if v2 {
+            last
+        } else {
+            let kernel = self.number("memory", "memory.kmem.usage_in_bytes").unwrap_or_default();
+            v1_slab(kernel, rss + mapped, node::reclaimable_slab)
+        };
+        Some(memory.split(self.host.formula, FileCache { active, inactive, busy: mapped + dirty + writeback }, slab))
+    }
+
+    /// `None` where there is no limit.
+    pub fn memory_limit(&self) -> Option<u64> {
+        let file = if self.version() == Version::V2 { "memory.max" } else { "memory.limit_in_bytes" };
+        self.number("memory", file).filter(|bytes| *bytes < 1 << 62)
+    }
+
+    pub fn swap(&self, memory: &Memory) -> Option<u64> {
+        memory.swap.or_else(|| self.number("memory", "memory.swap.current"))
+    }
+
+    /// How many of the group's processes the kernel has killed for lack of memory. v1 leaves out the groups below.
+    pub fn oom_kills(&self) -> Option<u64> {
+        let file = if self.version() == Version::V2 { "memory.events" } else { "memory.oom_control" };
+        self.read("memory", file, |text| Some(fields(text, ["oom_kill"])[0]))
+    }
+}
+
+/// v1 has one figure for all kernel memory. Of that, page tables take 8 bytes for each mapped page of 4 KiB, and no
+/// more can be reclaimable than the whole machine has.
+fn v1_slab(kernel: u64, mapped: u64, of_machine: impl FnOnce() -> Option<u64>) -> u64 {
+    let rest = kernel.saturating_sub(mapped / 512);
+    // Every machine has this much, which spares most groups a second file.
+    if rest <= 4 << 20 { rest } else { rest.min(of_machine().unwrap_or(rest)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    #[test]
+    fn v2_keeps_what_the_kernel_cannot_drop() {
+        let top = tempfile::tempdir().unwrap();
+        let stat = "anon 100\nfile 900\nshmem 200\nfile_mapped 50\nfile_dirty 30\nfile_writeback 20\ninactive_file 100\n\
+                    active_file 600\nslab_reclaimable 400\nslab_unreclaimable 10\nworkingset_refault_file 7\n";
+        let files = [("memory.current", "1410\n"), ("memory.stat", stat), ("memory.max", "max\n")];
+        let group = Cgroup::fake(top.path(), Version::V2, &files);
+        let memory = group.memory().unwrap();
+        assert_eq!((memory.reclaimable_cache, memory.reclaimable_slab, memory.refaults), (600, 400, 7));
+        assert_eq!(memory.working_set, 100 + 200 + 50 + 30 + 20 + 10);
+        assert_eq!(group.memory_limit(), None);
+    }
+
+    #[test]
+    fn v1_reads_the_figures_that_cover_the_groups_below() {
+        let top = tempfile::tempdir().unwrap();
+        let files = [
+            ("memory.usage_in_bytes", "3024\n"),
+            ("memory.kmem.usage_in_bytes", "1000\n"),
+            ("memory.limit_in_bytes", "9223372036854771712\n"),
+            (
+                "memory.stat",
+                "cache 1\nrss 1\nactive_file 1\ntotal_cache 1000\ntotal_rss 1024\ntotal_active_file 1000\n",
+            ),
+        ];
+        let group = Cgroup::fake(top.path(), Version::V1, &files);
+        let memory = group.memory().unwrap();
+        assert_eq!((memory.working_set, memory.reclaimable_cache, memory.reclaimable_slab), (1026, 1000, 998));
+        assert_eq!(group.memory_limit(), None);
+    }
+
+    #[test]
+    fn v1_counts_kernel_memory_that_cannot_be_slab_as_held() {
+        assert_eq!(v1_slab(10 * MIB, 1024 * MIB, || Some(100 * MIB)), 8 * MIB);
+        assert_eq!(v1_slab(500 * MIB, 0, || Some(100 * MIB)), 100 * MIB);
+    }
+
+    #[test]
+    fn kubelets_formula_drops_only_the_inactive_cache() {
+        let files = FileCache { active: 600, inactive: 100, busy: 0 };
+        let memory = Memory { usage: 1000, ..Memory::default() }.split(Formula::Kubelet, files, 200);
+        assert_eq!((memory.working_set, memory.reclaimable()), (900, 900));
+    }
+
+    #[test]
+    fn figures_from_different_moments_never_hide_anonymous_memory() {
+        let files = FileCache { active: 5000, inactive: 0, busy: 0 };
+        let memory = Memory { usage: 1000, rss: 300, ..Memory::default() }.split(Formula::Held, files, 5000);
+        assert_eq!((memory.working_set, memory.reclaimable()), (300, 700));
+    }
+}
