@@ -4,7 +4,6 @@ mod client;
 mod holding;
 mod kubeconfig;
 mod pair;
-mod reloading;
 mod request;
 mod serving;
 mod store;
@@ -14,7 +13,7 @@ use std::time::Duration;
 
 pub use client::connect;
 use jiff::Timestamp;
-pub use reloading::Reloading;
+pub use plimsoll_pki::{Cause, crypto};
 pub use serving::{ServingCertificate, serving};
 
 /// What stops the agent's start. Everything else is logged and tried again.
@@ -26,15 +25,6 @@ pub enum Error {
     BootstrapWithoutApi,
     #[error("can't make a self-signed certificate: {0}")]
     SelfSigning(String),
-}
-
-/// A failure that is only ever logged.
-pub type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-/// The cryptography behind the node's certificates and its HTTPS port.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is much smaller than aws-lc, which has")]
-pub fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 /// Sleeps until `time`, or a minute at most: timers don't follow the wall clock when it is set, or through a suspend.

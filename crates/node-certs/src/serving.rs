@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
 use plimsoll_api::Client;
 use plimsoll_node_config::Settings;
+use plimsoll_pki::{Reloading, read_all};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
 use crate::pair::{Pair, self_signed};
-use crate::reloading::{Reloading, read_all};
 use crate::request::{self, Purpose};
 use crate::store::{Store, write_whole};
 use crate::{Cause, Error, nap};

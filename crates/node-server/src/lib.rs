@@ -2,7 +2,6 @@
 
 mod auth;
 mod listen;
-mod reply;
 mod route;
 mod routes;
 mod tls;
@@ -13,6 +12,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 pub use plimsoll_node_certs::ServingCertificate;
 use plimsoll_node_config::Settings;
+use plimsoll_serving::reply;
 use tokio::sync::watch;
 
 use crate::route::Port;

@@ -1,14 +1,8 @@
 //! The TLS configuration of the secure port.
 
-use std::sync::Arc;
-
 use plimsoll_node_config::{Settings, TlsVersion};
-use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, UnixTime};
-use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::SupportedCipherSuite;
 use rustls::version::{TLS12, TLS13};
-use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme, SupportedCipherSuite};
 use tokio_rustls::TlsAcceptor;
 
 use crate::{Error, ServingCertificate};
@@ -21,19 +15,8 @@ pub(crate) fn acceptor(settings: &Settings, certificate: &ServingCertificate) ->
         TlsVersion::Tls12 if has_tls12 => &[&TLS13, &TLS12],
         _ => &[&TLS13],
     };
-    let verifier = ProofOfKey {
-        algorithms: provider.signature_verification_algorithms,
-        wanted: settings.authentication.x509.client_ca_file.is_some(),
-    };
-    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
-        .with_protocol_versions(versions)?
-        .with_client_cert_verifier(Arc::new(verifier))
-        .with_cert_resolver(certificate.resolver());
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    // Callers keep their connections, so sessions would only hold memory, and hide a renewed certificate.
-    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-    config.send_tls13_tickets = 0;
-    Ok(Arc::new(config).into())
+    let ask_for_certificate = settings.authentication.x509.client_ca_file.is_some();
+    Ok(plimsoll_serving::tls::acceptor(provider, versions, certificate.resolver(), ask_for_certificate)?)
 }
 
 fn iana_name(suite: &SupportedCipherSuite) -> String {
@@ -60,68 +43,13 @@ fn choose_suites(all: &[SupportedCipherSuite], wanted: &[String]) -> Result<Vec<
     Ok(all.iter().copied().filter(is_kept).collect())
 }
 
-/// Checks only that a caller holds the key of the certificate that it shows.
-///
-/// Whether to trust the certificate is decided for each request, in `auth`: the authorities can change, and a
-/// certificate can expire, while a connection stays open.
-#[derive(Debug)]
-struct ProofOfKey {
-    algorithms: WebPkiSupportedAlgorithms,
-    wanted: bool,
-}
-
-impl ClientCertVerifier for ProofOfKey {
-    fn offer_client_auth(&self) -> bool {
-        self.wanted
-    }
-
-    fn client_auth_mandatory(&self) -> bool {
-        false
-    }
-
-    fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        &[]
-    }
-
-    fn verify_client_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: UnixTime,
-    ) -> Result<ClientCertVerified, rustls::Error> {
-        Ok(ClientCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn for_tls12(wanted: &[&str]) -> Result<Vec<String>, Error> {
         let wanted: Vec<_> = wanted.iter().map(ToString::to_string).collect();
-        let suites = choose_suites(crypto::ring::ALL_CIPHER_SUITES, &wanted)?;
+        let suites = choose_suites(rustls::crypto::ring::ALL_CIPHER_SUITES, &wanted)?;
         assert_eq!(suites.iter().filter_map(SupportedCipherSuite::tls13).count(), 3);
         Ok(suites.iter().filter(|suite| suite.tls13().is_none()).map(iana_name).collect())
     }

@@ -1,10 +1,12 @@
-//! Certificate authorities, and the ECDSA P-256 certificates that they issue.
+//! Certificate authorities, the ECDSA P-256 certificates that they issue, and following their files.
 
 mod authority;
 mod files;
+mod reloading;
 
 pub use authority::{Authority, Leaf, Request, SigningKey, Usage};
 pub use files::{write_public, write_secret};
+pub use reloading::{Reloading, read_all};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -14,4 +16,13 @@ pub enum Error {
     Lifetime(std::time::Duration),
     #[error("cannot write {path}: {cause}")]
     Write { path: std::path::PathBuf, cause: std::io::Error },
+}
+
+/// A failure that is only ever logged.
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// The cryptography behind our certificates and HTTPS ports.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is much smaller than aws-lc, which has")]
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use http::StatusCode;
 use plimsoll_api::Client;
-use plimsoll_node_config::{Settings, WebhookAuthorization};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::User;
-use super::cache::Cache;
+use crate::User;
+use crate::cache::Cache;
 use crate::reply::Refusal;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone can send tokens, and must not be able to crowd out the agent's own requests with them.
+/// Anyone can send tokens, and must not be able to crowd out the program's own requests with them.
 const MAX_TOKEN_REVIEWS: usize = 32;
 
 /// The fields that we read of either kind of review.
@@ -43,7 +42,7 @@ async fn review(client: &Client, group: &str, kind: &str, spec: Value) -> Result
     Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the API server gave no answer to a {kind}\n")))
 }
 
-pub(super) struct TokenReviews {
+pub struct TokenReviews {
     client: Client,
     lifetime: Duration,
     cache: Cache<Option<User>>,
@@ -69,33 +68,30 @@ impl TokenReviews {
     }
 }
 
-pub(super) struct AccessReviews {
+pub struct AccessReviews {
     client: Client,
-    node: String,
-    lifetimes: WebhookAuthorization,
+    allowed_for: Duration,
+    denied_for: Duration,
     cache: Cache<bool>,
 }
 
 impl AccessReviews {
-    pub fn new(client: Client, settings: &Settings) -> Self {
-        let (node, lifetimes) = (settings.node_name.clone(), settings.authorization.webhook.clone());
-        Self { client, node, lifetimes, cache: Cache::new() }
+    /// The durations say how long each answer is remembered.
+    pub fn new(client: Client, allowed_for: Duration, denied_for: Duration) -> Self {
+        Self { client, allowed_for, denied_for, cache: Cache::new() }
     }
 
-    pub async fn allows(&self, user: &User, verb: &str, subresource: &str) -> Result<bool, Refusal> {
+    /// `field` is `resourceAttributes` or `nonResourceAttributes`.
+    pub async fn allows(&self, user: &User, field: &str, attributes: Value) -> Result<bool, Refusal> {
         let spec = json!({
-            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
-            "resourceAttributes":
-                {"verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource, "name": self.node},
+            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra, field: attributes,
         });
         let key = spec.to_string();
         if let Some(allowed) = self.cache.get(&key) {
             return Ok(allowed);
         }
         let allowed = review(&self.client, "authorization.k8s.io", "SubjectAccessReview", spec).await?.allowed;
-        let lifetime =
-            if allowed { self.lifetimes.cache_authorized_ttl } else { self.lifetimes.cache_unauthorized_ttl };
-        self.cache.put(&key, allowed, lifetime);
+        self.cache.put(&key, allowed, if allowed { self.allowed_for } else { self.denied_for });
         Ok(allowed)
     }
 }

@@ -1,34 +1,22 @@
 //! Decides who a caller of the secure port is, and whether it may do what it asks.
 
-mod cache;
-mod certificate;
-mod review;
-
-use std::collections::BTreeMap;
-
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method, StatusCode};
 use plimsoll_api::Client;
 use plimsoll_node_config::{AuthorizationMode, Settings};
+use plimsoll_pki::Reloading;
+use plimsoll_serving::review::{AccessReviews, TokenReviews};
+use plimsoll_serving::{Authorities, User};
 use rustls::pki_types::CertificateDer;
-use serde::Deserialize;
+use serde_json::json;
 
-use self::certificate::Authorities;
-use self::review::{AccessReviews, TokenReviews};
 use crate::Error;
 use crate::reply::Refusal;
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
-#[serde(default)]
-struct User {
-    username: String,
-    uid: String,
-    groups: Vec<String>,
-    extra: BTreeMap<String, Vec<String>>,
-}
-
 pub(crate) struct Gate {
-    authorities: Option<Authorities>,
+    node: String,
+    /// `clientCAFile`, as it is now or as it last was when it made sense.
+    authorities: Option<Reloading<Authorities>>,
     tokens: Option<TokenReviews>,
     anonymous: bool,
     /// `None` allows every recognised caller everything.
@@ -45,12 +33,24 @@ impl Gate {
             }
             false => None,
         };
+        let lifetimes = &settings.authorization.webhook;
         let access = match settings.authorization.mode {
-            AuthorizationMode::Webhook => Some(AccessReviews::new(client("authorization.mode")?, settings)),
+            AuthorizationMode::Webhook => Some(AccessReviews::new(
+                client("authorization.mode")?,
+                lifetimes.cache_authorized_ttl,
+                lifetimes.cache_unauthorized_ttl,
+            )),
             AuthorizationMode::AlwaysAllow => None,
         };
-        let authorities = authentication.x509.client_ca_file.as_deref().map(Authorities::new);
-        Ok(Self { authorities, tokens, anonymous: authentication.anonymous.enabled, access })
+        let authorities =
+            authentication.x509.client_ca_file.clone().map(|file| Reloading::new(vec![file], Authorities::parse));
+        Ok(Self {
+            node: settings.node_name.clone(),
+            authorities,
+            tokens,
+            anonymous: authentication.anonymous.enabled,
+            access,
+        })
     }
 
     pub async fn admit(
@@ -64,7 +64,10 @@ impl Gate {
         let Some(access) = &self.access else { return Ok(()) };
         let verb = verb(method);
         for subresource in subresources {
-            if access.allows(&user, verb, subresource).await? {
+            let attributes = json!({
+                "verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource, "name": self.node,
+            });
+            if access.allows(&user, "resourceAttributes", attributes).await? {
                 return Ok(());
             }
         }
@@ -78,15 +81,16 @@ impl Gate {
     async fn identify(&self, chain: &[CertificateDer<'static>], token: Option<&str>) -> Result<User, Refusal> {
         let mut anonymous = self.anonymous;
         if let (Some(authorities), [leaf, intermediates @ ..]) = (&self.authorities, chain) {
-            match authorities.identify(leaf, intermediates) {
-                Ok(user) => return Ok(authenticated(user)),
+            let authorities = authorities.current().ok_or("clientCAFile holds no authority".into());
+            match authorities.and_then(|authorities| authorities.identify(leaf, intermediates)) {
+                Ok(user) => return Ok(user.authenticated()),
                 Err(cause) => tracing::warn!("refused a caller's certificate: {cause}"),
             }
             anonymous = false;
         }
         if let (Some(tokens), Some(token)) = (&self.tokens, token) {
             if let Some(user) = tokens.identify(token).await? {
-                return Ok(authenticated(user));
+                return Ok(user.authenticated());
             }
             anonymous = false;
         }
@@ -99,14 +103,6 @@ impl Gate {
             ..User::default()
         })
     }
-}
-
-fn authenticated(mut user: User) -> User {
-    let is_settled = |group: &String| group == "system:authenticated" || group == "system:unauthenticated";
-    if user.username != "system:anonymous" && !user.groups.iter().any(is_settled) {
-        user.groups.push("system:authenticated".into());
-    }
-    user
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
@@ -131,8 +127,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_bad_certificate_is_not_anonymous() {
-        let authorities = Some(Authorities::new("/dev/null".as_ref()));
-        let gate = Gate { authorities, tokens: None, anonymous: true, access: None };
+        let authorities = Some(Reloading::new(vec!["/dev/null".into()], Authorities::parse));
+        let gate = Gate { node: String::new(), authorities, tokens: None, anonymous: true, access: None };
         assert_eq!(gate.identify(&[], None).await.unwrap().groups, ["system:unauthenticated"]);
         assert_eq!(gate.identify(&[vec![1, 2, 3].into()], None).await.unwrap_err().0, StatusCode::UNAUTHORIZED);
     }

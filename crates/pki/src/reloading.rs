@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use crate::Cause;
 
@@ -30,7 +30,7 @@ impl<T: Clone> Reloading<T> {
     pub fn current(&self) -> Option<T> {
         let version = |file: fs::Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
         let versions: Vec<_> = self.files.iter().map(|file| fs::metadata(file).ok().map(version)).collect();
-        let (seen, value) = &mut *plimsoll_api::lock(&self.state);
+        let (seen, value) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if *seen != versions {
             *seen = versions;
             match read_all(&self.files).and_then(|text| (self.parse)(&text)) {
@@ -43,7 +43,8 @@ impl<T: Clone> Reloading<T> {
     }
 }
 
-pub(crate) fn read_all(files: &[PathBuf]) -> Result<Vec<u8>, Cause> {
+/// The files' contents, one after another.
+pub fn read_all(files: &[PathBuf]) -> Result<Vec<u8>, Cause> {
     Ok(files.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.join(&b'\n'))
 }
 

@@ -8,16 +8,16 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 
-pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
-pub(crate) type Response = http::Response<Body>;
-pub(crate) type Request = http::Request<hyper::body::Incoming>;
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+pub type Response = http::Response<Body>;
+pub type Request = http::Request<hyper::body::Incoming>;
 
-pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
-pub(crate) const JSON: &str = "application/json";
+pub const TEXT: &str = "text/plain; charset=utf-8";
+pub const JSON: &str = "application/json";
 
 /// Why a request wasn't served. kubectl shows the message to its user.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Refusal(pub StatusCode, pub String);
+pub struct Refusal(pub StatusCode, pub String);
 
 impl Refusal {
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -39,11 +39,11 @@ impl Refusal {
     }
 }
 
-pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
     streamed(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
 }
 
-pub(crate) fn streamed(content_type: &'static str, body: Body) -> Response {
+pub fn streamed(content_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     // Logs and messages hold users' text, which a browser must not take for a page.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 const MAX_ENTRIES: usize = 1024;
 
 /// Keys are kept as digests: they are of one size, and no token stays in memory.
-pub(super) struct Cache<T>(Mutex<HashMap<Digest, (Instant, T)>>);
+pub(crate) struct Cache<T>(Mutex<HashMap<Digest, (Instant, T)>>);
 
 type Digest = Box<[u8]>;
 

@@ -1,0 +1,113 @@
+//! Accepts connections, within limits, and hands their requests to a handler.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::net::sockopt;
+use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+
+use crate::reply::{Refusal, Request, Response};
+
+const MAX_CONNECTIONS: usize = 1000;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a request's head to arrive. It is also how long an idle connection is kept, so it outlasts a scrape interval.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
+/// An exec's command travels in the URL, of which hyper takes 64 KiB.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+
+/// One type for every port, so that the binary holds one copy of the HTTP server.
+trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+/// The certificates that a caller showed. It holds the first one's key, but whether to trust them is still open.
+pub type Chain = Arc<[CertificateDer<'static>]>;
+pub type Handler = Arc<dyn Fn(Chain, Request) -> BoxFuture<'static, Result<Response, Refusal>> + Send + Sync>;
+
+pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let ip = address.ip();
+    // As for kubelet, an unspecified address means both families where the kernel has both.
+    let (socket, ip) = match (TcpSocket::new_v6(), ip) {
+        (Ok(socket), ip) if ip.is_unspecified() => {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+            (socket, Ipv6Addr::UNSPECIFIED.into())
+        }
+        (_, ip) if ip.is_unspecified() => (TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()),
+        (_, IpAddr::V4(_)) => (TcpSocket::new_v4()?, ip),
+        (socket, IpAddr::V6(_)) => (socket?, ip),
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(SocketAddr::new(ip, address.port()))?;
+    socket.listen(1024)
+}
+
+pub fn serve_plain(listener: TcpListener, handler: Handler) {
+    tokio::spawn(accept(
+        listener,
+        Box::new(move |stream| converse(Box::new(stream), Chain::default(), handler.clone()).boxed()),
+    ));
+}
+
+pub fn serve_tls(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) {
+    tokio::spawn(accept(listener, Box::new(move |stream| secure(acceptor.accept(stream), handler.clone()).boxed())));
+}
+
+async fn secure(handshake: tokio_rustls::Accept<TcpStream>, handler: Handler) {
+    let stream = match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()))
+    {
+        Ok(stream) => stream,
+        Err(error) => return tracing::debug!("TLS handshake failed: {error}"),
+    };
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
+    converse(Box::new(stream), chain, handler).await;
+}
+
+async fn accept(listener: TcpListener, serve: Box<dyn Fn(TcpStream) -> BoxFuture<'static, ()> + Send>) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                // Out of descriptors, most likely, and trying again at once would spin.
+                tracing::warn!("can't accept a connection: {error}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            }
+        };
+        let Ok(place) = room.clone().try_acquire_owned() else {
+            tracing::warn!("refused a connection: {MAX_CONNECTIONS} are open on that port");
+            continue;
+        };
+        if let Err(error) = tune(&stream) {
+            tracing::debug!("can't set a connection's options: {error}");
+        }
+        tokio::spawn(serve(stream).map(|()| drop(place)));
+    }
+}
+
+/// Keystrokes go out at once, and a follower or a shell whose client has vanished ends.
+fn tune(stream: &TcpStream) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    sockopt::set_socket_keepalive(stream, true)?;
+    Ok(sockopt::set_tcp_keepidle(stream, Duration::from_secs(180))?)
+}
+
+async fn converse(connection: Box<dyn Connection>, chain: Chain, handler: Handler) {
+    let service = hyper::service::service_fn(move |request| {
+        handler(chain.clone(), request).map(|answer| Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response)))
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    if let Err(error) = builder.serve_connection(TokioIo::new(connection), service).with_upgrades().await {
+        tracing::debug!("a connection ended badly: {error}");
+    }
+}
