@@ -17,7 +17,9 @@ const CALLERS: &str = "plimsoll-callers";
 
 /// Where systemd owns the cgroups, replaces this process with the same command in a scope of its own.
 pub fn ask_systemd() -> Result<()> {
-    if !cgroups::is_unified() || !Path::new("/run/systemd/system").exists() {
+    // From another PID namespace, systemd would take our PID for some other process's.
+    let is_our_init = fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n");
+    if !cgroups::is_unified() || !is_our_init || !Path::new("/run/systemd/system").exists() {
         return Ok(());
     }
     let unit = format!("plimsoll-sandbox-{}.scope", std::process::id());
