@@ -20,6 +20,7 @@ pub struct Handle {
     pub(super) views: Arc<Mutex<HashMap<Uid, watch::Receiver<PodView>>>>,
     pub(super) burstable_cpu: watch::Sender<i64>,
     pub(super) mirrored: watch::Sender<bool>,
+    pub(super) running: watch::Sender<bool>,
 }
 
 impl Handle {
@@ -67,6 +68,6 @@ impl plimsoll_node_server::Node for Handle {
     }
 
     fn health(&self) -> Result<(), String> {
-        if self.inbox.is_closed() { Err("the roster has stopped".into()) } else { Ok(()) }
+        if *self.running.borrow() { Ok(()) } else { Err("the node's pods haven't been taken over yet".into()) }
     }
 }

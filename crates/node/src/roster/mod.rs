@@ -94,8 +94,13 @@ pub struct Inherited {
 impl Roster {
     pub fn new(context: Arc<Context>) -> (Self, Handle) {
         let (inbox, messages) = mpsc::unbounded_channel();
-        let handle =
-            Handle { inbox, views: Arc::default(), burstable_cpu: Default::default(), mirrored: Default::default() };
+        let handle = Handle {
+            inbox,
+            views: Arc::default(),
+            burstable_cpu: Default::default(),
+            mirrored: Default::default(),
+            running: Default::default(),
+        };
         let roster = Self {
             listed: context.client.is_none(),
             context,
@@ -170,6 +175,7 @@ impl Roster {
                 self.sweep_inherited();
             }
         }
+        self.handle.running.send_replace(true);
         tokio::spawn(resync(self.context.clone(), self.handle.clone()));
 
         let (mut facts, mut calm) = (self.context.facts.clone(), Some(Instant::now() + CALM));

@@ -32,6 +32,7 @@ impl Error {
     /// Whether the call may have been cut short, rather than refused.
     pub fn is_interruption(&self) -> bool {
         matches!(self.code, Code::Unavailable | Code::Cancelled | Code::Internal)
+            || self.message.contains("context canceled")
     }
 }
 

@@ -50,6 +50,7 @@ impl Job {
         answered: &mut Option<String>,
     ) -> Result<(), Halt> {
         let (scope, context) = (&self.scope, &self.scope.context);
+        let resumed = created.is_some();
         let id = match (created, scope.pod.member(name)) {
             (Some(id), _) => id,
             (None, Some(member)) => self.create(member, attempt, crashes).await?,
@@ -68,9 +69,14 @@ impl Job {
         if let Err(error) = linked {
             tracing::warn!("pod {}: can't link its log: {error}", scope.pod.full_name());
         }
-        if !started.as_ref().is_err_and(|error| error.is_interruption()) {
-            *answered = Some(id);
+        if let Err(error) = &started
+            && (error.is_interruption() || resumed)
+        {
+            // The start may be an earlier agent's that is still under way. The next look tells how it went.
+            tracing::info!("pod {}: the start of {name} was cut short: {error}", scope.pod.full_name());
+            return Err(Halt::Cancelled);
         }
+        *answered = Some(id);
         started.map_err(self.refuse("RunContainerError"))?;
         scope.note("Started", format!("Started container {name}"));
         Ok(())
