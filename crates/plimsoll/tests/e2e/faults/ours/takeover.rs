@@ -68,7 +68,12 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         }));
         let claim = json!({"volumeName": ns.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
         let database = idle_pod("database").volume("data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
-        ns.create([volume, object("PersistentVolumeClaim", "data").spec(claim), database, idle_pod("plain")]);
+        // Made together, they would wait for the controllers' next tries.
+        ns.create([volume, idle_pod("plain")]);
+        sandbox.api.wait("/api/v1/persistentvolumes", &ns.name, "the volume", |volume| volume.phase() == "Available");
+        ns.create([object("PersistentVolumeClaim", "data").spec(claim)]);
+        sandbox.api.wait(&ns.path("persistentvolumeclaims"), "data", "the binding", |claim| claim.phase() == "Bound");
+        ns.create([database]);
         ns.ready("database");
         ns.ready("plain");
         sandbox.stop("node");
@@ -80,7 +85,10 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         };
         let before = everything();
 
-        let refusal = sandbox.control("start-part").args(["node", "--program", "ours"]).run().failure();
+        // Not as a part of the sandbox, which would start it again and again.
+        let mut agent = sandbox.command("plimsoll");
+        agent.args(["node", "--node-ip", NODE_IP]).arg("--config").arg(sandbox.folder.join("config/node.yaml"));
+        let refusal = agent.arg("--kubeconfig").arg(sandbox.folder.join("config/node.kubeconfig")).run().failure();
         assert!(refusal.contains(&format!("{}/database", ns.name)), "{refusal}");
         assert!(refusal.contains("persistentVolumeClaim"), "{refusal}");
         let changes: Vec<_> = before.symmetric_difference(&everything()).cloned().collect();
