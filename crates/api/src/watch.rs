@@ -121,16 +121,17 @@ impl<T: DeserializeOwned> Watch<T> {
         loop {
             let text = source.line().await?;
             let line: Line = serde_json::from_slice(&text)?;
-            let object = line.object.get();
+            // Read as bytes, like every other answer, so that each type's decoder is compiled once.
+            let object = line.object.get().as_bytes();
             if line.kind == "ERROR" {
-                let code = serde_json::from_str::<kube::core::Status>(object)?.code;
-                return Err(Error::refusal(code, object.as_bytes()));
+                let code = serde_json::from_slice::<kube::core::Status>(object)?.code;
+                return Err(Error::refusal(code, object));
             }
-            source.version = Some(serde_json::from_str::<Versioned>(object)?.metadata.resource_version);
+            source.version = Some(serde_json::from_slice::<Versioned>(object)?.metadata.resource_version);
             match line.kind {
                 "BOOKMARK" => source.succeeded(),
-                "DELETED" => return Ok(Event::Deleted(serde_json::from_str(object)?)),
-                _ => return Ok(Event::Changed(serde_json::from_str(object)?)),
+                "DELETED" => return Ok(Event::Deleted(serde_json::from_slice(object)?)),
+                _ => return Ok(Event::Changed(serde_json::from_slice(object)?)),
             }
         }
     }

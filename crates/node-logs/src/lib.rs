@@ -9,7 +9,7 @@ mod rotate;
 mod tail;
 
 pub use files::remove;
-pub use read::{Query, read};
+pub use read::{Query, first_output, read};
 pub use rotate::Rotator;
 pub use tail::tail;
 

@@ -53,6 +53,14 @@ pub async fn read(
     Ok(futures::stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|text| (text, reader))) }))
 }
 
+/// Returns once the log holds anything.
+pub async fn first_output(log: &Path) {
+    let written = Change::to_file(log);
+    if log.metadata().is_ok_and(|file| file.len() == 0) {
+        written.wait().await;
+    }
+}
+
 struct Reader {
     log: PathBuf,
     file: Arc<File>,

@@ -1,5 +1,7 @@
 //! `/containerLogs`.
 
+use std::time::Duration;
+
 use futures::{FutureExt, TryStreamExt};
 use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
@@ -14,6 +16,10 @@ use super::{Parameters, streams};
 use crate::Server;
 use crate::reply::{self, Refusal, Response};
 use crate::route::PodName;
+
+/// A container shows as running before its program has had a turn. So that `kubectl wait` followed by `kubectl logs`
+/// shows something, a read waits for the first output until the container is this old.
+const FIRST_WORDS: Duration = Duration::from_secs(1);
 
 pub(super) async fn answer(
     server: &Server,
@@ -32,7 +38,13 @@ pub(super) async fn answer(
     let lost = |cause: &str| Refusal::not_found(format!("unable to retrieve container logs for {id}: {cause}"));
     let request = StatusRequest { id: id.clone(), verbose: false };
     let reply = streams::in_time(server, server.runtime.runtime().container_status(request)).await?;
-    let path = reply.map_err(|error| lost(error.message()))?.into_inner().status.unwrap_or_default().log_path;
+    let status = reply.map_err(|error| lost(error.message()))?.into_inner().status.unwrap_or_default();
+    let path = status.log_path;
+    if !wanted.follow && status.finished_at == 0 {
+        let started = Timestamp::from_nanosecond(status.started_at.into()).unwrap_or_default();
+        let left = FIRST_WORDS.saturating_sub(Timestamp::now().duration_since(started).unsigned_abs());
+        let _ = tokio::time::timeout(left, plimsoll_node_logs::first_output(path.as_ref())).await;
+    }
 
     let (name, followed) = (name.to_owned(), id.clone());
     let exited = async move {
