@@ -41,7 +41,9 @@ pub(crate) fn client_pem(file: &Path) -> Result<Option<Vec<u8>>, Cause> {
         })
     };
     let Some(certificate) = read("client-certificate")? else { return Ok(None) };
-    Ok(Some([certificate, read("client-key")?.unwrap_or_default()].join(&b'\n')))
+    // One file may be named as both.
+    let key = read("client-key")?.filter(|key| *key != certificate).unwrap_or_default();
+    Ok(Some([certificate, key].join(&b'\n')))
 }
 
 /// Writes `file` for the cluster of `bootstrap`, with the certificate and key in `pem_file`.

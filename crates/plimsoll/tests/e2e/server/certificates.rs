@@ -16,7 +16,9 @@ mod ours {
     const SERVING: &str = "kubernetes.io/kubelet-serving";
     const BY_TOKEN: &str = "system:bootstrap:joinit";
     const BY_NODE: &str = "system:node:node0";
-    const SHORT: Duration = Duration::from_secs(8);
+    /// Its last tenth, in which the renewal must get through, allows for a busy machine.
+    const FIRST: Duration = Duration::from_secs(20);
+    const SHORT: Duration = Duration::from_secs(12);
     const LONG: Duration = Duration::from_secs(3600);
 
     struct Requests {
@@ -112,11 +114,11 @@ mod ours {
         fs::remove_dir_all(&store).unwrap();
         start_agent(&sandbox);
         let pid = sandbox.pid("node");
-        signer.grant(&sandbox, &requests.next(CLIENT, BY_TOKEN), SHORT);
-        let first_expiry = Timestamp::now() + SHORT;
+        signer.grant(&sandbox, &requests.next(CLIENT, BY_TOKEN), FIRST);
+        let first_expiry = Timestamp::now() + FIRST;
         signer.grant(&sandbox, &requests.next(SERVING, BY_NODE), SHORT);
         let first = eventually("a short-lived serving certificate", || caller.served_certificate());
-        signer.grant(&sandbox, &requests.next(CLIENT, BY_NODE), SHORT * 2);
+        signer.grant(&sandbox, &requests.next(CLIENT, BY_NODE), SHORT);
         signer.grant(&sandbox, &requests.next(SERVING, BY_NODE), LONG);
         eventually("a renewed serving certificate", || caller.served_certificate().filter(|served| *served != first));
         wait_for_heartbeat(&sandbox, first_expiry);
