@@ -56,6 +56,8 @@ pub struct Client {
 
 struct Shared {
     kubeconfig: Option<PathBuf>,
+    /// Stands in for the kubeconfig's.
+    server: Option<http::Uri>,
     /// A file with a certificate and its key, which stand in for the kubeconfig's.
     certificate: Mutex<Option<PathBuf>>,
     timeout: Duration,
@@ -65,6 +67,7 @@ struct Shared {
 
 struct Identity {
     server: String,
+    namespace: String,
     ordinary: Lane,
     priority: Lane,
 }
@@ -97,8 +100,23 @@ impl Client {
 
     /// A client whose requests fail as unreachable until [`Self::reload`] succeeds.
     pub fn without_identity(kubeconfig: Option<&Path>, options: Options) -> Self {
+        Self::new(kubeconfig, None, options)
+    }
+
+    /// A client of another server, such as a node's, with the same credentials and trusting the same authority.
+    pub async fn at(&self, url: &str) -> Result<Self, Error> {
+        let server = url.parse().map_err(|error| Error::Malformed(format!("{url}: {error}")))?;
+        let options = Options { timeout: self.shared.timeout, ..Options::default() };
+        let client = Self::new(self.shared.kubeconfig.as_deref(), Some(server), options);
+        let certificate = lock(&self.shared.certificate).clone();
+        client.use_certificate(certificate.as_deref()).await?;
+        Ok(client)
+    }
+
+    fn new(kubeconfig: Option<&Path>, server: Option<http::Uri>, options: Options) -> Self {
         let shared = Shared {
             kubeconfig: kubeconfig.map(Into::into),
+            server,
             certificate: Mutex::new(None),
             timeout: options.timeout,
             limiter: Limiter::new(options.qps, options.burst),
@@ -123,8 +141,12 @@ impl Client {
             (user.client_certificate_data, user.client_key_data) = (None, None);
             (user.client_certificate, user.client_key) = (Some(file.clone()), Some(file));
         }
+        if let Some(server) = &self.shared.server {
+            (config.cluster_url, config.tls_server_name) = (server.clone(), None);
+        }
+        let namespace = config.default_namespace.clone();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let identity = Identity { server, ordinary: Lane::new(&config)?, priority: Lane::new(&config)? };
+        let identity = Identity { server, namespace, ordinary: Lane::new(&config)?, priority: Lane::new(&config)? };
         *lock(&self.shared.identity) = Some(Arc::new(identity));
         Ok(())
     }
@@ -148,6 +170,11 @@ impl Client {
     /// The server's URL, once there is an identity.
     pub fn server(&self) -> Option<String> {
         lock(&self.shared.identity).as_ref().map(|identity| identity.server.clone())
+    }
+
+    /// The namespace of the kubeconfig's context, once there is an identity.
+    pub fn namespace(&self) -> Option<String> {
+        lock(&self.shared.identity).as_ref().map(|identity| identity.namespace.clone())
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {

@@ -4,12 +4,13 @@ use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Serialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::{Backoff, Client, Error, Limiter, Patch, escape};
+use crate::{Backoff, Client, Error, Limiter, Patch, Rush, escape};
 
 const QUEUE: usize = 1000;
+const IN_FLIGHT: usize = 8;
 const REMEMBERED: usize = 512;
 const MAX_MESSAGE: usize = 4096;
 /// A repeat is written at once this many times, and from then on at most once per `SLOW`.
@@ -17,8 +18,9 @@ const PROMPT_REPEATS: u32 = 10;
 const SLOW: Duration = Duration::from_secs(60);
 /// One object gets at most this many different messages for one reason. Further ones update the last.
 const VARIANTS: usize = 10;
-/// Events wait this long, so that the API server's work on them doesn't compete with the pod start that they describe.
-const DELAY: Duration = Duration::from_millis(300);
+/// Normal events wait this long at most for a rush to end, so that the API server's work on them doesn't compete with
+/// the pod starts that they describe. They keep their times.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// What an event is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -48,24 +50,41 @@ struct Note {
 }
 
 #[derive(Clone, Default)]
-pub struct Recorder(Option<mpsc::Sender<Box<Note>>>);
+pub struct Recorder(Option<Queues>);
+
+#[derive(Clone)]
+struct Queues {
+    warnings: mpsc::Sender<Box<Note>>,
+    normal: mpsc::Sender<Box<Note>>,
+}
 
 impl Recorder {
-    pub fn start(client: &Client, component: &'static str, host: &str, limiter: Limiter) -> Self {
-        let (sender, notes) = mpsc::channel(QUEUE);
+    pub fn start(client: &Client, component: &'static str, host: &str, limiter: Limiter, rush: Rush) -> Self {
+        let ((warnings, due), (normal, waiting)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        tokio::spawn(defer(waiting, rush, warnings.clone()));
         let writer =
             Writer { client: client.unlimited(), component, host: host.into(), limiter, seen: Seen::default() };
-        tokio::spawn(writer.run(notes));
-        Self(Some(sender))
+        tokio::spawn(writer.run(due));
+        Self(Some(Queues { warnings, normal }))
     }
 
     /// Never waits.
     pub fn record(&self, subject: Subject, severity: Severity, reason: Cow<'static, str>, mut message: String) {
-        let Some(sender) = &self.0 else { return };
+        let Some(queues) = &self.0 else { return };
+        let sender = if severity == Severity::Warning { &queues.warnings } else { &queues.normal };
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        let note = Note { subject, severity, reason, message, at: Timestamp::now(), due: Instant::now() + DELAY };
+        let note = Note { subject, severity, reason, message, at: Timestamp::now(), due: Instant::now() + PATIENCE };
         if sender.try_send(Box::new(note)).is_err() {
             tracing::warn!("dropping events: {QUEUE} are waiting for the API server");
+        }
+    }
+}
+
+async fn defer(mut waiting: mpsc::Receiver<Box<Note>>, rush: Rush, writer: mpsc::Sender<Box<Note>>) {
+    while let Some(note) = waiting.recv().await {
+        let _ = tokio::time::timeout_at(note.due, rush.over()).await;
+        if writer.send(note).await.is_err() {
+            return;
         }
     }
 }
@@ -122,52 +141,58 @@ struct Writer {
 
 impl Writer {
     async fn run(mut self, mut notes: mpsc::Receiver<Box<Note>>) {
-        while let Some(note) = notes.recv().await {
-            tokio::time::sleep_until(note.due).await;
-            let Some(series) = self.seen.count(&note, Instant::now()) else { continue };
-            let namespace = if note.subject.namespace.is_empty() { "default" } else { &note.subject.namespace };
-            let event = json!({
-                "metadata": {"name": series.name, "namespace": namespace},
-                "involvedObject": note.subject,
-                "type": note.severity,
-                "reason": note.reason,
-                "message": note.message,
-                "count": series.count,
-                "firstTimestamp": format!("{:.0}", series.first),
-                "lastTimestamp": format!("{:.0}", note.at),
-                "source": {"component": self.component, "host": self.host},
-                "reportingComponent": self.component,
-                "reportingInstance": self.host,
-            });
-            let collection = format!("/api/v1/namespaces/{}/events", escape(namespace));
-            let existing = (series.count > 1).then(|| format!("{collection}/{}", escape(&series.name)));
-            let mut backoff = Backoff::default();
-            loop {
-                self.limiter.acquire().await;
-                match write(&self.client, &collection, existing.as_deref(), &event).await {
-                    Err(Error::Unreachable(_) | Error::Status { code: 401 | 429 | 503, .. }) => backoff.wait().await,
-                    // A namespace that is being deleted refuses events, which is no one's fault.
-                    Err(error) => break tracing::debug!("event {} refused: {error}", note.reason),
-                    Ok(_) => break,
-                }
+        let mut batch = Vec::new();
+        while notes.recv_many(&mut batch, IN_FLIGHT).await > 0 {
+            // By name, so that a repeat replaces the write before it and can't overtake it.
+            let writes: HashMap<_, _> = batch.drain(..).filter_map(|note| self.render(&note)).collect();
+            futures::future::join_all(writes.values().map(|event| self.deliver(event))).await;
+        }
+    }
+
+    /// The Event's name and content, if it is to be written now.
+    fn render(&mut self, note: &Note) -> Option<(String, Value)> {
+        let series = self.seen.count(note, Instant::now())?;
+        let namespace = if note.subject.namespace.is_empty() { "default" } else { &note.subject.namespace };
+        let event = json!({
+            "metadata": {"name": series.name, "namespace": namespace},
+            "involvedObject": note.subject,
+            "type": note.severity,
+            "reason": note.reason,
+            "message": note.message,
+            "count": series.count,
+            "firstTimestamp": format!("{:.0}", series.first),
+            "lastTimestamp": format!("{:.0}", note.at),
+            "source": {"component": self.component, "host": self.host},
+            "reportingComponent": self.component,
+            "reportingInstance": self.host,
+        });
+        Some((series.name.clone(), event))
+    }
+
+    async fn deliver(&self, event: &Value) {
+        let mut backoff = Backoff::default();
+        loop {
+            self.limiter.acquire().await;
+            match self.write(event).await {
+                Err(Error::Unreachable(_) | Error::Status { code: 401 | 429 | 503, .. }) => backoff.wait().await,
+                // A namespace that is being deleted refuses events, which is no one's fault.
+                Err(error) => return tracing::debug!("event {} refused: {error}", event["reason"]),
+                Ok(_) => return,
             }
         }
     }
-}
 
-async fn write(
-    client: &Client,
-    collection: &str,
-    existing: Option<&str>,
-    event: &serde_json::Value,
-) -> Result<IgnoredAny, Error> {
-    if let Some(path) = existing {
-        match client.patch(path, Patch::Merge, event).await {
-            Err(error) if error.code() == Some(404) => {}
-            done => return done,
+    async fn write(&self, event: &Value) -> Result<IgnoredAny, Error> {
+        let segment = |field: &str| escape(event["metadata"][field].as_str().unwrap_or_default()).to_string();
+        let collection = format!("/api/v1/namespaces/{}/events", segment("namespace"));
+        if event["count"] != 1 {
+            match self.client.patch(&format!("{collection}/{}", segment("name")), Patch::Merge, event).await {
+                Err(error) if error.code() == Some(404) => {}
+                done => return done,
+            }
         }
+        self.client.post(&collection, event).await
     }
-    client.post(collection, event).await
 }
 
 #[cfg(test)]

@@ -7,12 +7,14 @@ pub mod events;
 mod limiter;
 pub mod logging;
 mod pool;
+mod rush;
 mod watch;
 
 pub use backoff::Backoff;
 pub use client::{Client, Options, Patch, escape};
 pub use error::Error;
 pub use limiter::Limiter;
+pub use rush::Rush;
 pub use watch::{Event, Watch};
 
 /// Locks a mutex whose data stays usable even if a holder panicked.

@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 use tokio::try_join;
 
 use crate::cluster::Cluster;
-use crate::parts::Part;
 use crate::parts::health::{self, until};
+use crate::parts::{Part, metrics};
 use crate::supervisor::{Started, Supervisor, log_tail};
 use crate::{images, roles};
 
@@ -88,6 +88,7 @@ impl BringUp<'_> {
             self.run(Part::Node, wait_for(&client, &node, takes_pods)),
             self.run(Part::Scheduler, health::answers(cluster, Part::Scheduler)),
             self.run(Part::Dns, health::answers(cluster, Part::Dns)),
+            self.run(Part::Metrics, metrics::register(cluster, &client)),
             proxy,
         )?;
         Ok(())

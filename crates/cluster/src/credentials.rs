@@ -11,11 +11,13 @@ use serde_json::{Value, json};
 
 use crate::cluster::{API_PORT, Cluster};
 use crate::layout::Layout;
+use crate::parts::metrics;
 
 const LIFETIME: Duration = Duration::from_secs(365 * 24 * 3600);
 /// The users that have no role built into Kubernetes.
 pub const NODE_CLIENT_USER: &str = "kube-apiserver-node-client";
 pub const DNS_USER: &str = "system:coredns";
+pub const METRICS_USER: &str = "plimsoll:metrics";
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 
 /// Writes every key, certificate and kubeconfig. etcd and the front proxy get authorities of their own, because they
@@ -45,6 +47,11 @@ pub fn generate(cluster: &Cluster) -> Result<()> {
     hosts.extend(cluster.families().map(|family| family.api_service.as_str()));
     issue(&ca, "apiserver", Request { user: "kube-apiserver", group: None, hosts: &hosts, usage: Usage::Server })?;
     issue(&ca, "apiserver-node-client", client(NODE_CLIENT_USER, None))?;
+    issue(
+        &ca,
+        "metrics-serving",
+        Request { hosts: &[&metrics::host()], usage: Usage::Server, ..client("metrics", None) },
+    )?;
     issue(&etcd_ca, "apiserver-etcd-client", client("kube-apiserver", None))?;
     issue(&front_proxy_ca, "front-proxy-client", client(FRONT_PROXY_USER, None))?;
 
@@ -55,6 +62,7 @@ pub fn generate(cluster: &Cluster) -> Result<()> {
         ("scheduler", client("system:kube-scheduler", None)),
         ("proxy", client("system:kube-proxy", None)),
         ("dns", client(DNS_USER, None)),
+        ("metrics", client(METRICS_USER, None)),
     ] {
         issue(&ca, name, request)?;
         // References rather than copies, so that a renewed certificate reaches its reader.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use plimsoll_api::Client;
 use serde_json::{Value, json};
 
-use crate::credentials::{DNS_USER, NODE_CLIENT_USER};
+use crate::credentials::{DNS_USER, METRICS_USER, NODE_CLIENT_USER};
 
 const API: &str = "/apis/rbac.authorization.k8s.io/v1";
 
@@ -14,9 +14,11 @@ pub async fn grant(client: &Client) -> Result<()> {
         {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
     ]});
     create(client, "clusterroles", dns).await?;
+    grant_metrics(client).await?;
     let signing = "system:certificates.k8s.io:certificatesigningrequests";
     for (name, kind, subject, role) in [
         ("dns", "User", DNS_USER, "plimsoll:dns"),
+        ("metrics", "User", METRICS_USER, "plimsoll:metrics"),
         ("apiserver-to-nodes", "User", NODE_CLIENT_USER, "system:kubelet-api-admin"),
         ("bootstrap", "Group", "system:bootstrappers", "system:node-bootstrapper"),
         ("bootstrap-approval", "Group", "system:bootstrappers", &format!("{signing}:nodeclient")),
@@ -29,6 +31,30 @@ pub async fn grant(client: &Client) -> Result<()> {
         });
         create(client, "clusterrolebindings", binding).await?;
     }
+    Ok(())
+}
+
+async fn grant_metrics(client: &Client) -> Result<()> {
+    let server = json!({"metadata": {"name": "plimsoll:metrics"}, "rules": [
+        {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["nodes/stats"], "verbs": ["get"]},
+        {"apiGroups": ["authorization.k8s.io"], "resources": ["subjectaccessreviews"], "verbs": ["create"]},
+    ]});
+    let front_proxy = json!({
+        "metadata": {"name": "plimsoll:metrics"},
+        "subjects": [{"kind": "User", "name": METRICS_USER}],
+        "roleRef": {"kind": "Role", "name": "extension-apiserver-authentication-reader"},
+    });
+    // The label adds this to `view`, and through it to `edit` and `admin`.
+    let readers = json!({
+        "metadata": {"name": "plimsoll:metrics-reader", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
+        "rules": [{"apiGroups": ["metrics.k8s.io"], "resources": ["nodes", "pods"], "verbs": ["get", "list"]}],
+    });
+    tokio::try_join!(
+        create(client, "clusterroles", server),
+        create(client, "namespaces/kube-system/rolebindings", front_proxy),
+        create(client, "clusterroles", readers),
+    )?;
     Ok(())
 }
 

@@ -1,7 +1,9 @@
 //! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its default.
 
 use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, List, Map, Path, Taints, Text};
-use crate::syntax::{address, amount, node_label, one_of, reservation, sysctl_pattern, threshold};
+use crate::syntax::{
+    address, amount, grace_period, node_label, one_of, reclaim, reservation, sysctl_pattern, threshold,
+};
 
 #[derive(Debug)]
 pub(crate) struct Field {
@@ -49,6 +51,8 @@ const ADDRESS: Kind = Text(|text| address(text).map(drop));
 const ADDRESSES: Kind = List(|text| address(text).map(drop));
 const RESERVED: Kind = Map('=', |resource, text| reservation(resource, text).map(drop));
 const THRESHOLDS: Kind = Map('<', |signal, text| threshold(signal, text).map(drop));
+const GRACE_PERIODS: Kind = Map('=', |signal, text| grace_period(signal, text).map(drop));
+const RECLAIMS: Kind = Map('=', |signal, text| reclaim(signal, text).map(drop));
 const MODE: Kind = Text(|text| one_of(text, &["Webhook", "AlwaysAllow"]));
 const TLS: Kind = Text(|text| one_of(text, &["", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"]));
 const LEVELS: Kind = List(|text| {
@@ -135,7 +139,13 @@ pub(crate) static ACTING: &[Field] = &[
     field("systemReserved", "system-reserved", RESERVED, ""),
     field("enforceNodeAllocatable", "enforce-node-allocatable", LEVELS, "pods"),
     field("evictionHard", "eviction-hard", THRESHOLDS, EVICTION),
+    field("evictionSoft", "eviction-soft", THRESHOLDS, ""),
+    field("evictionSoftGracePeriod", "eviction-soft-grace-period", GRACE_PERIODS, ""),
+    field("evictionMaxPodGracePeriod", "eviction-max-pod-grace-period", Int(i32::MIN as i64, i32::MAX as i64), "0"),
+    field("evictionMinimumReclaim", "eviction-minimum-reclaim", RECLAIMS, ""),
+    field("evictionPressureTransitionPeriod", "eviction-pressure-transition-period", Duration, "5m"),
     field("mergeDefaultEvictionSettings", "", Bool, "false"),
+    field("localStorageCapacityIsolation", "local-storage-capacity-isolation", Bool, "true"),
     field("failSwapOn", "fail-swap-on", Bool, "true"),
     field("seccompDefault", "seccomp-default", Bool, "false"),
     field("allowedUnsafeSysctls", "allowed-unsafe-sysctls", List(sysctl_pattern), ""),
@@ -155,6 +165,7 @@ pub(crate) static ACTING: &[Field] = &[
     field("crashLoopBackOff.maxContainerRestartPeriod", "", Duration, "5m").or_zero(),
     field("oomScoreAdj", "oom-score-adj", Int(-1000, 1000), "-999").or_zero(),
     field("plimsoll.offlineCache", "offline-cache", Bool, "false"),
+    field("plimsoll.kubeletWorkingSet", "kubelet-working-set", Bool, "false"),
 ];
 
 /// The settings that are accepted, and warned of when they differ from their default.
@@ -173,11 +184,6 @@ pub(crate) static INERT: &[Field] = &[
     field("enableProfilingHandler", "", Bool, "true"),
     field("enableSystemLogHandler", "", Bool, "true"),
     field("enableSystemLogQuery", "", Bool, "false"),
-    field("evictionMaxPodGracePeriod", "eviction-max-pod-grace-period", NUMBER, "0"),
-    field("evictionMinimumReclaim", "eviction-minimum-reclaim", MAP, ""),
-    field("evictionPressureTransitionPeriod", "eviction-pressure-transition-period", Duration, "5m"),
-    field("evictionSoft", "eviction-soft", THRESHOLDS, ""),
-    field("evictionSoftGracePeriod", "eviction-soft-grace-period", MAP, ""),
     field("failCgroupV1", "fail-cgroupv1", Bool, "false"),
     field("featureGates", "feature-gates", Gates, ""),
     field("hairpinMode", "hairpin-mode", TEXT, "promiscuous-bridge"),
@@ -188,7 +194,6 @@ pub(crate) static INERT: &[Field] = &[
     field("kernelMemcgNotification", "kernel-memcg-notification", Bool, "false"),
     field("kubeReservedCgroup", "kube-reserved-cgroup", TEXT, ""),
     field("kubeletCgroups", "kubelet-cgroups", TEXT, ""),
-    field("localStorageCapacityIsolation", "local-storage-capacity-isolation", Bool, "true"),
     field("logging.flushFrequency", "log-flush-frequency", Any, "5s"),
     field("logging.format", "logging-format", TEXT, "text"),
     field("logging.options.json.infoBufferSize", "log-json-info-buffer-size", Any, "0"),

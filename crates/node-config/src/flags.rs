@@ -80,6 +80,7 @@ fn help(field: &Field) -> String {
         "node-ip" => "The node's address, or one of each family",
         "node-labels" => "Labels to register the Node with",
         "pod-infra-container-image" => "An image that garbage collection must keep",
+        "kubelet-working-set" => "Count active cache and reclaimable slab in the working set, as kubelet does",
         "offline-cache" => "Keep pods and their Secrets on disk, to start them after a reboot without the API server",
         _ => &format!("Sets {}", field.name),
     };

@@ -85,6 +85,16 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         system_reserved: reserved(from, "systemReserved")?,
         enforce_node_allocatable: from.or_empty::<Vec<String>>("enforceNodeAllocatable")?.iter().any(|l| l == "pods"),
         eviction_hard: entries(from, "evictionHard", syntax::threshold)?,
+        eviction_soft: entries(from, "evictionSoft", syntax::threshold)?,
+        eviction_soft_grace_period: entries(from, "evictionSoftGracePeriod", |signal, text| {
+            syntax::grace_period(signal, text).map(Some)
+        })?,
+        eviction_max_pod_grace_period: u64::try_from(from.get::<i64>("evictionMaxPodGracePeriod")?)
+            .ok()
+            .map(Duration::from_secs),
+        eviction_minimum_reclaim: entries(from, "evictionMinimumReclaim", syntax::reclaim)?,
+        eviction_pressure_transition_period: time(from, "evictionPressureTransitionPeriod")?,
+        local_storage_capacity_isolation: from.get("localStorageCapacityIsolation")?,
         fail_swap_on: from.get("failSwapOn")?,
         seccomp_default: from.get("seccompDefault")?,
         allowed_unsafe_sysctls: from.or_empty("allowedUnsafeSysctls")?,
@@ -108,6 +118,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
             max_container_restart_period: time(from, "crashLoopBackOff.maxContainerRestartPeriod")?,
         },
         oom_score_adj: from.get("oomScoreAdj")?,
+        kubelet_working_set: from.get("plimsoll.kubeletWorkingSet")?,
         offline_cache: from.get("plimsoll.offlineCache")?,
         configz: configz(from),
     })

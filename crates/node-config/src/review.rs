@@ -12,6 +12,7 @@ pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
     let verification = from.text("imagePullCredentialsVerificationPolicy")?;
     let s = settings;
     let restart = s.crash_loop_back_off.max_container_restart_period;
+    let graceless = s.eviction_soft.keys().find(|signal| !s.eviction_soft_grace_period.contains_key(*signal));
     let unverified = "pods' rights to images already on the node are not verified here: \
                       remove this, and use the AlwaysPullImages admission plugin";
 
@@ -31,6 +32,8 @@ pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
         (levels.len() > 1 && levels.iter().any(|level| level == "none"), "enforceNodeAllocatable", "none must stand alone"),
         (!s.cgroups_per_qos && levels.iter().any(|level| level != "none"), "cgroupsPerQOS",
             "can be false only when enforceNodeAllocatable is empty"),
+        (graceless.is_some(), "evictionSoft",
+            &format!("{} needs an entry in evictionSoftGracePeriod", graceless.map_or("", String::as_str))),
         (s.cgroup_root.split('/').any(|part| part == ".."), "cgroupRoot", "must not hold '..'"),
         (!(Duration::from_millis(1)..=Duration::from_secs(1)).contains(&s.cpu_cfs_quota_period), "cpuCFSQuotaPeriod",
             "must be from 1ms to 1s"),
@@ -70,6 +73,11 @@ pub(crate) fn warnings(from: &Layers, settings: &Settings) -> Result<Vec<String>
     }
     if from.or_empty::<Vec<String>>("enforceNodeAllocatable")?.iter().any(|level| level != "pods" && level != "none") {
         warn("enforceNodeAllocatable", "levels other than pods have no effect in Plimsoll");
+    }
+    for (key, thresholds) in [("evictionHard", &settings.eviction_hard), ("evictionSoft", &settings.eviction_soft)] {
+        if thresholds.keys().any(|signal| signal.starts_with("containerfs.")) {
+            warn(key, "containerfs thresholds have no effect: writable layers are held to those of imagefs");
+        }
     }
     if matches!(from.text("tlsMinVersion")?.as_deref(), Some("VersionTLS10" | "VersionTLS11")) {
         warn("tlsMinVersion", "has no effect in Plimsoll, which serves nothing older than TLS 1.2");

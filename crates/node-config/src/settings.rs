@@ -90,6 +90,14 @@ pub struct Settings {
     pub enforce_node_allocatable: bool,
     /// By signal, such as `memory.available` or `nodefs.available`.
     pub eviction_hard: BTreeMap<String, Threshold>,
+    pub eviction_soft: BTreeMap<String, Threshold>,
+    /// Every soft threshold has one.
+    pub eviction_soft_grace_period: BTreeMap<String, Duration>,
+    /// `None` leaves each pod its own grace period.
+    pub eviction_max_pod_grace_period: Option<Duration>,
+    pub eviction_minimum_reclaim: BTreeMap<String, Threshold>,
+    pub eviction_pressure_transition_period: Duration,
+    pub local_storage_capacity_isolation: bool,
     pub fail_swap_on: bool,
     pub seccomp_default: bool,
     /// Names, or prefixes that end in `*`.
@@ -119,6 +127,8 @@ pub struct Settings {
     pub oom_score_adj: i32,
     /// Keep pods and their Secrets on disk, to start them after a reboot without the API server.
     pub offline_cache: bool,
+    /// Whether the working set is counted by kubelet's formula, with active cache and reclaimable slab.
+    pub kubelet_working_set: bool,
 
     /// Kept as text, which takes less memory than a tree and is rarely asked for.
     pub(crate) configz: String,

@@ -1,11 +1,12 @@
 //! The small languages inside settings: labels, taints, thresholds, reservations and sysctl patterns.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_model::Quantity;
 
-use crate::Threshold;
+use crate::{Threshold, duration};
 
 /// The labels under `kubernetes.io` and `k8s.io` that NodeRestriction lets a node give itself, beside two prefixes.
 const OWN_LABELS: [&str; 10] = [
@@ -64,6 +65,17 @@ pub(crate) fn threshold(signal: &str, text: &str) -> Result<Option<Threshold>, S
         Some(Ok(percent @ 0.0..100.0)) => Ok(Some(Threshold::Percentage(percent))),
         Some(_) => Err(format!("{text:?} is not a percentage from 0% to 100%")),
     }
+}
+
+/// How much more than its threshold an eviction is to free. Unlike a threshold, it may be all there is.
+pub(crate) fn reclaim(signal: &str, text: &str) -> Result<Option<Threshold>, String> {
+    let whole = text.strip_suffix('%').is_some_and(|percent| percent.parse() == Ok(100.0));
+    Ok(threshold(signal, text)?.or(whole.then_some(Threshold::Percentage(100.0))))
+}
+
+pub(crate) fn grace_period(signal: &str, text: &str) -> Result<Duration, String> {
+    one_of(signal, &SIGNALS)?;
+    duration::parse(text)?.try_into().map(Duration::from_nanos).map_err(|_| format!("{text} is negative"))
 }
 
 fn is_word(text: &str, letter: fn(&u8) -> bool, inner: &[u8]) -> bool {

@@ -148,6 +148,27 @@ fn some_defaults_follow_other_fields() {
 }
 
 #[test]
+fn eviction_is_set_by_signal() {
+    let line = "--eviction-soft memory.available<1Ki --eviction-soft-grace-period memory.available=1m30s \
+                --eviction-minimum-reclaim nodefs.available=5%,memory.available=0 --eviction-max-pod-grace-period=-1";
+    let Loaded { settings: s, warnings } = with_file("evictionPressureTransitionPeriod: 0s", line).unwrap();
+    assert_eq!(s.eviction_soft["memory.available"].of(0), 1024);
+    assert_eq!(s.eviction_soft_grace_period["memory.available"].as_secs(), 90);
+    assert_eq!(s.eviction_minimum_reclaim["nodefs.available"].of(1000), 50);
+    assert_eq!((s.eviction_max_pod_grace_period, s.eviction_pressure_transition_period.as_secs()), (None, 300));
+    assert!(s.local_storage_capacity_isolation && warnings.is_empty());
+
+    for (body, words) in [
+        ("evictionSoft: {pid.available: 5%}", "evictionSoft: pid.available needs an entry in evictionSoftGracePeriod"),
+        ("evictionSoftGracePeriod: {pid.available: -1s}", "evictionSoftGracePeriod.pid.available: -1s is negative"),
+        ("evictionMinimumReclaim: {memory: 1Mi}", "\"memory\" is not one of memory.available"),
+    ] {
+        let error = with_file(body, "").unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
 fn what_has_no_effect_gets_one_warning() {
     let body =
         "cpuManagerPolicy: static\nhairpinMode: none\nmaxpods: 5\nlogging: {colour: 1}\nhttpCheckFrequency: 20000ms";

@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 pub use plimsoll_node_certs::ServingCertificate;
 use plimsoll_node_config::Settings;
 use plimsoll_serving::reply;
+use plimsoll_node_stats::Stats;
 use tokio::sync::watch;
 
 use crate::route::Port;
@@ -40,6 +41,7 @@ pub struct Options {
     pub client: Option<plimsoll_api::Client>,
     pub runtime: plimsoll_cri::Runtime,
     pub node: Arc<dyn Node>,
+    pub stats: Arc<Stats>,
     pub certificate: ServingCertificate,
 }
 
@@ -60,12 +62,13 @@ struct Server {
     settings: Arc<Settings>,
     runtime: plimsoll_cri::Runtime,
     node: Arc<dyn Node>,
+    stats: Arc<Stats>,
 }
 
 /// Binds the ports that the settings ask for, and serves them in the background.
 pub async fn start(options: Options) -> Result<(), Error> {
-    let Options { settings, client, runtime, node, certificate } = options;
-    let server = Arc::new(Server { settings: settings.clone(), runtime, node });
+    let Options { settings, client, runtime, node, stats, certificate } = options;
+    let server = Arc::new(Server { settings: settings.clone(), runtime, node, stats });
     if settings.enable_server {
         let acceptor = tls::acceptor(&settings, &certificate)?;
         let gate = auth::Gate::new(&settings, client)?;

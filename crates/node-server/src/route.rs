@@ -4,6 +4,7 @@
 
 use http::Method;
 use percent_encoding::percent_decode_str;
+use plimsoll_node_stats::Page;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Port {
@@ -25,6 +26,8 @@ pub(crate) enum Route {
     Health(Option<String>),
     Pods,
     Config,
+    Summary,
+    Metrics(Page),
     Logs(PodName, String),
     Exec(PodName, String),
     Attach(PodName, String),
@@ -56,6 +59,11 @@ impl Route {
                 Self::Attach(pod(space, name, uid), container.into())
             }
             ["portForward", space, name, ref uid @ ..] if uid.len() < 2 => Self::PortForward(pod(space, name, uid)),
+            ["stats", "summary"] => Self::Summary,
+            ["metrics"] => Self::Metrics(Page::Agent),
+            ["metrics", "resource"] => Self::Metrics(Page::Resource),
+            ["metrics", "cadvisor"] => Self::Metrics(Page::Cadvisor),
+            ["metrics", "probes"] => Self::Metrics(Page::Probes),
             ["stats", ..] => Self::Unknown(&["stats"]),
             ["metrics", ..] => Self::Unknown(&["metrics"]),
             ["logs", ..] => Self::Unknown(&["log"]),
@@ -71,6 +79,8 @@ impl Route {
             Self::Health(_) => &["healthz", "proxy"],
             Self::Pods => &["pods", "proxy"],
             Self::Config => &["configz", "proxy"],
+            Self::Summary => &["stats"],
+            Self::Metrics(_) => &["metrics"],
             Self::Logs(..) | Self::Exec(..) | Self::Attach(..) | Self::PortForward(_) => &["proxy"],
             Self::Unknown(subresources) => subresources,
         }
@@ -79,7 +89,7 @@ impl Route {
     pub fn is_on(&self, port: Port) -> bool {
         match self {
             Self::Health(_) => true,
-            Self::Pods => port != Port::Health,
+            Self::Pods | Self::Summary | Self::Metrics(_) => port != Port::Health,
             Self::Config | Self::Logs(..) | Self::Exec(..) | Self::Attach(..) | Self::PortForward(_) => {
                 port == Port::Secure
             }

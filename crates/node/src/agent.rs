@@ -8,21 +8,23 @@ use plimsoll_api::{
 };
 use plimsoll_cri::v1::{self, Empty};
 use plimsoll_node_config::{CgroupDriver, Settings};
+use plimsoll_node_eviction::Conditions;
 use plimsoll_node_host::{
     cgroups::{Cgroups, Driver},
     machine, systemd,
 };
 use plimsoll_node_logs::Rotator;
+use plimsoll_node_stats::{Formula, Reader, Stats};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::watch,
+    sync::{RwLock, watch},
 };
 
 use crate::{
     Error,
     context::Context,
-    files,
+    eviction, files,
     images::{self, Images},
     node::{self, Facts},
     paths::Paths,
@@ -33,19 +35,24 @@ use crate::{
     volumes,
 };
 
+/// How long a stop waits for the starts that are under way. Cutting one short is safe, but wastes its work.
+const LAST_STARTS: Duration = Duration::from_secs(3);
+
 pub async fn run(settings: Settings) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        result = serve(Arc::new(settings)) => return result,
+    let making = Arc::<RwLock<()>>::default();
+    tokio::select! { result = serve(Arc::new(settings), making.clone()) => return result,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping; pods keep running");
     systemd::notify_stopping();
+    // The lock is never given back, so that no further start begins.
+    std::mem::forget(tokio::time::timeout(LAST_STARTS, making.write()).await);
     Ok(())
 }
 
-async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
+async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), Error> {
     let paths = prepare_process(&settings)?;
     tracing::info!("plimsoll {} starting as node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
     if let Some(interval) = systemd::watchdog_interval() {
@@ -67,7 +74,7 @@ async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
     if settings.image_service_endpoint != settings.container_runtime_endpoint {
         cri = cri.with_image_service(&settings.image_service_endpoint);
     }
-    let runtime = Runtime::new(cri.clone(), settings.runtime_request_timeout, machine::cpu_count()?);
+    let runtime = Runtime::new(cri.clone(), settings.runtime_request_timeout, machine::cpu_count()?, making);
     systemd::notify_ready();
 
     let driver = cgroup_driver(&settings, &runtime).await;
@@ -77,12 +84,16 @@ async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
     let health = watch::Sender::new(Health::default());
     let cache = Cache::open(paths.cache("offline"), settings.offline_cache);
     let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);
+    let formula = if settings.kubelet_working_set { Formula::Kubelet } else { Formula::Held };
+    let reader = Reader::new(cgroups.clone(), formula);
+    let stats = Arc::new(Stats::new(settings.node_name.clone(), reader.clone(), paths.clone(), cri.clone()));
     let context = Arc::new(Context {
         events: client
             .as_ref()
-            .map(|client| Recorder::start(client, "kubelet", &settings.node_name, limiter))
+            .map(|client| Recorder::start(client, "kubelet", &settings.node_name, limiter, runtime.rush.clone()))
             .unwrap_or_default(),
         rotator: Rotator::start(cri.clone(), settings.container_log_max_size, settings.container_log_max_files),
+        pressure: Conditions::new(settings.eviction_pressure_transition_period),
         images: Images::new(&settings),
         objects: Objects::new(client.clone(), cache.clone()),
         services: Services::start(client.as_ref(), cache.clone()),
@@ -90,6 +101,7 @@ async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
         facts: facts.subscribe(),
         settings: settings.clone(),
         client: client.clone(),
+        stats: stats.clone(),
         paths,
         runtime,
         cgroups,
@@ -102,8 +114,8 @@ async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
     let addresses = watch::Sender::new(node::addresses(&settings, &facts.borrow()));
     let certificate = plimsoll_node_certs::serving(&settings, client.clone(), addresses.subscribe())?;
     let node = Arc::new(handle.clone());
-    plimsoll_node_server::start(plimsoll_node_server::Options { settings, client, runtime: cri, node, certificate })
-        .await?;
+    let options = plimsoll_node_server::Options { settings, client, runtime: cri, node, stats, certificate };
+    plimsoll_node_server::start(options).await?;
 
     let inherited = roster.look_around().await?;
     if let Err(error) = volumes::mounts::share(&context.paths.root) {
@@ -111,6 +123,7 @@ async fn serve(settings: Arc<Settings>) -> Result<(), Error> {
     }
     context.node_event(Severity::Normal, "Starting", "Starting Plimsoll's node agent.".into());
     let cgroups_ready = node::keep_cgroups(context.clone(), handle.burstable_cpu()).await;
+    eviction::start(&context, handle.clone(), reader);
     let gates =
         node::Gates { cgroups_ready, mirrored: handle.mirrored(), shutting_down: shutdown::start(&context, handle) };
     tokio::spawn(node::run(context.clone(), facts, addresses, gates));

@@ -8,8 +8,10 @@ use plimsoll_api::{
     events::{Recorder, Severity, Subject},
 };
 use plimsoll_node_config::Settings;
+use plimsoll_node_eviction::Conditions;
 use plimsoll_node_host::cgroups::Cgroups;
 use plimsoll_node_logs::Rotator;
+use plimsoll_node_stats::Stats;
 use tokio::sync::watch;
 
 use crate::{
@@ -32,6 +34,8 @@ pub struct Context {
     pub facts: watch::Receiver<Facts>,
     /// `None` where `cgroupsPerQOS` is off.
     pub cgroups: Option<Cgroups>,
+    pub pressure: Conditions,
+    pub stats: Arc<Stats>,
     pub images: Images,
     pub rotator: Rotator,
     pub cache: Cache,

@@ -2,6 +2,7 @@
 
 mod agent;
 mod context;
+mod eviction;
 mod files;
 mod images;
 mod manifest;

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_model::Uid;
 
-use crate::manifest::Manifest;
+use crate::{manifest::Manifest, volumes};
 
 const CONTAINER_LOGS: &str = "/var/log/containers";
 
@@ -43,5 +43,19 @@ impl Paths {
     /// A folder for one of our own caches.
     pub fn cache(&self, name: &str) -> PathBuf {
         self.root.join("plimsoll").join(name)
+    }
+}
+
+impl plimsoll_node_stats::Layout for Paths {
+    fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn logs(&self, pod: &Pod) -> PathBuf {
+        Paths::logs(self, pod)
+    }
+
+    fn volume(&self, pod: &Pod, volume: &Volume) -> Option<PathBuf> {
+        volumes::path(&self.pod(&pod.uid()), volume)
     }
 }

@@ -12,6 +12,10 @@ enum Command {
     Sandbox(Box<plimsoll_cluster::sandbox::Args>),
     /// Run the node agent, in place of kubelet and with its flags
     Node(Box<plimsoll_node::Args>),
+    /// Serve metrics.k8s.io, for kubectl top and autoscalers
+    MetricsApi(Box<plimsoll_metrics::server::Args>),
+    /// Show pods' or nodes' CPU, throttling, and memory split into held and reclaimable
+    Top(Box<plimsoll_metrics::top::Args>),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
     Load(Box<plimsoll_perf::load::Args>),
     #[command(hide = true)]
@@ -22,6 +26,8 @@ fn main() -> ExitCode {
     match Command::parse() {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
         Command::Node(args) => plimsoll_node::run(*args),
+        Command::MetricsApi(args) => plimsoll_metrics::server::run(*args),
+        Command::Top(args) => plimsoll_metrics::top::run(*args),
         Command::Load(args) => plimsoll_perf::load::run(*args),
         Command::Bench(args) => plimsoll_perf::bench::run(*args),
     }

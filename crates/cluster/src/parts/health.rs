@@ -7,7 +7,7 @@ use plimsoll_api::{Client, Options};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::{CONTAINERD_SOCKET, Part, control_plane, services};
+use super::{CONTAINERD_SOCKET, Part, control_plane, metrics, services};
 use crate::cluster::Cluster;
 
 /// Upstream's programs announce nothing when they come up, so we ask, often enough to lose no time.
@@ -25,6 +25,7 @@ pub async fn answers(cluster: &Cluster, part: Part) -> Result<()> {
         Part::Node => until(|| is_ok(NODE_HEALTH, "/healthz")).await,
         Part::Proxy => until(|| is_ok(services::PROXY_HEALTH, "/livez")).await,
         Part::Dns => until(|| is_ok(services::DNS_HEALTH, "/ready")).await,
+        Part::Metrics => until(|| async { TcpStream::connect(metrics::ADDRESS).await.is_ok() }).await,
         // They serve nothing here.
         Part::Controllers | Part::Scheduler => {}
     }

@@ -2,6 +2,7 @@
 
 mod control_plane;
 pub mod health;
+pub mod metrics;
 mod node;
 mod services;
 
@@ -32,6 +33,7 @@ pub enum Part {
     Node,
     Proxy,
     Dns,
+    Metrics,
 }
 
 /// Whose program plays a part.
@@ -59,17 +61,20 @@ impl Part {
             Self::Node => "kubelet",
             Self::Proxy => "kube-proxy",
             Self::Dns => "coredns",
+            Self::Metrics => "metrics-server",
         }
     }
 
     /// Ours wherever we have one.
     pub fn default_program(self) -> Program {
-        if self == Self::Node { Program::Ours } else { Program::Upstream }
+        if matches!(self, Self::Node | Self::Metrics) { Program::Ours } else { Program::Upstream }
     }
 
-    /// The command for this part. Ours takes the same arguments as upstream's.
+    /// The command for this part. Where either program can play it, both take the same arguments.
     pub fn launch(self, cluster: &Cluster, program: Program) -> Result<Launch> {
         let (path, mut args) = match (program, self.default_program()) {
+            (Program::Upstream, _) if self == Self::Metrics => bail!("{self} is always ours"),
+            (Program::Ours, _) if self == Self::Metrics => (cluster.plimsoll.clone(), vec!["metrics-api".into()]),
             (Program::Upstream, _) => (cluster.tools.path(self.upstream_name())?.to_owned(), vec![]),
             (Program::Ours, Program::Ours) => (cluster.plimsoll.clone(), vec![self.to_string()]),
             (Program::Ours, Program::Upstream) => bail!("{self} is always upstream's {}", self.upstream_name()),
@@ -84,6 +89,7 @@ impl Part {
             Self::Node => node::node_args(cluster),
             Self::Proxy => config("proxy.yaml"),
             Self::Dns => vec![format!("-conf={}", cluster.layout.config("Corefile"))],
+            Self::Metrics => metrics::args(cluster),
         });
         Ok(Launch { program, path, args, env: self.environment(cluster) })
     }

@@ -139,15 +139,6 @@ impl Cgroups {
         CLASSES.into_iter().flat_map(of_class).collect()
     }
 
-    /// The bytes charged to a pod, with its cache: the figure that the kernel holds against its limit.
-    pub fn pod_memory_usage(&self, qos: Qos, uid: &Uid) -> Result<u64, Error> {
-        let file = match self.version() {
-            Version::V1 => "memory.usage_in_bytes",
-            Version::V2 => "memory.current",
-        };
-        files::number(self.hierarchy.folder("memory", &self.pod(qos, uid)?)?.join(file))
-    }
-
     fn pod(&self, qos: Qos, uid: &Uid) -> Result<Group, Error> {
         if uid.is_plain() { Ok(self.names.pod(qos, uid)) } else { Err(Error::Name(uid.to_string())) }
     }

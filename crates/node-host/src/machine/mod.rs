@@ -78,6 +78,7 @@ pub struct Filesystem {
     pub capacity_bytes: u64,
     /// Without the part that is kept for root.
     pub available_bytes: u64,
+    pub free_bytes: u64,
     pub inodes: u64,
     pub free_inodes: u64,
 }
@@ -88,6 +89,7 @@ pub fn filesystem(path: &Path) -> Result<Filesystem, Error> {
     Ok(Filesystem {
         capacity_bytes: facts.f_blocks.saturating_mul(facts.f_frsize),
         available_bytes: facts.f_bavail.saturating_mul(facts.f_frsize),
+        free_bytes: facts.f_bfree.saturating_mul(facts.f_frsize),
         inodes: facts.f_files,
         free_inodes: facts.f_ffree,
     })

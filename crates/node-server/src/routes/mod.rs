@@ -4,6 +4,7 @@ mod health;
 mod logs;
 mod pods;
 mod proxy;
+mod stats;
 mod streams;
 
 use http::StatusCode;
@@ -28,6 +29,8 @@ pub(crate) async fn answer(server: &Server, port: Port, route: Route, request: R
         Route::Unknown(_) => return Err(not_found()),
         Route::Health(check) => return health::answer(server.node.health(), check.as_deref(), &query),
         Route::Pods => return pods::list(server),
+        Route::Summary => return stats::summary(server, &query).await,
+        Route::Metrics(page) => return stats::metrics(server, page).await,
         Route::Config => return Ok(reply::whole(reply::JSON, server.settings.configz().to_owned())),
         Route::Logs(pod, container) => return logs::answer(server, &pod, &container, &query).await,
         Route::Exec(pod, container) => streams::exec(server, &pod, &container, &query).await?,

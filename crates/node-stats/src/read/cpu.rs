@@ -2,7 +2,10 @@
 
 use plimsoll_node_host::cgroups::Version;
 
-use super::{Cgroup, text::fields};
+use super::{
+    Cgroup,
+    text::{self, fields},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cpu {
@@ -18,7 +21,32 @@ pub struct Throttling {
     pub throttled_nanos: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuLimits {
+    pub shares: u64,
+    /// So many microseconds in each period of so many.
+    pub quota: Option<(u64, u64)>,
+}
+
 impl Cgroup {
+    pub(crate) fn cpu_limits(&self) -> Option<CpuLimits> {
+        let number = |file| self.number("cpu", file);
+        Some(match self.version() {
+            Version::V1 => CpuLimits {
+                shares: number("cpu.shares")?,
+                quota: number("cpu.cfs_quota_us").and_then(|quota| Some((quota, number("cpu.cfs_period_us")?))),
+            },
+            Version::V2 => CpuLimits {
+                // Weights from 1 to 10,000 stand for shares from 2 to 262,144.
+                shares: 2 + number("cpu.weight")?.saturating_sub(1) * 262_142 / 9_999,
+                quota: self.read("cpu", "cpu.max", |text| {
+                    let (quota, period) = text.split_once(' ')?;
+                    text::number(quota).zip(text::number(period))
+                }),
+            },
+        })
+    }
+
     /// In nanoseconds.
     pub fn cpu_time(&self) -> Option<u64> {
         match self.version() {

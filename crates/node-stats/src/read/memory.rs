@@ -24,6 +24,8 @@ pub struct Memory {
     pub reclaimable_cache: u64,
     /// Directory entries, inodes and the like.
     pub reclaimable_slab: u64,
+    /// Of a [`Formula::Held`] working set, the cache that can be dropped once it has been written to disk.
+    pub unwritten: u64,
     /// Anonymous memory.
     pub rss: u64,
     /// All page cache, with tmpfs and shared memory.
@@ -56,6 +58,10 @@ impl Memory {
         let spare = self.usage.saturating_sub(self.rss);
         self.reclaimable_cache = (files.active + files.inactive).saturating_sub(files.busy).min(spare);
         self.reclaimable_slab = slab.min(spare - self.reclaimable_cache);
+        if formula == Formula::Held {
+            let unmapped = (files.active + files.inactive).saturating_sub(self.mapped);
+            self.unwritten = unmapped.saturating_sub(self.reclaimable_cache).min(spare - self.reclaimable());
+        }
         self.working_set = match formula {
             Formula::Held => self.usage - self.reclaimable(),
             Formula::Kubelet => self.usage.saturating_sub(files.inactive),
@@ -164,6 +170,7 @@ mod tests {
         let memory = group.memory().unwrap();
         assert_eq!((memory.reclaimable_cache, memory.reclaimable_slab, memory.refaults), (600, 400, 7));
         assert_eq!(memory.working_set, 100 + 200 + 50 + 30 + 20 + 10);
+        assert_eq!(memory.unwritten, 30 + 20);
         assert_eq!(group.memory_limit(), None);
     }
 

@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod cpu;
+pub(crate) mod io;
 mod memory;
 mod node;
 mod pressure;
@@ -16,7 +17,8 @@ use plimsoll_model::{Qos, Uid};
 use plimsoll_node_host::cgroups::{Cgroups, Version};
 
 pub use cgroup::Cgroup;
-pub use cpu::{Cpu, Throttling};
+pub use cpu::{Cpu, CpuLimits, Throttling};
+pub use io::{DiskTraffic, Interface};
 pub use memory::{Formula, Memory};
 pub use node::NodeMemory;
 pub use pressure::{Pressure, Resource, Stall};
@@ -51,6 +53,13 @@ impl Reader {
     /// A cgroup by its path from the top, such as `/system.slice`.
     pub fn cgroup(&self, path: String) -> Cgroup {
         Cgroup::new(self.host.clone(), path)
+    }
+
+    /// The agent's own cgroup, unless that is the top one.
+    pub(crate) fn own_cgroup(&self) -> Option<Cgroup> {
+        let start = if self.host.version == Version::V2 { "0::" } else { ":memory:" };
+        let path = |text: &str| text.lines().find_map(|line| Some(line.split_once(start)?.1.to_owned()));
+        text::record("/proc/self/cgroup", path).filter(|path| path != "/").map(|path| self.cgroup(path))
     }
 
     /// `kubepods`, which holds all pods. Like the next, it does no I/O, and is `None` where `cgroupsPerQOS` is off.

@@ -14,7 +14,7 @@ pub async fn run(context: Arc<Context>) {
     let period = context.settings.image_maximum_gc_age.map_or(PERIOD, |age| (age / 2).min(PERIOD));
     let _ = context.health.clone().wait_for(|health| health.connections > 0).await;
     loop {
-        if let Err(error) = once(&context).await {
+        if let Err(error) = free(&context, 0).await {
             context.node_event(Severity::Warning, "ImageGCFailed", error.to_string());
         }
         tokio::time::sleep(period.max(Duration::from_secs(1))).await;
@@ -25,7 +25,8 @@ pub async fn list(context: &Context) -> Result<Vec<Image>, Error> {
     Ok(context.runtime.call(context.runtime.images().list_images(Empty {})).await?.images)
 }
 
-async fn once(context: &Context) -> Result<(), Error> {
+/// One collection, which tries to free at least `wanted` bytes. Says whether it removed an image.
+pub async fn free(context: &Context, wanted: u64) -> Result<bool, Error> {
     let (settings, runtime) = (&context.settings, &context.runtime);
     let (images, needed) = (list(context).await?, needed(context).await?);
     let excess = excess(context).await?;
@@ -43,8 +44,9 @@ async fn once(context: &Context) -> Result<(), Error> {
         });
         idle.collect()
     };
-    let (doomed, short) = choose(idle, excess, settings.image_minimum_gc_age, settings.image_maximum_gc_age);
-    let decided = Instant::now();
+    let (doomed, short) =
+        choose(idle, excess.max(wanted), settings.image_minimum_gc_age, settings.image_maximum_gc_age);
+    let (decided, mut removed) = (Instant::now(), false);
     for image in doomed {
         if lock(&context.images.used).get(&image.id).is_some_and(|last| *last >= decided) {
             continue;
@@ -52,12 +54,13 @@ async fn once(context: &Context) -> Result<(), Error> {
         tracing::info!("removing the unused image {}", image.repo_tags.first().unwrap_or(&image.id));
         runtime.call(runtime.images().remove_image(ImageRequest::of(&image.id))).await?;
         context.images.changed.notify_one();
+        removed = true;
     }
-    if short > 0 {
+    if short > 0 && wanted == 0 {
         let message = format!("The image filesystem is {short} bytes too full, and no other image is eligible to go");
         context.node_event(Severity::Warning, "FreeDiskSpaceFailed", message);
     }
-    Ok(())
+    Ok(removed)
 }
 
 /// The IDs and names of the images that containers and sandboxes use.

@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
 };
 
-pub use collect::{list, run as collect};
+pub use collect::{free, list, run as collect};
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_api::{Limiter, lock};
 use plimsoll_cri::v1::{Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest};

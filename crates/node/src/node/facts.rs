@@ -57,6 +57,10 @@ impl Facts {
         allocatable.memory = (allocatable.memory - margin("memory.available", capacity.memory) - huge as i64).max(0);
         let storage = allocatable.entry("ephemeral-storage");
         *storage = (*storage - margin("nodefs.available", disk)).max(0);
+        if !settings.local_storage_capacity_isolation {
+            capacity.other.remove("ephemeral-storage");
+            allocatable.other.remove("ephemeral-storage");
+        }
 
         let (cgroups, cpus) = (Path::new("/sys/fs/cgroup"), "/sys/devices/system/cpu");
         let cgroup_v2 = cgroups.join("cgroup.controllers").exists();

@@ -4,7 +4,6 @@ mod cgroups;
 mod facts;
 mod lease;
 mod object;
-mod pressure;
 mod status;
 
 pub use cgroups::keep as keep_cgroups;

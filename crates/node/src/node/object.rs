@@ -7,10 +7,11 @@ use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeAddress, NodeStatus, 
 use plimsoll_api::{Backoff, Client, Error, Event, Patch, escape, events::Severity};
 use plimsoll_cri::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
 use plimsoll_model::items;
+use plimsoll_node_eviction::Pressure;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Facts, facts, lease, pressure, status};
+use super::{Facts, facts, lease, status};
 use crate::{
     context::Context,
     images,
@@ -73,6 +74,7 @@ pub async fn run(
         told: Default::default(),
     };
     let (mut pauses, mut due) = (Backoff::default(), None);
+    let mut pressure = context.pressure.current();
     loop {
         tokio::select! {
             event = watch.next() => keeper.see(match event {
@@ -84,6 +86,7 @@ pub async fn run(
             Ok(()) = keeper.gates.cgroups_ready.changed() => {}
             Ok(()) = keeper.gates.mirrored.changed() => {}
             Ok(()) = keeper.gates.shutting_down.changed() => {}
+            () = context.pressure.differ_from(pressure) => {}
             () = context.images.changed.notified() => keeper.images_due = Instant::now(),
             () = until(due.or(Some(Instant::now()))) => {
                 // A node without a fixed address may get one late, or a new one.
@@ -92,6 +95,7 @@ pub async fn run(
                 publish(&addresses, status::addresses(&settings, &keeper.facts.borrow()));
             }
         }
+        pressure = context.pressure.current();
         let pause = match Box::pin(keeper.reconcile()).await {
             Ok(()) => {
                 pauses.reset();
@@ -118,6 +122,10 @@ impl Keeper {
         if let Some(node) = &mut node {
             node.metadata.managed_fields = None;
             self.change_facts(|facts| facts.absorb(node));
+            if let Some(shown) = node.status.as_ref().filter(|_| self.node.is_none()) {
+                let holds = |kind: &str| status::condition(shown, kind).is_some_and(|found| found.status == "True");
+                self.context.pressure.raise(Pressure::from_conditions(holds));
+            }
             self.registered = true;
         }
         self.node = Some(node);
@@ -177,7 +185,7 @@ impl Keeper {
             health: &health,
             system: &self.system,
             images: &self.images,
-            pressure: pressure::measure(context),
+            pressure: context.pressure.current(),
             problems: &Vec::from_iter(problems.into_iter().flatten()),
         })
     }

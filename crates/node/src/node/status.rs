@@ -11,10 +11,11 @@ use k8s_openapi::{
 use plimsoll_cri::v1::Image;
 use plimsoll_model::{Resources, items};
 use plimsoll_node_config::Settings;
+use plimsoll_node_eviction::Pressure;
 use plimsoll_node_host::machine;
 use serde_json::{Value, json};
 
-use super::{Facts, pressure::Pressure};
+use super::Facts;
 use crate::runtime::Health;
 
 /// The release of Kubernetes whose kubelet we behave as. Tools check skew against it.

@@ -68,7 +68,7 @@ impl Remote {
 pub struct Verdict {
     pub reason: String,
     pub message: String,
-    /// In place of the pod's own grace period, if shorter.
+    /// In place of the pod's own grace period, if shorter. Zero kills it at once.
     pub grace: Option<Duration>,
     /// Whether controllers should see this as a disruption rather than the pod's own fault.
     pub disruption: bool,

@@ -72,7 +72,8 @@ pub struct Inputs<'a> {
     pub observed: &'a Observed,
     /// Whether the pod is admitted and supported, and its volumes are there.
     pub may_start: bool,
-    pub network_ready: bool,
+    /// The same for the sandbox, which needs the network, and no tokens.
+    pub may_run_sandbox: bool,
     /// Set once the pod is to end: when its containers are killed.
     pub end_by: Option<Instant>,
     pub released: bool,
@@ -128,7 +129,7 @@ impl Planner<'_> {
     }
 
     fn replace_sandbox(&mut self) {
-        if self.stop_everything() && self.inputs.may_start && self.inputs.network_ready {
+        if self.stop_everything() && self.inputs.may_run_sandbox {
             let attempt = self.inputs.observed.sandboxes.first().map_or(0, |sandbox| sandbox.attempt + 1);
             self.plan.actions.push(Action::RunSandbox { attempt, size: Size::of_pod(self.inputs.pod) });
         }

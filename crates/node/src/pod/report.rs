@@ -14,6 +14,8 @@ use super::{Remote, adopt::container_statuses};
 
 /// Mere progress towards running is held back this long. A quick start then costs one write.
 const HOLD: Duration = Duration::from_millis(500);
+/// While the runtime is busy with starts, such writes would only slow them, and are held back up to this long.
+const HOLD_IN_RUSH: Duration = Duration::from_secs(15);
 /// Fields that a merge patch must clear when our status lacks them.
 const CLEARED: [&str; 8] =
     ["reason", "message", "podIP", "podIPs", "hostIP", "hostIPs", "initContainerStatuses", "nominatedNodeName"];
@@ -74,8 +76,18 @@ impl Reporter {
     }
 
     /// The write to make now, or else when to ask again. With `delete`, the pod goes once its status is stored.
-    pub fn next(&mut self, status: &Arc<PodStatus>, delete: bool, now: Instant) -> Result<Write, Option<Instant>> {
+    pub fn next(
+        &mut self,
+        status: &Arc<PodStatus>,
+        delete: bool,
+        rush: bool,
+        now: Instant,
+    ) -> Result<Write, Option<Instant>> {
         let remote = self.remote.clone().filter(|_| !self.busy && !self.gone).ok_or(None)?;
+        // A copy from the offline cache has no version, and says nothing of what the API holds now.
+        if remote.version.is_empty() {
+            return Err(None);
+        }
         if let Some(at) = self.retry_at.filter(|at| *at > now) {
             return Err(Some(at));
         }
@@ -85,9 +97,9 @@ impl Reporter {
             (self.agreed, self.held_since) = (Some((status.clone(), remote.clone())), None);
             delete.then_some(Write::Delete { remote }).ok_or(None)?
         } else {
-            let due = *self.held_since.get_or_insert(now) + HOLD;
+            let due = *self.held_since.get_or_insert(now) + if rush { HOLD_IN_RUSH } else { HOLD };
             if due > now && is_mere_progress(&remote.status, status) {
-                return Err(Some(due));
+                return Err(Some(due.min(now + HOLD * 2)));
             }
             Write::Status { remote, status: status.clone() }
         };

@@ -53,7 +53,7 @@ impl Model {
             pod: &self.pod,
             observed: &self.observed,
             may_start: true,
-            network_ready: true,
+            may_run_sandbox: true,
             end_by: self.end_by.or(self.outcome().map(|_| now + self.pod.grace())),
             released: self.released,
             removed: false,

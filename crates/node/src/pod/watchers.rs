@@ -1,7 +1,8 @@
-//! The tasks that watch a pod's live parts: for their exit, their health and their logs' growth.
+//! The tasks that watch a pod's live parts: for their exit, their health, their logs' growth and kills in them.
 
 use std::any::Any;
 
+use plimsoll_model::Qos;
 use tokio::sync::mpsc;
 
 use super::{
@@ -16,6 +17,7 @@ use crate::{context::Scope, manifest::Manifest, runtime::exits, task::Task};
 enum Duty {
     Exit,
     Log,
+    Kills,
     Probe(Kind),
 }
 
@@ -44,6 +46,9 @@ impl Watchers {
         for run in observed.instances.iter().filter(|run| run.state == State::Running) {
             want(&run.id, Duty::Exit, &|| exit(&run.id, run.pid));
             want(&run.id, Duty::Log, &|| Box::new(scope.context.rotator.track(&run.id, &run.log)));
+            want(&run.id, Duty::Kills, &|| {
+                Box::new(Task::spawn(report_kills(scope.container(&run.name), run.id.clone(), run.notes.adopted)))
+            });
             for kind in probes_due(scope, observed, run) {
                 want(&run.id, Duty::Probe(kind), &|| {
                     let (id, inbox) = (run.id.clone(), inbox.clone());
@@ -63,6 +68,17 @@ impl Watchers {
         }
         self.0.shrink_to_fit();
     }
+}
+
+/// The status tells only of a container that ends. This tells of a process that is killed in one that goes on.
+async fn report_kills(scope: Scope, id: String, adopted: bool) {
+    let Some(group) = scope.context.stats.reader.pod(Qos::of(scope.pod.spec()), &scope.pod.uid()) else { return };
+    let report = |count| {
+        let whom = if count == 1 { "a process".into() } else { format!("{count} processes") };
+        let name = scope.container.as_deref().unwrap_or_default();
+        scope.warn("OOMKilled", format!("The kernel killed {whom} in container {name} for lack of memory"));
+    };
+    plimsoll_node_stats::oom::watch(group, id, adopted, report).await;
 }
 
 fn probes_due(scope: &Scope, observed: &Observed, run: &Instance) -> Vec<Kind> {

@@ -150,6 +150,9 @@ impl Roster {
                 }
             };
         }
+        if let Some(message) = self.context.pressure.current().refusal(pod.spec()).filter(|_| !pod.is_critical()) {
+            return Decision::Reject { reason: plimsoll_node_eviction::REASON.into(), message };
+        }
         let decision = self.ask(&self.context.facts.borrow(), pod, |node| node.decide(pod));
         let Some(client) = self.context.client.as_ref().filter(|_| matches!(decision, Decision::Reject { .. })) else {
             return decision;

@@ -291,7 +291,12 @@ impl Roster {
 
     fn end(&self, uid: &Uid, verdict: Verdict) {
         if let Some(entry) = self.workers.get(uid).filter(|entry| !entry.released) {
-            entry.desired.send_modify(|desired| desired.verdict = desired.verdict.take().or(Some(verdict)));
+            entry.desired.send_modify(|desired| {
+                // The first reason stands, but a later one may be in more of a hurry.
+                let grace = verdict.grace;
+                let first = desired.verdict.get_or_insert(verdict);
+                first.grace = first.grace.into_iter().chain(grace).min();
+            });
         }
     }
 

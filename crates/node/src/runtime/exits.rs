@@ -1,12 +1,16 @@
 //! Learns of a container's exit from the kernel, which works with every version of every runtime and costs nothing
 //! until then.
 
-use std::{collections::BTreeMap, os::fd::OwnedFd, time::Duration};
+use std::{collections::BTreeMap, os::fd::OwnedFd, path::Path, time::Duration};
 
 use plimsoll_api::Backoff;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::{Interest, unix::AsyncFd};
 
+use crate::files;
+
+/// A shorter ID could be part of another cgroup's name by chance.
+const SHORTEST_ID: usize = 32;
 /// How often to look where there is no process to wait for.
 const POLL: Duration = Duration::from_secs(1);
 
@@ -32,13 +36,25 @@ pub async fn watch(id: String, pid: Option<i32>, look: impl Fn()) {
     }
 }
 
-fn open(id: &str, pid: i32) -> Option<AsyncFd<OwnedFd>> {
+/// Kills what is left in the cgroup of a sandbox or container that the runtime calls ended. A start that was cut short
+/// can leave a process there, and containerd then refuses to remove the container until that has exited.
+pub fn kill_strays(id: &str) {
+    let pids = files::names(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
+    for process in pids.filter_map(|pid| process(id, pid)) {
+        let _ = pidfd_send_signal(process, Signal::KILL);
+    }
+}
+
+/// The process, if it is in the cgroup of `id`.
+fn process(id: &str, pid: i32) -> Option<OwnedFd> {
     let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
     // The number may have been reused, be of another PID namespace, or be a virtual machine's.
     let cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    if !cgroups.contains(id) {
-        return None;
-    }
+    (id.len() >= SHORTEST_ID && cgroups.contains(id)).then_some(process)
+}
+
+fn open(id: &str, pid: i32) -> Option<AsyncFd<OwnedFd>> {
+    let process = process(id, pid)?;
     // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
     unsafe { AsyncFd::register_with_interest(process, Interest::READABLE) }.ok()
 }

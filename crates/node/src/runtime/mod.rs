@@ -5,14 +5,23 @@ mod health;
 pub mod labels;
 pub mod survey;
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use futures::FutureExt;
 pub use health::{Health, monitor};
+use plimsoll_api::Rush;
 use plimsoll_cri::{
     Channel, Code, Status,
     v1::{image_service_client::ImageServiceClient, runtime_service_client::RuntimeServiceClient},
 };
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::{RwLock, Semaphore},
+    time::timeout,
+};
 
 use crate::context::Scope;
 
@@ -55,11 +64,15 @@ pub struct Runtime {
     limit: Duration,
     /// The runtime starts many pods sooner a few at a time than all at once.
     turns: Semaphore,
+    /// Read-locked by each call that makes something, and write-locked by an agent that is stopping.
+    making: Arc<RwLock<()>>,
+    /// On while such calls are under way.
+    pub rush: Rush,
 }
 
 impl Runtime {
-    pub fn new(client: plimsoll_cri::Runtime, limit: Duration, cpus: usize) -> Self {
-        Self { client, limit, turns: Semaphore::new(cpus + 1) }
+    pub fn new(client: plimsoll_cri::Runtime, limit: Duration, cpus: usize, making: Arc<RwLock<()>>) -> Self {
+        Self { client, limit, turns: Semaphore::new(cpus + 1), making, rush: Rush::default() }
     }
 
     pub fn pods(&self) -> RuntimeServiceClient<Channel> {
@@ -108,6 +121,16 @@ impl Scope {
         self.slow_call(what, Duration::ZERO, call)
     }
 
+    /// Like [`Self::call`], for one that the runtime would give up halfway if we hung up.
+    pub async fn making_call<T>(
+        &self,
+        what: &'static str,
+        call: impl Future<Output = Result<tonic::Response<T>, Status>>,
+    ) -> Result<T, Error> {
+        let _held = (self.context.runtime.making.read().await, self.context.runtime.rush.begin());
+        self.call(what, call).await
+    }
+
     /// Like [`Self::call`], for one that may rightly take `expected`.
     pub fn slow_call<T>(
         &self,
@@ -116,7 +139,7 @@ impl Scope {
         call: impl Future<Output = Result<tonic::Response<T>, Status>>,
     ) -> impl Future<Output = Result<T, Error>> {
         // Boxed, so that tasks that are mostly idle stay small.
-        let mut call = Box::pin(within(expected + self.context.runtime.limit, call));
+        let mut call = Box::pin(self.timed(what, within(expected + self.context.runtime.limit, call)));
         async move {
             if let Ok(done) = timeout(expected + STUCK, &mut call).await {
                 return done;
@@ -126,5 +149,14 @@ impl Scope {
             self.warn("RuntimeStuck", format!("The runtime has not answered {what} for {whom} in {waited} s"));
             call.await
         }
+    }
+
+    fn timed<T>(
+        &self,
+        what: &'static str,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> impl Future<Output = Result<T, Error>> {
+        let began = Instant::now();
+        call.inspect(move |result| self.context.stats.meters.called(what, result.is_ok(), began.elapsed()))
     }
 }

@@ -58,7 +58,7 @@ pub fn config(scope: &Scope, attempt: u32) -> Result<(PodSandboxConfig, Vec<dns:
     };
     let linux = LinuxPodSandboxConfig {
         cgroup_parent: context.cgroups.iter().map(|cgroups| cgroups.parent(Qos::of(spec), &pod.uid())).collect(),
-        security_context: Some(security::for_sandbox(pod)),
+        security_context: Some(security::for_sandbox(pod, settings.seccomp_default)),
         sysctls: sysctls.map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone())).collect(),
         overhead: spec.overhead.as_ref().map(|_| Size::new(&overhead, &overhead).to_runtime(settings)),
         resources: Some(bare.to_runtime(settings)),

@@ -54,8 +54,15 @@ pub fn sole_user(spec: &PodSpec) -> Option<i64> {
     first.filter(|_| users.all(|user| user == first))
 }
 
-pub fn for_sandbox(pod: &Pod) -> LinuxSandboxSecurityContext {
+pub fn for_sandbox(pod: &Pod, seccomp_default: bool) -> LinuxSandboxSecurityContext {
     let shared = of_pod(pod.spec());
+    // Compiling a filter takes runc a tenth of a pod's start. The pause process gets none where that would protect
+    // nothing: no container can see it, and neither the pod nor the node asks for seccomp.
+    let visible = namespaces(pod.spec()).pid() != NamespaceMode::Container;
+    let own_profile = |member: crate::manifest::Member| {
+        member.container.security_context.as_ref().is_some_and(|own| own.seccomp_profile.is_some())
+    };
+    let filtered = visible || seccomp_default || shared.seccomp_profile.is_some() || pod.members().any(own_profile);
     let privileged = |own: &Option<SecurityContext>| own.as_ref().is_some_and(|own| own.privileged == Some(true));
     LinuxSandboxSecurityContext {
         namespace_options: Some(namespaces(pod.spec())),
@@ -65,7 +72,7 @@ pub fn for_sandbox(pod: &Pod) -> LinuxSandboxSecurityContext {
         supplemental_groups: groups(&shared),
         supplemental_groups_policy: groups_policy(&shared),
         privileged: pod.members().any(|member| privileged(&member.container.security_context)),
-        seccomp: Some(profile(ProfileType::RuntimeDefault, "")),
+        seccomp: Some(profile(if filtered { ProfileType::RuntimeDefault } else { ProfileType::Unconfined }, "")),
     }
 }
 
@@ -206,6 +213,20 @@ mod tests {
         let pod: Pod = from_value(json!({"spec": spec})).unwrap();
         let host = Host { seccomp_root: Path::new("/root/seccomp"), seccomp_default: true, also_masked: &[] };
         for_container(&pod, &pod.spec().containers[0], image, None, &host)
+    }
+
+    #[test]
+    fn the_pause_process_is_filtered_wherever_seccomp_is_wanted_or_containers_can_see_it() {
+        let filtered = |spec: Value, default| {
+            let seccomp = for_sandbox(&from_value(json!({"spec": spec})).unwrap(), default).seccomp;
+            seccomp.unwrap().profile_type() == ProfileType::RuntimeDefault
+        };
+        let asks = json!({"seccompProfile": {"type": "RuntimeDefault"}});
+        assert!(!filtered(json!({}), false));
+        assert!(filtered(json!({}), true));
+        assert!(filtered(json!({"shareProcessNamespace": true}), false));
+        assert!(filtered(json!({"securityContext": asks}), false));
+        assert!(filtered(json!({"containers": [{"securityContext": asks}]}), false));
     }
 
     #[test]

@@ -33,6 +33,14 @@ pub const KINDS: [&str; 5] = [
 /// Tokens are due by the wall clock, which may jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
+pub enum Readiness {
+    /// Only tokens are missing, and the API server can issue those while the sandbox starts. Other volumes come first,
+    /// since some network plugins put their sockets in them.
+    ForSandbox,
+    /// They serve the containers of this version of the pod.
+    For(Arc<Pod>),
+}
+
 /// Where the volume is on the host. `None` for a kind that we lack.
 pub fn path(pod_folder: &Path, volume: &Volume) -> Option<PathBuf> {
     if let Some(host) = &volume.host_path {
@@ -48,9 +56,9 @@ pub fn is_projection(volume: &Volume) -> bool {
     volume.host_path.is_none() && volume.empty_dir.is_none()
 }
 
-/// Sets up the volumes that the pod's containers mount, tells `ready` which version of the pod they serve, and
+/// Sets up the volumes that the pod's containers mount, tells `ready` how far that has come, and
 /// follows their sources until `pods` closes.
-pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: impl Fn(Arc<Pod>)) {
+pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: impl Fn(Readiness)) {
     let mut sources = Sources::new(scope.clone());
     let mut pauses = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
     let mut usable = Vec::new();
@@ -58,7 +66,12 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
         scope.pod = pods.borrow_and_update().clone();
         sources.begin(&scope.pod);
         let (mut complete, mut failed) = (true, false);
-        for volume in mounted(&scope.pod) {
+        let mut volumes = mounted(&scope.pod);
+        volumes.sort_by_key(|volume| has_token(volume));
+        for volume in volumes {
+            if complete && has_token(volume) && !usable.contains(&volume.name) {
+                ready(Readiness::ForSandbox);
+            }
             let was_usable = usable.contains(&volume.name);
             if was_usable && !is_projection(volume) {
                 continue;
@@ -78,7 +91,7 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
             }
         }
         if complete {
-            ready(scope.pod.clone());
+            ready(Readiness::For(scope.pod.clone()));
         }
         let renewal = sources.renewal().map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or_default());
         let pause = if failed || renewal == Some(Duration::ZERO) {
@@ -93,6 +106,11 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
             () = until(pause.map(|pause| Instant::now() + pause)) => {}
         }
     }
+}
+
+fn has_token(volume: &Volume) -> bool {
+    let mut sources = volume.projected.iter().flat_map(|projected| items(&projected.sources));
+    sources.any(|source| source.service_account_token.is_some())
 }
 
 fn mounted(pod: &Pod) -> Vec<&Volume> {

@@ -9,10 +9,10 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
-    PAUSE, Size,
+    PAUSE, Section, Size,
     figures::{Figures, Row},
     process::Process,
-    sandbox,
+    sandbox, scrape,
 };
 use crate::{
     history::new_uuid,
@@ -31,7 +31,8 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 /// For what the last step left to do, so that it isn't billed to the next.
 const BETWEEN_STEPS: Duration = Duration::from_secs(2);
 
-pub async fn measure(size: &Size, probe: bool) -> Result<Figures> {
+pub async fn measure(size: &Size, section: Section) -> Result<Figures> {
+    let probe = section == Section::Probes;
     let (agent, runtime) = (sandbox::part("node")?, sandbox::part("containerd")?);
     let client = Client::connect(None, Options::default()).await?;
     let namespace = Namespace::create(&client, &new_uuid()?).await?;
@@ -52,18 +53,26 @@ pub async fn measure(size: &Size, probe: bool) -> Result<Figures> {
     sleep(BETWEEN_STEPS).await;
     let before = agent.cpu()?;
     let report = start(&namespace, "burst", &spec, size.burst.into(), Pace::ALL_AT_ONCE).await?;
-    figures.insert(Row::BurstCpu, (agent.cpu()? - before).as_secs_f64());
+
     figures.extend(report.all_ready().map(|millis| (Row::Burst, millis / 1000.0)));
 
     sleep(Duration::from_secs(size.settle.into())).await;
+    let busy = (agent.cpu()? - before).as_secs_f64();
     let groups = [vec![agent], vec![runtime], Process::named("containerd-shim")?];
     let [ours, containerd, shims] = millicores(&groups, Duration::from_secs(size.rest.into())).await?;
     figures.extend([
+        // Work that an agent puts off, such as events, counts too. What it would have used at rest meanwhile doesn't.
+        (Row::BurstCpu, busy - ours / 1000.0 * f64::from(size.settle)),
         (Row::RestCpu, ours),
         (Row::RestCpuWithRuntime, ours + containerd),
         (Row::RestCpuWithShims, ours + containerd + shims),
         (Row::Memory, agent.resident_mib()?),
     ]);
+
+    if section == Section::Scrape {
+        let cpu = scrape::millicores(&client, agent, &namespace.pods(), Duration::from_secs(size.rest.into())).await?;
+        figures.extend([(Row::ScrapedCpu, cpu), (Row::ScrapedMemory, agent.resident_mib()?)]);
+    }
 
     // An agent that has let its pods go would look cheap.
     let ready = count_ready(&namespace).await?;

@@ -14,12 +14,14 @@ pub enum Row {
     RestCpuWithRuntime,
     RestCpuWithShims,
     Memory,
+    ScrapedCpu,
+    ScrapedMemory,
 }
 
 pub type Figures = BTreeMap<Row, f64>;
 
 /// Each row's title, where `#` is the size of the burst, its unit, and the most that ours may be of kubelet's.
-const ROWS: [(Row, &str, &str, Option<f64>); 8] = [
+const ROWS: [(Row, &str, &str, Option<f64>); 10] = [
     (Row::Median, "Create to Ready, one at a time, median", "ms", Some(0.24)),
     (Row::Slowest, "The slowest of those", "ms", None),
     (Row::Burst, "# pods at once, until all are Ready", "s", Some(0.60)),
@@ -28,6 +30,8 @@ const ROWS: [(Row, &str, &str, Option<f64>); 8] = [
     (Row::RestCpuWithRuntime, "The agent's and the runtime's CPU at rest", "millicores", Some(0.12)),
     (Row::RestCpuWithShims, "The same, with the runtime's shims", "millicores", None),
     (Row::Memory, "Resident memory", "MiB", Some(0.16)),
+    (Row::ScrapedCpu, "The agent's CPU while scraped every 15 s", "millicores", Some(0.10)),
+    (Row::ScrapedMemory, "Resident memory after that", "MiB", None),
 ];
 
 /// One side-by-side measurement. A side that wasn't measured is empty.

@@ -5,6 +5,7 @@ mod figures;
 mod floor;
 mod process;
 mod sandbox;
+mod scrape;
 
 use std::{
     fs,
@@ -26,7 +27,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "plain,probes,floor")]
+    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor")]
     sections: Vec<Section>,
     /// Which agents to measure
     #[arg(long, value_delimiter = ',', default_value = "ours,kubelet")]
@@ -45,6 +46,8 @@ pub struct Args {
 enum Section {
     /// Pods that do nothing
     Plain,
+    /// The same, and then those pods while the agent's metrics are scraped
+    Scrape,
     /// Pods with an HTTP readiness probe
     Probes,
     /// The runtime alone
@@ -68,7 +71,7 @@ struct Size {
     /// How long to wait after those before measuring at rest
     #[arg(long, value_name = "SECONDS", default_value_t = 10)]
     settle: u16,
-    /// How long to measure at rest
+    /// How long to measure at rest, and then while scraped
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u16).range(1..))]
     rest: u16,
 }
@@ -94,7 +97,7 @@ fn bench(args: Args) -> Result<ExitCode> {
     if let Some(section) = args.inside {
         let figures = match section {
             Section::Floor => crate::block_on(floor::measure(&args.size))?,
-            _ => crate::block_on(agent::measure(&args.size, section == Section::Probes))?,
+            _ => crate::block_on(agent::measure(&args.size, section))?,
         };
         println!("{}", serde_json::to_string(&figures)?);
         return Ok(ExitCode::SUCCESS);
@@ -107,8 +110,8 @@ fn bench(args: Args) -> Result<ExitCode> {
         println!("\n{title}\n\n{}", Table { burst, subject, figures, kubelet, targets }.render());
     };
     let mut plain = Comparison::default();
-    if args.sections.contains(&Section::Plain) {
-        plain = compare(&args, Section::Plain)?;
+    if let Some(section) = [Section::Scrape, Section::Plain].into_iter().find(|each| args.sections.contains(each)) {
+        plain = compare(&args, section)?;
         print("Pods that do nothing", "Ours", &plain.ours, &plain.kubelet, true);
     }
     if args.sections.contains(&Section::Probes) {

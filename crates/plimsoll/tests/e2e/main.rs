@@ -6,9 +6,12 @@
 //! | `PLIMSOLL_TEST_LONG=1` | Run the long form of the tests that have one |
 #![cfg(test)]
 
+mod eviction;
 mod faults;
 pub mod harness;
 mod sandbox;
 mod load;
 mod pods;
 mod server;
+mod stats;
+mod top;

@@ -6,7 +6,12 @@ use plimsoll_cri::v1::Id;
 use plimsoll_model::Qos;
 
 use super::{Halt, Job};
-use crate::{files, manifest::Manifest, runtime::found, volumes::mounts};
+use crate::{
+    files,
+    manifest::Manifest,
+    runtime::{self, found},
+    volumes::mounts,
+};
 
 const FAILED: &str = "FailedCleanUp";
 
@@ -26,13 +31,22 @@ impl Job {
             removed.await.map_err(self.complain(FAILED, "can't remove a container's files"))?;
         }
         let removed = scope.call("RemoveContainer", context.runtime.pods().remove_container(Id::of(id))).await;
-        found(removed).map(drop).map_err(self.complain(FAILED, "can't remove a container"))
+        self.removed(id, removed).await.map_err(self.complain(FAILED, "can't remove a container"))
     }
 
     pub(super) async fn remove_sandbox(&self, id: &str) -> Result<(), Halt> {
         let removed =
             self.scope.call("RemovePodSandbox", self.scope.context.runtime.pods().remove_pod_sandbox(Id::of(id))).await;
-        found(removed).map(drop).map_err(self.complain(FAILED, "can't remove a sandbox"))
+        self.removed(id, removed).await.map_err(self.complain(FAILED, "can't remove a sandbox"))
+    }
+
+    /// After a refusal, clears the way for the next try.
+    async fn removed<T>(&self, id: &str, answer: Result<T, runtime::Error>) -> Result<(), runtime::Error> {
+        let (result, id) = (found(answer).map(drop), id.to_owned());
+        if result.as_ref().is_err_and(|error| !error.is_interruption()) {
+            let _ = tokio::task::spawn_blocking(move || runtime::exits::kill_strays(&id)).await;
+        }
+        result
     }
 
     pub(super) async fn release(&self) -> Result<(), Halt> {

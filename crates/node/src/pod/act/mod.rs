@@ -9,13 +9,14 @@ use std::time::Duration;
 
 pub use hooks::POST_START_FAILED;
 use plimsoll_cri::v1::{Id, StopContainerRequest};
+use plimsoll_node_stats::Stopwatch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, observed::Observed, plan::Action};
 use crate::{context::Scope, runtime::found, spec::downward::Addresses};
 
-/// A container always gets this long between the signal and the kill, even after a slow preStop hook.
+/// A container gets this long between the signal and the kill, even after a slow preStop hook.
 const LEAST_GRACE: Duration = Duration::from_secs(2);
 
 /// All that an action works from.
@@ -23,8 +24,11 @@ pub struct Job {
     pub scope: Scope,
     pub observed: Observed,
     pub addresses: Addresses,
+    /// Whether the node can't spare even [`LEAST_GRACE`].
+    pub kill: bool,
     /// Ends the parts that only wait: pulls, hooks and grace periods.
     pub cancel: CancellationToken,
+    pub stopwatch: Stopwatch,
 }
 
 #[derive(Default)]
@@ -94,7 +98,8 @@ impl Job {
     }
 
     async fn stop(&self, id: &str, by: Instant) -> Result<(), Halt> {
-        let grace = by.saturating_duration_since(Instant::now()).max(LEAST_GRACE);
+        let grace =
+            if self.kill { Duration::ZERO } else { by.saturating_duration_since(Instant::now()).max(LEAST_GRACE) };
         let request = StopContainerRequest { id: id.into(), timeout: grace.as_secs_f64().ceil() as i64 };
         let mut runtime = self.scope.context.runtime.pods();
         let stopped = self

@@ -25,21 +25,14 @@ impl Job {
             Some((run, pod.member(&run.name)?, size))
         });
         let runs: Vec<_> = runs.collect();
-        for (run, _, size) in &runs {
-            let (limit, before) = (size.memory_limit, run.notes.size.memory_limit);
-            let used = context
-                .cgroups
-                .as_ref()
-                .and_then(|cgroups| cgroups.pod_memory_usage(Qos::of(pod.spec()), &pod.uid()).ok());
+        for (run, _, size) in runs.iter().filter(|(run, _, size)| size.memory_limit != run.notes.size.memory_limit) {
+            let group = context.stats.reader.pod(Qos::of(pod.spec()), &pod.uid());
+            let held =
+                group.and_then(|group| group.container(&run.id)?.memory()).map_or(0, |memory| memory.working_set);
             // The kernel would kill the container to get below the new limit.
-            if let Some(used) =
-                used.filter(|used| limit > 0 && limit != before && *used as i64 >= whole.memory_limit.max(limit))
-            {
-                let cause = format!(
-                    "attempting to set container {:?} memory limit ({limit}) below current usage ({used})",
-                    run.name
-                );
-                return Err(failed()(cause));
+            if (1..=held as i64).contains(&size.memory_limit) {
+                let change = format!("container {:?} memory limit ({})", run.name, size.memory_limit);
+                return Err(failed()(format!("attempting to set {change} below current usage ({held})")));
             }
         }
         if !runs.is_empty() {

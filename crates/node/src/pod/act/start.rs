@@ -35,7 +35,7 @@ impl Job {
                     .await
                     .map_err(|error| failed()(error.to_string()))?;
                 let request = RunPodSandboxRequest { config: Some(config), runtime_handler };
-                let made = scope.call("RunPodSandbox", context.runtime.pods().run_pod_sandbox(request)).await;
+                let made = scope.making_call("RunPodSandbox", context.runtime.pods().run_pod_sandbox(request)).await;
                 made.map(drop).map_err(|error| failed()(error.message))
             })
             .await
@@ -65,7 +65,7 @@ impl Job {
         });
         let mut runtime = context.runtime.pods();
         let (started, linked) =
-            tokio::join!(scope.call("StartContainer", runtime.start_container(Id::of(&id))), linked);
+            tokio::join!(scope.making_call("StartContainer", runtime.start_container(Id::of(&id))), linked);
         if let Err(error) = linked {
             tracing::warn!("pod {}: can't link its log: {error}", scope.pod.full_name());
         }
@@ -97,7 +97,8 @@ impl Job {
             }
         }
         let (sandbox, _) = sandbox::config(scope, home.attempt).map_err(unusable())?;
-        let image = self.unless_cancelled(context.images.ensure(scope, &member.container, &sandbox)).await??;
+        let image = Box::pin(context.images.ensure(scope, &member.container, &sandbox));
+        let image = self.unless_cancelled(self.stopwatch.image(image)).await??;
         let container = member.container.clone().into_owned();
         let run = container::Run { container, attempt, crashes, image, addresses: self.addresses.clone(), target };
         let config = container::config(scope, run).await.map_err(unusable())?;
@@ -109,7 +110,7 @@ impl Job {
             config: Some(config),
             sandbox_config: Some(sandbox),
         };
-        let made = scope.call("CreateContainer", context.runtime.pods().create_container(request)).await;
+        let made = scope.making_call("CreateContainer", context.runtime.pods().create_container(request)).await;
         let id = made.map_err(self.refuse("CreateContainerError"))?.id;
         scope.note("Created", format!("Created container: {name}"));
         Ok(id)

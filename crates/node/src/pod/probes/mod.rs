@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Probe};
+use plimsoll_node_stats::ProbeResult;
 use tokio::time::Instant;
 
 use self::attempt::Answer;
@@ -67,6 +68,20 @@ fn positive(value: Option<i32>, default: i32) -> i32 {
 }
 
 impl Prober {
+    fn count(&self, container: &str, answer: &Answer, took: Duration) {
+        let kind = match self.kind {
+            Kind::Startup => "Startup",
+            Kind::Readiness => "Readiness",
+            Kind::Liveness => "Liveness",
+        };
+        let result = match answer {
+            Answer::Passed | Answer::Doubtful(_) => ProbeResult::Successful,
+            Answer::Failed(_) => ProbeResult::Failed,
+            Answer::Unknown(_) => ProbeResult::Unknown,
+        };
+        self.scope.context.stats.meters.probed(self.scope.pod.uid(), container, kind, result, took);
+    }
+
     /// Tells `report` of each change of verdict.
     pub async fn run(self, report: impl Fn(bool)) {
         let Some(member) = self.scope.container.as_ref().and_then(|name| self.scope.pod.member(name)) else { return };
@@ -91,8 +106,14 @@ impl Prober {
         loop {
             tokio::time::sleep_until(next).await;
             let extra = next < due;
-            match Box::pin(attempt::once(&self, &member.container, probe, limit)).await {
-                Answer::Failed(_) if extra || lenient => {}
+            let began = Instant::now();
+            let answer = Box::pin(attempt::once(&self, &member.container, probe, limit)).await;
+            let excused = matches!(answer, Answer::Failed(_)) && (extra || lenient);
+            if !excused {
+                self.count(member.name(), &answer, began.elapsed());
+            }
+            match answer {
+                _ if excused => {}
                 Answer::Unknown(cause) => self.scope.warn("Unhealthy", format!("{kind:?} probe errored: {cause}")),
                 answer => {
                     match &answer {

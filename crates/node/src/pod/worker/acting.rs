@@ -15,6 +15,7 @@ use crate::{
         status::in_node_order,
     },
     spec::{downward::Addresses, resources::Size},
+    volumes::Readiness,
 };
 
 impl Worker {
@@ -37,8 +38,8 @@ impl Worker {
         let mut plan = plan::plan(&plan::Inputs {
             pod: &pod,
             observed: &self.observed,
-            may_start: matches!(&self.volumes, Volumes::Kept(_, Some(version)) if served(version)),
-            network_ready: network_problem.is_none(),
+            may_start: matches!(&self.volumes, Volumes::Kept(_, Some(Readiness::For(version))) if served(version)),
+            may_run_sandbox: network_problem.is_none() && matches!(self.volumes, Volumes::Kept(_, Some(_))),
             end_by: self.ending.as_ref().map(|ending| ending.by),
             released: self.ending.as_ref().is_some_and(|ending| ending.released),
             removed: self.desired.removed,
@@ -69,8 +70,10 @@ impl Worker {
 
         plan.actions.retain(|action| *action != Action::Release || matches!(self.volumes, Volumes::Unneeded));
         for (action, cancel) in self.slots.admit(plan.actions, self.ending.is_some(), now) {
+            let kill = self.desired.verdict.as_ref().is_some_and(|verdict| verdict.grace == Some(Duration::ZERO));
+            let (scope, observed) = (self.scope.clone(), self.observed.clone());
             let job =
-                Job { scope: self.scope.clone(), observed: self.observed.clone(), addresses: self.addresses(), cancel };
+                Job { scope, observed, addresses: self.addresses(), kill, cancel, stopwatch: self.stopwatch.clone() };
             let inbox = self.inbox.clone();
             tokio::spawn(async move {
                 let done = job.run(&action).await;
@@ -107,7 +110,12 @@ impl Worker {
                 }
             }
             _ if !succeeded => {}
-            Action::RunSandbox { size, .. } => self.cgroup = Some(*size),
+            Action::RunSandbox { size, attempt } => {
+                self.cgroup = Some(*size);
+                if *attempt == 0 {
+                    self.stopwatch.sandbox_ready();
+                }
+            }
             Action::StopSandbox { id } => {
                 self.observed
                     .sandboxes

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use plimsoll_api::Backoff;
 use plimsoll_node_server::PodView;
+use plimsoll_node_stats::Stopwatch;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -33,7 +34,7 @@ use crate::{
     sources::Held,
     spec::{referenced_objects, resources::Size, support},
     task::{publish, until},
-    volumes,
+    volumes::{self, Readiness},
 };
 
 /// The offline cache's name for pods.
@@ -43,8 +44,7 @@ pub enum Message {
     /// Something may have changed in the runtime.
     Look,
     Probed(String, Kind, bool),
-    /// The volumes serve this version of the pod.
-    Mounted(Arc<Pod>),
+    Mounted(Readiness),
     /// The volumes' task has ended, so they can be removed.
     Unattended,
     Acted(Box<(Action, Done)>),
@@ -71,8 +71,8 @@ struct Ending {
 
 enum Volumes {
     Unneeded,
-    /// Dropping the sender ends the task. The pod is the version that the volumes serve.
-    Kept(Option<watch::Sender<Arc<Pod>>>, Option<Arc<Pod>>),
+    /// Dropping the sender ends the task.
+    Kept(Option<watch::Sender<Arc<Pod>>>, Option<Readiness>),
 }
 
 pub struct Worker {
@@ -101,6 +101,7 @@ pub struct Worker {
     cached: bool,
     watchers: Watchers,
     reporter: Reporter,
+    stopwatch: Stopwatch,
     /// The back-offs and pull failures that have had their event.
     announced: Vec<String>,
     /// The next time at which something is due.
@@ -139,6 +140,7 @@ impl Worker {
             cached: false,
             watchers: Watchers::default(),
             reporter: Reporter::default(),
+            stopwatch: Stopwatch::start(),
             announced: Vec::new(),
             alarm: None,
         };
@@ -195,6 +197,7 @@ impl Worker {
             }
         }
         self.scope.context.cache.remove(CACHED, self.scope.pod.uid().as_str());
+        self.scope.context.stats.meters.forget(&self.scope.pod.uid());
         (self.tell)(Milestone::Gone);
     }
 
@@ -249,9 +252,10 @@ impl Worker {
                     (_, false) => notes.unhealthy = Some(Unhealthy::Probe(kind)),
                 }
             }
-            Message::Mounted(pod) => {
+            Message::Mounted(readiness) => {
                 if let Volumes::Kept(_, served) = &mut self.volumes {
-                    *served = Some(pod);
+                    *served = Some(readiness);
+                    self.stopwatch.volumes_ready();
                 }
             }
             Message::Unattended => self.volumes = Volumes::Unneeded,
@@ -333,7 +337,7 @@ impl Worker {
                 let (sender, pods) = watch::channel(pod.clone());
                 let (scope, inbox) = (self.scope.clone(), self.inbox.clone());
                 tokio::spawn(async move {
-                    volumes::keep(scope, pods, |pod| drop(inbox.send(Message::Mounted(pod)))).await;
+                    volumes::keep(scope, pods, |readiness| drop(inbox.send(Message::Mounted(readiness)))).await;
                     let _ = inbox.send(Message::Unattended);
                 });
                 self.volumes = Volumes::Kept(Some(sender), None);

@@ -35,6 +35,9 @@ impl Worker {
             _ => self.status(&previous, &waiting, ended, wall),
         };
         let status = if status == *previous { previous } else { Arc::new(status) };
+        if matches!(status.phase.as_deref(), Some("Running" | "Succeeded")) {
+            context.stats.meters.started(&mut self.stopwatch);
+        }
         let sandbox_id = self.observed.sandbox().map(|sandbox| sandbox.id.clone());
         let changed = self.view.send_if_modified(|view| {
             let same =
@@ -53,7 +56,12 @@ impl Worker {
         let Some(client) = context.client.clone().filter(|_| self.desired.admitted || self.ending.is_some()) else {
             return;
         };
-        match self.reporter.next(&status, ended && pod.metadata.deletion_timestamp.is_some(), now) {
+        match self.reporter.next(
+            &status,
+            ended && pod.metadata.deletion_timestamp.is_some(),
+            context.runtime.rush.is_on(),
+            now,
+        ) {
             Ok(write) => {
                 let inbox = self.inbox.clone();
                 tokio::spawn(async move { drop(inbox.send(Message::Reported(write.send(&client, &pod).await))) });

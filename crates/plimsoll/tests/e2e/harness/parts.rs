@@ -22,7 +22,7 @@ impl Agent {
     }
 }
 
-/// The parts are `etcd`, `apiserver`, `controllers`, `scheduler`, `containerd`, `node`, `proxy` and `dns`.
+/// The parts are `etcd`, `apiserver`, `controllers`, `scheduler`, `containerd`, `node`, `proxy`, `dns` and `metrics`.
 impl Sandbox {
     /// Stops a part with SIGTERM, and keeps it stopped.
     #[track_caller]

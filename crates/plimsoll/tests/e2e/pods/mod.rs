@@ -18,6 +18,6 @@ mod resources;
 mod runtime;
 mod security;
 mod static_pods;
-mod support;
+pub mod support;
 mod termination;
 mod volumes;

@@ -44,6 +44,7 @@ fn each_part_has_its_own_identity_and_no_more_rights_than_it_needs() {
         ("controllers", "system:kube-controller-manager"),
         ("proxy", "system:kube-proxy"),
         ("dns", "system:coredns"),
+        ("metrics", "plimsoll:metrics"),
     ] {
         let refusal = kubectl(part, &["delete", "--raw", "/api/v1/namespaces/none"]).failure();
         assert!(refusal.contains(&format!("User \"{user}\" cannot delete")), "{refusal}");

@@ -60,7 +60,7 @@ fn a_detached_sandbox_serves_heals_stops_and_keeps_its_logs() {
     sandbox.verb("stop").run().success();
     assert_eq!(traces::processes(&sandbox.0), [""; 0]);
     assert!(!folder.exists() && !groups.iter().any(|group| group.exists()));
-    for part in ["etcd", "apiserver", "controllers", "scheduler", "containerd", "node", "proxy", "dns"] {
+    for part in ["etcd", "apiserver", "controllers", "scheduler", "containerd", "node", "proxy", "dns", "metrics"] {
         assert!(work.path().join(format!("logs/{part}.log")).metadata().unwrap().len() > 0, "{part}");
     }
 }

@@ -9,7 +9,8 @@ use std::process::Command;
 use crate::harness::*;
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
-/// Lays the files out as their makers do: Kubernetes publishes a bare checksum, and CoreDNS one with a file name.
+/// Lays the files out as their makers do: Kubernetes publishes a bare checksum, CoreDNS one with a file name,
+/// and OpenShift a list.
 const MIRROR: &str = r#"
     . "$1/versions.env"
     arch=$(dpkg --print-architecture)
@@ -23,6 +24,11 @@ const MIRROR: &str = r#"
     archive=coredns_${COREDNS_VERSION}_linux_$arch.tgz
     tar -czf v$COREDNS_VERSION/$archive coredns
     (cd v$COREDNS_VERSION && sha256sum $archive >$archive.sha256)
+    folder=$(uname -m)/clients/ocp/$OPENSHIFT_VERSION
+    mkdir -p $folder
+    printf '#!/bin/sh\necho oc\n' >oc
+    tar -czf $folder/openshift-client-linux-$OPENSHIFT_VERSION.tar.gz oc
+    (cd $folder && touch another && sha256sum another *.gz >sha256sum.txt)
     echo $file
 "#;
 
@@ -53,7 +59,7 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
         (mirror.path().join(kubectl), work.path().join("a folder"), serve(mirror.path().into()));
     let mut setup = Command::new(Path::new(SCRIPTS).join("setup"));
     setup.args(["--only", "releases"]).env("PLIMSOLL_MICROMAMBA", "").env("PLIMSOLL_TOOLS", &tools);
-    setup.env("KUBERNETES_MIRROR", &url).env("COREDNS_MIRROR", &url).env("no_proxy", "*");
+    setup.env("KUBERNETES_MIRROR", &url).env("COREDNS_MIRROR", &url).env("OPENSHIFT_MIRROR", &url).env("no_proxy", "*");
 
     let good = fs::read(&kubectl).unwrap();
     fs::write(&kubectl, "damaged").unwrap();
@@ -66,9 +72,16 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
     fs::write(&kubectl, good).unwrap();
     let outcome = setup.run();
     assert!(outcome.status.success() && outcome.stderr.contains("Will fetch"), "{outcome:?}");
-    for name in
-        ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "kubelet", "kubectl", "coredns"]
-    {
+    for name in [
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kube-proxy",
+        "kubelet",
+        "kubectl",
+        "coredns",
+        "oc",
+    ] {
         assert_eq!(Command::new(tools.join(name)).run().success(), name);
     }
     drop(mirror);

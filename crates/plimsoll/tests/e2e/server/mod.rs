@@ -2,7 +2,7 @@
 
 mod access;
 mod certificates;
-mod direct;
+pub mod direct;
 mod logs;
 mod rotation;
 mod signer;

@@ -1,0 +1,13 @@
+//! The rules of eviction. Nothing here does I/O or reads a clock.
+
+pub mod limits;
+pub mod pace;
+pub mod pressure;
+pub mod rank;
+pub mod signal;
+pub mod thrash;
+pub mod thresholds;
+pub mod words;
+
+#[cfg(test)]
+const MIB: u64 = 1 << 20;

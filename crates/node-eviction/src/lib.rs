@@ -1,0 +1,97 @@
+//! Notices when the node runs short of memory, disk or process IDs, and ends the pod that is to blame.
+//!
+//! `decide` holds the rules, without I/O or clocks, and `sense` reads the kernel. `monitor` joins the two and starts a
+//! `relief` for each shortage; `quota` holds pods to their own limits on storage.
+
+mod conditions;
+mod decide;
+mod monitor;
+mod quota;
+mod relief;
+mod sense;
+mod tenant;
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+pub use conditions::Conditions;
+pub use decide::pressure::Pressure;
+use k8s_openapi::api::core::v1::Pod;
+use plimsoll_model::Uid;
+use plimsoll_node_config::Settings;
+use plimsoll_node_stats::Reader;
+pub use tenant::Tenant;
+use tokio::sync::watch;
+
+/// The reason in the status of a pod that was evicted, or refused under pressure.
+pub const REASON: &str = "Evicted";
+
+/// What eviction needs of the agent.
+pub trait Node: Send + Sync + 'static {
+    /// The pods that haven't ended.
+    fn tenants(&self) -> Vec<Tenant>;
+
+    fn places(&self, pod: &Pod) -> Places;
+
+    /// Returns once the pod has ended and all that it held is given back. Dropping the future doesn't stop that.
+    fn evict(&self, pod: &Arc<Pod>, eviction: Eviction) -> impl Future<Output = ()> + Send;
+
+    /// Removes dead containers and their logs. Says whether there were any.
+    fn remove_dead_containers(&self) -> impl Future<Output = bool> + Send;
+
+    /// Removes unused images that take at least `bytes` together, or all. Says whether there were any.
+    fn remove_unused_images(&self, bytes: u64) -> impl Future<Output = bool> + Send;
+
+    /// Records a warning about the node.
+    fn warn(&self, reason: &'static str, message: String);
+}
+
+/// Where a pod writes, besides its containers' own layers.
+pub struct Places {
+    /// The emptyDir volumes that are on disk, by name.
+    pub volumes: Vec<(String, PathBuf)>,
+    /// It holds a folder for each container.
+    pub logs: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Eviction {
+    pub message: String,
+    /// The most that the pod gets of its own grace period. Zero kills it at once.
+    pub grace: Option<Duration>,
+    /// Whether the node ran short, as opposed to the pod passing a limit of its own.
+    pub disruption: bool,
+}
+
+/// What the tasks of this crate share.
+struct Shared<N> {
+    node: N,
+    settings: Arc<Settings>,
+    gauges: sense::Gauges,
+    /// Pods that were evicted and didn't end in time, so that the next in line is taken.
+    stuck: Mutex<Vec<Uid>>,
+}
+
+/// Starts watching. The conditions have been measured once when this returns. It needs the pods' cgroup to be set up.
+pub fn start(
+    node: impl Node,
+    settings: Arc<Settings>,
+    reader: Reader,
+    runtime: plimsoll_cri::Runtime,
+    conditions: Conditions,
+) {
+    let gauges = sense::Gauges::new(&settings, reader, runtime);
+    let shared = Arc::new(Shared { node, settings, gauges, stuck: Mutex::default() });
+    let growth = shared.settings.local_storage_capacity_isolation.then(|| watch::Sender::new(0));
+    if let Some(growth) = &growth {
+        tokio::spawn(quota::enforce(shared.clone(), growth.subscribe()));
+    }
+    let finder = shared.clone();
+    tokio::spawn(async move { finder.gauges.find_images().await });
+    let mut monitor = Box::new(monitor::Monitor::new(shared, conditions, growth));
+    monitor.look();
+    tokio::spawn(monitor.run());
+}

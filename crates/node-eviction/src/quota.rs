@@ -1,0 +1,58 @@
+//! Holds pods to their own limits on local storage. Pods without one are never scanned.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use plimsoll_model::Uid;
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    Eviction, Node, Shared, Tenant,
+    decide::limits::{Limits, SWEEP, Scan},
+    sense,
+};
+
+/// The node isn't in danger, so the pod is told before it is killed.
+const GRACE: Duration = Duration::from_secs(1);
+/// Scans that are due within this time of each other are made together.
+const SLACK: Duration = Duration::from_millis(500);
+
+/// `growth` counts the bytes by which the file systems have grown.
+pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receiver<u64>) {
+    // `None` for a pod that is being evicted.
+    let mut scans: HashMap<Uid, Option<Scan>> = HashMap::new();
+    loop {
+        let mut before = std::mem::take(&mut scans);
+        let grown = *growth.borrow_and_update();
+        for tenant in shared.node.tenants().into_iter().filter(|tenant| !tenant.critical) {
+            let Some(limits) = Limits::of(tenant.spec()) else { continue };
+            let scan = match before.remove(&tenant.uid()) {
+                Some(scan) if scan.is_none_or(|scan| scan.next(grown) > Instant::now() + SLACK) => scan,
+                _ => Box::pin(check(&shared, &tenant, &limits, grown)).await,
+            };
+            scans.insert(tenant.uid(), scan);
+        }
+        let due = scans.values().flatten().map(|scan| scan.next(grown)).fold(Instant::now() + SWEEP, Instant::min);
+        if let Ok(Err(_)) = tokio::time::timeout_at(due, growth.changed()).await {
+            return;
+        }
+    }
+}
+
+async fn check<N: Node>(shared: &Arc<Shared<N>>, tenant: &Tenant, limits: &Limits, growth: u64) -> Option<Scan> {
+    let (began, mut places, all) = (Instant::now(), shared.node.places(&tenant.pod), limits.cover_everything());
+    places.volumes.retain(|(name, _)| limits.cover_volume(name));
+    let used = sense::footprint(&shared.gauges, tenant, places, all, all).await;
+    match limits.headroom(&used, shared.gauges.layers_are_apart()) {
+        Ok(headroom) => {
+            // A container may have been writing, unseen, before the status named it.
+            let partial = all && tenant.status.phase.as_deref() != Some("Running");
+            Some(Scan { ended: Instant::now(), took: began.elapsed(), growth, headroom, partial })
+        }
+        Err(message) => {
+            let (shared, pod) = (shared.clone(), tenant.pod.clone());
+            let eviction = Eviction { message, grace: Some(GRACE), disruption: false };
+            tokio::spawn(async move { shared.node.evict(&pod, eviction).await });
+            None
+        }
+    }
+}

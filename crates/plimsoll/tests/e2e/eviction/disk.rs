@@ -1,0 +1,93 @@
+//! Disk thresholds, with the node's files and its images each on a tmpfs of 96 MiB.
+
+use super::node::{Kind, Node, bound, figure};
+use crate::harness::*;
+
+pub const BYTES: (&str, &str) = ("nodefs.available", "50%");
+pub const INODES: (&str, &str) = ("nodefs.inodesFree", "2000");
+const UNUSED: &str = "plimsoll.local/unused:1";
+const RUNTIME: &str = "/run/plimsoll/containerd";
+
+/// It leaves the agent stopped.
+pub fn shrink(sandbox: &Sandbox) {
+    sandbox.stop("node");
+    sandbox.stop("containerd");
+    for folder in ["/var/lib/kubelet", RUNTIME] {
+        sandbox.sh(&format!(
+            "copy=$(mktemp -d -p /run); cp -a {folder}/. $copy
+            mount -t tmpfs -o size=96m,nr_inodes=4000 tmpfs {folder}; cp -a $copy/. {folder}; rm -r $copy"
+        ));
+    }
+    sandbox.start("containerd");
+    sandbox.load(&Image::new(UNUSED).file("ballast", vec![1; 8 << 20]));
+}
+
+fn with_volume(name: &str, script: &str) -> Value {
+    bound(name, script).volume("data", json!({"emptyDir": {}}))
+}
+
+/// In MiB.
+fn available(sandbox: &Sandbox, folder: &str) -> u64 {
+    let disk = rustix::fs::statvfs(sandbox.path(folder)).unwrap();
+    (disk.f_bavail * disk.f_frsize) >> 20
+}
+
+/// The larger pod stays, since it is within its request.
+pub fn bytes_are_freed(node: &Node, kind: Kind) {
+    let (ns, name) = (&node.ns, kind.name("writer"));
+    let within = with_volume("within", "dd if=/dev/zero of=/data/file bs=1M count=30; touch /tmp/done");
+    let within = ns.run(within.main(json!({"resources": {"requests": {"ephemeral-storage": "35Mi"}}})));
+    ns.until("within", "test -e /tmp/done");
+    let words = ["low on resource: ephemeral-storage. Threshold quantity: 48Mi,", "nodefs.available", kind.words()];
+    let writer = with_volume(&name, "dd if=/dev/zero of=/data/file bs=1M count=25");
+    let pod = node.relieves("DiskPressure", &name, &words, || ns.create([writer]));
+    assert!(figure(&pod, "was using ") > 15 << 20);
+    node.spared(&[&within]);
+    assert!(available(ns.sandbox, "/var/lib/kubelet") > 60);
+    ns.delete("within");
+}
+
+pub fn inodes_are_freed(node: &Node, kind: Kind) {
+    let name = kind.name("toucher");
+    let words = ["low on resource: inodes. Threshold quantity: 2000,", "nodefs.inodesFree", kind.words()];
+    let toucher = with_volume(&name, "cd /data; seq 2500 | xargs touch");
+    let pod = node.relieves("DiskPressure", &name, &words, || node.ns.create([toucher]));
+    assert!(figure(&pod, "was using ") > 1500);
+    node.spared(&[]);
+}
+
+pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node) {
+    let (ns, sandbox) = (&node.ns, node.ns.sandbox);
+    let settings = json!({"imageMinimumGCAge": "1ms", "evictionPressureTransitionPeriod": "1h"});
+    node.configure(Kind::Hard.thresholds(&[("imagefs.available", "32Mi")]).with(settings));
+    let finished = one_shot("finished", "dd if=/dev/zero of=/tmp/file bs=1M count=12").spec(json!({"nodeName": NODE}));
+    ns.create([finished, bound("filler", "")]);
+    let (finished, filler) = (ns.ended("finished"), ns.ready("filler"));
+    let has_image = || sandbox.sh("ctr -n k8s.io images list -q").contains(UNUSED);
+    let containers = |pod: &Value| sandbox.runtime_containers("io.kubernetes.pod.uid", pod.uid());
+    let fill = || {
+        let count = available(sandbox, RUNTIME) - 30;
+        ns.try_exec("filler", &format!("dd if=/dev/zero bs=1M count={count} >>/tmp/file"));
+    };
+    let relieved = |least| eventually("room for images", || (available(sandbox, RUNTIME) >= least).then_some(()));
+
+    fill();
+    relieved(40);
+    assert!(!containers(&finished).iter().any(|id| id == finished.container_id("main")) && has_image());
+    assert_eq!(ns.pod("finished")["status"], finished["status"]);
+    fill();
+    relieved(36);
+    assert!(!has_image());
+    assert_eq!(ns.pod("filler")["status"], filler["status"]);
+
+    // No pod at all is let in under disk pressure.
+    ns.create([bound("refused", "").main(json!({"resources": {"requests": {"memory": "8Mi"}}}))]);
+    node.evicted("refused", &["The node had condition: [DiskPressure]"]);
+
+    fill();
+    let pod = node.evicted("filler", &["Threshold quantity: 32Mi", "imagefs.available (hard threshold)"]);
+    assert!(figure(&pod, "was using ") > 40 << 20);
+    relieved(75);
+    node.configure(json!({}));
+    node.spared(&[]);
+}

@@ -1,0 +1,119 @@
+//! A node under test, with idle pods that must outlive every scenario.
+
+use crate::harness::*;
+
+pub struct Node<'a> {
+    pub ns: Namespace<'a>,
+    base: Value,
+    bystanders: Vec<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Hard,
+    Soft,
+}
+
+impl Kind {
+    /// The settings for these signals and amounts.
+    pub fn thresholds(self, list: &[(&str, &str)]) -> Value {
+        let each = |grace: Option<&str>| Value::from_iter(list.iter().map(|(key, text)| (*key, grace.unwrap_or(text))));
+        match self {
+            Self::Hard => json!({"evictionHard": each(None)}),
+            Self::Soft => json!({"evictionSoft": each(None), "evictionSoftGracePeriod": each(Some("2s"))}),
+        }
+    }
+
+    /// What an evicted pod's message says of such a threshold.
+    pub fn words(self) -> &'static str {
+        if self == Self::Hard { "(hard threshold)" } else { "(soft threshold, met for 2s)" }
+    }
+
+    pub fn name(self, stem: &str) -> String {
+        format!("{stem}-{self:?}").to_lowercase()
+    }
+}
+
+/// A pod that passes the scheduler by, so that no taint holds it back. It runs `script` and then waits.
+pub fn bound(name: &str, script: &str) -> Value {
+    pod(name, &format!("{script}\n{IDLE}")).spec(json!({"nodeName": NODE}))
+}
+
+impl<'a> Node<'a> {
+    /// `base` holds the settings that all scenarios share.
+    pub fn new(sandbox: &'a Sandbox, base: Value) -> Self {
+        let base = base.with(json!({"evictionPressureTransitionPeriod": "2s"}));
+        let node = Self { ns: sandbox.namespace(), base, bystanders: Vec::new() };
+        node.configure(json!({}));
+        node
+    }
+
+    pub fn add_bystanders(&mut self, count: usize) {
+        let names = Vec::from_iter((0..count).map(|index| format!("idle-{index}")));
+        self.ns.create(names.iter().map(|name| bound(name, "")));
+        self.bystanders = names.iter().map(|name| self.ns.ready(name)).collect();
+    }
+
+    /// Restarts the agent with these settings over the shared ones.
+    pub fn configure(&self, fields: Value) {
+        self.ns.sandbox.set_node_config(self.base.clone().with(fields));
+        self.ns.sandbox.stop("node");
+        self.ns.sandbox.start("node");
+    }
+
+    pub fn history(&self) -> History {
+        self.ns.sandbox.api.history_of("/api/v1/nodes", NODE)
+    }
+
+    /// Waits until the node takes any pod.
+    #[track_caller]
+    pub fn calm(&self) {
+        let conditions = ["MemoryPressure", "DiskPressure", "PIDPressure"];
+        let is_calm = |node: &Value| node["spec"]["taints"].is_null() && !conditions.iter().any(|kind| node.is(kind));
+        self.ns.sandbox.wait_node("no pressure and no taint", is_calm);
+    }
+
+    /// Runs `cause`, which must raise the condition and its taint and have `victim` evicted for the node's sake, with
+    /// all of `words` in its message.
+    #[track_caller]
+    pub fn relieves(&self, condition: &str, victim: &str, words: &[&str], cause: impl FnOnce()) -> Value {
+        self.calm();
+        let history = self.history();
+        cause();
+        let pod = self.evicted(victim, words);
+        assert_eq!(pod.condition("DisruptionTarget")["reason"], "TerminationByKubelet", "{pod}");
+        let key = format!("node.kubernetes.io/{}", condition.to_lowercase().replace("pressure", "-pressure"));
+        let tainted = |node: &Value| node["spec"]["taints"].items().iter().any(|taint| taint["key"] == key);
+        history.wait(condition, |node| node.is(condition));
+        history.wait(&key, tainted);
+        pod
+    }
+
+    #[track_caller]
+    pub fn evicted(&self, name: &str, words: &[&str]) -> Value {
+        let pod = self.ns.ended(name);
+        let message = pod["status"]["message"].text();
+        println!("{name}: {message}");
+        assert_eq!((pod.phase(), pod["status"]["reason"].text()), ("Failed", "Evicted"), "{pod}");
+        assert!(words.iter().all(|words| message.contains(words)), "{message:?} lacks some of {words:?}");
+        pod
+    }
+
+    /// Once the pressure has gone, the idle pods and these others must be untouched.
+    #[track_caller]
+    pub fn spared(&self, others: &[&Value]) {
+        self.calm();
+        for before in self.bystanders.iter().chain(others.iter().copied()) {
+            let now = self.ns.pod(before.name());
+            assert!(now.is_running("main") && now.condition("DisruptionTarget").is_null(), "{now}");
+            assert_eq!(now.container_id("main"), before.container_id("main"));
+        }
+    }
+}
+
+/// The number that follows `label` in an evicted pod's message, in bytes if it has a unit.
+#[track_caller]
+pub fn figure(pod: &Value, label: &str) -> i64 {
+    let (_, rest) = pod["status"]["message"].text().split_once(label).unwrap();
+    rest.split([',', '.', ' ']).next().unwrap().parse::<plimsoll_model::Quantity>().unwrap().value()
+}
