@@ -5,6 +5,7 @@
 source "$(dirname "${BASH_SOURCE[0]}")/versions.env"
 tools=${PLIMSOLL_TOOLS:-/usr/local/lib/plimsoll/$KUBERNETES_VERSION}
 PATH=$tools:$PATH
+sudo_options=()
 
 say() { echo "==> $*" >&2; }
 
@@ -18,7 +19,7 @@ as_root() {
     "$@"
   else
     command -v sudo >/dev/null || die "this needs root, and there is no sudo: $*"
-    sudo "$@"
+    sudo "${sudo_options[@]}" "$@"
   fi
 }
 

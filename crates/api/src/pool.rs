@@ -13,6 +13,7 @@ use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::ConfigExt;
+use rustix::net::sockopt;
 use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -94,6 +95,11 @@ impl Pool {
             .await
             .map_err(|error| io::Error::new(error.kind(), format!("{host}:{port}: {error}")))?;
         stream.set_nodelay(true)?;
+        // HTTP/1.1 has no pings.
+        sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_tcp_keepidle(&stream, PING_AFTER * 2)?;
+        sockopt::set_tcp_keepintvl(&stream, PING_TIMEOUT)?;
+        sockopt::set_tcp_keepcnt(&stream, 3)?;
         let Some((connector, name)) = tls else { return single(stream).await };
         let stream = connector.connect(name.clone(), stream).await?;
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {

@@ -151,7 +151,9 @@ impl Source {
                 (self.opened, self.lines) = (Instant::now(), Lines::default());
                 continue;
             };
-            match body.frame().await {
+            // A proxy may keep a connection alive whose server is gone, and then the watch never ends.
+            let overdue = self.opened + Duration::from_secs(WATCH_SECONDS + 30);
+            match tokio::time::timeout_at(overdue, body.frame()).await.unwrap_or_default() {
                 Some(Ok(frame)) => self.lines.push(frame.data_ref().map_or(&[], |data| data)),
                 Some(Err(error)) => return Err(Error::unreachable(&error)),
                 None if self.opened.elapsed() > QUIET => self.body = None,

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 pub use plimsoll_node_certs::ServingCertificate;
 use plimsoll_node_config::Settings;
-use plimsoll_serving::reply;
 use plimsoll_node_stats::Stats;
+use plimsoll_serving::reply;
 use tokio::sync::watch;
 
 use crate::route::Port;

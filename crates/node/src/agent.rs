@@ -37,11 +37,14 @@ use crate::{
 
 /// How long a stop waits for the starts that are under way. Cutting one short is safe, but wastes its work.
 const LAST_STARTS: Duration = Duration::from_secs(3);
+/// The folder of the offline cache.
+const OFFLINE: &str = "offline";
 
 pub async fn run(settings: Settings) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let making = Arc::<RwLock<()>>::default();
-    tokio::select! { result = serve(Arc::new(settings), making.clone()) => return result,
+    tokio::select! {
+        result = serve(Arc::new(settings), making.clone()) => return result,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -82,7 +85,7 @@ async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), E
         if settings.cgroups_per_qos { Some(Cgroups::open(driver, &settings.cgroup_root).await?) } else { None };
     let facts = watch::Sender::new(Facts::of_machine(&settings, &paths)?);
     let health = watch::Sender::new(Health::default());
-    let cache = Cache::open(paths.cache("offline"), settings.offline_cache);
+    let cache = Cache::open(paths.cache(OFFLINE), settings.offline_cache);
     let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);
     let formula = if settings.kubelet_working_set { Formula::Kubelet } else { Formula::Held };
     let reader = Reader::new(cgroups.clone(), formula);
@@ -118,6 +121,8 @@ async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), E
     plimsoll_node_server::start(options).await?;
 
     let inherited = roster.look_around().await?;
+    context.cache.remove_if_off(&context.paths.cache(OFFLINE));
+    context.cache.set_writing(true);
     if let Err(error) = volumes::mounts::share(&context.paths.root) {
         tracing::warn!("mounts can't propagate from {}: {error}", context.paths.root.display());
     }

@@ -48,6 +48,7 @@ pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
             };
             context.node_event(Severity::Normal, "Shutdown", message.into());
             sender.send_replace(begins);
+            context.cache.set_writing(!begins);
             roster.set_shutting_down(begins);
             if begins {
                 tokio::select! {

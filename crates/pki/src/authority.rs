@@ -133,7 +133,8 @@ mod tests {
     fn serves(authority: &Authority, leaf: &Leaf, host: &str, from_now: Duration) -> bool {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(der(authority.certificate())).unwrap();
-        let verifier = WebPkiServerVerifier::builder(roots.into()).build().unwrap();
+        let verifier =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), crate::crypto().into()).build().unwrap();
         let when = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs()) + from_now);
         verifier.verify_server_cert(&der(&leaf.bundle()), &[], &host.try_into().unwrap(), &[], when).is_ok()
     }

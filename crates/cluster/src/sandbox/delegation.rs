@@ -27,7 +27,11 @@ pub fn ask_systemd() -> Result<()> {
     if own.ends_with(&unit) {
         return Ok(());
     }
+    // Newer versions would expand `${NAME}` in the user's command. Those that lack the option never do.
+    let help = Command::new("systemd-run").arg("--help").output().context("cannot run systemd-run")?;
+    let expands = String::from_utf8_lossy(&help.stdout).contains("--expand-environment");
     let error = Command::new("systemd-run")
+        .args(expands.then_some("--expand-environment=no"))
         .args([
             "--quiet",
             "--scope",

@@ -54,7 +54,14 @@ impl Folder {
     /// Sweeps up after sandboxes that were killed, then claims `name`.
     pub fn create(name: &str) -> Result<Self> {
         let parent = parent()?;
-        let made = DirBuilder::new().recursive(true).mode(0o755).create(&parent);
+        let new: Vec<_> = parent.ancestors().take_while(|folder| !folder.exists()).collect();
+        // Whatever the umask, since the user behind sudo must reach the kubeconfig.
+        let open_up = |folder| fs::set_permissions(folder, Permissions::from_mode(0o755));
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(&parent)
+            .and_then(|()| new.into_iter().try_for_each(open_up));
         made.with_context(|| format!("cannot create {}", parent.display()))?;
         // Keeps another run's sweep away between making our folder and locking it.
         let turn = File::open(&parent)?;

@@ -125,7 +125,7 @@ mod tests {
     fn of(pods: &[(u64, Option<u64>, bool)], machine: u64) -> (u64, Option<f64>) {
         let counters = |scale: u64| {
             Vec::from_iter(pods.iter().enumerate().map(|(index, &(refaults, stalled, confined))| Counters {
-                uid: Uid::new(&index.to_string()),
+                uid: Uid::new(index.to_string()),
                 refaults: refaults * scale,
                 recent: None,
                 stalled: stalled.map(|stalled| stalled * 1000 * scale),

@@ -15,6 +15,8 @@ pub struct Facts {
     pub ips: Vec<IpAddr>,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// The resources that kubelet's device plugins offered.
+    pub devices: Vec<String>,
     /// The Node object's, once it has been seen.
     pub uid: Option<Uid>,
     pub labels: Labels,
@@ -49,7 +51,8 @@ impl Facts {
             Resources { cpu: cpus * 1000, memory: machine::memory_bytes()? as i64, ..Resources::default() };
         capacity.other.extend([("pods".into(), pods), ("ephemeral-storage".into(), disk)]);
         // We run no device plugins, so what kubelet's offered is no longer to be had.
-        capacity.other.extend(Devices::read(paths).registered_devices.into_iter().flatten().map(|(name, _)| (name, 0)));
+        let devices: Vec<_> = Devices::read(paths).registered_devices.unwrap_or_default().into_keys().collect();
+        capacity.other.extend(devices.iter().map(|name| (name.clone(), 0)));
 
         let mut allocatable = unreserved(settings, &capacity);
         let huge: u64 = machine::huge_pages().iter().map(|(size, count)| size * count).sum();
@@ -73,6 +76,7 @@ impl Facts {
             ips: ips(settings),
             capacity,
             allocatable,
+            devices,
             uid: None,
             labels: own_labels(settings),
             taints: Vec::new(),

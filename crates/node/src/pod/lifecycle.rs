@@ -73,6 +73,16 @@ impl<'a> Lifecycle<'a> {
         }
     }
 
+    /// Whether the container runs again although the API would take its end for final, and refuse any later state.
+    pub fn restarts_unexpectedly(&self, member: &Member, run: &Instance) -> bool {
+        let looks_final = match self.policy() {
+            "Never" => true,
+            "OnFailure" => run.exit().is_some_and(|exit| exit.code == 0),
+            _ => false,
+        };
+        looks_final && member.role != Role::Sidecar && self.restarts(member, run)
+    }
+
     /// How many short runs the next run will have had before it.
     pub fn crashes(&self, member: &Member, run: &Instance) -> u32 {
         let lasted =

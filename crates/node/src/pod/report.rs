@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use plimsoll_api::{Backoff, Client, Error, Patch};
-use plimsoll_model::items;
+use plimsoll_model::{Uid, items};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -41,7 +41,7 @@ pub enum Written {
     },
     /// Someone else wrote first.
     Outdated(Arc<Remote>),
-    Gone,
+    Gone(Uid),
     Failed,
 }
 
@@ -67,6 +67,8 @@ impl Reporter {
         let number = |remote: &Remote| remote.version.parse::<u64>().ok();
         match (seen, &self.remote) {
             (Some(seen), Some(known)) if seen.uid == known.uid => {
+                // A newer version disproves a 404, such as a proxy's.
+                self.gone &= number(seen) <= number(known);
                 if number(seen).is_none() || number(seen) >= number(known) {
                     self.remote = Some(seen.clone());
                 }
@@ -115,7 +117,8 @@ impl Reporter {
                 self.agreed = Some((sent, remote.clone()));
                 return self.see_own(&remote);
             }
-            Written::Gone => return self.gone = true,
+            // A mirror pod may have been replaced since the write began.
+            Written::Gone(uid) => return self.gone |= self.remote.as_ref().is_some_and(|known| known.uid == uid),
             Written::Outdated(remote) => Some(remote),
             Written::Failed => None,
         };
@@ -185,21 +188,21 @@ impl Write {
             }
             Self::Delete { remote } => {
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": remote.uid.as_str()}});
-                (remote.uid.clone(), client.delete(&path, &options).await.map(|()| Written::Gone))
+                (remote.uid.clone(), client.delete(&path, &options).await.map(|()| Written::Gone(remote.uid.clone())))
             }
         };
         let result = match result {
             Err(error) if error.code() == Some(409) => {
                 client.get::<Answer>(&path).await.map(|answer| match Arc::<Remote>::from(answer) {
                     remote if remote.uid == uid => Written::Outdated(remote),
-                    _ => Written::Gone,
+                    _ => Written::Gone(uid.clone()),
                 })
             }
             other => other,
         };
         result.unwrap_or_else(|error| {
             match error {
-                Error::Status { code: 404, .. } => return Written::Gone,
+                Error::Status { code: 404, .. } => return Written::Gone(uid),
                 Error::Unreachable(_) => tracing::warn!("{error}"),
                 _ => tracing::warn!("pod {}: can't report its status: {error}", pod.full_name()),
             }

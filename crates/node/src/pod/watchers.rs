@@ -50,7 +50,8 @@ impl Watchers {
                 Box::new(Task::spawn(report_kills(scope.container(&run.name), run.id.clone(), run.notes.adopted)))
             });
             for kind in probes_due(scope, observed, run) {
-                want(&run.id, Duty::Probe(kind), &|| {
+                // A prober is replaced when the address changes, as a host-network pod's may.
+                want(&format!("{} {ip}", run.id), Duty::Probe(kind), &|| {
                     let (id, inbox) = (run.id.clone(), inbox.clone());
                     let prober = Prober {
                         scope: scope.container(&run.name),

@@ -171,8 +171,7 @@ impl Roster {
                 for mut pod in Worker::cached(&self.context) {
                     self.note(&mut pod);
                 }
-                self.assign_all().await;
-                self.sweep_inherited();
+                self.settle().await;
             }
         }
         self.handle.running.send_replace(true);
@@ -207,8 +206,7 @@ impl Roster {
                     self.note(&mut pod);
                 }
                 self.listed = true;
-                self.assign_all().await;
-                self.sweep_inherited();
+                self.settle().await;
             }
             Event::Changed(mut pod) => {
                 let uid = self.note(&mut pod);

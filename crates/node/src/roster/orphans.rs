@@ -26,14 +26,17 @@ impl Roster {
         }
     }
 
-    /// Deals with what an earlier agent left, in the runtime and on disk.
-    pub(super) fn sweep_inherited(&mut self) {
+    /// Assigns every pod, and deals with what an earlier agent left in the runtime and on disk.
+    pub(super) async fn settle(&mut self) {
+        // Orphans come first, so that a static pod's new version waits for its old one to end.
         let inherited = std::mem::take(&mut self.inherited);
         self.remove_orphans(&inherited);
+        self.inherited = inherited;
+        self.assign_all().await;
         if !self.listed {
-            self.inherited = inherited;
             return;
         }
+        let inherited = std::mem::take(&mut self.inherited);
         if std::mem::replace(&mut self.swept, true) {
             return;
         }

@@ -4,8 +4,11 @@
 use std::{
     collections::{HashMap, HashSet},
     fs,
-    path::PathBuf,
-    sync::{Arc, Mutex},
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use plimsoll_api::lock;
@@ -24,6 +27,7 @@ struct Shared {
     unwritten: Mutex<HashMap<String, Option<Vec<u8>>>>,
     /// The files that are in use.
     live: Mutex<HashSet<String>>,
+    writing: AtomicBool,
     wake: Notify,
 }
 
@@ -32,18 +36,37 @@ fn file_name(kind: &str, key: &str) -> String {
 }
 
 impl Cache {
+    /// Nothing is written before [`Self::set_writing`].
     pub fn open(folder: PathBuf, enabled: bool) -> Self {
         if !enabled {
-            // It holds Secrets, which must not stay behind once the setting is off.
-            if let Err(error) = files::absent_ok(fs::remove_dir_all(&folder)) {
-                tracing::warn!("can't remove the offline cache {}: {error}", folder.display());
-            }
             return Self(None);
         }
-        let shared =
-            Arc::new(Shared { folder, unwritten: Mutex::default(), live: Mutex::default(), wake: Notify::new() });
+        let shared = Arc::new(Shared {
+            folder,
+            unwritten: Mutex::default(),
+            live: Mutex::default(),
+            writing: AtomicBool::new(false),
+            wake: Notify::new(),
+        });
         tokio::spawn(write(shared.clone()));
         Self(Some(shared))
+    }
+
+    /// While this is off, changes wait in memory. So the pods that a shutdown ends are still cached as running.
+    pub fn set_writing(&self, writing: bool) {
+        if let Some(shared) = &self.0 {
+            shared.writing.store(writing, Ordering::Relaxed);
+            shared.wake.notify_one();
+        }
+    }
+
+    /// A cache holds Secrets, which must not stay behind once the setting is off.
+    pub fn remove_if_off(&self, folder: &Path) {
+        if !self.is_on()
+            && let Err(error) = files::absent_ok(fs::remove_dir_all(folder))
+        {
+            tracing::warn!("can't remove the offline cache {}: {error}", folder.display());
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -108,6 +131,9 @@ impl Shared {
 async fn write(shared: Arc<Shared>) {
     loop {
         shared.wake.notified().await;
+        if !shared.writing.load(Ordering::Relaxed) {
+            continue;
+        }
         let batch = std::mem::take(&mut *lock(&shared.unwritten));
         for (name, content) in batch {
             let path = shared.folder.join(name);

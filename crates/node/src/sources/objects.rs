@@ -92,6 +92,8 @@ impl Drop for Entry {
 pub struct Held {
     entry: Arc<Entry>,
     state: watch::Receiver<State>,
+    /// Whether the content has been read since [`Self::changed`] last returned.
+    read: bool,
 }
 
 impl Objects {
@@ -114,7 +116,7 @@ impl Objects {
             lock(&self.entries).insert(key, Arc::downgrade(&entry));
             entry
         });
-        Held { state: entry.state.clone(), entry }
+        Held { state: entry.state.clone(), entry, read: false }
     }
 }
 
@@ -125,7 +127,10 @@ impl Held {
 
     /// The content, or `None` if there is no such object and it is optional.
     pub async fn get(&mut self, optional: bool) -> Result<Option<Arc<Data>>, String> {
-        let state = self.state.wait_for(|state| *state != State::Loading).await.map(|state| state.clone());
+        // Only the first read counts as seeing a change, or a second volume would hide one from the first.
+        let mut aside = self.state.clone();
+        let receiver = if std::mem::replace(&mut self.read, true) { &mut aside } else { &mut self.state };
+        let state = receiver.wait_for(|state| *state != State::Loading).await.map(|state| state.clone());
         match state {
             Ok(State::Known(None)) if !optional => Err(format!("{} not found", self.key())),
             Ok(State::Known(data)) => Ok(data),
@@ -139,6 +144,7 @@ impl Held {
         if self.state.changed().await.is_err() {
             std::future::pending().await
         }
+        self.read = false;
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Run {
 pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> {
     let (pod, context, container) = (&scope.pod, &scope.context, &run.container);
     let env = env::build(scope, container, &run.addresses).await?;
-    let expand = |words| items(words).iter().map(|word: &String| env::expand(word, &env)).collect::<Result<_, _>>();
+    let expand = |words| env::expand_all(items(words), &env);
     let linux = {
         let facts = context.facts.borrow();
         let host = security::Host {

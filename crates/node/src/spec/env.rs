@@ -73,12 +73,15 @@ pub async fn build(scope: &Scope, container: &Container, addresses: &Addresses) 
     for service in scope.context.services.visible(pod.namespace(), links, !pod.is_static()).await? {
         add_service(&mut env, &service);
     }
+    let mut budget = Budget::default();
     for from in items(&container.env_from) {
         let Some(origin) = Origin::of_all(from) else { continue };
         let prefix = from.prefix.as_deref().unwrap_or_default();
-        env.extend(origin.read(scope).await?.into_iter().map(|(key, value)| (format!("{prefix}{key}"), value)));
+        for (key, value) in origin.read(scope).await? {
+            budget.spend(prefix.len() + key.len() + value.len())?;
+            env.insert(format!("{prefix}{key}"), value);
+        }
     }
-    let mut bytes = 0;
     for var in items(&container.env) {
         let value = match &var.value_from {
             None => Some(expand(var.value.as_deref().unwrap_or_default(), &env)?),
@@ -93,17 +96,30 @@ pub async fn build(scope: &Scope, container: &Container, addresses: &Addresses) 
                 None => Some(String::new()),
             },
         };
-        bytes += value.as_ref().map_or(0, String::len);
-        if bytes > MAX_BYTES {
-            return Err(too_large());
-        }
+        budget.spend(value.as_ref().map_or(0, String::len))?;
         env.extend(value.map(|value| (var.name.clone(), value)));
     }
     Ok(env)
 }
 
+#[derive(Default)]
+struct Budget(usize);
+
+impl Budget {
+    fn spend(&mut self, bytes: usize) -> Result<(), String> {
+        self.0 += bytes;
+        if self.0 > MAX_BYTES { Err(too_large()) } else { Ok(()) }
+    }
+}
+
 fn too_large() -> String {
-    format!("the environment or an argument expands to more than {} MiB", MAX_BYTES >> 20)
+    format!("the environment, the command or its arguments expand to more than {} MiB", MAX_BYTES >> 20)
+}
+
+/// Expands a command's words, within one limit for all of them.
+pub fn expand_all(words: &[String], env: &Env) -> Result<Vec<String>, String> {
+    let mut budget = Budget::default();
+    words.iter().map(|word| expand(word, env).and_then(|word| budget.spend(word.len()).map(|()| word))).collect()
 }
 
 fn add_service(env: &mut Env, service: &Service) {
@@ -173,5 +189,6 @@ mod tests {
     fn refuses_to_grow_without_end() {
         let env = Env::from([("A".into(), "x".repeat(1 << 20))]);
         assert!(expand(&"$(A)".repeat(100_000), &env).unwrap_err().contains("8 MiB"));
+        assert!(expand_all(&vec!["$(A)".into(); 100_000], &env).unwrap_err().contains("8 MiB"));
     }
 }

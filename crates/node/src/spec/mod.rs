@@ -11,4 +11,4 @@ pub mod sandbox;
 pub mod security;
 pub mod support;
 
-pub use env::{expand, referenced_objects};
+pub use env::{expand_all, referenced_objects};

@@ -43,6 +43,12 @@ pub fn lacking(pod: &Pod) -> Vec<String> {
     fields
 }
 
+/// The resources that the pod asks for among `devices`, which only kubelet's device plugins can provide.
+pub fn lacking_devices(pod: &Pod, devices: &[String]) -> Vec<String> {
+    let requests = plimsoll_model::requests::pod_requests(pod.spec());
+    devices.iter().filter(|name| requests.get(name) > 0).map(|name| format!("the device resource {name}")).collect()
+}
+
 pub fn in_container(path: &str, container: &Container) -> Vec<String> {
     let from_file =
         items(&container.env).iter().any(|var| var.value_from.as_ref().is_some_and(|from| from.file_key_ref.is_some()));

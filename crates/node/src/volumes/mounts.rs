@@ -85,13 +85,17 @@ pub fn remove(folders: &[PathBuf]) -> io::Result<()> {
         points.sort();
         points.dedup_by(|inner, outer| inner.starts_with(outer));
         for point in points {
-            // Or the unmount would spread through a bound folder to the host's own mounts inside it.
-            mount_change(&point, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-                .and_then(|()| unmount(&point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW))
-                .map_err(|error| files::at(&point)(error.into()))?;
+            detach(&point).map_err(files::at(&point))?;
         }
     }
     Err(io::Error::other(format!("mounts keep appearing in {}", folders[0].display())))
+}
+
+/// Takes away the uppermost mount at `point`, with those inside it.
+pub fn detach(point: &Path) -> io::Result<()> {
+    // Or the unmount would spread through a bound folder to the host's own mounts inside it.
+    mount_change(point, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    Ok(unmount(point, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?)
 }
 
 #[cfg(test)]

@@ -10,16 +10,17 @@ use std::{
 use rustix::{
     fs::{CWD, FileType, Mode, OFlags, fstat, mkdirat, openat},
     io::Errno,
-    mount::{UnmountFlags, mount_bind, unmount},
+    mount::mount_bind,
 };
 
+use super::mounts;
 use crate::files;
 
 /// Binds `inner`, a path within `volume`, at `target`. Missing folders are made with the volume's own mode.
 pub fn bind(volume: &Path, inner: &str, target: &Path) -> io::Result<()> {
     let source = open_within(volume, inner)?;
     // An earlier run of the container left its mount here.
-    while unmount(target, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}
+    while mounts::detach(target).is_ok() {}
     files::absent_ok(fs::remove_dir(target).or_else(|_| fs::remove_file(target)))?;
     files::make_dirs(target.parent().unwrap_or(target), 0o750)?;
     if FileType::from_raw_mode(fstat(&source)?.st_mode).is_dir() {

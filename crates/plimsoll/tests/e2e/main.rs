@@ -9,9 +9,9 @@
 mod eviction;
 mod faults;
 pub mod harness;
-mod sandbox;
 mod load;
 mod pods;
+mod sandbox;
 mod server;
 mod stats;
 mod top;

@@ -12,7 +12,7 @@ use plimsoll_model::items;
 use tokio::io::AsyncWriteExt;
 
 use super::{Prober, http};
-use crate::spec::expand;
+use crate::spec::expand_all;
 
 const MAX_OUTPUT: usize = 10 << 10;
 
@@ -48,7 +48,7 @@ pub async fn once(prober: &Prober, container: &Container, probe: &Probe, limit: 
 async fn exec(prober: &Prober, container: &Container, action: &ExecAction, limit: Duration) -> Answer {
     let env =
         items(&container.env).iter().map(|var| (var.name.clone(), var.value.clone().unwrap_or_default())).collect();
-    let cmd = match items(&action.command).iter().map(|word| expand(word, &env)).collect::<Result<Vec<_>, _>>() {
+    let cmd = match expand_all(items(&action.command), &env) {
         Ok(cmd) => cmd,
         Err(cause) => return Answer::Failed(cause),
     };

@@ -57,6 +57,9 @@ pub fn build(inputs: &Inputs, member: &Member) -> ContainerStatus {
     let (state, last_state) = match run {
         Some(run) if run.exit().is_some() => match blocked.filter(|_| inputs.outcome.is_none()) {
             Some(blocked) => (blocked, end_of(Some(run))),
+            None if inputs.outcome.is_none() && !inputs.ending && life.restarts_unexpectedly(member, run) => {
+                (creating, end_of(Some(run)))
+            }
             None => (end_of(Some(run)).unwrap_or_default(), end_of(before)),
         },
         Some(run) if life.is_up(member, run) || run.notes.stopping_since.is_some() => {

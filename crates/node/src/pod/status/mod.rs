@@ -30,6 +30,8 @@ pub struct Inputs<'a> {
     pub remote: &'a PodStatus,
     /// Set once the pod has ended and its resources are free.
     pub outcome: Option<Outcome>,
+    /// Whether the pod is on its way out, so that nothing of it runs again.
+    pub ending: bool,
     pub verdict: Option<&'a Verdict>,
     /// Names the fields that keep the pod from starting.
     pub unsupported: Option<&'a str>,

@@ -119,9 +119,10 @@ impl Worker {
         let status = Arc::new(first.remote.as_ref().map(|remote| remote.status.clone()).unwrap_or_default());
         let (view, viewer) = watch::channel(PodView { pod: first.pod.clone(), status, sandbox_id: None });
         let (inbox, messages) = mpsc::unbounded_channel();
+        let devices = support::lacking_devices(&first.pod, &context.facts.borrow().devices);
         let worker = Self {
             scope: Scope::of(context, &first.pod),
-            unsupported: support::message(&support::lacking(&first.pod)),
+            unsupported: support::message(&[support::lacking(&first.pod), devices].concat()),
             desired: first,
             view,
             tell: Box::new(tell),

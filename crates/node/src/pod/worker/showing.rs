@@ -86,6 +86,7 @@ impl Worker {
             previous,
             remote,
             outcome,
+            ending: self.ending.is_some(),
             verdict,
             unsupported: self.unsupported.as_deref(),
             waiting,

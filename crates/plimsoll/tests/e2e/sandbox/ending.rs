@@ -24,7 +24,7 @@ fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
     command.env("PLIMSOLL_SANDBOXES", parent.path()).args(["--quiet", "--", "sh", "-c", &script]);
     let mut first = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     assert_eq!(BufReader::new(first.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "ready");
-    assert!(traces::processes(&name).contains(&"sleep\x004242\0".to_owned()));
+    eventually("the pod's program", || traces::processes(&name).contains(&"sleep\x004242\0".to_owned()).then_some(()));
     assert_eq!(traces::host_state(), before);
     let old_groups = traces::cgroups(&folder);
 
@@ -48,4 +48,21 @@ fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
     assert_eq!(traces::processes(&name), [""; 0]);
     assert!(!folder.exists() && !groups.iter().any(|group| group.exists()));
     assert_eq!(traces::host_state(), before);
+}
+
+#[test]
+fn the_example_answers_and_a_signal_to_a_running_command_leaves_nothing() {
+    let _slot = Slot::take();
+    let name = format!("example-{}", std::process::id());
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/hello.sh");
+    let mut command = offline_sandbox(&name);
+    command.args(["--quiet", "--", example, "sh", "-c", "echo shell; exec sleep 600"]).process_group(0);
+    let mut sandbox = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(sandbox.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let shown: Vec<_> = lines.take_while(|line| line != "shell").collect();
+    assert!(shown.iter().any(|line| line.contains("Hello from")), "{shown:?}");
+
+    kill_process_group(Pid::from_child(&sandbox), Signal::INT).unwrap();
+    assert_eq!(eventually("the sandbox to end", || sandbox.try_wait().unwrap()).code(), Some(130));
+    assert_eq!(traces::processes(&name), [""; 0]);
 }

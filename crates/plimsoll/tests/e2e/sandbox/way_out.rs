@@ -11,7 +11,8 @@ const HOST: &str = r#"
     ip link set lo up
     for address in 198.51.100.7 10.96.9.9 10.244.200.9; do ip address add $address/32 dev lo; done
     echo outside >index.html
-    busybox httpd -p 8080 -h .
+    busybox httpd -f -p 8080 -h . >/dev/null 2>&1 &
+    trap "kill $!" EXIT
     "$@"
 "#;
 
@@ -30,16 +31,7 @@ fn pods_reach_the_outside_but_not_the_hosts_loopback_and_cluster_ranges_stay_ins
     let _slot = Slot::take();
     let work = tempfile::tempdir().unwrap();
     let mut command = Command::new("unshare");
-    command.current_dir(work.path()).args([
-        "--net",
-        "--pid",
-        "--mount-proc",
-        "--kill-child",
-        "sh",
-        "-ec",
-        HOST,
-        "host",
-    ]);
+    command.current_dir(work.path()).args(["--net", "sh", "-ec", HOST, "host"]);
     command.arg(plimsoll().get_program()).arg("sandbox").args(agent_options());
     let outcome = command.args(["--", "sh", "-ec", COMMAND, "command", BUSYBOX, POD]).run();
     assert_eq!(outcome.stdout, "outside\nunreachable\nunreachable\nunreachable\n", "{outcome:?}");
