@@ -13,7 +13,7 @@ pub enum Formula {
     Kubelet,
 }
 
-/// Bytes, but for the three counters at the end.
+/// Bytes, but for the two counters at the end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
     /// The kernel's raw figure.
@@ -35,16 +35,14 @@ pub struct Memory {
     pub(super) swap: Option<u64>,
     pub page_faults: u64,
     pub major_page_faults: u64,
-    /// Pages of cache that were dropped and then needed again.
-    pub refaults: u64,
 }
 
 /// What `memory.stat` and `/proc/meminfo` say of the cache of files on disk.
 pub(super) struct FileCache {
     pub active: u64,
     pub inactive: u64,
-    /// Mapped, dirty or being written. The kernel doesn't say how far these overlap, so they are added.
-    pub busy: u64,
+    /// Dirty or being written.
+    pub dirty: u64,
 }
 
 impl Memory {
@@ -54,12 +52,16 @@ impl Memory {
 
     /// Fills in the working set and the reclaimable parts.
     pub(super) fn split(mut self, formula: Formula, files: FileCache, slab: u64) -> Self {
+        let on_disk = files.active + files.inactive;
+        // The rest of the cache is shared or locked memory, and the kernel doesn't say how much of that is mapped. Taking
+        // it to be none would count as much clean cache as a database has shared buffers, and evict for it.
+        let mapped = self.mapped.saturating_sub(self.cache.saturating_sub(on_disk));
+        let unmapped = on_disk.saturating_sub(mapped);
         // The figures come from several files, and the kernel batches its counting: anonymous memory is a floor.
         let spare = self.usage.saturating_sub(self.rss);
-        self.reclaimable_cache = (files.active + files.inactive).saturating_sub(files.busy).min(spare);
+        self.reclaimable_cache = unmapped.saturating_sub(files.dirty).min(spare);
         self.reclaimable_slab = slab.min(spare - self.reclaimable_cache);
         if formula == Formula::Held {
-            let unmapped = (files.active + files.inactive).saturating_sub(self.mapped);
             self.unwritten = unmapped.saturating_sub(self.reclaimable_cache).min(spare - self.reclaimable());
         }
         self.working_set = match formula {
@@ -70,7 +72,7 @@ impl Memory {
     }
 }
 
-const V2_KEYS: [&str; 12] = [
+const V2_KEYS: [&str; 10] = [
     "anon",
     "file",
     "file_mapped",
@@ -80,11 +82,9 @@ const V2_KEYS: [&str; 12] = [
     "inactive_file",
     "pgfault",
     "pgmajfault",
-    "workingset_refault_file",
-    "workingset_refault",
     "slab_reclaimable",
 ];
-const V1_KEYS: [&str; 12] = [
+const V1_KEYS: [&str; 10] = [
     "total_rss",
     "total_cache",
     "total_mapped_file",
@@ -94,8 +94,6 @@ const V1_KEYS: [&str; 12] = [
     "total_inactive_file",
     "total_pgfault",
     "total_pgmajfault",
-    "total_workingset_refault_file",
-    "total_workingset_refault",
     "total_swap",
 ];
 
@@ -107,8 +105,7 @@ impl Cgroup {
             // v1 lists the group's own figures first.
             Some(if v2 { fields(text, V2_KEYS) } else { fields(&text[text.find("total_")?..], V1_KEYS) })
         })?;
-        let [rss, cache, mapped, dirty, writeback, active, inactive, faults, major, refaults, old_refaults, last] =
-            stat;
+        let [rss, cache, mapped, dirty, writeback, active, inactive, faults, major, last] = stat;
         let memory = Memory {
             usage,
             rss,
@@ -117,7 +114,6 @@ impl Cgroup {
             swap: (!v2).then_some(last),
             page_faults: faults,
             major_page_faults: major,
-            refaults: refaults + old_refaults,
             ..Memory::default()
         };
         let slab = if v2 {
@@ -126,7 +122,7 @@ impl Cgroup {
             let kernel = self.number("memory", "memory.kmem.usage_in_bytes").unwrap_or_default();
             v1_slab(kernel, rss + mapped, node::reclaimable_slab)
         };
-        Some(memory.split(self.host.formula, FileCache { active, inactive, busy: mapped + dirty + writeback }, slab))
+        Some(memory.split(self.host.formula, FileCache { active, inactive, dirty: dirty + writeback }, slab))
     }
 
     /// `None` where there is no limit.
@@ -163,15 +159,24 @@ mod tests {
     #[test]
     fn v2_keeps_what_the_kernel_cannot_drop() {
         let top = tempfile::tempdir().unwrap();
-        let stat = "anon 100\nfile 900\nshmem 200\nfile_mapped 50\nfile_dirty 30\nfile_writeback 20\ninactive_file 100\n\
-                    active_file 600\nslab_reclaimable 400\nslab_unreclaimable 10\nworkingset_refault_file 7\n";
+        let stat = "anon 100\nfile 900\nshmem 200\nfile_mapped 250\nfile_dirty 30\nfile_writeback 20\ninactive_file 100\n\
+                    active_file 600\nslab_reclaimable 400\nslab_unreclaimable 10\n";
         let files = [("memory.current", "1410\n"), ("memory.stat", stat), ("memory.max", "max\n")];
         let group = Cgroup::fake(top.path(), Version::V2, &files);
         let memory = group.memory().unwrap();
-        assert_eq!((memory.reclaimable_cache, memory.reclaimable_slab, memory.refaults), (600, 400, 7));
+        assert_eq!((memory.reclaimable_cache, memory.reclaimable_slab), (600, 400));
         assert_eq!(memory.working_set, 100 + 200 + 50 + 30 + 20 + 10);
         assert_eq!(memory.unwritten, 30 + 20);
         assert_eq!(group.memory_limit(), None);
+    }
+
+    #[test]
+    fn shared_memory_counts_once_whether_it_is_mapped_or_not() {
+        let held = |mapped| {
+            let memory = Memory { usage: 1000, cache: 1000, mapped, ..Memory::default() };
+            memory.split(Formula::Held, FileCache { active: 100, inactive: 500, dirty: 0 }, 0).working_set
+        };
+        assert_eq!([0, 400, 450].map(held), [400, 400, 450]);
     }
 
     #[test]
@@ -200,14 +205,14 @@ mod tests {
 
     #[test]
     fn kubelets_formula_drops_only_the_inactive_cache() {
-        let files = FileCache { active: 600, inactive: 100, busy: 0 };
+        let files = FileCache { active: 600, inactive: 100, dirty: 0 };
         let memory = Memory { usage: 1000, ..Memory::default() }.split(Formula::Kubelet, files, 200);
         assert_eq!((memory.working_set, memory.reclaimable()), (900, 900));
     }
 
     #[test]
     fn figures_from_different_moments_never_hide_anonymous_memory() {
-        let files = FileCache { active: 5000, inactive: 0, busy: 0 };
+        let files = FileCache { active: 5000, inactive: 0, dirty: 0 };
         let memory = Memory { usage: 1000, rss: 300, ..Memory::default() }.split(Formula::Held, files, 5000);
         assert_eq!((memory.working_set, memory.reclaimable()), (300, 700));
     }

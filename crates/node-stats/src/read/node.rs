@@ -30,18 +30,24 @@ impl Reader {
     }
 
     /// A node in an enclosure uses what that does, and has available what both it and the machine have left.
+    /// Otherwise its page faults are left at 0: the kernel adds those up over all CPUs, and this is polled.
     pub fn node_memory(&self) -> Option<NodeMemory> {
-        let mut whole = text::record("/proc/meminfo", |text| Some(of_machine(text, self.host.formula)))?;
+        let whole = text::record("/proc/meminfo", |text| Some(of_machine(text, self.host.formula)))?;
         if let Some((memory, limit)) = self.enclosure().and_then(|top| Some((top.memory()?, top.memory_limit()))) {
             let capacity = limit.map_or(whole.capacity, |limit| limit.min(whole.capacity));
             let available = capacity.saturating_sub(memory.working_set).min(whole.available);
             return Some(NodeMemory { capacity, available, memory });
         }
-        let keys = ["pgfault", "pgmajfault", "workingset_refault_file", "workingset_refault"];
-        let [faults, major, refaults, old] = text::table("/proc/vmstat", |text| Some(fields(text, keys)))?;
-        (whole.memory.page_faults, whole.memory.major_page_faults) = (faults, major);
-        whole.memory.refaults = refaults + old;
         Some(whole)
+    }
+
+    pub(crate) fn node_memory_with_faults(&self) -> Option<NodeMemory> {
+        let mut node = self.node_memory()?;
+        if node.memory.page_faults == 0 {
+            [node.memory.page_faults, node.memory.major_page_faults] =
+                text::table("/proc/vmstat", |text| Some(fields(text, ["pgfault", "pgmajfault"])))?;
+        }
+        Some(node)
     }
 
     /// The CPU time that the node has used, in nanoseconds.
@@ -84,7 +90,7 @@ fn of_machine(meminfo: &str, formula: Formula) -> NodeMemory {
         Formula::Held => (capacity.saturating_sub(free + huge), capacity.saturating_sub(huge)),
         Formula::Kubelet => (rss + cache, capacity),
     };
-    let files = FileCache { active, inactive, busy: mapped + dirty + writeback };
+    let files = FileCache { active, inactive, dirty: dirty + writeback };
     let memory = Memory { usage, rss, cache, mapped, swap, ..Memory::default() }.split(formula, files, slab);
     NodeMemory { capacity, available: room.saturating_sub(memory.working_set), memory }
 }
@@ -96,7 +102,7 @@ mod tests {
     #[test]
     fn what_is_free_or_reclaimable_is_available_and_huge_pages_are_not() {
         let meminfo = "MemTotal: 1000 kB\nMemFree: 100 kB\nCached: 400 kB\nActive(file): 300 kB\nInactive(file): 50 kB\n\
-                       Dirty: 10 kB\nAnonPages: 200 kB\nMapped: 40 kB\nSReclaimable: 60 kB\nHugetlb: 200 kB\n";
+                       Dirty: 10 kB\nAnonPages: 200 kB\nMapped: 90 kB\nSReclaimable: 60 kB\nHugetlb: 200 kB\n";
         let held = of_machine(meminfo, Formula::Held);
         assert_eq!((held.available >> 10, held.memory.working_set >> 10), (100 + 300 + 60, 340));
         let kubelet = of_machine(meminfo, Formula::Kubelet);
@@ -106,7 +112,7 @@ mod tests {
     #[test]
     fn reads_this_machine_without_cgroups() {
         let reader = Reader::new(None, Formula::Held);
-        let node = reader.node_memory().unwrap();
+        let node = reader.node_memory_with_faults().unwrap();
         assert_eq!(node.capacity, machine::memory_bytes().unwrap());
         assert!(node.memory.working_set > 0 && node.memory.page_faults > 0 && node.available < node.capacity);
         assert!(reader.node_cpu().unwrap() > 0);

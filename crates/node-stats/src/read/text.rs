@@ -1,8 +1,10 @@
-//! The kernel's small text files, read without touching the heap.
+//! The kernel's small text files, read on the stack.
+
+use std::{fs::File, io::Read};
 
 use rustix::fs::{Mode, OFlags};
 
-/// The longest of the files, `/proc/vmstat`, takes about 4 KiB.
+/// Only a table is ever longer: the host's interfaces, with more than a hundred pods.
 const MOST: usize = 16 << 10;
 
 /// Hands a file's text to `parse`. The kernel may give a table one page at a time, so this reads to the end.
@@ -11,6 +13,11 @@ pub fn table<T>(path: impl rustix::path::Arg, parse: impl FnOnce(&str) -> Option
     let (mut buffer, mut length) = ([0; MOST], 0);
     while let count @ 1.. = rustix::io::read(&file, &mut buffer[length..]).ok()? {
         length += count;
+        if length == MOST {
+            let mut whole = buffer.to_vec();
+            File::from(file).read_to_end(&mut whole).ok()?;
+            return parse(std::str::from_utf8(&whole).ok()?);
+        }
     }
     parse(std::str::from_utf8(&buffer[..length]).ok()?)
 }
@@ -40,6 +47,15 @@ pub fn fields<const N: usize>(text: &str, keys: [&str; N]) -> [u64; N] {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_long_table_is_read_to_its_end() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for length in [super::MOST - 1, super::MOST, 3 * super::MOST + 1] {
+            std::fs::write(&file, "x".repeat(length)).unwrap();
+            assert_eq!(super::table(file.path(), |text| Some(text.len())), Some(length));
+        }
+    }
+
     #[test]
     fn keys_match_whole() {
         let text = "file_mapped 7\nfile 3\nMemFree:   12 kB\nbroken x\n";

@@ -113,7 +113,7 @@ struct Taker<'a> {
 impl Taker<'_> {
     fn node(&self) -> Option<Node> {
         let reader = self.reader;
-        let NodeMemory { capacity, available, memory } = reader.node_memory()?;
+        let NodeMemory { capacity, available, memory } = reader.node_memory_with_faults()?;
         let mut figures =
             Figures::new(reader.cgroup("/".into()), Cpu { nanos: reader.node_cpu()?, throttling: None }, memory);
         (figures.memory_limit, figures.swap) = (Some(capacity), figures.group.swap(&memory));

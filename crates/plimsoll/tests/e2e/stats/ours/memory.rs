@@ -1,5 +1,7 @@
 //! What counts as a pod's memory, and what the kernel's kills show as.
 
+use std::{fs::File, os::fd::AsRawFd, path::Path};
+
 use crate::harness::*;
 use crate::pods::support::{resources, then_idle};
 use crate::stats::{MIB, number, page, sample, summary};
@@ -67,6 +69,45 @@ fn memory_that_is_held_is_counted() {
     for memory in after(&Namespace::shared(), script, json!({})) {
         assert!((190 * MIB..=210 * MIB).contains(&number(&memory["workingSetBytes"])), "{memory}");
         assert_eq!(number(&memory["availableBytes"]), 400 * MIB - number(&memory["workingSetBytes"]));
+    }
+}
+
+/// Busybox can't map a file, so the test does. The pages stay charged to the pod that wrote them.
+#[test]
+fn a_mapped_file_is_counted_and_mapped_shared_memory_only_once() {
+    let ns = Namespace::shared();
+    let script = "cd /data; for file in /dev/shm/file mapped cached; do dd if=/dev/zero of=$file bs=1M count=40 conv=fsync; done";
+    after(&ns, script, json!({}));
+    let pod = ns.pod("subject");
+    let tasks = ns.sandbox.sh("ctr -n k8s.io tasks list");
+    let task = tasks.lines().find(|line| line.starts_with(pod.container_id("main"))).unwrap();
+    let root = format!("/proc/{}/root", task.split_whitespace().nth(1).unwrap());
+    let mut mappings = Vec::new();
+    for (file, held) in [("dev/shm/file", 40), ("data/mapped", 80)] {
+        mappings.push(Mapping::of(&ns.sandbox.path(&format!("{root}/{file}"))));
+        for memory in memory(&ns) {
+            assert!((held - 2..held + 5).contains(&(number(&memory["workingSetBytes"]) / MIB)), "{file}: {memory}");
+        }
+    }
+}
+
+struct Mapping(*mut libc::c_void, usize);
+
+impl Mapping {
+    fn of(path: &Path) -> Self {
+        let file = File::open(path).unwrap();
+        let (length, flags) = (file.metadata().unwrap().len() as usize, libc::MAP_SHARED | libc::MAP_POPULATE);
+        // SAFETY: the kernel picks the address, and nothing reads through it.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), length, libc::PROT_READ, flags, file.as_raw_fd(), 0) };
+        assert_ne!(start, libc::MAP_FAILED, "{}", std::io::Error::last_os_error());
+        Self(start, length)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is the one that was mapped, and nothing refers to it.
+        unsafe { libc::munmap(self.0, self.1) };
     }
 }
 
