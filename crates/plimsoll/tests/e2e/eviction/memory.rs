@@ -1,6 +1,9 @@
 //! Memory thresholds, in a pods' cgroup of 384 MiB. The sandbox's hard threshold of 100 MiB lets pods hold 284.
 
-use super::node::{Kind, Node, bound, figure};
+use super::{
+    node::{Kind, Node, bound, figure},
+    reaction,
+};
 use crate::harness::*;
 
 const LOW: &str = "The node was low on resource: memory. Threshold quantity: 100Mi, available: ";
@@ -59,11 +62,18 @@ pub fn pressure_refuses_pods_and_outlasts_a_restart(node: &Node) {
     node.spared(&[&ns.pod("reader"), &ns.pod("taken")]);
 }
 
-/// The reader's cache is still there, so usage hardly moves while the working set grows.
+/// At first the reader's cache is still there, so usage hardly moves while the working set grows.
 pub fn a_pod_that_fills_memory_is_killed_alone(node: &Node) {
-    let pod = node.relieves("MemoryPressure", "hog", &[LOW], || node.ns.create([stubborn("hog", &hold(320))]));
-    assert_eq!(pod.container("main")["state"]["terminated"]["exitCode"], 137);
-    node.spared(&[&node.ns.pod("reader"), &node.ns.pod("taken")]);
+    let others = [&node.ns.pod("reader"), &node.ns.pod("taken")];
+    for round in 0..if long() { 10 } else { 1 } {
+        let name = format!("hog-{round}");
+        let fill = || node.relieves("MemoryPressure", &name, &[LOW], || node.ns.create([stubborn(&name, &hold(320))]));
+        // The mark is a little short of the threshold, since the pods hold some other memory too.
+        let (pod, took) = reaction::time_above(node.ns.sandbox, 280 * MIB, fill);
+        println!("{name} was past the threshold for {took:?}");
+        assert_eq!(pod.container("main")["state"]["terminated"]["exitCode"], 137);
+        node.spared(&others);
+    }
     node.ns.kubectl(&["delete", "pod", "reader", "taken"]);
 }
 
@@ -91,5 +101,24 @@ pub fn a_soft_threshold_gives_time_unless_a_hard_one_is_met(node: &Node) {
     let pod = node.relieves("MemoryPressure", "greedy", &words, || ns.create([stubborn("greedy", &script)]));
     assert_eq!(pod.container("main")["state"]["terminated"]["exitCode"], 137);
     node.spared(&[]);
+    node.configure(json!({}));
+}
+
+/// The sandbox's own cgroup is capped, so that what other tests use doesn't count. Only a hard threshold would hold for
+/// the pods' cgroup too.
+pub fn the_nodes_own_memory_is_a_signal_too(node: &Node) {
+    let sandbox = node.ns.sandbox;
+    node.configure(Kind::Soft.thresholds(&[("memory.available", "600Mi")]));
+    let summary = sandbox.api.get(&format!("/api/v1/nodes/{NODE}/proxy/stats/summary?only_cpu_and_memory=true"));
+    let used = summary["node"]["memory"]["workingSetBytes"].as_i64().unwrap();
+    let files =
+        ["memory.max", "memory/memory.limit_in_bytes"].map(|file| sandbox.path(&format!("/sys/fs/cgroup/{file}")));
+    let limit = files.iter().find(|file| file.exists()).unwrap();
+    let before = std::fs::read(limit).unwrap();
+    std::fs::write(limit, (used + 720 * MIB).to_string()).unwrap();
+    let words = ["Threshold quantity: 600Mi", "Signal: memory.available (soft"];
+    node.relieves("MemoryPressure", "large", &words, || node.ns.create([bound("large", &hold(240))]));
+    node.spared(&[]);
+    std::fs::write(limit, before).unwrap();
     node.configure(json!({}));
 }

@@ -5,6 +5,7 @@ mod limits;
 mod memory;
 mod node;
 mod pids;
+mod reaction;
 mod thrash;
 
 /// Each test takes one sandbox through several scenarios, since starting one costs more than they do.
@@ -22,6 +23,7 @@ mod ours {
         memory::pressure_refuses_pods_and_outlasts_a_restart(&node);
         memory::a_pod_that_fills_memory_is_killed_alone(&node);
         memory::a_soft_threshold_gives_time_unless_a_hard_one_is_met(&node);
+        memory::the_nodes_own_memory_is_a_signal_too(&node);
         thrash::is_relieved(&node);
     }
 
