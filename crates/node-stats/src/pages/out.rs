@@ -169,6 +169,9 @@ mod tests {
         });
         let sizes: Vec<_> = pieces.map_ok(|piece| piece.len()).try_collect().await.unwrap();
         assert_eq!(sizes, [33_000, 33_000, 33_000, 1_000]);
-        assert!(Out::open().1.try_collect::<Vec<_>>().await.is_err());
+
+        let (out, pieces) = Out::open();
+        drop(out);
+        assert!(pieces.try_collect::<Vec<_>>().await.is_err());
     }
 }
