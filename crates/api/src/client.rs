@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -23,6 +23,7 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
+const RELOAD_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -68,6 +69,7 @@ struct Shared {
 struct Identity {
     server: String,
     namespace: String,
+    loaded: Instant,
     ordinary: Lane,
     priority: Lane,
 }
@@ -94,6 +96,14 @@ impl Client {
     /// Reads the kubeconfig, or with `None` looks for one as kubectl does. It doesn't talk to the server yet.
     pub async fn connect(kubeconfig: Option<&Path>, options: Options) -> Result<Self, Error> {
         let client = Self::without_identity(kubeconfig, options);
+        client.reload().await?;
+        Ok(client)
+    }
+
+    /// As [`Self::connect`], but to this server in place of the kubeconfig's.
+    pub async fn connect_to(url: &str, kubeconfig: Option<&Path>, options: Options) -> Result<Self, Error> {
+        let server = url.parse().map_err(|error| Error::Malformed(format!("{url}: {error}")))?;
+        let client = Self::new(kubeconfig, Some(server), options);
         client.reload().await?;
         Ok(client)
     }
@@ -146,9 +156,21 @@ impl Client {
         }
         let namespace = config.default_namespace.clone();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let identity = Identity { server, namespace, ordinary: Lane::new(&config)?, priority: Lane::new(&config)? };
+        let (ordinary, priority) = (Lane::new(&config)?, Lane::new(&config)?);
+        let identity = Identity { server, namespace, loaded: Instant::now(), ordinary, priority };
         *lock(&self.shared.identity) = Some(Arc::new(identity));
         Ok(())
+    }
+
+    /// Reloads if the error says that the credentials have run out, since their files may hold new ones by now.
+    pub async fn recover(&self, error: &Error) {
+        let is_due = self.identity().is_ok_and(|identity| identity.loaded.elapsed() > RELOAD_PAUSE);
+        if error.code() == Some(401)
+            && is_due
+            && let Err(error) = Box::pin(self.reload()).await
+        {
+            tracing::warn!("{error}");
+        }
     }
 
     /// Reloads, and from now on takes the certificate and key from `file`, or with `None` from the kubeconfig again.
@@ -163,7 +185,7 @@ impl Client {
     }
 
     /// For callers with a rate limit of their own.
-    pub(crate) fn unlimited(&self) -> Self {
+    pub fn unlimited(&self) -> Self {
         Self { limited: false, ..self.clone() }
     }
 
@@ -218,7 +240,12 @@ impl Client {
 
     /// Lists and then watches the collection at `path`, which may carry selectors.
     pub fn watch<T: DeserializeOwned>(&self, path: &str) -> Watch<T> {
-        Watch::new(self.clone(), path)
+        self.watch_with(path, |json| serde_json::from_slice(json))
+    }
+
+    /// As [`Self::watch`], with a decoder that gets each object's JSON.
+    pub fn watch_with<T, D: FnMut(&[u8]) -> serde_json::Result<T>>(&self, path: &str, decode: D) -> Watch<T, D> {
+        Watch::new(self.clone(), path, decode)
     }
 
     /// A whole request and its answer, within the rate limit and the timeout.

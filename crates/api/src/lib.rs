@@ -4,6 +4,7 @@ mod backoff;
 mod client;
 mod error;
 pub mod events;
+pub mod leader;
 mod limiter;
 pub mod logging;
 mod pool;

@@ -1,11 +1,11 @@
 //! A list followed by a watch, both started again as often as it takes.
 
-use std::{marker::PhantomData, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::Method;
 use http_body_util::{BodyExt, combinators::BoxBody};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -13,6 +13,8 @@ use crate::{Backoff, Client, Error, escape};
 
 /// The server ends a watch after this long, so that none outlives its credentials by much.
 const WATCH_SECONDS: u64 = 1800;
+/// A list comes in pages of this many objects, so that its text is never in memory all at once.
+const PAGE: usize = 500;
 /// Failures shorter than this aren't logged: a node gets a passing 403 for the objects of a pod that was just bound.
 const QUIET: Duration = Duration::from_secs(3);
 
@@ -24,9 +26,11 @@ pub enum Event<T> {
     Deleted(T),
 }
 
-pub struct Watch<T> {
+pub struct Watch<T, D = fn(&[u8]) -> serde_json::Result<T>> {
     source: Source,
-    item: PhantomData<fn() -> T>,
+    decode: D,
+    /// The pages so far of a list that is under way.
+    listed: Vec<T>,
 }
 
 /// The part that doesn't depend on the objects' type.
@@ -36,6 +40,8 @@ struct Source {
     path: String,
     /// Where to resume. `None` calls for a list.
     version: Option<String>,
+    /// The token for the next page of that list.
+    next_page: String,
     body: Option<BoxBody<Bytes, hyper::Error>>,
     opened: Instant,
     lines: Lines,
@@ -45,9 +51,10 @@ struct Source {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
+struct List<'a> {
     metadata: Version,
-    items: Option<Vec<T>>,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -67,14 +74,17 @@ struct Versioned {
 #[serde(rename_all = "camelCase")]
 struct Version {
     resource_version: String,
+    #[serde(default, rename = "continue")]
+    next_page: String,
 }
 
-impl<T: DeserializeOwned> Watch<T> {
-    pub(crate) fn new(client: Client, path: &str) -> Self {
+impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
+    pub(crate) fn new(client: Client, path: &str, decode: D) -> Self {
         let source = Source {
             client,
             path: format!("{path}{}", if path.contains('?') { '&' } else { '?' }),
             version: None,
+            next_page: String::new(),
             body: None,
             opened: Instant::now(),
             lines: Lines::default(),
@@ -82,7 +92,7 @@ impl<T: DeserializeOwned> Watch<T> {
             retry_at: None,
             complain_at: None,
         };
-        Self { source, item: PhantomData }
+        Self { source, decode, listed: Vec::new() }
     }
 
     /// The next event, however long the server is away. No event is lost if this is cancelled.
@@ -110,13 +120,20 @@ impl<T: DeserializeOwned> Watch<T> {
 
     async fn advance(&mut self) -> Result<Event<T>, Error> {
         let source = &mut self.source;
-        if source.version.is_none() {
-            // No resourceVersion: a cached answer might be older than what the caller has acted on.
-            let path = source.path.trim_end_matches(['?', '&']);
-            let text = source.client.call(Method::GET, path, "application/json", Vec::new()).await?;
-            let list: List<T> = serde_json::from_slice(&text)?;
-            source.version = Some(list.metadata.resource_version);
-            return Ok(Event::Listed(list.items.unwrap_or_default()));
+        while source.version.is_none() {
+            if source.next_page.is_empty() {
+                self.listed = Vec::new();
+            }
+            let text = source.page().await?;
+            let list: List = serde_json::from_slice(&text)?;
+            for item in list.items.unwrap_or_default() {
+                self.listed.push((self.decode)(item.get().as_bytes())?);
+            }
+            source.next_page = list.metadata.next_page;
+            if source.next_page.is_empty() {
+                source.version = Some(list.metadata.resource_version);
+                return Ok(Event::Listed(std::mem::take(&mut self.listed)));
+            }
         }
         loop {
             let text = source.line().await?;
@@ -130,14 +147,20 @@ impl<T: DeserializeOwned> Watch<T> {
             source.version = Some(serde_json::from_slice::<Versioned>(object)?.metadata.resource_version);
             match line.kind {
                 "BOOKMARK" => source.succeeded(),
-                "DELETED" => return Ok(Event::Deleted(serde_json::from_slice(object)?)),
-                _ => return Ok(Event::Changed(serde_json::from_slice(object)?)),
+                "DELETED" => return Ok(Event::Deleted((self.decode)(object)?)),
+                _ => return Ok(Event::Changed((self.decode)(object)?)),
             }
         }
     }
 }
 
 impl Source {
+    async fn page(&mut self) -> Result<Bytes, Error> {
+        // No resourceVersion: a cached answer might be older than what the caller has acted on.
+        let url = format!("{}limit={PAGE}&continue={}", self.path, escape(&self.next_page));
+        self.client.call(Method::GET, &url, "application/json", Vec::new()).await
+    }
+
     async fn line(&mut self) -> Result<Vec<u8>, Error> {
         loop {
             if let Some(line) = self.lines.pop() {
@@ -174,7 +197,7 @@ impl Source {
         self.lines = Lines::default();
         // 410: our version is too old. 504: it is too new, as after a restore from a snapshot.
         if matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504)) {
-            self.version = None;
+            (self.version, self.next_page) = (None, String::new());
         }
         let now = Instant::now();
         self.retry_at = Some(now + self.backoff.step());

@@ -1,6 +1,7 @@
 //! Kubernetes' rules as plain functions, without I/O. The node agent and the scheduler share them.
 
 pub mod fit;
+mod label_selector;
 mod quantity;
 pub mod requests;
 pub mod selectors;

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration};
 
 use crate::items;
+pub use crate::label_selector::Selector;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -13,21 +14,25 @@ pub fn selects_node(spec: &PodSpec, name: &str, labels: &Labels) -> bool {
     let required = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let required = required.and_then(|node| node.required_during_scheduling_ignored_during_execution.as_ref());
     spec.node_selector.iter().flatten().all(|(key, value)| labels.get(key) == Some(value))
-        && required.is_none_or(|any| any.node_selector_terms.iter().any(|term| term_holds(term, name, labels)))
+        && required.is_none_or(|any| selector_holds(any, name, labels))
 }
 
-fn term_holds(term: &NodeSelectorTerm, name: &str, labels: &Labels) -> bool {
+pub fn selector_holds(any: &NodeSelector, name: &str, labels: &Labels) -> bool {
+    any.node_selector_terms.iter().any(|term| term_holds(term, name, labels))
+}
+
+pub fn term_holds(term: &NodeSelectorTerm, name: &str, labels: &Labels) -> bool {
     let (on_labels, on_fields) = (items(&term.match_expressions), items(&term.match_fields));
+    let holds = |rule: &NodeSelectorRequirement, value| holds(&rule.operator, items(&rule.values), value);
     !(on_labels.is_empty() && on_fields.is_empty())
         && on_labels.iter().all(|rule| holds(rule, labels.get(&rule.key).map(String::as_str)))
         && on_fields.iter().all(|rule| holds(rule, (rule.key == "metadata.name").then_some(name)))
 }
 
-fn holds(rule: &NodeSelectorRequirement, value: Option<&str>) -> bool {
-    let values = items(&rule.values);
+pub(crate) fn holds(operator: &str, values: &[String], value: Option<&str>) -> bool {
     let listed = value.is_some_and(|value| values.iter().any(|listed| listed == value));
     let order = || Some(value?.parse::<i64>().ok()?.cmp(&values.first()?.parse().ok()?));
-    match rule.operator.as_str() {
+    match operator {
         "In" => listed,
         "NotIn" => !listed,
         "Exists" => value.is_some(),

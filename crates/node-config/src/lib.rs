@@ -1,8 +1,5 @@
 //! The flags and configuration files of the node agent, which are kubelet's.
 
-mod document;
-mod duration;
-mod error;
 mod fields;
 mod flags;
 mod kind;
@@ -13,8 +10,9 @@ mod settings;
 mod syntax;
 
 pub use document::{Document, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES, Source, read_document};
-pub use error::{Error, Place};
 pub use flags::Flags;
+pub use plimsoll_config::{Error, Place};
+use plimsoll_config::{document, duration};
 pub use settings::*;
 
 /// Settings, and what the operator should be told about them.

@@ -75,7 +75,7 @@ pub(crate) fn reclaim(signal: &str, text: &str) -> Result<Option<Threshold>, Str
 
 pub(crate) fn grace_period(signal: &str, text: &str) -> Result<Duration, String> {
     one_of(signal, &SIGNALS)?;
-    duration::parse(text)?.try_into().map(Duration::from_nanos).map_err(|_| format!("{text} is negative"))
+    duration::span(text)
 }
 
 fn is_word(text: &str, letter: fn(&u8) -> bool, inner: &[u8]) -> bool {

@@ -1,12 +1,11 @@
 //! Decides who a caller of the secure port is, and whether it may do what it asks.
 
-use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method, StatusCode};
 use plimsoll_api::Client;
 use plimsoll_node_config::{AuthorizationMode, Settings};
 use plimsoll_pki::Reloading;
 use plimsoll_serving::review::{AccessReviews, TokenReviews};
-use plimsoll_serving::{Authorities, User};
+use plimsoll_serving::{Authorities, Recognition};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
@@ -60,7 +59,9 @@ impl Gate {
         method: &Method,
         subresources: &[&str],
     ) -> Result<(), Refusal> {
-        let user = self.identify(chain, bearer_token(headers)).await?;
+        let authorities = self.authorities.as_ref().map(Reloading::current);
+        let recognition = Recognition { authorities, tokens: self.tokens.as_ref(), anonymous: self.anonymous };
+        let user = recognition.identify(chain, headers).await?;
         let Some(access) = &self.access else { return Ok(()) };
         let verb = verb(method);
         for subresource in subresources {
@@ -76,38 +77,6 @@ impl Gate {
             format!("Forbidden (user={name}, verb={verb}, resource=nodes, subresource(s)=[{subresources}])\n");
         Err(Refusal(StatusCode::FORBIDDEN, message))
     }
-
-    /// A caller whose credentials fail is refused. It never counts as anonymous.
-    async fn identify(&self, chain: &[CertificateDer<'static>], token: Option<&str>) -> Result<User, Refusal> {
-        let mut anonymous = self.anonymous;
-        if let (Some(authorities), [leaf, intermediates @ ..]) = (&self.authorities, chain) {
-            let authorities = authorities.current().ok_or("clientCAFile holds no authority".into());
-            match authorities.and_then(|authorities| authorities.identify(leaf, intermediates)) {
-                Ok(user) => return Ok(user.authenticated()),
-                Err(cause) => tracing::warn!("refused a caller's certificate: {cause}"),
-            }
-            anonymous = false;
-        }
-        if let (Some(tokens), Some(token)) = (&self.tokens, token) {
-            if let Some(user) = tokens.identify(token).await? {
-                return Ok(user.authenticated());
-            }
-            anonymous = false;
-        }
-        if !anonymous {
-            return Err(Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into()));
-        }
-        Ok(User {
-            username: "system:anonymous".into(),
-            groups: vec!["system:unauthenticated".into()],
-            ..User::default()
-        })
-    }
-}
-
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.split_ascii_whitespace();
-    words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer")).and(words.next())
 }
 
 fn verb(method: &Method) -> &'static str {
@@ -118,27 +87,5 @@ fn verb(method: &Method) -> &'static str {
         Method::PATCH => "patch",
         Method::DELETE => "delete",
         _ => "",
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_bad_certificate_is_not_anonymous() {
-        let authorities = Some(Reloading::new(vec!["/dev/null".into()], Authorities::parse));
-        let gate = Gate { node: String::new(), authorities, tokens: None, anonymous: true, access: None };
-        assert_eq!(gate.identify(&[], None).await.unwrap().groups, ["system:unauthenticated"]);
-        assert_eq!(gate.identify(&[vec![1, 2, 3].into()], None).await.unwrap_err().0, StatusCode::UNAUTHORIZED);
-    }
-
-    #[test]
-    fn only_the_bearer_scheme_carries_a_token() {
-        let token = |value: &str| {
-            bearer_token(&HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())])).map(str::to_owned)
-        };
-        assert_eq!(token("bearer abc").as_deref(), Some("abc"));
-        assert_eq!((token("Basic abc"), token("Bearer ")), (None, None));
     }
 }

@@ -12,10 +12,14 @@ enum Command {
     Sandbox(Box<plimsoll_cluster::sandbox::Args>),
     /// Run the node agent, in place of kubelet and with its flags
     Node(Box<plimsoll_node::Args>),
+    /// Run the scheduler, in place of kube-scheduler and with its flags
+    Scheduler(Box<plimsoll_scheduler::Args>),
     /// Serve metrics.k8s.io, for kubectl top and autoscalers
     MetricsApi(Box<plimsoll_metrics::server::Args>),
     /// Show pods' or nodes' CPU, throttling, and memory split into held and reclaimable
     Top(Box<plimsoll_metrics::top::Args>),
+    /// Say why a pod isn't Ready
+    Why(Box<plimsoll_scheduler::why::Args>),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
     Load(Box<plimsoll_perf::load::Args>),
     #[command(hide = true)]
@@ -26,8 +30,10 @@ fn main() -> ExitCode {
     match Command::parse() {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
         Command::Node(args) => plimsoll_node::run(*args),
+        Command::Scheduler(args) => plimsoll_scheduler::run(*args),
         Command::MetricsApi(args) => plimsoll_metrics::server::run(*args),
         Command::Top(args) => plimsoll_metrics::top::run(*args),
+        Command::Why(args) => plimsoll_scheduler::why::run(*args),
         Command::Load(args) => plimsoll_perf::load::run(*args),
         Command::Bench(args) => plimsoll_perf::bench::run(*args),
     }

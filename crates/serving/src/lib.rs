@@ -1,10 +1,15 @@
 //! What our HTTPS servers share: accepting connections, recognising callers, and asking what they may do.
 
 mod cache;
+mod caller;
+mod certificate;
+pub mod component;
 mod identity;
 pub mod listen;
 pub mod reply;
 pub mod review;
 pub mod tls;
 
+pub use caller::Recognition;
+pub use certificate::CertificateFiles;
 pub use identity::{Authorities, User};

@@ -67,7 +67,7 @@ impl Part {
 
     /// Ours wherever we have one.
     pub fn default_program(self) -> Program {
-        if matches!(self, Self::Node | Self::Metrics) { Program::Ours } else { Program::Upstream }
+        if matches!(self, Self::Node | Self::Scheduler | Self::Metrics) { Program::Ours } else { Program::Upstream }
     }
 
     /// The command for this part. Where either program can play it, both take the same arguments.

@@ -35,8 +35,7 @@ struct Trust {
 impl FrontProxy {
     /// Returns once there is a usable ConfigMap.
     pub async fn follow(client: &Client) -> Self {
-        let path = format!("/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name%3D{NAME}");
-        let mut maps = client.watch::<ConfigMap>(&path);
+        let mut maps = client.watch::<ConfigMap>(plimsoll_serving::component::PUBLISHED);
         let (sender, mut trust) = watch::channel(None);
         tokio::spawn(async move {
             loop {

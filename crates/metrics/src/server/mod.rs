@@ -15,13 +15,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use plimsoll_api::{Client, Options};
-use plimsoll_pki::{Cause, Reloading, crypto};
+use plimsoll_pki::crypto;
 use plimsoll_serving::review::AccessReviews;
-use plimsoll_serving::{listen, tls};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
+use plimsoll_serving::{CertificateFiles, listen, tls};
 
 use self::front_proxy::FrontProxy;
 use self::nodes::Nodes;
@@ -86,10 +82,9 @@ pub fn run(args: Args) -> ExitCode {
 
 /// Serves in the background, on the caller's runtime. The port opens only once callers can be recognised.
 pub async fn start(client: Client, settings: &Settings) -> Result<(), Error> {
-    let files = vec![settings.tls_cert_file.clone(), settings.tls_private_key_file.clone()];
-    let certificate = Reloading::new(files, parse_certificate);
-    certificate.current().ok_or(Error::Certificate)?;
-    let acceptor = tls::acceptor(crypto(), rustls::DEFAULT_VERSIONS, Arc::new(Certificate(certificate)), true)?;
+    let certificate = CertificateFiles::open(settings.tls_cert_file.clone(), settings.tls_private_key_file.clone());
+    let certificate = Arc::new(certificate.ok_or(Error::Certificate)?);
+    let acceptor = tls::acceptor(crypto(), rustls::DEFAULT_VERSIONS, certificate, true)?;
     let server = Arc::new(Server {
         front_proxy: FrontProxy::follow(&client).await,
         access: AccessReviews::new(client.clone(), VERDICT_LIFETIME, VERDICT_LIFETIME),
@@ -108,20 +103,4 @@ pub async fn start(client: Client, settings: &Settings) -> Result<(), Error> {
     );
     tracing::info!("serving {GROUP_VERSION} on {address}");
     Ok(())
-}
-
-#[derive(Debug)]
-struct Certificate(Reloading<Arc<CertifiedKey>>);
-
-impl ResolvesServerCert for Certificate {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        self.0.current()
-    }
-}
-
-fn parse_certificate(pem: &[u8]) -> Result<Arc<CertifiedKey>, Cause> {
-    let mut chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
-    // One file may be named as both the certificate's and the key's.
-    chain.dedup();
-    Ok(Arc::new(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(pem)?, &crypto())?))
 }

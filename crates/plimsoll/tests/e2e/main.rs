@@ -12,6 +12,7 @@ pub mod harness;
 mod load;
 mod pods;
 mod sandbox;
+mod scheduler;
 mod server;
 mod stats;
 mod top;

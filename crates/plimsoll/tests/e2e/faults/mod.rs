@@ -5,7 +5,7 @@ mod notes;
 mod ours;
 mod pods;
 mod runtime;
-mod slow_link;
+pub mod slow_link;
 mod steady;
 
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 mod decode;
 mod text;
-pub(crate) mod tree;
+pub mod tree;
 
 use std::path::{Path, PathBuf};
 
@@ -31,12 +31,12 @@ pub struct Document<T> {
 /// A parsed file, which knows the line of each field.
 #[derive(Debug)]
 pub struct Source {
-    pub(crate) path: PathBuf,
-    pub(crate) root: Node,
+    pub path: PathBuf,
+    pub root: Node,
 }
 
 impl Source {
-    pub(crate) fn read(path: &Path) -> Result<Self, Error> {
+    pub fn read(path: &Path) -> Result<Self, Error> {
         let text = text::read(path)?;
         let root = tree::parse(&text).map_err(|(line, message)| Place::file(path, line).error(message))?;
         Ok(Self { path: path.to_owned(), root })
@@ -79,7 +79,7 @@ fn spell(path: &serde_ignored::Path<'_>) -> String {
 }
 
 /// The path of the field `key` in the map at `parent`.
-pub(crate) fn join(parent: &str, key: &str) -> String {
+pub fn join(parent: &str, key: &str) -> String {
     if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
 }
 

@@ -9,14 +9,14 @@ use serde_saphyr::{MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageF
 use super::{MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES};
 
 #[derive(Debug)]
-pub(crate) struct Node {
+pub struct Node {
     /// For a value in a map, the line of its key.
     pub line: u64,
     pub content: Content,
 }
 
 #[derive(Debug)]
-pub(crate) enum Content {
+pub enum Content {
     Scalar(Value),
     List(Vec<Node>),
     Map(Vec<(String, Node)>),

@@ -39,7 +39,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
             ("Quantity", Content::Scalar(value @ (Value::Number(_) | Value::String(_)))) => {
                 // k8s-openapi takes any text for a quantity, and by the time that it is used, its line is forgotten.
                 let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-                crate::syntax::quantity(&text).map_err(de::Error::custom)?;
+                text.parse::<plimsoll_model::Quantity>().map_err(de::Error::custom)?;
                 visitor.visit_newtype_struct(text.into_deserializer())
             }
             _ => visitor.visit_newtype_struct(self),

@@ -12,10 +12,15 @@ const UNITS: [(&str, i64); 8] = [
     ("h", 3600 * SECOND),
 ];
 
-pub(crate) fn parse(text: &str) -> Result<i64, String> {
+pub fn parse(text: &str) -> Result<i64, String> {
     let magnitude = sum(text.strip_prefix(['-', '+']).unwrap_or(text));
     let magnitude = magnitude.ok_or_else(|| format!("{text:?} is not a duration such as 500ms, 30s or 1h30m"))?;
     Ok(if text.starts_with('-') { -magnitude } else { magnitude })
+}
+
+/// For a duration that can't be negative.
+pub fn span(text: &str) -> Result<std::time::Duration, String> {
+    parse(text)?.try_into().map(std::time::Duration::from_nanos).map_err(|_| format!("{text} is negative"))
 }
 
 fn sum(mut text: &str) -> Option<i64> {
@@ -39,7 +44,7 @@ fn sum(mut text: &str) -> Option<i64> {
     }
 }
 
-pub(crate) fn format(nanos: i64) -> String {
+pub fn format(nanos: i64) -> String {
     let seconds = (nanos % (60 * SECOND)) as f64 / 1e9;
     let minutes = nanos / (60 * SECOND);
     match nanos {

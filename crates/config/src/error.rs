@@ -15,7 +15,7 @@ pub enum Place {
 }
 
 impl Place {
-    pub(crate) fn file(path: impl Into<PathBuf>, line: Option<u64>) -> Self {
+    pub fn file(path: impl Into<PathBuf>, line: Option<u64>) -> Self {
         Self::File { path: path.into(), line, field: String::new() }
     }
 

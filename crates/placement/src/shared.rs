@@ -1,0 +1,97 @@
+//! Values that many pods have in common, stored once.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::rc::Rc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Compares and hashes by identity.
+#[derive(Debug)]
+pub struct Shared<T>(Rc<T>);
+
+impl<T> Shared<T> {
+    pub fn new(value: T) -> Self {
+        Self(Rc::new(value))
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> std::ops::Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T> Eq for Shared<T> {}
+
+impl<T> Hash for Shared<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Rc::as_ptr(&self.0).hash(state);
+    }
+}
+
+/// Finds a value by the JSON that it was made from, so that the replicas of a pod are decoded in full only once.
+pub(crate) struct Interner<T> {
+    known: HashMap<Box<[u8]>, Shared<T>>,
+    text: Vec<u8>,
+    sweep_at: usize,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self { known: HashMap::new(), text: Vec::new(), sweep_at: 0 }
+    }
+}
+
+impl<T> Interner<T> {
+    /// `make` sees nothing but `source`, so equal sources can't stand for different values.
+    pub fn get<S: DeserializeOwned>(
+        &mut self,
+        source: &impl Serialize,
+        make: fn(S) -> T,
+    ) -> serde_json::Result<Shared<T>> {
+        self.text.clear();
+        serde_json::to_writer(&mut self.text, source)?;
+        if let Some(known) = self.known.get(self.text.as_slice()) {
+            return Ok(known.clone());
+        }
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, value| Rc::strong_count(&value.0) > 1);
+            self.sweep_at = 64 + 2 * self.known.len();
+        }
+        let value = Shared::new(make(serde_json::from_slice(&self.text)?));
+        self.known.insert(self.text.as_slice().into(), value.clone());
+        Ok(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_what_is_in_use_and_little_else() {
+        let mut numbers = Interner::<u32>::default();
+        let kept = numbers.get(&0, |number| number).unwrap();
+        for number in 1..10_000 {
+            numbers.get(&number, |number| number).unwrap();
+        }
+        assert_eq!(numbers.get(&0, |number| number).unwrap(), kept);
+        assert!(numbers.known.len() < 100);
+    }
+}

@@ -1,0 +1,9 @@
+//! Persistent volumes: which nodes can have a pod's claims, and settling those that waited for their first user.
+
+mod needs;
+mod objects;
+mod reservation;
+
+pub(crate) use needs::Needs;
+pub use objects::{Capacity, Claim, Class, CsiDriver, CsiNode, Volume};
+pub use reservation::{Progress, Reservation, SELECTED_NODE};

@@ -1,0 +1,10 @@
+//! Decisions, from objects as the API sends them.
+#![cfg(test)]
+
+mod oracle;
+mod preemption;
+mod properties;
+mod random;
+mod scores;
+mod volumes;
+mod world;

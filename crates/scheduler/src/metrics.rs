@@ -1,0 +1,163 @@
+//! What the scheduler's port tells of it. The series have kube-scheduler's names.
+
+use std::fmt::{Display, Write};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use plimsoll_serving::component::Component;
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::config::Settings;
+
+/// The bounds of the histogram's buckets double from this many seconds.
+const FIRST_BOUND: f64 = 0.01;
+const BUCKETS: usize = 20;
+const BUSY_FROM: usize = 48;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Phase {
+    #[default]
+    Starting,
+    Following,
+    Syncing,
+    Scheduling,
+}
+
+#[derive(Default)]
+pub(crate) struct Gauges {
+    pub active: usize,
+    pub backoff: usize,
+    pub unschedulable: usize,
+    pub gated: usize,
+    pub writes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Figures {
+    phase: Phase,
+    pub gauges: Gauges,
+    pub unschedulable: u64,
+    pub errors: u64,
+    pub preemptions: u64,
+    pub victims: u64,
+    scheduled: u64,
+    waits: [u64; BUCKETS],
+    waited: Duration,
+}
+
+impl Figures {
+    pub fn scheduled_after(&mut self, wait: Duration) {
+        self.scheduled += 1;
+        self.waited += wait;
+        if let Some(bucket) = (0..BUCKETS).find(|bucket| wait.as_secs_f64() <= bound(*bucket)) {
+            self.waits[bucket] += 1;
+        }
+    }
+}
+
+fn bound(bucket: usize) -> f64 {
+    FIRST_BOUND * f64::from(1 << bucket)
+}
+
+pub(crate) struct Metrics {
+    elects: bool,
+    figures: Mutex<Figures>,
+}
+
+impl Metrics {
+    pub fn new(settings: &Settings) -> Self {
+        Self { elects: settings.election.is_some(), figures: Mutex::default() }
+    }
+
+    pub fn figures(&self) -> MutexGuard<'_, Figures> {
+        plimsoll_api::lock(&self.figures)
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        let mut figures = self.figures();
+        (figures.phase, figures.gauges) = (phase, Gauges::default());
+    }
+
+    /// Whether so many writes are under way that the API server won't miss the next for a moment.
+    pub fn is_busy(&self) -> bool {
+        self.figures().gauges.writes >= BUSY_FROM
+    }
+}
+
+impl Component for Metrics {
+    fn readiness(&self) -> Result<(), &'static str> {
+        match self.figures().phase {
+            Phase::Starting => Err("the Lease"),
+            Phase::Syncing => Err("the lists of pods, nodes and storage"),
+            Phase::Following | Phase::Scheduling => Ok(()),
+        }
+    }
+
+    fn metrics(&self) -> String {
+        let (figures, mut page) = (self.figures(), Page::default());
+        let Gauges { active, backoff, unschedulable, gated, .. } = figures.gauges;
+        page.family("scheduler_pending_pods", "gauge", "Pods without a node, by what they wait for.");
+        for (queue, pods) in
+            [("active", active), ("backoff", backoff), ("unschedulable", unschedulable), ("gated", gated)]
+        {
+            page.sample(format_args!("{{queue=\"{queue}\"}}"), pods);
+        }
+        page.family("scheduler_schedule_attempts_total", "counter", "Tries to place a pod, by their result.");
+        for (result, tries) in
+            [("scheduled", figures.scheduled), ("unschedulable", figures.unschedulable), ("error", figures.errors)]
+        {
+            page.sample(format_args!("{{result=\"{result}\"}}"), tries);
+        }
+        page.family("scheduler_preemption_attempts_total", "counter", "Preemptions that removed pods.");
+        page.sample("", figures.preemptions);
+        page.family("scheduler_preemption_victims_total", "counter", "Pods that preemption removed.");
+        page.sample("", figures.victims);
+        page.family(
+            "scheduler_pod_scheduling_sli_duration_seconds",
+            "histogram",
+            "From entering the queue to being bound.",
+        );
+        for bucket in 0..BUCKETS {
+            page.sample(
+                format_args!("_bucket{{le=\"{}\"}}", bound(bucket)),
+                figures.waits[..=bucket].iter().sum::<u64>(),
+            );
+        }
+        page.sample("_bucket{le=\"+Inf\"}", figures.scheduled);
+        page.sample("_sum", figures.waited.as_secs_f64());
+        page.sample("_count", figures.scheduled);
+        if self.elects {
+            page.family("leader_election_master_status", "gauge", "1 for the leader, and 0 for a follower.");
+            page.sample(
+                "{name=\"kube-scheduler\"}",
+                u8::from(matches!(figures.phase, Phase::Syncing | Phase::Scheduling)),
+            );
+        }
+        let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
+        page.family("process_cpu_seconds_total", "counter", "The CPU time that this process has used.");
+        page.sample("", cpu.as_secs_f64());
+        let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        if let Some(pages) = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok()) {
+            page.family("process_resident_memory_bytes", "gauge", "The resident memory of this process.");
+            page.sample("", pages * rustix::param::page_size());
+        }
+        page.text
+    }
+}
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    family: &'static str,
+}
+
+impl Page {
+    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
+        self.family = name;
+        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+    }
+
+    fn sample(&mut self, ending: impl Display, value: impl Display) {
+        let _ = writeln!(self.text, "{}{ending} {value}", self.family);
+    }
+}
