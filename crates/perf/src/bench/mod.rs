@@ -1,10 +1,11 @@
-//! `plimsoll bench`, which `scripts/bench` runs: our node agent beside kubelet. `docs/benchmarks.md` has the method.
+//! `plimsoll bench`, which `scripts/bench` runs: our parts beside upstream's. `docs/benchmarks.md` has the method.
 
 mod agent;
 mod figures;
 mod floor;
 mod process;
 mod sandbox;
+mod scheduler;
 mod scrape;
 
 use std::{
@@ -18,22 +19,29 @@ use anyhow::{Context, Result};
 use clap::{ValueEnum, value_parser};
 use figures::{Comparison, Figures, Table};
 
+use crate::load::simulated::nodes::check_room;
+
 /// Pods that are started one at a time come in rounds of this many, each on an empty node.
 const ROUND: usize = 10;
 /// Between one such pod being Ready and the next being created, so that no start overlaps the tail of another.
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// Measure our node agent beside kubelet, each in a sandbox of its own
+/// Measure our node agent and scheduler beside upstream's, each in a sandbox of its own
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor")]
+    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor,scheduler")]
     sections: Vec<Section>,
     /// Which agents to measure
     #[arg(long, value_delimiter = ',', default_value = "ours,kubelet")]
     agents: Vec<Agent>,
     #[command(flatten)]
     size: Size,
+    /// Which schedulers to measure
+    #[arg(long, value_delimiter = ',', default_value = "ours,kube-scheduler")]
+    schedulers: Vec<Scheduler>,
+    #[command(flatten)]
+    scheduling: scheduler::Size,
     /// Keep each sandbox's logs in a folder below this one
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
@@ -52,12 +60,21 @@ enum Section {
     Probes,
     /// The runtime alone
     Floor,
+    /// Pods that wait for simulated nodes when the scheduler starts
+    Scheduler,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Agent {
     Ours,
     Kubelet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Scheduler {
+    Ours,
+    #[value(name = "kube-scheduler", alias = "upstream")]
+    Upstream,
 }
 
 #[derive(Debug, clap::Args)]
@@ -97,51 +114,86 @@ fn bench(args: Args) -> Result<ExitCode> {
     if let Some(section) = args.inside {
         let figures = match section {
             Section::Floor => crate::block_on(floor::measure(&args.size))?,
+            Section::Scheduler => {
+                let which = *args.schedulers.first().context("no scheduler")?;
+                crate::block_on(scheduler::measure(&args.scheduling, which))?
+            }
             _ => crate::block_on(agent::measure(&args.size, section))?,
         };
         println!("{}", serde_json::to_string(&figures)?);
         return Ok(ExitCode::SUCCESS);
     }
 
+    check_room(args.scheduling.nodes, args.scheduling.pods).map_err(anyhow::Error::msg)?;
     println!("{}", machine()?);
-    let Size { samples, burst, rest, .. } = args.size;
-    println!("{samples} pods one at a time, {burst} at once, then {} at rest for {rest} s", args.size.pods());
-    let print = |title, subject, figures: &Figures, kubelet: &Figures, targets| {
-        println!("\n{title}\n\n{}", Table { burst, subject, figures, kubelet, targets }.render());
-    };
-    let mut plain = Comparison::default();
-    if let Some(section) = [Section::Scrape, Section::Plain].into_iter().find(|each| args.sections.contains(each)) {
-        plain = compare(&args, section)?;
-        print("Pods that do nothing", "Ours", &plain.ours, &plain.kubelet, true);
+    if args.sections.iter().any(|section| *section != Section::Scheduler) {
+        agents(&args)?;
     }
-    if args.sections.contains(&Section::Probes) {
-        let probes = compare(&args, Section::Probes)?;
-        print("With an HTTP readiness probe on every pod", "Ours", &probes.ours, &probes.kubelet, false);
-    }
-    if args.sections.contains(&Section::Floor) {
-        let floor = measure(&args, Section::Floor, *args.agents.first().context("no agent")?)?;
-        print("The runtime alone, over CRI", "Floor", &floor, &plain.kubelet, false);
+    if args.sections.contains(&Section::Scheduler) {
+        schedulers(&args)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn compare(args: &Args, section: Section) -> Result<Comparison> {
-    let side = |agent| if args.agents.contains(&agent) { measure(args, section, agent) } else { Ok(Figures::new()) };
-    Ok(Comparison { ours: side(Agent::Ours)?, kubelet: side(Agent::Kubelet)? })
+fn agents(args: &Args) -> Result<()> {
+    let Size { samples, burst, rest, .. } = args.size;
+    println!("{samples} pods one at a time, {burst} at once, then {} at rest for {rest} s", args.size.pods());
+    let print = |title, subject, figures: &Figures, upstream: &Figures, targets| {
+        let table = Table { burst, subjects: [subject, "kubelet"], figures, upstream, targets };
+        println!("\n{title}\n\n{}", table.render());
+    };
+    let mut plain = Comparison::default();
+    if let Some(section) = [Section::Scrape, Section::Plain].into_iter().find(|each| args.sections.contains(each)) {
+        plain = compare(args, section)?;
+        print("Pods that do nothing", "Ours", &plain.ours, &plain.upstream, true);
+    }
+    if args.sections.contains(&Section::Probes) {
+        let probes = compare(args, Section::Probes)?;
+        print("With an HTTP readiness probe on every pod", "Ours", &probes.ours, &probes.upstream, false);
+    }
+    if args.sections.contains(&Section::Floor) {
+        let floor = measure(args, Section::Floor, *args.agents.first().context("no agent")?)?;
+        print("The runtime alone, over CRI", "Floor", &floor, &plain.upstream, false);
+    }
+    Ok(())
 }
 
-/// Measures from inside the sandbox, where no port forwarder lies between the client and the API server.
+fn schedulers(args: &Args) -> Result<()> {
+    let scheduler::Size { nodes, pods } = args.scheduling;
+    let side = |which, name: &str| {
+        if !args.schedulers.contains(&which) {
+            return Ok(Figures::new());
+        }
+        let options = format!("--inside scheduler --schedulers {name} --nodes {nodes} --pods {pods}");
+        // Both sandboxes start alike. The scheduler that is measured starts later.
+        in_sandbox(args, &format!("scheduler-{name}"), Some("scheduler"), &options)
+    };
+    let (figures, upstream) = (&side(Scheduler::Ours, "ours")?, &side(Scheduler::Upstream, "upstream")?);
+    let table = Table { burst: 0, subjects: ["Ours", "kube-scheduler"], figures, upstream, targets: true };
+    println!("\n{pods} pods that wait for {nodes} nodes when the scheduler starts\n\n{}", table.render());
+    Ok(())
+}
+
+fn compare(args: &Args, section: Section) -> Result<Comparison> {
+    let side = |agent| if args.agents.contains(&agent) { measure(args, section, agent) } else { Ok(Figures::new()) };
+    Ok(Comparison { ours: side(Agent::Ours)?, upstream: side(Agent::Kubelet)? })
+}
+
 fn measure(args: &Args, section: Section, agent: Agent) -> Result<Figures> {
     let inside = format!("{section:?}").to_lowercase();
     let name = if section == Section::Floor { inside.clone() } else { format!("{inside}-{agent:?}").to_lowercase() };
     let Size { samples, burst, settle, rest } = args.size;
-    let command =
-        format!("bench --inside {inside} --samples {samples} --burst {burst} --settle {settle} --rest {rest}");
-    let command: Vec<_> = command.split(' ').map(String::from).collect();
-    let logs = args.logs.as_ref().map(|logs| logs.join(&name));
+    let options = format!("--inside {inside} --samples {samples} --burst {burst} --settle {settle} --rest {rest}");
+    in_sandbox(args, &name, (agent == Agent::Kubelet).then_some("node"), &options)
+}
+
+/// Measures from inside the sandbox, where no port forwarder lies between the client and the API server.
+fn in_sandbox(args: &Args, name: &str, upstream: Option<&str>, options: &str) -> Result<Figures> {
+    let command: Vec<_> = ["bench"].into_iter().chain(options.split(' ')).map(String::from).collect();
+    let logs = args.logs.as_ref().map(|logs| logs.join(name));
     eprint!("Measuring {name} ... ");
     let start = Instant::now();
-    let output = sandbox::run_inside(agent, logs.as_deref(), &command).with_context(|| format!("{name} failed"))?;
+    let output = sandbox::run_inside(upstream, logs.as_deref(), &command).with_context(|| format!("{name} failed"))?;
     eprintln!("took {} s", start.elapsed().as_secs());
     Ok(serde_json::from_slice(&output)?)
 }

@@ -23,9 +23,19 @@ impl Process {
 
     pub fn resident_mib(self) -> Result<f64> {
         // Exact, where `statm` sums per-CPU counters that lag.
-        let rollup = self.read("smaps_rollup")?;
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Rss:")).context("no Rss in smaps_rollup")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        self.mib("smaps_rollup", "Rss:")
+    }
+
+    /// The most that was ever resident.
+    pub fn peak_resident_mib(self) -> Result<f64> {
+        self.mib("status", "VmHWM:")
+    }
+
+    fn mib(self, file: &str, field: &str) -> Result<f64> {
+        let text = self.read(file)?;
+        let line = text.lines().find_map(|line| line.strip_prefix(field));
+        Ok(line.with_context(|| format!("no {field} in {file}"))?.trim_end_matches("kB").trim().parse::<f64>()?
+            / 1024.0)
     }
 
     /// In nanoseconds. `/proc` counts in ticks of 10 ms, and an idle agent may not use one in a minute.
@@ -70,6 +80,7 @@ mod tests {
         let own = Process(std::process::id() as i32);
         assert!(own.cpu().unwrap() < own.cpu().unwrap());
         assert!(own.resident_mib().unwrap() > 0.5);
+        assert!(own.peak_resident_mib().unwrap() > 0.5);
         assert!(Process(1 << 23).cpu().is_err());
     }
 }

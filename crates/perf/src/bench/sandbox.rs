@@ -1,7 +1,7 @@
 //! The bench's use of `plimsoll sandbox`, through the commands that a user would type.
 
 use std::{
-    env,
+    env, fs,
     path::Path,
     process::{Command, Stdio},
 };
@@ -9,14 +9,15 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Agent, process::Process};
+use super::process::Process;
 
 /// Runs this program with `args` in a new sandbox, which ends with it. Returns what it printed.
-pub fn run_inside(agent: Agent, logs: Option<&Path>, args: &[String]) -> Result<Vec<u8>> {
+/// `upstream` names a part that upstream's program plays.
+pub fn run_inside(upstream: Option<&str>, logs: Option<&Path>, args: &[String]) -> Result<Vec<u8>> {
     let mut command = sandbox()?;
     command.args(["--offline", "--quiet"]);
-    if agent == Agent::Kubelet {
-        command.args(["--upstream", "node"]);
+    if let Some(part) = upstream {
+        command.args(["--upstream", part]);
     }
     if let Some(logs) = logs {
         command.arg("--logs").arg(logs);
@@ -26,13 +27,32 @@ pub fn run_inside(agent: Agent, logs: Option<&Path>, args: &[String]) -> Result<
 
 /// The process of one part of the sandbox that we are in.
 pub fn part(name: &str) -> Result<Process> {
-    let status: Value = serde_json::from_slice(&output(sandbox()?.args(["status", &own_name()?, "-o", "json"]))?)?;
-    let pid = status["parts"][name]["pid"].as_i64().with_context(|| format!("the sandbox's {name} isn't running"))?;
+    let pid =
+        status()?["parts"][name]["pid"].as_i64().with_context(|| format!("the sandbox's {name} isn't running"))?;
     Ok(Process(pid.try_into()?))
 }
 
 pub fn stop_part(name: &str) -> Result<()> {
     output(sandbox()?.args(["stop-part", &own_name()?, name])).map(drop)
+}
+
+pub fn kill_part(name: &str) -> Result<()> {
+    output(sandbox()?.args(["stop-part", &own_name()?, name, "--kill"])).map(drop)
+}
+
+/// Returns as soon as the process exists.
+pub fn start_part(name: &str, program: &str) -> Result<()> {
+    output(sandbox()?.args(["start-part", &own_name()?, name, "--program", program, "--no-wait"])).map(drop)
+}
+
+/// All that a part has logged.
+pub fn log(name: &str) -> Result<String> {
+    let path = format!("{}/logs/{name}.log", status()?["folder"].as_str().context("the sandbox has no folder")?);
+    Ok(String::from_utf8_lossy(&fs::read(&path).with_context(|| format!("can't read {path}"))?).into_owned())
+}
+
+fn status() -> Result<Value> {
+    Ok(serde_json::from_slice(&output(sandbox()?.args(["status", &own_name()?, "-o", "json"]))?)?)
 }
 
 fn own_name() -> Result<String> {

@@ -4,10 +4,13 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::value_parser;
 
-use super::batch::Pace;
+use super::{
+    batch::Pace,
+    simulated::nodes::{MAX_NODES, check_room},
+};
 
 /// Upstream's limit for a whole cluster.
-const MAX_PODS: i64 = 150_000;
+pub const MAX_PODS: i64 = 150_000;
 const DAY: u64 = 86_400;
 
 /// Put a workload on any cluster, and measure how soon its pods are Ready
@@ -34,6 +37,24 @@ pub struct Args {
 pub(super) enum Workload {
     /// Bare pods that do nothing
     NodeDensity(Density),
+    /// Pods on simulated nodes, where only the scheduler and the API server take time
+    Scheduling(Scheduling),
+    /// Keep simulated nodes for pods of your own until Ctrl-C, and measure nothing
+    Nodes {
+        /// How many nodes to simulate
+        #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=MAX_NODES))]
+        nodes: u32,
+    },
+}
+
+impl Workload {
+    /// What no single option shows to be wrong.
+    pub fn check(&self) -> Result<(), String> {
+        match self {
+            Self::Scheduling(scheduling) => check_room(scheduling.nodes, scheduling.pods),
+            Self::NodeDensity(_) | Self::Nodes { .. } => Ok(()),
+        }
+    }
 }
 
 #[derive(Debug, clap::Args, serde::Serialize)]
@@ -41,12 +62,9 @@ pub(super) struct Density {
     /// How many pods to create
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=MAX_PODS))]
     pub pods: u32,
-    /// The most pods on their way to Ready; 1 is one at a time [default: all at once]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pub concurrency: Option<u32>,
-    /// The most pods to create in a second [default: no limit]
-    #[arg(long, value_name = "PER_SECOND", value_parser = rate)]
-    pub rate: Option<f64>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub limits: Limits,
     /// Run a web server in every pod, with an HTTP readiness probe
     #[arg(long)]
     pub probe: bool,
@@ -55,7 +73,34 @@ pub(super) struct Density {
     pub image: Option<String>,
 }
 
-impl Density {
+#[derive(Debug, clap::Args, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Scheduling {
+    /// How many nodes to simulate
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=MAX_NODES))]
+    pub nodes: u32,
+    /// How many pods to create
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=MAX_PODS))]
+    pub pods: u32,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// The scheduler that the pods ask for
+    #[arg(long, value_name = "NAME", default_value = "default-scheduler")]
+    pub scheduler_name: String,
+}
+
+#[derive(Debug, clap::Args, serde::Serialize)]
+pub(super) struct Limits {
+    /// The most pods on their way to Ready; 1 is one at a time [default: all at once]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub concurrency: Option<u32>,
+    /// The most pods to create in a second [default: no limit]
+    #[arg(long, value_name = "PER_SECOND", value_parser = rate)]
+    pub rate: Option<f64>,
+}
+
+impl Limits {
     pub fn pace(&self) -> Pace {
         Pace {
             concurrency: self.concurrency.map_or(usize::MAX, |limit| limit as usize),

@@ -10,12 +10,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
+    REQUESTS_IN_FLIGHT,
     namespace::Namespace,
     tracker::{Pod, Tracker},
 };
-
-/// More requests in flight would only wait in the API server's queue, or be turned away from it.
-const REQUESTS_IN_FLIGHT: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Pace {

@@ -1,4 +1,4 @@
-//! The namespace that holds all that a run makes, so that it can delete that and nothing else.
+//! The namespace that holds a run's pods, so that it can delete those and no others.
 
 use std::time::Duration;
 
@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail};
 use plimsoll_api::{Client, Event};
 use serde_json::{Value, json};
 use tokio::time::timeout;
+
+use super::{RUN_LABEL, short_id};
 
 const SERVICE_ACCOUNT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -18,8 +20,8 @@ pub struct Namespace {
 impl Namespace {
     /// Fails if the name is taken.
     pub async fn create(client: &Client, run: &str) -> Result<Self> {
-        let name = format!("plimsoll-load-{}", run.split('-').next().unwrap_or(run));
-        let metadata = json!({"name": name, "labels": {"plimsoll.io/load": run}});
+        let name = format!("plimsoll-load-{}", short_id(run));
+        let metadata = json!({"name": name, "labels": {RUN_LABEL: run}});
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         let made = client.post::<Value>("/api/v1/namespaces", &body).await;
         let made = made.with_context(|| format!("can't create the namespace {name}"))?;

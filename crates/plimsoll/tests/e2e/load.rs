@@ -1,17 +1,47 @@
 //! `plimsoll load` on a real cluster.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::*;
 
-fn node_density(sandbox: &Sandbox, history: &Path) -> Command {
+const SIMULATED: &str = "plimsoll.io/simulated";
+const SIMULATED_NODES: &str = "/api/v1/nodes?labelSelector=plimsoll.io/simulated";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+fn load(sandbox: &Sandbox, workload: &str, history: &Path) -> Command {
     let mut command = plimsoll();
-    command.args(["load", "node-density", "--history"]).arg(history);
+    command.args(["load", workload, "--history"]).arg(history);
     command.env("KUBECONFIG", sandbox.folder.join("kubeconfig"));
     command
+}
+
+fn node_density(sandbox: &Sandbox, history: &Path) -> Command {
+    load(sandbox, "node-density", history)
+}
+
+/// A run in the background, which doesn't outlive a test that fails.
+struct Running(Child);
+
+impl Running {
+    fn start(command: &mut Command) -> Self {
+        Self(command.stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// Its exit status after Ctrl-C.
+    fn interrupt(mut self) -> Option<i32> {
+        kill_process(Pid::from_child(&self.0), Signal::INT).unwrap();
+        eventually("the run to end", || self.0.try_wait().unwrap()).code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 fn records(history: &Path) -> Vec<Value> {
@@ -80,12 +110,10 @@ fn ctrl_c_cleans_up_and_records_nothing() {
     let image = "localhost:1/interrupted:1";
     let pods = sandbox.api.history("/api/v1/pods?fieldSelector=metadata.name%3Dpod-0");
     let mut command = node_density(sandbox, history.path());
-    command.args(["--pods", "1", "--timeout", "120", "--image", image]).stderr(Stdio::null());
-    let mut load = command.spawn().unwrap();
+    let load = Running::start(command.args(["--pods", "1", "--timeout", "120", "--image", image]));
     let pod = pods.wait("the run's pod", |pod| pod["spec"]["containers"][0]["image"] == image);
 
-    kill_process(Pid::from_child(&load), Signal::INT).unwrap();
-    assert_eq!(load.wait().unwrap().code(), Some(130));
+    assert_eq!(load.interrupt(), Some(130));
     assert_cleaned_up(sandbox, pod["metadata"]["namespace"].text());
     assert!(records(history.path()).is_empty());
 }
@@ -95,4 +123,88 @@ fn a_history_that_cannot_be_written_stops_the_run_before_it_starts() {
     let error = node_density(Sandbox::shared(), Path::new("/dev/null/history.jsonl")).run().failure();
     assert!(error.contains("can't open the history file /dev/null/history.jsonl"), "{error}");
     assert!(!error.contains("Creating"), "{error}");
+}
+
+#[test]
+fn more_pods_than_the_simulated_nodes_hold_are_refused() {
+    let outcome = plimsoll().args(["load", "scheduling", "--nodes", "2", "--pods", "501"]).run();
+    assert_eq!(outcome.status.code(), Some(2), "{outcome:?}");
+    assert!(outcome.stderr.contains("501 pods need --nodes 3 or more"), "{outcome:?}");
+}
+
+/// In a sandbox of its own, since other tests expect one node. The steps share it, since a start is dear.
+#[test]
+fn simulated_nodes_take_only_pods_that_ask_for_them_and_are_removed() {
+    let sandbox = Sandbox::builder().start();
+    for step in [scheduling_is_measured, scheduling_is_interrupted, nodes_are_kept] {
+        step(&sandbox);
+        for collection in ["/api/v1/nodes", LEASES] {
+            assert_eq!(sandbox.api.list(collection).iter().map(Value::name).collect::<Vec<_>>(), [NODE]);
+        }
+    }
+}
+
+fn scheduling_is_measured(sandbox: &Sandbox) {
+    let (history, pods) = (tempfile::NamedTempFile::new().unwrap(), sandbox.api.history("/api/v1/pods"));
+    let said = load(sandbox, "scheduling", history.path()).args(["--nodes", "3", "--pods", "12"]).run().success();
+    assert!(said.contains("12 of 12 pods were Ready"), "{said}");
+
+    let record = &records(history.path())[0];
+    assert_eq!([&record["workload"], &record["parameters"]["nodes"]], [&json!("scheduling"), &json!(3)]);
+    assert!(record["metrics"]["scheduled_p99_ms"].as_f64().unwrap() > 0.0, "{record}");
+    assert_cleaned_up(sandbox, &namespace_of(record));
+    for index in 0..12 {
+        let pod = pods.wait("Ready", |pod| pod.name() == format!("pod-{index}") && pod.is("Ready"));
+        assert!(pod["spec"]["nodeName"].text().starts_with("plimsoll-sim-"), "{pod}");
+    }
+}
+
+fn scheduling_is_interrupted(sandbox: &Sandbox) {
+    let (history, pods) = (tempfile::NamedTempFile::new().unwrap(), sandbox.api.history("/api/v1/pods"));
+    let args = ["--nodes", "2", "--pods", "1", "--scheduler-name", "absent"];
+    let run = Running::start(load(sandbox, "scheduling", history.path()).args(args));
+    let pod = pods.wait("the run's pod", |pod| pod["spec"]["schedulerName"] == "absent");
+    assert_eq!(sandbox.api.list(SIMULATED_NODES).len(), 2);
+
+    assert_eq!(run.interrupt(), Some(130));
+    assert_cleaned_up(sandbox, pod["metadata"]["namespace"].text());
+    assert!(records(history.path()).is_empty());
+}
+
+fn nodes_are_kept(sandbox: &Sandbox) {
+    let (ns, nodes) = (sandbox.namespace(), sandbox.api.history(SIMULATED_NODES));
+    let run = Running::start(load(sandbox, "nodes", Path::new("/dev/null")).args(["--nodes", "3"]));
+    let usable =
+        |node: &Value| node.is("Ready") && node["spec"]["taints"].items().iter().all(|t| t["key"] == SIMULATED);
+    let node = nodes.wait_all("three nodes", |nodes| nodes.len() == 3 && nodes.iter().all(usable)).remove(1);
+    assert_eq!(node["status"]["allocatable"]["pods"], "250");
+    let lease = sandbox.api.history_of(LEASES, node.name());
+
+    let drawn = |name, toleration: Value| {
+        idle_pod(name).spec(json!({"nodeSelector": {SIMULATED: "true"}, "tolerations": [toleration]}))
+    };
+    ns.create([drawn("ordinary", json!({"operator": "Exists", "effect": "NoSchedule"}))]);
+    ns.create([drawn("stray", json!({"operator": "Exists"}))]);
+    let refused = ns.wait("ordinary", "a refusal", |pod| pod.condition("PodScheduled")["reason"] == "Unschedulable");
+    assert!(
+        refused.condition("PodScheduled")["message"].text().contains("3 node(s) had untolerated taint"),
+        "{refused}"
+    );
+    ns.wait("stray", "a node", |pod| pod.is("PodScheduled"));
+    let spec = json!({"terminationGracePeriodSeconds": 3600, "initContainers": [container("first", "true")]});
+    let guest = ns.run(drawn("guest", json!({"key": SIMULATED, "operator": "Exists"})).spec(spec));
+    assert!(guest.phase() == "Running" && guest.is_running("main") && guest.is("PodScheduled"), "{guest}");
+    assert_eq!(guest.container("first")["state"]["terminated"]["reason"], "Completed");
+    ns.delete("guest");
+    // The simulation saw it before the guest.
+    assert_eq!(ns.pod("stray").phase(), "Pending");
+    ns.delete("stray");
+
+    // As the node controller does when a lease has lapsed.
+    let lapsed = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    assert!(!sandbox.api.patch(&format!("/api/v1/nodes/{}/status", node.name()), &lapsed).is("Ready"));
+    sandbox.api.wait("/api/v1/nodes", node.name(), "Ready again", |node| node.is("Ready"));
+    let first = lease.wait("the lease", |_| true);
+    lease.wait("a renewal", |lease| lease["spec"]["renewTime"].text() > first["spec"]["renewTime"].text());
+    assert_eq!(run.interrupt(), Some(0));
 }
