@@ -140,6 +140,15 @@ impl Cgroup {
         let file = if self.version() == Version::V2 { "memory.events" } else { "memory.oom_control" };
         self.read("memory", file, |text| Some(fields(text, ["oom_kill"])[0]))
     }
+
+    /// Those of [`Self::oom_kills`] that were in groups below that have since been removed. Only v2 keeps them.
+    pub fn oom_kills_in_removed(&self) -> Option<u64> {
+        let all = (self.version() == Version::V2).then(|| self.oom_kills())??;
+        let entries = std::fs::read_dir(self.folder("memory")?).ok()?.flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let of = |name: &str| Self::new(self.host.clone(), [self.path(), "/", name].concat()).oom_kills();
+        Some(all.saturating_sub(children.filter_map(|child| of(child.file_name().to_str()?)).sum()))
+    }
 }
 
 /// v1 has one figure for all kernel memory. Of that, page tables take 8 bytes for each mapped page of 4 KiB, and no
@@ -168,6 +177,14 @@ mod tests {
         assert_eq!(memory.working_set, 100 + 200 + 50 + 30 + 20 + 10);
         assert_eq!(memory.unwritten, 30 + 20);
         assert_eq!(group.memory_limit(), None);
+    }
+
+    #[test]
+    fn kills_in_containers_that_still_run_are_not_those_of_removed_ones() {
+        let top = tempfile::tempdir().unwrap();
+        let files = [("memory.events", "oom 9\noom_kill 5\n"), ("a.scope/memory.events", "oom 1\noom_kill 2\n")];
+        let count = |version| Cgroup::fake(top.path(), version, &files).oom_kills_in_removed();
+        assert_eq!([Version::V2, Version::V1].map(count), [Some(3), None]);
     }
 
     #[test]

@@ -5,7 +5,10 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use plimsoll_model::items;
 
-use super::observed::{Exit, Instance, Notes, Observed, State};
+use super::{
+    kills,
+    observed::{Exit, Instance, Notes, Observed, State},
+};
 use crate::{manifest::Manifest, spec::resources::Size};
 
 pub fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
@@ -34,6 +37,14 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
         let shown = |instance: &Instance| instance.id == bare(&reported.container_id);
         for instance in observed.instances.iter_mut().filter(|instance| instance.name == reported.name) {
             instance.notes.start_answered |= shown(instance);
+            // The runtime may have missed a kill that the earlier agent found.
+            let mut ends = [state, last].into_iter().filter_map(|state| state?.terminated.as_ref());
+            if let State::Exited(exit) = &mut instance.state
+                && ends
+                    .any(|end| bare(&end.container_id) == instance.id && end.reason.as_deref() == Some(kills::REASON))
+            {
+                exit.reason = kills::REASON.into();
+            }
             if !instance.notes.adopted {
                 continue;
             }

@@ -2,6 +2,7 @@
 
 mod act;
 mod adopt;
+mod kills;
 mod lifecycle;
 mod observe;
 mod observed;

@@ -12,7 +12,10 @@ use plimsoll_cri::v1::{
     PodSandboxFilter, PodSandboxState, StatusRequest,
 };
 
-use super::observed::{Exit, Instance, Notes, Observed, Sandbox, State};
+use super::{
+    kills,
+    observed::{Exit, Instance, Notes, Observed, Sandbox, State},
+};
 use crate::{
     context::Scope,
     files,
@@ -58,6 +61,7 @@ pub async fn observe(scope: &Scope, before: &Observed) -> Result<Observed, Error
             now.instances.push(Instance { state: State::Exited(exit), gone: true, ..old.clone() });
         }
     }
+    kills::explain(scope, before, &mut now).await;
     now.sort();
     Ok(now)
 }

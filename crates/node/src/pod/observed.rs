@@ -16,6 +16,8 @@ pub struct Observed {
     /// Newest first.
     pub instances: Vec<Instance>,
     pub fingerprint: Fingerprint,
+    /// How many processes the kernel had killed in the runs that are over. `None` before the first look.
+    pub past_kills: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,6 +6,7 @@ use plimsoll_model::Qos;
 use tokio::sync::mpsc;
 
 use super::{
+    kills,
     lifecycle::Lifecycle,
     observed::{Instance, Observed, State},
     probes::{Kind, Prober},
@@ -77,7 +78,7 @@ async fn report_kills(scope: Scope, id: String, adopted: bool) {
     let report = |count| {
         let whom = if count == 1 { "a process".into() } else { format!("{count} processes") };
         let name = scope.container.as_deref().unwrap_or_default();
-        scope.warn("OOMKilled", format!("The kernel killed {whom} in container {name} for lack of memory"));
+        scope.warn(kills::REASON, format!("The kernel killed {whom} in container {name} for lack of memory"));
     };
     plimsoll_node_stats::oom::watch(group, id, adopted, report).await;
 }
