@@ -2,6 +2,7 @@
 
 pub mod fit;
 mod label_selector;
+pub mod local_volumes;
 mod quantity;
 pub mod requests;
 pub mod selectors;

@@ -23,7 +23,15 @@ const MASKED_SETTINGS: [&str; 6] = [
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
 ];
-const HIDDEN: [&str; 6] = ["/run", "/var/run", "/var/log", "/var/lib/kubelet", "/var/lib/cni", "/var/lib/containerd"];
+const HIDDEN: [&str; 7] = [
+    "/run",
+    "/var/run",
+    "/var/log",
+    "/var/lib/kubelet",
+    "/var/lib/cni",
+    "/var/lib/containerd",
+    "/var/lib/plimsoll-volumes",
+];
 
 pub fn is_hidden(path: &Path) -> bool {
     HIDDEN.iter().any(|hidden| path.starts_with(hidden))
@@ -44,7 +52,7 @@ pub fn set_up(plan: &Plan, hierarchies: &[Hierarchy]) -> Result<()> {
     new_file_system("tmpfs", "/run", c"mode=755")?;
     fs::create_dir(IN_MEMORY)?;
     bind(layout.file("var-log"), "/var/log")?;
-    replace_var_lib(Path::new(&layout.file("kubelet")))?;
+    replace_var_lib(&[("kubelet", layout.file("kubelet")), ("plimsoll-volumes", layout.file("volumes"))])?;
 
     for setting in MASKED_SETTINGS.map(|name| Path::new("/proc/sys").join(name)) {
         if let Ok(value) = fs::read_to_string(&setting) {
@@ -87,7 +95,7 @@ fn mount_cgroups(hierarchies: &[Hierarchy]) -> Result<()> {
 }
 
 /// The host may lack the folders that we need to mount on, so /var/lib is rebuilt in memory from the host's entries.
-fn replace_var_lib(kubelet: &Path) -> Result<()> {
+fn replace_var_lib(own: &[(&str, impl AsRef<Path>)]) -> Result<()> {
     let draft = Path::new(IN_MEMORY).join("var-lib");
     fs::create_dir(&draft)?;
     new_file_system("tmpfs", &draft, c"mode=755")?;
@@ -103,8 +111,10 @@ fn replace_var_lib(kubelet: &Path) -> Result<()> {
         if kind.is_dir() { fs::create_dir(&target) } else { fs::write(&target, "") }?;
         bind(source, target)?;
     }
-    fs::create_dir(draft.join("kubelet"))?;
-    bind(kubelet, draft.join("kubelet"))?;
+    for (name, folder) in own {
+        fs::create_dir(draft.join(name))?;
+        bind(folder, draft.join(name))?;
+    }
     mount::mount_move(&draft, "/var/lib").context("cannot mount /var/lib")
 }
 

@@ -137,9 +137,10 @@ impl Plan {
 
 fn fill_folder(cluster: &Cluster, start: &Start) -> Result<()> {
     let layout = &cluster.layout;
-    for (mode, names) in
-        [(0o700, &["pki", "config", "config/node.d", "manifests", "kubelet", "var-log"][..]), (0o755, &["bin", "logs"])]
-    {
+    for (mode, names) in [
+        (0o700, &["pki", "config", "config/node.d", "manifests", "kubelet", "volumes", "var-log"][..]),
+        (0o755, &["bin", "logs"]),
+    ] {
         names.iter().try_for_each(|name| DirBuilder::new().mode(mode).create(layout.file(name)))?;
     }
     for name in ON_PATH {

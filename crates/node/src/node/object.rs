@@ -16,6 +16,7 @@ use crate::{
     context::Context,
     images,
     task::{publish, until},
+    volumes::provisioned,
 };
 
 const IMAGES_PERIOD: Duration = Duration::from_secs(60);
@@ -47,6 +48,8 @@ struct Keeper {
     report_due: Instant,
     /// The pod ranges that the runtime has been told, and on which connection.
     told: (String, u32),
+    /// The provisioned volumes that are to be removed.
+    released: watch::Sender<Vec<String>>,
 }
 
 pub async fn run(
@@ -60,6 +63,8 @@ pub async fn run(
     let (settings, mut health) = (context.settings.clone(), context.health.clone());
     let mut watch = client
         .watch::<Box<Node>>(&format!("/api/v1/nodes?fieldSelector=metadata.name%3D{}", escape(&settings.node_name)));
+    let (released, requested) = watch::channel(Vec::new());
+    tokio::spawn(provisioned::reclaim(context.clone(), client.clone(), requested));
     let mut keeper = Keeper {
         context: context.clone(),
         client,
@@ -72,6 +77,7 @@ pub async fn run(
         registered: false,
         report_due: Instant::now(),
         told: Default::default(),
+        released,
     };
     let (mut pauses, mut due) = (Backoff::default(), None);
     let mut pressure = context.pressure.current();
@@ -128,6 +134,7 @@ impl Keeper {
             }
             self.registered = true;
         }
+        publish(&self.released, node.as_deref().map(provisioned::requested).unwrap_or_default());
         self.node = Some(node);
     }
 

@@ -1,6 +1,7 @@
 //! What pods read from the API besides their own spec. All of it outlasts an outage, and with the offline cache a reboot.
 
 mod cache;
+pub mod claims;
 mod objects;
 mod services;
 mod tokens;

@@ -17,7 +17,7 @@ use super::Cache;
 use crate::task::{Task, publish};
 
 /// The authoriser refuses for a moment after a pod is bound, until it has seen the pod itself.
-const PASSING: Duration = Duration::from_secs(2);
+pub(super) const PASSING: Duration = Duration::from_secs(2);
 
 /// An object's content. A RuntimeClass has the one key `handler`.
 pub type Data = BTreeMap<String, ByteString>;

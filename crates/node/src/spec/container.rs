@@ -7,7 +7,7 @@ use plimsoll_cri::v1::{ContainerConfig, ContainerMetadata, Image, ImageSpec, Key
 use plimsoll_model::items;
 
 use super::{downward::Addresses, env, mounts, resources, sandbox, security};
-use crate::{context::Scope, files, manifest::Manifest, runtime::labels};
+use crate::{context::Scope, files, manifest::Manifest, runtime::labels, volumes::persistent};
 
 /// One run of a container.
 pub struct Run {
@@ -40,7 +40,7 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
     let mut labels = sandbox::identity(pod);
     labels.insert(labels::CONTAINER_NAME.into(), container.name.clone());
     let user_specified_image = container.image.clone().unwrap_or_default();
-    let config = ContainerConfig {
+    let mut config = ContainerConfig {
         metadata: Some(ContainerMetadata { name: container.name.clone(), attempt: run.attempt }),
         image: Some(ImageSpec { image: run.image.id.clone(), user_specified_image, ..ImageSpec::default() }),
         command: expand(&container.command)?,
@@ -60,14 +60,21 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
     let handler = sandbox::handler(scope).await.unwrap_or_default();
     let recursive_read_only = context.health.borrow().has_recursive_read_only(&handler);
     let scope = scope.clone();
-    let mounts = files::blocking(move || {
+    let prepared = files::blocking(move || {
         let Run { container, attempt, addresses, .. } = &run;
         files::make_dirs(&scope.context.paths.logs(&scope.pod).join(&container.name), 0o755)?;
         let inputs =
             mounts::Inputs { container, attempt: *attempt, env: &env, pod_ips: &addresses.pod, recursive_read_only };
-        mounts::prepare(&scope, &inputs)
+        Ok((
+            mounts::prepare(&scope, &inputs)?,
+            persistent::groups(&scope.context.paths.pod(&scope.pod.uid()), &scope.pod),
+        ))
     });
-    Ok(ContainerConfig { mounts: mounts.await.map_err(|error| error.to_string())?, ..config })
+    let (mounts, groups) = prepared.await.map_err(|error| error.to_string())?;
+    if let Some(security) = config.linux.as_mut().and_then(|linux| linux.security_context.as_mut()) {
+        security.supplemental_groups.extend(groups);
+    }
+    Ok(ContainerConfig { mounts, ..config })
 }
 
 fn annotations(pod: &Pod, run: &Run) -> BTreeMap<String, String> {

@@ -13,7 +13,15 @@ use super::{
     env::{self, Env},
     hosts,
 };
-use crate::{context::Scope, files, manifest::Manifest, volumes};
+use crate::{
+    context::Scope,
+    files,
+    manifest::Manifest,
+    volumes::{
+        self,
+        persistent::{self, Bound},
+    },
+};
 
 const HOSTS: &str = "/etc/hosts";
 
@@ -34,8 +42,9 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
     let mut projections = Vec::new();
     for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
         let volume = items(&pod.spec().volumes).iter().find(|volume| volume.name == wanted.name);
-        let Some((volume, mut source)) = volume.and_then(|volume| Some((volume, volumes::path(&folder, volume)?)))
-        else {
+        let bound = volume.filter(|volume| persistent::is_claim(volume)).and_then(|it| Bound::read(&folder, &it.name));
+        let source = bound.as_ref().map(|bound| bound.source(&folder)).or_else(|| volumes::path(&folder, volume?));
+        let Some((volume, mut source)) = volume.zip(source) else {
             return Err(io::Error::other(format!(
                 "cannot find volume {:?} to mount into container {:?}",
                 wanted.name, container.name
@@ -43,8 +52,9 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
         };
         let (at, projection) = (Path::new("/").join(&wanted.mount_path), volumes::is_projection(volume));
         if let Some(inner) = sub_path(wanted, inputs.env).map_err(io::Error::other)? {
-            let target =
-                folder.join("volume-subpaths").join(&wanted.name).join(&container.name).join(index.to_string());
+            // kubelet looks for a claim's subPaths under the name of its PersistentVolume.
+            let name = bound.as_ref().map_or(&wanted.name, |bound| &bound.name);
+            let target = folder.join("volume-subpaths").join(name).join(&container.name).join(index.to_string());
             volumes::sub_path::bind(&source, &inner, &target).map_err(|cause| {
                 let what = format!("volumeMount {:?} of container {:?}", wanted.name, container.name);
                 io::Error::other(format!("failed to prepare subPath for {what}: {inner:?}: {cause}"))
@@ -64,10 +74,10 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
             _ => MountPropagation::PropagationPrivate,
         };
         mounts.push(Mount {
-            readonly: projection || wanted.read_only == Some(true),
+            readonly: projection || persistent::is_read_only(volume) || wanted.read_only == Some(true),
             recursive_read_only: inputs.recursive_read_only && matches!(recursive, Some("Enabled" | "IfPossible")),
             propagation: propagation.into(),
-            ..mount(&at, &source, relabel && volume.host_path.is_none())
+            ..mount(&at, &source, relabel && volume.host_path.is_none() && bound.as_ref().is_none_or(Bound::is_local))
         });
     }
     make_mount_points(&projections, &mounts)?;

@@ -75,7 +75,7 @@ fn has_huge_pages(resources: &Option<ResourceRequirements>) -> bool {
 }
 
 fn in_volume(volume: &Volume) -> Option<String> {
-    if volumes::path(Path::new(""), volume).is_none() {
+    if volumes::path(Path::new(""), volume).is_none() && !volumes::persistent::is_claim(volume) {
         let fields = serde_json::to_value(volume).unwrap_or_default();
         let kind = fields.as_object().and_then(|fields| fields.keys().find(|key| *key != "name"));
         return Some(kind.map_or("(of an unknown kind)", String::as_str).into());

@@ -123,6 +123,7 @@ fn check(pod: &Pod, node: &str) -> Result<(), Fault> {
             && volume.secret.is_none()
             && projected.clone().all(|source| source.downward_api.is_some());
         require(local, &field, refers)?;
+        require(!crate::volumes::persistent::is_claim(volume), &field, "a static pod can't have a claim")?;
     }
     let mut names = Vec::new();
     for (list, containers) in [("initContainers", items(&spec.init_containers)), ("containers", &spec.containers)] {

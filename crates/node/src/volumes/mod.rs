@@ -3,9 +3,14 @@
 mod atomic;
 mod empty_dir;
 mod host_path;
+mod local;
 pub mod mounts;
+mod ownership;
+pub mod persistent;
 mod projection;
+pub mod provisioned;
 pub mod sub_path;
+mod tree;
 
 use std::{
     path::{Path, PathBuf},
@@ -19,16 +24,17 @@ use plimsoll_api::Backoff;
 use plimsoll_model::{Quantity, items, requests::pod_limits};
 use tokio::{sync::watch, time::Instant};
 
-use self::projection::Sources;
+use self::{persistent::Problem, projection::Sources};
 use crate::{context::Scope, files, manifest::Manifest, task::until};
 
 /// kubelet's folder names for the kinds that we have.
-pub const KINDS: [&str; 5] = [
+pub const KINDS: [&str; 6] = [
     "kubernetes.io~empty-dir",
     "kubernetes.io~configmap",
     "kubernetes.io~secret",
     "kubernetes.io~downward-api",
     "kubernetes.io~projected",
+    local::KIND,
 ];
 /// Tokens are due by the wall clock, which may jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
@@ -39,9 +45,11 @@ pub enum Readiness {
     ForSandbox,
     /// They serve the containers of this version of the pod.
     For(Arc<Pod>),
+    /// This field leads to a kind of volume that we lack.
+    Never(String),
 }
 
-/// Where the volume is on the host. `None` for a kind that we lack.
+/// Where the volume is on the host. `None` for a claim, and for a kind that we lack.
 pub fn path(pod_folder: &Path, volume: &Volume) -> Option<PathBuf> {
     if let Some(host) = &volume.host_path {
         return Some(host.path.clone().into());
@@ -53,7 +61,7 @@ pub fn path(pod_folder: &Path, volume: &Volume) -> Option<PathBuf> {
 
 /// Whether the agent writes the volume's content, which containers then can't change.
 pub fn is_projection(volume: &Volume) -> bool {
-    volume.host_path.is_none() && volume.empty_dir.is_none()
+    volume.host_path.is_none() && volume.empty_dir.is_none() && !persistent::is_claim(volume)
 }
 
 /// Sets up the volumes that the pod's containers mount, tells `ready` how far that has come, and
@@ -74,6 +82,21 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
             }
             let was_usable = usable.contains(&volume.name);
             if was_usable && !is_projection(volume) {
+                continue;
+            }
+            if persistent::is_claim(volume) {
+                match Box::pin(persistent::set_up(&scope, volume)).await {
+                    Ok(()) => usable.push(volume.name.clone()),
+                    Err(Problem::Failed(message)) => {
+                        scope.warn("FailedMount", message);
+                        (complete, failed) = (false, true);
+                    }
+                    Err(Problem::Lacking(what)) => {
+                        let index = items(&scope.pod.spec().volumes).iter().take_while(|one| *one != volume).count();
+                        let field = if volume.ephemeral.is_some() { "ephemeral" } else { "persistentVolumeClaim" };
+                        return ready(Readiness::Never(format!("spec.volumes[{index}].{field} ({what})")));
+                    }
+                }
                 continue;
             }
             let Some(folder) = path(&scope.context.paths.pod(&scope.pod.uid()), volume) else { continue };

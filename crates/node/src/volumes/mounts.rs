@@ -9,7 +9,7 @@ use std::{
 
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_bind_recursive, mount_change, unmount};
 
-use super::KINDS;
+use super::{KINDS, local, persistent, tree};
 use crate::files;
 
 /// More mounts than this on top of each other mean that something keeps mounting.
@@ -22,6 +22,10 @@ struct Mount {
 
 fn table() -> io::Result<Vec<Mount>> {
     Ok(parse(&fs::read("/proc/self/mountinfo")?))
+}
+
+pub fn points() -> io::Result<Vec<PathBuf>> {
+    Ok(table()?.into_iter().map(|mount| mount.point).collect())
 }
 
 fn parse(text: &[u8]) -> Vec<Mount> {
@@ -61,13 +65,14 @@ pub fn foreign_kinds(pod_folder: &Path) -> Vec<String> {
         files::names(&parent).into_iter().filter(move |kind| !files::names(&parent.join(kind)).is_empty())
     };
     let kinds = used(pod_folder.join("volumes")).chain(used(pod_folder.join("volumeDevices")));
-    kinds.filter(|kind| !KINDS.contains(&kind.as_str())).collect()
+    let device = local::has_device(pod_folder).then(|| format!("{} device", local::KIND));
+    kinds.filter(|kind| !KINDS.contains(&kind.as_str())).chain(device).collect()
 }
 
 /// Unmounts and removes a pod's volumes, of the kinds that we have.
 pub fn remove_volumes(pod_folder: &Path) -> io::Result<()> {
     let volumes = KINDS.map(|kind| pod_folder.join("volumes").join(kind));
-    remove(&[&volumes[..], &[pod_folder.join("volume-subpaths")]].concat())
+    remove(&[&volumes[..], &["volume-subpaths", persistent::NOTES].map(|name| pod_folder.join(name))].concat())
 }
 
 /// Unmounts all that is in `folders`, and only then removes them.
@@ -77,10 +82,10 @@ pub fn remove(folders: &[PathBuf]) -> io::Result<()> {
         return Ok(());
     }
     for _ in 0..ROUNDS {
-        let mut points: Vec<_> = table()?.into_iter().map(|mount| mount.point).collect();
+        let mut points = points()?;
         points.retain(|point| folders.iter().any(|folder| point.starts_with(folder)));
         if points.is_empty() {
-            return folders.iter().try_for_each(|folder| files::absent_ok(fs::remove_dir_all(folder)));
+            return folders.iter().try_for_each(|folder| tree::remove(folder));
         }
         points.sort();
         points.dedup_by(|inner, outer| inner.starts_with(outer));

@@ -31,7 +31,7 @@ pub fn bind(volume: &Path, inner: &str, target: &Path) -> io::Result<()> {
     Ok(mount_bind(by_number(&source), target)?)
 }
 
-fn by_number(file: &OwnedFd) -> PathBuf {
+pub(super) fn by_number(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 

@@ -253,6 +253,10 @@ impl Worker {
                     (_, false) => notes.unhealthy = Some(Unhealthy::Probe(kind)),
                 }
             }
+            Message::Mounted(Readiness::Never(field)) => {
+                self.unsupported = support::message(&[field]);
+                self.scope.warn(support::REASON, self.unsupported.clone().unwrap_or_default());
+            }
             Message::Mounted(readiness) => {
                 if let Volumes::Kept(_, served) = &mut self.volumes {
                     *served = Some(readiness);

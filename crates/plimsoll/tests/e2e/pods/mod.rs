@@ -1,6 +1,7 @@
 //! How pods behave. Outside `ours`, each test asserts what kubelet 1.34 does, and passes on it too.
 
 mod admission;
+mod claims;
 mod cleanup;
 mod environment;
 mod hooks;

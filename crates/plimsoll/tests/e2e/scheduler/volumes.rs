@@ -20,7 +20,7 @@ fn volume(ns: &Namespace, size: &str, node: &str) -> Value {
     let terms = json!([{"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}]);
     object("PersistentVolume", &format!("{}-{}-{node}", ns.name, size.to_lowercase())).spec(json!({
         "storageClassName": ns.name, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": size},
-        "local": {"path": "/mnt"}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+        "local": {"path": "/absent"}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
     }))
 }
 

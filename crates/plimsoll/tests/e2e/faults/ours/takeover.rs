@@ -10,6 +10,14 @@ use crate::faults::runtime;
 use crate::faults::steady::{Steady, catch_up};
 use crate::harness::*;
 
+/// A FlexVolume driver that leaves the volume an empty folder.
+const IDLE_DRIVER: &str = r#"#!/bin/sh
+case $1 in
+init | mount | unmount) echo '{"status": "Success", "capabilities": {"attach": false}}' ;;
+*) echo '{"status": "Not supported"}'; exit 1 ;;
+esac
+"#;
+
 /// A pod with some of everything that an agent keeps state for. Its readiness probe writes to the note `NAME`.
 fn busy_pod(notes: &Notes, name: &str) -> Value {
     let sidecar = container("sidecar", IDLE).with(json!({"restartPolicy": "Always"}));
@@ -59,11 +67,17 @@ fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
 #[test]
 fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
     alone(|sandbox, ns| {
+        // We lack FlexVolume, which kubelet can mount with nothing but a script.
+        let drivers = Notes::new(ns);
+        std::fs::create_dir(drivers.0.join("example~idle")).unwrap();
+        drivers.write("example~idle/idle", IDLE_DRIVER);
+        sandbox.sh(&format!("chmod +x {}/example~idle/idle", drivers.0.display()));
+        sandbox.set_node_config(json!({"volumePluginDir": drivers.0}));
         sandbox.switch_agent(Agent::Kubelet);
         let size = json!({"storage": "1Mi"});
         let here = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]});
         let volume = object("PersistentVolume", &ns.name).spec(json!({
-            "capacity": size, "accessModes": ["ReadWriteOnce"], "local": {"path": Notes::new(ns).0},
+            "capacity": size, "accessModes": ["ReadWriteOnce"], "flexVolume": {"driver": "example/idle"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         }));
         let claim = json!({"volumeName": ns.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
@@ -90,7 +104,7 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         agent.args(["node", "--node-ip", NODE_IP]).arg("--config").arg(sandbox.folder.join("config/node.yaml"));
         let refusal = agent.arg("--kubeconfig").arg(sandbox.folder.join("config/node.kubeconfig")).run().failure();
         assert!(refusal.contains(&format!("{}/database", ns.name)), "{refusal}");
-        assert!(refusal.contains("persistentVolumeClaim"), "{refusal}");
+        assert!(refusal.contains("example/idle volume"), "{refusal}");
         let changes: Vec<_> = before.symmetric_difference(&everything()).cloned().collect();
         assert!(changes.is_empty(), "the refusal changed {changes:#?}");
 
@@ -98,6 +112,7 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         ns.delete("database");
         ns.ready("plain");
         let steady = Steady::watch(ns, &["plain"]);
+        sandbox.set_node_config(json!({}));
         sandbox.switch_agent(Agent::Ours);
         steady.check();
     });
