@@ -27,9 +27,9 @@ impl Quantity {
         Self(milli as i128)
     }
 
-    /// Reads what the API server has already checked. Anything else counts as zero.
+    /// Reads what the API server has already checked, however long it is. Anything else counts as zero.
     pub fn of(text: &Text) -> Self {
-        text.0.parse().unwrap_or_default()
+        parse(&text.0).unwrap_or_default()
     }
 
     pub fn milli(self) -> i64 {
@@ -46,14 +46,14 @@ impl FromStr for Quantity {
     type Err = QuantityError;
 
     fn from_str(text: &str) -> Result<Self, QuantityError> {
-        parse(text).ok_or_else(|| QuantityError(text.chars().take(MAX_LENGTH).collect()))
+        Some(text)
+            .filter(|text| text.len() <= MAX_LENGTH)
+            .and_then(parse)
+            .ok_or_else(|| QuantityError(text.chars().take(MAX_LENGTH).collect()))
     }
 }
 
 fn parse(text: &str) -> Option<Quantity> {
-    if text.len() > MAX_LENGTH {
-        return None;
-    }
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(end);
@@ -167,6 +167,7 @@ mod tests {
 
     #[test]
     fn stops_at_the_limit() {
+        assert_eq!(Quantity::of(&Text("1".repeat(100))).value(), i64::MAX);
         for text in ["8Ei", "1e2000", "99999999999999999999999999999999999999999999Ei"] {
             assert_eq!(text.parse::<Quantity>().map(Quantity::value), Ok(i64::MAX), "{text}");
         }

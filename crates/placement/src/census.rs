@@ -29,12 +29,7 @@ pub(crate) struct Move {
 
 impl Move {
     pub fn of_resident(pod: &Rc<Pod>, slot: Slot, count: i64) -> Self {
-        Self {
-            pod: pod.clone(),
-            slot,
-            role: if pod.leaves_at.is_some() { Role::Leaving } else { Role::Resident },
-            count,
-        }
+        Self { pod: pod.clone(), slot, role: if pod.grace.is_some() { Role::Leaving } else { Role::Resident }, count }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::census::{self, Census, Move, Role};
 use crate::host::{Host, Slot};
 use crate::node::ImageId;
 use crate::topology::Topology;
+use crate::victims::Exit;
 use crate::{Hints, Node, Pod};
 
 const MOST_TOPOLOGIES: usize = 64;
@@ -23,8 +24,7 @@ pub struct Cluster {
     pub(crate) nodes: usize,
     placed: HashMap<Uid, (Slot, Rc<Pod>)>,
     pub(crate) nominated: HashMap<Uid, (Slot, Rc<Pod>)>,
-    /// When each victim was chosen, for as long as the API doesn't show it as deleted.
-    pub(crate) doomed: HashMap<Uid, i64>,
+    pub(crate) exits: HashMap<Uid, Exit>,
     pub(crate) census: Census,
     pub(crate) catalog: Catalog,
     /// How many nodes have each image.
@@ -88,9 +88,9 @@ impl Cluster {
             }
             return;
         }
-        let doom = self.doomed.get(&pod.uid).copied().filter(|_| pod.leaves_at.is_none());
+        let exit = self.exits.get(&pod.uid).copied();
         self.remove_pod(&pod.uid);
-        self.doomed.extend(doom.map(|since| (pod.uid.clone(), since)));
+        self.exits.extend(exit.map(|exit| (pod.uid.clone(), exit)));
         let slot = self.occupy(node);
         self.census.record(Move::of_resident(&pod, slot, 1));
         let host = &mut self.hosts[slot];
@@ -105,7 +105,7 @@ impl Cluster {
     pub fn remove_pod(&mut self, uid: &Uid) {
         self.withdraw(uid);
         let Some((slot, pod)) = self.placed.remove(uid) else { return };
-        self.doomed.remove(uid);
+        self.exits.remove(uid);
         let host = &mut self.hosts[slot];
         host.residents.retain(|resident| !Rc::ptr_eq(resident, &pod));
         // Sums saturate, so subtracting could go wrong.

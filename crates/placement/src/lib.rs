@@ -24,6 +24,7 @@ mod shared;
 pub mod storage;
 mod tally;
 mod topology;
+mod victims;
 
 pub use cluster::Cluster;
 pub use diagnosis::Diagnosis;

@@ -22,8 +22,8 @@ pub struct Pod {
     pub(crate) footprint: Shared<Footprint>,
     /// In seconds since 1970, like all times here. The end of time until it starts.
     pub(crate) started: i64,
-    /// When the grace period of a deleted pod ends.
-    pub leaves_at: Option<i64>,
+    /// For a deleted pod, the seconds that it was given to stop.
+    pub grace: Option<i64>,
 }
 
 impl Pod {
@@ -37,7 +37,7 @@ impl Pod {
 
     /// Whether the two count the same wherever they are.
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.kin, &self.footprint, self.leaves_at) == (&other.kin, &other.footprint, other.leaves_at)
+        (&self.kin, &self.footprint, self.grace) == (&other.kin, &other.footprint, other.grace)
     }
 }
 

@@ -11,13 +11,11 @@ use crate::diagnosis::{is_crowded, summary};
 use crate::filter::Inquiry;
 use crate::host::{Load, Slot};
 use crate::tally::Tallies;
+use crate::victims::budgets;
 use crate::{Cluster, Node, Pod, Question};
 
-/// A pod that is still there this many seconds after its grace period is stuck, and its room is not counted on.
-const PATIENCE: i64 = 10;
-/// A victim that the API doesn't show as deleted within this many seconds couldn't be, and is left alone for a while.
-const TO_DELETE: i64 = 20;
-const SPARED_FOR: i64 = 300;
+/// A node whose leaving pods may take more seconds than this comes after those where victims can be taken.
+const LONG_WAIT: i64 = 120;
 const NO_HELP: &str = "Preemption is not helpful for scheduling";
 const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
 
@@ -34,6 +32,7 @@ pub struct Preemption {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
     broken_budgets: usize,
+    is_slow: bool,
     highest_priority: Option<i32>,
     /// Each counted from the lowest possible priority, so that more victims always cost more.
     priorities: i64,
@@ -54,6 +53,13 @@ pub fn preempt(cluster: &Cluster, question: &Question, now: i64) -> Result<Preem
     let lowest = cluster.census.priorities.keys().next();
     let has_prey = lowest.is_some_and(|lowest| *lowest < question.footprint.priority);
     let mut trial = Trial { tallies: Tallies::new(&inquiry), inquiry, now };
+    // A nominee whose room is on its way needs no search.
+    if let Some((slot, _)) = question.asker.as_ref().and_then(|(uid, _)| cluster.nominated.get(uid))
+        && let Some(node) = cluster.hosts[*slot].node.as_ref().filter(|node| trial.inquiry.barred(node).is_none())
+        && let Ok((Cost { victims: 0, .. }, awaited)) = trial.on(*slot, node)
+    {
+        return Ok(awaited);
+    }
     let (mut best, mut failures) = (None::<(Cost, Preemption)>, Vec::<Cow<str>>::new());
     for (slot, node) in cluster.all_nodes() {
         if !is_crowded(&trial.inquiry.objections(slot, node, &trial.tallies)) {
@@ -106,10 +112,11 @@ impl<'a> Trial<'a> {
             if second.0 < first.0 { second } else { first }
         });
         self.count(slot, lower.iter().copied(), 1);
-        let (cost, victims) =
+        let (mut cost, victims) =
             found.ok_or_else(|| reasons.iter().map(|it| it.to_string().into()).collect::<Vec<_>>())?;
         let deadlines = lower.iter().filter_map(|pod| cluster.deadline(pod, now));
-        let until = deadlines.chain(victims.first().map(|_| now + TO_DELETE)).min().unwrap_or(now + TO_DELETE);
+        cost.is_slow = cost.is_move && deadlines.clone().any(|end| end > now + LONG_WAIT);
+        let until = deadlines.fold(now + LONG_WAIT, i64::min);
         Ok((cost, Preemption { node: host.name.clone(), victims, until }))
     }
 
@@ -133,6 +140,7 @@ impl<'a> Trial<'a> {
         let nominated = question.asker.as_ref().and_then(|(uid, _)| cluster.nomination(uid));
         let cost = Cost {
             broken_budgets: mark_protected(cluster, victims.clone()).iter().filter(|(_, protected)| *protected).count(),
+            is_slow: false,
             highest_priority: victims.iter().map(|pod| pod.priority()).max(),
             priorities: victims.iter().map(|pod| i64::from(pod.priority()) - i64::from(i32::MIN)).sum(),
             victims: victims.len(),
@@ -163,39 +171,4 @@ fn mark_protected<'a>(cluster: &Cluster, pods: Vec<&'a Rc<Pod>>) -> Vec<Candidat
         *left < 0
     };
     pods.into_iter().map(|pod| (pod, budgets(cluster, pod).filter(|budget| breaks(budget)).count() > 0)).collect()
-}
-
-fn budgets<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-    cluster.catalog.budgets.within(pod.namespace()).filter(|budget| {
-        budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(&pod.kin.labels))
-            && !budget.status.disrupted_pods.contains_key(&*pod.name)
-    })
-}
-
-impl Cluster {
-    /// Nominates the pod, and counts its victims as leaving before the API shows it. Nominees of a lower priority
-    /// lose their place on that node, and are returned.
-    pub fn begin(&mut self, pod: &Rc<Pod>, preemption: &Preemption, now: i64) -> Vec<Rc<Pod>> {
-        for victim in &preemption.victims {
-            self.doomed.insert(victim.uid.clone(), now);
-            let names: Vec<_> = budgets(self, victim).map(|budget| budget.metadata.name.clone()).collect();
-            for name in names {
-                if let Some(budget) = self.catalog.budgets.get_mut(victim.namespace(), &name) {
-                    budget.status.disruptions_allowed -= 1;
-                }
-            }
-        }
-        let is_new = self.nomination(&pod.uid) != Some(&preemption.node);
-        self.nominate(pod, &preemption.node);
-        let nominees = self.slot(&preemption.node).into_iter().flat_map(|slot| &self.hosts[slot].nominees);
-        let displaced: Vec<_> = nominees.filter(|other| is_new && other.priority() < pod.priority()).cloned().collect();
-        displaced.iter().for_each(|other| self.withdraw(&other.uid));
-        displaced
-    }
-
-    /// For a pod that is leaving, the time from which it counts as stuck.
-    fn deadline(&self, pod: &Pod, now: i64) -> Option<i64> {
-        let doomed = || self.doomed.get(&pod.uid).filter(|since| now < **since + SPARED_FOR);
-        pod.leaves_at.map(|end| end + PATIENCE).or_else(|| doomed().map(|since| since + TO_DELETE))
-    }
 }

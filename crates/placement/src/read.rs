@@ -75,7 +75,7 @@ impl Reader {
             kin: self.kins.get(&(&metadata.namespace, metadata.labels, owner), Kin::new)?,
             footprint: self.footprints.get(&footprint, Footprint::new)?,
             started: status.start_time.map_or(i64::MAX, Timestamp::as_second),
-            leaves_at: metadata.deletion_timestamp.map(Timestamp::as_second),
+            grace: metadata.deletion_timestamp.map(|_| metadata.deletion_grace_period_seconds),
         };
         Ok(Sighting { pod: Rc::new(pod), standing })
     }
@@ -138,7 +138,8 @@ borrowed! {
         owner_references: Vec<Owner<'a>>,;
         generation: i64,
         creation_timestamp: Option<Timestamp>,
-        deletion_timestamp: Option<Timestamp>,
+        deletion_timestamp: Option<serde::de::IgnoredAny>,
+        deletion_grace_period_seconds: i64,
     }
     struct Owner {
         kind: Cow<'a, str>,

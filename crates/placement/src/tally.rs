@@ -1,11 +1,11 @@
 //! The constraints that reach beyond one node, as counts of pods in each topology domain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use plimsoll_model::selectors::selects_node;
 
-use crate::census::{Move, Role};
+use crate::census::{self, Move, Role};
 use crate::filter::{Inquiry, repelling_taint};
 use crate::host::Slot;
 use crate::pod::{Footprint, Kin};
@@ -47,13 +47,25 @@ pub(crate) struct Tally {
     /// For a hard spread: how many eligible domains have each count.
     levels: BTreeMap<i64, usize>,
     domains: usize,
+    /// For a hard spread: the nominees. They fill their domains, but may never come, so they raise no level.
+    nominees: HashMap<Domain, i64>,
 }
 
 impl Tally {
     fn new(inquiry: &Inquiry, rule: Rule, key: &str) -> Self {
         let topology = inquiry.cluster.topology(key);
         let (counts, levels) = (vec![0; topology.sizes.len()], BTreeMap::new());
-        Self { rule, key: key.into(), topology, counts, total: 0, eligible: None, levels, domains: 0 }
+        Self {
+            rule,
+            key: key.into(),
+            topology,
+            counts,
+            total: 0,
+            eligible: None,
+            levels,
+            domains: 0,
+            nominees: HashMap::new(),
+        }
     }
 
     fn of_spread(inquiry: &Inquiry, index: usize) -> Self {
@@ -95,10 +107,21 @@ impl Tally {
         self.total += amount;
     }
 
+    fn add_nominee(&mut self, slot: Slot, amount: i64) {
+        let counts = !self.levels.is_empty() && self.eligible.as_ref().is_some_and(|it| it.get(slot) == Some(&true));
+        if let Some(domain) = self.topology.domain(slot).filter(|_| counts) {
+            census::add(&mut self.nominees, domain, amount);
+        }
+    }
+
+    fn within(&self, domain: Domain) -> i64 {
+        self.counts[domain] + self.nominees.get(&domain).unwrap_or(&0)
+    }
+
     fn spot(&self, slot: Slot) -> Spot {
         match self.topology.domain(slot) {
             None => Spot::Unlabelled,
-            Some(domain) if self.topology.sizes[domain] == 1 => Spot::Alone(self.counts[domain]),
+            Some(domain) if self.topology.sizes[domain] == 1 => Spot::Alone(self.within(domain)),
             Some(domain) => Spot::Among(domain),
         }
     }
@@ -107,7 +130,7 @@ impl Tally {
         match spot {
             Spot::Unlabelled => None,
             Spot::Alone(count) => Some(count),
-            Spot::Among(domain) => Some(self.counts[domain]),
+            Spot::Among(domain) => Some(self.within(domain)),
         }
     }
 
@@ -195,8 +218,13 @@ impl Tallies {
         if step.role == Role::Nominee && !inquiry.question.yields_to(&step.pod) {
             return;
         }
-        for tally in self.all.iter_mut().filter(|tally| tally.rule.counts(step.role)) {
-            tally.add(step.slot, tally.weigh(inquiry, &step.pod.kin) * step.count);
+        for tally in &mut self.all {
+            let amount = tally.weigh(inquiry, &step.pod.kin) * step.count;
+            if tally.rule.counts(step.role) {
+                tally.add(step.slot, amount);
+            } else if step.role == Role::Nominee {
+                tally.add_nominee(step.slot, amount);
+            }
         }
         for (rule, key, weight) in reactions(inquiry, &step.pod.footprint).filter(|(rule, ..)| rule.counts(step.role)) {
             self.find(inquiry, rule, key).add(step.slot, weight * step.count);

@@ -72,14 +72,30 @@ fn table<T: Object>(client: &Client) -> Feed {
 
 type Decoder<T> = Box<dyn FnMut(&[u8]) -> serde_json::Result<T>>;
 
-fn feed<T: 'static>(client: &Client, path: &str, decode: Decoder<T>, update: fn(Event<T>) -> Update) -> Feed {
-    let start = Box::new((client.watch_with(path, decode), client.clone()));
-    let next = move |mut state: Box<(plimsoll_api::Watch<T, Decoder<T>>, Client)>| async move {
-        let event = state.0.try_next().await;
-        if let Err(error) = &event {
-            state.1.recover(error).await;
+/// An object that can't be decoded is left out. Failing the watch would let one object stop all scheduling.
+fn feed<T: 'static>(
+    client: &Client,
+    path: &'static str,
+    mut decode: Decoder<T>,
+    update: fn(Event<T>) -> Update,
+) -> Feed {
+    let lenient =
+        move |json: &[u8]| Ok(decode(json).inspect_err(|error| tracing::warn!("skipping one of {path}: {error}")).ok());
+    let start = Box::new((client.watch_with(path, lenient), client.clone()));
+    let updates = futures::stream::unfold(start, move |mut state| async move {
+        loop {
+            let event = match state.0.try_next().await {
+                Ok(Event::Listed(all)) => Event::Listed(all.into_iter().flatten().collect()),
+                Ok(Event::Changed(Some(object))) => Event::Changed(object),
+                Ok(Event::Deleted(Some(object))) => Event::Deleted(object),
+                Ok(_) => continue,
+                Err(error) => {
+                    state.1.recover(&error).await;
+                    return Some((Err(error), state));
+                }
+            };
+            return Some((Ok(update(event)), state));
         }
-        Some((event.map(update), state))
-    };
-    futures::stream::unfold(start, next).boxed_local()
+    });
+    updates.boxed_local()
 }

@@ -1,6 +1,7 @@
 //! The scheduler's requests to the API server. Each names the UID or the version that it was decided on, so one that
 //! arrives late does no harm.
 
+use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
@@ -21,6 +22,8 @@ pub(crate) struct Writer {
     /// As upstream's, events have an allowance of their own.
     event_client: Client,
     event_limiter: Limiter,
+    /// While events fail, each gets one try, so that they hold nothing else up.
+    events_fail: Cell<bool>,
     host: String,
 }
 
@@ -81,6 +84,7 @@ impl Writer {
             client: client.clone(),
             event_client: client.unlimited(),
             event_limiter: Limiter::new(settings.qps, settings.burst),
+            events_fail: Cell::new(false),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
         }
     }
@@ -207,11 +211,13 @@ impl Writer {
             reporting_instance: &format!("{scheduler}-{}", self.host),
         };
         let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
-        self.insist(async || {
+        let post = async || {
             self.event_limiter.acquire().await;
             self.checked(self.event_client.post(&path, &event).await).await
-        })
-        .await
+        };
+        let outcome = if self.events_fail.get() { post().await } else { self.insist(post).await };
+        self.events_fail.set(outcome.as_ref().is_err_and(is_passing));
+        outcome
     }
 
     async fn patch_status(&self, pod: &Pod, patch: Value) -> Result<(), Error> {

@@ -45,6 +45,12 @@ pub fn start_part(name: &str, program: &str) -> Result<()> {
     output(sandbox()?.args(["start-part", &own_name()?, name, "--program", program, "--no-wait"])).map(drop)
 }
 
+/// With one more argument. Returns once the part answers.
+pub fn restart_part(name: &str, arg: &str) -> Result<()> {
+    kill_part(name)?;
+    output(sandbox()?.args(["start-part", &own_name()?, name, "--arg", arg])).map(drop)
+}
+
 /// All that a part has logged.
 pub fn log(name: &str) -> Result<String> {
     let path = format!("{}/logs/{name}.log", status()?["folder"].as_str().context("the sandbox has no folder")?);

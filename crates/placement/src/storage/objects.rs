@@ -1,6 +1,7 @@
 //! What the scheduler keeps of the storage API's objects.
 
 use k8s_openapi::api::core::v1::{NodeSelector, TopologySelectorTerm};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
 use plimsoll_model::selectors::{Labels, Selector, selector_holds};
 use plimsoll_model::{Quantity, items};
 
@@ -28,7 +29,7 @@ fields! {
     }
     struct Owner { uid: String, controller: bool, }
     struct Phase { phase: String, }
-    struct Size { storage: Quantity, }
+    struct Size { storage: Amount, }
 
     struct Claim { metadata: Metadata, spec: ClaimSpec, status: Phase, }
     struct ClaimSpec {
@@ -77,8 +78,19 @@ fields! {
         metadata: Named,
         storage_class_name: String,
         node_topology: Option<Selector>,
-        capacity: Option<Quantity>,
-        maximum_volume_size: Option<Quantity>,
+        capacity: Option<Amount>,
+        maximum_volume_size: Option<Amount>,
+    }
+}
+
+/// A quantity that the API server has taken, and that therefore must not be refused here.
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(from = "Text")]
+pub(crate) struct Amount(Quantity);
+
+impl From<Text> for Amount {
+    fn from(text: Text) -> Self {
+        Self(Quantity::of(&text))
     }
 }
 
@@ -97,7 +109,7 @@ impl Claim {
         self.metadata.annotations.class.as_ref().unwrap_or(&self.spec.storage_class_name)
     }
 
-    pub(super) fn size(&self) -> Quantity {
+    pub(super) fn size(&self) -> Amount {
         self.spec.resources.requests.storage
     }
 }
@@ -124,7 +136,7 @@ impl Volume {
         self.spec.claim_ref.as_ref().is_some_and(names)
     }
 
-    pub(super) fn suits(&self, claim: &Claim) -> bool {
+    pub fn suits(&self, claim: &Claim) -> bool {
         let (own, wanted) = (&self.spec, &claim.spec);
         let is_free = || {
             own.claim_ref.is_none()

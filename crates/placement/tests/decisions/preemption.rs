@@ -21,7 +21,7 @@ fn world(pods: &[(&str, u32, i32)]) -> World {
 fn begin(world: &mut World, pod: &Value, now: i64) -> String {
     let (pod, question) = world.ask(pod);
     let plan = preempt(&world.cluster, &question, now).unwrap();
-    world.cluster.begin(&pod, &plan, now);
+    world.cluster.begin(&pod, &plan);
     plan.victims.iter().fold(format!("{}:", plan.node), |line, victim| format!("{line} {}", victim.name))
 }
 
@@ -57,7 +57,37 @@ fn a_nominee_takes_no_more_victims_and_keeps_its_room_from_all_but_its_betters()
 fn a_victim_that_cannot_be_deleted_is_passed_over() {
     let (mut world, urgent) = (world(&[("a1", 4, 1), ("b1", 4, 2)]), ranked("urgent", 4, 9));
     assert_eq!(begin(&mut world, &urgent, 0), "a: a1");
-    assert_eq!(begin(&mut world, &urgent, 20), "b: b1");
+    world.cluster.exit_failed(&"a1".into(), None);
+    assert_eq!(begin(&mut world, &urgent, 1), "a: a1");
+    assert_eq!(begin(&mut world, &urgent, 1000), "a:");
+    world.cluster.exit_failed(&"a1".into(), Some(1000));
+    assert_eq!(begin(&mut world, &urgent, 1000), "b: b1");
+}
+
+/// The API server's clock is decades behind.
+#[test]
+fn a_leaving_pod_is_awaited_by_our_own_clock_unless_it_may_take_long() {
+    let plans = |grace: i64, times: &[i64]| {
+        let mut world = world(&[("b1", 4, 2)]);
+        let leaving = set(ranked("a1", 4, 1), "metadata/deletionTimestamp", json!("1970-01-01T00:00:00Z"));
+        world.put(&set(leaving, "metadata/deletionGracePeriodSeconds", json!(grace)), "a");
+        world.cluster.exit_begun(&"a1".into(), 1 << 30);
+        times.iter().map(|time| begin(&mut world, &ranked("urgent", 4, 9), (1 << 30) + time)).collect::<Vec<_>>()
+    };
+    assert_eq!(plans(30, &[0, 39, 40]), ["a:", "a:", "b: b1"]);
+    assert_eq!(plans(3600, &[0]), ["b: b1"]);
+}
+
+#[test]
+fn nominees_count_in_a_spread() {
+    let mut world = world(&[("a1", 2, 1), ("a2", 2, 1), ("b1", 4, 2)]);
+    let rule = json!({
+        "topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"name": "web"}},
+    });
+    let replica = set(ranked("web", 2, 9), "spec/topologySpreadConstraints", json!([rule]));
+    assert_eq!(begin(&mut world, &replica, 0), "a: a2");
+    assert_eq!(begin(&mut world, &set(replica, "metadata/uid", json!("second")), 0), "b: b1");
 }
 
 #[test]

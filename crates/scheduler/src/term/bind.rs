@@ -12,7 +12,7 @@ use super::{Lane, Pending, Stage, Term, Timer};
 use crate::queue::Ticket;
 use crate::writer::{Note, is_passing};
 
-/// With this many Scheduled events waiting, bindings wait for them. None is dropped.
+/// With this many Scheduled events waiting, bindings wait for them.
 pub(super) const MOST_UNANNOUNCED: usize = 20_000;
 
 pub(super) struct Attempt {

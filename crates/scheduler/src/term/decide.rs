@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use plimsoll_placement::{Diagnosis, Hints, Pod, Preemption, Question, preempt};
 use tokio::time::Instant;
 
-use super::{Lane, Pending, Term};
+use super::{Lane, Pending, Stage, Term};
 use crate::config::Served;
 use crate::queue::{Ticket, Verdict};
+use crate::writer::is_passing;
 
 const UNSCHEDULABLE: &str = "Unschedulable";
 
@@ -37,7 +38,7 @@ impl<'a> Term<'a> {
             Some(Ok(preemption)) => {
                 until = Some(Instant::now() + Duration::from_secs((preemption.until - now).clamp(1, 3600) as u64));
                 hints = hints.and(Hints::ROOM);
-                self.make_room(&pod, served, preemption, now);
+                self.make_room(ticket, &pod, served, preemption);
             }
             refused => {
                 message.extend(refused.and_then(Result::err).map(|why| format!(" preemption: {why}")));
@@ -55,8 +56,8 @@ impl<'a> Term<'a> {
         to_tell.into_iter().for_each(|ticket| self.report(ticket, UNSCHEDULABLE, message.clone()));
     }
 
-    fn make_room(&mut self, pod: &Rc<Pod>, served: &'a Served, preemption: Preemption, now: i64) {
-        for displaced in self.cluster.begin(pod, &preemption, now) {
+    fn make_room(&mut self, ticket: Ticket, pod: &Rc<Pod>, served: &'a Served, preemption: Preemption) {
+        for displaced in self.cluster.begin(pod, &preemption) {
             if let Some(&ticket) = self.tickets.get(&displaced.uid) {
                 self.enqueue(ticket);
             }
@@ -67,11 +68,15 @@ impl<'a> Term<'a> {
         for victim in preemption.victims {
             let (writer, pod, node) = (self.writer, pod.clone(), preemption.node.clone());
             self.write(Lane::Placing, async move {
-                match writer.preempt(&served.profile.name, &victim, &pod, &node).await {
-                    Err(error) if error.code() != Some(404) => tracing::warn!("can't preempt a pod: {error}"),
-                    _ => {}
+                let outcome = writer.preempt(&served.profile.name, &victim, &pod, &node).await;
+                move |term: &mut Self| {
+                    let Some(error) = outcome.err().filter(|error| error.code() != Some(404)) else { return };
+                    tracing::warn!("can't preempt a pod: {error}");
+                    term.cluster.exit_failed(&victim.uid, (!is_passing(&error)).then(|| Timestamp::now().as_second()));
+                    if term.pending.get(&ticket).is_some_and(|pending| matches!(pending.stage, Stage::Queued)) {
+                        term.enqueue(ticket);
+                    }
                 }
-                |_: &mut Self| {}
             });
         }
     }

@@ -41,9 +41,12 @@ impl Term<'_> {
                 if let Some(pending) = self.take(&pod.uid) {
                     self.confirmed(*pending, &node);
                 }
-                self.cluster.put_pod(pod, &node);
+                self.cluster.put_pod(pod.clone(), &node);
+                if pod.grace.is_some() {
+                    self.cluster.exit_begun(&pod.uid, jiff::Timestamp::now().as_second());
+                }
             }
-            Standing::Unbound(_) if pod.leaves_at.is_some() => self.forget(&pod.uid),
+            Standing::Unbound(_) if pod.grace.is_some() => self.forget(&pod.uid),
             Standing::Unbound(unbound) => match self.tickets.get(&pod.uid) {
                 Some(ticket) => self.update(*ticket, pod, unbound),
                 None => self.admit(pod, unbound),

@@ -67,7 +67,9 @@ impl Term<'_> {
                         writer.mark(&pod, &version, &mark).await?;
                     }
                     let (scheduler, message) = (&served.profile.name, &mark.condition.message);
-                    writer.complain(Note { scheduler, pod: &pod, at: Timestamp::now(), message }, count).await
+                    // The condition is what matters. An event that fails isn't written again.
+                    let note = Note { scheduler, pod: &pod, at: Timestamp::now(), message };
+                    Ok(writer.complain(note, count).await.unwrap_or(count))
                 };
                 let outcome = outcome.await;
                 move |term: &mut Self| term.reported(ticket, outcome)

@@ -53,6 +53,9 @@ impl Scene {
         for part in ["scheduler", "controllers", "node", "proxy", "dns", "metrics"] {
             sandbox::kill_part(part)?;
         }
+        // Past the default of 100 requests in flight, kube-scheduler dials a connection for each further one.
+        sandbox::restart_part("apiserver", "--http2-max-streams-per-connection=100000")?;
+        client.redial().await;
         // With the real node gone, the pods need no selector and no toleration, which would be more work to schedule.
         client.delete("/api/v1/nodes", &json!({})).await.context("can't delete the sandbox's node")?;
         let nodes = Nodes { client: client.clone(), run, count: size.nodes, version: cluster.version, tainted: false };
