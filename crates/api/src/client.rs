@@ -53,6 +53,9 @@ pub struct Client {
     shared: Arc<Shared>,
     priority: bool,
     limited: bool,
+    is_anonymous: bool,
+    token: Option<header::HeaderValue>,
+    accept: &'static str,
 }
 
 struct Shared {
@@ -70,6 +73,7 @@ struct Identity {
     server: String,
     namespace: String,
     loaded: Instant,
+    authorities: Vec<Vec<u8>>,
     ordinary: Lane,
     priority: Lane,
 }
@@ -100,12 +104,32 @@ impl Client {
         Ok(client)
     }
 
-    /// As [`Self::connect`], but to this server in place of the kubeconfig's.
-    pub async fn connect_to(url: &str, kubeconfig: Option<&Path>, options: Options) -> Result<Self, Error> {
-        let server = url.parse().map_err(|error| Error::Malformed(format!("{url}: {error}")))?;
-        let client = Self::new(kubeconfig, Some(server), options);
+    /// As [`Self::connect`], but with a URL to that server in place of the kubeconfig's.
+    pub async fn connect_to(url: Option<&str>, kubeconfig: Option<&Path>, options: Options) -> Result<Self, Error> {
+        let server = url.map(|url| url.parse().map_err(|error| Error::Malformed(format!("{url}: {error}"))));
+        let client = Self::new(kubeconfig, server.transpose()?, options);
         client.reload().await?;
         Ok(client)
+    }
+
+    /// A client of the same server that shows no credentials, on connections of its own. See [`Self::bearing`].
+    pub async fn anonymous(&self) -> Result<Self, Error> {
+        let options = Options { timeout: self.shared.timeout, ..Options::default() };
+        let client = Self::new(self.shared.kubeconfig.as_deref(), self.shared.server.clone(), options);
+        let client = Self { is_anonymous: true, ..client };
+        client.reload().await?;
+        Ok(client)
+    }
+
+    /// For an anonymous client: the same connections, with this token on each request.
+    pub fn bearing(&self, token: &str) -> Result<Self, Error> {
+        let value = format!("Bearer {token}").parse().map_err(|_| Error::Malformed("the token is not text".into()))?;
+        Ok(Self { token: Some(value), ..self.clone() })
+    }
+
+    /// The same client, asking for answers of this media type.
+    pub fn accepting(&self, accept: &'static str) -> Self {
+        Self { accept, ..self.clone() }
     }
 
     /// A client whose requests fail as unreachable until [`Self::reload`] succeeds.
@@ -132,7 +156,14 @@ impl Client {
             limiter: Limiter::new(options.qps, options.burst),
             identity: Mutex::new(None),
         };
-        Self { shared: Arc::new(shared), priority: false, limited: true }
+        Self {
+            shared: Arc::new(shared),
+            priority: false,
+            limited: true,
+            is_anonymous: false,
+            token: None,
+            accept: "application/json, */*",
+        }
     }
 
     /// Reads the kubeconfig and the files that it names again. Requests under way finish on their old connections.
@@ -151,13 +182,23 @@ impl Client {
             (user.client_certificate_data, user.client_key_data) = (None, None);
             (user.client_certificate, user.client_key) = (Some(file.clone()), Some(file));
         }
+        if self.is_anonymous {
+            config.auth_info = Default::default();
+        }
         if let Some(server) = &self.shared.server {
             (config.cluster_url, config.tls_server_name) = (server.clone(), None);
         }
         let namespace = config.default_namespace.clone();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let (ordinary, priority) = (Lane::new(&config)?, Lane::new(&config)?);
-        let identity = Identity { server, namespace, loaded: Instant::now(), ordinary, priority };
+        let identity = Identity {
+            server,
+            namespace,
+            loaded: Instant::now(),
+            authorities: config.root_cert.unwrap_or_default(),
+            ordinary,
+            priority,
+        };
         *lock(&self.shared.identity) = Some(Arc::new(identity));
         Ok(())
     }
@@ -197,6 +238,11 @@ impl Client {
     /// The namespace of the kubeconfig's context, once there is an identity.
     pub fn namespace(&self) -> Option<String> {
         lock(&self.shared.identity).as_ref().map(|identity| identity.namespace.clone())
+    }
+
+    /// The certificates, in DER, that the kubeconfig trusts the server by.
+    pub fn authorities(&self) -> Vec<Vec<u8>> {
+        self.identity().map(|identity| identity.authorities.clone()).unwrap_or_default()
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -284,14 +330,15 @@ impl Client {
     }
 
     async fn send(&self, method: Method, path: &str, kind: &str, body: Vec<u8>) -> Result<Response, Error> {
-        let request = http::Request::builder()
+        let mut request = http::Request::builder()
             .method(method)
             .uri(path)
             .header(header::USER_AGENT, concat!("plimsoll/", env!("CARGO_PKG_VERSION")))
-            .header(header::ACCEPT, "application/json, */*")
+            .header(header::ACCEPT, self.accept)
             .header(header::CONTENT_TYPE, kind)
             .body(Full::from(body))
             .map_err(|error| Error::Malformed(format!("{path}: {error}")))?;
+        request.headers_mut().extend(self.token.clone().map(|token| (header::AUTHORIZATION, token)));
         let service = self.lane(&*self.identity()?).service.clone();
         let response = service.oneshot(request).await.map_err(|error| Error::unreachable(&*error))?;
         match response.status() {

@@ -68,6 +68,17 @@ impl Recorder {
         Self(Some(Queues { warnings, normal }))
     }
 
+    /// Events are written only while the caller polls the future, and none waits for a rush.
+    pub fn detached(
+        client: &Client,
+        component: &'static str,
+        limiter: Limiter,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
+        let (queue, due) = mpsc::channel(QUEUE);
+        let writer = Writer { client: client.unlimited(), component, host: "".into(), limiter, seen: Seen::default() };
+        (Self(Some(Queues { warnings: queue.clone(), normal: queue })), writer.run(due))
+    }
+
     /// Never waits.
     pub fn record(&self, subject: Subject, severity: Severity, reason: Cow<'static, str>, mut message: String) {
         let Some(queues) = &self.0 else { return };

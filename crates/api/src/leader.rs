@@ -5,6 +5,7 @@ use std::{pin::pin, task::Poll, time::Duration};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::{
+    signal::unix::{SignalKind, signal},
     sync::{oneshot, watch},
     time::{Instant, sleep, timeout},
 };
@@ -24,6 +25,44 @@ pub struct Election {
     pub retry_period: Duration,
 }
 
+impl Election {
+    /// With upstream's times.
+    pub fn named(name: &str) -> Self {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        Self { namespace: "kube-system".into(), name: name.into(), lease_duration, renew_deadline, retry_period }
+    }
+}
+
+/// Runs a new `term` each time this process comes to lead, or without an election one for good, until SIGTERM or SIGINT.
+/// Each term starts from fresh lists, so a follower holds no cache, and a leader none that is stale.
+pub async fn serve<T: Future<Output = ()>>(
+    client: &Client,
+    election: Option<Election>,
+    on_following: impl Fn(),
+    term: impl Fn() -> T,
+) -> std::io::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let seat = election.map(|election| Seat::take(client, election)).transpose()?;
+    let work = async {
+        let Some(seat) = &seat else { return term().await };
+        seat.settled().await;
+        loop {
+            on_following();
+            seat.lead(term()).await;
+            tracing::warn!("no longer leading: the Lease wasn't renewed in time");
+        }
+    };
+    tokio::select! {
+        () = work => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    if let Some(seat) = seat {
+        seat.resign().await;
+    }
+    Ok(())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Standing {
     Unknown,
@@ -36,14 +75,14 @@ enum Standing {
 }
 
 /// This process's part in an election.
-pub struct Seat {
+struct Seat {
     standing: watch::Receiver<Standing>,
     resign: oneshot::Sender<()>,
 }
 
 impl Seat {
     /// Campaigns on a thread and a connection of its own, so that no load on the caller's can starve it.
-    pub fn take(client: &Client, election: Election) -> std::io::Result<Self> {
+    fn take(client: &Client, election: Election) -> std::io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let ((report, standing), (resign, resigned)) = (watch::channel(Standing::Unknown), oneshot::channel());
         let unique = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
@@ -62,13 +101,13 @@ impl Seat {
     }
 
     /// Returns once this process leads, or knows that another does.
-    pub async fn settled(&self) {
+    async fn settled(&self) {
         let _ = self.standing.clone().wait_for(|standing| *standing != Standing::Unknown).await;
     }
 
     /// Waits for a term, and runs `work` until that ends. `work` is never polled past the renew deadline, not even
     /// after the process was frozen, so it starts no write that could come after another leader's.
-    pub async fn lead(&self, work: impl Future<Output = ()>) {
+    async fn lead(&self, work: impl Future<Output = ()>) {
         let deadline = |of: u64| match *self.standing.borrow() {
             Standing::Leading { term, until } if term == of && Instant::now() < until => Some(until),
             _ => None,
@@ -98,7 +137,7 @@ impl Seat {
     }
 
     /// Hands the Lease back, so that the next leader needn't wait for it to run out.
-    pub async fn resign(mut self) {
+    async fn resign(mut self) {
         drop(self.resign);
         while self.standing.changed().await.is_ok() {}
     }

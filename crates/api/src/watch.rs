@@ -36,6 +36,8 @@ pub struct Watch<T, D = fn(&[u8]) -> serde_json::Result<T>> {
 /// The part that doesn't depend on the objects' type.
 struct Source {
     client: Client,
+    /// The same, but for what it accepts.
+    lister: Client,
     /// Ends in `?` or `&`.
     path: String,
     /// Where to resume. `None` calls for a list.
@@ -81,6 +83,7 @@ struct Version {
 impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     pub(crate) fn new(client: Client, path: &str, decode: D) -> Self {
         let source = Source {
+            lister: client.clone(),
             client,
             path: format!("{path}{}", if path.contains('?') { '&' } else { '?' }),
             version: None,
@@ -93,6 +96,17 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             complain_at: None,
         };
         Self { source, decode, listed: Vec::new() }
+    }
+
+    /// Asks for lists, and for changes, in these media types.
+    pub fn accept(&mut self, lists: &'static str, changes: &'static str) {
+        let source = &mut self.source;
+        (source.lister, source.client) = (source.client.accepting(lists), source.client.accepting(changes));
+    }
+
+    /// The resource version that it has come to.
+    pub fn version(&self) -> &str {
+        self.source.version.as_deref().unwrap_or_default()
     }
 
     /// The next event, however long the server is away. No event is lost if this is cancelled.
@@ -158,7 +172,7 @@ impl Source {
     async fn page(&mut self) -> Result<Bytes, Error> {
         // No resourceVersion: a cached answer might be older than what the caller has acted on.
         let url = format!("{}limit={PAGE}&continue={}", self.path, escape(&self.next_page));
-        self.client.call(Method::GET, &url, "application/json", Vec::new()).await
+        self.lister.call(Method::GET, &url, "application/json", Vec::new()).await
     }
 
     async fn line(&mut self) -> Result<Vec<u8>, Error> {

@@ -17,9 +17,9 @@ use tokio::try_join;
 
 use crate::cluster::Cluster;
 use crate::parts::health::{self, until};
-use crate::parts::{Part, metrics};
+use crate::parts::{Part, Program, metrics};
 use crate::supervisor::{Started, Supervisor, log_tail};
-use crate::{images, roles};
+use crate::{extras, images, roles};
 
 /// An image archive, and what to call it in an error.
 pub type Archive = (String, File);
@@ -78,13 +78,19 @@ impl BringUp<'_> {
             wait_for(&client, &node, |node| node["status"]["addresses"].is_array()).await?;
             self.run(Part::Proxy, self.services_work()).await
         };
-        let controllers = async {
+        let namespace_is_usable = async {
             // A pod needs both, and the controllers make them.
             wait_for(&client, "/api/v1/namespaces/default/serviceaccounts/default", |_| true).await?;
             wait_for(&client, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt", |_| true).await
         };
+        let controllers = async {
+            if self.supervisor.program(Part::Controllers) == Program::Ours {
+                extras::install(&client).await?;
+            }
+            self.run(Part::Controllers, namespace_is_usable).await
+        };
         try_join!(
-            self.run(Part::Controllers, controllers),
+            controllers,
             self.run(Part::Node, wait_for(&client, &node, takes_pods)),
             self.run(Part::Scheduler, health::answers(cluster, Part::Scheduler)),
             self.run(Part::Dns, health::answers(cluster, Part::Dns)),

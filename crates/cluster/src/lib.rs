@@ -3,6 +3,7 @@
 mod bring_up;
 mod cluster;
 mod credentials;
+mod extras;
 mod images;
 mod layout;
 mod parts;

@@ -3,10 +3,12 @@
 mod authority;
 mod files;
 mod reloading;
+mod signer;
 
 pub use authority::{Authority, Leaf, Request, SigningKey, Usage};
 pub use files::{write_public, write_secret};
 pub use reloading::{Reloading, read_all};
+pub use signer::{PrivateKey, Signer, SigningRequest, certificate_pem};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -37,4 +37,4 @@ pub use profile::{Profile, Strategy, Weights};
 pub use question::Question;
 pub use read::{Condition, Reader, Sighting, Standing, Unbound};
 pub use reason::Reason;
-pub use shared::Shared;
+pub use shared::{Interner, Shared};

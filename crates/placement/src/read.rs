@@ -108,6 +108,7 @@ impl Reader {
 type Raw<'a> = Option<&'a RawValue>;
 
 /// Declares structs whose fields all borrow from the text, and may all be absent.
+#[macro_export]
 macro_rules! borrowed {
     ($($(#[$outer:meta])* struct $name:ident {
         $($(#[$inner:meta])* $field:ident: $type:ty,)* $(; $($owned:ident: $owned_type:ty,)*)?

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Compares and hashes by identity.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Shared<T>(Rc<T>);
 
 impl<T> Shared<T> {
@@ -46,7 +46,7 @@ impl<T> Hash for Shared<T> {
 }
 
 /// Finds a value by the JSON that it was made from, so that the replicas of a pod are decoded in full only once.
-pub(crate) struct Interner<T> {
+pub struct Interner<T> {
     known: HashMap<Box<[u8]>, Shared<T>>,
     text: Vec<u8>,
     sweep_at: usize,

@@ -14,6 +14,8 @@ enum Command {
     Node(Box<plimsoll_node::Args>),
     /// Run the scheduler, in place of kube-scheduler and with its flags
     Scheduler(Box<plimsoll_scheduler::Args>),
+    /// Run the controllers, in place of kube-controller-manager and with its flags
+    Controllers(Box<plimsoll_controllers::Args>),
     /// Serve metrics.k8s.io, for kubectl top and autoscalers
     MetricsApi(Box<plimsoll_metrics::server::Args>),
     /// Show pods' or nodes' CPU, throttling, and memory split into held and reclaimable
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
         Command::Node(args) => plimsoll_node::run(*args),
         Command::Scheduler(args) => plimsoll_scheduler::run(*args),
+        Command::Controllers(args) => plimsoll_controllers::run(*args),
         Command::MetricsApi(args) => plimsoll_metrics::server::run(*args),
         Command::Top(args) => plimsoll_metrics::top::run(*args),
         Command::Why(args) => plimsoll_scheduler::why::run(*args),

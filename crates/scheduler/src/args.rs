@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, ArgAction, ArgMatches, Command};
 use plimsoll_config::duration::span;
+use plimsoll_serving::component::{ElectionFlags, Inert, InertFlags};
 
 /// Run the scheduler, in place of kube-scheduler and with its flags
 #[derive(Debug, clap::Args)]
@@ -39,65 +39,7 @@ pub struct Args {
     #[command(flatten)]
     pub(crate) port: plimsoll_serving::component::Flags,
     #[command(flatten)]
-    pub(crate) inert: Inert,
+    pub(crate) inert: Inert<Self>,
 }
 
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Leader election, in place of what --config says")]
-pub(crate) struct ElectionFlags {
-    /// Schedule only while holding the Lease [default: true]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub leader_elect: Option<bool>,
-    /// How long others wait after the last renewal [default: 15s]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
-    pub leader_elect_lease_duration: Option<Duration>,
-    /// How long the leader goes on without one [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
-    pub leader_elect_renew_deadline: Option<Duration>,
-    /// The time between tries [default: 2s]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
-    pub leader_elect_retry_period: Option<Duration>,
-    /// The Lease's name [default: kube-scheduler]
-    #[arg(long, value_name = "NAME")]
-    pub leader_elect_resource_name: Option<String>,
-    /// Its namespace [default: kube-system]
-    #[arg(long, value_name = "NAMESPACE")]
-    pub leader_elect_resource_namespace: Option<String>,
-    #[arg(long, hide = true, value_parser = ["leases"])]
-    leader_elect_resource_lock: Option<String>,
-}
-
-const INERT_SWITCHES: &str = "authentication-tolerate-lookup-failure contention-profiling disable-http2-serving \
-    log-json-split-stream log-text-split-stream permit-address-sharing permit-port-sharing profiling";
-const INERT_VALUES: &str = "allow-metric-labels allow-metric-labels-manifest cert-dir disabled-metrics emulated-version \
-    feature-gates http2-max-streams-per-connection kube-api-content-type log-flush-frequency log-json-info-buffer-size \
-    log-text-info-buffer-size logging-format requestheader-allowed-names requestheader-client-ca-file \
-    requestheader-extra-headers-prefix requestheader-group-headers requestheader-uid-headers \
-    requestheader-username-headers show-hidden-metrics-for-version tls-sni-cert-key vmodule";
-
-/// The names of the flags that were given and have no effect here.
-#[derive(Debug)]
-pub(crate) struct Inert(pub Vec<&'static str>);
-
-impl clap::Args for Inert {
-    fn augment_args(command: Command) -> Command {
-        let flag = |name| Arg::new(name).long(name).action(ArgAction::Append).hide(true);
-        let switch = |name| flag(name).num_args(0..=1).require_equals(true).default_missing_value("true");
-        command.args(INERT_VALUES.split(' ').map(flag)).args(INERT_SWITCHES.split(' ').map(switch))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for Inert {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let all = INERT_VALUES.split(' ').chain(INERT_SWITCHES.split(' '));
-        Ok(Self(all.filter(|name| matches.contains_id(name)).collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|more| self.0.extend(more.0))
-    }
-}
+impl InertFlags for Args {}

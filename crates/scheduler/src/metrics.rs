@@ -1,11 +1,9 @@
 //! What the scheduler's port tells of it. The series have kube-scheduler's names.
 
-use std::fmt::{Display, Write};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use plimsoll_serving::component::Component;
-use rustix::time::{ClockId, clock_gettime};
+use plimsoll_serving::component::{Component, Page};
 
 use crate::config::Settings;
 
@@ -126,38 +124,8 @@ impl Component for Metrics {
         page.sample("_bucket{le=\"+Inf\"}", figures.scheduled);
         page.sample("_sum", figures.waited.as_secs_f64());
         page.sample("_count", figures.scheduled);
-        if self.elects {
-            page.family("leader_election_master_status", "gauge", "1 for the leader, and 0 for a follower.");
-            page.sample(
-                "{name=\"kube-scheduler\"}",
-                u8::from(matches!(figures.phase, Phase::Syncing | Phase::Scheduling)),
-            );
-        }
-        let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
-        page.family("process_cpu_seconds_total", "counter", "The CPU time that this process has used.");
-        page.sample("", cpu.as_secs_f64());
-        let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        if let Some(pages) = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok()) {
-            page.family("process_resident_memory_bytes", "gauge", "The resident memory of this process.");
-            page.sample("", pages * rustix::param::page_size());
-        }
-        page.text
-    }
-}
-
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: &'static str,
-}
-
-impl Page {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
-        self.family = name;
-        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-    }
-
-    fn sample(&mut self, ending: impl Display, value: impl Display) {
-        let _ = writeln!(self.text, "{}{ending} {value}", self.family);
+        page.finish(
+            self.elects.then_some(("kube-scheduler", matches!(figures.phase, Phase::Syncing | Phase::Scheduling))),
+        )
     }
 }

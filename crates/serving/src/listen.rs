@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use rustix::net::sockopt;
 use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -53,7 +53,7 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 pub fn serve_plain(listener: TcpListener, handler: Handler) {
     tokio::spawn(accept(
         listener,
-        Box::new(move |stream| converse(Box::new(stream), Chain::default(), handler.clone()).boxed()),
+        Box::new(move |stream| converse(Box::new(stream), false, Chain::default(), handler.clone()).boxed()),
     ));
 }
 
@@ -68,7 +68,8 @@ async fn secure(handshake: tokio_rustls::Accept<TcpStream>, handler: Handler) {
         Err(error) => return tracing::debug!("TLS handshake failed: {error}"),
     };
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
-    converse(Box::new(stream), chain, handler).await;
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    converse(Box::new(stream), is_http2, chain, handler).await;
 }
 
 async fn accept(listener: TcpListener, serve: Box<dyn Fn(TcpStream) -> BoxFuture<'static, ()> + Send>) {
@@ -101,13 +102,28 @@ fn tune(stream: &TcpStream) -> std::io::Result<()> {
     Ok(sockopt::set_tcp_keepidle(stream, Duration::from_secs(180))?)
 }
 
-async fn converse(connection: Box<dyn Connection>, chain: Chain, handler: Handler) {
+async fn converse(connection: Box<dyn Connection>, is_http2: bool, chain: Chain, handler: Handler) {
     let service = hyper::service::service_fn(move |request| {
         handler(chain.clone(), request).map(|answer| Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response)))
     });
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    if let Err(error) = builder.serve_connection(TokioIo::new(connection), service).with_upgrades().await {
+    let ended = if is_http2 {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT).max_header_list_size(MAX_HEAD_BYTES as u32);
+        let mut serving = Box::pin(builder.serve_connection(TokioIo::new(connection), service));
+        match tokio::time::timeout(HEAD_TIMEOUT, &mut serving).await {
+            Ok(ended) => ended,
+            Err(_) => {
+                // Requests under way go on, and the next one dials again.
+                serving.as_mut().graceful_shutdown();
+                serving.await
+            }
+        }
+    } else {
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+        builder.serve_connection(TokioIo::new(connection), service).with_upgrades().await
+    };
+    if let Err(error) = ended {
         tracing::debug!("a connection ended badly: {error}");
     }
 }

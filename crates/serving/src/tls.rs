@@ -21,7 +21,8 @@ pub fn acceptor(
         .with_protocol_versions(versions)?
         .with_client_cert_verifier(Arc::new(verifier))
         .with_cert_resolver(certificate);
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    // Over HTTP/1.1 the API server can get a log's last bytes together with its end, and then drops them for a WebSocket.
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     // Callers keep their connections, so sessions would only hold memory, and hide a renewed certificate.
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
     config.send_tls13_tickets = 0;

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{CLIENT_QPS, flags};
+use super::{CLIENT_QPS, Program, flags};
 use crate::cluster::{API_PORT, Cluster};
 use crate::credentials::FRONT_PROXY_USER;
 
@@ -84,8 +84,13 @@ pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
     ])
 }
 
-pub fn controllers_args(cluster: &Cluster) -> Vec<String> {
-    let pki = |name| cluster.layout.pki(name);
+pub fn controllers_args(cluster: &Cluster, program: Program) -> Vec<String> {
+    let (pki, plugins) = (|name| cluster.layout.pki(name), cluster.layout.file("volume-plugins"));
+    let own = match program {
+        Program::Ours => ("controllers", "deploymentconfig,local-volume"),
+        // It creates this folder, by default in the host's /usr.
+        Program::Upstream => ("flex-volume-plugin-dir", &*plugins),
+    };
     flags(&[
         ("kubeconfig", &cluster.layout.kubeconfig("controllers")),
         ("secure-port", "0"),
@@ -99,8 +104,7 @@ pub fn controllers_args(cluster: &Cluster) -> Vec<String> {
         ("cluster-signing-key-file", &pki("ca.key")),
         ("kube-api-qps", &CLIENT_QPS.to_string()),
         ("kube-api-burst", &CLIENT_QPS.to_string()),
-        // It creates this folder, by default in the host's /usr.
-        ("flex-volume-plugin-dir", &cluster.layout.file("volume-plugins")),
+        own,
     ])
 }
 

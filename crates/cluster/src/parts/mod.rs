@@ -67,10 +67,14 @@ impl Part {
 
     /// Ours wherever we have one.
     pub fn default_program(self) -> Program {
-        if matches!(self, Self::Node | Self::Scheduler | Self::Metrics) { Program::Ours } else { Program::Upstream }
+        if matches!(self, Self::Node | Self::Scheduler | Self::Controllers | Self::Metrics) {
+            Program::Ours
+        } else {
+            Program::Upstream
+        }
     }
 
-    /// The command for this part. Where either program can play it, both take the same arguments.
+    /// The command for this part. Where either program can play it, both take the same flags.
     pub fn launch(self, cluster: &Cluster, program: Program) -> Result<Launch> {
         let (path, mut args) = match (program, self.default_program()) {
             (Program::Upstream, _) if self == Self::Metrics => bail!("{self} is always ours"),
@@ -83,7 +87,7 @@ impl Part {
         args.extend(match self {
             Self::Etcd => control_plane::etcd_args(cluster)?,
             Self::Apiserver => control_plane::apiserver_args(cluster),
-            Self::Controllers => control_plane::controllers_args(cluster),
+            Self::Controllers => control_plane::controllers_args(cluster, program),
             Self::Scheduler => [config("scheduler.yaml"), vec!["--secure-port=0".into()]].concat(),
             Self::Containerd => config("containerd.toml"),
             Self::Node => node::node_args(cluster),

@@ -68,7 +68,7 @@ pub fn find_tools(start: &Start) -> Result<Tools> {
     let mut needed: Vec<_> = upstream.map(|part| part.upstream_name()).chain(ON_PATH).collect();
     needed.extend(["busybox", tools::CNI]);
     needed.extend((!start.offline).then_some("slirp4netns"));
-    Tools::find(&needed, &[Part::Node, Part::Scheduler].map(Part::upstream_name))
+    Tools::find(&needed, &[Part::Node, Part::Scheduler, Part::Controllers].map(Part::upstream_name))
 }
 
 impl Plan {

@@ -28,6 +28,11 @@ pub enum Row {
     LastEvent,
     LeastPods,
     MostPods,
+    ControllersCpu,
+    ControllersMemory,
+    AllAvailable,
+    ApiServerTotal,
+    AllEvents,
 }
 
 pub type Figures = BTreeMap<Row, f64>;
@@ -53,7 +58,7 @@ impl Target {
 }
 
 /// Each row's title, where `#` is the size of the burst, its unit, which a count lacks, and its target.
-const ROWS: [(Row, &str, &str, Option<Target>); 21] = [
+const ROWS: [(Row, &str, &str, Option<Target>); 26] = [
     (Row::Median, "Create to Ready, one at a time, median", "ms", Some(AtMost(0.24))),
     (Row::Slowest, "The slowest of those", "ms", None),
     (Row::Burst, "# pods at once, until all are Ready", "s", Some(AtMost(0.60))),
@@ -75,6 +80,11 @@ const ROWS: [(Row, &str, &str, Option<Target>); 21] = [
     (Row::LastEvent, "Until all are bound and the last event is written", "s", None),
     (Row::LeastPods, "The least pods on a node", "", None),
     (Row::MostPods, "The most pods on a node", "", None),
+    (Row::ControllersCpu, "The controllers' CPU", "s", Some(AtMost(0.25))),
+    (Row::ControllersMemory, "Peak resident memory", "MiB", Some(AtMost(0.25))),
+    (Row::AllAvailable, "Until all are available", "s", Some(AtMost(1.0))),
+    (Row::ApiServerTotal, "The API server's CPU", "s", None),
+    (Row::AllEvents, "Events written, with the scheduler's", "", None),
 ];
 
 /// One side-by-side measurement. A side that wasn't measured is empty.

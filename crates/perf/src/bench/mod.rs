@@ -1,6 +1,7 @@
 //! `plimsoll bench`, which `scripts/bench` runs: our parts beside upstream's. `docs/benchmarks.md` has the method.
 
 mod agent;
+mod controllers;
 mod figures;
 mod floor;
 mod process;
@@ -26,11 +27,11 @@ const ROUND: usize = 10;
 /// Between one such pod being Ready and the next being created, so that no start overlaps the tail of another.
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// Measure our node agent and scheduler beside upstream's, each in a sandbox of its own
+/// Measure our parts beside upstream's, each in a sandbox of its own
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor,scheduler")]
+    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor,scheduler,controllers")]
     sections: Vec<Section>,
     /// Which agents to measure
     #[arg(long, value_delimiter = ',', default_value = "ours,kubelet")]
@@ -42,6 +43,12 @@ pub struct Args {
     schedulers: Vec<Scheduler>,
     #[command(flatten)]
     scheduling: scheduler::Size,
+    /// Which controller managers to measure
+    #[arg(long, value_delimiter = ',', default_value = "ours,upstream", value_parser = ["ours", "upstream"])]
+    controllers: Vec<String>,
+    /// Deployments of 5 pods that wait when they start
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(1..=20_000))]
+    deployments: u32,
     /// Keep each sandbox's logs in a folder below this one
     #[arg(long, value_name = "DIR")]
     logs: Option<PathBuf>,
@@ -62,6 +69,8 @@ enum Section {
     Floor,
     /// Pods that wait for simulated nodes when the scheduler starts
     Scheduler,
+    /// Deployments that wait when the controllers start
+    Controllers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -118,6 +127,10 @@ fn bench(args: Args) -> Result<ExitCode> {
                 let which = *args.schedulers.first().context("no scheduler")?;
                 crate::block_on(scheduler::measure(&args.scheduling, which))?
             }
+            Section::Controllers => crate::block_on(controllers::measure(
+                args.deployments,
+                args.controllers.first().context("no program")?,
+            ))?,
             _ => crate::block_on(agent::measure(&args.size, section))?,
         };
         println!("{}", serde_json::to_string(&figures)?);
@@ -126,11 +139,14 @@ fn bench(args: Args) -> Result<ExitCode> {
 
     check_room(args.scheduling.nodes, args.scheduling.pods).map_err(anyhow::Error::msg)?;
     println!("{}", machine()?);
-    if args.sections.iter().any(|section| *section != Section::Scheduler) {
+    if args.sections.iter().any(|section| ![Section::Scheduler, Section::Controllers].contains(section)) {
         agents(&args)?;
     }
     if args.sections.contains(&Section::Scheduler) {
         schedulers(&args)?;
+    }
+    if args.sections.contains(&Section::Controllers) {
+        managers(&args)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -171,6 +187,21 @@ fn schedulers(args: &Args) -> Result<()> {
     let (figures, upstream) = (&side(Scheduler::Ours, "ours")?, &side(Scheduler::Upstream, "upstream")?);
     let table = Table { burst: 0, subjects: ["Ours", "kube-scheduler"], figures, upstream, targets: true };
     println!("\n{pods} pods that wait for {nodes} nodes when the scheduler starts\n\n{}", table.render());
+    Ok(())
+}
+
+fn managers(args: &Args) -> Result<()> {
+    let deployments = args.deployments;
+    let side = |name: &str| {
+        if args.controllers.iter().all(|wanted| wanted != name) {
+            return Ok(Figures::new());
+        }
+        let options = format!("--inside controllers --controllers {name} --deployments {deployments}");
+        in_sandbox(args, &format!("controllers-{name}"), None, &options)
+    };
+    let (figures, upstream) = (&side("ours")?, &side("upstream")?);
+    let table = Table { burst: 0, subjects: ["Ours", "kube-controller-manager"], figures, upstream, targets: true };
+    println!("\n{deployments} Deployments of 5 pods that wait when the controllers start\n\n{}", table.render());
     Ok(())
 }
 

@@ -86,7 +86,7 @@ fields! {
 /// A quantity that the API server has taken, and that therefore must not be refused here.
 #[derive(Clone, Copy, Debug, Default, serde::Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(from = "Text")]
-pub(crate) struct Amount(Quantity);
+pub struct Amount(Quantity);
 
 impl From<Text> for Amount {
     fn from(text: Text) -> Self {
@@ -101,7 +101,7 @@ const ZONE_LABELS: [[&str; 2]; 2] = [
 ];
 
 impl Claim {
-    pub(super) fn is_bound(&self) -> bool {
+    pub fn is_bound(&self) -> bool {
         !self.spec.volume_name.is_empty() && self.metadata.annotations.bind_completed.is_some()
     }
 
@@ -130,26 +130,41 @@ impl Volume {
             || ZONE_LABELS.iter().all(|[current, old]| agrees(current, current) && agrees(old, current))
     }
 
-    pub(super) fn is_promised_to(&self, claim: &Claim) -> bool {
+    pub fn is_promised_to(&self, claim: &Claim) -> bool {
         let Metadata { namespace, name, uid, .. } = &claim.metadata;
         let names = |to: &ClaimRef| (&to.namespace, &to.name) == (namespace, name) && ["", uid].contains(&&*to.uid);
         self.spec.claim_ref.as_ref().is_some_and(names)
     }
 
+    /// Whether it is bound or promised to a claim of this name.
+    pub fn names(&self, namespace: &str, claim: &str) -> bool {
+        self.spec.claim_ref.as_ref().is_some_and(|to| to.namespace == namespace && to.name == claim)
+    }
+
+    /// Whether the claim may be given it.
     pub fn suits(&self, claim: &Claim) -> bool {
-        let (own, wanted) = (&self.spec, &claim.spec);
         let is_free = || {
-            own.claim_ref.is_none()
+            self.spec.claim_ref.is_none()
                 && self.status.phase == "Available"
-                && wanted.selector.matches(&self.metadata.labels)
-                && wanted.access_modes.iter().all(|mode| own.access_modes.contains(mode))
+                && claim.spec.selector.matches(&self.metadata.labels)
         };
+        (self.is_promised_to(claim) || is_free()) && self.could_serve(claim)
+    }
+
+    /// Whether it is of the kind and size that the claim asks for.
+    pub fn could_serve(&self, claim: &Claim) -> bool {
+        let (own, wanted) = (&self.spec, &claim.spec);
         self.metadata.annotations.class.as_ref().unwrap_or(&own.storage_class_name) == claim.class()
             && own.capacity.storage >= claim.size()
             && (own.volume_mode == "Block") == (wanted.volume_mode == "Block")
             && own.volume_attributes_class_name == wanted.volume_attributes_class_name
+            && wanted.access_modes.iter().all(|mode| own.access_modes.contains(mode))
             && self.metadata.deletion_timestamp.is_none()
-            && (self.is_promised_to(claim) || is_free())
+    }
+
+    /// Of those that suit a claim, it gets the one where this is least.
+    pub fn excess(&self) -> (usize, Amount) {
+        (self.spec.access_modes.len(), self.spec.capacity.storage)
     }
 
     /// The CSI driver that attaches it, and its name for it.

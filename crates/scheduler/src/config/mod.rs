@@ -12,10 +12,10 @@ use plimsoll_config::document::{Source, read_document};
 use plimsoll_config::{Error, Place};
 use plimsoll_model::items;
 use plimsoll_placement::{Profile, Shared};
+use plimsoll_serving::component::ElectionFlags;
 
 use self::file::{File, LeaderElection, Span};
 use crate::Args;
-use crate::args::ElectionFlags;
 use crate::queue::Pacing;
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
@@ -72,7 +72,7 @@ pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
     if args.write_config_to.is_some() {
         return Err(Place::Flag("write-config-to").error("is not supported"));
     }
-    let warnings = args.inert.0.iter().map(|flag| format!("--{flag}: has no effect here")).collect();
+    let warnings = args.inert.warnings().collect();
     let (mut file, mut review) = (File::default(), Review { source: None, warnings });
     if let Some(path) = &args.config {
         let document = read_document::<File>(path)?;
@@ -122,34 +122,23 @@ pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
 }
 
 fn election(file: LeaderElection, flags: &ElectionFlags, review: &Review) -> Result<Option<Election>, Error> {
-    if flags.leader_elect.or(file.leader_elect) == Some(false) {
-        return Ok(None);
-    }
     let lock = file.resource_lock.unwrap_or_default();
     review.require(["", "leases"].contains(&&*lock), "leaderElection.resourceLock", "must be leases")?;
-    let name = |flag: &Option<String>, file: Option<String>, default: &str| {
-        flag.clone().or(file).filter(|name| !name.is_empty()).unwrap_or_else(|| default.into())
+    let name = |given: Option<String>, default| given.filter(|name| !name.is_empty()).unwrap_or(default);
+    let span =
+        |given: Option<Span>, default| given.map(|span| span.0).filter(|span| !span.is_zero()).unwrap_or(default);
+    let default = Election::named("kube-scheduler");
+    let written = Election {
+        namespace: name(file.resource_namespace, default.namespace),
+        name: name(file.resource_name, default.name),
+        lease_duration: span(file.lease_duration, default.lease_duration),
+        renew_deadline: span(file.renew_deadline, default.renew_deadline),
+        retry_period: span(file.retry_period, default.retry_period),
     };
-    let span = |flag: Option<Duration>, file: Option<Span>, default| {
-        flag.or(file.map(|span| span.0)).filter(|span| !span.is_zero()).unwrap_or(Duration::from_secs(default))
-    };
-    let election = Election {
-        namespace: name(&flags.leader_elect_resource_namespace, file.resource_namespace, "kube-system"),
-        name: name(&flags.leader_elect_resource_name, file.resource_name, "kube-scheduler"),
-        lease_duration: span(flags.leader_elect_lease_duration, file.lease_duration, 15),
-        renew_deadline: span(flags.leader_elect_renew_deadline, file.renew_deadline, 10),
-        retry_period: span(flags.leader_elect_retry_period, file.retry_period, 2),
-    };
-    let Election { lease_duration, renew_deadline, retry_period, .. } = election;
-    if retry_period < renew_deadline && renew_deadline < lease_duration {
-        return Ok(Some(election));
-    }
     let in_file = [file.lease_duration, file.renew_deadline, file.retry_period].iter().any(Option::is_some);
     let place =
         if in_file { review.place("leaderElection.renewDeadline") } else { Place::Flag("leader-elect-renew-deadline") };
-    Err(place.error(format!(
-        "{renew_deadline:?} must lie between the retry period, {retry_period:?}, and the lease duration, {lease_duration:?}"
-    )))
+    flags.over(file.leader_elect != Some(false), written).map_err(|cause| place.error(cause))
 }
 
 #[cfg(test)]

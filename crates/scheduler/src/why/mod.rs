@@ -46,7 +46,7 @@ pub fn run(args: Args) -> ExitCode {
             _ => Ok(()),
         }
     };
-    crate::exit("why", explain())
+    plimsoll_serving::component::exit("why", explain())
 }
 
 async fn explain(args: Args) -> Result<Vec<String>, Error> {

@@ -1,9 +1,13 @@
-//! The secure port of a control-plane program: `/healthz`, `/livez`, `/readyz` and `/metrics`.
+//! What the scheduler and the controllers have in common: their flags, their runtime, and their port for health and metrics.
 
+mod election;
 mod flags;
 mod gate;
+mod inert;
+mod page;
 
 use std::net::SocketAddr;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,13 +18,38 @@ use rustls::server::ResolvesServerCert;
 use rustls::sign::SingleCertAndKey;
 use tokio_rustls::TlsAcceptor;
 
+pub use self::election::ElectionFlags;
 pub use self::flags::Flags;
 use self::gate::Gate;
 pub use self::gate::PUBLISHED;
+pub use self::inert::{Inert, InertFlags};
+pub use self::page::Page;
 use crate::reply::{Refusal, TEXT, whole};
 use crate::{CertificateFiles, certificate, listen, tls};
 
 const SELF_SIGNED_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// With much under way, a program dozes this long before it looks for answers, and so takes them in by the dozen. Waking
+/// for each would cost more than all its other work.
+const DOZE: Duration = Duration::from_millis(4);
+
+/// One thread, which dozes while `is_busy`.
+pub fn runtime(is_busy: impl Fn() -> bool + Send + Sync + 'static) -> std::io::Result<tokio::runtime::Runtime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.on_thread_park(move || {
+        if is_busy() {
+            std::thread::sleep(DOZE);
+        }
+    });
+    builder.enable_all().build()
+}
+
+/// Prints the error, if there is one.
+pub fn exit(command: &str, result: Result<(), impl std::fmt::Display>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("plimsoll {command}: {error}");
+    ExitCode::FAILURE
+}
 
 /// What the port tells of its program.
 pub trait Component: Send + Sync + 'static {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::value_parser;
 use progress::Bindings;
+pub(super) use scene::Page;
 use scene::Scene;
 use tokio::time::sleep;
 
@@ -88,8 +89,8 @@ fn cpu([first, second, third]: [Process; 3]) -> Result<[Duration; 3]> {
     Ok([first.cpu()?, second.cpu()?, third.cpu()?])
 }
 
-/// Waits out what the API server still has to do after its start and the set-up, which no scheduler should pay for.
-async fn quiet(api_server: Process) -> Result<()> {
+/// Waits out what the API server still has to do after its start and the set-up, which no one should pay for.
+pub(super) async fn quiet(api_server: Process) -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(500);
     for _ in 0..120 {
         let before = api_server.cpu()?;

@@ -29,6 +29,11 @@ const MIRROR: &str = r#"
     printf '#!/bin/sh\necho oc\n' >oc
     tar -czf $folder/openshift-client-linux-$OPENSHIFT_VERSION.tar.gz oc
     (cd $folder && touch another && sha256sum another *.gz >sha256sum.txt)
+    mkdir linux-$arch
+    printf '#!/bin/sh\necho helm\n' >linux-$arch/helm
+    archive=helm-v$HELM_VERSION-linux-$arch.tar.gz
+    tar -czf $archive linux-$arch
+    sha256sum $archive | cut -c-64 >$archive.sha256
     echo $file
 "#;
 
@@ -60,6 +65,7 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
     let mut setup = Command::new(Path::new(SCRIPTS).join("setup"));
     setup.args(["--only", "releases"]).env("PLIMSOLL_MICROMAMBA", "").env("PLIMSOLL_TOOLS", &tools);
     setup.env("KUBERNETES_MIRROR", &url).env("COREDNS_MIRROR", &url).env("OPENSHIFT_MIRROR", &url).env("no_proxy", "*");
+    setup.env("HELM_MIRROR", &url);
 
     let good = fs::read(&kubectl).unwrap();
     fs::write(&kubectl, "damaged").unwrap();
@@ -81,6 +87,7 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
         "kubectl",
         "coredns",
         "oc",
+        "helm",
     ] {
         assert_eq!(Command::new(tools.join(name)).run().success(), name);
     }

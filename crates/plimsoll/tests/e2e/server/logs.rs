@@ -61,3 +61,40 @@ fn an_init_container_has_a_log_while_the_next_waits() {
     let none = refusal(&["-c", "setup", "--previous"]);
     assert!(none.contains(r#"previous terminated container "setup" in pod "slow" not found"#), "{none}");
 }
+
+/// As web consoles read it. curl prints the frames as they come.
+#[test]
+fn a_log_is_whole_over_a_websocket() {
+    let ns = Namespace::shared();
+    ns.output_of(one_shot("talker", "echo last words"));
+    ns.kubectl(&[
+        "create",
+        "rolebinding",
+        "reader",
+        "--clusterrole=view",
+        &format!("--serviceaccount={}:default", ns.name),
+    ]);
+    eventually("the right", || {
+        ns.kubectl_command()
+            .args(["logs", "talker", &format!("--as=system:serviceaccount:{}:default", ns.name)])
+            .run()
+            .status
+            .success()
+            .then_some(())
+    });
+    let token = format!("Authorization: Bearer {}", ns.kubectl(&["create", "token", "default"]));
+    let headers = [
+        "Connection: Upgrade",
+        "Upgrade: websocket",
+        "Sec-WebSocket-Version: 13",
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+        &token,
+    ];
+    for _ in 0..10 {
+        let mut curl = ns.sandbox.command("curl");
+        curl.args(["--silent", "--insecure", "--http1.1", "--noproxy", "*"])
+            .args(headers.iter().flat_map(|header| ["--header", header]));
+        let frames = curl.arg(format!("https://127.0.0.1:6443{}", ns.path("pods/talker/log"))).run().stdout;
+        assert!(frames.contains("last words\n"), "{frames:?}");
+    }
+}

@@ -1,0 +1,27 @@
+//! The objects that our own controllers need, from the manifests that other clusters apply by hand.
+
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use plimsoll_api::Client;
+
+const MANIFESTS: [&str; 2] =
+    [include_str!("../../../deploy/deployment-config.yaml"), include_str!("../../../deploy/local-storage.yaml")];
+
+pub async fn install(client: &Client) -> Result<()> {
+    try_join_all(MANIFESTS.iter().flat_map(|file| file.split("\n---\n")).map(|object| create(client, object))).await?;
+    let definition = "/apis/apps.openshift.io/v1/deploymentconfigs";
+    crate::parts::health::until(|| async { client.get_text(definition).await.is_ok() }).await;
+    Ok(())
+}
+
+async fn create(client: &Client, object: &str) -> Result<()> {
+    let field = |name| object.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let collection = match field("kind: ") {
+        "StorageClass" => "storageclasses".into(),
+        "" => bail!("a built-in manifest has no kind"),
+        kind => kind.to_lowercase() + "s",
+    };
+    let path = format!("/apis/{}/{collection}", field("apiVersion: "));
+    let created = client.call(http::Method::POST, &path, "application/yaml", object.into()).await;
+    created.map(drop).with_context(|| format!("cannot create one of {collection}"))
+}

@@ -1,0 +1,8 @@
+//! The controllers that tidy up, count, and give each namespace what it needs.
+
+pub mod accounts;
+pub mod garbage;
+pub mod namespaces;
+pub mod pods;
+pub mod quota;
+pub mod roles;

@@ -1,0 +1,64 @@
+//! Each Service's Endpoints, the older of the two forms.
+
+use std::collections::BTreeMap;
+
+use super::backends;
+use crate::engine::*;
+
+const MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";
+const MANAGER: &str = "endpoint-controller";
+const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
+const CAPACITY: usize = 1000;
+
+pub fn start(cx: &Rc<Context>) {
+    backends::follow(cx);
+    cx.follow(ENDPOINTS);
+    cx.run(reconcile);
+}
+
+async fn reconcile(cx: &Context, key: &Key) -> Outcome {
+    let existing = cx.store.get(ENDPOINTS, key);
+    let Some(service) = cx.store.get(SERVICES, key) else {
+        // A user may make Endpoints before their Service.
+        return match existing.filter(|it| it.label(MANAGED_BY) == MANAGER) {
+            Some(stale) if cx.live(SERVICES, key).await?.is_none() => cx.delete(&stale).await,
+            _ => Ok(()),
+        };
+    };
+    let spec = &service.json()["spec"];
+    if !backends::has_backends(&service, spec) {
+        return Ok(());
+    }
+    let mut found = backends::addresses(cx, &service, spec["ipFamilies"][0].text());
+    let takes_all = spec["publishNotReadyAddresses"] == true;
+    found.retain(|(pod, _)| takes_all || pod.deleted.is_none());
+    found.sort_by(|(a, first), (b, second)| (!a.pod().is_ready, first).cmp(&(!b.pod().is_ready, second)));
+    let mut subsets = BTreeMap::new();
+    for (object, ip) in found.iter().take(CAPACITY) {
+        let (pod, mut ports) = (object.pod(), backends::ports(spec, object.pod()));
+        if ports.is_empty() && !spec["ports"].items().is_empty() {
+            continue;
+        }
+        ports.sort_by_cached_key(Value::to_string);
+        let subset = subsets.entry(json!(ports).to_string()).or_insert_with(|| json!({"ports": ports}));
+        let address = json!({"ip": ip, "nodeName": pod.node, "hostname": backends::hostname(&service, pod), "targetRef": object.reference()});
+        subset[if takes_all || pod.is_ready { "addresses" } else { "notReadyAddresses" }].push(address);
+    }
+    let before = existing.as_ref().map_or_else(|| json!({"metadata": {"name": key.name}}), |it| it.json());
+    let mut edited = before.clone();
+    edited["subsets"] = subsets.into_values().collect();
+    edited["metadata"]["labels"] = backends::labels(&service, spec);
+    edited["metadata"]["labels"][MANAGED_BY] = json!(MANAGER);
+    edited["metadata"]["annotations"].remove(OVER_CAPACITY);
+    if found.len() > CAPACITY {
+        edited["metadata"]["annotations"][OVER_CAPACITY] = json!("truncated");
+    }
+    match existing {
+        Some(_) if edited.says_the_same(&before) && edited["metadata"]["labels"] == before["metadata"]["labels"] => {
+            Ok(())
+        }
+        Some(existing) => cx.put(&existing, "", &edited).await.map(drop),
+        None if super::slices::is_closed(cx, &key.namespace) => Ok(()),
+        None => cx.create(ENDPOINTS, &key.namespace, &edited).await.map(drop),
+    }
+}

@@ -1,0 +1,8 @@
+//! The controllers that say where a Service's pods are, and that give nodes their addresses for pods.
+
+mod backends;
+pub mod cidrs;
+pub mod endpoints;
+pub mod mirroring;
+pub mod services;
+mod slices;

@@ -1,0 +1,57 @@
+//! The EndpointSlices of each Service that selects pods.
+
+use super::backends;
+use super::slices::{self, Wanted};
+use crate::engine::*;
+
+const MANAGER: &str = "endpointslice-controller.k8s.io";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub fn start(cx: &Rc<Context>) {
+    backends::follow(cx);
+    slices::follow(cx, MANAGER);
+    cx.on(NODES, |cx, change| {
+        if change.alters(|node| node.label(ZONE).to_owned()) {
+            cx.store.on_node(change.object.name()).iter().for_each(|pod| cx.wake_selecting(SERVICES, pod));
+        }
+    });
+    cx.reconcile(SERVICES, reconcile);
+}
+
+async fn reconcile(cx: &Context, service: &Rc<Object>) -> Outcome {
+    let (whole, mut wanted) = (service.json(), Wanted::default());
+    let spec = &whole["spec"];
+    if !backends::has_backends(service, spec) {
+        return slices::publish(cx, MANAGER, &service.key, None, wanted).await;
+    }
+    let modes = ["topology-mode", "topology-aware-hints"]
+        .map(|it| &whole["metadata"]["annotations"][format!("service.kubernetes.io/{it}")]);
+    if modes.iter().any(|mode| mode.text().eq_ignore_ascii_case("auto")) {
+        let message =
+            "The topology mode Auto is not supported, so all zones are used. Set spec.trafficDistribution instead.";
+        cx.warn(service, "TopologyAwareHintsDisabled", message.into());
+    }
+    for family in spec["ipFamilies"].items().iter().map(Json::text) {
+        for (object, ip) in backends::addresses(cx, service, family) {
+            let (pod, is_leaving) = (object.pod(), object.deleted.is_some());
+            let Some(node) = cx.store.named(NODES, &pod.node) else { continue };
+            let zone = Some(node.label(ZONE)).filter(|zone| !zone.is_empty());
+            let is_ready = spec["publishNotReadyAddresses"] == true || (pod.is_ready && !is_leaving);
+            let mut endpoint = json!({
+                "addresses": [ip], "conditions": {"ready": is_ready, "serving": pod.is_ready, "terminating": is_leaving},
+                "hostname": backends::hostname(service, pod), "nodeName": pod.node, "zone": zone, "targetRef": object.reference(),
+            });
+            if let Some(zone) = zone.filter(|_| is_ready && !spec["trafficDistribution"].is_null()) {
+                endpoint["hints"]["forZones"] = json!([{"name": zone}]);
+            }
+            if is_ready && spec["trafficDistribution"] == "PreferSameNode" {
+                endpoint["hints"]["forNodes"] = json!([{"name": pod.node}]);
+            }
+            wanted.add(family, backends::ports(spec, pod), Some(endpoint));
+        }
+        if !wanted.has(family) {
+            wanted.add(family, Vec::new(), None);
+        }
+    }
+    slices::publish(cx, MANAGER, &service.key, Some((service, backends::labels(service, spec))), wanted).await
+}

@@ -1,0 +1,181 @@
+//! Jobs: pods that run to their end.
+
+mod indexes;
+mod ledger;
+mod pods;
+mod policy;
+
+use self::policy::Tally;
+use super::{ownership, pod_set};
+use crate::engine::*;
+
+const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
+/// Sets a pod's key apart from a Job's. No name has a slash.
+const STRAY: &str = "pod/";
+
+pub fn start(cx: &Rc<Context>) {
+    cx.on(JOBS, |cx, change| {
+        cx.wake(change.object.key.clone());
+        if change.new.is_none() {
+            ownership::controlled(cx, change.object, PODS).iter().for_each(|pod| wake_stray(cx, pod));
+        }
+    });
+    cx.follow_owned(PODS, JOBS);
+    cx.on(PODS, |cx, change| {
+        change.new.into_iter().filter(|pod| is_stray(cx, pod)).for_each(|pod| wake_stray(cx, pod))
+    });
+    cx.on(NAMESPACES, |cx, change| {
+        if change.object.deleted.is_some() {
+            cx.wake_all(cx.store.within(JOBS, change.object.name()));
+        }
+    });
+    cx.read(NODES);
+    cx.run(async |cx, key| match key.name.strip_prefix(STRAY) {
+        Some(name) => release_stray(cx, &key.beside(name)).await,
+        None => match cx.store.get(JOBS, key) {
+            Some(job) => reconcile(cx, &job).await,
+            None => Ok(()),
+        },
+    });
+}
+
+fn wake_stray(cx: &Context, pod: &Object) {
+    cx.wake(pod.key.beside(&format!("{STRAY}{}", pod.name())));
+}
+
+/// Whether it holds the finalizer for a Job that is gone, or that has let it go.
+fn is_stray(cx: &Context, pod: &Object) -> bool {
+    pod.has_finalizer(FINALIZER)
+        && pod.controller().is_none_or(|it| it.kind == JOBS.kind && cx.store.by_uid(&it.uid).is_none())
+}
+
+async fn release_stray(cx: &Context, key: &Key) -> Outcome {
+    let Some(pod) = cx.store.get(PODS, key).filter(|pod| is_stray(cx, pod)) else { return Ok(()) };
+    if let Some(owner) = pod.controller()
+        && cx.live(JOBS, &key.beside(&owner.name)).await?.is_some_and(|job| job["uid"] == owner.uid)
+    {
+        return Ok(());
+    }
+    release(cx, &[pod]).await
+}
+
+async fn release(cx: &Context, pods: &[Rc<Object>]) -> Outcome {
+    let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}});
+    all(pods.iter().filter(|pod| pod.has_finalizer(FINALIZER)).map(|pod| cx.amend(pod, "", patch.clone()))).await
+}
+
+/// The condition with which a Job's status has finished.
+pub fn ending(status: &Value) -> Option<&Value> {
+    ["Complete", "Failed"].into_iter().find(|kind| status.is(kind)).map(|kind| status.condition(kind))
+}
+
+fn declare(status: &mut Value, kind: &str, state: &str, reason: &str, message: &str) {
+    let condition = set_condition(status, kind, state, reason, message);
+    condition["lastProbeTime"] = condition["lastTransitionTime"].clone();
+}
+
+async fn reconcile(cx: &Context, job: &Object) -> Outcome {
+    let whole = job.json();
+    let (spec, mut status) = (&whole["spec"], whole["status"].clone());
+    if !["", "kubernetes.io/job-controller"].contains(&spec["managedBy"].text()) {
+        return Ok(());
+    }
+    // A namespace that is being deleted waits for its pods first, and takes no successor for one.
+    let is_closing = cx.store.named(NAMESPACES, &job.key.namespace).is_some_and(|it| it.deleted.is_some());
+    if ending(&status).is_some() || job.deleted.is_some() || is_closing {
+        return release(cx, &ownership::controlled(cx, job, PODS)).await;
+    }
+    let pods = ownership::claim_with(cx, job, PODS, &|_| true, &[FINALIZER]).await?;
+    let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).cloned().collect();
+    let restarts = active.iter().map(|pod| pod.pod().restarts).sum();
+    let mut tally = Tally { active: active.len(), restarts, ..Tally::default() };
+    let released = ledger::account(spec, &mut status, &pods, &mut tally);
+    follow_suspension(cx, job, spec, &mut status);
+    if let Some((start, limit)) = status["startTime"].time().zip(spec["activeDeadlineSeconds"].as_i64()) {
+        tally.is_overdue = now() >= start.saturating_add(limit);
+        (!tally.is_overdue).then(|| cx.wake_at(&job.key, start.saturating_add(limit)));
+    }
+    let target = |status: &Value| ["FailureTarget", "SuccessCriteriaMet"].into_iter().find(|kind| status.is(kind));
+    if let Some((is_success, reason, message)) = policy::verdict(spec, &tally).filter(|_| target(&status).is_none()) {
+        declare(&mut status, if is_success { "SuccessCriteriaMet" } else { "FailureTarget" }, "True", reason, &message);
+    }
+    let terminating = pods.iter().filter(|pod| pod.deleted.is_some() && !pod.pod().phase.has_ended()).count();
+    let ready = active.iter().filter(|pod| pod.pod().is_ready).count();
+    (status["active"], status["terminating"], status["ready"]) =
+        (json!(active.len()), json!(terminating), json!(ready));
+    let (target, is_counted) = (target(&status), pods.iter().all(|pod| !pod.has_finalizer(FINALIZER)));
+    if let Some(target) = target.filter(|_| active.is_empty() && terminating == 0 && is_counted) {
+        return finish(cx, job, whole, status, target).await;
+    }
+    // The verdict and the uncounted pods must be on record before anything follows from them.
+    let (spec, is_news) = (spec.clone(), !released.is_empty() || target.is_some());
+    let pending = if is_news { cx.put_status(job, whole, status).await.map(|()| None)? } else { Some((whole, status)) };
+    release(cx, &released).await?;
+    let doomed = if target.is_some() { active } else { pods::surplus(cx, &spec, &tally, &active) };
+    // Without its finalizer a pod doesn't count as failed.
+    if target != Some("FailureTarget") {
+        release(cx, &doomed).await?;
+    }
+    pod_set::delete(cx, job, &doomed).await?;
+    let Some((whole, status)) = pending else { return Ok(()) };
+    match pod_set::create(cx, job, pods::missing(cx, job, &spec, &tally, &pods)).await {
+        // With the Job's version unchanged, the next try names the same pods.
+        Err(error) if error.code().is_none_or(|code| code == 409 || code >= 500) => Err(error),
+        created => cx.put_status(job, whole, status).await.and(created),
+    }
+}
+
+fn follow_suspension(cx: &Context, job: &Object, spec: &Value, status: &mut Value) {
+    let is_suspended = spec["suspend"] == true;
+    if is_suspended != status.is("Suspended") {
+        let (state, reason, event, message) = match is_suspended {
+            true => ("True", "JobSuspended", "Suspended", "Job suspended"),
+            false => ("False", "JobResumed", "Resumed", "Job resumed"),
+        };
+        declare(status, "Suspended", state, reason, message);
+        cx.note(job, event, message.into());
+    }
+    // The deadline counts from the last resumption.
+    if is_suspended {
+        status.remove("startTime");
+    } else if status["startTime"].is_null() {
+        status["startTime"] = stamp(now());
+    }
+}
+
+async fn finish(cx: &Context, job: &Object, whole: Value, mut status: Value, target: &str) -> Outcome {
+    let (cause, is_success) = (status.condition(target).clone(), target == "SuccessCriteriaMet");
+    declare(
+        &mut status,
+        if is_success { "Complete" } else { "Failed" },
+        "True",
+        cause["reason"].text(),
+        cause["message"].text(),
+    );
+    let start = status["startTime"].time().unwrap_or_else(now);
+    (status["startTime"], status["completionTime"]) =
+        (stamp(start), json!(is_success.then(|| stamp(now().max(start)))));
+    cx.put_status(job, whole, status).await?;
+    let reasons =
+        ["BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "MaxFailedIndexesExceeded", "FailedIndexes"];
+    match reasons.into_iter().find(|reason| cause["reason"] == *reason) {
+        Some(reason) => cx.warn(job, reason, cause["message"].text().into()),
+        None => cx.note(job, "Completed", "Job completed".into()),
+    }
+    Ok(())
+}
+
+/// Deletes a Job `ttlSecondsAfterFinished` after its end.
+pub fn start_expiry(cx: &Rc<Context>) {
+    cx.follow(JOBS);
+    cx.reconcile(JOBS, async |cx, job| {
+        let whole = job.json();
+        let ended = ending(&whole["status"]).and_then(|condition| condition["lastTransitionTime"].time());
+        match ended.zip(whole["spec"]["ttlSecondsAfterFinished"].as_i64()).map(|(ended, ttl)| ended + ttl) {
+            Some(due) if now() < due => cx.wake_at(&job.key, due),
+            Some(_) if job.deleted.is_none() => cx.delete_unchanged(job, Propagation::Foreground).await?,
+            _ => {}
+        }
+        Ok(())
+    });
+}

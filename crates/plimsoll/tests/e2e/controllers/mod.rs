@@ -1,0 +1,43 @@
+//! The controllers, under upstream's default roles. Numbers in comments are those of reports against kubernetes/kubernetes.
+
+mod certificates;
+mod deployment_config;
+mod faults;
+mod housekeeping;
+mod jobs;
+mod nodes;
+mod rollouts;
+mod storage;
+mod support;
+
+/// Each of these takes one sandbox through several scenarios, since starting one costs more than they do.
+mod ours {
+    use super::*;
+    use crate::harness::Sandbox;
+
+    #[test]
+    fn workloads_on_simulated_nodes() {
+        let sandbox = Sandbox::builder().start();
+        support::simulate(&sandbox);
+        let rejected = faults::start_rejections(&sandbox);
+        for scenario in [
+            rollouts::kubectl_drives_a_deployment,
+            rollouts::recreate_waits_for_the_old_pods_and_a_stuck_rollout_times_out,
+            rollouts::stateful_and_daemon_sets_roll_and_roll_back,
+            rollouts::scaling_down_takes_from_the_fullest_zone,
+            rollouts::a_drain_waits_for_a_budget_that_names_the_blocker,
+            deployment_config::rolls_scales_and_falls_back,
+        ] {
+            scenario(&sandbox.namespace());
+        }
+        rejected();
+        rollouts::either_program_takes_over_without_rolling_a_pod(&sandbox.namespace());
+        faults::kills_at_any_moment_make_nothing_twice(&sandbox.namespace());
+        faults::a_frozen_leader_does_no_harm_and_leads_again(&sandbox.namespace());
+    }
+
+    #[test]
+    fn nodes_that_fail() {
+        nodes::fail_alone_and_together(&Sandbox::builder().start().namespace());
+    }
+}

@@ -1,0 +1,67 @@
+//! Workloads for simulated nodes, and pods whose status the test writes itself.
+
+use crate::harness::*;
+
+const SIMULATED: &str = "plimsoll.io/simulated";
+
+/// Adds three simulated nodes in the zones a, b and c. They end with the sandbox.
+pub fn simulate(sandbox: &Sandbox) {
+    sandbox.sh(&format!("setsid '{}' load nodes --nodes 3 >/dev/null 2>&1 &", env!("CARGO_BIN_EXE_plimsoll")));
+    let usable = |node: &Value| node["spec"]["taints"].items().iter().all(|taint| taint["key"] == SIMULATED);
+    let nodes = sandbox.api.history(&format!("/api/v1/nodes?labelSelector={SIMULATED}"));
+    for (node, zone) in
+        nodes.wait_all("three nodes", |all| all.len() == 3 && all.iter().all(usable)).iter().zip(["a", "b", "c"])
+    {
+        sandbox.api.patch(&format!("/api/v1/nodes/{}", node.name()), &json!({"metadata": {"labels": {ZONE: zone}}}));
+    }
+}
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Labelled `app=NAME`. The `&` is what Go and Rust spell differently in JSON.
+pub fn template(name: &str) -> Value {
+    let spec = json!({
+        "containers": [container("main", IDLE)], "nodeSelector": {SIMULATED: "true"},
+        "tolerations": [{"key": SIMULATED, "operator": "Exists"}],
+    });
+    json!({"metadata": {"labels": {"app": name}}, "spec": spec})
+}
+
+/// Of `apps/v1`.
+pub fn workload(kind: &str, name: &str, spec: Value) -> Value {
+    let own = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name)});
+    object(kind, name).with(json!({"apiVersion": "apps/v1", "spec": own})).spec(spec)
+}
+
+/// The fields that keep a template's pods from ever getting a node.
+pub fn unplaced() -> Value {
+    json!({"template": {"spec": {"schedulerName": "none"}}})
+}
+
+pub fn collection(ns: &Namespace, group: &str, plural: &str) -> String {
+    format!("/apis/{group}/v1/namespaces/{}/{plural}", ns.name)
+}
+
+pub fn is_alive(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null() && !["Failed", "Succeeded"].contains(&pod.phase())
+}
+
+/// Waits until there are just so many pods, all of them Ready.
+#[track_caller]
+pub fn settled(ns: &Namespace, count: usize) -> Vec<Value> {
+    ns.pods().wait_all(&format!("{count} Ready pods"), |pods| {
+        pods.len() == count && pods.iter().all(|it| is_alive(it) && it.is("Ready"))
+    })
+}
+
+/// How many different objects there ever were.
+pub fn ever(history: &History) -> usize {
+    history.versions().iter().map(Status::uid).collect::<std::collections::HashSet<_>>().len()
+}
+
+/// Restarts the controllers with more flags.
+pub fn restart(sandbox: &Sandbox, program: &str, flags: &[&str]) {
+    sandbox.kill("controllers");
+    let flags = flags.iter().map(|flag| format!("--arg={flag}"));
+    sandbox.control("start-part").args(["controllers", "--program", program]).args(flags).run().success();
+}
