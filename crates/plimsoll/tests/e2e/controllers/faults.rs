@@ -3,6 +3,7 @@
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::support::*;
+use crate::faults::slow_link::{API_SERVER, SlowLink};
 use crate::harness::*;
 
 const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/controllers.yaml");
@@ -76,4 +77,34 @@ pub fn a_frozen_leader_does_no_harm_and_leads_again(ns: &Namespace) {
     ns.create([workload("Deployment", "after", json!({}))]);
     settled(ns, 41);
     assert_eq!((ever(&history), sandbox.pid("controllers")), (41, pid));
+}
+
+/// 48638, and the controllers' part of 119483. The port answers throughout.
+pub fn silent_connections_are_redialled_and_a_new_authority_is_published(ns: &Namespace) {
+    let (sandbox, link) = (ns.sandbox, SlowLink::open(ns.sandbox, std::time::Duration::ZERO));
+    let read = |file: &str| std::fs::read_to_string(sandbox.folder.join(file)).unwrap();
+    let (kubeconfig, bundle) = (sandbox.folder.join("config/linked.kubeconfig"), sandbox.folder.join("pki/bundle.crt"));
+    std::fs::write(&kubeconfig, read("config/controllers.kubeconfig").replace(API_SERVER, &link.address())).unwrap();
+    let is_published = |map: &Value, text: &str| map["data"]["ca.crt"] == text;
+    let (old, maps) = (read("pki/ca.crt") + "\n", sandbox.api.history_of(&ns.path("configmaps"), "kube-root-ca.crt"));
+    std::fs::write(&bundle, &old).unwrap();
+    let flags = [("kubeconfig", &kubeconfig), ("authentication-kubeconfig", &kubeconfig), ("root-ca-file", &bundle)];
+    let flags = flags.map(|(flag, file)| format!("--{flag}={}", file.display()));
+    restart(sandbox, "ours", &[&flags[0], &flags[1], &flags[2], "--secure-port=10257"]);
+    maps.wait("the first authority", |map| is_published(map, &old));
+    let get = |path: &str| {
+        let server = ["--server=https://127.0.0.1:10257", "--insecure-skip-tls-verify"];
+        sandbox.command("kubectl").args(server).args(["get", "--raw", path]).run()
+    };
+    let page = eventually("the metrics", || Some(get("/metrics")).filter(|it| it.status.success())).stdout;
+    sandbox.command("promtool").args(["check", "metrics"]).run_with(page.as_bytes()).success();
+    assert!(page.contains("workqueue_depth{name=\"deployment-controller\"}"), "{page}");
+
+    let (pid, both) = (sandbox.pid("controllers"), old.clone() + &read("pki/front-proxy-ca.crt"));
+    link.silence();
+    std::fs::write(&bundle, &both).unwrap();
+    ns.create([workload("ReplicaSet", "after", json!({}))]);
+    maps.wait("both authorities", |map| is_published(map, &both));
+    ns.pods().wait("the set's pod", |_| true);
+    assert_eq!((get("/healthz").success(), sandbox.pid("controllers")), ("ok".into(), pid));
 }

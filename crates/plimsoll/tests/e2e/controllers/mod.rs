@@ -37,7 +37,9 @@ mod ours {
     }
 
     #[test]
-    fn nodes_that_fail() {
-        nodes::fail_alone_and_together(&Sandbox::builder().start().namespace());
+    fn nodes_and_connections_that_fail() {
+        let sandbox = Sandbox::builder().start();
+        nodes::fail_alone_and_together(&sandbox.namespace());
+        faults::silent_connections_are_redialled_and_a_new_authority_is_published(&sandbox.namespace());
     }
 }

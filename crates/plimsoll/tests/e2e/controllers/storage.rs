@@ -44,9 +44,11 @@ mod ours {
         helm(&["rollback", "notes", "1"]);
         serves("one two one");
         ns.event("notes-hook", "Completed", "Job completed");
-        helm(&["uninstall", "notes"]);
+        // The claim outlasts its deletion for as long as the pod does.
+        ns.kubectl(&["delete", "pvc/data-notes-0", "--wait=false"]);
+        serves("one two one");
+        is_reclaimed_by(&ns, "data-notes-0", || helm(&["uninstall", "notes"]));
         ns.gone("notes-0");
-        is_reclaimed_by(&ns, "data-notes-0", || drop(ns.kubectl(&["delete", "pvc/data-notes-0"])));
     }
 
     #[test]
