@@ -60,23 +60,25 @@ struct Queues {
 
 impl Recorder {
     pub fn start(client: &Client, component: &'static str, host: &str, limiter: Limiter, rush: Rush) -> Self {
-        let ((warnings, due), (normal, waiting)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
-        tokio::spawn(defer(waiting, rush, warnings.clone()));
-        let writer =
-            Writer { client: client.unlimited(), component, host: host.into(), limiter, seen: Seen::default() };
-        tokio::spawn(writer.run(due));
-        Self(Some(Queues { warnings, normal }))
+        let (recorder, writing) = Self::detached(client, component, host, limiter, rush, QUEUE);
+        tokio::spawn(writing);
+        recorder
     }
 
-    /// Events are written only while the caller polls the future, and none waits for a rush.
+    /// Events are written only while the caller polls the future. Up to `room` wait, of each severity.
     pub fn detached(
         client: &Client,
         component: &'static str,
+        host: &str,
         limiter: Limiter,
-    ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (queue, due) = mpsc::channel(QUEUE);
-        let writer = Writer { client: client.unlimited(), component, host: "".into(), limiter, seen: Seen::default() };
-        (Self(Some(Queues { warnings: queue.clone(), normal: queue })), writer.run(due))
+        rush: Rush,
+        room: usize,
+    ) -> (Self, impl Future<Output = ((), ())> + use<>) {
+        let ((warnings, due), (normal, waiting)) = (mpsc::channel(room), mpsc::channel(room));
+        let writer =
+            Writer { client: client.unlimited(), component, host: host.into(), limiter, seen: Seen::default() };
+        let writing = futures::future::join(defer(waiting, rush, warnings.clone()), writer.run(due));
+        (Self(Some(Queues { warnings, normal })), writing)
     }
 
     /// Never waits.
@@ -86,7 +88,7 @@ impl Recorder {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
         let note = Note { subject, severity, reason, message, at: Timestamp::now(), due: Instant::now() + PATIENCE };
         if sender.try_send(Box::new(note)).is_err() {
-            tracing::warn!("dropping events: {QUEUE} are waiting for the API server");
+            tracing::warn!("dropping events: {} are waiting for the API server", sender.max_capacity());
         }
     }
 }

@@ -25,6 +25,7 @@ use crate::roster::Controller;
 const WIDTH: usize = 8;
 /// Failures are logged from this many in a row. Before that, most are races that the next try wins.
 const LOGGED_FROM: u32 = 6;
+const EVENTS_WAITING: usize = 10_000;
 const LONGEST_ALARM: i64 = 24 * 3600;
 
 /// After an error, the key is tried again with back-off.
@@ -53,7 +54,8 @@ impl Context {
         metrics: &Arc<Metrics>,
     ) -> Rc<Self> {
         let limiter = || Limiter::new(args.kube_api_qps.max(0.0), args.kube_api_burst);
-        let (recorder, writer) = Recorder::detached(&store.client, controller.name, limiter());
+        let (recorder, writer) =
+            Recorder::detached(&store.client, controller.name, "", limiter(), store.rush.clone(), EVENTS_WAITING);
         tokio::task::spawn_local(writer);
         let account =
             Some(controller.account).filter(|it| !it.is_empty() && args.use_service_account_credentials == Some(true));
@@ -194,13 +196,15 @@ impl Context {
         for resource in self.needs.take() {
             self.store.listed(resource).await;
         }
-        let mut running = FuturesUnordered::new();
+        let (mut running, mut urgency) = (FuturesUnordered::new(), None);
         loop {
             while running.len() < width {
                 let Some(key) = self.queue.borrow_mut().take(Instant::now()) else { break };
                 running.push(reconcile(self.clone(), key.clone()).map(move |outcome| (key, outcome)));
             }
-            self.metrics.count(self.name, |tally| tally.depth = self.queue.borrow().depth());
+            let depth = self.queue.borrow().depth();
+            self.metrics.count(self.name, |tally| tally.depth = depth);
+            urgency = (depth > 0).then(|| urgency.take().unwrap_or_else(|| self.store.rush.begin()));
             let alarm = self.queue.borrow().next_alarm().filter(|_| running.len() < width);
             tokio::select! {
                 Some((key, outcome)) = running.next() => self.finish(key, outcome),

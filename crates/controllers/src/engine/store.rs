@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::{Rc, Weak};
 
-use plimsoll_api::{Client, Event};
+use plimsoll_api::{Client, Event, Rush};
 use plimsoll_model::Uid;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -58,6 +58,8 @@ struct Indexes {
 
 pub struct Store {
     pub(super) client: Client,
+    /// On while any controller has keys waiting. Events step aside for it.
+    pub(super) rush: Rush,
     watched: RefCell<Vec<Rc<Watched>>>,
     indexes: RefCell<Indexes>,
     listeners: RefCell<Vec<Listener>>,
@@ -69,8 +71,8 @@ pub struct Store {
 
 impl Store {
     pub fn new(client: Client) -> Rc<Self> {
-        let (watched, indexes, listeners, decoder, kinds, creating) = Default::default();
-        Rc::new(Self { client, watched, indexes, listeners, decoder, kinds, creating })
+        let (rush, watched, indexes, listeners, decoder, kinds, creating) = Default::default();
+        Rc::new(Self { client, rush, watched, indexes, listeners, decoder, kinds, creating })
     }
 
     fn find(&self, resource: &Resource) -> Option<Rc<Watched>> {

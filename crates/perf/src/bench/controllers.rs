@@ -49,8 +49,9 @@ pub async fn measure(deployments: u32, program: &str) -> Result<Figures> {
     let nodes = Nodes { client: client.clone(), run, count, version: cluster.version, tainted: false };
     let mut simulation = Simulation::new(nodes.clone());
     nodes.add(pending()).await?;
-    let (path, spec) =
-        (format!("/apis/apps/v1/namespaces/{}/deployments", namespace.name()), pod_spec(images.pause, false));
+    let path = format!("/apis/apps/v1/namespaces/{}/deployments", namespace.name());
+    let mut spec = pod_spec(images.pause, false);
+    nodes.attract(&mut spec);
     let create = async |index: u32| {
         let labels = json!({"app": format!("app-{index}")});
         let template = json!({"metadata": {"labels": labels}, "spec": spec});
