@@ -60,6 +60,7 @@ async fn scale(
     let within = |replicas: i64| replicas.max(*range.start()).min(*range.end());
     status["currentReplicas"] = json!(current);
     let mut ability = ("ReadyForNewScale", "recommended size matches current size".to_owned());
+    let mut why = String::new();
     let desired = if current == 0 {
         set_condition(
             status,
@@ -70,9 +71,12 @@ async fn scale(
         );
         0
     } else if !range.contains(&current) {
+        let bound = if current > *range.end() { "above Spec.MaxReplicas" } else { "below Spec.MinReplicas" };
+        why = format!("Current number of replicas {bound}");
         within(current)
     } else {
-        let wanted = recommend(cx, scaler, spec, &scale, status).await?;
+        let (wanted, metric) = recommend(cx, scaler, spec, &scale, status).await?;
+        why = if wanted > current { format!("{metric} above target") } else { "All metrics below target".into() };
         set_condition(
             status,
             "ScalingActive",
@@ -120,20 +124,20 @@ async fn scale(
         history.changes.push((now, desired - current));
         status["lastScaleTime"] = stamp(now);
         ability = ("SucceededRescale", format!("the target's scale was set to {desired}"));
-        cx.note(scaler, "SuccessfulRescale", format!("New size: {desired}; was {current}"));
+        cx.note(scaler, "SuccessfulRescale", format!("New size: {desired}; reason: {why}"));
     }
     set_condition(status, "AbleToScale", "True", ability.0, &ability.1);
     Ok(())
 }
 
-/// The most replicas that any metric calls for. While one can't be read, the others may only scale up.
+/// The most replicas that any metric calls for, and which. While one can't be read, the others may only scale up.
 async fn recommend(
     cx: &Context,
     scaler: &Object,
     spec: &Value,
     scale: &Value,
     status: &mut Value,
-) -> Result<i64, Failure> {
+) -> Result<(i64, String), Failure> {
     let failure = |message: String| ("ScalingActive", "FailedGetResourceMetric", message);
     let (selector, namespace, flags) =
         (scale["status"]["selector"].text(), escape(&scaler.key.namespace), &cx.args.autoscaling);
@@ -161,7 +165,7 @@ async fn recommend(
         });
         match judged {
             Ok((replicas, shown)) => {
-                most = most.max(Some(replicas));
+                most = most.max(Some((replicas, usage::describe(metric))));
                 status["currentMetrics"].push(shown);
             }
             Err(why) => {
@@ -170,5 +174,5 @@ async fn recommend(
             }
         }
     }
-    most.filter(|most| problem.is_none() || *most >= current).ok_or_else(|| failure(problem.unwrap_or_default()))
+    most.filter(|(most, _)| problem.is_none() || *most >= current).ok_or_else(|| failure(problem.unwrap_or_default()))
 }

@@ -53,6 +53,17 @@ pub fn measure(
     Ok((samples, json!({"type": metric["type"], field: {"name": resource, "container": only, "current": current}})))
 }
 
+/// An entry of `spec.metrics`, as events name it.
+pub fn describe(metric: &Value) -> String {
+    let (source, kind) = match &metric["resource"] {
+        Value::Null => (&metric["containerResource"], "container resource"),
+        source => (source, "resource"),
+    };
+    let share =
+        if source["target"]["averageUtilization"].is_null() { "" } else { " utilization (percentage of request)" };
+    format!("{} {kind}{share}", source["name"].text())
+}
+
 /// In thousandths.
 fn request(pod: &Object, resource: &str, only: Option<&str>) -> Result<f64, String> {
     let (shape, scale) = (&pod.pod().shape, if resource == "cpu" { 1.0 } else { 1000.0 });

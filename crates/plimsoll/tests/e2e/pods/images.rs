@@ -99,5 +99,6 @@ fn a_stalled_pull_holds_up_no_other() {
     ns.create([registry.secret("login", PASSWORD), pulling("stalled", "localhost:15005/app:1", "Always", &[])]);
     eventually("the stalled request", || requests.metadata().ok().filter(|file| file.len() > 0));
     assert_eq!(ns.output_of(pulling("quick", &registry.image("app:1"), "Always", &["login"])), "one");
+    ns.wait("stalled", "its first status", |pod| pod.waiting("main") == "ContainerCreating");
     assert_eq!(ns.pod("stalled").waiting("main"), "ContainerCreating");
 }

@@ -80,7 +80,10 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
             "capacity": size, "accessModes": ["ReadWriteOnce"], "flexVolume": {"driver": "example/idle"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         }));
-        let claim = json!({"volumeName": ns.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": size}});
+        let claim = json!({
+            "volumeName": ns.name, "storageClassName": "",
+            "accessModes": ["ReadWriteOnce"], "resources": {"requests": size},
+        });
         let database = idle_pod("database").volume("data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
         // Made together, they would wait for the controllers' next tries.
         ns.create([volume, idle_pod("plain")]);
