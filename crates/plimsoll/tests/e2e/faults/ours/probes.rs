@@ -18,7 +18,7 @@ fn exec_probes_that_outlive_their_timeout_do_not_pile_up() {
     ns.create([hanging("direct", "exec usleep 999000000"), hanging("child", "usleep 999000000; true")]);
 
     notes.wait("child", 1);
-    notes.wait_more("direct", sized(4, 100));
+    (0..sized(1, 25)).for_each(|_| notes.wait_more("direct", 4));
     for name in ["direct", "child"] {
         let earlier = notes.lines(name);
         assert!(earlier.iter().all(|count| count == "0"), "{name}: each probe found so many before it: {earlier:?}");

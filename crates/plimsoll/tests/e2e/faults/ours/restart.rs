@@ -91,6 +91,10 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
             block_on(sandbox.api.client.delete(&ns.path(&format!("pods/{}", pod.name())), &json!({}))).unwrap();
         };
         for round in 0..sized(12, 100) {
+            if round % 12 == 0 {
+                // Behind a long queue, the kills would find the new pods still waiting for their turn.
+                kept.iter().for_each(|pod: &Value| drop(ns.ready(pod.name())));
+            }
             deleted.last().inspect(|pod| delete(pod));
             kept.push(create(format!("kept-{round}")));
             deleted.push(create(format!("deleted-{round}")));
