@@ -43,13 +43,15 @@ pub async fn read(
         true => Chain::open(log).map(|(chain, file)| (Some(chain), file))?,
         false => (None, Arc::new(files::open_latest(log)?)),
     };
+    let size = file.metadata()?.len();
     let offset = match (query.tail_lines, file.clone()) {
-        (Some(lines), file) => blocking(move || tail::start_of_last(&file, lines)).await?,
+        (Some(lines), file) => blocking(move || tail::start_of_last(&file, lines, size)).await?,
         (None, _) => 0,
     };
     let decoder = Decoder::new(query.since, query.timestamps);
     let allowance = query.limit_bytes.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
-    let reader = Reader { log: log.into(), file, offset, decoder, allowance, chain, exited: exited.fuse() };
+    let end = if query.follow { u64::MAX } else { size };
+    let reader = Reader { log: log.into(), file, offset, end, decoder, allowance, chain, exited: exited.fuse() };
     Ok(futures::stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|text| (text, reader))) }))
 }
 
@@ -65,6 +67,8 @@ struct Reader {
     log: PathBuf,
     file: Arc<File>,
     offset: u64,
+    /// What is written after the request is only for followers, or a tail would have too many lines.
+    end: u64,
     decoder: Decoder,
     allowance: usize,
     chain: Option<Chain>,
@@ -104,7 +108,7 @@ impl Reader {
     }
 
     fn unread(&mut self) -> io::Result<u64> {
-        let size = self.file.metadata()?.len();
+        let size = self.file.metadata()?.len().min(self.end);
         if size < self.offset {
             // Someone truncated it, as logrotate's copytruncate does.
             self.offset = 0;
@@ -181,6 +185,16 @@ mod tests {
         ["one", "two", "three"].iter().for_each(|text| write(log.as_file(), text));
         let query = Query { tail_lines: Some(2), limit_bytes: Some(6), ..follow() };
         assert_eq!(all(read(log.path(), query, std::future::pending().boxed()).await.unwrap()).await, "two\nth");
+    }
+
+    #[tokio::test]
+    async fn a_tail_leaves_out_what_is_written_while_it_is_read() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        ["one", "two"].iter().for_each(|text| write(log.as_file(), text));
+        let query = Query { tail_lines: Some(1), ..Query::default() };
+        let stream = read(log.path(), query, std::future::pending().boxed()).await.unwrap();
+        write(log.as_file(), "three");
+        assert_eq!(all(stream).await, "two\n");
     }
 
     #[tokio::test]

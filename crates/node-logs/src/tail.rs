@@ -8,10 +8,9 @@ use std::path::Path;
 use crate::decode::Decoder;
 use crate::files;
 
-/// Where the last `records` complete records start.
-pub(crate) fn start_of_last(file: &File, records: u64) -> io::Result<u64> {
+/// Where the last `records` complete records before `end` start.
+pub(crate) fn start_of_last(file: &File, records: u64, mut end: u64) -> io::Result<u64> {
     let mut block = [0; 8192];
-    let mut end = file.metadata()?.len();
     let mut line_ends = 0;
     while end > 0 {
         let start = end.saturating_sub(block.len() as u64);
@@ -31,7 +30,8 @@ pub(crate) fn start_of_last(file: &File, records: u64) -> io::Result<u64> {
 /// The last `max_bytes` at most of the last `lines` lines, for a termination message. It blocks on the disk.
 pub fn tail(log: &Path, lines: usize, max_bytes: usize) -> io::Result<String> {
     let file = files::open_latest(log)?;
-    let (mut offset, end) = (start_of_last(&file, lines as u64)?, file.metadata()?.len());
+    let end = file.metadata()?.len();
+    let mut offset = start_of_last(&file, lines as u64, end)?;
     let (mut decoder, mut output, mut block) = (Decoder::new(None, false), Vec::new(), [0; 8192]);
     while offset < end {
         let block = &mut block[..(end - offset).min(8192) as usize];
