@@ -76,6 +76,9 @@ impl BringUp<'_> {
         let proxy = async {
             // kube-proxy backs off for a second or more if its Node has no address yet.
             wait_for(&client, &node, |node| node["status"]["addresses"].is_array()).await?;
+            // A node may not give itself a role.
+            let role = serde_json::json!({"metadata": {"labels": {"node-role.kubernetes.io/worker": ""}}});
+            client.patch::<Value>(&node, plimsoll_api::Patch::Merge, &role).await?;
             self.run(Part::Proxy, self.services_work()).await
         };
         let namespace_is_usable = async {

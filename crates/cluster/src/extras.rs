@@ -4,13 +4,19 @@ use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use plimsoll_api::Client;
 
-const MANIFESTS: [&str; 2] =
-    [include_str!("../../../deploy/deployment-config.yaml"), include_str!("../../../deploy/local-storage.yaml")];
+const MANIFESTS: [&str; 3] = [
+    include_str!("../../../deploy/deployment-config.yaml"),
+    include_str!("../../../deploy/local-storage.yaml"),
+    include_str!("../../../deploy/performance-profile.yaml"),
+];
 
 pub async fn install(client: &Client) -> Result<()> {
     try_join_all(MANIFESTS.iter().flat_map(|file| file.split("\n---\n")).map(|object| create(client, object))).await?;
-    let definition = "/apis/apps.openshift.io/v1/deploymentconfigs";
-    crate::parts::health::until(|| async { client.get_text(definition).await.is_ok() }).await;
+    for kind in
+        ["/apis/apps.openshift.io/v1/deploymentconfigs", "/apis/performance.openshift.io/v2/performanceprofiles"]
+    {
+        crate::parts::health::until(|| async { client.get_text(kind).await.is_ok() }).await;
+    }
     Ok(())
 }
 

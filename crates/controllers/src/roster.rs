@@ -46,6 +46,7 @@ const ALL: &[Controller] = controllers! {
     "node-ipam" "nodeipam" "node-controller" network::cidrs::start;
     "node-lifecycle" "nodelifecycle" "node-controller" nodes::health::start;
     "taint-eviction" "taint-eviction" "node-controller" nodes::eviction::start;
+    "performanceprofile" "performanceprofile" "plimsoll-profiles" nodes::profiles::start;
     "certificatesigningrequest-approving" "csrapproving" "certificate-controller" certificates::requests::start_approving;
     "certificatesigningrequest-signing" "csrsigning" "certificate-controller" certificates::requests::start_signing;
     "certificatesigningrequest-cleaner" "csrcleaner" "certificate-controller" certificates::requests::start_cleaning;
@@ -58,8 +59,9 @@ const ALL: &[Controller] = controllers! {
     "local-volume" "local-volume" "plimsoll-local-volumes" storage::local::start;
 };
 
-/// The first two are off upstream too. The others need the objects in `deploy/controllers.yaml`.
-const OFF_BY_DEFAULT: [&str; 4] = ["bootstrapsigner", "tokencleaner", "deploymentconfig", "local-volume"];
+/// The first two are off upstream too. The others need their objects from `deploy/`.
+const OFF_BY_DEFAULT: [&str; 5] =
+    ["bootstrapsigner", "tokencleaner", "deploymentconfig", "local-volume", "performanceprofile"];
 
 /// Upstream's other controllers, without the `-controller` at the end, and their older names.
 const LACKING: &str = "cloud-node-lifecycle device-taint-eviction kube-apiserver-serving-clustertrustbundle-publisher \

@@ -47,7 +47,7 @@ impl Connection {
 }
 
 impl Channel {
-    pub(crate) fn unix(endpoint: &str) -> Self {
+    pub fn unix(endpoint: &str) -> Self {
         let socket = endpoint.strip_prefix("unix://").unwrap_or(endpoint).into();
         Self(Arc::new(Shared { socket: Some(socket), connection: Mutex::new(None) }))
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use plimsoll_api::{Client, Error, escape};
+use plimsoll_pinning::Ledger;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,8 @@ pub struct Metadata {
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror_of: Option<String>,
+    #[serde(rename = "plimsoll.io/pinning")]
+    pinning: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -63,6 +66,13 @@ pub struct Node {
 struct NodeStatus {
     addresses: Vec<Address>,
     daemon_endpoints: serde_json::Value,
+    node_info: System,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct System {
+    kubelet_version: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -72,6 +82,10 @@ struct Address {
 }
 
 impl Node {
+    pub fn ledger(&self) -> Option<Ledger> {
+        Ledger::published(self.metadata.annotations.pinning.as_deref(), &self.status.node_info.kubelet_version)
+    }
+
     /// Where its agent serves.
     pub fn agent(&self) -> Option<SocketAddr> {
         let internal = self.status.addresses.iter().filter(|address| address.r#type == "InternalIP");

@@ -1,5 +1,6 @@
 //! Kubernetes' rules as plain functions, without I/O. The node agent and the scheduler share them.
 
+mod cpu_set;
 pub mod fit;
 mod label_selector;
 pub mod local_volumes;
@@ -8,6 +9,7 @@ pub mod requests;
 pub mod selectors;
 mod uid;
 
+pub use cpu_set::{CpuSet, CpuSetError};
 pub use quantity::{Quantity, QuantityError};
 pub use requests::{Qos, Resources};
 pub use uid::Uid;

@@ -1,6 +1,8 @@
 //! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its default.
 
-use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, List, Map, Path, Taints, Text};
+use plimsoll_pinning::{Alignment, Policy};
+
+use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, Joined, List, Map, Path, Taints, Text};
 use crate::syntax::{
     address, amount, grace_period, node_label, one_of, reclaim, reservation, sysctl_pattern, threshold,
 };
@@ -53,6 +55,7 @@ const RESERVED: Kind = Map('=', |resource, text| reservation(resource, text).map
 const THRESHOLDS: Kind = Map('<', |signal, text| threshold(signal, text).map(drop));
 const GRACE_PERIODS: Kind = Map('=', |signal, text| grace_period(signal, text).map(drop));
 const RECLAIMS: Kind = Map('=', |signal, text| reclaim(signal, text).map(drop));
+const CPU_OPTIONS: Kind = Map('=', |name, text| Policy::default().set_option(name, text).map(drop));
 const MODE: Kind = Text(|text| one_of(text, &["Webhook", "AlwaysAllow"]));
 const TLS: Kind = Text(|text| one_of(text, &["", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"]));
 const LEVELS: Kind = List(|text| {
@@ -135,6 +138,13 @@ pub(crate) static ACTING: &[Field] = &[
     field("cpuCFSQuota", "cpu-cfs-quota", Bool, "true"),
     field("cpuCFSQuotaPeriod", "cpu-cfs-quota-period", Duration, "100ms").or_zero(),
     field("singleProcessOOMKill", "", Bool, ""),
+    field("cpuManagerPolicy", "cpu-manager-policy", Text(|text| one_of(text, &["none", "static"])), "none"),
+    field("cpuManagerPolicyOptions", "cpu-manager-policy-options", CPU_OPTIONS, ""),
+    field("reservedSystemCPUs", "reserved-cpus", Any, "").or_zero(),
+    field("memoryManagerPolicy", "memory-manager-policy", Text(|text| one_of(text, &["None", "Static"])), "None"),
+    field("reservedMemory", "reserved-memory", Joined, ""),
+    field("topologyManagerPolicy", "topology-manager-policy", Text(|text| one_of(text, &Alignment::NAMES)), "none"),
+    field("topologyManagerScope", "topology-manager-scope", Text(|text| one_of(text, &["container", "pod"])), "container"),
     field("kubeReserved", "kube-reserved", RESERVED, ""),
     field("systemReserved", "system-reserved", RESERVED, ""),
     field("enforceNodeAllocatable", "enforce-node-allocatable", LEVELS, "pods"),
@@ -166,6 +176,7 @@ pub(crate) static ACTING: &[Field] = &[
     field("oomScoreAdj", "oom-score-adj", Int(-1000, 1000), "-999").or_zero(),
     field("plimsoll.offlineCache", "offline-cache", Bool, "false"),
     field("plimsoll.kubeletWorkingSet", "kubelet-working-set", Bool, "false"),
+    field("plimsoll.writeKernelArguments", "write-kernel-arguments", Bool, "false"),
 ];
 
 /// The settings that are accepted, and warned of when they differ from their default.
@@ -175,8 +186,6 @@ pub(crate) static INERT: &[Field] = &[
     field("containerLogMaxWorkers", "", NUMBER, "1"),
     field("containerLogMonitorInterval", "", Duration, "10s"),
     field("contentType", "kube-api-content-type", TEXT, "application/vnd.kubernetes.protobuf"),
-    field("cpuManagerPolicy", "cpu-manager-policy", TEXT, "none"),
-    field("cpuManagerPolicyOptions", "cpu-manager-policy-options", MAP, ""),
     field("cpuManagerReconcilePeriod", "cpu-manager-reconcile-period", Duration, "10s"),
     field("enableContentionProfiling", "contention-profiling", Bool, "false"),
     field("enableControllerAttachDetach", "enable-controller-attach-detach", Bool, "true"),
@@ -203,15 +212,12 @@ pub(crate) static INERT: &[Field] = &[
     field("logging.vmodule", "vmodule", Any, ""),
     field("makeIPTablesUtilChains", "make-iptables-util-chains", Bool, "true"),
     field("maxOpenFiles", "max-open-files", NUMBER, "1000000"),
-    field("memoryManagerPolicy", "memory-manager-policy", TEXT, "None"),
     field("memorySwap.swapBehavior", "", TEXT, "NoSwap"),
     field("memoryThrottlingFactor", "", Any, "0.9"),
     field("podCIDR", "pod-cidr", TEXT, ""),
     field("preloadedImagesVerificationAllowlist", "", LIST, ""),
     field("protectKernelDefaults", "protect-kernel-defaults", Bool, "false"),
     field("qosReserved", "qos-reserved", MAP, ""),
-    field("reservedMemory", "reserved-memory", Any, ""),
-    field("reservedSystemCPUs", "reserved-cpus", Any, ""),
     field("runOnce", "runonce", Bool, "false"),
     field("showHiddenMetricsForVersion", "", Any, ""),
     field("staticPodURL", "manifest-url", TEXT, ""),
@@ -219,9 +225,7 @@ pub(crate) static INERT: &[Field] = &[
     field("streamingConnectionIdleTimeout", "streaming-connection-idle-timeout", Duration, "4h"),
     field("systemCgroups", "system-cgroups", TEXT, ""),
     field("systemReservedCgroup", "system-reserved-cgroup", TEXT, ""),
-    field("topologyManagerPolicy", "topology-manager-policy", TEXT, "none"),
     field("topologyManagerPolicyOptions", "topology-manager-policy-options", MAP, ""),
-    field("topologyManagerScope", "topology-manager-scope", TEXT, "container"),
     field("tracing", "", Any, ""),
     field("userNamespaces.idsPerPod", "", NUMBER, "65536"),
     field("volumePluginDir", "volume-plugin-dir", TEXT, "/usr/libexec/kubernetes/kubelet-plugins/volume/exec/"),

@@ -59,7 +59,7 @@ fn value_name(kind: Kind) -> &'static str {
         Kind::Bool => "BOOL",
         Kind::Int(..) => "NUMBER",
         Kind::Duration => "DURATION",
-        Kind::Text(_) | Kind::Any => "TEXT",
+        Kind::Text(_) | Kind::Any | Kind::Joined => "TEXT",
         Kind::Path => "PATH",
         Kind::List(_) => "LIST",
         Kind::Map('<', _) => "SIGNAL<AMOUNT,...",

@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Taints,
     /// Not looked into here.
     Any,
+    /// The same, but the uses of its flag add up, with `;` between them.
+    Joined,
 }
 
 /// What is wrong with a value.
@@ -48,6 +50,7 @@ impl Kind {
             Self::Bool => boolean(last)?,
             Self::Int(..) => last.parse::<i64>().map_or_else(|_| last.into(), Value::from),
             Self::Duration | Self::Text(_) | Self::Path | Self::Any => last.into(),
+            Self::Joined => uses.join(";").into(),
             Self::List(_) => items().collect(),
             Self::Map(between, _) => items().map(|item| pair(item, between)).collect::<Result<_, _>>()?,
             Self::Gates => {
@@ -62,7 +65,7 @@ impl Kind {
     /// Checks a value, and gives it its one canonical spelling.
     pub fn check(self, mut value: Value) -> Result<Value, Fault> {
         match (self, &mut value) {
-            (Self::Any, _) | (Self::Bool, Value::Bool(_)) | (Self::Path, Value::String(_)) => {}
+            (Self::Any | Self::Joined, _) | (Self::Bool, Value::Bool(_)) | (Self::Path, Value::String(_)) => {}
             (Self::Int(least, most), Value::Number(number)) => {
                 if number.as_i64().is_none_or(|whole| !(least..=most).contains(&whole)) {
                     return Err(format!("{number} is not a whole number from {least} to {most}").into());
@@ -113,7 +116,7 @@ impl Kind {
             Self::Bool => "true or false",
             Self::Int(..) => "a whole number",
             Self::Duration => "a duration with a unit, such as 30s",
-            Self::Text(_) | Self::Path | Self::Any => "text",
+            Self::Text(_) | Self::Path | Self::Any | Self::Joined => "text",
             Self::List(_) | Self::Taints => "a list",
             Self::Map(..) | Self::Gates => "a map",
         }

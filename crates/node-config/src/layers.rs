@@ -11,7 +11,7 @@ use crate::document::tree::{Content, Node};
 use crate::document::{MAX_DOCUMENT_DEPTH, Source, join};
 use crate::fields::{self, Field};
 use crate::kind::{Kind, describe};
-use crate::{Error, Flags, Place};
+use crate::{Error, Flags, Overlay, Place};
 
 const TYPE: [(&str, &str); 2] = [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];
 
@@ -179,6 +179,18 @@ impl Layers {
             *path = folder.join(&*path).to_string_lossy().into_owned();
         }
         self.put(field.name, value, source.place(field.name), maps);
+        Ok(())
+    }
+
+    pub fn add_overlay(&mut self, overlay: &Overlay) -> Result<(), Error> {
+        let is_meant =
+            |field: &Field, value: &Value| !value.is_null() && (field.zero_counts || !field.kind.is_zero(value));
+        for (field, value) in overlay.taken().filter(|(field, value)| is_meant(field, value)) {
+            let place =
+                |part| Place::File { path: overlay.source.into(), line: None, field: format!("{}{part}", field.name) };
+            let value = field.kind.check(value.clone()).map_err(|fault| place(fault.part).error(fault.message))?;
+            self.put(field.name, value, place(String::new()), Maps::Merge);
+        }
         Ok(())
     }
 

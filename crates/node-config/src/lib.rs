@@ -4,6 +4,8 @@ mod fields;
 mod flags;
 mod kind;
 mod layers;
+mod overlay;
+mod pinning;
 mod resolve;
 mod review;
 mod settings;
@@ -11,6 +13,7 @@ mod syntax;
 
 pub use document::{Document, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES, Source, read_document};
 pub use flags::Flags;
+pub use overlay::Overlay;
 pub use plimsoll_config::{Error, Place};
 use plimsoll_config::{document, duration};
 pub use settings::*;
@@ -25,11 +28,18 @@ pub struct Loaded {
 
 /// Reads the files that the flags name, and lays the flags over them. It blocks.
 pub fn load(flags: &Flags) -> Result<Loaded, Error> {
-    let layers = layers::Layers::stack(flags)?;
+    load_under(flags, None)
+}
+
+/// The same, with a profile's settings over the flags.
+pub fn load_under(flags: &Flags, overlay: Option<&Overlay>) -> Result<Loaded, Error> {
+    let mut layers = layers::Layers::stack(flags)?;
+    overlay.map_or(Ok(()), |overlay| layers.add_overlay(overlay))?;
     let settings = resolve::settings(&layers, &rustix::system::uname().nodename().to_string_lossy())?;
     review::refuse(&layers, &settings)?;
     let about_values = review::warnings(&layers, &settings)?;
-    Ok(Loaded { settings, warnings: [layers.warnings, about_values].concat() })
+    let about_options = pinning::warnings(&layers, &settings.pinning)?;
+    Ok(Loaded { settings, warnings: [layers.warnings, about_values, about_options].concat() })
 }
 
 #[cfg(test)]

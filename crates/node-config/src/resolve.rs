@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::layers::Layers;
 use crate::settings::*;
-use crate::{Error, duration, fields, syntax};
+use crate::{Error, duration, fields, pinning, syntax};
 
 pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error> {
     let runtime = required(from, "containerRuntimeEndpoint")?;
@@ -81,6 +81,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         cpu_cfs_quota: from.get("cpuCFSQuota")?,
         cpu_cfs_quota_period: time(from, "cpuCFSQuotaPeriod")?,
         single_process_oom_kill: from.get("singleProcessOOMKill")?,
+        pinning: pinning::policy(from)?,
         kube_reserved: reserved(from, "kubeReserved")?,
         system_reserved: reserved(from, "systemReserved")?,
         enforce_node_allocatable: from.or_empty::<Vec<String>>("enforceNodeAllocatable")?.iter().any(|l| l == "pods"),
@@ -119,6 +120,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         },
         oom_score_adj: from.get("oomScoreAdj")?,
         kubelet_working_set: from.get("plimsoll.kubeletWorkingSet")?,
+        write_kernel_arguments: from.get("plimsoll.writeKernelArguments")?,
         offline_cache: from.get("plimsoll.offlineCache")?,
         configz: configz(from),
     })

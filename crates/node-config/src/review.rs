@@ -22,6 +22,8 @@ pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
         (from.value("featureGates")["KubeletEnsureSecretPulledImages"] == true, "featureGates",
             &format!("KubeletEnsureSecretPulledImages: {unverified}")),
         (s.pod_pids_limit.is_some() && !s.cgroups_per_qos, "podPidsLimit", "can't be enforced without cgroupsPerQOS"),
+        ((s.pinning.static_cpus || s.pinning.static_memory) && !s.cgroups_per_qos, "cgroupsPerQOS",
+            "can't be false under a static CPU or memory policy"),
         (!syntax::is_dns_name(&s.node_name), "hostname-override",
             &format!("{:?} can't name a Node, which takes a DNS name of letters, digits, '-' and '.'", s.node_name)),
         (!fits_one_node(&s.node_ips), "node-ip", "takes one address, or one IPv4 and one IPv6 address"),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_model::Quantity;
+use plimsoll_pinning::Policy;
 use serde::Deserialize;
 
 /// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where there is no field.
@@ -83,6 +84,8 @@ pub struct Settings {
     pub cpu_cfs_quota_period: Duration,
     /// `None` leaves it to the cgroup version: one process dies on v1, the whole container on v2.
     pub single_process_oom_kill: Option<bool>,
+    /// As it was given, whatever the machine has.
+    pub pinning: Policy,
     /// By `cpu`, `memory`, `ephemeral-storage` and `pid`.
     pub kube_reserved: BTreeMap<String, Quantity>,
     pub system_reserved: BTreeMap<String, Quantity>,
@@ -129,6 +132,8 @@ pub struct Settings {
     pub offline_cache: bool,
     /// Whether the working set is counted by kubelet's formula, with active cache and reclaimable slab.
     pub kubelet_working_set: bool,
+    /// Whether a profile's kernel arguments go into the boot loader's configuration.
+    pub write_kernel_arguments: bool,
 
     /// Kept as text, which takes less memory than a tree and is rarely asked for.
     pub(crate) configz: String,

@@ -170,24 +170,37 @@ fn eviction_is_set_by_signal() {
 
 #[test]
 fn what_has_no_effect_gets_one_warning() {
-    let body =
-        "cpuManagerPolicy: static\nhairpinMode: none\nmaxpods: 5\nlogging: {colour: 1}\nhttpCheckFrequency: 20000ms";
+    let body = "failCgroupV1: true\nhairpinMode: none\nmaxpods: 5\nlogging: {colour: 1}\nhttpCheckFrequency: 20000ms";
     let loaded = with_file(body, "--hairpin-mode hairpin-veth --lock-file=a --lock-file=b").unwrap();
     let expected = [
         "k.yaml:5: maxpods: unknown field, ignored (did you mean maxPods?)",
         "k.yaml:6: logging.colour: unknown field, ignored",
-        "k.yaml:3: cpuManagerPolicy: has no effect in Plimsoll",
+        "k.yaml:3: failCgroupV1: has no effect in Plimsoll",
         "--hairpin-mode: has no effect in Plimsoll",
         "--lock-file: has no effect in Plimsoll",
     ];
     assert_eq!(loaded.warnings, expected);
-    assert!(!loaded.settings.configz().contains("cpuManagerPolicy"));
+    assert!(!loaded.settings.configz().contains("failCgroupV1"));
+}
+
+#[test]
+fn the_pinning_policy_reads_the_same_from_a_file_and_from_flags() {
+    let body = "cpuManagerPolicy: static\nreservedSystemCPUs: 0\ncpuManagerPolicyOptions: {full-pcpus-only: 'true'}\n\
+                reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}, {numaNode: 1, limits: {hugepages-2Mi: 2097152}}]";
+    let flags = "--cpu-manager-policy static --reserved-cpus 0 --cpu-manager-policy-options full-pcpus-only=true \
+                 --reserved-memory 0:memory=1Gi --reserved-memory 1:hugepages-2Mi=2Mi";
+    let policy = with_file(body, "").unwrap().settings.pinning;
+    assert_eq!(policy, with_file("", flags).unwrap().settings.pinning);
+    assert!(policy.static_cpus && policy.whole_cores && policy.reserved.contains(0));
+    assert_eq!(policy.reserved_memory[&1]["hugepages-2Mi"], 2 << 20);
 }
 
 #[test]
 fn a_bad_field_is_named_with_its_line() {
     for (body, start) in [
         ("port: 70000", "k.yaml:3: port: 70000 is not a whole number from 1 to 65535"),
+        ("reservedSystemCPUs: 3-1", "k.yaml:3: reservedSystemCPUs: \"3-1\" is not a number or a rising range"),
+        ("reservedMemory: [{limits: {cpu: 1}}]", "k.yaml:3: reservedMemory: \"cpu\" is not memory"),
         ("syncFrequency: 30", "k.yaml:3: syncFrequency: expected a duration with a unit"),
         ("syncFrequency: -1s", "k.yaml:3: syncFrequency: must not be negative"),
         ("clusterDNS:\n- 10.0.0.1\n- dns", "k.yaml:5: clusterDNS[1]: \"dns\" is not an IP address"),

@@ -3,34 +3,36 @@
 use std::path::Path;
 use std::{fs, io};
 
+use plimsoll_model::CpuSet;
+
 use crate::Error;
 
 /// A file's text, without the white space around it.
-pub(crate) fn read(path: impl AsRef<Path>) -> Result<String, Error> {
+pub fn read(path: impl AsRef<Path>) -> Result<String, Error> {
     let bytes = fs::read(&path).map_err(Error::file("read", &path))?;
     Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
-pub(crate) fn parse<T>(path: impl AsRef<Path>, parser: impl FnOnce(&str) -> Option<T>) -> Result<T, Error> {
+pub fn parse<T>(path: impl AsRef<Path>, parser: impl FnOnce(&str) -> Option<T>) -> Result<T, Error> {
     parser(&read(&path)?).ok_or_else(|| Error::file("understand", path)(io::ErrorKind::InvalidData.into()))
 }
 
-pub(crate) fn number(path: impl AsRef<Path>) -> Result<u64, Error> {
+pub fn number(path: impl AsRef<Path>) -> Result<u64, Error> {
     parse(path, |text| text.parse().ok())
 }
 
 /// The members of a list such as `0-3,8`.
-pub(crate) fn members(list: &str) -> Option<Vec<usize>> {
-    let mut members = Vec::new();
-    for range in list.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        members.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
-    }
-    Some(members)
+pub fn members(path: impl AsRef<Path>) -> Result<CpuSet, Error> {
+    parse(path, |list| list.parse().ok())
+}
+
+/// The bytes in a text such as `2048 kB`.
+pub fn kibibytes(text: &str) -> Option<u64> {
+    text.strip_suffix("kB")?.trim().parse::<u64>().ok()?.checked_mul(1024)
 }
 
 /// The names of the folders in a folder. One that can't be read has none.
-pub(crate) fn folders(path: impl AsRef<Path>) -> impl Iterator<Item = String> {
+pub fn folders(path: impl AsRef<Path>) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).flat_map(|e| e.file_name().into_string())
 }
@@ -42,14 +44,5 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.
         Err(Err(_)) => std::future::pending().await,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn expands_lists() {
-        assert_eq!(super::members("0-2,8"), Some(vec![0, 1, 2, 8]));
-        assert_eq!(super::members(""), None);
     }
 }

@@ -1,8 +1,9 @@
 //! The node agent's seam to the host: cgroups, systemd and facts of the machine.
 
+pub mod affinity;
 pub mod cgroups;
 mod error;
-mod files;
+pub mod files;
 pub mod machine;
 pub mod systemd;
 

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use plimsoll_api::{
     Backoff, Limiter,
     events::{Recorder, Severity},
@@ -28,6 +29,8 @@ use crate::{
     images::{self, Images},
     node::{self, Facts},
     paths::Paths,
+    pinning::{self, Pins},
+    profile::{self, InForce},
     roster,
     runtime::{self, Health, Runtime},
     shutdown,
@@ -40,22 +43,35 @@ const LAST_STARTS: Duration = Duration::from_secs(3);
 /// The folder of the offline cache.
 const OFFLINE: &str = "offline";
 
-pub async fn run(settings: Settings) -> Result<(), Error> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let making = Arc::<RwLock<()>>::default();
-    tokio::select! {
-        result = serve(Arc::new(settings), making.clone()) => return result,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping; pods keep running");
-    systemd::notify_stopping();
-    // The lock is never given back, so that no further start begins.
-    std::mem::forget(tokio::time::timeout(LAST_STARTS, making.write()).await);
-    Ok(())
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    Stopped,
+    /// The agent is to start again, under another profile.
+    Outdated,
 }
 
-async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), Error> {
+pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let making = Arc::<RwLock<()>>::default();
+    let mut end = tokio::select! {
+        result = serve(settings, in_force, making.clone()) => result.map(|()| End::Outdated)?,
+        _ = terminate.recv() => End::Stopped,
+        _ = interrupt.recv() => End::Stopped,
+    };
+    if end == End::Stopped {
+        tracing::info!("stopping; pods keep running");
+        systemd::notify_stopping();
+    }
+    // The lock is never given back, so that no further start begins.
+    std::mem::forget(tokio::time::timeout(LAST_STARTS, making.write()).await);
+    if terminate.recv().now_or_never().or(interrupt.recv().now_or_never()).is_some() {
+        end = End::Stopped;
+    }
+    Ok(end)
+}
+
+/// Returns when the node has another profile.
+async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock<()>>) -> Result<(), Error> {
     let paths = prepare_process(&settings)?;
     tracing::info!("plimsoll {} starting as node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
     if let Some(interval) = systemd::watchdog_interval() {
@@ -67,6 +83,9 @@ async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), E
             }
         });
     }
+    Box::pin(in_force.tune(&settings, &paths)).await;
+    let pins = Pins::new(&mut settings);
+    let settings = Arc::new(settings);
     let options = plimsoll_api::Options {
         qps: settings.kube_api_qps.into(),
         burst: settings.kube_api_burst,
@@ -109,6 +128,7 @@ async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), E
         runtime,
         cgroups,
         cache,
+        pins,
     });
     tokio::spawn(runtime::monitor(context.clone(), health));
 
@@ -127,13 +147,19 @@ async fn serve(settings: Arc<Settings>, making: Arc<RwLock<()>>) -> Result<(), E
         tracing::warn!("mounts can't propagate from {}: {error}", context.paths.root.display());
     }
     context.node_event(Severity::Normal, "Starting", "Starting Plimsoll's node agent.".into());
+    pinning::open(&context, handle.clone());
     let cgroups_ready = node::keep_cgroups(context.clone(), handle.burstable_cpu()).await;
     eviction::start(&context, handle.clone(), reader);
+    pinning::keep(context.clone()).await;
     let gates =
         node::Gates { cgroups_ready, mirrored: handle.mirrored(), shutting_down: shutdown::start(&context, handle) };
-    tokio::spawn(node::run(context.clone(), facts, addresses, gates));
-    tokio::spawn(images::collect(context));
-    roster.run(inherited).await
+    let (reporter, report) = watch::channel(None);
+    tokio::spawn(node::run(context.clone(), facts, addresses, gates, report));
+    tokio::spawn(images::collect(context.clone()));
+    tokio::select! {
+        result = roster.run(inherited) => result,
+        () = Box::pin(profile::follow(context, in_force, reporter)) => Ok(()),
+    }
 }
 
 fn prepare_process(settings: &Settings) -> Result<Paths, Error> {

@@ -19,6 +19,7 @@ use crate::{
     manifest::{Manifest, Role},
     node::Facts,
     paths::Paths,
+    pinning::Pins,
     runtime::{Health, Runtime},
     sources::{Cache, Objects, Services},
 };
@@ -41,6 +42,7 @@ pub struct Context {
     pub cache: Cache,
     pub objects: Objects,
     pub services: Services,
+    pub pins: Pins,
 }
 
 /// A pod, or one of its containers, as something that events and complaints are about.

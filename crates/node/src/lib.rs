@@ -9,7 +9,9 @@ mod manifest;
 mod memory;
 mod node;
 mod paths;
+mod pinning;
 mod pod;
+mod profile;
 mod roster;
 mod runtime;
 mod shutdown;
@@ -20,7 +22,11 @@ mod takeover;
 mod task;
 mod volumes;
 
-use std::{process::ExitCode, time::Duration};
+use std::{
+    os::unix::process::CommandExt,
+    process::{Command, ExitCode},
+    time::Duration,
+};
 
 pub use plimsoll_node_config::Flags as Args;
 
@@ -53,16 +59,22 @@ pub fn run(args: Args) -> ExitCode {
 
 fn start(args: Args) -> Result<(), Error> {
     memory::configure();
-    let loaded = plimsoll_node_config::load(&args)?;
-    drop(args);
-    let _log = plimsoll_api::logging::start(loaded.settings.verbosity);
+    let (loaded, in_force) = profile::load(args)?;
+    let log = plimsoll_api::logging::start(loaded.settings.verbosity);
     for warning in loaded.warnings {
         tracing::warn!("{warning}");
     }
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().max_blocking_threads(64).thread_keep_alive(Duration::from_secs(2)).build()?;
-    let result = runtime.block_on(Box::pin(agent::run(loaded.settings)));
+    let result = runtime.block_on(Box::pin(agent::run(loaded.settings, in_force)));
     // Nothing needs finishing: every step is safe to cut short, and pods keep running.
     runtime.shutdown_background();
-    result
+    if result? == agent::End::Stopped {
+        return Ok(());
+    }
+    drop(log);
+    // The process keeps its ID, so whatever supervises it notices nothing. The file may have been replaced since.
+    let program = std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into());
+    let mut words = std::env::args_os();
+    Err(Command::new(program).arg0(words.next().unwrap_or_default()).args(words).exec().into())
 }

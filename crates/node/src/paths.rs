@@ -8,6 +8,8 @@ use plimsoll_model::Uid;
 use crate::{manifest::Manifest, volumes};
 
 const CONTAINER_LOGS: &str = "/var/log/containers";
+/// Plugins have this built in, so it doesn't move with `--root-dir`.
+pub const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
 
 #[derive(Clone, Debug)]
 pub struct Paths {

@@ -1,35 +1,64 @@
 //! Whether the pods that kubelet left running can be taken over whole.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_model::Uid;
 use serde::Deserialize;
 
-use crate::{Error, manifest::Manifest, paths::Paths, runtime::survey::Survey, spec::support, volumes::mounts};
+use crate::{
+    Error,
+    manifest::Manifest,
+    paths::{DEVICE_PLUGINS, Paths},
+    runtime::survey::Survey,
+    spec::support,
+    volumes::mounts,
+};
 
-/// What kubelet's device plugins offered and handed out.
+/// What kubelet's device plugins offered and handed out. Its containers don't tell.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Devices {
     pod_device_entries: Option<Vec<Assignment>>,
-    pub registered_devices: Option<BTreeMap<String, serde::de::IgnoredAny>>,
+    registered_devices: Option<BTreeMap<String, serde::de::IgnoredAny>>,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
 struct Assignment {
     #[serde(rename = "PodUID")]
     pod: String,
-    #[serde(rename = "ResourceName")]
-    resource: String,
+    container_name: String,
+    resource_name: String,
+    /// By NUMA node.
+    #[serde(rename = "DeviceIDs")]
+    ids: BTreeMap<String, Vec<String>>,
 }
 
 impl Devices {
-    pub fn read(paths: &Paths) -> Self {
+    pub fn read() -> Self {
         let read = || {
-            let text = std::fs::read(paths.root.join("device-plugins/kubelet_internal_checkpoint")).ok()?;
+            let text = std::fs::read(Path::new(DEVICE_PLUGINS).join("kubelet_internal_checkpoint")).ok()?;
             serde_json::from_slice::<serde_json::Value>(&text).ok().and_then(|all| Self::deserialize(&all["Data"]).ok())
         };
         read().unwrap_or_default()
+    }
+
+    pub fn resources(self) -> impl Iterator<Item = String> {
+        self.registered_devices.unwrap_or_default().into_keys()
+    }
+
+    /// By container, and then by resource.
+    pub fn of(&self, pod: &Uid) -> BTreeMap<String, BTreeMap<String, BTreeSet<String>>> {
+        let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for it in self.pod_device_entries.iter().flatten().filter(|it| it.pod == pod.as_str()) {
+            let ids = it.ids.values().flatten().cloned().collect();
+            all.entry(it.container_name.clone()).or_default().insert(it.resource_name.clone(), ids);
+        }
+        all
     }
 }
 
@@ -37,7 +66,6 @@ impl Devices {
 /// whose spec isn't among `pods`.
 pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a Pod>) -> Result<(), Error> {
     let mut lacking: BTreeMap<_, _> = pods.map(|pod| (pod.uid(), support::lacking(pod))).collect();
-    let devices = Devices::read(paths).pod_device_entries.unwrap_or_default();
     let mut reasons = Vec::new();
     for (uid, found) in survey.iter().filter(|(_, found)| found.foreign) {
         let mut uses = lacking.remove(uid).unwrap_or_default();
@@ -48,9 +76,6 @@ pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a 
                     .map(|kind| format!("a {} volume", kind.replace('~', "/"))),
             );
         }
-        uses.extend(
-            devices.iter().filter(|one| one.pod == uid.as_str()).map(|one| format!("the device {}", one.resource)),
-        );
         if !uses.is_empty() {
             reasons.push(format!("  pod {}/{} uses {}", found.namespace, found.name, uses.join(", ")));
         }

@@ -10,7 +10,7 @@ use plimsoll_model::selectors::{selector_holds, selects_node, tolerates};
 use crate::host::{Host, Load, Slot};
 use crate::storage::Needs;
 use crate::tally::Tallies;
-use crate::{Cluster, Node, Question, Reason, Wishes};
+use crate::{Cluster, Node, Question, Reason, Wishes, pinning};
 
 /// A question, put to the cluster as it is now.
 pub(crate) struct Inquiry<'a> {
@@ -93,6 +93,10 @@ impl<'a> Inquiry<'a> {
         }
         if !reasons.is_empty() {
             return reasons;
+        }
+        if let Some(reason) = node.ledger.as_ref().and_then(|ledger| pinning::objection(ledger, load, &footprint.needs))
+        {
+            return vec![reason];
         }
         let attached = || load.with_volumes.iter().flat_map(|other| &other.disks);
         if footprint.disks.iter().any(|disk| attached().any(|it| it.id == disk.id && !(it.read_only && disk.read_only)))

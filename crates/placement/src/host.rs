@@ -30,13 +30,17 @@ pub(crate) struct Load {
     pub usage: Usage,
     pub weight: [i64; 2],
     pub with_volumes: Vec<Shared<Footprint>>,
+    pub with_needs: Vec<Rc<Pod>>,
 }
 
 impl Load {
-    pub fn add(&mut self, pod: &Pod) {
+    pub fn add(&mut self, pod: &Rc<Pod>) {
         let footprint = &pod.footprint;
         self.usage.add(&footprint.demand);
         self.weight = [0, 1].map(|index| self.weight[index].saturating_add(footprint.weight[index]));
+        if !footprint.needs.is_empty() {
+            self.with_needs.push(pod.clone());
+        }
         if !footprint.claims.is_empty() || !footprint.disks.is_empty() {
             self.with_volumes.push(footprint.clone());
         }

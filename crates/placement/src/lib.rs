@@ -11,6 +11,7 @@ mod filter;
 mod hints;
 mod host;
 mod node;
+mod pinning;
 mod placer;
 mod pod;
 mod preempt;

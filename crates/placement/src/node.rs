@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{ContainerImage, Taint};
 use plimsoll_model::Resources;
 use plimsoll_model::requests::ResourceList;
 use plimsoll_model::selectors::Labels;
+use plimsoll_pinning::Ledger;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -17,14 +18,16 @@ pub struct Node {
     pub(crate) taints: Vec<Taint>,
     pub(crate) unschedulable: bool,
     pub(crate) allocatable: Resources,
+    /// What its agent has published of exclusive CPUs, NUMA memory and devices.
+    pub(crate) ledger: Option<Rc<Ledger>>,
     /// With their sizes, sorted.
     pub(crate) images: Vec<(ImageId, i64)>,
 }
 
 impl Node {
     pub(crate) fn takes_the_same_pods(&self, other: &Self) -> bool {
-        (&self.labels, &self.taints, self.unschedulable, &self.allocatable)
-            == (&other.labels, &other.taints, other.unschedulable, &other.allocatable)
+        (&self.labels, &self.taints, self.unschedulable, &self.allocatable, &self.ledger)
+            == (&other.labels, &other.taints, other.unschedulable, &other.allocatable, &other.ledger)
     }
 }
 
@@ -43,9 +46,29 @@ impl ImageId {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Object {
-    metadata: crate::catalog::Labelled,
+    metadata: Metadata,
     spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    labels: Labels,
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "plimsoll.io/pinning")]
+    pinning: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct System {
+    kubelet_version: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,8 +79,9 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    node_info: System,
     allocatable: Option<ResourceList>,
     images: Vec<ContainerImage>,
 }
@@ -71,7 +95,9 @@ impl From<Object> for Node {
         }
         images.sort_unstable();
         images.dedup_by_key(|(id, _)| *id);
+        let ledger = Ledger::published(metadata.annotations.pinning.as_deref(), &status.node_info.kubelet_version);
         Self {
+            ledger: ledger.map(Rc::new),
             name: metadata.name.into(),
             labels: metadata.labels,
             taints: spec.taints,

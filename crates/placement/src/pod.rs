@@ -6,6 +6,7 @@ use plimsoll_model::fit::Demand;
 use plimsoll_model::requests::pod_requests;
 use plimsoll_model::selectors::{Labels, Selector};
 use plimsoll_model::{Resources, Uid, items};
+use plimsoll_pinning::Need;
 use serde::Deserialize;
 
 use crate::Shared;
@@ -61,6 +62,8 @@ impl Kin {
 pub(crate) struct Footprint {
     pub namespace: String,
     pub demand: Demand,
+    /// What a node that pins would give it for itself.
+    pub needs: Vec<Need>,
     /// CPU and memory with [`ASSUMED`] filled in.
     pub weight: [i64; 2],
     pub priority: i32,
@@ -112,7 +115,7 @@ impl Footprint {
             list.retain(|name, _| held.get(name) > 0);
             container.resources.get_or_insert_default().requests = Some(list);
         }
-        let demand = Demand::of(&spec);
+        let (demand, needs) = (Demand::of(&spec), Need::of(&spec));
         for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
             let requests = container.resources.get_or_insert_default().requests.get_or_insert_default();
             for (resource, amount) in ASSUMED {
@@ -132,6 +135,7 @@ impl Footprint {
         preferences.extend(preferred(&far.preferred_during_scheduling_ignored_during_execution, -1));
         Self {
             demand,
+            needs,
             weight: [weight.cpu, weight.memory],
             priority: spec.priority.unwrap_or_default(),
             affinity: required(&near.required_during_scheduling_ignored_during_execution),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use plimsoll_pinning::Refusal;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
     NotNamed,
@@ -15,6 +17,11 @@ pub enum Reason {
         resource: String,
         by: i64,
         even_empty: bool,
+    },
+    /// `hopeless` says that it would be so on an empty node too.
+    Pinning {
+        refusal: Box<Refusal>,
+        hopeless: bool,
     },
     DiskInUse,
     ClaimInUse,
@@ -39,6 +46,7 @@ impl Reason {
             self,
             Ports
                 | Short { even_empty: false, .. }
+                | Pinning { hopeless: false, .. }
                 | DiskInUse
                 | ClaimInUse
                 | VolumeCount
@@ -60,6 +68,7 @@ impl fmt::Display for Reason {
             Self::AddedAffinity => "didn't match scheduler-enforced node affinity",
             Self::NodeAffinity => "didn't match Pod's node affinity/selector",
             Self::Ports => "didn't have free ports for the requested pod ports",
+            Self::Pinning { refusal, .. } => refusal.summary(),
             Self::DiskInUse => "had no available disk",
             Self::ClaimInUse => {
                 "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"

@@ -22,6 +22,9 @@ enum Command {
     Top(Box<plimsoll_metrics::top::Args>),
     /// Say why a pod isn't Ready
     Why(Box<plimsoll_scheduler::why::Args>),
+    /// Check a PerformanceProfile, or print what it asks of a host
+    #[command(subcommand)]
+    Profile(plimsoll_node_tuning::command::Args),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
     Load(Box<plimsoll_perf::load::Args>),
     #[command(hide = true)]
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Command::MetricsApi(args) => plimsoll_metrics::server::run(*args),
         Command::Top(args) => plimsoll_metrics::top::run(*args),
         Command::Why(args) => plimsoll_scheduler::why::run(*args),
+        Command::Profile(args) => plimsoll_node_tuning::command::run(args),
         Command::Load(args) => plimsoll_perf::load::run(*args),
         Command::Bench(args) => plimsoll_perf::bench::run(*args),
     }

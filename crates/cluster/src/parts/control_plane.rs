@@ -87,7 +87,7 @@ pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
 pub fn controllers_args(cluster: &Cluster, program: Program) -> Vec<String> {
     let (pki, plugins) = (|name| cluster.layout.pki(name), cluster.layout.file("volume-plugins"));
     let own = match program {
-        Program::Ours => ("controllers", "deploymentconfig,local-volume"),
+        Program::Ours => ("controllers", "deploymentconfig,local-volume,performanceprofile"),
         // It creates this folder, by default in the host's /usr.
         Program::Upstream => ("flex-volume-plugin-dir", &*plugins),
     };

@@ -73,6 +73,8 @@ resources! {
     CLUSTER_ROLES "rbac.authorization.k8s.io/v1" "clusterroles" "ClusterRole" false Whole;
     SIGNING_REQUESTS "certificates.k8s.io/v1" "certificatesigningrequests" "CertificateSigningRequest" false Whole;
     CLASSES "storage.k8s.io/v1" "storageclasses" "StorageClass" false Whole;
+    RUNTIME_CLASSES "node.k8s.io/v1" "runtimeclasses" "RuntimeClass" false Whole;
+    PROFILES "performance.openshift.io/v2" "performanceprofiles" "PerformanceProfile" false Whole;
     DEFINITIONS "apiextensions.k8s.io/v1" "customresourcedefinitions" "CustomResourceDefinition" false Metadata;
     API_SERVICES "apiregistration.k8s.io/v1" "apiservices" "APIService" false Metadata;
 }

@@ -1,7 +1,8 @@
-//! The controllers that notice a node's failure, and move its pods off it.
+//! The controllers that notice a node's failure and move its pods off it, and that sum up nodes' profiles.
 
 pub mod eviction;
 pub mod health;
+pub mod profiles;
 mod zones;
 
 use k8s_openapi::api::core::v1::Taint;

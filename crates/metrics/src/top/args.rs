@@ -54,6 +54,12 @@ pub(super) enum Subject {
         /// Only this node
         name: Option<String>,
     },
+    /// A map of each node's CPUs: reserved, shared, and pinned to which pod
+    #[command(alias = "cpu")]
+    Cpus {
+        /// Only this node
+        name: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -31,7 +31,7 @@ pub struct Gatherer {
 impl Gatherer {
     pub fn new(client: Client, args: &Args) -> Self {
         let (name, namespace, columns) = match &args.subject {
-            Subject::Nodes { name } => (name, None, Columns::Nodes),
+            Subject::Nodes { name } | Subject::Cpus { name } => (name, None, Columns::Nodes),
             Subject::Pods { name, namespace, all_namespaces, containers } => {
                 let namespace = namespace.clone().or_else(|| client.namespace()).filter(|_| !all_namespaces);
                 (name, namespace, Columns::Pods { namespace: *all_namespaces, container: *containers })

@@ -2,6 +2,7 @@
 
 mod args;
 mod bar;
+mod cpus;
 mod gather;
 mod row;
 mod table;
@@ -14,7 +15,7 @@ use plimsoll_api::{Client, Options};
 use serde_json::json;
 
 pub use self::args::Args;
-use self::args::Format;
+use self::args::{Format, Subject};
 use self::gather::{Frame, Gatherer};
 use self::table::Terminal;
 
@@ -41,6 +42,9 @@ pub fn run(args: Args) -> ExitCode {
 
 async fn top(args: &Args) -> Result<(), Error> {
     let client = Client::connect(args.kubeconfig.as_deref(), Options::default()).await?;
+    if let Subject::Cpus { name } = &args.subject {
+        return cpus::show(&client, args, name.clone()).await;
+    }
     let mut gatherer = Gatherer::new(client, args);
     let mut frame = gatherer.frame().await?;
     let mut said = Vec::new();
@@ -61,18 +65,11 @@ fn show(args: &Args, gatherer: &Gatherer, frame: &Frame, said: &mut Vec<String>)
     let mut out = io::stdout().lock();
     let terminal = terminal();
     if args.output == Format::Json {
-        let time = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-        let document = json!({"time": time, "items": frame.rows, "notes": frame.notes});
-        return if args.watch { writeln!(out, "{document}") } else { writeln!(out, "{document:#}") };
+        return write_json(args, json!(frame.rows), &frame.notes);
     }
     if let Some(terminal) = terminal {
         let terminal = Terminal { height: terminal.height.filter(|_| args.watch), ..terminal };
-        let lines = table::draw(frame, gatherer.columns(), terminal);
-        // Each line is written over the last frame's, since clearing the screen first would flicker.
-        let (start, clear, end) = if args.watch { ("\x1b[H", "\x1b[2K", "\x1b[J") } else { ("", "", "") };
-        let text: String = lines.iter().map(|line| format!("{clear}{line}\n")).collect();
-        out.write_all(format!("{start}{text}{end}").as_bytes())?;
-        return out.flush();
+        return write_screen(&table::draw(frame, gatherer.columns(), terminal), args.watch);
     }
     for note in frame.notes.iter().filter(|note| !said.contains(note)) {
         writeln!(io::stderr(), "{}", printable(note))?;
@@ -81,6 +78,20 @@ fn show(args: &Args, gatherer: &Gatherer, frame: &Frame, said: &mut Vec<String>)
     let mut lines = table::plain(&frame.rows, gatherer.columns());
     lines.extend(args.watch.then(String::new));
     lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+}
+
+fn write_json(args: &Args, items: serde_json::Value, notes: &[String]) -> io::Result<()> {
+    let time = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let document = json!({"time": time, "items": items, "notes": notes});
+    if args.watch { writeln!(io::stdout(), "{document}") } else { writeln!(io::stdout(), "{document:#}") }
+}
+
+/// Each line may be written over the last frame's, since clearing the screen first would flicker.
+fn write_screen(lines: &[String], overwrites: bool) -> io::Result<()> {
+    let (start, clear, end) = if overwrites { ("\x1b[H", "\x1b[2K", "\x1b[J") } else { ("", "", "") };
+    let text: String = lines.iter().map(|line| format!("{clear}{line}\n")).collect();
+    io::stdout().write_all(format!("{start}{text}{end}").as_bytes())?;
+    io::stdout().flush()
 }
 
 /// Standard output as it is now, if it is a terminal that can be drawn on.

@@ -93,6 +93,19 @@ impl Hierarchy {
         Ok(())
     }
 
+    /// Limits a group's huge pages of one size, such as `2MB`. A kernel without the controller is passed over.
+    pub fn limit_pages(&self, group: &Group, size: &str, bytes: u64) -> Result<(), Error> {
+        let Ok(folder) = self.folder("hugetlb", group) else { return Ok(()) };
+        fs::create_dir_all(&folder).map_err(Error::file("make", &folder))?;
+        let limit = if self.version == Version::V2 { "max" } else { "limit_in_bytes" };
+        // With the second, a program hears of the limit when it maps the pages, not by SIGBUS when it touches them.
+        let files = ["", "rsvd."].map(|kind| folder.join(format!("hugetlb.{size}.{kind}{limit}")));
+        if let Some(parent) = group.parent().filter(|_| !files[0].exists()) {
+            self.delegate(&parent)?;
+        }
+        files.iter().filter(|file| file.exists()).try_for_each(|file| write(file, &bytes.to_string()))
+    }
+
     /// Tries every limit, so that one that the kernel refuses doesn't leave the others unset.
     pub fn write(&self, group: &Group, limits: &Limits, new: bool) -> Result<(), Error> {
         let mut result = Ok(());

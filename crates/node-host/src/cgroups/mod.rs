@@ -116,6 +116,15 @@ impl Cgroups {
         self.set(&self.pod(qos, uid)?, limits).await
     }
 
+    /// Limits a pod's huge pages, in bytes for each size. systemd leaves this controller alone.
+    pub async fn limit_pages(&self, qos: Qos, uid: &Uid, limits: Vec<(String, u64)>) -> Result<(), Error> {
+        let (hierarchy, group) = (self.hierarchy.clone(), self.pod(qos, uid)?);
+        if limits.is_empty() {
+            return Ok(());
+        }
+        blocking(move || limits.iter().try_for_each(|(size, bytes)| hierarchy.limit_pages(&group, size, *bytes))).await
+    }
+
     /// Kills what is left in a pod's cgroup, and removes it. One that is gone is no error.
     pub async fn remove_pod(&self, qos: Qos, uid: &Uid) -> Result<(), Error> {
         let group = self.pod(qos, uid)?;

@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, Semaphore};
 use zbus::{Connection, DynamicType, OwnedObjectPath, Variant};
 
 use super::names::Group;
+use crate::affinity::mask;
 use crate::systemd::bus::{self, SYSTEMD};
 use crate::{Error, files};
 
@@ -49,7 +50,7 @@ impl Slices {
 
     /// A slice can't ask for a controller by name, only by a setting. This one allows every NUMA node, so binds nothing.
     pub async fn ask_for_cpuset(&self, group: &Group) -> Result<(), Error> {
-        let nodes = files::parse("/sys/devices/system/node/possible", files::members).unwrap_or_else(|_| vec![0]);
+        let nodes = files::members("/sys/devices/system/node/possible").unwrap_or_else(|_| [0].into_iter().collect());
         self.set_properties(group, vec![("AllowedMemoryNodes", mask(&nodes).into())]).await
     }
 
@@ -125,19 +126,4 @@ impl Slices {
 
 fn variants(limits: &[(&'static str, u64)]) -> Properties {
     limits.iter().map(|&(name, value)| (name, value.into())).collect()
-}
-
-/// A set as systemd takes it: a bit for each member, the lowest first.
-fn mask(members: &[usize]) -> Vec<u8> {
-    let mut mask = vec![0; members.iter().max().map_or(0, |last| last / 8 + 1)];
-    members.iter().for_each(|member| mask[member / 8] |= 1 << (member % 8));
-    mask
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_mask_starts_at_the_lowest_bit() {
-        assert_eq!(super::mask(&[0, 1, 9]), [0b11, 0b10]);
-    }
 }

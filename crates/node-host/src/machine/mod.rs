@@ -5,12 +5,13 @@ mod network;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::files::kibibytes;
 use crate::{Error, files};
 pub use network::{DefaultAddresses, addresses, default_addresses};
 
 /// The CPUs that are online, whatever the agent's own affinity.
 pub fn cpu_count() -> Result<usize, Error> {
-    files::parse("/sys/devices/system/cpu/online", files::members).map(|cpus| cpus.len())
+    files::members("/sys/devices/system/cpu/online").map(|cpus| cpus.len())
 }
 
 /// With the memory that is set aside as huge pages.
@@ -20,7 +21,11 @@ pub fn memory_bytes() -> Result<u64, Error> {
 
 /// The number of huge pages, by their size in bytes. A size with no pages is listed too.
 pub fn huge_pages() -> BTreeMap<u64, u64> {
-    let top = Path::new("/sys/kernel/mm/hugepages");
+    huge_pages_in(Path::new("/sys/kernel/mm/hugepages"))
+}
+
+/// The same for any `hugepages` folder, such as a NUMA node's.
+pub fn huge_pages_in(top: &Path) -> BTreeMap<u64, u64> {
     let pool = |name: String| {
         Some((kibibytes(name.strip_prefix("hugepages-")?)?, files::number(top.join(&name).join("nr_hugepages")).ok()?))
     };
@@ -108,10 +113,6 @@ pub fn selinux_is_enabled() -> bool {
 fn first_of(paths: &[&str]) -> String {
     let mut texts = paths.iter().flat_map(files::read).map(|text| text.trim_end_matches('\0').to_owned());
     texts.find(|text| !text.is_empty()).unwrap_or_default()
-}
-
-fn kibibytes(text: &str) -> Option<u64> {
-    text.strip_suffix("kB")?.trim().parse::<u64>().ok()?.checked_mul(1024)
 }
 
 fn pretty_name(os_release: &str) -> Option<&str> {

@@ -3,11 +3,12 @@
 use std::{net::IpAddr, path::Path};
 
 use k8s_openapi::api::core::v1::{Node, Taint};
-use plimsoll_model::{Resources, Uid, selectors::Labels};
+use plimsoll_model::{Quantity, Resources, Uid, selectors::Labels};
 use plimsoll_node_config::Settings;
 use plimsoll_node_host::machine;
+use plimsoll_pinning::Devices;
 
-use crate::{files, paths::Paths, spec::resources::Host, takeover::Devices};
+use crate::{files, paths::Paths, spec::resources::Host};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
@@ -15,7 +16,7 @@ pub struct Facts {
     pub ips: Vec<IpAddr>,
     pub capacity: Resources,
     pub allocatable: Resources,
-    /// The resources that kubelet's device plugins offered.
+    /// The resources that device plugins offer, or did.
     pub devices: Vec<String>,
     /// The Node object's, once it has been seen.
     pub uid: Option<Uid>,
@@ -50,14 +51,16 @@ impl Facts {
         let mut capacity =
             Resources { cpu: cpus * 1000, memory: machine::memory_bytes()? as i64, ..Resources::default() };
         capacity.other.extend([("pods".into(), pods), ("ephemeral-storage".into(), disk)]);
-        // We run no device plugins, so what kubelet's offered is no longer to be had.
-        let devices: Vec<_> = Devices::read(paths).registered_devices.unwrap_or_default().into_keys().collect();
-        capacity.other.extend(devices.iter().map(|name| (name.clone(), 0)));
+        let pools =
+            Vec::from_iter(machine::huge_pages().into_iter().map(|(size, count)| (size as i64, (size * count) as i64)));
+        capacity
+            .other
+            .extend(pools.iter().map(|(size, bytes)| (format!("hugepages-{}", Quantity::from_value(*size)), *bytes)));
 
         let mut allocatable = unreserved(settings, &capacity);
-        let huge: u64 = machine::huge_pages().iter().map(|(size, count)| size * count).sum();
+        let huge: i64 = pools.iter().map(|(_, bytes)| bytes).sum();
         let margin = |signal: &str, of| settings.eviction_hard.get(signal).map_or(0, |threshold| threshold.of(of));
-        allocatable.memory = (allocatable.memory - margin("memory.available", capacity.memory) - huge as i64).max(0);
+        allocatable.memory = (allocatable.memory - margin("memory.available", capacity.memory) - huge).max(0);
         let storage = allocatable.entry("ephemeral-storage");
         *storage = (*storage - margin("nodefs.available", disk)).max(0);
         if !settings.local_storage_capacity_isolation {
@@ -76,7 +79,7 @@ impl Facts {
             ips: ips(settings),
             capacity,
             allocatable,
-            devices,
+            devices: Vec::new(),
             uid: None,
             labels: own_labels(settings),
             taints: Vec::new(),
@@ -101,8 +104,26 @@ impl Facts {
             .extend(listed.into_iter().filter(|(name, _)| name.contains('/') && !own.contains_key(name)));
     }
 
+    /// A resource whose plugin is away has no devices.
+    pub fn count(&mut self, devices: &Devices) {
+        self.devices = devices.keys().cloned().collect();
+        for (resource, known) in devices {
+            let all = known.iter().flatten();
+            *self.capacity.entry(resource) = all.clone().count() as i64;
+            *self.allocatable.entry(resource) = all.filter(|(_, device)| device.healthy).count() as i64;
+        }
+    }
+
     pub fn host<'a>(&self, settings: &'a Settings) -> Host<'a> {
-        Host { settings, memory: self.capacity.memory, cgroup_v2: self.cgroup_v2, swap_accounted: self.swap_accounted }
+        let pools = self.capacity.other.iter().filter(|(name, bytes)| name.starts_with("hugepages-") && **bytes > 0);
+        let huge_pages = pools.map(|(name, _)| name.clone()).collect();
+        Host {
+            settings,
+            huge_pages,
+            memory: self.capacity.memory,
+            cgroup_v2: self.cgroup_v2,
+            swap_accounted: self.swap_accounted,
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod cgroups;
 mod facts;
 mod lease;
+mod marks;
 mod object;
 mod status;
 

@@ -8,10 +8,12 @@ use plimsoll_api::{Backoff, Client, Error, Event, Patch, escape, events::Severit
 use plimsoll_cri::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
 use plimsoll_model::items;
 use plimsoll_node_eviction::Pressure;
+use plimsoll_pinning::Ledger;
+use plimsoll_profile::Report;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Facts, facts, lease, status};
+use super::{Facts, facts, lease, marks, status};
 use crate::{
     context::Context,
     images,
@@ -39,6 +41,8 @@ struct Keeper {
     client: Client,
     facts: watch::Sender<Facts>,
     gates: Gates,
+    ledger: watch::Receiver<Ledger>,
+    report: watch::Receiver<Option<Option<Report>>>,
     system: NodeSystemInfo,
     images: Vec<ContainerImage>,
     images_due: Instant,
@@ -57,7 +61,13 @@ pub async fn run(
     facts: watch::Sender<Facts>,
     addresses: watch::Sender<Vec<NodeAddress>>,
     gates: Gates,
+    report: watch::Receiver<Option<Option<Report>>>,
 ) {
+    context
+        .pins
+        .misfits
+        .iter()
+        .for_each(|misfit| context.node_event(Severity::Warning, "PinningDegraded", misfit.clone()));
     let Some(client) = context.client.clone() else { return };
     tokio::spawn(lease::renew_for_ever(context.clone(), client.clone()));
     let (settings, mut health) = (context.settings.clone(), context.health.clone());
@@ -70,6 +80,8 @@ pub async fn run(
         client,
         facts,
         gates,
+        ledger: context.pins.ledger(),
+        report,
         system: status::system(),
         images: Vec::new(),
         images_due: Instant::now(),
@@ -92,6 +104,8 @@ pub async fn run(
             Ok(()) = keeper.gates.cgroups_ready.changed() => {}
             Ok(()) = keeper.gates.mirrored.changed() => {}
             Ok(()) = keeper.gates.shutting_down.changed() => {}
+            Ok(()) = keeper.ledger.changed() => {}
+            Ok(()) = keeper.report.changed() => {}
             () = context.pressure.differ_from(pressure) => {}
             () = context.images.changed.notified() => keeper.images_due = Instant::now(),
             () = until(due.or(Some(Instant::now()))) => {
@@ -102,6 +116,7 @@ pub async fn run(
             }
         }
         pressure = context.pressure.current();
+        keeper.change_facts(|facts| facts.count(&keeper.ledger.borrow().devices));
         let pause = match Box::pin(keeper.reconcile()).await {
             Ok(()) => {
                 pauses.reset();
@@ -151,15 +166,17 @@ impl Keeper {
             return Ok(());
         };
         self.tell_runtime(&node).await;
-        let mut labels = facts::own_labels(&context.settings);
-        labels.retain(|key, value| {
-            !context.settings.node_labels.contains_key(key)
-                && node.metadata.labels.as_ref().and_then(|all| all.get(key)) != Some(value)
-        });
-        if !labels.is_empty() {
-            let node =
-                self.client.patch(&path(&context), Patch::Merge, &json!({"metadata": {"labels": labels}})).await?;
+        let (marks, news) = {
+            let (ledger, report) = (self.ledger.borrow(), self.report.borrow());
+            (
+                marks::patch(&node, &context.settings, &ledger, report.as_ref().map(Option::as_ref)),
+                marks::news(&node, &ledger),
+            )
+        };
+        if let Some(marks) = marks {
+            let node = self.client.patch(&path(&context), Patch::Merge, &marks).await?;
             self.see(Some(node));
+            news.into_iter().for_each(|news| context.node_event(Severity::Normal, "PinningChanged", news));
         }
 
         let shown = node.status.unwrap_or_default();

@@ -163,7 +163,7 @@ pub fn patch(mut ours: NodeStatus, shown: &NodeStatus, now: Timestamp) -> Value 
     if let Some(addresses) = status["addresses"].as_array_mut() {
         addresses.push(json!({"$patch": "replace"}));
     }
-    // Such as kubelet's huge pages, which we don't hand out, and extended resources that were withdrawn.
+    // Such as extended resources that were withdrawn.
     for name in shown.allocatable.iter().flat_map(|list| list.keys()) {
         if status["allocatable"].get(name).is_none() {
             status["allocatable"][name] = Value::Null;

@@ -30,6 +30,8 @@ pub struct Desired {
     /// Without its status, and with the resources that it was admitted with.
     pub pod: Arc<Pod>,
     pub admitted: bool,
+    /// The reason and message of a pod that waits for CPUs, memory or devices of its own.
+    pub held: Option<(&'static str, String)>,
     pub remote: Option<Arc<Remote>>,
     /// Set when the node, not the user, ends the pod.
     pub verdict: Option<Verdict>,

@@ -87,6 +87,7 @@ async fn sandbox(scope: &Scope, listed: v1::PodSandbox, known: Option<&Sandbox>)
     let request = StatusRequest { id: listed.id.clone(), verbose: ready };
     let answer = scope.call("PodSandboxStatus", scope.context.runtime.pods().pod_sandbox_status(request)).await;
     let Some(answer) = found(answer)? else { return Ok(None) };
+    let pid = exits::pid_in(&answer.info).inspect(|pid| scope.context.pins.park(&listed.id, *pid));
     let network = answer.status.and_then(|status| status.network).unwrap_or_default();
     let ips = [network.ip].into_iter().chain(network.additional_ips.into_iter().map(|more| more.ip));
     Ok(Some(Sandbox {
@@ -94,7 +95,7 @@ async fn sandbox(scope: &Scope, listed: v1::PodSandbox, known: Option<&Sandbox>)
         attempt: listed.metadata.unwrap_or_default().attempt,
         created_at: time(listed.created_at).unwrap_or_default(),
         ready,
-        pid: exits::pid_in(&answer.info),
+        pid,
         ips: ips.filter(|ip| !ip.is_empty()).collect(),
         stopped: false,
     }))

@@ -67,8 +67,11 @@ impl Node<'_> {
             return reject(reason, message);
         }
         let mut demand = Demand::of(pod.spec());
-        // An extended resource that the node doesn't know is someone else's to count.
-        demand.requests.other.retain(|name, _| self.facts.allocatable.other.contains_key(name));
+        // An extended resource that the node doesn't know is someone else's to count, and devices are the ledger's.
+        let is_known = |name: &String| !name.contains('/') || self.facts.allocatable.other.contains_key(name);
+        let counts_storage = self.facts.allocatable.other.contains_key("ephemeral-storage");
+        demand.requests.other.retain(|name, _| is_known(name) && !self.facts.devices.contains(name));
+        demand.requests.other.retain(|name, _| counts_storage || name != "ephemeral-storage");
         let misfits = |counts: &dyn Fn(&Holder) -> bool| {
             let usage: Usage =
                 self.holders.iter().filter(|holder| counts(holder)).map(|holder| holder.demand).collect();

@@ -43,6 +43,7 @@ impl Roster {
                 self.admit(uid, &mut fresh).await;
             }
         }
+        self.context.pins.settle();
         // Only now do all the pods that run hold their room.
         for uid in &uids {
             shrank |= self.resize(uid);
@@ -94,14 +95,17 @@ impl Roster {
 
         let over = !pod.is_static() && desired.remote.as_ref().is_some_and(|remote| remote.is_final());
         if !desired.admitted && desired.verdict.is_none() {
-            let decision = if self.was_admitted(uid) || over || pod.metadata.deletion_timestamp.is_some() {
-                Decision::Admit
-            } else {
-                self.decide(&pod, fresh).await
-            };
+            let is_settled = self.was_admitted(uid) || over || pod.metadata.deletion_timestamp.is_some();
+            let decision = if is_settled { Decision::Admit } else { self.decide(&pod, fresh).await };
             self.waiting.remove(uid);
             match decision {
-                Decision::Admit => desired.admitted = true,
+                Decision::Admit if is_settled => {
+                    if self.was_admitted(uid) && !over {
+                        self.context.pins.adopt(&desired.pod);
+                    }
+                    (desired.admitted, desired.held) = (true, None);
+                }
+                Decision::Admit => self.pin(&mut desired),
                 Decision::Wait(victims) => {
                     self.waiting.insert(uid.clone());
                     victims.iter().for_each(|victim| self.preempt(victim));
@@ -126,6 +130,19 @@ impl Roster {
                 lock(&self.handle.views).insert(uid.clone(), view);
             }
         }
+    }
+
+    /// Admits a pod that fits, if its CPUs, memory and devices can be had too. Otherwise it waits: its controller would
+    /// only replace a failed one with another like it.
+    fn pin(&mut self, desired: &mut Desired) {
+        let held = self.context.pins.admit(&desired.pod).map(|refusal| (refusal.reason(), refusal.to_string()));
+        if let Some((reason, message)) = &held {
+            self.waiting.insert(desired.pod.uid());
+            if desired.held.as_ref().is_none_or(|(before, _)| before != reason) {
+                Scope::of(&self.context, &desired.pod).warn(*reason, message.clone());
+            }
+        }
+        (desired.admitted, desired.held) = (held.is_none(), held);
     }
 
     pub(super) fn spawn(
@@ -214,9 +231,13 @@ impl Roster {
             return false;
         }
         let asks = entry.claim.is_some() && desired.pod != wanted.pod;
-        let pending = asks
-            .then(|| self.ask(&self.context.facts.borrow(), &wanted.pod, |node| node.resize(&wanted.pod)))
-            .flatten();
+        let pending = match asks {
+            true if self.context.pins.is_resized(&desired.pod, &wanted.pod) => {
+                Some(("Infeasible", "Pinned CPUs and memory can't be resized in place".into()))
+            }
+            true => self.ask(&self.context.facts.borrow(), &wanted.pod, |node| node.resize(&wanted.pod)),
+            false => None,
+        };
         let (scope, granted) = (Scope::of(&self.context, &wanted.pod), asks && pending.is_none());
         match &pending {
             Some((reason, message)) => {

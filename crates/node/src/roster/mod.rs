@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures::TryFutureExt;
 pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{Backoff, Event, Watch, escape};
@@ -24,7 +25,7 @@ use crate::{
     Error,
     context::Context,
     manifest::{MIRROR, Manifest, SOURCE},
-    memory,
+    memory, pinning,
     pod::{Desired, Milestone, Remote, Verdict, Worker},
     runtime::survey::{self, Survey},
     statics::{
@@ -125,7 +126,7 @@ impl Roster {
         async move {
             let mut pauses = Backoff::default();
             let survey = loop {
-                match survey::take(&context.runtime).await {
+                match pinning::recover(&context).and_then(|()| survey::take(&context.runtime)).await {
                     Ok(survey) => break survey,
                     Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
                 }
@@ -178,6 +179,7 @@ impl Roster {
         tokio::spawn(resync(self.context.clone(), self.handle.clone()));
 
         let (mut facts, mut calm) = (self.context.facts.clone(), Some(Instant::now() + CALM));
+        let mut ledger = self.context.pins.ledger();
         loop {
             let next = async { Some(watch.as_mut()?.next().await) };
             tokio::select! {
@@ -186,6 +188,7 @@ impl Roster {
                 Some(message) = self.messages.recv() => self.receive(message).await,
                 Some(event) = next => self.api(event).await?,
                 Ok(()) = facts.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
+                Ok(()) = ledger.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
                 () = until(calm.take()) => {
                     memory::trim();
                     continue;
@@ -266,6 +269,7 @@ impl Roster {
                 self.remove_orphans(&survey);
             }
             Message::Worker(uid, milestone) => {
+                self.context.pins.release(&uid);
                 if milestone == Milestone::Gone {
                     self.workers.remove(&uid);
                 } else if let Some(entry) = self.workers.get_mut(&uid) {
@@ -280,7 +284,9 @@ impl Roster {
                     self.workers.values_mut().filter(|entry| !shutting_down && entry.desired.borrow().pod.is_static())
                 {
                     entry.desired.send_modify(|desired| drop(desired.verdict.take_if(|verdict| verdict.disruption)));
-                    entry.released = false;
+                    if std::mem::take(&mut entry.released) {
+                        self.context.pins.adopt(&entry.desired.borrow().pod);
+                    }
                 }
                 self.assign_all().await;
             }

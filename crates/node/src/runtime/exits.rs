@@ -45,6 +45,11 @@ pub fn kill_strays(id: &str) {
     }
 }
 
+/// Whether this is a sandbox's pause process. For a runtime with virtual machines, it is one of many threads.
+pub fn is_pause(id: &str, pid: i32) -> bool {
+    process(id, pid).is_some() && files::names(Path::new(&format!("/proc/{pid}/task"))).len() == 1
+}
+
 /// The process, if it is in the cgroup of `id`.
 fn process(id: &str, pid: i32) -> Option<OwnedFd> {
     let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;

@@ -22,6 +22,8 @@ pub const MANIFEST: &str = "io.plimsoll.manifest";
 pub const IMAGE: &str = "io.plimsoll.image";
 /// On a container: how many short runs came straight before this one. It sets the back-off.
 pub const CRASHES: &str = "io.plimsoll.crashes";
+/// On a sandbox: its containers' devices, as JSON, by container and then by resource.
+pub const DEVICES: &str = "io.plimsoll.devices";
 
 /// What kubelet 1.31 and later expects under [`HASH`], lest it restart the container: 32-bit FNV-1a over Go's debug
 /// print of the JSON of name and image.

@@ -18,12 +18,15 @@ pub struct Run {
     pub addresses: Addresses,
     /// The ID of the container whose processes an ephemeral container is to see.
     pub target: Option<String>,
+    /// Those of its devices. Its own count over them.
+    pub variables: env::Env,
 }
 
 /// Also makes the files that the container mounts, and its log folder.
 pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> {
     let (pod, context, container) = (&scope.pod, &scope.context, &run.container);
-    let env = env::build(scope, container, &run.addresses).await?;
+    let mut env = run.variables.clone();
+    env.extend(env::build(scope, container, &run.addresses).await?);
     let expand = |words| env::expand_all(items(words), &env);
     let linux = {
         let facts = context.facts.borrow();
@@ -47,7 +50,6 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
         args: expand(&container.args)?,
         working_dir: container.working_dir.clone().unwrap_or_default(),
         envs: env.iter().map(|(key, value)| KeyValue { key: key.clone(), value: value.clone() }).collect(),
-        mounts: Vec::new(),
         labels,
         annotations: annotations(pod, &run),
         log_path: format!("{}/{}.log", container.name, run.attempt),
@@ -55,6 +57,7 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
         stdin_once: container.stdin_once == Some(true),
         tty: container.tty == Some(true),
         linux: Some(linux),
+        ..ContainerConfig::default()
     };
 
     let handler = sandbox::handler(scope).await.unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements};
-use plimsoll_cri::v1::LinuxContainerResources;
+use plimsoll_cri::v1::{HugepageLimit, LinuxContainerResources};
 use plimsoll_model::{
     Qos, Resources,
     requests::{is_sidecar, pod_limits, pod_requests},
@@ -90,12 +90,23 @@ fn quota(milli_cpu: i64, period: Duration) -> Option<i64> {
 pub struct Host<'a> {
     pub settings: &'a Settings,
     pub memory: i64,
+    /// The resources of those sizes that the node has pages of.
+    pub huge_pages: Vec<String>,
     pub cgroup_v2: bool,
     /// Whether the kernel can limit a cgroup's swap.
     pub swap_accounted: bool,
 }
 
-pub fn for_container(pod: &Pod, container: &Container, host: &Host) -> LinuxContainerResources {
+impl Host<'_> {
+    /// For each size that the node has, as the kernel names it: `2MB` for 2Mi. What asks for no pages may have none.
+    pub fn page_limits(&self, limits: &Resources) -> impl Iterator<Item = (String, u64)> {
+        self.huge_pages
+            .iter()
+            .map(|name| (name.trim_start_matches("hugepages-").replace('i', "B"), limits.get(name) as u64))
+    }
+}
+
+fn effective_size(pod: &Pod, container: &Container) -> Size {
     let (mut size, whole) = (Size::of(container), Resources::limits(&pod.spec().resources));
     // A container without limits of its own has the pod's, so that it sees them in its cgroup.
     for (limit, fallback) in [(&mut size.cpu_limit, whole.cpu), (&mut size.memory_limit, whole.memory)] {
@@ -104,7 +115,19 @@ pub fn for_container(pod: &Pod, container: &Container, host: &Host) -> LinuxCont
     if container.resources.as_ref().and_then(|own| own.requests.as_ref()?.get("cpu")).is_none() {
         size.cpu_request = size.cpu_limit;
     }
+    size
+}
+
+/// A container's CFS quota while it shares CPUs, or zero.
+pub fn quota_of(pod: &Pod, container: &Container, settings: &Settings) -> i64 {
+    effective_size(pod, container).to_runtime(settings).cpu_quota
+}
+
+pub fn for_container(pod: &Pod, container: &Container, host: &Host) -> LinuxContainerResources {
+    let (size, limits) = (effective_size(pod, container), Resources::limits(&container.resources));
     let mut resources = size.to_runtime(host.settings);
+    resources.hugepage_limits =
+        host.page_limits(&limits).map(|(page_size, limit)| HugepageLimit { page_size, limit }).collect();
     resources.oom_score_adj = oom_score(pod, container, host.memory);
     // No container may swap.
     if host.swap_accounted && host.cgroup_v2 {

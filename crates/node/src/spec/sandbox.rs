@@ -29,7 +29,14 @@ pub async fn handler(scope: &Scope) -> Result<String, String> {
     };
     let data = scope.context.objects.hold(Key::new(Kind::RuntimeClass, "", class)).get(false).await?;
     let handler = data.as_ref().and_then(|data| data.get("handler"));
-    Ok(handler.map(|handler| String::from_utf8_lossy(&handler.0).into()).unwrap_or_default())
+    let handler: String = handler.map(|handler| String::from_utf8_lossy(&handler.0).into()).unwrap_or_default();
+    // A profile's class names a handler that only OpenShift's CRI-O is set up with. It runs the default runtime too.
+    let is_listed = scope.context.health.borrow().handlers.iter().any(|known| known.name == handler);
+    Ok(if class.starts_with("performance-") && handler == plimsoll_profile::HANDLER && !is_listed {
+        String::new()
+    } else {
+        handler
+    })
 }
 
 /// The configuration, and the warnings about it.
@@ -46,6 +53,7 @@ pub fn config(scope: &Scope, attempt: u32) -> Result<(PodSandboxConfig, Vec<dns:
     let (dns, warnings) = dns::config(pod, &node);
 
     let mut annotations = pod.metadata.annotations.clone().unwrap_or_default();
+    annotations.remove(labels::DEVICES);
     annotations.insert(labels::FORMAT.into(), "1".into());
     let sysctls = spec.security_context.iter().flat_map(|security| items(&security.sysctls));
     let overhead = Resources::of(spec.overhead.as_ref());

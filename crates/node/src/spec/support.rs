@@ -43,10 +43,17 @@ pub fn lacking(pod: &Pod) -> Vec<String> {
     fields
 }
 
-/// The resources that the pod asks for among `devices`, which only kubelet's device plugins can provide.
-pub fn lacking_devices(pod: &Pod, devices: &[String]) -> Vec<String> {
-    let requests = plimsoll_model::requests::pod_requests(pod.spec());
-    devices.iter().filter(|name| requests.get(name) > 0).map(|name| format!("the device resource {name}")).collect()
+/// The annotations that ask CRI-O to tune a container's CPUs, where the runtime is another. Pinned containers have no
+/// quota anyway.
+pub fn crio_annotations(pod: &Pod, runtime: &str, is_pinned: bool) -> Vec<String> {
+    let asks = |(key, value): &(&String, &String)| match key.split_once(".crio.io").map(|(name, _)| name) {
+        Some("cpu-quota") if is_pinned => false,
+        Some("cpu-quota" | "cpu-load-balancing" | "irq-load-balancing") => *value != "enable",
+        Some("cpu-c-states" | "cpu-freq-governor" | "cpu-shared") => true,
+        _ => false,
+    };
+    let asked = pod.metadata.annotations.iter().flatten().filter(asks).filter(|_| runtime != "cri-o");
+    asked.map(|(key, _)| format!("the annotation {key} on {runtime}")).collect()
 }
 
 pub fn in_container(path: &str, container: &Container) -> Vec<String> {
@@ -57,7 +64,6 @@ pub fn in_container(path: &str, container: &Container) -> Vec<String> {
         ("restartPolicyRules", !items(&container.restart_policy_rules).is_empty()),
         ("lifecycle.stopSignal", container.lifecycle.as_ref().is_some_and(|hooks| hooks.stop_signal.is_some())),
         ("env[].valueFrom.fileKeyRef", from_file),
-        ("resources (huge pages)", has_huge_pages(&container.resources)),
     ];
     let mut fields = Vec::new();
     add(&mut fields, path, asked);
@@ -80,7 +86,8 @@ fn in_volume(volume: &Volume) -> Option<String> {
         let kind = fields.as_object().and_then(|fields| fields.keys().find(|key| *key != "name"));
         return Some(kind.map_or("(of an unknown kind)", String::as_str).into());
     }
-    if volume.empty_dir.as_ref().is_some_and(|empty| !matches!(empty.medium.as_deref(), None | Some("" | "Memory"))) {
+    let medium = volume.empty_dir.as_ref().and_then(|empty| empty.medium.as_deref()).unwrap_or_default();
+    if !["", "Memory"].contains(&medium) && !medium.starts_with("HugePages") {
         return Some("emptyDir.medium".into());
     }
     let sources = items(&volume.projected.as_ref()?.sources);
@@ -103,11 +110,11 @@ mod tests {
             "hostUsers": false,
             "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "csi": {"driver": "d"}}],
             "initContainers": [{"name": "side", "restartPolicy": "Always"}],
-            "containers": [{"name": "c", "resources": {"limits": {"hugepages-2Mi": "2Mi"}}}],
+            "containers": [{"name": "c", "lifecycle": {"stopSignal": "SIGINT"}}],
         });
         assert_eq!(
             lacking(&from_value(json!({"spec": spec})).unwrap()),
-            ["spec.hostUsers", "spec.volumes[1].csi", "spec.containers[0].resources (huge pages)"]
+            ["spec.hostUsers", "spec.volumes[1].csi", "spec.containers[0].lifecycle.stopSignal"]
         );
     }
 }

@@ -151,6 +151,9 @@ async fn set_up(scope: &Scope, volume: &Volume, folder: &Path, sources: &mut Sou
     let done = if let Some(host) = &volume.host_path {
         let kind = host.type_.clone().unwrap_or_default();
         files::blocking(move || host_path::check(&folder, &kind)).await
+    } else if let Some(size) = volume.empty_dir.as_ref().and_then(|it| it.medium.as_ref()?.strip_prefix("HugePages")) {
+        let page = empty_dir::page_size(spec, size)?;
+        files::blocking(move || empty_dir::make_huge(&folder, page, group)).await
     } else if let Some(empty) = &volume.empty_dir {
         let limit = empty.size_limit.as_ref().map(|limit| Quantity::of(limit).value()).filter(|limit| *limit > 0);
         let size = (empty.medium.as_deref() == Some("Memory")).then_some(limit.unwrap_or(room).min(room));

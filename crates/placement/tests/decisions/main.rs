@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod oracle;
+mod pinning;
 mod preemption;
 mod properties;
 mod random;

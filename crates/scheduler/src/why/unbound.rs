@@ -127,6 +127,9 @@ fn miss<'a>(diagnosis: &Diagnosis<'a>, node: &'a Node, reasons: &[Reason]) -> St
         }),
         _ => None,
     };
+    if let [Reason::Pinning { refusal, .. }] = reasons {
+        return format!("on {}, {refusal}", node.name);
+    }
     match reasons.iter().map(shortage).collect::<Option<Vec<_>>>() {
         Some(amounts) => format!("{} is short of {}", node.name, amounts.join(" and ")),
         None => {

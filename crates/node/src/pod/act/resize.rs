@@ -1,7 +1,7 @@
 //! Changing requests and limits in place.
 
 use plimsoll_cri::v1::UpdateContainerResourcesRequest;
-use plimsoll_model::Qos;
+use plimsoll_model::{Qos, requests::pod_requests};
 
 use super::{Halt, Job};
 use crate::{
@@ -13,7 +13,15 @@ impl Job {
     pub(super) async fn size_cgroup(&self, size: Size) -> Result<(), Halt> {
         let (pod, context) = (&self.scope.pod, &self.scope.context);
         let Some(cgroups) = &context.cgroups else { return Ok(()) };
-        let set = cgroups.set_pod(Qos::of(pod.spec()), &pod.uid(), &size.to_cgroup(&context.settings)).await;
+        // Those of its containers that share CPUs have quotas of their own.
+        let size = if context.pins.pins_cpus(&pod.uid()) { Size { cpu_limit: 0, ..size } } else { size };
+        // By default containerd drops the containers' own limits on huge pages.
+        let pages = context.facts.borrow().host(&context.settings).page_limits(&pod_requests(pod.spec())).collect();
+        let (qos, uid) = (Qos::of(pod.spec()), pod.uid());
+        let set = match cgroups.set_pod(qos, &uid, &size.to_cgroup(&context.settings)).await {
+            Ok(()) => cgroups.limit_pages(qos, &uid, pages).await,
+            failure => failure,
+        };
         set.map_err(self.complain("FailedCreatePodContainer", "unable to set up the pod's cgroup"))
     }
 
@@ -40,8 +48,11 @@ impl Job {
             self.size_cgroup(Size { cpu_limit: 0, memory_limit: 0, ..whole }).await?;
         }
         for (run, member, _) in &runs {
-            let linux =
+            let mut linux =
                 resources::for_container(pod, &member.container, &context.facts.borrow().host(&context.settings));
+            if context.pins.is_pinned(&pod.uid(), &run.name) {
+                linux.cpu_quota = -1;
+            }
             let request = UpdateContainerResourcesRequest { id: run.id.clone(), linux: Some(linux) };
             let scope = self.scope.container(&run.name);
             let updated = scope

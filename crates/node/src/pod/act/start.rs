@@ -1,13 +1,15 @@
 //! Starting a sandbox, and a container in it.
 
-use plimsoll_cri::v1::{CreateContainerRequest, Id, RunPodSandboxRequest};
+use plimsoll_cri::v1::{CreateContainerRequest, Id, RunPodSandboxRequest, UpdateContainerResourcesRequest};
 use plimsoll_model::items;
 
 use super::{Halt, Job};
 use crate::{
     files,
     manifest::{Manifest, Member},
+    pinning::{self, Fittings, Ticket},
     pod::Failure,
+    runtime::labels,
     spec::{container, resources::Size, sandbox, support},
 };
 
@@ -19,7 +21,11 @@ impl Job {
             scope.note("SandboxChanged", "Pod sandbox changed, it will be killed and re-created.".into());
         }
         let runtime_handler = self.unless_cancelled(sandbox::handler(scope)).await?.map_err(failed())?;
-        let (config, warnings) = sandbox::config(scope, attempt).map_err(failed())?;
+        let (mut config, warnings) = sandbox::config(scope, attempt).map_err(failed())?;
+        let devices = self.unless_cancelled(Box::pin(pinning::attach(scope, attempt == 0))).await?;
+        config
+            .annotations
+            .extend(devices.map_err(self.refuse(pinning::WAITING))?.map(|all| (labels::DEVICES.into(), all)));
         for (reason, message) in warnings {
             scope.warn(reason, message);
         }
@@ -51,10 +57,10 @@ impl Job {
     ) -> Result<(), Halt> {
         let (scope, context) = (&self.scope, &self.scope.context);
         let resumed = created.is_some();
-        let id = match (created, scope.pod.member(name)) {
-            (Some(id), _) => id,
-            (None, Some(member)) => self.create(member, attempt, crashes).await?,
-            (None, None) => return Err(Halt::Cancelled),
+        let member = scope.pod.member(name).ok_or(Halt::Cancelled)?;
+        let (id, ticket) = match created {
+            Some(id) => self.resume(member, id).await?,
+            None => self.create(member, attempt, crashes).await?,
         };
         let log = context.paths.logs(&scope.pod).join(name).join(format!("{attempt}.log"));
         let (links, link) = (context.paths.log_links().to_owned(), context.paths.log_link(&scope.pod, name, &id));
@@ -66,6 +72,7 @@ impl Job {
         let mut runtime = context.runtime.pods();
         let (started, linked) =
             tokio::join!(scope.making_call("StartContainer", runtime.start_container(Id::of(&id))), linked);
+        ticket.punch(&id);
         if let Err(error) = linked {
             tracing::warn!("pod {}: can't link its log: {error}", scope.pod.full_name());
         }
@@ -82,10 +89,33 @@ impl Job {
         Ok(())
     }
 
-    async fn create(&self, member: Member<'_>, attempt: u32, crashes: u32) -> Result<String, Halt> {
+    async fn ticket(&self, member: &Member<'_>) -> Result<Ticket, Halt> {
+        let ticket = self.unless_cancelled(Box::pin(Ticket::take(&self.scope, &member.container))).await?;
+        ticket.map_err(self.refuse(pinning::WAITING))
+    }
+
+    /// For a container that was created and never started. Its CPUs may have gone to another since.
+    async fn resume(&self, member: Member<'_>, id: String) -> Result<(String, Ticket), Halt> {
+        let (ticket, mut runtime) = (self.ticket(&member).await?, self.scope.context.runtime.pods());
+        if ticket.resources.is_some() {
+            let request = UpdateContainerResourcesRequest { id: id.clone(), linux: ticket.resources.clone() };
+            let updated =
+                self.scope.call("UpdateContainerResources", runtime.update_container_resources(request)).await;
+            updated.map_err(self.refuse("RunContainerError"))?;
+        }
+        Ok((id, ticket))
+    }
+
+    async fn create(&self, member: Member<'_>, attempt: u32, crashes: u32) -> Result<(String, Ticket), Halt> {
         let (scope, context, name) = (&self.scope, &self.scope.context, member.name());
         let home = self.observed.sandbox().ok_or(Halt::Cancelled)?;
         let unusable = || self.refuse::<String>("CreateContainerConfigError");
+        let lacking = support::crio_annotations(
+            &scope.pod,
+            &context.health.borrow().name,
+            context.pins.pins_cpus(&scope.pod.uid()),
+        );
+        support::message(&lacking).map_or(Ok(()), Err).map_err(self.refuse(support::REASON))?;
         let mut ephemerals = items(&scope.pod.spec().ephemeral_containers).iter().enumerate();
         let mut target = None;
         if let Some((index, ephemeral)) = ephemerals.find(|(_, ephemeral)| ephemeral.name == name) {
@@ -99,9 +129,18 @@ impl Job {
         let (sandbox, _) = sandbox::config(scope, home.attempt).map_err(unusable())?;
         let image = Box::pin(context.images.ensure(scope, &member.container, &sandbox));
         let image = self.unless_cancelled(self.stopwatch.image(image)).await??;
+        let fittings = self
+            .unless_cancelled(Box::pin(Fittings::get(scope, name)))
+            .await?
+            .map_err(self.refuse(pinning::WAITING))?;
+        let variables = fittings.variables();
         let container = member.container.clone().into_owned();
-        let run = container::Run { container, attempt, crashes, image, addresses: self.addresses.clone(), target };
-        let config = container::config(scope, run).await.map_err(unusable())?;
+        let run =
+            container::Run { container, attempt, crashes, image, addresses: self.addresses.clone(), target, variables };
+        let mut config = container::config(scope, run).await.map_err(unusable())?;
+        let ticket = self.ticket(&member).await?;
+        ticket.fit(&mut config);
+        fittings.fit(&mut config);
         if self.cancel.is_cancelled() {
             return Err(Halt::Cancelled);
         }
@@ -113,7 +152,7 @@ impl Job {
         let made = scope.making_call("CreateContainer", context.runtime.pods().create_container(request)).await;
         let id = made.map_err(self.refuse("CreateContainerError"))?.id;
         scope.note("Created", format!("Created container: {name}"));
-        Ok(id)
+        Ok((id, ticket))
     }
 
     /// Turns an error into the event and the waiting state that kubectl's users know.

@@ -13,7 +13,7 @@ use crate::{
         adopt::container_statuses,
         observed::{Exit, Instance},
     },
-    spec::{resources::Size, support},
+    spec::resources::Size,
 };
 
 fn text(text: &str) -> Option<String> {
@@ -72,7 +72,7 @@ pub fn build(inputs: &Inputs, member: &Member) -> ContainerStatus {
             (terminated(inputs, None, &Exit::unknown(None)), None)
         }
         None => {
-            (blocked.or(inputs.unsupported.map(|fields| waiting(support::REASON, fields))).unwrap_or(creating), None)
+            (blocked.or(inputs.obstacle.map(|(reason, message)| waiting(reason, message))).unwrap_or(creating), None)
         }
     };
     let mounts = items(&container.volume_mounts).iter().map(|mount| {

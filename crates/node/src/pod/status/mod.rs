@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     manifest::{Manifest, Role},
-    spec::{downward::Addresses, support},
+    spec::downward::Addresses,
 };
 
 pub struct Inputs<'a> {
@@ -33,8 +33,10 @@ pub struct Inputs<'a> {
     /// Whether the pod is on its way out, so that nothing of it runs again.
     pub ending: bool,
     pub verdict: Option<&'a Verdict>,
-    /// Names the fields that keep the pod from starting.
-    pub unsupported: Option<&'a str>,
+    /// The reason and message of what keeps the pod from starting.
+    pub obstacle: Option<(&'static str, &'a str)>,
+    /// Whether the node has yet to admit it. A start time would tell the next agent that it had.
+    pub is_held: bool,
     /// Why containers, by name, aren't starting.
     pub waiting: &'a [(String, Failure)],
     pub resize_pending: Option<&'a (&'static str, String)>,
@@ -71,9 +73,9 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         None if life.has_run_every_main() => "Running",
         None => "Pending",
     };
-    let (reason, message) = match (inputs.verdict.filter(|_| inputs.outcome.is_some()), inputs.unsupported) {
+    let (reason, message) = match (inputs.verdict.filter(|_| inputs.outcome.is_some()), inputs.obstacle) {
         (Some(verdict), _) => (Some(verdict.reason.clone()), Some(verdict.message.clone())),
-        (None, Some(fields)) => (Some(support::REASON.into()), Some(fields.into())),
+        (None, Some((reason, message))) => (Some(reason.into()), Some(message.into())),
         // Whoever ended the pod said why.
         _ if inputs.outcome.is_some() => (remote.reason.clone(), remote.message.clone()),
         _ => (None, None),
@@ -103,7 +105,12 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         pod_ip: pod_ips.iter().flatten().next().map(|first| first.ip.clone()),
         pod_ips,
         qos_class: remote.qos_class.clone().or(Some(Qos::of(pod.spec()).as_str().into())),
-        start_time: remote.start_time.clone().or(previous.start_time.clone()).or(Some(time(inputs.now))),
+        start_time: remote
+            .start_time
+            .clone()
+            .or(previous.start_time.clone())
+            .or(Some(time(inputs.now)))
+            .filter(|_| !inputs.is_held),
         init_container_statuses: of(&[Role::Init, Role::Sidecar]),
         container_statuses: of(&[Role::Main]),
         ephemeral_container_statuses: of(&[Role::Ephemeral]),

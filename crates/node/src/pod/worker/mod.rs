@@ -21,7 +21,7 @@ use super::{
     adopt,
     lifecycle::{BackOff, Lifecycle},
     observe::observe,
-    observed::{Observed, Unhealthy},
+    observed::{Observed, State, Unhealthy},
     plan::Action,
     probes::Kind,
     report::{Reporter, Written},
@@ -31,6 +31,7 @@ use super::{
 use crate::{
     context::{Context, Scope},
     manifest::{Manifest, seconds},
+    pinning::Sighting,
     sources::Held,
     spec::{referenced_objects, resources::Size, support},
     task::{publish, until},
@@ -119,10 +120,9 @@ impl Worker {
         let status = Arc::new(first.remote.as_ref().map(|remote| remote.status.clone()).unwrap_or_default());
         let (view, viewer) = watch::channel(PodView { pod: first.pod.clone(), status, sandbox_id: None });
         let (inbox, messages) = mpsc::unbounded_channel();
-        let devices = support::lacking_devices(&first.pod, &context.facts.borrow().devices);
         let worker = Self {
             scope: Scope::of(context, &first.pod),
-            unsupported: support::message(&[support::lacking(&first.pod), devices].concat()),
+            unsupported: support::message(&support::lacking(&first.pod)),
             desired: first,
             view,
             tell: Box::new(tell),
@@ -159,7 +159,7 @@ impl Worker {
         mut desired: watch::Receiver<Desired>,
         mut messages: mpsc::UnboundedReceiver<Message>,
     ) {
-        let mut health = self.scope.context.health.clone();
+        let (mut health, mut ledger) = (self.scope.context.health.clone(), self.scope.context.pins.ledger());
         let mut pauses = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
         self.reporter.see(self.desired.remote.as_ref());
         if let Some(fields) = self.unsupported.clone().filter(|_| !self.is_to_end()) {
@@ -191,6 +191,7 @@ impl Worker {
                     self.stale = true;
                     self.slots.hurry();
                 }
+                Ok(()) = ledger.changed(), if self.slots.failures().next().is_some() => self.slots.hurry(),
                 () = until(self.alarm) => {}
             }
             while let Ok(message) = messages.try_recv() {
@@ -204,6 +205,9 @@ impl Worker {
 
     fn take_in(&mut self, observed: Observed) {
         (self.observed, self.stale) = (observed, false);
+        let started = self.observed.instances.iter().filter(|run| run.state != State::Created);
+        let sightings = started.map(|run| Sighting { id: &run.id, container: &run.name, runs: run.is_live() });
+        self.scope.context.pins.see(&self.scope.pod, &self.scope.context.settings, sightings);
         if !self.looked {
             adopt::claim(&mut self.observed);
             self.recall();

@@ -11,12 +11,14 @@ use super::{CACHED, Message, Worker};
 use crate::{
     images::PULL_FAILED,
     manifest::Manifest,
+    pinning,
     pod::{
         Failure,
         lifecycle::{BackOff, Outcome},
         plan::Action,
         status,
     },
+    spec::support,
 };
 
 /// A failed pull shows as such for this long, and then as a back-off.
@@ -53,7 +55,8 @@ impl Worker {
             self.cached = true;
         }
 
-        let Some(client) = context.client.clone().filter(|_| self.desired.admitted || self.ending.is_some()) else {
+        let has_news = self.desired.admitted || self.desired.held.is_some() || self.ending.is_some();
+        let Some(client) = context.client.clone().filter(|_| has_news) else {
             return;
         };
         match self.reporter.next(
@@ -81,6 +84,8 @@ impl Worker {
             _ => ended.then(|| if verdict.is_some() { Outcome::Failed } else { self.life().result() }),
         };
         let resize_error = self.slots.failures().find(|(action, ..)| matches!(action, Action::Resize { .. }));
+        let held =
+            self.desired.held.as_ref().filter(|_| self.ending.is_none()).map(|(reason, message)| (*reason, &**message));
         status::build(&status::Inputs {
             life: self.life(),
             previous,
@@ -88,7 +93,8 @@ impl Worker {
             outcome,
             ending: self.ending.is_some(),
             verdict,
-            unsupported: self.unsupported.as_deref(),
+            obstacle: self.unsupported.as_deref().map(|fields| (support::REASON, fields)).or(held),
+            is_held: held.is_some(),
             waiting,
             resize_pending: self.desired.resize_pending.as_ref(),
             resize_error: resize_error.map(|(_, failure, _)| failure.message.as_str()),
@@ -109,6 +115,10 @@ impl Worker {
             (name.clone(), Failure::new("CrashLoopBackOff", format!("{message}; next try at {until:.0}")))
         });
         let mut waiting: Vec<_> = backing_off.collect();
+        let sandbox = self.slots.failures().find(|(action, ..)| matches!(action, Action::RunSandbox { .. }));
+        if let Some((_, failure, _)) = sandbox.filter(|(_, failure, _)| failure.reason == pinning::WAITING) {
+            waiting.extend(pod.members().map(|member| (member.name().into(), failure.clone())));
+        }
         let failed = self.slots.failures().filter_map(|(action, failure, at)| match action {
             Action::Start { name, image, .. } => Some((name.clone(), image.clone(), failure.clone(), at)),
             _ => None,

@@ -1,12 +1,12 @@
 //! The node agent under real faults. Numbers in comments are those of reports against kubernetes/kubernetes.
 
-mod breakable;
+pub mod breakable;
 mod notes;
 mod ours;
 mod pods;
-mod runtime;
+pub mod runtime;
 pub mod slow_link;
-mod steady;
+pub mod steady;
 
 use std::time::Duration;
 

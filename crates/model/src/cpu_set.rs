@@ -1,0 +1,207 @@
+//! Sets of CPUs or NUMA nodes, spelled as Linux does: `0-3,8`.
+
+use std::{
+    fmt,
+    ops::{BitAnd, BitOr, Sub},
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+
+/// Linux can't be built for more.
+const MOST: u32 = 8192;
+
+/// A bit for each member. The last word is never zero, so equal sets have equal words.
+#[derive(Clone, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct CpuSet(Vec<u64>);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{0:?} is not a number or a rising range below {MOST}, as in 0-3,8")]
+pub struct CpuSetError(String);
+
+impl CpuSet {
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, member: u32) -> bool {
+        self.word(member as usize / 64) >> (member % 64) & 1 == 1
+    }
+
+    pub fn first(&self) -> Option<u32> {
+        self.iter().next()
+    }
+
+    /// From the lowest up.
+    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        (0..).step_by(64).zip(&self.0).flat_map(|(base, word)| {
+            let rests = std::iter::successors(Some(*word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|rest| *rest != 0).map(move |rest| base + rest.trailing_zeros())
+        })
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.iter().enumerate().all(|(index, word)| word & !other.word(index) == 0)
+    }
+
+    /// How many members the two have in common.
+    pub fn overlap(&self, other: &Self) -> usize {
+        self.0.iter().zip(&other.0).map(|(own, theirs)| (own & theirs).count_ones() as usize).sum()
+    }
+
+    pub fn meets(&self, other: &Self) -> bool {
+        self.overlap(other) > 0
+    }
+
+    /// As the kernel's masks are written: groups of eight hexadecimal digits, the highest first.
+    pub fn mask(&self) -> String {
+        let groups = self.iter().last().unwrap_or_default() as usize / 32;
+        let group = |index: usize| format!("{:08x}", (self.word(index / 2) >> (index % 2 * 32)) as u32);
+        Vec::from_iter((0..=groups).rev().map(group)).join(",")
+    }
+
+    fn word(&self, index: usize) -> u64 {
+        self.0.get(index).copied().unwrap_or_default()
+    }
+
+    fn combine(&self, other: &Self, how: fn(u64, u64) -> u64) -> Self {
+        let length = self.0.len().max(other.0.len());
+        let mut words: Vec<_> = (0..length).map(|index| how(self.word(index), other.word(index))).collect();
+        while words.pop_if(|word| *word == 0).is_some() {}
+        Self(words)
+    }
+}
+
+impl BitAnd for &CpuSet {
+    type Output = CpuSet;
+
+    fn bitand(self, other: Self) -> CpuSet {
+        self.combine(other, |own, theirs| own & theirs)
+    }
+}
+
+impl BitOr for &CpuSet {
+    type Output = CpuSet;
+
+    fn bitor(self, other: Self) -> CpuSet {
+        self.combine(other, |own, theirs| own | theirs)
+    }
+}
+
+impl Sub for &CpuSet {
+    type Output = CpuSet;
+
+    fn sub(self, other: Self) -> CpuSet {
+        self.combine(other, |own, theirs| own & !theirs)
+    }
+}
+
+/// Numbers that no machine has are left out.
+impl FromIterator<u32> for CpuSet {
+    fn from_iter<I: IntoIterator<Item = u32>>(members: I) -> Self {
+        let mut words = Vec::new();
+        for member in members.into_iter().filter(|member| *member < MOST) {
+            let index = member as usize / 64;
+            words.resize(words.len().max(index + 1), 0);
+            words[index] |= 1 << (member % 64);
+        }
+        Self(words)
+    }
+}
+
+/// The union.
+impl<'a> FromIterator<&'a CpuSet> for CpuSet {
+    fn from_iter<I: IntoIterator<Item = &'a CpuSet>>(sets: I) -> Self {
+        let mut words = Vec::new();
+        for set in sets {
+            words.resize(words.len().max(set.0.len()), 0);
+            words.iter_mut().zip(&set.0).for_each(|(word, more)| *word |= more);
+        }
+        Self(words)
+    }
+}
+
+impl FromStr for CpuSet {
+    type Err = CpuSetError;
+
+    fn from_str(list: &str) -> Result<Self, CpuSetError> {
+        let mut set = Self::default();
+        for range in list.split(',').map(str::trim).filter(|_| !list.trim().is_empty()) {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let ends = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
+            let ends = ends.filter(|(first, last)| first <= last && *last < MOST);
+            let (first, last) = ends.ok_or_else(|| CpuSetError(range.chars().take(40).collect()))?;
+            set.0.resize(set.0.len().max(last as usize / 64 + 1), 0);
+            for word in first / 64..=last / 64 {
+                let (from, to) = (first.max(word * 64) % 64, last.min(word * 64 + 63) % 64);
+                set.0[word as usize] |= (u64::MAX << from) & (u64::MAX >> (63 - to));
+            }
+        }
+        Ok(set)
+    }
+}
+
+impl fmt::Display for CpuSet {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let members: Vec<_> = self.iter().collect();
+        let runs = members.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            lone => lone[0].to_string(),
+        });
+        out.pad(&Vec::from_iter(runs).join(","))
+    }
+}
+
+impl fmt::Debug for CpuSet {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{{{self}}}")
+    }
+}
+
+impl TryFrom<String> for CpuSet {
+    type Error = CpuSetError;
+
+    fn try_from(list: String) -> Result<Self, CpuSetError> {
+        list.parse()
+    }
+}
+
+impl From<CpuSet> for String {
+    fn from(set: CpuSet) -> Self {
+        set.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::btree_set, prelude::*};
+
+    use super::*;
+
+    #[test]
+    fn lists_and_masks_are_spelled_as_the_kernels() {
+        let set: CpuSet = " 12-13, 1,0\n".parse().unwrap();
+        assert_eq!((set.to_string(), set.mask()), ("0-1,12-13".into(), "00003003".into()));
+        assert_eq!("0,64".parse::<CpuSet>().unwrap().mask(), "00000001,00000000,00000001");
+        assert!("".parse::<CpuSet>().unwrap().is_empty());
+        for bad in ["3-1", "0-4294967295", "1,,2", "a", "-1", "8192"] {
+            assert!(bad.parse::<CpuSet>().is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn it_agrees_with_a_plain_set(a in btree_set(0..200u32, 0..150), b in btree_set(0..300u32, 0..150)) {
+            let set = |members: &std::collections::BTreeSet<u32>| CpuSet::from_iter(members.iter().copied());
+            let (x, y) = (set(&a), set(&b));
+            prop_assert_eq!((&x & &y, &x | &y, &x - &y), (set(&(&a & &b)), set(&(&a | &b)), set(&(&a - &b))));
+            prop_assert_eq!((x.len(), x.is_within(&y), x.overlap(&y)), (a.len(), a.is_subset(&b), (&a & &b).len()));
+            prop_assert_eq!(x.to_string().parse(), Ok(x));
+        }
+    }
+}

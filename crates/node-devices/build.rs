@@ -1,0 +1,8 @@
+//! Generates the gRPC clients and servers with protox, so that a build needs no protoc.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let descriptors = protox::compile(["plugin.proto", "registry.proto", "resources.proto"], ["proto"])?;
+    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! The device plugins that are connected: what they offer, and what they need done for a container.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use plimsoll_api::lock;
+use plimsoll_cri::Channel;
+use plimsoll_pinning::{Device, Devices};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tonic::{Response, Status, Streaming};
+
+use crate::wire::plugin::device_plugin_client::DevicePluginClient;
+use crate::wire::plugin::{Choice, Choices, Fitting, Ids, IdsByContainer, Inventory, Item, Nothing, Options};
+
+/// How long a plugin may take over one call.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Default)]
+pub struct Plugins {
+    connected: Arc<Mutex<BTreeMap<String, Plugin>>>,
+    offered: watch::Sender<Devices>,
+}
+
+#[derive(Clone)]
+struct Plugin {
+    client: DevicePluginClient<Channel>,
+    options: Options,
+    follower: AbortHandle,
+}
+
+pub(crate) async fn answer<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, String> {
+    let answer = tokio::time::timeout(PATIENCE, Box::pin(call)).await;
+    let answer = answer.map_err(|_| format!("no answer within {} s", PATIENCE.as_secs()))?;
+    answer.map(Response::into_inner).map_err(|status| status.message().into())
+}
+
+impl Plugins {
+    /// A resource stays once it was offered, with no list while its plugin is away.
+    pub fn offered(&self) -> watch::Receiver<Devices> {
+        self.offered.subscribe()
+    }
+
+    /// A plugin takes the place of an earlier one for the same resource.
+    pub(crate) async fn connect(&self, resource: &str, socket: &str) -> Result<(), String> {
+        let mut client = DevicePluginClient::new(Channel::unix(socket));
+        let options = answer(client.get_device_plugin_options(Nothing {})).await?;
+        let follower = tokio::spawn(self.clone().follow(resource.into(), client.clone())).abort_handle();
+        let replaced = lock(&self.connected).insert(resource.into(), Plugin { client, options, follower });
+        replaced.inspect(|old| old.follower.abort());
+        tracing::info!("the device plugin for {resource} has registered");
+        Ok(())
+    }
+
+    async fn follow(self, resource: String, mut client: DevicePluginClient<Channel>) {
+        let offer = |list| {
+            self.offered.send_if_modified(|all| all.insert(resource.clone(), list).as_ref() != all.get(&resource));
+        };
+        let lists = client.list_and_watch(Nothing {}).await.map(Response::into_inner);
+        let mut lists: Option<Streaming<Inventory>> = lists.ok();
+        while let Some(lists) = &mut lists
+            && let Ok(Some(list)) = lists.message().await
+        {
+            offer(Some(list.items.into_iter().map(device).collect()));
+        }
+        tracing::warn!("the device plugin for {resource} has gone");
+        lock(&self.connected).remove(&resource);
+        offer(None);
+    }
+
+    fn plugin(&self, resource: &str) -> Result<Plugin, String> {
+        let plugin = lock(&self.connected).get(resource).cloned();
+        plugin.ok_or_else(|| format!("the device plugin for {resource} has not registered"))
+    }
+
+    /// The plugin's own choice of `count`, if it has one.
+    pub async fn preferred(&self, resource: &str, among: BTreeSet<String>, count: usize) -> Option<BTreeSet<String>> {
+        let mut plugin = self.plugin(resource).ok().filter(|it| it.options.has_preferences && among.len() > count)?;
+        let containers = vec![Choice { among: among.into_iter().collect(), count: count.try_into().ok()? }];
+        let chosen = answer(plugin.client.get_preferred_allocation(Choices { containers })).await.ok()?;
+        Some(chosen.containers.into_iter().next()?.ids.into_iter().collect())
+    }
+
+    /// Makes these devices ready, and says what a container needs in order to use them.
+    pub async fn allocate(&self, resource: &str, ids: &BTreeSet<String>) -> Result<Fitting, String> {
+        let containers = vec![Ids { ids: ids.iter().cloned().collect() }];
+        let fittings = answer(self.plugin(resource)?.client.allocate(IdsByContainer { containers })).await;
+        let fitting = fittings.and_then(|all| all.containers.into_iter().next().ok_or("its answer is empty".into()));
+        fitting.map_err(|cause| format!("Allocate failed in the device plugin for {resource}: {cause}"))
+    }
+
+    /// Lets a plugin that wants to reset its devices before each start do so.
+    pub async fn pre_start(&self, resource: &str, ids: &BTreeSet<String>) -> Result<(), String> {
+        let mut plugin = self.plugin(resource)?;
+        if plugin.options.wants_pre_start {
+            let done = answer(plugin.client.pre_start_container(Ids { ids: ids.iter().cloned().collect() })).await;
+            done.map_err(|cause| format!("PreStartContainer failed in the device plugin for {resource}: {cause}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn device(item: Item) -> (String, Device) {
+    let zones = item.near.unwrap_or_default().zones.into_iter().filter_map(|zone| u32::try_from(zone.number).ok());
+    (item.id, Device { healthy: item.health == "Healthy", zones: zones.collect() })
+}

@@ -1,0 +1,5 @@
+#![cfg(test)]
+
+mod histories;
+mod rules;
+mod world;

@@ -1,0 +1,63 @@
+//! Pinned pods, and where processes really run.
+
+use plimsoll_model::CpuSet;
+
+use crate::harness::*;
+
+/// The node's CPUs, as the kernel spells them.
+pub struct Cpus {
+    pub all: String,
+    pub reserved: String,
+    pub last: String,
+}
+
+impl Cpus {
+    pub fn of(sandbox: &Sandbox) -> Self {
+        let all: CpuSet = sandbox.sh("sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/self/status").parse().unwrap();
+        assert!(all.len() >= 2, "pinning takes two CPUs, and there is only {all}");
+        let last = CpuSet::from_iter(all.iter().last());
+        Self { reserved: (&all - &last).to_string(), all: all.to_string(), last: last.to_string() }
+    }
+
+    pub fn policy(&self) -> Value {
+        json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": self.reserved})
+    }
+}
+
+pub fn whole_cpu() -> Value {
+    json!({"resources": {"limits": {"cpu": "1", "memory": "32Mi"}, "requests": {"cpu": "1", "memory": "32Mi"}}})
+}
+
+pub fn pinned(name: &str) -> Value {
+    idle_pod(name).main(whole_cpu())
+}
+
+/// Of the first process of a pod's container `main`.
+#[track_caller]
+pub fn allowed(ns: &Namespace, pod: &str) -> String {
+    ns.exec(pod, "sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/1/status")
+}
+
+#[track_caller]
+pub fn until_on(ns: &Namespace, pod: &str, cpus: &str) {
+    ns.until(pod, &format!("grep -qx 'Cpus_allowed_list:.{cpus}' /proc/1/status"));
+}
+
+/// Starts the agent again with these settings. Empty ones are those that the sandbox began with.
+#[track_caller]
+pub fn reconfigure(sandbox: &Sandbox, fields: Value) {
+    sandbox.set_node_config(fields);
+    sandbox.stop("node");
+    sandbox.start("node");
+}
+
+/// The Node's annotation. Null if it has none.
+pub fn ledger(node: &Value) -> Value {
+    serde_json::from_str(node["metadata"]["annotations"]["plimsoll.io/pinning"].as_str().unwrap_or("null")).unwrap()
+}
+
+/// A `plimsoll` command as the administrator.
+#[track_caller]
+pub fn ask(sandbox: &Sandbox, args: &[&str]) -> Outcome {
+    plimsoll().args(args).arg("--kubeconfig").arg(sandbox.status()["kubeconfig"].text()).run()
+}
