@@ -58,6 +58,7 @@ impl Watchers {
                         scope: scope.container(&run.name),
                         kind,
                         id: id.clone(),
+                        in_flight: Default::default(),
                         ip: ip.into(),
                         started_at: run.started_at.unwrap_or_default(),
                         settled: run.notes.adopted && run.notes.ready == Some(true),

@@ -55,7 +55,13 @@ async fn exec(prober: &Prober, container: &Container, action: &ExecAction, limit
     let shown = cmd.join(" ");
     let request = ExecSyncRequest { id: prober.id.clone(), cmd, timeout: limit.as_secs() as i64 };
     let (scope, began) = (&prober.scope, tokio::time::Instant::now());
-    match scope.slow_call("ExecSync", limit, scope.context.runtime.pods().exec_sync(request)).await {
+    // A child that outlives the kill keeps the runtime from answering, so the call goes on past our own deadline.
+    let call = async {
+        let (turn, mut runtime) = (prober.in_flight.clone().lock_owned().await, scope.context.runtime.pods());
+        let call = tokio::spawn(async move { (runtime.exec_sync(request).await, turn).0 });
+        call.await.unwrap_or_else(|error| Err(plimsoll_cri::Status::cancelled(error.to_string())))
+    };
+    match scope.slow_call("ExecSync", limit, call).await {
         Ok(done) if done.exit_code == 0 => Answer::Passed,
         Ok(done) => {
             let output: Vec<_> = done.stdout.into_iter().chain(done.stderr).take(MAX_OUTPUT).collect();

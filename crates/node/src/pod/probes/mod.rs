@@ -3,7 +3,7 @@
 mod attempt;
 pub mod http;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Probe};
@@ -44,6 +44,8 @@ pub struct Prober {
     pub started_at: Timestamp,
     /// Whether an earlier agent found the container well. Its schedule then simply goes on.
     pub settled: bool,
+    /// Held for as long as the runtime has an exec of this probe, even one that we have given up on.
+    pub in_flight: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Counts like results in a row.

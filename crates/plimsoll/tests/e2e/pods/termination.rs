@@ -63,7 +63,9 @@ fn an_active_deadline_fails_the_pod() {
     for name in ["later", "brief"] {
         let pod = ns.ended(name);
         assert_eq!((pod.phase(), pod["status"]["reason"].text()), ("Failed", "DeadlineExceeded"));
-        assert!(!pod.is_running("main"));
+        // kubelet may report the phase a moment before the container's end.
+        assert!(!pod.is_running("main") || Agent::under_test() == Agent::Kubelet);
+        ns.wait(name, "its container to end", |pod| !pod.is_running("main"));
         ns.event(name, "DeadlineExceeded", "deadline");
     }
 }
