@@ -1,4 +1,4 @@
-//! Requests by path, under an identity that can be swapped while they run.
+//! Requests by path, under an identity that follows its files while they run.
 
 use std::{
     path::{Path, PathBuf},
@@ -20,6 +20,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 use crate::{
     Error, Limiter, Watch, lock,
     pool::{Pool, Request, Response},
+    sources::Sources,
 };
 
 const JSON: &str = "application/json";
@@ -67,6 +68,7 @@ struct Shared {
     timeout: Duration,
     limiter: Limiter,
     identity: Mutex<Option<Arc<Identity>>>,
+    sources: Mutex<Sources>,
 }
 
 struct Identity {
@@ -155,6 +157,7 @@ impl Client {
             timeout: options.timeout,
             limiter: Limiter::new(options.qps, options.burst),
             identity: Mutex::new(None),
+            sources: Mutex::default(),
         };
         Self {
             shared: Arc::new(shared),
@@ -169,6 +172,8 @@ impl Client {
     /// Reads the kubeconfig and the files that it names again. Requests under way finish on their old connections.
     /// On an error the last good identity stays in use.
     pub async fn reload(&self) -> Result<(), Error> {
+        let certificate = lock(&self.shared.certificate).clone();
+        *lock(&self.shared.sources) = Sources::of(self.shared.kubeconfig.as_deref(), certificate.clone());
         let mut config = match &self.shared.kubeconfig {
             Some(path) => {
                 let file = Kubeconfig::read_from(path).map_err(|error| Error::kubeconfig(&error))?;
@@ -177,7 +182,7 @@ impl Client {
             }
             None => kube::Config::infer().await.map_err(|error| Error::kubeconfig(&error))?,
         };
-        if let Some(file) = lock(&self.shared.certificate).as_ref().map(|file| file.to_string_lossy().into_owned()) {
+        if let Some(file) = certificate.map(|file| file.to_string_lossy().into_owned()) {
             let user = &mut config.auth_info;
             (user.client_certificate_data, user.client_key_data) = (None, None);
             (user.client_certificate, user.client_key) = (Some(file.clone()), Some(file));
@@ -187,6 +192,9 @@ impl Client {
         }
         if let Some(server) = &self.shared.server {
             (config.cluster_url, config.tls_server_name) = (server.clone(), None);
+        }
+        if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::Kubeconfig("its certificate authority holds no certificate".into()));
         }
         let namespace = config.default_namespace.clone();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
@@ -203,7 +211,7 @@ impl Client {
         Ok(())
     }
 
-    /// Reloads if the error says that the credentials have run out, since their files may hold new ones by now.
+    /// Reloads if the error says that the credentials have run out, since a credential plugin may have new ones.
     pub async fn recover(&self, error: &Error) {
         let is_due = self.identity().is_ok_and(|identity| identity.loaded.elapsed() > RELOAD_PAUSE);
         if error.code() == Some(401)
@@ -339,6 +347,10 @@ impl Client {
             .body(Full::from(body))
             .map_err(|error| Error::Malformed(format!("{path}: {error}")))?;
         request.headers_mut().extend(self.token.clone().map(|token| (header::AUTHORIZATION, token)));
+        let is_outdated = lock(&self.shared.sources).have_changed();
+        if is_outdated && let Err(error) = Box::pin(self.reload()).await {
+            tracing::warn!("keeping the last good credentials: {error}");
+        }
         let service = self.lane(&*self.identity()?).service.clone();
         let response = service.oneshot(request).await.map_err(|error| Error::unreachable(&*error))?;
         match response.status() {

@@ -182,7 +182,9 @@ impl Candidate {
                     self.client.redial().await;
                 }
             }
-            sleep(retry_period.saturating_sub(began.elapsed())).await;
+            // A follower tries as soon as the Lease runs out, not at the next turn after that.
+            let runs_out = self.time_left().filter(|_| *self.report.borrow() == Standing::Following);
+            sleep(retry_period.saturating_sub(began.elapsed()).min(runs_out.unwrap_or(Duration::MAX))).await;
         }
     }
 
@@ -203,10 +205,7 @@ impl Candidate {
             (None, Some((known, _))) => known["metadata"] = json!({"name": self.election.name}),
             (None, None) => {}
         }
-        let is_held = self.seen.as_ref().is_some_and(|(lease, since)| {
-            since.elapsed() < Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or_default())
-        });
-        if is_held && !["", &self.identity].contains(&self.holder()) {
+        if self.time_left().is_some() && !["", &self.identity].contains(&self.holder()) {
             return Ok(false);
         }
         self.write().await.map(|()| true)
@@ -239,6 +238,13 @@ impl Candidate {
         }
         lease["spec"]["holderIdentity"] = json!("");
         self.client.put(&self.path(), &lease).await
+    }
+
+    /// `None` once the Lease has run out.
+    fn time_left(&self) -> Option<Duration> {
+        let (lease, since) = self.seen.as_ref()?;
+        let duration = Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64()?);
+        duration.checked_sub(since.elapsed())
     }
 
     fn holder(&self) -> &str {

@@ -9,6 +9,7 @@ mod limiter;
 pub mod logging;
 mod pool;
 mod rush;
+mod sources;
 mod watch;
 
 pub use backoff::Backoff;

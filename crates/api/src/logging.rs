@@ -30,12 +30,16 @@ pub struct Guard(SyncSender<Entry>);
 
 /// Logs to standard error. A verbosity of 4 or more adds debugging lines, as it does upstream.
 pub fn start(verbosity: u32) -> Guard {
+    start_to(Box::new(std::io::stderr()), verbosity)
+}
+
+pub fn start_to(output: Box<dyn Write + Send>, verbosity: u32) -> Guard {
     let (queue, entries) = mpsc::sync_channel(QUEUE);
     let dropped = Arc::<AtomicU64>::default();
     let level = if verbosity >= 4 { Level::DEBUG } else { Level::INFO };
     // It fails only if there is a logger already, which then serves.
     let _ = tracing::subscriber::set_global_default(Logger { level, queue: queue.clone(), dropped: dropped.clone() });
-    std::thread::spawn(move || write(&entries, &dropped));
+    std::thread::spawn(move || write(output, &entries, &dropped));
     Guard(queue)
 }
 
@@ -118,9 +122,9 @@ impl Window {
     }
 }
 
-fn write(entries: &Receiver<Entry>, dropped: &AtomicU64) {
-    let print = |(level, text): (Level, String)| {
-        let _ = std::io::stderr().write_all(format!("{:.3} {level:5} {text}\n", jiff::Timestamp::now()).as_bytes());
+fn write(mut output: Box<dyn Write + Send>, entries: &Receiver<Entry>, dropped: &AtomicU64) {
+    let mut print = |(level, text): (Level, String)| {
+        let _ = output.write_all(format!("{:.3} {level:5} {text}\n", jiff::Timestamp::now()).as_bytes());
     };
     while let Ok(first) = entries.recv() {
         let (mut window, end, mut next) = (Window::default(), Instant::now() + WINDOW, Some(first));
@@ -131,7 +135,7 @@ fn write(entries: &Receiver<Entry>, dropped: &AtomicU64) {
             }
             next = end.checked_duration_since(Instant::now()).and_then(|left| entries.recv_timeout(left).ok());
         }
-        window.close(dropped.swap(0, Ordering::Relaxed)).for_each(print);
+        window.close(dropped.swap(0, Ordering::Relaxed)).for_each(&mut print);
         if let Some(Entry::Flush(done)) = next {
             let _ = done.send(());
         }

@@ -18,8 +18,7 @@ const PAUSE_SCRIPT: &str = "trap 'exit 0' TERM INT; while :; do sleep 2147483647
 /// An archive in Docker's format with both images, which share one layer.
 pub fn built_in(busybox: &Path) -> Result<Vec<u8>> {
     let layer = layer(busybox).with_context(|| format!("cannot make an image from {}", busybox.display()))?;
-    let digest = ring::digest::digest(&ring::digest::SHA256, &layer);
-    let digest: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = crate::util::sha256(&layer);
     let config = |command: Value| {
         json!({
             "architecture": ARCH, "os": "linux", "config": {"Cmd": command, "Env": ["PATH=/bin"]},
@@ -73,9 +72,9 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
 }
 
 /// The command that loads `archive` where CRI sees it. Pass its output to [`check_import`].
-pub fn import(ctr: &Path, archive: impl Into<Stdio>) -> Command {
+pub fn import(ctr: &Path, socket: &str, archive: impl Into<Stdio>) -> Command {
     let mut command = Command::new(ctr);
-    command.args(["--address", crate::parts::CONTAINERD_SOCKET, "--namespace", "k8s.io", "images", "import", "-"]);
+    command.args(["--address", socket, "--namespace", "k8s.io", "images", "import", "-"]);
     command.stdin(archive);
     command
 }

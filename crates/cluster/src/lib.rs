@@ -1,13 +1,21 @@
-//! Cluster set-up: credentials, the parts and their supervisor, and the sandbox that runs them in namespaces.
+//! Cluster set-up: a host that supervises the parts and keeps their credentials fresh, the commands for lasting
+//! clusters, and the sandbox that runs hosts in namespaces.
 
-mod bring_up;
 mod cluster;
+pub mod commands;
+mod control;
 mod credentials;
-mod extras;
+mod etcd;
+mod folder;
+mod host;
 mod images;
+mod joining;
 mod layout;
+mod objects;
 mod parts;
-mod roles;
+mod restarts;
+mod rotation;
 pub mod sandbox;
 mod supervisor;
 mod tools;
+mod util;

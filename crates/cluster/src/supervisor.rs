@@ -6,11 +6,11 @@ use std::fs::{File, OpenOptions};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::ValueEnum;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, oneshot, watch};
@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::layout::Layout;
 use crate::parts::{Part, Program};
+use crate::restarts::Journal;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
@@ -26,6 +27,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(10);
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 pub const GRACE: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Launch {
     pub program: Program,
     pub path: PathBuf,
@@ -54,6 +56,7 @@ pub struct PartStatus {
 
 pub struct Supervisor {
     slots: BTreeMap<Part, Slot>,
+    pub journal: Arc<Journal>,
 }
 
 struct Slot {
@@ -80,25 +83,30 @@ pub struct Started {
 
 impl Supervisor {
     /// Every part is stopped at first.
-    pub fn new(layout: &Layout, program: impl Fn(Part) -> Program) -> Self {
+    pub fn new(layout: &Layout, parts: &[Part], program: impl Fn(Part) -> Program) -> Self {
         let slot = |&part| {
             let status =
                 PartStatus { state: State::Stopped, program: program(part), pid: None, restarts: 0, last_exit: None };
             (part, Slot { log: layout.log(part), status: watch::Sender::new(status), keeper: Mutex::default() })
         };
-        Self { slots: Part::value_variants().iter().map(slot).collect() }
+        Self { slots: parts.iter().map(slot).collect(), journal: Arc::new(Journal::open(layout)) }
     }
 
     pub fn status(&self) -> BTreeMap<Part, PartStatus> {
         self.slots.iter().map(|(&part, slot)| (part, slot.status.borrow().clone())).collect()
     }
 
-    pub fn program(&self, part: Part) -> Program {
-        self.slots[&part].status.borrow().program
+    /// The one that it last ran with.
+    pub fn program(&self, part: Part) -> Result<Program> {
+        Ok(self.slot(part)?.status.borrow().program)
+    }
+
+    fn slot(&self, part: Part) -> Result<&Slot> {
+        self.slots.get(&part).with_context(|| format!("a worker runs no {part}"))
     }
 
     pub async fn start(&self, part: Part, launch: Launch) -> Result<Started> {
-        let slot = &self.slots[&part];
+        let slot = self.slot(part)?;
         let mut keeper = slot.keeper.lock().await;
         ensure!(keeper.is_none(), "{part} is already running");
         let log = OpenOptions::new().create(true).append(true).open(&slot.log);
@@ -106,13 +114,20 @@ impl Supervisor {
         let (log_offset, restarts) = (log.metadata()?.len(), slot.status.borrow().restarts);
         let child = spawn(&launch, &log, &slot.status)?;
         let (stop, stopped) = oneshot::channel();
-        *keeper = Some(Keeper { stop, task: tokio::spawn(keep(child, launch, log, slot.status.clone(), stopped)) });
+        let (journal, path) = (self.journal.clone(), slot.log.clone());
+        let on_exit = move |how: &str| {
+            let last = log_tail(&path, log_offset).lines().next_back().map(|line| format!("{:.300}", line.trim()));
+            let last = last.map(|line| format!(". Its last line: {line}")).unwrap_or_default();
+            journal.record(part, &format!("it ended ({how}){last}"));
+        };
+        let task = tokio::spawn(keep(child, launch, log, slot.status.clone(), stopped, on_exit));
+        *keeper = Some(Keeper { stop, task });
         Ok(Started { part, status: slot.status.subscribe(), restarts, log: slot.log.clone(), log_offset })
     }
 
     /// Signals only the part's own process: containerd's shims, and so the containers, live on.
     pub async fn stop(&self, part: Part, grace: Duration) -> Result<()> {
-        let mut keeper = self.slots[&part].keeper.lock().await;
+        let mut keeper = self.slot(part)?.keeper.lock().await;
         if let Some(Keeper { stop, task }) = keeper.take() {
             let _ = stop.send(grace);
             task.await?;
@@ -136,6 +151,9 @@ fn spawn(launch: &Launch, log: &File, status: &watch::Sender<PartStatus>) -> Res
     command.args(&launch.args).env_clear().envs(launch.env.iter().cloned());
     // In a process group of its own, so that Ctrl-C at the terminal doesn't reach it.
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
+    // A part that outlived us would hold its ports against our successor's. Its own children don't inherit this.
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let child = command.spawn().with_context(|| format!("cannot run {}", launch.path.display()))?;
     status.send_modify(|status| {
         (status.state, status.pid, status.program) = (State::Running, child.id(), launch.program)
@@ -149,6 +167,7 @@ async fn keep(
     mut log: File,
     status: watch::Sender<PartStatus>,
     mut stop: oneshot::Receiver<Duration>,
+    on_exit: impl Fn(&str),
 ) {
     let (mut spawned, mut delay) = (Ok(first), Duration::ZERO);
     loop {
@@ -161,6 +180,7 @@ async fn keep(
             Err(error) => format!("{error:#}"),
         };
         delay = next_delay(delay, began.elapsed());
+        on_exit(&how);
         let _ = writeln!(log, "plimsoll: the process ended ({how})");
         status.send_modify(|status| {
             (status.state, status.pid, status.last_exit) = (State::Restarting, None, Some(how));
@@ -207,7 +227,7 @@ mod tests {
 
     fn supervisor(folder: &Path) -> Supervisor {
         std::fs::create_dir(folder.join("logs")).unwrap();
-        Supervisor::new(&Layout::new(folder.to_str().unwrap().into()), Part::default_program)
+        Supervisor::new(&Layout::throwaway(folder.to_str().unwrap().into()), &[Part::Dns], Part::default_program)
     }
 
     fn script(text: &str) -> Launch {
@@ -235,6 +255,7 @@ mod tests {
         status.wait_for(|status| status.restarts >= 2).await.unwrap();
         supervisor.stop(Part::Dns, GRACE).await.unwrap();
         assert_eq!(supervisor.status()[&Part::Dns].state, State::Stopped);
+        assert_eq!(supervisor.journal.entries()[0].reason, "it ended (exit status: 3). Its last line: bad flag");
     }
 
     #[tokio::test]
@@ -244,7 +265,7 @@ mod tests {
         let stubborn = || script("trap '' TERM; echo deaf; exec /bin/sleep 600");
         let started = supervisor.start(Part::Dns, stubborn()).await.unwrap();
         assert!(supervisor.start(Part::Dns, stubborn()).await.is_err());
-        crate::parts::health::until(|| async { log_tail(&started.log, 0).contains("deaf") }).await;
+        crate::util::until(|| async { log_tail(&started.log, 0).contains("deaf") }).await;
         let pid = supervisor.status()[&Part::Dns].pid.unwrap();
         supervisor.stop(Part::Dns, Duration::from_millis(20)).await.unwrap();
         assert!(!Path::new(&format!("/proc/{pid}")).exists());

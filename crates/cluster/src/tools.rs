@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+
+use crate::cluster::Role;
+use crate::parts::{Part, Program};
 
 const VERSIONS: &str = include_str!("../../../scripts/versions.env");
 /// Searched after PATH, which often lacks the sbin folders.
@@ -15,6 +20,8 @@ const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/opt/cni/bin", "/usr/libexec/cn
 const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 /// The name under which the folder of CNI plugins is looked up.
 pub const CNI: &str = "CNI plugins";
+/// Programs that the parts or a sandbox's user look for on PATH.
+pub const ON_PATH: [&str; 7] = ["kubectl", "ctr", "containerd-shim-runc-v2", "runc", "ip", "iptables", "nft"];
 
 /// The paths of the programs that were found, by name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -28,6 +35,16 @@ impl Tools {
         folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
         let folders: Vec<_> = folders.iter().filter_map(|folder| std::path::absolute(folder).ok()).collect();
         Self::find_in(&folders, needed, optional)
+    }
+
+    /// What a node of this role needs, and `more`.
+    pub fn for_node(role: Role, upstream: &[Part], more: &[&str]) -> Result<Self> {
+        let parts =
+            Part::value_variants().iter().filter(|part| role == Role::ControlPlane || !part.is_of_control_plane());
+        let theirs = parts.filter(|part| part.program_given(upstream) == Program::Upstream);
+        let mut needed: Vec<_> = theirs.map(|part| part.upstream_name()).chain(ON_PATH).collect();
+        needed.extend(["busybox", CNI].iter().chain(more));
+        Self::find(&needed, &[Part::Node, Part::Scheduler, Part::Controllers].map(Part::upstream_name))
     }
 
     fn find_in(folders: &[PathBuf], needed: &[&str], optional: &[&str]) -> Result<Self> {
@@ -45,6 +62,11 @@ impl Tools {
             home().display()
         );
         Ok(tools)
+    }
+
+    /// The output of a program that must succeed. `args` are split at spaces.
+    pub fn run(&self, name: &str, args: &str, input: &str) -> Result<String> {
+        crate::util::feed(Command::new(self.path(name)?).args(args.split(' ')), input)
     }
 
     pub fn path(&self, name: &str) -> Result<&Path> {
@@ -100,6 +122,7 @@ fn source(name: &str) -> String {
         "busybox" => "busybox-static",
         "ctr" | "containerd-shim-runc-v2" => "containerd",
         "etcd" => "etcd-server",
+        "etcdctl" => "etcd-client",
         "ip" => "iproute2",
         "nft" => "nftables",
         same => same,

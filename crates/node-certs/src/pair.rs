@@ -1,14 +1,12 @@
 //! A certificate with its key, and when to renew it.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use x509_parser::extensions::GeneralName;
 
 use crate::Cause;
 
@@ -31,35 +29,21 @@ impl Pair {
         let key = PrivateKeyDer::from_pem_slice(pem).map_err(|error| format!("it holds no private key: {error}"))?;
         let key = Arc::new(CertifiedKey::from_der(chain, key, &crate::crypto())?);
 
-        let (_, certificate) = x509_parser::parse_x509_certificate(&leaf)?;
-        let time =
-            |time: x509_parser::time::ASN1Time| Timestamp::from_second(time.timestamp()).unwrap_or(Timestamp::MAX);
-        let (starts, expires) = (time(certificate.validity().not_before), time(certificate.validity().not_after));
-        let names = certificate.subject_alternative_name()?.into_iter().flat_map(|names| &names.value.general_names);
+        let facts = plimsoll_pki::Facts::of(leaf.clone())?;
+        let [starts, expires] =
+            [facts.not_before, facts.not_after].map(|time| Timestamp::from_second(time).unwrap_or(Timestamp::MAX));
         // Drawn from the certificate, so that nodes spread out and a restart doesn't draw again.
         let draw = ring::digest::digest(&ring::digest::SHA256, &leaf).as_ref()[0];
         Ok(Self {
             key,
             expires,
             renew_at: renewal_time(starts, expires, draw),
-            names: names.filter_map(text).collect(),
+            names: facts.hosts.into_iter().collect(),
         })
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
         self.key.cert == other.key.cert
-    }
-}
-
-fn text(name: &GeneralName) -> Option<String> {
-    match *name {
-        GeneralName::DNSName(name) => Some(name.into()),
-        GeneralName::IPAddress(bytes) => {
-            let address =
-                <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
-            address.ok().map(|address| address.to_string())
-        }
-        _ => None,
     }
 }
 

@@ -13,6 +13,9 @@ use crate::Error;
 /// A peer whose clock is this far behind still accepts a new certificate.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
+/// The attribute of a subject from which Kubernetes reads a user's UID.
+pub(crate) const UID_ATTRIBUTE: [u64; 8] = [1, 3, 6, 1, 4, 1, 57683, 2];
+
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: String,
@@ -83,6 +86,16 @@ impl Authority {
         };
         let key = KeyPair::generate()?;
         Ok(Leaf { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+impl Request<'_> {
+    /// A signing request for a new key, and that key, in PEM. Kubernetes gives the holder `uid` as its UID.
+    pub fn to_signing_request(&self, uid: &str) -> Result<(String, String), Error> {
+        let mut params = params(self.user, self.group, self.hosts, Duration::ZERO)?;
+        params.distinguished_name.push(DnType::CustomDnType(UID_ATTRIBUTE.into()), uid);
+        let key = KeyPair::generate()?;
+        Ok((params.serialize_request(&key)?.pem()?, key.serialize_pem()))
     }
 }
 

@@ -1,12 +1,14 @@
 //! Certificate authorities, the ECDSA P-256 certificates that they issue, and following their files.
 
 mod authority;
+mod facts;
 mod files;
 mod reloading;
 mod signer;
 
 pub use authority::{Authority, Leaf, Request, SigningKey, Usage};
-pub use files::{write_public, write_secret};
+pub use facts::Facts;
+pub use files::{write_durably, write_public, write_secret};
 pub use reloading::{Reloading, read_all};
 pub use signer::{PrivateKey, Signer, SigningRequest, certificate_pem};
 

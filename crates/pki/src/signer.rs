@@ -8,7 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateSigningRequestDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SigningKey};
 use time::OffsetDateTime;
-use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
+use x509_parser::prelude::{FromDer, ParsedExtension, X509CertificationRequest};
 use yasna::models::{GeneralizedTime, ObjectIdentifier, UTCTime};
 use yasna::{DERWriter, Tag, construct_der};
 
@@ -82,8 +82,9 @@ impl PrivateKey {
 pub struct SigningRequest {
     pub user: String,
     pub groups: Vec<String>,
-    /// How many of its alternative names are DNS names or addresses, and how many are anything else.
-    pub hosts: usize,
+    pub uids: Vec<String>,
+    /// Its alternative names that are DNS names or addresses, and how many are anything else.
+    pub hosts: Vec<String>,
     pub other_names: usize,
     /// In DER, since they go into the certificate as they are. No other extension of the request does.
     subject: Vec<u8>,
@@ -102,7 +103,7 @@ impl SigningRequest {
         request.verify_signature()?;
         let info = &request.certification_request_info;
         yasna::parse_der(info.subject.as_raw(), |der| der.read_der()).map_err(|_| "the subject is malformed")?;
-        let (mut hosts, mut other_names, mut names) = (0, 0, None);
+        let (mut hosts, mut other_names, mut names) = (Vec::new(), 0, None);
         for attribute in info.iter_attributes() {
             let x509_parser::prelude::ParsedCriAttribute::ExtensionRequest(wanted) = attribute.parsed_attribute()
             else {
@@ -110,15 +111,15 @@ impl SigningRequest {
             };
             for extension in &wanted.extensions {
                 let ParsedExtension::SubjectAlternativeName(listed) = extension.parsed_extension() else { continue };
-                hosts = listed
-                    .general_names
-                    .iter()
-                    .filter(|it| matches!(it, GeneralName::DNSName(_) | GeneralName::IPAddress(_)))
-                    .count();
-                (other_names, names) = (listed.general_names.len() - hosts, Some(extension.value.to_vec()));
+                hosts = listed.general_names.iter().filter_map(crate::facts::host).collect();
+                (other_names, names) = (listed.general_names.len() - hosts.len(), Some(extension.value.to_vec()));
             }
         }
+        let uid =
+            x509_parser::der_parser::Oid::from(&crate::authority::UID_ATTRIBUTE).map_err(|_| "a malformed OID")?;
+        let uids = info.subject.iter_by_oid(&uid).map(|uid| uid.as_str().map(Into::into));
         Ok(Self {
+            uids: uids.collect::<Result<_, _>>()?,
             user: info
                 .subject
                 .iter_common_name()

@@ -10,6 +10,8 @@ use clap::Parser;
 enum Command {
     /// Run a throwaway cluster in its own namespaces
     Sandbox(Box<plimsoll_cluster::sandbox::Args>),
+    #[command(flatten)]
+    Lasting(Box<plimsoll_cluster::commands::Command>),
     /// Run the node agent, in place of kubelet and with its flags
     Node(Box<plimsoll_node::Args>),
     /// Run the scheduler, in place of kube-scheduler and with its flags
@@ -34,6 +36,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
+        Command::Lasting(command) => plimsoll_cluster::commands::run(*command),
         Command::Node(args) => plimsoll_node::run(*args),
         Command::Scheduler(args) => plimsoll_scheduler::run(*args),
         Command::Controllers(args) => plimsoll_controllers::run(*args),

@@ -1,28 +1,37 @@
 //! The settings of etcd, the API server, the controllers and the scheduler.
 
-use std::process::Command;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{CLIENT_QPS, Program, flags};
-use crate::cluster::{API_PORT, Cluster};
+use crate::cluster::{API_PORT, Cluster, LOOPBACK};
 use crate::credentials::FRONT_PROXY_USER;
-
-pub const ETCD_ADDRESS: &str = "127.0.0.1:2379";
+use crate::etcd;
 
 pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
-    let version = Command::new(cluster.tools.path("etcd")?).arg("--version").output().context("cannot run etcd")?;
+    let version = cluster.tools.run("etcd", "--version", "")?;
     let (bundle, ca) = (cluster.layout.pki("etcd.pem"), cluster.layout.pki("etcd-ca.crt"));
-    let (clients, peers) = (format!("https://{ETCD_ADDRESS}"), "https://127.0.0.1:2380");
-    Ok(flags(&[
-        ("name", &cluster.node_name),
+    let address = if cluster.is_lasting() { cluster.node.ipv4.node } else { LOOPBACK };
+    let (local, clients, peers) = (etcd::client_url(LOOPBACK), etcd::client_url(address), etcd::peer_url(address));
+    let own = match cluster.is_lasting() {
+        true => flags(&[
+            ("listen-client-urls", &format!("{local},{clients}")),
+            ("listen-metrics-urls", &format!("http://{}", etcd::HEALTH)),
+            // A member that was cut off doesn't unseat the leader when it returns.
+            ("pre-vote", "true"),
+            // This many changes stay in memory.
+            ("snapshot-count", "10000"),
+        ]),
+        // A lone member still sits out an election timeout before it serves.
+        false => flags(&[("listen-client-urls", &local), ("heartbeat-interval", "50"), ("election-timeout", "250")]),
+    };
+    let common = flags(&[
+        ("name", &cluster.node.name),
         ("data-dir", &cluster.etcd_data),
-        ("listen-client-urls", &clients),
         ("advertise-client-urls", &clients),
-        ("listen-peer-urls", peers),
-        ("initial-advertise-peer-urls", peers),
-        ("initial-cluster", &format!("{}={peers}", cluster.node_name)),
+        ("listen-peer-urls", &peers),
+        ("initial-advertise-peer-urls", &peers),
+        ("initial-cluster", &format!("{}={peers}", cluster.node.name)),
         ("client-cert-auth", "true"),
         ("cert-file", &bundle),
         ("key-file", &bundle),
@@ -31,12 +40,10 @@ pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
         ("peer-cert-file", &bundle),
         ("peer-key-file", &bundle),
         ("peer-trusted-ca-file", &ca),
-        // A lone member still sits out an election timeout before it serves.
-        ("heartbeat-interval", "50"),
-        ("election-timeout", "250"),
         // Without it, watches of quiet resources fail with "Too large resource version".
-        (progress_flag(&String::from_utf8_lossy(&version.stdout))?, "1s"),
-    ]))
+        (progress_flag(&version)?, "1s"),
+    ]);
+    Ok([common, own].concat())
 }
 
 fn progress_flag(version_output: &str) -> Result<&'static str> {
@@ -53,7 +60,7 @@ fn progress_flag(version_output: &str) -> Result<&'static str> {
 pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
     let pki = |name| cluster.layout.pki(name);
     flags(&[
-        ("advertise-address", &cluster.ipv4.node),
+        ("advertise-address", &cluster.node.ipv4.node.to_string()),
         ("secure-port", &API_PORT.to_string()),
         ("tls-cert-file", &pki("apiserver.pem")),
         ("tls-private-key-file", &pki("apiserver.pem")),
@@ -62,8 +69,10 @@ pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
         ("enable-admission-plugins", "NodeRestriction"),
         ("enable-bootstrap-token-auth", "true"),
         ("allow-privileged", "true"),
-        ("service-cluster-ip-range", &cluster.each(|family| &family.services)),
-        ("etcd-servers", &format!("https://{ETCD_ADDRESS}")),
+        ("service-cluster-ip-range", &cluster.node.each(|family| family.services)),
+        // Its own member alone: a silent one among several would hang a share of all requests. The balancer fails over.
+        ("etcd-servers", &etcd::client_url(LOOPBACK)),
+        ("shutdown-watch-termination-grace-period", "1s"),
         ("etcd-cafile", &pki("etcd-ca.crt")),
         ("etcd-certfile", &pki("apiserver-etcd-client.pem")),
         ("etcd-keyfile", &pki("apiserver-etcd-client.pem")),
@@ -91,27 +100,46 @@ pub fn controllers_args(cluster: &Cluster, program: Program) -> Vec<String> {
         // It creates this folder, by default in the host's /usr.
         Program::Upstream => ("flex-volume-plugin-dir", &*plugins),
     };
-    flags(&[
+    let lasting = flags(&[
+        // The hosts approve, since they know which Node each credential is for.
+        ("controllers", "-csrapproving"),
+        ("allocate-node-cidrs", "true"),
+        ("cluster-cidr", &cluster.node.each(|family| family.pods)),
+        ("service-cluster-ip-range", &cluster.node.each(|family| family.services)),
+    ]);
+    let common = flags(&[
         ("kubeconfig", &cluster.layout.kubeconfig("controllers")),
-        ("secure-port", "0"),
-        ("leader-elect", "false"),
+        ("leader-elect", &cluster.is_lasting().to_string()),
         ("controllers", "*,bootstrapsigner,tokencleaner"),
         // Kubernetes' default roles are bound to one service account for each controller.
         ("use-service-account-credentials", "true"),
         ("root-ca-file", &pki("ca.crt")),
         ("service-account-private-key-file", &pki("service-accounts.key")),
-        ("cluster-signing-cert-file", &pki("ca.crt")),
+        ("cluster-signing-cert-file", &pki("ca.key")),
         ("cluster-signing-key-file", &pki("ca.key")),
+        ("cluster-signing-duration", &format!("{}s", cluster.node.cert_lifetime_seconds)),
         ("kube-api-qps", &CLIENT_QPS.to_string()),
         ("kube-api-burst", &CLIENT_QPS.to_string()),
         own,
+    ]);
+    [if cluster.is_lasting() { lasting } else { vec![] }, common, port_args(cluster)].concat()
+}
+
+/// The scheduler's and the controllers' health and metrics, for an administrator on the node.
+pub fn port_args(cluster: &Cluster) -> Vec<String> {
+    let bundle = cluster.layout.pki("local-serving.pem");
+    flags(&[
+        ("bind-address", "127.0.0.1"),
+        ("tls-cert-file", &bundle),
+        ("tls-private-key-file", &bundle),
+        ("client-ca-file", &cluster.layout.pki("ca.crt")),
     ])
 }
 
 pub fn scheduler_config(cluster: &Cluster) -> Value {
     json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration",
-        "leaderElection": {"leaderElect": false},
+        "leaderElection": {"leaderElect": cluster.is_lasting()},
         "clientConnection": {"kubeconfig": cluster.layout.kubeconfig("scheduler"), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
     })
 }

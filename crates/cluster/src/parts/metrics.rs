@@ -2,14 +2,15 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_api::Client;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::health::{self, until};
-use super::{Part, flags};
+use super::{Part, flags, health};
 use crate::cluster::Cluster;
+use crate::objects::ensure;
+use crate::util::{persist, until};
 
 /// Only the API server calls it, and that runs on the same host.
 pub const ADDRESS: (&str, u16) = ("127.0.0.1", 10261);
@@ -35,16 +36,18 @@ pub fn args(cluster: &Cluster) -> Vec<String> {
 pub async fn register(cluster: &Cluster, client: &Client) -> Result<()> {
     // An ExternalName needs neither endpoints nor kube-proxy.
     let service = json!({"metadata": {"name": SERVICE}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
-    let created = client.post::<Value>("/api/v1/namespaces/kube-system/services", &service).await;
-    created.context("cannot create the Service of metrics.k8s.io")?;
+    persist("create the Service of metrics.k8s.io", || {
+        ensure(client, "/api/v1/namespaces/kube-system/services", &service)
+    })
+    .await;
     health::answers(cluster, Part::Metrics).await?;
     let registration = json!({"metadata": {"name": "v1beta1.metrics.k8s.io"}, "spec": {
         "group": "metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100,
         "service": {"namespace": "kube-system", "name": SERVICE, "port": ADDRESS.1},
         "caBundle": BASE64_STANDARD.encode(fs::read(cluster.layout.pki("ca.crt"))?),
     }});
-    let created = client.post::<Value>("/apis/apiregistration.k8s.io/v1/apiservices", &registration).await;
-    created.context("cannot register metrics.k8s.io")?;
+    persist("register metrics.k8s.io", || ensure(client, "/apis/apiregistration.k8s.io/v1/apiservices", &registration))
+        .await;
     until(|| async { client.get_text("/apis/metrics.k8s.io/v1beta1").await.is_ok() }).await;
     Ok(())
 }

@@ -3,22 +3,25 @@
 mod control_plane;
 pub mod health;
 pub mod metrics;
-mod node;
+pub mod node;
 mod services;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Family};
+use crate::layout::Layout;
 use crate::supervisor::Launch;
-use crate::tools::SYSTEM_FOLDERS;
+use crate::tools::{ON_PATH, SYSTEM_FOLDERS};
 
-pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// High enough that no part ever waits on its own rate limiter.
 const CLIENT_QPS: u32 = 5000;
 
@@ -65,6 +68,19 @@ impl Part {
         }
     }
 
+    pub fn is_of_control_plane(self) -> bool {
+        matches!(self, Self::Etcd | Self::Apiserver | Self::Controllers | Self::Scheduler | Self::Metrics)
+    }
+
+    /// Reads the name of a part that either program can play.
+    pub fn replaceable() -> impl TypedValueParser<Value = Self> {
+        PossibleValuesParser::new(["node", "scheduler", "controllers"]).try_map(|name| Self::from_str(&name, false))
+    }
+
+    pub fn program_given(self, upstream: &[Self]) -> Program {
+        if upstream.contains(&self) { Program::Upstream } else { self.default_program() }
+    }
+
     /// Ours wherever we have one.
     pub fn default_program(self) -> Program {
         if matches!(self, Self::Node | Self::Scheduler | Self::Controllers | Self::Metrics) {
@@ -88,7 +104,7 @@ impl Part {
             Self::Etcd => control_plane::etcd_args(cluster)?,
             Self::Apiserver => control_plane::apiserver_args(cluster),
             Self::Controllers => control_plane::controllers_args(cluster, program),
-            Self::Scheduler => [config("scheduler.yaml"), vec!["--secure-port=0".into()]].concat(),
+            Self::Scheduler => [config("scheduler.yaml"), control_plane::port_args(cluster)].concat(),
             Self::Containerd => config("containerd.toml"),
             Self::Node => node::node_args(cluster),
             Self::Proxy => config("proxy.yaml"),
@@ -101,7 +117,7 @@ impl Part {
     /// Little of the caller's environment is passed on: `ETCD_*` would configure etcd, and a proxy would be asked for
     /// the node's own address. Only image pulls need one.
     fn environment(self, cluster: &Cluster) -> Vec<(OsString, OsString)> {
-        let pulls = self == Self::Containerd && cluster.outside_dns.is_some();
+        let pulls = self == Self::Containerd && (cluster.is_lasting() || cluster.outside_dns.is_some());
         let passed = |name: &str| {
             ["PLIMSOLL_", "RUST_", "SSL_CERT_"].iter().any(|prefix| name.starts_with(prefix))
                 || pulls && name.to_lowercase().ends_with("_proxy")
@@ -112,19 +128,62 @@ impl Part {
     }
 }
 
-/// Writes every part's configuration. It is done once, so that a user's edits outlive a part's restart.
+/// Writes every part's configuration, when the host starts. So a user's edits outlive a part's restart.
 pub fn configure(cluster: &Cluster) -> Result<()> {
+    let layout = &cluster.layout;
+    ["config/node.d", "config/cni", "manifests"].iter().try_for_each(|name| make_folder(&layout.file(name), 0o700))?;
+    link_programs(cluster)?;
+    if !cluster.is_lasting() {
+        // The only node takes the first part of the range, without waiting to be given it.
+        let first = |(family, size): (&Family, u8)| IpNet::new(family.pods.network(), size);
+        node::use_pod_ranges(
+            cluster,
+            &cluster.node.families().zip([22, 64]).map(first).collect::<Result<Vec<_>, _>>()?,
+        )?;
+    }
     for (name, text) in [
         ("scheduler.yaml", format!("{:#}\n", control_plane::scheduler_config(cluster))),
         ("containerd.toml", node::containerd_config(cluster)?),
-        ("cni/10-plimsoll.conflist", format!("{:#}\n", node::cni_config(cluster))),
         ("node.yaml", format!("{:#}\n", node::node_config(cluster))),
         ("proxy.yaml", format!("{:#}\n", services::proxy_config(cluster))),
         ("Corefile", services::dns_config(cluster)),
     ] {
-        let path = cluster.layout.config(name);
-        Path::new(&path).parent().map(fs::create_dir_all).transpose()?;
-        fs::write(&path, text).with_context(|| format!("cannot write {path}"))?;
+        layout.write(&layout.config(name), &text)?;
+    }
+    Ok(())
+}
+
+fn make_folder(path: &str, mode: u32) -> Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(mode).create(path).with_context(|| format!("cannot create {path}"))
+}
+
+/// Fills the folder that comes first on the parts' PATH.
+pub fn link_programs(cluster: &Cluster) -> Result<()> {
+    let place = |name: &str| cluster.layout.file(&format!("bin/{name}"));
+    make_folder(&place(""), 0o755)?;
+    link(&cluster.plimsoll, &place("plimsoll"))?;
+    ON_PATH.iter().try_for_each(|name| link(cluster.tools.path(name)?, &place(name)))
+}
+
+fn link(target: &Path, path: &str) -> Result<()> {
+    // `target` may be this very link, if that is how the program was found.
+    if fs::read_link(path).is_ok_and(|old| old == target) || target == Path::new(path) {
+        return Ok(());
+    }
+    let _ = fs::remove_file(path);
+    symlink(target, path).with_context(|| format!("cannot create {path}"))
+}
+
+/// Copies a user's KubeletConfigurations to where the agent merges them over ours, in place of earlier ones.
+pub fn add_node_configs(layout: &Layout, files: &[PathBuf]) -> Result<()> {
+    let read = |path: &PathBuf| {
+        fs::read_to_string(path).with_context(|| format!("cannot read the node configuration {}", path.display()))
+    };
+    let name = |number: usize| layout.config(&format!("node.d/{number:03}-option.conf"));
+    let texts = files.iter().map(read).collect::<Result<Vec<_>>>()?;
+    texts.iter().enumerate().try_for_each(|(number, text)| layout.write(&name(number), text))?;
+    if !texts.is_empty() {
+        (texts.len()..).take_while(|&number| fs::remove_file(name(number)).is_ok()).count();
     }
     Ok(())
 }

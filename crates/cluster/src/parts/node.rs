@@ -1,21 +1,39 @@
 //! The settings of containerd, the pod network and the node agent.
 
+use std::fs;
+use std::path::Path;
+
 use anyhow::Result;
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{CLIENT_QPS, CONTAINERD_SOCKET, flags};
+use super::{CLIENT_QPS, flags};
 use crate::cluster::Cluster;
+use crate::layout::Layout;
 use crate::{images, tools};
+
+pub const BRIDGE: &str = "cni0";
+/// The real resolvers behind systemd's stub on the loopback, which a pod can't reach.
+const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
+
+/// Whether systemd owns this machine's cgroups.
+pub fn has_systemd() -> bool {
+    // From another PID namespace, systemd would take our PID for some other process's.
+    fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n") && Path::new("/run/systemd/system").exists()
+}
 
 /// Version 2 of the format, which containerd reads from 1.6 on.
 pub fn containerd_config(cluster: &Cluster) -> Result<String> {
     // A JSON string is also a TOML string.
     let root = json!(cluster.containerd_root);
     let (plugins, networks) = (json!(cluster.tools.path(tools::CNI)?), json!(cluster.layout.config("cni")));
-    let pause = images::PAUSE;
+    let (pause, state, socket) = (images::PAUSE, cluster.containerd_state(), cluster.containerd_socket());
+    let systemd = has_systemd();
     Ok(format!(
         r#"version = 2
 root = {root}
+state = "{state}"
+grpc = {{ address = "{socket}" }}
 imports = []
 # It would create /opt/containerd.
 disabled_plugins = ["io.containerd.internal.v1.opt"]
@@ -28,45 +46,68 @@ cni = {{ bin_dir = {plugins}, conf_dir = {networks} }}
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
+options = {{ SystemdCgroup = {systemd} }}
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.alternate]
 runtime_type = "io.containerd.runc.v2"
+options = {{ SystemdCgroup = {systemd} }}
 "#
     ))
 }
 
-pub fn cni_config(cluster: &Cluster) -> Value {
-    let ranges: Vec<_> = cluster.families().map(|family| json!([{"subnet": family.node_pods}])).collect();
-    let routes: Vec<_> = cluster.families().zip(["0.0.0.0/0", "::/0"]).map(|(_, all)| json!({"dst": all})).collect();
+/// Tells the runtime this node's share of the pods' range. Until then the node isn't Ready.
+pub fn use_pod_ranges(cluster: &Cluster, own: &[IpNet]) -> Result<()> {
+    let path = cluster.layout.config("cni/10-plimsoll.conflist");
+    if fs::read_to_string(&path).is_ok_and(|old| own.iter().any(|range| !old.contains(&json!(range).to_string()))) {
+        // The bridge has an address of the old range, and the plugin would refuse it. It may not exist.
+        let _ = cluster.tools.run("ip", &format!("link delete {BRIDGE}"), "");
+    }
+    cluster.layout.write(&path, &format!("{:#}\n", cni_config(cluster, own)))
+}
+
+fn cni_config(cluster: &Cluster, own: &[IpNet]) -> Value {
+    let ranges: Vec<_> = own.iter().map(|range| json!([{"subnet": range}])).collect();
+    let routes: Vec<_> = own.iter().zip(["0.0.0.0/0", "::/0"]).map(|(_, all)| json!({"dst": all})).collect();
+    // A reboot frees every address.
+    let taken = if cluster.is_lasting() { "/run/plimsoll/addresses" } else { "/var/lib/cni/networks" };
     json!({"cniVersion": "1.0.0", "name": "plimsoll", "plugins": [
-        {"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,
-         "ipam": {"type": "host-local", "ranges": ranges, "routes": routes}},
+        {"type": "bridge", "bridge": BRIDGE, "isGateway": true, "hairpinMode": true,
+         "ipam": {"type": "host-local", "ranges": ranges, "routes": routes, "dataDir": taken}},
         {"type": "portmap", "capabilities": {"portMappings": true}},
     ]})
 }
 
 pub fn node_config(cluster: &Cluster) -> Value {
     let layout = &cluster.layout;
-    json!({
+    let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-        "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
-        "cgroupDriver": "cgroupfs",
+        "containerRuntimeEndpoint": format!("unix://{}", cluster.containerd_socket()),
+        "cgroupDriver": if has_systemd() { "systemd" } else { "cgroupfs" },
         "failSwapOn": false,
         "maxPods": 250,
         "kubeAPIQPS": CLIENT_QPS,
         "kubeAPIBurst": CLIENT_QPS,
-        "clusterDNS": [cluster.ipv4.node],
+        "clusterDNS": [cluster.dns_address()],
         "clusterDomain": "cluster.local",
         "staticPodPath": layout.file("manifests"),
         "authentication": {"x509": {"clientCAFile": layout.pki("ca.crt")}},
         "tlsCertFile": layout.pki("node-serving.pem"),
         "tlsPrivateKeyFile": layout.pki("node-serving.pem"),
-        // The disk is the host's, and may well be nearly full. Loaded images could not be pulled again.
-        "evictionHard": {"memory.available": "100Mi"},
-        "imageGCHighThresholdPercent": 100,
-        // kubelet creates this folder, by default in the host's /usr.
-        "volumePluginDir": layout.file("volume-plugins"),
-    })
+    });
+    if !cluster.is_lasting() {
+        keep_to_a_sandbox(&mut config, layout);
+    } else if Path::new(RESOLVED).exists() {
+        config["resolvConf"] = json!(RESOLVED);
+    }
+    config
+}
+
+pub fn keep_to_a_sandbox(config: &mut Value, layout: &Layout) {
+    // kubelet creates this folder, by default in the host's /usr.
+    config["volumePluginDir"] = json!(layout.file("volume-plugins"));
+    // The disk is the host's, and may well be nearly full. Loaded images could not be pulled again.
+    config["evictionHard"] = json!({"memory.available": "100Mi"});
+    config["imageGCHighThresholdPercent"] = json!(100);
 }
 
 pub fn node_args(cluster: &Cluster) -> Vec<String> {
@@ -74,7 +115,8 @@ pub fn node_args(cluster: &Cluster) -> Vec<String> {
         ("config", &cluster.layout.config("node.yaml")),
         ("config-dir", &cluster.layout.config("node.d")),
         ("kubeconfig", &cluster.layout.kubeconfig("node")),
-        ("node-ip", &cluster.each(|family| &family.node)),
+        ("node-ip", &cluster.node.each(|family| family.node)),
+        ("hostname-override", &cluster.node.name),
     ]);
     args.extend(cluster.node_args.iter().cloned());
     args

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cluster::Cluster;
 
 pub const PROXY_HEALTH: &str = "127.0.0.1:10256";
-pub const DNS_HEALTH: &str = "127.0.0.1:10257";
+pub const DNS_HEALTH: &str = "127.0.0.1:10262";
 
 pub fn proxy_config(cluster: &Cluster) -> Value {
     // Without br_netfilter, a pod's reply would cross the bridge untranslated. Loading that module would change how
@@ -16,9 +16,10 @@ pub fn proxy_config(cluster: &Cluster) -> Value {
     json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
         "clientConnection": {"kubeconfig": cluster.layout.kubeconfig("proxy")},
+        "hostnameOverride": cluster.node.name,
         "mode": "nftables",
         "nftables": {"masqueradeAll": !bridge_is_filtered, "minSyncPeriod": "100ms"},
-        "clusterCIDR": cluster.each(|family| &family.pods),
+        "clusterCIDR": cluster.node.each(|family| family.pods),
         "healthzBindAddress": PROXY_HEALTH,
         "oomScoreAdj": 0,
         // The size of the connection table is one setting for the whole machine: 0 leaves it alone.
@@ -27,7 +28,7 @@ pub fn proxy_config(cluster: &Cluster) -> Value {
 }
 
 pub fn dns_config(cluster: &Cluster) -> String {
-    let (address, kubeconfig) = (&cluster.ipv4.node, json!(cluster.layout.kubeconfig("dns")));
+    let (address, kubeconfig) = (cluster.dns_address(), json!(cluster.layout.kubeconfig("dns")));
     let forward = cluster.outside_dns.as_ref().map(|outside| format!("forward . {outside}")).unwrap_or_default();
     format!(
         ". {{

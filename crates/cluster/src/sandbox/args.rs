@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 
 use super::publish::Mapping;
+use crate::commands::{Format, cert_lifetime};
 use crate::parts::{Part, Program};
 
 #[derive(clap::Args, Debug)]
@@ -26,8 +27,17 @@ pub struct Start {
     /// Leave no way out to the network
     #[arg(long)]
     pub offline: bool,
+    /// How many nodes. With more than one, each is a machine of its own that joins as a real one does
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=16))]
+    pub nodes: u8,
+    /// How many of them run the control plane
+    #[arg(long, value_name = "M", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=7))]
+    pub control_planes: u8,
+    /// How long certificates last, from 60s up
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = cert_lifetime)]
+    pub cert_lifetime: Duration,
     /// Run upstream's program for these parts
-    #[arg(long, value_name = "PARTS", value_delimiter = ',', value_parser = replaceable())]
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', value_parser = Part::replaceable())]
     pub upstream: Vec<Part>,
     /// Load a Docker or OCI image archive
     #[arg(long, value_name = "ARCHIVE")]
@@ -86,6 +96,9 @@ pub enum Verb {
     Exec {
         #[command(flatten)]
         target: Target,
+        /// Run it on this one of several nodes
+        #[arg(long, value_parser = name)]
+        node: Option<String>,
         /// What to run [default: $SHELL]
         #[arg(last = true)]
         command: Vec<OsString>,
@@ -94,6 +107,9 @@ pub enum Verb {
     Load {
         #[command(flatten)]
         target: Target,
+        /// Only into this one of several nodes
+        #[arg(long, value_parser = name)]
+        node: Option<String>,
         /// Docker or OCI archives; - is standard input
         #[arg(required = true)]
         archives: Vec<PathBuf>,
@@ -112,6 +128,9 @@ pub enum Verb {
         #[command(flatten)]
         target: Target,
         part: Part,
+        /// Which of several nodes [default: node0]
+        #[arg(long, value_parser = name)]
+        node: Option<String>,
         /// Send SIGKILL at once
         #[arg(long)]
         kill: bool,
@@ -121,6 +140,9 @@ pub enum Verb {
         #[command(flatten)]
         target: Target,
         part: Part,
+        /// Which of several nodes [default: node0]
+        #[arg(long, value_parser = name)]
+        node: Option<String>,
         /// Whose program to run from now on
         #[arg(long)]
         program: Option<Program>,
@@ -131,19 +153,29 @@ pub enum Verb {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Cut the power of one of several nodes
+    StopNode {
+        #[command(flatten)]
+        target: Target,
+        node: String,
+    },
+    /// Boot a stopped node, which runs `plimsoll up`
+    StartNode {
+        #[command(flatten)]
+        target: Target,
+        node: String,
+    },
     /// Process 1 of a new sandbox
     #[command(hide = true)]
     Init { plan: PathBuf },
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
-fn replaceable() -> impl TypedValueParser<Value = Part> {
-    PossibleValuesParser::new(["node", "scheduler", "controllers"]).try_map(|name| Part::from_str(&name, false))
+    /// Process 1 of one of its nodes
+    #[command(hide = true)]
+    Machine {
+        plan: PathBuf,
+        number: u8,
+        #[arg(last = true)]
+        args: Vec<String>,
+    },
 }
 
 /// A name becomes part of paths, so it can hold nothing that a path gives meaning to.

@@ -17,9 +17,7 @@ const CALLERS: &str = "plimsoll-callers";
 
 /// Where systemd owns the cgroups, replaces this process with the same command in a scope of its own.
 pub fn ask_systemd() -> Result<()> {
-    // From another PID namespace, systemd would take our PID for some other process's.
-    let is_our_init = fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n");
-    if !cgroups::is_unified() || !is_our_init || !Path::new("/run/systemd/system").exists() {
+    if !cgroups::is_unified() || !crate::parts::node::has_systemd() {
         return Ok(());
     }
     let unit = format!("plimsoll-sandbox-{}.scope", std::process::id());

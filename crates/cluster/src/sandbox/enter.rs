@@ -11,8 +11,8 @@ use std::{env, io};
 use anyhow::{Context, Result};
 use rustix::thread::move_into_link_name_space;
 
-use super::{cgroups, process, progress};
-use crate::layout::Layout;
+use super::{cgroups, fleet, process, progress};
+use crate::layout::{Layout, exists};
 use crate::tools;
 
 /// The command that `words` spell, or the user's shell if there are none.
@@ -25,8 +25,20 @@ pub fn command(name: &str, layout: &Layout, words: &[OsString]) -> Result<Comman
     path.extend(tools::SYSTEM_FOLDERS.map(PathBuf::from));
     command.args(words.iter().skip(1)).env("PATH", env::join_paths(path)?);
     command.env("KUBECONFIG", layout.kubeconfig("admin")).env("KUBECACHEDIR", layout.config("kubectl-cache"));
-    command.env("PLIMSOLL_SANDBOX", name).env_remove("CONTAINERD_ADDRESS");
+    command.env("PLIMSOLL_SANDBOX", name).env("CONTAINERD_ADDRESS", containerd_socket(layout));
+    command.env(
+        "PLIMSOLL_DATA_DIR",
+        if has_several_nodes(layout) { crate::folder::DEFAULT.as_ref() } else { layout.root() },
+    );
     Ok(command)
+}
+
+pub fn has_several_nodes(layout: &Layout) -> bool {
+    exists(&layout.file(fleet::FOLDER))
+}
+
+pub fn containerd_socket(layout: &Layout) -> String {
+    crate::cluster::containerd_socket(has_several_nodes(layout))
 }
 
 /// Says why a command didn't start, and returns the status that a shell would.

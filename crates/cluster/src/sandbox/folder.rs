@@ -35,7 +35,7 @@ pub fn parent() -> Result<PathBuf> {
 
 pub fn layout(name: &str) -> Result<Layout> {
     let path = parent()?.join(name).into_os_string().into_string();
-    Ok(Layout::new(path.map_err(|_| anyhow!("PLIMSOLL_SANDBOXES isn't UTF-8"))?))
+    Ok(Layout::throwaway(path.map_err(|_| anyhow!("PLIMSOLL_SANDBOXES isn't UTF-8"))?))
 }
 
 /// The names of all sandboxes that have a folder, alive or not.

@@ -11,17 +11,19 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use ring::rand::{SystemRandom, generate};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, setsid, waitpid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 use super::args::Start;
 use super::folder::Folder;
-use super::network::WayOut;
-use super::plan::{self, Order, Plan, Report};
+use super::network::{self, WayOut};
+use super::plan::{Order, Plan, Report};
 use super::progress::{self, Progress};
 use super::{cgroups, delegation, process};
+use crate::cluster::Role;
+use crate::parts::Part;
 use crate::tools::Tools;
 
 enum Event {
@@ -36,7 +38,10 @@ enum Event {
 }
 
 pub fn run(start: Start) -> Result<u8> {
-    let tools = plan::find_tools(&start)?;
+    ensure!(start.control_planes <= start.nodes, "--control-planes can't be more than --nodes, which counts them too");
+    crate::commands::check_lifetime(start.cert_lifetime, &start.upstream)?;
+    let tools =
+        Tools::for_node(Role::ControlPlane, &start.upstream, if start.offline { &[] } else { &["slirp4netns"] })?;
     delegation::ask_systemd()?;
     let mut waiter = None;
     if start.detach {
@@ -56,11 +61,11 @@ pub fn run(start: Start) -> Result<u8> {
     // From here on there is something to clean up, so signals wait until we ask for them.
     process::mask(libc::SIG_BLOCK, &process::ENDING);
     let _foreground = process::Foreground::remember();
-    let id = u32::from_ne_bytes(generate(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?.expose());
-    let name = start.name.clone().unwrap_or_else(|| format!("{id:08x}"));
+    let id = crate::util::random_hex(8)?;
+    let name = start.name.clone().unwrap_or_else(|| id.clone());
     let folder = Folder::create(&name)?;
     // The ID keeps apart the cgroups of sandboxes that have the same name under different parents.
-    let result = live(&start, &name, &format!("plimsoll-{name}-{id:08x}"), &folder, tools, waiter);
+    let result = live(&start, &name, &format!("plimsoll-{name}-{id}"), &folder, tools, waiter);
     if let Err(error) = folder.remove() {
         progress::print(format_args!("plimsoll sandbox: {error:#}. The next run will try again."));
     }
@@ -75,7 +80,11 @@ fn live(
     tools: Tools,
     mut waiter: Option<PipeWriter>,
 ) -> Result<u8> {
-    let mut progress = Progress::start(name, start.quiet);
+    let awaited = match start.nodes {
+        1 => Part::value_variants().iter().map(Part::to_string).collect(),
+        count => (0..count).map(network::node_name).collect(),
+    };
+    let mut progress = Progress::start(name, start.quiet, awaited);
     let (channel, far_end) = UnixStream::pair()?;
     let (plan, inherited) = Plan::prepare(start, name, &folder.layout, tools, far_end.into())?;
     let groups = cgroups::paths(cgroup)?;
@@ -95,7 +104,7 @@ fn live(
             }
             Event::Signal { number, from_terminal } => Ok(order(Order::Signal { number, from_terminal })?),
             Event::Report(Report::PartReady(part)) => {
-                progress.part_ready(part);
+                progress.part_ready(&part);
                 Ok(())
             }
             Event::Report(Report::Ready(published)) => {
@@ -153,7 +162,7 @@ fn attend(command: Command, channel: UnixStream, events: &Sender<Event>) -> Opti
 }
 
 /// The network namespace exists before process 1 does, so slirp4netns can never attach to the host's by mistake.
-fn spawn_in_namespaces(mut command: Command) -> Result<Child> {
+pub fn spawn_in_namespaces(mut command: Command) -> Result<Child> {
     // SAFETY: the descriptor table isn't among the things unshared.
     unsafe { unshare_unsafe(UnshareFlags::NEWPID | UnshareFlags::NEWNET) }
         .context("cannot create namespaces (inside a container, it must be a privileged one)")?;

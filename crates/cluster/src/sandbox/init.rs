@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{WaitOptions, getpid, wait};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
+use super::mounts::View;
 use super::plan::{Plan, Report};
 use super::{FAILED, cgroups, inside, mounts, network, process};
 
@@ -33,21 +34,34 @@ pub fn report(mut channel: &UnixStream, report: &Report) {
     }
 }
 
-fn run_plan(plan: Plan, channel: UnixStream) -> Result<u8> {
+/// Makes the namespaces that a process can make for itself, and its view of the files.
+pub fn isolate(view: &View) -> Result<()> {
     // Read while the host's cgroup mounts and our own cgroups' paths still agree.
     let hierarchies = cgroups::hierarchies()?;
     let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
     // SAFETY: the descriptor table isn't among the things unshared.
     unsafe { unshare_unsafe(namespaces) }.context("cannot create namespaces")?;
     let directory = std::env::current_dir();
-    mounts::set_up(&plan, &hierarchies)?;
+    mounts::set_up(view, &hierarchies)?;
     // The same path may now lead through other mounts.
     let _ = directory.and_then(std::env::set_current_dir);
-    network::set_up(&plan.cluster)?;
+    Ok(())
+}
+
+fn run_plan(plan: Plan, channel: UnixStream) -> Result<u8> {
+    let (folder, node) = (&plan.cluster.layout, &plan.cluster.node);
+    let resolver = if plan.nodes > 1 { crate::cluster::LOCAL_DNS } else { node.ipv4.node };
+    isolate(&View {
+        folder,
+        node,
+        logs: [plan.logs.clone(), folder.file("logs").into()],
+        resolver: Some(resolver.to_string()),
+    })?;
+    network::set_up(&plan)?;
 
     // The supervisor waits for its own children by PID, so reaping all others takes a process apart.
     // SAFETY: no thread has been started.
-    let Some(supervisor) = unsafe { process::fork() }? else { return inside::run(plan, channel) };
+    let Some(supervisor) = unsafe { process::fork() }? else { return inside::run(&plan, &channel) };
     loop {
         if let Some((_, status)) = wait(WaitOptions::empty())?.filter(|&(pid, _)| pid == supervisor) {
             let status = ExitStatus::from_raw(status.as_raw());

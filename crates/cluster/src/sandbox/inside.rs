@@ -1,51 +1,51 @@
 //! The supervisor's process: it brings the cluster up, runs COMMAND, and serves the control socket meanwhile.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, Permissions};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
-use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, mpsc};
-use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{sleep, timeout};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use super::control::{self, Request, Status};
+use super::fleet::Fleet;
 use super::init::report;
-use super::plan::{self, Order, Plan, Report};
+use super::plan::{Order, Plan, Report};
 use super::publish::{self, Published};
-use super::{FAILED, enter, process};
-use crate::bring_up::{Archive, bring_up};
-use crate::cluster::API_PORT;
-use crate::parts::{Part, Program, health};
-use crate::supervisor::{GRACE, Supervisor, log_tail};
+use super::status::{Node, Status};
+use super::{FAILED, enter, export, network, process};
+use crate::cluster::{API_PORT, BALANCER_PORT, LOOPBACK};
+use crate::control::{self, Request};
+use crate::host::Host;
+use crate::host::bring_up::{Archive, bring_up};
+use crate::supervisor::GRACE;
 
-struct Sandbox {
-    plan: Plan,
-    supervisor: Supervisor,
+struct Sandbox<'a> {
+    plan: &'a Plan,
+    nodes: Nodes<'a>,
     published: RefCell<Vec<Published>>,
     ready: Cell<bool>,
-    stop: Notify,
+}
+
+enum Nodes<'a> {
+    One(Box<Host>),
+    Several(Fleet<'a>),
 }
 
 /// Returns the sandbox's exit status. Nothing is shut down in order: the end of process 1 kills all that is left.
-pub fn run(plan: Plan, channel: UnixStream) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = LocalSet::new().block_on(&runtime, supervise(plan, channel));
-    runtime.shutdown_background();
-    result
+pub fn run(plan: &Plan, channel: &UnixStream) -> Result<u8> {
+    let log = File::options().create(true).append(true).open(plan.cluster.layout.file("logs/host.log"))?;
+    let _log = plimsoll_api::logging::start_to(Box::new(log), 0);
+    crate::util::block_on(supervise(plan, channel))
 }
 
-async fn supervise(plan: Plan, channel: UnixStream) -> Result<u8> {
+async fn supervise(plan: &Plan, channel: &UnixStream) -> Result<u8> {
     // We share the terminal's process group, but act only on the signals that the host process passes on. A handler,
     // unlike ignoring, isn't inherited by COMMAND.
     for number in process::ENDING.into_iter().filter(|&number| !process::is_ignored(number)) {
@@ -53,27 +53,25 @@ async fn supervise(plan: Plan, channel: UnixStream) -> Result<u8> {
     }
     // SAFETY: the host process passed each of the plan's descriptors to us, and each is adopted once.
     let adopt = |fd| unsafe { process::adopt(fd) };
-    let node = &plan.cluster.ipv4.node;
-    publish::forward(adopt(plan.api_listener)?, node, API_PORT)?;
-    let published = plan.listeners.iter().map(|&(fd, port)| publish::forward(adopt(fd)?, node, port));
+    publish::forward(adopt(plan.api_listener)?, LOOPBACK, if plan.nodes > 1 { BALANCER_PORT } else { API_PORT })?;
+    let published = plan.listeners.iter().map(|&(fd, port)| publish::forward(adopt(fd)?, network::address(0), port));
     let published = RefCell::new(published.collect::<Result<_>>()?);
     let archives = plan.archives.iter().map(|(name, fd)| Ok((name.clone(), adopt(*fd)?.into())));
     let archives = archives.collect::<Result<_>>()?;
 
-    let socket = control::socket(&plan.cluster.layout);
-    // Bound where only root can reach it, until its mode is set.
-    let draft = plan.cluster.layout.pki("socket");
-    let listener = UnixListener::bind(&draft).with_context(|| format!("cannot listen on {socket}"))?;
-    fs::set_permissions(&draft, Permissions::from_mode(0o600))?;
-    fs::rename(draft, socket)?;
-
-    let supervisor = Supervisor::new(&plan.cluster.layout, |part| plan::program(&plan.upstream, part));
-    let sandbox = Rc::new(Sandbox { plan, supervisor, published, ready: Cell::new(false), stop: Notify::new() });
-    spawn_local(sandbox.clone().serve(listener));
-    let stopped = if sandbox.plan.command.is_some() { 128 + libc::SIGTERM as u8 } else { 0 };
+    let nodes = match plan.nodes {
+        1 => {
+            Nodes::One(export::write(plan, &plan.cluster.layout).and_then(|()| Host::new(plan.cluster.clone()))?.into())
+        }
+        _ => Nodes::Several(Fleet::new(plan)),
+    };
+    let (sandbox, listener) =
+        (Sandbox { plan, nodes, published, ready: Cell::new(false) }, control::listen(plan.cluster.layout.root())?);
+    let stopped = if plan.command.is_some() { 128 + libc::SIGTERM as u8 } else { 0 };
     tokio::select! {
-        status = sandbox.live(&channel, archives) => status,
-        () = sandbox.stop.notified() => Ok(stopped),
+        status = Box::pin(sandbox.live(channel, archives)) => status,
+        Err(error) = Box::pin(sandbox.attend()) => Err(error),
+        served = control::serve(listener, async |request, fd| sandbox.answer(request, fd).await) => served.map(|()| stopped),
     }
 }
 
@@ -94,16 +92,24 @@ fn status_after(order: Option<Order>) -> u8 {
     }
 }
 
-impl Sandbox {
+impl Sandbox<'_> {
     fn limit(&self) -> Duration {
         Duration::from_secs(self.plan.timeout_seconds.into())
     }
 
     async fn live(&self, channel: &UnixStream, archives: Vec<Archive>) -> Result<u8> {
-        let (plan, mut orders) = (&self.plan, orders(channel.try_clone()?));
+        let (plan, mut orders) = (self.plan, orders(channel.try_clone()?));
         let on_ready = |part| report(channel, &Report::PartReady(part));
+        let start = async {
+            match &self.nodes {
+                Nodes::One(host) => {
+                    bring_up(host, archives, Some(self.limit()), &|part| on_ready(part.to_string())).await
+                }
+                Nodes::Several(fleet) => fleet.bring_up(archives, self.limit(), &on_ready).await,
+            }
+        };
         tokio::select! {
-            result = bring_up(&plan.cluster, &self.supervisor, archives, self.limit(), &on_ready) => result?,
+            result = start => result?,
             order = orders.recv() => return Ok(status_after(order)),
         }
         self.ready.set(true);
@@ -138,76 +144,68 @@ impl Sandbox {
         Ok(status_after(order))
     }
 
-    async fn serve(self: Rc<Self>, listener: UnixListener) {
-        loop {
-            let Ok((mut stream, _)) = listener.accept().await else {
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let sandbox = self.clone();
-            spawn_local(async move {
-                let request = control::receive(&mut stream).await;
-                let stop = matches!(request, Ok((Request::Stop, _)));
-                let reply = async { sandbox.answer(request?).await }.await.map_err(|error| format!("{error:#}"));
-                let _ = stream.write_all(json!(reply).to_string().as_bytes()).await;
-                if stop {
-                    sandbox.stop.notify_one();
-                }
-            });
+    async fn attend(&self) -> Result<()> {
+        match &self.nodes {
+            Nodes::Several(fleet) => fleet.attend().await,
+            Nodes::One(host) => tokio::select! {
+                ended = host.attend() => ended,
+                () = export::keep(self.plan, std::slice::from_ref(&host.cluster.layout)) => Ok(()),
+            },
         }
     }
 
-    async fn answer(&self, (request, descriptor): (Request, Option<OwnedFd>)) -> Result<Value> {
-        let changes_a_part = matches!(request, Request::StopPart { .. } | Request::StartPart { .. });
-        ensure!(self.ready.get() || !changes_a_part, "the sandbox is still starting");
-        Ok(match request {
-            Request::Status => serde_json::to_value(self.status())?,
-            Request::Stop => Value::Null,
+    async fn answer(&self, request: Request, descriptor: Option<OwnedFd>) -> Result<Value> {
+        let (node, request) = match request {
+            Request::Status => return Ok(json!(self.status())),
             Request::Publish { port } => {
                 let listener = descriptor.context("no listener came with the request")?;
-                let published = publish::forward(listener, &self.plan.cluster.ipv4.node, port)?;
+                let published = publish::forward(listener, network::address(0), port)?;
                 self.published.borrow_mut().push(published.clone());
-                json!(published)
+                return Ok(json!(published));
             }
-            Request::StopPart { part, kill } => {
-                json!(self.supervisor.stop(part, if kill { Duration::ZERO } else { GRACE }).await?)
-            }
-            Request::StartPart { part, program, args, wait } => {
-                json!(self.start_part(part, program, args, wait).await?)
-            }
-        })
-    }
-
-    async fn start_part(&self, part: Part, program: Option<Program>, args: Vec<String>, wait: bool) -> Result<()> {
-        let cluster = &self.plan.cluster;
-        let mut launch = part.launch(cluster, program.unwrap_or(self.supervisor.program(part)))?;
-        launch.args.extend(args);
-        let started = self.supervisor.start(part, launch).await?;
-        if !wait {
-            return Ok(());
-        }
-        tokio::select! {
-            result = health::answers(cluster, part) => result,
-            error = started.failure() => self.supervisor.stop(part, Duration::ZERO).await.and(Err(error)),
-            () = sleep(self.limit()) => {
-                Err(anyhow!("{part} runs but doesn't answer. Its log ends:\n{}", log_tail(&cluster.layout.log(part), 0)))
+            Request::ForNode(node, request) => (node, *request),
+            request => (network::node_name(0), request),
+        };
+        match (&self.nodes, request) {
+            (Nodes::One(host), request) if node == host.cluster.node.name => host.answer(request, self.limit()).await,
+            (Nodes::One(_), _) => bail!("it has no node named {node}"),
+            (Nodes::Several(fleet), request) => {
+                ensure!(self.ready.get(), "it is still starting");
+                match request {
+                    Request::StopNode(node) => fleet.cut_power(fleet.number(&node)?).await.map(|()| Value::Null),
+                    Request::StartNode(node) => {
+                        fleet.boot(fleet.number(&node)?, vec!["up".into()]).await.map(|()| Value::Null)
+                    }
+                    Request::Describe => {
+                        bail!("this is no node: try `plimsoll sandbox exec {} --node node0`", self.plan.name)
+                    }
+                    request => fleet.ask(fleet.number(&node)?, request).await,
+                }
             }
         }
     }
 
     fn status(&self) -> Status {
-        let cluster = &self.plan.cluster;
+        let (layout, node_name, node_ip) = (&self.plan.cluster.layout, network::node_name(0), network::address(0));
+        let (nodes, parts) = match &self.nodes {
+            Nodes::Several(fleet) => (fleet.nodes(), Default::default()),
+            Nodes::One(host) => {
+                let node = Node { name: node_name.clone(), ip: node_ip, role: host.cluster.node.role, on: true };
+                (vec![node], host.supervisor.status())
+            }
+        };
         Status {
             name: self.plan.name.clone(),
-            folder: cluster.layout.root().into(),
-            kubeconfig: cluster.layout.file("kubeconfig"),
+            folder: layout.root().into(),
+            kubeconfig: layout.file("kubeconfig"),
             logs: self.plan.logs.clone(),
             ready: self.ready.get(),
             pid: std::process::id(),
-            node_name: cluster.node_name.clone(),
-            node_ip: cluster.ipv4.node.clone(),
+            node_name,
+            node_ip,
+            nodes,
             published: self.published.borrow().clone(),
-            parts: self.supervisor.status(),
+            parts,
         }
     }
 }

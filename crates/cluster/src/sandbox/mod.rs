@@ -4,28 +4,36 @@
 //! cgroups, and does all the printing. Its child is process 1 of the new namespaces ([`init`]): when that ends, the
 //! kernel ends everything inside. Process 1 forks the *supervisor* ([`inside`]), which runs the parts and COMMAND, and
 //! answers the control socket.
+//!
+//! With several nodes the supervisor runs no part. It keeps a [`fleet`] of [`machine`]s in namespaces below its own, and
+//! each of those runs `plimsoll up` or `plimsoll join`.
 
 mod args;
-mod cgroups;
-mod control;
+pub(crate) mod cgroups;
 mod delegation;
 mod enter;
+mod export;
+mod fleet;
 mod folder;
 mod host;
 mod init;
 mod inside;
+mod machine;
 mod mounts;
 mod network;
 mod plan;
 mod process;
 mod progress;
 mod publish;
+mod status;
 mod verbs;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 pub use args::Args;
+#[cfg(test)]
+pub(crate) use network::settings;
 
 /// The status of the sandbox's own failures, as `env` and `chroot` have it: commands rarely use it themselves.
 const FAILED: u8 = 125;

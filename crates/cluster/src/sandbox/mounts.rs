@@ -10,7 +10,8 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags as Propagation, Unmo
 
 use super::cgroups::{self, Hierarchy};
 use super::delegation;
-use super::plan::Plan;
+use crate::cluster::Settings;
+use crate::layout::Layout;
 
 /// A folder in memory, for state whose every write would otherwise wait for the disk.
 pub const IN_MEMORY: &str = "/run/plimsoll";
@@ -23,7 +24,7 @@ const MASKED_SETTINGS: [&str; 6] = [
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
 ];
-const HIDDEN: [&str; 7] = [
+const HIDDEN: [&str; 8] = [
     "/run",
     "/var/run",
     "/var/log",
@@ -31,18 +32,31 @@ const HIDDEN: [&str; 7] = [
     "/var/lib/cni",
     "/var/lib/containerd",
     "/var/lib/plimsoll-volumes",
+    crate::folder::DEFAULT,
 ];
 
 pub fn is_hidden(path: &Path) -> bool {
     HIDDEN.iter().any(|hidden| path.starts_with(hidden))
 }
 
+/// The folders that a [`View`] needs.
+pub const FOLDERS: [&str; 3] = ["kubelet", "volumes", "var-log"];
+
+pub struct View<'a> {
+    /// It holds the [`FOLDERS`], and for one of several nodes `data`.
+    pub folder: &'a Layout,
+    pub node: &'a Settings,
+    /// A folder for logs, and where to show it.
+    pub logs: [PathBuf; 2],
+    pub resolver: Option<String>,
+}
+
 /// Call it in the new mount namespace. It creates no file on the host outside the sandbox's folder.
-pub fn set_up(plan: &Plan, hierarchies: &[Hierarchy]) -> Result<()> {
-    let layout = &plan.cluster.layout;
+pub fn set_up(view: &View, hierarchies: &[Hierarchy]) -> Result<()> {
+    let layout = view.folder;
     // Nothing that we mount reaches the host, and what the host unmounts isn't held here.
     mount::mount_change("/", Propagation::DOWNSTREAM | Propagation::REC).context("cannot isolate the mounts")?;
-    bind(&plan.logs, layout.file("logs"))?;
+    bind(&view.logs[0], &view.logs[1])?;
     let resolver = fs::canonicalize("/etc/resolv.conf");
 
     new_file_system("proc", "/proc", c"")?;
@@ -52,19 +66,20 @@ pub fn set_up(plan: &Plan, hierarchies: &[Hierarchy]) -> Result<()> {
     new_file_system("tmpfs", "/run", c"mode=755")?;
     fs::create_dir(IN_MEMORY)?;
     bind(layout.file("var-log"), "/var/log")?;
-    replace_var_lib(&[("kubelet", layout.file("kubelet")), ("plimsoll-volumes", layout.file("volumes"))])?;
+    let mut own = vec![("kubelet", layout.file("kubelet")), ("plimsoll-volumes", layout.file("volumes"))];
+    own.extend(Some(("plimsoll-node", layout.file("data"))).filter(|(_, folder)| Path::new(folder).exists()));
+    replace_var_lib(&own)?;
 
     for setting in MASKED_SETTINGS.map(|name| Path::new("/proc/sys").join(name)) {
         if let Ok(value) = fs::read_to_string(&setting) {
             cover(&setting, &value)?;
         }
     }
-    let node = &plan.cluster.ipv4.node;
     if let Ok(resolver) = resolver {
-        cover(&resolver, &format!("nameserver {node}\n"))?;
+        cover(&resolver, &view.resolver.iter().map(|address| format!("nameserver {address}\n")).collect::<String>())?;
     }
     if let Ok(hosts) = fs::read_to_string("/etc/hosts") {
-        cover(Path::new("/etc/hosts"), &format!("{node} {}\n{hosts}", plan.cluster.node_name))?;
+        cover(Path::new("/etc/hosts"), &format!("{} {}\n{hosts}", view.node.ipv4.node, view.node.name))?;
     }
     // Volumes with mount propagation need shared mounts. These form new peer groups, apart from the host's.
     mount::mount_change("/", Propagation::SHARED | Propagation::REC).context("cannot share the mounts")
@@ -134,7 +149,7 @@ fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
         .with_context(|| format!("cannot mount {} on {}", source.display(), target.display()))
 }
 
-fn new_file_system(kind: &str, target: impl AsRef<Path>, options: &CStr) -> Result<()> {
+pub fn new_file_system(kind: &str, target: impl AsRef<Path>, options: &CStr) -> Result<()> {
     let target = target.as_ref();
     mount::mount(kind, target, kind, MountFlags::empty(), options)
         .with_context(|| format!("cannot mount {kind} on {}", target.display()))

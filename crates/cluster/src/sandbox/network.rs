@@ -1,59 +1,75 @@
 //! The sandbox's addresses and routes, and its way out through slirp4netns.
 
-use std::fs::{self, File};
-use std::io::{Read, Write, pipe};
+use std::fs::File;
+use std::io::{Read, pipe};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsRawFd;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use ipnet::IpNet;
 
 use super::plan::Plan;
 use super::process;
-use crate::cluster::{Cluster, Family};
+use crate::cluster::{Cluster, Family, LOCAL_DNS, Settings};
+use crate::host::network::{filter_bridges, set};
 use crate::supervisor::log_tail;
 
-pub const NODE_NAME: &str = "node0";
 /// Where slirp4netns relays to the host's resolver.
 pub const OUTSIDE_DNS: &str = "10.0.2.3";
+/// The number of the namespace that holds several nodes, and is their switch and their router.
+pub const HUB: u8 = 253;
 const UPLINK: &str = "tap0";
 
-pub fn ipv4() -> Family {
-    Family {
-        node: "192.0.2.1".into(),
-        pods: "10.244.0.0/16".into(),
-        node_pods: "10.244.0.0/22".into(),
-        services: "10.96.0.0/16".into(),
-        api_service: "10.96.0.1".into(),
-    }
+pub fn node_name(number: u8) -> String {
+    if number == HUB { "sandbox".into() } else { format!("node{number}") }
 }
 
-pub fn ipv6() -> Family {
-    Family {
-        node: "fd00:192:2::1".into(),
-        pods: "fd00:10:244::/56".into(),
-        node_pods: "fd00:10:244::/64".into(),
-        services: "fd00:10:96::/112".into(),
-        api_service: "fd00:10:96::1".into(),
-    }
+pub fn address(number: u8) -> IpAddr {
+    Ipv4Addr::new(192, 0, 2, number + 1).into()
+}
+
+fn address6(number: u8) -> IpAddr {
+    Ipv6Addr::new(0xfd00, 0x192, 2, 0, 0, 0, 0, u16::from(number) + 1).into()
+}
+
+/// Those of node0.
+pub fn settings(dual_stack: bool, cert_lifetime: Duration) -> Settings {
+    let v4 = |second| IpNet::new_assert(Ipv4Addr::new(10, second, 0, 0).into(), 16);
+    let v6 = |third, size| IpNet::new_assert(Ipv6Addr::new(0xfd00, 0x10, third, 0, 0, 0, 0, 0).into(), size);
+    let ipv6 = dual_stack.then(|| Family { node: address6(0), pods: v6(0x244, 56), services: v6(0x96, 112) });
+    Settings::first(Family { node: address(0), pods: v4(244), services: v4(96) }, ipv6, cert_lifetime)
+}
+
+/// The same, with another's name and addresses.
+pub fn renumbered(settings: &Settings, number: u8) -> Settings {
+    let ipv4 = Family { node: address(number), ..settings.ipv4 };
+    let ipv6 = settings.ipv6.map(|family| Family { node: address6(number), ..family });
+    Settings { name: node_name(number), ipv4, ipv6, ..settings.clone() }
 }
 
 /// Call it in the new network namespace, with its own /proc.
-pub fn set_up(cluster: &Cluster) -> Result<()> {
-    rustix::system::sethostname(cluster.node_name.as_bytes())?;
+pub fn set_up(plan: &Plan) -> Result<()> {
+    let (cluster, is_hub) = (&plan.cluster, plan.nodes > 1);
     // A new namespace may inherit the host's values.
-    let mut settings = vec![("ipv4/ip_forward", "1")];
-    if Path::new("/proc/sys/net/bridge").exists() {
-        settings.extend([("bridge/bridge-nf-call-iptables", "1"), ("bridge/bridge-nf-call-ip6tables", "1")]);
+    set("ipv4/ip_forward", "1")?;
+    filter_bridges(if is_hub { "0" } else { "1" })?;
+    cluster.node.ipv6.map(|_| set("ipv6/conf/all/forwarding", "1")).transpose()?;
+    // With one node, eth0 is a bridge with no ports, so what is routed to it goes nowhere. That keeps stray traffic for
+    // pods and Services from leaving, and offline it is the default route that Kubernetes looks for.
+    let mut script = "link add eth0 address 02:00:00:00:00:fe type bridge\n".to_owned() + &start(&cluster.node)?;
+    for (Family { pods, services, .. }, first) in cluster.node.families().zip([address(0), address6(0)]) {
+        let via = if is_hub { format!("via {first} ") } else { String::new() };
+        script += &format!("route add {pods} dev eth0\nroute add {services} {via}dev eth0\n");
     }
-    if cluster.ipv6.is_some() {
-        settings.extend([("ipv6/conf/all/disable_ipv6", "0"), ("ipv6/conf/all/forwarding", "1")]);
-        settings.push(("ipv6/conf/default/accept_dad", "0"));
+    if is_hub {
+        script += &format!("route add {LOCAL_DNS} via {}\n", address(0));
     }
-    for (name, value) in settings {
-        fs::write(format!("/proc/sys/net/{name}"), value).with_context(|| format!("cannot set net/{name}"))?;
+    if cluster.outside_dns.is_none() {
+        script += "route add default dev eth0\n";
     }
-    feed(Command::new(cluster.tools.path("ip")?).args(["-batch", "-"]), &routes(cluster))?;
+    cluster.tools.run("ip", "-batch -", &script)?;
     if cluster.outside_dns.is_some() {
         // One rule for all pods: the bridge plugin's own masquerading would run iptables for each.
         let rules = format!(
@@ -61,32 +77,42 @@ pub fn set_up(cluster: &Cluster) -> Result<()> {
              add chain ip plimsoll out {{ type nat hook postrouting priority 100; }}
              add rule ip plimsoll out oifname {UPLINK} masquerade\n"
         );
-        feed(Command::new(cluster.tools.path("nft")?).args(["-f", "-"]), &rules)?;
+        cluster.tools.run("nft", "-f -", &rules)?;
     }
     Ok(())
 }
 
-/// eth0 is a bridge with no ports, so what is routed to it goes nowhere. That keeps stray traffic for pods and
-/// Services from leaving, and offline it is the default route that Kubernetes looks for.
-fn routes(cluster: &Cluster) -> String {
-    let mut script = "link set lo up\nlink add eth0 type bridge\nlink set eth0 up\n".to_owned();
-    for (Family { node, pods, services, .. }, prefix) in cluster.families().zip([24, 64]) {
-        script += &format!("address add {node}/{prefix} dev eth0\n");
-        script += &format!("route add {pods} dev eth0\nroute add {services} dev eth0\n");
-    }
-    if cluster.outside_dns.is_none() {
-        script += "route add default dev eth0\n";
-    }
-    script
+/// The same for one of several nodes, once it is plugged in. The rest is for `plimsoll up` to do.
+pub fn set_up_machine(hub: &Cluster, node: &Settings) -> Result<()> {
+    let defaults = hub.node.families().map(|family| format!("route add default via {}\n", family.node));
+    hub.tools.run("ip", "-batch -", &(start(node)? + &defaults.collect::<String>())).map(drop)
 }
 
-fn feed(command: &mut Command, script: &str) -> Result<()> {
-    let (input, mut writer) = pipe()?;
-    writer.write_all(script.as_bytes())?;
-    drop(writer);
-    let output = command.stdin(input).output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
+/// Sets the host name, and returns the commands that give eth0 its addresses.
+fn start(node: &Settings) -> Result<String> {
+    rustix::system::sethostname(node.name.as_bytes())?;
+    if node.ipv6.is_some() {
+        set("ipv6/conf/all/disable_ipv6", "0")?;
+        set("ipv6/conf/default/accept_dad", "0")?;
+    }
+    let addresses =
+        node.families().zip(["24", "64 nodad"]).map(|(it, rest)| format!("address add {}/{rest} dev eth0\n", it.node));
+    Ok("link set lo up\nlink set eth0 up\n".to_owned() + &addresses.collect::<String>())
+}
+
+/// Gives the machine whose first process is `pid` a port of the hub, under the node's name.
+pub fn plug(hub: &Cluster, number: u8, pid: u32) -> Result<()> {
+    // The same hardware address after a reboot, as the others remember it.
+    let (name, hardware) = (node_name(number), format!("02:00:00:00:00:{:02x}", number + 1));
+    let script = format!(
+        "link add {name} type veth peer name eth0 address {hardware} netns {pid}\nlink set {name} master eth0 up\n"
+    );
+    hub.tools.run("ip", "-batch -", &script).map(drop)
+}
+
+pub fn unplug(hub: &Cluster, number: u8) {
+    // It may be gone already.
+    let _ = hub.tools.run("ip", &format!("link delete {}", node_name(number)), "");
 }
 
 /// slirp4netns, which stays in the host's network and turns the sandbox's packets into ordinary connections.

@@ -4,30 +4,31 @@ use std::env;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{DirBuilderExt, chown, symlink};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::args::Start;
 use super::publish::{Mapping, Published};
-use super::{mounts, network};
+use super::{fleet, mounts, network};
 use crate::cluster::{API_PORT, Cluster};
-use crate::credentials;
+use crate::credentials::authorities::Secrets;
 use crate::layout::Layout;
-use crate::parts::{self, Part, Program};
-use crate::tools::{self, Tools};
-
-/// Programs that the parts or COMMAND look for on PATH.
-const ON_PATH: [&str; 7] = ["kubectl", "ctr", "containerd-shim-runc-v2", "runc", "ip", "iptables", "nft"];
+use crate::tools::Tools;
+use crate::{host, parts};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub name: String,
+    /// The only node, or with several the namespace that holds them.
     pub cluster: Cluster,
-    pub upstream: Vec<Part>,
+    pub nodes: u8,
+    pub control_planes: u8,
+    pub images_on_disk: bool,
+    /// Where the host's network reaches the API.
+    pub api_url: String,
     pub logs: PathBuf,
     pub timeout_seconds: u32,
     /// None for a detached sandbox.
@@ -43,7 +44,8 @@ pub struct Plan {
 /// From the supervisor to the host process.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    PartReady(Part),
+    /// Or one of several nodes.
+    PartReady(String),
     Ready(Vec<Published>),
     Failed(String),
     /// Process 1 is about to exit.
@@ -57,18 +59,6 @@ pub enum Order {
     Proceed,
     /// A signal from the terminal has reached COMMAND too.
     Signal { number: i32, from_terminal: bool },
-}
-
-pub fn program(upstream: &[Part], part: Part) -> Program {
-    if upstream.contains(&part) { Program::Upstream } else { part.default_program() }
-}
-
-pub fn find_tools(start: &Start) -> Result<Tools> {
-    let upstream = Part::value_variants().iter().filter(|&&part| program(&start.upstream, part) == Program::Upstream);
-    let mut needed: Vec<_> = upstream.map(|part| part.upstream_name()).chain(ON_PATH).collect();
-    needed.extend(["busybox", tools::CNI]);
-    needed.extend((!start.offline).then_some("slirp4netns"));
-    Tools::find(&needed, &[Part::Node, Part::Scheduler, Part::Controllers].map(Part::upstream_name))
 }
 
 impl Plan {
@@ -85,13 +75,13 @@ impl Plan {
         channel: OwnedFd,
     ) -> Result<(Self, Vec<OwnedFd>)> {
         ensure!(!start.dual_stack || Path::new("/proc/sys/net/ipv6").exists(), "--dual-stack: this kernel has no IPv6");
+        let first = network::settings(start.dual_stack, start.cert_lifetime);
         let cluster = Cluster {
+            node: if start.nodes > 1 { network::renumbered(&first, network::HUB) } else { first },
+            upstream: start.upstream.clone(),
             layout: layout.clone(),
             tools,
             plimsoll: env::current_exe()?,
-            node_name: network::NODE_NAME.into(),
-            ipv4: network::ipv4(),
-            ipv6: start.dual_stack.then(network::ipv6),
             outside_dns: (!start.offline).then(|| network::OUTSIDE_DNS.into()),
             etcd_data: format!("{}/etcd", mounts::IN_MEMORY),
             containerd_root: match start.images_on_disk {
@@ -117,11 +107,13 @@ impl Plan {
         }
         // After the user's ports, so that this free one can't be among them.
         let api = Mapping { host_port: 0, port: API_PORT }.listen()?;
-        export_kubeconfig(layout, name, &format!("https://{}", api.local_addr()?))?;
         let plan = Self {
             name: name.into(),
             cluster,
-            upstream: start.upstream.clone(),
+            nodes: start.nodes,
+            control_planes: start.control_planes,
+            images_on_disk: start.images_on_disk,
+            api_url: format!("https://{}", api.local_addr()?),
             logs,
             timeout_seconds: start.timeout,
             command: (!start.detach).then(|| start.command.clone()),
@@ -137,27 +129,15 @@ impl Plan {
 
 fn fill_folder(cluster: &Cluster, start: &Start) -> Result<()> {
     let layout = &cluster.layout;
-    for (mode, names) in [
-        (0o700, &["pki", "config", "config/node.d", "manifests", "kubelet", "volumes", "var-log"][..]),
-        (0o755, &["bin", "logs"]),
-    ] {
-        names.iter().try_for_each(|name| DirBuilder::new().mode(mode).create(layout.file(name)))?;
+    for name in mounts::FOLDERS.into_iter().chain(["config", "config/node.d"]) {
+        DirBuilder::new().mode(0o700).create(layout.file(name))?;
     }
-    for name in ON_PATH {
-        symlink(cluster.tools.path(name)?, layout.file(&format!("bin/{name}")))?;
+    DirBuilder::new().mode(0o755).create(layout.file("logs"))?;
+    parts::add_node_configs(layout, &start.node_config)?;
+    if start.nodes > 1 {
+        DirBuilder::new().mode(0o700).create(layout.file(fleet::FOLDER))?;
+        return parts::link_programs(cluster);
     }
-    symlink(&cluster.plimsoll, layout.file("bin/plimsoll"))?;
-    for (number, path) in start.node_config.iter().enumerate() {
-        let text = fs::read(path).with_context(|| format!("cannot read the node configuration {}", path.display()))?;
-        fs::write(layout.config(&format!("node.d/{number:03}-option.conf")), text)?;
-    }
-    credentials::generate(cluster)?;
-    parts::configure(cluster)
-}
-
-fn export_kubeconfig(layout: &Layout, name: &str, server: &str) -> Result<()> {
-    let path = layout.file("kubeconfig");
-    credentials::export_admin(layout, path.as_ref(), &format!("plimsoll-{name}"), server)?;
-    let id = |variable| env::var(variable).ok()?.parse().ok();
-    Ok(chown(&path, id("SUDO_UID"), id("SUDO_GID"))?)
+    Secrets::of_new_cluster()?.write(layout)?;
+    host::prepare(cluster)
 }

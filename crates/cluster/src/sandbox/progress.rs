@@ -4,12 +4,10 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant};
 
-use clap::ValueEnum;
 use indicatif::ProgressBar;
 
 use super::plan::Plan;
 use super::publish::Published;
-use crate::parts::Part;
 
 /// Unlike `eprintln!`, it survives a closed pipe or terminal, after which there is still cleaning up to do.
 pub fn print(line: impl Display) {
@@ -20,12 +18,12 @@ pub struct Progress {
     quiet: bool,
     spinner: Option<ProgressBar>,
     began: Instant,
-    waiting: Vec<Part>,
+    waiting: Vec<String>,
 }
 
 impl Progress {
-    pub fn start(name: &str, quiet: bool) -> Self {
-        let mut progress = Self { quiet, spinner: None, began: Instant::now(), waiting: Part::value_variants().into() };
+    pub fn start(name: &str, quiet: bool, waiting: Vec<String>) -> Self {
+        let mut progress = Self { quiet, spinner: None, began: Instant::now(), waiting };
         progress.say(format_args!("Starting sandbox {name}"));
         if !quiet && stderr().is_terminal() {
             progress.spinner.insert(ProgressBar::new_spinner()).enable_steady_tick(Duration::from_millis(100));
@@ -34,8 +32,8 @@ impl Progress {
         progress
     }
 
-    pub fn part_ready(&mut self, part: Part) {
-        self.waiting.retain(|&other| other != part);
+    pub fn part_ready(&mut self, part: &str) {
+        self.waiting.retain(|other| other != part);
         self.show_waiting();
         if self.spinner.is_none() {
             self.say(format_args!("  {:4.1} s  {part}", self.began.elapsed().as_secs_f32()));
@@ -60,8 +58,7 @@ impl Progress {
 
     fn show_waiting(&self) {
         if let Some(spinner) = &self.spinner {
-            let parts: Vec<_> = self.waiting.iter().map(Part::to_string).collect();
-            spinner.set_message(format!("Waiting for {}", parts.join(", ")));
+            spinner.set_message(format!("Waiting for {}", self.waiting.join(", ")));
         }
     }
 

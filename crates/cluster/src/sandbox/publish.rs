@@ -4,7 +4,7 @@
 //! handed, and connect inside.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::os::fd::OwnedFd;
 use std::str::FromStr;
@@ -52,11 +52,11 @@ impl fmt::Display for Published {
 }
 
 /// Serves `listener` in the background, for as long as the sandbox lasts.
-pub fn forward(listener: OwnedFd, node: &str, port: u16) -> Result<Published> {
+pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> {
     let listener = std::net::TcpListener::from(listener);
     listener.set_nonblocking(true)?;
     let published = Published { address: listener.local_addr()?, port };
-    let (listener, target) = (TcpListener::from_std(listener)?, SocketAddr::new(node.parse()?, port));
+    let (listener, target) = (TcpListener::from_std(listener)?, SocketAddr::new(node, port));
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
@@ -69,11 +69,8 @@ pub fn forward(listener: OwnedFd, node: &str, port: u16) -> Result<Published> {
     Ok(published)
 }
 
-async fn relay(mut client: TcpStream, target: SocketAddr) -> std::io::Result<(u64, u64)> {
-    let mut server = TcpStream::connect(target).await?;
-    client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 1 << 16, 1 << 16).await
+async fn relay(client: TcpStream, target: SocketAddr) -> std::io::Result<(u64, u64)> {
+    crate::util::splice(client, TcpStream::connect(target).await?).await
 }
 
 #[cfg(test)]

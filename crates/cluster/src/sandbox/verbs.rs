@@ -1,72 +1,96 @@
 //! The commands that act on a running sandbox.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fmt::Write as _;
-use std::fs::{self, File};
-use std::io::{Write, stdout};
+use std::fs::File;
+use std::io::{Seek, Write, stdout};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::args::{Format, Verb};
-use super::control::{Connection, Request, Status};
+use super::args::Verb;
 use super::publish::Published;
-use super::{enter, folder, init, process};
+use super::{enter, fleet, folder, init, machine, process, status};
+use crate::commands::Format;
+use crate::control::{Connection, Request};
 use crate::images;
 
 pub fn run(verb: Verb) -> Result<u8> {
+    let tell = |name: &str, node: Option<String>, request: Request| {
+        let request = if let Some(node) = node { Request::ForNode(node, request.into()) } else { request };
+        connect(name)?.ask::<()>(&request, None)
+    };
     match verb {
         Verb::Init { plan } => return init::run(&plan),
-        Verb::Exec { target, command } => return exec(&target.name, &command),
+        Verb::Machine { plan, number, args } => return machine::run(&plan, number, &args),
+        Verb::Exec { target, node, command } => return exec(&target.name, node.as_deref(), &command),
         Verb::List => {
-            let running = folder::names()?.into_iter().filter(|name| Connection::open(name).is_ok());
+            let running = folder::names()?.into_iter().filter(|name| connect(name).is_ok());
             stdout().write_all(running.map(|name| name + "\n").collect::<String>().as_bytes())?;
         }
         Verb::Status { target, output } => {
-            let status = status(&target.name)?;
+            let status = status::get(&target.name)?;
             match output {
                 Format::Json => writeln!(stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
-                Format::Text => write!(stdout(), "{}", describe(&status)?)?,
+                Format::Text => write!(stdout(), "{}", status::describe(&status)?)?,
             }
         }
-        Verb::Load { target, archives } => load(&target.name, &archives)?,
+        Verb::Load { target, node, archives } => load(&target.name, node.as_deref(), &archives)?,
         Verb::Publish { target, mapping } => {
-            let (connection, listener) = (Connection::open(&target.name)?, mapping.listen()?);
+            let (connection, listener) = (connect(&target.name)?, mapping.listen()?);
             let published: Published =
                 connection.ask(&Request::Publish { port: mapping.port }, Some(listener.as_fd()))?;
             writeln!(stdout(), "{}", published.address)?;
         }
         Verb::Stop(target) => {
-            let connection = Connection::open(&target.name)?;
+            let connection = connect(&target.name)?;
             let folder = File::open(folder::layout(&target.name)?.root())?;
             connection.ask::<()>(&Request::Stop, None)?;
             // The host process holds the lock until it has cleaned up.
             folder.lock_shared()?;
         }
-        Verb::StopPart { target, part, kill } => {
-            Connection::open(&target.name)?.ask::<()>(&Request::StopPart { part, kill }, None)?;
+        Verb::StopPart { target, part, node, kill } => tell(&target.name, node, Request::StopPart { part, kill })?,
+        Verb::StartPart { target, part, node, program, arg, no_wait } => {
+            tell(&target.name, node, Request::StartPart { part, program, args: arg, wait: !no_wait })?;
         }
-        Verb::StartPart { target, part, program, arg, no_wait } => {
-            let request = Request::StartPart { part, program, args: arg, wait: !no_wait };
-            Connection::open(&target.name)?.ask::<()>(&request, None)?;
-        }
+        Verb::StopNode { target, node } => tell(&target.name, None, Request::StopNode(node))?,
+        Verb::StartNode { target, node } => tell(&target.name, None, Request::StartNode(node))?,
     }
     Ok(0)
 }
 
-fn exec(name: &str, words: &[OsString]) -> Result<u8> {
+pub fn connect(name: &str) -> Result<Connection> {
+    let connection = Connection::open(folder::layout(name)?.root());
+    connection.with_context(|| format!("no sandbox named {name} is running (see `plimsoll sandbox list`)"))
+}
+
+/// The PID of a process in the namespaces of the sandbox, or of one of its nodes.
+fn resident(name: &str, node: Option<&str>) -> Result<u32> {
+    let (sandbox, layout) = (connect(name)?, folder::layout(name)?);
+    match node {
+        Some(node) if enter::has_several_nodes(&layout) || node != "node0" => {
+            let machine = Connection::open(fleet::node_folder(&layout, node).root());
+            machine.with_context(|| format!("{name} has no node named {node} that is on"))?.pid()
+        }
+        _ => sandbox.pid(),
+    }
+}
+
+fn exec(name: &str, node: Option<&str>, words: &[OsString]) -> Result<u8> {
     let mut command = enter::command(name, &folder::layout(name)?, words)?;
     let _foreground = process::Foreground::remember();
-    enter::join(Connection::open(name)?.supervisor()?)?.place(&mut command)?;
+    enter::join(resident(name, node)?)?.place(&mut command)?;
     // The terminal sends these to the command too, and what they mean is for it to decide.
     process::mask(libc::SIG_BLOCK, &[libc::SIGINT, libc::SIGQUIT]);
     Ok(command.status().map_or_else(|error| enter::not_started(&command, &error), process::exit_code))
 }
 
-fn load(name: &str, archives: &[PathBuf]) -> Result<()> {
+fn load(name: &str, node: Option<&str>, archives: &[PathBuf]) -> Result<()> {
+    let layout = folder::layout(name)?;
+    if node.is_none() && enter::has_several_nodes(&layout) {
+        return load_everywhere(name, archives);
+    }
     // Opened first, because the sandbox hides some of the host's folders.
     let open = |path: &PathBuf| match path == Path::new("-") {
         true => Ok(("standard input".into(), Stdio::inherit())),
@@ -75,52 +99,27 @@ fn load(name: &str, archives: &[PathBuf]) -> Result<()> {
             .with_context(|| format!("cannot read the image archive {}", path.display())),
     };
     let archives: Vec<(String, Stdio)> = archives.iter().map(open).collect::<Result<_>>()?;
-    let ctr = folder::layout(name)?.file("bin/ctr");
-    let inside = enter::join(Connection::open(name)?.supervisor()?)?;
+    let (ctr, socket) = (layout.file("bin/ctr"), enter::containerd_socket(&layout));
+    let inside = enter::join(resident(name, node)?)?;
     for (label, input) in archives {
-        let mut command = images::import(ctr.as_ref(), input);
+        let mut command = images::import(ctr.as_ref(), &socket, input);
         inside.place(&mut command)?;
         images::check_import(&label, &command.output().context("cannot run ctr")?)?;
     }
     Ok(())
 }
 
-fn status(name: &str) -> Result<Status> {
-    let connection = Connection::open(name)?;
-    let supervisor = connection.supervisor()?;
-    let mut status: Status = connection.ask(&Request::Status, None)?;
-    let children = children(supervisor)?;
-    status.pid = supervisor;
-    for part in status.parts.values_mut() {
-        part.pid = part.pid.and_then(|inner| children.get(&inner).copied());
+/// By one process for each node, since entering is for good.
+fn load_everywhere(name: &str, archives: &[PathBuf]) -> Result<()> {
+    let mut input = tempfile::tempfile()?;
+    if archives.iter().any(|path| path == Path::new("-")) {
+        std::io::copy(&mut std::io::stdin(), &mut input)?;
     }
-    Ok(status)
-}
-
-/// The children of `parent`: their PIDs as we see them, by their PIDs in their own namespace.
-fn children(parent: u32) -> Result<HashMap<u32, u32>> {
-    let child = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let status = fs::read_to_string(entry.path().join("status")).ok()?;
-        let last =
-            |field| status.lines().find_map(|line| line.strip_prefix(field)?.split('\t').next_back()?.parse().ok());
-        (last("PPid:")? == parent).then_some((last("NSpid:")?, pid))
-    };
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(child).collect())
-}
-
-fn describe(status: &Status) -> Result<String> {
-    let mut text = format!("Sandbox:     {} ({})\n", status.name, if status.ready { "ready" } else { "starting" });
-    writeln!(text, "Kubeconfig:  {}\nLogs:        {}", status.kubeconfig, status.logs.display())?;
-    writeln!(text, "Node:        {} at {}", status.node_name, status.node_ip)?;
-    for published in &status.published {
-        writeln!(text, "Published:   {published}")?;
+    for node in status::get(name)?.nodes {
+        input.rewind()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["sandbox", "load", name, "--node", &node.name, "--"]).args(archives).stdin(input.try_clone()?);
+        ensure!(command.status()?.success(), "cannot load into {}", node.name);
     }
-    writeln!(text, "\nPART         STATE       PROGRAM   PID      RESTARTS  LAST EXIT")?;
-    for (name, part) in &status.parts {
-        let words = format!("{:<12}{:<10}", format!("{:?}", part.state), format!("{:?}", part.program)).to_lowercase();
-        let pid = part.pid.map_or("-".into(), |pid| pid.to_string());
-        writeln!(text, "{name:<13}{words}{pid:<9}{:<10}{}", part.restarts, part.last_exit.as_deref().unwrap_or("-"))?;
-    }
-    Ok(text)
+    Ok(())
 }

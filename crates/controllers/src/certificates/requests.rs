@@ -33,7 +33,7 @@ fn vet(spec: &Value) -> Result<SigningRequest, String> {
         return Ok(request);
     } else if request.groups != ["system:nodes"] || !request.user.starts_with("system:node:") {
         "the subject must be system:node:NAME, in the one organization system:nodes".into()
-    } else if request.other_names > 0 || (request.hosts > 0) != (purpose == "server auth") {
+    } else if request.other_names > 0 || request.hosts.is_empty() == (purpose == "server auth") {
         "a node's serving certificate needs DNS names or addresses, and no other alternative names are allowed".into()
     } else {
         return Ok(request);

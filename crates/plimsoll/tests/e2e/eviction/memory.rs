@@ -32,8 +32,11 @@ pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &Node) {
     let reader = ns.run(bound("reader", "").volume("data", json!({"emptyDir": {}})));
     assert_eq!(ns.exec("reader", script), (900 * MIB).to_string());
     let usage = "cat /sys/fs/cgroup/memory.current 2>/dev/null || cat /sys/fs/cgroup/memory/memory.usage_in_bytes";
-    let charged: i64 = ns.exec("reader", usage).parse().unwrap();
-    assert!(charged > 290 * MIB, "the cache must be past the threshold, but is {charged}");
+    // The kernel may drop clean cache at any time, and then the file is read once more.
+    eventually("the cache to be past the threshold", || {
+        let charged: i64 = ns.exec("reader", &format!("cat /data/file >/dev/null; {usage}")).parse().unwrap();
+        (charged > 290 * MIB).then_some(())
+    });
     // A restart makes sure that the agent has looked. The condition would then outlast the test.
     node.configure(json!({"evictionPressureTransitionPeriod": "1h"}));
     ns.run(bound("writer", "").volume("data", json!({"emptyDir": {"medium": "Memory", "sizeLimit": "310Mi"}})));

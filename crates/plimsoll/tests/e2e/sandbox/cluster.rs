@@ -42,8 +42,8 @@ fn each_part_has_its_own_identity_and_no_more_rights_than_it_needs() {
         ("node", "system:node:node0"),
         ("scheduler", "system:kube-scheduler"),
         ("controllers", "system:kube-controller-manager"),
-        ("proxy", "system:kube-proxy"),
-        ("dns", "system:coredns"),
+        ("proxy", "system:serviceaccount:kube-system:kube-proxy"),
+        ("dns", "system:serviceaccount:kube-system:coredns"),
         ("metrics", "plimsoll:metrics"),
     ] {
         let refusal = kubectl(part, &["delete", "--raw", "/api/v1/namespaces/none"]).failure();

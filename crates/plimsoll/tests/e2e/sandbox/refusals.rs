@@ -29,6 +29,8 @@ fn bad_input_is_named_and_leaves_nothing() {
         ("--logs=/dev/null/logs", "cannot use /dev/null/logs for logs"),
         (&format!("--publish={port}:80"), &format!("cannot listen on 127.0.0.1:{port}")),
         ("--publish=http", "expected PORT or HOST_PORT:PORT"),
+        ("--control-planes=2", "can't be more than --nodes"),
+        ("--cert-lifetime=59s", "isn't from 60s"),
         ("--upstream=etcd", "possible values: node, scheduler, controllers"),
     ] {
         let error = offline_sandbox("refused").env("PLIMSOLL_SANDBOXES", parent.path()).arg(option).run().failure();

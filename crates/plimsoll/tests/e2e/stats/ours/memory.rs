@@ -44,14 +44,19 @@ fn a_file_read_again_and_again_is_not_counted() {
     let ns = Namespace::shared();
     for memory in after(&ns, &write_and_reread(300), json!({})) {
         assert!(number(&memory["workingSetBytes"]) < 30 * MIB, "{memory}");
-        assert!(number(&memory["reclaimableCacheBytes"]) > 270 * MIB, "{memory}");
     }
     let labels = [&format!("namespace={:?}", ns.name), "container=\"main\""];
     let mebibytes = |path, name| sample(&page(ns.sandbox, path), name, &labels) / MIB as f64;
-    assert!(mebibytes("metrics/resource", "container_memory_working_set_bytes") < 30.0);
-    assert!(mebibytes("metrics/cadvisor", "container_memory_working_set_bytes") < 30.0);
-    assert!(mebibytes("metrics/cadvisor", "container_memory_reclaimable_cache_bytes") > 270.0);
-    assert!(mebibytes("metrics/cadvisor", "container_memory_usage_bytes") > 300.0);
+    // The kernel may drop clean cache at any time, and then the file is read once more.
+    eventually("the whole file to show as cache", || {
+        ns.exec("subject", "cat /data/file >/dev/null");
+        assert!(mebibytes("metrics/resource", "container_memory_working_set_bytes") < 30.0);
+        assert!(mebibytes("metrics/cadvisor", "container_memory_working_set_bytes") < 30.0);
+        let is_shown = memory(&ns).iter().all(|memory| number(&memory["reclaimableCacheBytes"]) > 270 * MIB)
+            && mebibytes("metrics/cadvisor", "container_memory_reclaimable_cache_bytes") > 270.0
+            && mebibytes("metrics/cadvisor", "container_memory_usage_bytes") > 300.0;
+        is_shown.then_some(())
+    });
 }
 
 #[test]

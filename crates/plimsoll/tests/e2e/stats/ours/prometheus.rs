@@ -46,8 +46,15 @@ fn prometheus_takes_every_page_and_the_rules_give_the_working_set() {
         ("instance:container_memory_working_set_bytes:max", 20.0..f64::MAX),
         (r#"container_memory_usage_bytes{OURS, container="main"}"#, 60.0..70.0),
     ] {
-        let mebibytes = value(expression) / MIB as f64;
-        assert!(range.contains(&mebibytes), "{expression} is {mebibytes} MiB");
+        eventually(&format!("{expression} to be in {range:?} MiB"), || {
+            let mebibytes = value(expression) / MIB as f64;
+            if !range.contains(&mebibytes) {
+                // The kernel may drop clean cache at any time.
+                println!("{expression} is {mebibytes} MiB");
+                ns.exec("watched", "cat /disk/file >/dev/null");
+            }
+            range.contains(&mebibytes).then_some(())
+        });
     }
     assert!((0.2..0.26).contains(&value("namespace_pod_container:container_memory_working_set_per_limit:ratio{OURS}")));
 

@@ -1,0 +1,225 @@
+//! The command lines.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use ipnet::IpNet;
+use plimsoll_config::duration::span;
+
+use crate::cluster::{YEAR, node_name};
+use crate::joining::applicant::ca_hash;
+use crate::joining::token::Token;
+use crate::parts::Part;
+use crate::rotation::Stage;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run this machine's node, as the first of a lasting cluster if it has none yet
+    #[command(after_help = "Example:\n  sudo plimsoll up --tls-name api.example.com")]
+    Up(UpArgs),
+    /// Print a command that joins another machine to this cluster
+    #[command(after_help = "Example:\n  sudo plimsoll token --control-plane --ttl 10m")]
+    Token(TokenArgs),
+    /// Join this machine to a cluster, and run its node
+    #[command(after_help = "Example:\n  sudo plimsoll join 192.0.2.1 --token TOKEN --ca-hash sha256:HASH")]
+    Join(JoinArgs),
+    /// End this machine's node and its pods, and remove what it made
+    #[command(after_help = "Example:\n  sudo plimsoll down --purge")]
+    Down(DownArgs),
+    /// Show this node's parts, the etcd members, the leaders, the certificates and every restart
+    #[command(after_help = "Example:\n  sudo plimsoll status -o json")]
+    Status(ShowArgs),
+    /// List this node's certificates, or replace the cluster's authority
+    #[command(after_help = "Examples:\n  sudo plimsoll certs\n  sudo plimsoll certs rotate --ca")]
+    Certs(CertsArgs),
+    /// Save the cluster to a file, or make a new first node from one
+    #[command(subcommand, after_help = "Example:\n  sudo plimsoll snapshot save /backup/cluster.tar")]
+    Snapshot(SnapshotArgs),
+}
+
+#[derive(Args)]
+pub struct DataDir {
+    /// The node's data folder
+    #[arg(long, value_name = "DIR", env = "PLIMSOLL_DATA_DIR", default_value = crate::folder::DEFAULT, global = true)]
+    pub data_dir: PathBuf,
+}
+
+/// Fixed once the folder holds a node.
+#[derive(Args)]
+pub struct Identity {
+    /// The Node's name [default: the host's]
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    pub node_name: Option<String>,
+    /// Its IPv4 address, and in a dual-stack cluster then its IPv6 address [default: the one that routes choose]
+    #[arg(long, value_name = "IP", value_delimiter = ',')]
+    pub node_ip: Vec<IpAddr>,
+}
+
+#[derive(Args)]
+pub struct Running {
+    /// Only check the machine and fill the data folder, for a service to run later
+    #[arg(long)]
+    pub prepare: bool,
+    /// A KubeletConfiguration to merge over our own. It is kept for later starts
+    #[arg(long, value_name = "FILE")]
+    pub node_config: Vec<PathBuf>,
+    /// One more argument for the node agent, for this run
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub node_arg: Vec<String>,
+    /// Run upstream's program for these parts, for this run
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', value_parser = Part::replaceable())]
+    pub upstream: Vec<Part>,
+    /// Load a Docker or OCI image archive
+    #[arg(long, value_name = "ARCHIVE", conflicts_with = "prepare")]
+    pub image: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct UpArgs {
+    #[command(flatten)]
+    pub folder: DataDir,
+    #[command(flatten)]
+    pub identity: Identity,
+    /// The range of all pods: IPv4, and for dual stack then IPv6 [default: 10.244.0.0/16]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub pod_cidr: Vec<IpNet>,
+    /// The range of Services, likewise [default: 10.96.0.0/16]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    pub service_cidr: Vec<IpNet>,
+    /// One more name or address for the API server's certificate. They are kept for later starts
+    #[arg(long, value_name = "NAME", value_parser = tls_name)]
+    pub tls_name: Vec<String>,
+    /// How long certificates last, from 60s up. It is kept for later starts [default: 8760h]
+    #[arg(long, value_name = "DURATION", value_parser = cert_lifetime)]
+    pub cert_lifetime: Option<Duration>,
+    #[command(flatten)]
+    pub running: Running,
+}
+
+#[derive(Args)]
+pub struct JoinArgs {
+    /// The address of a control-plane node
+    pub server: IpAddr,
+    /// As `plimsoll token` prints it
+    #[arg(long, env = "PLIMSOLL_TOKEN", hide_env_values = true)]
+    pub token: Token,
+    /// The hash of the cluster's authority
+    #[arg(long, value_name = "sha256:HASH", value_parser = ca_hash)]
+    pub ca_hash: String,
+    /// Also run an etcd member, an API server, the scheduler and the controllers
+    #[arg(long)]
+    pub control_plane: bool,
+    #[command(flatten)]
+    pub folder: DataDir,
+    #[command(flatten)]
+    pub identity: Identity,
+    #[command(flatten)]
+    pub running: Running,
+}
+
+#[derive(Args)]
+pub struct TokenArgs {
+    /// For a control-plane node. Whoever has such a token can take over the cluster
+    #[arg(long)]
+    pub control_plane: bool,
+    /// How long it lets nodes in
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = span)]
+    pub ttl: Duration,
+    #[command(flatten)]
+    pub folder: DataDir,
+}
+
+#[derive(Args)]
+pub struct DownArgs {
+    /// Also delete the data folder, the pods' volumes and the logs
+    #[arg(long)]
+    pub purge: bool,
+    /// Go on even if this node can't be taken out of etcd
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub folder: DataDir,
+}
+
+#[derive(Args)]
+pub struct ShowArgs {
+    #[arg(long, short, default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub folder: DataDir,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct CertsArgs {
+    #[command(subcommand)]
+    pub verb: Option<CertsVerb>,
+    #[command(flatten)]
+    pub show: ShowArgs,
+}
+
+#[derive(Subcommand)]
+pub enum CertsVerb {
+    /// Replace the authorities, one node at a time. If it is interrupted, run it again
+    #[command(after_help = "Example:\n  sudo plimsoll certs rotate --ca --until trust")]
+    Rotate {
+        /// Replace the authorities. All other certificates renew themselves
+        #[arg(long, required = true)]
+        ca: bool,
+        /// Stop after this stage
+        #[arg(long, value_name = "STAGE", default_value = "retire")]
+        until: Stage,
+        /// How long to wait for any one node
+        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = span)]
+        timeout: Duration,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SnapshotArgs {
+    /// Write etcd's data and the authorities' keys to FILE
+    #[command(after_help = "Example:\n  sudo plimsoll snapshot save /backup/cluster.tar")]
+    Save {
+        file: PathBuf,
+        #[command(flatten)]
+        folder: DataDir,
+    },
+    /// Fill an empty data folder from FILE, for `plimsoll up` to run
+    #[command(after_help = "Example:\n  sudo plimsoll snapshot restore /backup/cluster.tar")]
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        folder: DataDir,
+        #[command(flatten)]
+        identity: Identity,
+    },
+}
+
+pub fn cert_lifetime(text: &str) -> Result<Duration, String> {
+    let lifetime = Some(span(text)?).filter(|lifetime| (Duration::from_secs(60)..=YEAR * 5).contains(lifetime));
+    lifetime.ok_or_else(|| format!("{text} isn't from 60s to 43800h"))
+}
+
+/// Upstream's programs look for a new client certificate only every five minutes.
+pub fn check_lifetime(lifetime: Duration, upstream: &[Part]) -> Result<()> {
+    ensure!(
+        upstream.is_empty() || lifetime >= Duration::from_secs(20 * 60),
+        "with --upstream, --cert-lifetime must be 20m or more: upstream's programs would keep an expired certificate"
+    );
+    Ok(())
+}
+
+fn tls_name(text: &str) -> Result<String, String> {
+    let is_name = || text.len() <= 253 && text.split('.').all(|label| node_name(label).is_ok());
+    let name =
+        text.parse::<IpAddr>().map(|address| address.to_string()).ok().or_else(|| is_name().then(|| text.into()));
+    name.ok_or_else(|| "it is neither an address nor a DNS name in lower case".into())
+}

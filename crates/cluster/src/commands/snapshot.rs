@@ -1,0 +1,128 @@
+//! `plimsoll snapshot`. A snapshot is a tar archive of `cluster.json` and etcd's own snapshot, `etcd.db`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::args::{Identity, SnapshotArgs};
+use super::{need_root, say, up};
+use crate::cluster::{Cluster, LOOPBACK, Role, Settings};
+use crate::credentials::authorities::Secrets;
+use crate::etcd;
+use crate::folder::{RESTORED, Versioned};
+use crate::layout::Layout;
+use crate::objects::shared::Known;
+use crate::tools::Tools;
+use crate::util::{feed, random_hex};
+
+const MANIFEST: &str = "cluster.json";
+const DATABASE: &str = "etcd.db";
+const LONGEST_MANIFEST: u64 = 1 << 20;
+
+/// This is a stored format.
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    node: Settings,
+    pki: Secrets,
+    /// See [`Known::step`].
+    step: u64,
+}
+
+pub fn run(args: SnapshotArgs) -> Result<()> {
+    match args {
+        SnapshotArgs::Save { file, folder } => {
+            save(&folder.running_control_plane()?, &file).with_context(|| format!("cannot save {}", file.display()))?;
+            say(format!("Saved {}. It holds every Secret and the cluster's keys: keep it safe.", file.display()));
+        }
+        SnapshotArgs::Restore { file, folder, identity } => {
+            need_root()?;
+            let layout = folder.layout()?;
+            restore(&file, &layout, &identity).with_context(|| format!("cannot restore {}", file.display()))?;
+            say(format!("Restored into {}. `plimsoll up` runs it.", layout.root().display()));
+        }
+    }
+    Ok(())
+}
+
+fn etcd_tool(tools: &Tools, name: &str) -> Result<Command> {
+    let mut command = Command::new(tools.path(name)?);
+    command.env_clear().env("ETCDCTL_API", "3");
+    Ok(command)
+}
+
+/// An older file of that name stays until the new one is whole.
+fn save(cluster: &Cluster, file: &Path) -> Result<()> {
+    let (tools, layout, file) = (Tools::find(&["etcdctl"], &[])?, &cluster.layout, std::path::absolute(file)?);
+    ensure!(file.metadata().map_or(true, |old| old.is_file()), "it isn't a plain file");
+    let parent = file.parent().context("it has no folder")?;
+    let scratch = tempfile::Builder::new().prefix(".plimsoll-").permissions(private()).tempdir_in(parent)?;
+    let manifest = || {
+        anyhow::Ok(Manifest {
+            node: cluster.node.clone(),
+            pki: Secrets::read(layout)?,
+            step: Known::load(layout)?.step,
+        })
+    };
+    let (before, database, identity) =
+        (manifest()?, scratch.path().join(DATABASE), layout.pki("apiserver-etcd-client.pem"));
+    let mut command = etcd_tool(&tools, "etcdctl")?;
+    command.args(["--endpoints", &etcd::client_url(LOOPBACK), "--cacert", &layout.pki("etcd-ca.crt")]);
+    // etcdctl would wait for ever for a member that is down, and save what is stale from one that is cut off.
+    crate::util::block_on(async { etcd::Etcd::any(layout, &[LOOPBACK]).await.map(drop) })?;
+    feed(command.args(["--cert", &identity, "--key", &identity, "snapshot", "save"]).arg(&database), "")?;
+    ensure!(manifest()?.pki.0 == before.pki.0, "the authority changed meanwhile: try again");
+
+    let mut archive = tar::Builder::new(tempfile::NamedTempFile::new_in(scratch.path())?);
+    let text = serde_json::to_vec_pretty(&Versioned::new(before))?;
+    let mut header = tar::Header::new_gnu();
+    header.set_mode(0o600);
+    header.set_size(text.len() as u64);
+    archive.append_data(&mut header, MANIFEST, &*text)?;
+    archive.sparse(false);
+    archive.append_path_with_name(&database, DATABASE)?;
+    archive.into_inner().and_then(|draft| draft.as_file().sync_all().map(|()| draft))?.persist(&file)?;
+    Ok(File::open(parent)?.sync_all()?)
+}
+
+fn private() -> std::fs::Permissions {
+    std::os::unix::fs::PermissionsExt::from_mode(0o700)
+}
+
+fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
+    // From 3.6 on, only etcdutl restores.
+    let tools = Tools::find(&["etcdctl"], &["etcdutl"])?;
+    let mut archive = tar::Archive::new(File::open(file)?);
+    let mut entries = archive.entries()?;
+    let mut next = |name: &str| {
+        let entry = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *name.as_bytes());
+        entry.with_context(|| format!("it isn't a whole snapshot from `plimsoll snapshot save`: it has no {name}"))
+    };
+    let mut text = Vec::new();
+    next(MANIFEST)?.take(LONGEST_MANIFEST).read_to_end(&mut text)?;
+    let manifest: Manifest = Versioned::parse(&text)?;
+    manifest.pki.are_complete()?;
+    let (name, addresses) = identity.resolve(None)?;
+    let settings = manifest.node.for_node(&name, Role::ControlPlane, &addresses).map_err(|cause| anyhow!(cause))?;
+
+    let (mut data, folder) = (next(DATABASE)?, up::lock_empty(layout)?);
+    let database = layout.file(&format!("{DATABASE}.new"));
+    let (peer, epoch) = (etcd::peer_url(settings.ipv4.node), random_hex(16)?);
+    let mut unpack = || {
+        ensure!(std::io::copy(&mut data, &mut File::create(&database)?)? == data.size(), "it was cut short");
+        let mut command = etcd_tool(&tools, if tools.path("etcdutl").is_ok() { "etcdutl" } else { "etcdctl" })?;
+        command.args(["snapshot", "restore", &database, "--data-dir", &layout.file(RESTORED), "--name", &name]);
+        command.args(["--initial-cluster", &format!("{name}={peer}"), "--initial-advertise-peer-urls", &peer]);
+        // A new ID, so that no member of the old cluster takes this one for its peer.
+        feed(command.args(["--initial-cluster-token", &epoch]), "")
+    };
+    let unpacked = unpack();
+    let _ = std::fs::remove_file(&database);
+    unpacked?;
+    rustix::fs::syncfs(File::open(layout.root())?)?;
+    let known = Known { servers: vec![settings.ipv4.node], epoch, restored: true, step: manifest.step };
+    folder.commit(&settings, &manifest.pki, &known)
+}

@@ -1,0 +1,32 @@
+//! How a node comes into a cluster, and what holds it to its name afterwards.
+
+pub mod applicant;
+pub mod approver;
+pub mod service;
+pub mod token;
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Role, Settings};
+use crate::credentials::authorities::Secrets;
+use crate::objects::shared::Known;
+
+#[derive(Serialize, Deserialize)]
+struct Application {
+    token: String,
+    name: String,
+    role: Role,
+    addresses: Vec<IpAddr>,
+    /// A secret of the applicant's, by which it may repeat a join whose answer it lost.
+    claim: String,
+}
+
+/// All that goes into the new node's data folder.
+#[derive(Serialize, Deserialize)]
+pub struct Welcome {
+    pub settings: Settings,
+    pub secrets: Secrets,
+    pub known: Known,
+}

@@ -1,0 +1,97 @@
+//! Small things that many modules need: waiting, retrying, digests and running a program.
+
+use std::io::{Write, pipe};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use plimsoll_api::Backoff;
+use ring::rand::{SecureRandom, SystemRandom};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep};
+
+/// Upstream's programs announce nothing when they come up, so we ask: often at first, so as to lose no time.
+pub async fn until<F: Future<Output = bool>>(check: impl Fn() -> F) {
+    let began = Instant::now();
+    while !check().await {
+        sleep((began.elapsed() / 200).clamp(Duration::from_millis(25), Duration::from_secs(1))).await;
+    }
+}
+
+/// Tries until it succeeds. A failure that lasts is logged as "cannot `what`".
+pub async fn persist<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl Fn() -> F) -> T {
+    let (began, mut pauses) = (Instant::now(), Backoff::default());
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) if began.elapsed() > Duration::from_secs(3) => tracing::warn!("cannot {what}: {error:#}"),
+            Err(_) => {}
+        }
+        pauses.wait().await;
+    }
+}
+
+/// Tries until it succeeds, or gives the last failure once `limit` has passed.
+pub async fn try_for<T, F: Future<Output = Result<T>>>(limit: Duration, attempt: impl Fn() -> F) -> Result<T> {
+    let (began, mut pauses) = (Instant::now(), Backoff::default());
+    loop {
+        match attempt().await {
+            Err(_) if began.elapsed() < limit => pauses.wait().await,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Runs a future, and the local tasks that it spawns, on this thread.
+pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(future));
+    runtime.shutdown_background();
+    result
+}
+
+/// Passes bytes both ways, until both ends have finished.
+pub async fn splice(mut client: TcpStream, mut server: TcpStream) -> std::io::Result<(u64, u64)> {
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 1 << 16, 1 << 16).await
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn sha256(data: impl AsRef<[u8]>) -> String {
+    hex(ring::digest::digest(&ring::digest::SHA256, data.as_ref()).as_ref())
+}
+
+pub fn random_hex(digits: usize) -> Result<String> {
+    let mut bytes = vec![0; digits / 2];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("there are no random numbers"))?;
+    Ok(hex(&bytes))
+}
+
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// The output of a program that must succeed.
+pub fn feed(command: &mut Command, input: &str) -> Result<String> {
+    let name = command.get_program().display().to_string();
+    let (reader, mut writer) = pipe()?;
+    let text = input.to_owned();
+    // A pipe holds only so much. Short input needs no thread, which matters to a process that is yet to fork.
+    if text.len() < 4096 {
+        writer.write_all(text.as_bytes())?;
+        drop(writer);
+    } else {
+        std::thread::spawn(move || writer.write_all(text.as_bytes()));
+    }
+    let output = command.stdin(reader).output().with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

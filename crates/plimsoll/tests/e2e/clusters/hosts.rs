@@ -1,0 +1,157 @@
+//! `up` and `down` on one machine, and its data folder.
+
+use super::machine::{Cluster, DATA, restarts, web};
+use crate::harness::*;
+
+pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
+    let (ns, [first, worker]) = (cluster.namespace(), [0, 1].map(|number| cluster.machine(number)));
+    cluster.load(&Image::new("plimsoll.test/everywhere:1"));
+    ns.create(web("web", &worker));
+    ns.run(idle_pod("client").spec(first.only()).main(json!({"image": "plimsoll.test/everywhere:1"})));
+    let server = ns.pods().wait("the server", |pod| pod.name().starts_with("web-") && pod.is("Ready"));
+    let service = cluster.api.get(&ns.path("services/web"));
+    let (pod, own) = (&server["status"]["podIPs"], &service["spec"]["clusterIPs"]);
+    let hosts = [
+        "web".into(),
+        pod[0]["ip"].text().into(),
+        format!("[{}]", pod[1]["ip"].text()),
+        format!("[{}]", own[1].text()),
+    ];
+    let calls = hosts.map(|host: String| format!("timeout 2 wget -qO- 'http://{host}:8080'")).join(" && ");
+    assert_eq!(
+        ns.until("client", &format!("({calls}) | sort | uniq -c | grep ' 4 '")).trim(),
+        format!("4 {}", server.name())
+    );
+    // From the sandbox's own namespace too, and out of the pods' range.
+    assert_eq!(cluster.sh(&format!("busybox wget -qO- http://web.{}.svc.cluster.local:8080", ns.name)), server.name());
+    ns.exec("client", "ping -c1 192.0.2.254");
+    assert!(worker.sh("ctr -n k8s.io images list -q").contains("plimsoll.test/everywhere:1"));
+    ns.kubectl(&["delete", "deployments,pods", "--all", "--wait=false"]);
+}
+
+pub fn pods_outlast_their_host(cluster: &Cluster) {
+    let (ns, first) = (cluster.namespace(), cluster.machine(0));
+    let pod = ns.run(pod("kept", "while :; do echo >>/tmp/ticks; sleep 0.1; done").spec(first.only()));
+    assert!(first.plimsoll("up").failure().contains("another plimsoll is using"));
+    first.sh(&format!("kill -9 {}", first.status()["parts"]["dns"]["pid"]));
+    eventually("its restart", || {
+        restarts(&first.status()).first().filter(|it| it.starts_with("dns: it ended (signal: 9")).cloned()
+    });
+
+    // The machine's init starts it again after a kill.
+    first.signal_host("KILL");
+    first.ready();
+    first.signal_host("TERM");
+    let stopped = first.plimsoll("status");
+    assert!(stopped.stdout.contains("is stopped") && stopped.failure().contains("isn't running"));
+    assert!(
+        first.plimsoll("up --node-name other").failure().contains("--node-name can't change: this folder's is node0")
+    );
+    // An upgrade is a start from another file.
+    first.sh(
+        "cp -L $(command -v plimsoll) /run/newer; setsid -f /run/newer up >>/var/log/plimsoll/host.log 2>&1 </dev/null",
+    );
+    let reasons = restarts(&first.ready());
+    assert!(reasons[1].starts_with("host: it was killed") && reasons[2].starts_with("host: SIGTERM"), "{reasons:?}");
+    ns.exec("kept", "rm /tmp/ticks; until [ -e /tmp/ticks ]; do sleep 0.1; done");
+    assert_eq!(ns.pod("kept").container("main"), pod.container("main"));
+    let shown = first.plimsoll("status").success();
+    for words in
+        ["ETCD MEMBER", "leader  healthy", "kube-controller-manager  node0", "apiserver-node-client", "it was killed"]
+    {
+        assert!(shown.contains(words), "{shown}");
+    }
+    ns.delete("kept");
+}
+
+pub fn down_removes_what_was_made(cluster: &Cluster) {
+    let (ns, worker) = (cluster.namespace(), cluster.machine(1));
+    let folder = cluster.folder.join("precious");
+    std::fs::create_dir_all(folder.join("inner")).unwrap();
+    std::fs::write(folder.join("inner/file"), "kept").unwrap();
+    let mounts = json!({"volumeMounts": [{"name": "host", "mountPath": "/host", "subPath": "inner"}]});
+    ns.run(idle_pod("user").spec(worker.only()).volume("host", json!({"hostPath": {"path": folder}})).main(mounts));
+    let traces = "ip -o link | grep -e cni0 -e veth; ip route | grep 10.244; ip -6 route | grep 10:244; ip address | grep 169.254;
+        nft list tables | grep -e plimsoll -e kube; grep -e /kubelet/ -e /containerd/ /proc/mounts;
+        find /sys/fs/cgroup/ -name 'kubepods*'; grep -ls -e shim -e sleep -e kube /proc/[0-9]*/comm; true";
+
+    assert!(worker.plimsoll("down").stderr.contains("`plimsoll up` brings it back"));
+    assert_eq!(worker.sh(traces), "");
+    worker.spawn("up");
+    worker.ready();
+    eventually("the pod to return", || ns.try_exec("user", "test -e /host/file").status.success().then_some(()));
+    assert_ne!(worker.sh(traces), "");
+
+    // With no host running, too.
+    worker.signal_host("TERM");
+    worker.plimsoll("down --purge").success();
+    assert_eq!(worker.sh(&format!("{traces}; find {DATA} /var/lib/kubelet -mindepth 1")), "");
+    assert_eq!(std::fs::read_to_string(folder.join("inner/file")).unwrap(), "kept");
+    assert!(worker.plimsoll("down").failure().contains("holds no lasting node"));
+}
+
+/// On the machine that the scenario above leaves empty.
+pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
+    let script =
+        "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until busybox nc -z localhost 10250; do sleep 0.1; done
+        mkdir -p /run/none; PLIMSOLL_TOOLS=/run/none PATH=/run/none $(command -v plimsoll) up --node-ip 198.51.100.1 \\
+        --pod-cidr 192.0.0.0/16";
+    let empty = cluster.machine(1);
+    let error = empty.command(&["sh", "-c", script]).run().failure();
+    for words in [
+        "kube-apiserver: download",
+        "coredns: download",
+        "198.51.100.1, the node's address",
+        "in use: 10250",
+        "overlaps",
+    ] {
+        assert!(error.contains(words), "{error}");
+    }
+    for (args, words) in [
+        ("--pod-cidr 10.96.0.0/12", "--pod-cidr and --service-cidr overlap"),
+        ("--pod-cidr fd00::/56", "each take an IPv4 range"),
+        ("--service-cidr 10.96.0.0/30", "must be from /12 to /28"),
+        ("--node-ip 127.0.0.1", "other nodes couldn't reach"),
+        ("--node-name A_b", "lower-case letters"),
+        ("--cert-lifetime 1m --upstream node", "must be 20m or more"),
+        ("--data-dir /etc", "neither empty nor Plimsoll's"),
+    ] {
+        let error = empty.plimsoll(&format!("up --prepare {args}")).failure();
+        assert!(error.contains(words), "{args}: {error}");
+    }
+    assert_eq!(empty.sh(&format!("ls -A {DATA}")), "");
+}
+
+pub fn no_full_disk_or_kill_spoils_a_folder(cluster: &Cluster) {
+    // A disk of each size ends the first start at another write. A limit on files' size kills it within one.
+    let script = r#"
+        mkdir -p /run/disk; first="plimsoll up --prepare --data-dir /run/disk"; cut=0
+        opens() {
+            mount -o remount,size=10m /run/disk
+            $first 2>/dev/null
+            test "$(plimsoll certs -o json --data-dir /run/disk | grep -c '"issuer": "')" = 16
+        }
+        for pages in $(seq 1 $STEP 44); do
+            mount -t tmpfs -o size=$((pages * 4))k tmpfs /run/disk
+            $first 2>/run/said || { grep -q 'No space left' /run/said; cut=$((cut + 1)); }
+            opens
+            mount -o remount,size=$(df -k --output=used /run/disk | tail -1 | tr -d ' ')k /run/disk
+            $first 2>/dev/null
+            if $first --cert-lifetime 1h 2>/dev/null; then exit 3; fi
+            opens
+            umount /run/disk
+        done
+        for bytes in $(seq 1 $((STEP * 25)) 900); do
+            mount -t tmpfs tmpfs /run/disk
+            prlimit --fsize=$bytes $first 2>&- || cut=$((cut + 1))
+            opens
+            prlimit --fsize=$bytes $first --cert-lifetime 1h --tls-name api.test 2>&- || cut=$((cut + 1))
+            opens
+            umount /run/disk
+        done
+        echo $cut"#;
+    let (step, least) = if long() { (1, 100) } else { (9, 10) };
+    let outcome = cluster.machine(1).command(&["env", &format!("STEP={step}"), "sh", "-ec", script]).run();
+    let cut: u32 = outcome.success().parse().unwrap();
+    assert!(cut >= least, "only {cut} starts were cut short");
+}

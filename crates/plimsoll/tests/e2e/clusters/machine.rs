@@ -1,0 +1,144 @@
+//! A sandbox of several nodes, and commands on one of them.
+
+use std::ops::Deref;
+use std::process::Command;
+
+use crate::harness::*;
+
+pub const DATA: &str = "/var/lib/plimsoll-node";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+
+pub struct Cluster {
+    sandbox: Sandbox,
+    size: usize,
+}
+
+pub struct Machine<'a> {
+    sandbox: &'a Sandbox,
+    pub name: String,
+    pub address: String,
+}
+
+impl Cluster {
+    pub fn start(size: usize, control_planes: usize, args: &[&str]) -> Self {
+        let builder =
+            Sandbox::builder().arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
+        Self { sandbox: args.iter().fold(builder, |builder, arg| builder.arg(arg)).start(), size }
+    }
+
+    pub fn machine(&self, number: usize) -> Machine<'_> {
+        Machine { sandbox: &self.sandbox, name: format!("node{number}"), address: format!("192.0.2.{}", number + 1) }
+    }
+
+    pub fn machines(&self) -> Vec<Machine<'_>> {
+        (0..self.size).map(|number| self.machine(number)).collect()
+    }
+
+    /// Waits until the node's agent has renewed its Lease, which takes a valid certificate.
+    pub fn hear_from(&self, machine: &Machine) {
+        let (leases, now) = ("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", jiff::Timestamp::now());
+        let is_later = |lease: &Value| lease["spec"]["renewTime"].text().parse::<jiff::Timestamp>().unwrap() > now;
+        self.api.wait(leases, &machine.name, "a heartbeat", is_later);
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for machine in self.machines().iter().filter(|_| std::thread::panicking()) {
+            for part in ["host", "node"] {
+                let log = machine.log(part);
+                eprintln!("--- the end of {part}'s log on {}", machine.name);
+                log.lines().skip(log.lines().count().saturating_sub(15)).for_each(|line| eprintln!("{line:.300}"));
+            }
+        }
+    }
+}
+
+impl Machine<'_> {
+    pub fn command(&self, words: &[&str]) -> Command {
+        let mut command = self.sandbox.control("exec");
+        command.args(["--node", &self.name, "--"]).args(words);
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.command(&["sh", "-ec", script]).run().success()
+    }
+
+    /// `args` are split at spaces.
+    #[track_caller]
+    pub fn plimsoll(&self, args: &str) -> Outcome {
+        self.command(&["plimsoll"]).args(args.split(' ')).run()
+    }
+
+    /// Leaves it running, as a service would.
+    pub fn spawn(&self, args: &str) {
+        self.sh(&format!("setsid -f plimsoll {args} >>/var/log/plimsoll/host.log 2>&1 </dev/null"));
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.plimsoll("status -o json").success()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ready(&self) -> Value {
+        let status = || serde_json::from_str::<Value>(&self.plimsoll("status -o json").stdout).ok();
+        eventually(&format!("{} to be ready", self.name), || status().filter(|status| status["state"] == "ready"))
+    }
+
+    /// Sends a signal to `plimsoll up` or `join`, and waits for its end.
+    pub fn signal_host(&self, signal: &str) {
+        let agent = &self.status()["parts"]["node"]["pid"];
+        let script = format!("host=$(cut -d' ' -f4 /proc/{agent}/stat); kill -{signal} $host");
+        self.sh(&format!("{script}; while [ -e /proc/$host ]; do sleep 0.1; done"));
+    }
+
+    pub fn cut_power(&self) {
+        self.sandbox.control("stop-node").arg(&self.name).run().success();
+    }
+
+    pub fn boot(&self) {
+        self.sandbox.control("start-node").arg(&self.name).run().success();
+    }
+
+    /// Plugs its cable in, or pulls it.
+    pub fn link(&self, is_in: bool) {
+        self.sandbox.sh(&format!("ip link set {} {}", self.name, if is_in { "master eth0" } else { "nomaster" }));
+    }
+
+    pub fn log(&self, part: &str) -> String {
+        self.sandbox.log(&format!("{}/{part}", self.name))
+    }
+
+    /// A pod's `spec` that keeps it here.
+    pub fn only(&self) -> Value {
+        json!({"nodeSelector": {"kubernetes.io/hostname": self.name}})
+    }
+}
+
+/// Each restart in a status, as "PART: REASON".
+pub fn restarts(status: &Value) -> Vec<String> {
+    status["restarts"].items().iter().map(|it| format!("{}: {}", it["part"].text(), it["reason"].text())).collect()
+}
+
+/// The Deployment and Service `NAME`, whose one pod answers HTTP with its own name.
+pub fn web(name: &str, place: &Machine) -> [Value; 2] {
+    let template = pod(name, &crate::pods::support::then_idle(crate::pods::support::SERVE)).spec(place.only());
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": template["spec"]});
+    let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+    let service = json!({"selector": {"app": name}, "ports": [{"port": 8080}], "ipFamilyPolicy": "PreferDualStack"});
+    [
+        object("Deployment", name).with(json!({"apiVersion": "apps/v1"})).spec(spec),
+        object("Service", name).spec(service),
+    ]
+}

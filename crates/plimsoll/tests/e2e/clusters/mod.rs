@@ -1,0 +1,50 @@
+//! Lasting clusters, in sandboxes of several nodes. Each node runs the real `plimsoll up` or `plimsoll join`.
+
+mod authority;
+mod availability;
+mod expiry;
+mod guard;
+mod hosts;
+mod joining;
+mod machine;
+mod renewal;
+mod snapshots;
+
+/// Each of these takes one sandbox through several scenarios, since starting one costs more than most of them do.
+mod ours {
+    use super::machine::Cluster;
+    use super::*;
+
+    #[test]
+    fn three_control_planes_outlast_any_one() {
+        let cluster = Cluster::start(4, 3, &[]);
+        guard::costs_almost_nothing(&cluster);
+        availability::no_fault_loses_a_write_or_stops_the_load(&cluster);
+        if crate::harness::long() {
+            authority::is_replaced_in_stages(&cluster);
+            availability::a_member_that_lost_its_disk_enters_anew(&cluster);
+        }
+        availability::control_planes_leave(&cluster);
+    }
+
+    #[test]
+    fn certificates_renew_and_a_cluster_outlives_them() {
+        let cluster = Cluster::start(2, 1, &["--cert-lifetime=60s"]);
+        renewal::nothing_restarts_and_no_request_fails(&cluster);
+        expiry::a_cluster_that_was_off_comes_back(&cluster);
+        expiry::a_worker_is_held_to_its_node(&cluster);
+    }
+
+    #[test]
+    fn hosts_come_and_go_and_their_data_stays() {
+        let cluster = Cluster::start(2, 1, &["--dual-stack"]);
+        hosts::pods_and_services_reach_across_nodes(&cluster);
+        hosts::pods_outlast_their_host(&cluster);
+        authority::is_replaced_in_stages(&cluster);
+        snapshots::bring_the_workloads_back(&cluster);
+        hosts::down_removes_what_was_made(&cluster);
+        hosts::every_missing_prerequisite_is_named(&cluster);
+        hosts::no_full_disk_or_kill_spoils_a_folder(&cluster);
+        joining::bad_invitations_are_refused_and_a_good_one_joins(&cluster);
+    }
+}
