@@ -58,7 +58,7 @@ pub fn machine(needs: &Needs) -> Result<Tools> {
     problems.extend((!is_root).then(|| "it needs root: run it with sudo".to_owned()));
     let tools = Tools::for_node(needs.role, needs.upstream, &[]).map_err(|error| problems.push(format!("{error:#}")));
     problems.extend(kernel(is_root));
-    let absent = needs.addresses.iter().filter(|&&address| UdpSocket::bind((address, 0)).is_err());
+    let absent = needs.addresses.iter().filter(|address| !is_local(address));
     problems.extend(absent.map(|address| format!("{address}, the node's address, isn't on this machine")));
     problems.extend(ports(needs.role));
     problems.extend(routes(needs).unwrap_or_default());
@@ -68,6 +68,10 @@ pub fn machine(needs: &Needs) -> Result<Tools> {
         problems.join("\n- ").replace("\nPut", "\n  Put")
     );
     tools.ok().context("programs are missing")
+}
+
+pub fn is_local(address: &IpAddr) -> bool {
+    UdpSocket::bind((*address, 0)).is_ok()
 }
 
 fn kernel(is_root: bool) -> Vec<String> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::args::{Identity, SnapshotArgs};
-use super::{need_root, say, up};
+use super::{checks, need_root, say, up};
 use crate::cluster::{Cluster, LOOPBACK, Role, Settings};
 use crate::credentials::authorities::Secrets;
 use crate::etcd;
@@ -105,7 +105,11 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
     next(MANIFEST)?.take(LONGEST_MANIFEST).read_to_end(&mut text)?;
     let manifest: Manifest = Versioned::parse(&text)?;
     manifest.pki.are_complete()?;
-    let (name, addresses) = identity.resolve(None)?;
+    let saved = &manifest.node;
+    let (name, addresses) = match identity.node_ip.is_empty() && saved.addresses().iter().all(checks::is_local) {
+        true => (identity.node_name.clone().unwrap_or(saved.name.clone()), saved.addresses()),
+        false => identity.resolve(None)?,
+    };
     let settings = manifest.node.for_node(&name, Role::ControlPlane, &addresses).map_err(|cause| anyhow!(cause))?;
 
     let (mut data, folder) = (next(DATABASE)?, up::lock_empty(layout)?);

@@ -68,9 +68,10 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
     };
     for identity in ["recovery", "node"] {
         assert_eq!(ask(identity, "system:node:node1", &[]), "It is for the Node that joined.");
-        assert!(ask(identity, "system:node:node0", &[]).contains("the subject must be system:node:node1"));
         assert!(ask(identity, "system:node:node1", &["192.0.2.1"]).contains("the addresses that the node joined with"));
     }
+    // With the node's own certificate, the API server refuses this already.
+    assert!(ask("recovery", "system:node:node0", &[]).contains("the subject must be system:node:node1"));
     let rights =
         kubectl(&worker, "recovery", &["auth", "can-i", "--list", "--no-headers", "-n", "kube-system"], "").success();
     let resources = rights.lines().filter(|line| !line.starts_with(' ') && !line.starts_with("selfsubject"));

@@ -19,7 +19,7 @@ pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
     ];
     let calls = hosts.map(|host: String| format!("timeout 2 wget -qO- 'http://{host}:8080'")).join(" && ");
     assert_eq!(
-        ns.until("client", &format!("({calls}) | sort | uniq -c | grep ' 4 '")).trim(),
+        ns.until("client", &format!(" ({calls}) | sort | uniq -c | grep ' 4 '")).trim(),
         format!("4 {}", server.name())
     );
     // From the sandbox's own namespace too, and out of the pods' range.

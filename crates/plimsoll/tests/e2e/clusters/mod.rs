@@ -3,6 +3,7 @@
 mod authority;
 mod availability;
 mod expiry;
+mod files;
 mod guard;
 mod hosts;
 mod joining;
