@@ -110,7 +110,10 @@ impl Settings {
             return Err(format!("--node-ip: a node of this cluster needs {wanted}"));
         }
         for Family { node, pods, services } in &families {
-            if node.is_loopback() || node.is_unspecified() || node.is_multicast() || *node == LOCAL_DNS {
+            // Go takes `::ffff:10.96.0.1` in a certificate for the IPv4 address.
+            let is_disguised = node.to_canonical() != *node;
+            if is_disguised || node.is_loopback() || node.is_unspecified() || node.is_multicast() || *node == LOCAL_DNS
+            {
                 return Err(format!("--node-ip: other nodes couldn't reach {node}"));
             } else if let Some(range) = [pods, services].into_iter().find(|range| range.contains(node)) {
                 return Err(format!("--node-ip: {node} is inside {range}, which is for pods or Services"));
@@ -202,5 +205,7 @@ mod tests {
         for (address, words) in [("10.96.0.1", "inside"), ("127.0.0.1", "reach"), ("fd00::1", "one IPv4")] {
             assert!(try_as("a", address).unwrap_err().contains(words), "{address}");
         }
+        let disguised = ["192.0.2.7", "::ffff:10.96.0.1"].map(|address| address.parse().unwrap());
+        assert!(crate::sandbox::settings(true, YEAR).for_node("a", Role::Worker, &disguised).is_err());
     }
 }

@@ -130,9 +130,9 @@ impl Folder {
     }
 
     /// The lock goes last, so that a removal that is cut short can be taken up again.
-    pub fn remove(self) -> Result<()> {
+    pub fn remove(self, empty_but: impl Fn(&[&str]) -> Result<()>) -> Result<()> {
         let _ = fs::remove_file(self.layout.file(SETTINGS));
-        empty(self.layout.root(), &[LOCK, "lost+found"])?;
+        empty_but(&[LOCK, "lost+found"])?;
         fs::remove_file(self.layout.file(LOCK))?;
         // It may be a disk's mount point.
         let _ = fs::remove_dir(self.layout.root());
@@ -142,18 +142,6 @@ impl Folder {
     pub fn is_ours(layout: &Layout) -> bool {
         [LOCK, SETTINGS].iter().any(|name| exists(&layout.file(name)))
     }
-}
-
-/// Removes all that is in a folder but `kept`.
-pub fn empty(folder: &Path, kept: &[&str]) -> Result<()> {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let path = entry.path();
-        if !kept.iter().any(|name| entry.file_name() == *name) {
-            let removed = if entry.file_type()?.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-            removed.with_context(|| format!("cannot remove {}", path.display()))?;
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

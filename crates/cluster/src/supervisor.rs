@@ -79,6 +79,8 @@ pub struct Started {
     restarts: u32,
     log: PathBuf,
     log_offset: u64,
+    /// What it is started with again, if it ends.
+    pub launch: watch::Sender<Launch>,
 }
 
 impl Supervisor {
@@ -120,9 +122,10 @@ impl Supervisor {
             let last = last.map(|line| format!(". Its last line: {line}")).unwrap_or_default();
             journal.record(part, &format!("it ended ({how}){last}"));
         };
-        let task = tokio::spawn(keep(child, launch, log, slot.status.clone(), stopped, on_exit));
+        let launch = watch::Sender::new(launch);
+        let task = tokio::spawn(keep(child, launch.subscribe(), log, slot.status.clone(), stopped, on_exit));
         *keeper = Some(Keeper { stop, task });
-        Ok(Started { part, status: slot.status.subscribe(), restarts, log: slot.log.clone(), log_offset })
+        Ok(Started { part, status: slot.status.subscribe(), restarts, log: slot.log.clone(), log_offset, launch })
     }
 
     /// Signals only the part's own process: containerd's shims, and so the containers, live on.
@@ -163,7 +166,7 @@ fn spawn(launch: &Launch, log: &File, status: &watch::Sender<PartStatus>) -> Res
 
 async fn keep(
     first: Child,
-    launch: Launch,
+    launch: watch::Receiver<Launch>,
     mut log: File,
     status: watch::Sender<PartStatus>,
     mut stop: oneshot::Receiver<Duration>,
@@ -189,7 +192,7 @@ async fn keep(
         if timeout(delay, &mut stop).await.is_ok() {
             break;
         }
-        spawned = spawn(&launch, &log, &status);
+        spawned = spawn(&launch.borrow(), &log, &status);
     }
     status.send_modify(|status| (status.state, status.pid) = (State::Stopped, None));
 }

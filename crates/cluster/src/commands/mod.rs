@@ -7,6 +7,7 @@ mod down;
 mod snapshot;
 mod status;
 mod table;
+mod traces;
 mod up;
 
 use std::io::Write;

@@ -117,9 +117,14 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
     let (peer, epoch) = (etcd::peer_url(settings.ipv4.node), random_hex(16)?);
     let mut unpack = || {
         ensure!(std::io::copy(&mut data, &mut File::create(&database)?)? == data.size(), "it was cut short");
-        let mut command = etcd_tool(&tools, if tools.path("etcdutl").is_ok() { "etcdutl" } else { "etcdctl" })?;
+        let tool = if tools.path("etcdutl").is_ok() { "etcdutl" } else { "etcdctl" };
+        let mut command = etcd_tool(&tools, tool)?;
         command.args(["snapshot", "restore", &database, "--data-dir", &layout.file(RESTORED), "--name", &name]);
         command.args(["--initial-cluster", &format!("{name}={peer}"), "--initial-advertise-peer-urls", &peer]);
+        // From 3.5 on. Versions then never go back, and every watch that was open is told to start over.
+        if tools.run(tool, "snapshot restore --help", "").is_ok_and(|help| help.contains("--bump-revision")) {
+            command.args(["--bump-revision=1000000000", "--mark-compacted"]);
+        }
         // A new ID, so that no member of the old cluster takes this one for its peer.
         feed(command.args(["--initial-cluster-token", &epoch]), "")
     };
@@ -127,6 +132,7 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
     let _ = std::fs::remove_file(&database);
     unpacked?;
     rustix::fs::syncfs(File::open(layout.root())?)?;
-    let known = Known { servers: vec![settings.ipv4.node], epoch, restored: true, step: manifest.step };
+    let known =
+        Known { servers: vec![settings.ipv4.node], epoch, restored: true, has_etcd_data: true, step: manifest.step };
     folder.commit(&settings, &manifest.pki, &known)
 }

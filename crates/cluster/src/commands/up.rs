@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::{Identity, JoinArgs, Running, UpArgs, check_lifetime};
 use super::checks::{self, Needs};
-use super::say;
+use super::{say, traces};
 use crate::cluster::{Cluster, Family, Role, Settings, YEAR};
 use crate::credentials::authorities::Secrets;
 use crate::folder::{self, Folder};
@@ -23,7 +23,6 @@ use crate::tools::Tools;
 use crate::util::{block_on, joined};
 use crate::{control, parts};
 
-pub const RUN: &str = "/run/plimsoll";
 /// A reboot takes it away.
 const STARTED: &str = "/run/plimsoll/started";
 const LAST_RUN: &str = "last-run.json";
@@ -186,9 +185,7 @@ fn start(folder: &Folder, settings: Settings, tools: Tools, running: Running, ar
         return Ok(());
     }
     let _log = plimsoll_api::logging::start(0);
-    [LASTING_LOGS, RUN]
-        .iter()
-        .try_for_each(|path| fs::create_dir_all(path).with_context(|| format!("cannot create {path}")))?;
+    traces::claim(&cluster)?;
     network::prepare(&cluster)?;
     block_on(live(Host::new(cluster)?, archives))
 }

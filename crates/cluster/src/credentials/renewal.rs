@@ -32,7 +32,9 @@ pub fn issue(layout: &Layout, leaf: &Leaf) -> Result<()> {
 pub fn issue_due(cluster: &Cluster) -> Result<()> {
     for leaf in leaves::of(cluster) {
         if leaf.due(&cluster.layout, now())? <= now() {
-            issue(&cluster.layout, &leaf)?;
+            // With a full disk, one that is still valid will do, and `keep` tries again.
+            let is_valid = leaf.held(&cluster.layout).is_some_and(|held| held.facts.not_after > now());
+            issue(&cluster.layout, &leaf).or_else(|error| is_valid.then_some(()).ok_or(error))?;
         }
     }
     Ok(())

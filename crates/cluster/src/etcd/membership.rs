@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use plimsoll_api::Client;
 use tokio::time::{Instant, sleep};
 
@@ -24,16 +24,19 @@ pub fn others(cluster: &Cluster, servers: &[IpAddr]) -> Vec<IpAddr> {
 }
 
 /// The flags for a member that has no data yet, once the others expect it as a learner. Only a node that knows of no
-/// other starts a cluster of its own.
-pub async fn enter(cluster: &Cluster, others: &[IpAddr]) -> Result<Vec<String>> {
-    if exists(&format!("{}/member/wal", cluster.etcd_data)) {
+/// other, and never had data, starts a cluster: an empty one in place of the real one would end every pod.
+pub async fn enter(cluster: &Cluster, others: &[IpAddr], had_data: bool) -> Result<Vec<String>> {
+    let data = format!("{}/member", cluster.etcd_data);
+    if exists(&format!("{data}/wal")) {
         return Ok(vec![]);
-    } else if exists(&cluster.etcd_data) {
-        // All that is left of a first start that was cut short.
-        std::fs::remove_dir_all(format!("{}/member", cluster.etcd_data)).ok();
+    }
+    ensure!(!had_data || !others.is_empty(), "{data}/wal is gone: put it back, or use `plimsoll snapshot restore`");
+    if exists(&data) {
+        // It may hold the last copy of something.
+        std::fs::rename(&data, format!("{data}.{}", crate::util::now()))?;
     }
     if others.is_empty() {
-        return Ok(vec![]);
+        return Ok(vec!["--initial-cluster-state=new".into()]);
     }
     let (etcd, own) = (Etcd::any(&cluster.layout, others).await?, cluster.node.ipv4.node);
     match etcd.members().await?.iter().find(|member| member.address == own) {
@@ -50,7 +53,7 @@ pub async fn enter(cluster: &Cluster, others: &[IpAddr]) -> Result<Vec<String>> 
         format!("{name}={}", peer_url(member.address))
     };
     let all = joined(etcd.members().await?.iter().map(entry), ",");
-    Ok(vec![format!("--initial-cluster={all}"), "--initial-cluster-state=existing".into()])
+    Ok(vec![format!("--initial-cluster={all}")])
 }
 
 /// Gives this node's member its vote, if it is still a learner.

@@ -21,10 +21,10 @@ use crate::credentials::{self, leaves, tokens};
 use crate::etcd::membership;
 use crate::images;
 use crate::layout::exists;
-use crate::objects::shared::{self, Known};
+use crate::objects::shared;
 use crate::objects::{extras, is_ready, items, node_path, records, roles, text};
 use crate::parts::{Part, Program, health, metrics};
-use crate::supervisor::{Started, log_tail};
+use crate::supervisor::{Launch, Started, log_tail};
 use crate::util::{persist, until};
 
 /// How long a node that has run before waits for its own API server, which spares the others their back-off.
@@ -91,11 +91,18 @@ impl BringUp<'_> {
             let mut files: Vec<_> = leaves::of(cluster).iter().map(|leaf| leaf.path(&cluster.layout)).collect();
             files.extend([tokens::PROXY, tokens::DNS].map(|account| cluster.layout.pki(&account.file())));
             until(|| async { files.iter().all(|file| exists(file)) }).await;
-            credentials::client(&cluster.layout, "node").await
+            Ok(persist("load the node's certificate", || credentials::client(&cluster.layout, "node")).await)
         };
         let node = async {
-            let ((), client) = try_join!(self.run(Part::Containerd, vec![], self.load(archives)), can_call)?;
-            self.node(&client).await
+            let (is_loaded, client) = try_join!(self.run(Part::Containerd, vec![], self.load(archives)), can_call)?;
+            // The disk may be full. Then those of the last start will do for now, and the agent may make room.
+            let load_later = async {
+                if !is_loaded {
+                    persist("load the built-in images", || self.import_built_in()).await;
+                }
+                Ok(())
+            };
+            try_join!(self.node(&client), load_later)
         };
         try_join!(Box::pin(control_plane), Box::pin(node)).map(drop)
     }
@@ -103,7 +110,8 @@ impl BringUp<'_> {
     async fn api(&self) -> Result<Client> {
         let (cluster, layout) = (self.cluster, &self.cluster.layout);
         let others = membership::others(cluster, &self.host.known.borrow().servers);
-        let flags = persist("enter etcd", || membership::enter(cluster, &others)).await;
+        let had_data = self.host.known.borrow().has_etcd_data;
+        let flags = persist("enter etcd", || membership::enter(cluster, &others, had_data)).await;
         let has_quorum = async {
             if !others.is_empty() {
                 persist("get a vote in etcd", || membership::promote(cluster, &others)).await;
@@ -111,6 +119,8 @@ impl BringUp<'_> {
             health::answers(cluster, Part::Etcd).await
         };
         self.run(Part::Etcd, flags, has_quorum).await?;
+        let note = || async { self.host.remember(|known| known.has_etcd_data = true) };
+        persist("note that etcd has data", note).await;
         self.run(Part::Apiserver, vec![], health::answers(cluster, Part::Apiserver)).await?;
         let admin = credentials::client(layout, "admin").await?;
         let token = async |account: tokens::Account| {
@@ -127,7 +137,7 @@ impl BringUp<'_> {
             persist("announce the restore", || async {
                 shared::set(&admin, "servers", &known.servers).await?;
                 shared::set(&admin, "epoch", &known.epoch).await?;
-                self.host.remember(Known { restored: false, ..known.clone() })
+                self.host.remember(|known| known.restored = false)
             })
             .await;
         }
@@ -183,37 +193,44 @@ impl BringUp<'_> {
         try_join!(self.run(Part::Node, vec![], agent_is_ready), dns, proxy).map(drop)
     }
 
-    async fn run(&self, part: Part, flags: Vec<String>, ready: impl Future<Output = Result<()>>) -> Result<()> {
-        let mut launch = part.launch(self.cluster, self.cluster.program(part))?;
-        launch.args.extend(flags);
-        let _ = self.started.send(self.host.supervisor.start(part, launch).await?);
+    /// `flags` hold only until it is ready.
+    async fn run<T>(&self, part: Part, flags: Vec<String>, ready: impl Future<Output = Result<T>>) -> Result<T> {
+        let launch = part.launch(self.cluster, self.cluster.program(part))?;
+        let first = Launch { args: [launch.args.clone(), flags].concat(), ..launch.clone() };
+        let started = self.host.supervisor.start(part, first).await?;
+        let later = started.launch.clone();
+        let _ = self.started.send(started);
         self.awaited.send_modify(|parts| parts.push(part));
-        Box::pin(ready).await?;
+        let outcome = Box::pin(ready).await?;
+        later.send_replace(launch);
         self.awaited.send_modify(|parts| parts.retain(|&other| other != part));
         (self.on_ready)(part);
-        Ok(())
+        Ok(outcome)
     }
 
-    async fn load(&self, archives: Vec<Archive>) -> Result<()> {
-        let (tools, socket) = (&self.cluster.tools, self.cluster.containerd_socket());
-        let mut built_in = File::from(memfd_create("images", MemfdFlags::CLOEXEC)?);
-        built_in.write_all(&images::built_in(tools.path("busybox")?)?)?;
+    /// Returns whether the built-in images are in too.
+    async fn load(&self, archives: Vec<Archive>) -> Result<bool> {
         health::answers(self.cluster, Part::Containerd).await?;
-        let import = async |name: &str, file: File| {
-            let output =
-                tokio::process::Command::from(images::import(tools.path("ctr")?, &socket, file)).output().await;
-            images::check_import(name, &output.context("cannot run ctr")?)
+        let is_loaded = match self.import_built_in().await {
+            Err(_) if self.cluster.is_lasting() => false,
+            outcome => outcome.map(|()| true)?,
         };
-        built_in.rewind()?;
-        match import("the built-in images", built_in).await {
-            // The disk may be full, and then those of the last start will do.
-            Err(error) if self.cluster.is_lasting() => tracing::warn!("{error:#}"),
-            outcome => outcome?,
-        }
         for (name, file) in archives {
-            import(&name, file).await?;
+            self.import(&name, file).await?;
         }
-        Ok(())
+        Ok(is_loaded)
+    }
+
+    async fn import_built_in(&self) -> Result<()> {
+        let mut archive = File::from(memfd_create("images", MemfdFlags::CLOEXEC)?);
+        archive.write_all(&images::built_in(self.cluster.tools.path("busybox")?)?)?;
+        archive.rewind()?;
+        self.import("the built-in images", archive).await
+    }
+
+    async fn import(&self, name: &str, archive: File) -> Result<()> {
+        let command = images::import(self.cluster.tools.path("ctr")?, &self.cluster.containerd_socket(), archive);
+        images::check_import(name, &tokio::process::Command::from(command).output().await.context("cannot run ctr")?)
     }
 
     /// kube-proxy calls itself healthy before it has written any rule, so try a Service instead.

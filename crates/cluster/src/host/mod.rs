@@ -30,7 +30,7 @@ use crate::objects::shared::Known;
 use crate::parts::{self, Part, Program, health};
 use crate::restarts::Restart;
 use crate::supervisor::{GRACE, PartStatus, State, Supervisor, log_tail};
-use crate::util::until;
+use crate::util::{persist, until};
 
 const LONGEST_LOG: u64 = 16 << 20;
 
@@ -84,7 +84,9 @@ impl Host {
             let routes = async move {
                 until(|| async { exists(&layout.pki(&tokens::PROXY.file())) }).await;
                 // A node's own identity may list no other Node.
-                network::follow(cluster, &credentials::client(layout, tokens::PROXY.identity).await?).await;
+                let client =
+                    persist("load kube-proxy's token", || credentials::client(layout, tokens::PROXY.identity)).await;
+                network::follow(cluster, &client).await;
                 Ok(())
             };
             duties.extend([routes.boxed_local(), self.trim_logs().boxed_local()]);
@@ -158,7 +160,7 @@ impl Host {
         }
         for ((part, _), launch) in chosen.into_iter().zip(launches) {
             self.supervisor.journal.record(part, reason);
-            crate::util::persist("start a part", || self.supervisor.start(part, launch.clone())).await;
+            persist("start a part", || self.supervisor.start(part, launch.clone())).await;
             health::answers(&self.cluster, part).await?;
         }
         Ok(())

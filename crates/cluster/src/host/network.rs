@@ -37,7 +37,17 @@ pub fn prepare(cluster: &Cluster) -> Result<()> {
     let tools = &cluster.tools;
     set("ipv4/ip_forward", "1")?;
     filter_bridges("1")?;
-    cluster.node.ipv6.map(|_| set("ipv6/conf/all/forwarding", "1")).transpose()?;
+    if cluster.node.ipv6.is_some() {
+        // With forwarding on, 1 would mean that the machine loses the routes that its router advertises.
+        let uplinks = fs::read_dir("/proc/sys/net/ipv6/conf")?.flatten().filter(|link| {
+            let is_ours = ["all", "default", BRIDGE, "veth"]
+                .iter()
+                .any(|name| link.file_name().to_string_lossy().starts_with(name));
+            !is_ours && fs::read(link.path().join("accept_ra")).is_ok_and(|value| value == b"1\n")
+        });
+        uplinks.into_iter().try_for_each(|link| fs::write(link.path().join("accept_ra"), "2"))?;
+        set("ipv6/conf/all/forwarding", "1")?;
+    }
     tools.run("ip", &format!("address replace {LOCAL_DNS}/32 dev lo scope host"), "")?;
     let mut rules = "add table inet plimsoll\nflush table inet plimsoll\n\
                      add chain inet plimsoll out { type nat hook postrouting priority 100; }\n"

@@ -123,7 +123,7 @@ impl Service {
         let secrets = self.provide(&settings).await.map_err(failed)?;
         let mut servers = shared.servers;
         servers.extend(Some(self.cluster.node.ipv4.node).filter(|own| !servers.contains(own)));
-        let known = Known { servers, epoch: shared.epoch, restored: false, step: shared.rotation.step };
+        let known = Known { servers, epoch: shared.epoch, step: shared.rotation.step, ..Known::default() };
         Ok(Welcome { settings, secrets, known })
     }
 

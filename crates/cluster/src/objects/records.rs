@@ -19,12 +19,17 @@ pub struct Record {
     pub name: String,
     pub uid: String,
     pub role: Role,
+    /// All that its certificates may name.
     pub addresses: Vec<IpAddr>,
 }
 
 /// Also gives the Node its roles, which a node may not give itself.
 pub async fn enter(client: &Client, node: &Settings, uid: &str) -> Result<()> {
-    let record = Record { name: node.name.clone(), uid: uid.into(), role: node.role, addresses: node.addresses() };
+    let mut addresses = node.addresses();
+    if node.role == Role::ControlPlane {
+        addresses.extend(node.tls_names.iter().filter_map(|name| name.parse::<IpAddr>().ok()));
+    }
+    let record = Record { name: node.name.clone(), uid: uid.into(), role: node.role, addresses };
     let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": uid});
     let map = json!({
         "metadata": {"name": format!("plimsoll-node-{}", node.name), "labels": {LABEL: ""}, "ownerReferences": [owner]},

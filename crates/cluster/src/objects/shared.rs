@@ -57,13 +57,15 @@ pub async fn set(client: &Client, key: &str, value: &impl Serialize) -> Result<(
 
 /// What a host needs before it can reach the API. This is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Known {
     /// The control-plane nodes.
     pub servers: Vec<IpAddr>,
     pub epoch: String,
     /// The epoch comes from a restore here, and the cluster hasn't been told.
     pub restored: bool,
+    /// etcd has run here, or was restored.
+    pub has_etcd_data: bool,
     /// The last step of an authority's rotation that was taken here.
     pub step: u64,
 }

@@ -17,6 +17,10 @@ pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
         true => flags(&[
             ("listen-client-urls", &format!("{local},{clients}")),
             ("listen-metrics-urls", &format!("http://{}", etcd::HEALTH)),
+            // Without its data it then fails, where it would start an empty cluster beside the real one.
+            ("initial-cluster-state", "existing"),
+            // A machine with several addresses may call from another. The authority signs for no one else.
+            (&flag_name("peer-skip-client-san-verification", &version)?, "true"),
             // A member that was cut off doesn't unseat the leader when it returns.
             ("pre-vote", "true"),
             // This many changes stay in memory.
@@ -41,20 +45,17 @@ pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
         ("peer-key-file", &bundle),
         ("peer-trusted-ca-file", &ca),
         // Without it, watches of quiet resources fail with "Too large resource version".
-        (progress_flag(&version)?, "1s"),
+        (&flag_name("watch-progress-notify-interval", &version)?, "1s"),
     ]);
     Ok([common, own].concat())
 }
 
-fn progress_flag(version_output: &str) -> Result<&'static str> {
+/// Of a flag that was experimental until 3.6.
+fn flag_name(name: &str, version_output: &str) -> Result<String> {
     let version = version_output.lines().find_map(|line| line.strip_prefix("etcd Version: ")).unwrap_or_default();
     let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
     ensure!(numbers >= vec![3, 4], "etcd 3.4 or later is needed, and this one's version is {version:?}");
-    Ok(if numbers >= vec![3, 6] {
-        "watch-progress-notify-interval"
-    } else {
-        "experimental-watch-progress-notify-interval"
-    })
+    Ok(if numbers >= vec![3, 6] { name.into() } else { format!("experimental-{name}") })
 }
 
 pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
@@ -150,8 +151,8 @@ mod tests {
 
     #[test]
     fn etcd_gets_the_flag_that_its_version_knows() {
-        assert!(progress_flag("etcd Version: 3.4.23\nGit SHA: x").unwrap().starts_with("experimental-"));
-        assert!(progress_flag("etcd Version: 3.10.0").unwrap().starts_with("watch-"));
-        assert!(progress_flag("etcd Version: 3.3.25").unwrap_err().to_string().contains("3.3.25"));
+        assert!(flag_name("watch-", "etcd Version: 3.4.23\nGit SHA: x").unwrap().starts_with("experimental-"));
+        assert!(flag_name("watch-", "etcd Version: 3.10.0").unwrap().starts_with("watch-"));
+        assert!(flag_name("watch-", "etcd Version: 3.3.25").unwrap_err().to_string().contains("3.3.25"));
     }
 }

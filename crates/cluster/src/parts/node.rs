@@ -35,6 +35,8 @@ root = {root}
 state = "{state}"
 grpc = {{ address = "{socket}" }}
 imports = []
+# Otherwise it runs on without, as after a start with a full disk.
+required_plugins = ["io.containerd.grpc.v1.cri"]
 # It would create /opt/containerd.
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
@@ -83,6 +85,8 @@ pub fn node_config(cluster: &Cluster) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": format!("unix://{}", cluster.containerd_socket()),
         "cgroupDriver": if has_systemd() { "systemd" } else { "cgroupfs" },
+        // The join made a worker's. Another of its name would have dead tokens, and so no Services or DNS.
+        "registerNode": cluster.is_control_plane(),
         "failSwapOn": false,
         "maxPods": 250,
         "kubeAPIQPS": CLIENT_QPS,

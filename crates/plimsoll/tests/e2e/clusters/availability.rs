@@ -57,7 +57,8 @@ fn under_load(cluster: &Cluster, ns: &Namespace, victim: &Machine, fault: Fault,
         eventually("a write", || write(ns, &path, &deployment).then_some(()));
         pods.wait("new leaders to work", |pod| pod["metadata"]["labels"]["app"] == name && pod.is("PodScheduled"));
         println!("{fault:?} of {}: the leaders work after {:.1?}", victim.name, began.elapsed());
-        assert!(began.elapsed() < TAKE_OVER, "{:?}", began.elapsed());
+        // Beside the short forms of all the other tests, the time says more of them.
+        assert!(!long() || began.elapsed() < TAKE_OVER, "{:?}", began.elapsed());
         load.wait_for_more(&pods);
     });
     if drains {
@@ -157,8 +158,12 @@ fn members(machine: &Machine, count: usize) {
 /// The first node too must never start a cluster of its own beside the others.
 pub fn a_member_that_lost_its_disk_enters_anew(cluster: &Cluster) {
     let first = cluster.machine(0);
+    let count = restarts(&first.status()).len();
+    first.sh(&format!("mv {DATA}/etcd /run/lost; kill -9 {}", first.status()["parts"]["etcd"]["pid"]));
+    eventually("etcd to refuse", || {
+        restarts(&first.status())[count..].iter().any(|it| it.contains("exit status")).then_some(())
+    });
     first.signal_host("TERM");
-    first.sh(&format!("rm -r {DATA}/etcd"));
     first.spawn("up");
     first.ready();
     members(&first, 3);

@@ -19,19 +19,34 @@ pub fn ready(cluster: &Cluster, count: usize) -> Vec<Value> {
     guards
 }
 
-/// At the probe's own pace, 10,000 would take hours. So the test sends that many of the probe's request, from where the
-/// agent does.
+/// A probe costs the guard no CPU time and no page at all, so no number of them can make it grow.
 pub fn costs_almost_nothing(cluster: &Cluster) {
     let guard = ready(cluster, 3).into_iter().find(|pod| pod["spec"]["nodeName"] == "node0").unwrap();
-    let probe = &guard["spec"]["containers"][0]["readinessProbe"]["httpGet"];
-    let count = if long() { 10_000 } else { 200 };
-    let url = format!("http://{}:{}{}?[1-{count}]", probe["host"].text(), probe["port"], probe["path"].text());
-    let answers = cluster.machine(0).command(&["curl", "-sZ", "--parallel-max", "4", "--noproxy", "*", &url]).run();
-    assert_eq!(answers.success().matches("\"health\"").count(), count);
-    let summary = cluster.api.get("/api/v1/nodes/node0/proxy/stats/summary?only_cpu_and_memory=true");
-    let shown = summary["pods"].items().iter().find(|pod| pod["podRef"]["uid"] == guard.uid()).unwrap();
-    println!("the guard after {count} probes: {}", shown["memory"]);
-    assert!((1..=3 << 20).contains(&shown["memory"]["workingSetBytes"].as_u64().unwrap()), "{shown}");
+    let page = |path| block_on(cluster.api.client.get_text(&format!("/api/v1/nodes/node0/proxy/{path}"))).unwrap();
+    let probes = || {
+        let is_own = |line: &&str| line.starts_with("prober_probe_total") && line.contains(guard.uid());
+        page("metrics/probes")
+            .lines()
+            .filter(is_own)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    let usage = || {
+        let summary: Value = serde_json::from_str(&page("stats/summary?only_cpu_and_memory=true")).unwrap();
+        let own = summary["pods"].items().iter().find(|pod| pod["podRef"]["uid"] == guard.uid()).unwrap();
+        let figures =
+            [&own["cpu"]["usageCoreNanoSeconds"], &own["memory"]["pageFaults"], &own["memory"]["workingSetBytes"]];
+        figures.map(|figure| figure.as_u64().unwrap())
+    };
+    let after_more = |count: f64| {
+        let before = probes();
+        eventually("more probes", || (probes() >= before + count).then_some(()));
+        usage()
+    };
+    let ([time, faults, _], [later_time, later_faults, bytes]) =
+        (after_more(1.0), after_more(if long() { 30.0 } else { 2.0 }));
+    assert_eq!((time, faults), (later_time, later_faults));
+    assert!((1..=3 << 20).contains(&bytes), "{bytes}");
 }
 
 fn drain(cluster: &Cluster, machine: &Machine, seconds: u32) -> Outcome {

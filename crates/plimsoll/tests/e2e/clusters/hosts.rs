@@ -47,10 +47,14 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
     assert!(
         first.plimsoll("up --node-name other").failure().contains("--node-name can't change: this folder's is node0")
     );
-    // An upgrade is a start from another file.
+    assert!(first.plimsoll("up --data-dir /run/second").failure().contains("may have pods here"));
+    // An upgrade is a start from another file. Without its data, etcd doesn't start afresh.
+    first.sh(&format!("mv {DATA}/etcd/member {DATA}/away"));
     first.sh(
         "cp -L $(command -v plimsoll) /run/newer; setsid -f /run/newer up >>/var/log/plimsoll/host.log 2>&1 </dev/null",
     );
+    eventually("its complaint", || first.log("host").contains("member/wal is gone").then_some(()));
+    first.sh(&format!("mv -T {DATA}/away {DATA}/etcd/member"));
     let reasons = restarts(&first.ready());
     assert!(reasons[1].starts_with("host: it was killed") && reasons[2].starts_with("host: SIGTERM"), "{reasons:?}");
     ns.exec("kept", "rm /tmp/ticks; until [ -e /tmp/ticks ]; do sleep 0.1; done");
@@ -84,7 +88,9 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
 
     // With no host running, too.
     worker.signal_host("TERM");
-    worker.plimsoll("down --purge").success();
+    worker.sh(&format!("cd {DATA}; mkdir share; mount --bind '{}' share", folder.display()));
+    assert!(worker.plimsoll("down --purge").stderr.contains("share, where something is mounted"));
+    worker.sh(&format!("cd {DATA}; umount share; rmdir share"));
     assert_eq!(worker.sh(&format!("{traces}; find {DATA} /var/lib/kubelet -mindepth 1")), "");
     assert_eq!(std::fs::read_to_string(folder.join("inner/file")).unwrap(), "kept");
     assert!(worker.plimsoll("down").failure().contains("holds no lasting node"));

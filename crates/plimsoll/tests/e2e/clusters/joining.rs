@@ -32,6 +32,10 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
     assert!(nodes.versions().iter().all(|node| node.name() != "fresh"));
 
     cluster.kubectl(&["delete", "node", "node1"]);
+    // One that fails after the cluster has made its Node can be repeated.
+    empty.sh(&format!("mkdir {DATA}/cluster.json.new"));
+    assert!(empty.plimsoll(&format!("{good} {both}")).failure().contains("cannot write"));
+    empty.sh(&format!("rmdir {DATA}/cluster.json.new"));
     empty.plimsoll(&format!("{good} {both} --prepare")).success();
     assert_eq!(empty.sh(&format!("ls {DATA}/pki")), "ca.crt\ndns.token\nproxy.token\nrecovery.token");
     empty.spawn(&good);

@@ -8,6 +8,7 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
     ns.create(web("web", &first));
     ns.pods().wait("the server", |pod| pod.is("Ready"));
     let client = ns.run(idle_pod("client").spec(worker.only()));
+    ns.until("client", "timeout 2 wget -qO- http://web:8080");
     let file = cluster.folder.join("saved.tar").display().to_string();
     assert!(worker.plimsoll(&format!("snapshot save {file}")).failure().contains("node1 is a worker"));
     first.plimsoll(&format!("snapshot save {file}")).success();
@@ -17,6 +18,14 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
     assert!(first.plimsoll("snapshot save /run/small/saved.tar").failure().to_lowercase().contains("no space left"));
     assert_eq!(first.sh("cd /run/small; ls -A; cat saved.tar"), "saved.tar\nolder");
     assert!(first.plimsoll(&format!("snapshot restore {file}")).failure().contains("another plimsoll is using"));
+    // So that the worker has seen versions that lie far ahead of the snapshot's.
+    for number in 0..300 {
+        cluster.api.post(&ns.path("configmaps"), &object("ConfigMap", &format!("later-{number}")));
+    }
+    // Trying the snapshot in another folder, and clearing that away, costs the running node nothing.
+    first.plimsoll(&format!("snapshot restore {file} --data-dir /run/trial")).success();
+    first.plimsoll("down --purge --data-dir /run/trial").success();
+    ns.exec("client", "timeout 30 wget -qO- http://web:8080");
     ns.run(idle_pod("later").spec(worker.only()));
 
     first.plimsoll("down --purge").success();
@@ -29,6 +38,7 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
         let error = first.plimsoll(&format!("snapshot restore {bad}")).failure();
         assert!(error.contains(words), "{error}");
     }
+    first.command(&["prlimit", "--fsize=100000", "plimsoll", "snapshot", "restore", &file]).run().failure();
     first.plimsoll(&format!("snapshot restore {file}")).success();
     // With the disk full, the folder opens all the same, and the node comes up once there is room.
     first.plimsoll("up --prepare").success();
