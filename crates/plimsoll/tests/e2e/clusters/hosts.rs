@@ -75,7 +75,7 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
     std::fs::write(folder.join("inner/file"), "kept").unwrap();
     let mounts = json!({"volumeMounts": [{"name": "host", "mountPath": "/host", "subPath": "inner"}]});
     ns.run(idle_pod("user").spec(worker.only()).volume("host", json!({"hostPath": {"path": folder}})).main(mounts));
-    let traces = "ip -o link | grep -e cni0 -e veth; ip route | grep 10.244; ip -6 route | grep 10:244; ip address | grep 169.254;
+    let traces = "set +e; ip -o link | grep -e cni0 -e veth; ip route | grep 10.244; ip -6 route | grep 10:244; ip address | grep 169.254;
         nft list tables | grep -e plimsoll -e kube; grep -e /kubelet/ -e /containerd/ /proc/mounts;
         find /sys/fs/cgroup/ -name 'kubepods*'; grep -ls -e shim -e sleep -e kube /proc/[0-9]*/comm; true";
 
@@ -99,7 +99,7 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
 /// On the machine that the scenario above leaves empty.
 pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
     let script =
-        "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until busybox nc -z localhost 10250; do sleep 0.1; done
+        "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until ss -ltn | grep -q :10250; do sleep 0.1; done
         mkdir -p /run/none; PLIMSOLL_TOOLS=/run/none PATH=/run/none $(command -v plimsoll) up --node-ip 198.51.100.1 \\
         --pod-cidr 192.0.0.0/16";
     let empty = cluster.machine(1);
