@@ -28,6 +28,9 @@ pub struct Record {
     pub passed: bool,
     /// Flat, so that each name is a series over runs. A metric that wasn't measured is absent.
     pub metrics: BTreeMap<String, f64>,
+    /// The parts whose CPU and memory couldn't be read, and why.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unmeasured: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]

@@ -1,11 +1,16 @@
-//! The load generator, and the benchmarks that are built on it.
+//! The load generator, the benchmarks that are built on it, and the command that finds regressions in its history.
 
 pub mod bench;
+mod burner;
+pub mod changes;
 mod history;
 pub mod load;
 mod quantiles;
 
-use std::process::ExitCode;
+use std::{
+    io::{Write, stderr},
+    process::ExitCode,
+};
 
 fn exit_code(command: &str, outcome: anyhow::Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
@@ -16,4 +21,9 @@ fn exit_code(command: &str, outcome: anyhow::Result<ExitCode>) -> ExitCode {
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Unlike `eprintln!`, this survives a terminal that has hung up.
+fn say(line: &str) {
+    _ = writeln!(stderr(), "{line}");
 }

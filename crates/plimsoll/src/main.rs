@@ -27,12 +27,23 @@ enum Command {
     Profile(plimsoll_node_tuning::command::Args),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
     Load(Box<plimsoll_perf::load::Args>),
+    /// Find regressions in the history of runs
+    Changes(Box<plimsoll_perf::changes::Args>),
     #[command(hide = true)]
     Bench(Box<plimsoll_perf::bench::Args>),
 }
 
 fn main() -> ExitCode {
-    match Command::parse() {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        // clap's status for a bad command line would read as a regression.
+        Err(error) if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "changes") => {
+            _ = error.print();
+            return plimsoll_perf::changes::BAD_USAGE.into();
+        }
+        Err(error) => error.exit(),
+    };
+    match command {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
         Command::Node(args) => plimsoll_node::run(*args),
         Command::Scheduler(args) => plimsoll_scheduler::run(*args),
@@ -42,6 +53,7 @@ fn main() -> ExitCode {
         Command::Why(args) => plimsoll_scheduler::why::run(*args),
         Command::Profile(args) => plimsoll_node_tuning::command::run(args),
         Command::Load(args) => plimsoll_perf::load::run(*args),
+        Command::Changes(args) => plimsoll_perf::changes::run(*args),
         Command::Bench(args) => plimsoll_perf::bench::run(*args),
     }
 }

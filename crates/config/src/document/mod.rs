@@ -1,7 +1,7 @@
 //! The one reader of YAML and JSON files: configuration and static pod manifests.
 
 mod decode;
-mod text;
+pub mod text;
 pub mod tree;
 
 use std::path::{Path, PathBuf};

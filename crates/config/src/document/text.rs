@@ -9,7 +9,8 @@ use rustix::fs::{Mode, OFlags};
 use super::MAX_DOCUMENT_BYTES;
 use crate::{Error, Place};
 
-pub(super) fn read(path: &Path) -> Result<String, Error> {
+/// The text of a file that is within the size limit. It blocks.
+pub fn read(path: &Path) -> Result<String, Error> {
     let bytes = read_bytes(path).map_err(|error| Place::file(path, None).error(error))?;
     decode(&bytes).map_err(|(line, message)| Place::file(path, line).error(message))
 }

@@ -24,6 +24,15 @@ pub enum Content {
 
 /// Parses one YAML document, which JSON is too. An error has a line, where known, and a message.
 pub(super) fn parse(text: &str) -> Result<Node, (Option<u64>, String)> {
+    let mut documents = parse_all(text)?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err((Some(second.line), "a second document starts here: a file holds one".to_owned())),
+        (first, None) => Ok(first.unwrap_or(Node { line: 1, content: Content::Scalar(Value::Null) })),
+    }
+}
+
+/// Parses every document that isn't empty.
+pub fn parse_all(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DOCUMENT_DEPTH;
     budget.max_nodes = MAX_DOCUMENT_NODES;
@@ -35,12 +44,7 @@ pub(super) fn parse(text: &str) -> Result<Node, (Option<u64>, String)> {
     options.with_snippet = false;
 
     let documents = serde_saphyr::from_str_multiple_with_options::<Spanned<Content>, Vec<_>>(text, options);
-    let mut documents =
-        documents.map_err(|error| explain(&error))?.into_iter().map(Node::from).filter(|d| !d.is_null());
-    match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err((Some(second.line), "a second document starts here: a file holds one".to_owned())),
-        (first, None) => Ok(first.unwrap_or(Node { line: 1, content: Content::Scalar(Value::Null) })),
-    }
+    Ok(documents.map_err(|error| explain(&error))?.into_iter().map(Node::from).filter(|d| !d.is_null()).collect())
 }
 
 fn explain(error: &serde_saphyr::Error) -> (Option<u64>, String) {

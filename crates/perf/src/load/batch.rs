@@ -61,7 +61,7 @@ impl Batch<'_> {
                     match event {
                         Event::Listed(pods) => pods.iter().for_each(|pod| tracker.changed(pod, now.into_std())),
                         Event::Changed(pod) => tracker.changed(&pod, now.into_std()),
-                        Event::Deleted(pod) => tracker.deleted(&pod),
+                        Event::Deleted(pod) => tracker.deleted(&pod.metadata.name),
                     }
                     if full && tracker.settled() > settled {
                         next_create = next_create.max(now + self.pace.pause);

@@ -5,13 +5,18 @@ pub(crate) mod batch;
 pub(crate) mod cluster;
 pub(crate) mod density;
 mod interrupts;
+mod job;
+mod made;
 pub(crate) mod namespace;
+mod progress;
 pub(crate) mod report;
 pub(crate) mod simulated;
 pub(crate) mod tracker;
+mod usage;
+mod workload;
 
 use std::{
-    io::{Write, stderr, stdout},
+    io::{Write, stdout},
     process::ExitCode,
     time::Duration,
 };
@@ -19,17 +24,21 @@ use std::{
 use anyhow::{Result, anyhow};
 pub use args::Args;
 pub(crate) use args::MAX_PODS;
-use args::Workload;
-use batch::Batch;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use args::{Common, Workload};
 use interrupts::Interrupts;
-use namespace::Namespace;
+use job::Job;
+use made::Made;
 use plimsoll_api::{Client, Options};
+use progress::Progress;
 use report::Report;
-use serde_json::{json, to_value};
 use simulated::{Simulation, nodes::Nodes};
+use usage::{Meter, Usage};
 
-use crate::history::{self, History, Record};
+use crate::{
+    burner::Results,
+    history::{self, History, Record},
+    say,
+};
 
 const BAD_USAGE: u8 = 2;
 const INTERRUPTED: u8 = 130;
@@ -46,64 +55,56 @@ pub fn run(args: Args) -> ExitCode {
     crate::exit_code("load", crate::block_on(load(args)))
 }
 
-async fn load(args: Args) -> Result<ExitCode> {
-    let timeout = Duration::from_secs(args.timeout);
-    let client = Client::connect(args.kubeconfig.as_deref(), Options::default()).await?;
+async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
+    let client = Client::connect(common.kubeconfig.as_deref(), Options::default()).await?;
     let (cluster, images) = cluster::describe(&client).await?;
     say(&format!("Cluster: {} (Kubernetes {}, nodes: {})", cluster.server, cluster.version, cluster.nodes));
-    let uuid = history::new_uuid()?;
+    let made = Made::new(&client, &history::new_uuid()?);
     let simulated = |count| Nodes {
         client: client.clone(),
-        run: uuid.clone(),
+        run: made.run.clone(),
         count,
         version: cluster.version.clone(),
         tainted: true,
     };
-    let (workload, parameters, spec, pods, pace, nodes) = match args.workload {
+    let job = match workload {
         Workload::Nodes { nodes } => return hold(simulated(nodes)).await,
-        Workload::NodeDensity(mut density) => {
-            let image = density.image.get_or_insert_with(|| images.choose(density.probe).into());
-            let spec = density::pod_spec(image, density.probe);
-            ("node-density", to_value(&density)?, spec, density.pods, density.limits.pace(), None)
-        }
-        Workload::Scheduling(scheduling) => {
-            let (nodes, mut spec) = (simulated(scheduling.nodes), density::pod_spec(images.pause, false));
-            nodes.attract(&mut spec);
-            spec["schedulerName"] = json!(scheduling.scheduler_name);
-            // So that they go without their node's word, which is missing after `kill -9`.
-            spec["terminationGracePeriodSeconds"] = json!(0);
-            ("scheduling", to_value(&scheduling)?, spec, scheduling.pods, scheduling.limits.pace(), Some(nodes))
-        }
+        Workload::Measured(options) => Job::new(options, &made, images, simulated).await?,
     };
-    let batch = Batch { name: "pod", spec: &spec, pods: pods as usize, pace, timeout };
-    let mut history = History::open(&args.history)?;
+    let mut history = History::open(&common.history)?;
+    let results = common.results().map(|folder| Results::open(&folder)).transpose()?;
     let mut record = Record {
         version: history::VERSION,
-        uuid,
+        uuid: made.run.clone(),
         timestamp: jiff::Timestamp::now().round(jiff::Unit::Millisecond)?,
-        workload: workload.into(),
-        parameters,
+        workload: job.name.clone(),
+        parameters: job.parameters.clone(),
         cluster,
-        labels: args.labels.into_iter().collect(),
+        labels: common.labels.iter().cloned().collect(),
         passed: false,
         metrics: Default::default(),
+        unmeasured: Default::default(),
     };
 
     // From here on a signal waits its turn, so that none can come between making an object and knowing of it.
     let mut interrupts = Interrupts::catch()?;
-    let namespace = Namespace::create(&client, &record.uuid).await?;
-    let mut simulation = nodes.map(Simulation::new);
-    let outcome = measure_on(simulation.as_mut(), &namespace, &batch, &mut interrupts).await.map(|report| {
-        let report = report?;
+    let mut simulation = job.nodes.clone().map(Simulation::new);
+    let outcome = on(simulation.as_mut(), measure(&job, &made, &common), &mut interrupts).await.map(|measured| {
+        let (report, usage) = measured?;
         // A closed pipe must cost neither the record nor the clean-up.
-        _ = writeln!(stdout(), "{report}");
-        (record.passed, record.metrics) = (report.not_ready() == 0, report.metrics());
+        _ = writeln!(stdout(), "{usage}\n{report}");
+        (record.passed, record.unmeasured) = (report.not_ready() == 0, usage.unmeasured());
+        record.metrics = report.metrics().into_iter().chain(usage.metrics()).collect();
         history.append(&record)?;
-        say(&format!("Recorded run {} in {}", record.uuid, args.history.display()));
+        say(&format!("Recorded run {} in {}", record.uuid, common.history.display()));
+        if let Some(results) = &results {
+            say(&format!("Wrote {}", results.write(&record, &report.tracker)?.display()));
+        }
         anyhow::Ok(if record.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     });
 
-    let outcome = then(outcome.unwrap_or(Ok(INTERRUPTED.into())), clean_up(&namespace, timeout, &mut interrupts).await);
+    let cleaned = made.clean_up(Duration::from_secs(common.timeout), &mut interrupts).await;
+    let outcome = then(outcome.unwrap_or(Ok(INTERRUPTED.into())), cleaned);
     match simulation {
         Some(simulation) => then(outcome, simulation.remove().await),
         None => outcome,
@@ -125,41 +126,31 @@ async fn hold(nodes: Nodes) -> Result<ExitCode> {
     then(outcome, simulation.remove().await)
 }
 
-/// `None` if a signal came first.
-async fn measure_on(
+/// Does `work`, on simulated nodes if there are any. `None` if a signal came first.
+async fn on<T>(
     simulation: Option<&mut Simulation>,
-    namespace: &Namespace,
-    batch: &Batch<'_>,
+    work: impl Future<Output = Result<T>>,
     interrupts: &mut Interrupts,
-) -> Option<Result<Report>> {
-    let Some(simulation) = simulation else { return interrupts.allow(measure(namespace, batch)).await };
+) -> Option<Result<T>> {
+    let Some(simulation) = simulation else { return interrupts.allow(work).await };
     if let Err(error) = simulation.add(interrupts).await? {
         return Some(Err(error));
     }
     tokio::select! {
-        report = interrupts.allow(measure(namespace, batch)) => report,
+        done = interrupts.allow(work) => done,
         error = simulation.failure() => Some(Err(error)),
     }
 }
 
-async fn measure(namespace: &Namespace, batch: &Batch<'_>) -> Result<Report> {
-    say(&format!("Creating {} pods in the namespace {}", batch.pods, namespace.name()));
-    namespace.accepts_pods().await?;
-    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} pods, {elapsed}")?;
-    let bar = ProgressBar::new(batch.pods as u64).with_style(style).with_finish(ProgressFinish::AndClear);
-    let tracker = batch.run(namespace, |settled| bar.set_position(settled as u64)).await?;
-    Ok(Report { wanted: batch.pods, tracker })
-}
-
-/// Waits for the pods to go, so that a run right after this one finds the nodes as this one did.
-async fn clean_up(namespace: &Namespace, timeout: Duration, interrupts: &mut Interrupts) -> Result<()> {
-    namespace.delete().await?;
-    say(&format!("Deleting the namespace {}", namespace.name()));
-    match interrupts.allow(tokio::time::timeout(timeout, namespace.empty())).await {
-        Some(Ok(Ok(()))) => {}
-        _ => say("Its pods are still going. The cluster finishes that by itself."),
-    }
-    Ok(())
+async fn measure(job: &Job, made: &Made, common: &Common) -> Result<(Report, Usage)> {
+    say(&format!("Creating {} pods in {}", job.pods(), job.home(&made.run)));
+    let meter = Meter::start(&made.client, common.kubeconfig.as_deref(), &common.metrics).await;
+    let progress = Progress::new(job.pods())?;
+    let tracker = tokio::select! {
+        tracker = job.run(made, Duration::from_secs(common.timeout), |settled| progress.set(settled)) => tracker?,
+        never = progress.keep_showing() => match never {},
+    };
+    Ok((Report { wanted: job.pods(), tracker }, meter.stop().await))
 }
 
 /// The outcome of a run and of a clean-up after it, with neither's error lost.
@@ -173,9 +164,4 @@ fn then(outcome: Result<ExitCode>, cleaned: Result<()>) -> Result<ExitCode> {
 /// The part of a run's UUID that goes into names.
 fn short_id(run: &str) -> &str {
     run.split('-').next().unwrap_or(run)
-}
-
-/// Unlike `eprintln!`, this survives a terminal that has hung up.
-fn say(line: &str) {
-    _ = writeln!(stderr(), "{line}");
 }

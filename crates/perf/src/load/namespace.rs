@@ -4,28 +4,42 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use plimsoll_api::{Client, Event};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::timeout;
 
-use super::{RUN_LABEL, short_id};
+use super::{RUN_LABEL, made::Handle, short_id};
 
 const SERVICE_ACCOUNT_TIMEOUT: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Namespace {
     client: Client,
     name: String,
-    uid: Value,
+    handle: Handle,
+}
+
+/// The name of a run's namespace, or the start of it if there are several.
+pub fn name(run: &str) -> String {
+    format!("plimsoll-load-{}", short_id(run))
 }
 
 impl Namespace {
-    /// Fails if the name is taken.
     pub async fn create(client: &Client, run: &str) -> Result<Self> {
-        let name = format!("plimsoll-load-{}", short_id(run));
+        Self::named(client, name(run), run).await
+    }
+
+    /// Fails if the name is taken.
+    pub async fn named(client: &Client, name: String, run: &str) -> Result<Self> {
         let metadata = json!({"name": name, "labels": {RUN_LABEL: run}});
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        let made = client.post::<Value>("/api/v1/namespaces", &body).await;
-        let made = made.with_context(|| format!("can't create the namespace {name}"))?;
-        Ok(Self { client: client.clone(), name, uid: made["metadata"]["uid"].clone() })
+        let handle = Handle::create(client, "/api/v1/namespaces", &body).await;
+        let handle = handle.with_context(|| format!("can't create the namespace {name}"))?;
+        Ok(Self { client: client.clone(), name, handle })
+    }
+
+    /// Once that is deleted it takes no new pod, and the cluster removes it whether or not we stay.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
     pub fn client(&self) -> &Client {
@@ -55,17 +69,6 @@ impl Namespace {
         self.client.delete(&self.pods(), &json!({})).await.context("can't delete the pods")?;
         self.count_until(&self.pods(), |count| count == 0).await;
         Ok(())
-    }
-
-    /// From here on it takes no new pod, and the cluster removes it whether or not we stay.
-    pub async fn delete(&self) -> Result<()> {
-        let options = json!({"preconditions": {"uid": self.uid}});
-        match self.client.delete(&format!("/api/v1/namespaces/{}", self.name), &options).await {
-            Err(error) if error.code() != Some(404) => {
-                bail!("can't clean up ({error}): run `kubectl delete namespace {}`", self.name)
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Returns once the number of objects at `path` is `enough`.

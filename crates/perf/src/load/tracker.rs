@@ -34,6 +34,25 @@ pub struct Pod {
 #[derive(Deserialize)]
 pub struct Metadata {
     pub name: String,
+    #[serde(default)]
+    pub uid: String,
+    #[serde(default)]
+    labels: Labels,
+}
+
+/// On a workload's pods: the number of the object that led to each.
+pub const OBJECT_LABEL: &str = "plimsoll.io/load-object";
+
+#[derive(Default, Deserialize)]
+struct Labels {
+    #[serde(rename = "plimsoll.io/load-object")]
+    object: Option<String>,
+}
+
+impl Metadata {
+    pub fn object(&self) -> Option<usize> {
+        self.labels.object.as_ref()?.parse().ok()
+    }
 }
 
 #[derive(Deserialize)]
@@ -80,6 +99,8 @@ impl Pod {
         match stage {
             Stage::Scheduled => self.spec.node_name.is_some(),
             Stage::Started => !containers.is_empty() && containers.iter().all(|each| each.state.running.is_some()),
+            // A Job's pod may finish before any status shows it Ready.
+            Stage::Ready if self.status.phase == "Succeeded" => true,
             Stage::Ready => conditions.iter().any(|each| each.r#type == "Ready" && each.status == "True"),
         }
     }
@@ -116,24 +137,30 @@ pub struct Tracker {
 impl Tracker {
     /// Call it just before sending the request.
     pub fn creating(&mut self, name: String, now: Instant) {
-        let obstacle = "not seen on the watch".into();
+        let obstacle = "no such pod appeared".into();
         self.pods.insert(name, Timeline { created: now, reached: [None; 3], settled: false, obstacle });
     }
 
     pub fn changed(&mut self, pod: &Pod, now: Instant) {
-        let Some(timeline) = self.pods.get_mut(&pod.metadata.name).filter(|timeline| !timeline.settled) else { return };
+        self.changed_as(&pod.metadata.name, pod, now);
+    }
+
+    /// For a pod that is tracked under another name. Returns whether this settled it.
+    pub fn changed_as(&mut self, name: &str, pod: &Pod, now: Instant) -> bool {
+        let Some(timeline) = self.pods.get_mut(name).filter(|timeline| !timeline.settled) else { return false };
         // A stage implies those before it, whether or not a status showed them.
         let stages = Stage::ALL.iter().rposition(|stage| pod.has_reached(*stage)).map_or(0, |last| last + 1);
         for reached in &mut timeline.reached[..stages] {
             reached.get_or_insert(now - timeline.created);
         }
         timeline.obstacle = pod.obstacle();
-        timeline.settled = pod.has_reached(Stage::Ready) || matches!(&*pod.status.phase, "Failed" | "Succeeded");
+        timeline.settled = pod.has_reached(Stage::Ready) || pod.status.phase == "Failed";
         self.settled += usize::from(timeline.settled);
+        timeline.settled
     }
 
-    pub fn deleted(&mut self, pod: &Pod) {
-        if let Some(timeline) = self.pods.get_mut(&pod.metadata.name).filter(|timeline| !timeline.settled) {
+    pub fn deleted(&mut self, name: &str) {
+        if let Some(timeline) = self.pods.get_mut(name).filter(|timeline| !timeline.settled) {
             (timeline.settled, timeline.obstacle) = (true, "deleted by someone else".into());
             self.settled += 1;
         }
@@ -204,7 +231,7 @@ mod tests {
         for name in ["deleted", "failed", "waiting"] {
             tracker.creating(name.into(), now);
         }
-        tracker.deleted(&pod("deleted", json!({})));
+        tracker.deleted("deleted");
         tracker.changed(&pod("failed", json!({"phase": "Failed", "reason": "OutOfpods", "message": "full"})), now);
         let waiting = json!({"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]});
         tracker.changed(&pod("waiting", waiting), now);

@@ -1,6 +1,10 @@
 //! `plimsoll load` on a real cluster.
 
-use std::path::Path;
+mod parts;
+mod regression;
+mod workloads;
+
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -10,6 +14,27 @@ use crate::harness::*;
 const SIMULATED: &str = "plimsoll.io/simulated";
 const SIMULATED_NODES: &str = "/api/v1/nodes?labelSelector=plimsoll.io/simulated";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+/// A history file in a folder of its own, where the runs' results go too.
+struct Scratch {
+    history: PathBuf,
+    folder: tempfile::TempDir,
+}
+
+impl Scratch {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { history: folder.path().join("history.jsonl"), folder }
+    }
+
+    fn path(&self) -> &Path {
+        &self.history
+    }
+
+    fn beside(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+}
 
 fn load(sandbox: &Sandbox, workload: &str, history: &Path) -> Command {
     let mut command = plimsoll();
@@ -27,12 +52,16 @@ struct Running(Child);
 
 impl Running {
     fn start(command: &mut Command) -> Self {
-        Self(command.stderr(Stdio::null()).spawn().unwrap())
+        Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
     }
 
     /// Its exit status after Ctrl-C.
-    fn interrupt(mut self) -> Option<i32> {
+    fn interrupt(self) -> Option<i32> {
         kill_process(Pid::from_child(&self.0), Signal::INT).unwrap();
+        self.end()
+    }
+
+    fn end(mut self) -> Option<i32> {
         eventually("the run to end", || self.0.try_wait().unwrap()).code()
     }
 }
@@ -61,7 +90,7 @@ fn namespace_of(record: &Value) -> String {
 
 #[test]
 fn each_run_appends_its_latencies_and_deletes_only_its_own_pods() {
-    let (ns, history) = (Namespace::shared(), tempfile::NamedTempFile::new().unwrap());
+    let (ns, history) = (Namespace::shared(), Scratch::new());
     let bystander = ns.run(idle_pod("pod-0"));
     let load = |args: &[&str]| node_density(ns.sandbox, history.path()).args(args).run();
 
@@ -90,7 +119,7 @@ fn each_run_appends_its_latencies_and_deletes_only_its_own_pods() {
 
 #[test]
 fn pods_that_never_become_ready_are_counted_and_fail_the_run() {
-    let (sandbox, history) = (Sandbox::shared(), tempfile::NamedTempFile::new().unwrap());
+    let (sandbox, history) = (Sandbox::shared(), Scratch::new());
     let args = ["--pods", "3", "--concurrency", "2", "--timeout", "3", "--image", "localhost:1/absent:1"];
     let outcome = node_density(sandbox, history.path()).args(args).run();
 
@@ -105,7 +134,7 @@ fn pods_that_never_become_ready_are_counted_and_fail_the_run() {
 
 #[test]
 fn ctrl_c_cleans_up_and_records_nothing() {
-    let (sandbox, history) = (Sandbox::shared(), tempfile::NamedTempFile::new().unwrap());
+    let (sandbox, history) = (Sandbox::shared(), Scratch::new());
     // The image marks this run's pods among those of other tests.
     let image = "localhost:1/interrupted:1";
     let pods = sandbox.api.history("/api/v1/pods?fieldSelector=metadata.name%3Dpod-0");
@@ -129,14 +158,21 @@ fn a_history_that_cannot_be_written_stops_the_run_before_it_starts() {
 fn more_pods_than_the_simulated_nodes_hold_are_refused() {
     let outcome = plimsoll().args(["load", "scheduling", "--nodes", "2", "--pods", "501"]).run();
     assert_eq!(outcome.status.code(), Some(2), "{outcome:?}");
-    assert!(outcome.stderr.contains("501 pods need --nodes 3 or more"), "{outcome:?}");
+    assert!(outcome.stderr.contains("501 pods need 3 simulated nodes or more"), "{outcome:?}");
 }
 
 /// In a sandbox of its own, since other tests expect one node. The steps share it, since a start is dear.
 #[test]
-fn simulated_nodes_take_only_pods_that_ask_for_them_and_are_removed() {
+fn slow_starts_are_caught_and_simulated_nodes_come_and_go() {
     let sandbox = Sandbox::builder().start();
-    for step in [scheduling_is_measured, scheduling_is_interrupted, nodes_are_kept] {
+    for step in [
+        regression::slow_pod_starts_are_caught,
+        parts::each_part_is_measured_or_said_not_to_be,
+        scheduling_is_measured,
+        scheduling_is_interrupted,
+        nodes_are_kept,
+        workloads::master_vertical_fills_ten_namespaces_at_a_time,
+    ] {
         step(&sandbox);
         for collection in ["/api/v1/nodes", LEASES] {
             assert_eq!(sandbox.api.list(collection).iter().map(Value::name).collect::<Vec<_>>(), [NODE]);
@@ -145,7 +181,7 @@ fn simulated_nodes_take_only_pods_that_ask_for_them_and_are_removed() {
 }
 
 fn scheduling_is_measured(sandbox: &Sandbox) {
-    let (history, pods) = (tempfile::NamedTempFile::new().unwrap(), sandbox.api.history("/api/v1/pods"));
+    let (history, pods) = (Scratch::new(), sandbox.api.history("/api/v1/pods"));
     let said = load(sandbox, "scheduling", history.path()).args(["--nodes", "3", "--pods", "12"]).run().success();
     assert!(said.contains("12 of 12 pods were Ready"), "{said}");
 
@@ -160,7 +196,7 @@ fn scheduling_is_measured(sandbox: &Sandbox) {
 }
 
 fn scheduling_is_interrupted(sandbox: &Sandbox) {
-    let (history, pods) = (tempfile::NamedTempFile::new().unwrap(), sandbox.api.history("/api/v1/pods"));
+    let (history, pods) = (Scratch::new(), sandbox.api.history("/api/v1/pods"));
     let args = ["--nodes", "2", "--pods", "1", "--scheduler-name", "absent"];
     let run = Running::start(load(sandbox, "scheduling", history.path()).args(args));
     let pod = pods.wait("the run's pod", |pod| pod["spec"]["schedulerName"] == "absent");

@@ -6,6 +6,7 @@
 //! | `PLIMSOLL_TEST_LONG=1` | Run the long form of the tests that have one |
 #![cfg(test)]
 
+mod changes;
 mod controllers;
 mod eviction;
 mod faults;

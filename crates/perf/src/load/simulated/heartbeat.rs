@@ -50,7 +50,9 @@ pub async fn stay_ready(nodes: Nodes) -> Result<()> {
     }
     let mut watch = nodes.client.watch::<Node>(&nodes.path());
     loop {
-        for Node { metadata: Metadata { name }, status } in changed(&mut watch).await.context("can't watch nodes")? {
+        for Node { metadata: Metadata { name, .. }, status } in
+            changed(&mut watch).await.context("can't watch nodes")?
+        {
             if !is_ready(&status.conditions) {
                 let (path, status) = (format!("{NODES}/{name}/status"), json!({"status": {"conditions": healthy()}}));
                 let written = persist(|| nodes.client.patch::<IgnoredAny>(&path, Patch::Strategic, &status)).await;

@@ -10,7 +10,8 @@ use plimsoll_api::{Backoff, Event, Watch};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
-use super::{interrupts::Interrupts, say};
+use super::interrupts::Interrupts;
+use crate::say;
 
 pub struct Simulation {
     nodes: Nodes,

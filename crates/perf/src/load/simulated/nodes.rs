@@ -35,7 +35,7 @@ pub struct Nodes {
 pub fn check_room(nodes: u32, pods: u32) -> Result<(), String> {
     let needed = pods.div_ceil(PODS_PER_NODE);
     if nodes < needed {
-        return Err(format!("{pods} pods need --nodes {needed} or more: a simulated node holds {PODS_PER_NODE}"));
+        return Err(format!("{pods} pods need {needed} simulated nodes or more: one holds {PODS_PER_NODE}"));
     }
     Ok(())
 }
@@ -61,6 +61,8 @@ impl Nodes {
     pub fn attract(&self, spec: &mut Value) {
         spec["nodeSelector"] = json!({RUN_LABEL: self.run});
         spec["tolerations"] = json!([{"key": SIMULATED, "operator": "Exists"}]);
+        // So that it goes without its node's word, which is missing after `kill -9`.
+        spec["terminationGracePeriodSeconds"] = json!(0);
     }
 
     /// After `stop` or an error it lets the requests under way finish, or a node might appear after the removal.
@@ -160,6 +162,6 @@ mod tests {
     #[test]
     fn pods_that_fill_the_nodes_fit_and_one_more_does_not() {
         assert_eq!(super::check_room(2, 500), Ok(()));
-        assert!(super::check_room(2, 501).unwrap_err().contains("--nodes 3"));
+        assert!(super::check_room(2, 501).unwrap_err().contains("need 3 simulated nodes"));
     }
 }

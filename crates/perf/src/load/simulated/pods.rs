@@ -13,7 +13,7 @@ use super::{
     nodes::{Nodes, SIMULATED},
     now, persist,
 };
-use crate::load::{REQUESTS_IN_FLIGHT, say};
+use crate::{load::REQUESTS_IN_FLIGHT, say};
 
 #[derive(Deserialize)]
 struct Pod {

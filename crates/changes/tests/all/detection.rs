@@ -1,0 +1,76 @@
+//! What is found, and how often. The limits on rates are apache-otava 0.8's on such series.
+
+use plimsoll_changes::detect::detect;
+
+use crate::noise::Noise;
+
+fn changes(series: &[f64]) -> Vec<usize> {
+    detect(series).segments.iter().skip(1).map(|segment| segment.runs.start).collect()
+}
+
+/// The percentage of noisy series, each altered by `alter`, whose changes are as `wanted`.
+fn rate(runs: usize, alter: impl Fn(usize, f64) -> f64, wanted: impl Fn(&[usize]) -> bool) -> f64 {
+    let (mut noise, count) = (Noise(7), 60_000 / runs);
+    let mut altered = || noise.series(runs).into_iter().enumerate().map(|(run, it)| alter(run, it)).collect::<Vec<_>>();
+    (0..count).filter(|_| wanted(&changes(&altered()))).count() as f64 * 100.0 / count as f64
+}
+
+#[test]
+fn noise_seldom_raises_an_alarm() {
+    for runs in [10, 30, 100] {
+        let rate = rate(runs, |_, value| value, |found| !found.is_empty());
+        assert!(rate <= 2.0, "{rate}% of {runs} runs");
+    }
+}
+
+#[test]
+fn late_steps_are_caught() {
+    let step = |factor: f64| move |run: usize, value: f64| if run >= 28 { value * factor } else { value };
+    assert!(rate(30, step(1.3), |found| found.contains(&28)) >= 97.0);
+    assert!(rate(30, step(0.7), |found| found.contains(&28)) >= 97.0);
+    assert!(rate(30, step(1.1), |found| !found.is_empty()) >= 28.0);
+}
+
+#[test]
+fn a_lone_outlier_is_no_change_and_hides_none() {
+    for factor in [0.5, 1.25, 2.0, 100.0] {
+        let spike = move |run: usize, value: f64| if run == 14 { value * factor } else { value };
+        assert!(rate(30, spike, <[usize]>::is_empty) >= 97.0, "{factor}");
+    }
+    let both = |run: usize, value: f64| value * if run == 14 { 100.0 } else { 1.0 + 0.3 * (run / 28) as f64 };
+    assert!(rate(30, both, |found| found == [28]) >= 95.0);
+}
+
+#[test]
+fn a_slow_trend_is_no_staircase_but_a_staircase_is() {
+    for rise in [0.1, 0.3, 1.0, 10.0] {
+        assert!(rate(100, |run, value| value + run as f64 * rise, |found| found.len() > 1) <= 2.0, "{rise}");
+    }
+    let line: Vec<f64> = (0..50).map(|run| 10.0 + 0.1 * f64::from(run)).collect();
+    let [segment] = &detect(&line).segments[..] else { panic!("{:?}", detect(&line)) };
+    assert!(segment.trend.is_some_and(|(first, last)| (first - 10.0).abs() + (last - 14.9).abs() < 1e-9));
+    assert!(rate(100, |run, value| value + (run / 25 * 40) as f64, |found| found == [25, 50, 75]) >= 90.0);
+    let on_trend = |run: usize, value: f64| value + run as f64 + (run / 98 * 40) as f64;
+    assert!(rate(100, on_trend, |found| found == [98]) >= 90.0);
+}
+
+#[test]
+fn a_coarse_metric_changes_when_it_stays_and_not_when_it_flickers() {
+    let ticks = |high: &[usize]| (0..30).map(|run| if high.contains(&run) { 3e3 } else { 2e3 }).collect::<Vec<_>>();
+    assert_eq!(changes(&ticks(&[28, 29])), [28]);
+    assert_eq!(changes(&ticks(&[9, 28, 29])), [28]);
+    assert_eq!(changes(&ticks(&[29])), [29]);
+    for flicker in [&[][..], &[0], &[28], &[27, 28], &[9, 29], &[3, 9, 10, 17, 22, 28, 29]] {
+        assert_eq!(changes(&ticks(flicker)), [0; 0], "{flicker:?}");
+    }
+}
+
+#[test]
+fn gaps_and_units_move_nothing() {
+    let mut series = Noise(3).series(40);
+    series[25..].iter_mut().for_each(|value| *value += 50.0);
+    (series[0], series[10], series[39]) = (f64::NAN, f64::NAN, f64::NAN);
+    for (scale, offset) in [(1.0, 0.0), (1e-9, 0.0), (-1e90, 0.0), (1.0, 1e12)] {
+        assert_eq!(changes(&series.iter().map(|value| value * scale + offset).collect::<Vec<_>>()), [25]);
+    }
+}
