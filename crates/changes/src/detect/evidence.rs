@@ -11,6 +11,12 @@ pub const NEWEST: [f64; 5] = [9.55, 8.28, 8.81, 9.14, 9.55];
 const CAUTION: f64 = 8.0;
 /// Rounding leaves errors of about this size for each value.
 const LEAST_VARIANCE: f64 = 1e-13;
+/// A series wanders if its run-to-run noise is less than this share of its variance. All its residuals are correlated,
+/// so that even a turn from rising to falling could be luck. Its large turns are judged on the scale of its plot: as if
+/// they were drawn from `PLOT_RUNS` independent runs, with `PLOT_BLUR` of the series' variance added as noise.
+const WANDERS_BELOW: f64 = 0.1;
+const PLOT_RUNS: f64 = 75.0;
+const PLOT_BLUR: f64 = 0.03;
 
 /// What the segments between changes may look like.
 #[derive(Clone, Copy)]
@@ -43,12 +49,16 @@ pub struct Judge<'a> {
     penalty: f64,
     /// The cost of a slope: half, as its place isn't searched for.
     slope: f64,
+    /// The variance to add on the scale of the plot, if the series wanders.
+    blur: Option<f64>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(sums: &'a Sums) -> Self {
         let penalty = 2.0 * (sums.values.len() as f64).ln() + CAUTION;
-        Self { sums, penalty, slope: penalty / 2.0 }
+        let variance = sums.moments(0..sums.values.len()).yy / sums.values.len() as f64;
+        let wanders = sums.deviation.powi(2) < WANDERS_BELOW * variance;
+        Self { sums, penalty, slope: penalty / 2.0, blur: wanders.then_some(PLOT_BLUR * variance) }
     }
 
     /// By how much the changes inside `bounds` beat having none, and with which model. Above zero they stand.
@@ -73,7 +83,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Twice the log likelihood ratio of this fit over one with a given squared error. For one more parameter that is
-    /// Student's test, as a squared normal deviate (Wallace, 1959).
+    /// Student's test, as a squared normal deviate.
     fn gain(&self, bounds: &[usize], model: Model) -> impl Fn(f64) -> f64 + use<> {
         let stretches = || bounds.windows(2).map(|pair| pair[0]..pair[1]);
         let moments = || stretches().map(|stretch| self.sums.moments(stretch));
@@ -91,10 +101,17 @@ impl<'a> Judge<'a> {
 
         let freedom = (count - parameters - 0.5).max(0.0);
         let changes = (segments - 1).max(1) as f64;
+        let blurred = self.blur.map(|blur| error + blur * count);
         move |other: f64| {
-            let excess = other.max(floor) / error - 1.0;
             // Each of several changes is credited with an equal share, as if it were tested alone.
-            changes * freedom * (worth * excess / changes).ln_1p()
+            let share = (other.max(floor) - error) / changes;
+            let ratio = |runs: f64, worth: f64, error: f64| changes * runs * (worth * share / error).ln_1p();
+            match blurred {
+                // A worse fit is worse, however correlated.
+                _ if share <= 0.0 => ratio(freedom, 1.0, error),
+                Some(blurred) => ratio(freedom, worth, error).max(ratio(freedom.min(PLOT_RUNS), 1.0, blurred)),
+                None => ratio(freedom, worth, error),
+            }
         }
     }
 }

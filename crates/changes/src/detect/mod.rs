@@ -1,4 +1,4 @@
-//! Where a series changes. Pure arithmetic: `docs/changes.md` has the method and its sources.
+//! Where a series changes. Pure arithmetic: `docs/changes.md` has the method.
 
 mod evidence;
 mod noise;

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 
 use super::{
     evidence::{Judge, Model, NEWEST},
-    noise,
     sums::Sums,
 };
 
@@ -36,10 +35,10 @@ fn cuts(sums: &Sums, from: usize, to: usize) -> std::ops::Range<usize> {
     from + SHORTEST..if to == sums.values.len() { to } else { (to + 1).saturating_sub(SHORTEST) }
 }
 
-/// The best cut of each seeded interval, strongest first (Kovács, Li, Bühlmann and Munk, 2023).
+/// The best cut of each seeded interval, strongest first.
 fn propose(sums: &Sums) -> Vec<usize> {
     let count = sums.values.len();
-    let threshold = 2.0 * (count as f64).ln() * noise::deviation(&sums.values).powi(2);
+    let threshold = 2.0 * (count as f64).ln() * sums.deviation.powi(2);
     let mut found = Vec::new();
     let mut length = count;
     while length >= 2 * SHORTEST {

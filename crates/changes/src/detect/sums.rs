@@ -5,6 +5,8 @@ use std::ops::Range;
 pub struct Sums {
     /// Centred, and scaled to at most 1, so that neither a large offset nor a large unit costs precision.
     pub values: Vec<f64>,
+    /// Of the noise in `values`.
+    pub deviation: f64,
     centre: f64,
     scale: f64,
     totals: Vec<Totals>,
@@ -59,7 +61,7 @@ impl Sums {
             sum.squared_steps += (value - values[place.saturating_sub(1)]).powi(2);
             totals.push(sum);
         }
-        Self { values, centre, scale, totals }
+        Self { deviation: super::noise::deviation(&values), values, centre, scale, totals }
     }
 
     pub fn total(&self, stretch: Range<usize>) -> f64 {

@@ -148,6 +148,10 @@ impl Draft {
             Key { name, parameters } if shares_name && !parameters.is_empty() => format!("{name} {parameters}"),
             Key { name, .. } => name,
         };
+        if self.rows.iter().any(|row| row.run.timestamp.is_some()) {
+            // With neither a time nor a value it is no run, but a note or a row of units.
+            self.rows.retain(|row| row.run.timestamp.is_some() || row.values.iter().any(|value| !value.is_nan()));
+        }
         let dated = |wanted: bool| self.rows.iter().find(|row| row.run.timestamp.is_some() == wanted);
         if let (Some(with), Some(without)) = (dated(true), dated(false)) {
             let problem = format!("this run has no timestamp, while {} has: their order is unknown", with.place);

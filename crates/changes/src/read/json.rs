@@ -1,6 +1,9 @@
 //! JSON Lines, or an array, with an object for each run: `plimsoll load`'s records, Orion's output, or anyone's.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use serde_json::value::RawValue;
 
@@ -19,13 +22,39 @@ const RECORD: &str = "{\"version\":";
 const RECORD_VERSION: f64 = 1.0;
 
 pub fn is_json(text: &str) -> bool {
-    let text = text.trim_start();
+    let text = skip_filler(text);
     let after_bracket = text.strip_prefix('[').map(str::trim_start);
     text.starts_with('{') || after_bracket.is_some_and(|rest| rest.starts_with(['{', '[', ']']))
 }
 
+/// Past white space and comments.
+fn skip_filler(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        if !["#", "//", "```"].iter().any(|mark| text.starts_with(mark)) {
+            return text;
+        }
+        text = &text[text.find('\n').unwrap_or(text.len())..];
+    }
+}
+
+/// Python writes a bare `NaN` for a missing number, which JSON doesn't allow.
+fn without_nan(text: &str) -> Cow<'_, str> {
+    if !text.contains("NaN") {
+        return text.into();
+    }
+    let (mut mended, mut quoted) = (String::with_capacity(text.len()), false);
+    for piece in text.split_inclusive('"') {
+        mended += &if quoted { piece.into() } else { Cow::from(piece.replace("NaN", "null")) };
+        let backslashes = piece.bytes().rev().skip(1).take_while(|byte| *byte == b'\\').count();
+        quoted ^= backslashes % 2 == 0;
+    }
+    mended.into()
+}
+
 pub fn read(place: &Place, text: &str, hints: Hints, only_burner: bool, to: &mut Collector) -> Result<(), Error> {
-    let objects = objects(place, text, to)?;
+    let text = without_nan(text);
+    let objects = objects(place, &text, to)?;
     let mut file = File { hints, objects: &objects, times: HashMap::new(), numeric: HashSet::new(), texts: Vec::new() };
     let mut flat = Flat::default();
     for &(line, object) in &objects {
@@ -56,7 +85,7 @@ fn objects<'a>(place: &Place, text: &'a str, collector: &mut Collector) -> Resul
         line
     };
     loop {
-        rest = rest.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        rest = skip_filler(rest);
         let (start, mut values) = (line_of(rest), serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>());
         match values.next() {
             None => return Ok(found),

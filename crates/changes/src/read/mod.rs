@@ -134,10 +134,15 @@ impl Reader {
     }
 
     fn content(&mut self, place: &Place, bytes: &[u8], only_burner: bool) -> Result<(), Error> {
-        let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-        let line_of = |at: usize| place.at(1 + text[..at].matches('\n').count());
-        if let Some(at) = text.find('\0').or_else(|| damaged.then(|| text.find('\u{fffd}')).flatten()) {
-            return Err(line_of(at).error("this isn't UTF-8 text: save it as CSV or JSON in UTF-8"));
+        let (mut text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+        if damaged {
+            // What Excel saves by default in much of the world. Numbers and dates are the same in any such code page.
+            text = encoding_rs::WINDOWS_1252.decode(bytes).0;
+            self.collector.warn(place, "it isn't UTF-8, so names were read as Windows-1252");
+        }
+        if let Some((before, _)) = text.split_once('\0') {
+            let place = place.at(1 + before.matches('\n').count());
+            return Err(place.error("a zero byte shows that this isn't text: save it as CSV or JSON in UTF-8"));
         }
         let text = text.trim_start_matches('\u{feff}');
         if only_burner || json::is_json(text) {

@@ -74,3 +74,12 @@ fn gaps_and_units_move_nothing() {
         assert_eq!(changes(&series.iter().map(|value| value * scale + offset).collect::<Vec<_>>()), [25]);
     }
 }
+
+#[test]
+fn a_turn_in_a_smooth_series_is_one_change_and_steady_growth_is_none() {
+    let smooth =
+        |shape: fn(f64) -> f64| (0..100).map(f64::from).map(|run| shape(run) + (run / 3.0).sin()).collect::<Vec<_>>();
+    assert!(matches!(changes(&smooth(|run| 100.0 + (run - 60.0).max(0.0)))[..], [55..=65]));
+    assert!(matches!(changes(&smooth(|run| 100.0 - (run - 40.0).abs()))[..], [35..=45]));
+    assert_eq!(changes(&smooth(|run| 100.0 * 1.005_f64.powf(run))), [0; 0]);
+}

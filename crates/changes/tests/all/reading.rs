@@ -43,6 +43,8 @@ fn saved_forms_give_the_same_table() {
 #[test]
 fn uuid_and_timestamp_are_optional_and_cells_may_be_empty() {
     assert_eq!(columns(&table("Latency\n\nms\n1,5\n2,25\n")), "ms=[1.5, 2.25]");
+    assert_eq!(columns(&table(b"uuid;\xb5s\na;1,5\n")), "µs=[1.5]");
+    assert_eq!(columns(&table("# runs\n{\"\\\"NaN\": NaN}\n{\"\\\"NaN\": 1}")), "\"NaN=[NaN, 1.0]");
     let gaps = table("My runs\nindex,a,b,ocpVersion\n0,1,,4.19\n1,N/A,2,4.20\n");
     assert_eq!(columns(&gaps), "a=[1.0, NaN] b=[NaN, 2.0]");
     assert_eq!((&*gaps.runs[1].uuid, gaps.runs[1].field("ocpVersion")), ("run-1", Some("4.20")));
@@ -73,7 +75,7 @@ fn doubt_is_an_error_with_its_line_and_cause() {
     ] {
         assert!(error(text).starts_with(&format!("runs.txt{said}")), "{said}: {}", error(text));
     }
-    assert!(error(b"a\n1\n\xb5\n").starts_with("runs.txt:3: this isn't UTF-8"));
+    assert!(error(b"a\n1\nPK\0\xff\n").starts_with("runs.txt:3: a zero byte"));
     let hints = Hints { decimal: Some(Decimal::Point), dates: None };
     assert_eq!(columns(&read_with("uuid;a\nx;950\ny;1,234\n", hints).unwrap().0[0]), "a=[950.0, 1234.0]");
 }

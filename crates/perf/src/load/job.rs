@@ -83,6 +83,10 @@ impl Job {
         }
     }
 
+    pub fn is_pods_alone(&self) -> bool {
+        matches!(self.kind, Kind::Pods { .. })
+    }
+
     /// Where they go, in words.
     pub fn home(&self, run: &str) -> String {
         match &self.kind {

@@ -93,8 +93,9 @@ impl Made {
         task.await?
     }
 
-    /// Waits for the pods to go, so that a run right after this one finds the nodes as this one did.
-    pub async fn clean_up(&self, timeout: Duration, interrupts: &mut Interrupts) -> Result<()> {
+    /// Waits for the pods to go, and if `wholly` for the namespaces too, so that a run right after this one finds the
+    /// cluster as this one did.
+    pub async fn clean_up(&self, wholly: bool, timeout: Duration, interrupts: &mut Interrupts) -> Result<()> {
         let _no_more = self.creating.write().await;
         let (namespaces, objects) = (lock(&self.namespaces).clone(), lock(&self.objects).clone());
         match &namespaces[..] {
@@ -110,9 +111,13 @@ impl Made {
         if let Some(first) = failures.first() {
             bail!("can't clean up {} objects, labelled {RUN_LABEL}={} ({first})", failures.len(), self.run);
         }
-        let emptied = stream::iter(&namespaces).map(Ok).try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::empty);
-        if !matches!(interrupts.allow(tokio::time::timeout(timeout, emptied)).await, Some(Ok(Ok(())))) {
-            say("Pods are still going. The cluster finishes that by itself.");
+        let gone = async {
+            let all = || stream::iter(&namespaces).map(Ok);
+            all().try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::empty).await?;
+            if wholly { all().try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::gone).await } else { Ok(()) }
+        };
+        if !matches!(interrupts.allow(tokio::time::timeout(timeout, gone)).await, Some(Ok(Ok(())))) {
+            say("Some of it is still going. The cluster finishes that by itself.");
         }
         Ok(())
     }

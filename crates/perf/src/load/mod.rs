@@ -103,7 +103,7 @@ async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
         anyhow::Ok(if record.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     });
 
-    let cleaned = made.clean_up(Duration::from_secs(common.timeout), &mut interrupts).await;
+    let cleaned = made.clean_up(!job.is_pods_alone(), Duration::from_secs(common.timeout), &mut interrupts).await;
     let outcome = then(outcome.unwrap_or(Ok(INTERRUPTED.into())), cleaned);
     match simulation {
         Some(simulation) => then(outcome, simulation.remove().await),

@@ -71,6 +71,14 @@ impl Namespace {
         Ok(())
     }
 
+    /// Waits until the cluster has removed it.
+    pub async fn gone(&self) -> Result<()> {
+        let path = format!("/api/v1/namespaces?fieldSelector=metadata.name%3D{}", self.name);
+        self.client.get::<serde::de::IgnoredAny>(&path).await.context("can't list namespaces")?;
+        self.count_until(&path, |count| count == 0).await;
+        Ok(())
+    }
+
     /// Returns once the number of objects at `path` is `enough`.
     async fn count_until(&self, path: &str, enough: impl Fn(usize) -> bool) {
         #[derive(serde::Deserialize)]

@@ -8,7 +8,10 @@ pub fn each_part_is_measured_or_said_not_to_be(sandbox: &Sandbox) {
     sandbox.api.post("/api/v1/namespaces/kube-system/pods", &pod);
     sandbox.api.wait("/api/v1/namespaces/kube-system/pods", "etcd", "Ready", |pod| pod.is("Ready"));
     sandbox.stop("scheduler");
-    sandbox.control("start-part").args(["scheduler", "--arg=--secure-port=10259"]).run().success();
+    let kubeconfig = sandbox.folder.join("config/admin.kubeconfig");
+    let gate =
+        ["authentication", "authorization"].map(|it| format!("--arg=--{it}-kubeconfig={}", kubeconfig.display()));
+    sandbox.control("start-part").args(["scheduler", "--arg=--secure-port=10259"]).args(gate).run().success();
 
     // On the node the parts' own ports are in reach. From outside, only those in pods are.
     let args = ["--pods", "2", "--rate", "0.8", "--image", PAUSE];

@@ -37,7 +37,7 @@ pub fn master_vertical_fills_ten_namespaces_at_a_time(sandbox: &Sandbox) {
     }
     let eleventh = version(&namespaces.wait("the eleventh", |it| it.name() == format!("{prefix}-10")));
     assert!(counts(&pods, |pod| pod.is("Ready") && version(pod) < eleventh).contains(&6));
-    (0..count).for_each(|index| assert_cleaned_up(sandbox, &format!("{prefix}-{index}")));
+    assert!(!sandbox.api.list("/api/v1/namespaces").iter().any(|it| it.name().starts_with(&prefix)));
 }
 
 #[test]
