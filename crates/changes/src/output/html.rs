@@ -43,18 +43,19 @@ pub fn write(reports: &[Report], out: &mut impl Write) -> Result<()> {
 }
 
 fn overview(table: &Table, findings: &[(String, &Finding)], out: &mut impl Write) -> Result<()> {
-    if findings.iter().all(|(_, finding)| finding.changes.is_empty()) {
+    let mut rows: Vec<_> =
+        findings.iter().flat_map(|(id, it)| it.changes.iter().map(move |change| (id, it, change))).collect();
+    rows.sort_by_key(|(_, _, change)| !change.is_regression());
+    if rows.is_empty() {
         return Ok(());
     }
     write!(out, "<div class=scroll><table><tr><th>Metric<th class=number>Change<th>Mean<th>First run<th>Verdict")?;
-    for (id, finding) in findings {
-        for change in &finding.changes {
-            let (name, run, mood) = (Escaped(&finding.metric.name), &table.runs[change.run], plot::mood(change));
-            write!(out, "\n<tr><td><a href=#{id}>{name}</a><td class=\"number {mood}\">{}", change.size())?;
-            write!(out, "<td>{}<td><code>{}</code>", change.means(), Escaped(&run.uuid))?;
-            let tick = if change.tick.is_some() { " <span class=quiet>a single tick</span>" } else { "" };
-            write!(out, "<td><span class=\"badge {mood}\">{}</span>{tick}", change.label())?;
-        }
+    for (id, finding, change) in rows {
+        let (name, run, mood) = (Escaped(&finding.metric.name), &table.runs[change.run], plot::mood(change));
+        write!(out, "\n<tr><td><a href=#{id}>{name}</a><td class=\"number {mood}\">{}", change.size())?;
+        write!(out, "<td>{}<td><code>{}</code>", change.means(), Escaped(&run.uuid))?;
+        let tick = if change.tick.is_some() { " <span class=quiet>a single tick</span>" } else { "" };
+        write!(out, "<td><span class=\"badge {mood}\">{}</span>{tick}", change.label())?;
     }
     writeln!(out, "</table></div>")
 }

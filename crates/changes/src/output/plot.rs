@@ -36,7 +36,9 @@ impl Scale {
     fn new(finding: &Finding) -> Self {
         let fits = finding.shape.segments.iter().filter_map(|segment| segment.trend).flat_map(<[f64; 2]>::from);
         let (low, high) = extent(finding.metric.values.iter().copied().chain(fits));
-        let span = if high - low > high.abs().max(1e-90) * 1e-9 { high - low } else { high.abs().max(1.0) };
+        let room = if high - low > high.abs().max(1e-90) * 1e-9 { 0.0 } else { high.abs().max(1.0) / 2.0 };
+        let (low, high) = (low - room, high + room);
+        let span = high - low;
         let power = 10_f64.powf((span / 4.0).log10().floor());
         let step = power * [1.0, 2.0, 5.0].into_iter().find(|lead| lead * power >= span / 5.0).unwrap_or(10.0);
         Self { runs: finding.metric.values.len() as f64, low: low - span * 0.08, high: high + span * 0.08, step }
@@ -106,8 +108,12 @@ fn axes(table: &Table, scale: &Scale, out: &mut impl Write) -> Result<()> {
 }
 
 fn changes(finding: &Finding, scale: &Scale, out: &mut impl Write) -> Result<()> {
-    let mut free_from = 0.0;
-    for change in &finding.changes {
+    // Where labels would overlap, regressions and then the largest changes get theirs.
+    let (mut ordered, mut labels) = (finding.changes.iter().collect::<Vec<_>>(), Vec::new());
+    ordered.sort_by(|a, b| {
+        b.is_regression().cmp(&a.is_regression()).then(b.percent().abs().total_cmp(&a.percent().abs()))
+    });
+    for change in ordered {
         let (x, mood) = (scale.x(change.run as f64 - 0.5), mood(change));
         if change.is_regression() {
             let width = scale.x(change.after.runs.end as f64 - 0.5) - x;
@@ -115,10 +121,10 @@ fn changes(finding: &Finding, scale: &Scale, out: &mut impl Write) -> Result<()>
         }
         write!(out, "<path class=\"change {mood}\" d=\"M{x:.1} {}V{BOTTOM}\"/>", TOP - 4.0)?;
         let middle = x.min(WIDTH - LABEL / 2.0);
-        if middle >= free_from {
+        if labels.iter().all(|other: &f64| (other - middle).abs() >= LABEL) {
             let size = change.size();
             write!(out, "<text class={mood} x={middle:.1} y={} text-anchor=middle>{size}</text>", TOP - 9.0)?;
-            free_from = middle + LABEL;
+            labels.push(middle);
         }
     }
     Ok(())

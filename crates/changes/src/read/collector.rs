@@ -1,8 +1,8 @@
 //! Gathers the runs of all files into tables, in the order of time.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::{HashMap, HashSet, hash_map::Entry};
 
-use super::{Error, MAX_CELLS, MAX_COLUMNS, MAX_RUNS, MOST_WARNINGS, Place, burner, quote};
+use super::{Error, MAX_CELLS, MAX_COLUMNS, MAX_FIELDS, MAX_RUNS, MOST_WARNINGS, Place, burner, quote};
 use crate::{Metric, Run, Table};
 
 /// Larger values would overflow when squared.
@@ -33,6 +33,7 @@ struct Draft {
     by_uuid: HashMap<String, usize>,
     names: Vec<String>,
     by_name: HashMap<String, usize>,
+    fields: HashSet<String>,
 }
 
 struct Row {
@@ -65,6 +66,7 @@ impl Collector {
         });
         let draft = &mut self.drafts[index];
         self.cells -= draft.rows.len() * draft.names.len();
+        draft.fields.extend(run.fields.iter().map(|(name, _)| name.clone()));
         let row = match draft.by_uuid.entry(run.uuid.clone()) {
             Entry::Occupied(known) if !run.uuid.is_empty() => *known.get(),
             entry => {
@@ -82,6 +84,7 @@ impl Collector {
         }
         self.cells += draft.rows.len() * draft.names.len();
         match () {
+            () if draft.fields.len() > MAX_FIELDS => Err(too_many(&place, MAX_FIELDS, "text fields")),
             () if self.runs > MAX_RUNS => Err(too_many(&place, MAX_RUNS, "runs")),
             () if self.cells > MAX_CELLS => Err(too_many(&place, MAX_CELLS, "values (runs times metrics)")),
             () => Ok(()),

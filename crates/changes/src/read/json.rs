@@ -2,14 +2,14 @@
 
 use std::{
     borrow::Cow,
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
 };
 
 use serde_json::value::RawValue;
 
 use super::{
-    Collector, Decimal, Error, Hints, Place, Role,
-    collector::Key,
+    Collector, Decimal, Error, Hints, MAX_OBJECTS, Place, Role,
+    collector::{Key, too_many},
     dates,
     flat::{Flat, Leaf},
     numbers::{Number, is_missing},
@@ -55,7 +55,8 @@ fn without_nan(text: &str) -> Cow<'_, str> {
 pub fn read(place: &Place, text: &str, hints: Hints, only_burner: bool, to: &mut Collector) -> Result<(), Error> {
     let text = without_nan(text);
     let objects = objects(place, &text, to)?;
-    let mut file = File { hints, objects: &objects, times: HashMap::new(), numeric: HashSet::new(), texts: Vec::new() };
+    let mut file =
+        File { hints, objects: &objects, times: HashMap::new(), numeric: HashSet::new(), texts: BTreeMap::new() };
     let mut flat = Flat::default();
     for &(line, object) in &objects {
         let place = place.at(line);
@@ -67,8 +68,8 @@ pub fn read(place: &Place, text: &str, hints: Hints, only_burner: bool, to: &mut
             Ok(()) => file.add(place, &flat, to)?,
         }
     }
-    match file.texts.iter().find(|(_, name, _)| file.numeric.contains(name)) {
-        Some((place, name, text)) => {
+    match file.texts.iter().find(|(name, _)| file.numeric.contains(*name)) {
+        Some((name, (place, text))) => {
             Err(place.error(format!("{} is {text} here, and a number in other runs", quote(name))))
         }
         None => Ok(()),
@@ -88,6 +89,7 @@ fn objects<'a>(place: &Place, text: &'a str, collector: &mut Collector) -> Resul
         rest = skip_filler(rest);
         let (start, mut values) = (line_of(rest), serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>());
         match values.next() {
+            _ if found.len() > MAX_OBJECTS => return Err(too_many(&place.at(start), MAX_OBJECTS, "objects")),
             None => return Ok(found),
             Some(Ok(value)) if value.get().starts_with('[') => {
                 let items: Vec<&RawValue> =
@@ -124,8 +126,8 @@ struct File<'a> {
     /// Every object's time, once one has needed the others to be understood.
     times: HashMap<String, Option<jiff::Timestamp>>,
     numeric: HashSet<String>,
-    /// Where a name had text, in case that it is a metric elsewhere.
-    texts: Vec<(Place, String, String)>,
+    /// Where a name first had text, in case that it is a metric elsewhere.
+    texts: BTreeMap<String, (Place, String)>,
 }
 
 impl File<'_> {
@@ -156,7 +158,9 @@ impl File<'_> {
                 }
                 _ if is_orion && path == "is_changepoint" || is_record && ["version", "workload"].contains(&path) => {}
                 _ => {
-                    self.texts.extend(name.map(|name| (place.clone(), name.into(), quote(&leaf.text()))));
+                    if let Some(name) = name {
+                        self.texts.entry(name.into()).or_insert_with(|| (place.clone(), quote(&leaf.text())));
+                    }
                     let short = path.strip_prefix("labels.").filter(|_| is_record);
                     run.fields.push((short.unwrap_or(path).into(), leaf.text().into()));
                 }

@@ -25,8 +25,12 @@ use crate::Table;
 /// Of all input together.
 pub const MAX_BYTES: u64 = 128 << 20;
 pub const MAX_RUNS: usize = 100_000;
-/// Metrics and text fields of one table.
+/// Of one table.
 pub const MAX_COLUMNS: usize = 10_000;
+/// The names of text that is carried along, in one table.
+pub const MAX_FIELDS: usize = 200;
+/// In one JSON file. kube-burner writes many for one run.
+pub const MAX_OBJECTS: usize = 1_000_000;
 /// Runs times metrics, since a gap takes as much memory as a value.
 pub const MAX_CELLS: usize = 20_000_000;
 const MAX_FOLDER_DEPTH: usize = 8;

@@ -87,6 +87,8 @@ fn input_past_a_limit_is_refused() {
     let refusal = Reader::new(Hints::default()).path(file.path()).unwrap_err().to_string();
     assert!(refusal.ends_with("over the limit of 128 MiB"), "{refusal}");
     assert!(error(format!("a\n{}", "1\n".repeat(MAX_RUNS + 1))).ends_with("more runs than the limit of 100000"));
+    let fields: String = (0..300).map(|field| format!("{{\"f{field}\":\"x\"}}\n")).collect();
+    assert_eq!(error(fields), "runs.txt:201: more text fields than the limit of 200");
 }
 
 #[test]

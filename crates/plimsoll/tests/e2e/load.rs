@@ -171,7 +171,7 @@ fn slow_starts_are_caught_and_simulated_nodes_come_and_go() {
         scheduling_is_measured,
         scheduling_is_interrupted,
         nodes_are_kept,
-        workloads::master_vertical_fills_ten_namespaces_at_a_time,
+        workloads::master_vertical_fills_a_few_namespaces_at_a_time,
     ] {
         step(&sandbox);
         for collection in ["/api/v1/nodes", LEASES] {

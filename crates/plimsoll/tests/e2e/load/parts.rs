@@ -14,11 +14,13 @@ pub fn each_part_is_measured_or_said_not_to_be(sandbox: &Sandbox) {
     sandbox.control("start-part").args(["scheduler", "--arg=--secure-port=10259"]).args(gate).run().success();
 
     // On the node the parts' own ports are in reach. From outside, only those in pods are.
-    let args = ["--pods", "2", "--rate", "0.8", "--image", PAUSE];
+    let args = ["--pods", "2", "--image", PAUSE];
     let mut inside = sandbox.command("plimsoll");
     inside.args(["load", "node-density", "--metrics", "controllers=http://127.0.0.1:1/metrics", "--history"]);
     let said = inside.arg(history.path()).args(args).run().success();
-    node_density(sandbox, history.path()).args(args).run().success();
+    // The run must outlast the agent's samples of pods.
+    let rate = if Agent::under_test() == Agent::Ours { "0.8" } else { "0.03" };
+    node_density(sandbox, history.path()).args(args).args(["--rate", rate]).run().success();
 
     let [inside, outside] = &records(history.path())[..] else { panic!("expected two records") };
     for (record, parts) in [(inside, ["apiserver", "node", "scheduler"]), (outside, ["apiserver", "node", "etcd"])] {

@@ -22,8 +22,8 @@ pub fn slow_pod_starts_are_caught(sandbox: &Sandbox) {
     let runtime = Pid::from_raw(sandbox.pid("containerd") as i32).unwrap();
     for _ in 0..SLOW_RUNS {
         let known: Vec<_> = records(history.path()).iter().map(namespace_of).collect();
-        let slow = run();
         kill_process(runtime, Signal::STOP).unwrap();
+        let slow = run();
         pods.wait("the run's pod", |pod| !known.iter().any(|name| pod["metadata"]["namespace"] == **name));
         // This is the fault, not a wait for something.
         std::thread::sleep(delay);

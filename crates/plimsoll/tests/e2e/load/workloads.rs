@@ -20,14 +20,16 @@ fn counts(history: &History, wanted: impl Fn(&Value) -> bool) -> Vec<usize> {
     found.values().map(|uids| uids.len()).collect()
 }
 
-pub fn master_vertical_fills_ten_namespaces_at_a_time(sandbox: &Sandbox) {
-    let (history, count) = (Scratch::new(), if long() { 100 } else { 11 });
+pub fn master_vertical_fills_a_few_namespaces_at_a_time(sandbox: &Sandbox) {
+    // The long form has the default of ten at a time.
+    let (history, (count, at_once)) = (Scratch::new(), if long() { (30, 10) } else { (3, 2) });
     let watch = |path: &str| sandbox.api.history(&format!("{path}?labelSelector=plimsoll.io/load"));
     let [pods, namespaces, services, secrets] =
         ["pods", "namespaces", "services", "secrets"].map(|kind| watch(&format!("/api/v1/{kind}")));
     let configs = watch("/apis/apps.openshift.io/v1/deploymentconfigs");
     let args = ["--namespaces", &count.to_string(), "--simulated-nodes", "5"];
-    let said = load(sandbox, "master-vertical", history.path()).args(args).run().success();
+    let limit = (!long()).then(|| format!("--concurrency={at_once}"));
+    let said = load(sandbox, "master-vertical", history.path()).args(args).args(limit).run().success();
     assert!(said.contains(&format!("{0} of {0} pods were Ready", 6 * count)), "{said}");
 
     let prefix = namespace_of(&records(history.path())[0]);
@@ -35,8 +37,8 @@ pub fn master_vertical_fills_ten_namespaces_at_a_time(sandbox: &Sandbox) {
         let ours = |object: &Value| object["metadata"]["namespace"].text().starts_with(&prefix);
         eventually("each namespace's objects", || (counts(kind, ours) == vec![each; count]).then_some(()));
     }
-    let eleventh = version(&namespaces.wait("the eleventh", |it| it.name() == format!("{prefix}-10")));
-    assert!(counts(&pods, |pod| pod.is("Ready") && version(pod) < eleventh).contains(&6));
+    let held_back = version(&namespaces.wait("one more", |it| it.name() == format!("{prefix}-{at_once}")));
+    assert!(counts(&pods, |pod| pod.is("Ready") && version(pod) < held_back).contains(&6));
     assert!(!sandbox.api.list("/api/v1/namespaces").iter().any(|it| it.name().starts_with(&prefix)));
 }
 
