@@ -49,7 +49,7 @@ pub fn detect(series: &[f64]) -> Shape {
 
     if let [.., before, last, end] = bounds[..] {
         let (old, new) = (mean(&clean[before..last]), mean(&clean[last..end]));
-        let earlier = aside.iter().filter(|&&index| index < kept[last]).map(|&index| values[index]);
+        let earlier = aside.iter().filter(|&&index| index < kept[last - 1]).map(|&index| values[index]);
         if outliers::could_repeat(earlier, kept[last], old, new, end - last) {
             bounds.remove(bounds.len() - 2);
         }

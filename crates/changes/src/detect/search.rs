@@ -27,7 +27,8 @@ pub fn bounds(judge: &Judge) -> Vec<usize> {
             break;
         }
     }
-    prune(judge, &bounds)
+    // In a short series a small change can starve a large one of runs, and both fall. The large one comes back here.
+    split(judge, &prune(judge, &bounds))
 }
 
 /// The places where a change may cut the stretch `from..to`.

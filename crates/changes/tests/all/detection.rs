@@ -83,3 +83,9 @@ fn a_turn_in_a_smooth_series_is_one_change_and_steady_growth_is_none() {
     assert!(matches!(changes(&smooth(|run| 100.0 - (run - 40.0).abs()))[..], [35..=45]));
     assert_eq!(changes(&smooth(|run| 100.0 * 1.005_f64.powf(run))), [0; 0]);
 }
+
+#[test]
+fn a_late_step_is_caught_however_uneven_its_runs() {
+    assert!(changes(&[178.0, 245.0, 231.0, 254.0, 64.0, 28.0, 67.0, 2062.0, 3219.0]).contains(&7));
+    assert_eq!(changes(&[Noise(3).series(28), vec![5000.0, 200.0]].concat()), [28]);
+}

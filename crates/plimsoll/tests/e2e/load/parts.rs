@@ -7,6 +7,11 @@ pub fn each_part_is_measured_or_said_not_to_be(sandbox: &Sandbox) {
     let pod = idle_pod("etcd").metadata(json!({"labels": {"component": "etcd"}}));
     sandbox.api.post("/api/v1/namespaces/kube-system/pods", &pod);
     sandbox.api.wait("/api/v1/namespaces/kube-system/pods", "etcd", "Ready", |pod| pod.is("Ready"));
+    let page = format!("/api/v1/nodes/{NODE}/proxy/metrics/resource");
+    eventually("its first sample", || {
+        let page = block_on(sandbox.api.client.get_text(&page)).ok()?;
+        page.contains("pod_cpu_usage_seconds_total{namespace=\"kube-system\",pod=\"etcd\"}").then_some(())
+    });
     sandbox.stop("scheduler");
     let kubeconfig = sandbox.folder.join("config/admin.kubeconfig");
     let gate =

@@ -26,10 +26,14 @@ pub fn master_vertical_fills_a_few_namespaces_at_a_time(sandbox: &Sandbox) {
     let watch = |path: &str| sandbox.api.history(&format!("{path}?labelSelector=plimsoll.io/load"));
     let [pods, namespaces, services, secrets] =
         ["pods", "namespaces", "services", "secrets"].map(|kind| watch(&format!("/api/v1/{kind}")));
-    let configs = watch("/apis/apps.openshift.io/v1/deploymentconfigs");
+    // Upstream's controllers have no DeploymentConfigs.
+    let (configs, kind) = match sandbox.status()["parts"]["controllers"]["program"].text() {
+        "upstream" => (watch("/apis/apps/v1/deployments"), Some("--deployments")),
+        _ => (watch("/apis/apps.openshift.io/v1/deploymentconfigs"), None),
+    };
     let args = ["--namespaces", &count.to_string(), "--simulated-nodes", "5"];
     let limit = (!long()).then(|| format!("--concurrency={at_once}"));
-    let said = load(sandbox, "master-vertical", history.path()).args(args).args(limit).run().success();
+    let said = load(sandbox, "master-vertical", history.path()).args(args).args(limit).args(kind).run().success();
     assert!(said.contains(&format!("{0} of {0} pods were Ready", 6 * count)), "{said}");
 
     let prefix = namespace_of(&records(history.path())[0]);
