@@ -13,6 +13,7 @@ pub(crate) mod report;
 pub(crate) mod simulated;
 pub(crate) mod tracker;
 mod usage;
+mod values;
 mod workload;
 
 use std::{

@@ -17,6 +17,8 @@ pub fn each_part_is_measured_or_said_not_to_be(sandbox: &Sandbox) {
     let gate =
         ["authentication", "authorization"].map(|it| format!("--arg=--{it}-kubeconfig={}", kubeconfig.display()));
     sandbox.control("start-part").args(["scheduler", "--arg=--secure-port=10259"]).args(gate).run().success();
+    let ask = ["--server=https://127.0.0.1:10259", "--insecure-skip-tls-verify", "get", "--raw=/metrics"];
+    eventually("the scheduler's port", || sandbox.command("kubectl").args(ask).run().status.success().then_some(()));
 
     // On the node the parts' own ports are in reach. From outside, only those in pods are.
     let args = ["--pods", "2", "--image", PAUSE];
