@@ -16,7 +16,6 @@ pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
     let own = match cluster.is_lasting() {
         true => flags(&[
             ("listen-client-urls", &format!("{local},{clients}")),
-            ("listen-metrics-urls", &format!("http://{}", etcd::HEALTH)),
             // Without its data it then fails, where it would start an empty cluster beside the real one.
             ("initial-cluster-state", "existing"),
             // A machine with several addresses may call from another. The authority signs for no one else.
@@ -33,6 +32,7 @@ pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
         ("name", &cluster.node.name),
         ("data-dir", &cluster.etcd_data),
         ("advertise-client-urls", &clients),
+        ("listen-metrics-urls", &format!("http://{}", etcd::HEALTH)),
         ("listen-peer-urls", &peers),
         ("initial-advertise-peer-urls", &peers),
         ("initial-cluster", &format!("{}={peers}", cluster.node.name)),

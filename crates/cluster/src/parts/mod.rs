@@ -119,7 +119,7 @@ impl Part {
     fn environment(self, cluster: &Cluster) -> Vec<(OsString, OsString)> {
         let pulls = self == Self::Containerd && (cluster.is_lasting() || cluster.outside_dns.is_some());
         let passed = |name: &str| {
-            ["PLIMSOLL_", "RUST_", "SSL_CERT_"].iter().any(|prefix| name.starts_with(prefix))
+            ["PLIMSOLL_", "RUST_", "SSL_CERT_", "GOGC", "GOMEMLIMIT"].iter().any(|prefix| name.starts_with(prefix))
                 || pulls && name.to_lowercase().ends_with("_proxy")
         };
         let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passed)).collect();

@@ -98,8 +98,7 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
 
 /// On the machine that the scenario above leaves empty.
 pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
-    let script =
-        "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until ss -ltn | grep -q :10250; do sleep 0.1; done
+    let script = "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until ss -ltn | grep -q :10250; do sleep 0.1; done
         mkdir -p /run/none; PLIMSOLL_TOOLS=/run/none PATH=/run/none $(command -v plimsoll) up --node-ip 198.51.100.1 \\
         --pod-cidr 192.0.0.0/16";
     let empty = cluster.machine(1);

@@ -101,6 +101,8 @@ impl Builder {
 
         let mut command = plimsoll();
         command.args(["sandbox", "--offline", "--quiet", "--timeout", "300", "--name", &name]);
+        // Collecting garbage is a good part of the CPU time of an API server's start.
+        command.env("GOGC", "400");
         command.arg("--node-config").arg(config.path()).args(&self.args);
         let wanted = upstream_parts().unwrap_or_default();
         let mut upstream: Vec<_> = wanted.split(',').filter(|part| !["", "node"].contains(part)).collect();
