@@ -57,9 +57,11 @@ pub struct Args {
     /// The decimal mark, for a file that doesn't show which 1,234 has
     #[arg(long, value_name = "MARK", value_parser = one_of(&[("point", Decimal::Point), ("comma", Decimal::Comma)]))]
     decimal: Option<Decimal>,
-    /// How to read 01/02/2025, for a file that doesn't show it
+    /// How to read 01/02/2025 or 25-06-22, for a file that doesn't show it
     #[arg(long, value_name = "ORDER")]
-    #[arg(value_parser = one_of(&[("day-first", DateOrder::DayFirst), ("month-first", DateOrder::MonthFirst)]))]
+    #[arg(value_parser = one_of(&[
+        ("day-first", DateOrder::DayFirst), ("month-first", DateOrder::MonthFirst), ("year-first", DateOrder::YearFirst),
+    ]))]
     dates: Option<DateOrder>,
 }
 

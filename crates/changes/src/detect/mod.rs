@@ -3,6 +3,7 @@
 mod evidence;
 mod noise;
 mod outliers;
+mod rounding;
 mod search;
 mod sums;
 
@@ -31,6 +32,16 @@ pub struct Shape {
     /// In order. Each but the first begins with a change.
     pub segments: Vec<Segment>,
     pub outliers: Vec<usize>,
+    /// A jump in the newest runs that is no change, because earlier outliers were like it.
+    pub excused: Option<Jump>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Jump {
+    /// How many runs show it.
+    pub runs: usize,
+    pub before: f64,
+    pub after: f64,
 }
 
 /// Indexes are those of `series`, in which NaN is a run without a value.
@@ -46,12 +57,19 @@ pub fn detect(series: &[f64]) -> Shape {
     let sums = Sums::new(&clean);
     let judge = Judge::new(&sums);
     let mut bounds = if values.len() < FEWEST_RUNS { vec![0, clean.len()] } else { search::bounds(&judge) };
+    if bounds.len() > 2
+        && let Some(tick) = crate::tick::tick(&clean)
+    {
+        bounds = rounding::without_stairs(&sums, &bounds, tick);
+    }
 
+    let mut excused = None;
     if let [.., before, last, end] = bounds[..] {
         let (old, new) = (mean(&clean[before..last]), mean(&clean[last..end]));
         let earlier = aside.iter().filter(|&&index| index < kept[last - 1]).map(|&index| values[index]);
         if outliers::could_repeat(earlier, kept[last], old, new, end - last) {
             bounds.remove(bounds.len() - 2);
+            excused = Some(Jump { runs: end - last, before: old, after: new });
         }
     }
 
@@ -76,7 +94,8 @@ pub fn detect(series: &[f64]) -> Shape {
             trend: judge.slopes(within.clone()).then(|| sums.line(within)),
         }
     };
-    Shape { segments: (0..levels.len()).map(segment).collect(), outliers: aside.iter().map(|&at| runs[at]).collect() }
+    let outliers = aside.iter().map(|&at| runs[at]).collect();
+    Shape { segments: (0..levels.len()).map(segment).collect(), outliers, excused }
 }
 
 fn mean(values: &[f64]) -> f64 {

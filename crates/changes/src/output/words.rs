@@ -117,6 +117,10 @@ impl Finding<'_> {
             remarks.push(format!("drifts {} over {}", percent(first, last), count(segment.runs.len(), "run")));
         }
         remarks.extend((!self.shape.outliers.is_empty()).then(|| count(self.shape.outliers.len(), "outlier")));
+        remarks.extend(self.shape.excused.map(|jump| {
+            let (size, runs) = (percent(jump.before, jump.after), count(jump.runs, "run"));
+            format!("{size} in the newest {runs} is not counted: it may be more of those")
+        }));
         remarks
     }
 

@@ -184,7 +184,8 @@ impl File<'_> {
         if let Ok(seconds @ 0..100_000) = cell.parse() {
             return Ok(jiff::Timestamp::from_second(seconds).ok());
         }
-        if let Ok(times) = dates::column(&[cell], self.hints.dates) {
+        let begins_with_year = cell.bytes().take_while(u8::is_ascii_digit).count() >= 4;
+        if begins_with_year && let Ok(times) = dates::column(&[cell], self.hints.dates) {
             return Ok(times[0]);
         }
         // The file's other dates may tell the day from the month.

@@ -19,11 +19,18 @@ pub struct Row {
 impl Row {
     /// Empty beyond its end.
     pub fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default().trim()
+        bare(self.cells.get(column).unwrap_or_default())
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
-        self.cells.iter().map(str::trim)
+        self.cells.iter().map(bare)
+    }
+
+    /// Gives each empty cell within its width the text that `name` has for its column.
+    pub fn fill(&mut self, name: impl Fn(usize) -> String) {
+        let filled =
+            |column| Some(self.cell(column)).filter(|it| !it.is_empty()).map_or_else(|| name(column), Into::into);
+        self.cells = (0..self.width()).map(filled).collect::<Vec<String>>().into();
     }
 
     pub fn len(&self) -> usize {
@@ -38,6 +45,13 @@ impl Row {
     pub fn has_data(&self) -> bool {
         self.cells().any(|cell| Number::parse(cell).is_some() || dates::is_date(cell))
     }
+}
+
+/// Quotes that follow a space are still in the cell.
+fn bare(cell: &str) -> &str {
+    let trimmed = cell.trim();
+    let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.filter(|_| !cell.starts_with('"')).map_or(trimmed, str::trim)
 }
 
 pub struct Layout {

@@ -7,7 +7,10 @@ mod flat;
 mod json;
 mod layout;
 mod numbers;
+mod order;
+mod role;
 mod sheet;
+mod tidy;
 
 use std::{
     fs::{self, File},
@@ -19,6 +22,7 @@ use std::{
 use collector::Collector;
 pub use dates::DateOrder;
 pub use numbers::Decimal;
+use role::Role;
 
 use crate::Table;
 
@@ -101,7 +105,7 @@ impl Reader {
 
     /// The tables that have metrics, and warnings about what was passed over.
     pub fn finish(self) -> Result<(Vec<Table>, Vec<String>), Error> {
-        self.collector.finish()
+        self.collector.finish(self.hints)
     }
 
     fn folder(&mut self, path: &Path, depth: usize) -> Result<(), Error> {
@@ -165,33 +169,4 @@ fn whole(path: &Path) -> Place {
 fn quote(text: &str) -> String {
     let short: String = text.chars().take(60).collect();
     format!("{short:?}{}", if short.len() < text.len() { "..." } else { "" })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Role {
-    Uuid,
-    Timestamp,
-    /// The time of the run, unless it holds numbers or there is a `timestamp`.
-    Date,
-    /// It names something, even with a number.
-    Identifier,
-    Other,
-}
-
-impl Role {
-    fn of(name: &str) -> Self {
-        let is = |names: &[&str]| names.iter().any(|each| name.eq_ignore_ascii_case(each));
-        let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
-        match () {
-            () if is(&["uuid"]) => Self::Uuid,
-            () if is(&["timestamp", "@timestamp", "time stamp", "time_stamp"]) => Self::Timestamp,
-            () if is(&["date", "datetime", "time"]) => Self::Date,
-            () if is(&["", "#", "index", "id", "run", "build", "commit", "sha", "pr", "version", "release"])
-                || ends(&["_id", "Id", "ID", "Version", "_version", "Number", "_number"]) =>
-            {
-                Self::Identifier
-            }
-            () => Self::Other,
-        }
-    }
 }

@@ -1,10 +1,8 @@
 //! Numbers as people write them: with a decimal point or comma, thousands apart, and a unit.
 
 const MISSING: [&str; 10] = ["", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null"];
-const UNITS: [&str; 22] = [
-    "%", "ns", "us", "µs", "μs", "ms", "s", "sec", "m", "min", "h", "B", "kB", "KB", "MB", "GB", "Ki", "Mi", "Gi",
-    "KiB", "MiB", "GiB",
-];
+const UNITS: &str = "% ns us µs μs ms s sec secs seconds m min h B kB KB MB GB TB Ki Mi Gi Ti KiB MiB GiB TiB bytes \
+    cores mcores millicores /s ops/s req/s rps qps B/s kB/s MB/s MiB/s GB/s Mbps Gbps";
 /// These only ever set thousands apart.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
@@ -26,11 +24,20 @@ pub fn is_missing(cell: &str) -> bool {
     cell.len() <= 4 && (cell.eq_ignore_ascii_case("none") || MISSING.iter().any(|it| cell.eq_ignore_ascii_case(it)))
 }
 
+/// Whether text begins as an amount does, such as `$12`, `3 apples` or `1m30s`, and is no version or hash.
+pub fn is_like_amount(cell: &str) -> bool {
+    let body = cell.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let is_hash = body.len() >= 7 && body.chars().all(|c| c.is_ascii_hexdigit());
+    let is_plain = Number::parse(cell).is_some_and(|number| number.unit.is_empty());
+    let is_version = body.matches('.').count() > 1 || body.contains('-');
+    body.starts_with(|c: char| c.is_ascii_digit()) && !is_hash && !is_plain && !is_version
+}
+
 impl<'a> Number<'a> {
     pub fn parse(cell: &'a str) -> Option<Self> {
         let end = cell.rfind(|c: char| c.is_ascii_digit())? + 1;
         let (digits, unit) = (&cell[..end], cell[end..].trim_start());
-        if !unit.is_empty() && !UNITS.contains(&unit) {
+        if !unit.is_empty() && !UNITS.split(' ').any(|known| known == unit) {
             return None;
         }
         let number = match digits.parse::<f64>() {

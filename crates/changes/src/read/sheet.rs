@@ -1,7 +1,5 @@
 //! CSV with a row for each run: which columns are metrics, and what their cells are worth.
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 
 use super::{
@@ -11,10 +9,9 @@ use super::{
     layout::{self, Layout, Row},
     numbers::{Number, is_missing},
     quote,
+    tidy::tidy,
 };
 use crate::Run;
-
-const SUMMARIES: [&str; 7] = ["total", "totals", "grand total", "sum", "average", "mean", "median"];
 
 /// What a column's cells turned out to be.
 #[derive(Clone, Default)]
@@ -39,9 +36,17 @@ pub fn read(place: &Place, text: &str, hints: Hints, collector: &mut Collector) 
     let Layout { header, rows, .. } = &sheet.layout;
     let columns = || 0..header.width();
     let uuid = columns().find(|&column| sheet.role(column) == Role::Uuid);
-    let (time_columns, times) = sheet.times(collector)?;
+    let (time_columns, times) = sheet.times()?;
     let rest = columns().filter(|column| Some(*column) != uuid && !time_columns.contains(column));
     let (metrics, fields): (Vec<_>, Vec<_>) = rest.partition(|&column| sheet.is_metric(column));
+    for &column in &fields {
+        let Survey { numbers, texts, .. } = sheet.surveys[column];
+        if numbers > 0 && sheet.role(column) == Role::Other {
+            let (name, filled) = (quote(header.cell(column)), numbers + texts);
+            let said = format!("{name} isn't judged: only {numbers} of its {filled} filled cells are numbers");
+            collector.warn(&place.at(header.line), said);
+        }
+    }
     let shared = sheet.shared_decimal(&metrics);
     let decimals = metrics.iter().map(|&column| sheet.decimal(column, shared, collector));
     let decimals = decimals.collect::<Result<Vec<_>, _>>()?;
@@ -61,33 +66,6 @@ pub fn read(place: &Place, text: &str, hints: Hints, collector: &mut Collector) 
             values.push((header.cell(column), value));
         }
         collector.add(Key::default(), place.at(row.line), run, values)?;
-    }
-    Ok(())
-}
-
-/// Drops totals and footnotes, and refuses cells that belong to no column.
-fn tidy(place: &Place, layout: &mut Layout, collector: &mut Collector) -> Result<(), Error> {
-    let (header, mut names) = (&layout.header, HashSet::new());
-    if let Some(name) = header.cells().find(|name| !name.is_empty() && !names.insert(*name)) {
-        return Err(place.at(header.line).error(format!("two columns are named {}", quote(name))));
-    }
-    let width = header.width();
-    layout.rows.retain(|row| {
-        let first = row.cells().find(|cell| !cell.is_empty()).unwrap_or_default().trim_end_matches(':');
-        let is_note = width > 1 && row.width() == 1 && first.contains(' ') && !row.has_data();
-        let is_run = !is_note && !SUMMARIES.iter().any(|word| first.eq_ignore_ascii_case(word));
-        if !is_run {
-            collector.warn(&place.at(row.line), format!("left out the row {}, which is no run", quote(first)));
-        }
-        is_run
-    });
-    for row in &layout.rows {
-        let counts = || format!("{} cells, but the header on line {} has {width}", row.width(), header.line);
-        if row.width() > width {
-            return Err(place.at(row.line).error(format!("{}: is there a delimiter outside quotes?", counts())));
-        } else if row.len() < width {
-            collector.warn(&place.at(row.line), format!("{}: the last are taken as empty", counts()));
-        }
     }
     Ok(())
 }
@@ -140,8 +118,8 @@ impl Sheet<'_> {
         matches!(self.role(column), Role::Other | Role::Date) && numbers > 0 && numbers >= texts
     }
 
-    /// The columns that hold the runs' times, and those times.
-    fn times(&self, collector: &mut Collector) -> Result<(Vec<usize>, Vec<Option<Timestamp>>), Error> {
+    /// The columns that are named for the runs' times, and those times.
+    fn times(&self) -> Result<(Vec<usize>, Vec<Option<Timestamp>>), Error> {
         let Layout { header, rows, .. } = &self.layout;
         let columns = || 0..header.width();
         let has_dates = |column: &usize| rows.first().is_some_and(|row| dates::is_date(row.cell(*column)));
@@ -149,13 +127,7 @@ impl Sheet<'_> {
         let named = columns().find(|&column| self.role(column) == Role::Timestamp).or_else(|| {
             columns().find(|column| is_named(*column, "date") || self.role(*column) == Role::Date && has_dates(column))
         });
-        let all_dates = |column: &usize| has_dates(column) && rows.iter().all(|row| dates::is_date(row.cell(*column)));
-        let Some(date) = named.or_else(|| columns().filter(|it| self.role(*it) == Role::Other).find(all_dates)) else {
-            return Ok(Default::default());
-        };
-        if named.is_none() {
-            collector.warn(&self.place.at(header.line), format!("ordered the runs by {}", quote(header.cell(date))));
-        }
+        let Some(date) = named else { return Ok(Default::default()) };
         let clock = columns().find(|&it| it != date && is_named(it, "time") && !self.is_metric(it) && !has_dates(&it));
         let spell = |row: &Row| {
             let date = Some(row.cell(date)).filter(|cell| !is_missing(cell)).unwrap_or_default();
@@ -173,18 +145,40 @@ impl Sheet<'_> {
         known.next().filter(|first| known.all(|other| other == *first))
     }
 
+    /// Whether cells such as `1.351`, which `decimal` makes fractions, would be nearer the column's whole numbers as
+    /// thousands.
+    fn suggests_thousands(&self, column: usize, decimal: Decimal) -> bool {
+        let (mut whole, mut fractions) = (Vec::new(), Vec::new());
+        for number in self.layout.rows.iter().filter_map(|row| Number::parse(row.cell(column))) {
+            let size = |decimal| number.value(decimal).unwrap_or_default().abs();
+            if !number.is_ambiguous() {
+                whole.extend(Some(size(decimal)).filter(|size| *size > 0.0));
+            } else if size(decimal) < size(Decimal::Point).max(size(Decimal::Comma)) {
+                fractions.push(size(decimal));
+            }
+        }
+        let median = |mut sizes: Vec<f64>| {
+            sizes.sort_unstable_by(f64::total_cmp);
+            sizes.get(sizes.len() / 2).copied()
+        };
+        // Nearer by ratio, and the two readings are a factor of 1,000 apart.
+        median(whole).zip(median(fractions)).is_some_and(|(whole, fraction)| whole / fraction > 1000_f64.sqrt())
+    }
+
     fn decimal(&self, column: usize, shared: Option<Decimal>, collector: &mut Collector) -> Result<Decimal, Error> {
         let survey = &self.surveys[column];
-        if let Some(decimal) = self.hints.decimal.or(survey.decimal).or(shared) {
+        if let Some(decimal) = self.hints.decimal.or(survey.decimal) {
             return Ok(decimal);
         }
         let is_doubtful = |row: &&Row| Number::parse(row.cell(column)).is_some_and(Number::is_ambiguous);
         let Some(row) = self.layout.rows.iter().find(is_doubtful) else { return Ok(Decimal::Point) };
         let doubt = "may have a decimal mark or set thousands apart: give --decimal point or --decimal comma";
-        match (row.cell(column).contains('.'), self.layout.delimiter) {
-            (true, delimiter) if delimiter != b';' => Ok(Decimal::Point),
+        let is_dotted = row.cell(column).contains('.');
+        let likely = shared.or((is_dotted && self.layout.delimiter != b';').then_some(Decimal::Point));
+        match (likely, is_dotted, self.layout.delimiter) {
+            (Some(decimal), ..) if !self.suggests_thousands(column, decimal) => Ok(decimal),
             // Either reading gives the same changes, as it only scales the whole column.
-            (point, delimiter) if survey.ambiguous == survey.numbers => {
+            (None, point, delimiter) if survey.ambiguous == survey.numbers => {
                 let decimal = if !point && delimiter == b';' { Decimal::Comma } else { Decimal::Point };
                 let value = value(row.cell(column), decimal, &mut None).unwrap_or_default();
                 let said = format!("read {} as {value}, but it {doubt}", quote(row.cell(column)));

@@ -1,6 +1,6 @@
 //! What is found, and how often. The limits on rates are apache-otava 0.8's on such series.
 
-use plimsoll_changes::detect::detect;
+use plimsoll_changes::{Gate, detect::detect, output::Format};
 
 use crate::noise::Noise;
 
@@ -88,4 +88,28 @@ fn a_turn_in_a_smooth_series_is_one_change_and_steady_growth_is_none() {
 fn a_late_step_is_caught_however_uneven_its_runs() {
     assert!(changes(&[178.0, 245.0, 231.0, 254.0, 64.0, 28.0, 67.0, 2062.0, 3219.0]).contains(&7));
     assert_eq!(changes(&[Noise(3).series(28), vec![5000.0, 200.0]].concat()), [28]);
+}
+
+#[test]
+fn a_rounded_trend_is_one_drift_and_hides_no_step() {
+    let stairs: Vec<f64> = (0..100).map(|run| f64::from(100 + run / 10)).collect();
+    let [segment] = &detect(&stairs).segments[..] else { panic!("{:?}", changes(&stairs)) };
+    assert!(segment.trend.is_some());
+    for deviation in [0.1, 0.3] {
+        let rounded = |run: usize, value: f64| (100.0 + run as f64 / 10.0 + (value - 100.0) / 5.0 * deviation).round();
+        assert!(rate(100, rounded, |found| found.len() > 1) <= 2.0, "{deviation}");
+    }
+    assert_eq!(changes(&[&stairs[..], &[113.0; 2]].concat()), [100]);
+    assert!(matches!(changes(&[&[100.0; 100][..], &stairs].concat())[..], [100..=120]));
+    assert_eq!(changes(&[[2e3; 10], [3e3; 10], [4e3; 10]].concat()), [10, 20]);
+}
+
+#[test]
+fn a_newest_run_that_an_old_outlier_excuses_is_remarked_on() {
+    let value = |run| [(5, 600), (29, 1010)].into_iter().find(|(at, _)| *at == run).map_or(100 + run % 3, |it| it.1);
+    let table = crate::table((0..30).fold("m\n".to_owned(), |text, run| text + &format!("{}\n", value(run))));
+    let mut out = Vec::new();
+    Format::Text.write(&[Gate::default().judge(&table)], &mut out).unwrap();
+    let said = String::from_utf8(out).unwrap();
+    assert!(said.contains("1 outlier, +90") && said.contains("in the newest 1 run is not counted"), "{said}");
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod detection;
+mod guesses;
 mod noise;
 mod properties;
 mod reading;

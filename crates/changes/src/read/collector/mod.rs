@@ -1,8 +1,10 @@
 //! Gathers the runs of all files into tables, in the order of time.
 
+mod guesses;
+
 use std::collections::{HashMap, HashSet, hash_map::Entry};
 
-use super::{Error, MAX_CELLS, MAX_COLUMNS, MAX_FIELDS, MAX_RUNS, MOST_WARNINGS, Place, burner, quote};
+use super::{Error, Hints, MAX_CELLS, MAX_COLUMNS, MAX_FIELDS, MAX_RUNS, MOST_WARNINGS, Place, burner, quote};
 use crate::{Metric, Run, Table};
 
 /// Larger values would overflow when squared.
@@ -91,15 +93,22 @@ impl Collector {
         }
     }
 
-    pub fn finish(mut self) -> Result<(Vec<Table>, Vec<String>), Error> {
+    pub fn finish(mut self, hints: Hints) -> Result<(Vec<Table>, Vec<String>), Error> {
         std::mem::take(&mut self.burner).finish(&mut self)?;
+        let mut drafts = std::mem::take(&mut self.drafts);
+        for draft in &mut drafts {
+            let file = Place { line: None, ..draft.rows[0].place.clone() };
+            for warning in draft.guess_order(hints)?.into_iter().chain(draft.unjudged()) {
+                self.warn(&file, warning);
+            }
+        }
         let mut namesakes = HashMap::<String, usize>::new();
-        self.drafts.iter().for_each(|draft| *namesakes.entry(draft.key.name.clone()).or_default() += 1);
+        drafts.iter().for_each(|draft| *namesakes.entry(draft.key.name.clone()).or_default() += 1);
         let finish = |draft: Draft| {
             let shares_name = namesakes[&draft.key.name] > 1;
             draft.finish(shares_name)
         };
-        let mut tables = self.drafts.into_iter().map(finish).collect::<Result<Vec<_>, _>>()?;
+        let mut tables = drafts.into_iter().map(finish).collect::<Result<Vec<_>, _>>()?;
         tables.retain(|table| !table.metrics.is_empty());
         Ok((tables, self.warnings))
     }
@@ -110,6 +119,14 @@ pub fn too_many(place: &Place, limit: usize, what: &str) -> Error {
 }
 
 impl Row {
+    fn value(&self, column: usize) -> f64 {
+        self.values.get(column).copied().unwrap_or(f64::NAN)
+    }
+
+    fn has_values(&self) -> bool {
+        self.values.iter().any(|value| !value.is_nan())
+    }
+
     fn set(&mut self, column: usize, value: f64) -> Result<(), String> {
         if self.values.len() <= column {
             self.values.resize(column + 1, f64::NAN);
@@ -153,7 +170,7 @@ impl Draft {
         };
         if self.rows.iter().any(|row| row.run.timestamp.is_some()) {
             // With neither a time nor a value it is no run, but a note or a row of units.
-            self.rows.retain(|row| row.run.timestamp.is_some() || row.values.iter().any(|value| !value.is_nan()));
+            self.rows.retain(|row| row.run.timestamp.is_some() || row.has_values());
         }
         let dated = |wanted: bool| self.rows.iter().find(|row| row.run.timestamp.is_some() == wanted);
         if let (Some(with), Some(without)) = (dated(true), dated(false)) {
@@ -167,7 +184,7 @@ impl Draft {
         }
         self.rows.sort_by_key(time);
         let column = |(column, name)| {
-            let values = self.rows.iter().map(|row| row.values.get(column).copied().unwrap_or(f64::NAN)).collect();
+            let values = self.rows.iter().map(|row| row.value(column)).collect();
             Metric { name, values }
         };
         let metrics = self.names.into_iter().enumerate().map(column);
