@@ -13,6 +13,7 @@ use super::{
     REQUESTS_IN_FLIGHT,
     namespace::Namespace,
     tracker::{Pod, Tracker},
+    watching,
 };
 
 #[derive(Clone, Copy)]
@@ -56,9 +57,9 @@ impl Batch<'_> {
             tokio::select! {
                 // Events come first, because each is timed when it is read.
                 biased;
-                event = watch.next() => {
+                event = watching::next(&mut watch) => {
                     let now = Instant::now();
-                    match event {
+                    match event.context("can't watch pods")? {
                         Event::Listed(pods) => pods.iter().for_each(|pod| tracker.changed(pod, now.into_std())),
                         Event::Changed(pod) => tracker.changed(&pod, now.into_std()),
                         Event::Deleted(pod) => tracker.deleted(&pod.metadata.name),

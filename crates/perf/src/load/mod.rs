@@ -4,6 +4,8 @@ mod args;
 pub(crate) mod batch;
 pub(crate) mod cluster;
 pub(crate) mod density;
+#[cfg(test)]
+mod faulty;
 mod interrupts;
 mod job;
 mod made;
@@ -14,6 +16,7 @@ pub(crate) mod simulated;
 pub(crate) mod tracker;
 mod usage;
 mod values;
+mod watching;
 mod workload;
 
 use std::{
@@ -107,7 +110,7 @@ async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
     let cleaned = made.clean_up(!job.is_pods_alone(), Duration::from_secs(common.timeout), &mut interrupts).await;
     let outcome = then(outcome.unwrap_or(Ok(INTERRUPTED.into())), cleaned);
     match simulation {
-        Some(simulation) => then(outcome, simulation.remove().await),
+        Some(simulation) => then(outcome, simulation.remove(&mut interrupts).await),
         None => outcome,
     }
 }
@@ -124,7 +127,7 @@ async fn hold(nodes: Nodes) -> Result<ExitCode> {
         Some(Err(error)) => Err(error),
         None => Ok(INTERRUPTED.into()),
     };
-    then(outcome, simulation.remove().await)
+    then(outcome, simulation.remove(&mut interrupts).await)
 }
 
 /// Does `work`, on simulated nodes if there are any. `None` if a signal came first.

@@ -7,8 +7,9 @@ use plimsoll_api::{Client, Event};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{RUN_LABEL, made::Handle, short_id};
+use super::{RUN_LABEL, made::Handle, short_id, watching};
 
+pub const NAMESPACES: &str = "/api/v1/namespaces";
 const SERVICE_ACCOUNT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -32,7 +33,7 @@ impl Namespace {
     pub async fn named(client: &Client, name: String, run: &str) -> Result<Self> {
         let metadata = json!({"name": name, "labels": {RUN_LABEL: run}});
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        let handle = Handle::create(client, "/api/v1/namespaces", &body).await;
+        let handle = Handle::create(client, NAMESPACES, &body).await;
         let handle = handle.with_context(|| format!("can't create the namespace {name}"))?;
         Ok(Self { client: client.clone(), name, handle })
     }
@@ -58,29 +59,26 @@ impl Namespace {
     /// The API server refuses pods until a controller has made the default service account.
     pub async fn accepts_pods(&self) -> Result<()> {
         let path = format!("/api/v1/namespaces/{}/serviceaccounts?fieldSelector=metadata.name%3Ddefault", self.name);
-        if timeout(SERVICE_ACCOUNT_TIMEOUT, self.count_until(&path, |count| count > 0)).await.is_err() {
+        let Ok(found) = timeout(SERVICE_ACCOUNT_TIMEOUT, self.count_until(&path, |count| count > 0)).await else {
             bail!("the namespace {} got no default service account: is the controller manager running?", self.name);
-        }
-        Ok(())
+        };
+        found.context("can't watch service accounts")
     }
 
     /// Deletes its pods, and waits until their nodes have let go of them.
     pub async fn empty(&self) -> Result<()> {
         self.client.delete(&self.pods(), &json!({})).await.context("can't delete the pods")?;
-        self.count_until(&self.pods(), |count| count == 0).await;
-        Ok(())
+        self.count_until(&self.pods(), |count| count == 0).await.context("can't watch pods")
     }
 
     /// Waits until the cluster has removed it.
     pub async fn gone(&self) -> Result<()> {
         let path = format!("/api/v1/namespaces?fieldSelector=metadata.name%3D{}", self.name);
-        self.client.get::<serde::de::IgnoredAny>(&path).await.context("can't list namespaces")?;
-        self.count_until(&path, |count| count == 0).await;
-        Ok(())
+        self.count_until(&path, |count| count == 0).await.context("can't watch namespaces")
     }
 
     /// Returns once the number of objects at `path` is `enough`.
-    async fn count_until(&self, path: &str, enough: impl Fn(usize) -> bool) {
+    async fn count_until(&self, path: &str, enough: impl Fn(usize) -> bool) -> Result<()> {
         #[derive(serde::Deserialize)]
         struct Object {
             metadata: super::tracker::Metadata,
@@ -88,13 +86,13 @@ impl Namespace {
         let mut watch = self.client.watch::<Object>(path);
         let mut names = std::collections::HashSet::new();
         loop {
-            match watch.next().await {
+            match watching::next(&mut watch).await? {
                 Event::Listed(objects) => names = objects.into_iter().map(|object| object.metadata.name).collect(),
                 Event::Changed(object) => _ = names.insert(object.metadata.name),
                 Event::Deleted(object) => _ = names.remove(&object.metadata.name),
             }
             if enough(names.len()) {
-                return;
+                return Ok(());
             }
         }
     }

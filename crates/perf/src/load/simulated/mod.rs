@@ -4,13 +4,16 @@ mod heartbeat;
 pub mod nodes;
 mod pods;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 use nodes::Nodes;
 use plimsoll_api::{Backoff, Event, Watch};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
-use super::interrupts::Interrupts;
+use super::{
+    interrupts::{Interrupts, with_grace},
+    watching,
+};
 use crate::say;
 
 pub struct Simulation {
@@ -51,10 +54,11 @@ impl Simulation {
         std::future::pending().await
     }
 
-    pub async fn remove(mut self) -> Result<()> {
+    pub async fn remove(mut self, interrupts: &mut Interrupts) -> Result<()> {
         self.duties.shutdown().await;
         say("Removing the simulated nodes");
-        self.nodes.remove().await
+        let left = || Err(anyhow!("gave up the clean-up: run `kubectl delete nodes -l {}`", self.nodes.selector()));
+        with_grace(self.nodes.remove(), interrupts.next()).await.0.unwrap_or_else(left)
     }
 }
 
@@ -79,14 +83,13 @@ where
     Ok(())
 }
 
-/// The next objects that are new or changed. A watch heals itself from all but a lack of rights.
+/// The next objects that are new or changed.
 async fn changed<T: DeserializeOwned>(watch: &mut Watch<T>) -> Result<Vec<T>, plimsoll_api::Error> {
     loop {
-        match watch.try_next().await {
-            Ok(Event::Listed(objects)) => return Ok(objects),
-            Ok(Event::Changed(object)) => return Ok(vec![object]),
-            Err(error) if error.code() == Some(403) => return Err(error),
-            Ok(Event::Deleted(_)) | Err(_) => {}
+        match watching::next(watch).await? {
+            Event::Listed(objects) => return Ok(objects),
+            Event::Changed(object) => return Ok(vec![object]),
+            Event::Deleted(_) => {}
         }
     }
 }

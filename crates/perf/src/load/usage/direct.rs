@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write, os::fd::AsRawFd, path::Path, time::Duration};
 
 use anyhow::Result;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 use plimsoll_api::{Client, Error, Options};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
@@ -16,18 +16,29 @@ pub async fn connect(cluster: &Client, kubeconfig: Option<&Path>, url: &str) -> 
     if !url.starts_with("https:") {
         return with(json!({"server": url}), json!({})).await;
     }
-    let verified = cluster.at(url).await?;
-    let answer = tokio::time::timeout(PATIENCE, verified.get_text("/healthz")).await;
-    if !matches!(answer, Ok(Err(Error::Unreachable(_)))) {
-        return Ok(verified);
+    let config = match kubeconfig {
+        Some(path) => {
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
+        }
+        None => Config::infer().await?,
+    };
+    if has_own_authority(&config) {
+        let verified = cluster.at(url).await?;
+        let answer = tokio::time::timeout(PATIENCE, verified.get_text("/healthz")).await;
+        if !matches!(answer, Ok(Err(Error::Unreachable(_)))) {
+            return Ok(verified);
+        }
     }
-    let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-    let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
     let mut user = serde_json::to_value(config.auth_info)?;
     if let Some(fields) = user.as_object_mut() {
         fields.retain(|name, _| name.starts_with("client-"));
     }
     with(json!({"server": url, "insecure-skip-tls-verify": true}), user).await
+}
+
+/// Otherwise it trusts any certificate, or all that a public authority signed.
+fn has_own_authority(config: &Config) -> bool {
+    !config.accept_invalid_certs && config.root_cert.as_ref().is_some_and(|authorities| !authorities.is_empty())
 }
 
 /// The kubeconfig stays in memory, as it may hold a key.
@@ -40,4 +51,24 @@ async fn with(cluster: Value, user: Value) -> Result<Client> {
     file.write_all(config.to_string().as_bytes())?;
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
     Ok(Client::connect(Some(path.as_ref()), Options::default()).await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_kubeconfig_that_verifies_by_its_own_authority_vouches_for_a_port() {
+        for (authorities, skips_check, vouches) in [
+            (Some(vec![vec![1]]), false, true),
+            (Some(vec![vec![1]]), true, false),
+            (Some(vec![]), false, false),
+            (None, false, false),
+            (None, true, false),
+        ] {
+            let mut config = Config::new("https://127.0.0.1:6443".parse().unwrap());
+            (config.root_cert, config.accept_invalid_certs) = (authorities, skips_check);
+            assert_eq!(has_own_authority(&config), vouches, "{:?} {skips_check}", config.root_cert);
+        }
+    }
 }

@@ -23,6 +23,7 @@ use crate::load::{
     made::{Handle, Made},
     namespace::{self, Namespace},
     tracker::{OBJECT_LABEL, Pod, Tracker},
+    watching,
 };
 
 /// Between looks at whether churned objects have gone, which is part of no latency.
@@ -60,7 +61,10 @@ impl Workload {
         };
         let observe = async {
             loop {
-                let event = watch.next().await;
+                let event = match watching::next(&mut watch).await {
+                    Ok(event) => event,
+                    Err(refusal) => break refusal,
+                };
                 let mut slots = driver.slots.borrow_mut();
                 slots.observe(event, Instant::now());
                 progress(slots.tracker.settled());
@@ -69,7 +73,7 @@ impl Workload {
         tokio::select! {
             // Events come first, because each is timed when it is read.
             biased;
-            () = observe => {}
+            refusal = observe => return Err(refusal).context("can't watch pods"),
             () = sleep(timeout) => {}
             done = driver.drive() => done?,
         }

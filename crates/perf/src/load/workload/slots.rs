@@ -19,6 +19,8 @@ pub struct Slots<T> {
     pub tracker: Tracker,
     /// By object.
     objects: Vec<Expected<T>>,
+    /// Those of the objects that have pods.
+    names: HashSet<String>,
     /// The pods that exist, by UID: each one's object, and its slot until it settles.
     pods: HashMap<String, (usize, Option<Slot<T>>)>,
 }
@@ -30,11 +32,14 @@ struct Expected<T> {
 
 impl<T: Clone> Slots<T> {
     pub fn new() -> Self {
-        Self { tracker: Tracker::default(), objects: Vec::new(), pods: HashMap::new() }
+        Self { tracker: Tracker::default(), objects: Vec::new(), names: HashSet::new(), pods: HashMap::new() }
     }
 
     /// Call it just before creating the object. Returns the number that its pods must carry.
     pub fn expect(&mut self, name: &str, pods: usize, held: &T, now: Instant) -> usize {
+        // The tracker knows pods by name, and two objects may be described alike, as when the server names them.
+        let is_taken = pods > 0 && !self.names.insert(name.into());
+        let name = &if is_taken { format!("{name} (object {})", self.objects.len()) } else { name.into() };
         let slot = |pod| {
             let name = if pods == 1 { name.to_owned() } else { format!("{name}, pod {pod}") };
             self.tracker.creating(name.clone(), now);
@@ -109,5 +114,14 @@ mod tests {
         assert_eq!((Rc::strong_count(&held), slots.has_pods(0)), (1, true));
         slots.observe(Event::Listed(Vec::new()), later);
         assert!(!slots.has_pods(0));
+    }
+
+    #[test]
+    fn objects_that_are_described_alike_are_tracked_apart() {
+        let (now, mut slots) = (Instant::now(), Slots::new());
+        assert_eq!([slots.expect("Pod", 1, &(), now), slots.expect("Pod", 1, &(), now)], [0, 1]);
+        slots.observe(Event::Changed(pod("a", "True")), now);
+        assert_eq!(slots.tracker.latencies(Stage::Ready).count(), 1);
+        assert_eq!(slots.tracker.not_ready().map(|(name, _)| name).collect::<Vec<_>>(), ["Pod (object 1)"]);
     }
 }
