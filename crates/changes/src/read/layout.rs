@@ -123,7 +123,13 @@ fn header(sample: &[Row], single_column: bool) -> Option<usize> {
     if single_column {
         return sample.iter().position(Row::has_data)?.checked_sub(1);
     }
-    if let Some(at) = sample.iter().position(|row| row.width() > 1 && names_runs(row)) {
+    // A title may have one of those words too, but then the real header follows, or rows with another delimiter.
+    let heads_rows = |at: usize| {
+        let below = &sample[at + 1..];
+        below.first().is_none_or(|next| !names_runs(next) && below.iter().any(|row| row.len() > 1))
+    };
+    if let Some(at) = (0..sample.len()).find(|&at| sample[at].width() > 1 && names_runs(&sample[at]) && heads_rows(at))
+    {
         return Some(at);
     }
     let mut widths: Vec<_> = sample.iter().filter(|row| row.has_data()).map(Row::width).collect();

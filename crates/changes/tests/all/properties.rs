@@ -73,7 +73,7 @@ proptest! {
         rows in vec(-1_000_000..1_000_000_i32, 1..20)
             .prop_flat_map(|cents| Just(cents.into_iter().enumerate().collect::<Vec<_>>()).prop_shuffle()),
         (delimiter, mark) in select(&[(",", "."), (";", ","), (";", "."), ("\t", ","), ("|", ".")][..]),
-        title in select(&["", "\u{feff}", "Runs of July, all\n\n"][..]),
+        title in select(&["", "\u{feff}", "Runs of July, all\n\n", "Exported;timestamp\n", "Timestamp,2025-07-22 10:00,\n"][..]),
         end in select(&["\n", "\r\n"][..]),
         format in select(&["%s", "%Y-%m-%d", "%d.%m.%Y %H:%M", "%b %d %Y", "%Y-%m-%dT%H:%M:%SZ"][..]),
     ) {

@@ -58,7 +58,7 @@ impl Balancer {
             loop {
                 let order = order(&known.borrow().servers, own, &name);
                 let is_well = state.look(&order, &anonymous).await;
-                let _ = timeout(if is_well { PERIOD } else { PERIOD / 10 }, state.suspicion.notified()).await;
+                let _ = timeout(if is_well { PERIOD } else { PERIOD / 4 }, state.suspicion.notified()).await;
             }
         };
         std::thread::Builder::new().name("balancer".into()).spawn(move || crate::util::block_on::<()>(serve()))?;
@@ -85,6 +85,8 @@ impl State {
     /// Probes those that have connections, and all up to the first that is well, so that idle servers cost nothing.
     /// Returns whether one is well, and none in doubt.
     async fn look(&self, order: &[IpAddr], anonymous: &Client) -> bool {
+        // With one server there is nothing to choose, so it is spared the probes.
+        let is_alone = order.len() == 1;
         let asked: Vec<_> = {
             let mut servers = self.servers.borrow_mut();
             let mut old = std::mem::take(&mut *servers);
@@ -103,7 +105,7 @@ impl State {
                 None => anonymous.at(&url(address, API_PORT)).await.ok(),
                 kept => kept,
             };
-            let is_well = async { client.as_ref()?.get_text("/readyz").await.ok() }.await.is_some();
+            let is_well = is_alone || async { client.as_ref()?.get_text("/readyz").await.ok() }.await.is_some();
             self.note(at, client.filter(|_| is_well), is_asked);
         };
         join_all(asked.into_iter().enumerate().map(|(at, asked)| probe(at, asked))).await;

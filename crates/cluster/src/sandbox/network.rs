@@ -58,7 +58,8 @@ pub fn set_up(plan: &Plan) -> Result<()> {
     cluster.node.ipv6.map(|_| set("ipv6/conf/all/forwarding", "1")).transpose()?;
     // With one node, eth0 is a bridge with no ports, so what is routed to it goes nowhere. That keeps stray traffic for
     // pods and Services from leaving, and offline it is the default route that Kubernetes looks for.
-    let mut script = "link add eth0 address 02:00:00:00:00:fe type bridge\n".to_owned() + &start(&cluster.node)?;
+    let hardware = if is_hub { "address 02:00:00:00:00:fe " } else { "" };
+    let mut script = format!("link add eth0 {hardware}type bridge\n") + &start(&cluster.node)?;
     for (Family { pods, services, .. }, first) in cluster.node.families().zip([address(0), address6(0)]) {
         let via = if is_hub { format!("via {first} ") } else { String::new() };
         script += &format!("route add {pods} dev eth0\nroute add {services} {via}dev eth0\n");
