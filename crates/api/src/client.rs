@@ -196,6 +196,10 @@ impl Client {
         if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::Kubeconfig("its certificate authority holds no certificate".into()));
         }
+        if config.accept_invalid_certs {
+            // Otherwise it loads the system's authorities all the same, and fails where there are none.
+            config.root_cert.get_or_insert_default();
+        }
         let namespace = config.default_namespace.clone();
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let (ordinary, priority) = (Lane::new(&config)?, Lane::new(&config)?);

@@ -36,7 +36,8 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
     empty.sh(&format!("mkdir {DATA}/cluster.json.new"));
     assert!(empty.plimsoll(&format!("{good} {both}")).failure().contains("cannot write"));
     empty.sh(&format!("rmdir {DATA}/cluster.json.new"));
-    empty.plimsoll(&format!("{good} {both} --prepare")).success();
+    // It needs none of the system's authorities.
+    empty.sh(&format!("SSL_CERT_FILE=/dev/null SSL_CERT_DIR=/run/none plimsoll {good} {both} --prepare"));
     assert_eq!(empty.sh(&format!("ls {DATA}/pki")), "ca.crt\ndns.token\nproxy.token\nrecovery.token");
     empty.spawn(&good);
     empty.ready();
