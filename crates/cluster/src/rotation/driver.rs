@@ -49,13 +49,19 @@ struct Driver<'a> {
 /// single step.
 pub async fn run(layout: &Layout, until: Stage, patience: Duration, say: &dyn Fn(String)) -> Result<()> {
     let driver = Driver { layout, admin: client(layout, "admin").await?, until, say };
-    let (mut progressed, mut last) = (Instant::now(), 0);
+    let (mut progressed, mut last, mut told) = (Instant::now(), 0, Instant::now());
     loop {
         match driver.advance(&mut last).await {
             Ok(true) => return Ok(()),
             Ok(false) => progressed = Instant::now(),
             // The API server and etcd are among what restarts.
-            Err(_) if progressed.elapsed() < patience => sleep(Duration::from_millis(250)).await,
+            Err(error) if progressed.elapsed() < patience => {
+                if told.max(progressed).elapsed() > Duration::from_secs(20) {
+                    say(format!("Still waiting: {error:#}"));
+                    told = Instant::now();
+                }
+                sleep(Duration::from_millis(250)).await;
+            }
             Err(error) => bail!("{error:#}. The cluster is safe as it is: run this command again to go on"),
         }
     }
