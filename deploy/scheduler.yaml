@@ -1,5 +1,5 @@
 # Plimsoll's scheduler beside a cluster's own. It places the pods that say `schedulerName: plimsoll`.
-# docs/scheduler.md says how to build the image, and how to make it the only scheduler.
+# docs/replacing.md says how to build the image, and how to make it the only scheduler.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: plimsoll-scheduler, namespace: kube-system}
