@@ -179,7 +179,7 @@ impl From<CpuSet> for String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::btree_set, prelude::*};
+    use proptest::{collection::btree_set, prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -195,6 +195,19 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_text_is_refused_or_is_the_union_of_its_ranges(text in "(([0-9]{1,2}|819[12])(-[0-9]{1,4})?[,,,, +é-]){0,4}[0-9]{1,3}") {
+            if let Ok(set) = text.parse::<CpuSet>() {
+                let members = text.split(',').flat_map(|range| {
+                    let ends: Vec<u32> = range.trim().split('-').map(|end| end.parse().unwrap()).collect();
+                    ends[0]..=ends[ends.len() - 1]
+                });
+                prop_assert_eq!(set, CpuSet::from_iter(members));
+            }
+        }
+
         #[test]
         fn it_agrees_with_a_plain_set(a in btree_set(0..200u32, 0..150), b in btree_set(0..300u32, 0..150)) {
             let set = |members: &std::collections::BTreeSet<u32>| CpuSet::from_iter(members.iter().copied());

@@ -43,4 +43,6 @@ pub fn load_under(flags: &Flags, overlay: Option<&Overlay>) -> Result<Loaded, Er
 }
 
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;

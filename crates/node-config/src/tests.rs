@@ -29,7 +29,7 @@ fn load_from(files: &[(&str, &str)], line: &str) -> Result<Loaded, String> {
     Ok(loaded)
 }
 
-fn with_file(body: &str, line: &str) -> Result<Loaded, String> {
+pub fn with_file(body: &str, line: &str) -> Result<Loaded, String> {
     load_from(&[("k.yaml", body)], &format!("--config @k.yaml {line}"))
 }
 

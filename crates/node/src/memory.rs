@@ -21,16 +21,23 @@ pub fn trim() {
     }
 }
 
-/// Flags, configuration and relocations are read once. What is used again comes back from the page cache.
+/// Flags, configuration and relocations are read once, and so is most of the libraries that the loader has set up. What
+/// is used again comes back from the page cache.
 fn unmap_code() {
-    unsafe extern "C" {
-        static __executable_start: u8;
-        static etext: u8;
+    unsafe extern "C" fn unmap(object: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: the loader passes a valid description, with that many headers, which lasts through this call.
+        let (base, headers) = unsafe {
+            ((*object).dlpi_addr, std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into()))
+        };
+        let page = rustix::param::page_size();
+        for part in headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0) {
+            let start = base.wrapping_add(part.p_vaddr) as usize;
+            let (first, end) = (start.next_multiple_of(page), (start + part.p_filesz as usize) / page * page);
+            // SAFETY: these are whole read-only pages of a file, so none has content to lose.
+            unsafe { libc::madvise(first as *mut _, end.saturating_sub(first), libc::MADV_DONTNEED) };
+        }
+        0
     }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    let length = (end.addr() - start.addr()) & !(rustix::param::page_size() - 1);
-    // SAFETY: the linker puts only read-only pages of our own file between these two, so none has content to lose.
-    unsafe {
-        libc::madvise(start.cast_mut().cast(), length, libc::MADV_DONTNEED);
-    }
+    // SAFETY: the callback has the loader's signature, and ignores its data.
+    unsafe { libc::dl_iterate_phdr(Some(unmap), std::ptr::null_mut()) };
 }

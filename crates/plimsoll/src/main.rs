@@ -1,8 +1,10 @@
 //! The command line. It only dispatches: each subcommand sets up its own runtime and logging, if it needs any.
 
+mod examples;
+
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// Kubernetes for nodes where CPU, memory and uptime count
 #[derive(Parser)]
@@ -31,13 +33,19 @@ enum Command {
     Load(Box<plimsoll_perf::load::Args>),
     /// Find regressions in the history of runs
     Changes(Box<plimsoll_perf::changes::Args>),
+    /// Print the script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Bench(Box<plimsoll_perf::bench::Args>),
 }
 
+fn command() -> clap::Command {
+    examples::add(Command::command(), "plimsoll")
+}
+
 fn main() -> ExitCode {
-    let command = match Command::try_parse() {
-        Ok(command) => command,
+    let chosen = match command().try_get_matches().and_then(|mut matches| Command::from_arg_matches_mut(&mut matches)) {
+        Ok(chosen) => chosen,
         // clap's status for a bad command line would read as a regression.
         Err(error) if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "changes") => {
             _ = error.print();
@@ -45,7 +53,7 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    match command {
+    match chosen {
         Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
         Command::Lasting(command) => plimsoll_cluster::commands::run(*command),
         Command::Node(args) => plimsoll_node::run(*args),
@@ -57,6 +65,12 @@ fn main() -> ExitCode {
         Command::Profile(args) => plimsoll_node_tuning::command::run(args),
         Command::Load(args) => plimsoll_perf::load::run(*args),
         Command::Changes(args) => plimsoll_perf::changes::run(*args),
+        Command::Completions { shell } => {
+            // The generator panics if it can't write, as to a pipe that has closed.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "plimsoll", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        }
         Command::Bench(args) => plimsoll_perf::bench::run(*args),
     }
 }

@@ -44,7 +44,8 @@ fn pod(selector: &Value) -> Value {
         "terminationGracePeriodSeconds": 2,
         "containers": [{
             "name": "guard", "image": images::PAUSE, "imagePullPolicy": "Never",
-            "resources": {"requests": {"cpu": "1m", "memory": "3Mi"}},
+            // It uses no CPU, and even a request for 1m would keep a pinned pod from a node's last whole one.
+            "resources": {"requests": {"memory": "3Mi"}},
             "readinessProbe": {"httpGet": probe, "periodSeconds": 2, "timeoutSeconds": 2, "failureThreshold": 2},
             "securityContext": {
                 "runAsUser": 65534, "runAsNonRoot": true, "allowPrivilegeEscalation": false,

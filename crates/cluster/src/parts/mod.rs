@@ -111,6 +111,9 @@ impl Part {
             Self::Dns => vec![format!("-conf={}", cluster.layout.config("Corefile"))],
             Self::Metrics => metrics::args(cluster),
         });
+        if let Some(more) = env::var_os(format!("PLIMSOLL_{}_ARGS", self.to_string().to_uppercase())) {
+            args.extend(more.to_string_lossy().split_whitespace().map(String::from));
+        }
         Ok(Launch { program, path, args, env: self.environment(cluster) })
     }
 
@@ -119,7 +122,9 @@ impl Part {
     fn environment(self, cluster: &Cluster) -> Vec<(OsString, OsString)> {
         let pulls = self == Self::Containerd && (cluster.is_lasting() || cluster.outside_dns.is_some());
         let passed = |name: &str| {
-            ["PLIMSOLL_", "RUST_", "SSL_CERT_", "GOGC", "GOMEMLIMIT"].iter().any(|prefix| name.starts_with(prefix))
+            ["PLIMSOLL_", "RUST_", "SSL_CERT_", "GOGC", "GOMEMLIMIT", "GOMAXPROCS"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
                 || pulls && name.to_lowercase().ends_with("_proxy")
         };
         let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passed)).collect();

@@ -15,7 +15,7 @@ use crate::layout::Layout;
 
 /// A folder in memory, for state whose every write would otherwise wait for the disk.
 pub const IN_MEMORY: &str = "/run/plimsoll";
-/// Settings of the whole machine that a node agent writes at start. It gets copies.
+/// Settings of the whole machine that kubelet writes at start. It gets copies.
 const MASKED_SETTINGS: [&str; 6] = [
     "vm/overcommit_memory",
     "vm/panic_on_oom",

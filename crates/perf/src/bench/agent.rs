@@ -80,7 +80,7 @@ pub async fn measure(size: &Size, section: Section) -> Result<Figures> {
     Ok(figures)
 }
 
-async fn start(namespace: &Namespace, name: &str, spec: &Value, pods: usize, pace: Pace) -> Result<Report> {
+pub async fn start(namespace: &Namespace, name: &str, spec: &Value, pods: usize, pace: Pace) -> Result<Report> {
     let tracker = Batch { name, spec, pods, pace, timeout: TIMEOUT }.run(namespace, drop).await?;
     let report = Report { wanted: pods, tracker };
     ensure!(report.not_ready() == 0, "pods failed to start:\n{report}");

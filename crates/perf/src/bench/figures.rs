@@ -17,6 +17,8 @@ pub enum Row {
     Memory,
     ScrapedCpu,
     ScrapedMemory,
+    OverFloor,
+    FirstPod,
     SchedulerCpu,
     PeakMemory,
     BindRate,
@@ -58,7 +60,7 @@ impl Target {
 }
 
 /// Each row's title, where `#` is the size of the burst, its unit, which a count lacks, and its target.
-const ROWS: [(Row, &str, &str, Option<Target>); 26] = [
+const ROWS: [(Row, &str, &str, Option<Target>); 28] = [
     (Row::Median, "Create to Ready, one at a time, median", "ms", Some(AtMost(0.24))),
     (Row::Slowest, "The slowest of those", "ms", None),
     (Row::Burst, "# pods at once, until all are Ready", "s", Some(AtMost(0.60))),
@@ -69,6 +71,8 @@ const ROWS: [(Row, &str, &str, Option<Target>); 26] = [
     (Row::Memory, "Resident memory", "MiB", Some(AtMost(0.16))),
     (Row::ScrapedCpu, "The agent's CPU while scraped every 15 s", "millicores", Some(AtMost(0.10))),
     (Row::ScrapedMemory, "Resident memory after that", "MiB", None),
+    (Row::OverFloor, "Create to Ready, against the runtime alone", "ms", Some(AtMost(1.15))),
+    (Row::FirstPod, "From the command to a first Ready pod, median", "s", Some(AtMost(0.60))),
     (Row::SchedulerCpu, "The scheduler's CPU per bound pod", "µs", Some(AtMost(0.15))),
     (Row::PeakMemory, "Peak resident memory", "MiB", Some(AtMost(0.12))),
     (Row::BindRate, "Pods bound", "per second", Some(AtLeast(1.3))),

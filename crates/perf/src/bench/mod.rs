@@ -3,6 +3,7 @@
 mod agent;
 mod controllers;
 mod figures;
+mod first_pod;
 mod floor;
 mod process;
 mod sandbox;
@@ -18,7 +19,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::{ValueEnum, value_parser};
-use figures::{Comparison, Figures, Table};
+use figures::{Comparison, Figures, Row, Table};
 
 use crate::load::simulated::nodes::check_room;
 
@@ -31,7 +32,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor,scheduler,controllers")]
+    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor,start,scheduler,controllers")]
     sections: Vec<Section>,
     /// Which agents to measure
     #[arg(long, value_delimiter = ',', default_value = "ours,kubelet")]
@@ -67,6 +68,8 @@ enum Section {
     Probes,
     /// The runtime alone
     Floor,
+    /// A sandbox, until its first pod is Ready
+    Start,
     /// Pods that wait for simulated nodes when the scheduler starts
     Scheduler,
     /// Deployments that wait when the controllers start
@@ -123,6 +126,7 @@ fn bench(args: Args) -> Result<ExitCode> {
     if let Some(section) = args.inside {
         let figures = match section {
             Section::Floor => crate::block_on(floor::measure(&args.size))?,
+            Section::Start => crate::block_on(first_pod::inside())?,
             Section::Scheduler => {
                 let which = *args.schedulers.first().context("no scheduler")?;
                 crate::block_on(scheduler::measure(&args.scheduling, which))?
@@ -139,8 +143,14 @@ fn bench(args: Args) -> Result<ExitCode> {
 
     check_room(args.scheduling.nodes, args.scheduling.pods).map_err(anyhow::Error::msg)?;
     println!("{}", machine()?);
-    if args.sections.iter().any(|section| ![Section::Scheduler, Section::Controllers].contains(section)) {
+    if args.sections.iter().any(|section| ![Section::Start, Section::Scheduler, Section::Controllers].contains(section))
+    {
         agents(&args)?;
+    }
+    if args.sections.contains(&Section::Start) {
+        let [figures, upstream] = &first_pod::compare(|name, parts| in_sandbox(&args, name, parts, "--inside start"))?;
+        let table = Table { burst: 0, subjects: ["Ours", "Upstream's"], figures, upstream, targets: true };
+        println!("\nA sandbox with our three parts, and with upstream's\n\n{}", table.render());
     }
     if args.sections.contains(&Section::Scheduler) {
         schedulers(&args)?;
@@ -170,6 +180,10 @@ fn agents(args: &Args) -> Result<()> {
     if args.sections.contains(&Section::Floor) {
         let floor = measure(args, Section::Floor, *args.agents.first().context("no agent")?)?;
         print("The runtime alone, over CRI", "Floor", &floor, &plain.upstream, false);
+        if let Some((ours, least)) = plain.ours.get(&Row::Median).zip(floor.get(&Row::Median)) {
+            let [figures, upstream] = &[ours, least].map(|median| Figures::from([(Row::OverFloor, *median)]));
+            println!("{}", Table { burst, subjects: ["Ours", "Floor"], figures, upstream, targets: true }.render());
+        }
     }
     Ok(())
 }

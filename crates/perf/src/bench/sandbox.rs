@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::process::Process;
 
 /// Runs this program with `args` in a new sandbox, which ends with it. Returns what it printed.
-/// `upstream` names a part that upstream's program plays.
+/// `upstream` names the parts that upstream's programs play.
 pub fn run_inside(upstream: Option<&str>, logs: Option<&Path>, args: &[String]) -> Result<Vec<u8>> {
     let mut command = sandbox()?;
     command.args(["--offline", "--quiet"]);

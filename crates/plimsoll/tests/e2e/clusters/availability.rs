@@ -94,7 +94,7 @@ fn under_load(cluster: &Cluster, ns: &Namespace, victim: &Machine, fault: Fault,
 }
 
 /// Whether the object is known to be there now.
-fn write(ns: &Namespace, path: &str, object: &Value) -> bool {
+pub fn write(ns: &Namespace, path: &str, object: &Value) -> bool {
     let answer = block_on(ns.sandbox.api.client.post::<Value>(path, object));
     answer.map_or_else(|error| error.code() == Some(409), |_| true)
 }

@@ -53,10 +53,10 @@ impl Deref for Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         for machine in self.machines().iter().filter(|_| std::thread::panicking()) {
-            for part in ["host", "node"] {
+            for part in ["host", "node", "controllers", "dns"] {
                 let log = machine.log(part);
                 eprintln!("--- the end of {part}'s log on {}", machine.name);
-                log.lines().skip(log.lines().count().saturating_sub(15)).for_each(|line| eprintln!("{line:.300}"));
+                log.lines().skip(log.lines().count().saturating_sub(12)).for_each(|line| eprintln!("{line:.300}"));
             }
         }
     }

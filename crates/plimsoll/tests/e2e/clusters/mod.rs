@@ -10,14 +10,19 @@ mod joining;
 mod machine;
 mod renewal;
 mod snapshots;
+mod soak;
 
 /// Each of these takes one sandbox through several scenarios, since starting one costs more than most of them do.
 mod ours {
     use super::machine::Cluster;
     use super::*;
 
+    /// Two cores carry only one such cluster.
+    static THREE_CONTROL_PLANES: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
     #[test]
     fn three_control_planes_outlast_any_one() {
+        let _alone = THREE_CONTROL_PLANES.lock();
         let cluster = Cluster::start(4, 3, &[]);
         guard::costs_almost_nothing(&cluster);
         availability::no_fault_loses_a_write_or_stops_the_load(&cluster);
@@ -34,6 +39,12 @@ mod ours {
         renewal::nothing_restarts_and_no_request_fails(&cluster);
         expiry::a_cluster_that_was_off_comes_back(&cluster);
         expiry::a_worker_is_held_to_its_node(&cluster);
+    }
+
+    #[test]
+    fn a_soak_under_faults_converges_and_leaks_nothing() {
+        let _alone = THREE_CONTROL_PLANES.lock();
+        soak::run();
     }
 
     #[test]

@@ -14,7 +14,7 @@ pub fn alone(test: impl FnOnce(&Sandbox, &Namespace)) {
     AT_EXIT.call_once(|| _ = unsafe { libc::atexit(end_spare) });
 
     let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-    let sandbox = spare.take().unwrap_or_else(|| Sandbox::builder().start());
+    let sandbox = spare.take().unwrap_or_else(|| Sandbox::builder().start_without_a_slot());
     let ns = sandbox.namespace();
     test(&sandbox, &ns);
     empty(&ns);

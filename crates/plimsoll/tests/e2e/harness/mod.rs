@@ -11,6 +11,7 @@
 
 mod api;
 mod command;
+mod history;
 mod image;
 mod manifest;
 mod namespace;
@@ -19,18 +20,21 @@ mod report;
 mod sandbox;
 mod start;
 mod status;
+mod turns;
 mod wait;
 
-pub use api::{Api, History, block_on};
+pub use api::{Api, block_on};
 pub use command::{Outcome, Run, plimsoll};
+pub use history::History;
 pub use image::Image;
 pub use manifest::{BUSYBOX, IDLE, Manifest, PAUSE, container, idle_pod, object, one_shot, pod};
 pub use namespace::Namespace;
 pub use parts::Agent;
 pub use sandbox::{NODE, NODE_IP, Sandbox};
 pub use serde_json::{Value, json};
-pub use start::{Builder, Slot};
+pub use start::Builder;
 pub use status::Status;
+pub use turns::Slot;
 pub use wait::{DEADLINE, eventually, eventually_within};
 
 /// Whether tests that have a long form should run it.

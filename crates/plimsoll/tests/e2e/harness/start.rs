@@ -1,39 +1,23 @@
-//! Starting sandboxes that end with the test process, and not too many at once.
+//! Starting sandboxes that end with the test process.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::command::{contents, end_within};
-use super::{Agent, DEADLINE, Manifest, Sandbox, plimsoll, upstream_parts};
+use super::{Agent, DEADLINE, Manifest, Run, Sandbox, Slot, plimsoll, turns, upstream_parts};
 
-/// How many sandboxes may run beside the shared one. A start costs about ten seconds of CPU.
-const SLOTS: usize = 3;
-
-static TAKEN: Mutex<usize> = Mutex::new(0);
-static FREED: Condvar = Condvar::new();
 static SHARED: OnceLock<Result<Sandbox, String>> = OnceLock::new();
-
-/// The right to run one more sandbox. A test that starts one by hand takes this first. A test holds one at most.
-pub struct Slot(());
-
-impl Slot {
-    pub fn take() -> Self {
-        *FREED.wait_while(TAKEN.lock().unwrap(), |taken| *taken == SLOTS).unwrap() += 1;
-        Self(())
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        *TAKEN.lock().unwrap() -= 1;
-        FREED.notify_one();
-    }
-}
+/// etcd's flag for how often it tells each quiet watch where it stands.
+static RARE_PROGRESS: LazyLock<String> = LazyLock::new(|| {
+    let help = Command::new("etcd").arg("--help").run();
+    let is_final = (help.stdout + &help.stderr).contains(" --watch-progress-notify-interval");
+    format!("--{}watch-progress-notify-interval=10s", if is_final { "" } else { "experimental-" })
+});
 
 /// The process of a sandbox, which ends when its standard input closes: here, or when the test process dies.
 pub(super) struct Process {
@@ -92,6 +76,12 @@ impl Builder {
         self.try_start(Some(Slot::take())).unwrap_or_else(|error| panic!("{error}"))
     }
 
+    /// For one that many tests take turns in, and which so has to start at once.
+    #[track_caller]
+    pub fn start_without_a_slot(self) -> Sandbox {
+        self.try_start(None).unwrap_or_else(|error| panic!("{error}"))
+    }
+
     fn try_start(self, slot: Option<Slot>) -> Result<Sandbox, String> {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let name = format!("e2e-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
@@ -103,6 +93,10 @@ impl Builder {
         command.args(["sandbox", "--offline", "--quiet", "--timeout", "300", "--name", &name]);
         // Collecting garbage is a good part of the CPU time of an API server's start.
         command.env("GOGC", "400");
+        if slot.is_some() && upstream_parts().is_none() {
+            // Idle control planes would otherwise take a third of two cores. The other sandboxes have the defaults.
+            command.env("GOMAXPROCS", "1").env("PLIMSOLL_ETCD_ARGS", &*RARE_PROGRESS);
+        }
         command.arg("--node-config").arg(config.path()).args(&self.args);
         let wanted = upstream_parts().unwrap_or_default();
         let mut upstream: Vec<_> = wanted.split(',').filter(|part| !["", "node"].contains(part)).collect();
@@ -139,6 +133,7 @@ impl Sandbox {
     /// The sandbox for tests that keep to their namespace. Together they must fit two CPUs, so they request little.
     #[track_caller]
     pub fn shared() -> &'static Self {
+        turns::share();
         let started = SHARED.get_or_init(|| {
             // SAFETY: the handler is a plain function that lives as long as the process.
             unsafe { libc::atexit(end_shared) };

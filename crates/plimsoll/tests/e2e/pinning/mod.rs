@@ -1,9 +1,9 @@
 //! Exclusive CPUs, devices and profiles, as the kernel shows them. Two CPUs are enough: all but one are reserved.
 
-mod ours {
+pub mod ours {
     mod cpus;
     mod devices;
     mod plugin;
     mod profiles;
-    mod support;
+    pub mod support;
 }

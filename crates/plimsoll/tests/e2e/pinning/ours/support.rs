@@ -13,7 +13,17 @@ pub struct Cpus {
 
 impl Cpus {
     pub fn of(sandbox: &Sandbox) -> Self {
-        let all: CpuSet = sandbox.sh("sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/self/status").parse().unwrap();
+        Self::in_status(&sandbox.sh("cat /proc/self/status"))
+    }
+
+    /// Those of a sandbox that is yet to start.
+    pub fn here() -> Self {
+        Self::in_status(&std::fs::read_to_string("/proc/self/status").unwrap())
+    }
+
+    fn in_status(status: &str) -> Self {
+        let all: CpuSet =
+            status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().parse().unwrap();
         assert!(all.len() >= 2, "pinning takes two CPUs, and there is only {all}");
         let last = CpuSet::from_iter(all.iter().last());
         Self { reserved: (&all - &last).to_string(), all: all.to_string(), last: last.to_string() }

@@ -1,0 +1,56 @@
+//! How many tests work at once. All start together and wait here, so that none that waits keeps another from working.
+
+use std::collections::BTreeSet;
+use std::sync::{Condvar, Mutex};
+use std::thread;
+
+/// Sandboxes of a test's own. A start costs about six seconds of CPU.
+static OWN: Lane = Lane::new(3);
+/// Tests in the shared sandbox.
+static SHARED: Lane = Lane::new(4);
+
+struct Lane {
+    /// The free places, and the tests that wait for one. The first by name gets it, and the longest tests sort first.
+    state: Mutex<(usize, BTreeSet<String>)>,
+    changed: Condvar,
+}
+
+impl Lane {
+    const fn new(places: usize) -> Self {
+        Self { state: Mutex::new((places, BTreeSet::new())), changed: Condvar::new() }
+    }
+
+    fn enter(&'static self) -> Slot {
+        let name = format!("{} {:?}", thread::current().name().unwrap_or_default(), thread::current().id());
+        let mut state = self.state.lock().unwrap();
+        state.1.insert(name.clone());
+        state = self.changed.wait_while(state, |(free, queue)| *free == 0 || queue.first() != Some(&name)).unwrap();
+        state.0 -= 1;
+        state.1.remove(&name);
+        self.changed.notify_all();
+        Slot(self)
+    }
+}
+
+/// The right to run one more sandbox. A test that starts one by hand takes this first. A test holds one at most.
+pub struct Slot(&'static Lane);
+
+impl Slot {
+    pub fn take() -> Self {
+        OWN.enter()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.state.lock().unwrap().0 += 1;
+        self.0.changed.notify_all();
+    }
+}
+
+/// Waits for a place in the shared sandbox, which the test keeps to its end. Threads that it spawns have no name, and
+/// need none.
+pub(super) fn share() {
+    thread_local!(static PLACE: Option<Slot> = thread::current().name().map(|_| SHARED.enter()));
+    PLACE.with(|_| ());
+}
