@@ -3,10 +3,7 @@
 # shellcheck source=scripts/incidents.d/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# One run of master-vertical makes up to 10,000 namespaces of 6 pods, so two runs fill half of the nodes each.
-nodes=$2 half=$(($2 / 2))
-namespaces=$(((half * 125 + 5) / 6))
-pods=$((2 * 6 * namespaces))
+nodes=$2 pods=$(($2 * 125))
 simulated=(nodes -l plimsoll.io/simulated)
 
 leads() { [[ $(lease "$2" holderIdentity) == "$1"_* ]]; }
@@ -51,13 +48,12 @@ sandbox start-part controllers --node node1
 kubectl config view --raw --flatten -o json | jq '.clusters[0].cluster.server = "https://192.0.2.1:6443"' >/run/kubeconfig
 export KUBECONFIG=/run/kubeconfig
 say "filling $nodes nodes with $pods pods"
-for run in 1 2; do
-  # A namespace has 28 objects. At this rate the filling takes a minute or more, so the faults fall within it on any
-  # machine. The churn never comes: the wait for it keeps the pods there to be counted.
-  plimsoll load master-vertical --simulated-nodes "$half" --namespaces "$namespaces" --concurrency 5 \
-    --rate $((namespaces * 28 / 60)) --churn 1 --churn-delay 86400 --timeout 86400 \
-    --history /dev/null >"$logs/load-$run.log" 2>&1 &
-done
+# The churn never comes: the wait for it keeps the pods there to be counted.
+both=(--concurrency 10 --churn 1 --churn-delay 86400 --timeout 86400 --history /dev/null)
+# At this rate the namespaces' 3,500 objects take a minute, so the faults fall within the filling on any machine.
+plimsoll load master-vertical --simulated-nodes 6 --namespaces 125 --rate 58 "${both[@]}" >"$logs/load-1.log" 2>&1 &
+plimsoll load custom "$(dirname "$0")/fill.yaml" --simulated-nodes $((nodes - 6)) --iterations $((5 * (nodes - 6))) \
+  --iterations-per-namespace 5 "${both[@]}" >"$logs/load-2.log" 2>&1 &
 await "the simulated nodes" has_nodes
 kubectl get "${simulated[@]}" -o json | kubectl patch -f - --subresource status --type merge \
   --patch "$(jq -n '{cpu: "1", memory: "3975618560"} | {status: {capacity: ., allocatable: .}}')"
@@ -84,9 +80,9 @@ if fill_to $((pods / 2)); then
   fill_to "$pods" || say "the load stopped: $(tail -n 3 "$logs"/load-[12].log)"
 fi
 
-kubectl get pods -A -l plimsoll.io/load --no-headers \
-  -o 'custom-columns=NODE:.spec.nodeName,READY:.status.conditions[?(@.type=="Ready")].status' >/run/pods
-count=$(awk '$2 == "True"' /run/pods | wc -l)
+# The server's table is far smaller than the pods.
+kubectl get pods -A -l plimsoll.io/load --no-headers -o wide | awk '{print $8, $3}' >/run/pods
+count=$(awk '$2 == "1/1"' /run/pods | wc -l)
 figure "Pods Ready at the end, of $pods on $nodes nodes" "$count" test "$count" = "$pods"
 read -r fewest most < <(awk -v nodes="$nodes" '$1 != "<none>" {on[$1]++}
   END {for (node in on) print on[node]; for (empty = length(on); empty < nodes; empty++) print 0}' /run/pods |
