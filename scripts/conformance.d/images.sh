@@ -84,11 +84,7 @@ need_network_programs() {
   local packages=()
   [[ -x /usr/bin/dig ]] || packages+=(bind9-dnsutils)
   [[ -x /bin/nc.openbsd ]] || packages+=(netcat-openbsd)
-  ((${#packages[@]})) || return 0
-  say "Will install with apt-get: ${packages[*]}"
-  as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
-    apt-get install -y -qq --no-install-recommends --no-remove "${packages[@]}" >/dev/null
+  ((${#packages[@]} == 0)) || add_packages "${packages[@]}"
 }
 
 build_images() {

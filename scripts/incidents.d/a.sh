@@ -17,7 +17,7 @@ median() {
 regression() {
   local runs
   runs=$(plimsoll changes "$history" --metric node_cpu_seconds --threshold 25 --output json) || (($? == 2))
-  jq -r --argjson last "$1" '.[-$last:] | map(select(.is_changepoint).metrics.node_cpu_seconds.percentage_change)
+  jq -r --argjson last "$1" '.[-$last:] | map(select(.is_changepoint).metrics.node_cpu_seconds.percentage_change | select(. >= 25))
     | if . == [] then "none" else "+\(max | round)%" end' <<<"$runs"
 }
 

@@ -15,6 +15,12 @@ renewals() {
   jq --slurp 'unique | group_by(.[:2]) | map(length - 1) | min' /run/certificates
 }
 
+# Those that the host chose count too.
+restarts() { on "$1" plimsoll status -o json | jq '.restarts | length'; }
+
+# exits PART counts how often it has ended on the control plane without being asked to.
+exits() { on node0 plimsoll status -o json | jq --arg part "$1" '.parts[$part].restarts'; }
+
 # By then the first ones have expired.
 have_renewed_twice() { (($(renewals) >= 2)); }
 
@@ -34,20 +40,20 @@ if [[ $side == ours ]]; then
   count=$(renewals)
   figure "Renewals of every one-minute certificate, at least" "$count" test "$count" -ge 2
   containers=$(kubectl get pods -A -o json | jq '[.items[].status.containerStatuses[]?.restartCount] | add')
-  first=$(exits node0) second=$(exits node1)
+  first=$(restarts node0) second=$(restarts node1)
   count=$((first + second + containers))
   figure "Restarts of parts and containers meanwhile" "$count" test "$count" = 0
 fi
 
-scheduler=$(exits node0 scheduler) controllers=$(exits node0 controllers)
+scheduler=$(exits scheduler) controllers=$(exits controllers)
 say "the API server is away for $outage seconds"
 sandbox stop-part apiserver --kill
 sleep "$outage"
 sandbox start-part apiserver
 state=$(works after)
 
-count=$(exits node0 scheduler)
+count=$(exits scheduler)
 figure "The API server is away for $outage s: exits of the scheduler" $((count - scheduler)) test "$count" = "$scheduler"
-count=$(exits node0 controllers)
+count=$(exits controllers)
 figure "Exits of the controller manager" $((count - controllers)) test "$count" = "$controllers"
 figure "A new Deployment afterwards" "$state" test "$state" = Ready

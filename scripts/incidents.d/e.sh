@@ -78,6 +78,8 @@ if fill_to $((pods / 2)); then
   ((killed_at < pods)) || die "the load was over before the API server was killed"
   figure "Pods Ready when the leaders' API server was killed" "$killed_at"
   fill_to "$pods" || say "the load stopped: $(tail -n 3 "$logs"/load-[12].log)"
+else
+  figure "Pods Ready when the leaders' API server was killed" "the load stopped before" false
 fi
 
 # The server's table is far smaller than the pods.

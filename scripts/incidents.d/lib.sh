@@ -63,8 +63,3 @@ is_ready() { [[ $(kubectl get "$1" -o 'jsonpath={.status.conditions[?(@.type=="R
 
 # lease NAME FIELD
 lease() { kubectl -n kube-system get lease "$1" -o "jsonpath={.spec.$2}"; }
-
-# exits NODE [PART] counts how often that part, or any, has ended without being asked to.
-exits() {
-  on "$1" plimsoll status -o json | jq --arg part "${2:-}" '[.parts | .[$part] // .[] | .restarts] | add'
-}

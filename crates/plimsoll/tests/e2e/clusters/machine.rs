@@ -21,9 +21,12 @@ pub struct Machine<'a> {
 
 impl Cluster {
     pub fn start(size: usize, control_planes: usize, args: &[&str]) -> Self {
-        let builder =
-            Sandbox::builder().arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
-        Self { sandbox: args.iter().fold(builder, |builder, arg| builder.arg(arg)).start(), size }
+        Self::start_with(size, control_planes, args.iter().fold(Sandbox::builder(), |builder, arg| builder.arg(arg)))
+    }
+
+    pub fn start_with(size: usize, control_planes: usize, builder: Builder) -> Self {
+        let builder = builder.arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
+        Self { sandbox: builder.start(), size }
     }
 
     pub fn machine(&self, number: usize) -> Machine<'_> {
@@ -96,11 +99,16 @@ impl Machine<'_> {
         eventually(&format!("{} to be ready", self.name), || status().filter(|status| status["state"] == "ready"))
     }
 
-    /// Sends a signal to `plimsoll up` or `join`, and waits for its end.
+    /// That of `plimsoll up` or `join`.
+    pub fn host_pid(&self) -> String {
+        let agent = eventually("the agent to run", || self.status()["parts"]["node"]["pid"].as_u64());
+        self.sh(&format!("cut -d' ' -f4 /proc/{agent}/stat")).trim().into()
+    }
+
+    /// Sends a signal to the host, and waits for its end.
     pub fn signal_host(&self, signal: &str) {
-        let agent = &self.status()["parts"]["node"]["pid"];
-        let script = format!("host=$(cut -d' ' -f4 /proc/{agent}/stat); kill -{signal} $host");
-        self.sh(&format!("{script}; while [ -e /proc/$host ]; do sleep 0.1; done"));
+        let host = self.host_pid();
+        self.sh(&format!("kill -{signal} {host}; while [ -e /proc/{host} ]; do sleep 0.1; done"));
     }
 
     pub fn cut_power(&self) {

@@ -2,9 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use fastrand::Rng;
 use plimsoll_api::Patch;
 
-use super::Dice;
 use crate::clusters::availability::write;
 use crate::harness::*;
 use crate::pinning::ours::support::whole_cpu;
@@ -12,6 +12,7 @@ use crate::pinning::ours::support::whole_cpu;
 /// Each with the most replicas that it gets. There is one CPU to pin on each node.
 const SETS: [(&str, &str, usize); 3] =
     [("deployments", "web", 4), ("statefulsets", "store", 3), ("deployments", "pinned", 2)];
+const KINDS: [&str; 3] = ["deployments", "statefulsets", "jobs"];
 
 fn path(ns: &Namespace, plural: &str) -> String {
     format!("/apis/{}/v1/namespaces/{}/{plural}", if plural == "jobs" { "batch" } else { "apps" }, ns.name)
@@ -23,7 +24,7 @@ fn template(pod: Value) -> Value {
 }
 
 /// Returns the paths of the objects whose creation was acknowledged.
-pub fn run(ns: &Namespace, mut dice: Dice, ended: &AtomicBool) -> Vec<String> {
+pub fn run(ns: &Namespace, mut dice: Rng, ended: &AtomicBool) -> Vec<String> {
     for (plural, name, _) in SETS {
         let pod = if name == "pinned" { idle_pod(name).main(whole_cpu()) } else { idle_pod(name) };
         let mut spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template(pod)});
@@ -34,19 +35,26 @@ pub fn run(ns: &Namespace, mut dice: Dice, ended: &AtomicBool) -> Vec<String> {
             write(ns, &path(ns, plural), &json!({"metadata": {"name": name}, "spec": spec})).then_some(())
         });
     }
-    let mut acknowledged = Vec::new();
+    let mut acknowledged = Vec::from(SETS.map(|(plural, name, _)| format!("{}/{name}", path(ns, plural))));
+    let mut jobs = Vec::new();
     for number in (0..).take_while(|_| !ended.load(Ordering::Relaxed)) {
-        let mut create = |collection: String, object: Value| {
-            acknowledged.extend(write(ns, &collection, &object).then(|| format!("{collection}/{}", object.name())));
+        let create = |collection: String, object: Value| {
+            write(ns, &collection, &object).then(|| format!("{collection}/{}", object.name()))
         };
-        create(ns.path("configmaps"), object("ConfigMap", &format!("note-{number}")));
-        let (plural, name, most) = SETS[dice.below(SETS.len())];
-        let change = match dice.below(8) {
-            0 | 1 => json!({"replicas": dice.below(most + 1)}),
+        acknowledged.extend(create(ns.path("configmaps"), object("ConfigMap", &format!("note-{number}"))));
+        let (plural, name, most) = SETS[dice.usize(..SETS.len())];
+        let change = match dice.usize(..8) {
+            0 | 1 => json!({"replicas": dice.usize(..most + 1)}),
             2 => json!({"template": {"metadata": {"annotations": {"round": number.to_string()}}}}),
             3 => {
-                let spec = json!({"completions": 1 + dice.below(2), "template": template(one_shot("job", "sleep 1"))});
-                create(path(ns, "jobs"), json!({"metadata": {"name": format!("job-{number}")}, "spec": spec}));
+                let spec =
+                    json!({"completions": 1 + dice.usize(..2), "template": template(one_shot("job", "sleep 1"))});
+                let job = json!({"metadata": {"name": format!("job-{number}")}, "spec": spec});
+                jobs.extend(create(path(ns, "jobs"), job));
+                // Or their pods would pile up, and pass for a leak.
+                if jobs.len() > 5 {
+                    delete(ns, &jobs.remove(0));
+                }
                 json!({})
             }
             _ => json!({}),
@@ -57,7 +65,21 @@ pub fn run(ns: &Namespace, mut dice: Dice, ended: &AtomicBool) -> Vec<String> {
         // The churn's pace.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
-    acknowledged
+    [acknowledged, jobs].concat()
+}
+
+/// Returns whether it is known to have gone.
+fn delete(ns: &Namespace, path: &str) -> bool {
+    let answer = block_on(ns.sandbox.api.client.delete(path, &json!({"propagationPolicy": "Background"})));
+    answer.err().is_none_or(|error| error.code() == Some(404))
+}
+
+/// Deletes the workloads, and waits until their pods have gone.
+pub fn clear(ns: &Namespace) {
+    for plural in KINDS {
+        eventually("a deletion", || delete(ns, &path(ns, plural)).then_some(()));
+    }
+    ns.pods().wait_all("every pod to go", <[Value]>::is_empty);
 }
 
 pub fn converges(ns: &Namespace, acknowledged: &[String]) {
@@ -75,10 +97,11 @@ pub fn converges(ns: &Namespace, acknowledged: &[String]) {
         .history(&path(ns, "jobs"))
         .wait_all("every Job to complete", |all| all.iter().all(|job| job.is("Complete")));
     let names = |collection: String| {
-        ns.sandbox.api.list(&collection).into_iter().map(move |it| format!("{collection}/{}", it.name()))
+        let objects = ns.sandbox.api.history(&collection).wait_all("a list", |_| true);
+        objects.into_iter().map(move |it| format!("{collection}/{}", it.name()))
     };
-    let present: std::collections::HashSet<_> =
-        [ns.path("configmaps"), path(ns, "jobs")].into_iter().flat_map(names).collect();
+    let collections = KINDS.map(|plural| path(ns, plural)).into_iter().chain([ns.path("configmaps")]);
+    let present: std::collections::HashSet<_> = collections.flat_map(names).collect();
     println!("{} objects were acknowledged", acknowledged.len());
     assert!(acknowledged.len() > 20);
     assert_eq!(acknowledged.iter().find(|path| !present.contains(*path)), None);

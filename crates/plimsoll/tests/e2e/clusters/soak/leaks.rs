@@ -1,7 +1,8 @@
 //! What a node holds, and what our processes use.
 
 use super::OURS;
-use crate::clusters::machine::{Cluster, Machine};
+use crate::clusters::availability::write;
+use crate::clusters::machine::Machine;
 use crate::harness::*;
 
 /// How many running containers, pods' folders, mounts, cgroups, addresses and links there are.
@@ -13,7 +14,7 @@ pub fn held(machine: &Machine) -> String {
 }
 
 /// Once all workloads have gone, which leaves the guard.
-pub fn are_none(cluster: &Cluster, machine: &Machine, clean: &str) {
+pub fn are_none(ns: &Namespace, machine: &Machine, clean: &str) {
     let last = std::cell::RefCell::new(String::new());
     eventually(&format!("{} to hold only {clean}", machine.name), || {
         let now = held(machine);
@@ -25,8 +26,12 @@ pub fn are_none(cluster: &Cluster, machine: &Machine, clean: &str) {
     let names = machine.sh("ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.namespace\"!=kube-system'");
     assert_eq!(names, "");
     // Its one CPU can be pinned again.
-    let ns = cluster.namespace();
-    ns.run(crate::pinning::ours::support::pinned("again").spec(machine.only()));
+    let again = crate::pinning::ours::support::pinned(&machine.name).spec(machine.only());
+    eventually("a pod", || write(ns, &ns.path("pods"), &again).then_some(()));
+    ns.ready(&machine.name);
+    let now = held(machine);
+    let mut counts = now.split(' ').zip(clean.split(' ')).filter(|(word, _)| word.parse::<u32>().is_ok());
+    assert!(counts.all(|(now, clean)| now != clean), "a pod doesn't show in every count: {now}, after {clean}");
 }
 
 /// For the host and each part of ours: anonymous memory in KiB, and open files.
@@ -34,23 +39,23 @@ pub type Usage = Vec<(&'static str, [u64; 2])>;
 
 pub fn usage(machine: &Machine) -> Usage {
     let parts = &machine.ready()["parts"];
-    let host = format!("$(cut -d' ' -f4 /proc/{}/stat)", parts["node"]["pid"]);
+    let pid = |part| if part == "host" { machine.host_pid() } else { parts[part]["pid"].to_string() };
     let measure = |(name, pid): (&'static str, String)| {
         let said = machine.sh(&format!("cd /proc/{pid}; awk '/^RssAnon/ {{print $2}}' status; ls fd | wc -l"));
         (name, said.lines().map(|line| line.parse().unwrap()).collect::<Vec<u64>>().try_into().unwrap())
     };
-    OURS.map(|part| (part, parts[part]["pid"].to_string())).into_iter().chain([("host", host)]).map(measure).collect()
+    OURS.map(|part| measure((part, pid(part)))).into()
 }
 
-/// The least of the last third, against the most of the middle one: both rise and fall with the load and the leadership.
+/// The least of the last third, against the most of the first: both rise and fall with the load and the leadership.
 pub fn usage_is_flat(samples: &[Usage]) {
     let third = samples.len() / 3;
     for (at, (part, _)) in samples[0].iter().enumerate() {
         let of = |samples: &[Usage], which: usize| samples.iter().map(|usage| usage[at].1[which]).collect::<Vec<_>>();
         for (which, (what, slack)) in [("KiB", 2048), ("open files", 8)].into_iter().enumerate() {
-            let before = of(&samples[..third * 2], which).into_iter().max().unwrap();
+            let before = of(&samples[..third], which).into_iter().max().unwrap();
             let after = of(&samples[third * 2..], which).into_iter().min().unwrap();
-            println!("{part}: at most {before} {what} before the last third, and at least {after} in it");
+            println!("{part}: at most {before} {what} in the first third, and at least {after} in the last");
             assert!(after <= before + slack, "{part} grows");
         }
     }

@@ -7,49 +7,58 @@ mod leaks;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use fastrand::Rng;
+
 use super::availability::Ending;
 use super::machine::{Cluster, Machine, restarts};
 use crate::harness::*;
 
-const PARTS: [&str; 9] =
-    ["etcd", "apiserver", "controllers", "scheduler", "containerd", "node", "proxy", "dns", "metrics"];
-pub const OURS: [&str; 4] = ["controllers", "scheduler", "node", "metrics"];
-
-/// SplitMix64.
-pub struct Dice(u64);
-
-impl Dice {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % bound as u64) as usize
-    }
-}
+const CUT: &str = "link";
+/// Each round has all of them, in an order of its own.
+const TARGETS: [&str; 12] = [
+    "etcd",
+    "apiserver",
+    "controllers",
+    "scheduler",
+    "containerd",
+    "node",
+    "proxy",
+    "dns",
+    "metrics",
+    "host",
+    CUT,
+    CUT,
+];
+const OURS: [&str; 5] = ["controllers", "scheduler", "node", "metrics", "host"];
 
 pub fn run() {
     let seed: u64 = std::env::var("PLIMSOLL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let length = Duration::from_secs(if long() { 30 * 60 } else { 2 * 60 });
-    let cpus = crate::pinning::ours::support::Cpus::here();
-    let config = tempfile::NamedTempFile::new().unwrap();
-    let kind = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
-    std::fs::write(&config, kind.with(cpus.policy()).to_string()).unwrap();
-    let cluster = Cluster::start(3, 3, &["--cert-lifetime=2m", &format!("--node-config={}", config.path().display())]);
+    let policy = crate::pinning::ours::support::Cpus::here().policy();
+    let cluster = Cluster::start_with(3, 3, Sandbox::builder().node_config(policy).arg("--cert-lifetime=2m"));
     let (ns, machines, ended) = (cluster.namespace(), cluster.machines(), AtomicBool::new(false));
     super::guard::ready(&cluster, 3);
     let clean: Vec<_> = machines.iter().map(leaks::held).collect();
-    // Our processes on the first node are never killed, so that whatever they leak adds up.
-    let (witness, mut usage) = (&machines[0], Vec::new());
+    let (mut usage, mut kills) = (Vec::new(), [0; 3]);
 
     let acknowledged = std::thread::scope(|scope| {
-        let (ending, churn) = (Ending(&ended), scope.spawn(|| churn::run(&ns, Dice(!seed), &ended)));
-        let (began, mut dice) = (Instant::now(), Dice(seed));
-        while began.elapsed() < length {
-            let fault = strike(&machines[dice.below(3)], &witness.name, &mut dice);
-            println!("{:>5} s  {fault}", began.elapsed().as_secs());
-            usage.push(leaks::usage(witness));
+        let (ending, churn) = (Ending(&ended), scope.spawn(|| churn::run(&ns, Rng::with_seed(!seed), &ended)));
+        let (began, mut dice, mut round) = (Instant::now(), Rng::with_seed(seed), Vec::new());
+        while began.elapsed() < length || usage.len() < TARGETS.len() {
+            if round.is_empty() {
+                round.extend(TARGETS);
+                dice.shuffle(&mut round);
+            }
+            let target = round.pop().unwrap();
+            // Our processes on the first node are never killed, so that whatever they leak adds up.
+            let is_ours = OURS.contains(&target);
+            let victim = dice.usize(usize::from(is_ours)..3);
+            println!("{:>5} s  {target} of node{victim}", began.elapsed().as_secs());
+            strike(&machines[victim], target, &mut dice);
+            kills[victim] += usize::from(is_ours);
+            usage.push(leaks::usage(&machines[0]));
             // The faults' pace.
-            std::thread::sleep(Duration::from_secs(3 + dice.below(10) as u64));
+            std::thread::sleep(Duration::from_secs(dice.u64(2..10)));
         }
         drop(ending);
         churn.join().unwrap()
@@ -57,33 +66,28 @@ pub fn run() {
 
     machines.iter().for_each(|machine| drop(machine.ready()));
     churn::converges(&ns, &acknowledged);
-    ns.kubectl(&["delete", "deployments,statefulsets,jobs", "--all", "--wait=false"]);
-    ns.pods().wait_all("every pod to go", <[Value]>::is_empty);
-    machines.iter().zip(&clean).for_each(|(machine, clean)| leaks::are_none(&cluster, machine, clean));
+    churn::clear(&ns);
+    machines.iter().zip(&clean).for_each(|(machine, clean)| leaks::are_none(&ns, machine, clean));
     leaks::usage_is_flat(&usage);
-    for restart in machines.iter().flat_map(|machine| restarts(&machine.status())) {
-        let is_ours = OURS.iter().any(|part| restart.starts_with(part));
-        assert!(!is_ours || restart.contains("SIGKILL"), "one of ours ended by itself: {restart}");
+    for (machine, kills) in machines.iter().zip(kills) {
+        let mut ends = restarts(&machine.status());
+        ends.retain(|restart| OURS.iter().any(|part| restart.starts_with(part)));
+        let were_killed = ends.iter().all(|end| end.contains("SIGKILL") || end.contains("it was killed"));
+        assert!(were_killed && ends.len() <= kills, "one of ours ended by itself on {}: {ends:#?}", machine.name);
     }
 }
 
 /// One fault, which is over when this returns.
-fn strike(machine: &Machine, spared: &str, dice: &mut Dice) -> String {
-    let (choice, seconds) = (dice.below(PARTS.len() + 4), 2 + dice.below(20) as u64);
-    let part = PARTS.get(choice).copied().or((choice == PARTS.len()).then_some("host"));
-    let part = part.filter(|part| machine.name != spared || *part != "host" && !OURS.contains(part));
+fn strike(machine: &Machine, target: &str, dice: &mut Rng) {
     let status = machine.ready();
-    match part {
-        Some("host") => machine.signal_host("KILL"),
-        // It may have just ended for a reason of its own.
-        Some(part) => drop(machine.command(&["kill", "-9", &status["parts"][part]["pid"].to_string()]).run()),
-        None => {
+    match target {
+        "host" => machine.signal_host("KILL"),
+        CUT => {
             machine.link(false);
-            std::thread::sleep(Duration::from_secs(seconds));
+            std::thread::sleep(Duration::from_secs(dice.u64(2..22)));
             machine.link(true);
         }
+        // It may have just ended for a reason of its own.
+        part => drop(machine.command(&["kill", "-9", &status["parts"][part]["pid"].to_string()]).run()),
     }
-    part.map_or(format!("{} was cut off for {seconds} s", machine.name), |part| {
-        format!("{part} was killed on {}", machine.name)
-    })
 }
