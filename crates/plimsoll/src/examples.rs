@@ -1,7 +1,7 @@
 //! An example at the end of each command's help. Those that aren't here bring their own.
 
 /// A command gets the first that begins with its name.
-const ALL: [&str; 20] = [
+const ALL: [&str; 22] = [
     "sudo plimsoll sandbox --offline -- kubectl get nodes",
     "sudo plimsoll sandbox list",
     "sudo plimsoll sandbox status ci -o json",
@@ -18,6 +18,8 @@ const ALL: [&str; 20] = [
     "plimsoll controllers --kubeconfig /etc/kubernetes/controller-manager.conf --use-service-account-credentials",
     "plimsoll metrics-api --tls-cert-file serving.crt --tls-private-key-file serving.key",
     "plimsoll top pods --watch",
+    "plimsoll top nodes",
+    "plimsoll top cpus",
     "plimsoll why web-0 --namespace shop",
     "plimsoll profile check profile.yaml --host",
     "plimsoll profile render profile.yaml --vendor amd --cpus 0-63",
