@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
@@ -25,6 +26,9 @@ use super::{cgroups, delegation, process};
 use crate::cluster::Role;
 use crate::parts::Part;
 use crate::tools::Tools;
+
+/// The first signal that asked us to end.
+static ASKED_TO_END: OnceLock<i32> = OnceLock::new();
 
 enum Event {
     Spawned(Result<u32>),
@@ -94,7 +98,7 @@ fn live(
     // A supervisor that no longer listens is ending anyway.
     let order = |order: Order| serde_json::to_string(&order).map(|line| drop(writeln!(&channel, "{line}")));
 
-    let (mut init, mut failure, mut _way_out) = (None, None, None);
+    let (mut init, mut failure, mut _way_out, mut is_starting) = (None, None, None, true);
     let status = loop {
         let step = match events.recv()? {
             Event::Spawned(pid) => {
@@ -108,6 +112,7 @@ fn live(
                 Ok(())
             }
             Event::Report(Report::Ready(published)) => {
+                is_starting = false;
                 progress.ready(&plan, &published);
                 waiter.take().map_or(Ok(()), |waiter| detach(&plan, waiter)).and_then(|()| Ok(order(Order::Proceed)?))
             }
@@ -121,6 +126,10 @@ fn live(
             break wait_for_end(&events, &groups)?;
         }
     };
+    // Ctrl-C also reaches the start's helpers, such as ctr, whose end may be reported before the signal is.
+    if let Some(&number) = ASKED_TO_END.get().filter(|_| is_starting) {
+        return Ok(128 + number as u8);
+    }
     failure.map_or(Ok(process::exit_code(status)), Err)
 }
 
@@ -142,7 +151,10 @@ fn watch(command: Command, channel: UnixStream) -> Receiver<Event> {
     let signals = sender.clone();
     thread::spawn(move || {
         let mut each = std::iter::repeat_with(process::next_signal);
-        each.try_for_each(|(number, from_terminal)| signals.send(Event::Signal { number, from_terminal }))
+        each.try_for_each(|(number, from_terminal)| {
+            ASKED_TO_END.get_or_init(|| number);
+            signals.send(Event::Signal { number, from_terminal })
+        })
     });
     thread::spawn(move || attend(command, channel, &sender));
     events

@@ -44,7 +44,8 @@ fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
     let groups = traces::cgroups(&folder);
 
     kill_process_group(Pid::from_child(&second), Signal::INT).unwrap();
-    assert_eq!(eventually("the sandbox to end", || second.try_wait().unwrap()).code(), Some(130));
+    let status = eventually("the sandbox to end", || second.try_wait().unwrap());
+    assert_eq!(status.code(), Some(130), "{:?}", Vec::from_iter(progress));
     assert_eq!(traces::processes(&name), [""; 0]);
     assert!(!folder.exists() && !groups.iter().any(|group| group.exists()));
     assert_eq!(traces::host_state(), before);

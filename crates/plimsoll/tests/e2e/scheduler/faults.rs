@@ -50,6 +50,9 @@ pub fn a_relist_frees_the_room_of_a_deleted_pod(stage: &Stage) {
 pub fn an_outage_makes_a_follower_that_leads_again(stage: &Stage) {
     stage.configure(election(6, 4));
     stage.add_nodes([node("a", "1")]);
+    // The first term has then begun. With this pod, the next one's first line is no repeat, which would be held back.
+    stage.add(sized("giant", "2"));
+    stage.waits("giant", "Insufficient cpu");
     let (pid, terms, losses) =
         (stage.sandbox.pid("scheduler"), said(stage, "scheduling: "), said(stage, "no longer leading"));
     stage.sandbox.kill("apiserver");
@@ -57,7 +60,7 @@ pub fn an_outage_makes_a_follower_that_leads_again(stage: &Stage) {
     stage.sandbox.start("apiserver");
     assert_eq!(stage.place(idle_pod("after")), "a");
     assert_eq!(stage.sandbox.pid("scheduler"), pid);
-    assert!(said(stage, "scheduling: ") > terms, "it should have listed everything again");
+    eventually("it to list everything again", || (said(stage, "scheduling: ") > terms).then_some(()));
 }
 
 /// The leader wakes with a stale picture, in which the node is empty, and with pods to decide on.

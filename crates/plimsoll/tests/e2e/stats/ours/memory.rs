@@ -81,18 +81,22 @@ fn memory_that_is_held_is_counted() {
 #[test]
 fn a_mapped_file_is_counted_and_mapped_shared_memory_only_once() {
     let ns = Namespace::shared();
-    let script = "cd /data; for file in /dev/shm/file mapped cached; do dd if=/dev/zero of=$file bs=1M count=40 conv=fsync; done";
-    after(&ns, script, json!({}));
+    let write = |file| format!("rm -f /{file}; dd if=/dev/zero of=/{file} bs=1M count=40 conv=fsync 2>&1");
+    after(&ns, &write("data/cached"), json!({}));
     let pod = ns.pod("subject");
     let tasks = ns.sandbox.sh("ctr -n k8s.io tasks list");
     let task = tasks.lines().find(|line| line.starts_with(pod.container_id("main"))).unwrap();
     let root = format!("/proc/{}/root", task.split_whitespace().nth(1).unwrap());
     let mut mappings = Vec::new();
     for (file, held) in [("dev/shm/file", 40), ("data/mapped", 80)] {
-        mappings.push(Mapping::of(&ns.sandbox.path(&format!("{root}/{file}"))));
-        for memory in memory(&ns) {
-            assert!((held - 2..held + 5).contains(&(number(&memory["workingSetBytes"]) / MIB)), "{file}: {memory}");
-        }
+        // The kernel may drop clean cache at any time. The mapping then charges those pages to the test, so write anew.
+        mappings.push(eventually(&format!("{file} to be counted"), || {
+            ns.exec("subject", &write(file));
+            let mapping = Mapping::of(&ns.sandbox.path(&format!("{root}/{file}")));
+            let counted = memory(&ns).map(|memory| number(&memory["workingSetBytes"]) / MIB);
+            assert!(counted.iter().all(|counted| *counted < held + 5), "{file}: {counted:?} MiB");
+            counted.iter().all(|counted| *counted >= held - 2).then_some(mapping)
+        }));
     }
 }
 
