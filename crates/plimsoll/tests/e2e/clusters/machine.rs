@@ -2,15 +2,20 @@
 
 use std::ops::Deref;
 use std::process::Command;
+use std::sync::{LockResult, Mutex, MutexGuard};
 
 use crate::harness::*;
 
 pub const DATA: &str = "/var/lib/plimsoll-node";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
+/// Two cores carry only one such cluster, and it counts as two sandboxes.
+static THREE_CONTROL_PLANES: Mutex<()> = Mutex::new(());
+
 pub struct Cluster {
     sandbox: Sandbox,
     size: usize,
+    _turn: Option<(LockResult<MutexGuard<'static, ()>>, Slot)>,
 }
 
 pub struct Machine<'a> {
@@ -26,7 +31,12 @@ impl Cluster {
 
     pub fn start_with(size: usize, control_planes: usize, builder: Builder) -> Self {
         let builder = builder.arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
-        Self { sandbox: builder.start(), size }
+        let turn = (control_planes >= 3).then(|| (THREE_CONTROL_PLANES.lock(), Slot::take()));
+        let sandbox = builder.start();
+        if turn.is_some() {
+            quadruple_cpu_weight(&sandbox);
+        }
+        Self { sandbox, size, _turn: turn }
     }
 
     pub fn machine(&self, number: usize) -> Machine<'_> {
@@ -43,6 +53,16 @@ impl Cluster {
         let is_later = |lease: &Value| lease["spec"]["renewTime"].text().parse::<jiff::Timestamp>().unwrap() > now;
         self.api.wait(leases, &machine.name, "a heartbeat", is_later);
     }
+}
+
+/// Sandboxes share the CPUs equally. On one share, three API servers miss their probes by turns, and never settle.
+fn quadruple_cpu_weight(sandbox: &Sandbox) {
+    let groups = std::fs::read_to_string(sandbox.folder.join("sandbox-cgroups")).unwrap();
+    let weights =
+        groups.lines().flat_map(|it| [(format!("{it}/cpu.shares"), "4096"), (format!("{it}/cpu.weight"), "400")]);
+    let mut weights = weights.filter(|(file, _)| std::fs::exists(file).unwrap());
+    let (file, weight) = weights.next().expect("the sandbox should have a CPU cgroup");
+    std::fs::write(file, weight).unwrap();
 }
 
 impl Deref for Cluster {

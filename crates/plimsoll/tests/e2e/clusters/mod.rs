@@ -17,12 +17,8 @@ mod ours {
     use super::machine::Cluster;
     use super::*;
 
-    /// Two cores carry only one such cluster.
-    static THREE_CONTROL_PLANES: std::sync::Mutex<()> = std::sync::Mutex::new(());
-
     #[test]
     fn three_control_planes_outlast_any_one() {
-        let _alone = THREE_CONTROL_PLANES.lock();
         let cluster = Cluster::start(4, 3, &[]);
         guard::costs_almost_nothing(&cluster);
         availability::no_fault_loses_a_write_or_stops_the_load(&cluster);
@@ -43,7 +39,6 @@ mod ours {
 
     #[test]
     fn a_soak_under_faults_converges_and_leaks_nothing() {
-        let _alone = THREE_CONTROL_PLANES.lock();
         soak::run();
     }
 

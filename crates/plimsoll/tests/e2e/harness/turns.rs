@@ -32,7 +32,7 @@ impl Lane {
     }
 }
 
-/// The right to run one more sandbox. A test that starts one by hand takes this first. A test holds one at most.
+/// The right to run one more sandbox. A test that starts one by hand takes this first. Only one test at a time may hold two.
 pub struct Slot(&'static Lane);
 
 impl Slot {
