@@ -56,7 +56,7 @@ fn renewal_time(starts: Timestamp, expires: Timestamp, draw: u8) -> Timestamp {
 
 /// A new self-signed certificate and its key, as PEM.
 pub(crate) fn self_signed(name: &str) -> Result<(String, String), rcgen::Error> {
-    let key = rcgen::KeyPair::generate()?;
+    let key = plimsoll_pki::new_key()?;
     let mut request = rcgen::CertificateParams::new([name.to_owned()])?;
     request.distinguished_name.push(rcgen::DnType::CommonName, name);
     request.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];

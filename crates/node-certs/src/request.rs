@@ -30,7 +30,7 @@ pub(crate) fn pauses() -> Backoff {
 
 /// Asks for a certificate for a new key, waits until it is issued, and makes it the store's current one.
 pub(crate) async fn obtain(client: &Client, node: &str, purpose: Purpose<'_>, store: &Store) -> Result<Pair, Cause> {
-    let key = KeyPair::generate()?;
+    let key = plimsoll_pki::new_key()?;
     let request = signing_request(node, purpose, &key)?;
     let mut pauses = Backoff::default();
     let created: Value = loop {

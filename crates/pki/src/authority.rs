@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use time::OffsetDateTime;
 
@@ -51,12 +51,17 @@ pub struct SigningKey {
     pub public: String,
 }
 
+/// The API server verifies a client's certificate on every request. With rcgen's default, P-384, that costs several times as much.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
+
 impl Authority {
     pub fn generate(name: &str, lifetime: Duration) -> Result<Self, Error> {
         let mut params = params(name, None, &[], lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key)?.pem();
         Ok(Self { issuer: Issuer::new(params, key), certificate })
     }
@@ -84,7 +89,7 @@ impl Authority {
             Usage::Server => vec![ServerAuth],
             Usage::Both => vec![ClientAuth, ServerAuth],
         };
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Leaf { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
 }
@@ -94,7 +99,7 @@ impl Request<'_> {
     pub fn to_signing_request(&self, uid: &str) -> Result<(String, String), Error> {
         let mut params = params(self.user, self.group, self.hosts, Duration::ZERO)?;
         params.distinguished_name.push(DnType::CustomDnType(UID_ATTRIBUTE.into()), uid);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((params.serialize_request(&key)?.pem()?, key.serialize_pem()))
     }
 }
@@ -108,7 +113,7 @@ impl Leaf {
 
 impl SigningKey {
     pub fn generate() -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self { private: key.serialize_pem(), public: key.public_key_pem() })
     }
 }
@@ -178,6 +183,22 @@ mod tests {
         let der = der(&Authority::generate("ours", HOUR).unwrap().issue(request, HOUR).unwrap().certificate);
         let (_, parsed) = x509_parser::parse_x509_certificate(&der).unwrap();
         assert_eq!(parsed.subject().to_string(), "O=system:nodes, CN=system:node:a");
+    }
+
+    #[test]
+    fn new_keys_are_p256_and_a_p384_authority_still_issues() {
+        let algorithm = |pem: &str| KeyPair::from_pem(pem).unwrap().algorithm();
+        let ours = Authority::generate("ours", HOUR).unwrap();
+        let (leaf, asked) = (ours.issue(SERVER, HOUR).unwrap(), SERVER.to_signing_request("uid").unwrap());
+        for key in [ours.key(), leaf.key, asked.1, SigningKey::generate().unwrap().private] {
+            assert_eq!(algorithm(&key), &PKCS_ECDSA_P256_SHA256);
+        }
+
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        let mut params = params("other", None, &[], HOUR).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let other = Authority::from_pem(&params.self_signed(&key).unwrap().pem(), &key.serialize_pem()).unwrap();
+        assert!(serves(&other, &other.issue(SERVER, HOUR).unwrap(), "api.test", Duration::ZERO));
     }
 
     #[test]

@@ -6,7 +6,7 @@ mod files;
 mod reloading;
 mod signer;
 
-pub use authority::{Authority, Leaf, Request, SigningKey, Usage};
+pub use authority::{Authority, Leaf, Request, SigningKey, Usage, new_key};
 pub use facts::Facts;
 pub use files::{write_durably, write_public, write_secret};
 pub use reloading::{Reloading, read_all};
