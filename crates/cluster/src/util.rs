@@ -10,12 +10,19 @@ use ring::rand::{SecureRandom, SystemRandom};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
-/// Upstream's programs announce nothing when they come up, so we ask: often at first, so as to lose no time.
+/// Upstream's programs announce nothing when they come up, so we ask: often at first, so as to lose no time. A long
+/// wait means a busy machine, where asking takes the CPU from what we wait for.
 pub async fn until<F: Future<Output = bool>>(check: impl Fn() -> F) {
     let began = Instant::now();
     while !check().await {
-        sleep((began.elapsed() / 200).clamp(Duration::from_millis(25), Duration::from_secs(1))).await;
+        pause(began).await;
     }
+}
+
+/// The pause between two questions, in a wait that `began` then.
+pub async fn pause(began: Instant) {
+    let overdue = began.elapsed().saturating_sub(Duration::from_secs(4));
+    sleep((overdue / 25).clamp(Duration::from_millis(25), Duration::from_secs(1))).await;
 }
 
 /// Tries until it succeeds. A failure that lasts is logged as "cannot `what`".

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::host::spawn_in_namespaces;
 use super::network::{self, node_name};
@@ -28,7 +28,7 @@ use crate::joining::token::Token;
 use crate::layout::{Layout, exists};
 use crate::objects::shared::Known;
 use crate::supervisor::{State, log_tail};
-use crate::util::{joined, persist, until};
+use crate::util::{joined, pause, persist, until};
 use crate::{commands, credentials, parts};
 
 pub const FOLDER: &str = "nodes";
@@ -189,6 +189,7 @@ impl<'a> Fleet<'a> {
 
     async fn until_ready(&self, number: u8) -> Result<()> {
         let tail = |part: &dyn std::fmt::Display| log_tail(self.log(number, part).as_ref(), 0);
+        let began = Instant::now();
         loop {
             let ended = fs::read_to_string(self.folder(number).file(machine::ENDED)).ok();
             let mut machine = self.machines[usize::from(number)].lock().await;
@@ -205,7 +206,7 @@ impl<'a> Fleet<'a> {
                     return Ok(());
                 }
             }
-            sleep(Duration::from_millis(100)).await;
+            tokio::join!(pause(began), sleep(Duration::from_millis(100)));
         }
     }
 
