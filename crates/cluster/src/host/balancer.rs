@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
@@ -13,15 +13,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::standing::{Probe, Standing};
 use crate::cluster::{API_PORT, BALANCER_PORT, LOOPBACK, url};
 use crate::credentials;
 use crate::layout::Layout;
 use crate::objects::shared::Known;
 
-/// Two failed probes end a server's connections within 5 seconds, which leaves a leader time to renew elsewhere.
 const PERIOD: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
-const FAILURES: u32 = 2;
 /// How long a new connection waits for a server.
 const PATIENCE: Duration = Duration::from_secs(6);
 
@@ -30,8 +29,7 @@ pub struct Balancer(watch::Receiver<Option<IpAddr>>);
 struct Server {
     address: IpAddr,
     probe: Option<Client>,
-    /// Failed probes in a row. One that isn't probed counts as failed.
-    failures: u32,
+    standing: Standing,
     /// Each connection holds a receiver, and ends when it changes.
     cut: watch::Sender<()>,
 }
@@ -90,41 +88,60 @@ impl State {
         let asked: Vec<_> = {
             let mut servers = self.servers.borrow_mut();
             let mut old = std::mem::take(&mut *servers);
-            let new = |address| Server { address, probe: None, failures: FAILURES, cut: watch::Sender::new(()) };
+            let new =
+                |address| Server { address, probe: None, standing: Standing::unknown(), cut: watch::Sender::new(()) };
             let mut take = |address| old.iter().position(|it| it.address == address).map(|at| old.swap_remove(at));
             *servers = order.iter().map(|&address| take(address).unwrap_or_else(|| new(address))).collect();
-            let first_well = servers.iter().position(|server| server.failures == 0).unwrap_or(usize::MAX);
+            let first_well = servers.iter().position(|server| server.standing.is_well()).unwrap_or(usize::MAX);
             let ask = |(at, server): (usize, &mut Server)| {
-                (server.address, server.probe.take(), at <= first_well || server.cut.receiver_count() > 0)
+                let is_used = server.cut.receiver_count() > 0;
+                let is_at_stake = is_used && !server.standing.is_well();
+                (at <= first_well || is_used).then(|| (server.address, server.probe.take(), is_at_stake))
             };
             servers.iter_mut().enumerate().map(ask).collect()
         };
-        let probe = async |at: usize, (address, client, is_asked): (IpAddr, Option<Client>, bool)| {
+        let probe = async |at: usize, asked: Option<(IpAddr, Option<Client>, bool)>| {
+            let Some((address, client, is_at_stake)) = asked else { return self.note(at, Probe::NotAsked, None) };
             let client = match client {
-                _ if !is_asked => None,
                 None => anonymous.at(&url(address, API_PORT)).await.ok(),
                 kept => kept,
             };
-            let is_well = is_alone || async { client.as_ref()?.get_text("/readyz").await.ok() }.await.is_some();
-            self.note(at, client.filter(|_| is_well), is_asked);
+            let answers =
+                async { is_alone || async { client.as_ref()?.get_text("/readyz").await.ok() }.await.is_some() };
+            // Only when it matters, since the server logs each connection that ends without a handshake.
+            let knock = || timeout(PROBE_TIMEOUT, TcpStream::connect((address, API_PORT)));
+            let is_gone = async { is_at_stake && !matches!(knock().await, Ok(Ok(_))) };
+            match tokio::join!(answers, is_gone) {
+                (true, _) => self.note(at, Probe::Ready, client),
+                (false, true) => self.note(at, Probe::Gone, None),
+                (false, false) => self.note(at, Probe::NotReady, None),
+            }
         };
         join_all(asked.into_iter().enumerate().map(|(at, asked)| probe(at, asked))).await;
         let servers = self.servers.borrow();
-        servers.iter().any(|it| it.failures == 0)
-            && servers.iter().all(|it| it.failures == 0 || it.failures >= FAILURES)
+        servers.iter().any(|it| it.standing.is_well()) && !servers.iter().any(|it| it.standing.is_in_doubt())
     }
 
-    /// `probe` is the client that got an answer.
-    fn note(&self, at: usize, probe: Option<Client>, was_asked: bool) {
+    /// `client` is the one that got an answer.
+    fn note(&self, at: usize, probe: Probe, client: Option<Client>) {
         let mut servers = self.servers.borrow_mut();
-        let failed = if was_asked { (servers[at].failures + 1).min(FAILURES) } else { FAILURES };
-        (servers[at].failures, servers[at].probe) = (if probe.is_some() { 0 } else { failed }, probe);
+        servers[at].standing.note(probe, Instant::now());
+        servers[at].probe = client;
         // With none that is well, a connection that may recover is better than none.
-        let Some(best) = servers.iter().find(|server| server.failures == 0) else { return };
+        let Some(best) = servers.iter().find(|server| server.standing.is_well()) else { return };
         if self.current.send_if_modified(|current| current.replace(best.address) != Some(best.address)) {
             tracing::info!("using the API server at {}", best.address);
         }
-        servers.iter().filter(|server| server.failures >= FAILURES).for_each(|server| server.cut.send_replace(()));
+        for server in servers.iter_mut().filter(|server| server.cut.receiver_count() > 0) {
+            if server.standing.is_given_up() {
+                tracing::warn!("the API server at {} isn't ready: cutting its connections", server.address);
+                // A new one, so that connections that have yet to end don't count as another cut.
+                std::mem::take(&mut server.cut).send_replace(());
+                server.standing.note_cut();
+            } else if server.standing.is_spared() {
+                tracing::warn!("the API server at {} is slow again: its connections stay for now", server.address);
+            }
+        }
     }
 
     async fn connect(&self) -> (TcpStream, watch::Receiver<()>) {

@@ -4,6 +4,7 @@ pub mod balancer;
 pub mod bring_up;
 mod follow;
 pub mod network;
+mod standing;
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;

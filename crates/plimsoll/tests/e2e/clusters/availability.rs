@@ -1,5 +1,7 @@
 //! Three control planes, of which one fails or leaves. node3 is the worker.
 
+use std::io::{BufRead, BufReader, Read};
+use std::process::Stdio;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -153,6 +155,35 @@ fn members(machine: &Machine, count: usize) {
         let is_well = |member: &Value| member["healthy"] == true && member["learner"] == false;
         (status["members"].items().len() == count && status["members"].items().iter().all(is_well)).then_some(())
     });
+}
+
+pub fn a_server_that_stalls_again_keeps_its_connections(cluster: &Cluster) {
+    let machine = cluster.machine(2);
+    let server = machine.status()["parts"]["apiserver"]["pid"].to_string();
+    let stall_until = |words: &str| {
+        let is_used = || machine.status()["apiServer"] == machine.address;
+        eventually("its own API server to be in use", || is_used().then_some(()));
+        // It takes a connection through the balancer, and ends with it.
+        let mut client = machine.command(&["kubectl", "get", "--raw", &format!("{LEASES}?watch=1")]);
+        let mut client = client.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        client.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let said = || machine.log("host").matches(&format!("{} {words}", machine.address)).count();
+        let before = said();
+        machine.sh(&format!("kill -STOP {server}"));
+        eventually(words, || (said() > before).then_some(()));
+        machine.sh(&format!("kill -CONT {server}"));
+        client
+    };
+    let mut cut = stall_until("isn't ready: cutting its connections");
+    eventually("the first watch to end", || cut.try_wait().unwrap());
+
+    let mut kept = stall_until("is slow again");
+    cluster.kubectl(&["-n", "kube-system", "label", "lease", ELECTED[0], "after=the-stall"]);
+    let mut lines = BufReader::new(kept.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("the-stall")), "the second watch ended");
+    // Its next line ends it.
+    drop(lines);
+    eventually("the second watch to end", || kept.try_wait().unwrap());
 }
 
 /// The first node too must never start a cluster of its own beside the others.
