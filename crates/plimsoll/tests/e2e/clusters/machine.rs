@@ -32,10 +32,8 @@ impl Cluster {
     pub fn start_with(size: usize, control_planes: usize, builder: Builder) -> Self {
         let builder = builder.arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
         let turn = (control_planes >= 3).then(|| (THREE_CONTROL_PLANES.lock(), Slot::take()));
-        let sandbox = builder.start();
-        if turn.is_some() {
-            quadruple_cpu_weight(&sandbox);
-        }
+        // Three API servers and etcd members can't start on one sandbox's share of two cores.
+        let sandbox = builder.weight(if turn.is_some() { 6 } else { 1 }).start();
         Self { sandbox, size, _turn: turn }
     }
 
@@ -53,16 +51,6 @@ impl Cluster {
         let is_later = |lease: &Value| lease["spec"]["renewTime"].text().parse::<jiff::Timestamp>().unwrap() > now;
         self.api.wait(leases, &machine.name, "a heartbeat", is_later);
     }
-}
-
-/// Sandboxes share the CPUs equally. On one share, three API servers miss their probes by turns, and never settle.
-fn quadruple_cpu_weight(sandbox: &Sandbox) {
-    let groups = std::fs::read_to_string(sandbox.folder.join("sandbox-cgroups")).unwrap();
-    let weights =
-        groups.lines().flat_map(|it| [(format!("{it}/cpu.shares"), "4096"), (format!("{it}/cpu.weight"), "400")]);
-    let mut weights = weights.filter(|(file, _)| std::fs::exists(file).unwrap());
-    let (file, weight) = weights.next().expect("the sandbox should have a CPU cgroup");
-    std::fs::write(file, weight).unwrap();
 }
 
 impl Deref for Cluster {

@@ -3,15 +3,15 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, Once, PoisonError};
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::command::{contents, end_within};
-use super::{Agent, DEADLINE, Manifest, Run, Sandbox, Slot, plimsoll, turns, upstream_parts};
+use super::{Agent, DEADLINE, Manifest, Run, Sandbox, Slot, eventually, plimsoll, turns, upstream_parts};
 
-static SHARED: OnceLock<Result<Sandbox, String>> = OnceLock::new();
+static SHARED: Mutex<Option<&Result<Sandbox, String>>> = Mutex::new(None);
 /// etcd's flag for how often it tells each quiet watch where it stands.
 static RARE_PROGRESS: LazyLock<String> = LazyLock::new(|| {
     let help = Command::new("etcd").arg("--help").run();
@@ -45,6 +45,8 @@ pub struct Builder {
     agent: Agent,
     config: Value,
     args: Vec<String>,
+    weight: u32,
+    is_frugal: bool,
 }
 
 impl Builder {
@@ -71,6 +73,12 @@ impl Builder {
         self
     }
 
+    /// Sandboxes share the CPUs equally. This one gets `weight` shares, from its start.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.weight = weight;
+        self
+    }
+
     #[track_caller]
     pub fn start(self) -> Sandbox {
         self.try_start(Some(Slot::take())).unwrap_or_else(|error| panic!("{error}"))
@@ -93,8 +101,8 @@ impl Builder {
         command.args(["sandbox", "--offline", "--quiet", "--timeout", "300", "--name", &name]);
         // Collecting garbage is a good part of the CPU time of an API server's start.
         command.env("GOGC", "400");
-        if slot.is_some() && upstream_parts().is_none() {
-            // Idle control planes would otherwise take a third of two cores. The other sandboxes have the defaults.
+        if self.is_frugal && upstream_parts().is_none() {
+            // Idle control planes would otherwise take a third of two cores. The shared sandbox has the defaults.
             command.env("GOMAXPROCS", "1").env("PLIMSOLL_ETCD_ARGS", &*RARE_PROGRESS);
         }
         command.arg("--node-config").arg(config.path()).args(&self.args);
@@ -108,6 +116,10 @@ impl Builder {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.try_clone().unwrap());
 
         let mut child = command.spawn().unwrap();
+        if self.weight > 1 {
+            let has_ended = |child: &mut Child| child.try_wait().unwrap().is_some();
+            eventually("its CPU cgroup", || (weigh(&name, self.weight) || has_ended(&mut child)).then_some(()));
+        }
         let mut kubectl = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut kubectl).unwrap();
         let process = Process { child: Mutex::new(Some(child)), _slot: slot };
@@ -119,6 +131,15 @@ impl Builder {
     }
 }
 
+/// Whether the sandbox has a CPU cgroup yet, which then has this many times the usual weight.
+fn weigh(name: &str, weight: u32) -> bool {
+    let parent = std::env::var("PLIMSOLL_SANDBOXES").unwrap_or_else(|_| "/var/lib/plimsoll/sandboxes".into());
+    let groups = std::fs::read_to_string(format!("{parent}/{name}/sandbox-cgroups")).unwrap_or_default();
+    let files = groups.lines().flat_map(|it| [(format!("{it}/cpu.shares"), 1024), (format!("{it}/cpu.weight"), 100)]);
+    let mut files = files.filter(|(file, _)| std::fs::exists(file).unwrap());
+    files.next().map(|(file, usual)| std::fs::write(file, (usual * weight).to_string()).unwrap()).is_some()
+}
+
 /// A whole KubeletConfiguration with these fields.
 pub(super) fn node_config(fields: Value) -> Value {
     json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}).with(fields)
@@ -127,26 +148,37 @@ pub(super) fn node_config(fields: Value) -> Value {
 impl Sandbox {
     /// For a test that breaks or reconfigures the node.
     pub fn builder() -> Builder {
-        Builder { agent: Agent::under_test(), config: json!({}), args: Vec::new() }
+        Builder { agent: Agent::under_test(), config: json!({}), args: Vec::new(), weight: 1, is_frugal: true }
     }
 
     /// The sandbox for tests that keep to their namespace. Together they must fit two CPUs, so they request little.
     #[track_caller]
     pub fn shared() -> &'static Self {
         turns::share();
-        let started = SHARED.get_or_init(|| {
-            // SAFETY: the handler is a plain function that lives as long as the process.
-            unsafe { libc::atexit(end_shared) };
+        static AT_EXIT: Once = Once::new();
+        // SAFETY: the handler is a plain function that lives as long as the process.
+        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(end_shared) });
+        let start = || {
             // One test's stalled pull must not hold up another's.
-            Self::builder().node_config(json!({"serializeImagePulls": false})).try_start(None)
-        });
+            let mut builder = Self::builder().node_config(json!({"serializeImagePulls": false}));
+            builder.is_frugal = false;
+            &*Box::leak(Box::new(builder.try_start(None)))
+        };
+        let started = *SHARED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(start);
         started.as_ref().unwrap_or_else(|error| panic!("{error}"))
+    }
+}
+
+/// An idle sandbox takes CPU from the tests that are left. One that comes late starts another.
+pub(super) fn end_shared_if(is_unused: impl Fn() -> bool) {
+    static FREED: Once = Once::new();
+    if let Some(Ok(sandbox)) = SHARED.lock().unwrap_or_else(PoisonError::into_inner).take_if(|_| is_unused()) {
+        sandbox.process.end();
+        FREED.call_once(Slot::add);
     }
 }
 
 /// The sandbox would end by itself, but only after `cargo test` had returned.
 extern "C" fn end_shared() {
-    if let Some(Ok(sandbox)) = SHARED.get() {
-        sandbox.process.end();
-    }
+    end_shared_if(|| true);
 }

@@ -7,11 +7,14 @@ use std::thread;
 /// Sandboxes of a test's own. A start costs about six seconds of CPU.
 static OWN: Lane = Lane::new(3);
 /// Tests in the shared sandbox.
-static SHARED: Lane = Lane::new(4);
+static SHARED: Lane = Lane::new(SHARED_PLACES);
+const SHARED_PLACES: usize = 4;
+/// These have the longest tests, or those that mostly wait. Last in line, they would leave the CPUs idle at the end.
+const FIRST: [&str; 4] = ["clusters::", "controllers::", "eviction::", "scheduler::ours::outlasts"];
 
 struct Lane {
-    /// The free places, and the tests that wait for one. The first by name gets it, and the longest tests sort first.
-    state: Mutex<(usize, BTreeSet<String>)>,
+    /// The free places, and the tests that wait for one. The first in order gets it.
+    state: Mutex<(usize, BTreeSet<(bool, String)>)>,
     changed: Condvar,
 }
 
@@ -22,6 +25,7 @@ impl Lane {
 
     fn enter(&'static self) -> Slot {
         let name = format!("{} {:?}", thread::current().name().unwrap_or_default(), thread::current().id());
+        let name = (!FIRST.iter().any(|start| name.starts_with(start)), name);
         let mut state = self.state.lock().unwrap();
         state.1.insert(name.clone());
         state = self.changed.wait_while(state, |(free, queue)| *free == 0 || queue.first() != Some(&name)).unwrap();
@@ -39,6 +43,11 @@ impl Slot {
     pub fn take() -> Self {
         OWN.enter()
     }
+
+    /// A sandbox that had no slot has ended for good, which leaves room for one more of the others.
+    pub fn add() {
+        drop(Self(&OWN));
+    }
 }
 
 impl Drop for Slot {
@@ -48,9 +57,21 @@ impl Drop for Slot {
     }
 }
 
+struct Place(Option<Slot>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if self.0.take().is_some() {
+            super::start::end_shared_if(
+                || matches!(&*SHARED.state.lock().unwrap(), (SHARED_PLACES, queue) if queue.is_empty()),
+            );
+        }
+    }
+}
+
 /// Waits for a place in the shared sandbox, which the test keeps to its end. Threads that it spawns have no name, and
 /// need none.
 pub(super) fn share() {
-    thread_local!(static PLACE: Option<Slot> = thread::current().name().map(|_| SHARED.enter()));
+    thread_local!(static PLACE: Place = Place(thread::current().name().map(|_| SHARED.enter())));
     PLACE.with(|_| ());
 }
