@@ -280,6 +280,33 @@ mod tests {
     use super::*;
 
     #[test]
+    fn both_curves_sign_certificates_and_tokens() {
+        let curves = [(&rcgen::PKCS_ECDSA_P256_SHA256, "ES256", 32), (&rcgen::PKCS_ECDSA_P384_SHA384, "ES384", 48)];
+        for (curve, name, width) in curves {
+            let (key, params) = (rcgen::KeyPair::generate_for(curve).unwrap(), rcgen::CertificateParams::default());
+            let own = params.self_signed(&key).unwrap();
+            let signer = Signer::parse((own.pem() + &key.serialize_pem()).as_bytes()).unwrap();
+            let (_, own) = x509_parser::parse_x509_certificate(own.der()).unwrap();
+
+            let request = params.serialize_request(&crate::new_key().unwrap()).unwrap().pem().unwrap();
+            let request = SigningRequest::parse(request.as_bytes()).unwrap();
+            let issued = signer.sign(&request, &["client auth"], Duration::from_secs(60)).unwrap();
+            let issued = CertificateDer::from_pem_slice(issued.as_bytes()).unwrap();
+            let (_, issued) = x509_parser::parse_x509_certificate(&issued).unwrap();
+            issued.verify_signature(Some(own.public_key())).unwrap();
+
+            let token = signer.key.sign_token(b"claims").unwrap();
+            assert_eq!((signer.key.token_algorithm().unwrap(), token.len()), (name, 2 * width));
+            let numbers = construct_der(|der| {
+                der.write_sequence(|all| token.chunks(width).for_each(|it| all.next().write_bigint_bytes(it, true)));
+            });
+            let numbers = x509_parser::asn1_rs::BitString::new(0, &numbers);
+            x509_parser::verify::verify_signature(own.public_key(), &own.signature_algorithm, &numbers, b"claims")
+                .unwrap();
+        }
+    }
+
+    #[test]
     fn a_second_block_cannot_hide_in_a_request() {
         let key = rcgen::KeyPair::generate().unwrap();
         let pem = rcgen::CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap();
