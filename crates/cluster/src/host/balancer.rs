@@ -138,8 +138,6 @@ impl State {
                 // A new one, so that connections that have yet to end don't count as another cut.
                 std::mem::take(&mut server.cut).send_replace(());
                 server.standing.note_cut();
-            } else if server.standing.is_spared() {
-                tracing::warn!("the API server at {} is slow again: its connections stay for now", server.address);
             }
         }
     }

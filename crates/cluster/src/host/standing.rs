@@ -1,15 +1,16 @@
 //! When the balancer gives up an API server's connections. It does no I/O, and reads no clock.
 //!
 //! A cut makes every client dial and list anew. If the server was only short of CPU, that load fails the next probes
-//! too, so a server that keeps coming back gets more time each time.
+//! too, so a server that was just cut gets more time.
 
 use std::time::{Duration, Instant};
 
 /// Two failed probes take under 5 seconds, which leaves a leader time to renew elsewhere.
 const FAILURES: u32 = 2;
-const FIRST_GRACE: Duration = Duration::from_secs(10);
-const LONGEST_GRACE: Duration = Duration::from_secs(40);
-/// With no failure for this long, a server's past is forgotten.
+/// A server that has lost its etcd member looks like a slow one, and a leader may hold its Lease elsewhere while its work
+/// hangs here. With this grace it is cut within 15 seconds, which is no longer than the Lease would last.
+const GRACE: Duration = Duration::from_secs(10);
+/// With no failure for this long, a cut is forgotten.
 const CALM: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,18 +30,17 @@ pub struct Standing {
     is_gone: bool,
     /// When the last run of failures began and when it was last added to.
     failing: Option<(Instant, Instant)>,
-    /// How long such a run must last before a cut.
-    grace: Duration,
+    has_grace: bool,
 }
 
 impl Standing {
     pub fn unknown() -> Self {
-        Self { failures: FAILURES, is_gone: false, failing: None, grace: Duration::ZERO }
+        Self { failures: FAILURES, is_gone: false, failing: None, has_grace: false }
     }
 
     pub fn note(&mut self, probe: Probe, now: Instant) {
-        if self.failing.is_some_and(|(_, last)| now - last >= CALM) {
-            self.grace = Duration::ZERO;
+        if self.failing.take_if(|(_, last)| now - *last >= CALM).is_some() {
+            self.has_grace = false;
         }
         self.is_gone = probe == Probe::Gone;
         match probe {
@@ -63,19 +63,12 @@ impl Standing {
 
     /// Whether its connections should end, given that another server is well.
     pub fn is_given_up(&self) -> bool {
-        let failed_for = self.failing.map_or(Duration::ZERO, |(began, last)| last - began);
-        self.failures >= FAILURES && (self.is_gone || failed_for >= self.grace)
-    }
-
-    /// Whether only its grace keeps it from being given up.
-    pub fn is_spared(&self) -> bool {
-        self.failures >= FAILURES && !self.is_given_up()
+        let is_overdue = |(began, last)| self.is_gone || !self.has_grace || last - began >= GRACE;
+        self.failures >= FAILURES && self.failing.is_some_and(is_overdue)
     }
 
     pub fn note_cut(&mut self) {
-        if !self.is_gone {
-            self.grace = (self.grace * 2).clamp(FIRST_GRACE, LONGEST_GRACE);
-        }
+        self.has_grace |= !self.is_gone;
     }
 }
 
@@ -108,9 +101,10 @@ mod tests {
     }
 
     #[test]
-    fn a_server_that_keeps_coming_back_gets_more_time_up_to_a_limit() {
+    fn a_server_that_was_cut_gets_more_time_but_never_more_than_that() {
         let mut clock = Clock::new();
-        assert_eq!([(); 5].map(|()| clock.outage(Probe::NotReady)), [2, 6, 11, 21, 21]);
+        assert!(!clock.0.is_given_up(), "it has yet to be asked");
+        assert_eq!([(); 4].map(|()| clock.outage(Probe::NotReady)), [2, 6, 6, 6]);
     }
 
     #[test]
@@ -128,7 +122,6 @@ mod tests {
             clock.probe(probe);
             assert!(!clock.0.is_given_up());
         }
-        assert!(clock.0.is_spared());
         (0..30).for_each(|_| clock.probe(Probe::Ready));
         assert_eq!(clock.outage(Probe::NotReady), 2);
     }

@@ -1,7 +1,7 @@
 //! Three control planes, of which one fails or leaves. node3 is the worker.
 
 use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -157,33 +157,37 @@ fn members(machine: &Machine, count: usize) {
     });
 }
 
-pub fn a_server_that_stalls_again_keeps_its_connections(cluster: &Cluster) {
+pub fn a_server_that_stalls_again_keeps_its_connections_for_a_while(cluster: &Cluster) {
     let machine = cluster.machine(2);
     let server = machine.status()["parts"]["apiserver"]["pid"].to_string();
-    let stall_until = |words: &str| {
+    let signal = |name: &str| drop(machine.sh(&format!("kill -{name} {server}")));
+    // It takes a connection through the balancer, and ends with it.
+    let watch = || {
         let is_used = || machine.status()["apiServer"] == machine.address;
         eventually("its own API server to be in use", || is_used().then_some(()));
-        // It takes a connection through the balancer, and ends with it.
-        let mut client = machine.command(&["kubectl", "get", "--raw", &format!("{LEASES}?watch=1")]);
+        let path = "/api/v1/nodes?watch=1&fieldSelector=metadata.name%3Dnode2";
+        let mut client = machine.command(&["kubectl", "get", "--raw", path]);
         let mut client = client.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         client.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-        let said = || machine.log("host").matches(&format!("{} {words}", machine.address)).count();
-        let before = said();
-        machine.sh(&format!("kill -STOP {server}"));
-        eventually(words, || (said() > before).then_some(()));
-        machine.sh(&format!("kill -CONT {server}"));
         client
     };
-    let mut cut = stall_until("isn't ready: cutting its connections");
-    eventually("the first watch to end", || cut.try_wait().unwrap());
+    let stall_until_cut = |mut client: Child| {
+        signal("STOP");
+        eventually_within(TAKE_OVER, "the watch to be cut", || client.try_wait().unwrap());
+        signal("CONT");
+    };
+    stall_until_cut(watch());
 
-    let mut kept = stall_until("is slow again");
-    cluster.kubectl(&["-n", "kube-system", "label", "lease", ELECTED[0], "after=the-stall"]);
-    let mut lines = BufReader::new(kept.stdout.take().unwrap()).lines();
+    let mut kept = watch();
+    signal("STOP");
+    // The fault's length: a first one would be cut after 5 seconds.
+    std::thread::sleep(Duration::from_secs(7));
+    signal("CONT");
+    cluster.kubectl(&["label", "node", "node2", "after=the-stall"]);
+    let mut lines = BufReader::new(kept.stdout.as_mut().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().contains("the-stall")), "the second watch ended");
-    // Its next line ends it.
-    drop(lines);
-    eventually("the second watch to end", || kept.try_wait().unwrap());
+    stall_until_cut(kept);
+    machine.ready();
 }
 
 /// The first node too must never start a cluster of its own beside the others.

@@ -23,7 +23,7 @@ mod ours {
         guard::costs_almost_nothing(&cluster);
         availability::no_fault_loses_a_write_or_stops_the_load(&cluster);
         if crate::harness::long() {
-            availability::a_server_that_stalls_again_keeps_its_connections(&cluster);
+            availability::a_server_that_stalls_again_keeps_its_connections_for_a_while(&cluster);
             authority::is_replaced_in_stages(&cluster);
             availability::a_member_that_lost_its_disk_enters_anew(&cluster);
         }

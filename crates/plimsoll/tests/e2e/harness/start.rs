@@ -133,7 +133,8 @@ impl Builder {
 
 /// Whether the sandbox has a CPU cgroup yet, which then has this many times the usual weight.
 fn weigh(name: &str, weight: u32) -> bool {
-    let parent = std::env::var("PLIMSOLL_SANDBOXES").unwrap_or_else(|_| "/var/lib/plimsoll/sandboxes".into());
+    let parent = std::env::var("PLIMSOLL_SANDBOXES").ok().filter(|path| !path.is_empty());
+    let parent = parent.as_deref().unwrap_or("/var/lib/plimsoll/sandboxes");
     let groups = std::fs::read_to_string(format!("{parent}/{name}/sandbox-cgroups")).unwrap_or_default();
     let files = groups.lines().flat_map(|it| [(format!("{it}/cpu.shares"), 1024), (format!("{it}/cpu.weight"), 100)]);
     let mut files = files.filter(|(file, _)| std::fs::exists(file).unwrap());
