@@ -165,7 +165,8 @@ pub fn a_server_that_stalls_again_keeps_its_connections_for_a_while(cluster: &Cl
     let watch = || {
         let is_used = || machine.status()["apiServer"] == machine.address;
         eventually("its own API server to be in use", || is_used().then_some(()));
-        let path = "/api/v1/nodes?watch=1&fieldSelector=metadata.name%3Dnode2";
+        // Without a version it would wait for etcd's next progress notice, which is rare here, and time out.
+        let path = "/api/v1/nodes?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dnode2";
         let mut client = machine.command(&["kubectl", "get", "--raw", path]);
         let mut client = client.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         client.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();

@@ -46,7 +46,6 @@ pub struct Builder {
     config: Value,
     args: Vec<String>,
     weight: u32,
-    is_frugal: bool,
 }
 
 impl Builder {
@@ -101,8 +100,8 @@ impl Builder {
         command.args(["sandbox", "--offline", "--quiet", "--timeout", "300", "--name", &name]);
         // Collecting garbage is a good part of the CPU time of an API server's start.
         command.env("GOGC", "400");
-        if self.is_frugal && upstream_parts().is_none() {
-            // Idle control planes would otherwise take a third of two cores. The shared sandbox has the defaults.
+        if slot.is_some() && upstream_parts().is_none() {
+            // Idle control planes would otherwise take a third of two cores. The other sandboxes have the defaults.
             command.env("GOMAXPROCS", "1").env("PLIMSOLL_ETCD_ARGS", &*RARE_PROGRESS);
         }
         command.arg("--node-config").arg(config.path()).args(&self.args);
@@ -149,7 +148,7 @@ pub(super) fn node_config(fields: Value) -> Value {
 impl Sandbox {
     /// For a test that breaks or reconfigures the node.
     pub fn builder() -> Builder {
-        Builder { agent: Agent::under_test(), config: json!({}), args: Vec::new(), weight: 1, is_frugal: true }
+        Builder { agent: Agent::under_test(), config: json!({}), args: Vec::new(), weight: 1 }
     }
 
     /// The sandbox for tests that keep to their namespace. Together they must fit two CPUs, so they request little.
@@ -161,8 +160,7 @@ impl Sandbox {
         AT_EXIT.call_once(|| _ = unsafe { libc::atexit(end_shared) });
         let start = || {
             // One test's stalled pull must not hold up another's.
-            let mut builder = Self::builder().node_config(json!({"serializeImagePulls": false}));
-            builder.is_frugal = false;
+            let builder = Self::builder().node_config(json!({"serializeImagePulls": false}));
             &*Box::leak(Box::new(builder.try_start(None)))
         };
         let started = *SHARED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(start);
