@@ -5,17 +5,24 @@ use std::{
     time::Duration,
 };
 
-/// Pauses that double from `first` to `cap`, each up to a fifth shorter so that many clients don't retry in step.
+/// Pauses that double from `first` to `cap`.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
     cap: Duration,
     next: Duration,
+    jitter: bool,
 }
 
 impl Backoff {
+    /// Each pause is up to a fifth shorter, so that many clients don't retry in step.
     pub const fn new(first: Duration, cap: Duration) -> Self {
-        Self { first, cap, next: first }
+        Self { first, cap, next: first, jitter: true }
+    }
+
+    /// For pauses whose length users rely on.
+    pub const fn without_jitter(first: Duration, cap: Duration) -> Self {
+        Self { first, cap, next: first, jitter: false }
     }
 
     pub fn reset(&mut self) {
@@ -26,6 +33,9 @@ impl Backoff {
     pub fn step(&mut self) -> Duration {
         let pause = self.next;
         self.next = (pause * 2).min(self.cap);
+        if !self.jitter {
+            return pause;
+        }
         pause - pause / 1000 * (RandomState::new().hash_one(()) % 200) as u32
     }
 

@@ -144,7 +144,21 @@ impl Slots {
 
 fn pauses(failure: &Failure) -> Backoff {
     match failure.reason {
-        PULL_FAILED => Backoff::new(Duration::from_secs(10), Duration::from_secs(300)),
+        // These are kubelet's pauses. Shorter ones would use up a registry's rate limit sooner.
+        PULL_FAILED => Backoff::without_jitter(Duration::from_secs(10), Duration::from_secs(300)),
         _ => Backoff::new(Duration::from_millis(250), Duration::from_secs(10)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_pull_waits_exactly_as_long_as_in_kubelet() {
+        let mut pauses = pauses(&Failure::new(PULL_FAILED, String::new()));
+        for seconds in [10, 20, 40, 80, 160, 300, 300] {
+            assert_eq!(pauses.step(), Duration::from_secs(seconds));
+        }
     }
 }
