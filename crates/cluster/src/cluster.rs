@@ -9,6 +9,7 @@ use ipnet::{IpAdd, IpNet};
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;
+use crate::parts::apiserver::PodSecurity;
 use crate::parts::{Part, Program};
 use crate::tools::Tools;
 use crate::util::joined;
@@ -53,6 +54,9 @@ pub struct Settings {
     pub uid: String,
     /// It was taken out of etcd, so its data is of no use to the cluster.
     pub left: bool,
+    /// The first node's choice, which joins and snapshots pass on.
+    #[serde(default, skip_serializing_if = "PodSecurity::is_default")]
+    pub pod_security: PodSecurity,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,10 +86,20 @@ impl Family {
 }
 
 impl Settings {
-    /// A cluster's first node, under the name that a sandbox gives it.
+    /// A cluster's first node, with the name and the open Pod Security that a sandbox gives it.
     pub fn first(ipv4: Family, ipv6: Option<Family>, cert_lifetime: Duration) -> Self {
         let (name, role, cert_lifetime_seconds) = ("node0".into(), Role::ControlPlane, cert_lifetime.as_secs());
-        Self { name, role, ipv4, ipv6, cert_lifetime_seconds, tls_names: vec![], uid: String::new(), left: false }
+        Self {
+            name,
+            role,
+            ipv4,
+            ipv6,
+            cert_lifetime_seconds,
+            tls_names: vec![],
+            uid: String::new(),
+            left: false,
+            pod_security: PodSecurity::Open,
+        }
     }
 
     pub fn families(&self) -> impl Iterator<Item = &Family> {

@@ -13,6 +13,7 @@ use crate::cluster::{YEAR, node_name};
 use crate::joining::applicant::ca_hash;
 use crate::joining::token::Token;
 use crate::parts::Part;
+use crate::parts::apiserver::PodSecurity;
 use crate::rotation::Stage;
 
 #[derive(Subcommand)]
@@ -89,6 +90,9 @@ pub struct UpArgs {
     /// The range of Services, likewise [default: 10.96.0.0/16]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub service_cidr: Vec<IpNet>,
+    /// What becomes of a pod that breaks Pod Security's baseline, unless its namespace's label says [default: enforce]
+    #[arg(long, value_name = "MODE")]
+    pub pod_security: Option<PodSecurity>,
     /// One more name or address for the API server's certificate. They are kept for later starts
     #[arg(long, value_name = "NAME", value_parser = tls_name)]
     pub tls_name: Vec<String>,

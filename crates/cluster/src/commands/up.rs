@@ -19,6 +19,7 @@ use crate::host::{self, Host, network};
 use crate::joining::applicant::Invitation;
 use crate::layout::{LASTING_LOGS, Layout, exists};
 use crate::objects::shared::Known;
+use crate::parts::apiserver::PodSecurity;
 use crate::tools::Tools;
 use crate::util::{block_on, joined};
 use crate::{control, parts};
@@ -36,6 +37,11 @@ pub fn up(args: UpArgs) -> Result<()> {
         None => first_node(&args)?,
     };
     ensure!(!settings.left, "this node has left its cluster: `plimsoll join` it again, or `plimsoll down --purge`");
+    ensure!(
+        args.pod_security.is_none_or(|mode| mode == settings.pod_security),
+        "--pod-security can't change: this cluster's is {}. A namespace's label overrides it",
+        settings.pod_security
+    );
     let sets_more = args.cert_lifetime.is_some() || !args.tls_name.is_empty();
     ensure!(
         !sets_more || settings.role == Role::ControlPlane,
@@ -137,7 +143,8 @@ fn first_node(args: &UpArgs) -> Result<Settings> {
         families.push(Family { node: pods.addr(), pods: pods.trunc(), services: services.trunc() });
     }
     let (name, addresses) = args.identity.resolve(None)?;
-    let pattern = Settings::first(families[0], families.get(1).copied(), YEAR);
+    let pod_security = args.pod_security.unwrap_or(PodSecurity::Enforce);
+    let pattern = Settings { pod_security, ..Settings::first(families[0], families.get(1).copied(), YEAR) };
     pattern.for_node(&name, Role::ControlPlane, &addresses).map_err(|cause| anyhow!(cause))
 }
 

@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio::try_join;
 
-use super::Host;
+use super::{Host, system_namespace};
 use crate::cluster::Cluster;
 use crate::credentials::{self, leaves, tokens};
 use crate::etcd::membership;
@@ -123,6 +123,7 @@ impl BringUp<'_> {
         persist("note that etcd has data", note).await;
         self.run(Part::Apiserver, vec![], health::answers(cluster, Part::Apiserver)).await?;
         let admin = credentials::client(layout, "admin").await?;
+        persist("label kube-system", || system_namespace::allow_privileged_pods(cluster, &admin)).await;
         let token = async |account: tokens::Account| {
             let token = account.token(&admin, None).await?;
             // With a full disk, the last one will do.

@@ -5,6 +5,7 @@ pub mod bring_up;
 mod follow;
 pub mod network;
 mod standing;
+pub mod system_namespace;
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
@@ -79,6 +80,7 @@ impl Host {
         let (cluster, layout) = (&self.cluster, &self.cluster.layout);
         let renewals = leaves::of(cluster).into_iter().map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
         let mut duties = vec![join_all(renewals).map(|_| Ok(())).boxed_local(), follow::run(self).boxed_local()];
+        duties.push(self.follow_users_files().boxed_local());
         if cluster.is_lasting() {
             let own = cluster.is_control_plane().then_some(cluster.node.ipv4.node);
             let _ = self.balancer.set(Balancer::start(layout, &cluster.node.name, own, self.known.subscribe())?);
@@ -136,8 +138,7 @@ impl Host {
         wait: Option<Duration>,
     ) -> Result<()> {
         let cluster = &self.cluster;
-        let mut launch = part.launch(cluster, program.unwrap_or(self.supervisor.program(part)?))?;
-        launch.args.extend(args);
+        let launch = part.launch_with(cluster, program.unwrap_or(self.supervisor.program(part)?), args)?;
         let started = self.supervisor.start(part, launch).await?;
         self.supervisor.journal.record(part, "it was stopped and started by hand");
         let Some(limit) = wait else { return Ok(()) };
@@ -176,6 +177,15 @@ impl Host {
             self.supervisor.stop(part, GRACE).await?;
         }
         Ok(())
+    }
+
+    async fn follow_users_files(&self) -> Result<()> {
+        loop {
+            sleep(Duration::from_secs(10)).await;
+            if let Err(error) = parts::apiserver::refresh(&self.cluster) {
+                tracing::warn!("the API server keeps its last settings: {error:#}");
+            }
+        }
     }
 
     /// By copying and truncating, since the parts keep their logs open.

@@ -1,6 +1,8 @@
 //! The programs that make up a cluster, and how each is configured and started.
 
+pub mod apiserver;
 mod control_plane;
+mod extra_args;
 pub mod health;
 pub mod metrics;
 pub mod node;
@@ -17,6 +19,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+pub use self::extra_args::ExtraArgs;
 use crate::cluster::{Cluster, Family};
 use crate::layout::Layout;
 use crate::supervisor::Launch;
@@ -92,6 +95,11 @@ impl Part {
 
     /// The command for this part. Where either program can play it, both take the same flags.
     pub fn launch(self, cluster: &Cluster, program: Program) -> Result<Launch> {
+        self.launch_with(cluster, program, vec![])
+    }
+
+    /// As [`Self::launch`], with `more` flags after those in the environment.
+    pub fn launch_with(self, cluster: &Cluster, program: Program, more: Vec<String>) -> Result<Launch> {
         let (path, mut args) = match (program, self.default_program()) {
             (Program::Upstream, _) if self == Self::Metrics => bail!("{self} is always ours"),
             (Program::Ours, _) if self == Self::Metrics => (cluster.plimsoll.clone(), vec!["metrics-api".into()]),
@@ -111,9 +119,9 @@ impl Part {
             Self::Dns => vec![format!("-conf={}", cluster.layout.config("Corefile"))],
             Self::Metrics => metrics::args(cluster),
         });
-        if let Some(more) = env::var_os(format!("PLIMSOLL_{}_ARGS", self.to_string().to_uppercase())) {
-            args.extend(more.to_string_lossy().split_whitespace().map(String::from));
-        }
+        let mut given = ExtraArgs::from_environment(self);
+        given.0.extend(more);
+        args.extend(if self == Self::Apiserver { apiserver::prepare(cluster, given)? } else { given.0 });
         Ok(Launch { program, path, args, env: self.environment(cluster) })
     }
 
@@ -154,6 +162,9 @@ pub fn configure(cluster: &Cluster) -> Result<()> {
         ("Corefile", services::dns_config(cluster)),
     ] {
         layout.write(&layout.config(name), &text)?;
+    }
+    if cluster.is_control_plane() {
+        apiserver::prepare(cluster, ExtraArgs::from_environment(Part::Apiserver))?;
     }
     Ok(())
 }

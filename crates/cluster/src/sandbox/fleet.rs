@@ -133,6 +133,7 @@ impl<'a> Fleet<'a> {
             format!("--pod-cidr={}", hub.node.each(|family| family.pods)),
             format!("--service-cidr={}", hub.node.each(|family| family.services)),
             format!("--cert-lifetime={}s", hub.node.cert_lifetime_seconds),
+            format!("--pod-security={}", hub.node.pod_security),
         ];
         let others = async {
             until(|| async { exists(&self.data(0).file("node.json")) }).await;

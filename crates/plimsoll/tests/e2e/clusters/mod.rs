@@ -2,6 +2,7 @@
 
 mod authority;
 mod availability;
+mod defaults;
 mod expiry;
 mod files;
 mod guard;
@@ -36,6 +37,15 @@ mod ours {
         renewal::nothing_restarts_and_no_request_fails(&cluster);
         expiry::a_cluster_that_was_off_comes_back(&cluster);
         expiry::a_worker_is_held_to_its_node(&cluster);
+    }
+
+    #[test]
+    fn a_new_cluster_is_safe_by_default() {
+        let cluster = Cluster::start(2, 1, &[]);
+        defaults::a_sandbox_stays_open(&cluster);
+        defaults::a_new_cluster_enforces_the_baseline_on_each_server(&cluster);
+        defaults::a_restore_keeps_the_choice_beside_the_users_own_files(&cluster);
+        defaults::a_cluster_whose_settings_do_not_say_only_warns(&cluster);
     }
 
     #[test]

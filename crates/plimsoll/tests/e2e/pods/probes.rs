@@ -56,7 +56,7 @@ fn http_probes_send_their_headers_follow_redirects_and_take_any_certificate() {
     let script = format!("mkdir /tmp/cgi-bin; {redirect}; {note}; chmod +x /tmp/cgi-bin/*; {SERVE}; {IDLE}");
     let get = json!({"port": 8080, "path": "/cgi-bin/moved", "httpHeaders": [{"name": "X-Tea", "value": "green"}]});
     // The API server's certificate is from an authority that the machine doesn't trust.
-    let secure = json!({"scheme": "HTTPS", "host": "127.0.0.1", "port": 6443, "path": "/version"});
+    let secure = json!({"scheme": "HTTPS", "host": "127.0.0.1", "port": 6443, "path": "/livez"});
     ns.create([
         host.mount(pod("plain", &script).main(json!({"readinessProbe": probe(json!({"httpGet": get}))}))),
         idle_pod("secure").main(json!({"readinessProbe": probe(json!({"httpGet": secure}))})),

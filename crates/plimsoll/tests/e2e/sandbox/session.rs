@@ -47,10 +47,10 @@ fn a_detached_sandbox_serves_heals_stops_and_keeps_its_logs() {
         "--dual-stack",
         "--images-on-disk",
     ]);
-    start.env("PLIMSOLL_APISERVER_ARGS", " --profiling=false  --event-ttl=2h");
+    start.env("PLIMSOLL_APISERVER_ARGS", " --profiling=true  --event-ttl=2h");
     let kubeconfig = start.current_dir(work.path()).run().success();
     let api = Api::connect(Path::new(&kubeconfig));
-    assert_eq!(api.find("/debug/pprof/cmdline"), None);
+    assert!(block_on(api.client.get_text("/debug/pprof/cmdline")).unwrap().contains("--event-ttl=2h"));
     let folder = Path::new(&kubeconfig).parent().unwrap();
     let refusal = offline_sandbox(&sandbox.0).arg("--detach").run().failure();
     assert!(refusal.contains("already exists"), "{refusal}");
