@@ -1,30 +1,36 @@
 //! Requests by path, under an identity that follows its files while they run.
 
+#![deny(clippy::indexing_slicing)]
+
 use std::{
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
-use http::{Method, header};
+use http::{Method, StatusCode, header};
 use http_body_util::{BodyExt, Full};
-use kube::{
-    client::ConfigExt,
-    config::{KubeConfigOptions, Kubeconfig},
-};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
-use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+use tokio::time::Instant;
+use tower::ServiceExt;
 
 use crate::{
-    Error, Limiter, Watch, lock,
-    pool::{Pool, Request, Response},
+    Error, Limiter, Listing, Watch, decode,
+    identity::{Identity, Lane},
+    kubeconfig,
+    list::Pager,
+    lock,
+    pool::Response,
     sources::Sources,
 };
 
 const JSON: &str = "application/json";
-const RELOAD_PAUSE: Duration = Duration::from_secs(5);
+/// Credentials that the server refuses are read again at most this often.
+const RELOAD_PAUSE: Duration = Duration::from_secs(1);
+/// How often a request is repeated at the server's wish.
+const MAX_RETRIES: usize = 10;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -33,11 +39,13 @@ pub struct Options {
     pub burst: u32,
     /// For a whole request, or for a watch to begin.
     pub timeout: Duration,
+    /// Ignores `HTTPS_PROXY` and its kin.
+    pub is_direct: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { qps: 0.0, burst: 0, timeout: Duration::from_secs(60) }
+        Self { qps: 0.0, burst: 0, timeout: Duration::from_secs(60), is_direct: false }
     }
 }
 
@@ -66,36 +74,12 @@ struct Shared {
     /// A file with a certificate and its key, which stand in for the kubeconfig's.
     certificate: Mutex<Option<PathBuf>>,
     timeout: Duration,
+    is_direct: bool,
+    /// When a refusal last had the credentials read again.
+    refreshed: Arc<tokio::sync::Mutex<Option<Instant>>>,
     limiter: Limiter,
     identity: Mutex<Option<Arc<Identity>>>,
     sources: Mutex<Sources>,
-}
-
-struct Identity {
-    server: String,
-    namespace: String,
-    loaded: Instant,
-    authorities: Vec<Vec<u8>>,
-    ordinary: Lane,
-    priority: Lane,
-}
-
-struct Lane {
-    pool: Pool,
-    service: BoxCloneSyncService<Request, Response, BoxError>,
-}
-
-impl Lane {
-    fn new(config: &kube::Config) -> Result<Self, Error> {
-        let pool = Pool::new(config)?;
-        let service = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .layer(config.extra_headers_layer().map_err(|error| Error::kubeconfig(&error))?)
-            .option_layer(config.auth_layer().map_err(|error| Error::kubeconfig(&error))?)
-            .map_err(BoxError::from)
-            .service(pool.clone());
-        Ok(Self { pool, service: BoxCloneSyncService::new(service) })
-    }
 }
 
 impl Client {
@@ -116,7 +100,7 @@ impl Client {
 
     /// A client of the same server that shows no credentials, on connections of its own. See [`Self::bearing`].
     pub async fn anonymous(&self) -> Result<Self, Error> {
-        let options = Options { timeout: self.shared.timeout, ..Options::default() };
+        let options = Options { timeout: self.shared.timeout, is_direct: self.shared.is_direct, ..Options::default() };
         let client = Self::new(self.shared.kubeconfig.as_deref(), self.shared.server.clone(), options);
         let client = Self { is_anonymous: true, ..client };
         client.reload().await?;
@@ -142,7 +126,7 @@ impl Client {
     /// A client of another server, such as a node's, with the same credentials and trusting the same authority.
     pub async fn at(&self, url: &str) -> Result<Self, Error> {
         let server = url.parse().map_err(|error| Error::Malformed(format!("{url}: {error}")))?;
-        let options = Options { timeout: self.shared.timeout, ..Options::default() };
+        let options = Options { timeout: self.shared.timeout, is_direct: true, ..Options::default() };
         let client = Self::new(self.shared.kubeconfig.as_deref(), Some(server), options);
         let certificate = lock(&self.shared.certificate).clone();
         client.use_certificate(certificate.as_deref()).await?;
@@ -155,6 +139,8 @@ impl Client {
             server,
             certificate: Mutex::new(None),
             timeout: options.timeout,
+            is_direct: options.is_direct,
+            refreshed: Arc::default(),
             limiter: Limiter::new(options.qps, options.burst),
             identity: Mutex::new(None),
             sources: Mutex::default(),
@@ -174,14 +160,7 @@ impl Client {
     pub async fn reload(&self) -> Result<(), Error> {
         let certificate = lock(&self.shared.certificate).clone();
         *lock(&self.shared.sources) = Sources::of(self.shared.kubeconfig.as_deref(), certificate.clone());
-        let mut config = match &self.shared.kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path).map_err(|error| Error::kubeconfig(&error))?;
-                let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-                config.map_err(|error| Error::kubeconfig(&error))?
-            }
-            None => kube::Config::infer().await.map_err(|error| Error::kubeconfig(&error))?,
-        };
+        let mut config = kubeconfig::load(self.shared.kubeconfig.as_deref()).await?;
         if let Some(file) = certificate.map(|file| file.to_string_lossy().into_owned()) {
             let user = &mut config.auth_info;
             (user.client_certificate_data, user.client_key_data) = (None, None);
@@ -193,37 +172,28 @@ impl Client {
         if let Some(server) = &self.shared.server {
             (config.cluster_url, config.tls_server_name) = (server.clone(), None);
         }
-        if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Error::Kubeconfig("its certificate authority holds no certificate".into()));
-        }
-        if config.accept_invalid_certs {
-            // Otherwise it loads the system's authorities all the same, and fails where there are none.
-            config.root_cert.get_or_insert_default();
-        }
-        let namespace = config.default_namespace.clone();
-        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let (ordinary, priority) = (Lane::new(&config)?, Lane::new(&config)?);
-        let identity = Identity {
-            server,
-            namespace,
-            loaded: Instant::now(),
-            authorities: config.root_cert.unwrap_or_default(),
-            ordinary,
-            priority,
-        };
+        let identity = Identity::new(config, self.shared.is_direct).await?;
         *lock(&self.shared.identity) = Some(Arc::new(identity));
         Ok(())
     }
 
-    /// Reloads if the error says that the credentials have run out, since a credential plugin may have new ones.
-    pub async fn recover(&self, error: &Error) {
-        let is_due = self.identity().is_ok_and(|identity| identity.loaded.elapsed() > RELOAD_PAUSE);
-        if error.code() == Some(401)
-            && is_due
-            && let Err(error) = Box::pin(self.reload()).await
-        {
-            tracing::warn!("{error}");
+    /// Reads the credentials again after the server has refused them, since a plugin or a file may have new ones.
+    async fn refresh(&self, refused: &Arc<Identity>) {
+        // Of many requests that are refused together, only the first has to ask.
+        let Ok(mut refreshed) = self.shared.refreshed.clone().try_lock_owned() else { return };
+        let is_current = self.identity().is_ok_and(|identity| Arc::ptr_eq(&identity, refused));
+        if !is_current || refreshed.is_some_and(|at| at.elapsed() < RELOAD_PAUSE) {
+            return;
         }
+        let client = self.clone();
+        // In a task of its own, so that a slow plugin's answer is kept even if this request gives up.
+        _ = tokio::spawn(async move {
+            if let Err(error) = client.reload().await {
+                tracing::warn!("{error}");
+            }
+            *refreshed = Some(Instant::now());
+        })
+        .await;
     }
 
     /// Reloads, and from now on takes the certificate and key from `file`, or with `None` from the kubeconfig again.
@@ -258,7 +228,12 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        Ok(serde_json::from_slice(&self.call(Method::GET, path, JSON, Vec::new()).await?)?)
+        Ok(decode(&self.call(Method::GET, path, JSON, Vec::new()).await?)?)
+    }
+
+    /// The whole collection at `path`, which may carry selectors, fetched page by page.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Listing<T>, Error> {
+        Ok(Pager::default().finish(self, path, &mut |json| serde_json::from_slice(json)).await?.0)
     }
 
     /// `None` if there is no such object.
@@ -275,11 +250,11 @@ impl Client {
 
     /// Ask for `serde::de::IgnoredAny` where the answer doesn't matter.
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
-        Ok(serde_json::from_slice(&self.call(Method::POST, path, JSON, serde_json::to_vec(body)?).await?)?)
+        Ok(decode(&self.call(Method::POST, path, JSON, serde_json::to_vec(body)?).await?)?)
     }
 
     pub async fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, Error> {
-        Ok(serde_json::from_slice(&self.call(Method::PUT, path, JSON, serde_json::to_vec(body)?).await?)?)
+        Ok(decode(&self.call(Method::PUT, path, JSON, serde_json::to_vec(body)?).await?)?)
     }
 
     pub async fn patch<T: DeserializeOwned>(&self, path: &str, kind: Patch, body: &impl Serialize) -> Result<T, Error> {
@@ -288,7 +263,7 @@ impl Client {
             Patch::Strategic => "application/strategic-merge-patch+json",
             Patch::Apply => "application/apply-patch+yaml",
         };
-        Ok(serde_json::from_slice(&self.call(Method::PATCH, path, kind, serde_json::to_vec(body)?).await?)?)
+        Ok(decode(&self.call(Method::PATCH, path, kind, serde_json::to_vec(body)?).await?)?)
     }
 
     /// `options` are DeleteOptions.
@@ -341,7 +316,29 @@ impl Client {
         if self.priority { &identity.priority } else { &identity.ordinary }
     }
 
+    /// Sends a request, and again when a busy server's `Retry-After` says so.
     async fn send(&self, method: Method, path: &str, kind: &str, body: Vec<u8>) -> Result<Response, Error> {
+        let (body, began, mut retries) = (Bytes::from(body), Instant::now(), 0);
+        loop {
+            let response = self.send_once(method.clone(), path, kind, body.clone()).await?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            let pause = retry_after(&response);
+            let refusal = Error::refusal(status.as_u16(), &read(response).await?);
+            let Some(pause) = pause.filter(|_| retries < MAX_RETRIES) else { return Err(refusal) };
+            // A pause that outlasts the timeout is sat out as far as it can be, or the caller would ask again at once.
+            let time_left = self.shared.timeout.mul_f32(0.9).saturating_sub(began.elapsed());
+            tokio::time::sleep(pause.min(time_left)).await;
+            if pause > time_left {
+                return Err(refusal);
+            }
+            retries += 1;
+        }
+    }
+
+    async fn send_once(&self, method: Method, path: &str, kind: &str, body: Bytes) -> Result<Response, Error> {
         let mut request = http::Request::builder()
             .method(method)
             .uri(path)
@@ -355,13 +352,20 @@ impl Client {
         if is_outdated && let Err(error) = Box::pin(self.reload()).await {
             tracing::warn!("keeping the last good credentials: {error}");
         }
-        let service = self.lane(&*self.identity()?).service.clone();
+        let identity = self.identity()?;
+        let service = self.lane(&identity).service.clone();
         let response = service.oneshot(request).await.map_err(|error| Error::unreachable(&*error))?;
-        match response.status() {
-            status if status.is_success() => Ok(response),
-            status => Err(Error::refusal(status.as_u16(), &read(response).await?)),
+        if response.status() == StatusCode::UNAUTHORIZED && !self.is_anonymous {
+            self.refresh(&identity).await;
         }
+        Ok(response)
     }
+}
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let is_busy = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
+    let seconds = response.headers().get(header::RETRY_AFTER).filter(|_| is_busy)?;
+    Some(Duration::from_secs(seconds.to_str().ok()?.parse().ok()?))
 }
 
 async fn read(response: Response) -> Result<Bytes, Error> {

@@ -30,7 +30,7 @@ impl Error {
                 Self::Status { code, reason: status.reason, message: status.message }
             }
             _ => {
-                let text = String::from_utf8_lossy(&body[..body.len().min(1024)]);
+                let text = String::from_utf8_lossy(body.get(..1024).unwrap_or(body));
                 Self::Status { code, reason: String::new(), message: format!("HTTP {code}: {}", text.trim()) }
             }
         }

@@ -178,7 +178,6 @@ impl Candidate {
                 Err(error) if error.code() == Some(409) => {}
                 Err(error) => {
                     tracing::warn!("can't claim the Lease {}/{}: {error}", self.election.namespace, self.election.name);
-                    self.client.recover(&error).await;
                     self.client.redial().await;
                 }
             }

@@ -4,30 +4,36 @@ use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
+/// A slower rate than one a year comes to the same, and its sums would overflow.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(365 * 24 * 3600);
+
 /// Lets `burst` calls through at once, and then `per_second`.
 pub struct Limiter {
     interval: Duration,
     window: Duration,
-    /// When the bucket is full again.
-    full_at: Mutex<Instant>,
+    start: Instant,
+    /// How long after the start the bucket is full again.
+    full_after: Mutex<Duration>,
 }
 
 impl Limiter {
-    /// A rate of zero means no limit.
+    /// A rate of zero or less means no limit.
     pub fn new(per_second: f64, burst: u32) -> Self {
-        let interval = Duration::try_from_secs_f64(1.0 / per_second).unwrap_or_default();
-        Self { interval, window: interval * burst.max(1), full_at: Mutex::new(Instant::now()) }
+        let seconds = if per_second > 0.0 { (1.0 / per_second).min(LONGEST_INTERVAL.as_secs_f64()) } else { 0.0 };
+        let interval = Duration::from_secs_f64(seconds);
+        let window = interval.saturating_mul(burst.max(1));
+        Self { interval, window, start: Instant::now(), full_after: Mutex::default() }
     }
 
     pub async fn acquire(&self) {
-        let now = Instant::now();
+        let now = self.start.elapsed();
         let debt = {
-            let mut full_at = crate::lock(&self.full_at);
-            *full_at = (*full_at).max(now) + self.interval;
-            *full_at - now
+            let mut full_after = crate::lock(&self.full_after);
+            *full_after = (*full_after).max(now).saturating_add(self.interval);
+            full_after.saturating_sub(now)
         };
         if debt > self.window {
-            tokio::time::sleep(debt - self.window).await;
+            tokio::time::sleep(debt.saturating_sub(self.window)).await;
         }
     }
 }
@@ -47,6 +53,16 @@ mod tests {
             limiter.acquire().await;
         }
         assert_eq!(start.elapsed(), Duration::from_secs(1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_slowest_rates_allow_the_burst_and_no_more() {
+        for rate in [1e-19, 1e-30, f64::MIN_POSITIVE] {
+            Limiter::new(rate, u32::MAX).acquire().await;
+            let limiter = Limiter::new(rate, 2);
+            let passes = async || tokio::time::timeout(Duration::from_secs(3600), limiter.acquire()).await.is_ok();
+            assert_eq!([passes().await, passes().await, passes().await], [true, true, false], "{rate}");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -11,18 +11,17 @@ use std::{
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::client::conn::{http1, http2};
+use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::ConfigExt;
-use rustix::net::sockopt;
 use rustls::pki_types::ServerName;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    sync::Mutex,
-};
+use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 
-use crate::Error;
+use crate::{
+    Error,
+    proxy::{self, Stream},
+};
 
 /// The API server allows 100, and a closed stream takes a moment to be forgotten.
 const STREAMS_PER_CONNECTION: usize = 90;
@@ -37,10 +36,33 @@ pub type Response = http::Response<BoxBody<Bytes, hyper::Error>>;
 #[derive(Clone)]
 pub(crate) struct Pool(Arc<Shared>);
 
-struct Shared {
-    host: String,
-    port: u16,
+/// Where a server is, and how to reach it.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    url: http::Uri,
+    proxy: Option<Intercept>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Endpoint {
+    pub(crate) fn new(config: &kube::Config, proxy: Option<Intercept>) -> Result<Self, Error> {
+        let url = config.cluster_url.clone();
+        if url.host().is_none() {
+            return Err(Error::Kubeconfig(format!("the server {url} has no host")));
+        }
+        if url.scheme_str() == Some("http") {
+            return Ok(Self { url, proxy, tls: None });
+        }
+        let mut tls = config.rustls_client_config().map_err(|error| Error::kubeconfig(&error))?;
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let name = config.tls_server_name.clone().unwrap_or_else(|| proxy::host(&url).into());
+        let name = ServerName::try_from(name).map_err(|error| Error::kubeconfig(&error))?;
+        Ok(Self { url, proxy, tls: Some((Arc::new(tls).into(), name)) })
+    }
+}
+
+struct Shared {
+    endpoint: Endpoint,
     /// Each open stream holds a reference to its connection, which is how streams are counted.
     connections: Mutex<Vec<Arc<http2::SendRequest<Full<Bytes>>>>>,
 }
@@ -52,23 +74,8 @@ enum Sender {
 }
 
 impl Pool {
-    pub(crate) fn new(config: &kube::Config) -> Result<Self, Error> {
-        let url = &config.cluster_url;
-        if config.proxy_url.is_some() {
-            tracing::warn!("proxies are not supported: connecting to {url} directly");
-        }
-        let host = url.host().ok_or_else(|| Error::Kubeconfig(format!("the server {url} has no host")))?;
-        let host = host.trim_matches(['[', ']']).to_owned();
-        let tls = if url.scheme_str() == Some("http") {
-            None
-        } else {
-            let mut tls = config.rustls_client_config().map_err(|error| Error::kubeconfig(&error))?;
-            tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-            let name = ServerName::try_from(config.tls_server_name.clone().unwrap_or_else(|| host.clone()));
-            Some((Arc::new(tls).into(), name.map_err(|error| Error::kubeconfig(&error))?))
-        };
-        let port = url.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
-        Ok(Self(Arc::new(Shared { host, port, tls, connections: Mutex::default() })))
+    pub(crate) fn new(endpoint: Endpoint) -> Self {
+        Self(Arc::new(Shared { endpoint, connections: Mutex::default() }))
     }
 
     /// Makes later requests dial anew. Open streams carry on.
@@ -90,20 +97,12 @@ impl Pool {
     }
 
     async fn dial(&self) -> io::Result<Sender> {
-        let Shared { host, port, tls, .. } = &*self.0;
-        let stream = TcpStream::connect((host.as_str(), *port))
-            .await
-            .map_err(|error| io::Error::new(error.kind(), format!("{host}:{port}: {error}")))?;
-        stream.set_nodelay(true)?;
-        // HTTP/1.1 has no pings.
-        sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, PING_AFTER * 2)?;
-        sockopt::set_tcp_keepintvl(&stream, PING_TIMEOUT)?;
-        sockopt::set_tcp_keepcnt(&stream, 3)?;
+        let Endpoint { url, proxy, tls } = &self.0.endpoint;
+        let stream = proxy::open(url, proxy.as_ref(), tls.as_ref().map(|(connector, _)| connector.config())).await?;
         let Some((connector, name)) = tls else { return single(stream).await };
         let stream = connector.connect(name.clone(), stream).await?;
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
-            return single(stream).await;
+            return single(Box::new(stream)).await;
         }
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -139,7 +138,7 @@ impl Pool {
     }
 }
 
-async fn single(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Sender> {
+async fn single(stream: Box<dyn Stream>) -> io::Result<Sender> {
     let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(driver);
     Ok(Sender::Single(sender))

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use kube::config::Kubeconfig;
+use crate::kubeconfig;
 
 /// The files are looked at before a request, at most this often, so an idle client costs nothing.
 const PERIOD: Duration = Duration::from_secs(1);
@@ -23,17 +23,12 @@ impl Sources {
     /// Call it before the files are read, so that no change can fall in between.
     pub(crate) fn of(kubeconfig: Option<&Path>, certificate: Option<PathBuf>) -> Self {
         let with_version = |file: PathBuf| (file.clone(), version(&file));
-        let listed = || std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()).collect();
-        let own: Vec<PathBuf> = kubeconfig.map_or_else(listed, |file| vec![file.into()]);
-        let mut files: Vec<_> = own.into_iter().chain(certificate).map(with_version).collect();
-        let Ok(config) = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) else {
-            files.push(with_version(POD_AUTHORITY.into()));
-            return Self { files, looked: None };
-        };
-        let authorities = config.clusters.into_iter().filter_map(|named| named.cluster?.certificate_authority);
-        let users = config.auth_infos.into_iter().filter_map(|named| named.auth_info);
-        let keys = users.flat_map(|user| [user.client_certificate, user.client_key]).flatten();
-        files.extend(authorities.chain(keys).map(|file| with_version(file.into())));
+        let own = kubeconfig::own_files(kubeconfig).into_iter().chain(certificate);
+        let mut files: Vec<_> = own.map(with_version).collect();
+        match kubeconfig::read(kubeconfig) {
+            Ok(config) => files.extend(kubeconfig::key_files(&config).map(|file| with_version(file.into()))),
+            Err(_) => files.push(with_version(POD_AUTHORITY.into())),
+        }
         Self { files, looked: None }
     }
 

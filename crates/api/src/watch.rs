@@ -1,26 +1,27 @@
 //! A list followed by a watch, both started again as often as it takes.
 
+#![deny(clippy::indexing_slicing)]
+
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Method;
 use http_body_util::{BodyExt, combinators::BoxBody};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{json, value::RawValue};
 use tokio::time::Instant;
 
-use crate::{Backoff, Client, Error, escape};
+use crate::decode::decode_with;
+use crate::list::{Metadata, Pager, with_query};
+use crate::{Backoff, Client, Error, Unreadable, escape};
 
 /// The server ends a watch after this long, so that none outlives its credentials by much.
 const WATCH_SECONDS: u64 = 1800;
-/// A list comes in pages of this many objects, so that its text is never in memory all at once.
-const PAGE: usize = 500;
 /// Failures shorter than this aren't logged: a node gets a passing 403 for the objects of a pod that was just bound.
 const QUIET: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
 pub enum Event<T> {
-    /// The whole collection. It replaces all that came before.
+    /// The whole collection, but for [`Watch::unreadable`]. It replaces all that came before.
     Listed(Vec<T>),
     Changed(T),
     Deleted(T),
@@ -29,8 +30,7 @@ pub enum Event<T> {
 pub struct Watch<T, D = fn(&[u8]) -> serde_json::Result<T>> {
     source: Source,
     decode: D,
-    /// The pages so far of a list that is under way.
-    listed: Vec<T>,
+    pager: Pager<T>,
 }
 
 /// The part that doesn't depend on the objects' type.
@@ -38,25 +38,16 @@ struct Source {
     client: Client,
     /// The same, but for what it accepts.
     lister: Client,
-    /// Ends in `?` or `&`.
     path: String,
     /// Where to resume. `None` calls for a list.
     version: Option<String>,
-    /// The token for the next page of that list.
-    next_page: String,
+    unreadable: Vec<Unreadable>,
     body: Option<BoxBody<Bytes, hyper::Error>>,
     opened: Instant,
     lines: Lines,
     backoff: Backoff,
     retry_at: Option<Instant>,
     complain_at: Option<Instant>,
-}
-
-#[derive(Deserialize)]
-struct List<'a> {
-    metadata: Version,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -67,27 +58,14 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
-#[derive(Deserialize)]
-struct Versioned {
-    metadata: Version,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
-    #[serde(default, rename = "continue")]
-    next_page: String,
-}
-
 impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     pub(crate) fn new(client: Client, path: &str, decode: D) -> Self {
         let source = Source {
             lister: client.clone(),
             client,
-            path: format!("{path}{}", if path.contains('?') { '&' } else { '?' }),
+            path: path.into(),
             version: None,
-            next_page: String::new(),
+            unreadable: Vec::new(),
             body: None,
             opened: Instant::now(),
             lines: Lines::default(),
@@ -95,7 +73,7 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             retry_at: None,
             complain_at: None,
         };
-        Self { source, decode, listed: Vec::new() }
+        Self { source, decode, pager: Pager::default() }
     }
 
     /// Asks for lists, and for changes, in these media types.
@@ -107,6 +85,11 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     /// The resource version that it has come to.
     pub fn version(&self) -> &str {
         self.source.version.as_deref().unwrap_or_default()
+    }
+
+    /// The objects that exist but can't be decoded as they are now. Lists leave them out, and their changes aren't told.
+    pub fn unreadable(&self) -> &[Unreadable] {
+        &self.source.unreadable
     }
 
     /// The next event, however long the server is away. No event is lost if this is cancelled.
@@ -127,27 +110,23 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
         let result = self.advance().await;
         match &result {
             Ok(_) => self.source.succeeded(),
-            Err(error) => self.source.failed(error),
+            Err(error) => {
+                // 410: our version is too old. 504: it is too new, as after a restore from a snapshot.
+                if matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504)) {
+                    (self.source.version, self.pager) = (None, Pager::default());
+                }
+                self.source.failed(error);
+            }
         }
         result
     }
 
     async fn advance(&mut self) -> Result<Event<T>, Error> {
         let source = &mut self.source;
-        while source.version.is_none() {
-            if source.next_page.is_empty() {
-                self.listed = Vec::new();
-            }
-            let text = source.page().await?;
-            let list: List = serde_json::from_slice(&text)?;
-            for item in list.items.unwrap_or_default() {
-                self.listed.push((self.decode)(item.get().as_bytes())?);
-            }
-            source.next_page = list.metadata.next_page;
-            if source.next_page.is_empty() {
-                source.version = Some(list.metadata.resource_version);
-                return Ok(Event::Listed(std::mem::take(&mut self.listed)));
-            }
+        if source.version.is_none() {
+            let (listing, version) = self.pager.finish(&source.lister, &source.path, &mut self.decode).await?;
+            (source.version, source.unreadable) = (Some(version), listing.unreadable);
+            return Ok(Event::Listed(listing.items));
         }
         loop {
             let text = source.line().await?;
@@ -158,21 +137,29 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
                 let code = serde_json::from_slice::<kube::core::Status>(object)?.code;
                 return Err(Error::refusal(code, object));
             }
-            source.version = Some(serde_json::from_slice::<Versioned>(object)?.metadata.resource_version);
-            match line.kind {
-                "BOOKMARK" => source.succeeded(),
-                "DELETED" => return Ok(Event::Deleted((self.decode)(object)?)),
-                _ => return Ok(Event::Changed((self.decode)(object)?)),
+            let mut metadata = Metadata::of(object)?;
+            source.version = Some(std::mem::take(&mut metadata.resource_version));
+            if line.kind == "BOOKMARK" {
+                source.succeeded();
+                continue;
+            }
+            source.unreadable.retain(|known| known.uid != metadata.uid);
+            match (line.kind, decode_with(object, &mut self.decode)) {
+                ("DELETED", Ok(object)) => return Ok(Event::Deleted(object)),
+                // A decoder that needs more than these fails the watch, and the next list shows the deletion.
+                ("DELETED", Err(_)) => return Ok(Event::Deleted((self.decode)(&source.name_only(&metadata))?)),
+                (_, Ok(object)) => return Ok(Event::Changed(object)),
+                (_, Err(error)) => source.unreadable.push(metadata.unreadable(&source.path, &error)),
             }
         }
     }
 }
 
 impl Source {
-    async fn page(&mut self) -> Result<Bytes, Error> {
-        // No resourceVersion: a cached answer might be older than what the caller has acted on.
-        let url = format!("{}limit={PAGE}&continue={}", self.path, escape(&self.next_page));
-        self.lister.call(Method::GET, &url, "application/json", Vec::new()).await
+    /// An object with nothing but what identifies it.
+    fn name_only(&self, Metadata { namespace, name, uid, .. }: &Metadata) -> Vec<u8> {
+        let metadata = json!({"namespace": namespace, "name": name, "uid": uid, "resourceVersion": self.version});
+        json!({"metadata": metadata}).to_string().into_bytes()
     }
 
     async fn line(&mut self) -> Result<Vec<u8>, Error> {
@@ -183,7 +170,7 @@ impl Source {
             let Some(body) = &mut self.body else {
                 let version = escape(self.version.as_deref().unwrap_or_default());
                 let query = format!("watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}");
-                let url = format!("{}{query}&resourceVersion={version}", self.path);
+                let url = with_query(&self.path, &format!("{query}&resourceVersion={version}"));
                 self.body = Some(self.client.stream(&url).await?.into_body());
                 (self.opened, self.lines) = (Instant::now(), Lines::default());
                 continue;
@@ -209,17 +196,13 @@ impl Source {
             self.succeeded();
         }
         self.lines = Lines::default();
-        // 410: our version is too old. 504: it is too new, as after a restore from a snapshot.
-        if matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504)) {
-            (self.version, self.next_page) = (None, String::new());
-        }
         let now = Instant::now();
         self.retry_at = Some(now + self.backoff.step());
         if now >= *self.complain_at.get_or_insert(now + QUIET) {
             match error {
                 // The same words from every watch, so that the log folds them into one line.
                 Error::Unreachable(_) => tracing::warn!("{error}"),
-                _ => tracing::warn!("can't watch {}: {error}", self.path.trim_end_matches(['?', '&'])),
+                _ => tracing::warn!("can't watch {}: {error}", self.path),
             }
             self.complain_at = Some(now + Duration::from_secs(300));
         }
@@ -239,7 +222,7 @@ impl Lines {
     }
 
     fn pop(&mut self) -> Option<Vec<u8>> {
-        let Some(offset) = self.buffer[self.searched..].iter().position(|byte| *byte == b'\n') else {
+        let Some(offset) = self.buffer.get(self.searched..)?.iter().position(|byte| *byte == b'\n') else {
             self.searched = self.buffer.len();
             return None;
         };

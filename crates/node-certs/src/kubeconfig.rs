@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use crate::Cause;
@@ -11,8 +10,7 @@ use crate::store::write_whole;
 
 /// The `cluster` or the `user` of the current context, with absolute paths.
 fn current(file: &Path, kind: &str) -> Result<Value, Cause> {
-    let config =
-        Kubeconfig::read_from(std::path::absolute(file)?).map_err(|error| format!("{}: {error}", file.display()))?;
+    let config = plimsoll_api::kubeconfig::read(Some(&std::path::absolute(file)?))?;
     let config = serde_json::to_value(config)?;
     let named = |kind: &str, name: &Value| {
         let mut entries = config[format!("{kind}s")].as_array().into_iter().flatten();

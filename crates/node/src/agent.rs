@@ -90,6 +90,7 @@ async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock
         qps: settings.kube_api_qps.into(),
         burst: settings.kube_api_burst,
         timeout: Duration::from_secs(30),
+        is_direct: false,
     };
     let client = plimsoll_node_certs::connect(&settings, options).await?;
     let mut cri = plimsoll_cri::Runtime::new(&settings.container_runtime_endpoint);

@@ -72,30 +72,9 @@ fn table<T: Object>(client: &Client) -> Feed {
 
 type Decoder<T> = Box<dyn FnMut(&[u8]) -> serde_json::Result<T>>;
 
-/// An object that can't be decoded is left out. Failing the watch would let one object stop all scheduling.
-fn feed<T: 'static>(
-    client: &Client,
-    path: &'static str,
-    mut decode: Decoder<T>,
-    update: fn(Event<T>) -> Update,
-) -> Feed {
-    let lenient =
-        move |json: &[u8]| Ok(decode(json).inspect_err(|error| tracing::warn!("skipping one of {path}: {error}")).ok());
-    let start = Box::new((client.watch_with(path, lenient), client.clone()));
-    let updates = futures::stream::unfold(start, move |mut state| async move {
-        loop {
-            let event = match state.0.try_next().await {
-                Ok(Event::Listed(all)) => Event::Listed(all.into_iter().flatten().collect()),
-                Ok(Event::Changed(Some(object))) => Event::Changed(object),
-                Ok(Event::Deleted(Some(object))) => Event::Deleted(object),
-                Ok(_) => continue,
-                Err(error) => {
-                    state.1.recover(&error).await;
-                    return Some((Err(error), state));
-                }
-            };
-            return Some((Ok(update(event)), state));
-        }
+fn feed<T: 'static>(client: &Client, path: &str, decode: Decoder<T>, update: fn(Event<T>) -> Update) -> Feed {
+    let updates = futures::stream::unfold(Box::new(client.watch_with(path, decode)), move |mut watch| async move {
+        Some((watch.try_next().await.map(update), watch))
     });
     updates.boxed_local()
 }

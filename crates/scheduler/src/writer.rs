@@ -94,7 +94,7 @@ impl Writer {
             metadata: Reference { name: &pod.name, uid: pod.uid.as_str(), ..Reference::default() },
             target: Reference { kind: "Node", name: node, ..Reference::default() },
         };
-        self.checked(self.client.post(&path(pod, "/binding"), &binding).await).await
+        self.client.post::<IgnoredAny>(&path(pod, "/binding"), &binding).await.map(drop)
     }
 
     pub async fn reserve(&self, reservation: &Reservation, node: &str) -> Result<(), Error> {
@@ -118,7 +118,7 @@ impl Writer {
                 json!({"metadata": metadata(SELECTED_NODE, node)}),
             ),
         };
-        self.checked(self.client.patch(&path, Patch::Merge, &patch).await).await
+        self.client.patch::<IgnoredAny>(&path, Patch::Merge, &patch).await.map(drop)
     }
 
     /// Sets `PodScheduled` to false, unless the pod has changed since `version`: it might have been bound.
@@ -213,7 +213,7 @@ impl Writer {
         let path = format!("/api/v1/namespaces/{}/events", escape(namespace));
         let post = async || {
             self.event_limiter.acquire().await;
-            self.checked(self.event_client.post(&path, &event).await).await
+            self.event_client.post::<IgnoredAny>(&path, &event).await.map(drop)
         };
         let outcome = if self.events_fail.get() { post().await } else { self.insist(post).await };
         self.events_fail.set(outcome.as_ref().is_err_and(is_passing));
@@ -221,14 +221,7 @@ impl Writer {
     }
 
     async fn patch_status(&self, pod: &Pod, patch: Value) -> Result<(), Error> {
-        self.checked(self.client.patch(&path(pod, "/status"), Patch::Strategic, &patch).await).await
-    }
-
-    async fn checked(&self, answer: Result<IgnoredAny, Error>) -> Result<(), Error> {
-        if let Err(error) = &answer {
-            self.client.recover(error).await;
-        }
-        answer.map(drop)
+        self.client.patch::<IgnoredAny>(&path(pod, "/status"), Patch::Strategic, &patch).await.map(drop)
     }
 
     /// Tries a few times over while the failure is of a passing kind.

@@ -34,10 +34,7 @@ async fn review(client: &Client, group: &str, kind: &str, spec: Value) -> Result
     let body = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
     let cause = match tokio::time::timeout(TIMEOUT, client.post(&path, &body)).await {
         Ok(Ok(Review { status })) => return Ok(status),
-        Ok(Err(error)) => {
-            client.recover(&error).await;
-            error.to_string()
-        }
+        Ok(Err(error)) => error.to_string(),
         Err(late) => late.to_string(),
     };
     // The cause may name hosts and users, and the caller is a stranger so far.

@@ -55,7 +55,11 @@ pub async fn client(layout: &Layout, identity: &str) -> Result<Client> {
 }
 
 pub async fn client_within(layout: &Layout, identity: &str, timeout: Duration) -> Result<Client> {
-    Ok(Client::connect(Some(layout.kubeconfig(identity).as_ref()), Options { timeout, ..Options::default() }).await?)
+    Ok(Client::connect(
+        Some(layout.kubeconfig(identity).as_ref()),
+        Options { timeout, is_direct: true, ..Options::default() },
+    )
+    .await?)
 }
 
 /// A self-contained administrator's kubeconfig, for someone who can't read the cluster's own files.

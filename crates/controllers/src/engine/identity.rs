@@ -39,7 +39,6 @@ impl Identity {
             && error.code() == Some(401)
         {
             self.bearer.lock().await.take();
-            self.own.recover(error).await;
         }
         answer.map(Into::into)
     }

@@ -274,7 +274,7 @@ async fn follow(store: Weak<Store>, client: Client, resource: Rc<Resource>) {
                 let old = edit.and_then(|edit| watched.table.borrow_mut().apply(&edit));
                 store.tell(&watched, old.as_ref(), None, true);
             }
-            Err(error) => client.recover(&error).await,
+            Err(_) => {}
         }
     }
 }

@@ -16,16 +16,13 @@ pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{Backoff, Event, Watch, escape};
 use plimsoll_model::{Uid, fit::Demand};
-use tokio::{
-    sync::{mpsc, watch},
-    time::Instant,
-};
+use tokio::sync::{mpsc, watch};
 
 use crate::{
     Error,
     context::Context,
     manifest::{MIRROR, Manifest, SOURCE},
-    memory, pinning,
+    pinning,
     pod::{Desired, Milestone, Remote, Verdict, Worker},
     runtime::survey::{self, Survey},
     statics::{
@@ -33,13 +30,11 @@ use crate::{
         mirrors::{self, Mirror},
     },
     takeover,
-    task::{publish, until},
+    task::publish,
 };
 
 /// How long the start waits for the API's pods before it goes on with the static ones.
 const FIRST_LIST: Duration = Duration::from_secs(2);
-/// Memory is handed back this long after the last change.
-const CALM: Duration = Duration::from_secs(3);
 
 enum Message {
     Statics(Statics),
@@ -178,7 +173,7 @@ impl Roster {
         self.handle.running.send_replace(true);
         tokio::spawn(resync(self.context.clone(), self.handle.clone()));
 
-        let (mut facts, mut calm) = (self.context.facts.clone(), Some(Instant::now() + CALM));
+        let mut facts = self.context.facts.clone();
         let mut ledger = self.context.pins.ledger();
         loop {
             let next = async { Some(watch.as_mut()?.next().await) };
@@ -189,12 +184,7 @@ impl Roster {
                 Some(event) = next => self.api(event).await?,
                 Ok(()) = facts.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
                 Ok(()) = ledger.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
-                () = until(calm.take()) => {
-                    memory::trim();
-                    continue;
-                }
             }
-            calm = Some(Instant::now() + CALM);
         }
     }
 

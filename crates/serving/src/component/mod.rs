@@ -41,7 +41,9 @@ pub fn runtime(is_busy: impl Fn() -> bool + Send + Sync + 'static) -> std::io::R
             std::thread::sleep(DOZE);
         }
     });
-    builder.enable_all().build()
+    let runtime = builder.enable_all().build()?;
+    runtime.spawn(plimsoll_api::memory::give_back());
+    Ok(runtime)
 }
 
 /// Prints the error, if there is one.

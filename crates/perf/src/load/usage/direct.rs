@@ -3,7 +3,7 @@
 use std::{fs::File, io::Write, os::fd::AsRawFd, path::Path, time::Duration};
 
 use anyhow::Result;
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use kube::config::Config;
 use plimsoll_api::{Client, Error, Options};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
@@ -16,12 +16,7 @@ pub async fn connect(cluster: &Client, kubeconfig: Option<&Path>, url: &str) -> 
     if !url.starts_with("https:") {
         return with(json!({"server": url}), json!({})).await;
     }
-    let config = match kubeconfig {
-        Some(path) => {
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
-        }
-        None => Config::infer().await?,
-    };
+    let config = plimsoll_api::kubeconfig::load(kubeconfig).await?;
     if has_own_authority(&config) {
         let verified = cluster.at(url).await?;
         let answer = tokio::time::timeout(PATIENCE, verified.get_text("/healthz")).await;

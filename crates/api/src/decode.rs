@@ -1,0 +1,133 @@
+//! Reads objects that the API server accepts but that Rust's types or JSON reader would refuse.
+//!
+//! Two things are mended, and only after a plain read has failed. A time may lie outside the range of
+//! [`jiff::Timestamp`], as the common "never" of `9999-12-31T23:59:59Z` does. And `managedFields`, which nothing here
+//! reads, may be nested more deeply than the JSON reader goes.
+
+#![deny(clippy::indexing_slicing)]
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+const EARLIEST: &str = "0000-01-01T00:00:00Z";
+const LATEST: &str = "9999-12-30T22:00:00Z";
+/// No built-in kind has a time this deep, so the search for one ends here.
+const MAX_DEPTH: usize = 16;
+/// Maps whose keys and values are users' own text, even where they look like times.
+const TEXT_MAPS: [&str; 6] = ["annotations", "data", "nodeSelector", "options", "parameters", "volumeAttributes"];
+
+/// Reads an object's JSON. A time past either end of the range reads as that end.
+pub fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    decode_with(json, &mut |json| serde_json::from_slice(json))
+}
+
+pub(crate) fn decode_with<T>(
+    json: &[u8],
+    read: &mut impl FnMut(&[u8]) -> serde_json::Result<T>,
+) -> serde_json::Result<T> {
+    read(json).or_else(|_| read(mend(json)?.as_bytes()))
+}
+
+fn mend(json: &[u8]) -> serde_json::Result<String> {
+    let mut mended = String::with_capacity(json.len());
+    copy(serde_json::from_slice(json)?, "", MAX_DEPTH, &mut mended)?;
+    Ok(mended)
+}
+
+/// Appends `value`, mended. `field` is its name, or the name of the list that it is in.
+fn copy(value: &RawValue, field: &str, depth: usize, out: &mut String) -> serde_json::Result<()> {
+    let text = value.get();
+    let depth_below = depth.checked_sub(1).filter(|_| !TEXT_MAPS.contains(&field));
+    match (text.as_bytes().first(), depth_below) {
+        (Some(b'{'), _) if field == "fieldsV1" => out.push_str("{}"),
+        (Some(b'{'), Some(depth)) => {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+            out.push('{');
+            for (index, (name, member)) in members.iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                out.push_str(&serde_json::to_string(name)?);
+                out.push(':');
+                // A budget's `disruptedPods` maps pods' names to times.
+                copy(member, if field == "disruptedPods" { "time" } else { name }, depth, out)?;
+            }
+            out.push('}');
+        }
+        (Some(b'['), Some(depth)) => {
+            out.push('[');
+            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().enumerate() {
+                out.push_str(if index == 0 { "" } else { "," });
+                copy(item, field, depth, out)?;
+            }
+            out.push(']');
+        }
+        (Some(b'"'), _) if holds_time(field) => match nearest_in_range(text.trim_matches('"')) {
+            Some(time) => out.extend(["\"", time, "\""]),
+            None => out.push_str(text),
+        },
+        _ => out.push_str(text),
+    }
+    Ok(())
+}
+
+fn holds_time(field: &str) -> bool {
+    ["Time", "Timestamp", "At"].iter().any(|end| field.ends_with(end))
+        || ["time", "timeAdded", "notAfter", "notBefore"].contains(&field)
+}
+
+/// `None` unless the time is out of range. An offset can carry a time into the year before 0 or after 9999, and the API server writes those too.
+fn nearest_in_range(time: &str) -> Option<&'static str> {
+    match time.parse::<Timestamp>() {
+        Err(_) if time.starts_with("-0001-") => Some(EARLIEST),
+        Err(_) if time.starts_with("9999-12-3") || time.starts_with("10000-") => Some(LATEST),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_time_out_of_range_reads_as_the_nearest_and_users_text_is_kept() {
+        let cases = [
+            ("9999-12-31T23:59:59Z", LATEST),
+            ("10000-01-01T11:59:59Z", LATEST),
+            ("-0001-12-31T12:00:00Z", EARLIEST),
+            ("9999-12-30T01:00:00Z", "9999-12-30T01:00:00Z"),
+        ];
+        let never = "9999-12-31T23:59:59Z";
+        for (written, read) in cases {
+            let pod = json!({
+                "metadata": {"annotations": {"expiryTime": never}, "managedFields": [{"time": never}]},
+                "spec": {"containers": [{"name": "c", "env": [{"name": "startTime", "value": never}]}]},
+                "status": {"startTime": written, "message": "a \"quoted\" word"},
+            });
+            let got = serde_json::to_value(decode::<Pod>(pod.to_string().as_bytes()).unwrap()).unwrap();
+            assert_eq!(got["status"], json!({"startTime": read, "message": "a \"quoted\" word"}));
+            assert_eq!((&got["spec"], &got["metadata"]["annotations"]), (&pod["spec"], &json!({"expiryTime": never})));
+        }
+        let budget = json!({"metadata": {}, "status": {"disruptedPods": {"data": never}}}).to_string();
+        let disrupted = decode::<PodDisruptionBudget>(budget.as_bytes()).unwrap().status.unwrap().disrupted_pods;
+        assert_eq!(disrupted.unwrap()["data"].0.to_string(), LATEST);
+    }
+
+    #[test]
+    fn managed_fields_may_be_of_any_depth() {
+        let deep = format!("{}1{}", r#"{"f:a":"#.repeat(9000), "}".repeat(9000));
+        let pod = format!(r#"{{"metadata": {{"name": "odd", "managedFields": [{{"fieldsV1": {deep}}}]}}}}"#);
+        assert_eq!(decode::<Pod>(pod.as_bytes()).unwrap().metadata.name.as_deref(), Some("odd"));
+    }
+
+    #[test]
+    fn what_is_wrong_in_another_way_stays_an_error() {
+        for text in [r#"{"status": {"startTime": "soon"}}"#, r#"{"spec": 1}"#, r#"{"spec": {"#] {
+            assert!(decode::<Pod>(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}
