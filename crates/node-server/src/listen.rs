@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use futures::FutureExt;
-use plimsoll_serving::listen::{self, Chain};
+use plimsoll_serving::listen::{self, Caller, Chain};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
@@ -33,6 +33,7 @@ pub(crate) fn serve_tls(listener: TcpListener, acceptor: TlsAcceptor, gate: Gate
         async move {
             let route = Route::parse(request.uri().path());
             gate.admit(&chain, request.headers(), request.method(), route.subresources()).await?;
+            Caller::of(request.extensions()).vouch();
             routes::answer(&server, Port::Secure, route, request).await
         }
         .boxed()

@@ -21,10 +21,14 @@ pub struct User {
 }
 
 impl User {
+    pub fn is_anonymous(&self) -> bool {
+        self.username == "system:anonymous"
+    }
+
     /// With the group that Kubernetes gives to everyone whom it has recognised.
     pub fn authenticated(mut self) -> Self {
         let is_settled = |group: &String| group == "system:authenticated" || group == "system:unauthenticated";
-        if self.username != "system:anonymous" && !self.groups.iter().any(is_settled) {
+        if !self.is_anonymous() && !self.groups.iter().any(is_settled) {
             self.groups.push("system:authenticated".into());
         }
         self

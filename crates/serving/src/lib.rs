@@ -8,6 +8,7 @@ mod identity;
 pub mod listen;
 pub mod reply;
 pub mod review;
+mod strangers;
 pub mod tls;
 
 pub use caller::Recognition;

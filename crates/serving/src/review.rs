@@ -13,8 +13,8 @@ use crate::cache::Cache;
 use crate::reply::Refusal;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone can send tokens, and must not be able to crowd out the program's own requests with them.
-const MAX_TOKEN_REVIEWS: usize = 32;
+/// Anyone can send tokens or come without one, and must not be able to crowd out the program's own requests that way.
+const MAX_REVIEWS_FOR_STRANGERS: usize = 32;
 
 /// The fields that we read of either kind of review.
 #[derive(Default, Deserialize)]
@@ -51,7 +51,7 @@ pub struct TokenReviews {
 
 impl TokenReviews {
     pub fn new(client: Client, lifetime: Duration) -> Self {
-        Self { client, lifetime, cache: Cache::new(), room: Semaphore::new(MAX_TOKEN_REVIEWS) }
+        Self { client, lifetime, cache: Cache::new(), room: Semaphore::new(MAX_REVIEWS_FOR_STRANGERS) }
     }
 
     pub async fn identify(&self, token: &str) -> Result<Option<User>, Refusal> {
@@ -73,12 +73,19 @@ pub struct AccessReviews {
     allowed_for: Duration,
     denied_for: Duration,
     cache: Cache<bool>,
+    room_for_anonymous: Semaphore,
 }
 
 impl AccessReviews {
     /// The durations say how long each answer is remembered.
     pub fn new(client: Client, allowed_for: Duration, denied_for: Duration) -> Self {
-        Self { client, allowed_for, denied_for, cache: Cache::new() }
+        Self {
+            client,
+            allowed_for,
+            denied_for,
+            cache: Cache::new(),
+            room_for_anonymous: Semaphore::new(MAX_REVIEWS_FOR_STRANGERS),
+        }
     }
 
     /// `field` is `resourceAttributes` or `nonResourceAttributes`.
@@ -90,6 +97,13 @@ impl AccessReviews {
         if let Some(allowed) = self.cache.get(&key) {
             return Ok(allowed);
         }
+        let place = user.is_anonymous().then(|| self.room_for_anonymous.try_acquire()).transpose();
+        let Ok(_place) = place else {
+            return Err(Refusal(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many anonymous callers are being checked\n".into(),
+            ));
+        };
         let allowed = review(&self.client, "authorization.k8s.io", "SubjectAccessReview", spec).await?.allowed;
         self.cache.put(&key, allowed, if allowed { self.allowed_for } else { self.denied_for });
         Ok(allowed)

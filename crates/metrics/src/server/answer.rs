@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use http::header::{ACCEPT, WARNING};
 use http::request::Parts;
 use http::{Method, StatusCode};
+use plimsoll_serving::listen::Caller;
 use plimsoll_serving::reply::{self, Refusal, Response};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
@@ -27,6 +28,7 @@ impl Server {
             tracing::warn!("refused a caller that isn't the front proxy: {cause}");
             Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into())
         })?;
+        Caller::of(&request.extensions).vouch();
         let route = Route::parse(&request.uri);
         let verb = route.verb(&request.method);
         let (field, attributes) = route.attributes(&verb);

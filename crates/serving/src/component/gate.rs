@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use http::{HeaderMap, StatusCode};
+use http::{StatusCode, request::Parts};
 use plimsoll_api::{Client, Event, Options};
 use plimsoll_pki::{Cause, Reloading};
 use rustls::pki_types::CertificateDer;
@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::Flags;
+use crate::listen::Caller;
 use crate::reply::Refusal;
 use crate::review::{AccessReviews, TokenReviews};
 use crate::{Authorities, Recognition};
@@ -50,18 +51,17 @@ impl Gate {
         })
     }
 
-    pub async fn admit(
-        &self,
-        chain: &[CertificateDer<'static>],
-        headers: &HeaderMap,
-        path: &str,
-    ) -> Result<(), Refusal> {
+    pub async fn admit(&self, chain: &[CertificateDer<'static>], request: &Parts) -> Result<(), Refusal> {
+        let path = request.uri.path();
         let authorities = self.trust.as_ref().map(|trust| match trust {
             Trust::File(file) => file.current(),
             Trust::Cluster(published) => published.borrow().clone(),
         });
         let recognition = Recognition { authorities, tokens: self.tokens.as_ref(), anonymous: true };
-        let user = recognition.identify(chain, headers).await?;
+        let user = recognition.identify(chain, &request.headers).await?;
+        if !user.is_anonymous() {
+            Caller::of(&request.extensions).vouch();
+        }
         let is_open = |open: &String| open.strip_suffix('*').map_or(open == path, |start| path.starts_with(start));
         if self.open_paths.iter().any(is_open) || user.groups.iter().any(|group| group == "system:masters") {
             return Ok(());

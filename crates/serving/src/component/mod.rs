@@ -76,7 +76,7 @@ pub async fn serve(flags: &Flags, default_port: u16, component: Arc<dyn Componen
             if ![Method::GET, Method::HEAD].contains(&head.method) {
                 return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n".into()));
             }
-            gate.admit(&chain, &head.headers, head.uri.path()).await?;
+            gate.admit(&chain, &head).await?;
             match head.uri.path() {
                 "/healthz" | "/livez" => Ok(whole(TEXT, "ok")),
                 "/readyz" => match component.readiness() {

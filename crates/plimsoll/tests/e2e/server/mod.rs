@@ -6,6 +6,7 @@ pub mod direct;
 mod logs;
 mod rotation;
 mod signer;
+mod strangers;
 mod streams;
 
 use std::io::{BufRead, BufReader};
