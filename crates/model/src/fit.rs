@@ -1,5 +1,9 @@
 //! Whether a node has room for a pod: the one rule for admission and for scheduling.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::api::core::v1::PodSpec;
 
 use crate::{
@@ -16,27 +20,22 @@ pub struct Demand {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
-    /// `None` is every address.
-    address: Option<String>,
-    protocol: String,
-    port: i32,
+    address: Address,
+    port: Port,
 }
 
-impl HostPort {
-    fn collides(&self, other: &Self) -> bool {
-        (self.port, &self.protocol) == (other.port, &other.protocol)
-            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
-    }
-}
+/// `None` is every address.
+type Address = Option<String>;
+/// A number and a protocol.
+type Port = (i32, String);
 
 impl Demand {
     pub fn of(spec: &PodSpec) -> Self {
         let lasting = items(&spec.init_containers).iter().filter(|init| is_sidecar(init)).chain(&spec.containers);
         let ports = lasting.flat_map(|container| items(&container.ports)).filter_map(|port| {
             Some(HostPort {
-                port: port.host_port.filter(|port| *port > 0)?,
+                port: (port.host_port.filter(|port| *port > 0)?, port.protocol.clone().unwrap_or_else(|| "TCP".into())),
                 address: port.host_ip.clone().filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
-                protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
             })
         });
         Self { requests: pod_requests(spec), ports: ports.collect() }
@@ -47,7 +46,8 @@ impl Demand {
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pods: i64,
-    total: Demand,
+    requests: Resources,
+    ports: BTreeMap<Port, BTreeSet<Address>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,18 +64,20 @@ pub enum Misfit {
 
 impl Usage {
     pub fn add(&mut self, demand: &Demand) {
-        self.pods += 1;
-        self.total.requests.add(&demand.requests);
-        self.total.ports.extend_from_slice(&demand.ports);
+        self.pods = self.pods.saturating_add(1);
+        self.requests.add(&demand.requests);
+        for HostPort { address, port } in &demand.ports {
+            self.ports.entry(port.clone()).or_default().insert(address.clone());
+        }
     }
 
     pub fn requests(&self) -> &Resources {
-        &self.total.requests
+        &self.requests
     }
 
     /// Every reason why `demand` doesn't fit beside these pods. None means that it does.
     pub fn misfits(&self, demand: &Demand, allocatable: &Resources) -> Vec<Misfit> {
-        let amounts = demand.requests.iter().map(|(name, requested)| (name, requested, self.total.requests.get(name)));
+        let amounts = demand.requests.iter().map(|(name, requested)| (name, requested, self.requests.get(name)));
         let short = [("pods", 1, self.pods)].into_iter().chain(amounts).filter_map(|(name, requested, used)| {
             let capacity = allocatable.get(name);
             (requested > 0 && requested > capacity.saturating_sub(used)).then(|| Misfit::Insufficient {
@@ -85,7 +87,9 @@ impl Usage {
                 capacity,
             })
         });
-        let taken = demand.ports.iter().any(|port| self.total.ports.iter().any(|held| held.collides(port)));
+        let taken = demand.ports.iter().any(|HostPort { address, port }| {
+            self.ports.get(port).is_some_and(|held| address.is_none() || held.contains(&None) || held.contains(address))
+        });
         short.chain(taken.then_some(Misfit::PortTaken)).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! What a pod asks for in all, and its quality-of-service class.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::{
@@ -107,11 +109,14 @@ pub fn pod_limits(spec: &PodSpec) -> Resources {
 fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> Resources {
     let (mut running, mut peak) = (Resources::default(), Resources::default());
     for container in items(&spec.init_containers) {
-        let mut now = of(&container.resources);
-        now.add(&running);
-        peak.raise(&now);
+        let own = of(&container.resources);
+        // Only its own resources can peak here: the sidecars' others count in full below.
+        for (name, amount) in own.iter() {
+            let most = peak.entry(name);
+            *most = amount.saturating_add(running.get(name)).max(*most);
+        }
         if is_sidecar(container) {
-            running = now;
+            running.add(&own);
         }
     }
     for container in &spec.containers {

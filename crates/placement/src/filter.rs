@@ -98,9 +98,11 @@ impl<'a> Inquiry<'a> {
         {
             return vec![reason];
         }
-        let attached = || load.with_volumes.iter().flat_map(|other| &other.disks);
-        if footprint.disks.iter().any(|disk| attached().any(|it| it.id == disk.id && !(it.read_only && disk.read_only)))
-        {
+        let is_in_use = |(id, only_reads): (&String, &bool)| {
+            let mut users = load.with_volumes.iter().filter_map(|other| other.disks.get(id));
+            users.any(|other_only_reads| !(*only_reads && *other_only_reads))
+        };
+        if footprint.disks.iter().any(is_in_use) {
             return vec![Reason::DiskInUse];
         }
         self.needs.objections(node, load)

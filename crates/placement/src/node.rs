@@ -1,5 +1,7 @@
 //! What the scheduler keeps of a Node. A heartbeat changes none of it.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 

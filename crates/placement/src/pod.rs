@@ -1,6 +1,9 @@
 //! What the scheduler keeps of a pod. All but its name is shared with its replicas.
 
+use std::collections::{BTreeMap, HashMap};
+
 use k8s_openapi::api::core::v1::{ContainerStatus, PodAffinityTerm, PodSpec, Volume, WeightedPodAffinityTerm};
+
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
 use plimsoll_model::fit::Demand;
 use plimsoll_model::requests::pod_requests;
@@ -72,7 +75,9 @@ pub(crate) struct Footprint {
     /// Those of anti-affinity have a negative weight.
     pub preferences: Vec<Term>,
     pub claims: Vec<ClaimUse>,
-    pub disks: Vec<Disk>,
+    /// The network disks that it names directly, and whether it only reads each. One node can't attach a disk twice,
+    /// unless only to read.
+    pub disks: BTreeMap<String, bool>,
 }
 
 #[derive(Debug)]
@@ -80,13 +85,6 @@ pub(crate) struct ClaimUse {
     pub name: String,
     /// Made for this pod alone, from a template.
     pub ephemeral: bool,
-}
-
-/// A network disk that the pod names directly. One node can't attach it twice, unless only to read.
-#[derive(Debug)]
-pub(crate) struct Disk {
-    pub id: String,
-    pub read_only: bool,
 }
 
 #[derive(Deserialize)]
@@ -102,10 +100,11 @@ pub(crate) struct FootprintSource {
 
 impl Footprint {
     pub fn new(FootprintSource { namespace, name, mut spec, statuses, infeasible }: FootprintSource) -> Self {
+        let sized = statuses.iter().filter(|status| status.resources.is_some());
+        let statuses: HashMap<_, _> = sized.map(|status| (&status.name, status)).collect();
         // While a resize is under way, the pod holds the larger of what it has and what it wants.
         for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
-            let status = statuses.iter().find(|status| status.name == container.name && status.resources.is_some());
-            let Some(status) = status else { continue };
+            let Some(status) = statuses.get(&container.name) else { continue };
             let mut held = Resources::requests(&status.resources);
             held.raise(&Resources::of(status.allocated_resources.as_ref()));
             if !infeasible {
@@ -133,6 +132,10 @@ impl Footprint {
         };
         let mut preferences = preferred(&near.preferred_during_scheduling_ignored_during_execution, 1);
         preferences.extend(preferred(&far.preferred_during_scheduling_ignored_during_execution, -1));
+        let mut attached = BTreeMap::new();
+        for (id, read_only) in items(&spec.volumes).iter().flat_map(disks) {
+            *attached.entry(id).or_insert(true) &= read_only;
+        }
         Self {
             demand,
             needs,
@@ -142,7 +145,7 @@ impl Footprint {
             anti_affinity: required(&far.required_during_scheduling_ignored_during_execution),
             preferences,
             claims: items(&spec.volumes).iter().filter_map(|volume| claim(volume, name.as_deref())).collect(),
-            disks: items(&spec.volumes).iter().flat_map(disks).collect(),
+            disks: attached,
             namespace,
         }
     }
@@ -164,8 +167,8 @@ fn claim(volume: &Volume, pod: Option<&str>) -> Option<ClaimUse> {
     Some(ClaimUse { name: volume.persistent_volume_claim.as_ref()?.claim_name.clone(), ephemeral: false })
 }
 
-fn disks(volume: &Volume) -> Vec<Disk> {
-    let disk = |id, read_only: Option<bool>| Disk { id, read_only: read_only == Some(true) };
+fn disks(volume: &Volume) -> Vec<(String, bool)> {
+    let disk = |id, read_only: Option<bool>| (id, read_only == Some(true));
     let mut disks = Vec::new();
     disks.extend(volume.gce_persistent_disk.iter().map(|pd| disk(format!("gce/{}", pd.pd_name), pd.read_only)));
     disks.extend(volume.aws_elastic_block_store.iter().map(|ebs| disk(format!("aws/{}", ebs.volume_id), None)));

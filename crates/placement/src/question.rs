@@ -1,5 +1,7 @@
 //! All that bears on a pod's place. Pods with equal questions get equal answers.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::core::v1::TopologySpreadConstraint;
 use plimsoll_model::selectors::{Labels, Selector};
 use plimsoll_model::{Uid, items};
@@ -40,7 +42,8 @@ pub(crate) struct Spread {
 impl Question {
     pub fn new(cluster: &Cluster, pod: &Pod, wishes: &Shared<Wishes>, profile: &Shared<Profile>) -> Self {
         let footprint = pod.footprint.clone();
-        let seen = |key: &String| cluster.census.mentioned.contains_key(key) || footprint.keys().any(|own| own == key);
+        let own: BTreeSet<_> = pod.footprint.keys().collect();
+        let seen = |key: &String| cluster.census.mentioned.contains_key(key) || own.contains(key.as_str());
         let labels = pod.kin.labels.iter().filter(|(key, _)| seen(key));
         let labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
         let personal = cluster.nominated.contains_key(&pod.uid) || footprint.claims.iter().any(|it| it.ephemeral);

@@ -1,5 +1,7 @@
 //! From a pod's JSON to what the scheduler keeps of it, skipping over the rest.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 use std::borrow::Cow;
 use std::rc::Rc;
 

@@ -13,7 +13,7 @@ use crate::topology::{Domain, Topology};
 use crate::{Node, Question, Reason};
 
 /// What a tally counts. A number is an index into the question's spreads or terms.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rule {
     /// Users of a claim that only one pod may have.
     Exclusive,
@@ -38,7 +38,8 @@ pub(crate) enum Spot {
 
 pub(crate) struct Tally {
     pub rule: Rule,
-    key: String,
+    /// For preferences: the indexes of those of the asker's own that have this topology.
+    preferences: Vec<usize>,
     topology: Rc<Topology>,
     counts: Vec<i64>,
     total: i64,
@@ -57,7 +58,7 @@ impl Tally {
         let (counts, levels) = (vec![0; topology.sizes.len()], BTreeMap::new());
         Self {
             rule,
-            key: key.into(),
+            preferences: Vec::new(),
             topology,
             counts,
             total: 0,
@@ -68,18 +69,20 @@ impl Tally {
         }
     }
 
-    fn of_spread(inquiry: &Inquiry, index: usize) -> Self {
+    /// `labelled` says which hosts have the labels of all spreads that are as hard, or as soft, as this one.
+    fn of_spread(inquiry: &Inquiry, index: usize, labelled: &[bool]) -> Self {
         let Question { spreads, wishes, .. } = inquiry.question;
         let spread = &spreads[index];
         let mut tally = Self::new(inquiry, Rule::Spread(index), &spread.topology);
-        let counts = |node: &Node| {
-            let mut peers = spreads.iter().filter(|peer| peer.hard == spread.hard);
-            (spread.lenient || peers.all(|peer| node.labels.contains_key(&peer.topology)))
+        let counts = |node: &Node, is_labelled: bool| {
+            (spread.lenient || is_labelled)
                 && (!spread.honours_affinity || selects_node(&wishes.spec, &node.name, &node.labels))
                 && (!spread.honours_taints || repelling_taint(wishes, node).is_none())
         };
-        let eligible: Vec<_> =
-            inquiry.cluster.hosts.iter().map(|host| host.node.as_ref().is_some_and(counts)).collect();
+        let hosts = inquiry.cluster.hosts.iter().zip(labelled);
+        let eligible: Vec<_> = hosts
+            .map(|(host, is_labelled)| host.node.as_ref().is_some_and(|node| counts(node, *is_labelled)))
+            .collect();
         if spread.hard {
             let mut seen = vec![false; tally.counts.len()];
             let domains =
@@ -135,17 +138,17 @@ impl Tally {
     }
 
     /// How much a pod counts by the asker's own rules. A nominee may never come, so it only ever keeps the asker away.
-    fn weigh(&self, inquiry: &Inquiry, kin: &Kin) -> i64 {
+    fn weigh(&self, inquiry: &Inquiry, kin: &Kin, matches_affinity: bool) -> i64 {
         let (Question { footprint, spreads, kin: own, .. }, catalog) = (inquiry.question, &inquiry.cluster.catalog);
         match self.rule {
             Rule::Spread(index) => {
                 let selector = &spreads[index].selector;
                 (kin.namespace == own.namespace && !selector.is_empty() && selector.matches(&kin.labels)).into()
             }
-            Rule::Affinity => footprint.affinity.iter().all(|term| term.matches(kin, catalog)).into(),
+            Rule::Affinity => matches_affinity.into(),
             Rule::AntiAffinity(index) => footprint.anti_affinity[index].matches(kin, catalog).into(),
             Rule::Preference => {
-                let terms = footprint.preferences.iter().filter(|term| term.topology == self.key);
+                let terms = self.preferences.iter().map(|index| &footprint.preferences[*index]);
                 terms.filter(|term| term.matches(kin, catalog)).map(|term| term.weight).sum()
             }
             Rule::Exclusive | Rule::OthersAntiAffinity => 0,
@@ -165,6 +168,8 @@ impl Rule {
 
 pub(crate) struct Tallies {
     pub all: Vec<Tally>,
+    /// Where in `all` the tally of a rule and a topology key is.
+    places: BTreeMap<Rule, BTreeMap<String, usize>>,
     /// The first of a group of pods that must be near each other may go anywhere.
     matches_own_affinity: bool,
 }
@@ -173,26 +178,37 @@ impl Tallies {
     pub fn new(inquiry: &Inquiry) -> Self {
         let (question, cluster) = (inquiry.question, inquiry.cluster);
         let (footprint, census, catalog) = (&question.footprint, &cluster.census, &cluster.catalog);
-        let matches_own_affinity = footprint.affinity.iter().all(|term| term.matches(&question.kin, catalog));
-        let mut this = Self { all: Vec::new(), matches_own_affinity };
+        let matches_own_affinity = matches_affinity(inquiry, &question.kin);
+        let mut this = Self { all: Vec::new(), places: BTreeMap::new(), matches_own_affinity };
         let exclusive = inquiry.needs.is_exclusive();
-        this.all.extend(exclusive.then(|| Tally::new(inquiry, Rule::Exclusive, "")));
-        this.all.extend((0..question.spreads.len()).map(|index| Tally::of_spread(inquiry, index)));
-        let own = (footprint.affinity.iter().map(|term| (Rule::Affinity, term)))
-            .chain(footprint.anti_affinity.iter().enumerate().map(|(index, term)| (Rule::AntiAffinity(index), term)))
-            .chain(footprint.preferences.iter().map(|term| (Rule::Preference, term)));
-        for (rule, term) in own {
-            this.find(inquiry, rule, &term.topology);
+        if exclusive {
+            this.find(inquiry, Rule::Exclusive, "");
+        }
+        if !question.spreads.is_empty() {
+            let (hard, soft) = (labelled_hosts(inquiry, true), labelled_hosts(inquiry, false));
+            for (index, spread) in question.spreads.iter().enumerate() {
+                this.all.push(Tally::of_spread(inquiry, index, if spread.hard { &hard } else { &soft }));
+            }
+        }
+        for term in &footprint.affinity {
+            this.find(inquiry, Rule::Affinity, &term.topology);
+        }
+        for (index, term) in footprint.anti_affinity.iter().enumerate() {
+            this.find(inquiry, Rule::AntiAffinity(index), &term.topology);
+        }
+        for (index, term) in footprint.preferences.iter().enumerate() {
+            this.find(inquiry, Rule::Preference, &term.topology).preferences.push(index);
         }
 
+        let has_rules = !this.all.is_empty();
         let in_view = |namespace: &str| {
             *namespace == question.kin.namespace || footprint.terms().any(|term| term.covers(namespace, catalog))
         };
-        for tally in &mut this.all {
-            for (kin, places) in
-                census.kins.iter().filter(|(namespace, _)| in_view(namespace)).flat_map(|(_, kins)| kins)
-            {
-                let (weight, rule) = (tally.weigh(inquiry, kin), tally.rule);
+        let namespaces = census.kins.iter().take_while(|_| has_rules).filter(|(namespace, _)| in_view(namespace));
+        for (kin, places) in namespaces.flat_map(|(_, kins)| kins) {
+            let matches_affinity = matches_affinity(inquiry, kin);
+            for tally in &mut this.all {
+                let (weight, rule) = (tally.weigh(inquiry, kin, matches_affinity), tally.rule);
                 for ((slot, _), count) in
                     places.iter().take_while(|_| weight != 0).filter(|((_, role), _)| rule.counts(*role))
                 {
@@ -203,8 +219,9 @@ impl Tallies {
         let users = census.with_claims.iter().take_while(|_| exclusive);
         for (other, places) in census.with_terms.iter().chain(users.filter(|(it, _)| it.terms().next().is_none())) {
             for (rule, key, weight) in reactions(inquiry, other) {
-                let tally = this.find(inquiry, rule, key);
-                places.iter().for_each(|((slot, _), count)| tally.add(*slot, weight * count));
+                for ((slot, _), count) in places.iter().filter(|((slot, _), _)| is_in_topology(inquiry, *slot, key)) {
+                    this.find(inquiry, rule, key).add(*slot, weight * count);
+                }
             }
         }
         for (slot, pod) in cluster.nominated.values() {
@@ -218,8 +235,9 @@ impl Tallies {
         if step.role == Role::Nominee && !inquiry.question.yields_to(&step.pod) {
             return;
         }
+        let matches_affinity = matches_affinity(inquiry, &step.pod.kin);
         for tally in &mut self.all {
-            let amount = tally.weigh(inquiry, &step.pod.kin) * step.count;
+            let amount = tally.weigh(inquiry, &step.pod.kin, matches_affinity) * step.count;
             if tally.rule.counts(step.role) {
                 tally.add(step.slot, amount);
             } else if step.role == Role::Nominee {
@@ -227,12 +245,16 @@ impl Tallies {
             }
         }
         for (rule, key, weight) in reactions(inquiry, &step.pod.footprint).filter(|(rule, ..)| rule.counts(step.role)) {
-            self.find(inquiry, rule, key).add(step.slot, weight * step.count);
+            if is_in_topology(inquiry, step.slot, key) {
+                self.find(inquiry, rule, key).add(step.slot, weight * step.count);
+            }
         }
     }
 
     fn find(&mut self, inquiry: &Inquiry, rule: Rule, key: &str) -> &mut Tally {
-        let index = self.all.iter().position(|tally| tally.rule == rule && tally.key == key).unwrap_or_else(|| {
+        let places = self.places.entry(rule).or_default();
+        let index = places.get(key).copied().unwrap_or_else(|| {
+            places.insert(key.into(), self.all.len());
             self.all.push(Tally::new(inquiry, rule, key));
             self.all.len() - 1
         });
@@ -264,6 +286,24 @@ impl Tallies {
             _ => None,
         })
     }
+}
+
+/// Whether such a pod is one that the asker must be near.
+fn matches_affinity(inquiry: &Inquiry, kin: &Kin) -> bool {
+    inquiry.question.footprint.affinity.iter().all(|term| term.matches(kin, &inquiry.cluster.catalog))
+}
+
+/// For each host, whether it has the labels of all the asker's hard spreads, or of all its soft ones.
+fn labelled_hosts(inquiry: &Inquiry, hard: bool) -> Vec<bool> {
+    let spreads = inquiry.question.spreads.iter().filter(|spread| spread.hard == hard);
+    let has_all = |node: &Node| spreads.clone().all(|spread| node.labels.contains_key(&spread.topology));
+    inquiry.cluster.hosts.iter().map(|host| host.node.as_ref().is_some_and(has_all)).collect()
+}
+
+/// A pod's term has no effect unless its own node has the label, and then it must cost other pods no tally.
+fn is_in_topology(inquiry: &Inquiry, slot: Slot, key: &str) -> bool {
+    let node = inquiry.cluster.hosts.get(slot).and_then(|host| host.node.as_ref());
+    key.is_empty() || node.is_some_and(|node| node.labels.contains_key(key))
 }
 
 /// What another pod's rules make of the asker: each with the tally that it goes to, and its weight.

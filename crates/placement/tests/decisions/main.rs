@@ -1,6 +1,7 @@
 //! Decisions, from objects as the API sends them.
 #![cfg(test)]
 
+mod extremes;
 mod oracle;
 mod pinning;
 mod preemption;
