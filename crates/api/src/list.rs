@@ -69,6 +69,7 @@ impl Metadata {
 
 #[derive(Deserialize)]
 struct Page<'a> {
+    #[serde(default)]
     metadata: Metadata,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,

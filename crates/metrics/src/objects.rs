@@ -5,7 +5,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use plimsoll_api::{Client, Error, escape};
 use plimsoll_pinning::Ledger;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -106,12 +105,13 @@ pub struct Selection {
 
 impl Selection {
     pub async fn nodes(&self, client: &Client) -> Result<Vec<Node>, Error> {
-        list(client, &self.path("nodes", "")).await
+        Ok(client.list(&self.path("nodes", "")).await?.items)
     }
 
     /// Those that are on a node and haven't ended.
     pub async fn pods(&self, client: &Client) -> Result<Vec<Pod>, Error> {
-        list(client, &self.path("pods", "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed")).await
+        let path = self.path("pods", "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+        Ok(client.list(&path).await?.items)
     }
 
     fn path(&self, resource: &str, more_fields: &str) -> String {
@@ -122,14 +122,6 @@ impl Selection {
         let (labels, fields) = (escape(&self.labels), fields.join(","));
         format!("/api/v1/{scope}{resource}?labelSelector={labels}&fieldSelector={}", escape(&fields))
     }
-}
-
-async fn list<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Vec<T>, Error> {
-    #[derive(Deserialize)]
-    struct List<T> {
-        items: Option<Vec<T>>,
-    }
-    Ok(client.get::<List<T>>(path).await?.items.unwrap_or_default())
 }
 
 #[cfg(test)]

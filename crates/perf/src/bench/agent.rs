@@ -67,6 +67,7 @@ pub async fn measure(size: &Size, section: Section) -> Result<Figures> {
         (Row::RestCpuWithRuntime, ours + containerd),
         (Row::RestCpuWithShims, ours + containerd + shims),
         (Row::Memory, agent.resident_mib()?),
+        (Row::AnonymousMemory, agent.anonymous_mib()?),
     ]);
 
     if section == Section::Scrape {

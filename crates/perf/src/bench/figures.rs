@@ -15,6 +15,7 @@ pub enum Row {
     RestCpuWithRuntime,
     RestCpuWithShims,
     Memory,
+    AnonymousMemory,
     ScrapedCpu,
     ScrapedMemory,
     OverFloor,
@@ -60,7 +61,7 @@ impl Target {
 }
 
 /// Each row's title, where `#` is the size of the burst, its unit, which a count lacks, and its target.
-const ROWS: [(Row, &str, &str, Option<Target>); 28] = [
+const ROWS: [(Row, &str, &str, Option<Target>); 29] = [
     (Row::Median, "Create to Ready, one at a time, median", "ms", Some(AtMost(0.24))),
     (Row::Slowest, "The slowest of those", "ms", None),
     (Row::Burst, "# pods at once, until all are Ready", "s", Some(AtMost(0.60))),
@@ -69,6 +70,7 @@ const ROWS: [(Row, &str, &str, Option<Target>); 28] = [
     (Row::RestCpuWithRuntime, "The agent's and the runtime's CPU at rest", "millicores", Some(AtMost(0.12))),
     (Row::RestCpuWithShims, "The same, with the runtime's shims", "millicores", None),
     (Row::Memory, "Resident memory", "MiB", Some(AtMost(0.16))),
+    (Row::AnonymousMemory, "Of that, anonymous memory", "MiB", None),
     (Row::ScrapedCpu, "The agent's CPU while scraped every 15 s", "millicores", Some(AtMost(0.10))),
     (Row::ScrapedMemory, "Resident memory after that", "MiB", None),
     (Row::OverFloor, "Create to Ready, against the runtime alone", "ms", Some(AtMost(1.15))),

@@ -26,6 +26,11 @@ impl Process {
         self.mib("smaps_rollup", "Rss:")
     }
 
+    /// The part of the resident set that no file backs, and that the kernel therefore can't drop.
+    pub fn anonymous_mib(self) -> Result<f64> {
+        self.mib("smaps_rollup", "Anonymous:")
+    }
+
     /// The most that was ever resident.
     pub fn peak_resident_mib(self) -> Result<f64> {
         self.mib("status", "VmHWM:")
@@ -80,6 +85,7 @@ mod tests {
         let own = Process(std::process::id() as i32);
         assert!(own.cpu().unwrap() < own.cpu().unwrap());
         assert!(own.resident_mib().unwrap() > 0.5);
+        assert!((0.01..own.resident_mib().unwrap()).contains(&own.anonymous_mib().unwrap()));
         assert!(own.peak_resident_mib().unwrap() > 0.5);
         assert!(Process(1 << 23).cpu().is_err());
     }

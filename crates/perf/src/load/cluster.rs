@@ -16,11 +16,6 @@ struct Version {
 }
 
 #[derive(Deserialize)]
-struct Nodes {
-    items: Vec<Node>,
-}
-
-#[derive(Deserialize)]
 struct Node {
     #[serde(default)]
     status: Status,
@@ -51,7 +46,7 @@ pub async fn describe(client: &Client) -> Result<(Cluster, Images)> {
     let version =
         client.get::<Version>("/version").await.with_context(|| format!("can't use the cluster at {server}"))?;
     let nodes =
-        client.get::<Nodes>("/api/v1/nodes").await.with_context(|| format!("can't list the nodes of {server}"))?;
+        client.list::<Node>("/api/v1/nodes").await.with_context(|| format!("can't list the nodes of {server}"))?;
     let nodes: Vec<_> = nodes.items.into_iter().map(|node| node.status).collect();
     let distinct = |field: fn(&Info) -> &String| {
         nodes.iter().map(|node| field(&node.node_info).clone()).collect::<BTreeSet<_>>().into_iter().collect()

@@ -164,13 +164,9 @@ impl Made {
 
     /// All that has this run's label where a create's outcome is unknown.
     async fn strays(&self) -> Result<Vec<Handle>> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Vec<Object>,
-        }
         let (collections, selector, mut found) = (lock(&self.doubtful).clone(), self.selector(), Vec::new());
         for collection in collections {
-            let list = self.client.get::<List>(&format!("{collection}?labelSelector={}", escape(&selector))).await;
+            let list = self.client.list::<Object>(&format!("{collection}?labelSelector={}", escape(&selector))).await;
             let list = list.with_context(|| format!("can't tell if {collection} has more, labelled {selector}"))?;
             found.extend(list.items.into_iter().map(|object| Handle::of(&collection, object)));
         }

@@ -117,15 +117,11 @@ impl Nodes {
     /// Removes the nodes that carry this run's label, and their leases.
     pub(super) async fn remove(&self) -> Result<()> {
         #[derive(Deserialize)]
-        struct List {
-            items: Vec<Node>,
-        }
-        #[derive(Deserialize)]
         struct Node {
             metadata: Metadata,
         }
         let removal = async {
-            let nodes = self.client.get::<List>(&self.path()).await?.items;
+            let nodes = self.client.list::<Node>(&self.path()).await?.items;
             let paths = nodes.iter().flat_map(|node| [NODES, LEASES].map(|at| format!("{at}/{}", node.metadata.name)));
             let delete = |path: String| async move {
                 match self.client.delete(&path, &json!({})).await {
