@@ -111,6 +111,18 @@ impl Supervisor {
         let slot = self.slot(part)?;
         let mut keeper = slot.keeper.lock().await;
         ensure!(keeper.is_none(), "{part} is already running");
+        self.begin(part, launch, &mut keeper)
+    }
+
+    /// Stops a running part and starts it with another command, with no one else's stop or start between the two.
+    pub async fn replace(&self, part: Part, launch: Launch) -> Result<()> {
+        let mut keeper = self.slot(part)?.keeper.lock().await;
+        keeper.take().with_context(|| format!("{part} is stopped"))?.end(GRACE).await?;
+        self.begin(part, launch, &mut keeper).map(drop)
+    }
+
+    fn begin(&self, part: Part, launch: Launch, keeper: &mut Option<Keeper>) -> Result<Started> {
+        let slot = self.slot(part)?;
         let log = OpenOptions::new().create(true).append(true).open(&slot.log);
         let log = log.with_context(|| format!("cannot open {}", slot.log.display()))?;
         let (log_offset, restarts) = (log.metadata()?.len(), slot.status.borrow().restarts);
@@ -131,11 +143,17 @@ impl Supervisor {
     /// Signals only the part's own process: containerd's shims, and so the containers, live on.
     pub async fn stop(&self, part: Part, grace: Duration) -> Result<()> {
         let mut keeper = self.slot(part)?.keeper.lock().await;
-        if let Some(Keeper { stop, task }) = keeper.take() {
-            let _ = stop.send(grace);
-            task.await?;
+        if let Some(keeper) = keeper.take() {
+            keeper.end(grace).await?;
         }
         Ok(())
+    }
+}
+
+impl Keeper {
+    async fn end(self, grace: Duration) -> Result<()> {
+        let _ = self.stop.send(grace);
+        Ok(self.task.await?)
     }
 }
 

@@ -15,6 +15,8 @@ use super::certs::{self, Certificate};
 use super::table::table;
 use crate::cluster::{Cluster, Role};
 use crate::credentials;
+use crate::etcd::upkeep::Reserve;
+use crate::etcd::upkeep::report::Database;
 use crate::etcd::{Etcd, Member};
 use crate::objects::roles::LEASES;
 use crate::objects::shared::{Known, Shared};
@@ -36,11 +38,14 @@ struct Status {
     api_server: Option<IpAddr>,
     parts: BTreeMap<Part, PartStatus>,
     members: Vec<Member>,
+    /// That of this node's etcd member.
+    database: Option<Database>,
     leaders: Vec<Leader>,
     /// The stage of an unfinished one.
     rotation: Option<String>,
     certificates: Vec<Certificate>,
     restarts: Vec<Restart>,
+    warnings: Vec<String>,
     problems: Vec<String>,
 }
 
@@ -63,19 +68,24 @@ pub async fn run(args: ShowArgs) -> Result<()> {
         api_server: None,
         parts: BTreeMap::new(),
         members: vec![],
+        database: None,
         leaders: vec![],
         rotation: None,
         certificates: certs::list(&cluster),
         restarts: Journal::open(&cluster.layout).entries(),
+        warnings: vec![],
         problems: vec![],
     };
     if let Some(host) = running {
         status.state = if host.ready { "ready" } else { "starting" };
         (status.api_server, status.parts, status.restarts) = (host.api_server, host.parts, host.restarts);
-        let (members, from_api) = tokio::join!(members(&cluster), from_api(&cluster));
+        let (members, database, from_api) =
+            tokio::join!(members(&cluster), database(&cluster, host.etcd_reserve), from_api(&cluster));
         let mut note =
             |what: &str, error: anyhow::Error| status.problems.push(format!("{what} are unknown: {error:#}"));
         status.members = members.map_err(|error| note("The etcd members", error)).unwrap_or_default();
+        status.database = database.map_err(|error| note("etcd's size and quota", error)).unwrap_or_default();
+        status.warnings.extend(status.database.as_ref().and_then(Database::warning));
         (status.leaders, status.rotation) = from_api.map_err(|error| note("The leaders", error)).unwrap_or_default();
     }
     let text = match args.output {
@@ -90,6 +100,13 @@ pub async fn run(args: ShowArgs) -> Result<()> {
 /// A worker has no key to etcd.
 async fn members(cluster: &Cluster) -> Result<Vec<Member>> {
     if cluster.is_control_plane() { Etcd::local(&cluster.layout).await?.survey().await } else { Ok(vec![]) }
+}
+
+async fn database(cluster: &Cluster, reserve: Option<Reserve>) -> Result<Option<Database>> {
+    if !cluster.is_control_plane() {
+        return Ok(None);
+    }
+    Database::read(&Etcd::local(&cluster.layout).await?, reserve).await.map(Some)
 }
 
 async fn from_api(cluster: &Cluster) -> Result<(Vec<Leader>, Option<String>)> {
@@ -129,6 +146,8 @@ fn describe(status: &Status) -> String {
     head.extend(
         status.rotation.iter().map(|stage| format!("The authority's rotation is unfinished, at the stage {stage}.\n")),
     );
+    head.extend(status.database.iter().map(|database| database.summary() + "\n"));
+    head.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}\n")));
     head.extend(status.problems.iter().map(|problem| format!("{problem}\n")));
     let parts = status.parts.iter().map(|(name, it)| {
         [

@@ -12,7 +12,7 @@ use super::{Etcd, Member, peer_url};
 use crate::cluster::Cluster;
 use crate::host::system_namespace;
 use crate::layout::exists;
-use crate::objects::{guard, records, shared};
+use crate::objects::{guard, node_path, records, shared};
 use crate::parts::{Part, health};
 use crate::util::joined;
 
@@ -91,6 +91,10 @@ pub async fn watch_over(cluster: &Cluster, client: &Client) -> Result<()> {
     }
 }
 
+async fn has_node(client: &Client, name: &str) -> Result<bool> {
+    Ok(client.get_opt::<serde::de::IgnoredAny>(&node_path(name)).await?.is_some())
+}
+
 #[derive(Default)]
 struct Watcher {
     published: Option<(Vec<IpAddr>, Instant)>,
@@ -116,6 +120,10 @@ impl Watcher {
         }
         for member in unwell().filter(|member| self.misses[&member.address] >= 2) {
             guard::mark_unready(client, &member.name).await?;
+            // A Node that was deleted and has registered again has no record until its host's next start.
+            if !member.name.is_empty() && has_node(client, &member.name).await? {
+                continue;
+            }
             let records = records::live(client).await?;
             if !records.iter().any(|(record, _)| record.addresses.contains(&member.address)) {
                 etcd.remove(member).await?;

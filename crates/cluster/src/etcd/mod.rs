@@ -1,6 +1,10 @@
-//! etcd's members and our own few keys, through its JSON gateway.
+//! etcd's members, its size and our own few keys, through its JSON gateway.
 
+pub mod history;
 pub mod membership;
+pub mod space;
+mod turn;
+pub mod upkeep;
 
 use std::cell::RefCell;
 use std::collections::HashMap;

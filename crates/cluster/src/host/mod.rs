@@ -26,6 +26,7 @@ use crate::cluster::Cluster;
 use crate::control::Request;
 use crate::credentials::{self, leaves, renewal, tokens};
 use crate::etcd::membership;
+use crate::etcd::upkeep::{self, Reserve};
 use crate::joining::{approver, service};
 use crate::layout::exists;
 use crate::objects::shared::Known;
@@ -40,6 +41,7 @@ pub struct Host {
     pub cluster: Cluster,
     pub supervisor: Supervisor,
     pub ready: Cell<bool>,
+    pub etcd_reserve: Cell<Option<Reserve>>,
     known: watch::Sender<Known>,
     balancer: OnceCell<Balancer>,
     /// Shared by renewals, and taken whole by a rotation, so that no leaf from the old authority lands after it.
@@ -54,6 +56,7 @@ pub struct Description {
     pub restarts: Vec<Restart>,
     /// The API server that new connections go to.
     pub api_server: Option<IpAddr>,
+    pub etcd_reserve: Option<Reserve>,
 }
 
 /// Writes what follows from the settings and the authorities. With all up to date, it writes nothing.
@@ -69,6 +72,7 @@ impl Host {
             supervisor: Supervisor::new(&cluster.layout, &cluster.parts(), |part| cluster.program(part)),
             known: watch::Sender::new(Known::load(&cluster.layout)?),
             ready: Cell::new(false),
+            etcd_reserve: Cell::new(None),
             balancer: OnceCell::new(),
             renewing: RwLock::new(()),
             cluster,
@@ -80,7 +84,9 @@ impl Host {
         let (cluster, layout) = (&self.cluster, &self.cluster.layout);
         let renewals = leaves::of(cluster).into_iter().map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
         let mut duties = vec![join_all(renewals).map(|_| Ok(())).boxed_local(), follow::run(self).boxed_local()];
-        duties.push(self.follow_users_files().boxed_local());
+        if cluster.is_control_plane() {
+            duties.extend([upkeep::run(self).boxed_local(), self.follow_users_files().boxed_local()]);
+        }
         if cluster.is_lasting() {
             let own = cluster.is_control_plane().then_some(cluster.node.ipv4.node);
             let _ = self.balancer.set(Balancer::start(layout, &cluster.node.name, own, self.known.subscribe())?);
@@ -127,6 +133,7 @@ impl Host {
             parts: self.supervisor.status(),
             restarts: self.supervisor.journal.entries(),
             api_server: self.balancer.get().and_then(Balancer::current),
+            etcd_reserve: self.etcd_reserve.get(),
         }
     }
 

@@ -72,7 +72,7 @@ pub fn prepare(cluster: &Cluster, given: ExtraArgs) -> Result<Vec<String>> {
 /// The API server reloads its authentication file when that changes, so our copy has to follow the user's.
 pub fn refresh(cluster: &Cluster) -> Result<()> {
     let given = ExtraArgs::from_environment(Part::Apiserver);
-    if cluster.is_control_plane() && given.has(AUTHENTICATION_FLAG) {
+    if given.has(AUTHENTICATION_FLAG) {
         prepare(cluster, given)?;
     }
     Ok(())

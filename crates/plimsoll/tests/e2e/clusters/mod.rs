@@ -5,6 +5,7 @@ mod availability;
 mod defaults;
 mod expiry;
 mod files;
+mod full_etcd;
 mod guard;
 mod hosts;
 mod joining;
@@ -46,6 +47,17 @@ mod ours {
         defaults::a_new_cluster_enforces_the_baseline_on_each_server(&cluster);
         defaults::a_restore_keeps_the_choice_beside_the_users_own_files(&cluster);
         defaults::a_cluster_whose_settings_do_not_say_only_warns(&cluster);
+    }
+
+    #[test]
+    fn a_full_etcd_heals() {
+        let control_planes = if crate::harness::long() { 3 } else { 2 };
+        let cluster = Cluster::start_with(control_planes, control_planes, full_etcd::with_a_small_quota());
+        full_etcd::old_history_goes_before_the_quota_is_reached(&cluster);
+        full_etcd::a_burst_of_history_is_cleared(&cluster);
+        full_etcd::live_objects_are_named_as_the_cause_and_can_be_deleted(&cluster);
+        full_etcd::a_member_stays_while_its_node_exists(&cluster);
+        full_etcd::a_restore_with_an_alarm_and_no_room_starts(&cluster);
     }
 
     #[test]

@@ -45,6 +45,7 @@ pub struct Builder {
     agent: Agent,
     config: Value,
     args: Vec<String>,
+    etcd_args: Vec<String>,
     weight: u32,
 }
 
@@ -72,6 +73,12 @@ impl Builder {
         self
     }
 
+    /// Gives each etcd one more argument.
+    pub fn etcd_arg(mut self, arg: &str) -> Self {
+        self.etcd_args.push(arg.to_owned());
+        self
+    }
+
     /// Sandboxes share the CPUs equally. This one gets `weight` shares, from its start.
     pub fn weight(mut self, weight: u32) -> Self {
         self.weight = weight;
@@ -89,7 +96,7 @@ impl Builder {
         self.try_start(None).unwrap_or_else(|error| panic!("{error}"))
     }
 
-    fn try_start(self, slot: Option<Slot>) -> Result<Sandbox, String> {
+    fn try_start(mut self, slot: Option<Slot>) -> Result<Sandbox, String> {
         static STARTED: AtomicU32 = AtomicU32::new(0);
         let name = format!("e2e-{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
         let mut config = NamedTempFile::new().unwrap();
@@ -102,7 +109,11 @@ impl Builder {
         command.env("GOGC", "400");
         if slot.is_some() && upstream_parts().is_none() {
             // Idle control planes would otherwise take a third of two cores. The other sandboxes have the defaults.
-            command.env("GOMAXPROCS", "1").env("PLIMSOLL_ETCD_ARGS", &*RARE_PROGRESS);
+            command.env("GOMAXPROCS", "1");
+            self.etcd_args.push(RARE_PROGRESS.clone());
+        }
+        if !self.etcd_args.is_empty() {
+            command.env("PLIMSOLL_ETCD_ARGS", self.etcd_args.join(" "));
         }
         command.arg("--node-config").arg(config.path()).args(&self.args);
         let wanted = upstream_parts().unwrap_or_default();
@@ -148,7 +159,7 @@ pub(super) fn node_config(fields: Value) -> Value {
 impl Sandbox {
     /// For a test that breaks or reconfigures the node.
     pub fn builder() -> Builder {
-        Builder { agent: Agent::under_test(), config: json!({}), args: Vec::new(), weight: 1 }
+        Builder { agent: Agent::under_test(), config: json!({}), args: Vec::new(), etcd_args: Vec::new(), weight: 1 }
     }
 
     /// The sandbox for tests that keep to their namespace. Together they must fit two CPUs, so they request little.

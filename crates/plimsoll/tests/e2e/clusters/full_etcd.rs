@@ -1,0 +1,143 @@
+//! etcd at and near its quota.
+
+use std::time::Duration;
+
+use super::machine::{Cluster, DATA, Machine, restarts};
+use crate::harness::*;
+
+const QUOTA: u64 = 16 << 20;
+const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+pub fn with_a_small_quota() -> Builder {
+    Sandbox::builder().etcd_arg(&format!("--quota-backend-bytes={QUOTA}"))
+}
+
+/// A ConfigMap of about 3% of the quota.
+fn large(name: &str, version: usize) -> Value {
+    object("ConfigMap", name).with(json!({"data": {"version": version.to_string(), "bulk": "x".repeat(500_000)}}))
+}
+
+fn rewrite(cluster: &Cluster, version: usize) -> Result<(), plimsoll_api::Error> {
+    block_on(cluster.api.client.put::<Value>(&format!("{MAPS}/rewritten"), &large("rewritten", version))).map(drop)
+}
+
+fn size(machine: &Machine) -> u64 {
+    eventually("etcd's size", || machine.status()["database"]["size"].as_u64())
+}
+
+fn etcdctl(machine: &Machine, args: &str) -> String {
+    let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
+    machine.sh(&format!("etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} {args}"))
+}
+
+fn takes_writes(cluster: &Cluster) {
+    let map = json!({"metadata": {"generateName": "small-"}});
+    eventually("a write", || block_on(cluster.api.client.post::<Value>(MAPS, &map)).ok());
+}
+
+/// Until every member is far below the quota, and none has a warning.
+fn recovers(cluster: &Cluster) {
+    for machine in cluster.machines() {
+        eventually_within(Duration::from_secs(300), "a small database", || {
+            let status = machine.status();
+            (status["database"]["size"].as_u64()? < QUOTA * 8 / 10 && status["warnings"] == json!([])).then_some(())
+        });
+    }
+    takes_writes(cluster);
+}
+
+pub fn old_history_goes_before_the_quota_is_reached(cluster: &Cluster) {
+    let first = cluster.machine(0);
+    assert_eq!(first.status()["database"]["quota"], QUOTA);
+    cluster.api.post(MAPS, &large("rewritten", 0));
+    for version in (1..).take_while(|_| size(&first) < QUOTA * 82 / 100) {
+        rewrite(cluster, version).unwrap();
+    }
+    // Only a machine so slow that the history is old already can have cleared it by now.
+    let shown = first.plimsoll("status").success();
+    assert!(shown.contains("Warning: etcd is near its quota") || first.log("host").contains("defragmented"), "{shown}");
+    recovers(cluster);
+    assert!(!first.log("etcd").contains("NOSPACE"));
+}
+
+pub fn a_burst_of_history_is_cleared(cluster: &Cluster) {
+    let first = cluster.machine(0);
+    // One request writes over a megabyte, so the quota is reached long before any of this history is old.
+    let burst = "head -c 1400000 /dev/zero | tr '\\0' x >/run/bulk; for n in $(seq 40); do";
+    let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
+    let put =
+        format!("etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} put /bulk </run/bulk");
+    let outcome = first.command(&["sh", "-ec", &format!("{burst} {put}; done")]).run();
+    assert!(outcome.failure().contains("database space exceeded"));
+    recovers(cluster);
+    etcdctl(&first, "del /bulk");
+    assert_eq!(etcdctl(&first, "alarm list"), "");
+    assert!(!restarts(&first.status()).iter().any(|reason| reason.starts_with("etcd")));
+}
+
+/// Creates large objects until etcd is on its reserve, and has used that up too.
+fn fill_with_live_objects(cluster: &Cluster) {
+    let (first, mut count) = (cluster.machine(0), 0);
+    eventually_within(Duration::from_secs(400), "etcd to stay full", || {
+        let mut create = || {
+            count += 1;
+            // Smaller ones fill the last of the room.
+            let bulk = "x".repeat(if count < 20 { 500_000 } else { 200_000 });
+            let map = json!({"metadata": {"generateName": "live-", "labels": {"live": ""}}, "data": {"bulk": bulk}});
+            block_on(cluster.api.client.post::<Value>(MAPS, &map))
+        };
+        while create().is_ok() {}
+        let status = first.status();
+        let size = status["database"]["size"].as_u64()?;
+        let is_used_up = size + (400 << 10) > QUOTA + status["database"]["reserve"].as_u64()?;
+        (is_used_up && status["warnings"][0].text().contains("full of live objects")).then_some(())
+    });
+}
+
+pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster) {
+    let first = cluster.machine(0);
+    fill_with_live_objects(cluster);
+    assert!(size(&first) < QUOTA * 5 / 4);
+    first.plimsoll("snapshot save /run/full.tar").success();
+    eventually("the deletes", || {
+        block_on(cluster.api.client.delete(&format!("{MAPS}?labelSelector=live"), &json!({}))).ok()
+    });
+    recovers(cluster);
+    for machine in cluster.machines() {
+        let database = || machine.status()["database"].clone();
+        eventually("the reserve to end", || {
+            (database()["quota"] == QUOTA && database()["reserve"].is_null()).then_some(())
+        });
+    }
+    assert_eq!(cluster.api.get(&format!("{MAPS}/rewritten"))["data"]["bulk"].text().len(), 500_000);
+}
+
+/// Its Node has lost the record of its join, as when it was deleted and has registered again.
+pub fn a_member_stays_while_its_node_exists(cluster: &Cluster) {
+    // With two members, the one that is left can remove no one.
+    let [first, _, third] = &cluster.machines()[..] else { return };
+    cluster.kubectl(&["-n", "kube-system", "delete", "configmap", "plimsoll-node-node2"]);
+    let guards = cluster.api.history("/api/v1/namespaces/kube-system/pods");
+    guards.wait("its guard", |pod| pod["spec"]["nodeName"] == "node2" && pod.is("Ready"));
+    third.cut_power();
+    // The others mark it in the very look in which they would remove the member.
+    let guards = cluster.api.history("/api/v1/namespaces/kube-system/pods");
+    guards.wait("its guard to be marked", |pod| pod["spec"]["nodeName"] == "node2" && !pod.is("Ready"));
+    third.boot();
+    assert_eq!(first.status()["members"].items().len(), 3);
+}
+
+/// The snapshot has the alarm of a member that is no more, and is larger than the quota.
+pub fn a_restore_with_an_alarm_and_no_room_starts(cluster: &Cluster) {
+    let first = cluster.machine(0);
+    cluster.machines()[1..].iter().for_each(Machine::cut_power);
+    first.signal_host("TERM");
+    first.sh(&format!(
+        "rm -r {DATA}/etcd {DATA}/node.json; plimsoll snapshot restore /run/full.tar
+        PLIMSOLL_ETCD_ARGS=--quota-backend-bytes={QUOTA} setsid -f plimsoll up >>/var/log/plimsoll/host.log 2>&1 </dev/null"
+    ));
+    let status = first.ready();
+    assert!(status["warnings"][0].text().starts_with("Live objects fill etcd's quota"), "{}", status["warnings"]);
+    first.sh("kubectl --server=https://127.0.0.1:6443 delete configmaps -l live --wait=false");
+    first.sh("kubectl --server=https://127.0.0.1:6443 create configmap after");
+}
