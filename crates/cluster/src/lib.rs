@@ -13,6 +13,8 @@ mod joining;
 mod layout;
 mod objects;
 mod parts;
+mod relay;
+mod removal;
 mod restarts;
 mod rotation;
 pub mod sandbox;

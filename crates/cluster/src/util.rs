@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use plimsoll_api::Backoff;
 use ring::rand::{SecureRandom, SystemRandom};
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 /// Upstream's programs announce nothing when they come up, so we ask: often at first, so as to lose no time. A long
@@ -55,13 +54,6 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(future));
     runtime.shutdown_background();
     result
-}
-
-/// Passes bytes both ways, until both ends have finished.
-pub async fn splice(mut client: TcpStream, mut server: TcpStream) -> std::io::Result<(u64, u64)> {
-    client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 1 << 16, 1 << 16).await
 }
 
 fn hex(bytes: &[u8]) -> String {

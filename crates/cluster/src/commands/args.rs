@@ -138,10 +138,10 @@ pub struct TokenArgs {
 
 #[derive(Args)]
 pub struct DownArgs {
-    /// Also delete the data folder, the pods' volumes and the logs
+    /// Also delete the data folder, the pods' volumes and the logs. It asks before it deletes persistent volumes
     #[arg(long)]
     pub purge: bool,
-    /// Go on even if this node can't be taken out of etcd
+    /// Ask nothing, and go on even if this node can't be taken out of etcd
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use plimsoll_cri::v1::{Id, ListContainersRequest, ListPodSandboxRequest, StopCon
 use serde_json::json;
 
 use super::args::DownArgs;
-use super::{need_root, say, traces, up};
+use super::{need_root, say, traces, up, volumes};
 use crate::cluster::{API_PORT, Cluster, Settings, url};
 use crate::control::{Connection, Request};
 use crate::credentials::{self, renewal};
@@ -33,7 +33,7 @@ pub async fn run(args: DownArgs) -> Result<()> {
     need_root()?;
     let layout = args.folder.layout()?;
     ensure!(Folder::is_ours(&layout), "{} holds no lasting node: see --data-dir", layout.root().display());
-    let purge = |folder: Folder| folder.remove(|kept| traces::empty(layout.root(), kept));
+    let purge = |folder: Folder| folder.remove(|kept| traces::empty(layout.root(), kept, &["etcd", "containerd"]));
     let Some(settings) = folder::settings(&layout)? else {
         // A first start or a purge was cut short.
         return if args.purge { purge(Folder::lock(&layout)?) } else { Ok(()) };
@@ -42,6 +42,13 @@ pub async fn run(args: DownArgs) -> Result<()> {
     let (is_owner, is_idle) = (traces::is_owner(&layout), traces::owner().is_none());
     let programs = [&tools::ON_PATH[..], &["containerd", tools::CNI]].concat();
     let cluster = up::describe(layout.clone(), settings, Tools::find(&programs, &[])?)?;
+    // The machine may have gone over to another cluster since, whose pods use the same folders and cgroups.
+    ensure!(
+        args.force || !is_owner || Connection::open(layout.root()).is_some() || !traces::is_agent_running(),
+        "nothing was changed, since another node agent runs here, whose pods would be ended too: stop it (see --force)"
+    );
+    let confirmed = if args.purge && is_owner { volumes::at_stake(&cluster).await? } else { Default::default() };
+    volumes::confirm(&confirmed, args.force).context("nothing was changed")?;
     let has_left = match if is_owner || is_idle { leave(&cluster).await } else { Ok(false) } {
         Err(error) if args.force => {
             say(format!("Going on, though it may still be a member of etcd: {error:#}"));
@@ -65,7 +72,13 @@ pub async fn run(args: DownArgs) -> Result<()> {
         say(format!("{name} is down. Its data is still in {}, and {next}.", layout.root().display()));
         return Ok(());
     }
-    is_owner.then(traces::purge).transpose()?;
+    if is_owner {
+        // The node ran on while the question was open.
+        let mut newer = volumes::on_disk()?;
+        newer.retain(|path, _| !confirmed.contains_key(path));
+        volumes::confirm(&newer, args.force).with_context(|| format!("{name} is down, but its data is kept"))?;
+        traces::purge()?;
+    }
     purge(folder)?;
     let hint = (!cluster.is_control_plane()).then(|| format!(" Now run `kubectl delete node {name}`."));
     say(format!("{name} is down, and its data is deleted.{}", hint.unwrap_or_default()));

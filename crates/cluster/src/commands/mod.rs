@@ -9,6 +9,7 @@ mod status;
 mod table;
 mod traces;
 mod up;
+mod volumes;
 
 use std::io::Write;
 use std::process::ExitCode;

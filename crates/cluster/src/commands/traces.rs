@@ -1,24 +1,26 @@
-//! What a node has on its machine outside its data folder: whose it is, and removing it without crossing a mount.
+//! What a node has on its machine outside its data folder: whose it is, and removing it.
 
 use std::fs;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::mount::{UnmountFlags, unmount};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, LOOPBACK};
 use crate::layout::{LASTING_LOGS, Layout};
-use crate::parts;
 use crate::sandbox::cgroups;
 use crate::tools::Tools;
+use crate::{parts, removal};
 
 pub const RUN: &str = "/run/plimsoll";
 const AGENT: &str = "/var/lib/kubelet";
 /// In the agent's folder. It names the data folder whose node ran here last, and so owns the pods and their volumes.
 const OWNER: &str = "plimsoll-data-dir";
-const PODS_DATA: [&str; 5] = ["/var/lib/plimsoll-volumes", "/var/log/pods", "/var/log/containers", LASTING_LOGS, AGENT];
-/// Folders of ours that an operator may give a disk of their own. Any other mount is someone else's.
-const OWN_DISKS: [&str; 3] = ["etcd", "containerd", "pods"];
+pub const VOLUMES: &str = "/var/lib/plimsoll-volumes";
+pub const PODS_DATA: [&str; 5] = [VOLUMES, "/var/log/pods", "/var/log/containers", LASTING_LOGS, AGENT];
+const AGENT_PORTS: [u16; 2] = [10248, 10250];
 
 pub fn owner() -> Option<PathBuf> {
     fs::read_link(Path::new(AGENT).join(OWNER)).ok()
@@ -45,38 +47,32 @@ pub fn claim(cluster: &Cluster) -> Result<()> {
         .with_context(|| format!("cannot create {}", link.display()))
 }
 
+/// Whether some node agent runs on this machine. Ask while ours is stopped.
+pub fn is_agent_running() -> bool {
+    let connect = |port| TcpStream::connect_timeout(&(LOOPBACK, port).into(), Duration::from_secs(1));
+    AGENT_PORTS.into_iter().any(|port| connect(port).is_ok())
+}
+
 /// Once the pods have ended.
 pub fn remove(cluster: &Cluster) -> Result<()> {
     crate::host::network::remove(cluster);
     unmount_below(&[AGENT, cluster.containerd_state()].map(Path::new))?;
     remove_cgroups()?;
-    ["containerd", "addresses"].iter().try_for_each(|name| empty(&Path::new(RUN).join(name), &[]))
+    ["containerd", "addresses"].iter().try_for_each(|name| empty(&Path::new(RUN).join(name), &[], &[]))
 }
 
 pub fn purge() -> Result<()> {
-    PODS_DATA.iter().try_for_each(|path| empty(path.as_ref(), &[OWNER]))?;
+    for path in PODS_DATA {
+        // An operator may give the agent's `pods` a disk of its own. Any other mount is someone else's.
+        empty(path.as_ref(), &[OWNER, "lost+found"], if path == AGENT { &["pods"] } else { &[] })?;
+    }
     Ok(fs::remove_file(Path::new(AGENT).join(OWNER))?)
 }
 
-/// Removes all that is in a folder but `kept`, and what is mounted there.
-pub fn empty(folder: &Path, kept: &[&str]) -> Result<()> {
-    let Ok(folder) = folder.canonicalize() else { return Ok(()) };
-    let mut mounts = mount_points(&fs::read("/proc/self/mountinfo")?);
-    mounts.retain(|point| point.starts_with(&folder));
-    empty_around(&folder, kept, &mounts, &OWN_DISKS.map(|name| folder.join(name)))
-}
-
-fn empty_around(folder: &Path, kept: &[&str], mounts: &[PathBuf], own: &[PathBuf]) -> Result<()> {
-    for entry in fs::read_dir(folder)?.flatten().filter(|entry| !kept.iter().any(|name| entry.file_name() == *name)) {
-        let path = entry.path();
-        if mounts.contains(&path) && !own.contains(&path) {
-            super::say(format!("Leaving {}, where something is mounted.", path.display()));
-        } else if mounts.iter().any(|point| point.starts_with(&path)) {
-            empty_around(&path, &["lost+found"], mounts, own)?;
-        } else {
-            let removed = if entry.file_type()?.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
-            removed.with_context(|| format!("cannot remove {}", path.display()))?;
-        }
+/// Removes all that is in a folder but `kept`, and says which mounts it leaves.
+pub fn empty(folder: &Path, kept: &[&str], own_disks: &[&str]) -> Result<()> {
+    for point in removal::empty(folder, kept, own_disks)? {
+        super::say(format!("Leaving {}, where something is mounted.", point.display()));
     }
     Ok(())
 }
@@ -85,7 +81,7 @@ fn empty_around(folder: &Path, kept: &[&str], mounts: &[PathBuf], own: &[PathBuf
 fn unmount_below(folders: &[&Path]) -> Result<()> {
     let folders: Vec<_> = folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     let below = || {
-        let points = mount_points(&fs::read("/proc/self/mountinfo")?).into_iter();
+        let points = removal::mount_points()?.into_iter();
         let is_deep =
             |point: &PathBuf| folders.iter().any(|it| point.strip_prefix(it).is_ok_and(|rest| rest.iter().count() > 1));
         anyhow::Ok(points.rev().filter(is_deep).collect::<Vec<_>>())
@@ -99,24 +95,6 @@ fn unmount_below(folders: &[&Path]) -> Result<()> {
     below()?.first().map_or(Ok(()), |point| Err(anyhow::anyhow!("cannot unmount {}", point.display())))
 }
 
-fn mount_points(mountinfo: &[u8]) -> Vec<PathBuf> {
-    let unescape = |field: &[u8]| {
-        // A backslash starts three octal digits.
-        let mut parts = field.split(|&byte| byte == b'\\');
-        let mut path = parts.next().unwrap_or_default().to_vec();
-        for (code, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-            path.push(code.iter().fold(0u8, |sum, digit| sum.wrapping_mul(8) | digit & 7));
-            path.extend(rest);
-        }
-        PathBuf::from(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(path))
-    };
-    mountinfo
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| line.split(|&byte| byte == b' ').nth(4))
-        .map(unescape)
-        .collect()
-}
-
 fn remove_cgroups() -> Result<()> {
     if parts::node::has_systemd() {
         // It fails if there is none.
@@ -126,14 +104,4 @@ fn remove_cgroups() -> Result<()> {
     let groups =
         cgroups::hierarchies()?.into_iter().flat_map(|hierarchy| names.map(|name| hierarchy.mount_point.join(name)));
     groups.filter(|group| group.exists()).try_for_each(|group| cgroups::remove(&group))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_mount_point_may_hold_spaces_and_backslashes() {
-        let points =
-            super::mount_points(b"1 0 0:1 / /a\\040b/c\\134040 rw - tmpfs x rw\n2 1 0:1 / /d rw - tmpfs x rw\n");
-        assert_eq!(points, ["/a b/c\\040", "/d"].map(std::path::PathBuf::from));
-    }
 }

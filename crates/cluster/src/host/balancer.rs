@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use plimsoll_api::Client;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -18,11 +19,13 @@ use crate::cluster::{API_PORT, BALANCER_PORT, LOOPBACK, url};
 use crate::credentials;
 use crate::layout::Layout;
 use crate::objects::shared::Known;
+use crate::relay::{self, Relay, Relays};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a new connection waits for a server.
 const PATIENCE: Duration = Duration::from_secs(6);
+const MOST_CONNECTIONS: u64 = 1024;
 
 pub struct Balancer(watch::Receiver<Option<IpAddr>>);
 
@@ -55,7 +58,7 @@ impl Balancer {
             let anonymous = crate::util::persist("probe the API servers", anonymous).await;
             loop {
                 let order = order(&known.borrow().servers, own, &name);
-                let is_well = state.look(&order, &anonymous).await;
+                let is_well = state.look(&order, &anonymous, &layout).await;
                 let _ = timeout(if is_well { PERIOD } else { PERIOD / 4 }, state.suspicion.notified()).await;
             }
         };
@@ -82,7 +85,7 @@ fn order(servers: &[IpAddr], own: Option<IpAddr>, name: &str) -> Vec<IpAddr> {
 impl State {
     /// Probes those that have connections, and all up to the first that is well, so that idle servers cost nothing.
     /// Returns whether one is well, and none in doubt.
-    async fn look(&self, order: &[IpAddr], anonymous: &Client) -> bool {
+    async fn look(&self, order: &[IpAddr], anonymous: &Client, layout: &Layout) -> bool {
         // With one server there is nothing to choose, so it is spared the probes.
         let is_alone = order.len() == 1;
         let asked: Vec<_> = {
@@ -106,15 +109,14 @@ impl State {
                 None => anonymous.at(&url(address, API_PORT)).await.ok(),
                 kept => kept,
             };
-            let answers =
-                async { is_alone || async { client.as_ref()?.get_text("/readyz").await.ok() }.await.is_some() };
+            let ready = async { if is_alone { client } else { if_ready(client?, address, layout).await } };
             // Only when it matters, since the server logs each connection that ends without a handshake.
             let knock = || timeout(PROBE_TIMEOUT, TcpStream::connect((address, API_PORT)));
             let is_gone = async { is_at_stake && !matches!(knock().await, Ok(Ok(_))) };
-            match tokio::join!(answers, is_gone) {
-                (true, _) => self.note(at, Probe::Ready, client),
-                (false, true) => self.note(at, Probe::Gone, None),
-                (false, false) => self.note(at, Probe::NotReady, None),
+            match tokio::join!(ready, is_gone) {
+                (client, _) if is_alone || client.is_some() => self.note(at, Probe::Ready, client),
+                (_, true) => self.note(at, Probe::Gone, None),
+                (_, false) => self.note(at, Probe::NotReady, None),
             }
         };
         join_all(asked.into_iter().enumerate().map(|(at, asked)| probe(at, asked))).await;
@@ -171,20 +173,37 @@ impl State {
     }
 }
 
+/// The client to ask with next time, if the server is ready.
+async fn if_ready(client: Client, address: IpAddr, layout: &Layout) -> Option<Client> {
+    match client.get_text("/readyz").await {
+        Ok(_) => Some(client),
+        // The user has shut anonymous callers out altogether.
+        Err(error) if error.code() == Some(401) => {
+            let node = credentials::client_within(layout, "node", PROBE_TIMEOUT).await.ok()?;
+            let node = node.at(&url(address, API_PORT)).await.ok()?;
+            node.get_text("/readyz").await.is_ok().then_some(node)
+        }
+        Err(_) => None,
+    }
+}
+
 async fn accept(listener: TcpListener, state: Rc<State>) {
+    // Each takes two descriptors, and half of all are left for the host's other work.
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let relays = Relays::new(MOST_CONNECTIONS.min(descriptors / 4) as usize);
     loop {
         match listener.accept().await {
-            Ok((client, _)) => drop(tokio::task::spawn_local(relay(client, state.clone()))),
+            Ok((client, _)) => relays.spawn(|own| relay(client, state.clone(), own)),
             // Out of descriptors, most likely: give connections time to end.
             Err(_) => sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-async fn relay(client: TcpStream, state: Rc<State>) {
+async fn relay(client: TcpStream, state: Rc<State>, own: Rc<Relay>) {
     let Ok((server, mut cut)) = timeout(PATIENCE, state.connect()).await else { return };
     tokio::select! {
-        _ = crate::util::splice(client, server) => {}
+        _ = relay::splice(client, server, &own.answered) => {}
         _ = cut.changed() => {}
     }
 }

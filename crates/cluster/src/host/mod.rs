@@ -4,6 +4,7 @@ pub mod balancer;
 pub mod bring_up;
 mod follow;
 pub mod network;
+pub mod routes;
 mod standing;
 pub mod system_namespace;
 
@@ -84,6 +85,7 @@ impl Host {
         let (cluster, layout) = (&self.cluster, &self.cluster.layout);
         let renewals = leaves::of(cluster).into_iter().map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
         let mut duties = vec![join_all(renewals).map(|_| Ok(())).boxed_local(), follow::run(self).boxed_local()];
+        duties.push(self.trim_logs().boxed_local());
         if cluster.is_control_plane() {
             duties.extend([upkeep::run(self).boxed_local(), self.follow_users_files().boxed_local()]);
         }
@@ -95,10 +97,10 @@ impl Host {
                 // A node's own identity may list no other Node.
                 let client =
                     persist("load kube-proxy's token", || credentials::client(layout, tokens::PROXY.identity)).await;
-                network::follow(cluster, &client).await;
+                routes::follow(cluster, &client).await;
                 Ok(())
             };
-            duties.extend([routes.boxed_local(), self.trim_logs().boxed_local()]);
+            duties.push(routes.boxed_local());
         }
         if cluster.is_lasting() && cluster.is_control_plane() {
             let admin = credentials::client(layout, "admin").await?;

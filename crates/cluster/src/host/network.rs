@@ -1,26 +1,16 @@
-//! A lasting node's network: forwarding, the way out for pods, and a route to each other node's pods.
+//! A lasting node's network: forwarding, and the way out for pods.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::net::IpAddr;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ipnet::IpNet;
-use plimsoll_api::{Client, Event};
-use serde_json::Value;
 
 use crate::cluster::{Cluster, Family, LOCAL_DNS};
-use crate::objects::{items, text};
-use crate::parts::node::{BRIDGE, use_pod_ranges};
-use crate::tools::Tools;
+use crate::parts::node::BRIDGE;
 
 /// These mark our routes, to other nodes' pods and to Services.
 pub const POD_ROUTES: &str = "112";
 pub const SERVICE_ROUTES: &str = "113";
-/// Something else may flush the routes, such as a link that goes down.
-const RESYNC: Duration = Duration::from_secs(10);
 
 pub fn set(name: &str, value: &str) -> Result<()> {
     fs::write(format!("/proc/sys/net/{name}"), value).with_context(|| format!("cannot set net/{name}"))
@@ -87,69 +77,4 @@ pub fn remove(cluster: &Cluster) {
     );
     commands.extend(forward_rules(cluster).map(|rule| ("iptables", format!("-w -D {rule}"))));
     commands.iter().for_each(|(program, args)| drop(cluster.tools.run(program, args, "")));
-}
-
-/// Each of a node's ranges, with the node's address in that family.
-type Routes = BTreeMap<IpNet, Option<IpAddr>>;
-
-fn routes_to(node: &Value, families: &[Family]) -> (String, Routes) {
-    let internal = items(&node["status"]["addresses"]).iter().filter(|address| address["type"] == "InternalIP");
-    let addresses: Vec<IpAddr> = internal.filter_map(|address| text(&address["address"]).parse().ok()).collect();
-    let ranges = items(&node["spec"]["podCIDRs"]).iter().filter_map(|range| text(range).parse::<IpNet>().ok());
-    let ranges = ranges.filter(|range| families.iter().any(|family| family.pods.contains(range)));
-    let route = |range: IpNet| (range, addresses.iter().copied().find(|it| it.is_ipv4() == range.addr().is_ipv4()));
-    (text(&node["metadata"]["name"]).into(), ranges.map(route).collect())
-}
-
-/// Follows the Nodes, for this node's own range and the routes to the others'.
-pub async fn follow(cluster: &Cluster, client: &Client) {
-    let families: Vec<_> = cluster.node.families().copied().collect();
-    let decode = |json: &[u8]| serde_json::from_slice(json).map(|node| routes_to(&node, &families));
-    let (mut watch, mut nodes) = (client.watch_with("/api/v1/nodes", decode), None::<BTreeMap<String, Routes>>);
-    let mut resync = tokio::time::interval(RESYNC);
-    loop {
-        let has_changed = tokio::select! {
-            event = watch.next() => match (event, &mut nodes) {
-                (Event::Changed((name, routes)), Some(nodes)) => nodes.insert(name, routes.clone()) != Some(routes),
-                (Event::Deleted((name, _)), Some(nodes)) => nodes.remove(&name).is_some(),
-                (Event::Listed(all), nodes) => {
-                    *nodes = Some(all.into_iter().collect());
-                    true
-                }
-                _ => false,
-            },
-            _ = resync.tick() => true,
-        };
-        if let Some(nodes) = nodes.as_ref().filter(|_| has_changed)
-            && let Err(error) = apply(cluster, nodes)
-        {
-            tracing::warn!("cannot route to every node's pods, for which all nodes must be on one link: {error:#}");
-        }
-    }
-}
-
-fn apply(cluster: &Cluster, nodes: &BTreeMap<String, Routes>) -> Result<()> {
-    if let Some(own) = nodes.get(&cluster.node.name).filter(|own| !own.is_empty()) {
-        use_pod_ranges(cluster, &own.keys().copied().collect::<Vec<_>>())?;
-    }
-    let others = nodes.iter().filter(|(name, _)| **name != cluster.node.name).flat_map(|(_, routes)| routes);
-    let wanted: Routes = others.filter(|(_, via)| via.is_some()).map(|(range, via)| (*range, *via)).collect();
-    let present = present(&cluster.tools, cluster.node.families().count())?;
-    let stale = present.keys().filter(|range| !wanted.contains_key(range));
-    let mut script: String = stale.map(|range| format!("route delete {range} proto {POD_ROUTES}\n")).collect();
-    for (range, via) in wanted.iter().filter(|(range, via)| present.get(range) != Some(via)) {
-        script.extend(via.map(|via| format!("route replace {range} via {via} proto {POD_ROUTES}\n")));
-    }
-    if script.is_empty() { Ok(()) } else { cluster.tools.run("ip", "-force -batch -", &script).map(drop) }
-}
-
-fn present(tools: &Tools, families: usize) -> Result<Routes> {
-    let mut routes = Routes::new();
-    for version in &["-4", "-6"][..families] {
-        let listed: Value =
-            serde_json::from_str(&tools.run("ip", &format!("-j {version} route show proto {POD_ROUTES}"), "")?)?;
-        let route = |route: &Value| Some((text(&route["dst"]).parse().ok()?, text(&route["gateway"]).parse().ok()));
-        routes.extend(items(&listed).iter().filter_map(route));
-    }
-    Ok(routes)
 }

@@ -9,14 +9,16 @@ pub mod node;
 mod services;
 
 use std::ffi::OsString;
+use std::io::Read;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
+use plimsoll_config::document::{MAX_DOCUMENT_BYTES, text};
 use serde::{Deserialize, Serialize};
 
 pub use self::extra_args::ExtraArgs;
@@ -193,7 +195,7 @@ fn link(target: &Path, path: &str) -> Result<()> {
 /// Copies a user's KubeletConfigurations to where the agent merges them over ours, in place of earlier ones.
 pub fn add_node_configs(layout: &Layout, files: &[PathBuf]) -> Result<()> {
     let read = |path: &PathBuf| {
-        fs::read_to_string(path).with_context(|| format!("cannot read the node configuration {}", path.display()))
+        read_bounded(path).with_context(|| format!("cannot read the node configuration {}", path.display()))
     };
     let name = |number: usize| layout.config(&format!("node.d/{number:03}-option.conf"));
     let texts = files.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -202,6 +204,14 @@ pub fn add_node_configs(layout: &Layout, files: &[PathBuf]) -> Result<()> {
         (texts.len()..).take_while(|&number| fs::remove_file(name(number)).is_ok()).count();
     }
     Ok(())
+}
+
+/// It may be a pipe, as from a shell's `<(...)`.
+fn read_bounded(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let size = fs::File::open(path)?.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(size as u64 <= MAX_DOCUMENT_BYTES, "it is larger than the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20);
+    text::decode(&bytes).map_err(|(_, cause)| anyhow!(cause))
 }
 
 fn flags(pairs: &[(&str, &str)]) -> Vec<String> {

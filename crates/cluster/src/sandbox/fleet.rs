@@ -97,7 +97,7 @@ impl<'a> Fleet<'a> {
         });
         Balancer::start(&hub.layout, &hub.node.name, Some(network::address(0)), known.subscribe())?;
         let admin = credentials::client(&hub.layout, "admin").await?;
-        tokio::join!(export::keep(self.plan, &sources), host::network::follow(hub, &admin));
+        tokio::join!(export::keep(self.plan, &sources), host::routes::follow(hub, &admin));
         Ok(())
     }
 

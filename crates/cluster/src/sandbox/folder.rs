@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{args, cgroups, mounts, progress};
 use crate::layout::Layout;
+use crate::removal;
 
 /// Lists the sandbox's cgroups, one a line. Only a folder that has this file is ever swept.
 const CGROUPS: &str = "sandbox-cgroups";
@@ -99,20 +100,13 @@ impl Folder {
         )
     }
 
-    /// Removes the cgroups, then the folder. The sandbox's mounts were never in our namespace, so none is crossed.
+    /// Removes the cgroups, then the folder. The sandbox's own mounts were never in our namespace, but a user's may be.
     pub fn remove(self) -> Result<()> {
         let record = PathBuf::from(self.layout.file(CGROUPS));
         fs::read_to_string(&record)?.lines().try_for_each(|group| cgroups::remove(Path::new(group)))?;
         // The record goes last, so that a removal that is cut short is taken up again.
-        for entry in fs::read_dir(self.layout.root())? {
-            let entry = entry?;
-            let path = entry.path();
-            let removed = match entry.file_type()?.is_dir() {
-                true => fs::remove_dir_all(&path),
-                false if path == record => continue,
-                false => fs::remove_file(&path),
-            };
-            removed.with_context(|| format!("cannot remove {}", path.display()))?;
+        if let Some(point) = removal::empty(self.layout.root(), &[CGROUPS], &[])?.first() {
+            bail!("{} stays, since something is mounted there", point.display());
         }
         Ok(fs::remove_dir_all(self.layout.root())?)
     }

@@ -69,8 +69,8 @@ pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> 
     Ok(published)
 }
 
-async fn relay(client: TcpStream, target: SocketAddr) -> std::io::Result<(u64, u64)> {
-    crate::util::splice(client, TcpStream::connect(target).await?).await
+async fn relay(client: TcpStream, target: SocketAddr) -> std::io::Result<()> {
+    crate::relay::splice(client, TcpStream::connect(target).await?, &Default::default()).await
 }
 
 #[cfg(test)]

@@ -28,7 +28,8 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode(bytes: &[u8]) -> Result<String, (Option<u64>, &'static str)> {
+/// An error may have the line.
+pub fn decode(bytes: &[u8]) -> Result<String, (Option<u64>, &'static str)> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,

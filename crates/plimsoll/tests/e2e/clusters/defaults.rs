@@ -62,11 +62,9 @@ pub fn a_sandbox_stays_open(cluster: &Cluster) {
     outcome.success();
 }
 
-/// It replaces the sandbox's cluster, so from here on only the machines' own kubeconfigs work.
+/// On two empty machines. From here on only their own kubeconfigs work, and not the sandbox's.
 pub fn a_new_cluster_enforces_the_baseline_on_each_server(cluster: &Cluster) {
     let [first, second] = [0, 1].map(|number| cluster.machine(number));
-    second.plimsoll("down --purge").success();
-    first.plimsoll("down --purge").success();
     first.spawn("up --node-ip 192.0.2.1");
     first.ready();
     assert_enforces(&first);
@@ -86,9 +84,14 @@ pub fn a_new_cluster_enforces_the_baseline_on_each_server(cluster: &Cluster) {
 
     first.plimsoll("snapshot save /run/enforcing.tar").success();
     let join = first.plimsoll("token --control-plane").success().replace("plimsoll ", "");
-    second.spawn(&format!("{join} --node-ip 192.0.2.2"));
+    // With this flag, its balancer has to show a certificate to learn that its API server is ready.
+    second.sh(&format!(
+        "PLIMSOLL_APISERVER_ARGS=--anonymous-auth=false setsid -f plimsoll {join} --node-ip 192.0.2.2 \\
+        >>/var/log/plimsoll/host.log 2>&1 </dev/null"
+    ));
     second.ready();
     assert_enforces(&second);
+    eventually("its own API server to be in use", || (second.status()["apiServer"] == second.address).then_some(()));
     second.plimsoll("down --purge").success();
 }
 

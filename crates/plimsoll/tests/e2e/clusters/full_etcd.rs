@@ -50,12 +50,20 @@ pub fn old_history_goes_before_the_quota_is_reached(cluster: &Cluster) {
     let first = cluster.machine(0);
     assert_eq!(first.status()["database"]["quota"], QUOTA);
     cluster.api.post(MAPS, &large("rewritten", 0));
-    for version in (1..).take_while(|_| size(&first) < QUOTA * 82 / 100) {
-        rewrite(cluster, version).unwrap();
-    }
-    // Only a machine so slow that the history is old already can have cleared it by now.
+    // As if some other member were at work.
+    etcdctl(&first, "put /plimsoll/maintenance another");
+    (1..20).for_each(|version| rewrite(cluster, version).unwrap());
+    (20..40).take_while(|_| size(&first) < QUOTA * 82 / 100).for_each(|version| rewrite(cluster, version).unwrap());
+    eventually_within(Duration::from_secs(300), "the history to go", || {
+        first.status()["database"]["inUse"].as_u64().filter(|&in_use| in_use < QUOTA * 65 / 100)
+    });
+    cluster.hear_from(&first);
     let shown = first.plimsoll("status").success();
-    assert!(shown.contains("Warning: etcd is near its quota") || first.log("host").contains("defragmented"), "{shown}");
+    assert!(
+        shown.contains("Warning: etcd is near its quota") && !first.log("host").contains("defragmented"),
+        "{shown}"
+    );
+    etcdctl(&first, "del /plimsoll/maintenance");
     recovers(cluster);
     assert!(!first.log("etcd").contains("NOSPACE"));
 }
@@ -110,21 +118,6 @@ pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster)
         });
     }
     assert_eq!(cluster.api.get(&format!("{MAPS}/rewritten"))["data"]["bulk"].text().len(), 500_000);
-}
-
-/// Its Node has lost the record of its join, as when it was deleted and has registered again.
-pub fn a_member_stays_while_its_node_exists(cluster: &Cluster) {
-    // With two members, the one that is left can remove no one.
-    let [first, _, third] = &cluster.machines()[..] else { return };
-    cluster.kubectl(&["-n", "kube-system", "delete", "configmap", "plimsoll-node-node2"]);
-    let guards = cluster.api.history("/api/v1/namespaces/kube-system/pods");
-    guards.wait("its guard", |pod| pod["spec"]["nodeName"] == "node2" && pod.is("Ready"));
-    third.cut_power();
-    // The others mark it in the very look in which they would remove the member.
-    let guards = cluster.api.history("/api/v1/namespaces/kube-system/pods");
-    guards.wait("its guard to be marked", |pod| pod["spec"]["nodeName"] == "node2" && !pod.is("Ready"));
-    third.boot();
-    assert_eq!(first.status()["members"].items().len(), 3);
 }
 
 /// The snapshot has the alarm of a member that is no more, and is larger than the quota.

@@ -2,6 +2,7 @@
 
 mod authority;
 mod availability;
+mod balancer;
 mod defaults;
 mod expiry;
 mod files;
@@ -10,6 +11,7 @@ mod guard;
 mod hosts;
 mod joining;
 mod machine;
+mod purge;
 mod renewal;
 mod snapshots;
 mod soak;
@@ -23,6 +25,8 @@ mod ours {
     fn three_control_planes_outlast_any_one() {
         let cluster = Cluster::start(4, 3, &[]);
         guard::costs_almost_nothing(&cluster);
+        // As when its Node was deleted and has registered again. Its member must outlast the faults all the same.
+        cluster.kubectl(&["-n", "kube-system", "delete", "configmap", "plimsoll-node-node0"]);
         availability::no_fault_loses_a_write_or_stops_the_load(&cluster);
         if crate::harness::long() {
             availability::a_server_that_stalls_again_keeps_its_connections_for_a_while(&cluster);
@@ -44,6 +48,8 @@ mod ours {
     fn a_new_cluster_is_safe_by_default() {
         let cluster = Cluster::start(2, 1, &[]);
         defaults::a_sandbox_stays_open(&cluster);
+        balancer::strangers_hold_a_bounded_number_of_connections(&cluster);
+        purge::asks_before_it_deletes_volumes(&cluster);
         defaults::a_new_cluster_enforces_the_baseline_on_each_server(&cluster);
         defaults::a_restore_keeps_the_choice_beside_the_users_own_files(&cluster);
         defaults::a_cluster_whose_settings_do_not_say_only_warns(&cluster);
@@ -56,7 +62,6 @@ mod ours {
         full_etcd::old_history_goes_before_the_quota_is_reached(&cluster);
         full_etcd::a_burst_of_history_is_cleared(&cluster);
         full_etcd::live_objects_are_named_as_the_cause_and_can_be_deleted(&cluster);
-        full_etcd::a_member_stays_while_its_node_exists(&cluster);
         full_etcd::a_restore_with_an_alarm_and_no_room_starts(&cluster);
     }
 

@@ -10,6 +10,23 @@ use super::{offline_sandbox, traces};
 use crate::harness::*;
 
 #[test]
+fn a_sweep_crosses_no_mount() {
+    let (parent, precious) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let dead = parent.path().join("dead");
+    std::fs::create_dir_all(dead.join("volumes/share")).unwrap();
+    std::fs::write(dead.join("sandbox-cgroups"), "").unwrap();
+    std::fs::write(precious.path().join("file"), "kept").unwrap();
+    // The sweep comes before the image is found missing, so no cluster starts.
+    let script = "mount --bind \"$1\" \"$2\"; exec \"$0\" sandbox --offline --image /no/such.tar -- true";
+    let mut command = std::process::Command::new("unshare");
+    command.args(["--mount", "sh", "-ec", script]).arg(plimsoll().get_program());
+    command.arg(precious.path()).arg(dead.join("volumes/share")).env("PLIMSOLL_SANDBOXES", parent.path());
+    let said = command.run().failure();
+    assert_eq!(std::fs::read_to_string(precious.path().join("file")).unwrap(), "kept");
+    assert!(said.contains("share stays, since something is mounted there"), "{said}");
+}
+
+#[test]
 fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
     let _slot = Slot::take();
     // Our own parent, so that no other test's sandbox does the sweeping.

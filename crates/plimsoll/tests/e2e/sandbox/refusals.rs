@@ -25,6 +25,7 @@ fn bad_input_is_named_and_leaves_nothing() {
     let port = taken.local_addr().unwrap().port();
     for (option, words) in [
         ("--image=/no/such.tar", "cannot read the image archive /no/such.tar"),
+        ("--node-config=/dev/zero", "larger than the limit"),
         ("--node-config=/no/such.yaml", "cannot read the node configuration /no/such.yaml"),
         ("--logs=/dev/null/logs", "cannot use /dev/null/logs for logs"),
         (&format!("--publish={port}:80"), &format!("cannot listen on 127.0.0.1:{port}")),

@@ -1,0 +1,176 @@
+//! Following the Nodes, for this node's own range of pod addresses and a route to each other node's.
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use ipnet::IpNet;
+use plimsoll_api::{Client, Event};
+use serde::Deserialize;
+
+use super::network::POD_ROUTES;
+use crate::cluster::{Cluster, Family};
+use crate::parts::node::use_pod_ranges;
+use crate::tools::Tools;
+
+/// Something else may flush the routes, such as a link that goes down.
+const RESYNC: Duration = Duration::from_secs(10);
+
+/// Ranges of pod addresses, each with its node's address in that family, if the Node has one.
+type Routes = BTreeMap<IpNet, Option<IpAddr>>;
+
+/// Only the fields in use, so that nothing else in a Node can make it unreadable.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Node {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    addresses: Vec<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+fn routes_to(node: Node, families: &[Family]) -> (String, Routes) {
+    let internal = node.status.addresses.iter().filter(|address| address.r#type == "InternalIP");
+    let addresses: Vec<IpAddr> = internal.filter_map(|address| address.address.parse().ok()).collect();
+    let ranges = node.spec.pod_cidrs.iter().filter_map(|range| range.parse::<IpNet>().ok());
+    let ranges = ranges.filter(|range| families.iter().any(|family| family.pods.contains(range)));
+    // The API takes a range with host bits set, and the kernel doesn't.
+    let route =
+        |range: IpNet| (range.trunc(), addresses.iter().copied().find(|it| it.is_ipv4() == range.addr().is_ipv4()));
+    (node.metadata.name, ranges.map(route).collect())
+}
+
+pub async fn follow(cluster: &Cluster, client: &Client) {
+    let families: Vec<_> = cluster.node.families().copied().collect();
+    let decode = |json: &[u8]| plimsoll_api::decode(json).map(|node| routes_to(node, &families));
+    let (mut watch, mut nodes) = (client.watch_with("/api/v1/nodes", decode), None::<BTreeMap<String, Routes>>);
+    let mut resync = tokio::time::interval(RESYNC);
+    loop {
+        let has_changed = tokio::select! {
+            event = watch.next() => match (event, &mut nodes) {
+                (Event::Changed((name, routes)), Some(nodes)) => nodes.insert(name, routes.clone()) != Some(routes),
+                (Event::Deleted((name, _)), Some(nodes)) => nodes.remove(&name).is_some(),
+                (Event::Listed(all), nodes) => {
+                    *nodes = Some(all.into_iter().collect());
+                    true
+                }
+                _ => false,
+            },
+            _ = resync.tick() => true,
+        };
+        if let Some(nodes) = nodes.as_ref().filter(|_| has_changed)
+            && let Err(error) = apply(cluster, nodes, watch.unreadable().is_empty())
+        {
+            tracing::warn!("cannot route to every node's pods, for which all nodes must be on one link: {error:#}");
+        }
+    }
+}
+
+fn apply(cluster: &Cluster, nodes: &BTreeMap<String, Routes>, knows_every_node: bool) -> Result<()> {
+    if let Some(own) = nodes.get(&cluster.node.name).filter(|own| !own.is_empty()) {
+        use_pod_ranges(cluster, &own.keys().copied().collect::<Vec<_>>())?;
+    }
+    let others = nodes.iter().filter(|(name, _)| **name != cluster.node.name).flat_map(|(_, routes)| routes);
+    let wanted = others.map(|(range, via)| (*range, *via)).collect();
+    let script = changes(&wanted, &present(&cluster.tools, cluster.node.families().count())?, knows_every_node);
+    if script.is_empty() { Ok(()) } else { cluster.tools.run("ip", "-force -batch -", &script).map(drop) }
+}
+
+/// The commands for `ip`. A route goes only when no Node has its range, which takes being able to read them all.
+fn changes(wanted: &Routes, present: &Routes, knows_every_node: bool) -> String {
+    let stale = present.keys().filter(|range| knows_every_node && !wanted.contains_key(range));
+    let mut script: String = stale.map(|range| format!("route delete {range} proto {POD_ROUTES}\n")).collect();
+    for (range, via) in wanted.iter().filter(|(range, via)| present.get(range) != Some(via)) {
+        script.extend(via.map(|via| format!("route replace {range} via {via} proto {POD_ROUTES}\n")));
+    }
+    script
+}
+
+fn present(tools: &Tools, families: usize) -> Result<Routes> {
+    #[derive(Deserialize)]
+    struct Route {
+        dst: String,
+        gateway: Option<IpAddr>,
+    }
+    let mut routes = Routes::new();
+    for version in ["-4", "-6"].into_iter().take(families) {
+        let listed: Vec<Route> =
+            serde_json::from_str(&tools.run("ip", &format!("-j {version} route show proto {POD_ROUTES}"), "")?)?;
+        routes.extend(listed.into_iter().filter_map(|route| Some((route.dst.parse().ok()?, route.gateway))));
+    }
+    Ok(routes)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn routes(all: &[(&str, &str)]) -> Routes {
+        all.iter().map(|(range, via)| (range.parse().unwrap(), via.parse().ok())).collect()
+    }
+
+    #[test]
+    fn a_route_stays_while_its_node_may_exist() {
+        let present = routes(&[("10.244.1.0/24", "192.0.2.2")]);
+        assert_eq!(changes(&Routes::new(), &present, true), "route delete 10.244.1.0/24 proto 112\n");
+        assert_eq!(changes(&Routes::new(), &present, false), "");
+        assert_eq!(changes(&routes(&[("10.244.1.0/24", "no address")]), &present, true), "");
+        let moved = changes(&routes(&[("10.244.1.0/24", "192.0.2.3")]), &present, false);
+        assert_eq!(moved, "route replace 10.244.1.0/24 via 192.0.2.3 proto 112\n");
+    }
+
+    #[test]
+    fn nothing_else_in_a_node_changes_its_route() {
+        let families = [crate::sandbox::settings(false, crate::cluster::YEAR).ipv4];
+        let mut random = fastrand::Rng::with_seed(13);
+        for _ in 0..20 {
+            let odd = ["", "1.2.3.4\nroute flush", "999.0.0.1", "::1", "fe80::1%eth0"];
+            let odd = |_| json!({"type": "InternalIP", "address": random.choice(odd)});
+            let mut addresses: Vec<_> = (0..2_000).map(odd).collect();
+            addresses.push(json!({"type": "InternalIP", "address": "192.0.2.2"}));
+            random.shuffle(&mut addresses);
+            let (name, depth) = ("n".repeat(random.usize(1..=253)), random.usize(100..10_000));
+            let node = json!({
+                "metadata": {
+                    "name": name, "annotations": {"a": "x".repeat(random.usize(..1 << 20))},
+                    "creationTimestamp": random.choice(["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"]),
+                    "managedFields": [{"fieldsV1": "DEEP"}],
+                },
+                "spec": {"podCIDRs": [format!("10.244.1.{}/24", random.u8(..)), "fd00::/64"]},
+                "status": {"addresses": addresses, "capacity": {"cpu": "9e999"}},
+            });
+            let deep = format!("{}{{}}{}", "{\"f:a\":".repeat(depth), "}".repeat(depth));
+            let node = plimsoll_api::decode(node.to_string().replace("\"DEEP\"", &deep).as_bytes()).unwrap();
+            assert_eq!(routes_to(node, &families), (name, routes(&[("10.244.1.0/24", "192.0.2.2")])));
+        }
+    }
+}
