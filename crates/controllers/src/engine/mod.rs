@@ -2,6 +2,8 @@
 
 mod context;
 pub mod discovery;
+#[cfg(test)]
+mod fixture;
 mod identity;
 mod json;
 mod object;

@@ -67,6 +67,8 @@ pub struct Notes {
     pub index: Option<i32>,
     #[serde(rename = "batch.kubernetes.io/job-index-failure-count", deserialize_with = "number")]
     pub index_failures: Option<i32>,
+    #[serde(rename = "batch.kubernetes.io/job-index-ignored-failure-count", deserialize_with = "number")]
+    pub index_ignored_failures: Option<i32>,
 }
 
 fn number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<i32>, D::Error> {

@@ -1,8 +1,8 @@
 //! OpenShift's DeploymentConfigs: a ReplicationController for each version. The rollout runs here, not in a deployer pod.
 
 use super::deployment::status::{count, has_progressed, update_condition};
-use super::ownership;
 use super::rollout::{Bounds, Set, grow, shrink};
+use super::{ownership, template};
 use crate::engine::*;
 
 const NAME: &str = "openshift.io/deployment-config.name";
@@ -53,10 +53,15 @@ impl Version {
         ["Complete", "Failed"].contains(&&*self.phase)
     }
 
+    fn is_idle(&self) -> bool {
+        self.size == 0 && self.object.deleted.is_none()
+    }
+
     /// As it was in the DeploymentConfig. The API server fills in defaults in the ReplicationController's own.
     fn template(&self) -> Value {
         let encoded = self.whole["metadata"]["annotations"][ENCODED].text();
-        serde_json::from_slice::<Value>(encoded.as_bytes()).unwrap_or_default()["spec"]["template"].take()
+        let config: Value = serde_json::from_slice(encoded.as_bytes()).unwrap_or_default();
+        config["spec"]["template"].clone()
     }
 }
 
@@ -105,8 +110,8 @@ async fn reconcile(cx: &Context, config: &Rc<Object>) -> Outcome {
     let newest = versions.last().map_or(0, |version| version.number);
     let is_triggered = (spec["triggers"].is_null()
         || spec["triggers"].items().iter().any(|it| it["type"] == "ConfigChange"))
-        && versions.last().is_none_or(|version| version.template() != spec["template"]);
-    let latest = status["latestVersion"].int().max(newest + i64::from(may_roll && is_triggered));
+        && versions.last().is_none_or(|version| !template::is_same(&version.template(), &spec["template"]));
+    let latest = status["latestVersion"].int().max(newest.saturating_add((may_roll && is_triggered).into()));
     status["latestVersion"] = json!(latest);
     if may_roll && latest > newest {
         match cx.create(REPLICATION_CONTROLLERS, &config.key.namespace, &render(config, spec, latest)).await {
@@ -209,7 +214,10 @@ fn plan(cx: &Context, config: &Object, spec: &Value, status: &mut Value, version
 }
 
 async fn apply(cx: &Context, spec: &Value, versions: &[Version]) -> Outcome {
-    let kept_from = versions.len().saturating_sub(1 + spec["revisionHistoryLimit"].int_or(10).max(0) as usize);
+    let kept_from =
+        versions.len().saturating_sub(1).saturating_sub(spec["revisionHistoryLimit"].int_or(10).max(0) as usize);
+    // A failed rollout falls back on this one, which must stay even while it is scaled to zero.
+    let fallback = versions.iter().rposition(|version| version.phase == "Complete");
     let is_settled = versions.last().is_some_and(Version::has_ended);
     for (index, version) in versions.iter().enumerate().rev() {
         let mut edited = version.whole.clone();
@@ -217,8 +225,8 @@ async fn apply(cx: &Context, spec: &Value, versions: &[Version]) -> Outcome {
             (json!(version.size), json!(version.phase));
         if edited != version.whole {
             cx.put(&version.object, "", &edited).await?;
-        } else if is_settled && index < kept_from && version.size == 0 && version.object.deleted.is_none() {
-            cx.delete(&version.object).await?;
+        } else if is_settled && index < kept_from && Some(index) != fallback && version.is_idle() {
+            cx.delete_unchanged(&version.object, Propagation::Background).await?;
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! The ControllerRevisions of a StatefulSet or a DaemonSet, in the form that `kubectl rollout` reads.
 
-use super::ownership;
 use super::pod_set::digest;
+use super::{ownership, template};
 use crate::engine::*;
 
 /// On a pod, it names the pod's revision.
@@ -17,8 +17,18 @@ impl Revision {
         Self { whole: object.json(), object }
     }
 
+    /// A revision's data can be any JSON at all. What hasn't the shape of a template reads as an empty one.
     pub fn template(&self) -> Value {
-        plain(&self.whole["data"]["spec"]["template"])
+        let template = &self.whole["data"]["spec"]["template"];
+        let labels = &template["metadata"]["labels"];
+        let has_shape = template["spec"].is_object()
+            && template["metadata"].is_object()
+            && (labels.is_object() || labels.is_null());
+        if has_shape { plain(template) } else { json!({}) }
+    }
+
+    pub fn has(&self, wanted: &Value) -> bool {
+        template::is_same(&self.template(), wanted)
     }
 
     fn number(&self) -> i64 {
@@ -37,9 +47,12 @@ fn plain(template: &Value) -> Value {
 pub async fn record(cx: &Context, owner: &Object, whole: &Value, hash_label: &str) -> Result<Vec<Revision>, Error> {
     let mut all: Vec<_> = ownership::claim(cx, owner, REVISIONS).await?.into_iter().map(Revision::new).collect();
     all.sort_by_key(Revision::number);
-    let (mut template, next) = (plain(&whole["spec"]["template"]), all.last().map_or(1, |last| last.number() + 1));
-    let latest = match all.iter().rposition(|revision| revision.template() == template) {
-        Some(index) if index + 1 == all.len() => return Ok(all),
+    let mut template = plain(&whole["spec"]["template"]);
+    if all.last().is_some_and(|last| last.has(&template)) {
+        return Ok(all);
+    }
+    let next = all.last().map_or(1, |last| last.number().saturating_add(1));
+    let latest = match all.iter().rposition(|revision| revision.has(&template)) {
         Some(index) => {
             let Revision { object, mut whole } = all.remove(index);
             whole["revision"] = json!(next);
@@ -63,10 +76,33 @@ pub async fn record(cx: &Context, owner: &Object, whole: &Value, hash_label: &st
     Ok(all)
 }
 
-/// Deletes the oldest of those that nothing uses, down to the spec's limit.
-pub async fn trim(cx: &Context, spec: &Value, revisions: &[Revision], is_used: impl Fn(&Object) -> bool) -> Outcome {
-    let unused: Vec<_> =
-        revisions.iter().rev().skip(1).map(|revision| &revision.object).filter(|it| !is_used(it)).collect();
-    all(unused.into_iter().skip(spec["revisionHistoryLimit"].int_or(10) as usize).map(|revision| cx.delete(revision)))
-        .await
+/// Deletes the oldest of those that nothing uses, down to the spec's limit. A negative limit keeps them all.
+pub async fn trim(cx: &Context, spec: &Value, revisions: &[Revision], is_used: impl Fn(&Revision) -> bool) -> Outcome {
+    let limit = usize::try_from(spec["revisionHistoryLimit"].int_or(10)).unwrap_or(usize::MAX);
+    let unused = revisions.iter().rev().skip(1).filter(|revision| !is_used(revision));
+    all(unused.skip(limit).map(|revision| cx.delete(&revision.object))).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn revision(template: &Value) -> Revision {
+        Revision::new(Object::fixture(REVISIONS, &json!({"metadata": {}, "data": {"spec": {"template": template}}})))
+    }
+
+    #[test]
+    fn a_revision_that_1_33_wrote_is_recognised() {
+        let volumes = |metadata| json!({"volumes": [{"ephemeral": {"volumeClaimTemplate": {"metadata": metadata}}}]});
+        let undated = json!({"creationTimestamp": null});
+        let old = revision(&json!({"$patch": "replace", "metadata": undated, "spec": volumes(undated.clone())}));
+        assert!(old.has(&json!({"metadata": {}, "spec": volumes(json!({}))})));
+    }
+
+    #[test]
+    fn data_of_any_shape_is_read() {
+        let odd =
+            [json!(7), json!([]), json!({"metadata": "", "spec": {}}), json!({"metadata": {"labels": 1}, "spec": {}})];
+        odd.iter().for_each(|template| assert_eq!(revision(template).template(), json!({})));
+    }
 }

@@ -6,28 +6,36 @@ use crate::engine::*;
 
 /// Oldest first.
 pub async fn claim(cx: &Context, owner: &Object, resource: &Resource) -> Result<Vec<Rc<Object>>, Error> {
-    claim_with(cx, owner, resource, &|_| true, &[]).await
+    claim_if(cx, owner, resource, &|object| owner.selects(object)).await
 }
 
-/// `also` narrows the selector, and what is adopted gets `finalizers`.
-pub async fn claim_with(
+/// As [`claim`], with `matches` in place of the selector.
+pub async fn claim_if(
     cx: &Context,
     owner: &Object,
     resource: &Resource,
-    also: &dyn Fn(&Object) -> bool,
-    finalizers: &[&str],
+    matches: &dyn Fn(&Object) -> bool,
 ) -> Result<Vec<Rc<Object>>, Error> {
-    let matches = |object: &Object| owner.selects(object) && also(object);
-    if owner.deleted.is_none() {
-        adopt(cx, owner, resource, &matches, finalizers).await?;
-        for stray in controlled(cx, owner, resource).iter().filter(|object| !matches(object)) {
-            let release = json!({"metadata": {"ownerReferences": [{"$patch": "delete", "uid": owner.uid.as_str()}]}});
-            cx.amend(stray, "", release).await?;
-        }
-    }
-    Ok(controlled(cx, owner, resource).into_iter().filter(|object| matches(object)).collect())
+    adopt(cx, owner, resource, matches, &[]).await?;
+    keep_matching(cx, owner, controlled(cx, owner, resource), matches).await
 }
 
+/// Lets go of those of `owned` that don't match, and returns the others.
+pub async fn keep_matching(
+    cx: &Context,
+    owner: &Object,
+    owned: Vec<Rc<Object>>,
+    matches: &dyn Fn(&Object) -> bool,
+) -> Result<Vec<Rc<Object>>, Error> {
+    let (kept, strays): (Vec<_>, Vec<_>) = owned.into_iter().partition(|object| matches(object));
+    if owner.deleted.is_none() {
+        let release = json!({"metadata": {"ownerReferences": [{"$patch": "delete", "uid": owner.uid.as_str()}]}});
+        all(strays.iter().map(|stray| cx.amend(stray, "", release.clone()))).await?;
+    }
+    Ok(kept)
+}
+
+/// What is adopted gets `finalizers`.
 pub async fn adopt(
     cx: &Context,
     owner: &Object,
@@ -37,12 +45,13 @@ pub async fn adopt(
 ) -> Outcome {
     let mut orphans = cx.store.orphans(resource, &owner.key.namespace);
     orphans.retain(|orphan| orphan.deleted.is_none() && matches(orphan));
-    if !orphans.is_empty() {
-        // They may be orphans because this very owner is being deleted, which the cache doesn't show yet.
-        let live = cx.call(Method::GET, &owner.resource.path(&owner.key), &Value::Null).await?;
-        if live["metadata"]["uid"] != owner.uid.as_str() || !live["metadata"]["deletionTimestamp"].is_null() {
-            return Err(Error::Malformed(format!("{} is being deleted", owner.key)));
-        }
+    if orphans.is_empty() || owner.deleted.is_some() {
+        return Ok(());
+    }
+    // They may be orphans because this very owner is being deleted, which the cache doesn't show yet.
+    let live = cx.call(Method::GET, &owner.resource.path(&owner.key), &Value::Null).await?;
+    if live["metadata"]["uid"] != owner.uid.as_str() || !live["metadata"]["deletionTimestamp"].is_null() {
+        return Err(Error::Malformed(format!("{} is being deleted", owner.key)));
     }
     let mut adoption = json!({"metadata": {"ownerReferences": [owner.as_owner()]}});
     finalizers.iter().for_each(|name| adoption["metadata"]["finalizers"].push(json!(name)));
@@ -54,6 +63,6 @@ pub fn controlled(cx: &Context, owner: &Object, resource: &Resource) -> Vec<Rc<O
     let mut found = cx.store.dependents(&owner.uid);
     found
         .retain(|it| it.resource.is(resource) && it.is_controlled_by(owner) && it.key.namespace == owner.key.namespace);
-    found.sort_by(|a, b| (a.created, &a.key).cmp(&(b.created, &b.key)));
+    found.sort_unstable_by(|a, b| (a.created, a.name()).cmp(&(b.created, b.name())));
     found
 }

@@ -1,55 +1,84 @@
 //! Making and removing an owner's pods, for every kind of owner.
 
-use std::hash::Hash;
+use std::collections::{HashMap, HashSet};
 
 use crate::engine::*;
 
 /// One look creates or deletes no more than this, so that a change of mind is noticed.
 pub const BURST: usize = 500;
+/// The pods of one batch have at most this many bytes of JSON. In memory they take some twenty times as much.
+const BATCH_BYTES: usize = 256 * 1024;
+/// With five random characters after it, a pod's name still fits a label.
+pub const LONGEST_PREFIX: usize = 58;
 
-/// A pod from a template, still without a name.
-pub fn from_template(owner: &Object, template: &Value) -> Value {
+/// A pod from a template.
+pub fn from_template(owner: &Object, template: &Value, name: &str) -> Value {
     let from = &template["metadata"];
     let metadata = json!({
-        "generateName": format!("{}-", owner.name()), "ownerReferences": [owner.as_owner()],
+        "name": name, "generateName": prefix(owner), "ownerReferences": [owner.as_owner()],
         "labels": from["labels"], "annotations": from["annotations"], "finalizers": from["finalizers"],
     });
     json!({"metadata": metadata, "spec": template["spec"]})
 }
 
-/// Letters and digits that spell no word, from a digest that is the same in every build.
-pub fn digest(text: &str, length: usize) -> String {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    digest.as_ref().iter().take(length).map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
+/// What the names of an owner's pods begin with. The longest names have no room for the hyphen.
+pub fn prefix(owner: &Object) -> String {
+    if owner.name().len() < 253 { format!("{}-", owner.name()) } else { owner.name().to_owned() }
 }
 
-/// Creates the pods in batches that double, so that a template which the API server refuses costs one request.
+/// Letters and digits that spell no word, from a digest that is the same in every build.
+pub fn digest(text: &str, length: usize) -> String {
+    const ALPHABET: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    digest.as_ref().iter().take(length).map(|byte| char::from(ALPHABET[usize::from(byte % 27)])).collect()
+}
+
+/// Names for new pods, which look random but follow from the owner's version. So a request that is repeated, or that a
+/// deposed leader sent, names a pod that is wanted anyway, and can't add one.
 ///
-/// The names look random, but follow from the owner's version. So a request that is repeated, or that a deposed leader
-/// sent, names a pod that is wanted anyway, and can't add one.
-pub async fn create(cx: &Context, owner: &Object, mut pods: Vec<Value>) -> Outcome {
-    let mut taken = std::collections::HashSet::new();
-    let mut tries = std::collections::HashMap::<String, u32>::new();
-    for pod in pods.iter_mut().filter(|pod| pod["metadata"]["name"].is_null()) {
-        let stem = pod["metadata"]["generateName"].text();
-        let seed = format!("{} {} {stem} {}", owner.uid, owner.version, pod["spec"]["affinity"]["nodeAffinity"]);
-        let (stem, number) = (&stem[..stem.floor_char_boundary(58)], tries.entry(seed.clone()).or_default());
-        let name = loop {
-            *number += 1;
-            let name = format!("{stem}{}", digest(&format!("{seed} {number}"), 5));
-            if cx.store.get(PODS, &owner.key.beside(&name)).is_none() && taken.insert(name.clone()) {
-                break name;
-            }
-        };
-        pod["metadata"]["name"] = json!(name);
+/// Take all of a look's names before its first request, so that they rest on the same cache as its count of pods.
+pub struct Names<'a> {
+    cx: &'a Context,
+    owner: &'a Object,
+    taken: HashSet<String>,
+    tries: HashMap<String, u64>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(cx: &'a Context, owner: &'a Object) -> Self {
+        Self { cx, owner, taken: HashSet::new(), tries: HashMap::new() }
     }
-    let (mut rest, mut size) = (&pods[..], 1);
+
+    /// `node` is the one that the pod is meant for, if there is one.
+    pub fn take(&mut self, prefix: &str, node: &str) -> String {
+        let seed = format!("{} {} {prefix} {node}", self.owner.uid, self.owner.version);
+        let tries = self.tries.entry(seed.clone()).or_default();
+        loop {
+            *tries = tries.wrapping_add(1);
+            let name = format!("{prefix:.LONGEST_PREFIX$}{}", digest(&format!("{seed} {tries}"), 5));
+            if self.cx.store.get(PODS, &self.owner.key.beside(&name)).is_none() && self.taken.insert(name.clone()) {
+                return name;
+            }
+        }
+    }
+}
+
+/// Runs `create_one` for each of `wanted` in batches that double, so that a template which the API server refuses costs
+/// one request. `create_one` builds its pod only at its turn, and a large `template` keeps the batches small.
+pub async fn in_batches<T>(
+    cx: &Context,
+    owner: &Object,
+    template: &Value,
+    wanted: &[T],
+    create_one: impl AsyncFn(&T) -> Outcome,
+) -> Outcome {
+    let largest = if wanted.len() > 1 { largest_batch(template) } else { 1 };
+    let (mut rest, mut size) = (wanted, 1);
     while !rest.is_empty() && cx.store.by_uid(owner.uid.as_str()).is_some_and(|owner| owner.deleted.is_none()) {
         let batch;
         (batch, rest) = rest.split_at(size.min(rest.len()));
-        size *= 2;
-        match all(batch.iter().map(|pod| create_one(cx, owner, pod))).await {
+        size = size.saturating_mul(2).min(largest);
+        match all(batch.iter().map(|item| create_one(item))).await {
             Err(error) if is_terminating(&error) => break,
             outcome => outcome?,
         }
@@ -57,13 +86,22 @@ pub async fn create(cx: &Context, owner: &Object, mut pods: Vec<Value>) -> Outco
     Ok(())
 }
 
+fn largest_batch(template: &Value) -> usize {
+    BATCH_BYTES.checked_div(template.to_string().len()).unwrap_or(1).max(1)
+}
+
+/// Whether a write may have gone through after all, or met an earlier one that did.
+pub fn is_uncertain(error: &Error) -> bool {
+    error.code().is_none_or(|code| code == 409 || code >= 500)
+}
+
 /// Whether the refusal is that of a namespace which is being deleted.
 pub fn is_terminating(error: &Error) -> bool {
     error.code() == Some(403) && error.to_string().contains("because it is being terminated")
 }
 
-async fn create_one(cx: &Context, owner: &Object, pod: &Value) -> Outcome {
-    let created = cx.create(PODS, &owner.key.namespace, pod).await;
+pub async fn create(cx: &Context, owner: &Object, pod: Value) -> Outcome {
+    let created = cx.create(PODS, &owner.key.namespace, &pod).await;
     match &created {
         Ok(pod) => cx.note(owner, "SuccessfulCreate", format!("Created pod: {}", pod.name())),
         Err(error) if error.code() == Some(409) || is_terminating(error) => {}
@@ -83,7 +121,8 @@ pub fn cause(error: &Error) -> String {
 
 pub async fn delete(cx: &Context, owner: &Object, pods: &[Rc<Object>]) -> Outcome {
     all(pods.iter().take(BURST).map(async |pod| {
-        let deleted = cx.delete(pod).await;
+        // With no policy of ours, an `orphan` finalizer on the pod keeps its dependents.
+        let deleted = cx.delete_with(pod, json!({})).await;
         match &deleted {
             Ok(()) => cx.note(owner, "SuccessfulDelete", format!("Deleted pod: {}", pod.name())),
             Err(error) => cx.warn(owner, "FailedDelete", format!("Error deleting: {error}")),
@@ -100,23 +139,23 @@ pub fn readiness<'a>(
     pods: impl IntoIterator<Item = &'a Rc<Object>>,
     min_ready: i64,
 ) -> (usize, usize) {
-    let (now, mut counts) = (now(), (0, 0));
-    for pod in pods.into_iter().map(|pod| pod.pod()).filter(|pod| pod.is_ready) {
-        counts.0 += 1;
-        if pod.is_available(min_ready, now) {
-            counts.1 += 1;
-        } else {
-            cx.wake_at(&owner.key, pod.ready_since + min_ready + 1);
-        }
+    let now = now();
+    let ready = pods.into_iter().map(|pod| pod.pod()).filter(|pod| pod.is_ready);
+    let (available, waiting): (Vec<_>, Vec<_>) = ready.partition(|pod| pod.is_available(min_ready, now));
+    if let Some(since) = waiting.iter().map(|pod| pod.ready_since).min() {
+        cx.wake_at(&owner.key, since.saturating_add(min_ready).saturating_add(1));
     }
-    counts
+    (available.len().saturating_add(waiting.len()), available.len())
 }
 
-pub fn group_by<K: Eq + Hash>(
-    pods: &[Rc<Object>],
-    key: impl Fn(&Object) -> K,
-) -> std::collections::HashMap<K, Vec<Rc<Object>>> {
-    let mut groups = std::collections::HashMap::<K, Vec<_>>::new();
-    pods.iter().for_each(|pod| groups.entry(key(pod)).or_default().push(pod.clone()));
-    groups
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_pods_are_built_few_at_a_time() {
+        let batch = |bytes: usize| largest_batch(&json!("x".repeat(bytes)));
+        assert!(batch(2_000) > 100);
+        assert_eq!([batch(100_000), batch(1_000_000)], [2, 1]);
+    }
 }

@@ -1,5 +1,7 @@
 //! The arithmetic of moving pods from old sets to a new one. Each function takes one step from the sizes as they are.
 
+use std::cmp::Reverse;
+
 use crate::engine::{Json, Value};
 
 /// A ReplicaSet or a ReplicationController.
@@ -35,63 +37,75 @@ impl Bounds {
     }
 
     pub fn most(self) -> i64 {
-        self.wanted + self.surge
+        self.wanted.saturating_add(self.surge).min(i32::MAX.into())
     }
 
     pub fn fewest_available(self) -> i64 {
-        self.wanted - self.unavailable
+        self.wanted.saturating_sub(self.unavailable)
     }
 }
 
 /// The new set's next size.
 pub fn grow(bounds: Bounds, new: Set, old: &[Set]) -> i64 {
-    let room = bounds.most() - new.size - old.iter().map(|set| set.size).sum::<i64>();
-    bounds.wanted.min(new.size + room.max(0))
+    let room = bounds.most().saturating_sub(old.iter().map(|set| set.size).sum());
+    room.max(new.size).min(bounds.wanted)
 }
 
 /// The old sets' next sizes. They come oldest first, and give up their unavailable pods before the others.
 pub fn shrink(bounds: Bounds, new: Set, old: &[Set]) -> Vec<i64> {
-    let mut sizes: Vec<_> = old.iter().map(|set| set.size).collect();
-    let sum = |part: fn(&Set) -> i64| old.iter().map(part).sum::<i64>() + new.available - bounds.fewest_available();
-    let (mut unavailable_to_go, mut available_to_go) = (sum(|set| set.size).max(0), sum(|set| set.available).max(0));
-    for (size, set) in sizes.iter_mut().zip(old) {
-        let cut = unavailable_to_go.min(set.size - set.available);
-        (*size, unavailable_to_go) = (*size - cut, unavailable_to_go - cut);
-    }
-    for size in &mut sizes {
-        let cut = available_to_go.min(*size);
-        (*size, available_to_go) = (*size - cut, available_to_go - cut);
-    }
-    sizes
+    let beyond_the_minimum =
+        |old_pods: i64| old_pods.saturating_add(new.available).saturating_sub(bounds.fewest_available()).max(0);
+    let mut unavailable_to_go = beyond_the_minimum(old.iter().map(|set| set.size).sum());
+    let mut available_to_go = beyond_the_minimum(old.iter().map(|set| set.available).sum());
+    let next_size = |set: &Set| {
+        let size = set.size.saturating_sub(take(&mut unavailable_to_go, set.size.saturating_sub(set.available)));
+        size.saturating_sub(take(&mut available_to_go, size))
+    };
+    old.iter().map(next_size).collect()
+}
+
+/// Takes up to `most` from `stock`, and returns how much.
+fn take(stock: &mut i64, most: i64) -> i64 {
+    let taken = most.min(*stock);
+    *stock = stock.saturating_sub(taken);
+    taken
 }
 
 /// Spreads a change of scale over the sets of a rollout that is under way. Each comes with the total that it was last
-/// sized for, and the oldest is first.
+/// sized for, or 0 if that isn't known. The oldest is first.
 pub fn proportions(total: i64, sets: &[(i64, i64)]) -> Vec<i64> {
-    let mut sizes: Vec<_> = sets.iter().map(|(size, _)| *size).collect();
-    let change = total - sizes.iter().sum::<i64>();
-    let mut order: Vec<_> = (0..sets.len()).collect();
-    order.sort_by_key(|index| (-sizes[*index], *index as i64 * -change.signum()));
-    let mut left = change;
-    for &index in &order {
-        let (size, before) = sets[index];
-        let share = (size as f64 * total as f64 / before.max(1) as f64).round() as i64 - size;
-        let share = if left == 0 {
-            0
-        } else if change > 0 {
-            share.min(left)
-        } else {
-            share.max(left)
-        };
-        (sizes[index], left) = (size + share, left - share);
+    let change = total.saturating_sub(sets.iter().map(|(size, _)| size).sum());
+    let mut sets = sets.to_vec();
+    // The largest is served first. Among equals, the newest grows first and the oldest shrinks first.
+    let mut in_turn: Vec<_> = sets.iter_mut().collect();
+    if change > 0 {
+        in_turn.reverse();
     }
-    order.first().inspect(|largest| sizes[**largest] = (sizes[**largest] + left).max(0));
-    sizes
+    in_turn.sort_by_key(|(size, _)| Reverse(*size));
+    let mut left = change;
+    for (size, before) in in_turn.iter_mut().map(|set| &mut **set) {
+        let scaled = match (total, *before) {
+            (0, _) => 0,
+            (_, 0) => *size,
+            (_, before) => (*size as f64 * total as f64 / before as f64).round() as i64,
+        };
+        let share = match scaled.saturating_sub(*size) {
+            _ if left == 0 => 0,
+            share if change > 0 => share.min(left),
+            share => share.max(left),
+        };
+        (*size, left) = (size.saturating_add(share), left.saturating_sub(share));
+    }
+    if let Some((largest, _)) = in_turn.into_iter().next() {
+        *largest = largest.saturating_add(left);
+    }
+    sets.into_iter().map(|(size, _)| size.clamp(0, i32::MAX.into())).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::workloads::extremes::{LARGEST, count, for_seeds, share};
 
     /// New pods become available one at a time.
     #[test]
@@ -123,5 +137,26 @@ mod tests {
     fn scaling_in_a_rollout_keeps_the_proportions() {
         assert_eq!(proportions(33, &[(8, 13), (5, 13)]), [20, 13]);
         assert_eq!(proportions(0, &[(8, 13), (5, 13)]), [0, 0]);
+        assert_eq!(proportions(14, &[(8, 0), (5, 0)]), [9, 5]);
+    }
+
+    #[test]
+    fn extreme_sizes_stay_valid_and_keep_the_minimum_available() {
+        for_seeds(3000, |rng| {
+            let bounds = Bounds::rolling(count(rng), &share(rng), &share(rng));
+            let mut set = || {
+                let size = count(rng);
+                Set { size, available: count(rng).min(size) }
+            };
+            let (new, old) = (set(), [set(), set(), set()]);
+            let sizes = shrink(bounds, new, &old);
+            let available = |sizes: &[i64]| -> i64 {
+                new.available + old.iter().zip(sizes).map(|(set, size)| set.available.min(*size)).sum::<i64>()
+            };
+            assert!(available(&sizes) >= bounds.fewest_available().min(available(&[LARGEST; 3])));
+            let spread = proportions(bounds.most(), &old.map(|set| (set.size, set.available)));
+            let all = [sizes, spread, vec![grow(bounds, new, &old), bounds.most()]].concat();
+            assert!(all.iter().all(|size| (0..=LARGEST).contains(size)), "{all:?}");
+        });
     }
 }

@@ -1,92 +1,161 @@
-//! What an autoscaler's pods use, from `metrics.k8s.io`.
+//! Each pod's sample for a metric, from what the metrics APIs say and what the pod requests.
 
+use std::collections::HashMap;
+
+use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
-use plimsoll_model::requests::is_sidecar;
-use plimsoll_model::{Quantity, Resources, items};
+use plimsoll_model::requests::{is_sidecar, pod_requests};
+use plimsoll_model::{Quantity, items};
 
-use super::plan::{Sample, Usage};
+use super::replicas::{Sample, Usage};
 use crate::args::AutoscalingFlags;
 use crate::engine::*;
 
-pub fn milli(quantity: &Value) -> f64 {
-    Quantity::of(&Text(quantity.text().into())).milli() as f64
+pub fn milli(quantity: &Value) -> i64 {
+    let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
+    Quantity::of(&Text(text)).milli()
 }
 
-/// Each pod's sample for one entry of `spec.metrics`, and the entry for the status. `readings` are PodMetrics.
-pub fn measure(
-    flags: &AutoscalingFlags,
-    metric: &Value,
-    pods: &[Rc<Object>],
-    readings: &[Value],
-) -> Result<(Vec<Sample>, Value), String> {
-    let field = match metric["type"].text() {
-        "Resource" => "resource",
-        "ContainerResource" => "containerResource",
-        other => return Err(format!("metrics of the type {other} are not supported")),
-    };
-    let source = &metric[field];
-    let (resource, only, utilisation) =
-        (source["name"].text(), source["container"].as_str(), source["target"]["averageUtilization"].as_f64());
-    let by_name: std::collections::HashMap<_, _> =
-        readings.iter().map(|it| (it["metadata"]["name"].text(), it)).collect();
-    let (mut samples, mut used, mut requested, mut known) = (Vec::new(), 0.0, 0.0, 0.0);
-    for object in pods.iter().filter(|pod| pod.deleted.is_none() && pod.pod().phase != Phase::Failed) {
-        let request = if utilisation.is_some() { request(object, resource, only)? } else { 0.0 };
-        let target =
-            utilisation.map_or_else(|| milli(&source["target"]["averageValue"]), |share| request * share / 100.0);
-        let reading = by_name.get(object.name()).copied().unwrap_or(&Value::Null);
-        let containers = reading["containers"].items().iter().filter(|it| only.is_none_or(|name| it["name"] == name));
-        let usage = match containers.map(|it| milli(&it["usage"][resource])).reduce(|sum, more| sum + more) {
-            _ if object.pod().phase == Phase::Pending => Usage::Unready,
-            None => Usage::Missing(request.max(target)),
-            Some(_) if resource == "cpu" && is_warming_up(flags, object.pod(), reading) => Usage::Unready,
-            Some(usage) => {
-                (used, requested, known) = (used + usage, requested + request, known + 1.0);
-                Usage::Known(usage)
-            }
+/// Those that are being deleted or have failed have no part in any metric.
+fn counted(pods: &[Rc<Object>]) -> impl Iterator<Item = &Rc<Object>> {
+    pods.iter().filter(|pod| pod.deleted.is_none() && pod.pod().phase != Phase::Failed)
+}
+
+fn usage(pod: &Object, amount: Option<i64>) -> Usage {
+    if pod.pod().phase == Phase::Pending { Usage::Unready } else { amount.map_or(Usage::Missing, Usage::Known) }
+}
+
+/// `values` are the MetricValues of a custom metric.
+pub fn of_custom_metric(pods: &[Rc<Object>], values: &[Value]) -> Vec<Sample> {
+    let by_pod: HashMap<_, _> =
+        values.iter().map(|it| (it["describedObject"]["name"].text(), milli(&it["value"]))).collect();
+    counted(pods).map(|pod| Sample { request: 0, usage: usage(pod, by_pod.get(pod.name()).copied()) }).collect()
+}
+
+/// CPU or memory, of a whole pod or of one container.
+pub struct ResourceMetric<'a> {
+    pub name: &'a str,
+    pub container: Option<&'a str>,
+    pub needs_requests: bool,
+}
+
+impl ResourceMetric<'_> {
+    /// `readings` are PodMetrics.
+    pub fn samples(
+        &self,
+        flags: &AutoscalingFlags,
+        pods: &[Rc<Object>],
+        readings: &[Value],
+        now: i64,
+    ) -> Result<Vec<Sample>, String> {
+        let by_pod: HashMap<_, _> = readings.iter().map(|it| (it["metadata"]["name"].text(), it)).collect();
+        let sample = |pod: &Rc<Object>| {
+            let reading = by_pod.get(pod.name()).copied().unwrap_or(&Value::Null);
+            let usage = match usage(pod, self.used(reading)) {
+                Usage::Known(_) if self.name == "cpu" && is_warming_up(flags, pod.pod(), reading, now) => {
+                    Usage::Unready
+                }
+                usage => usage,
+            };
+            Ok(Sample { request: if self.needs_requests { self.request(pod)? } else { 0 }, usage })
         };
-        samples.push(Sample { target, usage });
+        counted(pods).map(sample).collect()
     }
-    let average = Quantity::from_milli((used / known) as i64);
-    let current =
-        json!({"averageValue": average, "averageUtilization": utilisation.map(|_| (100.0 * used / requested) as i32)});
-    Ok((samples, json!({"type": metric["type"], field: {"name": resource, "container": only, "current": current}})))
-}
 
-/// An entry of `spec.metrics`, as events name it.
-pub fn describe(metric: &Value) -> String {
-    let (source, kind) = match &metric["resource"] {
-        Value::Null => (&metric["containerResource"], "container resource"),
-        source => (source, "resource"),
-    };
-    let share =
-        if source["target"]["averageUtilization"].is_null() { "" } else { " utilization (percentage of request)" };
-    format!("{} {kind}{share}", source["name"].text())
-}
-
-/// In thousandths.
-fn request(pod: &Object, resource: &str, only: Option<&str>) -> Result<f64, String> {
-    let (shape, scale) = (&pod.pod().shape, if resource == "cpu" { 1.0 } else { 1000.0 });
-    let of_pod = Resources::requests(&shape.resources).get(resource);
-    if only.is_none() && of_pod > 0 {
-        return Ok(of_pod as f64 * scale);
+    /// `None` if any container's figure is lacking. The sum of the others would pass for a pod with little to do.
+    fn used(&self, reading: &Value) -> Option<i64> {
+        let containers = reading["containers"].items().iter();
+        let measured = containers.filter(|container| self.container.is_none_or(|name| container["name"] == name));
+        let amounts = measured.map(|container| container["usage"].get(self.name).map(milli));
+        amounts.collect::<Option<Vec<_>>>()?.into_iter().reduce(i64::saturating_add)
     }
-    let lasting = shape.containers.iter().chain(items(&shape.init_containers).iter().filter(|it| is_sidecar(it)));
-    let amounts = lasting.filter(|it| only.is_none_or(|name| it.name == name)).map(|container| {
-        let amount = Some(Resources::requests(&container.resources).get(resource)).filter(|amount| *amount > 0);
-        amount.map(|amount| amount as f64 * scale).ok_or_else(|| {
-            format!("missing request for {resource} in container {} of Pod {}", container.name, pod.name())
-        })
-    });
-    amounts.sum()
+
+    fn request(&self, pod: &Object) -> Result<i64, String> {
+        let shape = &pod.pod().shape;
+        let requests = |resources: &Option<ResourceRequirements>| resources.as_ref()?.requests.clone();
+        if self.container.is_none() && requests(&shape.resources).is_some_and(|list| !list.is_empty()) {
+            let amount = Some(pod_requests(shape).get(self.name)).filter(|amount| *amount > 0);
+            let amount =
+                amount.ok_or_else(|| format!("missing pod-level request for {} in Pod {}", self.name, pod.name()))?;
+            return Ok(if self.name == "cpu" { amount } else { amount.saturating_mul(1000) });
+        }
+        let lasting = shape.containers.iter().chain(items(&shape.init_containers).iter().filter(|it| is_sidecar(it)));
+        let mut sum = 0i64;
+        for container in lasting.filter(|container| self.container.is_none_or(|name| container.name == name)) {
+            let Some(amount) = requests(&container.resources).and_then(|mut list| list.remove(self.name)) else {
+                return Err(format!(
+                    "missing request for {} in container {} of Pod {}",
+                    self.name,
+                    container.name,
+                    pod.name()
+                ));
+            };
+            sum = sum.saturating_add(Quantity::of(&amount).milli());
+        }
+        Ok(sum)
+    }
 }
 
-fn is_warming_up(flags: &AutoscalingFlags, pod: &Pod, reading: &Value) -> bool {
+fn is_warming_up(flags: &AutoscalingFlags, pod: &Pod, reading: &Value, now: i64) -> bool {
+    let after = |time: i64, span: std::time::Duration| time.saturating_add_unsigned(span.as_secs());
     let Some(started) = pod.started else { return true };
-    if now() < started + flags.warm_up.as_secs() as i64 {
-        let window = plimsoll_config::duration::span(reading["window"].text()).unwrap_or_default().as_secs() as i64;
-        !pod.is_ready || reading["timestamp"].time() < Some(pod.ready_since + window)
+    if now < after(started, flags.warm_up) {
+        let window = plimsoll_config::duration::span(reading["window"].text()).unwrap_or_default();
+        !pod.is_ready || reading["timestamp"].time() < Some(after(pod.ready_since, window))
     } else {
-        !pod.is_ready && pod.ready_since < started + flags.readiness_delay.as_secs() as i64
+        !pod.is_ready && pod.ready_since < after(started, flags.readiness_delay)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::workloads::extremes;
+
+    const MEMORY: ResourceMetric = ResourceMetric { name: "memory", container: None, needs_requests: true };
+
+    #[test]
+    fn a_pod_with_a_container_that_has_no_figure_has_none() {
+        let reading = |second| json!({"containers": [{"usage": {"memory": "1"}}, {"usage": second}]});
+        assert_eq!(MEMORY.used(&reading(json!({"memory": "2"}))), Some(3000));
+        assert_eq!([MEMORY.used(&reading(json!({}))), MEMORY.used(&json!({}))], [None; 2]);
+    }
+
+    #[test]
+    fn a_request_of_zero_is_a_request() {
+        let request = |second: Value| {
+            let containers =
+                [json!({"memory": "1"}), second].map(|it| json!({"name": "c", "resources": {"requests": it}}));
+            MEMORY.request(&Object::fixture(PODS, &json!({"metadata": {}, "spec": {"containers": containers}})))
+        };
+        assert_eq!(request(json!({"memory": "0"})), Ok(1000));
+        assert!(request(json!({})).unwrap_err().contains("missing request for memory"));
+    }
+
+    #[test]
+    fn extreme_pods_and_readings_give_a_sample_each() {
+        let long = Duration::MAX;
+        let flags = AutoscalingFlags {
+            period: long,
+            stabilization: long,
+            tolerance: 0.1,
+            warm_up: long,
+            readiness_delay: long,
+        };
+        extremes::for_seeds(300, |rng| {
+            let pods = extremes::pods(rng);
+            let reading = |pod: &Rc<Object>| {
+                let container = json!({"usage": {"cpu": extremes::quantity(rng)}});
+                let (name, time) = (pod.name(), extremes::time(rng));
+                json!({"metadata": {"name": name}, "timestamp": time, "window": "2562047h", "containers": [container, container]})
+            };
+            let readings: Vec<_> = pods.iter().map(reading).collect();
+            let samples =
+                ResourceMetric { name: "cpu", ..MEMORY }.samples(&flags, &pods, &readings, 1_800_000_000).unwrap();
+            assert_eq!(samples.len(), counted(&pods).count());
+            assert!(samples.iter().all(|it| it.request >= 0 && !matches!(it.usage, Usage::Known(..0))));
+        });
     }
 }

@@ -62,6 +62,10 @@ impl Rollout<'_> {
         let (indexes, old) = self.old();
         let new = self.newest.map(|index| rollout::Set::of(&self.sets[index].whole)).unwrap_or_default();
         self.size_newest(grow(self.bounds, new, &old)).await?;
+        if self.newest.is_none() {
+            // Its name was taken, or the namespace is being deleted. No old pod goes without a set for its successor.
+            return Ok(());
+        }
         for (index, size) in indexes.into_iter().zip(shrink(self.bounds, new, &old)) {
             self.resize(index, size).await?;
         }
@@ -93,13 +97,17 @@ impl Rollout<'_> {
             return if let Some(index) = only { self.resize(index, wanted).await } else { Ok(()) };
         }
         let full = rollout::Set { size: wanted, available: wanted };
-        let sizes = if self.newest.is_some_and(|index| rollout::Set::of(&self.sets[index].whole) == full) {
+        let is_saturated = |set: &Set| rollout::Set::of(&set.whole) == full && set.sized_for() == Some(wanted);
+        let sizes = if self.newest.is_some_and(|index| is_saturated(&self.sets[index])) {
             active.iter().map(|index| if Some(*index) == self.newest { wanted } else { 0 }).collect()
+        } else if self.is_rolling() {
+            let pods = self.whole["status"]["replicas"].int();
+            let before = |set: &Set| (set.size(), set.total().filter(|total| *total > 0).unwrap_or(pods));
+            let before: Vec<_> = active.iter().map(|index| before(&self.sets[*index])).collect();
+            proportions(if wanted == 0 { 0 } else { self.bounds.most() }, &before)
         } else {
-            let sum = active.iter().map(|index| self.sets[*index].size()).sum();
-            let before =
-                active.iter().map(|index| (self.sets[*index].size(), self.sets[*index].total().unwrap_or(sum)));
-            proportions(if wanted == 0 { 0 } else { self.bounds.most() }, &before.collect::<Vec<_>>())
+            // Recreate has no proportions to keep. The sets only note the new scale, so that the rollout can go on.
+            active.iter().map(|index| self.sets[*index].size()).collect()
         };
         for (index, size) in active.into_iter().zip(sizes) {
             self.resize(index, size).await?;

@@ -3,6 +3,7 @@
 use crate::engine::*;
 use crate::workloads::pod_set::{digest, is_terminating};
 use crate::workloads::rollout::Bounds;
+use crate::workloads::template;
 
 const HASH: &str = "pod-template-hash";
 pub(super) const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -30,7 +31,12 @@ impl Set {
     }
 
     fn number(&self, annotation: &str) -> Option<i64> {
-        self.whole["metadata"]["annotations"][annotation].text().parse::<i32>().ok().map(Into::into)
+        self.whole["metadata"]["annotations"][annotation]
+            .text()
+            .parse::<i32>()
+            .ok()
+            .filter(|number| *number >= 0)
+            .map(Into::into)
     }
 
     pub fn size(&self) -> i64 {
@@ -91,7 +97,7 @@ impl<'a> Rollout<'a> {
             Value::Null => Bounds::exact(spec["replicas"].int()),
             rolling => Bounds::rolling(spec["replicas"].int(), &rolling["maxSurge"], &rolling["maxUnavailable"]),
         };
-        let newest = sets.iter().position(|set| plain(&set.whole["spec"]["template"]) == template);
+        let newest = sets.iter().position(|set| template::is_same(&plain(&set.whole["spec"]["template"]), &template));
         Self {
             cx,
             deployment,
@@ -189,7 +195,7 @@ impl<'a> Rollout<'a> {
         let hash = digest(&format!("{template} {collisions}"), 10);
         let name = format!("{:.242}-{hash}", deployment.name());
         if self.cx.store.get(REPLICA_SETS, &deployment.key.beside(&name)).is_some() {
-            self.status["collisionCount"] = json!(collisions + 1);
+            self.status["collisionCount"] = json!(collisions.saturating_add(1));
             return Ok(());
         }
         (template["metadata"]["labels"][HASH], selector["matchLabels"][HASH]) = (json!(hash), json!(hash));
@@ -200,9 +206,10 @@ impl<'a> Rollout<'a> {
         self.set_size(&mut set, size);
         match self.cx.create(REPLICA_SETS, &deployment.key.namespace, &set).await {
             Ok(created) => {
-                (self.newest, self.has_begun) = (Some(self.sets.len()), true);
+                let index = self.sets.len();
+                (self.newest, self.has_begun) = (Some(index), true);
                 self.sets.push(Set::new(created));
-                self.tell(self.sets.len() - 1, 0);
+                self.tell(index, 0);
                 Ok(())
             }
             Err(error) if is_terminating(&error) => Ok(()),

@@ -18,7 +18,7 @@ pub fn update_condition(status: &mut Value, [kind, state, reason, message]: [&st
 
 /// Whether the new counts are any nearer to the end of a rollout than the old.
 pub fn has_progressed(old: &Value, new: &Value) -> bool {
-    let outdated = |status: &Value| status["replicas"].int() - status["updatedReplicas"].int();
+    let outdated = |status: &Value| status["replicas"].int().saturating_sub(status["updatedReplicas"].int());
     outdated(new) < outdated(old)
         || ["updatedReplicas", "readyReplicas", "availableReplicas"]
             .iter()
@@ -27,12 +27,14 @@ pub fn has_progressed(old: &Value, new: &Value) -> bool {
 
 /// Adds up the counts of the sets, of which `newest` is one.
 pub fn count(status: &mut Value, sets: &[&Value], newest: Option<&Value>) {
-    let sum = |part: &str, field: &str| sets.iter().map(|set| set[part][field].int()).sum::<i64>();
+    // The status has 32 bits for each count.
+    let sum = |part: &str, field: &str| sets.iter().map(|set| set[part][field].int()).sum::<i64>().min(i32::MAX.into());
     for field in ["replicas", "readyReplicas", "availableReplicas"] {
         status[field] = json!(sum("status", field));
     }
     status["updatedReplicas"] = json!(newest.map_or(0, |set| set["status"]["replicas"].int()));
-    status["unavailableReplicas"] = json!((sum("spec", "replicas") - sum("status", "availableReplicas")).max(0));
+    status["unavailableReplicas"] =
+        json!(sum("spec", "replicas").saturating_sub(sum("status", "availableReplicas")).max(0));
 }
 
 impl Rollout<'_> {
@@ -107,11 +109,12 @@ impl Rollout<'_> {
         } else if was == LATE {
             return;
         }
-        let deadline = self.status.condition(PROGRESSING)["lastUpdateTime"].time().unwrap_or_default() + limit;
+        let deadline =
+            self.status.condition(PROGRESSING)["lastUpdateTime"].time().unwrap_or_default().saturating_add(limit);
         if now() > deadline {
             self.set_progress("False", LATE, &format!("{subject} has timed out progressing."), false);
         } else {
-            self.cx.wake_at(&self.deployment.key, deadline + 1);
+            self.cx.wake_at(&self.deployment.key, deadline.saturating_add(1));
         }
     }
 }

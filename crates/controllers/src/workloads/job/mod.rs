@@ -1,11 +1,16 @@
 //! Jobs: pods that run to their end.
 
+mod backoff;
+mod expiry;
 mod indexes;
 mod ledger;
+mod open_pods;
 mod pods;
 mod policy;
 
-use self::policy::Tally;
+pub use self::expiry::start_expiry;
+use self::open_pods::OpenPods;
+use super::pace::Pace;
 use super::{ownership, pod_set};
 use crate::engine::*;
 
@@ -14,14 +19,19 @@ const FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 const STRAY: &str = "pod/";
 
 pub fn start(cx: &Rc<Context>) {
-    cx.on(JOBS, |cx, change| {
-        cx.wake(change.object.key.clone());
+    let (pace, open) = (Pace::following(cx, JOBS), Rc::new(OpenPods::default()));
+    pace.follow_pods(cx, JOBS);
+    let for_jobs = open.clone();
+    cx.on(JOBS, move |cx, change| {
         if change.new.is_none() {
-            ownership::controlled(cx, change.object, PODS).iter().for_each(|pod| wake_stray(cx, pod));
+            for_jobs.forget(&change.object.uid);
+            let pods = ownership::controlled(cx, change.object, PODS);
+            pods.iter().filter(|pod| pod.has_finalizer(FINALIZER)).for_each(|pod| wake_stray(cx, pod));
         }
     });
-    cx.follow_owned(PODS, JOBS);
-    cx.on(PODS, |cx, change| {
+    let for_pods = open.clone();
+    cx.on(PODS, move |cx, change| {
+        change.new.inspect(|pod| for_pods.reopen(pod));
         change.new.into_iter().filter(|pod| is_stray(cx, pod)).for_each(|pod| wake_stray(cx, pod))
     });
     cx.on(NAMESPACES, |cx, change| {
@@ -29,11 +39,10 @@ pub fn start(cx: &Rc<Context>) {
             cx.wake_all(cx.store.within(JOBS, change.object.name()));
         }
     });
-    cx.read(NODES);
-    cx.run(async |cx, key| match key.name.strip_prefix(STRAY) {
+    cx.run(async move |cx, key| match key.name.strip_prefix(STRAY) {
         Some(name) => release_stray(cx, &key.beside(name)).await,
         None => match cx.store.get(JOBS, key) {
-            Some(job) => reconcile(cx, &job).await,
+            Some(job) => reconcile(cx, &job, &open, &pace).await,
             None => Ok(()),
         },
     });
@@ -45,8 +54,9 @@ fn wake_stray(cx: &Context, pod: &Object) {
 
 /// Whether it holds the finalizer for a Job that is gone, or that has let it go.
 fn is_stray(cx: &Context, pod: &Object) -> bool {
+    let is_job = |owner: &Owner| owner.kind == JOBS.kind && owner.api_version == JOBS.api_version;
     pod.has_finalizer(FINALIZER)
-        && pod.controller().is_none_or(|it| it.kind == JOBS.kind && cx.store.by_uid(&it.uid).is_none())
+        && pod.controller().is_none_or(|owner| is_job(owner) && cx.store.by_uid(&owner.uid).is_none())
 }
 
 async fn release_stray(cx: &Context, key: &Key) -> Outcome {
@@ -74,7 +84,7 @@ fn declare(status: &mut Value, kind: &str, state: &str, reason: &str, message: &
     condition["lastProbeTime"] = condition["lastTransitionTime"].clone();
 }
 
-async fn reconcile(cx: &Context, job: &Object) -> Outcome {
+async fn reconcile(cx: &Context, job: &Rc<Object>, open: &OpenPods, pace: &Pace) -> Outcome {
     let whole = job.json();
     let (spec, mut status) = (&whole["spec"], whole["status"].clone());
     if !["", "kubernetes.io/job-controller"].contains(&spec["managedBy"].text()) {
@@ -83,20 +93,22 @@ async fn reconcile(cx: &Context, job: &Object) -> Outcome {
     // A namespace that is being deleted waits for its pods first, and takes no successor for one.
     let is_closing = cx.store.named(NAMESPACES, &job.key.namespace).is_some_and(|it| it.deleted.is_some());
     if ending(&status).is_some() || job.deleted.is_some() || is_closing {
-        return release(cx, &ownership::controlled(cx, job, PODS)).await;
+        return release(cx, &open.of(cx, job)).await;
     }
-    let pods = ownership::claim_with(cx, job, PODS, &|_| true, &[FINALIZER]).await?;
+    let is_member = |pod: &Object| job.selects(pod);
+    ownership::adopt(cx, job, PODS, &is_member, &[FINALIZER]).await?;
+    let pods = ownership::keep_matching(cx, job, open.of(cx, job), &is_member).await?;
+    pace.record(cx, job, pods.len());
     let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).cloned().collect();
-    let restarts = active.iter().map(|pod| pod.pod().restarts).sum();
-    let mut tally = Tally { active: active.len(), restarts, ..Tally::default() };
-    let released = ledger::account(spec, &mut status, &pods, &mut tally);
+    let mut account = ledger::account(spec, &mut status, &pods);
+    let tally = &mut account.tally;
     follow_suspension(cx, job, spec, &mut status);
     if let Some((start, limit)) = status["startTime"].time().zip(spec["activeDeadlineSeconds"].as_i64()) {
         tally.is_overdue = now() >= start.saturating_add(limit);
         (!tally.is_overdue).then(|| cx.wake_at(&job.key, start.saturating_add(limit)));
     }
     let target = |status: &Value| ["FailureTarget", "SuccessCriteriaMet"].into_iter().find(|kind| status.is(kind));
-    if let Some((is_success, reason, message)) = policy::verdict(spec, &tally).filter(|_| target(&status).is_none()) {
+    if let Some((is_success, reason, message)) = policy::verdict(spec, tally).filter(|_| target(&status).is_none()) {
         declare(&mut status, if is_success { "SuccessCriteriaMet" } else { "FailureTarget" }, "True", reason, &message);
     }
     let terminating = pods.iter().filter(|pod| pod.deleted.is_some() && !pod.pod().phase.has_ended()).count();
@@ -108,20 +120,32 @@ async fn reconcile(cx: &Context, job: &Object) -> Outcome {
         return finish(cx, job, whole, status, target).await;
     }
     // The verdict and the uncounted pods must be on record before anything follows from them.
-    let (spec, is_news) = (spec.clone(), !released.is_empty() || target.is_some());
+    let (spec, is_news) = (spec.clone(), !account.released.is_empty() || target.is_some());
     let pending = if is_news { cx.put_status(job, whole, status).await.map(|()| None)? } else { Some((whole, status)) };
-    release(cx, &released).await?;
-    let doomed = if target.is_some() { active } else { pods::surplus(cx, &spec, &tally, &active) };
+    let backoff = open.count(job, &account.newly_counted);
+    release(cx, &account.released).await?;
+    let mut doomed = if target.is_some() { active } else { pods::surplus(&spec, &account.tally, active) };
+    doomed.truncate(pod_set::BURST);
     // Without its finalizer a pod doesn't count as failed.
     if target != Some("FailureTarget") {
         release(cx, &doomed).await?;
     }
     pod_set::delete(cx, job, &doomed).await?;
-    let Some((whole, status)) = pending else { return Ok(()) };
-    match pod_set::create(cx, job, pods::missing(cx, job, &spec, &tally, &pods)).await {
-        // With the Job's version unchanged, the next try names the same pods.
-        Err(error) if error.code().is_none_or(|code| code == 409 || code >= 500) => Err(error),
-        created => cx.put_status(job, whole, status).await.and(created),
+    let mut created = Ok(());
+    // The pods' names follow from the Job's version, which a write of the status has moved.
+    if let Some(written) = cx.store.by_uid(job.uid.as_str()).filter(|written| written.generation == job.generation)
+        && target.is_none()
+    {
+        let missing = pods::missing(&spec, &account, backoff, &pods, now());
+        missing.wait_until.inspect(|until| cx.wake_at(&job.key, *until));
+        created = pods::create(cx, &written, &spec["template"], missing.pods).await;
+    }
+    match pending {
+        // After an uncertain failure the Job's version must stay, so that the next try names the same pods.
+        Some((whole, status)) if !created.as_ref().is_err_and(pod_set::is_uncertain) => {
+            cx.put_status(job, whole, status).await.and(created)
+        }
+        _ => created,
     }
 }
 
@@ -163,19 +187,4 @@ async fn finish(cx: &Context, job: &Object, whole: Value, mut status: Value, tar
         None => cx.note(job, "Completed", "Job completed".into()),
     }
     Ok(())
-}
-
-/// Deletes a Job `ttlSecondsAfterFinished` after its end.
-pub fn start_expiry(cx: &Rc<Context>) {
-    cx.follow(JOBS);
-    cx.reconcile(JOBS, async |cx, job| {
-        let whole = job.json();
-        let ended = ending(&whole["status"]).and_then(|condition| condition["lastTransitionTime"].time());
-        match ended.zip(whole["spec"]["ttlSecondsAfterFinished"].as_i64()).map(|(ended, ttl)| ended + ttl) {
-            Some(due) if now() < due => cx.wake_at(&job.key, due),
-            Some(_) if job.deleted.is_none() => cx.delete_unchanged(job, Propagation::Foreground).await?,
-            _ => {}
-        }
-        Ok(())
-    });
 }

@@ -1,8 +1,6 @@
 //! What a Job's policies make of a failed pod, and of the Job as a whole.
 
-use std::collections::BTreeSet;
-
-use super::indexes;
+use super::indexes::Indexes;
 use crate::engine::{Json, Value};
 
 #[derive(Debug, PartialEq)]
@@ -54,8 +52,8 @@ pub struct Tally {
     pub active: usize,
     /// Of the containers of pods that haven't ended.
     pub restarts: i64,
-    pub completed_indexes: BTreeSet<i64>,
-    pub failed_indexes: BTreeSet<i64>,
+    pub completed_indexes: Indexes,
+    pub failed_indexes: Indexes,
     /// Why a pod fails the whole Job.
     pub fatal: Option<String>,
     pub is_overdue: bool,
@@ -65,14 +63,12 @@ pub struct Tally {
 pub fn verdict(spec: &Value, tally: &Tally) -> Option<(bool, &'static str, String)> {
     let (limit, completions) = (spec["backoffLimit"].int_or(6), spec["completions"].as_i64());
     let restarts_count = spec["template"]["spec"]["restartPolicy"] == "OnFailure";
-    let (lost, done) = (tally.failed_indexes.len() as i64, &tally.completed_indexes);
+    let (lost, done) = (tally.failed_indexes.count(), &tally.completed_indexes);
     let is_met = |rule: &Value| {
-        let Some(text) = rule["succeededIndexes"].as_str() else {
-            return done.len() as i64 >= rule["succeededCount"].int_or(i64::MAX);
-        };
-        let ranges = || indexes::ranges(text, completions.unwrap_or_default());
-        let count = ranges().map(|range| done.range(range).count() as i64).sum::<i64>();
-        count >= rule["succeededCount"].int_or(ranges().map(|range| range.end() - range.start() + 1).sum()).max(1)
+        let enough = rule["succeededCount"].int_or(i64::MAX);
+        let Some(text) = rule["succeededIndexes"].as_str() else { return done.count() >= enough.max(1) };
+        let named = Indexes::parse(text, completions.unwrap_or_default());
+        done.count() > 0 && named.count() > 0 && done.count_in_common(&named) >= enough.min(named.count())
     };
     let failure = |reason, message: &str| Some((false, reason, message.to_owned()));
     if let Some(why) = &tally.fatal {
@@ -83,7 +79,7 @@ pub fn verdict(spec: &Value, tally: &Tally) -> Option<(bool, &'static str, Strin
         failure("DeadlineExceeded", "Job was active longer than specified deadline")
     } else if lost > spec["maxFailedIndexes"].int_or(i64::MAX) {
         failure("MaxFailedIndexesExceeded", "Job has exceeded the specified maximal number of failed indexes")
-    } else if lost > 0 && Some(lost + done.len() as i64) >= completions {
+    } else if lost > 0 && Some(lost.saturating_add(done.count())) >= completions {
         failure("FailedIndexes", "Job has failed indexes")
     } else if let Some(index) = spec["successPolicy"]["rules"].items().iter().position(is_met) {
         Some((true, "SuccessPolicy", format!("Matched rules at index {index}")))
@@ -119,9 +115,17 @@ mod tests {
     fn a_success_policy_counts_only_its_indexes() {
         let spec =
             json!({"completions": 9, "successPolicy": {"rules": [{"succeededIndexes": "0-2", "succeededCount": 2}]}});
-        let reason = |done: [i64; 2]| {
-            verdict(&spec, &Tally { completed_indexes: done.into(), ..Tally::default() }).map(|it| it.1)
-        };
-        assert_eq!([reason([0, 5]), reason([0, 2])], [None, Some("SuccessPolicy")]);
+        assert_eq!([reason(&spec, "0,5"), reason(&spec, "0,2")], [None, Some("SuccessPolicy")]);
+    }
+
+    #[test]
+    fn no_success_policy_is_met_before_the_first_success() {
+        let spec = json!({"completions": 9, "successPolicy": {"rules": [{"succeededCount": 0}]}});
+        assert_eq!([reason(&spec, ""), reason(&spec, "4")], [None, Some("SuccessPolicy")]);
+    }
+
+    fn reason(spec: &Value, completed: &str) -> Option<&'static str> {
+        let tally = Tally { completed_indexes: Indexes::parse(completed, 9), ..Tally::default() };
+        verdict(spec, &tally).map(|(_, reason, _)| reason)
     }
 }

@@ -1,5 +1,6 @@
 //! The controllers, under upstream's default roles. Numbers in comments are those of reports against kubernetes/kubernetes.
 
+mod autoscaling;
 mod certificates;
 mod deployment_config;
 mod faults;
@@ -7,6 +8,7 @@ mod housekeeping;
 mod jobs;
 mod nodes;
 mod rollouts;
+mod spared;
 mod storage;
 mod support;
 
@@ -27,6 +29,7 @@ mod ours {
             rollouts::scaling_down_takes_from_the_fullest_zone,
             rollouts::a_drain_waits_for_a_budget_that_names_the_blocker,
             deployment_config::rolls_scales_and_falls_back,
+            spared::a_daemon_set_whose_new_pods_fail_stops_at_one_node,
         ] {
             scenario(&sandbox.namespace());
         }
