@@ -23,6 +23,8 @@ pub struct Channel(Arc<Shared>);
 struct Shared {
     /// Where to dial again. A channel over a given stream has nowhere.
     socket: Option<PathBuf>,
+    /// How requests name the server.
+    authority: String,
     connection: Mutex<Option<Connection>>,
 }
 
@@ -49,13 +51,14 @@ impl Connection {
 impl Channel {
     pub fn unix(endpoint: &str) -> Self {
         let socket = endpoint.strip_prefix("unix://").unwrap_or(endpoint).into();
-        Self(Arc::new(Shared { socket: Some(socket), connection: Mutex::new(None) }))
+        Self(Arc::new(Shared { socket: Some(socket), authority: "localhost".into(), connection: Mutex::new(None) }))
     }
 
     /// A channel that lasts as long as `stream`.
     pub async fn over(stream: TcpStream) -> io::Result<Self> {
+        let authority = stream.peer_addr()?.to_string();
         let connection = Mutex::new(Some(Connection::open(stream).await?));
-        Ok(Self(Arc::new(Shared { socket: None, connection })))
+        Ok(Self(Arc::new(Shared { socket: None, authority, connection })))
     }
 
     pub(crate) async fn disconnected(&self) {
@@ -80,7 +83,7 @@ impl Channel {
     async fn send(self, mut request: http::Request<Body>) -> io::Result<http::Response<Incoming>> {
         *request.uri_mut() = http::Uri::builder()
             .scheme("http")
-            .authority("localhost")
+            .authority(self.0.authority.as_str())
             .path_and_query(request.uri().path())
             .build()
             .map_err(io::Error::other)?;

@@ -1,11 +1,13 @@
 //! The node agent's local gRPC sockets: device plugins, and the pod resources API.
 
+mod allocation;
 mod authority;
 mod plugins;
 mod registration;
 pub mod resources;
 pub mod socket;
 
+pub use allocation::Allocation;
 pub use plugins::Plugins;
 
 /// The messages, clients and servers.

@@ -1,10 +1,13 @@
 //! Short ways to read a pod.
 
-use std::{borrow::Cow, sync::LazyLock, time::Duration};
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
+use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use k8s_openapi::api::core::v1::{Container, EphemeralContainer, Pod, PodSpec};
 use plimsoll_api::escape;
 use plimsoll_model::{Uid, items, requests::is_sidecar};
+use tokio::time::Instant;
 
 /// Where a pod came from: `api` or `file`.
 pub const SOURCE: &str = "kubernetes.io/config.source";
@@ -110,8 +113,23 @@ pub trait Manifest {
             .chain(items(&spec.ephemeral_containers).iter().map(ephemeral))
     }
 
+    /// The containers' names, in the order of [`Self::members`].
+    fn container_names(&self) -> impl Iterator<Item = &str> {
+        let spec = self.spec();
+        let regular = items(&spec.init_containers).iter().chain(&spec.containers).map(|one| one.name.as_str());
+        regular.chain(items(&spec.ephemeral_containers).iter().map(|one| one.name.as_str()))
+    }
+
+    /// This searches all containers. To look up many, use [`Self::members_by_name`].
     fn member(&self, name: &str) -> Option<Member<'_>> {
-        self.members().find(|member| member.name() == name)
+        match items(&self.spec().ephemeral_containers).iter().find(|one| one.name == name) {
+            Some(found) => Some(ephemeral(found)),
+            None => self.members().take_while(|member| member.role != Role::Ephemeral).find(|one| one.name() == name),
+        }
+    }
+
+    fn members_by_name(&self) -> BTreeMap<&str, Member<'_>> {
+        self.container_names().zip(self.members()).collect()
     }
 }
 
@@ -124,6 +142,11 @@ impl Manifest for Pod {
 /// A count of seconds from the API, kept within what clocks can add.
 pub fn seconds(count: impl Into<i64>) -> Duration {
     Duration::from_secs(count.into().clamp(0, u32::MAX.into()) as u64)
+}
+
+/// The time that is `wait` after `from`, where a wait of over a century counts as one.
+pub fn after(from: Instant, wait: Duration) -> Instant {
+    from.checked_add(wait.min(seconds(u32::MAX))).unwrap_or(from)
 }
 
 /// The API refuses the fields that are left out here on an ephemeral container.

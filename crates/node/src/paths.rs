@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_model::Uid;
 
-use crate::{manifest::Manifest, volumes};
+use crate::{files, manifest::Manifest, volumes};
 
+const LONGEST_FILE_NAME: usize = 255;
 const CONTAINER_LOGS: &str = "/var/log/containers";
 /// Plugins have this built in, so it doesn't move with `--root-dir`.
 pub const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
@@ -27,8 +28,11 @@ impl Paths {
         self.pods().join(uid.as_str())
     }
 
+    /// The pod's name is cut short where the folder's name would otherwise be too long. The UID keeps it unique.
     pub fn logs(&self, pod: &Pod) -> PathBuf {
-        self.pod_logs.join(format!("{}_{}_{}", pod.namespace(), pod.name(), pod.uid()))
+        let (namespace, name, uid) = (pod.namespace(), pod.name(), pod.uid());
+        let room = LONGEST_FILE_NAME.saturating_sub(format!("{namespace}__{uid}").len());
+        self.pod_logs.join(format!("{namespace}_{}_{uid}", &name[..name.floor_char_boundary(room)]))
     }
 
     pub fn log_links(&self) -> &Path {
@@ -38,8 +42,14 @@ impl Paths {
     /// The link by which log shippers find a container's log.
     pub fn log_link(&self, pod: &Pod, container: &str, id: &str) -> PathBuf {
         let mut stem = format!("{}_{}_{container}-{id}", pod.name(), pod.namespace());
-        stem.truncate(stem.floor_char_boundary(251));
+        stem.truncate(stem.floor_char_boundary(LONGEST_FILE_NAME - ".log".len()));
         self.log_links().join(stem + ".log")
+    }
+
+    /// Where a device plugin's answer to `Allocate` is kept.
+    pub fn allocation(&self, uid: &Uid, container: &str, resource: &str) -> PathBuf {
+        // A resource's name has a slash, and may be longer than a file's.
+        self.pod(uid).join("plimsoll-devices").join(format!("{container}_{}", files::digest(resource.as_bytes())))
     }
 
     /// A folder for one of our own caches.

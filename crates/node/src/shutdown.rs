@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{
     context::Context,
-    manifest::{CRITICAL_PRIORITY, Manifest},
+    manifest::{CRITICAL_PRIORITY, Manifest, after},
     pod::Verdict,
     roster::Handle,
 };
@@ -33,7 +33,7 @@ fn stages(settings: &Settings) -> Vec<(i32, Duration)> {
 pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
     let (sender, shutting_down) = watch::channel(false);
     let (context, stages) = (context.clone(), stages(&context.settings));
-    let total: Duration = stages.iter().map(|(_, time)| *time).sum();
+    let total: Duration = stages.iter().map(|(_, time)| *time).fold(Duration::ZERO, Duration::saturating_add);
     if total.is_zero() {
         return shutting_down;
     }
@@ -67,7 +67,7 @@ pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
 
 async fn end_pods(roster: &Handle, stages: &[(i32, Duration)]) {
     for (index, (_, time)) in stages.iter().enumerate() {
-        let (deadline, next) = (Instant::now() + *time, stages.get(index + 1).map(|(priority, _)| *priority));
+        let (deadline, next) = (after(Instant::now(), *time), stages.get(index + 1).map(|(priority, _)| *priority));
         let mut views = roster.views();
         views.retain(|view| {
             let pod = &view.borrow().pod;
@@ -78,7 +78,9 @@ async fn end_pods(roster: &Handle, stages: &[(i32, Duration)]) {
         });
         for view in &views {
             let message = "Pod was terminated in response to imminent node shutdown.".into();
-            let verdict = Verdict { reason: "Terminated".into(), message, grace: Some(*time), disruption: true };
+            // A stage with no time still sends the signal first.
+            let grace = Some(Duration::from_secs(1).max(*time));
+            let verdict = Verdict { reason: "Terminated".into(), message, grace, disruption: true };
             roster.end(view.borrow().pod.uid(), verdict);
         }
         for view in &mut views {

@@ -5,8 +5,9 @@ use std::{
     path::Path,
 };
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::{ByteString, api::core::v1::Pod};
 use plimsoll_model::Uid;
+use plimsoll_node_devices::Allocation;
 use serde::Deserialize;
 
 use crate::{
@@ -36,6 +37,14 @@ struct Assignment {
     /// By NUMA node.
     #[serde(rename = "DeviceIDs")]
     ids: BTreeMap<String, Vec<String>>,
+    /// What the plugin answered.
+    alloc_resp: Option<ByteString>,
+}
+
+impl Assignment {
+    fn ids(&self) -> BTreeSet<String> {
+        self.ids.values().flatten().cloned().collect()
+    }
 }
 
 impl Devices {
@@ -51,12 +60,18 @@ impl Devices {
         self.registered_devices.unwrap_or_default().into_keys()
     }
 
+    pub fn allocation(self, pod: &Uid, container: &str, resource: &str) -> Option<Allocation> {
+        let mut all = self.pod_device_entries?.into_iter();
+        let own =
+            all.find(|it| (&*it.pod, &*it.container_name, &*it.resource_name) == (pod.as_str(), container, resource))?;
+        Some(Allocation::with_answer(&own.ids(), own.alloc_resp.unwrap_or_default().0))
+    }
+
     /// By container, and then by resource.
     pub fn of(&self, pod: &Uid) -> BTreeMap<String, BTreeMap<String, BTreeSet<String>>> {
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
         for it in self.pod_device_entries.iter().flatten().filter(|it| it.pod == pod.as_str()) {
-            let ids = it.ids.values().flatten().cloned().collect();
-            all.entry(it.container_name.clone()).or_default().insert(it.resource_name.clone(), ids);
+            all.entry(it.container_name.clone()).or_default().insert(it.resource_name.clone(), it.ids());
         }
         all
     }
@@ -69,6 +84,8 @@ pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a 
     let mut reasons = Vec::new();
     for (uid, found) in survey.iter().filter(|(_, found)| found.foreign) {
         let mut uses = lacking.remove(uid).unwrap_or_default();
+        // No source of ours has such a pod, so it would be removed as an orphan.
+        uses.extend(found.from_url.then(|| "a manifest from staticPodURL".into()));
         if uses.is_empty() {
             uses.extend(
                 mounts::foreign_kinds(&paths.pod(uid))
@@ -89,4 +106,18 @@ pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a 
          Start kubelet again and move these pods off the node first.",
         reasons.join("\n")
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::survey::Found;
+
+    #[test]
+    fn a_running_pod_from_a_url_stops_the_takeover() {
+        let paths = Paths { root: "/nonexistent".into(), pod_logs: "/nonexistent".into() };
+        let found = Found { foreign: true, from_url: true, ..Found::default() };
+        let refusal = check(&paths, &[(Uid::new("a"), found)].into(), [].into_iter()).unwrap_err();
+        assert!(refusal.to_string().contains("staticPodURL"), "{refusal}");
+    }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
-use plimsoll_node_devices::wire::plugin::Fitting;
+use plimsoll_node_devices::{Allocation, wire::plugin::Fitting};
 use serde_json::json;
 
-use crate::{context::Scope, manifest::Manifest};
+use crate::{context::Scope, files, manifest::Manifest, takeover};
 
 /// The IDs of a container's devices, by resource.
 pub(super) type Held = BTreeMap<String, BTreeSet<String>>;
@@ -14,6 +14,32 @@ pub(super) type Held = BTreeMap<String, BTreeSet<String>>;
 fn held(scope: &Scope, container: &str) -> Held {
     let ledger = scope.context.pins.ledger.borrow();
     ledger.grant(&scope.pod.uid(), container).map(|grant| grant.devices.clone()).unwrap_or_default()
+}
+
+/// What the plugin told this agent, an earlier one or kubelet about the container's devices.
+async fn recall(scope: &Scope, container: &str, resource: &str) -> Option<Allocation> {
+    let (uid, container, resource) = (scope.pod.uid(), container.to_owned(), resource.to_owned());
+    let file = scope.context.paths.allocation(&uid, &container, &resource);
+    let read = move || {
+        let own = std::fs::read(file).ok().and_then(|bytes| Allocation::from_bytes(&bytes));
+        Ok(own.or_else(|| takeover::Devices::read().allocation(&uid, &container, &resource)))
+    };
+    files::blocking(read).await.ok().flatten()
+}
+
+/// Calls the plugin's `Allocate` only once for a container and its devices, as kubelet does. Some plugins fail a second
+/// call.
+async fn allocate(scope: &Scope, container: &str, resource: &str, ids: &BTreeSet<String>) -> Result<Fitting, String> {
+    if let Some(fitting) = recall(scope, container, resource).await.and_then(|earlier| earlier.fitting(ids)) {
+        return Ok(fitting);
+    }
+    let fitting = scope.context.pins.plugins.allocate(resource, ids).await?;
+    let file = scope.context.paths.allocation(&scope.pod.uid(), container, resource);
+    let bytes = Allocation::new(ids, &fitting).to_bytes();
+    if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
+        tracing::warn!("pod {}: can't keep what the plugin for {resource} answered: {error}", scope.pod.full_name());
+    }
+    Ok(fitting)
 }
 
 /// Settles which devices the pod has, for good, and returns the sandbox's annotation that records them. Plugins have a
@@ -29,7 +55,12 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
     for name in &names {
         for (resource, ids) in held(scope, name).into_iter().filter(|_| is_first) {
             let among = pins.ledger.borrow().alternatives(&uid, name, &resource);
-            if let Some(chosen) = pins.plugins.preferred(&resource, among, ids.len()).await {
+            // An earlier try at the sandbox may have had devices allocated already.
+            let chosen = match recall(scope, name, &resource).await.map(|earlier| earlier.ids()) {
+                Some(allocated) if allocated == ids || allocated.is_subset(&among) => Some(allocated),
+                _ => pins.plugins.preferred(&resource, among, ids.len()).await,
+            };
+            if let Some(chosen) = chosen {
                 pins.edit(|book| book.ledger.exchange(&uid, name, &resource, chosen));
             }
         }
@@ -37,7 +68,7 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
     pins.edit(|book| book.attached.insert(uid.clone()));
     for (name, held) in names.iter().map(|name| (name, held(scope, name))).filter(|(_, held)| !held.is_empty()) {
         for (resource, ids) in &held {
-            pins.plugins.allocate(resource, ids).await?;
+            allocate(scope, name, resource, ids).await?;
         }
         all.insert(name, held);
     }
@@ -48,7 +79,7 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
 pub struct Fittings(Vec<Fitting>);
 
 impl Fittings {
-    /// The plugins are asked again for each run, so nothing that they said needs keeping.
+    /// For each run, which is when plugins that want to reset their devices do so.
     pub async fn get(scope: &Scope, container: &str) -> Result<Self, String> {
         let (pins, uid) = (&scope.context.pins, scope.pod.uid());
         if pins.book.borrow().tracks(&uid) {
@@ -57,7 +88,7 @@ impl Fittings {
         }
         let (held, mut all) = (held(scope, container), Vec::new());
         for (resource, ids) in &held {
-            all.push(pins.plugins.allocate(resource, ids).await?);
+            all.push(allocate(scope, container, resource, ids).await?);
             pins.plugins.pre_start(resource, ids).await?;
         }
         Ok(Self(all))
@@ -67,24 +98,47 @@ impl Fittings {
         self.0.iter().flat_map(|fitting| fitting.variables.clone()).collect()
     }
 
-    /// Adds all but the variables.
+    /// Adds all but the variables. Where two plugins name the same thing the first counts, and a volume counts over both.
     pub fn fit(self, config: &mut ContainerConfig) {
+        let mut mounted: BTreeSet<_> = config.mounts.iter().map(|mount| mount.container_path.clone()).collect();
+        let (mut linked, mut named) = (BTreeSet::new(), BTreeSet::new());
         for Fitting { mounts, files, cdi, annotations, .. } in self.0 {
-            config.mounts.extend(mounts.into_iter().map(|it| Mount {
+            config.mounts.extend(mounts.into_iter().filter(|it| mounted.insert(it.inside.clone())).map(|it| Mount {
                 container_path: it.inside,
                 host_path: it.outside,
                 readonly: it.read_only,
                 ..Mount::default()
             }));
-            config.devices.extend(files.into_iter().map(|it| Device {
+            config.devices.extend(files.into_iter().filter(|it| linked.insert(it.inside.clone())).map(|it| Device {
                 container_path: it.inside,
                 host_path: it.outside,
                 permissions: it.access,
             }));
-            config.cdi_devices.extend(cdi.into_iter().map(|it| CdiDevice { name: it.name }));
+            let cdi = cdi.into_iter().filter(|it| named.insert(it.name.clone()));
+            config.cdi_devices.extend(cdi.map(|it| CdiDevice { name: it.name }));
             for (key, value) in annotations {
                 config.annotations.entry(key).or_insert(value);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_node_devices::wire::plugin::{self, DeviceFile};
+
+    use super::*;
+
+    #[test]
+    fn what_two_plugins_both_name_is_added_once_and_hides_no_volume() {
+        let mount = |inside: &str| plugin::Mount { inside: inside.into(), outside: "/plugin".into(), read_only: true };
+        let file = DeviceFile { inside: "/dev/control".into(), ..DeviceFile::default() };
+        let fitting =
+            Fitting { mounts: vec![mount("/driver"), mount("/data")], files: vec![file], ..Fitting::default() };
+        let volume = Mount { container_path: "/data".into(), host_path: "/volume".into(), ..Mount::default() };
+        let mut config = ContainerConfig { mounts: vec![volume], ..ContainerConfig::default() };
+        Fittings(vec![fitting.clone(), fitting]).fit(&mut config);
+        let mounts = Vec::from_iter(config.mounts.iter().map(|it| (&*it.container_path, &*it.host_path)));
+        assert_eq!((mounts, config.devices.len()), (vec![("/data", "/volume"), ("/driver", "/plugin")], 1));
     }
 }

@@ -107,6 +107,11 @@ impl Pins {
         self.edit(|book| book.admit(&pod.uid(), pod.full_name(), Need::of(pod.spec())).err())
     }
 
+    /// What [`Self::admit`] would say. It changes nothing.
+    pub fn would_refuse(&self, pod: &Pod) -> Option<Refusal> {
+        self.ledger.borrow().clone().admit(&pod.uid(), &pod.full_name(), &Need::of(pod.spec())).err()
+    }
+
     pub fn release(&self, uid: &Uid) {
         self.edit(|book| book.release(uid));
     }

@@ -1,6 +1,8 @@
 //! Recovers what an earlier agent knew about a pod's containers from the status that it reported, so that taking a pod
 //! over changes nothing.
 
+use std::collections::HashSet;
+
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use plimsoll_model::items;
@@ -31,11 +33,14 @@ pub fn claim(observed: &mut Observed) {
 
 /// `prompt` says that nothing has been done to the pod since [`claim`].
 pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bool) {
+    let members = pod.members_by_name();
+    let known: HashSet<_> = observed.instances.iter().map(|run| (run.name.clone(), run.attempt)).collect();
+    let mut removed = Vec::new();
     for reported in container_statuses(status) {
         let (state, last) = (reported.state.as_ref(), reported.last_state.as_ref());
         let running = state.and_then(|state| state.running.as_ref());
         let shown = |instance: &Instance| instance.id == bare(&reported.container_id);
-        for instance in observed.instances.iter_mut().filter(|instance| instance.name == reported.name) {
+        for instance in observed.named_mut(&reported.name) {
             instance.notes.start_answered |= shown(instance);
             // The runtime may have missed a kill that the earlier agent found.
             let mut ends = [state, last].into_iter().filter_map(|state| state?.terminated.as_ref());
@@ -84,23 +89,23 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
         });
         let attempts = (0..=reported.restart_count.max(0) as u32).rev();
         for ((id, started_at, exit), attempt) in ended(state).or(lost).into_iter().chain(ended(last)).zip(attempts) {
-            if observed.instances.iter().any(|known| known.name == reported.name && known.attempt == attempt) {
+            if known.contains(&(reported.name.clone(), attempt)) {
                 continue;
             }
             // Times in a status are rounded down to seconds.
             let home = observed.sandboxes.iter().find(|sandbox| {
                 exit.at
                     .or(started_at)
-                    .is_some_and(|at| at.duration_since(sandbox.created_at) > -SignedDuration::from_secs(1))
+                    .is_some_and(|at| at.duration_since(sandbox.created_at) > SignedDuration::from_secs(-1))
             });
-            observed.instances.push(Instance {
+            removed.push(Instance {
                 id,
                 name: reported.name.clone(),
                 sandbox: home.map(|sandbox| sandbox.id.clone()).unwrap_or_default(),
                 attempt,
                 state: State::Exited(exit),
                 started_at,
-                image: pod.member(&reported.name).map(|member| member.image().into()).unwrap_or_default(),
+                image: members.get(&*reported.name).map(|member| member.image().into()).unwrap_or_default(),
                 image_shown: reported.image.clone(),
                 image_id: reported.image_id.clone(),
                 gone: true,
@@ -109,5 +114,6 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
             });
         }
     }
+    observed.instances.extend(removed);
     observed.sort();
 }

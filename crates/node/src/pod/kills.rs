@@ -22,7 +22,7 @@ pub async fn explain(scope: &Scope, before: &Observed, now: &mut Observed) {
 }
 
 fn has_just_ended(run: &Instance, before: &Observed) -> bool {
-    run.exit().is_some() && !before.instances.iter().any(|old| old.id == run.id && old.exit().is_some())
+    run.exit().is_some() && !before.named(&run.name).any(|old| old.id == run.id && old.exit().is_some())
 }
 
 /// If `count` has risen, the runs that have just died of a SIGKILL that we didn't ask for were the kernel's victims.

@@ -106,6 +106,14 @@ impl<'a> Lifecycle<'a> {
         (now < until).then_some(BackOff { length, until })
     }
 
+    /// The time before which no new sandbox is made. The first replacement comes at once, and so does that of a sandbox
+    /// that lasted. A pod whose sandboxes never work would otherwise keep the runtime busy.
+    pub fn sandbox_back_off(&self, now: Timestamp) -> Option<Timestamp> {
+        let last = self.observed.sandboxes.first().filter(|last| last.created_at <= now)?;
+        let length = Duration::from_secs(2u64.saturating_pow(last.attempt.checked_sub(1)?)).min(FIRST_BACK_OFF);
+        last.created_at.checked_add(length).ok().filter(|until| now < *until)
+    }
+
     /// Whether the run is past its postStart hook.
     pub fn is_up(&self, member: &Member, run: &Instance) -> bool {
         let hook = member.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some());
@@ -139,7 +147,7 @@ impl<'a> Lifecycle<'a> {
             Role::Sidecar => !self.here(member).is_some_and(|run| self.has_started(member, run)),
             _ => false,
         };
-        members.iter().skip(furthest).position(holds_up).map(|offset| furthest + offset)
+        members.iter().enumerate().skip(furthest).find(|(_, member)| holds_up(member)).map(|(place, _)| place)
     }
 
     pub fn has_ever_run_main(&self) -> bool {

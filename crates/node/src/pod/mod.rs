@@ -1,13 +1,18 @@
 //! One pod's life. Its worker observes the runtime, asks [`plan`] what to do, does that, and reports the status.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 mod act;
 mod adopt;
+#[cfg(test)]
+pub mod extremes;
 mod kills;
 mod lifecycle;
 mod observe;
 mod observed;
 mod plan;
 mod probes;
+mod recheck;
 mod report;
 mod slots;
 mod status;

@@ -1,14 +1,15 @@
 //! Asks the runtime about one pod, in detail only about what changed.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     io::{self, Read, Seek, SeekFrom},
     path::Path,
 };
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use plimsoll_cri::v1::{
-    self, ContainerFilter, ContainerState, ImageRequest, ListContainersRequest, ListPodSandboxRequest,
+    self, ContainerFilter, ContainerState, ImageRequest, ListContainersRequest, ListPodSandboxRequest, NamespaceMode,
     PodSandboxFilter, PodSandboxState, StatusRequest,
 };
 
@@ -40,30 +41,43 @@ pub async fn observe(scope: &Scope, before: &Observed) -> Result<Observed, Error
     )?;
 
     let mut now = Observed::default();
+    let known: HashMap<_, _> = before.instances.iter().filter(|run| !run.gone).map(|run| (&*run.id, run)).collect();
+    let mut has_exit = false;
+    for listed in containers.containers {
+        now.fingerprint.add(&listed.id, listed.state);
+        match known.get(&*listed.id).copied() {
+            Some(known) if is_unchanged(&known.state, listed.state()) => now.instances.push(known.clone()),
+            known => {
+                has_exit |= listed.state() == ContainerState::ContainerExited;
+                now.instances.extend(instance(scope, listed, known).await?);
+            }
+        }
+    }
     for listed in sandboxes.items {
         now.fingerprint.add(&listed.id, listed.state);
         let known = before.sandboxes.iter().find(|known| known.id == listed.id);
-        now.sandboxes.extend(sandbox(scope, listed, known).await?);
+        now.sandboxes.extend(sandbox(scope, listed, known, has_exit).await?);
     }
-    for listed in containers.containers {
-        now.fingerprint.add(&listed.id, listed.state);
-        let known = before.instances.iter().find(|known| known.id == listed.id && !known.gone);
-        match known {
-            Some(known) if is_unchanged(&known.state, listed.state()) => now.instances.push(known.clone()),
-            _ => now.instances.extend(instance(scope, listed, known).await?),
-        }
-    }
-    // The two latest runs of each container are remembered even if someone removes them from the runtime.
-    for old in before.instances.iter().filter(|old| !old.is_abortive()) {
-        let later = now.instances.iter().filter(|new| new.name == old.name && new.attempt >= old.attempt);
-        if later.clone().all(|new| new.attempt > old.attempt) && later.count() < 2 {
-            let exit = old.exit().cloned().unwrap_or_else(|| Exit::unknown(Some(Timestamp::now())));
-            now.instances.push(Instance { state: State::Exited(exit), gone: true, ..old.clone() });
-        }
-    }
+    remember_removed(before, &mut now);
     kills::explain(scope, before, &mut now).await;
     now.sort();
     Ok(now)
+}
+
+/// The two latest runs of each container are remembered even if someone removes them from the runtime.
+fn remember_removed(before: &Observed, now: &mut Observed) {
+    let mut attempts = HashMap::<_, Vec<_>>::new();
+    for run in &now.instances {
+        attempts.entry(run.name.clone()).or_default().push(run.attempt);
+    }
+    for old in before.instances.iter().filter(|old| !old.is_abortive()) {
+        let attempts = attempts.entry(old.name.clone()).or_default();
+        if !attempts.contains(&old.attempt) && attempts.iter().filter(|new| **new > old.attempt).count() < 2 {
+            let exit = old.exit().cloned().unwrap_or_else(|| Exit::unknown(Some(Timestamp::now())));
+            now.instances.push(Instance { state: State::Exited(exit), gone: true, ..old.clone() });
+            attempts.push(old.attempt);
+        }
+    }
 }
 
 fn is_unchanged(known: &State, listed: ContainerState) -> bool {
@@ -79,26 +93,51 @@ fn time(nanoseconds: i64) -> Option<Timestamp> {
     Timestamp::from_nanosecond(nanoseconds.into()).ok().filter(|_| nanoseconds > 0)
 }
 
-async fn sandbox(scope: &Scope, listed: v1::PodSandbox, known: Option<&Sandbox>) -> Result<Option<Sandbox>, Error> {
+/// With `doubt`, a sandbox that was ready is looked at again: a container may have ended for lack of a network.
+async fn sandbox(
+    scope: &Scope,
+    listed: v1::PodSandbox,
+    known: Option<&Sandbox>,
+    doubt: bool,
+) -> Result<Option<Sandbox>, Error> {
     let ready = listed.state() == PodSandboxState::SandboxReady;
-    if let Some(known) = known.filter(|known| known.ready || !ready) {
+    if let Some(known) = known.filter(|known| !ready || (known.ready && !doubt)) {
         return Ok(Some(Sandbox { ready, ..known.clone() }));
     }
-    let request = StatusRequest { id: listed.id.clone(), verbose: ready };
+    let known_pid = known.and_then(|known| known.pid);
+    let request = StatusRequest { id: listed.id.clone(), verbose: ready && known_pid.is_none() };
     let answer = scope.call("PodSandboxStatus", scope.context.runtime.pods().pod_sandbox_status(request)).await;
     let Some(answer) = found(answer)? else { return Ok(None) };
-    let pid = exits::pid_in(&answer.info).inspect(|pid| scope.context.pins.park(&listed.id, *pid));
-    let network = answer.status.and_then(|status| status.network).unwrap_or_default();
+    let pid = exits::pid_in(&answer.info).inspect(|pid| scope.context.pins.park(&listed.id, *pid)).or(known_pid);
+    let status = answer.status.unwrap_or_default();
+    let ready = ready && status.state() == PodSandboxState::SandboxReady;
+    let defect = defect(&scope.pod, &status).filter(|_| ready);
+    if let Some(defect) = defect.filter(|_| known.is_none_or(|known| known.ready)) {
+        scope.warn("SandboxChanged", format!("The pod's sandbox can't be used, since {defect}"));
+    }
+    let network = status.network.unwrap_or_default();
     let ips = [network.ip].into_iter().chain(network.additional_ips.into_iter().map(|more| more.ip));
     Ok(Some(Sandbox {
         id: listed.id,
         attempt: listed.metadata.unwrap_or_default().attempt,
         created_at: time(listed.created_at).unwrap_or_default(),
-        ready,
+        ready: ready && defect.is_none(),
         pid,
         ips: ips.filter(|ip| !ip.is_empty()).collect(),
         stopped: false,
     }))
+}
+
+/// Why a sandbox that the runtime calls ready must be replaced. What the runtime doesn't report counts as right.
+fn defect(pod: &Pod, status: &v1::PodSandboxStatus) -> Option<&'static str> {
+    // An orphan has no spec to compare with.
+    pod.container_names().next()?;
+    let namespaces = status.linux.as_ref().and_then(|linux| linux.namespaces.as_ref()?.options.as_ref());
+    if namespaces.is_some_and(|own| (own.network() == NamespaceMode::Node) != pod.on_host_network()) {
+        return Some("the pod's hostNetwork has changed");
+    }
+    let lacks_address = status.network.as_ref().is_some_and(|network| network.ip.is_empty());
+    (lacks_address && !pod.on_host_network()).then_some("it has no IP address")
 }
 
 async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>) -> Result<Option<Instance>, Error> {
@@ -109,8 +148,9 @@ async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>
     let Some((Some(status), info)) = found(answer)?.map(|answer| (answer.status, answer.info)) else { return Ok(None) };
 
     let annotation = |key| status.annotations.get(key).map(String::as_str);
+    let message_path = annotation(labels::MESSAGE_PATH).map(|path| Path::new("/").join(path));
     let message_mount =
-        status.mounts.iter().rfind(|mount| Some(&*mount.container_path) == annotation(labels::MESSAGE_PATH));
+        status.mounts.iter().rfind(|mount| Some(Path::new("/").join(&mount.container_path)) == message_path);
     let message_file = message_mount.map(|mount| mount.host_path.clone().into());
     let state = match status.state() {
         ContainerState::ContainerCreated => State::Created,
@@ -118,7 +158,8 @@ async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>
         ContainerState::ContainerUnknown => State::Unknown,
         ContainerState::ContainerExited => {
             let from_log = status.exit_code != 0 && annotation(labels::MESSAGE_POLICY) == Some("FallbackToLogsOnError");
-            let limit = MAX_MESSAGE.min(MAX_MESSAGES_OF_POD / scope.pod.members().count().max(1));
+            let limit =
+                MAX_MESSAGES_OF_POD.checked_div(scope.pod.container_names().count()).unwrap_or(0).min(MAX_MESSAGE);
             let (file, log) = (message_file.clone(), from_log.then(|| status.log_path.clone().into()));
             let own = files::blocking(move || Ok(last_words(file, log, limit))).await.unwrap_or_default();
             let message =
@@ -194,7 +235,7 @@ fn size_of(scope: &Scope, status: &v1::ContainerStatus) -> Size {
         }
         let comparable = live.cpu_period == expected.cpu_period && live.cpu_quota > 0 && expected.cpu_quota > 0;
         if comparable && live.cpu_quota != expected.cpu_quota {
-            size.cpu_limit = live.cpu_quota * 1000 / live.cpu_period.max(1);
+            size.cpu_limit = live.cpu_quota.saturating_mul(1000).checked_div(live.cpu_period).unwrap_or(0);
         }
     }
     size
@@ -212,4 +253,33 @@ fn tail(path: &Path, limit: usize) -> io::Result<String> {
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit as u64)))?;
     file.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_ready_sandbox_needs_an_address_and_the_network_that_the_pod_asks_for() {
+        for (host_network, mode, ip, usable) in [
+            (false, NamespaceMode::Pod, Some("10.0.0.1"), true),
+            (false, NamespaceMode::Pod, Some(""), false),
+            (false, NamespaceMode::Pod, None, true),
+            (false, NamespaceMode::Node, None, false),
+            (true, NamespaceMode::Node, Some(""), true),
+            (true, NamespaceMode::Pod, Some("10.0.0.1"), false),
+        ] {
+            let pod =
+                from_value(json!({"spec": {"hostNetwork": host_network, "containers": [{"name": "c"}]}})).unwrap();
+            let options = Some(v1::NamespaceOption { network: mode.into(), ..Default::default() });
+            let status = v1::PodSandboxStatus {
+                network: ip.map(|ip| v1::PodSandboxNetworkStatus { ip: ip.into(), ..Default::default() }),
+                linux: Some(v1::LinuxPodSandboxStatus { namespaces: Some(v1::Namespace { options }) }),
+                ..Default::default()
+            };
+            assert_eq!(defect(&pod, &status).is_none(), usable, "{host_network} {mode:?} {ip:?}");
+        }
+    }
 }

@@ -13,7 +13,7 @@ use crate::{runtime::survey::Fingerprint, spec::resources::Size};
 pub struct Observed {
     /// Newest first.
     pub sandboxes: Vec<Sandbox>,
-    /// Newest first.
+    /// By the container's name, and then newest first.
     pub instances: Vec<Instance>,
     pub fingerprint: Fingerprint,
     /// How many processes the kernel had killed in the runs that are over. `None` before the first look.
@@ -25,6 +25,7 @@ pub struct Sandbox {
     pub id: String,
     pub attempt: u32,
     pub created_at: Timestamp,
+    /// Whether containers can run in it: the runtime calls it ready, and it has the network that the pod asks for.
     pub ready: bool,
     pub pid: Option<i32>,
     pub ips: Vec<String>,
@@ -101,6 +102,18 @@ pub struct Notes {
     pub pre_stop_done: bool,
 }
 
+impl Notes {
+    /// A hook that we ran again after an earlier agent may fail only because it ran before. kubelet, which never repeats
+    /// one, would keep that container.
+    pub fn post_start_failed(&mut self) {
+        if self.adopted {
+            self.post_start_done = true;
+        } else {
+            self.unhealthy = Some(Unhealthy::PostStart);
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unhealthy {
     Probe(Kind),
@@ -136,7 +149,18 @@ impl Observed {
 
     /// The runs of one container that count, newest first.
     pub fn runs(&self, name: &str) -> impl Iterator<Item = &Instance> {
-        self.instances.iter().filter(move |instance| instance.name == name && !instance.is_abortive())
+        self.named(name).filter(|instance| !instance.is_abortive())
+    }
+
+    /// The same, with the abortive runs.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = &Instance> {
+        let first = self.instances.partition_point(|instance| *instance.name < *name);
+        self.instances.iter().skip(first).take_while(move |instance| instance.name == name)
+    }
+
+    pub fn named_mut(&mut self, name: &str) -> impl Iterator<Item = &mut Instance> {
+        let first = self.instances.partition_point(|instance| *instance.name < *name);
+        self.instances.iter_mut().skip(first).take_while(move |instance| instance.name == name)
     }
 
     pub fn latest(&self, name: &str) -> Option<&Instance> {
@@ -149,7 +173,7 @@ impl Observed {
 
     pub fn sort(&mut self) {
         self.sandboxes.sort_by_key(|sandbox| std::cmp::Reverse((sandbox.attempt, sandbox.created_at)));
-        self.instances.sort_by_key(|instance| std::cmp::Reverse((instance.attempt, !instance.gone)));
+        self.instances.sort_by(|a, b| (&a.name, b.attempt, a.gone).cmp(&(&b.name, a.attempt, b.gone)));
         self.sandboxes.shrink_to_fit();
         self.instances.shrink_to_fit();
     }

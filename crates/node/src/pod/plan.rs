@@ -1,7 +1,10 @@
 //! What to do next for a pod. It does no I/O and reads no clock, and it asks for an action for as long as that is
 //! needed, whether or not it is under way.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -13,7 +16,7 @@ use super::{
     probes::Kind,
 };
 use crate::{
-    manifest::{Manifest, Member, Role, seconds},
+    manifest::{Manifest, Member, Role, after, seconds},
     spec::resources::Size,
 };
 
@@ -81,7 +84,7 @@ pub struct Inputs<'a> {
     /// The size that the pod's cgroup was last given.
     pub cgroup: Option<Size>,
     /// The containers whose start keeps failing, which then holds up no others.
-    pub failing: &'a [&'a str],
+    pub failing: &'a HashSet<&'a str>,
     pub back_off_cap: Duration,
     pub now: Instant,
     pub wall: Timestamp,
@@ -94,11 +97,13 @@ pub struct Plan {
     pub stopping: Vec<(String, String)>,
     /// By container.
     pub back_offs: Vec<(String, BackOff)>,
+    /// When the sandbox may be replaced, if not yet.
+    pub sandbox_due: Option<Timestamp>,
 }
 
 pub fn plan(inputs: &Inputs) -> Plan {
     let life = Lifecycle { pod: inputs.pod, observed: inputs.observed };
-    let mut planner = Planner { inputs, life, plan: Plan::default() };
+    let mut planner = Planner { inputs, life, members: inputs.pod.members_by_name(), plan: Plan::default() };
     match (inputs.end_by, inputs.observed.sandbox()) {
         (Some(_), _) => planner.end(),
         (None, Some(sandbox)) => planner.run(&sandbox.id),
@@ -111,6 +116,7 @@ pub fn plan(inputs: &Inputs) -> Plan {
 struct Planner<'a> {
     inputs: &'a Inputs<'a>,
     life: Lifecycle<'a>,
+    members: BTreeMap<&'a str, Member<'a>>,
     plan: Plan,
 }
 
@@ -129,8 +135,12 @@ impl Planner<'_> {
     }
 
     fn replace_sandbox(&mut self) {
-        if self.stop_everything() && self.inputs.may_run_sandbox {
-            let attempt = self.inputs.observed.sandboxes.first().map_or(0, |sandbox| sandbox.attempt + 1);
+        if !self.stop_everything() || !self.inputs.may_run_sandbox {
+            return;
+        }
+        self.plan.sandbox_due = self.life.sandbox_back_off(self.inputs.wall);
+        if self.plan.sandbox_due.is_none() {
+            let attempt = self.inputs.observed.sandboxes.first().map_or(0, |last| last.attempt.saturating_add(1));
             self.plan.actions.push(Action::RunSandbox { attempt, size: Size::of_pod(self.inputs.pod) });
         }
     }
@@ -138,10 +148,9 @@ impl Planner<'_> {
     /// Stops the containers, sidecars last and in reverse, and then the sandboxes. True once all that is done.
     fn stop_everything(&mut self) -> bool {
         let Inputs { pod, observed, .. } = self.inputs;
-        let turn = |run: &Instance| {
-            let place = pod.members().position(|member| member.role == Role::Sidecar && member.name() == run.name);
-            place.unwrap_or(usize::MAX)
-        };
+        let sidecars = pod.container_names().zip(pod.members()).filter(|(_, member)| member.role == Role::Sidecar);
+        let places: BTreeMap<_, _> = sidecars.enumerate().map(|(place, (name, _))| (name, place)).collect();
+        let turn = |run: &Instance| places.get(&*run.name).copied().unwrap_or(usize::MAX);
         let live = || observed.instances.iter().filter(|run| run.is_live());
         let first = live().map(turn).max();
         for run in live() {
@@ -158,15 +167,14 @@ impl Planner<'_> {
 
     /// Runs the preStop hook, and once it is this container's `turn` signals it.
     fn stop(&mut self, run: &Instance, why: Option<String>, turn: bool) {
-        let member = self.inputs.pod.member(&run.name);
-        let container = member.as_ref().map(|member| &*member.container);
+        let container = self.members.get(&*run.name).map(|member| &*member.container);
         let probe = match run.notes.unhealthy {
             Some(Unhealthy::Probe(kind)) => container.and_then(|container| kind.of(container)),
             _ => None,
         };
         let grace =
             probe.and_then(|probe| probe.termination_grace_period_seconds).map_or(self.inputs.pod.grace(), seconds);
-        let own = run.notes.stopping_since.unwrap_or(self.inputs.now) + grace;
+        let own = after(run.notes.stopping_since.unwrap_or(self.inputs.now), grace);
         let by = self.inputs.end_by.map_or(own, |end| if probe.is_some() { end.min(own) } else { end });
         if run.notes.stopping_since.is_none() {
             let why = why.unwrap_or_else(|| format!("Stopping container {}", run.name));
@@ -184,10 +192,9 @@ impl Planner<'_> {
     fn run(&mut self, sandbox: &str) {
         let Inputs { pod, observed, .. } = self.inputs;
         let is_current = |run: &Instance| {
-            run.sandbox == sandbox
-                && pod.member(&run.name).is_some()
-                && observed.latest(&run.name).is_some_and(|latest| latest.id == run.id)
+            run.sandbox == sandbox && observed.latest(&run.name).is_some_and(|latest| latest.id == run.id)
         };
+        // As under kubelet, a container that the spec doesn't name runs on until the pod ends.
         for stray in observed.instances.iter().filter(|run| run.is_live() && !is_current(run)) {
             self.stop(stray, None, true);
         }
@@ -255,9 +262,9 @@ impl Planner<'_> {
             self.plan.back_offs.push((name, back_off));
             return false;
         }
-        let attempt = last.map_or(0, |last| last.attempt + 1);
+        let attempt = last.map_or(0, |last| last.attempt.saturating_add(1));
         let crashes = crashed.map_or(0, |run| self.life.crashes(member, run));
-        let abortive = self.inputs.observed.instances.iter().find(|run| run.name == name && run.is_abortive());
+        let abortive = self.inputs.observed.named(member.name()).find(|run| run.is_abortive());
         self.plan.actions.push(match abortive {
             Some(run)
                 if run.state != State::Created

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Remote, adopt::container_statuses};
+use crate::manifest::{Manifest, after};
 
 /// Mere progress towards running is held back this long. A quick start then costs one write.
 const HOLD: Duration = Duration::from_millis(500);
@@ -99,9 +100,9 @@ impl Reporter {
             (self.agreed, self.held_since) = (Some((status.clone(), remote.clone())), None);
             delete.then_some(Write::Delete { remote }).ok_or(None)?
         } else {
-            let due = *self.held_since.get_or_insert(now) + if rush { HOLD_IN_RUSH } else { HOLD };
+            let due = after(*self.held_since.get_or_insert(now), if rush { HOLD_IN_RUSH } else { HOLD });
             if due > now && is_mere_progress(&remote.status, status) {
-                return Err(Some(due.min(now + HOLD * 2)));
+                return Err(Some(due.min(after(now, HOLD.saturating_mul(2)))));
             }
             Write::Status { remote, status: status.clone() }
         };
@@ -126,7 +127,7 @@ impl Reporter {
         if let Some(remote) = remote.filter(|new| self.remote.as_ref().is_some_and(|known| known.uid == new.uid)) {
             self.remote = Some(remote);
         }
-        self.retry_at = Some(now + self.pauses.step());
+        self.retry_at = Some(after(now, self.pauses.step()));
     }
 
     fn see_own(&mut self, remote: &Arc<Remote>) {
@@ -173,13 +174,14 @@ impl From<Answer> for Arc<Remote> {
 
 impl Write {
     pub async fn send(self, client: &Client, pod: &Pod) -> Written {
-        use crate::manifest::Manifest;
         let path = pod.api_path();
         let (uid, result) = match self {
             Self::Status { remote, status } => {
                 let mut fields = json!(*status);
-                for name in CLEARED {
-                    fields[name] = fields.get_mut(name).map_or(Value::Null, Value::take);
+                if let Some(fields) = fields.as_object_mut() {
+                    for name in CLEARED {
+                        fields.entry(name).or_insert(Value::Null);
+                    }
                 }
                 // The version makes it fail if the object changed, so no one's condition is lost.
                 let patch = json!({"metadata": {"uid": remote.uid.as_str(), "resourceVersion": remote.version}, "status": fields});

@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{manifest::Manifest, spec::resources::Size};
 
-struct Model {
-    pod: Pod,
-    observed: Observed,
+pub struct Model {
+    pub pod: Pod,
+    pub observed: Observed,
     cgroup: Option<Size>,
-    end_by: Option<Instant>,
+    pub end_by: Option<Instant>,
     released: bool,
-    wall: Timestamp,
+    pub wall: Timestamp,
 }
 
 fn container(name: &str) -> Value {
@@ -38,16 +38,16 @@ fn sidecar(name: &str) -> Value {
 }
 
 impl Model {
-    fn new(spec: Value) -> Self {
+    pub fn new(spec: Value) -> Self {
         let (pod, wall) = (from_value(json!({"spec": spec})).unwrap(), Timestamp::from_second(1000).unwrap());
         Self { pod, observed: Observed::default(), cgroup: None, end_by: None, released: false, wall }
     }
 
-    fn outcome(&self) -> Option<Outcome> {
+    pub fn outcome(&self) -> Option<Outcome> {
         Lifecycle { pod: &self.pod, observed: &self.observed }.outcome()
     }
 
-    fn plan(&self) -> Plan {
+    pub fn plan(&self) -> Plan {
         let now = Instant::now();
         plan(&Inputs {
             pod: &self.pod,
@@ -58,7 +58,7 @@ impl Model {
             released: self.released,
             removed: false,
             cgroup: self.cgroup,
-            failing: &[],
+            failing: &Default::default(),
             back_off_cap: Duration::from_secs(30),
             now,
             wall: self.wall,
@@ -84,7 +84,7 @@ impl Model {
         panic!("the plan never settles: {steps:?}");
     }
 
-    fn apply(&mut self, action: Action) -> String {
+    pub fn apply(&mut self, action: Action) -> String {
         let observed = &mut self.observed;
         match action {
             Action::RunSandbox { attempt, size } => {
@@ -269,4 +269,42 @@ fn a_resize_restarts_only_where_the_policy_says_so() {
     model.settle();
     assert_eq!(model.edit(0, sized("2", "1Gi")).settle(), "resize 1");
     assert_eq!(model.edit(0, sized("2", "2Gi")).settle(), "stop a0, resize 0, a1");
+}
+
+#[test]
+fn sandboxes_that_never_work_are_replaced_ever_more_slowly() {
+    let mut model = Model::new(json!({"containers": [container("a")]}));
+    model.settle();
+    for (attempt, pause) in [0, 1, 2, 4, 8, 10, 10].into_iter().enumerate() {
+        model.observed.sandboxes[0].ready = false;
+        if pause > 0 {
+            model.pass(pause - 1).settle();
+            assert_eq!(model.observed.sandboxes[0].attempt as usize, attempt, "too soon");
+            model.pass(1);
+        }
+        model.settle();
+        assert_eq!(model.observed.sandboxes[0].attempt as usize, attempt + 1);
+    }
+}
+
+#[test]
+fn a_container_that_the_spec_does_not_name_runs_until_the_pod_ends() {
+    let mut model = Model::new(json!({"containers": [container("a")]}));
+    model.settle();
+    assert_eq!(model.edit(0, container("b")).settle(), "b0");
+    model.end_by = Some(Instant::now());
+    assert_eq!(model.settle(), "stop a0 + stop b0, stop sandbox0, release");
+}
+
+#[test]
+fn a_post_start_hook_that_fails_only_stops_a_container_that_this_agent_started() {
+    for (adopted, then) in [(true, ""), (false, "stop a0, a1, postStart a1")] {
+        let hooked = with(container("a"), "lifecycle", json!({"postStart": {"exec": {}}}));
+        let mut model = Model::new(json!({"containers": [hooked]}));
+        model.settle();
+        let notes = &mut model.run("a0").notes;
+        (notes.adopted, notes.post_start_done) = (adopted, false);
+        notes.post_start_failed();
+        assert_eq!(model.settle(), then);
+    }
 }

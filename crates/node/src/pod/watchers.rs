@@ -1,6 +1,6 @@
 //! The tasks that watch a pod's live parts: for their exit, their health, their logs' growth and kills in them.
 
-use std::any::Any;
+use std::{any::Any, collections::HashMap};
 
 use plimsoll_model::Qos;
 use tokio::sync::mpsc;
@@ -12,9 +12,14 @@ use super::{
     probes::{Kind, Prober},
     worker::Message,
 };
-use crate::{context::Scope, manifest::Manifest, runtime::exits, task::Task};
+use crate::{
+    context::Scope,
+    manifest::{Manifest, Member},
+    runtime::exits,
+    task::Task,
+};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Duty {
     Exit,
     Log,
@@ -29,15 +34,19 @@ pub struct Watchers(Vec<(String, Duty, Box<dyn Any + Send + Sync>)>);
 impl Watchers {
     /// Starts and ends watchers to match what runs. `ip` is where probes go.
     pub fn follow(&mut self, scope: &Scope, observed: &Observed, ip: &str, inbox: &mpsc::UnboundedSender<Message>) {
-        let mut old = std::mem::take(&mut self.0);
+        let mut old: HashMap<_, _> = self.0.drain(..).map(|(id, duty, guard)| ((id, duty), guard)).collect();
         let mut want = |id: &str, duty, start: &dyn Fn() -> Box<dyn Any + Send + Sync>| {
-            let kept = old.iter().position(|(of, kind, _)| (of.as_str(), *kind) == (id, duty));
-            self.0.push(kept.map_or_else(|| (id.into(), duty, start()), |index| old.swap_remove(index)));
+            let ((id, _), guard) = old.remove_entry(&(id.into(), duty)).unwrap_or_else(|| ((id.into(), duty), start()));
+            self.0.push((id, duty, guard));
         };
         let exit = |id: &str, pid| -> Box<dyn Any + Send + Sync> {
-            let inbox = inbox.clone();
-            Box::new(Task::spawn(exits::watch(id.into(), pid, move || drop(inbox.send(Message::Look)))))
+            let (id, inbox) = (id.to_owned(), inbox.clone());
+            Box::new(Task::spawn(async move {
+                exits::may_have_ended(&id, pid).await;
+                let _ = inbox.send(Message::MayHaveEnded(id));
+            }))
         };
+        let (life, members) = (Lifecycle { pod: &scope.pod, observed }, scope.pod.members_by_name());
         for sandbox in observed.sandboxes.iter().filter(|sandbox| sandbox.ready) {
             // A runtime may run a sandbox without any process, and then it can't die by itself.
             if sandbox.pid.is_some() {
@@ -50,7 +59,7 @@ impl Watchers {
             want(&run.id, Duty::Kills, &|| {
                 Box::new(Task::spawn(report_kills(scope.container(&run.name), run.id.clone(), run.notes.adopted)))
             });
-            for kind in probes_due(scope, observed, run) {
+            for kind in probes_due(&life, members.get(&*run.name), run) {
                 // A prober is replaced when the address changes, as a host-network pod's may.
                 want(&format!("{} {ip}", run.id), Duty::Probe(kind), &|| {
                     let (id, inbox) = (run.id.clone(), inbox.clone());
@@ -58,7 +67,6 @@ impl Watchers {
                         scope: scope.container(&run.name),
                         kind,
                         id: id.clone(),
-                        in_flight: Default::default(),
                         ip: ip.into(),
                         started_at: run.started_at.unwrap_or_default(),
                         settled: run.notes.adopted && run.notes.ready == Some(true),
@@ -84,10 +92,9 @@ async fn report_kills(scope: Scope, id: String, adopted: bool) {
     plimsoll_node_stats::oom::watch(group, id, adopted, report).await;
 }
 
-fn probes_due(scope: &Scope, observed: &Observed, run: &Instance) -> Vec<Kind> {
-    let life = Lifecycle { pod: &scope.pod, observed };
-    let Some(member) = scope.pod.member(&run.name).filter(|member| life.is_up(member, run)) else { return Vec::new() };
-    let (started, stopping) = (life.has_started(&member, run), run.notes.stopping_since.is_some());
+fn probes_due(life: &Lifecycle, member: Option<&Member>, run: &Instance) -> Vec<Kind> {
+    let Some(member) = member.filter(|member| life.is_up(member, run)) else { return Vec::new() };
+    let (started, stopping) = (life.has_started(member, run), run.notes.stopping_since.is_some());
     let kinds =
         [(Kind::Startup, !started && !stopping), (Kind::Readiness, started), (Kind::Liveness, started && !stopping)];
     kinds.into_iter().filter(|(kind, due)| *due && kind.of(&member.container).is_some()).map(|(kind, _)| kind).collect()

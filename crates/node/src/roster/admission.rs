@@ -3,13 +3,14 @@
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_cri::v1::ProfileType;
 use plimsoll_model::{
-    Qos, Uid,
+    Uid,
     fit::{Demand, Misfit, Usage},
     items,
     requests::containers,
     selectors::{selects_node, tolerates},
 };
 
+use super::preemption;
 use crate::{
     manifest::Manifest,
     node::Facts,
@@ -82,26 +83,9 @@ impl Node<'_> {
         if misfits(&|_| true).is_empty() && !namesake {
             return Decision::Admit;
         }
-        let Some(misfit) = misfits(&|holder| !holder.leaving).into_iter().next() else {
-            return Decision::Wait(Vec::new());
-        };
-
-        // A critical pod takes its room from others: by class, the largest first, and from no more than it must.
-        let mut victims: Vec<_> =
-            self.holders.iter().filter(|holder| !holder.leaving && !holder.pod.is_critical()).collect();
-        victims.sort_by_key(|holder| {
-            (Qos::of(holder.pod.spec()), holder.demand.requests.memory, holder.demand.requests.cpu)
-        });
-        let mut victims: Vec<_> = victims.iter().map(|holder| holder.pod.uid()).collect();
-        let suffice =
-            |victims: &[Uid]| misfits(&|holder| !holder.leaving && !victims.contains(&holder.pod.uid())).is_empty();
-        if pod.is_critical() && misfit != Misfit::PortTaken && suffice(&victims) {
-            for spared in victims.clone() {
-                let fewer: Vec<_> = victims.iter().filter(|uid| **uid != spared).cloned().collect();
-                if suffice(&fewer) {
-                    victims = fewer;
-                }
-            }
+        let misfits = misfits(&|holder| !holder.leaving);
+        let Some(misfit) = misfits.first() else { return Decision::Wait(Vec::new()) };
+        if let Some(victims) = preemption::victims(pod, &misfits, self.holders) {
             return Decision::Wait(victims);
         }
         match misfit {
@@ -109,7 +93,7 @@ impl Node<'_> {
                 "NodePorts",
                 "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports".into(),
             ),
-            Misfit::Insufficient { ref resource, .. } => reject(&format!("OutOf{resource}"), shortage(&misfit)),
+            Misfit::Insufficient { resource, .. } => reject(&format!("OutOf{resource}"), shortage(misfit)),
         }
     }
 
@@ -137,7 +121,11 @@ impl Node<'_> {
             taint.effect == "NoExecute" && !tolerates(items(&spec.tolerations), taint)
         };
         let mut sysctls = shared.iter().flat_map(|shared| items(&shared.sysctls));
-        Some(if spec.os.as_ref().is_some_and(|os| os.name != "linux") {
+        let os_label = pod.metadata.labels.as_ref().and_then(|labels| labels.get("kubernetes.io/os"));
+        Some(if os_label.is_some_and(|os| os != "linux") {
+            let message = "Failed to admit pod as the `kubernetes.io/os` label doesn't match node label";
+            ("PodOSSelectorNodeLabelDoesNotMatch", message.into())
+        } else if spec.os.as_ref().is_some_and(|os| os.name != "linux") {
             ("PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS".into())
         } else if let Some(message) = sysctls.find_map(|sysctl| self.forbidden(pod, &dotted(&sysctl.name))) {
             ("SysctlForbidden", format!("forbidden sysctl: {message}"))
@@ -243,5 +231,48 @@ mod tests {
             ["1", "2", "3"].map(|cpu| node.resize(&pod("own", cpu, 0)).map(|(reason, _)| reason))
         });
         assert_eq!(reasons, [None, Some("Deferred"), Some("Infeasible")]);
+    }
+
+    fn victims(pods: &[Pod], new: &Pod) -> Option<Vec<Uid>> {
+        match with_node(&Vec::from_iter(pods.iter().map(|pod| (pod.clone(), false))), |node| node.decide(new)) {
+            Decision::Wait(victims) => Some(victims),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn a_critical_pod_evicts_the_smallest_pod_that_suffices() {
+        let pods = [pod("tiny", "100m", 0), pod("enough", "400m", 0), pod("large", "1500m", 0)];
+        assert_eq!(victims(&pods, &pod("new", "300m", i32::MAX)), Some(vec!["enough".into()]));
+    }
+
+    #[test]
+    fn a_critical_pod_evicts_another_only_if_that_ranks_lower() {
+        let pods = [pod("critical", "2", 2_000_000_000)];
+        assert_eq!(victims(&pods, &pod("new", "1", 2_000_000_000)), None);
+        assert_eq!(victims(&pods, &pod("new", "1", 2_000_001_000)), Some(vec!["critical".into()]));
+    }
+
+    #[test]
+    fn a_critical_pod_whose_host_port_is_taken_evicts_no_one() {
+        let [old, new] = [pod("old", "2", 0), pod("new", "1", i32::MAX)].map(|mut pod| {
+            pod.spec.as_mut().unwrap().containers[0].ports = from_value(json!([{"hostPort": 80}])).unwrap();
+            pod
+        });
+        assert_eq!(victims(&[old], &new), None);
+    }
+
+    #[test]
+    fn among_extreme_pods_only_a_critical_one_evicts_and_only_those_below_it() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let pods = Vec::from_iter((0..40).map(|_| crate::pod::extremes::pod(&mut rng)));
+        for pods in pods.windows(4) {
+            let (new, others) = pods.split_first().unwrap();
+            for victim in victims(others, new).unwrap_or_default() {
+                let victim = others.iter().find(|other| other.uid() == victim).unwrap();
+                assert!(new.is_critical() && victim.priority() < new.priority());
+            }
+            assert!(with_node(&[], |node| node.resize(new)).is_none_or(|(reason, _)| reason == "Infeasible"));
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! Brings each pod's worker in line with its source, through admission.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus, ResourceRequirements};
 use plimsoll_api::lock;
 use plimsoll_model::{Qos, Uid, fit::Demand, requests::containers};
 use plimsoll_node_host::machine;
+use plimsoll_pinning::Refusal;
 use tokio::sync::watch;
 
 use super::{
@@ -29,10 +30,16 @@ impl Roster {
     }
 
     pub(super) async fn assign(&mut self, mut uids: Vec<Uid>) {
-        // Those that leave come first, then those that run already, then static pods, then the oldest.
+        // Those that leave come first, then those that run already, then static pods, then other critical pods, for
+        // which the room that came free was perhaps made, and then the oldest.
         uids.sort_by_cached_key(|uid| {
-            let wanted = self.wanted.get(uid)?;
-            Some((!self.was_admitted(uid), !wanted.pod.is_static(), wanted.pod.metadata.creation_timestamp.clone()))
+            let pod = &self.wanted.get(uid)?.pod;
+            Some((
+                !self.was_admitted(uid),
+                !pod.is_static(),
+                !pod.is_critical(),
+                pod.metadata.creation_timestamp.clone(),
+            ))
         });
         let mut fresh = None;
         let mut shrank = false;
@@ -54,7 +61,10 @@ impl Roster {
         let holders = self.workers.values().filter_map(|entry| Some((entry.claim.as_ref()?, entry.desired.borrow())));
         let burstable =
             holders.filter(|(claim, desired)| claim.requests.cpu > 0 && Qos::of(desired.pod.spec()) == Qos::Burstable);
-        publish(&self.handle.burstable_cpu, burstable.map(|(claim, _)| claim.requests.cpu).sum());
+        publish(
+            &self.handle.burstable_cpu,
+            burstable.map(|(claim, _)| claim.requests.cpu).fold(0, i64::saturating_add),
+        );
     }
 
     fn dismiss(&mut self, uid: &Uid) {
@@ -86,11 +96,14 @@ impl Roster {
             entry.map(|entry| (entry.desired.borrow().clone(), entry.claim.clone())).unwrap_or_default();
         let released = entry.is_some_and(|entry| entry.released);
         // A pod keeps the size that it was admitted with until `resize` grants another.
-        let sizes = |name: &str| match entry {
-            Some(_) if desired.admitted => desired.pod.member(name).map(|member| member.container.resources.clone()),
-            _ => allocated(&remote.as_ref().filter(|_| !pod.is_static())?.status, name),
+        let sizes = match &remote {
+            _ if desired.admitted => {
+                containers(desired.pod.spec()).map(|one| (&*one.name, one.resources.clone())).collect()
+            }
+            Some(remote) if !pod.is_static() => allocated(&remote.status),
+            _ => Sizes::new(),
         };
-        desired.pod = Some(with_sizes(&pod, sizes)).filter(|new| *new != desired.pod).unwrap_or(desired.pod);
+        desired.pod = Some(with_sizes(&pod, &sizes)).filter(|new| *new != desired.pod).unwrap_or(desired.pod);
         desired.remote = remote;
 
         let over = !pod.is_static() && desired.remote.as_ref().is_some_and(|remote| remote.is_final());
@@ -105,7 +118,14 @@ impl Roster {
                     }
                     (desired.admitted, desired.held) = (true, None);
                 }
-                Decision::Admit => self.pin(&mut desired),
+                Decision::Admit => self.hold(self.context.pins.admit(&desired.pod), &mut desired),
+                // No one gives way to a pod that couldn't start even then.
+                Decision::Wait(victims)
+                    if !victims.is_empty()
+                        && let Some(refusal) = self.context.pins.would_refuse(&desired.pod) =>
+                {
+                    self.hold(Some(refusal), &mut desired);
+                }
                 Decision::Wait(victims) => {
                     self.waiting.insert(uid.clone());
                     victims.iter().for_each(|victim| self.preempt(victim));
@@ -132,10 +152,10 @@ impl Roster {
         }
     }
 
-    /// Admits a pod that fits, if its CPUs, memory and devices can be had too. Otherwise it waits: its controller would
-    /// only replace a failed one with another like it.
-    fn pin(&mut self, desired: &mut Desired) {
-        let held = self.context.pins.admit(&desired.pod).map(|refusal| (refusal.reason(), refusal.to_string()));
+    /// A pod whose CPUs, memory or devices are refused waits: its controller would only replace a failed one with
+    /// another like it. Any other is admitted.
+    fn hold(&mut self, refusal: Option<Refusal>, desired: &mut Desired) {
+        let held = refusal.map(|refusal| (refusal.reason(), refusal.to_string()));
         if let Some((reason, message)) = &held {
             self.waiting.insert(desired.pod.uid());
             if desired.held.as_ref().is_none_or(|(before, _)| before != reason) {
@@ -261,19 +281,25 @@ impl Roster {
     }
 }
 
-/// The size that an earlier agent granted a container, as the pod's status tells.
-fn allocated(status: &PodStatus, name: &str) -> Option<Option<ResourceRequirements>> {
+/// By container.
+type Sizes<'a> = HashMap<&'a str, Option<ResourceRequirements>>;
+
+/// The sizes that an earlier agent granted, as the pod's status tells.
+fn allocated(status: &PodStatus) -> Sizes<'_> {
     let all = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let own = all.into_iter().find(|container| container.name == name)?;
-    let resources = own.resources.clone()?;
-    Some(Some(ResourceRequirements { requests: own.allocated_resources.clone().or(resources.requests), ..resources }))
+    let granted = all.filter_map(|own| {
+        let resources = own.resources.clone()?;
+        let requests = own.allocated_resources.clone().or(resources.requests);
+        Some((&*own.name, Some(ResourceRequirements { requests, ..resources })))
+    });
+    granted.collect()
 }
 
 /// The pod, with the resources that `sizes` gives for a container in place of those in its spec.
-fn with_sizes(pod: &Arc<Pod>, sizes: impl Fn(&str) -> Option<Option<ResourceRequirements>>) -> Arc<Pod> {
+fn with_sizes(pod: &Arc<Pod>, sizes: &Sizes) -> Arc<Pod> {
     let differs = |container: &k8s_openapi::api::core::v1::Container| {
-        let resources = sizes(&container.name)?;
-        (Size::of_requirements(&resources) != Size::of(container)).then_some(resources)
+        let resources = sizes.get(&*container.name)?;
+        (Size::of_requirements(resources) != Size::of(container)).then(|| resources.clone())
     };
     // The API allows no resize of a pod with resources of its own, and a status shows those on its containers.
     if pod.spec().resources.is_some() || containers(pod.spec()).all(|container| differs(container).is_none()) {

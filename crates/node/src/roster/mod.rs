@@ -1,9 +1,12 @@
 //! Which pods are to be on the node. It follows their sources, admits them, and gives each a worker.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 mod admission;
 mod assign;
 mod handle;
 mod orphans;
+mod preemption;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -14,13 +17,13 @@ use std::{
 use futures::TryFutureExt;
 pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_api::{Backoff, Event, Watch, escape};
+use plimsoll_api::{Backoff, Event, Unreadable, Watch, escape};
 use plimsoll_model::{Uid, fit::Demand};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
     Error,
-    context::Context,
+    context::{Context, Scope},
     manifest::{MIRROR, Manifest, SOURCE},
     pinning,
     pod::{Desired, Milestone, Remote, Verdict, Worker},
@@ -74,8 +77,12 @@ pub struct Roster {
     mirror_state: watch::Sender<mirrors::State>,
     /// Whether we know all the API's pods. Until then none is an orphan.
     listed: bool,
+    /// The API's pods that can't be decoded. They stay as they are, and are no orphans.
+    unreadable: HashSet<Uid>,
     /// Whether the files and cgroups of an earlier agent's pods have been looked through.
     swept: bool,
+    /// The UIDs of `inherited`, until then. Those pods are judged by what the runtime says of them.
+    found_at_start: HashSet<Uid>,
     shutting_down: bool,
 }
 
@@ -109,7 +116,9 @@ impl Roster {
             statics: Statics::default(),
             mirrors: BTreeMap::new(),
             mirror_state: Default::default(),
+            unreadable: HashSet::new(),
             swept: false,
+            found_at_start: HashSet::new(),
             shutting_down: false,
         };
         (roster, handle)
@@ -148,6 +157,7 @@ impl Roster {
     /// Returns only if a late first list shows that kubelet's pods can't be taken over.
     pub async fn run(mut self, inherited: Inherited) -> Result<(), Error> {
         let Inherited { survey, folder, mut watch, list } = inherited;
+        self.found_at_start = survey.keys().cloned().collect();
         (self.inherited, self.statics) = (survey, folder.statics());
         self.share_mirrors();
         if let Some(client) = self.context.client.clone() {
@@ -162,7 +172,7 @@ impl Roster {
         let handle = self.handle.clone();
         tokio::spawn(folder.follow(move |statics| handle.send(Message::Statics(statics))));
         match list {
-            Some(list) => self.api(list).await?,
+            Some(list) => self.api(list, unreadable(&watch)).await?,
             None => {
                 for mut pod in Worker::cached(&self.context) {
                     self.note(&mut pod);
@@ -181,20 +191,22 @@ impl Roster {
                 // First, so that a pod's room is free here before anyone who saw it end can ask for that room.
                 biased;
                 Some(message) = self.messages.recv() => self.receive(message).await,
-                Some(event) = next => self.api(event).await?,
+                Some(event) = next => self.api(event, unreadable(&watch)).await?,
                 Ok(()) = facts.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
                 Ok(()) = ledger.changed() => self.assign(self.waiting.iter().cloned().collect()).await,
             }
         }
     }
 
-    async fn api(&mut self, event: Event<Box<Pod>>) -> Result<(), Error> {
+    /// `unreadable` is what the watch can't decode at present.
+    async fn api(&mut self, event: Event<Box<Pod>>, unreadable: Vec<Unreadable>) -> Result<(), Error> {
+        self.set_unreadable(unreadable);
         match event {
             Event::Listed(pods) => {
                 takeover::check(&self.context.paths, &self.inherited, pods.iter().map(|pod| &**pod))?;
-                let present: HashSet<_> = pods.iter().map(|pod| pod.uid()).collect();
+                let present: HashSet<_> = pods.iter().map(|pod| pod.uid()).chain(self.unreadable.clone()).collect();
                 self.wanted.retain(|uid, wanted| wanted.pod.is_static() || present.contains(uid));
-                self.mirrors.clear();
+                self.mirrors.retain(|uid, _| self.unreadable.contains(uid));
                 for mut pod in pods {
                     self.note(&mut pod);
                 }
@@ -219,6 +231,20 @@ impl Roster {
         }
         self.share_mirrors();
         Ok(())
+    }
+
+    /// A pod that is new among them gets a warning, since it won't start or change.
+    fn set_unreadable(&mut self, pods: Vec<Unreadable>) {
+        let known = std::mem::take(&mut self.unreadable);
+        for Unreadable { namespace, name, uid, reason } in pods {
+            let uid = Uid::new(uid);
+            if !known.contains(&uid) {
+                let pod = Pod { metadata: orphans::identity(&uid, &namespace, &name), ..Pod::default() };
+                let message = format!("The node can't read this pod, and leaves it as it is: {reason}");
+                Scope::of(&self.context, &Arc::new(pod)).warn("FailedValidation", message);
+            }
+            self.unreadable.insert(uid);
+        }
     }
 
     /// Records a pod from the API, and returns the UID of the pod that it bears on.
@@ -247,6 +273,7 @@ impl Roster {
                     .extend(statics.pods.iter().map(|pod| (pod.uid(), Wanted { pod: pod.clone(), remote: None })));
                 self.statics = statics;
                 self.assign_all().await;
+                self.sweep();
                 self.share_mirrors();
             }
             Message::Surveyed(survey) => {
@@ -257,6 +284,7 @@ impl Roster {
                         .send_if_modified(|desired| std::mem::replace(&mut desired.surveyed, surveyed) != surveyed);
                 }
                 self.remove_orphans(&survey);
+                self.share_mirrors();
             }
             Message::Worker(uid, milestone) => {
                 self.context.pins.release(&uid);
@@ -266,6 +294,7 @@ impl Roster {
                     (entry.claim, entry.released) = (None, true);
                 }
                 self.assign(self.waiting.iter().cloned().chain([uid]).collect()).await;
+                self.share_mirrors();
             }
             Message::End(uid, verdict) => self.end(&uid, verdict),
             Message::ShuttingDown(shutting_down) => {
@@ -296,11 +325,16 @@ impl Roster {
 
     fn share_mirrors(&self) {
         let mirrors = self.mirrors.iter().map(|(uid, (mirror, _))| (uid.clone(), mirror.clone()));
-        publish(
-            &self.mirror_state,
-            mirrors::State { statics: self.statics.clone(), mirrors: self.listed.then(|| mirrors.collect()) },
-        );
+        let is_ending =
+            |uid: &Uid| self.workers.get(uid).is_some_and(|entry| entry.desired.borrow().removed && !entry.released);
+        let ending = self.mirrors.values().map(|(mirror, _)| mirror.of.clone()).filter(is_ending).collect();
+        let mirrors = self.listed.then(|| mirrors.collect());
+        publish(&self.mirror_state, mirrors::State { statics: self.statics.clone(), mirrors, ending });
     }
+}
+
+fn unreadable(watch: &Option<Watch<Box<Pod>>>) -> Vec<Unreadable> {
+    watch.iter().flat_map(|watch| watch.unreadable()).cloned().collect()
 }
 
 /// Catches what no event told of, such as a container that someone removed by hand.

@@ -1,9 +1,8 @@
 //! Learns of a container's exit from the kernel, which works with every version of every runtime and costs nothing
 //! until then.
 
-use std::{collections::BTreeMap, os::fd::OwnedFd, path::Path, time::Duration};
+use std::{collections::BTreeMap, os::fd::OwnedFd, path::Path};
 
-use plimsoll_api::Backoff;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -11,8 +10,6 @@ use crate::files;
 
 /// A shorter ID could be part of another cgroup's name by chance.
 const SHORTEST_ID: usize = 32;
-/// How often to look where there is no process to wait for.
-const POLL: Duration = Duration::from_secs(1);
 
 /// The PID in a verbose status, as containerd and CRI-O give it.
 pub fn pid_in(info: &BTreeMap<String, String>) -> Option<i32> {
@@ -23,16 +20,10 @@ pub fn pid_in(info: &BTreeMap<String, String>) -> Option<i32> {
     serde_json::from_str::<Info>(info.get("info")?).ok().map(|info| info.pid).filter(|pid| *pid > 0)
 }
 
-/// Calls `look` once the sandbox or container `id` may have ended, and again until it is dropped: the process ends
-/// before the runtime has recorded that.
-pub async fn watch(id: String, pid: Option<i32>, look: impl Fn()) {
-    if let Some(process) = pid.and_then(|pid| open(&id, pid)) {
+/// Returns once the sandbox or container `id` may have ended, which is at once where there is no process to wait for.
+pub async fn may_have_ended(id: &str, pid: Option<i32>) {
+    if let Some(process) = pid.and_then(|pid| open(id, pid)) {
         let _ = process.readable().await;
-    }
-    let mut pauses = Backoff::new(Duration::from_millis(10), POLL);
-    loop {
-        pauses.wait().await;
-        look();
     }
 }
 

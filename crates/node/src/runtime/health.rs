@@ -74,7 +74,7 @@ async fn check(context: &Context, health: &mut Health, connected: bool) -> Resul
         let version = super::within(CHECK_LIMIT, runtime.version(Empty {})).await?;
         tracing::info!("connected to {} {}", version.runtime_name, version.runtime_version);
         (health.name, health.version) = (version.runtime_name, version.runtime_version);
-        health.connections += 1;
+        health.connections = health.connections.saturating_add(1);
     }
     let conditions = answer.status.unwrap_or_default().conditions;
     let problem = |kind: &str, what: &str| match conditions.iter().find(|condition| condition.r#type == kind) {

@@ -1,5 +1,7 @@
 //! The container runtime: calls with deadlines, its health, and what it holds.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 pub mod exits;
 mod health;
 pub mod labels;
@@ -72,7 +74,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn new(client: plimsoll_cri::Runtime, limit: Duration, cpus: usize, making: Arc<RwLock<()>>) -> Self {
-        Self { client, limit, turns: Semaphore::new(cpus + 1), making, rush: Rush::default() }
+        Self { client, limit, turns: Semaphore::new(cpus.saturating_add(1)), making, rush: Rush::default() }
     }
 
     pub fn pods(&self) -> RuntimeServiceClient<Channel> {
@@ -89,6 +91,11 @@ impl Runtime {
         call: impl Future<Output = Result<tonic::Response<T>, Status>>,
     ) -> impl Future<Output = Result<T, Error>> {
         within(self.limit, Box::pin(call))
+    }
+
+    /// How long a call may take. As under kubelet, a sandbox gets twice the usual time, since network plugins are slow.
+    fn limit_of(&self, what: &str, expected: Duration) -> Duration {
+        self.limit.saturating_mul(if what == "RunPodSandbox" { 2 } else { 1 }).saturating_add(expected)
     }
 
     /// Runs `start` when few others are under way.
@@ -139,13 +146,14 @@ impl Scope {
         call: impl Future<Output = Result<tonic::Response<T>, Status>>,
     ) -> impl Future<Output = Result<T, Error>> {
         // Boxed, so that tasks that are mostly idle stay small.
-        let mut call = Box::pin(self.timed(what, within(expected + self.context.runtime.limit, call)));
+        let mut call = Box::pin(self.timed(what, within(self.context.runtime.limit_of(what, expected), call)));
+        let patience = expected.saturating_add(STUCK);
         async move {
-            if let Ok(done) = timeout(expected + STUCK, &mut call).await {
+            if let Ok(done) = timeout(patience, &mut call).await {
                 return done;
             }
             let whom = self.container.as_ref().map_or("the pod".into(), |name| format!("container {name}"));
-            let waited = (expected + STUCK).as_secs();
+            let waited = patience.as_secs();
             self.warn("RuntimeStuck", format!("The runtime has not answered {what} for {whom} in {waited} s"));
             call.await
         }
@@ -158,5 +166,20 @@ impl Scope {
     ) -> impl Future<Output = Result<T, Error>> {
         let began = Instant::now();
         call.inspect(move |result| self.context.stats.meters.called(what, result.is_ok(), began.elapsed()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sandbox_gets_four_minutes_and_other_calls_two_more_than_they_should_take() {
+        let runtime = Runtime::new(plimsoll_cri::Runtime::new(""), Duration::from_secs(120), 1, Arc::default());
+        let limit = |what, expected| runtime.limit_of(what, Duration::from_secs(expected)).as_secs();
+        assert_eq!(
+            [limit("RunPodSandbox", 0), limit("CreateContainer", 0), limit("StopContainer", 30)],
+            [240, 120, 150]
+        );
     }
 }

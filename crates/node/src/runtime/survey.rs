@@ -18,6 +18,8 @@ pub struct Found {
     pub namespace: String,
     pub name: String,
     pub is_static: bool,
+    /// Whether kubelet fetched its manifest from `staticPodURL`.
+    pub from_url: bool,
     /// The digest of a static pod's manifest, if we made its sandbox.
     pub manifest: Option<String>,
     pub running: bool,
@@ -51,6 +53,7 @@ pub async fn take(runtime: &Runtime) -> Result<Survey, Error> {
             let metadata = sandbox.metadata.unwrap_or_default();
             (found.namespace, found.name, found.created_at) = (metadata.namespace, metadata.name, sandbox.created_at);
             found.is_static = sandbox.annotations.get(SOURCE).is_some_and(|source| source == "file");
+            found.from_url = sandbox.annotations.get(SOURCE).is_some_and(|source| source == "http");
             found.manifest = sandbox.annotations.get(labels::MANIFEST).cloned();
             found.foreign = found.running && !sandbox.annotations.contains_key(labels::FORMAT);
         }

@@ -2,7 +2,7 @@
 //! authoriser allows no wider watch.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
@@ -10,7 +10,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::ByteString;
 use plimsoll_api::{Client, Event, escape, lock};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 
 use super::Cache;
@@ -20,7 +20,22 @@ use crate::task::{Task, publish};
 pub(super) const PASSING: Duration = Duration::from_secs(2);
 
 /// An object's content. A RuntimeClass has the one key `handler`.
-pub type Data = BTreeMap<String, ByteString>;
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Data {
+    #[serde(flatten)]
+    values: BTreeMap<String, ByteString>,
+    /// The keys that came from a ConfigMap's `binaryData`. They are stored under a name that no key can have.
+    #[serde(rename = "/binary", default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub binary_keys: BTreeSet<String>,
+}
+
+impl std::ops::Deref for Data {
+    type Target = BTreeMap<String, ByteString>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.values
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -152,7 +167,7 @@ impl Held {
 #[serde(rename_all = "camelCase")]
 struct Object {
     data: Option<BTreeMap<String, String>>,
-    binary_data: Option<Data>,
+    binary_data: Option<BTreeMap<String, ByteString>>,
     handler: Option<String>,
 }
 
@@ -163,7 +178,9 @@ impl Object {
             Kind::Secret => BASE64_STANDARD.decode(text).unwrap_or_default(),
             _ => text.into_bytes(),
         };
-        texts.map(|(key, text)| (key, ByteString(decode(text)))).chain(self.binary_data.into_iter().flatten()).collect()
+        let binary = self.binary_data.unwrap_or_default();
+        let binary_keys = binary.keys().cloned().collect();
+        Data { values: texts.map(|(key, text)| (key, ByteString(decode(text)))).chain(binary).collect(), binary_keys }
     }
 }
 
@@ -187,5 +204,19 @@ async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<St
         let data = object.map(|object| Arc::new(object.into_data(key.kind)));
         cache.put("object", &path, &data);
         publish(&sender, State::Known(data));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cached_content_opens_with_and_without_binary_keys() {
+        for (stored, binary) in [(r#"{"a":"MQ=="}"#, false), (r#"{"a":"MQ==","/binary":["a"]}"#, true)] {
+            let data: Data = serde_json::from_str(stored).unwrap();
+            assert_eq!((data.len(), &data["a"].0[..], data.binary_keys.contains("a")), (1, &b"1"[..], binary));
+            assert_eq!(serde_json::to_string(&data).unwrap(), stored);
+        }
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use plimsoll_cri::v1::{ContainerConfig, ContainerMetadata, Image, ImageSpec, KeyValue, LinuxContainerConfig};
 use plimsoll_model::items;
 
-use super::{downward::Addresses, env, mounts, resources, sandbox, security};
+use super::{downward::Addresses, env, expansion, mounts, resources, sandbox, security};
 use crate::{context::Scope, files, manifest::Manifest, runtime::labels, volumes::persistent};
 
 /// One run of a container.
@@ -27,7 +27,7 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
     let (pod, context, container) = (&scope.pod, &scope.context, &run.container);
     let mut env = run.variables.clone();
     env.extend(env::build(scope, container, &run.addresses).await?);
-    let expand = |words| env::expand_all(items(words), &env);
+    let expand = |words| expansion::expand_all(items(words), &env);
     let linux = {
         let facts = context.facts.borrow();
         let host = security::Host {

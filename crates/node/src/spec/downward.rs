@@ -59,25 +59,27 @@ fn quote(text: &str) -> String {
             c => quoted.write_char(c),
         };
     }
-    quoted + "\""
+    quoted.push('"');
+    quoted
 }
 
 /// A request or limit of the named container, or else of `own`. A missing limit is the pod's, or the node's.
 pub fn resource(pod: &Pod, own: &str, wanted: &ResourceFieldSelector, node: &Resources) -> Result<String, String> {
     let name = wanted.container_name.as_deref().filter(|name| !name.is_empty()).unwrap_or(own);
     let member = pod.member(name).ok_or_else(|| format!("container {name} not found"))?;
-    let (resource, amount) = match wanted.resource.split_once('.') {
-        Some(("requests", resource)) => (resource, Resources::requests(&member.container.resources).get(resource)),
-        Some(("limits", resource)) => {
-            let limits = [&member.container.resources, &pod.spec().resources].map(Resources::limits);
-            let mut amounts = limits.iter().chain([node]).map(|limits| limits.get(resource));
-            (resource, amounts.find(|amount| *amount > 0).unwrap_or_default())
+    let (list, resource) = wanted.resource.split_once('.').unwrap_or_default();
+    let in_units = |amount: Quantity| if resource == "cpu" { amount.milli() } else { amount.value() };
+    let (own, whole) = (member.container.resources.as_ref(), pod.spec().resources.as_ref());
+    let amount = match list {
+        "requests" => own.and_then(|own| own.requests.as_ref()?.get(resource)).map(Quantity::of).map_or(0, in_units),
+        "limits" => {
+            let limits = [own, whole].into_iter().filter_map(|all| all?.limits.as_ref()?.get(resource));
+            limits.map(Quantity::of).map(in_units).find(|amount| *amount > 0).unwrap_or_else(|| node.get(resource))
         }
         _ => return Err(format!("unsupported container resource : {}", wanted.resource)),
     };
-    let divisor = wanted.divisor.as_ref().map(Quantity::of).filter(|divisor| divisor.milli() > 0);
-    let divisor = divisor.unwrap_or(Quantity::from_value(1));
-    let divisor = if resource == "cpu" { divisor.milli() } else { divisor.value() };
+    let divisor = wanted.divisor.as_ref().map(Quantity::of).map(in_units).filter(|divisor| *divisor > 0);
+    let divisor = divisor.unwrap_or(in_units(Quantity::from_value(1)));
     Ok(amount.unsigned_abs().div_ceil(divisor.unsigned_abs()).to_string())
 }
 

@@ -1,11 +1,14 @@
-//! A container's environment, and `$(VAR)`.
+//! A container's environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod};
 use plimsoll_model::items;
 
-use super::downward::{self, Addresses};
+use super::{
+    downward::{self, Addresses},
+    expansion::{Budget, expand},
+};
 use crate::{
     context::Scope,
     manifest::Manifest,
@@ -13,9 +16,6 @@ use crate::{
 };
 
 pub type Env = BTreeMap<String, String>;
-
-/// More than the kernel lets a program start with. Variables that double each other would otherwise fill our memory.
-const MAX_BYTES: usize = 8 << 20;
 
 /// An object that variables come from, and the key if only one does.
 struct Origin<'a> {
@@ -38,17 +38,54 @@ impl<'a> Origin<'a> {
         map.or(from.secret_key_ref.as_ref().map(|at| origin(Kind::Secret, &at.name, &at.key, at.optional)))
     }
 
-    /// The object's keys and values, or the one that is asked for.
-    async fn read(&self, scope: &Scope) -> Result<Vec<(String, String)>, String> {
+    /// Calls `each` with the object's keys and values, or with the one that is asked for.
+    async fn read(&self, scope: &Scope, mut each: impl FnMut(&str, &[u8]) -> Result<(), String>) -> Result<(), String> {
         let (optional, namespace) = (self.optional == Some(true), scope.pod.namespace());
         let data = scope.context.objects.hold(Key::new(self.kind, namespace, self.name)).get(optional).await?;
-        let pairs = data.iter().flat_map(|data| data.iter()).filter(|(key, _)| self.key.is_none_or(|one| one == *key));
-        let pairs = Vec::from_iter(pairs.map(|(key, value)| (key.clone(), String::from_utf8_lossy(&value.0).into())));
-        match self.key {
-            Some(key) if pairs.is_empty() && !optional => {
-                Err(format!("couldn't find key {key} in {:?} {namespace}/{}", self.kind, self.name))
+        let data = data.unwrap_or_default();
+        // A ConfigMap's `binaryData` is only for volumes.
+        let is_exported = |key: &str| !data.binary_keys.contains(key);
+        let Some(key) = self.key else {
+            return data.iter().filter(|(key, _)| is_exported(key)).try_for_each(|(key, value)| each(key, &value.0));
+        };
+        match data.get(key).filter(|_| is_exported(key)) {
+            Some(value) => each(key, &value.0),
+            None if optional => Ok(()),
+            None => Err(format!("couldn't find key {key} in {:?} {namespace}/{}", self.kind, self.name)),
+        }
+    }
+}
+
+/// An environment as it is being built.
+#[derive(Default)]
+struct Builder {
+    env: Env,
+    budget: Budget,
+    /// The variables whose latest value is not text. That is an error unless a later value takes its place.
+    binary: BTreeSet<String>,
+}
+
+impl Builder {
+    fn set(&mut self, name: &str, value: &[u8]) -> Result<(), String> {
+        self.budget.spend(&[name.as_bytes(), b"=", value])?;
+        match str::from_utf8(value).ok().filter(|text| !text.contains('\0')) {
+            Some(text) => {
+                self.binary.remove(name);
+                self.env.insert(name.into(), text.into());
             }
-            _ => Ok(pairs),
+            None => drop(self.binary.insert(name.into())),
+        }
+        Ok(())
+    }
+
+    /// Runtimes pass variables on as JSON, which would replace the bytes that aren't UTF-8 with others.
+    fn finish(self) -> Result<Env, String> {
+        match self.binary.first() {
+            None => Ok(self.env),
+            Some(name) => Err(format!(
+                "the value for the variable {name} has a zero byte or is not UTF-8, so it can't reach the container \
+                 unchanged: mount it as a file instead"
+            )),
         }
     }
 }
@@ -68,58 +105,34 @@ pub fn referenced_objects(pod: &Pod) -> Vec<Key> {
 }
 
 pub async fn build(scope: &Scope, container: &Container, addresses: &Addresses) -> Result<Env, String> {
-    let (pod, mut env) = (&scope.pod, Env::new());
+    let (pod, mut all) = (&scope.pod, Builder::default());
     let links = pod.spec().enable_service_links != Some(false);
     for service in scope.context.services.visible(pod.namespace(), links, !pod.is_static()).await? {
-        add_service(&mut env, &service);
+        add_service(&mut all.env, &service);
     }
-    let mut budget = Budget::default();
     for from in items(&container.env_from) {
         let Some(origin) = Origin::of_all(from) else { continue };
         let prefix = from.prefix.as_deref().unwrap_or_default();
-        for (key, value) in origin.read(scope).await? {
-            budget.spend(prefix.len() + key.len() + value.len())?;
-            env.insert(format!("{prefix}{key}"), value);
-        }
+        origin.read(scope, |key, value| all.set(&format!("{prefix}{key}"), value)).await?;
+        // An object may have a hundred thousand keys, and be named many times.
+        tokio::task::yield_now().await;
     }
     for var in items(&container.env) {
+        if let Some(origin) = var.value_from.as_ref().and_then(Origin::of_one) {
+            origin.read(scope, |_, value| all.set(&var.name, value)).await?;
+            continue;
+        }
         let value = match &var.value_from {
-            None => Some(expand(var.value.as_deref().unwrap_or_default(), &env)?),
-            Some(EnvVarSource { field_ref: Some(field), .. }) => {
-                Some(downward::field(pod, addresses, &field.field_path)?)
-            }
+            Some(EnvVarSource { field_ref: Some(field), .. }) => downward::field(pod, addresses, &field.field_path)?,
             Some(EnvVarSource { resource_field_ref: Some(wanted), .. }) => {
-                Some(downward::resource(pod, &container.name, wanted, &scope.context.facts.borrow().allocatable)?)
+                downward::resource(pod, &container.name, wanted, &scope.context.facts.borrow().allocatable)?
             }
-            Some(from) => match Origin::of_one(from) {
-                Some(origin) => origin.read(scope).await?.pop().map(|(_, value)| value),
-                None => Some(String::new()),
-            },
+            _ => expand(var.value.as_deref().unwrap_or_default(), &all.env)?,
         };
-        budget.spend(value.as_ref().map_or(0, String::len))?;
-        env.extend(value.map(|value| (var.name.clone(), value)));
+        all.set(&var.name, value.as_bytes())?;
+        tokio::task::coop::consume_budget().await;
     }
-    Ok(env)
-}
-
-#[derive(Default)]
-struct Budget(usize);
-
-impl Budget {
-    fn spend(&mut self, bytes: usize) -> Result<(), String> {
-        self.0 += bytes;
-        if self.0 > MAX_BYTES { Err(too_large()) } else { Ok(()) }
-    }
-}
-
-fn too_large() -> String {
-    format!("the environment, the command or its arguments expand to more than {} MiB", MAX_BYTES >> 20)
-}
-
-/// Expands a command's words, within one limit for all of them.
-pub fn expand_all(words: &[String], env: &Env) -> Result<Vec<String>, String> {
-    let mut budget = Budget::default();
-    words.iter().map(|word| expand(word, env).and_then(|word| budget.spend(word.len()).map(|()| word))).collect()
+    all.finish()
 }
 
 fn add_service(env: &mut Env, service: &Service) {
@@ -145,50 +158,20 @@ fn add_service(env: &mut Env, service: &Service) {
     }
 }
 
-/// Replaces `$(NAME)` where NAME is known, and `$$` with `$`. All else stays as written.
-pub fn expand(text: &str, env: &Env) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$') {
-        expanded.push_str(before);
-        rest = match after.strip_prefix('(').and_then(|inner| inner.split_once(')')) {
-            Some((name, rest)) => {
-                expanded.push_str(env.get(name).unwrap_or(&format!("$({name})")));
-                rest
-            }
-            None => {
-                expanded.push('$');
-                after.strip_prefix('$').unwrap_or(after)
-            }
-        };
-        if expanded.len() > MAX_BYTES {
-            return Err(too_large());
-        }
-    }
-    Ok(expanded + rest)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn expands_known_names_once() {
-        let env = Env::from([("A".into(), "1".into()), ("B".into(), "$(A)".into())]);
-        for (text, expanded) in [
-            ("$(A)-$(A)", "1-1"),
-            ("$(B)", "$(A)"),
-            ("$$(A) $$$(A)", "$(A) $1"),
-            ("$(NONE) $A $() $", "$(NONE) $A $() $"),
-            ("$(A $$", "$(A $"),
-        ] {
-            assert_eq!(expand(text, &env).unwrap(), expanded);
+    fn a_value_that_is_not_text_is_refused_unless_a_later_one_replaces_it() {
+        let build = |values: &[&[u8]]| {
+            let mut all = Builder::default();
+            values.iter().for_each(|value| all.set("KEY", value).unwrap());
+            all.finish()
+        };
+        for binary in [&b"a\xff"[..], b"a\0b"] {
+            assert!(build(&[b"text", binary]).unwrap_err().contains("variable KEY"));
+            assert_eq!(build(&[binary, "é\n".as_bytes()]).unwrap()["KEY"], "é\n");
         }
-    }
-
-    #[test]
-    fn refuses_to_grow_without_end() {
-        let env = Env::from([("A".into(), "x".repeat(1 << 20))]);
-        assert!(expand(&"$(A)".repeat(100_000), &env).unwrap_err().contains("8 MiB"));
-        assert!(expand_all(&vec!["$(A)".into(); 100_000], &env).unwrap_err().contains("8 MiB"));
     }
 }

@@ -9,10 +9,7 @@ use k8s_openapi::api::core::v1::{Container, VolumeMount};
 use plimsoll_cri::v1::{Mount, MountPropagation};
 use plimsoll_model::items;
 
-use super::{
-    env::{self, Env},
-    hosts,
-};
+use super::{env::Env, expansion, hosts};
 use crate::{
     context::Scope,
     files,
@@ -87,7 +84,7 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
         let file = folder.join("etc-hosts");
         let text = hosts::file(pod, inputs.pod_ips, &scope.context.settings.cluster_domain)?;
         // Running containers have this very file mounted, so it is written in place, and only if it differs.
-        if !fs::read_to_string(&file).is_ok_and(|old| old == text) {
+        if !fs::read(&file).is_ok_and(|old| old == text) {
             files::make_dirs(&folder, 0o750)?;
             fs::write(&file, text)?;
             files::set_mode(&file, 0o644)?;
@@ -100,7 +97,7 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
         let file = parent.join(format!("{:08x}", inputs.attempt));
         fs::write(&file, "")?;
         files::set_mode(&file, 0o666)?;
-        mounts.push(mount(Path::new(at), &file, relabel));
+        mounts.push(mount(&Path::new("/").join(at), &file, relabel));
     }
     Ok(mounts)
 }
@@ -115,12 +112,7 @@ fn sub_path(mount: &VolumeMount, env: &Env) -> Result<Option<String>, String> {
         return Ok(mount.sub_path.clone().filter(|path| !path.is_empty()));
     };
     // An empty part would silently mount more of the volume than was meant.
-    let names = template.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
-    let missing: Vec<_> = names.filter(|name| env.get(*name).is_none_or(String::is_empty)).collect();
-    if !missing.is_empty() {
-        return Err(format!("missing value for {}", missing.join(", ")));
-    }
-    env::expand(template, env).map(Some)
+    expansion::expand_strictly(template, env).map(Some)
 }
 
 /// The runtime can't make a mount point inside a read-only volume, so we do.

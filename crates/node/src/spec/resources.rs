@@ -153,11 +153,14 @@ fn oom_score(pod: &Pod, container: &Container, node_memory: i64) -> i64 {
         Qos::Burstable => {
             let request = |container: &Container| Size::of(container).memory_request;
             let all: Vec<_> = plimsoll_model::requests::containers(spec).map(request).collect();
-            let unclaimed = Resources::requests(&spec.resources).memory - all.iter().sum::<i64>();
+            let claimed = all.iter().copied().fold(0, i64::saturating_add);
+            let unclaimed = Resources::requests(&spec.resources).memory.saturating_sub(claimed).max(0);
             // A sidecar must not die before the containers that it serves.
             let floor = spec.containers.iter().map(request).min().filter(|_| is_sidecar(container));
-            let bytes = request(container).max(floor.unwrap_or(0)) + unclaimed.max(0) / all.len().max(1) as i64;
-            (1000 - bytes.saturating_mul(1000) / node_memory.max(1)).clamp(3, 999)
+            let own = request(container).max(floor.unwrap_or(0));
+            let bytes = own.saturating_add(unclaimed.checked_div(all.len() as i64).unwrap_or(0));
+            let thousandths = bytes.saturating_mul(1000).checked_div(node_memory).unwrap_or(1000);
+            1000_i64.saturating_sub(thousandths).clamp(3, 999)
         }
     }
 }
@@ -181,5 +184,12 @@ mod tests {
         let pod: Pod = from_value(json!({"spec": {"initContainers": init, "containers": [main]}})).unwrap();
         let scores: Vec<_> = pod.members().map(|member| oom_score(&pod, &member.container, 1000)).collect();
         assert_eq!(scores, [999, 750, 750]);
+    }
+
+    #[test]
+    fn requests_that_add_up_to_more_than_any_number_still_give_a_score() {
+        let huge = |name| json!({"name": name, "resources": {"requests": {"memory": "7Ei"}}});
+        let pod: Pod = from_value(json!({"spec": {"containers": [huge("a"), huge("b")]}})).unwrap();
+        assert_eq!(oom_score(&pod, &pod.spec().containers[0], 1 << 30), 3);
     }
 }

@@ -1,15 +1,15 @@
 //! A pod's sandbox, as the runtime is asked for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_cri::v1::{LinuxPodSandboxConfig, PodSandboxConfig, PodSandboxMetadata, PortMapping, Protocol};
-use plimsoll_model::{Qos, Resources, items, requests::containers};
+use plimsoll_model::{Qos, Resources, items};
 
-use super::{dns, hosts, resources::Size, security};
+use super::{dns, host_files, hosts, resources::Size, security};
 use crate::{
     context::Scope,
-    manifest::Manifest,
+    manifest::{Manifest, Role},
     runtime::labels,
     sources::{Key, Kind},
 };
@@ -43,9 +43,12 @@ pub async fn handler(scope: &Scope) -> Result<String, String> {
 pub fn config(scope: &Scope, attempt: u32) -> Result<(PodSandboxConfig, Vec<dns::Warning>), String> {
     let (pod, context, settings) = (&*scope.pod, &scope.context, &scope.context.settings);
     let spec = pod.spec();
-    let read = |path| std::fs::read_to_string(path).map_err(|error| crate::files::at(path)(error).to_string());
+    let read = |path| host_files::read(path, host_files::MAX_RESOLV_CONF).map_err(|error| error.to_string());
     let resolv_conf = settings.resolv_conf.as_deref().map(read).transpose()?;
+    let resolv_conf = resolv_conf.as_deref().map(String::from_utf8_lossy);
+    let ips = context.facts.borrow().ips.clone();
     let node = dns::Node {
+        ips: &ips,
         cluster_dns: &settings.cluster_dns,
         cluster_domain: &settings.cluster_domain,
         resolv_conf: resolv_conf.as_deref(),
@@ -59,9 +62,9 @@ pub fn config(scope: &Scope, attempt: u32) -> Result<(PodSandboxConfig, Vec<dns:
     let overhead = Resources::of(spec.overhead.as_ref());
     let bare = Size::of_pod(pod);
     let bare = Size {
-        cpu_request: bare.cpu_request - overhead.cpu,
-        cpu_limit: (bare.cpu_limit - overhead.cpu).max(0),
-        memory_limit: (bare.memory_limit - overhead.memory).max(0),
+        cpu_request: bare.cpu_request.saturating_sub(overhead.cpu),
+        cpu_limit: bare.cpu_limit.saturating_sub(overhead.cpu).max(0),
+        memory_limit: bare.memory_limit.saturating_sub(overhead.memory).max(0),
         ..bare
     };
     let linux = LinuxPodSandboxConfig {
@@ -99,20 +102,18 @@ pub fn dotted(sysctl: &str) -> String {
 }
 
 fn ports(pod: &Pod) -> Vec<PortMapping> {
-    let lasting = containers(pod.spec()).filter(|container| {
-        plimsoll_model::requests::is_sidecar(container)
-            || pod.spec().containers.iter().any(|main| main.name == container.name)
-    });
-    let mut mappings = Vec::new();
-    for port in lasting.flat_map(|container| items(&container.ports)) {
-        let mapping = PortMapping {
-            protocol: port.protocol.as_deref().and_then(Protocol::from_str_name).unwrap_or_default().into(),
-            container_port: port.container_port,
-            host_port: port.host_port.unwrap_or_default(),
-            host_ip: port.host_ip.clone().unwrap_or_default(),
-        };
-        if !mappings.contains(&mapping) {
-            mappings.push(mapping);
+    let (mut mappings, mut seen) = (Vec::new(), HashSet::new());
+    for member in pod.members().filter(|member| matches!(member.role, Role::Sidecar | Role::Main)) {
+        for port in items(&member.container.ports) {
+            let mapping = PortMapping {
+                protocol: port.protocol.as_deref().and_then(Protocol::from_str_name).unwrap_or_default().into(),
+                container_port: port.container_port,
+                host_port: port.host_port.unwrap_or_default(),
+                host_ip: port.host_ip.clone().unwrap_or_default(),
+            };
+            if seen.insert(mapping.clone()) {
+                mappings.push(mapping);
+            }
         }
     }
     mappings

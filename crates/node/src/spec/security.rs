@@ -1,6 +1,6 @@
 //! Security contexts. A container's own settings win over its pod's.
 
-use std::path::Path;
+use std::{path::Path, sync::LazyLock};
 
 use k8s_openapi::api::core::v1::{
     AppArmorProfile, Container, Pod, PodSecurityContext, PodSpec, SELinuxOptions, SeccompProfile, SecurityContext,
@@ -37,8 +37,9 @@ pub struct Host<'a> {
     pub also_masked: &'a [String],
 }
 
-fn of_pod(spec: &PodSpec) -> PodSecurityContext {
-    spec.security_context.clone().unwrap_or_default()
+fn of_pod(spec: &PodSpec) -> &PodSecurityContext {
+    static EMPTY: LazyLock<PodSecurityContext> = LazyLock::new(PodSecurityContext::default);
+    spec.security_context.as_ref().unwrap_or(&EMPTY)
 }
 
 fn number(value: Option<i64>) -> Option<Int64Value> {
@@ -69,8 +70,8 @@ pub fn for_sandbox(pod: &Pod, seccomp_default: bool) -> LinuxSandboxSecurityCont
         selinux_options: shared.se_linux_options.as_ref().map(selinux),
         run_as_user: number(shared.run_as_user),
         run_as_group: number(shared.run_as_group.filter(|_| shared.run_as_user.is_some())),
-        supplemental_groups: groups(&shared),
-        supplemental_groups_policy: groups_policy(&shared),
+        supplemental_groups: groups(shared),
+        supplemental_groups_policy: groups_policy(shared),
         privileged: pod.members().any(|member| privileged(&member.container.security_context)),
         seccomp: Some(profile(if filtered { ProfileType::RuntimeDefault } else { ProfileType::Unconfined }, "")),
     }
@@ -91,6 +92,10 @@ pub fn for_container(
         let fault = match (user, image_user) {
             (Some(0), _) => Some("container's runAsUser breaks non-root policy".into()),
             (None, Some(0)) => Some("container has runAsNonRoot and image will run as root".into()),
+            // Runtimes cut a user ID down to 32 bits, which may leave root's.
+            (None, Some(id)) if !(1..=i32::MAX.into()).contains(&id) => {
+                Some(format!("container has runAsNonRoot and image has an invalid user id ({id})"))
+            }
             (None, None) => Some(format!(
                 "container has runAsNonRoot and image has non-numeric user ({}), cannot verify user is non-root",
                 image.username
@@ -122,8 +127,8 @@ pub fn for_container(
         run_as_username: if user.or(image_user).is_none() { image.username.clone() } else { String::new() },
         run_as_group: number(own.run_as_group.or(shared.run_as_group)),
         readonly_rootfs: own.read_only_root_filesystem == Some(true),
-        supplemental_groups: groups(&shared),
-        supplemental_groups_policy: groups_policy(&shared),
+        supplemental_groups: groups(shared),
+        supplemental_groups_policy: groups_policy(shared),
         no_new_privs: own.allow_privilege_escalation == Some(false),
         masked_paths: paths(&MASKED, host.also_masked),
         readonly_paths: paths(&READ_ONLY, &[]),
@@ -236,6 +241,10 @@ mod tests {
         assert!(context(strict.clone(), json!({}), &Image::default()).unwrap_err().contains("will run as root"));
         assert!(context(strict.clone(), json!({}), &named).unwrap_err().contains("non-numeric user (app)"));
         assert_eq!(context(strict.clone(), json!({"runAsUser": 7}), &named).unwrap().run_as_user, number(Some(7)));
+        for wraps_to_root in [1 << 32, -(1 << 32)] {
+            let image = Image { uid: number(Some(wraps_to_root)), ..Image::default() };
+            assert!(context(strict.clone(), json!({}), &image).unwrap_err().contains("invalid user id"));
+        }
         assert_eq!(context(strict, json!({"runAsNonRoot": false}), &named).unwrap().run_as_username, "app");
     }
 

@@ -1,6 +1,10 @@
 //! Keeps one mirror pod in the API for each static pod, and no others.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{Backoff, Client, Error, escape};
@@ -31,6 +35,17 @@ pub struct State {
     pub statics: Statics,
     /// By their own UID. `None` until the API's pods have been listed.
     pub mirrors: Option<BTreeMap<Uid, Mirror>>,
+    /// The static pods that have lost their manifest, and are still being stopped.
+    pub ending: BTreeSet<Uid>,
+}
+
+impl State {
+    /// A mirror stays until its pod has ended, so that the scheduler counts the pod and its logs can be read.
+    fn is_outdated(&self, mirror: &Mirror) -> bool {
+        let namesake = self.statics.pods.iter().find(|pod| pod.api_path() == mirror.path);
+        let is_wrong = namesake.map_or(self.statics.complete, |pod| pod.uid() != mirror.of);
+        mirror.deleting || (is_wrong && !self.ending.contains(&mirror.of))
+    }
 }
 
 /// `tried` turns true once every static pod has its mirror, or has been refused one.
@@ -49,18 +64,18 @@ pub async fn keep(
         let (now, node) = (state.borrow_and_update().clone(), facts.borrow_and_update().uid.clone());
         let mut errors = Vec::new();
         if let Some((mirrors, node)) = now.mirrors.as_ref().zip(node) {
-            let stands_for = |mirror: &Mirror, pod: &Pod| mirror.of == pod.uid() && mirror.path == pod.api_path();
             for (uid, mirror) in mirrors {
-                let namesake = now.statics.pods.iter().find(|pod| pod.api_path() == mirror.path);
-                let wrong = namesake.map_or(now.statics.complete, |pod| !stands_for(mirror, pod));
-                if wrong || mirror.deleting {
+                if now.is_outdated(mirror) {
                     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid.as_str()}});
                     errors.extend(
                         client.delete(&mirror.path, &options).await.err().filter(|error| error.code() != Some(404)),
                     );
                 }
             }
-            for pod in now.statics.pods.iter().filter(|pod| !mirrors.values().any(|mirror| stands_for(mirror, pod))) {
+            let stays = |mirror: &Mirror, pod: &Pod| {
+                mirror.path == pod.api_path() && (mirror.of == pod.uid() || !now.is_outdated(mirror))
+            };
+            for pod in now.statics.pods.iter().filter(|pod| !mirrors.values().any(|mirror| stays(mirror, pod))) {
                 if let Err(error) = create(&context, &client, pod, &node).await {
                     if error.code() != Some(409) {
                         tracing::warn!("can't make the mirror of the static pod {}: {error}", pod.full_name());

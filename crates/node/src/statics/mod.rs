@@ -32,6 +32,8 @@ pub struct Statics {
     pub pods: Vec<Arc<Pod>>,
     /// Whether these are all. If a manifest is unreadable and was never good, a static pod found running may be its.
     pub complete: bool,
+    /// Whether the folder itself could be read.
+    pub listed: bool,
 }
 
 /// A file's inode, size and time of change.
@@ -43,13 +45,15 @@ pub struct Folder {
     good: BTreeMap<PathBuf, Arc<Pod>>,
     read: BTreeMap<PathBuf, Stamp>,
     complete: bool,
+    listed: bool,
 }
 
 impl Folder {
     /// Reads the manifests, and gives the pods found in `survey` their UIDs. It writes nothing.
     pub fn open(context: Arc<Context>, survey: &Survey) -> Self {
         let saved = fs::read(Self::saved(&context)).ok().and_then(|text| serde_json::from_slice(&text).ok());
-        let mut folder = Self { context, good: saved.unwrap_or_default(), read: BTreeMap::new(), complete: false };
+        let mut folder =
+            Self { context, good: saved.unwrap_or_default(), read: BTreeMap::new(), complete: false, listed: false };
         folder.scan(survey);
         folder
     }
@@ -71,7 +75,7 @@ impl Folder {
                 pods.push(pod.clone());
             }
         }
-        Statics { pods, complete: self.complete }
+        Statics { pods, complete: self.complete, listed: self.listed }
     }
 
     /// Calls `changed` whenever the pods do.
@@ -121,7 +125,7 @@ impl Folder {
         }
     }
 
-    /// True if any file changed.
+    /// True if any file changed, or if the folder has been read for the first time.
     fn scan(&mut self, survey: &Survey) -> bool {
         let found = match self.context.settings.static_pod_path.as_deref().map(list).transpose() {
             Ok(found) => found.unwrap_or_default(),
@@ -144,7 +148,8 @@ impl Folder {
             }
         }
         self.complete = found.len() == self.good.len();
-        std::mem::replace(&mut self.read, found) != self.read
+        let is_first = !std::mem::replace(&mut self.listed, true);
+        std::mem::replace(&mut self.read, found) != self.read || is_first
     }
 }
 

@@ -1,6 +1,6 @@
 //! Lifecycle hooks.
 
-use k8s_openapi::api::core::v1::{Container, LifecycleHandler};
+use k8s_openapi::api::core::v1::{Container, HTTPGetAction, LifecycleHandler};
 use plimsoll_cri::v1::ExecSyncRequest;
 use plimsoll_model::items;
 use tokio::time::Instant;
@@ -8,7 +8,10 @@ use tokio::time::Instant;
 use super::{Halt, Job};
 use crate::{
     manifest::{Manifest, seconds},
-    pod::{Failure, probes::http},
+    pod::{
+        Failure,
+        probes::{self, http},
+    },
 };
 
 pub const POST_START_FAILED: &str = "PostStartHookError";
@@ -61,7 +64,7 @@ impl Job {
             match self.scope.context.runtime.pods().exec_sync(request).await.map(tonic::Response::into_inner) {
                 Ok(done) if done.exit_code == 0 => Ok(()),
                 Ok(done) => {
-                    let output = String::from_utf8_lossy(&done.stderr[..done.stderr.len().min(1024)]);
+                    let output = String::from_utf8_lossy(done.stderr.get(..1024).unwrap_or(&done.stderr));
                     Err(Fault::Hook(format!("exited with {}: {output:?}", done.exit_code)))
                 }
                 Err(status) => match crate::runtime::Error::from(status) {
@@ -70,14 +73,34 @@ impl Job {
                 },
             }
         } else if let Some(get) = &hook.http_get {
-            // Any answer will do.
-            let ip = self.addresses.pod.first().map_or("", String::as_str);
-            http::get(get, container, ip, "kube-lifecycle").await.map(drop).map_err(Fault::Hook)
+            self.http_hook(container, get).await.map_err(|fault| Fault::Hook(fault.to_string()))
         } else if let Some(sleep) = &hook.sleep {
             tokio::time::sleep(seconds(sleep.seconds)).await;
             Ok(())
         } else {
             Err(Fault::Hook("only exec, httpGet and sleep can be hooks".into()))
         }
+    }
+
+    /// Any answer will do. Like kubelet, this asks again without TLS if the server turns out not to speak it.
+    async fn http_hook(&self, container: &Container, get: &HTTPGetAction) -> Result<(), probes::Fault> {
+        let ip = self.addresses.pod.first().map_or("", String::as_str);
+        let mut reply = match http::get(get, container, ip, "kube-lifecycle").await {
+            Err(probes::Fault::NotTls) => {
+                let mut plain = HTTPGetAction { scheme: None, ..get.clone() };
+                // Credentials must not travel in the clear.
+                plain
+                    .http_headers
+                    .get_or_insert_default()
+                    .retain(|own| !own.name.eq_ignore_ascii_case("authorization"));
+                let reply = http::get(&plain, container, ip, "kube-lifecycle").await?;
+                let message = "The HTTPS lifecycle hook got an HTTP response, and succeeded when tried again with HTTP";
+                self.scope.warn("LifecycleHTTPFallback", message.into());
+                reply
+            }
+            other => other?,
+        };
+        let _ = reply.drain().await;
+        Ok(())
     }
 }

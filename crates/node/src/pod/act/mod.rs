@@ -5,7 +5,7 @@ mod hooks;
 mod resize;
 mod start;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub use hooks::POST_START_FAILED;
 use plimsoll_cri::v1::{Id, StopContainerRequest};
@@ -22,7 +22,7 @@ const LEAST_GRACE: Duration = Duration::from_secs(2);
 /// All that an action works from.
 pub struct Job {
     pub scope: Scope,
-    pub observed: Observed,
+    pub observed: Arc<Observed>,
     pub addresses: Addresses,
     /// Whether the node can't spare even [`LEAST_GRACE`].
     pub kill: bool,

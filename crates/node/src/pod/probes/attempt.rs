@@ -2,66 +2,91 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, ExecAction, GRPCAction, HTTPGetAction, Probe, TCPSocketAction};
+use k8s_openapi::{
+    api::core::v1::{Container, ExecAction, GRPCAction, HTTPGetAction, Probe, TCPSocketAction},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use plimsoll_cri::{
     Channel, Code,
     health::{Question, Serving, health_client::HealthClient},
     v1::ExecSyncRequest,
 };
 use plimsoll_model::items;
-use tokio::io::AsyncWriteExt;
+use tokio::{
+    io::AsyncWriteExt,
+    time::{Instant, timeout, timeout_at},
+};
 
-use super::{Prober, http};
-use crate::spec::expand_all;
+use super::{Fault, Prober, dial, http};
+use crate::{manifest::after, spec::expand_all};
 
 const MAX_OUTPUT: usize = 10 << 10;
+/// How often in a row a probe is tried while it errs.
+const TRIES: usize = 3;
 
+#[derive(Debug, PartialEq)]
 pub enum Answer {
     Passed,
     /// Passed, with a warning.
     Doubtful(String),
     Failed(String),
-    /// It couldn't be tried, which says nothing about the container.
+    /// It couldn't be carried out, which says nothing about the container.
     Unknown(String),
 }
 
-pub async fn once(prober: &Prober, container: &Container, probe: &Probe, limit: Duration) -> Answer {
-    let ip = &prober.ip;
-    let over_network = async {
-        match probe {
-            Probe { http_get: Some(get), .. } => web(get, container, ip).await,
-            Probe { tcp_socket: Some(socket), .. } => tcp(socket, container, ip).await,
-            Probe { grpc: Some(call), .. } => grpc(call, ip).await,
-            _ => Ok(Answer::Unknown("it has no handler".into())),
+impl From<Fault> for Answer {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Erred(cause) => Self::Unknown(cause),
+            fault => Self::Failed(fault.to_string()),
         }
-    };
-    match &probe.exec {
-        Some(action) => exec(prober, container, action, limit).await,
-        None => match tokio::time::timeout(limit, over_network).await {
-            Ok(answer) => answer.unwrap_or_else(Answer::Failed),
-            Err(_) => Answer::Failed(format!("context deadline exceeded: no answer within {}s", limit.as_secs())),
-        },
     }
 }
 
-/// The runtime enforces the limit, by killing the process. We wait for that, so that processes can't pile up.
+pub async fn ask(prober: &Prober, container: &Container, probe: &Probe, limit: Duration) -> Answer {
+    let once = || async {
+        match &probe.exec {
+            Some(action) => exec(prober, container, action, limit).await,
+            None => over_network(probe, container, &prober.ip, limit).await,
+        }
+    };
+    for _ in 1..TRIES {
+        match once().await {
+            Answer::Unknown(_) => {}
+            answer => return answer,
+        }
+    }
+    once().await
+}
+
+pub(super) async fn over_network(probe: &Probe, container: &Container, ip: &str, limit: Duration) -> Answer {
+    let answer = match probe {
+        Probe { http_get: Some(get), .. } => Some(web(get, container, ip, limit).await),
+        Probe { tcp_socket: Some(socket), .. } => timeout(limit, tcp(socket, container, ip)).await.ok(),
+        Probe { grpc: Some(call), .. } => timeout(limit, grpc(call, container, ip)).await.ok(),
+        _ => Some(Err(Fault::erred("it has no handler"))),
+    };
+    answer.unwrap_or_else(|| Err(late(limit))).unwrap_or_else(Answer::from)
+}
+
+fn late(limit: Duration) -> Fault {
+    Fault::Failed(format!("context deadline exceeded: no answer within {}s", limit.as_secs()))
+}
+
+/// The runtime enforces the limit, by killing the process. We wait for that, so that processes can't pile up. A child
+/// that outlives the kill keeps the runtime from answering, and then we hang up after `runtimeRequestTimeout` more.
 async fn exec(prober: &Prober, container: &Container, action: &ExecAction, limit: Duration) -> Answer {
     let env =
         items(&container.env).iter().map(|var| (var.name.clone(), var.value.clone().unwrap_or_default())).collect();
     let cmd = match expand_all(items(&action.command), &env) {
         Ok(cmd) => cmd,
-        Err(cause) => return Answer::Failed(cause),
+        Err(cause) => return Answer::Unknown(cause),
     };
-    let shown = cmd.join(" ");
+    let mut shown = cmd.join(" ");
+    shown.truncate(shown.floor_char_boundary(MAX_OUTPUT));
     let request = ExecSyncRequest { id: prober.id.clone(), cmd, timeout: limit.as_secs() as i64 };
-    let (scope, began) = (&prober.scope, tokio::time::Instant::now());
-    // A child that outlives the kill keeps the runtime from answering, so the call goes on past our own deadline.
-    let call = async {
-        let (turn, mut runtime) = (prober.in_flight.clone().lock_owned().await, scope.context.runtime.pods());
-        let call = tokio::spawn(async move { (runtime.exec_sync(request).await, turn).0 });
-        call.await.unwrap_or_else(|error| Err(plimsoll_cri::Status::cancelled(error.to_string())))
-    };
-    match scope.slow_call("ExecSync", limit, call).await {
+    let (scope, began) = (&prober.scope, Instant::now());
+    match scope.slow_call("ExecSync", limit, scope.context.runtime.pods().exec_sync(request)).await {
         Ok(done) if done.exit_code == 0 => Answer::Passed,
         Ok(done) => {
             let output: Vec<_> = done.stdout.into_iter().chain(done.stderr).take(MAX_OUTPUT).collect();
@@ -74,27 +99,37 @@ async fn exec(prober: &Prober, container: &Container, action: &ExecAction, limit
     }
 }
 
-async fn web(get: &HTTPGetAction, container: &Container, ip: &str) -> Result<Answer, String> {
-    Ok(match http::get(get, container, ip, "kube-probe").await? {
+async fn web(get: &HTTPGetAction, container: &Container, ip: &str, limit: Duration) -> Result<Answer, Fault> {
+    let deadline = after(Instant::now(), limit);
+    let mut reply =
+        timeout_at(deadline, http::get(get, container, ip, "kube-probe")).await.map_err(|_| late(limit))??;
+    // As under kubelet, an answer whose body breaks off or stalls counts neither way.
+    let unread = |cause: &dyn std::fmt::Display| Fault::Erred(format!("can't read the answer's body: {cause}"));
+    timeout_at(deadline, reply.drain()).await.map_err(|late| unread(&late))?.map_err(|error| unread(&error))?;
+    Ok(match reply.code() {
         200..300 => Answer::Passed,
         code @ 300..400 => Answer::Doubtful(format!("Probe terminated redirects with statuscode: {code}")),
         code => Answer::Failed(format!("HTTP probe failed with statuscode: {code}")),
     })
 }
 
-async fn tcp(socket: &TCPSocketAction, container: &Container, ip: &str) -> Result<Answer, String> {
-    let host = socket.host.as_deref().filter(|host| !host.is_empty()).unwrap_or(ip);
+async fn tcp(socket: &TCPSocketAction, container: &Container, ip: &str) -> Result<Answer, Fault> {
+    let (host, port) = (dial::host(&socket.host, ip)?, dial::port(&socket.port, container)?);
     // Saying goodbye first lets the server read a plain end rather than a reset.
-    let _ = http::connect(host, http::port(&socket.port, container)?).await?.shutdown().await;
+    let _ = dial::connect(host, port).await?.shutdown().await;
     Ok(Answer::Passed)
 }
 
-async fn grpc(call: &GRPCAction, ip: &str) -> Result<Answer, String> {
-    let channel = Channel::over(http::connect(ip, call.port as u16).await?).await.map_err(|error| error.to_string())?;
-    let question = Question { service: call.service.clone().unwrap_or_default() };
+async fn grpc(call: &GRPCAction, container: &Container, ip: &str) -> Result<Answer, Fault> {
+    let (host, port) = (dial::host(&None, ip)?, dial::port(&IntOrString::Int(call.port), container)?);
+    let channel = Channel::over(dial::connect(host, port).await?).await.map_err(Fault::failed)?;
+    let mut question = tonic::Request::new(Question { service: call.service.clone().unwrap_or_default() });
+    question.metadata_mut().insert("user-agent", tonic::metadata::MetadataValue::from_static("kube-probe/1.34"));
     let answer = HealthClient::new(channel).check(question).await.map_err(|status| match status.code() {
-        Code::Unimplemented => "this server does not implement the grpc health protocol (grpc.health.v1.Health)".into(),
-        code => format!("health rpc probe failed: {code:?}: {}", status.message()),
+        Code::Unimplemented => {
+            Fault::failed("this server does not implement the grpc health protocol (grpc.health.v1.Health)")
+        }
+        code => Fault::Failed(format!("health rpc probe failed: {code:?}: {}", status.message())),
     })?;
     let state = match answer.into_inner().status() {
         Serving::Yes => return Ok(Answer::Passed),
@@ -102,5 +137,5 @@ async fn grpc(call: &GRPCAction, ip: &str) -> Result<Answer, String> {
         Serving::NoSuchService => "SERVICE_UNKNOWN",
         Serving::Unknown => "UNKNOWN",
     };
-    Err(format!("service unhealthy (responded with {state:?})"))
+    Ok(Answer::Failed(format!("service unhealthy (responded with {state:?})")))
 }

@@ -1,205 +1,188 @@
 //! The HTTP GET of probes and hooks.
 
-use std::{
-    pin::pin,
-    sync::{Arc, LazyLock},
-};
+use std::{error::Error, io};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Empty};
-use hyper_util::rt::TokioIo;
-use k8s_openapi::{
-    api::core::v1::{Container, HTTPGetAction},
-    apimachinery::pkg::util::intstr::IntOrString,
+use hyper::{
+    body::Incoming,
+    client::conn::{http1, http2},
 };
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use k8s_openapi::api::core::v1::{Container, HTTPGetAction};
+use percent_encoding::percent_decode_str;
 use plimsoll_model::items;
-use rustls::{
-    DigitallySignedStruct, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    pki_types::{CertificateDer, ServerName, UnixTime},
-};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
-use tokio_rustls::TlsConnector;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::{Fault, dial, tls, url::Url};
+use crate::task::Task;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY: usize = 10 << 10;
-const UNSAFE_IN_URL: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+/// Of a request, and of an answer. A header map panics when it grows beyond about twice as many.
+const MAX_HEADERS: usize = 10_000;
+const MAX_HTTP_2_HEADER_BYTES: u32 = 256 << 10;
 
-pub fn port(wanted: &IntOrString, container: &Container) -> Result<u16, String> {
-    let number = match wanted {
-        IntOrString::Int(number) => Some(*number),
-        IntOrString::String(name) => {
-            let named = items(&container.ports).iter().find(|port| port.name.as_ref() == Some(name));
-            named.map(|port| port.container_port).or(name.parse().ok())
+/// An answer whose body is still to be read.
+pub struct Reply {
+    response: Response<Incoming>,
+    _connection: Task,
+}
+
+impl Reply {
+    pub fn code(&self) -> u16 {
+        self.response.status().as_u16()
+    }
+
+    fn location(&self) -> Option<String> {
+        let location = self.response.headers().get(header::LOCATION).filter(|location| !location.is_empty())?;
+        matches!(self.code(), 301..=303 | 307 | 308).then(|| String::from_utf8_lossy(location.as_bytes()).into())
+    }
+
+    /// Reads the start of the body, so that the server isn't cut off while it writes a short answer.
+    pub async fn drain(&mut self) -> Result<(), hyper::Error> {
+        let framing = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
+        let ends_with_connection = framing.iter().all(|name| !self.response.headers().contains_key(name));
+        let mut left = MAX_BODY;
+        while left > 0 {
+            match self.response.body_mut().frame().await {
+                Some(Ok(frame)) => left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len)),
+                // Many servers close a TLS connection without saying so first.
+                Some(Err(error)) if ends_with_connection && is_early_end(&error) => break,
+                Some(Err(error)) => return Err(error),
+                None => break,
+            }
         }
-    };
-    number.and_then(|number| number.try_into().ok()).ok_or_else(|| format!("the container has no port {wanted:?}"))
+        Ok(())
+    }
 }
 
-/// A connection that ends with a reset, and so leaves no socket in TIME_WAIT on either side.
-pub async fn connect(host: &str, port: u16) -> Result<TcpStream, String> {
-    let stream = TcpStream::connect((host, port)).await.map_err(|error| {
-        format!(
-            "dial tcp {host}:{port}: connect: {}",
-            error.to_string().split(" (os").next().unwrap_or_default().to_lowercase()
-        )
-    })?;
-    rustix::net::sockopt::set_socket_linger(&stream, Some(std::time::Duration::ZERO))
-        .map_err(|error| error.to_string())?;
-    Ok(stream)
+fn is_early_end(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
-/// Returns the status code, after following redirects as long as they stay on the same host.
-pub async fn get(action: &HTTPGetAction, container: &Container, ip: &str, agent: &str) -> Result<u16, String> {
-    let host = action.host.as_deref().filter(|host| !host.is_empty()).unwrap_or(ip);
-    let bracketed = if host.contains(':') { format!("[{host}]") } else { host.into() };
-    let scheme = action.scheme.as_deref().unwrap_or("HTTP").to_lowercase();
-    let path = action.path.as_deref().unwrap_or_default();
-    let mut url =
-        format!("{scheme}://{bracketed}:{}/{}", port(&action.port, container)?, path.strip_prefix('/').unwrap_or(path));
-    let headers = headers(action, agent)?;
+/// Follows redirects as long as they stay on the same host.
+pub async fn get(action: &HTTPGetAction, container: &Container, ip: &str, agent: &str) -> Result<Reply, Fault> {
+    let (host, port) = (dial::host(&action.host, ip)?, dial::port(&action.port, container)?);
+    let scheme = action.scheme.as_deref().filter(|scheme| !scheme.is_empty()).unwrap_or("http");
+    let mut url = Url::new(scheme, host, port, action.path.as_deref().unwrap_or_default());
+    let mut headers = headers(action, agent)?;
+    let has_own_referer = headers.contains_key(header::REFERER);
     for _ in 0..MAX_REDIRECTS {
-        let failed = |cause: String| format!("Get {url:?}: {cause}");
-        let uri: Uri =
-            utf8_percent_encode(&url, UNSAFE_IN_URL).to_string().parse().map_err(|_| failed("not a URL".into()))?;
-        let (code, location) = fetch(host, &uri, headers.clone()).await.map_err(failed)?;
-        let next = location.filter(|_| matches!(code, 301..=303 | 307 | 308)).map(|location| resolve(&uri, &location));
-        match next.filter(|next| next.parse::<Uri>().is_ok_and(|next| next.host() == Some(&bracketed))) {
-            Some(next) => url = next,
-            None => return Ok(code),
+        let mut reply = fetch(&url, headers.clone()).await.map_err(|fault| fault.of(&url))?;
+        let Some(location) = reply.location() else { return Ok(reply) };
+        let unreadable = || Fault::Failed(format!("failed to parse Location header {location:?}")).of(&url);
+        let (next, is_absolute) = url.follow(&location).ok_or_else(unreadable)?;
+        if next.host() != url.host() {
+            return Ok(reply);
         }
+        // A redirect counts even if its body is broken.
+        let _ = reply.drain().await;
+        if is_absolute {
+            headers.remove(header::HOST);
+        }
+        if !has_own_referer {
+            headers.insert(header::REFERER, HeaderValue::try_from(url.to_string()).map_err(Fault::erred)?);
+        }
+        url = next;
     }
-    Err(format!("Get {url:?}: stopped after {MAX_REDIRECTS} redirects"))
+    Err(Fault::Failed(format!("stopped after {MAX_REDIRECTS} redirects")).of(&url))
 }
 
-fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, String> {
-    let mut headers = HeaderMap::new();
-    for own in items(&action.http_headers) {
-        let pair = HeaderName::try_from(&own.name).ok().zip(HeaderValue::try_from(&own.value).ok());
-        let (name, value) = pair.ok_or_else(|| format!("invalid header {:?}", own.name))?;
-        headers.append(name, value);
+fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, Fault> {
+    let (own, mut headers) = (items(&action.http_headers), HeaderMap::new());
+    if own.len() > MAX_HEADERS {
+        return Err(Fault::Erred(format!("it has {} headers, and at most {MAX_HEADERS} can be sent", own.len())));
     }
-    let agent = HeaderValue::try_from(format!("{agent}/1.34")).map_err(|error| error.to_string())?;
+    for own in own {
+        let name = HeaderName::try_from(&own.name).map_err(Fault::erred)?;
+        let value = HeaderValue::try_from(own.value.trim_matches([' ', '\t']));
+        let value = value.map_err(|_| Fault::Failed(format!("invalid header field value for {:?}", own.name)))?;
+        headers.try_append(name, value).map_err(Fault::erred)?;
+    }
+    // Room for those that are added later.
+    headers.try_reserve(8).map_err(Fault::erred)?;
+    let agent = HeaderValue::try_from(format!("{agent}/1.34")).map_err(Fault::erred)?;
     for (name, default) in [(header::USER_AGENT, agent), (header::ACCEPT, HeaderValue::from_static("*/*"))] {
         // An empty value asks for no such header.
         if headers.entry(&name).or_insert(default).is_empty() {
             headers.remove(name);
         }
     }
-    headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    // The request has no body, whatever the pod says.
+    for name in [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::TRAILER] {
+        headers.remove(name);
+    }
+    let close = HeaderValue::from_static("close");
+    if !headers.get_all(header::CONNECTION).iter().any(|value| value == close) {
+        headers.append(header::CONNECTION, close);
+    }
     Ok(headers)
 }
 
-fn resolve(base: &Uri, location: &str) -> String {
-    let (scheme, authority) = (base.scheme_str().unwrap_or("http"), base.authority().map_or("", |host| host.as_str()));
-    match location {
-        _ if location.starts_with("http://") || location.starts_with("https://") => location.into(),
-        _ if location.starts_with("//") => format!("{scheme}:{location}"),
-        _ if location.starts_with('/') => format!("{scheme}://{authority}{location}"),
-        _ => format!("{scheme}://{authority}{}/{location}", base.path().rsplit_once('/').unwrap_or_default().0),
-    }
-}
-
-async fn fetch(host: &str, uri: &Uri, mut headers: HeaderMap) -> Result<(u16, Option<String>), String> {
-    let secure = uri.scheme_str() == Some("https");
-    let stream = connect(host, uri.port_u16().unwrap_or(if secure { 443 } else { 80 })).await?;
-    if let Some(authority) = uri.authority().and_then(|authority| authority.as_str().parse().ok()) {
-        headers.entry(header::HOST).or_insert(authority);
-    }
-    let mut request = http::Request::new(Empty::new());
-    (*request.headers_mut(), *request.uri_mut()) =
-        (headers, uri.path_and_query().cloned().map(Into::into).unwrap_or_default());
-    let exchanged = if secure {
-        let name = ServerName::try_from(host.to_owned()).map_err(|error| error.to_string())?;
-        let stream = Box::pin(TLS.clone()?.connect(name, stream)).await.map_err(|error| error.to_string())?;
-        Box::pin(exchange(stream, request)).await
-    } else {
-        exchange(stream, request).await
+async fn fetch(url: &Url, mut headers: HeaderMap) -> Result<Reply, Fault> {
+    let port = url.port().ok_or_else(|| Fault::failed("unsupported protocol scheme or port"))?;
+    let host = match headers.remove(header::HOST).filter(|host| !host.is_empty()) {
+        Some(own) => own,
+        None => HeaderValue::try_from(&url.authority).map_err(Fault::erred)?,
     };
-    exchanged.map_err(|error| error.to_string())
+    if let Some(user) = &url.user {
+        let pair: Vec<u8> = percent_decode_str(user).chain((!user.contains(':')).then_some(b':')).collect();
+        let basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).map_err(Fault::erred)?;
+        headers.entry(header::AUTHORIZATION).or_insert(basic);
+    }
+    let mut request = Request::get(url.path_and_query()).body(Empty::new()).map_err(Fault::erred)?;
+    *request.headers_mut() = headers;
+
+    let stream = dial::connect(url.host(), port).await?;
+    if url.scheme == "http" {
+        return over_http_1(stream, request, host).await;
+    }
+    let stream = Box::pin(tls::connect(url.host(), stream)).await?;
+    if stream.get_ref().1.alpn_protocol() == Some(tls::HTTP_2) {
+        Box::pin(over_http_2(stream, request, host)).await
+    } else {
+        Box::pin(over_http_1(stream, request, host)).await
+    }
 }
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send,
-    request: http::Request<Empty<Bytes>>,
-) -> hyper::Result<(u16, Option<String>)> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
-    let mut talk = pin!(async {
-        let (head, mut body) = sender.send_request(request).await?.into_parts();
-        // Read on, so that the server isn't cut off while it writes a short answer.
-        let mut read = 0;
-        while let Some(frame) = body.frame().await.filter(|_| read < MAX_BODY) {
-            read += frame?.data_ref().map_or(0, Bytes::len);
-        }
-        let location = head.headers.get(header::LOCATION).and_then(|value| value.to_str().ok());
-        Ok((head.status.as_u16(), location.map(Into::into)))
-    });
+async fn over_http_1(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    mut request: Request<Empty<Bytes>>,
+    host: HeaderValue,
+) -> Result<Reply, Fault> {
+    request.headers_mut().insert(header::HOST, host);
+    let handshake = http1::Builder::new()
+        .title_case_headers(true)
+        .max_headers(MAX_HEADERS)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .ignore_invalid_headers_in_responses(true)
+        .handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
     // Never shut down from our side: whoever closes first is left with the socket in TIME_WAIT.
-    tokio::select! {
-        answer = &mut talk => answer,
-        _closed = connection.without_shutdown() => talk.await,
+    let _connection = Task::spawn(async { drop(connection.without_shutdown().await) });
+    match sender.send_request(request).await {
+        Ok(response) => Ok(Reply { response, _connection }),
+        Err(error) if error.is_parse_too_large() => Err(Fault::erred(error)),
+        Err(error) => Err(Fault::failed(error)),
     }
 }
 
-static TLS: LazyLock<Result<TlsConnector, String>> = LazyLock::new(|| {
-    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(plimsoll_node_certs::crypto()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    Ok(Arc::new(builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer)).with_no_client_auth()).into())
-});
-
-/// Kubernetes defines probes as not checking the server's certificate.
-#[derive(Debug)]
-struct AnyServer;
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        plimsoll_node_certs::crypto().signature_verification_algorithms.supported_schemes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn redirects_resolve_against_the_request() {
-        let base = "http://pod:80/a/b?c".parse().unwrap();
-        let resolved = ["d", "/d", "//other/d", "https://pod/d"].map(|location| resolve(&base, location));
-        assert_eq!(resolved, ["http://pod:80/a/d", "http://pod:80/d", "http://other/d", "https://pod/d"]);
-    }
+async fn over_http_2(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    mut request: Request<Empty<Bytes>>,
+    host: HeaderValue,
+) -> Result<Reply, Fault> {
+    let uri = http::Uri::builder().scheme("https").authority(host.as_bytes()).path_and_query(request.uri().to_string());
+    *request.uri_mut() = uri.build().map_err(Fault::erred)?;
+    request.headers_mut().remove(header::CONNECTION);
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    let handshake = builder.max_header_list_size(MAX_HTTP_2_HEADER_BYTES).handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
+    let _connection = Task::spawn(async { drop(connection.await) });
+    Ok(Reply { response: sender.send_request(request).await.map_err(Fault::failed)?, _connection })
 }

@@ -1,9 +1,14 @@
 //! Probes: one task for each, with one try in flight, on a schedule of its own.
 
 mod attempt;
+mod dial;
 pub mod http;
+#[cfg(test)]
+mod network_tests;
+mod tls;
+mod url;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Probe};
@@ -13,13 +18,13 @@ use tokio::time::Instant;
 use self::attempt::Answer;
 use crate::{
     context::Scope,
-    manifest::{Manifest, seconds},
+    manifest::{Manifest, after, seconds},
 };
 
 /// Until a new container is first ready it is tried this soon again, then twice as late each time.
 const EAGER: Duration = Duration::from_millis(25);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Startup,
     Readiness,
@@ -36,6 +41,39 @@ impl Kind {
     }
 }
 
+/// Why a request to a container got no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// The container is to blame.
+    #[error("{0}")]
+    Failed(String),
+    /// The request couldn't be made, which says nothing about the container.
+    #[error("{0}")]
+    Erred(String),
+    #[error("http: server gave HTTP response to HTTPS client")]
+    NotTls,
+}
+
+impl Fault {
+    fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
+    }
+
+    fn erred(cause: impl ToString) -> Self {
+        Self::Erred(cause.to_string())
+    }
+
+    /// Names the URL, up to a length that suits an event.
+    fn of(self, url: &url::Url) -> Self {
+        let named = |cause| format!("Get \"{:.1024}\": {cause}", url.to_string());
+        match self {
+            Self::Failed(cause) => Self::Failed(named(cause)),
+            Self::Erred(cause) => Self::Erred(named(cause)),
+            Self::NotTls => self,
+        }
+    }
+}
+
 pub struct Prober {
     pub scope: Scope,
     pub kind: Kind,
@@ -44,8 +82,6 @@ pub struct Prober {
     pub started_at: Timestamp,
     /// Whether an earlier agent found the container well. Its schedule then simply goes on.
     pub settled: bool,
-    /// Held for as long as the runtime has an exec of this probe, even one that we have given up on.
-    pub in_flight: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Counts like results in a row.
@@ -94,9 +130,10 @@ impl Prober {
         let age = Duration::try_from(Timestamp::now().duration_since(self.started_at)).unwrap_or_default();
         let (delay, now) = (seconds(probe.initial_delay_seconds.unwrap_or(0)), Instant::now());
         let mut due = match age.checked_sub(delay) {
-            None => now + (delay - age),
+            None => after(now, delay.saturating_sub(age)),
             Some(late) if self.settled => {
-                now + period - Duration::from_nanos((late.as_nanos() % period.as_nanos()) as u64)
+                let into_period = late.as_nanos().checked_rem(period.as_nanos()).unwrap_or(0);
+                after(now, period.saturating_sub(Duration::from_nanos(into_period as u64)))
             }
             Some(_) => now,
         };
@@ -109,7 +146,7 @@ impl Prober {
             tokio::time::sleep_until(next).await;
             let extra = next < due;
             let began = Instant::now();
-            let answer = Box::pin(attempt::once(&self, &member.container, probe, limit)).await;
+            let answer = Box::pin(attempt::ask(&self, &member.container, probe, limit)).await;
             let excused = matches!(answer, Answer::Failed(_)) && (extra || lenient);
             if !excused {
                 self.count(member.name(), &answer, began.elapsed());
@@ -138,10 +175,10 @@ impl Prober {
             lenient = false;
             let now = Instant::now();
             if !extra {
-                due = (due + period).max(now);
+                due = after(due, period).max(now);
             }
-            next = eager.map_or(due, |pause| due.min(now + pause));
-            eager = eager.map(|pause| pause * 2).filter(|pause| *pause < period);
+            next = eager.map_or(due, |pause| due.min(after(now, pause)));
+            eager = eager.map(|pause| pause.saturating_mul(2)).filter(|pause| *pause < period);
         }
     }
 }

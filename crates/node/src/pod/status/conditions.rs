@@ -1,5 +1,7 @@
 //! A pod's conditions: ours, and those of others as they stand.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use plimsoll_model::items;
 
@@ -19,6 +21,7 @@ const OURS: [&str; 7] = [
     "PodResizePending",
     "PodResizeInProgress",
 ];
+const MOST_GATES_NAMED: usize = 100;
 const DISRUPTION: &str = "DisruptionTarget";
 
 /// Whether the condition holds, and its reason and message.
@@ -76,8 +79,9 @@ pub fn build(inputs: &Inputs, status: &PodStatus) -> Vec<PodCondition> {
 
 /// The names of the containers in these roles that `lag`, as Go prints a list.
 fn names(inputs: &Inputs, status: &PodStatus, roles: [Role; 2], lag: fn(Role, bool, bool) -> bool) -> Option<String> {
+    let statuses: HashMap<_, _> = container_statuses(status).map(|own| (&*own.name, own)).collect();
     let lagging = inputs.life.pod.members().filter(|member| roles.contains(&member.role)).filter_map(|member| {
-        let own = container_statuses(status).find(|own| own.name == member.name())?;
+        let own = statuses.get(member.name())?;
         lag(member.role, own.ready, own.started == Some(true)).then_some(own.name.as_str())
     });
     let lagging: Vec<_> = lagging.collect();
@@ -105,9 +109,11 @@ fn containers_ready(inputs: &Inputs, status: &PodStatus) -> Finding {
 }
 
 fn gates(inputs: &Inputs) -> Finding {
+    let conditions: HashMap<_, _> =
+        items(&inputs.remote.conditions).iter().rev().map(|one| (&one.type_, one)).collect();
     let closed = items(&inputs.life.pod.spec().readiness_gates).iter().filter_map(|gate| {
         let kind = &gate.condition_type;
-        match items(&inputs.remote.conditions).iter().find(|condition| condition.type_ == *kind) {
+        match conditions.get(kind) {
             None => Some(format!("corresponding condition of pod readiness gate {kind:?} does not exist.")),
             Some(found) if found.status == "True" => None,
             Some(found) => {
@@ -115,6 +121,7 @@ fn gates(inputs: &Inputs) -> Finding {
             }
         }
     });
-    let closed: Vec<_> = closed.collect();
+    // Naming thousands would make the pod too large to store.
+    let closed: Vec<_> = closed.take(MOST_GATES_NAMED).collect();
     if closed.is_empty() { HOLDS } else { (false, "ReadinessGatesNotReady", closed.join(", ")) }
 }

@@ -1,5 +1,7 @@
 //! One container's status.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
     ContainerUser, LinuxContainerUser, ResourceRequirements, VolumeMountStatus,
@@ -10,6 +12,7 @@ use super::{Inputs, non_empty, time};
 use crate::{
     manifest::{Manifest, Member, Role},
     pod::{
+        Failure,
         adopt::container_statuses,
         observed::{Exit, Instance},
     },
@@ -44,13 +47,31 @@ fn terminated(inputs: &Inputs, run: Option<&Instance>, exit: &Exit) -> Container
     ContainerState { terminated: Some(terminated), ..Default::default() }
 }
 
-pub fn build(inputs: &Inputs, member: &Member) -> ContainerStatus {
+/// What the statuses of all of a pod's containers draw on. It is worked out once, since there may be thousands.
+pub struct Shared<'a> {
+    /// By container, as are the next.
+    waiting: HashMap<&'a str, &'a Failure>,
+    restart_counts: HashMap<&'a str, i32>,
+    is_initialised: bool,
+}
+
+impl<'a> Shared<'a> {
+    pub fn of(inputs: &'a Inputs) -> Self {
+        Self {
+            // In reverse, so that the first reason counts.
+            waiting: inputs.waiting.iter().rev().map(|(name, failure)| (name.as_str(), failure)).collect(),
+            restart_counts: container_statuses(inputs.previous).map(|own| (&*own.name, own.restart_count)).collect(),
+            is_initialised: inputs.life.initialising().is_none(),
+        }
+    }
+}
+
+pub fn build(inputs: &Inputs, shared: &Shared, member: &Member) -> ContainerStatus {
     let (life, container) = (&inputs.life, &member.container);
     let mut runs = life.observed.runs(member.name());
     let (run, before) = (runs.next(), runs.next());
     let end_of = |run: Option<&Instance>| Some(terminated(inputs, run, run?.exit()?));
-    let blocked = inputs.waiting.iter().find(|(name, _)| name == member.name());
-    let blocked = blocked.map(|(_, failure)| waiting(failure.reason, &failure.message));
+    let blocked = shared.waiting.get(member.name()).map(|failure| waiting(failure.reason, &failure.message));
     let initialises = !items(&life.pod.spec().init_containers).is_empty();
     let creating = waiting(if initialises { "PodInitializing" } else { "ContainerCreating" }, "");
 
@@ -68,7 +89,7 @@ pub fn build(inputs: &Inputs, member: &Member) -> ContainerStatus {
         }
         Some(_) => (creating, end_of(before)),
         // One that never got its turn, behind an init container that failed, stays as it was.
-        None if inputs.outcome.is_some() && (member.role != Role::Main || life.initialising().is_none()) => {
+        None if inputs.outcome.is_some() && (member.role != Role::Main || shared.is_initialised) => {
             (terminated(inputs, None, &Exit::unknown(None)), None)
         }
         None => {
@@ -87,8 +108,8 @@ pub fn build(inputs: &Inputs, member: &Member) -> ContainerStatus {
         }
     });
     // A static pod's count starts over with the runtime's state. What its mirror shows goes on from there.
-    let earlier = container_statuses(inputs.previous).find(|earlier| earlier.name == member.name());
-    let restart_count = run.map_or(earlier.map_or(0, |earlier| earlier.restart_count), |run| run.attempt as i32);
+    let earlier = shared.restart_counts.get(member.name()).copied().unwrap_or(0);
+    let restart_count = run.map_or(earlier, |run| run.attempt.try_into().unwrap_or(i32::MAX));
     let sized = member.role != Role::Ephemeral;
     ContainerStatus {
         name: member.name().into(),

@@ -80,11 +80,12 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         _ if inputs.outcome.is_some() => (remote.reason.clone(), remote.message.clone()),
         _ => (None, None),
     };
+    let shared = containers::Shared::of(inputs);
     let of = |roles: &[Role]| {
         let mut statuses: Vec<_> = pod
             .members()
             .filter(|member| roles.contains(&member.role))
-            .map(|member| containers::build(inputs, &member))
+            .map(|member| containers::build(inputs, &shared, &member))
             .collect();
         if roles != [Role::Init, Role::Sidecar] {
             statuses.sort_by(|a, b| a.name.cmp(&b.name));

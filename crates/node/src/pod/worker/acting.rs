@@ -1,16 +1,15 @@
 //! The worker's part between the plan and the runtime: beginning actions, and taking in their results.
 
-use std::time::Duration;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{Message, Milestone, Volumes, Worker};
 use crate::{
-    manifest::Manifest,
+    manifest::{Manifest, after},
     pod::{
         act::{Done, Job, POST_START_FAILED},
-        observed::Unhealthy,
         plan::{self, Action},
         status::in_node_order,
     },
@@ -31,10 +30,12 @@ impl Worker {
             Action::Start { name, .. } => Some(name.as_str()),
             _ => None,
         });
-        let failing: Vec<_> = failing.collect();
+        let failing: HashSet<_> = failing.collect();
         let network_problem = context.health.borrow().network_problem.clone().filter(|_| !pod.on_host_network());
         // A new ephemeral container may be the first to mount a volume.
-        let served = |served: &k8s_openapi::api::core::v1::Pod| served.members().count() == pod.members().count();
+        let served = |served: &k8s_openapi::api::core::v1::Pod| {
+            served.container_names().count() == pod.container_names().count()
+        };
         let mut plan = plan::plan(&plan::Inputs {
             pod: &pod,
             observed: &self.observed,
@@ -50,7 +51,7 @@ impl Worker {
             wall,
         });
         if let Some(problem) = network_problem.filter(|_| self.ending.is_none() && self.observed.sandbox().is_none())
-            && self.is_news("network".into())
+            && self.is_news("network".into(), String::new())
         {
             self.scope.warn("NetworkNotReady", format!("network is not ready: {problem}"));
         }
@@ -60,18 +61,24 @@ impl Worker {
                 self.scope.container(&run.name).note("Killing", why);
             }
         }
+        let instant_of = |due: Timestamp| after(now, Duration::try_from(due.duration_since(wall)).unwrap_or_default());
+        if let Some(due) = plan.sandbox_due {
+            self.wake_at(instant_of(due));
+        }
         for (name, back_off) in &plan.back_offs {
-            self.wake_at(now + Duration::try_from(back_off.until.duration_since(wall)).unwrap_or_default());
-            if self.is_news(format!("{name} {}", back_off.until)) {
+            self.wake_at(instant_of(back_off.until));
+            if self.is_news(format!("restart {name}"), back_off.until.to_string()) {
                 let message = format!("Back-off restarting failed container {name} in pod {}", pod.long_name());
                 self.scope.container(name).warn("BackOff", message);
             }
         }
 
         plan.actions.retain(|action| *action != Action::Release || matches!(self.volumes, Volumes::Unneeded));
+        let mut snapshot = None;
         for (action, cancel) in self.slots.admit(plan.actions, self.ending.is_some(), now) {
             let kill = self.desired.verdict.as_ref().is_some_and(|verdict| verdict.grace == Some(Duration::ZERO));
-            let (scope, observed) = (self.scope.clone(), self.observed.clone());
+            let (scope, observed) =
+                (self.scope.clone(), snapshot.get_or_insert_with(|| Arc::new(self.observed.clone())).clone());
             let job =
                 Job { scope, observed, addresses: self.addresses(), kill, cancel, stopwatch: self.stopwatch.clone() };
             let inbox = self.inbox.clone();
@@ -86,14 +93,9 @@ impl Worker {
         self.back_offs = plan.back_offs;
     }
 
-    /// True the first time that it is asked about `what`.
-    pub(super) fn is_news(&mut self, what: String) -> bool {
-        let news = !self.announced.contains(&what);
-        if news {
-            self.announced.insert(0, what);
-            self.announced.truncate(2 * self.scope.pod.members().count());
-        }
-        news
+    /// Whether `news` differs from what was last announced about `subject`.
+    pub(super) fn is_news(&mut self, subject: String, news: String) -> bool {
+        self.announced.insert(subject, news.clone()) != Some(news)
     }
 
     pub(super) fn acted(&mut self, action: Action, done: Done) {
@@ -103,7 +105,7 @@ impl Worker {
             Action::PostStart { id, .. } | Action::PreStop { id, .. } => {
                 if let Some(notes) = self.observed.notes(id) {
                     if done.failure.as_ref().is_some_and(|failure| failure.reason == POST_START_FAILED) {
-                        notes.unhealthy = Some(Unhealthy::PostStart);
+                        notes.post_start_failed();
                     }
                     let after = matches!(action, Action::PostStart { .. });
                     *if after { &mut notes.post_start_done } else { &mut notes.pre_stop_done } |= succeeded;

@@ -3,7 +3,7 @@
 mod acting;
 mod showing;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -24,13 +24,14 @@ use super::{
     observed::{Observed, State, Unhealthy},
     plan::Action,
     probes::Kind,
+    recheck::Recheck,
     report::{Reporter, Written},
     slots::Slots,
     watchers::Watchers,
 };
 use crate::{
     context::{Context, Scope},
-    manifest::{Manifest, seconds},
+    manifest::{Manifest, after, seconds},
     pinning::Sighting,
     sources::Held,
     spec::{referenced_objects, resources::Size, support},
@@ -40,10 +41,14 @@ use crate::{
 
 /// The offline cache's name for pods.
 const CACHED: &str = "pod";
+/// All pods share one thread. After a step that takes longer, as with thousands of containers, others get their turn.
+const LONG_STEP: Duration = Duration::from_millis(50);
+/// Even a pod that is deleted by force has this long for its preStop hooks, as under kubelet.
+const SHORTEST_GRACE: Duration = Duration::from_secs(1);
 
 pub enum Message {
-    /// Something may have changed in the runtime.
-    Look,
+    /// The process of this sandbox or container has ended, or there is none to watch.
+    MayHaveEnded(String),
     Probed(String, Kind, bool),
     Mounted(Readiness),
     /// The volumes' task has ended, so they can be removed.
@@ -85,6 +90,7 @@ pub struct Worker {
     observed: Observed,
     /// Whether the runtime must be asked before the next plan.
     stale: bool,
+    recheck: Recheck,
     /// Whether the runtime has been asked yet, and whether the API's status has been read into what it said.
     looked: bool,
     recalled: bool,
@@ -103,8 +109,8 @@ pub struct Worker {
     watchers: Watchers,
     reporter: Reporter,
     stopwatch: Stopwatch,
-    /// The back-offs and pull failures that have had their event.
-    announced: Vec<String>,
+    /// The back-offs and pull failures that last had an event, by what they are about.
+    announced: HashMap<String, String>,
     /// The next time at which something is due.
     alarm: Option<Instant>,
 }
@@ -129,6 +135,7 @@ impl Worker {
             inbox,
             observed: Observed::default(),
             stale: true,
+            recheck: Recheck::default(),
             looked: false,
             recalled: false,
             volumes: Volumes::Unneeded,
@@ -142,7 +149,7 @@ impl Worker {
             watchers: Watchers::default(),
             reporter: Reporter::default(),
             stopwatch: Stopwatch::start(),
-            announced: Vec::new(),
+            announced: HashMap::new(),
             alarm: None,
         };
         tokio::spawn(Box::new(worker).run(desired, messages));
@@ -168,6 +175,7 @@ impl Worker {
         while !self.ending.as_ref().is_some_and(|ending| ending.purged) {
             self.alarm = None;
             self.attend_volumes();
+            self.stale |= self.recheck.take_due(Instant::now());
             if self.stale && health.borrow_and_update().connections > 0 {
                 match Box::pin(observe(&self.scope, &self.observed)).await {
                     Ok(observed) => {
@@ -176,12 +184,19 @@ impl Worker {
                     }
                     Err(error) => {
                         tracing::warn!("can't ask the runtime about a pod: {error}");
-                        self.wake_at(Instant::now() + pauses.step());
+                        self.wake_at(after(Instant::now(), pauses.step()));
                     }
                 }
             }
+            let began = Instant::now();
             if self.looked {
                 self.step();
+            }
+            if began.elapsed() > LONG_STEP {
+                tokio::time::sleep(began.elapsed()).await;
+            }
+            if let Some(due) = self.recheck.due() {
+                self.wake_at(due);
             }
             tokio::select! {
                 biased;
@@ -205,6 +220,7 @@ impl Worker {
 
     fn take_in(&mut self, observed: Observed) {
         (self.observed, self.stale) = (observed, false);
+        self.recheck.looked(&self.observed, Instant::now());
         let started = self.observed.instances.iter().filter(|run| run.state != State::Created);
         let sightings = started.map(|run| Sighting { id: &run.id, container: &run.name, runs: run.is_live() });
         self.scope.context.pins.see(&self.scope.pod, &self.scope.context.settings, sightings);
@@ -247,7 +263,7 @@ impl Worker {
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::Look => self.stale = true,
+            Message::MayHaveEnded(id) => self.recheck.doubt(id, Instant::now()),
             Message::Probed(id, kind, passed) => {
                 let Some(notes) = self.observed.notes(&id) else { return };
                 match (kind, passed) {
@@ -304,7 +320,7 @@ impl Worker {
         {
             let age = Duration::try_from(wall.duration_since(began)).unwrap_or_default();
             match seconds(limit).checked_sub(age) {
-                Some(left) => self.wake_at(now + left),
+                Some(left) => self.wake_at(after(now, left)),
                 None if self.is_to_end() => {}
                 None => {
                     let message = "Pod was active on the node longer than the specified deadline";
@@ -319,12 +335,11 @@ impl Worker {
             }
         }
         if self.ending.is_some() || finished || verdict.is_some() || self.is_to_end() {
-            let grace =
-                verdict.as_ref().and_then(|verdict| verdict.grace).map_or(pod.grace(), |grace| grace.min(pod.grace()));
-            let first =
-                || Ending { by: now + grace, verdict: verdict.filter(|_| !finished), released: false, purged: false };
+            let own = pod.grace().max(SHORTEST_GRACE);
+            let by = after(now, verdict.as_ref().and_then(|verdict| verdict.grace).map_or(own, |grace| grace.min(own)));
+            let first = || Ending { by, verdict: verdict.filter(|_| !finished), released: false, purged: false };
             let ending = self.ending.get_or_insert_with(first);
-            ending.by = ending.by.min(now + grace);
+            ending.by = ending.by.min(by);
             let by = ending.by;
             if by > now && self.observed.instances.iter().any(|run| run.is_live()) {
                 self.wake_at(by);

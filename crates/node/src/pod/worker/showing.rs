@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{CACHED, Message, Worker};
 use crate::{
     images::PULL_FAILED,
-    manifest::Manifest,
+    manifest::{Manifest, after},
     pinning,
     pod::{
         Failure,
@@ -124,11 +124,12 @@ impl Worker {
             _ => None,
         });
         for (name, image, mut failure, at) in failed.collect::<Vec<_>>() {
-            if failure.reason == PULL_FAILED && now < at + PULL_ERROR_SHOWN {
-                self.wake_at(at + PULL_ERROR_SHOWN);
+            let shown_until = after(at, PULL_ERROR_SHOWN);
+            if failure.reason == PULL_FAILED && now < shown_until {
+                self.wake_at(shown_until);
             } else if failure.reason == PULL_FAILED {
                 let message = format!("Back-off pulling image {image:?}");
-                if self.is_news(format!("{name} {at:?}")) {
+                if self.is_news(format!("pull {name}"), format!("{at:?}")) {
                     self.scope.container(&name).note("BackOff", message.clone());
                 }
                 failure = Failure::new("ImagePullBackOff", format!("{message}: {PULL_FAILED}: {}", failure.message));

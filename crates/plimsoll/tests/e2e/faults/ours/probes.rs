@@ -15,13 +15,19 @@ fn exec_probes_that_outlive_their_timeout_do_not_pile_up() {
         let probe = probe.with(json!({"timeoutSeconds": 1, "periodSeconds": 2}));
         notes.attach(idle_pod(name).main(json!({"readinessProbe": probe})))
     };
+    let began = std::time::Instant::now();
     ns.create([hanging("direct", "exec usleep 999000000"), hanging("child", "usleep 999000000; true")]);
 
     notes.wait("child", 1);
     (0..sized(1, 25)).for_each(|_| notes.wait_more("direct", 4));
     for name in ["direct", "child"] {
         let earlier = notes.lines(name);
-        assert!(earlier.iter().all(|count| count == "0"), "{name}: each probe found so many before it: {earlier:?}");
+        // A call that the runtime never answers is given up after two minutes, and only then is the probe tried again.
+        let most = if name == "child" { began.elapsed().as_secs() / 120 } else { 0 };
+        assert!(
+            earlier.iter().all(|count| count.parse::<u64>().unwrap() <= most),
+            "{name}: each probe found so many before it: {earlier:?}"
+        );
         assert!(!ns.pod(name).is("Ready"));
     }
     ns.event("direct", "Unhealthy", "timed out");

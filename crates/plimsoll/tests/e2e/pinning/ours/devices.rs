@@ -64,6 +64,7 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
     let plugin = Plugin::start(sandbox).register();
     assert_eq!((card(ns, "second"), &*plugin.cards.reset.lock().unwrap()), ("b".into(), &vec!["b".to_owned()]));
     assert_eq!(listed(sandbox), ["first=c@0", "second=b@0"]);
+    assert_eq!(*plugin.cards.allocated.lock().unwrap(), ["b"]);
 
     sandbox.kill("node");
     drop(plugin);
@@ -76,6 +77,10 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
     ns.wait("third", "the wait", |pod| pod["status"]["message"].text().contains("asks for 1 of example.com/card"));
     plugin.cards.broken.send_replace("");
     assert_eq!(card(ns, "third"), "a");
+    ns.try_exec("second", "kill 1");
+    ns.wait("second", "its restart", |pod| pod.restarts("main") == 1 && pod.is("Ready"));
+    assert_eq!(card(ns, "second"), "b");
+    assert_eq!(*plugin.cards.allocated.lock().unwrap(), ["a"], "a restart is no reason to allocate");
     steady.check_containers();
 
     runtime::cut_power(sandbox);
@@ -85,6 +90,7 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
     let waits =
         |pod: &Value| pod.container("main")["state"]["waiting"]["message"].text().contains("has not registered");
     ns.wait("second", "the wait for the plugin", waits);
-    let _plugin = Plugin::start(sandbox).register();
+    let plugin = Plugin::start(sandbox).register();
     assert_eq!(["first", "second", "third"].map(|pod| card(ns, pod)), ["c", "b", "a"]);
+    assert_eq!(*plugin.cards.allocated.lock().unwrap(), [""; 0], "nor is a reboot, also for what kubelet allocated");
 }

@@ -35,6 +35,8 @@ pub struct Cards {
     pub broken: watch::Sender<&'static str>,
     /// The IDs of each call before a start.
     pub reset: Arc<Mutex<Vec<String>>>,
+    /// The IDs of each call to `Allocate`.
+    pub allocated: Arc<Mutex<Vec<String>>>,
 }
 
 impl Plugin {
@@ -109,6 +111,7 @@ impl DevicePlugin for Cards {
     }
 
     async fn allocate(&self, request: Request<IdsByContainer>) -> Answer<Fittings> {
+        self.allocated.lock().unwrap().extend(request.get_ref().containers.iter().flat_map(|one| one.ids.clone()));
         let file =
             |id| DeviceFile { inside: format!("/dev/card-{id}"), outside: "/dev/zero".into(), access: "r".into() };
         let fit = |Ids { ids }| Fitting {
