@@ -41,7 +41,7 @@ fn assert_admits_only_health_checks(kubectl: impl Fn() -> std::process::Command)
 fn the_api_server_hides_from_strangers_and_logs_writes_without_bodies() {
     let ns = Namespace::shared();
     assert_admits_only_health_checks(|| ns.sandbox.command("kubectl"));
-    assert_eq!(ns.sandbox.api.find("/debug/pprof/cmdline"), None);
+    assert_eq!(ns.sandbox.api.find("/debug/pprof/symbol"), None);
 
     ns.kubectl(&["create", "configmap", "audited", "--from-literal=key=not-for-the-log"]);
     ns.sandbox.api.get(&ns.path("configmaps/audited"));

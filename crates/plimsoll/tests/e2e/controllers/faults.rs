@@ -35,11 +35,14 @@ pub fn start_rejections(sandbox: &Sandbox) -> impl FnOnce() {
 pub fn kills_at_any_moment_make_nothing_twice(ns: &Namespace) {
     let (history, rounds) = (ns.pods(), if long() { 30 } else { 5 });
     for round in 0..rounds {
+        let controllers = Pid::from_raw(ns.sandbox.pid("controllers").try_into().unwrap()).unwrap();
         ns.sandbox.api.post(
             &collection(ns, "apps", "deployments"),
             &workload("Deployment", &format!("w{round}"), json!({"replicas": 12})),
         );
         history.wait_all("part of the work", |pods| pods.len() > 12 * round + round % 7);
+        // They would otherwise finish the work while the command that kills them starts.
+        kill_process(controllers, Signal::STOP).unwrap();
         restart(ns.sandbox, "ours", &[]);
     }
     settled(ns, 12 * rounds);

@@ -37,6 +37,9 @@ fn custom_resources_are_collected_by_all_three_policies_and_go_with_their_namesp
     add(owned_by("slow", &[&fore]).metadata(hold.clone()));
     ns.kubectl(&["delete", "widget/back"]);
     are(&["fore", "lone", "shared", "slow"]);
+    // Orphaned by its other owner before this, it would be left with only a dead one.
+    let owners = |widget: &Value| widget["metadata"]["ownerReferences"].items().len();
+    all.wait("the dead owner to be struck off", |it| it.name() == "shared" && owners(it) == 1);
     ns.kubectl(&["delete", "widget/fore", "--cascade=foreground", "--wait=false"]);
     all.wait("the dependent's deletion", |it| it.name() == "slow" && !it["metadata"]["deletionTimestamp"].is_null());
     ns.kubectl(&["delete", "widget/lone", "--cascade=orphan"]);

@@ -100,9 +100,11 @@ fn a_suspension_is_no_failure_and_one_pod_can_fail_the_job() {
 #[test]
 fn a_deadline_ends_a_job() {
     let ns = Namespace::shared();
+    let pods = ns.pods();
     ns.create([job(json!({"activeDeadlineSeconds": 2}))]);
+    pods.wait("its pod", |_| true);
     reaches(&ns, "Failed", "DeadlineExceeded");
-    ns.pods().wait_all("the pod to go", <[Value]>::is_empty);
+    pods.wait_all("the pod to go", <[Value]>::is_empty);
 }
 
 /// Its schedule is the next two minutes as they are called in Kathmandu, which is off the hour.

@@ -1,5 +1,7 @@
 //! A thrashing cache, in the same small cgroup, with files on a real disk. No threshold is met here.
 
+use std::io::Write;
+
 use super::{
     memory::hold,
     node::{Node, bound},
@@ -30,7 +32,9 @@ fn on_disk(name: &str, script: &str) -> Value {
 pub fn is_relieved(node: &Node) {
     let has_stalls = "cd /sys/fs/cgroup; cat memory.pressure unified/memory.pressure 2>/dev/null || true";
     if node.ns.sandbox.sh(has_stalls).is_empty() {
-        println!("cgroups have no pressure stall figures here, so only the way by refaults is tested");
+        // The test runner would swallow what a test that passes prints with `println!`.
+        writeln!(std::io::stderr(), "NOT TESTED: thrashing by pressure stall figures, which cgroups lack here")
+            .unwrap();
     } else {
         if long() {
             the_harmless_evict_no_one(node, true);
@@ -64,8 +68,11 @@ fn the_harmless_evict_no_one(node: &Node, stalls: bool) {
     assert_eq!(ns.exec("streamer", stream), (800 << 20).to_string());
     let refaults = "cat /sys/fs/cgroup/memory.stat /sys/fs/cgroup/memory/memory.stat 2>/dev/null |
         awk '/^(total_pgpgin|workingset_refault_file) / { print $2; exit }'";
-    let pages: u64 = ns.exec("confined", refaults).parse().unwrap();
-    assert!(pages * 4096 > 400 << 20, "the confined pod must have thrashed, but read only {pages} pages");
+    // It reads on meanwhile, at the disk's pace.
+    eventually("the confined pod to have read 400 MiB", || {
+        let pages: u64 = ns.exec("confined", refaults).parse().unwrap();
+        (pages * 4096 > 400 << 20).then_some(())
+    });
     node.spared(&[&confined, &streamer]);
     assert!(history.versions().iter().all(|node| !node.is("MemoryPressure")));
     ns.kubectl(&["delete", "pod", "confined", "streamer"]);

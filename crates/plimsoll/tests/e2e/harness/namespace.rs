@@ -70,6 +70,19 @@ impl Namespace<'_> {
         self.kubectl(&["patch", object, "-p", &patch.to_string()]);
     }
 
+    /// Waits until a new binding lets this service account get a subresource of the node. The agent would remember a
+    /// refusal that came before.
+    #[track_caller]
+    pub fn wait_for_node_access(&self, account: &str, subresource: &str) {
+        let user = format!("system:serviceaccount:{}:{account}", self.name);
+        let access = json!({"verb": "get", "resource": "nodes", "subresource": subresource, "name": super::NODE});
+        let review = json!({"spec": {"user": user, "resourceAttributes": access}});
+        super::eventually("the binding to count", || {
+            let verdict = self.sandbox.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+            (verdict["status"]["allowed"] == true).then_some(())
+        });
+    }
+
     /// Creates a pod, and waits until it is Ready.
     #[track_caller]
     pub fn run(&self, pod: Value) -> Value {

@@ -170,8 +170,11 @@ impl Sandbox {
         // SAFETY: the handler is a plain function that lives as long as the process.
         AT_EXIT.call_once(|| _ = unsafe { libc::atexit(end_shared) });
         let start = || {
-            // One test's stalled pull must not hold up another's.
-            let builder = Self::builder().node_config(json!({"serializeImagePulls": false}));
+            let builder = match Agent::under_test() {
+                Agent::Ours => Self::builder(),
+                // One test's stalled pull must not hold up another's.
+                Agent::Kubelet => Self::builder().node_config(json!({"serializeImagePulls": false})),
+            };
             &*Box::leak(Box::new(builder.try_start(None)))
         };
         let started = *SHARED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(start);

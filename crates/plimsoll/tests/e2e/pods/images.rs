@@ -85,7 +85,7 @@ fn a_failed_pull_is_tried_again_after_a_back_off() {
     assert!(seconds_between(&pod["metadata"]["creationTimestamp"], started) >= 10);
 }
 
-/// The shared sandbox turns `serializeImagePulls` off.
+/// That is our default. For kubelet, the shared sandbox turns `serializeImagePulls` off.
 #[test]
 fn a_stalled_pull_holds_up_no_other() {
     let ns = Namespace::shared();

@@ -74,7 +74,7 @@ fn sidecars_start_first_and_stop_last() {
 fn a_sidecar_is_restarted_but_does_not_keep_a_job_alive() {
     let ns = Namespace::shared();
     let host = HostDir::new(&ns);
-    let script = format!("test -e /host/crash || {{ {}; exit 1; }}; {IDLE}", await_file("crash"));
+    let script = format!("if mkdir /host/ran; then {}; exit 1; fi; {IDLE}", await_file("crash"));
     let helper = container("helper", &script).with(json!({"restartPolicy": "Always"}));
     let before = ns.run(host.mount(one_shot("job", &await_file("finish")).spec(json!({"initContainers": [helper]}))));
 

@@ -50,7 +50,9 @@ fn a_detached_sandbox_serves_heals_stops_and_keeps_its_logs() {
     start.env("PLIMSOLL_APISERVER_ARGS", " --profiling=true  --event-ttl=2h");
     let kubeconfig = start.current_dir(work.path()).run().success();
     let api = Api::connect(Path::new(&kubeconfig));
-    assert!(block_on(api.client.get_text("/debug/pprof/cmdline")).unwrap().contains("--event-ttl=2h"));
+    assert!(block_on(api.client.get_text("/debug/pprof/symbol")).unwrap().contains("num_symbols"));
+    let arguments = fs::read_to_string(format!("/proc/{}/cmdline", sandbox.status()["parts"]["apiserver"]["pid"]));
+    assert!(arguments.unwrap().split('\0').any(|argument| argument == "--event-ttl=2h"));
     let folder = Path::new(&kubeconfig).parent().unwrap();
     let refusal = offline_sandbox(&sandbox.0).arg("--detach").run().failure();
     assert!(refusal.contains("already exists"), "{refusal}");
@@ -84,8 +86,9 @@ fn serves_both_families(sandbox: &Detached, api: &Api) {
 }
 
 fn parts_come_back_and_containers_stay(sandbox: &Detached, api: &Api) {
-    let pod = || api.get("/api/v1/namespaces/default/pods/web");
-    let container = pod().container_id("main").to_owned();
+    let pods = "/api/v1/namespaces/default/pods";
+    // It may answer before its status says so.
+    let container = api.wait(pods, "web", "Ready", |pod| pod.is("Ready")).container_id("main").to_owned();
     let part = |name: &str| sandbox.status()["parts"][name].clone();
     let first = part("containerd")["pid"].as_i64().unwrap();
     kill_process(Pid::from_raw(first.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
@@ -110,5 +113,8 @@ fn parts_come_back_and_containers_stay(sandbox: &Detached, api: &Api) {
     let program = if Agent::under_test() == Agent::Ours { "ours" } else { "upstream" };
     sandbox.verb("start-part").args(["node", "--program", program]).run().success();
     assert_eq!(part("node")["program"], program);
-    assert_eq!(pod().container_id("main"), container);
+    // Once it has run a new pod, the agent has had its say on the old one.
+    api.post(pods, &one_shot("newcomer", "true"));
+    api.wait(pods, "newcomer", "its end", |pod| pod.phase() == "Succeeded");
+    assert_eq!(api.get(&format!("{pods}/web")).container_id("main"), container);
 }

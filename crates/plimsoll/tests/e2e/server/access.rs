@@ -32,6 +32,7 @@ fn a_token_may_do_what_its_role_allows_and_no_more() {
         rbac("ClusterRole", json!({"rules": [rule]})),
         rbac("ClusterRoleBinding", json!({"roleRef": {"kind": "ClusterRole", "name": ns.name}, "subjects": [subject]})),
     ]);
+    ns.wait_for_node_access("default", "pods");
     let caller = Caller::anonymous(ns.sandbox).token(&ns.kubectl(&["create", "token", "default"]));
     assert_eq!(caller.ask("GET /pods").0, 200);
     for request in ["POST /pods", "GET /configz", "GET /containerLogs/a/b/c", "GET /exec/a/b/c", "POST /exec/a/b/c"] {

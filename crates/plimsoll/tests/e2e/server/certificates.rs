@@ -16,9 +16,9 @@ mod ours {
     const SERVING: &str = "kubernetes.io/kubelet-serving";
     const BY_TOKEN: &str = "system:bootstrap:joinit";
     const BY_NODE: &str = "system:node:node0";
-    /// Its last tenth, in which the renewal must get through, allows for a busy machine.
     const FIRST: Duration = Duration::from_secs(20);
-    const SHORT: Duration = Duration::from_secs(12);
+    /// However early the first is renewed, this outlasts it by six seconds.
+    const SHORT: Duration = Duration::from_secs(24);
     const LONG: Duration = Duration::from_secs(3600);
 
     struct Requests {

@@ -9,8 +9,12 @@ use crate::harness::*;
 fn a_log_is_cut_by_lines_bytes_and_time() {
     let ns = Namespace::shared();
     // The runtime splits the long line into several records.
-    ns.run(pod("talker", &format!("printf '%040000d\\n' 7; echo old; sleep 2; echo new; echo last; {IDLE}")));
+    let script = "printf '%040000d\\n' 7; echo old; until [ -e /tmp/go ]; do sleep 0.1; done; echo new; echo last";
+    ns.run(pod("talker", &format!("{script}; {IDLE}")));
     let logs = |flags: &[&str]| ns.kubectl(&[&["logs", "talker"], flags].concat());
+    // The runtime stamps a line when it reads it, so only this puts the two halves in different seconds.
+    eventually("the first half", || logs(&[]).ends_with("old").then_some(()));
+    ns.exec("talker", "sleep 1; touch /tmp/go");
     let whole = eventually("the last line", || Some(logs(&[])).filter(|log| log.ends_with("last")));
     assert_eq!(whole, format!("{:040000}\nold\nnew\nlast", 7));
     assert_eq!(logs(&["--tail=2"]), "new\nlast");

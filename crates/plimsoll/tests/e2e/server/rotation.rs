@@ -20,6 +20,13 @@ mod ours {
         files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).collect()
     }
 
+    /// The files' sizes once the container is silent and rotation has caught up. Midway there is one file less.
+    #[track_caller]
+    fn settled_sizes(log: &Path) -> Vec<u64> {
+        eventually("a small live file", || std::fs::metadata(log).ok().filter(|file| file.len() < MIB));
+        eventually("three files", || Some(sizes(log)).filter(|sizes| sizes.len() == 3))
+    }
+
     /// One test, because a sandbox with a small limit costs more than the three parts together.
     #[test]
     fn logs_stay_small_and_followers_lose_nothing() {
@@ -34,13 +41,17 @@ mod ours {
     fn a_stalled_follower_loses_nothing(ns: &Namespace) {
         // 40 MB, which is more than the buffers between the node and the test take.
         let count = r#"awk 'BEGIN { for (n = 1; n <= 100000; n++) printf "%0400d\n", n }'"#;
-        let pod = ns.run(one_shot("counter", &format!("{WAIT_FOR_GO}; {count}")));
+        // It waits at the end, since the runtime can't reopen the log of a container that has ended.
+        let pod = ns.run(one_shot("counter", &format!("{WAIT_FOR_GO}; {count}; touch /tmp/done; cat /tmp/go")));
         let mut follower = Background::start(ns.kubectl_command().args(["logs", "-f", "counter"]));
         assert_eq!(follower.line().unwrap(), "waiting");
         ns.exec("counter", ": >/tmp/go");
+        ns.until("counter", "test -e /tmp/done");
+        let kept = settled_sizes(&live_log(ns, &pod));
+        assert!(kept.iter().sum::<u64>() < 30 * MIB, "rotation deleted too little: {kept:?}");
+        // The container's end may kill this shell before it reports.
+        ns.try_exec("counter", ": >/tmp/go");
         ns.ended("counter");
-        let kept = sizes(&live_log(ns, &pod));
-        assert!(kept.len() == 3 && kept.iter().sum::<u64>() < 30 * MIB, "rotation deleted too little: {kept:?}");
         for number in 1..=100_000 {
             assert_eq!(follower.line().unwrap().parse(), Ok(number));
         }
@@ -49,7 +60,9 @@ mod ours {
 
     /// kubernetes/kubernetes#110630: on a timer, all of this lands in one file.
     fn a_flood_is_rotated_as_it_grows(ns: &Namespace) {
-        let flood = format!("{WAIT_FOR_GO}; yes {:0200} | head -c 200000000; touch /tmp/done; {IDLE}", 0);
+        // 200 MB. The pauses keep it below 320 MiB a second on any machine.
+        let bursts = format!("for burst in `seq 20`; do yes {:0199} | head -c 10000000; usleep 30000; done", 0);
+        let flood = format!("{WAIT_FOR_GO}; {bursts}; touch /tmp/done; {IDLE}");
         let log = live_log(ns, &ns.run(pod("flood", &flood)));
         let done = AtomicBool::new(false);
         let (most_files, largest) = std::thread::scope(|scope| {
@@ -70,10 +83,9 @@ mod ours {
         println!("the largest file of the flood had {largest} bytes");
         // A listing that straddles a rotation can show a deleted file beside the new one.
         assert!(most_files <= 4, "{most_files} files");
-        // The bound is a tenth of a second of output, and the runtime writes less than 320 MiB a second.
+        // The bound is a tenth of a second of output.
         assert!((MIB..33 * MIB).contains(&largest), "the largest file had {largest} bytes");
-        eventually("a small live file", || std::fs::metadata(&log).ok().filter(|file| file.len() < MIB));
-        assert_eq!(sizes(&log).len(), 3);
+        settled_sizes(&log);
     }
 
     fn a_rotation_cut_short_is_finished(ns: &Namespace) {

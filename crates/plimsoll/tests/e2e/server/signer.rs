@@ -36,12 +36,16 @@ impl Signer {
         params.signed_by(&key, &self.issuer).unwrap().pem() + &key.serialize_pem()
     }
 
-    /// Approves and issues a CertificateSigningRequest, as the controller manager would.
-    pub fn grant(&self, sandbox: &Sandbox, request: &Value, lifetime: Duration) {
+    /// Approves and issues a CertificateSigningRequest, as the controller manager would. It has `left` to run.
+    ///
+    /// A short one is backdated to span a minute. A renewal begins at a random point, as late as 90% of the way, and so
+    /// has six seconds to get through.
+    pub fn grant(&self, sandbox: &Sandbox, request: &Value, left: Duration) {
         let pem = BASE64_STANDARD.decode(request["spec"]["request"].text()).unwrap();
         let mut wanted = CertificateSigningRequestParams::from_pem(str::from_utf8(&pem).unwrap()).unwrap();
-        let now = SystemTime::now();
-        (wanted.params.not_before, wanted.params.not_after) = (now.into(), (now + lifetime).into());
+        let expires = SystemTime::now() + left;
+        let starts = expires - left.max(Duration::from_secs(60));
+        (wanted.params.not_before, wanted.params.not_after) = (starts.into(), expires.into());
         let certificate = BASE64_STANDARD.encode(wanted.signed_by(&self.issuer).unwrap().pem());
         approve(sandbox, request);
         let status = json!({"status": {"certificate": certificate}});

@@ -72,11 +72,18 @@ fn with_the_offline_cache_pods_come_back_after_a_reboot_without_the_api() {
     ns.create(reader(&notes).into_iter().chain([once, notes.crasher("deleted")]));
     ns.ready("reader");
     ns.ended("once");
+    notes.wait("reader", 1);
     notes.wait("deleted", 1);
     ns.delete("deleted");
     let colour = json!({"data": {"COLOUR": "green"}});
     sandbox.api.patch(&ns.path("configmaps/settings"), &colour);
-    catch_up(&ns);
+    // The cache is written in the background, and holds a ConfigMap's values in base64.
+    let is_cached = |words: &str| {
+        !sandbox.sh(&format!("grep -rlFs '{words}' /var/lib/kubelet/plimsoll/offline || true")).is_empty()
+    };
+    eventually("the new colour to be cached", || is_cached("Z3JlZW4=").then_some(()));
+    eventually("the pod's end to be cached", || is_cached(r#""phase":"Succeeded""#).then_some(()));
+    eventually("the deleted pod to leave the cache", || (!is_cached("/notes/deleted")).then_some(()));
 
     lose_control_plane(&sandbox);
     runtime::cut_power(&sandbox);

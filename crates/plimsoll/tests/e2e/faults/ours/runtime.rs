@@ -77,8 +77,9 @@ fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
         let history = ns.history("crasher");
         ns.create([pod("crasher", "sleep 1; exit 1")]);
 
+        // A back-off of two seconds may be over before it is reported, so any later one will do.
         let waiting =
-            history.wait("a back-off", |pod| pod.restarts("main") == 2 && pod.waiting("main") == "CrashLoopBackOff");
+            history.wait("a back-off", |pod| pod.restarts("main") >= 2 && pod.waiting("main") == "CrashLoopBackOff");
         let message = waiting.container("main")["state"]["waiting"]["message"].text();
         assert!(message.starts_with("back-off 2s restarting failed container=main pod=crasher_"), "{message}");
         let next_try: Timestamp = message.split_once("; next try at ").expect(message).1.parse().unwrap();
@@ -87,9 +88,16 @@ fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
         // The API's times are whole seconds.
         assert!((1..=3).contains(&next_try.duration_since(ended).as_secs()), "ended at {ended}: {message}");
 
-        let again = history.wait("the next try", |pod| pod.restarts("main") == 3 && pod.is_running("main"));
-        let late = time(&again.container("main")["state"]["running"]["startedAt"]).duration_since(next_try);
-        // Without the cap, this wait would be 20 seconds.
+        // The next run, too, may have ended before it is reported.
+        let last_start = time(&waiting.container("main")["lastState"]["terminated"]["startedAt"]);
+        let next_start = |pod: &Value| {
+            let runs = ["/lastState/terminated", "/state/terminated", "/state/running"];
+            let runs = runs.iter().filter_map(|run| pod.container("main").pointer(run));
+            runs.map(|run| time(&run["startedAt"])).find(|start| *start > last_start)
+        };
+        let again = history.wait("the next try", |pod| next_start(pod).is_some());
+        let late = next_start(&again).unwrap().duration_since(next_try);
+        // Without the cap, this wait would be 20 seconds or more.
         assert!((SignedDuration::from_secs(-1)..SignedDuration::from_secs(15)).contains(&late), "{late:#} late");
         restart_with(json!({}));
     });

@@ -9,7 +9,8 @@ use crate::faults::slow_link::{API_SERVER, SlowLink};
 use crate::harness::*;
 
 const PODS: u32 = 50;
-const DELAY: Duration = Duration::from_millis(100);
+/// Long enough that round trips, and not the machine's speed, decide how long the writes take.
+const DELAY: Duration = Duration::from_millis(500);
 const GATE: &str = "example.com/open";
 const FLIPS: usize = 20;
 
@@ -50,7 +51,8 @@ fn status_writes_are_parallel_merged_and_in_order() {
         let start = Instant::now();
         kill_process(agent, Signal::CONT).unwrap();
         history.wait_all("every pod to be Ready", all("Ready"));
-        assert!(start.elapsed() < DELAY * PODS, "{:?} is enough to write them one by one", start.elapsed());
+        let round_trips = start.elapsed().div_duration_f64(DELAY);
+        assert!(round_trips < f64::from(PODS / 2), "{PODS} writes took {round_trips:.0} round trips");
 
         let versions = history.versions();
         let steps = |name: &str| {

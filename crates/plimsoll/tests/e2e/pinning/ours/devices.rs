@@ -57,7 +57,7 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
 
     let steady = Steady::watch(ns, &["first"]);
     sandbox.switch_agent(Agent::Ours);
-    assert!(plugin.was_dismissed());
+    eventually("the plugin to be dismissed", || plugin.was_dismissed().then_some(()));
     ns.create([with_card("second").spec(json!({"nodeName": NODE}))]);
     ns.wait("second", "the wait", |pod| pod["status"]["message"].text().contains("has not registered"));
     drop(plugin);
@@ -89,7 +89,10 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
     ["containerd", "node"].into_iter().for_each(|part| sandbox.start(part));
     let waits =
         |pod: &Value| pod.container("main")["state"]["waiting"]["message"].text().contains("has not registered");
-    ns.wait("second", "the wait for the plugin", waits);
+    // Until then, a pod's status may still say Ready from before the power cut.
+    for pod in ["first", "second", "third"] {
+        ns.wait(pod, "the wait for the plugin", waits);
+    }
     let plugin = Plugin::start(sandbox).register();
     assert_eq!(["first", "second", "third"].map(|pod| card(ns, pod)), ["c", "b", "a"]);
     assert_eq!(*plugin.cards.allocated.lock().unwrap(), [""; 0], "nor is a reboot, also for what kubelet allocated");

@@ -46,9 +46,13 @@ fn the_summary_has_disks_and_networks() {
     // A large folder is scanned after the first answer, and another test may have had the others scanned too early.
     let (node, pod) = eventually("all the disk figures", || {
         let (node, pod) = summary(&ns, "user", "");
-        let whole = volume(&pod, "many")["inodesUsed"] == 3001 && volume(&pod, "ram")["usedBytes"] == 4 * MIB;
-        (whole && pod["containers"][0]["logs"]["usedBytes"].as_u64() > Some(MIB / 2)).then_some((node, pod))
+        // Each figure has its own age.
+        let written = [&pod["containers"][0]["rootfs"], &volume(&pod, "disk"), &volume(&pod, "ram")];
+        let is_written = written.iter().zip([1, 2, 4]).all(|(fs, size)| fs["usedBytes"].as_u64() >= Some(size * MIB));
+        let is_logged = pod["containers"][0]["logs"]["usedBytes"].as_u64() > Some(MIB / 2);
+        (is_written && is_logged && volume(&pod, "many")["inodesUsed"] == 3001).then_some((node, pod))
     });
+    assert_eq!(volume(&pod, "ram")["usedBytes"], 4 * MIB);
     let mebibytes = |fs: &Value| number(&fs["usedBytes"]) / MIB;
     assert_eq!((mebibytes(&pod["containers"][0]["rootfs"]), mebibytes(&volume(&pod, "disk"))), (1, 2), "{pod}");
     assert_eq!(
@@ -139,6 +143,7 @@ pub fn token_for(ns: &Namespace, subresource: &str) -> String {
         rbac("ClusterRole", json!({"rules": [rule]})),
         rbac("ClusterRoleBinding", json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]})),
     ]);
+    ns.wait_for_node_access(subresource, subresource);
     ns.kubectl(&["create", "token", subresource])
 }
 
