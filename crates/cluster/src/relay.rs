@@ -1,4 +1,5 @@
 //! Passing TCP on, at a bounded cost to callers whom we can't tell apart.
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
 
 use std::cell::{Cell, RefCell};
 use std::io;

@@ -1,4 +1,5 @@
 //! Emptying a folder without crossing a mount.
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
 //! The flags that a user adds to a part's own, and finding one among them.
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
 
 use std::env;
 

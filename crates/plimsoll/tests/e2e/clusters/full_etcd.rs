@@ -12,13 +12,16 @@ pub fn with_a_small_quota() -> Builder {
     Sandbox::builder().etcd_arg(&format!("--quota-backend-bytes={QUOTA}"))
 }
 
-/// A ConfigMap of about 3% of the quota.
-fn large(name: &str, version: usize) -> Value {
-    object("ConfigMap", name).with(json!({"data": {"version": version.to_string(), "bulk": "x".repeat(500_000)}}))
+/// Small beside the quota, since etcd's file grows by several values at a time.
+const VERSION_BYTES: usize = 50_000;
+
+fn version(number: usize) -> Value {
+    let data = json!({"version": number.to_string(), "bulk": "x".repeat(VERSION_BYTES)});
+    object("ConfigMap", "rewritten").with(json!({"data": data}))
 }
 
-fn rewrite(cluster: &Cluster, version: usize) -> Result<(), plimsoll_api::Error> {
-    block_on(cluster.api.client.put::<Value>(&format!("{MAPS}/rewritten"), &large("rewritten", version))).map(drop)
+fn rewrite(cluster: &Cluster, number: usize) {
+    block_on(cluster.api.client.put::<Value>(&format!("{MAPS}/rewritten"), &version(number))).unwrap();
 }
 
 fn size(machine: &Machine) -> u64 {
@@ -49,14 +52,17 @@ fn recovers(cluster: &Cluster) {
 pub fn old_history_goes_before_the_quota_is_reached(cluster: &Cluster) {
     let first = cluster.machine(0);
     assert_eq!(first.status()["database"]["quota"], QUOTA);
-    cluster.api.post(MAPS, &large("rewritten", 0));
+    cluster.api.post(MAPS, &version(0));
     // As if some other member were at work.
     etcdctl(&first, "put /plimsoll/maintenance another");
-    (1..20).for_each(|version| rewrite(cluster, version).unwrap());
-    (20..40).take_while(|_| size(&first) < QUOTA * 82 / 100).for_each(|version| rewrite(cluster, version).unwrap());
-    eventually_within(Duration::from_secs(300), "the history to go", || {
-        first.status()["database"]["inUse"].as_u64().filter(|&in_use| in_use < QUOTA * 65 / 100)
-    });
+    let mut numbers = 1..;
+    let in_use = || first.status()["database"]["inUse"].as_u64().unwrap();
+    // Most of the way in one go, and then in ever smaller steps.
+    while let Some(missing) = (QUOTA * 81 / 100).checked_sub(in_use()) {
+        let count = 1 + missing as usize * 2 / 3 / VERSION_BYTES;
+        numbers.by_ref().take(count).for_each(|number| rewrite(cluster, number));
+    }
+    eventually_within(Duration::from_secs(300), "the history to go", || (in_use() < QUOTA * 65 / 100).then_some(()));
     cluster.hear_from(&first);
     let shown = first.plimsoll("status").success();
     assert!(
@@ -117,7 +123,7 @@ pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster)
             (database()["quota"] == QUOTA && database()["reserve"].is_null()).then_some(())
         });
     }
-    assert_eq!(cluster.api.get(&format!("{MAPS}/rewritten"))["data"]["bulk"].text().len(), 500_000);
+    assert_eq!(cluster.api.get(&format!("{MAPS}/rewritten"))["data"]["bulk"].text().len(), VERSION_BYTES);
 }
 
 /// The snapshot has the alarm of a member that is no more, and is larger than the quota.
