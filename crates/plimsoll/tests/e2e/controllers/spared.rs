@@ -136,10 +136,13 @@ fn a_stateful_set_whose_new_pods_are_refused_keeps_its_old_ones_and_makes_one_cl
     )]);
     let first = ns.wait("db-0", "its creation", |_| true);
     let refused = json!({"spec": {"serviceAccountName": "absent"}});
-    ns.patch("statefulset/db", json!({"spec": {"ordinals": {"start": 1}, "replicas": i32::MAX, "template": refused}}));
-    observed(&ns, "statefulsets", "db");
-    assert_eq!(ns.sandbox.api.list(&ns.path("pods")).iter().map(Status::uid).collect::<Vec<_>>(), [first.uid()]);
-    assert_eq!(ns.sandbox.api.list(&ns.path("persistentvolumeclaims")).len(), 2);
+    for replicas in [2, i32::MAX] {
+        let spec = json!({"ordinals": {"start": 1}, "replicas": replicas, "template": refused});
+        ns.patch("statefulset/db", json!({"spec": spec}));
+        observed(&ns, "statefulsets", "db");
+        assert_eq!(ns.sandbox.api.list(&ns.path("pods")).iter().map(Status::uid).collect::<Vec<_>>(), [first.uid()]);
+        assert_eq!(ns.sandbox.api.list(&ns.path("persistentvolumeclaims")).len(), 2);
+    }
 }
 
 #[test]
