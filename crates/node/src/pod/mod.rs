@@ -10,6 +10,7 @@ mod kills;
 mod lifecycle;
 mod observe;
 mod observed;
+mod patch;
 mod plan;
 mod probes;
 mod recheck;

@@ -4,22 +4,19 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use plimsoll_api::{Backoff, Client, Error, Patch};
+use plimsoll_api::{Backoff, Client, Error};
 use plimsoll_model::{Uid, items};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Remote, adopt::container_statuses};
+use super::{Remote, adopt::container_statuses, patch};
 use crate::manifest::{Manifest, after};
 
 /// Mere progress towards running is held back this long. A quick start then costs one write.
 const HOLD: Duration = Duration::from_millis(500);
 /// While the runtime is busy with starts, such writes would only slow them, and are held back up to this long.
 const HOLD_IN_RUSH: Duration = Duration::from_secs(15);
-/// Fields that a merge patch must clear when our status lacks them.
-const CLEARED: [&str; 8] =
-    ["reason", "message", "podIP", "podIPs", "hostIP", "hostIPs", "initContainerStatuses", "nominatedNodeName"];
 
 #[derive(Debug)]
 pub enum Write {
@@ -177,15 +174,8 @@ impl Write {
         let path = pod.api_path();
         let (uid, result) = match self {
             Self::Status { remote, status } => {
-                let mut fields = json!(*status);
-                if let Some(fields) = fields.as_object_mut() {
-                    for name in CLEARED {
-                        fields.entry(name).or_insert(Value::Null);
-                    }
-                }
-                // The version makes it fail if the object changed, so no one's condition is lost.
-                let patch = json!({"metadata": {"uid": remote.uid.as_str(), "resourceVersion": remote.version}, "status": fields});
-                let answer = client.patch::<Answer>(&format!("{path}/status"), Patch::Merge, &patch).await;
+                let (kind, patch) = patch::build(&remote, &status);
+                let answer = client.patch::<Answer>(&format!("{path}/status"), kind, &patch).await;
                 (remote.uid.clone(), answer.map(|answer| Written::Stored { sent: status, remote: answer.into() }))
             }
             Self::Delete { remote } => {

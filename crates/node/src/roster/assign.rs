@@ -58,13 +58,9 @@ impl Roster {
         if shrank {
             return Box::pin(self.assign(self.waiting.iter().cloned().collect())).await;
         }
-        let holders = self.workers.values().filter_map(|entry| Some((entry.claim.as_ref()?, entry.desired.borrow())));
-        let burstable =
-            holders.filter(|(claim, desired)| claim.requests.cpu > 0 && Qos::of(desired.pod.spec()) == Qos::Burstable);
-        publish(
-            &self.handle.burstable_cpu,
-            burstable.map(|(claim, _)| claim.requests.cpu).fold(0, i64::saturating_add),
-        );
+        let burstable = self.workers.values().filter(|entry| entry.class == Qos::Burstable);
+        let requests = burstable.filter_map(|entry| entry.claim.as_ref()).map(|claim| claim.requests.cpu);
+        publish(&self.handle.burstable_cpu, requests.fold(0, i64::saturating_add));
     }
 
     fn dismiss(&mut self, uid: &Uid) {
@@ -171,8 +167,9 @@ impl Roster {
         desired: Desired,
         claim: Option<Demand>,
     ) -> watch::Receiver<plimsoll_node_server::PodView> {
+        let class = Qos::of(desired.pod.spec());
         let (sender, receiver) = watch::channel(desired);
-        self.workers.insert(uid.clone(), Entry { desired: sender, claim, released: false });
+        self.workers.insert(uid.clone(), Entry { desired: sender, class, claim, released: false });
         let (uid, handle) = (uid.clone(), self.handle.clone());
         Worker::spawn(&self.context, receiver, move |milestone| handle.send(Message::Worker(uid.clone(), milestone)))
     }

@@ -18,7 +18,7 @@ use futures::TryFutureExt;
 pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{Backoff, Event, Unreadable, Watch, escape};
-use plimsoll_model::{Uid, fit::Demand};
+use plimsoll_model::{Qos, Uid, fit::Demand};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
@@ -56,6 +56,8 @@ struct Wanted {
 
 struct Entry {
     desired: watch::Sender<Desired>,
+    /// It never changes, and is needed for all pods whenever one does.
+    class: Qos,
     /// What the pod holds of the node, from its admission to its release.
     claim: Option<Demand>,
     released: bool,

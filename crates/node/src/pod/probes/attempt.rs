@@ -63,7 +63,7 @@ pub(super) async fn over_network(probe: &Probe, container: &Container, ip: &str,
     let answer = match probe {
         Probe { http_get: Some(get), .. } => Some(web(get, container, ip, limit).await),
         Probe { tcp_socket: Some(socket), .. } => timeout(limit, tcp(socket, container, ip)).await.ok(),
-        Probe { grpc: Some(call), .. } => timeout(limit, grpc(call, container, ip)).await.ok(),
+        Probe { grpc: Some(call), .. } => timeout(limit, grpc(call, container, ip, limit)).await.ok(),
         _ => Some(Err(Fault::erred("it has no handler"))),
     };
     answer.unwrap_or_else(|| Err(late(limit))).unwrap_or_else(Answer::from)
@@ -120,9 +120,9 @@ async fn tcp(socket: &TCPSocketAction, container: &Container, ip: &str) -> Resul
     Ok(Answer::Passed)
 }
 
-async fn grpc(call: &GRPCAction, container: &Container, ip: &str) -> Result<Answer, Fault> {
+async fn grpc(call: &GRPCAction, container: &Container, ip: &str, limit: Duration) -> Result<Answer, Fault> {
     let (host, port) = (dial::host(&None, ip)?, dial::port(&IntOrString::Int(call.port), container)?);
-    let channel = Channel::over(dial::connect(host, port).await?).await.map_err(Fault::failed)?;
+    let channel = Channel::over(dial::connect_within(limit, host, port).await?).await.map_err(Fault::failed)?;
     let mut question = tonic::Request::new(Question { service: call.service.clone().unwrap_or_default() });
     question.metadata_mut().insert("user-agent", tonic::metadata::MetadataValue::from_static("kube-probe/1.34"));
     let answer = HealthClient::new(channel).check(question).await.map_err(|status| match status.code() {

@@ -1,8 +1,11 @@
 //! Reaching a container over the network.
 
+use std::time::Duration;
+
 use k8s_openapi::{api::core::v1::Container, apimachinery::pkg::util::intstr::IntOrString};
+use plimsoll_api::Backoff;
 use plimsoll_model::items;
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, time::Instant};
 
 use super::Fault;
 
@@ -31,6 +34,18 @@ pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Fault> {
         let cause = error.to_string().split(" (os").next().unwrap_or_default().to_lowercase();
         Fault::Failed(format!("dial tcp {host}:{port}: connect: {cause}"))
     })?;
-    rustix::net::sockopt::set_socket_linger(&stream, Some(std::time::Duration::ZERO)).map_err(Fault::erred)?;
+    rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).map_err(Fault::erred)?;
     Ok(stream)
+}
+
+/// Tries again after a refusal for as long as `limit` allows, as kubelet's gRPC client does.
+pub async fn connect_within(limit: Duration, host: &str, port: u16) -> Result<TcpStream, Fault> {
+    let (began, mut pauses) = (Instant::now(), Backoff::new(Duration::from_millis(25), Duration::from_secs(1)));
+    loop {
+        let pause = pauses.step();
+        match connect(host, port).await {
+            Err(Fault::Failed(_)) if began.elapsed().saturating_add(pause) < limit => tokio::time::sleep(pause).await,
+            outcome => return outcome,
+        }
+    }
 }

@@ -115,3 +115,14 @@ async fn the_pods_host_header_goes_only_with_relative_redirects() {
     let (answer, _) = probe_server(json!({}), &[&moved("http://elsewhere.test/")]).await;
     assert!(matches!(answer, Answer::Doubtful(_)), "{answer:?}");
 }
+
+#[tokio::test]
+async fn a_grpc_probe_waits_for_a_server_that_is_about_to_listen() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let mut asking = std::pin::pin!(probe(json!({"grpc": {"port": socket.local_addr().unwrap().port()}})));
+    assert!(tokio::time::timeout(Duration::from_millis(100), &mut asking).await.is_err(), "a refusal ended it");
+    let listener = socket.listen(1).unwrap();
+    let (answer, ()) = tokio::join!(asking, async { drop(listener.accept().await.unwrap()) });
+    assert!(matches!(&answer, Answer::Failed(cause) if !cause.contains("refused")), "{answer:?}");
+}

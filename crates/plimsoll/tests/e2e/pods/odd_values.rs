@@ -39,7 +39,9 @@ fn times_in_the_years_1_and_9999_stop_neither_their_pod_nor_others() {
     let open = |kind, time| json!({"type": kind, "status": "True", "lastTransitionTime": time});
     let conditions = [open("example.com/never", NEVER), open("example.com/ever", "0001-01-01T00:00:01Z")];
     ns.sandbox.api.patch(&ns.path("pods/odd/status"), &json!({"status": {"conditions": conditions}}));
-    assert_eq!(ns.ready("odd").restarts("main"), 0);
+    let pod = ns.ready("odd");
+    assert_eq!((pod.restarts("main"), pod.condition("example.com/never")["lastTransitionTime"].text()), (0, NEVER));
+    assert_eq!((&pod.condition("Ready")["reason"], pod["status"]["podIPs"].items().len()), (&Value::Null, 1));
     ns.run(idle_pod("other"));
     ns.delete("odd");
 }
