@@ -93,7 +93,7 @@ pub(crate) struct NodeFlags {
     pub large_cluster_size_threshold: usize,
     /// A zone is unhealthy once this share of its nodes, and at least three, have failed
     #[arg(long, value_name = "SHARE", default_value_t = 0.55)]
-    pub unhealthy_zone_threshold: f64,
+    pub unhealthy_zone_threshold: f32,
     /// Give each node a part of --cluster-cidr
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub allocate_node_cidrs: Option<bool>,

@@ -61,8 +61,9 @@ async fn serve(
         metrics.lead(true);
         // Its tasks run only while this future is polled, and end with it, so the term's fence covers them all.
         let tasks = tokio::task::LocalSet::new();
-        let store = Store::new(client.clone());
+        let store = Store::new(client.clone(), args.nodes.node_monitor_grace_period);
         let entered = tasks.enter();
+        store.keep_contact();
         for controller in controllers {
             (controller.start)(&Context::new(controller, &store, &args, &anonymous, &metrics));
         }

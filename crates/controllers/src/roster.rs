@@ -49,7 +49,7 @@ const ALL: &[Controller] = controllers! {
     "performanceprofile" "performanceprofile" "plimsoll-profiles" nodes::profiles::start;
     "certificatesigningrequest-approving" "csrapproving" "certificate-controller" certificates::requests::start_approving;
     "certificatesigningrequest-signing" "csrsigning" "certificate-controller" certificates::requests::start_signing;
-    "certificatesigningrequest-cleaner" "csrcleaner" "certificate-controller" certificates::requests::start_cleaning;
+    "certificatesigningrequest-cleaner" "csrcleaner" "certificate-controller" certificates::cleaner::start;
     "bootstrap-signer" "bootstrapsigner" "bootstrap-signer" certificates::bootstrap::start_signing;
     "token-cleaner" "tokencleaner" "token-cleaner" certificates::bootstrap::start_cleaning;
     "persistentvolume-binder" "persistentvolume-binder" "persistent-volume-binder" storage::binder::start;

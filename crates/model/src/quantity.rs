@@ -36,6 +36,12 @@ impl Quantity {
         self.0.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
+    /// Stops at the limit.
+    #[must_use]
+    pub fn saturating_add(self, more: Self) -> Self {
+        Self(self.0.saturating_add(more.0).clamp(-LIMIT, LIMIT))
+    }
+
     /// In whole units, rounded up.
     pub fn value(self) -> i64 {
         (self.0.signum() * self.0.unsigned_abs().div_ceil(1000) as i128) as i64

@@ -10,7 +10,7 @@ pub use authority::{Authority, Leaf, Request, SigningKey, Usage, new_key};
 pub use facts::Facts;
 pub use files::{write_durably, write_public, write_secret};
 pub use reloading::{Reloading, read_all};
-pub use signer::{PrivateKey, Signer, SigningRequest, certificate_pem};
+pub use signer::{BACKDATE, PrivateKey, Signer, SigningRequest, certificate_pem};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

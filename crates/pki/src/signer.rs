@@ -15,7 +15,7 @@ use yasna::{DERWriter, Tag, construct_der};
 use crate::{Cause, crypto};
 
 /// A certificate is valid from this long before it is made, for a peer whose clock is behind.
-const BACKDATE: Duration = Duration::from_secs(300);
+pub const BACKDATE: Duration = Duration::from_secs(300);
 /// Kubernetes' names for the bits of a key's usage, in their order.
 const KEY_USAGES: [&str; 9] = [
     "digital signature",
@@ -28,17 +28,20 @@ const KEY_USAGES: [&str; 9] = [
     "encipher only",
     "decipher only",
 ];
-/// The same for the purposes under 1.3.6.1.5.5.7.3, from 1.
-const PURPOSES: [&str; 9] = [
-    "server auth",
-    "client auth",
-    "code signing",
-    "email protection",
-    "ipsec end system",
-    "ipsec tunnel",
-    "ipsec user",
-    "timestamping",
-    "ocsp signing",
+/// The same for its purposes, with their object identifiers.
+const PURPOSES: [(&str, &[u64]); 12] = [
+    ("any", &[2, 5, 29, 37, 0]),
+    ("server auth", &[1, 3, 6, 1, 5, 5, 7, 3, 1]),
+    ("client auth", &[1, 3, 6, 1, 5, 5, 7, 3, 2]),
+    ("code signing", &[1, 3, 6, 1, 5, 5, 7, 3, 3]),
+    ("email protection", &[1, 3, 6, 1, 5, 5, 7, 3, 4]),
+    ("ipsec end system", &[1, 3, 6, 1, 5, 5, 7, 3, 5]),
+    ("ipsec tunnel", &[1, 3, 6, 1, 5, 5, 7, 3, 6]),
+    ("ipsec user", &[1, 3, 6, 1, 5, 5, 7, 3, 7]),
+    ("timestamping", &[1, 3, 6, 1, 5, 5, 7, 3, 8]),
+    ("ocsp signing", &[1, 3, 6, 1, 5, 5, 7, 3, 9]),
+    ("microsoft sgc", &[1, 3, 6, 1, 4, 1, 311, 10, 3, 3]),
+    ("netscape sgc", &[2, 16, 840, 1, 113730, 4, 1]),
 ];
 
 pub struct PrivateKey(Arc<dyn SigningKey>);
@@ -94,13 +97,22 @@ pub struct SigningRequest {
 
 impl SigningRequest {
     pub fn parse(pem: &[u8]) -> Result<Self, Cause> {
+        let request = Self::parse_admitted(pem)?;
+        X509CertificationRequest::from_der(&CertificateSigningRequestDer::from_pem_slice(pem)?)?
+            .1
+            .verify_signature()?;
+        Ok(request)
+    }
+
+    /// For the request in a CertificateSigningRequest, whose signature the API server has checked. It knows more kinds
+    /// of key than we do, such as P-521.
+    pub fn parse_admitted(pem: &[u8]) -> Result<Self, Cause> {
         // Go skips some malformed blocks that we would read, and then what was approved wouldn't be what is signed.
         if pem.windows(10).filter(|window| window == b"-----BEGIN").count() != 1 {
             return Err("the request must hold exactly one PEM block".into());
         }
         let der = CertificateSigningRequestDer::from_pem_slice(pem)?;
         let (_, request) = X509CertificationRequest::from_der(&der)?;
-        request.verify_signature()?;
         let info = &request.certification_request_info;
         yasna::parse_der(info.subject.as_raw(), |der| der.read_der()).map_err(|_| "the subject is malformed")?;
         let (mut hosts, mut other_names, mut names) = (Vec::new(), 0, None);
@@ -223,16 +235,20 @@ pub fn certificate_pem(der: Vec<u8>) -> String {
 type Extension = (u64, bool, Vec<u8>);
 
 fn usage_extensions(usages: &[&str]) -> Result<Vec<Extension>, Cause> {
-    let (mut bits, mut purposes) = (0u16, Vec::new());
-    for usage in usages.iter().map(|usage| if *usage == "signing" { "digital signature" } else { usage }) {
-        match [KEY_USAGES, PURPOSES].map(|known| known.iter().position(|name| *name == usage)) {
-            [Some(bit), _] => bits |= 0x8000 >> bit,
-            [_, Some(index)] => {
-                purposes.push(ObjectIdentifier::from_slice(&[1, 3, 6, 1, 5, 5, 7, 3, index as u64 + 1]))
-            }
-            _ => return Err(format!("the usage {usage:?} is not supported").into()),
-        }
+    let usages = usages.iter().map(|usage| match *usage {
+        "signing" => "digital signature",
+        "s/mime" => "email protection",
+        usage => usage,
+    });
+    let usages: Vec<_> = usages.collect();
+    let is_known = |usage: &str| KEY_USAGES.contains(&usage) || PURPOSES.iter().any(|(name, _)| *name == usage);
+    if let Some(usage) = usages.iter().find(|usage| !is_known(usage)) {
+        return Err(format!("the usage {usage:?} is not supported").into());
     }
+    let bits = (0..).zip(KEY_USAGES).filter(|(_, name)| usages.contains(name));
+    let bits = bits.fold(0u16, |bits, (bit, _)| bits | (0x8000 >> bit));
+    let purposes = PURPOSES.iter().filter(|(name, _)| usages.contains(name));
+    let purposes: Vec<_> = purposes.map(|(_, numbers)| ObjectIdentifier::from_slice(numbers)).collect();
     let length = 16 - bits.trailing_zeros() as usize;
     let usage = construct_der(|der| der.write_bitvec_bytes(&bits.to_be_bytes()[..length.div_ceil(8)], length));
     let purpose =
@@ -304,6 +320,14 @@ mod tests {
             x509_parser::verify::verify_signature(own.public_key(), &own.signature_algorithm, &numbers, b"claims")
                 .unwrap();
         }
+    }
+
+    #[test]
+    fn every_purpose_that_the_api_server_takes_is_given_once() {
+        let usages = ["any", "s/mime", "email protection", "microsoft sgc", "netscape sgc"];
+        let [(37, false, value)] = &usage_extensions(&usages).unwrap()[..] else { panic!("one extension") };
+        let (_, given) = x509_parser::extensions::ExtendedKeyUsage::from_der(value).unwrap();
+        assert!(given.any && given.email_protection && given.other.len() == 2);
     }
 
     #[test]

@@ -71,12 +71,18 @@ impl<T> Interner<T> {
             return Ok(known.clone());
         }
         if self.known.len() >= self.sweep_at {
-            self.known.retain(|_, value| Rc::strong_count(&value.0) > 1);
-            self.sweep_at = 64 + 2 * self.known.len();
+            self.sweep();
         }
         let value = Shared::new(make(serde_json::from_slice(&self.text)?));
         self.known.insert(self.text.as_slice().into(), value.clone());
         Ok(value)
+    }
+
+    /// Frees the values that nothing else holds. That also happens by itself, but only as new ones come.
+    pub fn sweep(&mut self) {
+        self.known.retain(|_, value| Rc::strong_count(&value.0) > 1);
+        self.sweep_at = 64 + 2 * self.known.len();
+        self.known.shrink_to(self.sweep_at);
     }
 }
 

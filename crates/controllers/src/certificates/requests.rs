@@ -1,22 +1,23 @@
-//! CertificateSigningRequests: approving nodes' requests for client certificates, signing, and removing old ones.
+//! CertificateSigningRequests: approving nodes' requests for client certificates, and signing.
 
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::Method;
-use plimsoll_pki::SigningRequest;
+use plimsoll_pki::{BACKDATE, SigningRequest};
 
 use super::decoded;
 use crate::engine::*;
 
 const NODE_CLIENT: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 const SHORTEST_LIFE: Duration = Duration::from_secs(600);
-const HOUR: i64 = 3600;
+const LONG_LIFE: Duration = Duration::from_secs(8 * 3600);
 
 /// The request, if it asks for no more than its signer gives.
 fn vet(spec: &Value) -> Result<SigningRequest, String> {
-    let request = SigningRequest::parse(decoded(&spec["request"]).as_bytes()).map_err(|cause| cause.to_string())?;
+    let pem = decoded(&spec["request"]).map_err(|why| format!("spec.request: {why}"))?;
+    let request = SigningRequest::parse_admitted(&pem).map_err(|cause| cause.to_string())?;
     let (purpose, is_for_node) = match spec["signerName"].text() {
         NODE_CLIENT => ("client auth", true),
         "kubernetes.io/kubelet-serving" => ("server auth", true),
@@ -47,7 +48,8 @@ pub fn start_approving(cx: &Rc<Context>) {
     cx.reconcile(SIGNING_REQUESTS, async |cx, object| {
         let mut whole = object.json();
         let spec = &whole["spec"];
-        let is_open = spec["signerName"] == NODE_CLIENT && whole["status"]["conditions"].items().is_empty();
+        let is_decided = ["Approved", "Denied", "Failed"].into_iter().any(|kind| whole["status"].is(kind));
+        let is_open = spec["signerName"] == NODE_CLIENT && !is_decided && whole["status"]["certificate"].is_null();
         let Some(request) = is_open.then(|| vet(spec).ok()).flatten() else { return Ok(()) };
         for right in ["selfnodeclient", "nodeclient"].into_iter().skip(usize::from(spec["username"] != request.user)) {
             let wanted = json!({"group": "certificates.k8s.io", "resource": SIGNING_REQUESTS.plural, "subresource": right, "verb": "create", "version": "*"});
@@ -74,10 +76,7 @@ pub fn start_signing(cx: &Rc<Context>) {
         };
         match vet(spec) {
             Ok(request) => {
-                let longest = cx.args.signing.cluster_signing_duration;
-                let life = spec["expirationSeconds"]
-                    .as_u64()
-                    .map_or(longest, |it| Duration::from_secs(it).max(SHORTEST_LIFE).min(longest));
+                let life = life(spec["expirationSeconds"].as_u64(), cx.args.signing.cluster_signing_duration);
                 let usages: Vec<_> = spec["usages"].items().iter().map(Json::text).collect();
                 let signed = signer.and_then(|signer| signer.sign(&request, &usages, life));
                 status["certificate"] =
@@ -89,18 +88,25 @@ pub fn start_signing(cx: &Rc<Context>) {
     });
 }
 
-/// An hour after it was issued, denied or failed, or a day after it was made.
-pub fn start_cleaning(cx: &Rc<Context>) {
-    cx.follow(SIGNING_REQUESTS);
-    cx.reconcile(SIGNING_REQUESTS, async |cx, object| {
-        let status = &object.json()["status"];
-        let is_settled = status.is("Denied") || status.is("Failed") || !status["certificate"].is_null();
-        let last = status["conditions"].items().iter().filter_map(|condition| condition["lastUpdateTime"].time()).max();
-        let due = last.unwrap_or(object.created) + if is_settled { HOUR } else { 24 * HOUR };
-        if now() >= due {
-            return cx.delete_unchanged(object, Propagation::Background).await;
-        }
-        cx.wake_at(&object.key, due);
-        Ok(())
-    });
+/// A long life includes the minutes by which the certificate is backdated, and a short one doesn't.
+fn life(wanted: Option<u64>, longest: Duration) -> Duration {
+    let life = wanted.map_or(longest, |seconds| Duration::from_secs(seconds).max(SHORTEST_LIFE).min(longest));
+    if life < LONG_LIFE { life } else { life.saturating_sub(BACKDATE) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_is_not_base64_is_refused_as_that() {
+        assert!(vet(&json!({"request": "?"})).is_err_and(|why| why.contains("not base64")));
+    }
+
+    #[test]
+    fn a_certificate_lasts_as_long_as_asked_within_the_limits() {
+        let lives =
+            [None, Some(1), Some(3600), Some(u64::MAX)].map(|it| life(it, Duration::from_secs(86400)).as_secs());
+        assert_eq!(lives, [86100, 600, 3600, 86100]);
+    }
 }

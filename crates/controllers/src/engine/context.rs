@@ -26,7 +26,8 @@ const WIDTH: usize = 8;
 /// Failures are logged from this many in a row. Before that, most are races that the next try wins.
 const LOGGED_FROM: u32 = 6;
 const EVENTS_WAITING: usize = 10_000;
-const LONGEST_ALARM: i64 = 24 * 3600;
+/// A later alarm rings after this long, and the look sets it again.
+const LONGEST_ALARM: Duration = Duration::from_secs(24 * 3600);
 
 /// After an error, the key is tried again with back-off.
 pub(crate) type Outcome = Result<(), Error>;
@@ -129,15 +130,16 @@ impl Context {
 
     /// Unless something wakes it sooner.
     pub fn wake_in(&self, key: &Key, pause: Duration) {
-        self.queue.borrow_mut().add_at(key.clone(), Instant::now() + pause);
+        self.queue.borrow_mut().add_at(key.clone(), Instant::now() + pause.min(LONGEST_ALARM));
         self.stirred.notify_one();
     }
 
     /// `time` is in seconds since 1970.
     pub fn wake_at(&self, key: &Key, time: i64) {
         let now = jiff::Timestamp::now();
-        let seconds = time.saturating_sub(now.as_second()).clamp(1, LONGEST_ALARM);
-        self.wake_in(key, Duration::from_millis((seconds * 1000 - i64::from(now.subsec_millisecond()) + 1) as u64));
+        let whole_seconds = Duration::from_secs(time.saturating_sub(now.as_second()).max(1).unsigned_abs());
+        let passed = Duration::from_millis(now.subsec_millisecond().unsigned_abs().into());
+        self.wake_in(key, whole_seconds - passed + Duration::from_millis(1));
     }
 
     pub fn note(&self, about: &Object, reason: &'static str, message: String) {
@@ -165,7 +167,10 @@ impl Context {
         reconcile: impl AsyncFn(&Self, &Rc<Object>) -> Outcome + 'static,
     ) {
         self.run(async move |cx, key| match cx.store.get(resource, key) {
-            Some(object) => reconcile(cx, &object).await,
+            Some(object) => match object.unreadable() {
+                None => reconcile(cx, &object).await,
+                Some(why) => Err(Error::Malformed(why.into())),
+            },
             None => Ok(()),
         });
     }
@@ -218,6 +223,7 @@ impl Context {
 
     fn finish(&self, key: Key, outcome: Outcome) {
         let failures = self.queue.borrow_mut().finish(key.clone(), outcome.is_err(), Instant::now());
+        self.queue.borrow_mut().shrink();
         self.metrics.count(self.name, |tally| {
             tally.done += 1;
             tally.retries += u64::from(failures > 0);

@@ -1,7 +1,10 @@
 //! Reading and editing objects as plain JSON, which keeps the fields that we don't know.
 
-use jiff::Timestamp;
+#![deny(clippy::arithmetic_side_effects)]
+
 use serde_json::{Value, json};
+
+use super::{now, parse_time, stamp};
 
 /// What is absent reads as null, zero, false or empty.
 pub trait Json {
@@ -16,7 +19,7 @@ pub trait Json {
     fn condition(&self, kind: &str) -> &Value;
     /// Whether a status has this condition as `True`.
     fn is(&self, kind: &str) -> bool;
-    /// A number, or a percentage of `whole`.
+    /// A number, or a percentage of `whole`. Like every count in the API, the result fits 32 bits.
     fn share_of(&self, whole: i64, rounds_up: bool) -> i64;
     fn remove(&mut self, key: &str);
     fn push(&mut self, item: Value);
@@ -48,7 +51,7 @@ impl Json for Value {
     }
 
     fn time(&self) -> Option<i64> {
-        self.as_str()?.parse().ok().map(Timestamp::as_second)
+        parse_time(self.as_str()?)
     }
 
     fn condition(&self, kind: &str) -> &Value {
@@ -60,10 +63,11 @@ impl Json for Value {
     }
 
     fn share_of(&self, whole: i64, rounds_up: bool) -> i64 {
-        match self.text().strip_suffix('%').and_then(|share| share.parse::<i32>().ok()) {
-            Some(share) => (i64::from(share) * whole + if rounds_up { 99 } else { 0 }) / 100,
-            None => self.int(),
-        }
+        let Some(percent) = self.text().strip_suffix('%').and_then(|percent| percent.parse::<i64>().ok()) else {
+            return self.int();
+        };
+        let hundredths = percent.saturating_mul(whole).saturating_add(if rounds_up { 99 } else { 0 });
+        (hundredths / 100).clamp(i32::MIN.into(), i32::MAX.into())
     }
 
     fn remove(&mut self, key: &str) {
@@ -98,20 +102,13 @@ impl Json for Value {
     }
 }
 
-pub fn now() -> i64 {
-    Timestamp::now().as_second()
-}
-
-pub fn stamp(time: i64) -> Value {
-    json!(Timestamp::from_second(time).unwrap_or_default().to_string())
-}
-
 /// Returns the condition, whose time of transition moves only with its state.
 pub fn set_condition<'a>(status: &'a mut Value, kind: &str, state: &str, reason: &str, message: &str) -> &'a mut Value {
     let known = status["conditions"].items().iter().position(|condition| condition["type"] == kind);
     let index = known.unwrap_or_else(|| {
+        let end = status["conditions"].items().len();
         status["conditions"].push(json!({"type": kind}));
-        status["conditions"].items().len() - 1
+        end
     });
     let condition = &mut status["conditions"][index];
     if condition["status"] != state {
@@ -137,5 +134,7 @@ mod tests {
             [json!("25%").share_of(10, true), json!("25%").share_of(10, false), json!(4).share_of(10, true)],
             [3, 2, 4]
         );
+        assert_eq!(json!("3000000000%").share_of(2, true), 60_000_000);
+        assert_eq!(json!(format!("{}%", i64::MAX)).share_of(i32::MAX.into(), true), i64::from(i32::MAX));
     }
 }

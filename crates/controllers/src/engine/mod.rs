@@ -1,9 +1,9 @@
 //! What all controllers stand on: the cache, a queue each, and requests whose answers go straight into the cache.
 
+mod contact;
 mod context;
+mod decoder;
 pub mod discovery;
-#[cfg(test)]
-mod fixture;
 mod identity;
 mod json;
 mod object;
@@ -13,6 +13,10 @@ mod requests;
 mod resource;
 mod store;
 mod table;
+#[cfg(test)]
+pub mod testing;
+mod time;
+mod verbatim;
 
 pub use std::rc::Rc;
 
@@ -20,9 +24,10 @@ pub use plimsoll_api::Error;
 pub use serde_json::{Value, json};
 
 pub(crate) use self::context::{Context, Outcome};
-pub use self::json::{Json, now, set_condition, stamp};
+pub use self::json::{Json, set_condition};
 pub use self::object::{Key, Object, Owner};
-pub use self::pod::{Phase, Pod};
+pub use self::pod::{ContainerResources, Phase, Pod};
 pub use self::requests::{Propagation, all, ignore};
 pub use self::resource::*;
 pub use self::store::{Change, Store};
+pub use self::time::{now, parse_time, stamp};

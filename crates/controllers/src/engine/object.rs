@@ -1,20 +1,18 @@
 //! One version of one object, as the cache keeps it.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
+use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::PodSpec;
 use plimsoll_model::Uid;
 use plimsoll_model::selectors::{Labels, Selector};
-use plimsoll_placement::{Interner, Shared};
+use plimsoll_placement::Shared;
 use serde::Deserialize;
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use super::{Keep, Pod, Resource};
+use super::{Pod, Resource, verbatim};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -63,29 +61,47 @@ pub struct Object {
     pub created: i64,
     /// When its grace period ends.
     pub deleted: Option<i64>,
+    /// The length of that period, in seconds. A pod's is 0 once its node has stopped it.
+    pub deletion_grace: Option<i64>,
     pub labels: Shared<Labels>,
     pub owners: Shared<Vec<Owner>>,
     pub finalizers: Vec<String>,
     /// `None` selects nothing.
     pub selector: Option<Selector>,
-    body: Body,
+    pub(super) body: Body,
 }
 
-enum Body {
+pub(super) enum Body {
     None,
+    /// Why its content isn't what its kind calls for. It still exists, owns and is owned.
+    Unreadable(Box<str>),
     /// Text takes a tenth of the memory of a tree.
-    Text(Box<str>),
+    Text(RefCell<Box<str>>),
     Pod(Box<Pod>),
 }
 
 impl Object {
     /// Null if only its metadata is kept.
     pub fn json(&self) -> Value {
-        self.parse().unwrap_or_default()
+        let Body::Text(text) = &self.body else { return Value::Null };
+        self.parse().unwrap_or_else(|_| {
+            // The slow reading is done once, and its result kept.
+            let value = verbatim::read(text.borrow().as_bytes()).unwrap_or_default();
+            text.replace(value.to_string().into());
+            value
+        })
     }
 
     pub fn parse<T: serde::de::DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_slice(if let Body::Text(text) = &self.body { text.as_bytes() } else { b"null" })
+        match &self.body {
+            Body::Text(text) => serde_json::from_slice(text.borrow().as_bytes()),
+            _ => serde_json::from_slice(b"null"),
+        }
+    }
+
+    /// Why nothing but its metadata is known, although its kind is kept with more. Decide nothing by its content then.
+    pub fn unreadable(&self) -> Option<&str> {
+        if let Body::Unreadable(why) = &self.body { Some(why) } else { None }
     }
 
     /// For any other object, that of an empty pod.
@@ -135,91 +151,4 @@ impl Object {
     pub fn is_active(&self) -> bool {
         self.deleted.is_none() && !self.pod().phase.has_ended()
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata<'a> {
-    #[serde(borrow)]
-    name: Cow<'a, str>,
-    #[serde(borrow)]
-    namespace: Cow<'a, str>,
-    #[serde(borrow)]
-    uid: Cow<'a, str>,
-    #[serde(borrow)]
-    resource_version: Cow<'a, str>,
-    generation: i64,
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    labels: Option<&'a RawValue>,
-    annotations: Option<&'a RawValue>,
-    owner_references: Option<&'a RawValue>,
-    finalizers: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct Parts<'a> {
-    #[serde(borrow)]
-    metadata: Metadata<'a>,
-    spec: Option<&'a RawValue>,
-    status: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Selecting<T> {
-    selector: Option<T>,
-}
-
-/// Replicas share their labels, their owners and their shapes.
-#[derive(Default)]
-pub(super) struct Decoder {
-    labels: Interner<Labels>,
-    owners: Interner<Vec<Owner>>,
-    shapes: Interner<PodSpec>,
-}
-
-impl Decoder {
-    pub fn decode(&mut self, resource: &Rc<Resource>, text: &[u8]) -> serde_json::Result<Object> {
-        let Parts { metadata, spec, status } = serde_json::from_slice(text)?;
-        let [spec, status] = [spec, status].map(|part| part.map_or("{}", RawValue::get).as_bytes());
-        Ok(Object {
-            resource: resource.clone(),
-            key: Key::new(&metadata.namespace, &metadata.name),
-            uid: Uid::new(&metadata.uid),
-            version: metadata.resource_version.parse().unwrap_or_default(),
-            generation: metadata.generation,
-            created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
-            deleted: metadata.deletion_timestamp.map(Timestamp::as_second),
-            labels: self.labels.get(&metadata.labels, Option::unwrap_or_default)?,
-            owners: self.owners.get(&metadata.owner_references, Option::unwrap_or_default)?,
-            finalizers: metadata.finalizers.unwrap_or_default(),
-            selector: match resource.keep {
-                Keep::Selecting => serde_json::from_slice::<Selecting<Selector>>(spec)?.selector,
-                Keep::SelectingByLabels => serde_json::from_slice::<Selecting<Labels>>(spec)?.selector.map(Into::into),
-                _ => None,
-            },
-            body: match resource.keep {
-                Keep::Metadata => Body::None,
-                Keep::Pod => Body::Pod(Box::new(Pod::decode(metadata.annotations, spec, status, &mut self.shapes)?)),
-                _ => Body::Text(trimmed(text, resource)?),
-            },
-        })
-    }
-}
-
-/// Without what is large and of no use here. An update that lacks `managedFields` leaves them as they are, and a Node
-/// is only ever patched.
-fn trimmed(text: &[u8], resource: &Resource) -> serde_json::Result<Box<str>> {
-    type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
-    let mut fields: Fields = serde_json::from_slice(text)?;
-    let without = |part: &str, field: &str| {
-        let mut inner: Fields = serde_json::from_slice(fields.get(part).map_or("{}", |raw| raw.get()).as_bytes())?;
-        inner.remove(field);
-        to_raw_value(&inner)
-    };
-    let metadata = without("metadata", "managedFields")?;
-    let status = resource.is(super::NODES).then(|| without("status", "images")).transpose()?;
-    fields.insert("metadata".into(), &metadata);
-    fields.extend(status.as_deref().map(|status| ("status".into(), status)));
-    Ok(serde_json::to_string(&fields)?.into())
 }

@@ -1,15 +1,18 @@
 //! What the controllers need to know of a pod. Pods are most of a cluster, so their text isn't kept.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 use std::borrow::Cow;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
+use plimsoll_model::requests::ResourceList;
 use plimsoll_placement::{Interner, Shared};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Json;
+use super::time::Time;
 
 /// In the order in which a set gives its pods up.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +56,36 @@ pub struct Pod {
     pub notes: Notes,
     /// Its containers' names, resources and ports, and what says where it may be.
     pub shape: Shared<PodSpec>,
+    /// What its containers have at present, which differs from `shape` during a resize.
+    pub in_force: Shared<Vec<ContainerResources>>,
+    /// Its node will never grant the resources that `shape` asks for.
+    pub is_resize_infeasible: bool,
+    pub is_best_effort: bool,
     /// The status of a pod that has ended, as text.
     ending: Box<str>,
+}
+
+/// From a container's status.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerResources {
+    pub name: String,
+    pub resources: Option<ResourceRequirements>,
+    pub allocated: Option<ResourceList>,
+}
+
+/// The parts that replicas share.
+#[derive(Default)]
+pub(super) struct PodParts {
+    shapes: Interner<PodSpec>,
+    in_force: Interner<Vec<ContainerResources>>,
+}
+
+impl PodParts {
+    pub fn sweep(&mut self) {
+        self.shapes.sweep();
+        self.in_force.sweep();
+    }
 }
 
 /// Annotations that hold numbers.
@@ -77,7 +108,7 @@ fn number<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<i3
 
 impl Pod {
     pub fn is_available(&self, min_ready: i64, now: i64) -> bool {
-        self.is_ready && (min_ready == 0 || self.ready_since + min_ready < now)
+        self.is_ready && (min_ready == 0 || self.ready_since.saturating_add(min_ready) < now)
     }
 
     /// Null unless it has ended.
@@ -89,19 +120,23 @@ impl Pod {
         annotations: Option<&RawValue>,
         spec: &[u8],
         status_text: &[u8],
-        shapes: &mut Interner<PodSpec>,
+        shared: &mut PodParts,
     ) -> serde_json::Result<Self> {
         let (spec, status): (Spec, Status) = (serde_json::from_slice(spec)?, serde_json::from_slice(status_text)?);
         let condition = |kind| status.conditions.iter().find(|condition| condition.r#type == kind);
-        let since = |condition: &Condition| condition.last_transition_time.map_or(0, Timestamp::as_second);
+        let since = |condition: &Condition| condition.last_transition_time.map_or(0, |time| time.0);
         let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
         let named = || {
             let affinity: Value = serde_json::from_slice(spec.affinity.node_affinity?.get().as_bytes()).ok()?;
-            let rule =
-                &affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0]["matchFields"][0];
-            (rule["operator"] == "In").then(|| rule["values"][0].text().into())
+            let terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].items();
+            let mut rules = terms.iter().flat_map(|term| term["matchFields"].items());
+            match rules.find(|rule| rule["key"] == "metadata.name" && rule["operator"] == "In")?["values"].items() {
+                [name] => Some(name.text().into()),
+                _ => None,
+            }
         };
         let volumes = || spec.volumes.iter();
+        let in_force: Vec<_> = containers().filter(|container| container.resources.is_some()).collect();
         Ok(Self {
             node: spec.node_name.as_ref().into(),
             target: if spec.node_name.is_empty() {
@@ -112,9 +147,9 @@ impl Pod {
             phase: status.phase,
             is_ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             ready_since: condition("Ready").map_or(0, since),
-            started: status.start_time.map(Timestamp::as_second),
+            started: status.start_time.map(|time| time.0),
             has_run: status.phase == Phase::Running || containers().any(|container| container.id.is_some()),
-            restarts: containers().map(|container| container.restart_count).sum(),
+            restarts: containers().map(ContainerStatus::restarts).sum(),
             ips: status.ips.iter().map(|entry| entry.ip.to_string()).collect(),
             hostname: spec.hostname.as_ref().into(),
             subdomain: spec.subdomain.as_ref().into(),
@@ -126,7 +161,10 @@ impl Pod {
                 .filter(|it| it.status == "True" && it.reason != "TerminationByKubelet")
                 .map(since),
             notes: serde_json::from_slice(annotations.map_or("{}", RawValue::get).as_bytes())?,
-            shape: shapes.get(&spec, |shape| shape)?,
+            shape: shared.shapes.get(&spec, |shape| shape)?,
+            in_force: shared.in_force.get(&in_force, |in_force| in_force)?,
+            is_resize_infeasible: condition("PodResizePending").is_some_and(|it| it.reason == "Infeasible"),
+            is_best_effort: status.qos_class == "BestEffort",
             ending: if status.phase.has_ended() { String::from_utf8_lossy(status_text).into() } else { "".into() },
         })
     }
@@ -134,7 +172,13 @@ impl Pod {
 
 type Raw<'a> = Option<&'a RawValue>;
 
-// What is serialised of a spec is its shape.
+impl ContainerStatus<'_> {
+    fn restarts(&self) -> i64 {
+        self.restart_count.and_then(|count| count.get().parse::<i32>().ok()).unwrap_or_default().into()
+    }
+}
+
+// What is serialised of a spec is its shape, and of a container's status its `ContainerResources`.
 plimsoll_placement::borrowed! {
     #[derive(Serialize)]
     struct Spec {
@@ -162,11 +206,19 @@ plimsoll_placement::borrowed! {
         conditions: Vec<Condition<'a>>,
         container_statuses: Vec<ContainerStatus<'a>>,
         init_container_statuses: Vec<ContainerStatus<'a>>,
+        qos_class: Cow<'a, str>,
         #[serde(rename = "podIPs")] ips: Vec<Address<'a>>,;
         phase: Phase,
-        start_time: Option<Timestamp>,
+        start_time: Option<Time>,
     }
-    struct Condition { r#type: Cow<'a, str>, status: Cow<'a, str>, reason: Cow<'a, str>,; last_transition_time: Option<Timestamp>, }
-    struct ContainerStatus { #[serde(rename = "containerID")] id: Raw<'a>,; restart_count: i64, }
+    struct Condition { r#type: Cow<'a, str>, status: Cow<'a, str>, reason: Cow<'a, str>,; last_transition_time: Option<Time>, }
+    #[derive(Serialize)]
+    struct ContainerStatus {
+        name: Cow<'a, str>,
+        resources: Raw<'a>,
+        #[serde(rename(serialize = "allocated"))] allocated_resources: Raw<'a>,
+        #[serde(rename = "containerID", skip_serializing)] id: Raw<'a>,
+        #[serde(skip_serializing)] restart_count: Raw<'a>,
+    }
     struct Address { ip: Cow<'a, str>, }
 }

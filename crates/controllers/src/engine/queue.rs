@@ -9,6 +9,8 @@ use super::Key;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Room for this many keys isn't worth giving back.
+const KEPT_ROOM: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -67,7 +69,7 @@ impl Queue {
     /// Returns how often in a row the key has failed.
     pub fn finish(&mut self, key: Key, has_failed: bool, now: Instant) -> u32 {
         let is_stale = self.states.remove(&key) == Some(State::Stale);
-        let failures = if has_failed { self.failures.get(&key).map_or(1, |count| count + 1) } else { 0 };
+        let failures = if has_failed { self.failures.get(&key).map_or(1, |count| count.saturating_add(1)) } else { 0 };
         self.failures.remove(&key);
         if has_failed {
             self.failures.insert(key.clone(), failures);
@@ -77,6 +79,16 @@ impl Queue {
             self.add(key);
         }
         failures
+    }
+
+    /// Gives back the room that a burst took, once it is over.
+    pub fn shrink(&mut self) {
+        if self.states.is_empty() && self.states.capacity() > KEPT_ROOM {
+            self.line.shrink_to_fit();
+            self.states.shrink_to_fit();
+            self.alarm_of.shrink_to_fit();
+            self.failures.shrink_to_fit();
+        }
     }
 
     pub fn depth(&self) -> usize {
@@ -105,5 +117,16 @@ mod tests {
             assert_eq!((queue.finish(key.clone(), true, now), queue.take(now)), (failures, None));
         }
         assert_eq!(queue.next_alarm(), Some(now + LONGEST_PAUSE));
+    }
+
+    #[test]
+    fn the_room_for_a_burst_is_given_back() {
+        let (mut queue, now) = (Queue::default(), Instant::now());
+        (0..10_000).for_each(|number| queue.add(Key::new("a", &number.to_string())));
+        while let Some(key) = queue.take(now) {
+            queue.finish(key, false, now);
+            queue.shrink();
+        }
+        assert_eq!(queue.line.capacity() + queue.states.capacity(), 0);
     }
 }

@@ -4,21 +4,39 @@ use std::rc::Rc;
 
 use futures::StreamExt;
 use http::Method;
-use plimsoll_api::Error;
+use plimsoll_api::{Error, escape};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::store::{METADATA, METADATA_LIST};
-use super::{Context, Json, Key, Object, Outcome, Resource};
+use super::{Context, JOBS, Json, Key, Object, Outcome, REPLICATION_CONTROLLERS, Resource, verbatim};
 
 const JSON: &str = "application/json";
 const AT_ONCE: usize = 16;
+/// Lists come in pages of this many objects, so that their text is never in memory all at once.
+const PAGE: usize = 500;
 
 /// What becomes of a deleted object's dependents.
-#[derive(Clone, Copy, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub enum Propagation {
     Background,
     Foreground,
     Orphan,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "T: DeserializeOwned")]
+struct Page<T> {
+    #[serde(default)]
+    metadata: PageMetadata,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+struct PageMetadata {
+    #[serde(default, rename = "continue")]
+    next_page: String,
 }
 
 /// Takes this status for success.
@@ -34,22 +52,58 @@ pub async fn all<F: Future<Output = Outcome>>(requests: impl IntoIterator<Item =
 impl Context {
     /// For what the cache has no place for.
     pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value, Error> {
-        let body = if body.is_null() { Vec::new() } else { encode(body) };
-        Ok(serde_json::from_slice(&self.identity.call(method, path, [JSON, JSON], body).await?)?)
+        Ok(verbatim::read(&self.identity.call(method, path, [JSON, JSON], encode(body)?).await?)?)
     }
 
-    pub async fn list_metadata(&self, path: &str) -> Result<Value, Error> {
-        Ok(serde_json::from_slice(&self.identity.call(Method::GET, path, [JSON, METADATA_LIST], Vec::new()).await?)?)
+    /// Shows `visit` each object that the API server has now. `T` names the few fields to read, and the rest is skipped.
+    pub async fn for_each<T: DeserializeOwned>(&self, collection: &str, visit: impl FnMut(T)) -> Outcome {
+        self.page_by_page(Method::GET, collection, JSON, &Value::Null, visit).await
+    }
+
+    /// The same where `T` has nothing but `metadata`.
+    pub async fn for_each_metadata<T: DeserializeOwned>(&self, collection: &str, visit: impl FnMut(T)) -> Outcome {
+        self.page_by_page(Method::GET, collection, METADATA_LIST, &Value::Null, visit).await
+    }
+
+    /// `options` are DeleteOptions. The answers would list all that was deleted, so this too goes by pages.
+    pub async fn delete_collection(&self, collection: &str, options: &Value) -> Outcome {
+        self.page_by_page(Method::DELETE, collection, METADATA_LIST, options, drop::<serde::de::IgnoredAny>).await
+    }
+
+    async fn page_by_page<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        collection: &str,
+        accept: &'static str,
+        body: &Value,
+        mut visit: impl FnMut(T),
+    ) -> Outcome {
+        let mut next_page = String::new();
+        loop {
+            let path = format!("{collection}?limit={PAGE}&continue={}", escape(&next_page));
+            let text = Box::pin(self.identity.call(method.clone(), &path, [JSON, accept], encode(body)?)).await?;
+            let page: Page<T> = serde_json::from_slice(&text)?;
+            page.items.into_iter().flatten().for_each(&mut visit);
+            next_page = page.metadata.next_page;
+            if next_page.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
     /// The metadata that the API server has now.
     pub async fn live(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, Error> {
+        // The name comes from a field that the API server doesn't check, and must not lead to another path.
+        let is_segment = |text: &str| !["", ".", ".."].contains(&text) && !text.contains(['/', '%']);
+        if !is_segment(&key.name) || (resource.is_namespaced && !is_segment(&key.namespace)) {
+            return Err(Error::Malformed(format!("no {} can be named {:?}", resource.kind, key.to_string())));
+        }
         match self.identity.call(Method::GET, &resource.path(key), [JSON, METADATA], Vec::new()).await {
             // A 404 that doesn't name the object is about its kind, whose version may no longer be served.
             Err(error) if error.code() == Some(404) && error.to_string().contains(&format!("{:?}", key.name)) => {
                 Ok(None)
             }
-            answer => Ok(Some(serde_json::from_slice::<Value>(&answer?)?["metadata"].take())),
+            answer => Ok(Some(verbatim::read(&answer?)?["metadata"].take())),
         }
     }
 
@@ -61,7 +115,7 @@ impl Context {
         kind: &'static str,
         body: &Value,
     ) -> Result<Rc<Object>, Error> {
-        let answer = Box::pin(self.identity.call(method, path, [kind, JSON], encode(body))).await?;
+        let answer = Box::pin(self.identity.call(method, path, [kind, JSON], encode(body)?)).await?;
         let object = self.store.decode(resource, &answer)?;
         self.store.written(&object);
         Ok(object)
@@ -104,13 +158,16 @@ impl Context {
         ignore(404, self.write(Method::PATCH, &object.resource, &path(object, part), kind, &patch).await)
     }
 
+    /// Its dependents go after it, unless its own finalizers ask otherwise.
     pub async fn delete(&self, object: &Object) -> Outcome {
-        self.delete_with(object, json!({"propagationPolicy": Propagation::Background})).await
+        // A policy would override those finalizers, but without one the API server orphans the pods of these two kinds.
+        let needs_policy = object.resource.is(JOBS) || object.resource.is(REPLICATION_CONTROLLERS);
+        self.delete_with(object, json!({"propagationPolicy": needs_policy.then_some(Propagation::Background)})).await
     }
 
-    /// Fails if the object has changed.
-    pub async fn delete_unchanged(&self, object: &Object, propagation: Propagation) -> Outcome {
-        let version = (object.version > 0).then(|| object.version.to_string());
+    /// Fails if the object has changed. Without a policy, the object's finalizers and its kind decide.
+    pub async fn delete_unchanged(&self, object: &Object, propagation: impl Into<Option<Propagation>>) -> Outcome {
+        let (version, propagation) = ((object.version > 0).then(|| object.version.to_string()), propagation.into());
         self.delete_with(
             object,
             json!({"propagationPolicy": propagation, "preconditions": {"resourceVersion": version}}),
@@ -121,7 +178,7 @@ impl Context {
     pub async fn delete_with(&self, object: &Object, mut options: Value) -> Outcome {
         options["preconditions"]["uid"] = json!(object.uid.as_str());
         let answer =
-            Box::pin(self.identity.call(Method::DELETE, &path(object, ""), [JSON, JSON], encode(&options))).await;
+            Box::pin(self.identity.call(Method::DELETE, &path(object, ""), [JSON, JSON], encode(&options)?)).await;
         let left = match answer {
             Err(error) if error.code() == Some(404) => None,
             // What is gone at once comes back as a Status, or as it was.
@@ -139,11 +196,7 @@ fn path(object: &Object, part: &str) -> String {
     object.resource.path(&object.key) + part
 }
 
-/// Escaped as Go does it, because upstream compares the bytes of a stored revision with those that it would write.
-fn encode(value: &Value) -> Vec<u8> {
-    let text = serde_json::to_string(value).unwrap_or_default();
-    match text.contains(['<', '>', '&']) {
-        true => text.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026").into(),
-        false => text.into(),
-    }
+/// Null stands for no body.
+fn encode(body: &Value) -> serde_json::Result<Vec<u8>> {
+    if body.is_null() { Ok(Vec::new()) } else { verbatim::write(body) }
 }

@@ -73,6 +73,7 @@ resources! {
     CLUSTER_ROLES "rbac.authorization.k8s.io/v1" "clusterroles" "ClusterRole" false Whole;
     SIGNING_REQUESTS "certificates.k8s.io/v1" "certificatesigningrequests" "CertificateSigningRequest" false Whole;
     CLASSES "storage.k8s.io/v1" "storageclasses" "StorageClass" false Whole;
+    RESOURCE_CLAIMS "resource.k8s.io/v1" "resourceclaims" "ResourceClaim" true Whole;
     RUNTIME_CLASSES "node.k8s.io/v1" "runtimeclasses" "RuntimeClass" false Whole;
     PROFILES "performance.openshift.io/v2" "performanceprofiles" "PerformanceProfile" false Whole;
     DEFINITIONS "apiextensions.k8s.io/v1" "customresourcedefinitions" "CustomResourceDefinition" false Metadata;
@@ -91,6 +92,11 @@ impl Resource {
     /// In any version.
     pub fn is(&self, other: &Self) -> bool {
         self.plural == other.plural && self.filter == other.filter && self.group() == other.group()
+    }
+
+    /// Events are too many to watch, and are neither collected nor counted. A custom kind may have the same name.
+    pub fn is_event(&self) -> bool {
+        self.plural == "events" && ["", "events.k8s.io"].contains(&self.group())
     }
 
     /// An empty namespace means all.

@@ -1,22 +1,27 @@
 //! The one cache of all controllers. A kind is watched from when the first of them asks for it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use plimsoll_api::{Client, Event, Rush};
 use plimsoll_model::Uid;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 
+use super::contact::Contact;
+use super::decoder::Decoder;
 use super::discovery::Kinds;
-use super::object::Decoder;
 use super::table::{Edit, Table};
 use super::{Keep, Key, Object, Resource};
 
 /// Asks for objects without their content.
 pub const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 pub const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+/// How long after an object has gone its room is given back. One sweep then serves a whole burst.
+const SWEEP_DELAY: Duration = Duration::from_secs(5);
 
 /// An object that came, changed or went.
 pub struct Change<'a> {
@@ -64,15 +69,25 @@ pub struct Store {
     indexes: RefCell<Indexes>,
     listeners: RefCell<Vec<Listener>>,
     decoder: RefCell<Decoder>,
-    pub(super) kinds: RefCell<Option<Rc<Kinds>>>,
+    is_sweep_due: Cell<bool>,
+    /// The last answer of discovery, and when it was asked for.
+    pub(super) kinds: Mutex<Option<(Rc<Kinds>, Instant)>>,
+    pub contact: Rc<Contact>,
     /// Owners for which objects are being created, and which therefore can't be orphaned just now.
     pub creating: RefCell<Vec<Uid>>,
 }
 
 impl Store {
-    pub fn new(client: Client) -> Rc<Self> {
-        let (rush, watched, indexes, listeners, decoder, kinds, creating) = Default::default();
-        Rc::new(Self { client, rush, watched, indexes, listeners, decoder, kinds, creating })
+    /// `node_grace_period` says how soon an outage of the API server must be noticed.
+    pub fn new(client: Client, node_grace_period: Duration) -> Rc<Self> {
+        let (rush, watched, indexes, listeners, decoder, is_sweep_due, kinds, creating) = Default::default();
+        let contact = Contact::new(node_grace_period, Instant::now());
+        Rc::new(Self { client, rush, watched, indexes, listeners, decoder, is_sweep_due, kinds, contact, creating })
+    }
+
+    /// Call this within the term's tasks.
+    pub fn keep_contact(&self) {
+        tokio::task::spawn_local(Contact::ask_when_quiet(Rc::downgrade(&self.contact), self.client.clone()));
     }
 
     fn find(&self, resource: &Resource) -> Option<Rc<Watched>> {
@@ -119,6 +134,11 @@ impl Store {
         }
     }
 
+    /// False until the changes of its first list have been told.
+    pub fn is_listed(&self, resource: &Resource) -> bool {
+        self.find(resource).is_some_and(|watched| *watched.is_listed.borrow())
+    }
+
     fn read<T: Default>(&self, resource: &Resource, read: impl FnOnce(&Table) -> T) -> T {
         self.find(resource).map(|watched| read(&watched.table.borrow())).unwrap_or_default()
     }
@@ -144,6 +164,12 @@ impl Store {
         })
     }
 
+    pub fn has_any_within(&self, resource: &Resource, namespace: &str) -> bool {
+        self.read(resource, |table| {
+            table.objects.range(Key::new(namespace, "")..).next().is_some_and(|(key, _)| *key.namespace == *namespace)
+        })
+    }
+
     pub fn orphans(&self, resource: &Resource, namespace: &str) -> Vec<Rc<Object>> {
         self.read(resource, |table| {
             let keys = table.orphans.range(Key::new(namespace, "")..).take_while(|key| *key.namespace == *namespace);
@@ -164,6 +190,13 @@ impl Store {
         self.indexes.borrow().members[0].contains_key(owner.as_str())
     }
 
+    /// It stops at the first that passes, where [`Self::dependents`] would copy them all.
+    pub fn any_dependent(&self, owner: &Uid, passes: impl Fn(&Object) -> bool) -> bool {
+        let indexes = self.indexes.borrow();
+        let mut uids = indexes.members[0].get(owner.as_str()).into_iter().flatten();
+        uids.any(|uid| indexes.by_uid.get(uid).is_some_and(|dependent| passes(dependent)))
+    }
+
     pub fn on_node(&self, node: &str) -> Vec<Rc<Object>> {
         self.members(1, node)
     }
@@ -181,7 +214,27 @@ impl Store {
     pub(super) fn decode(&self, resource: &Resource, text: &[u8]) -> serde_json::Result<Rc<Object>> {
         let resource =
             self.find(resource).map_or_else(|| Rc::new(resource.clone()), |watched| watched.resource.clone());
-        self.decoder.borrow_mut().decode(&resource, text).map(Rc::new)
+        self.decode_as(&resource, text)
+    }
+
+    fn decode_as(&self, resource: &Rc<Resource>, text: &[u8]) -> serde_json::Result<Rc<Object>> {
+        // Free-form parts are stored as they were sent, even if that isn't UTF-8.
+        let text = String::from_utf8_lossy(text);
+        self.decoder.borrow_mut().decode(resource, text.as_bytes()).map(Rc::new)
+    }
+
+    fn sweep_soon(self: &Rc<Self>) {
+        if self.is_sweep_due.replace(true) {
+            return;
+        }
+        let store = self.clone();
+        tokio::task::spawn_local(async move {
+            tokio::time::sleep(SWEEP_DELAY).await;
+            store.is_sweep_due.set(false);
+            store.decoder.borrow_mut().sweep();
+            store.indexes.borrow_mut().shrink();
+            store.watched.borrow().iter().for_each(|watched| watched.table.borrow_mut().shrink());
+        });
     }
 
     pub(super) fn written(&self, object: &Rc<Object>) {
@@ -219,6 +272,15 @@ impl Store {
 }
 
 impl Indexes {
+    /// Leaves room to double, so that steady churn rebuilds no table.
+    fn shrink(&mut self) {
+        self.by_uid.shrink_to(2 * self.by_uid.len());
+        for groups in &mut self.members {
+            groups.shrink_to(2 * groups.len());
+            groups.values_mut().for_each(|uids| uids.shrink_to(2 * uids.len()));
+        }
+    }
+
     fn update(&mut self, Change { old, new, object, .. }: &Change) {
         fn groups(object: &Object) -> impl Iterator<Item = (usize, &str)> {
             let node = Some(&*object.pod().node).filter(|node| !node.is_empty());
@@ -246,11 +308,11 @@ async fn follow(store: Weak<Store>, client: Client, resource: Rc<Resource>) {
         filter => format!("{}?fieldSelector={filter}", resource.collection("")),
     };
     let mut objects = client.watch_with(&path, |text| {
-        let object = store.upgrade().map(|store| store.decoder.borrow_mut().decode(&resource, text));
-        // One strange object must not stop the watch of all.
-        Ok(object
-            .and_then(|it| it.inspect_err(|error| tracing::warn!("skipping one of {path}: {error}")).ok())
-            .map(Rc::new))
+        let object = store.upgrade().map(|store| store.decode_as(&resource, text)).transpose()?;
+        if let Some((object, why)) = object.as_ref().and_then(|object| Some((object, object.unreadable()?))) {
+            tracing::warn!("only the metadata of the {} {} can be read: {why}", resource.kind, object.key);
+        }
+        Ok(object)
     });
     if resource.keep == Keep::Metadata {
         objects.accept(METADATA_LIST, METADATA);
@@ -260,6 +322,12 @@ async fn follow(store: Weak<Store>, client: Client, resource: Rc<Resource>) {
         let Some((watched, store)) = store.upgrade().and_then(|store| Some((store.find(&resource)?, store))) else {
             return;
         };
+        if event.is_ok() {
+            store.contact.note_sign(Instant::now());
+        }
+        if matches!(event, Ok(Event::Listed(_) | Event::Deleted(_))) {
+            store.sweep_soon();
+        }
         match event {
             Ok(Event::Listed(all)) => {
                 let version = objects.version().parse().unwrap_or_default();

@@ -3,6 +3,8 @@
 //! An answer is usually ahead of the watch. With it in the table at once, a controller always sees its own writes, and
 //! so never creates or deletes twice.
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
@@ -69,6 +71,10 @@ impl Table {
         !self.gone.contains(&object.uid) && self.objects.get(&object.key).is_none_or(is_later)
     }
 
+    pub fn shrink(&mut self) {
+        self.gone.shrink_to_fit();
+    }
+
     /// Returns what was there.
     pub fn apply(&mut self, (key, new): &Edit) -> Option<Rc<Object>> {
         self.orphans.remove(key);
@@ -80,7 +86,7 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use super::super::object::Decoder;
+    use super::super::decoder::Decoder;
     use super::super::{LEASES, json};
     use super::*;
 

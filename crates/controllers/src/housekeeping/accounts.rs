@@ -94,9 +94,12 @@ async fn fill_token(cx: &Context, secret: &Rc<Object>) -> Outcome {
     }
     let Some(uid) = uid else { return cx.delete(secret).await };
     let mut edited = whole.clone();
-    edited["metadata"]["annotations"][ACCOUNT_UID] = json!(uid);
-    edited["data"]["ca.crt"] = json!(BASE64_STANDARD.encode(authority(cx)?));
-    edited["data"]["namespace"] = json!(BASE64_STANDARD.encode(namespace));
+    if let Some(authority) = Some(authority(cx)?).filter(|authority| !authority.is_empty()) {
+        edited["data"]["ca.crt"] = json!(BASE64_STANDARD.encode(authority));
+    }
+    if whole["data"]["namespace"].text().is_empty() {
+        edited["data"]["namespace"] = json!(BASE64_STANDARD.encode(namespace));
+    }
     if let Some(key) = whole["data"]["token"].text().is_empty().then(|| cx.args.token_key()).flatten() {
         let claims = json!({
             "iss": "kubernetes/serviceaccount", "sub": format!("system:serviceaccount:{namespace}:{}", account.name),
@@ -112,5 +115,9 @@ async fn fill_token(cx: &Context, secret: &Rc<Object>) -> Outcome {
         edited["data"]["token"] =
             json!(BASE64_STANDARD.encode(token.map_err(|cause| Error::Malformed(cause.to_string()))?));
     }
-    if edited.says_the_same(&whole) { Ok(()) } else { cx.put(secret, "", &edited).await.map(drop) }
+    if edited.says_the_same(&whole) {
+        return Ok(());
+    }
+    edited["metadata"]["annotations"][ACCOUNT_UID] = json!(uid);
+    cx.put(secret, "", &edited).await.map(drop)
 }

@@ -21,7 +21,7 @@ pub fn start(cx: &Rc<Context>) {
         if pod.phase.has_ended() && cx.args.terminated_pod_gc_threshold > 0 {
             cx.wake_in(&Key::default(), COUNTING_PAUSE);
         }
-        if pod.node.is_empty() && object.deleted.is_some() {
+        if is_deleted_without_a_node(object) {
             cx.wake(object.key.clone());
         } else if !pod.node.is_empty()
             && cx.store.named(NODES, &pod.node).is_none_or(|it| object.deleted.is_some() && is_out_of_service(&it))
@@ -38,16 +38,15 @@ pub fn start(cx: &Rc<Context>) {
     cx.run(async move |cx, key| match (&*key.namespace, &*key.name) {
         ("", "") => trim_ended(cx).await,
         ("", _) => clear_node(cx, key, &missing).await,
-        _ => {
-            all(cx
-                .store
-                .get(PODS, key)
-                .iter()
-                .filter(|it| it.pod().node.is_empty() && it.deleted.is_some())
-                .map(|it| remove(cx, it, None)))
-            .await
-        }
+        _ => match cx.store.get(PODS, key).filter(|pod| is_deleted_without_a_node(pod)) {
+            Some(pod) => remove(cx, &pod, None).await,
+            None => Ok(()),
+        },
     });
+}
+
+fn is_deleted_without_a_node(pod: &Object) -> bool {
+    pod.deleted.is_some() && pod.unreadable().is_none() && pod.pod().node.is_empty()
 }
 
 fn is_out_of_service(node: &Object) -> bool {
@@ -63,8 +62,8 @@ async fn clear_node(cx: &Context, key: &Key, missing: &RefCell<HashMap<Key, Inst
         return all(pods.iter().map(|pod| remove(cx, pod, None))).await;
     }
     let waited = missing.borrow_mut().entry(key.clone()).or_insert_with(Instant::now).elapsed();
-    if waited < QUARANTINE {
-        cx.wake_in(key, QUARANTINE - waited);
+    if let Some(left) = QUARANTINE.checked_sub(waited) {
+        cx.wake_in(key, left);
     } else if cx.live(NODES, key).await?.is_none() {
         all(pods.iter().map(|pod| remove(cx, pod, Some("PodGC: node no longer exists")))).await?;
         cx.wake_in(key, QUARANTINE);
@@ -78,17 +77,18 @@ async fn trim_ended(cx: &Context) -> Outcome {
         cx.store.all(PODS).into_iter().filter(|it| it.pod().phase.has_ended() && it.deleted.is_none()).collect();
     let excess = ended.len().saturating_sub(cx.args.terminated_pod_gc_threshold as usize);
     if excess > 0 {
-        ended.sort_by_cached_key(|pod| (pod.pod().ending()["reason"] != "Evicted", pod.created));
+        ended.sort_by_cached_key(|pod| (pod.pod().ending()["reason"] != "Evicted", pod.created, pod.key.name.clone()));
     }
-    all(ended[..excess].iter().map(|pod| remove(cx, pod, None))).await
+    all(ended.iter().take(excess).map(|pod| remove(cx, pod, None))).await
 }
 
 /// It is marked as failed first, so that a Job can count it.
 async fn remove(cx: &Context, pod: &Object, why: Option<&str>) -> Outcome {
     if !pod.pod().phase.has_ended() {
-        let mut status = json!({"phase": "Failed"});
+        let mut status = json!({"phase": "Failed", "observedGeneration": pod.generation});
         if let Some(why) = why {
-            set_condition(&mut status, "DisruptionTarget", "True", "DeletionByPodGC", why);
+            set_condition(&mut status, "DisruptionTarget", "True", "DeletionByPodGC", why)["observedGeneration"] =
+                json!(pod.generation);
         }
         cx.amend(pod, "/status", json!({"status": status})).await?;
     }

@@ -1,5 +1,7 @@
 //! The pods behind a Service, for both of the forms in which they are published.
 
+use std::net::{IpAddr, Ipv4Addr};
+
 use plimsoll_model::items;
 use plimsoll_model::requests::is_sidecar;
 
@@ -32,11 +34,26 @@ pub fn addresses(cx: &Context, service: &Object, family: &str) -> Vec<(Rc<Object
         .within(PODS, &service.key.namespace)
         .into_iter()
         .filter(|it| service.selects(it) && !it.pod().phase.has_ended());
-    pods.filter_map(|it| it.pod().ips.iter().find(|ip| family_of(ip) == family).cloned().map(|ip| (it, ip))).collect()
+    let with_address = |pod: Rc<Object>| {
+        let address =
+            pod.pod().ips.iter().filter_map(|text| parse_address(text)).find(|ip| family_of(*ip) == family)?;
+        Some((pod, address.to_string()))
+    };
+    pods.filter_map(with_address).collect()
 }
 
-pub fn family_of(address: &str) -> &'static str {
-    if address.contains(':') { "IPv6" } else { "IPv4" }
+/// The API server also takes `010.0.0.1` and `::ffff:10.0.0.1` for `10.0.0.1`, but not in every field. Copied as it is,
+/// one such address would have a whole slice refused.
+pub fn parse_address(text: &str) -> Option<IpAddr> {
+    let with_leading_zeros = || {
+        let numbers: Option<Vec<u8>> = text.split('.').map(|number| number.parse().ok()).collect();
+        Some(Ipv4Addr::from(<[u8; 4]>::try_from(numbers?).ok()?).into())
+    };
+    text.parse().ok().or_else(with_leading_zeros).map(|address: IpAddr| address.to_canonical())
+}
+
+pub fn family_of(address: IpAddr) -> &'static str {
+    if address.is_ipv6() { "IPv6" } else { "IPv4" }
 }
 
 /// The Service's ports as this pod serves them. One with a name that the pod lacks is left out.
@@ -68,4 +85,14 @@ pub fn labels(service: &Object, spec: &Value) -> Value {
         labels[HEADLESS] = json!("");
     }
     labels
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_address_is_published_in_its_usual_spelling() {
+        let read = |text| super::parse_address(text).map(|address| address.to_string());
+        assert_eq!(["10.0.0.1", "010.0.0.01", "::ffff:10.0.0.1"].map(|text| read(text).unwrap()), ["10.0.0.1"; 3]);
+        assert_eq!((read("FD00:0::1").unwrap(), read("10.0.0")), ("fd00::1".into(), None));
+    }
 }

@@ -12,15 +12,24 @@ const CAPACITY: usize = 1000;
 
 pub fn start(cx: &Rc<Context>) {
     backends::follow(cx);
-    cx.follow(ENDPOINTS);
+    // Endpoints that come before their Service, as in a restore from a backup, aren't left over from a deleted one.
+    cx.on(ENDPOINTS, |cx, change| {
+        if !cx.store.is_listed(ENDPOINTS) || cx.store.get(SERVICES, &change.object.key).is_some() {
+            cx.wake(change.object.key.clone());
+        }
+    });
     cx.run(reconcile);
+}
+
+/// Whether it serves as a lock for leader election, as before there were Leases.
+pub(super) fn is_lock(endpoints: &Object) -> bool {
+    !endpoints.json()["metadata"]["annotations"]["control-plane.alpha.kubernetes.io/leader"].is_null()
 }
 
 async fn reconcile(cx: &Context, key: &Key) -> Outcome {
     let existing = cx.store.get(ENDPOINTS, key);
     let Some(service) = cx.store.get(SERVICES, key) else {
-        // A user may make Endpoints before their Service.
-        return match existing.filter(|it| it.label(MANAGED_BY) == MANAGER) {
+        return match existing.filter(|it| it.label(MANAGED_BY) == MANAGER && !is_lock(it)) {
             Some(stale) if cx.live(SERVICES, key).await?.is_none() => cx.delete(&stale).await,
             _ => Ok(()),
         };
@@ -41,7 +50,8 @@ async fn reconcile(cx: &Context, key: &Key) -> Outcome {
         }
         ports.sort_by_cached_key(Value::to_string);
         let subset = subsets.entry(json!(ports).to_string()).or_insert_with(|| json!({"ports": ports}));
-        let address = json!({"ip": ip, "nodeName": pod.node, "hostname": backends::hostname(&service, pod), "targetRef": object.reference()});
+        let node_name = Some(&pod.node).filter(|name| !name.is_empty());
+        let address = json!({"ip": ip, "nodeName": node_name, "hostname": backends::hostname(&service, pod), "targetRef": object.reference()});
         subset[if takes_all || pod.is_ready { "addresses" } else { "notReadyAddresses" }].push(address);
     }
     let before = existing.as_ref().map_or_else(|| json!({"metadata": {"name": key.name}}), |it| it.json());

@@ -1,6 +1,7 @@
 //! EndpointSlices for the Endpoints that users write themselves, for a Service without a selector.
 
-use super::backends::family_of;
+use super::backends::{family_of, parse_address};
+use super::endpoints::is_lock;
 use super::slices::{self, Wanted};
 use crate::engine::*;
 
@@ -16,7 +17,7 @@ pub fn start(cx: &Rc<Context>) {
         let source = cx
             .store
             .get(ENDPOINTS, key)
-            .filter(|it| is_by_hand && it.label("endpointslice.kubernetes.io/skip-mirror") != "true");
+            .filter(|it| is_by_hand && it.label("endpointslice.kubernetes.io/skip-mirror") != "true" && !is_lock(it));
         let (whole, mut wanted) = (source.as_ref().map(|it| it.json()).unwrap_or_default(), Wanted::default());
         for subset in whole["subsets"].items() {
             let listed =
@@ -24,11 +25,12 @@ pub fn start(cx: &Rc<Context>) {
             for (address, is_ready) in
                 listed("addresses", true).chain(listed("notReadyAddresses", false)).take(MOST_PER_SUBSET)
             {
+                let Some(ip) = parse_address(address["ip"].text()) else { continue };
                 let endpoint = json!({
-                    "addresses": [address["ip"]], "conditions": {"ready": is_ready},
+                    "addresses": [ip], "conditions": {"ready": is_ready},
                     "hostname": address["hostname"], "nodeName": address["nodeName"], "targetRef": address["targetRef"],
                 });
-                wanted.add(family_of(address["ip"].text()), subset["ports"].items().to_vec(), Some(endpoint));
+                wanted.add(family_of(ip), subset["ports"].items().to_vec(), Some(endpoint));
             }
         }
         slices::publish(cx, MANAGER, key, source.as_deref().map(|it| (it, json!(*it.labels))), wanted).await

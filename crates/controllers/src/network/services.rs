@@ -21,8 +21,9 @@ pub fn start(cx: &Rc<Context>) {
 async fn reconcile(cx: &Context, service: &Rc<Object>) -> Outcome {
     let (whole, mut wanted) = (service.json(), Wanted::default());
     let spec = &whole["spec"];
+    // As upstream, the slices that it has from before stay until its user removes them.
     if !backends::has_backends(service, spec) {
-        return slices::publish(cx, MANAGER, &service.key, None, wanted).await;
+        return Ok(());
     }
     let modes = ["topology-mode", "topology-aware-hints"]
         .map(|it| &whole["metadata"]["annotations"][format!("service.kubernetes.io/{it}")]);
@@ -31,20 +32,25 @@ async fn reconcile(cx: &Context, service: &Rc<Object>) -> Outcome {
             "The topology mode Auto is not supported, so all zones are used. Set spec.trafficDistribution instead.";
         cx.warn(service, "TopologyAwareHintsDisabled", message.into());
     }
+    let takes_all = spec["publishNotReadyAddresses"] == true;
     for family in spec["ipFamilies"].items().iter().map(Json::text) {
         for (object, ip) in backends::addresses(cx, service, family) {
             let (pod, is_leaving) = (object.pod(), object.deleted.is_some());
-            let Some(node) = cx.store.named(NODES, &pod.node) else { continue };
-            let zone = Some(node.label(ZONE)).filter(|zone| !zone.is_empty());
-            let is_ready = spec["publishNotReadyAddresses"] == true || (pod.is_ready && !is_leaving);
+            let node = cx.store.named(NODES, &pod.node);
+            if node.is_none() && !takes_all {
+                continue;
+            }
+            let zone = node.as_ref().map(|node| node.label(ZONE)).filter(|zone| !zone.is_empty());
+            let is_ready = takes_all || (pod.is_ready && !is_leaving);
+            let node_name = Some(&pod.node).filter(|name| !name.is_empty());
             let mut endpoint = json!({
                 "addresses": [ip], "conditions": {"ready": is_ready, "serving": pod.is_ready, "terminating": is_leaving},
-                "hostname": backends::hostname(service, pod), "nodeName": pod.node, "zone": zone, "targetRef": object.reference(),
+                "hostname": backends::hostname(service, pod), "nodeName": node_name, "zone": zone, "targetRef": object.reference(),
             });
             if let Some(zone) = zone.filter(|_| is_ready && !spec["trafficDistribution"].is_null()) {
                 endpoint["hints"]["forZones"] = json!([{"name": zone}]);
             }
-            if is_ready && spec["trafficDistribution"] == "PreferSameNode" {
+            if is_ready && node_name.is_some() && spec["trafficDistribution"] == "PreferSameNode" {
                 endpoint["hints"]["forNodes"] = json!([{"name": pod.node}]);
             }
             wanted.add(family, backends::ports(spec, pod), Some(endpoint));

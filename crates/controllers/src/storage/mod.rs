@@ -9,13 +9,12 @@ use crate::engine::{Json, Key, Value};
 
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
 /// Of a claim or a volume.
 pub fn class_of(object: &Value) -> &str {
-    object["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"]
-        .as_str()
-        .unwrap_or(object["spec"]["storageClassName"].text())
+    object["metadata"]["annotations"][BETA_CLASS].as_str().unwrap_or(object["spec"]["storageClassName"].text())
 }
 
 /// The claim that a volume is bound or promised to.

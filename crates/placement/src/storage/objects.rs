@@ -136,26 +136,26 @@ impl Volume {
         self.spec.claim_ref.as_ref().is_some_and(names)
     }
 
-    /// Whether it is bound or promised to a claim of this name.
-    pub fn names(&self, namespace: &str, claim: &str) -> bool {
-        self.spec.claim_ref.as_ref().is_some_and(|to| to.namespace == namespace && to.name == claim)
-    }
-
-    /// Whether the claim may be given it.
+    /// Whether the claim may be given it. One that is reserved for the claim may be of any class, and have any labels.
     pub fn suits(&self, claim: &Claim) -> bool {
-        let is_free = || {
-            self.spec.claim_ref.is_none()
-                && self.status.phase == "Available"
-                && claim.spec.selector.matches(&self.metadata.labels)
-        };
-        (self.is_promised_to(claim) || is_free()) && self.could_serve(claim)
+        if self.is_promised_to(claim) {
+            return self.could_hold(claim);
+        }
+        self.spec.claim_ref.is_none()
+            && self.status.phase == "Available"
+            && claim.spec.selector.matches(&self.metadata.labels)
+            && self.could_serve(claim)
     }
 
-    /// Whether it is of the kind and size that the claim asks for.
+    /// Whether it is of the class, kind and size that the claim asks for.
     pub fn could_serve(&self, claim: &Claim) -> bool {
+        self.metadata.annotations.class.as_ref().unwrap_or(&self.spec.storage_class_name) == claim.class()
+            && self.could_hold(claim)
+    }
+
+    fn could_hold(&self, claim: &Claim) -> bool {
         let (own, wanted) = (&self.spec, &claim.spec);
-        self.metadata.annotations.class.as_ref().unwrap_or(&own.storage_class_name) == claim.class()
-            && own.capacity.storage >= claim.size()
+        own.capacity.storage >= claim.size()
             && (own.volume_mode == "Block") == (wanted.volume_mode == "Block")
             && own.volume_attributes_class_name == wanted.volume_attributes_class_name
             && wanted.access_modes.iter().all(|mode| own.access_modes.contains(mode))

@@ -4,9 +4,13 @@ mod autoscaling;
 mod certificates;
 mod deployment_config;
 mod faults;
+mod guards;
 mod housekeeping;
 mod jobs;
 mod nodes;
+mod odd_objects;
+mod outages;
+mod quota;
 mod rollouts;
 mod spared;
 mod storage;
@@ -43,6 +47,8 @@ mod ours {
     fn nodes_and_connections_that_fail() {
         let sandbox = Sandbox::builder().start();
         nodes::fail_alone_and_together(&sandbox.namespace());
+        outages::a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(&sandbox.namespace());
+        outages::a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(&sandbox.namespace());
         faults::silent_connections_are_redialled_and_a_new_authority_is_published(&sandbox.namespace());
     }
 }

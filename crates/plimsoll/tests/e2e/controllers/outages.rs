@@ -1,0 +1,73 @@
+//! Time in which the controllers couldn't have heard a node. The nodes are only objects, and no real one may be left.
+//!
+//! Each check is that something took at least so long, which a slow machine can't make untrue.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::support::*;
+use crate::harness::*;
+
+const NODES: &str = "/api/v1/nodes";
+/// Both the nodes' grace period and the pods' toleration.
+const PERIOD: Duration = Duration::from_secs(8);
+
+fn report(ns: &Namespace, node: &str, state: &str) {
+    let ready =
+        json!({"type": "Ready", "status": state, "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
+    ns.sandbox.api.patch(&format!("{NODES}/{node}/status"), &json!({"status": {"conditions": [ready]}}));
+}
+
+/// A node, and on it a pod of the same name that tolerates every taint for a while.
+fn add_node_with_pod(ns: &Namespace, name: &str) {
+    let toleration = json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": PERIOD.as_secs()});
+    ns.sandbox.api.post(NODES, &object("Node", name));
+    ns.sandbox.api.post(&ns.path("pods"), &idle_pod(name).spec(json!({"nodeName": name, "tolerations": [toleration]})));
+}
+
+fn set_taint(ns: &Namespace, node: &str, key: &str, added: &str) {
+    let taint = json!({"key": key, "effect": "NoExecute", "timeAdded": added});
+    ns.sandbox.api.patch(&format!("{NODES}/{node}"), &json!({"spec": {"taints": [taint]}}));
+}
+
+pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namespace) {
+    restart(ns.sandbox, "ours", &[&format!("--node-monitor-grace-period={}s", PERIOD.as_secs())]);
+    let server = Pid::from_raw(ns.sandbox.pid("apiserver") as i32).unwrap();
+    add_node_with_pod(ns, "quiet");
+    let (node, pod) = (ns.sandbox.api.history_of(NODES, "quiet"), ns.history("quiet"));
+    set_taint(ns, "quiet", "example.com/repair", "2020-01-01T00:00:00Z");
+    report(ns, "quiet", "True");
+    node.wait("the controllers to have seen it", |node| node.is("Ready"));
+    kill_process(server, Signal::STOP).unwrap();
+    // This is the outage, and no wait for anything.
+    std::thread::sleep(PERIOD + Duration::from_secs(1));
+    let thaw = Instant::now();
+    kill_process(server, Signal::CONT).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            node.wait("the node to be marked lost", |node| node.condition("Ready")["status"] == "Unknown");
+            assert!(thaw.elapsed() >= PERIOD, "it was marked lost {:?} after the thaw", thaw.elapsed());
+        });
+        pod.wait("the eviction", |pod| !is_alive(pod));
+        assert!(thaw.elapsed() >= PERIOD, "it was evicted {:?} after the thaw", thaw.elapsed());
+    });
+}
+
+pub fn a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(ns: &Namespace) {
+    ns.sandbox.kill("controllers");
+    for (name, state) in [("healthy", "True"), ("lost-1", "Unknown"), ("lost-2", "Unknown"), ("lost-3", "Unknown")] {
+        add_node_with_pod(ns, name);
+        report(ns, name, state);
+    }
+    set_taint(ns, "healthy", "example.com/repair", "2020-01-01T00:00:00Z");
+    set_taint(ns, "lost-1", "node.kubernetes.io/unreachable", "2020-01-01T00:00:00Z");
+    let (pod, start) = (ns.history("healthy"), Instant::now());
+    restart(ns.sandbox, "ours", &["--node-monitor-grace-period=1h"]);
+    pod.wait("the eviction", |pod| !is_alive(pod));
+    assert!(start.elapsed() >= PERIOD, "it was evicted {:?} after the start", start.elapsed());
+    // Most of a small zone has failed, so none of its nodes is to lose its pods.
+    ns.sandbox.api.wait(NODES, "lost-1", "the eviction to be called off", |node| {
+        node["spec"]["taints"].items().iter().all(|taint| taint["effect"] != "NoExecute")
+    });
+}
