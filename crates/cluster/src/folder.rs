@@ -13,11 +13,14 @@ use serde_json::Value;
 
 use crate::cluster::Settings;
 use crate::credentials::authorities::Secrets;
+use crate::keys::ring;
 use crate::layout::{Layout, exists};
 use crate::objects::shared::Known;
 
 pub const DEFAULT: &str = "/var/lib/plimsoll-node";
-const FORMAT: u64 = 1;
+const FIRST_FORMAT: u64 = 1;
+/// `pki/` has a key ring. A version that knows only the first format would start without it, and read no Secret.
+const FORMAT_WITH_RING: u64 = 2;
 const SETTINGS: &str = "node.json";
 /// It also marks the folder as ours.
 const LOCK: &str = "plimsoll.lock";
@@ -33,15 +36,18 @@ pub struct Versioned<T> {
 }
 
 impl<T: DeserializeOwned> Versioned<T> {
-    pub fn new(contents: T) -> Self {
-        Self { format: FORMAT, contents }
+    /// The format is the oldest that will do, so that an upgrade can be undone until keys have changed.
+    pub fn new(contents: T, has_ring: bool) -> Self {
+        Self { format: if has_ring { FORMAT_WITH_RING } else { FIRST_FORMAT }, contents }
     }
 
     pub fn parse(text: &[u8]) -> Result<T> {
         let whole: Value = serde_json::from_slice(text).context("it is damaged")?;
         match whole["format"].as_u64() {
-            Some(FORMAT) => serde_json::from_value(whole).context("it is damaged"),
-            Some(other) => bail!("it has format {other}, and this version of Plimsoll reads {FORMAT}: use a newer one"),
+            Some(FIRST_FORMAT..=FORMAT_WITH_RING) => serde_json::from_value(whole).context("it is damaged"),
+            Some(other) => bail!(
+                "it has format {other}, and this version of Plimsoll reads up to {FORMAT_WITH_RING}: use a newer one"
+            ),
             None => bail!("it is damaged: it has no format"),
         }
     }
@@ -60,6 +66,12 @@ pub fn settings(layout: &Layout) -> Result<Option<Settings>> {
         text => text.map_err(Into::into).and_then(|text| Versioned::parse(&text)).map(Some),
     }
     .with_context(|| format!("cannot use {path}"))
+}
+
+/// For the holder of the lock, before it writes a key ring.
+pub fn mark_as_having_a_ring(layout: &Layout) -> Result<()> {
+    let settings = settings(layout)?.context("the data folder holds no node")?;
+    layout.write_json(SETTINGS, &Versioned::new(settings, true))
 }
 
 /// The right to change a data folder. The kernel takes it back however its holder ends.
@@ -116,14 +128,20 @@ impl Folder {
     }
 
     pub fn save(&self, settings: &Settings) -> Result<()> {
-        self.layout.write_json(SETTINGS, &Versioned::new(settings.clone()))
+        self.layout.write_json(SETTINGS, &Versioned::new(settings.clone(), exists(&self.layout.pki(ring::FILE))))
     }
 
-    /// For a node that has left its cluster and joins anew. Its old data stays as `etcd.left`.
+    /// For a node that has left its cluster and joins anew. Its old data stays as `etcd.left`, with the key ring that
+    /// decrypts it, and that of an earlier time gets a number.
     pub fn set_aside(&self) -> Result<()> {
         let [data, aside] = ["etcd", "etcd.left"].map(|name| self.layout.file(name));
         if exists(&data) {
-            let _ = fs::remove_dir_all(&aside);
+            if exists(&aside) {
+                fs::rename(&aside, format!("{aside}.{}", crate::util::now()))?;
+            }
+            if exists(&self.layout.pki(ring::FILE)) {
+                fs::copy(self.layout.pki(ring::FILE), format!("{data}/{}", ring::FILE))?;
+            }
             fs::rename(data, aside)?;
         }
         Ok(fs::remove_file(self.layout.file(SETTINGS))?)
@@ -158,7 +176,7 @@ mod tests {
         assert!(error(Folder::lock(&layout(parent.path()).unwrap())).contains("neither empty nor Plimsoll's"));
         assert!(settings(&own).unwrap().is_none());
         for (text, words) in
-            [(r#"{"format": 2}"#, "has format 2"), (r#"{"format": 1}"#, "missing field"), ("{", "damaged")]
+            [(r#"{"format": 3}"#, "has format 3"), (r#"{"format": 1}"#, "missing field"), ("{", "damaged")]
         {
             fs::write(own.file(SETTINGS), text).unwrap();
             assert!(format!("{:#}", settings(&own).unwrap_err()).contains(words), "{text}");
@@ -173,6 +191,6 @@ mod tests {
             "ipv4": {"node": "192.0.2.1", "pods": "10.244.0.0/16", "services": "10.96.0.0/16"},
             "tlsNames": ["api.test"], "uid": "", "left": false}"#;
         let settings: Settings = Versioned::parse(text.as_bytes()).unwrap();
-        assert_eq!(serde_json::json!(Versioned::new(settings)), serde_json::from_str::<Value>(text).unwrap());
+        assert_eq!(serde_json::json!(Versioned::new(settings, false)), serde_json::from_str::<Value>(text).unwrap());
     }
 }

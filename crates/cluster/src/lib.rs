@@ -10,6 +10,7 @@ mod folder;
 mod host;
 mod images;
 mod joining;
+mod keys;
 mod layout;
 mod objects;
 mod parts;

@@ -64,10 +64,14 @@ pub fn sha256(data: impl AsRef<[u8]>) -> String {
     hex(ring::digest::digest(&ring::digest::SHA256, data.as_ref()).as_ref())
 }
 
-pub fn random_hex(digits: usize) -> Result<String> {
-    let mut bytes = vec![0; digits / 2];
+pub fn random_bytes(count: usize) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
     SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("there are no random numbers"))?;
-    Ok(hex(&bytes))
+    Ok(bytes)
+}
+
+pub fn random_hex(digits: usize) -> Result<String> {
+    Ok(hex(&random_bytes(digits / 2)?))
 }
 
 pub fn now() -> i64 {

@@ -7,9 +7,12 @@ use rustls::pki_types::pem::PemObject;
 use x509_parser::extensions::GeneralName;
 
 use crate::Cause;
+use crate::authority::UID_ATTRIBUTE;
 
 pub struct Facts {
     pub user: String,
+    /// The UID that Kubernetes gives the holder.
+    pub uid: Option<String>,
     /// In seconds since 1970.
     pub not_before: i64,
     pub not_after: i64,
@@ -33,9 +36,12 @@ impl Facts {
     pub fn of(der: CertificateDer<'static>) -> Result<Self, Cause> {
         let (_, parsed) = x509_parser::parse_x509_certificate(&der)?;
         let user = parsed.subject().iter_common_name().last().map(|name| name.as_str()).transpose()?;
+        let uid = x509_parser::der_parser::Oid::from(&UID_ATTRIBUTE).map_err(|_| "a malformed OID")?;
+        let uid = parsed.subject().iter_by_oid(&uid).next().and_then(|uid| uid.as_str().ok().map(Into::into));
         let names = parsed.subject_alternative_name()?.into_iter().flat_map(|names| &names.value.general_names);
         Ok(Self {
             user: user.unwrap_or_default().into(),
+            uid,
             not_before: parsed.validity().not_before.timestamp(),
             not_after: parsed.validity().not_after.timestamp(),
             hosts: names.filter_map(host).collect(),

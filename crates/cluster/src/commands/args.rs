@@ -33,7 +33,7 @@ pub enum Command {
     /// Show this node's parts, the etcd members, the leaders, the certificates and every restart
     #[command(after_help = "Example:\n  sudo plimsoll status -o json")]
     Status(ShowArgs),
-    /// List this node's certificates, or replace the cluster's authority
+    /// List this node's certificates, or replace the cluster's authorities or keys
     #[command(after_help = "Examples:\n  sudo plimsoll certs\n  sudo plimsoll certs rotate --ca")]
     Certs(CertsArgs),
     /// Save the cluster to a file, or make a new first node from one
@@ -172,24 +172,50 @@ pub struct CertsArgs {
 
 #[derive(Subcommand)]
 pub enum CertsVerb {
-    /// Replace the authorities, one node at a time. If it is interrupted, run it again
-    #[command(after_help = "Example:\n  sudo plimsoll certs rotate --ca --until trust")]
+    /// Replace the authorities or a key, one node at a time. If it is interrupted, run it again
+    #[command(
+        after_help = "Examples:\n  sudo plimsoll certs rotate --ca --until trust\n  sudo plimsoll certs rotate --secrets-key"
+    )]
     Rotate {
-        /// Replace the authorities. All other certificates renew themselves
-        #[arg(long, required = true)]
-        ca: bool,
-        /// Stop after this stage
-        #[arg(long, value_name = "STAGE", default_value = "retire")]
+        #[command(flatten)]
+        key: RotatedKey,
+        /// With --ca, stop after this stage
+        #[arg(long, value_name = "STAGE", default_value = "retire", conflicts_with_all = ["secrets_key", "service_account_key"])]
         until: Stage,
+        /// How long to wait for any one node
+        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = span)]
+        timeout: Duration,
+    },
+    /// Stop accepting service accounts' tokens from former keys now, or list what may still hold one
+    #[command(after_help = "Example:\n  sudo plimsoll certs retire")]
+    Retire {
+        /// Go on even if pods, Secrets or nodes may hold such a token. The Secrets get new ones
+        #[arg(long)]
+        force: bool,
         /// How long to wait for any one node
         #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = span)]
         timeout: Duration,
     },
 }
 
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct RotatedKey {
+    /// Replace the authorities. All other certificates renew themselves
+    #[arg(long)]
+    ca: bool,
+    /// Replace the key that encrypts Secrets in etcd, and rewrite them all
+    #[arg(long)]
+    pub secrets_key: bool,
+    /// Replace the key that signs service accounts' tokens. The former key's tokens work until `certs retire`, or until
+    /// no pod or Secret may hold one
+    #[arg(long)]
+    pub service_account_key: bool,
+}
+
 #[derive(Subcommand)]
 pub enum SnapshotArgs {
-    /// Write etcd's data and the authorities' keys to FILE
+    /// Write etcd's data and the cluster's keys to FILE
     #[command(after_help = "Example:\n  sudo plimsoll snapshot save /backup/cluster.tar")]
     Save {
         file: PathBuf,

@@ -7,11 +7,13 @@ use jiff::Timestamp;
 use plimsoll_pki::Facts;
 use serde::Serialize;
 
-use super::args::{CertsArgs, CertsVerb, Format};
+use super::args::{CertsArgs, CertsVerb, Format, RotatedKey};
 use super::say;
 use super::table::{from_now, table};
 use crate::cluster::Cluster;
 use crate::credentials::{authorities, leaves};
+use crate::keys::driver::Driver;
+use crate::keys::plan::Kind;
 use crate::rotation::{Stage, driver};
 use crate::util::now;
 
@@ -28,7 +30,7 @@ pub struct Certificate {
 }
 
 pub async fn run(args: CertsArgs) -> Result<()> {
-    let Some(CertsVerb::Rotate { until, timeout, .. }) = args.verb else {
+    let Some(verb) = args.verb else {
         let all = list(&args.show.folder.find()?.cluster);
         let text = match args.show.output {
             Format::Json => serde_json::to_string_pretty(&all)? + "\n",
@@ -36,11 +38,33 @@ pub async fn run(args: CertsArgs) -> Result<()> {
         };
         return Ok(std::io::stdout().write_all(text.as_bytes())?);
     };
-    driver::run(&args.show.folder.running_control_plane()?.layout, until, timeout, &say).await?;
-    say(match until {
-        Stage::Retire => "The authorities are replaced. Copies of a kubeconfig from before no longer work.".into(),
-        _ => format!("Every node has taken the stage {until}. Run it again without --until to go on."),
-    });
+    let layout = &args.show.folder.running_control_plane()?.layout;
+    let outcome = match verb {
+        CertsVerb::Rotate { key: RotatedKey { secrets_key: true, .. }, timeout, .. } => {
+            Driver::new(layout, timeout, &say).await?.rotate(Kind::Secrets).await?;
+            "Every Secret is encrypted with a new key. Snapshots from before keep the key that they need.".into()
+        }
+        CertsVerb::Rotate { key: RotatedKey { service_account_key: true, .. }, timeout, .. } => {
+            Driver::new(layout, timeout, &say).await?.rotate(Kind::ServiceAccounts).await?;
+            "A new key signs service accounts' tokens. The former key's tokens work for a day, and then for as long as a \
+             pod or Secret may hold one. `plimsoll certs retire` ends them sooner."
+                .into()
+        }
+        CertsVerb::Rotate { until, timeout, .. } => {
+            driver::run(layout, until, timeout, &say).await?;
+            match until {
+                Stage::Retire => {
+                    "The authorities are replaced. Copies of a kubeconfig from before no longer work.".into()
+                }
+                _ => format!("Every node has taken the stage {until}. Run it again without --until to go on."),
+            }
+        }
+        CertsVerb::Retire { force, timeout } => match Driver::new(layout, timeout, &say).await?.retire(force).await? {
+            true => "Tokens from former keys no longer work.".into(),
+            false => "No former key is accepted.".into(),
+        },
+    };
+    say(outcome);
     Ok(())
 }
 

@@ -94,7 +94,8 @@ async fn token(args: TokenArgs) -> Result<()> {
     let cluster = args.folder.running_control_plane()?;
     ensure!(cluster.is_lasting(), "a sandbox of one node can't be joined: see its --nodes");
     let role = if args.control_plane { Role::ControlPlane } else { Role::Worker };
-    let token = Token::create(&credentials::client(&cluster.layout, "admin").await?, role, args.ttl).await?;
+    let admin = credentials::client(&cluster.layout, "admin").await?;
+    let token = Token::create(&cluster.layout, &admin, role, args.ttl).await?;
     let words = join_args(&cluster.layout, cluster.node.ipv4.node, &token, role)?;
     Ok(writeln!(std::io::stdout(), "plimsoll {}", words.join(" "))?)
 }

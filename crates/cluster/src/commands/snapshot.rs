@@ -14,6 +14,8 @@ use crate::cluster::{Cluster, LOOPBACK, Role, Settings};
 use crate::credentials::authorities::Secrets;
 use crate::etcd;
 use crate::folder::{RESTORED, Versioned};
+use crate::keys::ring::Ring;
+use crate::keys::state::State;
 use crate::layout::Layout;
 use crate::objects::shared::Known;
 use crate::tools::Tools;
@@ -73,11 +75,19 @@ fn save(cluster: &Cluster, file: &Path) -> Result<()> {
     command.args(["--endpoints", &etcd::client_url(LOOPBACK), "--cacert", &layout.pki("etcd-ca.crt")]);
     // etcdctl would wait for ever for a member that is down, and save what is stale from one that is cut off.
     crate::util::block_on(async { etcd::Etcd::any(layout, &[LOOPBACK]).await.map(drop) })?;
+    let plan = || crate::util::block_on(async { Ok(State::load(&etcd::Etcd::local(layout).await?).await?.plan) });
+    let plan_before = plan()?;
     feed(command.args(["--cert", &identity, "--key", &identity, "snapshot", "save"]).arg(&database), "")?;
-    ensure!(manifest()?.pki.0 == before.pki.0, "the authority changed meanwhile: try again");
+    ensure!(manifest()?.pki.0 == before.pki.0, "the cluster's keys changed meanwhile: try again");
+    // A node that has only just joined may have yet to fetch them.
+    let ring = Ring::load(layout)?;
+    for plan in [plan_before, plan()?].iter().flatten() {
+        plan.needed().try_for_each(|name| ring.key(name).map(drop)).context("try again once this node is ready")?;
+    }
 
     let mut archive = tar::Builder::new(tempfile::NamedTempFile::new_in(scratch.path())?);
-    let text = serde_json::to_vec_pretty(&Versioned::new(before))?;
+    let has_ring = before.pki.has_ring();
+    let text = serde_json::to_vec_pretty(&Versioned::new(before, has_ring))?;
     let mut header = tar::Header::new_gnu();
     header.set_mode(0o600);
     header.set_size(text.len() as u64);
@@ -132,7 +142,13 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
     let _ = std::fs::remove_file(&database);
     unpacked?;
     rustix::fs::syncfs(File::open(layout.root())?)?;
-    let known =
-        Known { servers: vec![settings.ipv4.node], epoch, restored: true, has_etcd_data: true, step: manifest.step };
+    let known = Known {
+        servers: vec![settings.ipv4.node],
+        epoch,
+        restored: true,
+        has_etcd_data: true,
+        step: manifest.step,
+        token_key: None,
+    };
     folder.commit(&settings, &manifest.pki, &known)
 }

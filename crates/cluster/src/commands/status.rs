@@ -18,6 +18,7 @@ use crate::credentials;
 use crate::etcd::upkeep::Reserve;
 use crate::etcd::upkeep::report::Database;
 use crate::etcd::{Etcd, Member};
+use crate::keys::state::{State, Summary};
 use crate::objects::roles::LEASES;
 use crate::objects::shared::{Known, Shared};
 use crate::objects::text;
@@ -43,6 +44,8 @@ struct Status {
     leaders: Vec<Leader>,
     /// The stage of an unfinished one.
     rotation: Option<String>,
+    /// On a lasting cluster's control plane.
+    keys: Option<Summary>,
     certificates: Vec<Certificate>,
     restarts: Vec<Restart>,
     warnings: Vec<String>,
@@ -71,6 +74,7 @@ pub async fn run(args: ShowArgs) -> Result<()> {
         database: None,
         leaders: vec![],
         rotation: None,
+        keys: None,
         certificates: certs::list(&cluster),
         restarts: Journal::open(&cluster.layout).entries(),
         warnings: vec![],
@@ -79,13 +83,14 @@ pub async fn run(args: ShowArgs) -> Result<()> {
     if let Some(host) = running {
         status.state = if host.ready { "ready" } else { "starting" };
         (status.api_server, status.parts, status.restarts) = (host.api_server, host.parts, host.restarts);
-        let (members, database, from_api) =
-            tokio::join!(members(&cluster), database(&cluster, host.etcd_reserve), from_api(&cluster));
+        let (members, database, keys, from_api) =
+            tokio::join!(members(&cluster), database(&cluster, host.etcd_reserve), keys(&cluster), from_api(&cluster));
         let mut note =
             |what: &str, error: anyhow::Error| status.problems.push(format!("{what} are unknown: {error:#}"));
         status.members = members.map_err(|error| note("The etcd members", error)).unwrap_or_default();
         status.database = database.map_err(|error| note("etcd's size and quota", error)).unwrap_or_default();
         status.warnings.extend(status.database.as_ref().and_then(Database::warning));
+        status.keys = keys.map_err(|error| note("The keys", error)).unwrap_or_default();
         (status.leaders, status.rotation) = from_api.map_err(|error| note("The leaders", error)).unwrap_or_default();
     }
     let text = match args.output {
@@ -109,6 +114,13 @@ async fn database(cluster: &Cluster, reserve: Option<Reserve>) -> Result<Option<
     Database::read(&Etcd::local(&cluster.layout).await?, reserve).await.map(Some)
 }
 
+async fn keys(cluster: &Cluster) -> Result<Option<Summary>> {
+    if !cluster.is_lasting() || !cluster.is_control_plane() {
+        return Ok(None);
+    }
+    Ok(Some(State::load(&Etcd::local(&cluster.layout).await?).await?.summary()))
+}
+
 async fn from_api(cluster: &Cluster) -> Result<(Vec<Leader>, Option<String>)> {
     let client = credentials::client_within(&cluster.layout, "node", Duration::from_secs(5)).await?;
     let mut leaders = Vec::new();
@@ -127,7 +139,7 @@ async fn from_api(cluster: &Cluster) -> Result<(Vec<Leader>, Option<String>)> {
             }
         }));
     }
-    let rotation = Shared::get(&client).await?.rotation;
+    let rotation = Shared::get(&cluster.layout, &client).await?.rotation;
     Ok((leaders, rotation.unfinished.then(|| rotation.stage().to_string())))
 }
 
@@ -146,6 +158,7 @@ fn describe(status: &Status) -> String {
     head.extend(
         status.rotation.iter().map(|stage| format!("The authority's rotation is unfinished, at the stage {stage}.\n")),
     );
+    head.extend(status.keys.iter().flat_map(Summary::lines).map(|line| line + "\n"));
     head.extend(status.database.iter().map(|database| database.summary() + "\n"));
     head.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}\n")));
     head.extend(status.problems.iter().map(|problem| format!("{problem}\n")));

@@ -122,9 +122,7 @@ mod tests {
 
     #[test]
     fn a_leaf_is_due_halfway_and_at_once_if_anything_about_it_is_wrong() {
-        let folder = tempfile::tempdir().unwrap();
-        let layout = Layout::throwaway(folder.path().to_str().unwrap().into());
-        Secrets::of_new_cluster().unwrap().write(&layout).unwrap();
+        let (_folder, layout) = authorities::tests::new_cluster();
         let leaf = |host: &str, seconds| Leaf {
             name: "a",
             authority: CLUSTER,

@@ -3,6 +3,7 @@
 pub mod authorities;
 pub mod leaves;
 pub mod renewal;
+pub mod signature;
 pub mod tokens;
 
 use std::time::Duration;
@@ -23,6 +24,8 @@ pub const METRICS_USER: &str = "plimsoll:metrics";
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 /// The kubeconfig that trusts the cluster, and shows no credential.
 pub const ANONYMOUS: &str = "anonymous";
+/// The kubeconfig by which one control-plane node shows another that it is one.
+pub const PEER: &str = "peer";
 
 /// They hold references rather than copies, so that a renewed certificate reaches its reader.
 pub fn write_kubeconfigs(cluster: &Cluster) -> Result<()> {
@@ -40,6 +43,7 @@ pub fn write_kubeconfigs(cluster: &Cluster) -> Result<()> {
     if cluster.is_control_plane() {
         holders.extend(["admin", "controllers", "scheduler", "metrics"]);
         write("etcd", server(etcd::client_url(LOOPBACK), "etcd-ca.crt"), holder("apiserver-etcd-client"))?;
+        write(PEER, api.clone(), holder("apiserver-etcd-client"))?;
     } else {
         bearers.push(tokens::RECOVERY);
     }

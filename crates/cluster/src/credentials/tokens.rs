@@ -2,14 +2,23 @@
 //!
 //! kube-proxy and CoreDNS would keep an expired one for minutes, and a worker's way back must outlast any.
 
-use anyhow::{Context, Result};
-use plimsoll_api::Client;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use plimsoll_api::{Client, Patch};
 use serde_json::{Value, json};
 
-use crate::cluster::YEAR;
-use crate::objects::ensure;
+use super::authorities::Secrets;
+use super::{client, client_within};
+use crate::cluster::{Cluster, JOIN_PORT, YEAR, url};
+use crate::objects::{ensure, node_path};
 
 const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
+/// On the join port.
+pub const PATH: &str = "/v1/tokens";
+/// On a Node: the name of the key for which it has fetched its tokens.
+const CONFIRMED: &str = "plimsoll.io/token-key";
 
 #[derive(Clone, Copy)]
 pub struct Account {
@@ -41,4 +50,46 @@ impl Account {
         let issued: Value = client.post(&format!("{ACCOUNTS}/{}/token", self.name), &request).await?;
         Ok(issued["status"]["token"].as_str().context("the API server gave no token")?.into())
     }
+}
+
+/// A worker's three, as files.
+pub async fn for_worker(admin: &Client, name: &str, uid: &str) -> Result<Secrets> {
+    let mut files = Secrets::default();
+    for account in ALL {
+        files.0.insert(account.file(), account.token(admin, Some((name, uid))).await?);
+    }
+    Ok(files)
+}
+
+/// Replaces this node's tokens. Their readers look at the files once a minute, and when they are refused.
+pub async fn renew(cluster: &Cluster, servers: &[IpAddr]) -> Result<()> {
+    let layout = &cluster.layout;
+    if cluster.is_control_plane() {
+        let admin = client(layout, "admin").await?;
+        for account in [PROXY, DNS] {
+            layout.write(&layout.pki(&account.file()), &account.token(&admin, None).await?)?;
+        }
+        return Ok(());
+    }
+    let node = client_within(layout, "node", Duration::from_secs(10)).await?;
+    let mut failure = anyhow!("no control-plane node is known");
+    for &server in servers {
+        match node.at(&url(server, JOIN_PORT)).await?.post::<Secrets>(PATH, &json!({})).await {
+            Ok(files) => {
+                return ALL.iter().try_for_each(|it| layout.write(&layout.pki(&it.file()), files.get(&it.file())?));
+            }
+            Err(error) => failure = anyhow!("cannot get new tokens from {server}: {error}"),
+        }
+    }
+    Err(failure)
+}
+
+pub async fn confirm(client: &Client, node: &str, key: &str) -> Result<()> {
+    let marks = json!({"metadata": {"annotations": {CONFIRMED: key}}});
+    Ok(client.patch::<Value>(&node_path(node), Patch::Merge, &marks).await.map(drop)?)
+}
+
+/// From a Node's metadata.
+pub fn confirmed_key(metadata: &Value) -> Option<&str> {
+    metadata["annotations"][CONFIRMED].as_str()
 }

@@ -15,7 +15,6 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Compacts all history, and defragments this node's member in its turn, so that its database holds no value that has
 /// been replaced. It fails while any member is down, and can be repeated. The write-ahead log keeps old values longer.
-#[allow(dead_code, reason = "for the encryption of Secrets")]
 pub async fn erase(layout: &Layout) -> Result<()> {
     let (etcd, patient, holder) = (Etcd::local(layout).await?, Etcd::patient(layout).await?, random_hex(16)?);
     // After a read, this member's revision covers every write that has been acknowledged.

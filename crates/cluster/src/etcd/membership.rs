@@ -113,7 +113,7 @@ impl Watcher {
         self.misses = unwell().map(|it| (it.address, before.get(&it.address).unwrap_or(&0) + 1)).collect();
         let voters: Vec<_> = members.iter().filter(|member| !member.learner).map(|member| member.address).collect();
         if self.published.as_ref().is_none_or(|(known, at)| *known != voters || at.elapsed() > RESYNC) {
-            shared::set(client, "servers", &voters).await?;
+            shared::set(&cluster.layout, client, shared::SERVERS, &voters).await?;
             system_namespace::allow_privileged_pods(cluster, client).await?;
             guard::keep(client, voters.len()).await?;
             self.published = Some((voters, Instant::now()));
@@ -124,7 +124,7 @@ impl Watcher {
             if !member.name.is_empty() && has_node(client, &member.name).await? {
                 continue;
             }
-            let records = records::live(client).await?;
+            let records = records::live(etcd, client).await?;
             if !records.iter().any(|(record, _)| record.addresses.contains(&member.address)) {
                 etcd.remove(member).await?;
                 tracing::warn!("removed the etcd member at {}: it is down, and its Node was deleted", member.address);

@@ -1,20 +1,22 @@
 //! etcd's members, its size and our own few keys, through its JSON gateway.
 
 pub mod history;
+mod log;
 pub mod membership;
 pub mod space;
 mod turn;
 pub mod upkeep;
+pub mod values;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
-use plimsoll_api::{Client, Error};
+use plimsoll_api::{Client, Error, lock};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -56,16 +58,16 @@ pub struct Member {
 pub struct Etcd {
     client: Client,
     /// The others that answered the last survey, so that the next needs no handshake.
-    peers: RefCell<HashMap<IpAddr, Etcd>>,
+    peers: Mutex<HashMap<IpAddr, Etcd>>,
 }
 
 impl Etcd {
     pub async fn local(layout: &Layout) -> Result<Self> {
-        Ok(Self { client: credentials::client_within(layout, "etcd", TIMEOUT).await?, peers: RefCell::default() })
+        Ok(Self { client: credentials::client_within(layout, "etcd", TIMEOUT).await?, peers: Mutex::default() })
     }
 
     async fn at(&self, address: IpAddr) -> Result<Self> {
-        Ok(Self { client: self.client.at(&client_url(address)).await?, peers: RefCell::default() })
+        Ok(Self { client: self.client.at(&client_url(address)).await?, peers: Mutex::default() })
     }
 
     /// The first of these members that is part of a quorum.
@@ -108,11 +110,11 @@ impl Etcd {
     /// The members, after asking each how it is.
     pub async fn survey(&self) -> Result<Vec<Member>> {
         let ask = async |member: Member| {
-            let known = self.peers.borrow_mut().remove(&member.address);
+            let known = lock(&self.peers).remove(&member.address);
             let status = async {
                 let peer = if let Some(known) = known { known } else { self.at(member.address).await? };
                 let status = peer.call("maintenance/status", json!({})).await?;
-                self.peers.borrow_mut().insert(member.address, peer);
+                lock(&self.peers).insert(member.address, peer);
                 anyhow::Ok(status)
             };
             let status = status.await.unwrap_or_default();

@@ -18,8 +18,9 @@ use tokio::try_join;
 use super::{Host, system_namespace};
 use crate::cluster::Cluster;
 use crate::credentials::{self, leaves, tokens};
-use crate::etcd::membership;
+use crate::etcd::{Etcd, membership};
 use crate::images;
+use crate::keys::keeper;
 use crate::layout::exists;
 use crate::objects::shared;
 use crate::objects::{extras, is_ready, items, node_path, records, roles, text};
@@ -121,6 +122,9 @@ impl BringUp<'_> {
         self.run(Part::Etcd, flags, has_quorum).await?;
         let note = || async { self.host.remember(|known| known.has_etcd_data = true) };
         persist("note that etcd has data", note).await;
+        if cluster.is_lasting() {
+            persist("take up the cluster's keys", || keeper::prepare(cluster)).await;
+        }
         self.run(Part::Apiserver, vec![], health::answers(cluster, Part::Apiserver)).await?;
         let admin = credentials::client(layout, "admin").await?;
         persist("label kube-system", || system_namespace::allow_privileged_pods(cluster, &admin)).await;
@@ -136,8 +140,7 @@ impl BringUp<'_> {
         let known = self.host.known.borrow().clone();
         if known.restored {
             persist("announce the restore", || async {
-                shared::set(&admin, "servers", &known.servers).await?;
-                shared::set(&admin, "epoch", &known.epoch).await?;
+                shared::announce_restore(layout, &admin, &known).await?;
                 self.host.remember(|known| known.restored = false)
             })
             .await;
@@ -162,7 +165,8 @@ impl BringUp<'_> {
             let path = node_path(&cluster.node.name);
             wait_for(admin, &path, |_| true).await?;
             let enter = || async {
-                records::enter(admin, &cluster.node, text(&admin.get::<Value>(&path).await?["metadata"]["uid"])).await
+                let (etcd, node) = (Etcd::local(&cluster.layout).await?, admin.get::<Value>(&path).await?);
+                records::enter(&etcd, admin, &cluster.node, text(&node["metadata"]["uid"])).await
             };
             persist("record this node", enter).await;
             Ok(())

@@ -1,15 +1,18 @@
-//! Following what the control plane tells every host: where the API servers are, a restore, and a rotation's steps.
+//! Following what the control plane tells every host: where the API servers are, a restore, and changes of keys.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::Result;
 use plimsoll_api::{Client, Event};
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use super::Host;
-use crate::credentials;
-use crate::layout::exists;
+use crate::credentials::{self, tokens};
+use crate::etcd::Etcd;
+use crate::keys::keeper;
+use crate::layout::{Layout, exists};
 use crate::objects::CONFIG_MAPS;
 use crate::objects::shared::{self, Known, Shared};
 use crate::parts::Part;
@@ -18,6 +21,7 @@ use crate::util::{persist, until};
 
 /// After a restore, a watch would wait in silence for a version that lies in the future.
 const RELIST: Duration = Duration::from_secs(15);
+const MENDING_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(host: &Host) -> Result<()> {
     let layout = &host.cluster.layout;
@@ -26,23 +30,35 @@ pub async fn run(host: &Host) -> Result<()> {
     let latest = watch::Sender::new(Shared::default());
     let listen = async {
         loop {
-            let _ = tokio::time::timeout(RELIST, listen(&client, &latest)).await;
+            let _ = tokio::time::timeout(RELIST, listen(layout, &client, &latest)).await;
         }
     };
     // Apart, because a step may wait for long, and the list of servers must not.
     let servers = on_each(&latest, async |shared| note_servers(host, shared));
+    let restarting = Mutex::new(());
     let orders = async {
         until(|| async { host.ready.get() }).await;
-        on_each(&latest, async |shared| obey(host, &client, shared).await).await;
+        on_each(&latest, async |shared| obey(host, &client, shared, &restarting).await).await;
+    };
+    // These don't wait until the node is ready, which it can't become with tokens from a retired key.
+    let confirmed = RefCell::default();
+    let tokens = on_each(&latest, async |shared| keep_tokens(host, &client, shared, &confirmed).await);
+    let lead = async {
+        if host.cluster.is_lasting() && host.cluster.is_control_plane() {
+            tokio::join!(keeper::run(host, &restarting), mend(host, &latest));
+        }
+        std::future::pending().await
     };
     tokio::select! {
         () = listen => Ok(()),
         () = servers => Ok(()),
         () = Box::pin(orders) => Ok(()),
+        () = Box::pin(tokens) => Ok(()),
+        () = Box::pin(lead) => Ok(()),
     }
 }
 
-async fn listen(client: &Client, latest: &watch::Sender<Shared>) {
+async fn listen(layout: &Layout, client: &Client, latest: &watch::Sender<Shared>) {
     let mut maps = client.watch::<Value>(&format!("{CONFIG_MAPS}?fieldSelector=metadata.name%3D{}", shared::NAME));
     loop {
         let map = match maps.next().await {
@@ -50,12 +66,26 @@ async fn listen(client: &Client, latest: &watch::Sender<Shared>) {
             Event::Changed(map) => Some(map),
             Event::Deleted(_) => None,
         };
-        match map.as_ref().map(Shared::parse) {
-            Some(Ok(shared)) => drop(latest.send_replace(shared)),
-            Some(Err(error)) => tracing::warn!("{error:#}"),
-            None => {}
+        match Shared::parse(layout, &map.unwrap_or_default()) {
+            Ok(shared) => drop(latest.send_replace(shared)),
+            Err(error) => tracing::warn!("{error:#}"),
         }
     }
+}
+
+/// Puts back what someone else has changed in the ConfigMap, and signs anew what a retired authority signed.
+async fn mend(host: &Host, latest: &watch::Sender<Shared>) {
+    let layout = &host.cluster.layout;
+    until(|| async { host.ready.get() }).await;
+    let connect = || async { Ok((Etcd::local(layout).await?, credentials::client(layout, "admin").await?)) };
+    let (etcd, admin) = persist("load the control plane's certificates", connect).await;
+    on_each(latest, async |_| {
+        let published = shared::publish(layout, &etcd, &admin).await;
+        // The other writer may be as persistent as we are.
+        tokio::time::sleep(MENDING_PAUSE).await;
+        published
+    })
+    .await;
 }
 
 /// Acts on the latest version, and again after a failure.
@@ -81,20 +111,42 @@ fn note_servers(host: &Host, shared: &Shared) -> Result<()> {
     host.remember(|known| known.servers.clone_from(&shared.servers))
 }
 
-async fn obey(host: &Host, client: &Client, shared: &Shared) -> Result<()> {
+async fn obey(host: &Host, client: &Client, shared: &Shared, restarting: &Mutex<()>) -> Result<()> {
     let known = || host.known.borrow().clone();
-    if !host.cluster.is_control_plane() && !shared.version.is_empty() && shared.epoch != known().epoch {
+    let new_epoch = shared.epoch.as_ref().filter(|&epoch| *epoch != known().epoch && !host.cluster.is_control_plane());
+    if let Some(epoch) = new_epoch {
         let reason = "the cluster was restored from a snapshot, so what it had seen is out of date";
         host.restart(&[Part::Node, Part::Proxy, Part::Dns], reason).await?;
-        host.remember(|known| known.epoch.clone_from(&shared.epoch))?;
+        // The snapshot may be from before steps that this node has taken.
+        host.remember(|known| (known.epoch, known.step) = (epoch.clone(), known.step.min(shared.rotation.step)))?;
     }
     let rotation = &shared.rotation;
     if rotation.turn.as_ref() == Some(&host.cluster.node.name) {
-        if rotation.step != known().step {
+        // An earlier step, put back from a copy, would have it trust a retired authority again.
+        if rotation.step > known().step {
+            let _alone = restarting.lock().await;
             step::take(host, rotation, &host.renewing).await?;
             host.remember(|known| known.step = rotation.step)?;
         }
         step::confirm(client, &host.cluster.node.name, rotation.step).await?;
+    }
+    Ok(())
+}
+
+/// What this run has told the Node: the key, and the epoch, since a restore brings back an older Node.
+type Confirmed = Option<(String, Option<String>)>;
+
+async fn keep_tokens(host: &Host, client: &Client, shared: &Shared, confirmed: &RefCell<Confirmed>) -> Result<()> {
+    let Some(key) = &shared.token_key else { return Ok(()) };
+    let known = host.known.borrow().clone();
+    if known.token_key.as_ref() != Some(key) {
+        tokens::renew(&host.cluster, &known.servers).await?;
+        host.remember(|known| known.token_key = Some(key.clone()))?;
+    }
+    let news = Some((key.clone(), shared.epoch.clone()));
+    if *confirmed.borrow() != news {
+        tokens::confirm(client, &host.cluster.node.name, key).await?;
+        confirmed.replace(news);
     }
     Ok(())
 }

@@ -106,7 +106,8 @@ impl Host {
             let admin = credentials::client(layout, "admin").await?;
             service::start(cluster, &admin)?;
             let watches = async move {
-                tokio::try_join!(approver::run(&admin).map(Ok), membership::watch_over(cluster, &admin)).map(drop)
+                tokio::try_join!(approver::run(layout, &admin).map(Ok), membership::watch_over(cluster, &admin))
+                    .map(drop)
             };
             duties.push(watches.boxed_local());
         }

@@ -48,8 +48,14 @@ impl Invitation {
 
         let claim = read(&layout.file("join-claim")).or_else(|_| random_hex(32))?;
         layout.write(&layout.file("join-claim"), &claim)?;
-        let application =
-            Application { token: self.token.to_string(), name: name.into(), role, addresses: addresses.into(), claim };
+        let application = Application {
+            token: self.token.to_string(),
+            name: name.into(),
+            role,
+            addresses: addresses.into(),
+            claim,
+            keeps_a_key_ring: true,
+        };
         let client = connect(layout, credentials::trusting(&server, &authority.pem())).await?;
         let apply = || async {
             match client.post("/v1/join", &application).await {

@@ -10,14 +10,17 @@ use serde_json::{Value, json};
 
 use crate::credentials::renewal::{CLIENT_SIGNER, REQUESTS, SERVING_SIGNER};
 use crate::credentials::tokens;
+use crate::etcd::Etcd;
+use crate::layout::Layout;
 use crate::objects::records::{self, Record};
-use crate::objects::{items, node_path, text};
-use crate::util::try_for;
+use crate::objects::{items, text};
+use crate::util::{persist, try_for};
 
 /// Every control-plane node runs it. The first verdict counts, and the others meet a conflict.
-pub async fn run(client: &Client) {
+pub async fn run(layout: &Layout, client: &Client) {
+    let etcd = persist("load etcd's certificate", || Etcd::local(layout)).await;
     let decode =
-        |json: &[u8]| serde_json::from_slice::<Value>(json).map(|it| Some(it).filter(|it| requester(it).is_some()));
+        |json: &[u8]| plimsoll_api::decode::<Value>(json).map(|it| Some(it).filter(|it| requester(it).is_some()));
     let mut requests = client.watch_with(REQUESTS, decode);
     loop {
         let open = match requests.next().await {
@@ -27,7 +30,7 @@ pub async fn run(client: &Client) {
         };
         for request in open.into_iter().flatten() {
             // A worker that gets no answer asks again.
-            if let Err(error) = try_for(Duration::from_secs(20), || decide(client, &request)).await {
+            if let Err(error) = try_for(Duration::from_secs(20), || decide(&etcd, client, &request)).await {
                 tracing::warn!("cannot decide on a signing request: {error:#}");
             }
         }
@@ -47,12 +50,11 @@ fn requester(request: &Value) -> Option<(&str, &str)> {
     }
 }
 
-async fn decide(client: &Client, request: &Value) -> Result<()> {
+async fn decide(etcd: &Etcd, client: &Client, request: &Value) -> Result<()> {
     let Some((name, uid)) = requester(request) else { return Ok(()) };
     let mut record = None;
     if crate::cluster::node_name(name).is_ok() {
-        let node: Value = client.get_opt(&node_path(name)).await?.unwrap_or_default();
-        record = records::get(client, name).await?.filter(|record| node["metadata"]["uid"] == record.uid);
+        record = records::get(etcd, client, name).await?;
     }
     let wanted = BASE64_STANDARD.decode(text(&request["spec"]["request"])).map_err(Into::into);
     let wanted =
@@ -65,9 +67,15 @@ async fn decide(client: &Client, request: &Value) -> Result<()> {
     decided["status"] = json!({"conditions": [{"type": kind, "status": "True", "reason": reason, "message": message}]});
     let path = format!("{REQUESTS}/{}/approval", escape(text(&request["metadata"]["name"])));
     match client.put::<Value>(&path, &decided).await {
-        Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error.into()),
-        _ => Ok(()),
+        Ok(_) => {}
+        Err(error) if matches!(error.code(), Some(404 | 409)) => {}
+        // Asking again wouldn't help, and would hold up the other requests.
+        Err(error) if matches!(error.code(), Some(400 | 413 | 422)) => {
+            tracing::warn!("cannot decide on a signing request: {error}");
+        }
+        Err(error) => return Err(error.into()),
     }
+    Ok(())
 }
 
 /// `record` is that of the requester's name, if its Node still exists. The signer checks the usages.

@@ -2,6 +2,7 @@
 
 pub mod applicant;
 pub mod approver;
+mod members;
 pub mod service;
 pub mod token;
 
@@ -21,6 +22,9 @@ struct Application {
     addresses: Vec<IpAddr>,
     /// A secret of the applicant's, by which it may repeat a join whose answer it lost.
     claim: String,
+    /// Earlier versions leave it out. Their API server could read no encrypted Secret.
+    #[serde(default)]
+    keeps_a_key_ring: bool,
 }
 
 /// All that goes into the new node's data folder.

@@ -1,4 +1,6 @@
 //! Join tokens. One is good for nothing but a join, and the cluster keeps only its digest.
+//!
+//! That is in a ConfigMap, so that deleting the ConfigMap ends the token. It counts only with the authority's signature.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,14 +8,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use plimsoll_api::{Client, escape};
+use plimsoll_api::{Client, Patch, escape};
+use plimsoll_pki::Facts;
 use serde_json::{Value, json};
 
 use crate::cluster::Role;
-use crate::objects::{CONFIG_MAPS, items, text};
+use crate::credentials::signature;
+use crate::layout::Layout;
+use crate::objects::{CONFIG_MAPS, text};
 use crate::util::{now, random_hex, sha256};
 
 const LABEL: &str = "plimsoll.io/join-token";
+const PURPOSE: &str = "join token";
 /// Until then, whoever brings an expired one is told that it expired.
 const KEPT_SECONDS: i64 = 7 * 24 * 3600;
 
@@ -47,10 +53,10 @@ impl fmt::Display for Token {
 }
 
 impl Token {
-    /// Also removes those that expired long ago.
-    pub async fn create(client: &Client, role: Role, life: Duration) -> Result<Self> {
-        let all: Value = client.get(&format!("{CONFIG_MAPS}?labelSelector={}", escape(LABEL))).await?;
-        for old in items(&all["items"]).iter().filter(|map| expiry(map).as_second() + KEPT_SECONDS < now()) {
+    /// `layout` is a control-plane node's. Also removes those that expired long ago.
+    pub async fn create(layout: &Layout, client: &Client, role: Role, life: Duration) -> Result<Self> {
+        let all = client.list::<Value>(&format!("{CONFIG_MAPS}?labelSelector={}", escape(LABEL))).await?;
+        for old in all.items.iter().filter(|map| expiry(map).as_second() + KEPT_SECONDS < now()) {
             // Another may have been quicker.
             let _ =
                 client.delete(&format!("{CONFIG_MAPS}/{}", escape(text(&old["metadata"]["name"]))), &json!({})).await;
@@ -60,7 +66,9 @@ impl Token {
             "metadata": {"name": token.name(), "labels": {LABEL: ""}},
             "data": {"sha256": sha256(&token.secret), "role": role, "expires": Timestamp::now().checked_add(life)?},
         });
-        client.post::<Value>(CONFIG_MAPS, &map).await?;
+        let uid = client.post::<Value>(CONFIG_MAPS, &map).await?["metadata"]["uid"].take();
+        let signed = json!({"data": {"signature": signature::sign(layout, PURPOSE, &terms(&uid, &map["data"]))?}});
+        client.patch::<Value>(&format!("{CONFIG_MAPS}/{}", token.name()), Patch::Merge, &signed).await?;
         Ok(token)
     }
 
@@ -74,12 +82,16 @@ impl Token {
     }
 
     /// Whether it lets a node of this role in. Only who has the secret learns anything more than "no".
-    pub fn admits(&self, stored: &Value, role: Role, now: Timestamp) -> Result<(), String> {
-        if stored["data"]["sha256"] != sha256(&self.secret) {
+    pub fn admits(&self, stored: &Value, trusted: &[Facts], role: Role, now: Timestamp) -> Result<(), String> {
+        let (metadata, data) = (&stored["metadata"], &stored["data"]);
+        if data["sha256"] != sha256(&self.secret) || !metadata["deletionTimestamp"].is_null() {
             Err("the token is wrong, or was deleted: make another with `plimsoll token`".into())
+        } else if !signature::is_genuine(trusted, PURPOSE, &terms(&metadata["uid"], data), text(&data["signature"])) {
+            Err("the token's ConfigMap isn't as a control-plane node signed it: make another with `plimsoll token`"
+                .into())
         } else if expiry(stored) <= now {
             Err(format!("the token expired at {:.0}: make another with `plimsoll token`", expiry(stored)))
-        } else if role == Role::ControlPlane && stored["data"]["role"] != json!(role) {
+        } else if role == Role::ControlPlane && data["role"] != json!(role) {
             Err("the token admits only workers: make another with `plimsoll token --control-plane`".into())
         } else {
             Ok(())
@@ -87,7 +99,42 @@ impl Token {
     }
 }
 
+/// What is signed. With the UID, a deleted token can't be put back from a copy.
+fn terms(uid: &Value, data: &Value) -> String {
+    json!([uid, data["sha256"], data["role"], data["expires"]]).to_string()
+}
+
 /// One whose time can't be read has expired.
 fn expiry(stored: &Value) -> Timestamp {
     text(&stored["data"]["expires"]).parse().unwrap_or(Timestamp::UNIX_EPOCH)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::credentials::authorities::{self, tests::new_cluster};
+
+    #[test]
+    fn no_edit_or_copy_of_a_tokens_config_map_admits() {
+        let (_folder, layout) = new_cluster();
+        let trusted = authorities::trusted(&layout, authorities::CLUSTER).unwrap();
+        let token = Token { id: "0".repeat(8), secret: "1".repeat(32) };
+        let mut data = json!({"sha256": sha256(&token.secret), "role": "worker", "expires": "2030-01-01T00:00:00Z"});
+        data["signature"] = signature::sign(&layout, PURPOSE, &terms(&json!("uid"), &data)).unwrap().into();
+        let stored = json!({"metadata": {"uid": "uid"}, "data": data});
+        let admits = |stored: &Value, role| token.admits(stored, &trusted, role, Timestamp::UNIX_EPOCH);
+        assert_eq!(admits(&stored, Role::Worker), Ok(()));
+        assert!(admits(&stored, Role::ControlPlane).unwrap_err().contains("only workers"));
+        for (part, field, value) in [
+            ("data", "role", json!("control-plane")),
+            ("data", "expires", json!("9999-12-31T23:59:59Z")),
+            ("data", "signature", Value::Null),
+            ("metadata", "uid", json!("a copy's")),
+            ("metadata", "deletionTimestamp", json!("2029-01-01T00:00:00Z")),
+        ] {
+            let mut edited = stored.clone();
+            edited[part][field] = value;
+            assert!(admits(&edited, Role::Worker).is_err() && admits(&edited, Role::ControlPlane).is_err(), "{field}");
+        }
+    }
 }

@@ -7,6 +7,7 @@ use super::{CLIENT_QPS, Program, flags};
 use crate::cluster::{API_PORT, Cluster, LOOPBACK};
 use crate::credentials::FRONT_PROXY_USER;
 use crate::etcd;
+use crate::keys::ring;
 
 pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
     let version = cluster.tools.run("etcd", "--version", "")?;
@@ -24,6 +25,8 @@ pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
             ("pre-vote", "true"),
             // This many changes stay in memory.
             ("snapshot-count", "10000"),
+            // Beyond the files of its log that it needs, it would keep some with Secrets in their former form.
+            ("max-wals", "1"),
         ]),
         // A lone member still sits out an election timeout before it serves.
         false => flags(&[("listen-client-urls", &local), ("heartbeat-interval", "50"), ("election-timeout", "250")]),
@@ -60,7 +63,8 @@ fn flag_name(name: &str, version_output: &str) -> Result<String> {
 
 pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
     let pki = |name| cluster.layout.pki(name);
-    flags(&[
+    let lasting = flags(&[("encryption-provider-config", &cluster.layout.config(ring::ENCRYPTION_CONFIG))]);
+    let common = flags(&[
         ("advertise-address", &cluster.node.ipv4.node.to_string()),
         ("secure-port", &API_PORT.to_string()),
         ("tls-cert-file", &pki("apiserver.pem")),
@@ -82,8 +86,8 @@ pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
         ("kubelet-client-key", &pki("apiserver-node-client.pem")),
         ("kubelet-preferred-address-types", "InternalIP"),
         ("service-account-issuer", "https://kubernetes.default.svc.cluster.local"),
-        ("service-account-key-file", &pki("service-accounts.pub")),
-        ("service-account-signing-key-file", &pki("service-accounts.key")),
+        ("service-account-key-file", &pki(ring::VERIFIERS)),
+        ("service-account-signing-key-file", &pki(ring::SIGNER)),
         ("proxy-client-cert-file", &pki("front-proxy-client.pem")),
         ("proxy-client-key-file", &pki("front-proxy-client.pem")),
         ("requestheader-client-ca-file", &pki("front-proxy-ca.crt")),
@@ -91,7 +95,8 @@ pub fn apiserver_args(cluster: &Cluster) -> Vec<String> {
         ("requestheader-username-headers", "X-Remote-User"),
         ("requestheader-group-headers", "X-Remote-Group"),
         ("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
-    ])
+    ]);
+    [common, if cluster.is_lasting() { lasting } else { vec![] }].concat()
 }
 
 pub fn controllers_args(cluster: &Cluster, program: Program) -> Vec<String> {
@@ -115,7 +120,7 @@ pub fn controllers_args(cluster: &Cluster, program: Program) -> Vec<String> {
         // Kubernetes' default roles are bound to one service account for each controller.
         ("use-service-account-credentials", "true"),
         ("root-ca-file", &pki("ca.crt")),
-        ("service-account-private-key-file", &pki("service-accounts.key")),
+        ("service-account-private-key-file", &pki(ring::SIGNER)),
         ("cluster-signing-cert-file", &pki("ca.key")),
         ("cluster-signing-key-file", &pki("ca.key")),
         ("cluster-signing-duration", &format!("{}s", cluster.node.cert_lifetime_seconds)),

@@ -28,6 +28,7 @@ pub fn args(cluster: &Cluster) -> Vec<String> {
         ("listen", &format!("{}:{}", ADDRESS.0, ADDRESS.1)),
         ("tls-cert-file", &bundle),
         ("tls-private-key-file", &bundle),
+        ("requestheader-client-ca-file", &cluster.layout.pki("front-proxy-ca.crt")),
     ])
 }
 

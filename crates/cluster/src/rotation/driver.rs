@@ -1,9 +1,10 @@
 //! Leading a rotation: giving each node its turn, and going on to the next stage when all have had it.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use plimsoll_api::{Client, Patch};
+use plimsoll_api::Client;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -12,8 +13,8 @@ use crate::credentials::authorities::Secrets;
 use crate::credentials::client;
 use crate::etcd::Etcd;
 use crate::layout::Layout;
-use crate::objects::shared::{self, Shared};
-use crate::objects::{CONFIG_MAPS, items, records, text};
+use crate::objects::shared;
+use crate::objects::{CONFIG_MAPS, records, text};
 
 /// The API server adds each authority that it has known to this one, for other servers to trust, and drops none.
 const PUBLISHED: &str = "extension-apiserver-authentication";
@@ -71,19 +72,21 @@ impl Driver<'_> {
     /// Makes one move, and returns whether that was the last. An error says what it waits for. `last` is the step that
     /// ends the rotation that this run has met, so that it never starts another.
     async fn advance(&self, last: &mut u64) -> Result<bool> {
-        let Shared { rotation, version, .. } = Shared::get(&self.admin).await?;
+        let (layout, etcd) = (self.layout, Etcd::local(self.layout).await?);
+        let (rotation, revision) = Rotation::load(&etcd, &self.admin, layout).await?;
+        // The last move may have got no further than etcd.
+        shared::publish(layout, &etcd, &self.admin).await?;
         if *last != 0 && (rotation.step > *last || rotation.step == *last && !rotation.unfinished) {
-            return Etcd::local(self.layout)
-                .await?
-                .delete(&Rotation { step: *last, ..rotation }.key())
-                .await
-                .map(|()| true);
+            return etcd.delete(&Rotation { step: *last, ..rotation }.key()).await.map(|()| true);
         }
         *last = (rotation.step + u64::from(!rotation.unfinished)).next_multiple_of(3);
         let confirmed = |marks: &Value| text(&marks["annotations"][CONFIRMED]).parse().unwrap_or_default();
-        let nodes: Vec<_> =
-            records::live(&self.admin).await?.into_iter().map(|(it, marks)| (it.name, confirmed(&marks))).collect();
-        let (etcd, stage) = (Etcd::local(self.layout).await?, rotation.stage());
+        let nodes: Vec<_> = records::live(&etcd, &self.admin)
+            .await?
+            .into_iter()
+            .map(|(it, marks)| (it.name, confirmed(&marks)))
+            .collect();
+        let stage = rotation.stage();
         let following = Rotation { step: rotation.step + 1, turn: None, trust: String::new(), unfinished: true };
         let mut changed = match next(&rotation, &nodes) {
             _ if rotation.unfinished && stage > self.until => return Ok(true),
@@ -97,8 +100,8 @@ impl Driver<'_> {
             }
             Next::Begin => {
                 etcd.delete(&rotation.key()).await?;
-                let keys = Keys { old: Secrets::read(self.layout)?, new: Secrets::new_authorities()? };
-                etcd.create(&following.key(), &serde_json::to_vec(&keys)?).await?;
+                let keys = Keys { old: Secrets::read_authorities(layout)?, new: Secrets::new_authorities()? };
+                keys.create(&etcd, layout, &following).await?;
                 following
             }
             Next::EndStage => {
@@ -115,27 +118,22 @@ impl Driver<'_> {
             }
         };
         if changed.trust.is_empty() {
-            changed.trust = Keys::load(&etcd, &changed).await?.after(changed.stage())?.get("ca.crt")?.into();
+            changed.trust = Keys::load(&etcd, layout, &changed).await?.after(changed.stage())?.get("ca.crt")?.into();
         }
-        if version.is_empty() {
-            shared::set(&self.admin, "rotation", &changed).await?;
-        } else {
-            // With the version, so that two of us can't give two nodes their turn at once.
-            let patch =
-                json!({"metadata": {"resourceVersion": version}, "data": {"rotation": json!(changed).to_string()}});
-            self.admin.patch::<Value>(&shared::path(), Patch::Merge, &patch).await?;
-        }
+        // With the revision, so that two of us can't give two nodes their turn at once.
+        etcd.replace(&shared::etcd_key(shared::ROTATION), revision, &changed).await?;
         changed.turn.iter().for_each(|node| (self.say)(format!("Stage {}: {node}", changed.stage())));
         Ok(false)
     }
 
     /// Pods get the authority from a ConfigMap in their namespace.
     async fn pods_trust(&self, trust: &str) -> Result<()> {
-        let all: Value = self.admin.get("/api/v1/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt").await?;
-        let ending: Value = self.admin.get("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").await?;
-        for map in items(&all["items"]).iter().filter(|map| map["data"]["ca.crt"] != trust) {
+        let all = self.admin.list::<Value>("/api/v1/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt").await?;
+        let ending = self.admin.list::<Value>("/api/v1/namespaces?fieldSelector=status.phase%3DTerminating").await?;
+        let ending: HashSet<_> = ending.items.iter().map(|namespace| text(&namespace["metadata"]["name"])).collect();
+        for map in all.items.iter().filter(|map| map["data"]["ca.crt"] != trust) {
             let namespace = text(&map["metadata"]["namespace"]);
-            let is_ending = items(&ending["items"]).iter().any(|it| it["metadata"]["name"] == namespace);
+            let is_ending = ending.contains(namespace);
             ensure!(is_ending, "the controllers haven't updated kube-root-ca.crt in the namespace {namespace}");
         }
         Ok(())

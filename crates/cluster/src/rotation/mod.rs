@@ -1,6 +1,6 @@
 //! Replacing the authorities, in three stages that each node takes in its turn.
 //!
-//! The cluster works between any two steps, and all that has been done is in the API and etcd, so a rotation can stop
+//! The cluster works between any two steps, and all that has been done is in etcd and on the Nodes, so a rotation can stop
 //! anywhere and go on later.
 
 pub mod driver;
@@ -9,15 +9,21 @@ pub mod step;
 use std::fmt;
 
 use anyhow::{Context, Result};
+use plimsoll_api::Client;
 use serde::{Deserialize, Serialize};
 
 use crate::credentials::authorities::{self, Secrets};
 use crate::etcd::Etcd;
+use crate::etcd::values::ABSENT;
+use crate::keys::ring::{Ring, Sealed};
+use crate::layout::Layout;
+use crate::objects::shared;
 
 /// On a Node: the last step that it has taken.
 const CONFIRMED: &str = "plimsoll.io/authority-step";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum Stage {
     /// Everything trusts the new authority beside the old
     Trust,
@@ -47,6 +53,21 @@ pub struct Rotation {
 }
 
 impl Rotation {
+    /// With its revision in etcd. An earlier version kept it in the ConfigMap alone, of which we take only how far it got.
+    pub async fn load(etcd: &Etcd, admin: &Client, layout: &Layout) -> Result<(Self, u64)> {
+        if let Some(found) = etcd.load(&shared::etcd_key(shared::ROTATION)).await? {
+            return Ok(found);
+        }
+        let Self { step, unfinished, .. } = shared::unsigned(admin, shared::ROTATION).await?.unwrap_or_default();
+        let mut rotation = Self { step, unfinished, ..Self::default() };
+        // One whose keys aren't in etcd never began.
+        rotation.unfinished = unfinished && etcd.get(&rotation.key()).await?.is_some();
+        if rotation.unfinished {
+            rotation.trust = Keys::load(etcd, layout, &rotation).await?.after(rotation.stage())?.get("ca.crt")?.into();
+        }
+        Ok((rotation, ABSENT))
+    }
+
     pub fn stage(&self) -> Stage {
         [Stage::Retire, Stage::Trust, Stage::Sign][(self.step % 3) as usize]
     }
@@ -63,9 +84,27 @@ struct Keys {
     new: Secrets,
 }
 
+/// They are encrypted if Secrets are, since they open every Secret. This is a stored format.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredKeys {
+    Sealed(Sealed),
+    Plain(Keys),
+}
+
 impl Keys {
-    async fn load(etcd: &Etcd, rotation: &Rotation) -> Result<Self> {
-        Ok(serde_json::from_slice(&etcd.get(&rotation.key()).await?.context("the new authorities aren't in etcd")?)?)
+    async fn load(etcd: &Etcd, layout: &Layout, rotation: &Rotation) -> Result<Self> {
+        match etcd.load(&rotation.key()).await?.context("the new authorities aren't in etcd")? {
+            (StoredKeys::Plain(keys), _) => Ok(keys),
+            (StoredKeys::Sealed(sealed), _) => Ok(serde_json::from_slice(&Ring::load(layout)?.open(&sealed)?)?),
+        }
+    }
+
+    /// Leaves those that another node has stored as they are.
+    async fn create(self, etcd: &Etcd, layout: &Layout, rotation: &Rotation) -> Result<()> {
+        let sealed = Ring::load(layout)?.seal(serde_json::to_vec(&self)?)?;
+        let stored = sealed.map_or(StoredKeys::Plain(self), StoredKeys::Sealed);
+        etcd.create(&rotation.key(), &serde_json::to_vec(&stored)?).await
     }
 
     /// The authorities' files as they are after this stage.

@@ -17,7 +17,7 @@ pub async fn take(host: &Host, rotation: &Rotation, renewing: &RwLock<()>) -> Re
     tracing::info!("replacing the authority: stage {stage}");
     let no_other_renewal = renewing.write().await;
     if cluster.is_control_plane() {
-        Keys::load(&Etcd::local(layout).await?, rotation).await?.after(stage)?.write(layout)?;
+        Keys::load(&Etcd::local(layout).await?, layout, rotation).await?.after(stage)?.write(layout)?;
     } else {
         layout.write(&layout.pki("ca.crt"), &rotation.trust)?;
     }

@@ -145,9 +145,10 @@ impl<'a> Fleet<'a> {
                 || async { admin.get_text("/api/v1/nodes/node0").await.is_ok_and(|node| node.contains("\"podCIDR\"")) };
             until(has_range).await;
             let join = async |number| {
-                let role = self.role(number);
-                let token = persist("make a token", || Token::create(&admin, role, Duration::from_secs(3600))).await;
-                start(number, commands::join_args(&self.data(0), network::address(0), &token, role)?).await
+                let (role, first) = (self.role(number), self.data(0));
+                let token =
+                    persist("make a token", || Token::create(&first, &admin, role, Duration::from_secs(3600))).await;
+                start(number, commands::join_args(&first, network::address(0), &token, role)?).await
             };
             try_join_all((1..self.plan.nodes).map(join)).await
         };

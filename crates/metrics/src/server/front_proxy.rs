@@ -1,11 +1,12 @@
 //! Recognises the API server by its front-proxy certificate, and then believes whom its headers name.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 use plimsoll_api::{Client, Event};
-use plimsoll_pki::Cause;
+use plimsoll_pki::{Cause, Reloading};
 use plimsoll_serving::{Authorities, User};
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
@@ -19,8 +20,12 @@ struct ConfigMap {
     data: BTreeMap<String, String>,
 }
 
-/// The last good contents of the ConfigMap in which the API server publishes its `--requestheader-*` flags.
-pub struct FrontProxy(watch::Receiver<Option<Trust>>);
+pub struct FrontProxy {
+    /// The last good contents of the ConfigMap in which the API server publishes its `--requestheader-*` flags.
+    published: watch::Receiver<Option<Trust>>,
+    /// With these, whoever may write that ConfigMap can't add an authority.
+    required: Option<Reloading<Authorities>>,
+}
 
 struct Trust {
     authorities: Authorities,
@@ -34,7 +39,7 @@ struct Trust {
 
 impl FrontProxy {
     /// Returns once there is a usable ConfigMap.
-    pub async fn follow(client: &Client) -> Self {
+    pub async fn follow(client: &Client, ca_file: Option<PathBuf>) -> Self {
         let mut maps = client.watch::<ConfigMap>(plimsoll_serving::component::PUBLISHED);
         let (sender, mut trust) = watch::channel(None);
         tokio::spawn(async move {
@@ -51,11 +56,15 @@ impl FrontProxy {
             }
         });
         let _ = trust.wait_for(Option::is_some).await;
-        Self(trust)
+        Self { published: trust, required: ca_file.map(|file| Reloading::new(vec![file], Authorities::parse)) }
     }
 
     pub fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Result<User, Cause> {
-        self.0.borrow().as_ref().ok_or("no front proxy is known")?.identify(chain, headers)
+        if let Some(required) = &self.required {
+            let (leaf, intermediates) = chain.split_first().ok_or("it showed no certificate")?;
+            required.current().ok_or("--requestheader-client-ca-file is unusable")?.identify(leaf, intermediates)?;
+        }
+        self.published.borrow().as_ref().ok_or("no front proxy is known")?.identify(chain, headers)
     }
 }
 

@@ -49,6 +49,9 @@ pub struct Settings {
     /// Its key
     #[arg(long, value_name = "FILE")]
     pub tls_private_key_file: PathBuf,
+    /// Believe only a front proxy of these authorities, whichever others the cluster publishes
+    #[arg(long, value_name = "FILE")]
+    pub requestheader_client_ca_file: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -87,7 +90,7 @@ pub async fn start(client: Client, settings: &Settings) -> Result<(), Error> {
     let certificate = Arc::new(certificate.ok_or(Error::Certificate)?);
     let acceptor = tls::acceptor(crypto(), rustls::DEFAULT_VERSIONS, certificate, true)?;
     let server = Arc::new(Server {
-        front_proxy: FrontProxy::follow(&client).await,
+        front_proxy: FrontProxy::follow(&client, settings.requestheader_client_ca_file.clone()).await,
         access: AccessReviews::new(client.clone(), VERDICT_LIFETIME, VERDICT_LIFETIME),
         nodes: Nodes::new(client.clone()),
         client,

@@ -10,6 +10,7 @@ mod full_etcd;
 mod guard;
 mod hosts;
 mod joining;
+mod keys;
 mod machine;
 mod purge;
 mod renewal;
@@ -63,6 +64,19 @@ mod ours {
         full_etcd::a_burst_of_history_is_cleared(&cluster);
         full_etcd::live_objects_are_named_as_the_cause_and_can_be_deleted(&cluster);
         full_etcd::a_restore_with_an_alarm_and_no_room_starts(&cluster);
+    }
+
+    #[test]
+    fn keys_stay_with_the_control_plane_and_can_be_replaced() {
+        let cluster = Cluster::start(3, 2, &[]);
+        keys::forgery::no_config_map_makes_a_token(&cluster);
+        keys::forgery::no_config_map_adds_an_authority(&cluster);
+        keys::forgery::no_config_map_widens_a_workers_certificate(&cluster);
+        keys::forgery::only_a_control_plane_gets_the_keys(&cluster);
+        keys::encryption::a_new_cluster_encrypts_from_the_start(&cluster);
+        keys::encryption::a_cluster_of_format_1_migrates_once_all_are_upgraded(&cluster);
+        keys::service_accounts::no_token_ends_until_its_key_is_retired(&cluster);
+        keys::encryption::the_key_is_replaced_through_a_crash_in_each_stage(&cluster);
     }
 
     #[test]

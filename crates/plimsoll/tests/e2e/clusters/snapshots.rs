@@ -9,6 +9,7 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
     ns.pods().wait("the server", |pod| pod.is("Ready"));
     let client = ns.run(idle_pod("client").spec(worker.only()));
     ns.until("client", "timeout 2 wget -qO- http://web:8080");
+    ns.kubectl(&["create", "secret", "generic", "saved", "--from-literal=word=kept"]);
     let file = cluster.folder.join("saved.tar").display().to_string();
     assert!(worker.plimsoll(&format!("snapshot save {file}")).failure().contains("node1 is a worker"));
     first.plimsoll(&format!("snapshot save {file}")).success();
@@ -59,6 +60,7 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
         ns.try_exec("client", "timeout 2 wget -qO- http://web:8080").status.success().then_some(())
     });
     assert_eq!(ns.pod("client").container_id("main"), client.container_id("main"));
+    assert_eq!(ns.kubectl(&["get", "secret/saved", "-o=go-template={{.data.word | base64decode}}"]), "kept");
     assert!(cluster.api.find(&ns.path("pods/later")).is_none());
     let later = "ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.name\"==later'";
     eventually("the later pod to end", || worker.sh(later).is_empty().then_some(()));

@@ -1,0 +1,64 @@
+//! Replacing the key that signs service accounts' tokens.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::super::machine::{Cluster, DATA, Machine};
+use super::kubectl_to;
+use crate::harness::*;
+
+const POD_TOKEN: &str = "cat /var/run/secrets/kubernetes.io/serviceaccount/token";
+
+fn is_accepted(machine: &Machine, token: &str) -> bool {
+    let outcome = kubectl_to(machine, "127.0.0.1:6443", &["--token", token, "get", "--raw=/api"]).run();
+    assert!(outcome.status.success() || outcome.stderr.contains("logged in"), "{}", outcome.stderr);
+    outcome.status.success()
+}
+
+pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
+    let (ns, [first, second, worker]) = (cluster.namespace(), [0, 1, 2].map(|number| cluster.machine(number)));
+    let verdicts = |token: &str| [&first, &second].map(|machine| is_accepted(machine, token));
+    let legacy = object("Secret", "legacy").with(json!({"type": "kubernetes.io/service-account-token"}));
+    ns.create([legacy.metadata(json!({"annotations": {"kubernetes.io/service-account.name": "default"}}))]);
+    let legacy_token = |other_than: &str| {
+        let token = |secret: &Value| {
+            String::from_utf8(BASE64_STANDARD.decode(secret["data"]["token"].text()).unwrap()).unwrap()
+        };
+        let is_filled = |secret: &Value| !["", other_than].contains(&&*token(secret));
+        token(&cluster.api.wait(&ns.path("secrets"), "legacy", "its token", is_filled))
+    };
+    let hosts_tokens = || {
+        let files = [(&first, "proxy"), (&second, "dns"), (&worker, "proxy"), (&worker, "dns"), (&worker, "recovery")];
+        files.map(|(machine, name)| machine.sh(&format!("cat {DATA}/pki/{name}.token")))
+    };
+    ns.run(idle_pod("older").spec(worker.only()));
+    let old = [ns.exec("older", POD_TOKEN), legacy_token(""), hosts_tokens()[4].clone()];
+    assert!(first.plimsoll("certs retire").stderr.contains("No former key"));
+
+    second.plimsoll("certs rotate --service-account-key --timeout 10m").success();
+    for token in &old {
+        assert_eq!(verdicts(token), [true; 2]);
+    }
+    // A pod's time of creation is in whole seconds.
+    let changed = jiff::Timestamp::now().as_second();
+    eventually("the next second", || (jiff::Timestamp::now().as_second() > changed).then_some(()));
+    ns.run(idle_pod("newer").spec(first.only()));
+    assert!(first.plimsoll("status").success().contains("see `plimsoll certs retire`"));
+    let holders = eventually("every node to have new tokens", || {
+        Some(first.plimsoll("certs retire").failure()).filter(|holders| !holders.contains("Node "))
+    });
+    let holders: Vec<_> = holders.lines().filter_map(|line| line.strip_prefix("  ")).collect();
+    assert_eq!(holders, [format!("Secret {}/legacy", ns.name), format!("Pod {}/older", ns.name)]);
+
+    first.plimsoll("certs retire --force --timeout 10m").success();
+    for token in &old {
+        assert_eq!(verdicts(token), [false; 2]);
+    }
+    for token in hosts_tokens().into_iter().chain([ns.exec("newer", POD_TOKEN), legacy_token(&old[1])]) {
+        assert_eq!(verdicts(&token), [true; 2]);
+    }
+    // It takes the controllers, CoreDNS and kube-proxy, each with a token.
+    ns.create(super::super::machine::web("web", &first));
+    let call = "until timeout 2 wget -qO /dev/null http://web:8080 2>&-; do sleep 1; done; echo ok";
+    assert_eq!(ns.output_of(one_shot("caller", call).spec(worker.only())), "ok");
+    ns.kubectl(&["delete", "deployments,pods,secrets", "--all", "--wait=false"]);
+}
