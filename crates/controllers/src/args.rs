@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use plimsoll_config::duration::span;
-use plimsoll_pki::{Cause, PrivateKey, Signer, read_all};
+use plimsoll_pki::{Cause, PrivateKey, Signer, read_all, read_file};
 use plimsoll_serving::component::{ElectionFlags, Flags, Inert, InertFlags};
 
 /// Run the controllers, in place of kube-controller-manager and with its flags
@@ -98,10 +98,10 @@ pub(crate) struct NodeFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub allocate_node_cidrs: Option<bool>,
     /// The pods' range, or one of each family
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', action = clap::ArgAction::Set)]
     pub cluster_cidr: Vec<IpNet>,
     /// Ranges that no node gets a part of
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', action = clap::ArgAction::Set)]
     pub service_cluster_ip_range: Vec<IpNet>,
     /// The prefix length of a node's part, in a cluster of one family
     #[arg(long, value_name = "BITS", conflicts_with_all = ["node_cidr_mask_size_ipv4", "node_cidr_mask_size_ipv6"])]
@@ -242,18 +242,35 @@ impl Args {
 
     pub(crate) fn root_ca(&self) -> Option<Result<String, Cause>> {
         let file = self.root_ca_file.as_ref()?;
-        let text = std::fs::read_to_string(file).map_err(Cause::from);
+        let text = read_file(file).and_then(|pem| Ok(String::from_utf8(pem)?));
         let checked = text.and_then(|text| plimsoll_serving::Authorities::parse(text.as_bytes()).map(|_| text));
         Some(checked.map_err(|cause| format!("--root-ca-file: {}: {cause}", file.display()).into()))
     }
 
     pub(crate) fn token_key(&self) -> Option<Result<PrivateKey, Cause>> {
         let file = self.service_account_private_key_file.as_ref()?;
-        let key = std::fs::read(file).map_err(Cause::from).and_then(|pem| PrivateKey::parse(&pem));
+        let key = read_file(file).and_then(|pem| PrivateKey::parse(&pem));
         Some(key.map_err(|cause| format!("--service-account-private-key-file: {}: {cause}", file.display()).into()))
     }
 }
 
 fn period(text: &str) -> Result<Duration, String> {
     Some(span(text)?).filter(|period| period.as_millis() >= 100).ok_or_else(|| format!("{text} is shorter than 100ms"))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn the_last_use_of_a_range_flag_wins() {
+        let line = "controllers --cluster-cidr 10.0.0.0/16 --cluster-cidr 10.1.0.0/16,fd01::/48 \
+                    --service-cluster-ip-range 10.2.0.0/16 --service-cluster-ip-range 10.3.0.0/16";
+        let matches = Args::augment_args(Command::new("controllers")).get_matches_from(line.split_whitespace());
+        let nodes = Args::from_arg_matches(&matches).unwrap().nodes;
+        assert_eq!(format!("{:?}", nodes.cluster_cidr), "[10.1.0.0/16, fd01::/48]");
+        assert_eq!(format!("{:?}", nodes.service_cluster_ip_range), "[10.3.0.0/16]");
+    }
 }

@@ -4,6 +4,10 @@
 pub const PROVISIONER: &str = "plimsoll.io/local";
 /// Holds a folder for each volume, named as the volume is: `pvc-` and its claim's UID.
 pub const FOLDER: &str = "/var/lib/plimsoll-volumes";
+/// With a volume's name after it, an annotation by which an agent reports on its Node that the volume's folder exists.
+pub const CREATED_PREFIX: &str = "created.volumes.plimsoll.io/";
+/// The annotation on the volume to which the controller moves that report. The folder is then never made again.
+pub const CREATED: &str = "plimsoll.io/folder-created";
 /// With a volume's name after it, an annotation on the Node that has the volume's folder.
 pub const RELEASED_PREFIX: &str = "released.volumes.plimsoll.io/";
 /// That annotation's value when the controller asks for the folder's removal.

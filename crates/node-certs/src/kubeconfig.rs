@@ -34,7 +34,9 @@ pub(crate) fn client_pem(file: &Path) -> Result<Option<Vec<u8>>, Cause> {
     let read = |field: &str| -> Result<Option<Vec<u8>>, Cause> {
         Ok(match (user[format!("{field}-data")].as_str(), user[field].as_str()) {
             (Some(data), _) => Some(BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?),
-            (None, Some(path)) => Some(std::fs::read(path).map_err(|error| format!("{path}: {error}"))?),
+            (None, Some(path)) => {
+                Some(plimsoll_pki::read_file(Path::new(path)).map_err(|error| format!("{path}: {error}"))?)
+            }
             (None, None) => None,
         })
     };

@@ -2,7 +2,7 @@
 
 use plimsoll_pinning::{Alignment, Policy};
 
-use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, Joined, List, Map, Path, Taints, Text};
+use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, Joined, LastList, List, Map, Path, Taints, Text};
 use crate::syntax::{
     address, amount, grace_period, node_label, one_of, reclaim, reservation, sysctl_pattern, threshold,
 };
@@ -65,15 +65,6 @@ const LEVELS: Kind = List(|text| {
 const EVICTION: &str =
     "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%,imagefs.inodesFree<5%";
 
-/// What kubelet uses in place of the defaults below when it has no `--config`.
-pub(crate) const WITHOUT_FILE: [(&str, &str); 5] = [
-    ("authentication.anonymous.enabled", "true"),
-    ("authentication.webhook.enabled", "false"),
-    ("authorization.mode", "AlwaysAllow"),
-    ("readOnlyPort", "10255"),
-    ("evictionHard", ""),
-];
-
 /// The settings that have an effect.
 #[rustfmt::skip]
 pub(crate) static ACTING: &[Field] = &[
@@ -84,7 +75,7 @@ pub(crate) static ACTING: &[Field] = &[
     field("", "cert-dir", Path, "/var/lib/kubelet/pki"),
     field("", "root-dir", Path, "/var/lib/kubelet"),
     field("", "hostname-override", TEXT, ""),
-    field("", "node-ip", ADDRESSES, ""),
+    field("", "node-ip", LastList(|text| address(text).map(drop)), ""),
     field("", "node-labels", Map('=', node_label), ""),
     field("", "pod-infra-container-image", TEXT, ""),
     field("registerNode", "register-node", Bool, "true"),

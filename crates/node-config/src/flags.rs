@@ -61,7 +61,7 @@ fn value_name(kind: Kind) -> &'static str {
         Kind::Duration => "DURATION",
         Kind::Text(_) | Kind::Any | Kind::Joined => "TEXT",
         Kind::Path => "PATH",
-        Kind::List(_) => "LIST",
+        Kind::List(_) | Kind::LastList(_) => "LIST",
         Kind::Map('<', _) => "SIGNAL<AMOUNT,...",
         Kind::Map(..) | Kind::Gates => "KEY=VALUE,...",
         Kind::Taints => "KEY=VALUE:EFFECT,...",
@@ -84,11 +84,9 @@ fn help(field: &Field) -> String {
         "offline-cache" => "Keep pods and their Secrets on disk, to start them after a reboot without the API server",
         _ => &format!("Sets {}", field.name),
     };
-    let without_file = fields::WITHOUT_FILE.iter().find(|(name, _)| *name == field.name);
-    match (field.default, without_file) {
-        ("", _) => about.to_owned(),
-        (default, None) => format!("{about} [default: {default}]"),
-        (default, Some((_, ""))) => format!("{about} [default: {default}, or none without --config]"),
-        (default, Some((_, other))) => format!("{about} [default: {default}, or {other} without --config]"),
+    match field.default {
+        "" => about.to_owned(),
+        default if field.name == "evictionHard" => format!("{about} [default: {default}, or none without --config]"),
+        default => format!("{about} [default: {default}]"),
     }
 }

@@ -1,5 +1,8 @@
 //! The types of settings. A flag's text and a file's value are checked alike, and end in the same JSON.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
@@ -17,6 +20,8 @@ pub(crate) enum Kind {
     /// Relative to the file that names it.
     Path,
     List(fn(&str) -> Checked),
+    /// A list whose flag is plain text to kubelet, so that its last use replaces the others.
+    LastList(fn(&str) -> Checked),
     /// With the character between a key and its value in a flag.
     Map(char, fn(&str, &str) -> Checked),
     Gates,
@@ -44,14 +49,14 @@ impl Kind {
     /// Reads every use of one flag. As in kubelet, lists and maps add up, and for taints and the rest the last use counts.
     pub fn parse(self, uses: &[&str]) -> Result<Value, Fault> {
         let last = uses.last().copied().unwrap_or_default();
-        let uses = if matches!(self, Self::Taints) { &[last] } else { uses };
+        let uses = if matches!(self, Self::Taints | Self::LastList(_)) { &[last] } else { uses };
         let items = || uses.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|item| !item.is_empty());
         let value = match self {
             Self::Bool => boolean(last)?,
             Self::Int(..) => last.parse::<i64>().map_or_else(|_| last.into(), Value::from),
             Self::Duration | Self::Text(_) | Self::Path | Self::Any => last.into(),
             Self::Joined => uses.join(";").into(),
-            Self::List(_) => items().collect(),
+            Self::List(_) | Self::LastList(_) => items().collect(),
             Self::Map(between, _) => items().map(|item| pair(item, between)).collect::<Result<_, _>>()?,
             Self::Gates => {
                 let gate = |item| pair(item, '=').and_then(|(name, on)| Ok((name, boolean(on)?)));
@@ -73,7 +78,7 @@ impl Kind {
             }
             (Self::Duration, Value::String(text)) => *text = duration::format(duration::parse(text)?),
             (Self::Text(check), Value::String(text)) => check(text)?,
-            (Self::List(check), Value::Array(items)) => {
+            (Self::List(check) | Self::LastList(check), Value::Array(items)) => {
                 each(items, |item| check(item.as_str().ok_or_else(|| format!("expected text, found {item}"))?))?;
             }
             (Self::Taints, Value::Array(items)) => each(items, taint)?,
@@ -117,7 +122,7 @@ impl Kind {
             Self::Int(..) => "a whole number",
             Self::Duration => "a duration with a unit, such as 30s",
             Self::Text(_) | Self::Path | Self::Any | Self::Joined => "text",
-            Self::List(_) | Self::Taints => "a list",
+            Self::List(_) | Self::LastList(_) | Self::Taints => "a list",
             Self::Map(..) | Self::Gates => "a map",
         }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::document::tree::{Content, Node};
 use crate::document::{MAX_DOCUMENT_DEPTH, Source, join};
@@ -34,14 +34,19 @@ impl Layers {
         flags_alone.add_flags(flags)?;
 
         let mut layers = Self::default();
-        match flags_alone.path("config")? {
-            Some(file) => layers.add_main_file(&file)?,
-            None => layers.add_defaults_without_file(),
+        let file = flags_alone.path("config")?;
+        match &file {
+            Some(file) => layers.add_main_file(file)?,
+            // Nor does kubelet evict without a file.
+            None => layers.set_default("evictionHard", json!({})),
         }
         if let Some(folder) = flags_alone.path("config-dir")? {
             layers.add_drop_ins(&folder, 0)?;
         }
         layers.add_flags(flags)?;
+        if file.is_none() {
+            layers.fit_webhooks_to_flags()?;
+        }
         Ok(layers)
     }
 
@@ -83,11 +88,22 @@ impl Layers {
         self.set.get(field.key()).is_some_and(|(value, _)| spell(value) != spell(&default(field)))
     }
 
-    fn add_defaults_without_file(&mut self) {
-        for (key, text) in fields::WITHOUT_FILE {
-            let value = fields::find(key).and_then(|field| field.kind.parse(&[text]).ok());
-            self.set.extend(value.map(|value| (key, (value, Place::Default(key)))));
+    fn set_default(&mut self, key: &'static str, value: Value) {
+        self.set.entry(key).or_insert((value, Place::Default(key)));
+    }
+
+    /// Without a file kubelet lets anyone in. We keep a file's closed defaults, but for a webhook that can't work or
+    /// would let more callers in.
+    fn fit_webhooks_to_flags(&mut self) -> Result<(), Error> {
+        // There is no API server to ask. Only a certificate of `--client-ca-file` is then recognised at all.
+        if self.text("kubeconfig")?.is_none() {
+            self.set_default("authorization.mode", "AlwaysAllow".into());
         }
+        // Or every pod's token would give full access.
+        if self.value("authorization.mode") == "AlwaysAllow" {
+            self.set_default("authentication.webhook.enabled", false.into());
+        }
+        Ok(())
     }
 
     /// kubelet fills in defaults after this file and before the drop-ins, so these two rules see this file alone.

@@ -11,6 +11,7 @@ mod review;
 mod settings;
 mod syntax;
 
+pub use document::text::read as read_text;
 pub use document::{Document, MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES, Source, read_document};
 pub use flags::Flags;
 pub use overlay::Overlay;

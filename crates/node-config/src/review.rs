@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::layers::Layers;
-use crate::{AuthorizationMode, Error, Settings, fields, syntax};
+use crate::{Authentication, AuthorizationMode, Error, Settings, fields, syntax};
 
 /// Refuses settings that contradict each other, and security settings that would not be enforced.
 pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
@@ -49,6 +49,8 @@ pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
             "must be more than imageMinimumGCAge"),
         (s.shutdown_grace_period_critical_pods > s.shutdown_grace_period, "shutdownGracePeriodCriticalPods",
             "must not be more than shutdownGracePeriod"),
+        (s.shutdown_grace_period_by_pod_priority.iter().any(|one| one.shutdown_grace_period_seconds > u32::MAX.into()),
+            "shutdownGracePeriodByPodPriority", "shutdownGracePeriodSeconds must not be more than 4294967295"),
         (!s.shutdown_grace_period_by_pod_priority.is_empty() && !s.shutdown_grace_period.is_zero(),
             "shutdownGracePeriodByPodPriority", "can't be set together with shutdownGracePeriod"),
     ];
@@ -78,7 +80,10 @@ pub(crate) fn warnings(from: &Layers, settings: &Settings) -> Result<Vec<String>
     }
     for (key, thresholds) in [("evictionHard", &settings.eviction_hard), ("evictionSoft", &settings.eviction_soft)] {
         if thresholds.keys().any(|signal| signal.starts_with("containerfs.")) {
-            warn(key, "containerfs thresholds have no effect: writable layers are held to those of imagefs");
+            warn(
+                key,
+                "containerfs thresholds have no effect: writable layers are held to those of imagefs, or in a split store of nodefs",
+            );
         }
     }
     if matches!(from.text("tlsMinVersion")?.as_deref(), Some("VersionTLS10" | "VersionTLS11")) {
@@ -93,6 +98,11 @@ pub(crate) fn warnings(from: &Layers, settings: &Settings) -> Result<Vec<String>
             "authorization.mode",
             &format!("anyone who reaches port {port} has full access to this node's pods: {advice}"),
         );
+    }
+    let Authentication { x509, anonymous, .. } = &settings.authentication;
+    if settings.enable_server && settings.kubeconfig.is_some() && x509.client_ca_file.is_none() && !anonymous.enabled {
+        let effect = "so the API server's certificate is refused, and with it kubectl logs and exec";
+        warn("authentication.x509.clientCAFile", &format!("is not set, {effect}: set it or --client-ca-file"));
     }
     Ok(warnings)
 }

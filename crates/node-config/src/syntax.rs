@@ -1,5 +1,8 @@
 //! The small languages inside settings: labels, taints, thresholds, reservations and sysctl patterns.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 use std::net::IpAddr;
 use std::time::Duration;
 

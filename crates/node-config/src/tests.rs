@@ -52,17 +52,36 @@ fn the_manual_names_every_setting() {
 }
 
 #[test]
-fn a_file_closes_what_flags_alone_leave_open() {
-    let Loaded { settings: open, warnings } = load_from(&[], "").unwrap();
-    assert!(open.authentication.anonymous.enabled && !open.authentication.webhook.enabled);
-    assert_eq!((open.authorization.mode, open.read_only_port), (AuthorizationMode::AlwaysAllow, Some(10255)));
-    assert!(open.eviction_hard.is_empty());
-    assert!(matches!(&warnings[..], [only] if only.contains("anyone who reaches port 10250")), "{warnings:?}");
+fn the_node_is_closed_unless_flags_open_it() {
+    use AuthorizationMode::{AlwaysAllow, Webhook};
+    // Whether anonymous callers and tokens are recognised, who decides what they may do, and the read-only port.
+    let access = |loaded: Loaded| {
+        let Settings { authentication: who, authorization, read_only_port, .. } = loaded.settings;
+        (who.anonymous.enabled, who.webhook.enabled, authorization.mode, read_only_port)
+    };
+    let flags = |line| load_from(&[("d/a.conf", "maxPods: 1")], line).unwrap();
+    assert_eq!(access(with_file("", "").unwrap()), (false, true, Webhook, None));
+    assert_eq!(access(flags("--kubeconfig k")), (false, true, Webhook, None));
+    assert_eq!(access(flags("--kubeconfig k --config-dir @d")), (false, true, Webhook, None));
+    assert_eq!(access(flags("")), (false, false, AlwaysAllow, None));
+    assert_eq!(access(flags("--kubeconfig k --authorization-mode AlwaysAllow")), (false, false, AlwaysAllow, None));
+    assert!(flags("").settings.eviction_hard.is_empty());
 
-    let Loaded { settings: closed, warnings } = with_file("", "").unwrap();
-    assert!(!closed.authentication.anonymous.enabled && closed.authentication.webhook.enabled);
-    assert_eq!((closed.authorization.mode, closed.read_only_port), (AuthorizationMode::Webhook, None));
-    assert_eq!(warnings, [""; 0]);
+    let open = flags("--kubeconfig k --anonymous-auth --authorization-mode AlwaysAllow --read-only-port 10255");
+    assert!(matches!(&open.warnings[..], [only] if only.contains("anyone who reaches port 10250")), "{open:?}");
+    assert_eq!(access(open), (true, false, AlwaysAllow, Some(10255)));
+    assert!(matches!(&flags("--kubeconfig k").warnings[..], [only] if only.contains("--client-ca-file")));
+    assert_eq!(flags("--kubeconfig k --client-ca-file ca").warnings, [""; 0]);
+}
+
+#[test]
+fn the_last_use_of_a_flag_wins_unless_kubelet_adds_them_up() {
+    let line = "--node-ip 10.0.0.1 --node-ip 10.0.0.2,fd00::2 --max-pods 1 --max-pods 2 --root-dir /a --root_dir /b \
+                --seccomp-default --seccomp-default=false --cluster-dns 10.0.0.3 --cluster-dns 10.0.0.4";
+    let s = with_file("", line).unwrap().settings;
+    assert_eq!(format!("{:?} {:?}", s.node_ips, s.cluster_dns), "[10.0.0.2, fd00::2] [10.0.0.3, 10.0.0.4]");
+    assert_eq!((s.max_pods, s.root_dir.to_str(), s.seccomp_default), (2, Some("/b"), false));
+    assert!(with_file("", "--node-ip 10.0.0.1 --node-ip=").unwrap().settings.node_ips.is_empty());
 }
 
 #[test]
@@ -211,6 +230,10 @@ fn a_bad_field_is_named_with_its_line() {
         ("authentication:\n  anonymous: false", "k.yaml:4: authentication.anonymous: expected a map, found false"),
         ("registerWithTaints:\n- {key: a, effect: Never}", "k.yaml:4: registerWithTaints[0]: \"Never\" is not one of"),
         ("allowedUnsafeSysctls: ['kernel.*']", "k.yaml:3: allowedUnsafeSysctls[0]: \"kernel.*\" is not a namespaced"),
+        (
+            "shutdownGracePeriodByPodPriority: [{shutdownGracePeriodSeconds: 9223372036854775807}]",
+            "k.yaml:3: shutdownGracePeriodByPodPriority: shutdownGracePeriodSeconds must not be more than",
+        ),
         ("shutdownGracePeriodCriticalPods: 1s", "k.yaml:3: shutdownGracePeriodCriticalPods: must not be more than"),
         (
             "imagePullCredentialsVerificationPolicy: AlwaysVerify",
@@ -221,6 +244,7 @@ fn a_bad_field_is_named_with_its_line() {
         assert!(error.starts_with(start), "{error}");
     }
     assert!(load_from(&[], "--config @none").unwrap_err().starts_with("none: No such file"));
+    assert_eq!(load_from(&[], "--config /dev/zero").unwrap_err(), "/dev/zero: not a regular file");
 }
 
 #[test]
@@ -233,6 +257,7 @@ fn a_bad_flag_is_named() {
         "--anonymous-auth=maybe",
         "--authorization-mode=",
         "--sync-frequency=0",
+        "--kube-api-qps=1e-19",
         "--kube-reserved=gpu=1",
         "--tls-cert-file=a",
         "--cgroups-per-qos=false",

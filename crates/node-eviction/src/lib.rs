@@ -51,7 +51,7 @@ pub trait Node: Send + Sync + 'static {
 
 /// Where a pod writes, besides its containers' own layers.
 pub struct Places {
-    /// The emptyDir volumes that are on disk, by name.
+    /// The volumes that count as ephemeral storage, by name.
     pub volumes: Vec<(String, PathBuf)>,
     /// It holds a folder for each container.
     pub logs: PathBuf,
@@ -90,7 +90,7 @@ pub fn start(
         tokio::spawn(quota::enforce(shared.clone(), growth.subscribe()));
     }
     let finder = shared.clone();
-    tokio::spawn(async move { finder.gauges.find_images().await });
+    tokio::spawn(async move { finder.gauges.find_store().await });
     let mut monitor = Box::new(monitor::Monitor::new(shared, conditions, growth));
     monitor.look();
     tokio::spawn(monitor.run());

@@ -39,10 +39,11 @@ pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receive
 }
 
 async fn check<N: Node>(shared: &Arc<Shared<N>>, tenant: &Tenant, limits: &Limits, growth: u64) -> Option<Scan> {
+    let layout = shared.gauges.layout().await;
     let (began, mut places, all) = (Instant::now(), shared.node.places(&tenant.pod), limits.cover_everything());
     places.volumes.retain(|(name, _)| limits.cover_volume(name));
     let used = sense::footprint(&shared.gauges, tenant, places, all, all).await;
-    match limits.headroom(&used, shared.gauges.layers_are_apart()) {
+    match limits.headroom(&used, layout.is_dedicated()) {
         Ok(headroom) => {
             // A container may have been writing, unseen, before the status named it.
             let partial = all && tenant.status.phase.as_deref() != Some("Running");

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     Eviction, Node, Shared, Tenant,
     decide::{
+        layout::Contents,
         rank::{self, Claim},
         signal::{Resource, Signal},
         thrash::Thrashing,
@@ -21,8 +22,8 @@ use crate::{
 
 /// How long a pod may take to end, beyond its grace period, before the next is taken.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The least that a soft threshold gives a pod, as under kubelet.
-const LEAST_SOFT_GRACE: Duration = Duration::from_secs(1);
+/// The least that kubelet gives a pod.
+const LEAST_GRACE: Duration = Duration::from_secs(1);
 const SETTLING_STEP: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
@@ -50,9 +51,12 @@ impl Cause {
 /// False if there was nothing to be done.
 pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool {
     let signal = cause.signal();
-    if let Cause::Threshold(breach) = &cause
-        && signal.resource() == Resource::Disk
-        && shared.reclaim(breach).await
+    let contents = match signal.disk() {
+        Some(disk) => Some(shared.gauges.layout().await.contents(disk)),
+        None => None,
+    };
+    if let (Cause::Threshold(breach), Some(contents)) = (&cause, contents)
+        && shared.reclaim(breach, contents).await
     {
         return true;
     }
@@ -62,7 +66,10 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
         stuck.retain(|uid| tenants.iter().any(|tenant| tenant.uid() == *uid));
         tenants.retain(|tenant| !tenant.critical && !stuck.contains(&tenant.uid()));
     }
-    let mut usage = shared.usage(&cause, &tenants).await;
+    let mut usage = match contents {
+        Some(contents) => shared.disk_usage(signal, contents, &tenants).await,
+        None => shared.cgroup_usage(&cause, &tenants).await,
+    };
     if let Cause::Thrashing(found) = &cause {
         usage.iter_mut().flatten().filter(|usage| !found.is_eased_by(**usage)).for_each(|usage| *usage = 0);
     }
@@ -71,7 +78,7 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
         request: pod_requests(tenant.spec()).get(signal.resource_name()).max(0) as u64,
         usage,
     }));
-    let Some(first) = rank::first(&claims) else {
+    let Some((tenant, claim)) = rank::first(&claims).and_then(|first| tenants.get(first).zip(claims.get(first))) else {
         tracing::warn!("the node is low on {}, but has no pod that may be evicted", signal.resource_name());
         return false;
     };
@@ -82,24 +89,32 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
                 return true;
             };
             breach.level = level;
-            words::breach(breach, &claims[first])
+            words::breach(breach, claim)
         }
-        Cause::Thrashing(found) => words::thrashing(found, &claims[first]),
+        Cause::Thrashing(found) => words::thrashing(found, claim),
     };
-    let (hard, _) = cause.urgency();
-    let soft = shared.settings.eviction_max_pod_grace_period.map(|most| most.max(LEAST_SOFT_GRACE));
-    let grace = if hard { Some(Duration::ZERO) } else { soft };
-    shared.evict(&tenants[first], Eviction { message, grace, disruption: true }).await;
+    let grace = grace(cause.urgency(), shared.settings.eviction_max_pod_grace_period);
+    shared.evict(tenant, Eviction { message, grace, disruption: true }).await;
     if let Cause::Threshold(breach) = &cause {
         shared.settles(breach).await;
     }
     true
 }
 
+/// The most that an evicted pod gets of its own grace period.
+fn grace((hard, resource): Urgency, most_if_soft: Option<Duration>) -> Option<Duration> {
+    match (hard, resource) {
+        // In a second, the kernel's OOM killer might choose another pod.
+        (true, Resource::Memory) => Some(Duration::ZERO),
+        (true, _) => Some(LEAST_GRACE),
+        (false, _) => most_if_soft.map(|most| most.max(LEAST_GRACE)),
+    }
+}
+
 impl<N: Node> Shared<N> {
-    /// Says whether that was enough.
-    async fn reclaim(&self, breach: &Breach) -> bool {
-        if self.node.remove_dead_containers().await && self.settles(breach).await {
+    /// Frees what no pod needs, on a file system with these `contents`. Says whether to look again before a pod goes.
+    async fn reclaim(&self, breach: &Breach, contents: Contents) -> bool {
+        if contents.layers && self.node.remove_dead_containers().await && self.settles(breach).await {
             return true;
         }
         let Some(level) = self.gauges.read(breach.signal).filter(|level| level.available < breach.goal) else {
@@ -107,44 +122,43 @@ impl<N: Node> Shared<N> {
         };
         let bytes = if breach.signal.is_bytes() { breach.goal - level.available } else { u64::MAX };
         // An image's size is only the runtime's estimate, so whatever went, the next step looks for more.
-        let removed = self.has_layers(breach.signal) && self.node.remove_unused_images(bytes).await;
+        let removed = contents.images && self.node.remove_unused_images(bytes).await;
         if removed {
             self.settles(breach).await;
         }
         removed
     }
 
-    fn has_layers(&self, signal: Signal) -> bool {
-        signal.is_of_images() || !self.gauges.layers_are_apart()
-    }
-
-    /// What each pod has of the resource that is short.
-    async fn usage(&self, cause: &Cause, tenants: &[Tenant]) -> Vec<Option<u64>> {
-        let signal = cause.signal();
-        let read: fn(&Cgroup) -> Option<u64> = match (cause, signal.resource()) {
+    /// What each pod has of the memory or the process IDs that are short.
+    async fn cgroup_usage(&self, cause: &Cause, tenants: &[Tenant]) -> Vec<Option<u64>> {
+        let read: fn(&Cgroup) -> Option<u64> = match (cause, cause.signal().resource()) {
             // Cache that is fought over is in use.
             (Cause::Thrashing(_), _) => |group| Some(group.memory()?.usage),
             (_, Resource::Memory) => |group| Some(sense::held(&group.memory()?)),
-            (_, Resource::Pids) => Cgroup::tasks,
-            (_, Resource::Disk) => {
-                let mut all = Vec::new();
-                for tenant in tenants {
-                    all.push(Some(self.on_disk(signal, tenant).await));
-                }
-                return all;
-            }
+            _ => Cgroup::tasks,
         };
         let groups = Vec::from_iter(tenants.iter().map(|tenant| tenant.cgroup(&self.gauges.reader)));
         blocking(move || groups.iter().map(|group| Some(read(group.as_ref()?).unwrap_or_default())).collect()).await
     }
 
-    async fn on_disk(&self, signal: Signal, tenant: &Tenant) -> u64 {
-        let mut places = self.node.places(&tenant.pod);
-        let files = !(signal.is_of_images() && self.gauges.layers_are_apart());
-        places.volumes.retain(|_| files);
-        let found = sense::footprint(&self.gauges, tenant, places, files, self.has_layers(signal)).await;
-        let parts = found.volumes.iter().chain(&found.logs).chain(&found.layers);
-        parts.map(|(_, usage)| if signal.is_bytes() { usage.bytes } else { usage.inodes }).sum()
+    /// What each pod has on the file system that is short.
+    async fn disk_usage(&self, signal: Signal, contents: Contents, tenants: &[Tenant]) -> Vec<Option<u64>> {
+        let Contents { volumes_and_logs, layers, .. } = contents;
+        if !volumes_and_logs && !layers {
+            // Images are shared, so no pod's part can be measured. Ending one still lets its images go.
+            return tenants.iter().map(|tenant| if tenant.holds_an_image() { None } else { Some(0) }).collect();
+        }
+        let mut all = Vec::new();
+        for tenant in tenants {
+            let mut places = self.node.places(&tenant.pod);
+            places.volumes.retain(|_| volumes_and_logs);
+            let found = sense::footprint(&self.gauges, tenant, places, volumes_and_logs, layers).await;
+            let parts = found.volumes.iter().chain(&found.logs).chain(&found.layers);
+            let used: u64 = parts.map(|(_, usage)| if signal.is_bytes() { usage.bytes } else { usage.inodes }).sum();
+            // A pod that is between two runs has no layer to measure, but its end frees its dead containers and images.
+            all.push(Some(used).filter(|used| *used > 0 || !(layers && tenant.holds_an_image())));
+        }
+        all
     }
 
     async fn evict(&self, tenant: &Tenant, eviction: Eviction) {
@@ -175,5 +189,17 @@ impl<N: Node> Shared<N> {
             sleep(SETTLING_STEP).await;
         }
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_hard_memory_threshold_kills_a_pod_unwarned() {
+        let seconds = |urgency| grace(urgency, Some(Duration::ZERO)).unwrap().as_secs();
+        let hard = [Resource::Memory, Resource::Disk, Resource::Pids].map(|resource| seconds((true, resource)));
+        assert_eq!((hard, seconds((false, Resource::Memory))), ([0, 1, 1], 1));
     }
 }

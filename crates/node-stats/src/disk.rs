@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use plimsoll_cri::v1::{Empty, Id};
+use plimsoll_cri::v1::{Empty, FilesystemUsage, Id, ImageFsInfoResponse};
 pub use plimsoll_node_host::machine::{Filesystem, filesystem};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 
@@ -107,11 +107,30 @@ pub async fn layer_by_runtime(runtime: &plimsoll_cri::Runtime, id: &str) -> Opti
     Some(Usage { bytes: layer.used_bytes?.value, inodes: layer.inodes_used.unwrap_or_default().value })
 }
 
-/// A folder on the file system that holds the runtime's images and writable layers, and what the images take.
-pub async fn images(runtime: &plimsoll_cri::Runtime) -> Option<(PathBuf, Usage)> {
-    let found = runtime.images().image_fs_info(Empty {}).await.ok()?.into_inner().image_filesystems.pop()?;
-    let (bytes, inodes) = (found.used_bytes.unwrap_or_default().value, found.inodes_used.unwrap_or_default().value);
-    Some((found.fs_id?.mountpoint.into(), Usage { bytes, inodes }))
+/// Where a runtime keeps things: a folder on each file system, and what the runtime has there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuntimeStore {
+    pub images: (PathBuf, Usage),
+    /// For writable layers. It is that of the images, unless the store is split, as CRI-O's can be.
+    pub containers: (PathBuf, Usage),
+}
+
+impl RuntimeStore {
+    fn of(info: ImageFsInfoResponse) -> Option<Self> {
+        // As under kubelet, only the first of each list counts.
+        let first = |list: Vec<FilesystemUsage>| {
+            let FilesystemUsage { fs_id, used_bytes, inodes_used } = list.into_iter().next()?;
+            let usage =
+                Usage { bytes: used_bytes.unwrap_or_default().value, inodes: inodes_used.unwrap_or_default().value };
+            Some((PathBuf::from(fs_id?.mountpoint), usage))
+        };
+        let images = first(info.image_filesystems)?;
+        Some(Self { containers: first(info.container_filesystems).unwrap_or_else(|| images.clone()), images })
+    }
+}
+
+pub async fn runtime_store(runtime: &plimsoll_cri::Runtime) -> Option<RuntimeStore> {
+    RuntimeStore::of(runtime.images().image_fs_info(Empty {}).await.ok()?.into_inner())
 }
 
 #[cfg(test)]
@@ -119,6 +138,21 @@ mod tests {
     use std::{fs, os::unix::fs::symlink, process::Command};
 
     use super::*;
+
+    #[test]
+    fn writable_layers_are_with_the_first_image_store_unless_the_runtime_names_another() {
+        let list = |folders: &[&str]| {
+            let id = |folder: &&str| plimsoll_cri::v1::FilesystemIdentifier { mountpoint: folder.to_string() };
+            folders.iter().map(|folder| FilesystemUsage { fs_id: Some(id(folder)), ..Default::default() }).collect()
+        };
+        let folders = |images, containers| {
+            let info = ImageFsInfoResponse { image_filesystems: list(images), container_filesystems: list(containers) };
+            let store = RuntimeStore::of(info).unwrap();
+            [store.images.0, store.containers.0]
+        };
+        assert_eq!(folders(&["/first", "/second"], &[]), ["/first", "/first"].map(PathBuf::from));
+        assert_eq!(folders(&["/images"], &["/layers"]), ["/images", "/layers"].map(PathBuf::from));
+    }
 
     #[test]
     fn agrees_with_du_and_follows_no_link() {

@@ -103,7 +103,7 @@ async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock
     let driver = cgroup_driver(&settings, &runtime).await;
     let cgroups =
         if settings.cgroups_per_qos { Some(Cgroups::open(driver, &settings.cgroup_root).await?) } else { None };
-    let facts = watch::Sender::new(Facts::of_machine(&settings, &paths)?);
+    let facts = watch::Sender::new(Facts::of_machine(&settings, &paths).await?);
     let health = watch::Sender::new(Health::default());
     let cache = Cache::open(paths.cache(OFFLINE), settings.offline_cache);
     let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);

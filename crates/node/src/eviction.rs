@@ -1,8 +1,8 @@
 //! The agent as eviction sees it: its pods, how to end one, and what can be cleared from the disk.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, fs, path::Path, sync::Arc};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_api::events::Severity;
 use plimsoll_cri::v1::{Container, ContainerFilter, ContainerState, Id, ListContainersRequest, StatusRequest};
 use plimsoll_model::items;
@@ -40,8 +40,8 @@ impl plimsoll_node_eviction::Node for Agent {
     fn places(&self, pod: &Pod) -> Places {
         let folder = self.context.paths.pod(&pod.uid());
         let volumes = items(&pod.spec().volumes).iter().filter_map(|volume| {
-            volume.empty_dir.as_ref().filter(|dir| dir.medium.as_deref().is_none_or(str::is_empty))?;
-            Some((volume.name.clone(), volumes::path(&folder, volume)?))
+            let path = volumes::path(&folder, volume).filter(|_| is_ephemeral_storage(volume))?;
+            Some((volume.name.clone(), path))
         });
         Places { volumes: volumes.collect(), logs: self.context.paths.logs(pod) }
     }
@@ -54,8 +54,8 @@ impl plimsoll_node_eviction::Node for Agent {
         scope.warn(REASON, message.clone());
         self.roster.end(uid, Verdict { reason: REASON.into(), message, grace, disruption });
         let cleared = tokio::spawn(async move {
-            // A pod that is deleted meanwhile is cleared away by its worker.
-            if view.wait_for(has_ended).await.is_ok() {
+            // A pod that is deleted meanwhile is cleared away by its worker. One that finished by itself keeps its logs.
+            if view.wait_for(has_ended).await.is_ok_and(|view| view.status.reason.as_deref() == Some(REASON)) {
                 remove_dead(&scope, false).await;
             }
         });
@@ -83,6 +83,11 @@ impl plimsoll_node_eviction::Node for Agent {
     }
 }
 
+fn is_ephemeral_storage(volume: &Volume) -> bool {
+    let is_on_disk = volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref().is_none_or(str::is_empty));
+    is_on_disk || volume.config_map.is_some()
+}
+
 fn has_ended(view: &PodView) -> bool {
     matches!(view.status.phase.as_deref(), Some("Failed" | "Succeeded"))
 }
@@ -94,15 +99,7 @@ async fn remove_dead(scope: &Scope, keep_latest: bool) -> bool {
         let label_selector = [(labels::POD_UID.into(), scope.pod.uid().to_string())].into();
         let request = ListContainersRequest { filter: Some(ContainerFilter { label_selector }) };
         let all = scope.call("ListContainers", scope.context.runtime.pods().list_containers(request)).await?.containers;
-        let is_replaced = |run: &Container| {
-            all.iter().any(|other| {
-                name(other) == name(run)
-                    && other.created_at > run.created_at
-                    && other.state() != ContainerState::ContainerCreated
-            })
-        };
-        let dead = all.iter().filter(|run| run.state() == ContainerState::ContainerExited);
-        for run in Vec::from_iter(dead.filter(|run| !keep_latest || is_replaced(run))) {
+        for run in removable(&all, keep_latest) {
             remove(scope, run).await?;
             any = true;
         }
@@ -112,6 +109,17 @@ async fn remove_dead(scope: &Scope, keep_latest: bool) -> bool {
         scope.warn("FailedCleanUp", format!("can't remove a dead container: {error}"));
     }
     any
+}
+
+/// With `keep_latest`, each container's last exited run stays, as under kubelet: `kubectl logs --previous` reads it.
+fn removable(all: &[Container], keep_latest: bool) -> Vec<&Container> {
+    let mut exited: Vec<_> = all.iter().filter(|run| run.state() == ContainerState::ContainerExited).collect();
+    if keep_latest {
+        exited.sort_by_key(|run| Reverse(run.created_at));
+        let mut kept = HashSet::new();
+        exited.retain(|run| !kept.insert(name(run)));
+    }
+    exited
 }
 
 fn name(run: &Container) -> &str {
@@ -134,4 +142,23 @@ async fn remove(scope: &Scope, run: &Container) -> Result<(), Error> {
         scope.warn("FailedCleanUp", format!("can't remove a dead container's logs: {error}"));
     }
     found(scope.call("RemoveContainer", runtime.remove_container(Id::of(&run.id))).await).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_cri::v1::ContainerMetadata;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_runs_keeps_each_containers_last_exited_run() {
+        use ContainerState::{ContainerExited, ContainerRunning};
+        let runs = [("app", 1, ContainerExited), ("app", 2, ContainerExited), ("app", 3, ContainerRunning)];
+        let all = Vec::from_iter(runs.into_iter().chain([("init", 0, ContainerExited)]).map(|(name, time, state)| {
+            let metadata = Some(ContainerMetadata { name: name.into(), ..ContainerMetadata::default() });
+            Container { metadata, created_at: time, state: state.into(), ..Container::default() }
+        }));
+        let removed = |keep_latest| Vec::from_iter(removable(&all, keep_latest).iter().map(|run| run.created_at));
+        assert_eq!((removed(true), removed(false)), (vec![1], vec![1, 2, 0]));
+    }
 }

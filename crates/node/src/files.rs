@@ -46,9 +46,9 @@ pub fn replace_private(path: &Path, content: &[u8]) -> io::Result<()> {
     make_dirs(path.parent().unwrap_or(path), 0o700)?;
     let staged = path.with_added_extension("new");
     let mut file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    fs::rename(&staged, path)
+    let replaced = file.write_all(content).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&staged, path));
+    // The usual cause is a full disk, where a half-written copy would hold on to the last of the room.
+    replaced.inspect_err(|_| drop(fs::remove_file(&staged)))
 }
 
 /// 32 hexadecimal digits that stand for `content`.

@@ -9,7 +9,7 @@ mod signer;
 pub use authority::{Authority, Leaf, Request, SigningKey, Usage, new_key};
 pub use facts::Facts;
 pub use files::{write_durably, write_public, write_secret};
-pub use reloading::{Reloading, read_all};
+pub use reloading::{Reloading, read_all, read_file};
 pub use signer::{BACKDATE, PrivateKey, Signer, SigningRequest, certificate_pem};
 
 #[derive(Debug, thiserror::Error)]

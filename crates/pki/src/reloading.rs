@@ -1,11 +1,15 @@
 //! A value that follows the files that it is read from.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use crate::Cause;
+
+/// Several times the size of a bundle of all public authorities.
+const MAX_FILE_BYTES: u64 = 3 << 20;
 
 /// Looks at its files when it is used, so it costs nothing in between. The last good value outlives a bad file.
 #[derive(Debug)]
@@ -43,14 +47,28 @@ impl<T: Clone> Reloading<T> {
     }
 }
 
+/// A file of certificates or keys, if it is within the limit.
+pub fn read_file(file: &Path) -> Result<Vec<u8>, Cause> {
+    let mut bytes = Vec::new();
+    if fs::File::open(file)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(format!("larger than the limit of {} MiB", MAX_FILE_BYTES >> 20).into());
+    }
+    Ok(bytes)
+}
+
 /// The files' contents, one after another.
 pub fn read_all(files: &[PathBuf]) -> Result<Vec<u8>, Cause> {
-    Ok(files.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?.join(&b'\n'))
+    Ok(files.iter().map(|file| read_file(file)).collect::<Result<Vec<_>, _>>()?.join(&b'\n'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        assert_eq!(read_all(&["/dev/zero".into()]).unwrap_err().to_string(), "larger than the limit of 3 MiB");
+    }
 
     #[test]
     fn the_last_good_value_stays() {

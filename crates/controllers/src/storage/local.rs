@@ -1,9 +1,12 @@
-//! The provisioner of folders on nodes. A key with a namespace is a claim's.
+//! The provisioner of folders on nodes. A key is a claim's, a volume's or, in [`OF_NODES`], a node's.
 //!
 //! The node's agent makes a folder when a pod first mounts it. To have one removed, this asks in an annotation of the
 //! Node, which is the only object that an agent may both watch and write, and deletes the volume once it has the answer.
+//! The agent reports each folder that it makes in the same way, and this records it on the volume, which outlasts the Node.
 
-use plimsoll_model::local_volumes::{FOLDER, PROVISIONER, RELEASED_PREFIX, REMOVED, REQUESTED};
+use plimsoll_model::local_volumes::{
+    CREATED, CREATED_PREFIX, FOLDER, PROVISIONER, RELEASED_PREFIX, REMOVED, REQUESTED,
+};
 use plimsoll_placement::storage::SELECTED_NODE;
 
 use super::{BOUND_BY_CONTROLLER, PROVISIONED_BY, class_of};
@@ -14,6 +17,9 @@ const HOME: &str = "plimsoll.io/node";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Holds a volume that is deleted by hand until its folder is gone.
 const FINALIZER: &str = "plimsoll.io/local-volume";
+/// Stands for the namespace in the key of a node with reports. No real namespace has such a name.
+const OF_NODES: &str = "(nodes)";
+const RECHECK: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub fn start(cx: &Rc<Context>) {
     cx.follow(CLAIMS);
@@ -24,10 +30,14 @@ pub fn start(cx: &Rc<Context>) {
         let released =
             whole["metadata"]["annotations"].entries().filter_map(|(key, _)| key.strip_prefix(RELEASED_PREFIX));
         released.for_each(|volume| cx.wake(Key::new("", volume)));
+        if !reported(&whole).is_empty() {
+            cx.wake(Key::new(OF_NODES, change.object.name()));
+        }
     });
     cx.run(async |cx, key| match (cx.store.get(CLAIMS, key), cx.store.get(VOLUMES, key)) {
         (Some(claim), _) => provision(cx, &claim).await,
         (_, Some(volume)) => reclaim(cx, &volume).await,
+        _ if &*key.namespace == OF_NODES => record(cx, &key.name).await,
         _ if key.name.starts_with("pvc-") && key.namespace.is_empty() => forget(cx, &key.name).await,
         _ => Ok(()),
     });
@@ -76,26 +86,66 @@ async fn provision(cx: &Context, claim: &Object) -> Outcome {
     Ok(())
 }
 
-async fn reclaim(cx: &Context, volume: &Object) -> Outcome {
-    let whole = volume.json();
-    let (phase, key) = (whole["status"]["phase"].text(), format!("{RELEASED_PREFIX}{}", volume.name()));
-    let removes = whole["spec"]["persistentVolumeReclaimPolicy"] == "Delete";
-    if !volume.has_finalizer(FINALIZER)
-        || phase == "Bound"
-        || (volume.deleted.is_none() && !(removes && phase == "Released"))
-    {
+/// The volumes whose folders the node's agent has reported.
+fn reported(node: &Value) -> Vec<&str> {
+    node["metadata"]["annotations"].entries().filter_map(|(key, _)| key.strip_prefix(CREATED_PREFIX)).collect()
+}
+
+/// Moves a node's reports to their volumes. Each is on the one or the other at every moment.
+async fn record(cx: &Context, node: &str) -> Outcome {
+    let Some(node) = cx.store.named(NODES, node) else { return Ok(()) };
+    let whole = node.json();
+    let names = reported(&whole);
+    if names.is_empty() {
         return Ok(());
     }
-    // Deleted first, it can't be bound again while its folder goes.
-    if volume.deleted.is_none() {
-        return cx.delete_unchanged(volume, Propagation::Background).await;
+    for volume in names.iter().filter_map(|name| cx.store.named(VOLUMES, name)) {
+        let notes = &volume.json()["metadata"]["annotations"];
+        // A node has no say over the volumes of others.
+        let is_its_own = notes[HOME] == node.name() || (notes[HOME].is_null() && notes[PROVISIONED_BY] == PROVISIONER);
+        if is_its_own && notes[CREATED].is_null() {
+            cx.amend(&volume, "", json!({"metadata": {"annotations": {CREATED: "true"}}})).await?;
+        }
     }
-    let home = Key::new("", whole["metadata"]["annotations"][HOME].text());
-    if let Some(node) = cx.store.get(NODES, &home).filter(|_| removes) {
-        match node.json()["metadata"]["annotations"][&key].text() {
-            REMOVED => {}
-            REQUESTED => return Ok(()),
-            _ => return cx.amend(&node, "", json!({"metadata": {"annotations": {key: REQUESTED}}})).await,
+    let moved = Value::from_iter(names.iter().map(|name| (format!("{CREATED_PREFIX}{name}"), Value::Null)));
+    cx.amend(&node, "", json!({"metadata": {"annotations": moved}})).await
+}
+
+/// Whether the volume's data is to be removed.
+///
+/// The phase alone can't tell: it lags behind an edit that takes the volume from its claim, or reserves it for another.
+fn is_disposable(volume: &Value) -> bool {
+    volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
+        && volume["status"]["phase"] == "Released"
+        && !volume["spec"]["claimRef"]["uid"].text().is_empty()
+}
+
+async fn reclaim(cx: &Context, volume: &Object) -> Outcome {
+    let (whole, key) = (volume.json(), format!("{RELEASED_PREFIX}{}", volume.name()));
+    if !volume.has_finalizer(FINALIZER) || whole["status"]["phase"] == "Bound" {
+        return Ok(());
+    }
+    let claim = cx.store.by_uid(whole["spec"]["claimRef"]["uid"].text());
+    let has_claim = claim.is_some_and(|claim| ["", volume.name()].contains(&claim.json()["spec"]["volumeName"].text()));
+    if has_claim && whole["status"]["phase"] == "Released" {
+        // Either our copy of the claim is behind, or the volume is about to be bound again.
+        cx.wake_in(&Key::new("", volume.name()), RECHECK);
+        return Ok(());
+    }
+    let removes = is_disposable(&whole);
+    if volume.deleted.is_none() {
+        // Deleted first, it can't be bound again while its folder goes.
+        return if removes { cx.delete_unchanged(volume, Propagation::Background).await } else { Ok(()) };
+    }
+    if let Some(node) = cx.store.named(NODES, whole["metadata"]["annotations"][HOME].text()) {
+        let ask = |request: Value| cx.amend(&node, "", json!({"metadata": {"annotations": {&key: request}}}));
+        match (removes, node.json()["metadata"]["annotations"][&key].text()) {
+            (true, REMOVED) => {}
+            (true, REQUESTED) => return Ok(()),
+            (true, _) => return ask(REQUESTED.into()).await,
+            // Someone has changed the policy to save the data, while the node was away.
+            (false, REQUESTED) => ask(Value::Null).await?,
+            (false, _) => {}
         }
     }
     let rest: Vec<_> = volume.finalizers.iter().filter(|name| *name != FINALIZER).collect();
@@ -107,4 +157,24 @@ async fn forget(cx: &Context, volume: &str) -> Outcome {
     let key = format!("{RELEASED_PREFIX}{volume}");
     let nodes = cx.store.all(NODES).into_iter().filter(|node| node.json()["metadata"]["annotations"][&key] == REMOVED);
     all(nodes.map(async |node| cx.amend(&node, "", json!({"metadata": {"annotations": {&key: null}}})).await)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_goes_only_if_the_volume_still_names_the_claim_that_released_it() {
+        let volume = |policy, phase, claim| json!({"spec": {"persistentVolumeReclaimPolicy": policy, "claimRef": claim}, "status": {"phase": phase}});
+        let bound = || json!({"name": "data", "uid": "1"});
+        assert!(is_disposable(&volume("Delete", "Released", bound())));
+        for kept in [
+            volume("Retain", "Released", bound()),
+            volume("Delete", "Released", Value::Null),
+            volume("Delete", "Released", json!({"name": "the-next"})),
+            volume("Delete", "Available", Value::Null),
+        ] {
+            assert!(!is_disposable(&kept), "{kept}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use plimsoll_model::{
     Quantity, Resources, items,
     requests::{containers, pod_limits},
@@ -43,10 +43,11 @@ impl Limits {
             let on_disk = volume.empty_dir.as_ref().filter(|dir| dir.medium.as_deref().is_none_or(str::is_empty))?;
             positive(Quantity::of(on_disk.size_limit.as_ref()?).value()).map(|limit| (volume.name.clone(), limit))
         });
-        let containers = Vec::from_iter(containers(spec).filter_map(|container| {
-            positive(Resources::limits(&container.resources).get(STORAGE)).map(|limit| (container.name.clone(), limit))
-        }));
-        let pod = containers.first().and_then(|_| positive(pod_limits(spec).get(STORAGE)));
+        let limit_of = |container: &Container| positive(Resources::limits(&container.resources).get(STORAGE));
+        let is_limited = containers(spec).any(|container| limit_of(container).is_some());
+        let pod = is_limited.then(|| pod_limits(spec).get(STORAGE)).and_then(positive);
+        // As under kubelet, an init container or a sidecar isn't held to its own limit. That only adds to the pod's.
+        let containers = spec.containers.iter().filter_map(|one| Some((one.name.clone(), limit_of(one)?))).collect();
         Some(Self { volumes: volumes.collect(), containers, pod }).filter(|limits| *limits != Self::default())
     }
 
@@ -60,7 +61,7 @@ impl Limits {
     }
 
     /// How much more the pod can write before it may be over a limit, or the message for its eviction. As upstream,
-    /// a container's own limit leaves out a layer that is on another file system than the node's.
+    /// a container's own limit leaves out its layer where the runtime has a file system of its own.
     pub fn headroom(&self, used: &Footprint, layers_apart: bool) -> Result<u64, String> {
         let of = |list: &[(String, Usage)], name: Option<&str>| -> u64 {
             list.iter().filter(|(own, _)| name.is_none_or(|name| own == name)).map(|(_, usage)| usage.bytes).sum()
@@ -162,6 +163,17 @@ mod tests {
         assert_eq!((at(0, 5, false), at(0, 7, true)), (Ok(MIB), Ok(6 * MIB)));
         assert!(at(0, 7, false).unwrap_err().starts_with("Container a exceeded its local ephemeral storage limit"));
         assert!(at(11, 5, true).unwrap_err().ends_with("total limit of containers 20Mi. It was using 21Mi. "));
+    }
+
+    #[test]
+    fn a_sidecars_limit_only_adds_to_the_pods() {
+        let container = |name| json!({"name": name, "resources": {"limits": {STORAGE: "10Mi"}}});
+        let mut sidecar = container("sidecar");
+        sidecar["restartPolicy"] = json!("Always");
+        let limits = limits(json!({"containers": [container("main")], "initContainers": [sidecar]})).unwrap();
+        let at = |size| limits.headroom(&Footprint { logs: used(&[("sidecar", size)]), ..Footprint::default() }, false);
+        assert_eq!(at(15), Ok(5 * MIB));
+        assert!(at(21).is_err());
     }
 
     #[test]

@@ -17,8 +17,8 @@ const RELAXED: Duration = Duration::from_secs(2);
 fn speed(signal: Signal) -> f64 {
     match signal {
         Signal::Memory | Signal::PodsMemory => (2u64 << 30) as f64,
-        Signal::NodeBytes | Signal::ImageBytes => (1u64 << 30) as f64,
-        Signal::NodeInodes | Signal::ImageInodes => 100_000.0,
+        Signal::NodeBytes | Signal::ImageBytes | Signal::ContainerBytes => (1u64 << 30) as f64,
+        Signal::NodeInodes | Signal::ImageInodes | Signal::ContainerInodes => 100_000.0,
         Signal::Pids | Signal::PodsPids => 10_000.0,
     }
 }

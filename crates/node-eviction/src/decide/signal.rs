@@ -8,6 +8,14 @@ pub enum Resource {
     Memory,
 }
 
+/// The file systems that Kubernetes calls nodefs, imagefs and containerfs. Any of them may be one and the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    Node,
+    Images,
+    Containers,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     Memory,
@@ -17,19 +25,23 @@ pub enum Signal {
     NodeInodes,
     ImageBytes,
     ImageInodes,
+    ContainerBytes,
+    ContainerInodes,
     Pids,
     /// Likewise.
     PodsPids,
 }
 
 impl Signal {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Memory,
         Self::PodsMemory,
         Self::NodeBytes,
         Self::NodeInodes,
         Self::ImageBytes,
         Self::ImageInodes,
+        Self::ContainerBytes,
+        Self::ContainerInodes,
         Self::Pids,
         Self::PodsPids,
     ];
@@ -43,15 +55,26 @@ impl Signal {
             Self::NodeInodes => "nodefs.inodesFree",
             Self::ImageBytes => "imagefs.available",
             Self::ImageInodes => "imagefs.inodesFree",
+            Self::ContainerBytes => "containerfs.available",
+            Self::ContainerInodes => "containerfs.inodesFree",
             Self::Pids | Self::PodsPids => "pid.available",
+        }
+    }
+
+    /// The name under which its thresholds are set. As in kubelet, containerfs takes those of nodefs.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::ContainerBytes => Self::NodeBytes.name(),
+            Self::ContainerInodes => Self::NodeInodes.name(),
+            other => other.name(),
         }
     }
 
     pub fn resource(self) -> Resource {
         match self {
             Self::Memory | Self::PodsMemory => Resource::Memory,
-            Self::NodeBytes | Self::NodeInodes | Self::ImageBytes | Self::ImageInodes => Resource::Disk,
             Self::Pids | Self::PodsPids => Resource::Pids,
+            _ => Resource::Disk,
         }
     }
 
@@ -59,18 +82,23 @@ impl Signal {
     pub fn resource_name(self) -> &'static str {
         match self {
             Self::Memory | Self::PodsMemory => "memory",
-            Self::NodeBytes | Self::ImageBytes => "ephemeral-storage",
-            Self::NodeInodes | Self::ImageInodes => "inodes",
+            Self::NodeBytes | Self::ImageBytes | Self::ContainerBytes => "ephemeral-storage",
+            Self::NodeInodes | Self::ImageInodes | Self::ContainerInodes => "inodes",
             Self::Pids | Self::PodsPids => "pids",
         }
     }
 
     pub fn is_bytes(self) -> bool {
-        matches!(self, Self::Memory | Self::PodsMemory | Self::NodeBytes | Self::ImageBytes)
+        matches!(self, Self::Memory | Self::PodsMemory | Self::NodeBytes | Self::ImageBytes | Self::ContainerBytes)
     }
 
-    pub fn is_of_images(self) -> bool {
-        matches!(self, Self::ImageBytes | Self::ImageInodes)
+    pub fn disk(self) -> Option<Disk> {
+        match self {
+            Self::NodeBytes | Self::NodeInodes => Some(Disk::Node),
+            Self::ImageBytes | Self::ImageInodes => Some(Disk::Images),
+            Self::ContainerBytes | Self::ContainerInodes => Some(Disk::Containers),
+            Self::Memory | Self::PodsMemory | Self::Pids | Self::PodsPids => None,
+        }
     }
 }
 
@@ -88,11 +116,13 @@ pub struct Readings([Option<Level>; Signal::ALL.len()]);
 
 impl Readings {
     pub fn get(&self, signal: Signal) -> Option<Level> {
-        self.0[signal as usize]
+        *self.0.get(signal as usize)?
     }
 
     pub fn set(&mut self, signal: Signal, level: Option<Level>) {
-        self.0[signal as usize] = level;
+        if let Some(reading) = self.0.get_mut(signal as usize) {
+            *reading = level;
+        }
     }
 
     #[cfg(test)]

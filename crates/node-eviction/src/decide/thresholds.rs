@@ -73,8 +73,8 @@ impl Policy<'_> {
         };
         for signal in Signal::ALL {
             if signal != Signal::PodsPids || (self.pods_are_limited && self.pids_are_reserved) {
-                add(signal, signal.name(), true);
-                add(signal, signal.name(), false);
+                add(signal, signal.setting(), true);
+                add(signal, signal.setting(), false);
             }
         }
         if self.pods_are_limited {
@@ -178,6 +178,12 @@ mod tests {
         let (_, breaches) = observe(&mut rules, &readings, start + Duration::from_secs(10));
         let order: Vec<_> = breaches.iter().map(|breach| (breach.signal, breach.threshold, breach.new)).collect();
         assert_eq!(order, [(Memory, 5, false), (Pids, 5, false), (ImageInodes, 5, false), (Memory, 9, true)]);
+    }
+
+    #[test]
+    fn a_disk_for_writable_layers_alone_has_the_thresholds_of_nodefs() {
+        let rules = rules(&[("nodefs.available", "10%"), ("imagefs.available", "50%")], &[], &[]);
+        assert_eq!(follow(rules, ContainerBytes, &[(0, 400), (1, 99)]), [(false, false), (true, true)]);
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub async fn footprint(gauges: &Gauges, tenant: &Tenant, places: Places, logs: b
         }
     })
     .await;
-    // Those that have exited, or whose root isn't an overlay.
+    // Those that have just exited, or whose root isn't an overlay.
     for (name, id) in tenant.containers() {
         if layers && found.layers.iter().all(|(measured, _)| measured != name) {
             let asked = tokio::time::timeout(RUNTIME_PATIENCE, disk::layer_by_runtime(&gauges.runtime, id)).await;

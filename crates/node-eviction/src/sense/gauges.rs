@@ -3,14 +3,17 @@
 use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::OnceLock,
 };
 
 use plimsoll_api::Backoff;
 use plimsoll_node_config::Settings;
 use plimsoll_node_stats::{Cgroup, Memory, Reader, disk};
+use tokio::sync::SetOnce;
 
-use crate::decide::signal::{Level, Signal};
+use crate::decide::{
+    layout::Layout,
+    signal::{Disk, Level, Signal},
+};
 
 pub struct Gauges {
     pub reader: Reader,
@@ -19,36 +22,59 @@ pub struct Gauges {
     root: PathBuf,
     /// Set if the logs are on another file system than `root`.
     logs: Option<PathBuf>,
-    /// Once the runtime has told, with whether it is on another file system than `root`.
-    images: OnceLock<(PathBuf, bool)>,
+    /// Set once the runtime has told.
+    store: SetOnce<Store>,
+}
+
+/// Where the runtime keeps images and writable layers.
+struct Store {
+    images: PathBuf,
+    containers: PathBuf,
+    layout: Layout,
 }
 
 impl Gauges {
     pub fn new(settings: &Settings, reader: Reader, runtime: plimsoll_cri::Runtime) -> Self {
         let root = settings.root_dir.clone();
         let logs = settings.pod_logs_dir.ancestors().find(|folder| folder.exists());
-        let logs = logs.filter(|logs| are_apart(logs, &root)).map(Path::to_owned);
-        Self { pods: reader.all_pods(), reader, runtime, root, logs, images: OnceLock::new() }
+        let logs = logs.filter(|logs| device(logs) != device(&root)).map(Path::to_owned);
+        Self { pods: reader.all_pods(), reader, runtime, root, logs, store: SetOnce::new() }
     }
 
-    pub async fn find_images(&self) {
+    pub async fn find_store(&self) {
         let mut pauses = Backoff::default();
         loop {
-            // The folder may be made only with the first image.
-            if let Some((folder, _)) = disk::images(&self.runtime).await
-                && let Some(folder) = folder.ancestors().find(|folder| folder.exists())
-            {
-                self.images.get_or_init(|| (folder.to_owned(), are_apart(folder, &self.root)));
-                return;
+            if let Some(store) = self.ask_for_store().await {
+                return drop(self.store.set(store));
             }
-            tracing::warn!("the runtime hasn't said where its images are, so their file system isn't watched yet");
+            tracing::warn!("the runtime hasn't said where its images are, so nothing is evicted for disk yet");
             pauses.wait().await;
         }
     }
 
-    /// Whether images and writable layers have a file system of their own.
-    pub fn layers_are_apart(&self) -> bool {
-        self.images.get().is_some_and(|(_, apart)| *apart)
+    async fn ask_for_store(&self) -> Option<Store> {
+        let told = disk::runtime_store(&self.runtime).await?;
+        // A folder may be made only with the first image.
+        let nearest = |folder: PathBuf| folder.ancestors().find(|folder| folder.exists()).map(Path::to_owned);
+        let (images, containers) = (nearest(told.images.0)?, nearest(told.containers.0)?);
+        let layout = Layout { node: device(&self.root)?, images: device(&images)?, containers: device(&containers)? };
+        Some(Store { images, containers, layout })
+    }
+
+    /// Waits until the runtime has told. A guess could remove images, or evict a pod, for a disk that they aren't on.
+    pub async fn layout(&self) -> Layout {
+        self.store.wait().await.layout
+    }
+
+    /// `None` if it isn't known yet, or is the writable layers' and another signal watches it.
+    fn folder(&self, disk: Disk) -> Option<&PathBuf> {
+        match disk {
+            Disk::Node => Some(&self.root),
+            Disk::Images => Some(&self.store.get()?.images),
+            Disk::Containers => {
+                Some(&self.store.get().filter(|store| store.layout.has_own_container_disk())?.containers)
+            }
+        }
     }
 
     pub fn read(&self, signal: Signal) -> Option<Level> {
@@ -74,9 +100,8 @@ impl Gauges {
                 let most: u64 = most.trim().parse().ok()?;
                 Some(level(most.saturating_sub(pods.tasks()?), most))
             }
-            Signal::NodeBytes | Signal::NodeInodes | Signal::ImageBytes | Signal::ImageInodes => {
-                let folder = if signal.is_of_images() { &self.images.get()?.0 } else { &self.root };
-                let disk = disk::filesystem(folder).ok()?;
+            _ => {
+                let disk = disk::filesystem(self.folder(signal.disk()?)?).ok()?;
                 let (bytes, inodes) = ((disk.available_bytes, disk.capacity_bytes), (disk.free_inodes, disk.inodes));
                 let (available, capacity) = if signal.is_bytes() { bytes } else { inodes };
                 // Such as btrfs's inodes, which have no limit.
@@ -87,17 +112,17 @@ impl Gauges {
 
     /// The bytes left on each file system that pods write to.
     pub fn room(&self) -> [Option<u64>; 3] {
-        let images = self.images.get().filter(|(_, apart)| *apart).map(|(folder, _)| folder);
-        [Some(&self.root), self.logs.as_ref(), images].map(|path| Some(disk::filesystem(path?).ok()?.available_bytes))
+        let apart = self.store.get().filter(|store| store.layout.containers != store.layout.node);
+        [Some(&self.root), self.logs.as_ref(), apart.map(|store| &store.containers)]
+            .map(|path| Some(disk::filesystem(path?).ok()?.available_bytes))
     }
 }
 
 /// What only an eviction would free. A pod that writes a large file fills the cache with pages that await the disk.
 pub fn held(memory: &Memory) -> u64 {
-    memory.working_set - memory.unwritten
+    memory.working_set.saturating_sub(memory.unwritten)
 }
 
-fn are_apart(one: &Path, other: &Path) -> bool {
-    let device = |path: &Path| path.metadata().map(|found| found.dev()).ok();
-    device(one) != device(other)
+fn device(path: &Path) -> Option<u64> {
+    path.metadata().map(|found| found.dev()).ok()
 }

@@ -32,6 +32,8 @@ pub struct Storage {
     pub logs: Option<Filesystem>,
     /// With what the images take.
     pub images: Option<(Filesystem, Usage)>,
+    /// With what the writable layers take, where they have a store of their own.
+    pub containers: Option<(Filesystem, Usage)>,
     /// In the order of the survey's.
     pub pods: Vec<PodStorage>,
 }
@@ -72,14 +74,16 @@ impl Disks {
     }
 
     pub async fn measure(self: &Arc<Self>, survey: Arc<Survey>) -> Option<Storage> {
-        let images = timeout(RUNTIME_TIMEOUT, disk::images(&self.runtime)).await.ok().flatten();
+        let store = timeout(RUNTIME_TIMEOUT, disk::runtime_store(&self.runtime)).await.ok().flatten();
         let disks = self.clone();
         let measure = move || {
             let mut jobs = Vec::new();
+            let measured = |(folder, usage): &(PathBuf, Usage)| Some((disk::filesystem(folder).ok()?, *usage));
             let storage = Storage {
                 node: disk::filesystem(disks.layout.root()).ok(),
                 logs: survey.pods.iter().find_map(|pod| disk::filesystem(&disks.layout.logs(&pod.subject.pod)).ok()),
-                images: images.and_then(|(folder, usage)| Some((disk::filesystem(&folder).ok()?, usage))),
+                images: store.as_ref().and_then(|store| measured(&store.images)),
+                containers: store.as_ref().and_then(|store| measured(&store.containers)),
                 pods: survey.pods.iter().map(|pod| disks.of_pod(pod, &mut jobs)).collect(),
             };
             lock(&disks.known).retain(|_, entry| std::mem::take(&mut entry.wanted));

@@ -1,8 +1,13 @@
 //! Making sure that a container's image is there, and removing those that nothing uses.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 mod collect;
 mod credentials;
+mod keyring;
 mod reference;
+mod usage;
 
 use std::{
     collections::HashMap,
@@ -20,6 +25,7 @@ use tokio::{
     time::Instant,
 };
 
+use self::usage::Usage;
 use crate::{context::Scope, pod::Failure, runtime};
 
 pub const PULL_FAILED: &str = "ErrImagePull";
@@ -29,8 +35,7 @@ pub struct Images {
     limiter: Limiter,
     /// Pods that want the same image take turns, so that it is fetched once.
     pulling: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-    /// When each image, by ID, was last needed.
-    used: Mutex<HashMap<String, Instant>>,
+    usage: Mutex<Usage>,
     /// Tells the node's status that the set of images changed.
     pub changed: Notify,
 }
@@ -42,7 +47,7 @@ impl Images {
             slots: Semaphore::new(parallel.unwrap_or(Semaphore::MAX_PERMITS)),
             limiter: Limiter::new(settings.registry_pull_qps.into(), settings.registry_burst),
             pulling: Mutex::default(),
-            used: Mutex::default(),
+            usage: Mutex::default(),
             changed: Notify::new(),
         }
     }
@@ -105,7 +110,7 @@ impl Images {
         let failed = |error| Failure::new("ImageInspectError", format!("Failed to inspect image {name:?}: {error}"));
         let image = answer.map_err(failed)?.image;
         if let Some(image) = &image
-            && lock(&self.used).insert(image.id.clone(), Instant::now()).is_none()
+            && lock(&self.usage).note_used(&image.id, Instant::now())
         {
             self.changed.notify_one();
         }

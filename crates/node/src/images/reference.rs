@@ -1,5 +1,7 @@
 //! Image names.
 
+const DOCKER_HUB: &str = "docker.io";
+
 #[derive(Debug, PartialEq)]
 pub struct Reference {
     /// The name as given, with `:latest` if it had neither tag nor digest.
@@ -16,9 +18,13 @@ impl Reference {
             Some((path, tag)) if !tag.contains('/') => (path, Some(tag)),
             _ => (rest, None),
         };
+        // A repository's name has no capitals, so a first part with one is a host too.
+        let is_host =
+            |part: &str| part == "localhost" || part.contains(|c: char| c == '.' || c == ':' || c.is_uppercase());
         let (registry, repository) = match path.split_once('/') {
-            Some((host, repository)) if host.contains(['.', ':']) || host == "localhost" => (host, repository),
-            _ => ("docker.io", path),
+            Some(("index.docker.io", repository)) => (DOCKER_HUB, repository),
+            Some((host, repository)) if is_host(host) => (host, repository),
+            _ => (DOCKER_HUB, path),
         };
         let made_of = |text: &str, also: &str| {
             !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
@@ -36,12 +42,16 @@ impl Reference {
         if repository.contains(|c: char| c.is_ascii_uppercase()) {
             return Err("invalid reference format: repository name must be lowercase");
         }
-        let library = if registry == "docker.io" && !repository.contains('/') { "library/" } else { "" };
+        let library = if registry == DOCKER_HUB && !repository.contains('/') { "library/" } else { "" };
         Ok(Self {
             tagged: if tag.or(digest).is_some() { name.into() } else { format!("{name}:latest") },
             registry: registry.into(),
             repository: format!("{library}{repository}"),
         })
+    }
+
+    pub fn is_on_docker_hub(&self) -> bool {
+        self.registry == DOCKER_HUB
     }
 
     pub fn default_policy(&self) -> &'static str {
@@ -58,6 +68,8 @@ mod tests {
         for (name, tagged, registry, repository) in [
             ("nginx", "nginx:latest", "docker.io", "library/nginx"),
             ("team/app:1", "team/app:1", "docker.io", "team/app"),
+            ("index.docker.io/nginx:1", "index.docker.io/nginx:1", "docker.io", "library/nginx"),
+            ("Intranet/app:1", "Intranet/app:1", "Intranet", "app"),
             ("localhost:5000/app", "localhost:5000/app:latest", "localhost:5000", "app"),
             ("a.example/b/c@sha256:ab", "a.example/b/c@sha256:ab", "a.example", "b/c"),
         ] {

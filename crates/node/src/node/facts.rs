@@ -44,7 +44,7 @@ pub fn own_labels(settings: &Settings) -> Labels {
 }
 
 impl Facts {
-    pub fn of_machine(settings: &Settings, paths: &Paths) -> Result<Self, plimsoll_node_host::Error> {
+    pub async fn of_machine(settings: &Settings, paths: &Paths) -> Result<Self, plimsoll_node_host::Error> {
         let cpus = machine::cpu_count()? as i64;
         let pods = settings.pods_per_core.map_or(i64::MAX, |each| i64::from(each) * cpus).min(settings.max_pods.into());
         let disk = machine::filesystem(&paths.root)?.capacity_bytes as i64;
@@ -60,7 +60,8 @@ impl Facts {
         let mut allocatable = unreserved(settings, &capacity);
         let huge: i64 = pools.iter().map(|(_, bytes)| bytes).sum();
         let margin = |signal: &str, of| settings.eviction_hard.get(signal).map_or(0, |threshold| threshold.of(of));
-        allocatable.memory = (allocatable.memory - margin("memory.available", capacity.memory) - huge).max(0);
+        allocatable.memory =
+            (allocatable.memory - margin("memory.available", capacity.memory)).saturating_sub(huge).max(0);
         let storage = allocatable.entry("ephemeral-storage");
         *storage = (*storage - margin("nodefs.available", disk)).max(0);
         if !settings.local_storage_capacity_isolation {
@@ -76,7 +77,7 @@ impl Facts {
         };
         let thermal = files::names(Path::new(cpus)).into_iter().map(|cpu| format!("{cpus}/{cpu}/thermal_throttle"));
         Ok(Self {
-            ips: ips(settings),
+            ips: super::address::find(settings).await,
             capacity,
             allocatable,
             devices: Vec::new(),
@@ -137,15 +138,4 @@ pub fn unreserved(settings: &Settings, capacity: &Resources) -> Resources {
         }
     }
     left
-}
-
-/// The configured addresses, or else the default route's.
-pub fn ips(settings: &Settings) -> Vec<IpAddr> {
-    if settings.node_ips.iter().any(|ip| !ip.is_unspecified()) {
-        return settings.node_ips.clone();
-    }
-    let found =
-        machine::default_addresses().inspect_err(|error| tracing::warn!("can't find the node's address: {error}"));
-    let (v4, v6) = found.map(|found| (found.v4.map(IpAddr::from), found.v6.map(IpAddr::from))).unwrap_or_default();
-    Vec::from_iter(if settings.node_ips.first().is_some_and(IpAddr::is_ipv6) { v6.or(v4) } else { v4.or(v6) })
 }

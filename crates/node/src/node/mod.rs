@@ -1,5 +1,6 @@
 //! The node itself: what it has, its Node object, its Lease and the cgroups above its pods.
 
+mod address;
 mod cgroups;
 mod facts;
 mod lease;

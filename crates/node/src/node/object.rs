@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeAddress, NodeStatus, NodeSystemInfo};
-use plimsoll_api::{Backoff, Client, Error, Event, Patch, escape, events::Severity};
+use plimsoll_api::{Backoff, Client, Error, Event, Patch, Unreadable, escape, events::Severity};
 use plimsoll_cri::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
-use plimsoll_model::items;
+use plimsoll_model::{Uid, items};
 use plimsoll_node_eviction::Pressure;
 use plimsoll_pinning::Ledger;
 use plimsoll_profile::Report;
@@ -18,7 +18,7 @@ use crate::{
     context::Context,
     images,
     task::{publish, until},
-    volumes::provisioned,
+    volumes::{provisioned, reclaim},
 };
 
 const IMAGES_PERIOD: Duration = Duration::from_secs(60);
@@ -74,7 +74,9 @@ pub async fn run(
     let mut watch = client
         .watch::<Box<Node>>(&format!("/api/v1/nodes?fieldSelector=metadata.name%3D{}", escape(&settings.node_name)));
     let (released, requested) = watch::channel(Vec::new());
-    tokio::spawn(provisioned::reclaim(context.clone(), client.clone(), requested));
+    tokio::spawn(reclaim::run(context.clone(), client.clone(), requested));
+    tokio::spawn(provisioned::report_existing(context.clone(), client.clone()));
+    let mut ips = super::address::follow(settings.clone(), facts.borrow().ips.clone());
     let mut keeper = Keeper {
         context: context.clone(),
         client,
@@ -95,11 +97,16 @@ pub async fn run(
     let mut pressure = context.pressure.current();
     loop {
         tokio::select! {
-            event = watch.next() => keeper.see(match event {
-                Event::Listed(mut nodes) => nodes.pop(),
-                Event::Changed(node) => Some(node),
-                Event::Deleted(_) => None,
-            }),
+            event = watch.next() => match (event, watch.unreadable().first()) {
+                (Event::Listed(_), Some(unreadable)) => keeper.see_unreadable(unreadable),
+                (Event::Listed(mut nodes), None) => keeper.see(nodes.pop()),
+                (Event::Changed(node), _) => keeper.see(Some(node)),
+                (Event::Deleted(_), _) => keeper.see(None),
+            },
+            Ok(()) = ips.changed() => {
+                keeper.change_facts(|facts| facts.ips = ips.borrow().clone());
+                publish(&addresses, status::addresses(&settings, &keeper.facts.borrow()));
+            }
             Ok(()) = health.changed() => {}
             Ok(()) = keeper.gates.cgroups_ready.changed() => {}
             Ok(()) = keeper.gates.mirrored.changed() => {}
@@ -108,12 +115,7 @@ pub async fn run(
             Ok(()) = keeper.report.changed() => {}
             () = context.pressure.differ_from(pressure) => {}
             () = context.images.changed.notified() => keeper.images_due = Instant::now(),
-            () = until(due.or(Some(Instant::now()))) => {
-                // A node without a fixed address may get one late, or a new one.
-                let ips = Some(facts::ips(&settings)).filter(|ips| !ips.is_empty());
-                keeper.change_facts(|facts| facts.ips = ips.unwrap_or(std::mem::take(&mut facts.ips)));
-                publish(&addresses, status::addresses(&settings, &keeper.facts.borrow()));
-            }
+            () = until(due.or(Some(Instant::now()))) => {}
         }
         pressure = context.pressure.current();
         keeper.change_facts(|facts| facts.count(&keeper.ledger.borrow().devices));
@@ -149,8 +151,14 @@ impl Keeper {
             }
             self.registered = true;
         }
-        publish(&self.released, node.as_deref().map(provisioned::requested).unwrap_or_default());
+        publish(&self.released, node.as_deref().map(reclaim::requested).unwrap_or_default());
         self.node = Some(node);
+    }
+
+    /// The Node exists, so it isn't registered again, and its lease is renewed. Its last readable version still holds.
+    fn see_unreadable(&mut self, node: &Unreadable) {
+        self.registered = true;
+        self.change_facts(|facts| facts.uid = Some(Uid::new(&*node.uid)));
     }
 
     async fn reconcile(&mut self) -> Result<(), Error> {

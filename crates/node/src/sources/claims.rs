@@ -1,5 +1,8 @@
 //! Which volume a pod's claim is bound to. The Node authoriser lets a node get claims and volumes, but not watch them.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};

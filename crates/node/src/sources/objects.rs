@@ -1,6 +1,9 @@
 //! ConfigMaps, Secrets and RuntimeClasses: one watch for each, by name, for as long as a pod holds it. The Node
 //! authoriser allows no wider watch.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, Weak},
@@ -188,7 +191,15 @@ async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<St
     let (path, began) = (key.path(), Instant::now());
     let mut watch = client.watch::<Object>(&path);
     loop {
-        let object = match watch.try_next().await {
+        let event = watch.try_next().await;
+        if let (Ok(Event::Listed(_)), Some(unreadable)) = (&event, watch.unreadable().first()) {
+            // It exists, so an optional volume must not be emptied. Its last readable content still serves.
+            if !matches!(*sender.borrow(), State::Known(Some(_))) {
+                publish(&sender, State::Unreachable(unreadable.reason.clone()));
+            }
+            continue;
+        }
+        let object = match event {
             Ok(Event::Listed(mut objects)) => objects.pop(),
             Ok(Event::Changed(object)) => Some(object),
             Ok(Event::Deleted(_)) => None,

@@ -1,19 +1,26 @@
 //! The cluster's Services, for the variables that name them in a container's environment.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 use std::{collections::BTreeMap, time::Duration};
 
-use plimsoll_api::{Client, Event};
+use plimsoll_api::{Client, Event, Unreadable};
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::Cache;
+use crate::task::until;
 
 /// How long a container's start waits for the first list.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The offline cache holds all Services in one file, so the changes of this long are written together.
+const SAVE_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Service {
     pub metadata: Name,
+    #[serde(default)]
     pub spec: Spec,
 }
 
@@ -23,7 +30,7 @@ pub struct Name {
     pub name: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     #[serde(default, rename = "clusterIP")]
     pub cluster_ip: String,
@@ -71,22 +78,51 @@ impl Services {
 
 async fn follow(client: Client, cache: Cache, sender: watch::Sender<Option<All>>) {
     let mut watch = client.watch::<Service>("/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone");
+    let mut save_at = None;
     loop {
-        let event = watch.try_next().await;
-        sender.send_modify(|all| match event {
-            Ok(event) => {
-                let all = all.get_or_insert_default();
-                match event {
-                    Event::Listed(list) => *all = list.into_iter().map(|one| (one.metadata, one.spec)).collect(),
-                    Event::Changed(service) => drop(all.insert(service.metadata, service.spec)),
-                    Event::Deleted(service) => drop(all.remove(&service.metadata)),
+        tokio::select! {
+            event = watch.try_next() => match event {
+                Ok(event) => {
+                    let delay = if matches!(event, Event::Listed(_)) { Duration::ZERO } else { SAVE_DELAY };
+                    sender.send_modify(|all| apply(all.get_or_insert_default(), event, watch.unreadable()));
+                    save_at = save_at.or(Instant::now().checked_add(delay)).filter(|_| cache.is_on());
                 }
-                if cache.is_on() {
-                    cache.put("services", "", &all.iter().collect::<Vec<_>>());
+                Err(_) if sender.borrow().is_none() => {
+                    sender.send_replace(cache.get::<Vec<(Name, Spec)>>("services", "").map(All::from_iter));
                 }
+                Err(_) => {}
+            },
+            () = until(save_at) => {
+                cache.put("services", "", &Vec::from_iter(sender.borrow().iter().flatten()));
+                save_at = None;
             }
-            Err(_) if all.is_none() => *all = cache.get::<Vec<(Name, Spec)>>("services", "").map(All::from_iter),
-            Err(_) => {}
-        });
+        }
+    }
+}
+
+/// A Service that can't be read stays as it was last seen.
+fn apply(all: &mut All, event: Event<Service>, unreadable: &[Unreadable]) {
+    match event {
+        Event::Listed(list) => {
+            let mut before = std::mem::replace(all, list.into_iter().map(|one| (one.metadata, one.spec)).collect());
+            let names = unreadable.iter().map(|one| Name { namespace: one.namespace.clone(), name: one.name.clone() });
+            all.extend(names.filter_map(|name| before.remove_entry(&name)));
+        }
+        Event::Changed(service) => drop(all.insert(service.metadata, service.spec)),
+        Event::Deleted(service) => drop(all.remove(&service.metadata)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_drops_what_is_gone_but_not_what_is_unreadable() {
+        let name = |name: &str| Name { namespace: "shop".into(), name: name.into() };
+        let mut all = All::from(["gone", "odd"].map(|one| (name(one), Spec::default())));
+        let odd = Unreadable { namespace: "shop".into(), name: "odd".into(), uid: "1".into(), reason: String::new() };
+        apply(&mut all, Event::Listed(Vec::new()), &[odd]);
+        assert_eq!(Vec::from_iter(all.into_keys()), [name("odd")]);
     }
 }

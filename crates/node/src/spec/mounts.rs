@@ -47,12 +47,14 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
                 wanted.name, container.name
             )));
         };
+        bound.as_ref().map_or(Ok(()), Bound::check_not_lost)?;
         let (at, projection) = (Path::new("/").join(&wanted.mount_path), volumes::is_projection(volume));
         if let Some(inner) = sub_path(wanted, inputs.env).map_err(io::Error::other)? {
             // kubelet looks for a claim's subPaths under the name of its PersistentVolume.
             let name = bound.as_ref().map_or(&wanted.name, |bound| &bound.name);
             let target = folder.join("volume-subpaths").join(name).join(&container.name).join(index.to_string());
-            volumes::sub_path::bind(&source, &inner, &target).map_err(|cause| {
+            let bind = if projection { volumes::snapshot::bind } else { volumes::sub_path::bind };
+            bind(&source, &inner, &target).map_err(|cause| {
                 let what = format!("volumeMount {:?} of container {:?}", wanted.name, container.name);
                 io::Error::other(format!("failed to prepare subPath for {what}: {inner:?}: {cause}"))
             })?;

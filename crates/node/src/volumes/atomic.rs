@@ -5,18 +5,22 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsStr,
     fs, io,
     os::unix::fs::{MetadataExt, chown, symlink},
     path::{Component, Path, PathBuf},
+    sync::Arc,
 };
 
+use super::tree;
 use crate::files;
 
-const DATA: &str = "..data";
+pub const DATA: &str = "..data";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct File {
-    pub content: Vec<u8>,
+    /// Shared, since a volume may name one large value under thousands of paths.
+    pub content: Arc<[u8]>,
     pub mode: u32,
     pub owner: Option<u32>,
 }
@@ -28,7 +32,7 @@ pub type Payload = BTreeMap<PathBuf, File>;
 pub fn checked(path: &str) -> Result<PathBuf, String> {
     let clean: PathBuf = Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
     let inside = clean.components().all(|part| matches!(part, Component::Normal(_)));
-    if inside && !clean.as_os_str().is_empty() && !clean.as_os_str().as_encoded_bytes().starts_with(b"..") {
+    if inside && !clean.as_os_str().is_empty() && !is_ours(clean.as_os_str()) {
         Ok(clean)
     } else {
         Err(format!("invalid path {path:?}: it must be relative, and not hold or start with '..'"))
@@ -39,33 +43,52 @@ pub fn is_written(folder: &Path) -> bool {
     folder.join(DATA).exists()
 }
 
-/// Makes `folder` hold `payload`, from whatever state an interrupted call left.
+/// Makes `folder` hold `payload`, from whatever state an interrupted call left. A call that fails leaves the old
+/// content, and nothing of the new.
 pub fn write(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> {
-    let link = folder.join(DATA);
-    let current = match fs::read_link(&link) {
-        Ok(current) if holds(&folder.join(&current), payload, group) => current,
-        _ => {
-            let dated = PathBuf::from(jiff::Timestamp::now().strftime("..%Y_%m_%d_%H_%M_%S.%N").to_string());
-            fill(&folder.join(&dated), payload, group)?;
-            let staged = folder.join("..data_tmp");
-            files::absent_ok(fs::remove_file(&staged))?;
-            symlink(&dated, &staged)?;
-            fs::rename(&staged, &link)?;
-            dated
+    let current = fs::read_link(folder.join(DATA)).ok();
+    if !current.is_some_and(|current| holds(&folder.join(current), payload, group)) {
+        // What an interrupted call left may take the room that the new content needs.
+        remove_stale(folder)?;
+        swap_in(folder, payload, group).inspect_err(|_| drop(remove_stale(folder)))?;
+    }
+    let linked = link_names(folder, payload);
+    remove_stale(folder).and(linked)
+}
+
+fn swap_in(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> {
+    let dated = PathBuf::from(jiff::Timestamp::now().strftime("..%Y_%m_%d_%H_%M_%S.%N").to_string());
+    fill(&folder.join(&dated), payload, group)?;
+    let staged = folder.join("..data_tmp");
+    symlink(&dated, &staged)?;
+    fs::rename(&staged, folder.join(DATA))
+}
+
+fn is_ours(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b"..")
+}
+
+/// Removes all our own entries but `..data` and the dated folder that it links to.
+fn remove_stale(folder: &Path) -> io::Result<()> {
+    let current = fs::read_link(folder.join(DATA)).unwrap_or_default();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name();
+        if is_ours(&name) && name != DATA && name != current {
+            tree::remove(&folder.join(name))?;
         }
-    };
+    }
+    Ok(())
+}
+
+/// Gives each of the payload's top-level names a link into `..data`, and removes the links of all others.
+fn link_names(folder: &Path, payload: &Payload) -> io::Result<()> {
     let mut missing: BTreeSet<_> = payload.keys().filter_map(|path| path.iter().next()).collect();
     for entry in fs::read_dir(folder)? {
-        let (entry, kind) = entry.and_then(|entry| entry.file_type().map(|kind| (entry, kind)))?;
+        let entry = entry?;
         let name = entry.file_name();
-        if missing.remove(&*name) || name == DATA || name == current {
-            continue;
-        }
-        // Other files and folders here are mount points, for volumes mounted inside this one.
-        if kind.is_symlink() {
+        // What isn't a link is a mount point, for a volume that is mounted inside this one.
+        if !missing.remove(&*name) && !is_ours(&name) && entry.file_type()?.is_symlink() {
             fs::remove_file(entry.path())?;
-        } else if name.as_encoded_bytes().starts_with(b"..") {
-            fs::remove_dir_all(entry.path())?;
         }
     }
     missing.into_iter().try_for_each(|name| symlink(Path::new(DATA).join(name), folder.join(name)))
@@ -80,7 +103,7 @@ fn holds(folder: &Path, payload: &Payload, group: Option<u32>) -> bool {
     let same = |(path, file): (&PathBuf, &File)| {
         let path = folder.join(path);
         fs::metadata(&path).is_ok_and(|found| found.mode() & 0o777 == mode(file, group))
-            && fs::read(&path).is_ok_and(|content| content == file.content)
+            && fs::read(&path).is_ok_and(|content| *content == *file.content)
     };
     payload.iter().all(same) && count_files(folder).is_ok_and(|count| count == payload.len())
 }
@@ -96,9 +119,12 @@ fn fill(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> 
         fs::create_dir(folder)?;
         files::set_mode(folder, if group.is_some() { 0o2755 } else { 0o755 })
     };
-    make(folder)?;
     let parents = payload.keys().flat_map(|path| path.ancestors().skip(1));
     let parents: BTreeSet<_> = parents.filter(|parent| !parent.as_os_str().is_empty()).collect();
+    if let Some(both) = parents.iter().find(|parent| payload.contains_key(**parent)) {
+        return Err(io::Error::other(format!("the path {both:?} is used both as a file and as a folder")));
+    }
+    make(folder)?;
     parents.into_iter().try_for_each(|parent| make(&folder.join(parent)))?;
     for (path, file) in payload {
         let path = folder.join(path);
@@ -116,7 +142,7 @@ mod tests {
     use super::*;
 
     fn payload(files: &[(&str, &str)]) -> Payload {
-        let file = |text: &str| File { content: text.into(), mode: 0o644, owner: None };
+        let file = |text: &str| File { content: text.as_bytes().into(), mode: 0o644, owner: None };
         files.iter().map(|(path, text)| (checked(path).unwrap(), file(text))).collect()
     }
 
@@ -136,6 +162,46 @@ mod tests {
 
         write(folder.path(), &next, None).unwrap();
         assert_eq!(fs::read_link(at(DATA)).unwrap(), dated, "the same content was written again");
+    }
+
+    #[test]
+    fn a_write_that_fails_leaves_the_old_content_and_nothing_of_the_new() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = || BTreeSet::from_iter(files::names(folder.path()));
+        write(folder.path(), &payload(&[("a", "old")]), None).unwrap();
+        let before = names();
+        // The first is found out before anything is written, and the second only after `a` is.
+        for (bad, words) in [("a/x", "both as a file and as a folder"), (&*"z".repeat(256), "File name too long")] {
+            fs::create_dir(folder.path().join("..2020_interrupted")).unwrap();
+            let error = write(folder.path(), &payload(&[("a", "new"), (bad, "new")]), None).unwrap_err();
+            assert!(error.to_string().contains(words), "{error}");
+            assert_eq!(names(), before);
+        }
+        assert_eq!(fs::read_to_string(folder.path().join("a")).unwrap(), "old");
+    }
+
+    #[test]
+    fn any_paths_give_all_the_new_files_or_all_the_old_in_one_dated_folder() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let parts = ["a", "b", ".", "é ", "x..", &"n".repeat(255), &"n".repeat(256)];
+        let mut shown = Payload::new();
+        write(folder.path(), &shown, None).unwrap();
+        for round in 0..300 {
+            let mut next = Payload::new();
+            for _ in 0..random.usize(..5) {
+                let path =
+                    Vec::from_iter((0..random.usize(1..4)).map(|_| parts[random.usize(..parts.len())])).join("/");
+                let file = File { content: round.to_string().as_bytes().into(), mode: 0o644, owner: None };
+                next.extend(checked(&path).map(|path| (path, file)));
+            }
+            if write(folder.path(), &next, None).is_ok() {
+                shown = next;
+            }
+            for (path, file) in &shown {
+                assert_eq!(*fs::read(folder.path().join(path)).unwrap(), *file.content, "{path:?}");
+            }
+            assert_eq!(files::names(folder.path()).iter().filter(|name| name.starts_with("..")).count(), 2);
+        }
     }
 
     #[test]

@@ -9,7 +9,10 @@ use std::{
 
 use k8s_openapi::api::core::v1::PodSpec;
 use plimsoll_model::{Quantity, requests::pod_requests};
-use rustix::mount::{MountFlags, mount};
+use rustix::{
+    io::Errno,
+    mount::{MountFlags, mount},
+};
 
 use crate::files;
 
@@ -17,7 +20,7 @@ use crate::files;
 /// it absent or whole.
 pub fn make(folder: &Path, size: Option<i64>, group: Option<u32>) -> io::Result<()> {
     if let Some(size) = size {
-        mount_once(folder, "tmpfs", &format!("size={}", size.max(1)), group)?;
+        make_in_memory(folder, size, group)?;
     } else if !folder.exists() {
         let staged = folder.with_added_extension("new");
         files::make_dirs(&staged, 0o750)?;
@@ -26,6 +29,15 @@ pub fn make(folder: &Path, size: Option<i64>, group: Option<u32>) -> io::Result<
         fs::rename(&staged, folder)?;
     }
     Ok(())
+}
+
+fn make_in_memory(folder: &Path, size: i64, group: Option<u32>) -> io::Result<()> {
+    // `noswap` keeps Secrets off the disk. Linux refuses it before 6.4, and in a user namespace.
+    let size = format!("size={}", size.max(1));
+    match mount_once(folder, "tmpfs", &format!("{size},noswap"), group) {
+        Err(error) if error.kind() == Errno::INVAL.kind() => mount_once(folder, "tmpfs", &size, group),
+        done => done,
+    }
 }
 
 /// The same with pages of `page` bytes. The pod's limit bounds how many it takes.

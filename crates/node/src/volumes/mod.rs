@@ -1,5 +1,8 @@
 //! A pod's volumes. Each pod has a task of its own that sets them up and keeps them current, so none waits for another.
 
+#![deny(clippy::indexing_slicing)]
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
 mod atomic;
 mod empty_dir;
 mod host_path;
@@ -9,10 +12,13 @@ mod ownership;
 pub mod persistent;
 mod projection;
 pub mod provisioned;
+pub mod reclaim;
+pub mod snapshot;
 pub mod sub_path;
 mod tree;
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -56,7 +62,8 @@ pub fn path(pod_folder: &Path, volume: &Volume) -> Option<PathBuf> {
     }
     let Volume { empty_dir, config_map, secret, downward_api, projected, .. } = volume;
     let is = [empty_dir.is_some(), config_map.is_some(), secret.is_some(), downward_api.is_some(), projected.is_some()];
-    Some(pod_folder.join("volumes").join(KINDS[is.iter().position(|is| *is)?]).join(&volume.name))
+    let (kind, _) = KINDS.into_iter().zip(is).find(|(_, is)| *is)?;
+    Some(pod_folder.join("volumes").join(kind).join(&volume.name))
 }
 
 /// Whether the agent writes the volume's content, which containers then can't change.
@@ -69,7 +76,7 @@ pub fn is_projection(volume: &Volume) -> bool {
 pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: impl Fn(Readiness)) {
     let mut sources = Sources::new(scope.clone());
     let mut pauses = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-    let mut usable = Vec::new();
+    let mut usable = HashSet::new();
     loop {
         scope.pod = pods.borrow_and_update().clone();
         sources.begin(&scope.pod);
@@ -86,7 +93,7 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
             }
             if persistent::is_claim(volume) {
                 match Box::pin(persistent::set_up(&scope, volume)).await {
-                    Ok(()) => usable.push(volume.name.clone()),
+                    Ok(()) => drop(usable.insert(volume.name.clone())),
                     Err(Problem::Failed(message)) => {
                         scope.warn("FailedMount", message);
                         (complete, failed) = (false, true);
@@ -110,7 +117,7 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
                 }
             }
             if !was_usable {
-                usable.push(volume.name.clone());
+                usable.insert(volume.name.clone());
             }
         }
         if complete {
@@ -126,7 +133,7 @@ pub async fn keep(mut scope: Scope, mut pods: watch::Receiver<Arc<Pod>>, ready: 
         tokio::select! {
             open = pods.changed() => if open.is_err() { return },
             () = sources.changed() => {}
-            () = until(pause.map(|pause| Instant::now() + pause)) => {}
+            () = until(pause.and_then(|pause| Instant::now().checked_add(pause))) => {}
         }
     }
 }
@@ -137,8 +144,11 @@ fn has_token(volume: &Volume) -> bool {
 }
 
 fn mounted(pod: &Pod) -> Vec<&Volume> {
-    let mounts = |name: &str| pod.members().any(|m| items(&m.container.volume_mounts).iter().any(|at| at.name == name));
-    items(&pod.spec().volumes).iter().filter(|volume| mounts(&volume.name)).collect()
+    let mut names = HashSet::new();
+    for member in pod.members() {
+        names.extend(items(&member.container.volume_mounts).iter().map(|mount| mount.name.clone()));
+    }
+    items(&pod.spec().volumes).iter().filter(|volume| names.contains(&volume.name)).collect()
 }
 
 async fn set_up(scope: &Scope, volume: &Volume, folder: &Path, sources: &mut Sources) -> Result<(), String> {
@@ -156,11 +166,21 @@ async fn set_up(scope: &Scope, volume: &Volume, folder: &Path, sources: &mut Sou
         files::blocking(move || empty_dir::make_huge(&folder, page, group)).await
     } else if let Some(empty) = &volume.empty_dir {
         let limit = empty.size_limit.as_ref().map(|limit| Quantity::of(limit).value()).filter(|limit| *limit > 0);
-        let size = (empty.medium.as_deref() == Some("Memory")).then_some(limit.unwrap_or(room).min(room));
+        let size = match empty.medium.as_deref().unwrap_or_default() {
+            "" => None,
+            "Memory" => Some(limit.unwrap_or(room).min(room)),
+            // The API server takes any word, and one that meant memory must not put the data on disk.
+            unknown if !folder.exists() => return Err(format!("unknown storage medium {unknown:?}")),
+            _ => None,
+        };
         files::blocking(move || empty_dir::make(&folder, size, group)).await
     } else {
         let payload = sources.render(volume, &folder).await?;
         let size = volume.config_map.is_none().then_some(room);
+        let bytes = payload.values().fold(0, |sum: usize, file| sum.saturating_add(file.content.len()));
+        if size.is_some_and(|size| i64::try_from(bytes).unwrap_or(i64::MAX) > size) {
+            return Err(format!("its {bytes} bytes are more than the {room} of memory that the pod may use"));
+        }
         files::blocking(move || {
             empty_dir::make(&folder, size, group)?;
             atomic::write(&folder, &payload, group)

@@ -93,7 +93,7 @@ pub fn remove(folders: &[PathBuf]) -> io::Result<()> {
             detach(&point).map_err(files::at(&point))?;
         }
     }
-    Err(io::Error::other(format!("mounts keep appearing in {}", folders[0].display())))
+    Err(io::Error::other(format!("mounts keep appearing in {folders:?}")))
 }
 
 /// Takes away the uppermost mount at `point`, with those inside it.

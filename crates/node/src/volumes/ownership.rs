@@ -51,7 +51,7 @@ impl Ownership {
                 let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 match openat(file, entry?.file_name(), flags, Mode::empty()) {
                     Err(Errno::NOENT) => {}
-                    inner => self.walk(&inner?, depth + 1)?,
+                    inner => self.walk(&inner?, depth.saturating_add(1))?,
                 }
             }
         }

@@ -74,6 +74,15 @@ impl Bound {
         if self.is_local() { local::point(pod_folder, &self.name) } else { self.path.clone() }
     }
 
+    /// For each start of a container, since the runtime would put an empty folder in place of a lost one. It blocks.
+    pub fn check_not_lost(&self) -> io::Result<()> {
+        if self.is_provisioned() { provisioned::check(&self.path) } else { Ok(()) }
+    }
+
+    fn is_provisioned(&self) -> bool {
+        matches!(self.kind, Kind::Provisioned)
+    }
+
     pub fn is_local(&self) -> bool {
         matches!(self.kind, Kind::Local { .. })
     }
@@ -111,7 +120,7 @@ impl Bound {
         match &self.kind {
             Kind::Local { options } => local::bind(&self.path, &self.source(pod_folder), options, read_only, ownership),
             Kind::HostPath { expected } => host_path::check(&self.path, expected),
-            Kind::Provisioned => provisioned::make(&self.path),
+            Kind::Provisioned => provisioned::check(&self.path),
         }
     }
 }
@@ -152,6 +161,7 @@ async fn resolve(scope: &Scope, volume: &Volume, has_run: bool) -> Result<Bound,
     let found = claims::bound_volume(scope, volume, has_run).await;
     let found = found.map_err(|cause| Problem::Failed(format!("Unable to mount volume {:?}: {cause}", volume.name)))?;
     let affinity = found.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.clone());
+    let is_recorded = provisioned::is_recorded(&found.metadata);
     let bound = Bound::of(*found)?;
     if let Some(required) = affinity {
         let mut facts = scope.context.facts.clone();
@@ -163,6 +173,10 @@ async fn resolve(scope: &Scope, volume: &Volume, has_run: bool) -> Result<Bound,
                 "MountVolume.NodeAffinity check failed for volume {name:?} : {cause}"
             )));
         }
+    }
+    if bound.is_provisioned() && !is_recorded {
+        let made = provisioned::make_once(&scope.context, &bound.name, bound.path.clone()).await;
+        made.map_err(|error| failed(&bound.name, error))?;
     }
     Ok(bound)
 }

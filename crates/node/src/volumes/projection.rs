@@ -1,6 +1,10 @@
 //! The content of configMap, secret, downwardAPI and projected volumes.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    path::Path,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, Pod, ServiceAccountTokenProjection, Volume};
@@ -50,14 +54,14 @@ fn parts(volume: &Volume) -> (Vec<Part<'_>>, Option<i32>) {
 /// What one pod's volumes are made from.
 pub struct Sources {
     scope: Scope,
-    objects: Vec<Held>,
+    objects: HashMap<Key, Held>,
     tokens: Tokens,
     renewal: Option<Timestamp>,
 }
 
 impl Sources {
     pub fn new(scope: Scope) -> Self {
-        Self { tokens: Tokens::new(scope.clone()), scope, objects: Vec::new(), renewal: None }
+        Self { tokens: Tokens::new(scope.clone()), scope, objects: HashMap::new(), renewal: None }
     }
 
     /// Starts a round of rendering, by fetching all the objects side by side.
@@ -79,37 +83,49 @@ impl Sources {
         if self.objects.is_empty() {
             return std::future::pending().await;
         }
-        futures::future::select_all(self.objects.iter_mut().map(|held| Box::pin(held.changed()))).await;
+        futures::future::select_all(self.objects.values_mut().map(|held| Box::pin(held.changed()))).await;
     }
 
     fn hold(&mut self, kind: Kind, name: &str) -> &mut Held {
         let key = Key::new(kind, self.scope.pod.namespace(), name);
-        let index = self.objects.iter().position(|held| *held.key() == key).unwrap_or_else(|| {
-            self.objects.push(self.scope.context.objects.hold(key));
-            self.objects.len() - 1
-        });
-        &mut self.objects[index]
+        self.objects.entry(key).or_insert_with_key(|key| self.scope.context.objects.hold(key.clone()))
     }
 
     pub async fn render(&mut self, volume: &Volume, folder: &Path) -> Result<Payload, String> {
         let (parts, default_mode) = parts(volume);
         let mut payload = Payload::new();
-        let mut add = |path: &str, content: Vec<u8>, mode: Option<i32>, owner| {
+        let mut add = |path: &str, content: Arc<[u8]>, mode: Option<i32>, owner| {
             let mode = mode.or(default_mode).unwrap_or(0o644) as u32;
             atomic::checked(path).map(|path| drop(payload.insert(path, File { content, mode, owner })))
         };
-        for part in parts {
+        // A volume may name one value, or a whole object, thousands of times. Each is still copied only once.
+        let (mut values, mut fields) = (HashMap::new(), HashMap::new());
+        let last_whole: HashMap<_, _> = parts
+            .iter()
+            .enumerate()
+            .filter_map(|(index, part)| match part {
+                Part::Object { kind, name, keys: [], .. } => Some(((*kind, *name), index)),
+                _ => None,
+            })
+            .collect();
+        for (index, part) in parts.into_iter().enumerate() {
             match part {
                 Part::Object { kind, name, keys, optional } => {
                     let optional = optional == Some(true);
                     let held = self.hold(kind, name);
                     let data = held.get(optional).await?.unwrap_or_default();
-                    for (key, content) in data.iter().filter(|_| keys.is_empty()) {
-                        add(key, content.0.clone(), None, None)?;
+                    if last_whole.get(&(kind, name)) == Some(&index) {
+                        for (key, content) in data.iter() {
+                            add(key, content.0.as_slice().into(), None, None)?;
+                        }
                     }
                     for item in keys {
                         match data.get(&item.key) {
-                            Some(content) => add(&item.path, content.0.clone(), item.mode, None)?,
+                            Some(content) => {
+                                let shared = values.entry((kind, name, &item.key));
+                                let shared = shared.or_insert_with(|| Arc::<[u8]>::from(content.0.as_slice()));
+                                add(&item.path, shared.clone(), item.mode, None)?;
+                            }
                             None if optional => {}
                             None => return Err(format!("{} references non-existent key: {}", held.key(), item.key)),
                         }
@@ -118,12 +134,18 @@ impl Sources {
                 Part::Downward(files) => {
                     let (pod, facts) = (&self.scope.pod, self.scope.context.facts.borrow());
                     for file in files {
-                        let text = match (&file.field_ref, &file.resource_field_ref) {
-                            (Some(field), _) => downward::metadata(pod, &field.field_path)?,
-                            (_, Some(resource)) => downward::resource(pod, "", resource, &facts.allocatable)?,
-                            _ => String::new(),
+                        let shared = |text: String| Arc::<[u8]>::from(text.into_bytes());
+                        let content = match (&file.field_ref, &file.resource_field_ref) {
+                            (Some(field), _) => match fields.entry(&field.field_path) {
+                                Entry::Occupied(known) => Arc::clone(known.get()),
+                                Entry::Vacant(new) => {
+                                    new.insert(shared(downward::metadata(pod, &field.field_path)?)).clone()
+                                }
+                            },
+                            (_, Some(resource)) => shared(downward::resource(pod, "", resource, &facts.allocatable)?),
+                            _ => Arc::default(),
                         };
-                        add(&file.path, text.into_bytes(), file.mode, None)?;
+                        add(&file.path, content, file.mode, None)?;
                     }
                 }
                 Part::Token(wanted) => {
@@ -135,7 +157,7 @@ impl Sources {
                     let spec = self.scope.pod.spec();
                     let owner = security::sole_user(spec).map(|user| user as u32);
                     let grouped = spec.security_context.as_ref().is_some_and(|security| security.fs_group.is_some());
-                    add(&wanted.path, token.into_bytes(), (owner.is_some() || grouped).then_some(0o600), owner)?;
+                    add(&wanted.path, token.as_bytes().into(), (owner.is_some() || grouped).then_some(0o600), owner)?;
                 }
             }
         }

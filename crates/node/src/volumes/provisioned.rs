@@ -1,6 +1,10 @@
-//! The node's half of our provisioner: it makes a volume's folder at first use, and removes it when the Node says so.
+//! The node's half of our provisioner: it makes a volume's folder at first use, and never a second time.
+//!
+//! A folder that is missing may be new or lost, and nothing on a disk that was replaced can tell which. So the API keeps
+//! the record. The agent reports each folder on its Node, and the controller moves the report to the PersistentVolume.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
@@ -8,22 +12,19 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::Node;
-use plimsoll_api::{Backoff, Client, events::Severity};
-use plimsoll_cri::v1::{ContainerState, ListContainersRequest, StatusRequest};
-use plimsoll_model::local_volumes::{FOLDER, RELEASED_PREFIX, REMOVED, REQUESTED};
-use serde_json::json;
-use tokio::{sync::watch, time::Instant};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use plimsoll_api::{Backoff, Client, Error, Patch, escape};
+use plimsoll_model::local_volumes::{CREATED, CREATED_PREFIX, FOLDER};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
 
-use super::{host_path, persistent, tree};
-use crate::{
-    context::Context,
-    files, node,
-    runtime::{self, found},
-    task::until,
-};
+use super::host_path;
+use crate::{context::Context, files, node};
 
-const FAILED: &str = "VolumeFailedDelete";
+/// A cache of the names that [`report_existing`] has reported.
+const REPORTED: &str = "reported-volumes.json";
+/// A Node's annotations are limited to 256 KiB in all.
+const NAMES_PER_REPORT: usize = 100;
 
 /// `None` unless the name is `pvc-` and a UID.
 pub fn folder(name: &str) -> Option<PathBuf> {
@@ -33,79 +34,97 @@ pub fn folder(name: &str) -> Option<PathBuf> {
         .then(|| Path::new(FOLDER).join(name))
 }
 
+/// Whether the metadata of a PersistentVolume records that its folder was made.
+pub fn is_recorded(volume: &ObjectMeta) -> bool {
+    has_annotation(volume, CREATED)
+}
+
+fn has_annotation(object: &ObjectMeta, key: &str) -> bool {
+    object.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(key))
+}
+
+/// For a volume with no record: makes its folder unless that was done before, and reports it before any pod writes there.
+pub async fn make_once(context: &Context, name: &str, folder: PathBuf) -> io::Result<()> {
+    let client = context.client.as_ref().ok_or_else(|| io::Error::other("the node has no kubeconfig"))?;
+    let was_made = was_made(context, client, name).await.map_err(io::Error::other)?;
+    files::blocking(move || if was_made { check(&folder) } else { make(&folder) }).await?;
+    if !was_made {
+        let failed = |error| io::Error::other(format!("can't record the volume's folder on the Node: {error}"));
+        report(context, client, &[name]).await.map_err(failed)?;
+    }
+    Ok(())
+}
+
+async fn was_made(context: &Context, client: &Client, name: &str) -> Result<bool, Error> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: ObjectMeta,
+    }
+    // The record moves from the Node to the volume, so looking in this order can't miss it.
+    let node: Object = client.get(&node::path(context)).await?;
+    let volume: Object = client.get(&format!("/api/v1/persistentvolumes/{}", escape(name))).await?;
+    Ok(has_annotation(&node.metadata, &format!("{CREATED_PREFIX}{name}")) || is_recorded(&volume.metadata))
+}
+
 /// Any user of a pod may write there, and no user of the host can reach it.
-pub fn make(folder: &Path) -> io::Result<()> {
+fn make(folder: &Path) -> io::Result<()> {
     files::make_dirs(Path::new(FOLDER), 0o700)?;
-    files::set_mode(Path::new(FOLDER), 0o700)?;
     // No permissions mark a folder that isn't finished. Any other mode is its user's choice, and stays.
     fs::DirBuilder::new().recursive(true).mode(0o000).create(folder).map_err(files::at(folder))?;
+    check(folder)?;
+    // Or a power cut could take the folder and leave its record.
+    fs::File::open(FOLDER)?.sync_all()
+}
+
+/// Fails if a folder that was made is no longer there. It blocks.
+pub fn check(folder: &Path) -> io::Result<()> {
+    let path = folder.display();
+    if !fs::exists(folder).map_err(files::at(folder))? {
+        return Err(io::Error::other(format!(
+            "the volume's folder {path} has been lost from this node. Put it back, or start again with no data by \
+             running there: install -d -m 0777 {path}"
+        )));
+    }
+    files::set_mode(Path::new(FOLDER), 0o700)?;
     if fs::metadata(folder)?.mode() & 0o777 == 0 {
         files::set_mode(folder, 0o777)?;
     }
     host_path::check(folder, "Directory")
 }
 
-/// The names of the volumes whose removal is asked for.
-pub fn requested(node: &Node) -> Vec<String> {
-    let asked = node.metadata.annotations.iter().flatten().filter(|(_, value)| *value == REQUESTED);
-    asked.filter_map(|(key, _)| key.strip_prefix(RELEASED_PREFIX)).map(String::from).collect()
+async fn report(context: &Context, client: &Client, names: &[&str]) -> Result<(), Error> {
+    let annotations = Value::from_iter(names.iter().map(|name| (format!("{CREATED_PREFIX}{name}"), "true")));
+    let patch = json!({"metadata": {"annotations": annotations}});
+    client.patch::<IgnoredAny>(&node::path(context), Patch::Merge, &patch).await.map(drop)
 }
 
-/// Removes the volumes that are `requested`. With none, nothing wakes it.
-pub async fn reclaim(context: Arc<Context>, client: Client, mut requested: watch::Receiver<Vec<String>>) {
-    let mut pauses = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
-    loop {
-        let (names, mut again) = (requested.borrow_and_update().clone(), false);
-        for name in names {
-            let Some(folder) = folder(&name) else {
-                let message = format!("Not removing the volume {name:?}: its name isn't pvc- and a UID");
-                context.node_event(Severity::Warning, FAILED, message);
-                continue;
-            };
-            if let Err(cause) = Box::pin(remove(&context, &client, &name, folder)).await {
-                context.node_event(Severity::Warning, FAILED, format!("Can't remove the volume {name} yet: {cause}"));
-                again = true;
-            }
-        }
-        tokio::select! {
-            open = requested.changed() => if open.is_ok() { pauses.reset() } else { return },
-            () = until(again.then(|| Instant::now() + pauses.step())) => {}
-        }
+/// Reports the folders that are there at the agent's start, so that those made by kubelet or by an earlier version are
+/// protected even while no pod uses them.
+pub async fn report_existing(context: Arc<Context>, client: Client) {
+    let _ = context.facts.clone().wait_for(|facts| facts.uid.is_some()).await;
+    let (cache, mut pauses) =
+        (context.paths.cache(REPORTED), Backoff::new(Duration::from_secs(1), Duration::from_secs(60)));
+    let file = cache.clone();
+    let found = files::blocking(move || {
+        let reported = fs::read(file).ok().and_then(|text| serde_json::from_slice::<BTreeSet<String>>(&text).ok());
+        let existing = files::names(Path::new(FOLDER)).into_iter().filter(|name| folder(name).is_some());
+        Ok((BTreeSet::from_iter(existing), reported.unwrap_or_default()))
+    });
+    let (existing, reported) = found.await.unwrap_or_default();
+    let new = Vec::from_iter(existing.difference(&reported).map(String::as_str));
+    if new.is_empty() {
+        return;
     }
-}
-
-async fn remove(context: &Context, client: &Client, name: &str, folder: PathBuf) -> Result<(), String> {
-    let (pods, volume) = (context.paths.pods(), name.to_owned());
-    let set_up = files::blocking(move || Ok(persistent::is_set_up(&pods, &volume))).await;
-    if set_up.map_err(|error| error.to_string())? || is_mounted(context, name).await.map_err(|it| it.to_string())? {
-        return Err("a pod still uses it".into());
-    }
-    files::blocking(move || tree::remove(&folder)).await.map_err(|error| error.to_string())?;
-    tracing::info!("removed the volume {name}");
-    // Unlike a merge, this can't bring back an annotation that the controller has deleted.
-    let path = format!("/metadata/annotations/{}{name}", RELEASED_PREFIX.replace('/', "~1"));
-    let patch =
-        json!([{"op": "test", "path": path, "value": REQUESTED}, {"op": "replace", "path": path, "value": REMOVED}]);
-    let (node, kind) = (node::path(context), "application/json-patch+json");
-    match client.call(http::Method::PATCH, &node, kind, patch.to_string().into_bytes()).await {
-        // 422 is a failed test: the request is no longer there.
-        Err(error) if error.code() != Some(422) => Err(format!("can't tell the Node: {error}")),
-        _ => Ok(()),
-    }
-}
-
-/// Whether a container has the volume or a subPath of it. This finds the pods that left no note, such as kubelet's.
-async fn is_mounted(context: &Context, name: &str) -> Result<bool, runtime::Error> {
-    let runtime = &context.runtime;
-    let listed = runtime.call(runtime.pods().list_containers(ListContainersRequest::default())).await?;
-    for container in listed.containers.into_iter().filter(|one| one.state() != ContainerState::ContainerExited) {
-        let request = StatusRequest { id: container.id, verbose: false };
-        let status = found(runtime.call(runtime.pods().container_status(request)).await)?.and_then(|it| it.status);
-        if status.iter().flat_map(|it| &it.mounts).any(|mount| mount.host_path.split('/').any(|part| part == name)) {
-            return Ok(true);
+    for names in new.chunks(NAMES_PER_REPORT) {
+        while let Err(error) = report(&context, &client, names).await {
+            tracing::warn!("can't record the provisioned volumes on the Node: {error}");
+            pauses.wait().await;
         }
     }
-    Ok(false)
+    let text = json!(existing).to_string();
+    if let Err(error) = files::blocking(move || files::replace_private(&cache, text.as_bytes())).await {
+        tracing::warn!("can't note which provisioned volumes were recorded: {error}");
+    }
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ fn remove_below(top: Option<&Path>, path: &Path, depth: usize) -> io::Result<()>
         let folder = open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
         let here = by_number(&folder);
         for entry in fs::read_dir(&here)? {
-            remove_below(Some(top.unwrap_or(&here)), &entry?.path(), depth + 1)?;
+            remove_below(Some(top.unwrap_or(&here)), &entry?.path(), depth.saturating_add(1))?;
         }
     }
 }

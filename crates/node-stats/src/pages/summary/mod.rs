@@ -52,7 +52,7 @@ impl<'a> Shaper<'a> {
         let [cpu, memory, io] =
             node.pressure.map(|pressure| pressure.map(|all| Psi { some: all.some, full: all.full }));
         (usage.cpu.psi, usage.memory.psi, usage.memory.available_bytes) = (cpu, memory, Some(node.available));
-        let images = || self.storage?.images.and_then(|(filesystem, usage)| self.fs(Some(filesystem), Some(usage)));
+        let store = |found: Option<_>| found.and_then(|(filesystem, usage)| self.fs(Some(filesystem), Some(usage)));
         let fs = self.storage.and_then(|storage| storage.node).and_then(|all| {
             let inodes = all.inodes.saturating_sub(all.free_inodes);
             self.fs(Some(all), Some(Usage { bytes: all.capacity_bytes.saturating_sub(all.free_bytes), inodes }))
@@ -65,7 +65,9 @@ impl<'a> Shaper<'a> {
             io: io.filter(|_| self.storage.is_some()).map(|psi| IoStats { time, psi }),
             network: self.network(&node.interfaces),
             fs,
-            runtime: self.storage.map(|_| RuntimeStats { image_fs: images(), container_fs: images() }),
+            runtime: self
+                .storage
+                .map(|all| RuntimeStats { image_fs: store(all.images), container_fs: store(all.containers) }),
             rlimit: node.tasks.map(|(curproc, maxpid)| Rlimit { time, maxpid, curproc }),
         }
     }
@@ -78,7 +80,7 @@ impl<'a> Shaper<'a> {
                 name: &container.name,
                 start_time: Time(Timestamp::from_second(running(container).unwrap_or_default().1).unwrap_or_default()),
                 usage: self.usage(figures),
-                rootfs: self.storage.and_then(|all| self.fs(all.images.map(|images| images.0), layer)),
+                rootfs: self.storage.and_then(|all| self.fs(all.containers.map(|store| store.0), layer)),
                 logs: self.storage.and_then(|all| self.fs(all.logs, logs)),
             }
         });

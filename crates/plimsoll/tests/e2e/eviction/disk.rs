@@ -1,4 +1,6 @@
-//! Disk thresholds, with the node's files and its images each on a tmpfs of 96 MiB.
+//! Disk thresholds, with the node's files and its images each on a small tmpfs.
+
+use std::time::{Duration, Instant};
 
 use super::node::{Kind, Node, bound, figure};
 use crate::harness::*;
@@ -6,20 +8,24 @@ use crate::harness::*;
 pub const BYTES: (&str, &str) = ("nodefs.available", "50%");
 pub const INODES: (&str, &str) = ("nodefs.inodesFree", "2000");
 const UNUSED: &str = "plimsoll.local/unused:1";
+const LARGE: &str = "plimsoll.local/large:1";
+/// The default of `imageMinimumGCAge`.
+const MINIMUM_AGE: Duration = Duration::from_secs(120);
 const RUNTIME: &str = "/run/plimsoll/containerd";
 
 /// It leaves the agent stopped.
 pub fn shrink(sandbox: &Sandbox) {
     sandbox.stop("node");
     sandbox.stop("containerd");
-    for folder in ["/var/lib/kubelet", RUNTIME] {
+    for (folder, size) in [("/var/lib/kubelet", "96m"), (RUNTIME, "128m")] {
         sandbox.sh(&format!(
             "copy=$(mktemp -d -p /run); cp -a {folder}/. $copy
-            mount -t tmpfs -o size=96m,nr_inodes=4000 tmpfs {folder}; cp -a $copy/. {folder}; rm -r $copy"
+            mount -t tmpfs -o size={size},nr_inodes=4000 tmpfs {folder}; cp -a $copy/. {folder}; rm -r $copy"
         ));
     }
     sandbox.start("containerd");
     sandbox.load(&Image::new(UNUSED).file("ballast", vec![1; 8 << 20]));
+    sandbox.load(&Image::new(LARGE).file("ballast", vec![2; 6 << 20]));
 }
 
 fn with_volume(name: &str, script: &str) -> Value {
@@ -56,14 +62,21 @@ pub fn inodes_are_freed(node: &Node, kind: Kind) {
     node.spared(&[]);
 }
 
-pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node) {
+/// `meanwhile` runs while the images come of age.
+pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node, meanwhile: impl FnOnce()) {
     let (ns, sandbox) = (&node.ns, node.ns.sandbox);
-    let settings = json!({"imageMinimumGCAge": "1ms", "evictionPressureTransitionPeriod": "1h"});
+    let settings = json!({"evictionPressureTransitionPeriod": "1h"});
     node.configure(Kind::Hard.thresholds(&[("imagefs.available", "32Mi")]).with(settings));
+    ns.run(bound("large", "dd if=/dev/zero of=/tmp/file bs=1M count=1").main(json!({"image": LARGE})));
+    // An agent that has started a pod has listed the images, and their age counts from then.
+    let of_age = Instant::now() + MINIMUM_AGE;
+    meanwhile();
+    std::thread::sleep(of_age.saturating_duration_since(Instant::now()));
+
     let finished = one_shot("finished", "dd if=/dev/zero of=/tmp/file bs=1M count=12").spec(json!({"nodeName": NODE}));
     ns.create([finished, bound("filler", "")]);
     let (finished, filler) = (ns.ended("finished"), ns.ready("filler"));
-    let has_image = || sandbox.sh("ctr -n k8s.io images list -q").contains(UNUSED);
+    let has_image = |name| sandbox.sh("ctr -n k8s.io images list -q").contains(name);
     let containers = |pod: &Value| sandbox.runtime_containers("io.kubernetes.pod.uid", pod.uid());
     let fill = || {
         let count = available(sandbox, RUNTIME) - 30;
@@ -73,11 +86,11 @@ pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node) {
 
     fill();
     relieved(40);
-    assert!(!containers(&finished).iter().any(|id| id == finished.container_id("main")) && has_image());
+    assert!(!containers(&finished).iter().any(|id| id == finished.container_id("main")) && has_image(UNUSED));
     assert_eq!(ns.pod("finished")["status"], finished["status"]);
     fill();
     relieved(36);
-    assert!(!has_image());
+    assert!(!has_image(UNUSED));
     assert_eq!(ns.pod("filler")["status"], filler["status"]);
 
     // No pod at all is let in under disk pressure.
@@ -88,6 +101,13 @@ pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node) {
     let pod = node.evicted("filler", &["Threshold quantity: 32Mi", "imagefs.available (hard threshold)"]);
     assert!(figure(&pod, "was using ") > 40 << 20);
     relieved(75);
+
+    // Ending this pod frees too little. Its image must follow at once, though it was in use a moment ago.
+    let count = available(sandbox, RUNTIME) - 26;
+    sandbox.sh(&format!("dd if=/dev/zero of={RUNTIME}/ballast bs=1M count={count}"));
+    node.evicted("large", &["imagefs.available (hard threshold)"]);
+    relieved(32);
+    assert!(!has_image(LARGE));
     node.configure(json!({}));
     node.spared(&[]);
 }

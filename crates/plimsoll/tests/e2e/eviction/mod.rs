@@ -33,13 +33,12 @@ mod ours {
         disk::shrink(&sandbox);
         let mut node = node::Node::new(&sandbox, pids::few(&sandbox));
         node.add_bystanders(1);
-        limits::are_enforced(&node);
         for kind in [node::Kind::Hard, node::Kind::Soft] {
             node.configure(kind.thresholds(&[disk::BYTES, disk::INODES, pids::PIDS]));
             disk::bytes_are_freed(&node, kind);
             disk::inodes_are_freed(&node, kind);
             pids::are_freed(&node, kind);
         }
-        disk::the_dead_and_the_unused_go_before_a_pod(&node);
+        disk::the_dead_and_the_unused_go_before_a_pod(&node, || limits::are_enforced(&node));
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod certificates;
+mod defaults;
 pub mod direct;
 mod logs;
 mod rotation;
