@@ -1,8 +1,8 @@
 //! Reads objects that the API server accepts but that Rust's types or JSON reader would refuse.
 //!
-//! Two things are mended, and only after a plain read has failed. A time may lie outside the range of
-//! [`jiff::Timestamp`], as the common "never" of `9999-12-31T23:59:59Z` does. And `managedFields`, which nothing here
-//! reads, may be nested more deeply than the JSON reader goes.
+//! These are mended only after a plain read has failed. A time may lie outside the range of [`jiff::Timestamp`], as
+//! the common "never" of `9999-12-31T23:59:59Z` does. `managedFields`, which nothing here reads, may be nested more
+//! deeply than the JSON reader goes. And a field that the server stores as raw JSON may hold bytes that aren't UTF-8.
 
 #![deny(clippy::indexing_slicing)]
 
@@ -33,7 +33,7 @@ pub(crate) fn decode_with<T>(
 
 fn mend(json: &[u8]) -> serde_json::Result<String> {
     let mut mended = String::with_capacity(json.len());
-    copy(serde_json::from_slice(json)?, "", MAX_DEPTH, &mut mended)?;
+    copy(serde_json::from_str(&String::from_utf8_lossy(json))?, "", MAX_DEPTH, &mut mended)?;
     Ok(mended)
 }
 
@@ -77,11 +77,13 @@ fn holds_time(field: &str) -> bool {
         || ["time", "timeAdded", "notAfter", "notBefore"].contains(&field)
 }
 
-/// `None` unless the time is out of range. An offset can carry a time into the year before 0 or after 9999, and the API server writes those too.
+/// `None` unless the time is out of range. A client that speaks protobuf can store any year, and the API server writes it back.
 fn nearest_in_range(time: &str) -> Option<&'static str> {
-    match time.parse::<Timestamp>() {
-        Err(_) if time.starts_with("-0001-") => Some(EARLIEST),
-        Err(_) if time.starts_with("9999-12-3") || time.starts_with("10000-") => Some(LATEST),
+    time.parse::<Timestamp>().err()?;
+    let (year, _) = time.trim_start_matches('-').split_once('-')?;
+    match year.parse::<u64>().ok()? {
+        _ if time.starts_with('-') => Some(EARLIEST),
+        9999.. => Some(LATEST),
         _ => None,
     }
 }
@@ -98,6 +100,8 @@ mod tests {
         let cases = [
             ("9999-12-31T23:59:59Z", LATEST),
             ("10000-01-01T11:59:59Z", LATEST),
+            ("292277026596-12-04T15:30:07Z", LATEST),
+            ("-0300-01-01T00:00:00Z", EARLIEST),
             ("-0001-12-31T12:00:00Z", EARLIEST),
             ("9999-12-30T01:00:00Z", "9999-12-30T01:00:00Z"),
         ];
@@ -122,6 +126,12 @@ mod tests {
         let deep = format!("{}1{}", r#"{"f:a":"#.repeat(9000), "}".repeat(9000));
         let pod = format!(r#"{{"metadata": {{"name": "odd", "managedFields": [{{"fieldsV1": {deep}}}]}}}}"#);
         assert_eq!(decode::<Pod>(pod.as_bytes()).unwrap().metadata.name.as_deref(), Some("odd"));
+    }
+
+    #[test]
+    fn managed_fields_may_hold_any_bytes() {
+        let pod = b"{\"metadata\": {\"name\": \"odd\", \"managedFields\": [{\"fieldsV1\": {\"f:\xff\": {}}}]}}";
+        assert_eq!(decode::<Pod>(pod).unwrap().metadata.name.as_deref(), Some("odd"));
     }
 
     #[test]

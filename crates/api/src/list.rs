@@ -99,8 +99,10 @@ impl<T> Pager<T> {
         loop {
             // No resourceVersion: a cached answer might be older than what the caller has acted on.
             let url = with_query(path, &format!("limit={}&continue={}", self.limit, escape(&self.next_page)));
-            let text = client.call(Method::GET, &url, "application/json", Vec::new()).await?;
-            let page: Page = serde_json::from_slice(&text)?;
+            let bytes = client.call(Method::GET, &url, "application/json", Vec::new()).await?;
+            // Fields that the server stores as raw JSON may hold any bytes, and one of them must not fail the page.
+            let text = String::from_utf8_lossy(&bytes);
+            let page: Page = serde_json::from_str(&text)?;
             let items = page.items.unwrap_or_default();
             self.limit = next_limit(items.len(), text.len());
             for item in items.iter().map(|item| item.get().as_bytes()) {

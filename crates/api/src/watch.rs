@@ -129,8 +129,9 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             return Ok(Event::Listed(listing.items));
         }
         loop {
-            let text = source.line().await?;
-            let line: Line = serde_json::from_slice(&text)?;
+            let bytes = source.line().await?;
+            let text = String::from_utf8_lossy(&bytes);
+            let line: Line = serde_json::from_str(&text)?;
             // Read as bytes, like every other answer, so that each type's decoder is compiled once.
             let object = line.object.get().as_bytes();
             if line.kind == "ERROR" {

@@ -24,6 +24,14 @@ impl Server {
     /// `answer` gets the number of earlier requests and this one's head. It gives the status with any headers, and the body.
     /// The server also plays a proxy in front of itself.
     async fn start(answer: impl Fn(usize, &str) -> (&'static str, String) + Send + 'static) -> Self {
+        Self::of_bytes(move |earlier, head| {
+            let (status, body) = answer(earlier, head);
+            (status, body.into_bytes())
+        })
+        .await
+    }
+
+    async fn of_bytes(answer: impl Fn(usize, &str) -> (&'static str, Vec<u8>) + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (url, heads) = (format!("http://{}", listener.local_addr().unwrap()), Arc::<Mutex<Vec<String>>>::default());
         let seen = heads.clone();
@@ -33,8 +41,8 @@ impl Server {
                 let head = read_head(&mut stream).await;
                 let (status, body) = answer(seen.lock().unwrap().len(), &head);
                 seen.lock().unwrap().push(head);
-                let text = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-                stream.write_all(text.as_bytes()).await.unwrap();
+                let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len());
+                stream.write_all(&[head.into_bytes(), body].concat()).await.unwrap();
             }
         });
         Self { url, heads, folder: tempfile::tempdir().unwrap() }
@@ -174,4 +182,18 @@ async fn an_unreadable_object_is_set_aside_and_the_watch_goes_on() {
         assert_eq!(watch.try_next().await.unwrap(), event);
         assert_eq!(Vec::from_iter(watch.unreadable().iter().map(|object| &object.name)), unreadable);
     }
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_text_fail_neither_a_list_nor_a_watch() {
+    let odd = b"{\"metadata\": {\"name\": \"odd\", \"resourceVersion\": \"2\"}, \"data\": \"a\xffb\"}";
+    let server = Server::of_bytes(move |_, head| match head.contains("watch=1") {
+        true => ("200 OK", [&br#"{"type": "MODIFIED", "object": "#[..], odd, b"}\n"].concat()),
+        false => ("200 OK", [&br#"{"metadata": {"resourceVersion": "1"}, "items": ["#[..], odd, b"]}"].concat()),
+    })
+    .await;
+    let read = json!({"metadata": {"name": "odd", "resourceVersion": "2"}, "data": "a\u{fffd}b"});
+    let mut watch = server.client(json!({})).await.watch::<Value>("/things");
+    assert_eq!(watch.try_next().await.unwrap(), Event::Listed(vec![read.clone()]));
+    assert_eq!(watch.try_next().await.unwrap(), Event::Changed(read));
 }
