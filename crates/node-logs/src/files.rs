@@ -65,12 +65,16 @@ fn next_stamp(now: Timestamp, newest: Option<&str>) -> String {
     format!("{second}-{:06}", count.trim_start_matches('-').parse::<u32>().unwrap_or(0).saturating_add(1))
 }
 
-/// Renames the live file, and removes the oldest ones so that there are `max_files` once a new live file exists.
-pub(crate) fn set_aside(log: &Path, max_files: usize, now: Timestamp) -> io::Result<()> {
+/// Renames the live file.
+pub(crate) fn set_aside(log: &Path, now: Timestamp) -> io::Result<()> {
+    let stamp = next_stamp(now, rotated(log)?.last().map(|newest| newest.stamp.as_str()));
+    fs::rename(log, log.with_added_extension(stamp))
+}
+
+/// Removes the oldest files, so that `max_files` are left with the live one. The newest rotated file always stays.
+pub(crate) fn remove_excess(log: &Path, max_files: usize) -> io::Result<()> {
     let older = rotated(log)?;
-    let stamp = next_stamp(now, older.last().map(|newest| newest.stamp.as_str()));
-    fs::rename(log, log.with_added_extension(stamp))?;
-    let excess = older.len().saturating_sub(max_files.saturating_sub(2));
+    let excess = older.len().saturating_sub(max_files.max(2) - 1);
     older[..excess].iter().try_for_each(|old| found(fs::remove_file(&old.path)).map(drop))
 }
 
@@ -117,7 +121,8 @@ mod tests {
             fs::write(directory.path().join(name), name).unwrap();
         }
         let log = directory.path().join("1.log");
-        set_aside(&log, 3, "2026-01-02T03:04:05Z".parse().unwrap()).unwrap();
+        set_aside(&log, "2026-01-02T03:04:05Z".parse().unwrap()).unwrap();
+        remove_excess(&log, 3).unwrap();
         assert_eq!(names(directory.path()), [old[2], "1.log.20260102-030405", "1.log.notes", "11.log"]);
         assert_eq!(io::read_to_string(open_latest(&log).unwrap()).unwrap(), "1.log");
         remove(&log).unwrap();

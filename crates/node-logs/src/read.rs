@@ -203,7 +203,8 @@ mod tests {
         let log = directory.path().join("0.log");
         let old = File::create(&log).unwrap();
         let mut stream = pin!(read(&log, follow(), async {}.boxed()).await.unwrap());
-        files::set_aside(&log, 2, Timestamp::now()).unwrap();
+        files::set_aside(&log, Timestamp::now()).unwrap();
+        files::remove_excess(&log, 2).unwrap();
         write(&File::create(&log).unwrap(), "second");
         assert!(tokio::time::timeout(Duration::from_millis(30), stream.next()).await.is_err());
         write(&old, "first");
@@ -218,7 +219,8 @@ mod tests {
         write(&File::create(&log).unwrap(), 0);
         let stream = read(&log, follow(), async {}.boxed()).await.unwrap();
         for number in 1..20 {
-            files::set_aside(&log, 3, Timestamp::now()).unwrap();
+            files::set_aside(&log, Timestamp::now()).unwrap();
+            files::remove_excess(&log, 3).unwrap();
             write(&File::create(&log).unwrap(), number);
             // The agent gives way here too, while it waits for the runtime to reopen the log.
             for _ in 0..5 {

@@ -92,11 +92,14 @@ where
 async fn rotate(log: &Path, max_files: usize, reopen: impl Future<Output = io::Result<()>>) -> io::Result<()> {
     let path = log.to_owned();
     let result = async {
-        blocking(move || files::found(files::set_aside(&path, max_files, Timestamp::now()))).await?;
+        blocking(move || files::found(files::set_aside(&path, Timestamp::now()))).await?;
         reopen.await?;
         fs::metadata(log).map(drop)
     };
-    result.await.or_else(|error| files::put_back(log).and(Err(error)))
+    result.await.or_else(|error| files::put_back(log).and(Err(error)))?;
+    // Only now, so that a container that has just ended loses no file to a rotation that never happens.
+    let path = log.to_owned();
+    blocking(move || files::remove_excess(&path, max_files)).await
 }
 
 /// Half the time that the file needs to fill `room` at its last pace, and at most double the last pause.
@@ -142,7 +145,7 @@ mod tests {
             until(|| fs::read(&log).is_ok_and(|text| text.is_empty())).await;
             fs::write(&log, format!("this is round {round}")).unwrap();
         }
-        until(|| fs::read(&log).is_ok_and(|text| text.is_empty())).await;
+        until(|| fs::read(&log).is_ok_and(|text| text.is_empty()) && files::rotated(&log).unwrap().len() == 2).await;
         let kept: Vec<_> = files::rotated(&log).unwrap().iter().map(|old| fs::read(&old.path).unwrap()).collect();
         assert_eq!(kept, [b"this is round 3", b"this is round 4"]);
     }
@@ -158,11 +161,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_refused_reopening_puts_the_file_back() {
+    async fn a_refused_reopening_puts_the_file_back_and_removes_none() {
         let directory = tempfile::tempdir().unwrap();
         let log = directory.path().join("0.log");
         fs::write(&log, "last words").unwrap();
-        assert!(rotate(&log, 3, async { Err(io::Error::other("not running")) }).await.is_err());
+        let older = directory.path().join("0.log.20260102-030405");
+        fs::write(&older, "first words").unwrap();
+        assert!(rotate(&log, 2, async { Err(io::Error::other("not running")) }).await.is_err());
         assert_eq!(fs::read(log).unwrap(), b"last words");
+        assert_eq!(fs::read(older).unwrap(), b"first words");
     }
 }
