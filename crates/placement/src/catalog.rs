@@ -101,20 +101,26 @@ impl<T: Object> Table<T> {
 
     pub fn remove(&mut self, object: &T) -> bool {
         let (namespace, name) = object.key();
-        let Some(objects) = self.0.get_mut(namespace) else { return false };
-        let was_there = objects.remove(name).is_some();
+        self.take(namespace, name).is_some()
+    }
+
+    fn take(&mut self, namespace: &str, name: &str) -> Option<T> {
+        let objects = self.0.get_mut(namespace)?;
+        let object = objects.remove(name)?;
         if objects.is_empty() {
             self.0.remove(namespace);
         }
-        was_there
+        Some(*object)
     }
 
-    pub fn replace(&mut self, objects: Vec<T>) -> bool {
-        let old = std::mem::take(&mut self.0);
-        for object in objects {
-            self.put(object);
-        }
-        old != self.0
+    /// Those whose namespace and name are in `unreadable` stay as they are.
+    pub fn replace<'a>(&mut self, objects: Vec<T>, unreadable: impl IntoIterator<Item = (&'a str, &'a str)>) -> bool {
+        let mut old = Self(std::mem::take(&mut self.0));
+        let kept: Vec<_> = unreadable.into_iter().filter_map(|(namespace, name)| old.take(namespace, name)).collect();
+        objects.into_iter().for_each(|object| _ = self.put(object));
+        let differs = old.0 != self.0;
+        kept.into_iter().for_each(|object| _ = self.put(object));
+        differs
     }
 
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&T> {

@@ -48,9 +48,11 @@ impl Cluster {
         }
     }
 
-    pub fn replace_nodes(&mut self, nodes: Vec<Node>) {
-        let listed: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
-        let gone: Vec<_> = self.slots.keys().filter(|name| !listed.contains(name)).cloned().collect();
+    /// Those named in `unreadable` stay as they are.
+    pub fn replace_nodes<'a>(&mut self, nodes: Vec<Node>, unreadable: impl IntoIterator<Item = &'a str>) {
+        let mut listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
+        unreadable.into_iter().for_each(|name| _ = listed.insert(name));
+        let gone: Vec<_> = self.slots.keys().filter(|name| !listed.contains(name.as_ref())).cloned().collect();
         gone.iter().for_each(|name| self.remove_node(name));
         nodes.into_iter().for_each(|node| self.put_node(node));
     }

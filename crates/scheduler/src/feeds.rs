@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use futures::StreamExt;
 use futures::stream::{LocalBoxStream, SelectAll};
-use plimsoll_api::{Client, Error, Event};
+use plimsoll_api::{Client, Error, Event, Unreadable};
 use plimsoll_placement::catalog::{self, Object};
 use plimsoll_placement::{Cluster, Node, Reader, Sighting, storage};
 
@@ -12,7 +12,8 @@ use plimsoll_placement::{Cluster, Node, Reader, Sighting, storage};
 const PODS: &str = "/api/v1/pods?fieldSelector=status.phase%21%3DSucceeded%2Cstatus.phase%21%3DFailed";
 
 pub(crate) enum Update {
-    Pods(Event<Sighting>),
+    /// With a list come the pods that it leaves out because they can't be decoded.
+    Pods(Event<Sighting>, Vec<Unreadable>),
     Other(Box<dyn FnOnce(&mut Cluster)>),
 }
 
@@ -23,9 +24,9 @@ pub(crate) type Feed = LocalBoxStream<'static, Result<Update, Error>>;
 pub(crate) fn open(client: &Client, mut reader: Reader) -> Vec<Feed> {
     // Pages of a list must not use up the allowance for bindings.
     let client = &client.unlimited();
-    let nodes = |event| {
-        Update::Other(Box::new(|cluster| match event {
-            Event::Listed(nodes) => cluster.replace_nodes(nodes),
+    let nodes = |event, unreadable: Vec<Unreadable>| {
+        Update::Other(Box::new(move |cluster| match event {
+            Event::Listed(nodes) => cluster.replace_nodes(nodes, unreadable.iter().map(|node| node.name.as_str())),
             Event::Changed(node) => cluster.put_node(node),
             Event::Deleted(Node { name, .. }) => cluster.remove_node(&name),
         }))
@@ -58,11 +59,12 @@ pub(crate) async fn sync(mut feeds: Vec<Feed>) -> (Vec<Update>, SelectAll<Feed>)
 fn table<T: Object>(client: &Client) -> Feed {
     // Objects travel as `Any`, so that the binary holds one copy of a watch for all these kinds.
     let decode = |json: &[u8]| Ok(Rc::new(serde_json::from_slice::<T>(json)?) as Rc<dyn std::any::Any>);
-    feed(client, T::PATH, Box::new(decode), |event| {
+    feed(client, T::PATH, Box::new(decode), |event, unreadable| {
         let typed = |object: Rc<dyn std::any::Any>| Rc::into_inner(object.downcast::<T>().ok()?);
         Update::Other(Box::new(move |cluster| {
+            let unreadable = unreadable.iter().map(|object| (object.namespace.as_str(), object.name.as_str()));
             cluster.edit(|table| match event {
-                Event::Listed(all) => table.replace(all.into_iter().filter_map(typed).collect()),
+                Event::Listed(all) => table.replace(all.into_iter().filter_map(typed).collect(), unreadable),
                 Event::Changed(object) => typed(object).is_some_and(|object| table.put(object)),
                 Event::Deleted(object) => typed(object).is_some_and(|object| table.remove(&object)),
             });
@@ -72,9 +74,16 @@ fn table<T: Object>(client: &Client) -> Feed {
 
 type Decoder<T> = Box<dyn FnMut(&[u8]) -> serde_json::Result<T>>;
 
-fn feed<T: 'static>(client: &Client, path: &str, decode: Decoder<T>, update: fn(Event<T>) -> Update) -> Feed {
+fn feed<T: 'static>(
+    client: &Client,
+    path: &str,
+    decode: Decoder<T>,
+    update: fn(Event<T>, Vec<Unreadable>) -> Update,
+) -> Feed {
     let updates = futures::stream::unfold(Box::new(client.watch_with(path, decode)), move |mut watch| async move {
-        Some((watch.try_next().await.map(update), watch))
+        let event = watch.try_next().await;
+        let unreadable = if matches!(event, Ok(Event::Listed(_))) { watch.unreadable().to_vec() } else { Vec::new() };
+        Some((event.map(|event| update(event, unreadable)), watch))
     });
     updates.boxed_local()
 }

@@ -1,5 +1,6 @@
 //! Objects at the limits of what the API server accepts must not upset the placing of ordinary pods.
 
+use plimsoll_placement::catalog::{Namespace, Table};
 use plimsoll_placement::preempt;
 use serde_json::{Value, json};
 
@@ -102,4 +103,19 @@ fn very_long_lists_are_placed_and_so_are_their_neighbours() {
     }
     let same_port = set(pod("late", 0), "spec/containers", json!([{"name": "c", "ports": [{"hostPort": 60_000}]}]));
     assert!(world.place(&same_port).unwrap_err().contains("free ports"));
+}
+
+#[test]
+fn a_list_keeps_what_has_become_unreadable() {
+    let mut world = World::new([node("gone", 4), node("odd", 1)]);
+    world.cluster.replace_nodes(Vec::new(), ["odd"]);
+    assert_eq!(world.node_for(&pod("small", 1)), "odd");
+    assert!(world.place(&pod("large", 2)).is_err());
+
+    let namespace = |name| serde_json::from_value::<Namespace>(json!({"metadata": {"name": name}})).unwrap();
+    let mut table = Table::default();
+    assert!(table.replace(vec![namespace("gone"), namespace("odd")], []));
+    assert!(table.replace(Vec::new(), [("", "odd")]));
+    assert!(!table.replace(Vec::new(), [("", "odd")]));
+    assert_eq!([table.remove(&namespace("gone")), table.remove(&namespace("odd"))], [false, true]);
 }

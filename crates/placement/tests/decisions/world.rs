@@ -37,7 +37,7 @@ impl World {
 
     pub fn with(profile: Profile, nodes: impl IntoIterator<Item = Value>) -> Self {
         let mut cluster = Cluster::default();
-        cluster.replace_nodes(nodes.into_iter().map(|node| from_value(node).unwrap()).collect());
+        cluster.replace_nodes(nodes.into_iter().map(|node| from_value(node).unwrap()).collect(), []);
         Self { cluster, placer: Placer::default(), reader: Reader::default(), profile: Shared::new(profile) }
     }
 

@@ -17,11 +17,12 @@ impl Term<'_> {
     pub(super) fn observe(&mut self, update: Update) {
         match update {
             Update::Other(change) => change(&mut self.cluster),
-            Update::Pods(Event::Changed(sighting)) => self.see(sighting),
-            Update::Pods(Event::Deleted(sighting)) => self.forget(&sighting.pod.uid),
-            Update::Pods(Event::Listed(mut all)) => {
+            Update::Pods(Event::Changed(sighting), _) => self.see(sighting),
+            Update::Pods(Event::Deleted(sighting), _) => self.forget(&sighting.pod.uid),
+            Update::Pods(Event::Listed(mut all), unreadable) => {
                 // Deletions that the watch missed show only as gaps in the list.
-                let listed: HashSet<_> = all.iter().map(|sighting| &sighting.pod.uid).collect();
+                let unreadable: Vec<_> = unreadable.iter().map(|pod| Uid::new(&pod.uid)).collect();
+                let listed: HashSet<_> = all.iter().map(|sighting| &sighting.pod.uid).chain(&unreadable).collect();
                 let gone: Vec<_> = self.tickets.keys().filter(|uid| !listed.contains(uid)).cloned().collect();
                 gone.iter().for_each(|uid| self.forget(uid));
                 self.cluster.retain_pods(|uid| listed.contains(uid));

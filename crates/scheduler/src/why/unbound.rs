@@ -96,11 +96,15 @@ async fn snapshot(client: &Client, reader: Reader) -> Result<Cluster, Error> {
     for update in futures::future::try_join_all(lists).await?.into_iter().flatten() {
         match update {
             Update::Other(change) => change(&mut cluster),
-            Update::Pods(Event::Listed(all)) => all.into_iter().for_each(|Sighting { pod, standing }| match standing {
-                Standing::Bound(node) => cluster.put_pod(pod, &node),
-                Standing::Unbound(unbound) => unbound.nominated.iter().for_each(|node| cluster.nominate(&pod, node)),
-            }),
-            Update::Pods(_) => {}
+            Update::Pods(Event::Listed(all), _) => {
+                all.into_iter().for_each(|Sighting { pod, standing }| match standing {
+                    Standing::Bound(node) => cluster.put_pod(pod, &node),
+                    Standing::Unbound(unbound) => {
+                        unbound.nominated.iter().for_each(|node| cluster.nominate(&pod, node))
+                    }
+                })
+            }
+            Update::Pods(..) => {}
         }
     }
     Ok(cluster)
