@@ -192,8 +192,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_create_without_a_clear_answer_is_looked_up_and_deleted() {
-        let found =
-            ["GET /api/v1/namespaces?labelSelector=plimsoll.io%2Fload%3Drun", "DELETE /api/v1/namespaces/stored"];
+        let found = [
+            "GET /api/v1/namespaces?labelSelector=plimsoll.io%2Fload%3Drun&limit=50&continue=",
+            "DELETE /api/v1/namespaces/stored",
+        ];
         for (code, requests) in [(504, &found[..]), (409, &[])] {
             let (client, heard) = faulty::server(move |request| match request.starts_with("POST") {
                 true => (code, json!({})),
