@@ -32,7 +32,7 @@ pub fn start(cx: &Rc<Context>) {
     for resource in SCALED {
         cx.on(resource, |cx, change| {
             if change.alters(|owner| (owner.generation, owner.owners.clone())) {
-                cx.wake_all(cx.store.within(BUDGETS, &change.object.key.namespace));
+                cx.wake_all(budgets_over(cx, change.object));
             }
         });
     }
@@ -43,9 +43,25 @@ pub fn start(cx: &Rc<Context>) {
     });
     cx.run(async move |cx, key| match (key.name.strip_prefix(MARKED), cx.store.get(BUDGETS, key)) {
         (Some(name), _) => unmark(cx, key, &key.beside(name)).await,
-        (None, Some(budget)) => reconcile(cx, &budget, &pace).await,
-        (None, None) => Ok(()),
+        (None, Some(budget)) if budget.unreadable().is_none() => reconcile(cx, &budget, &pace).await,
+        (None, _) => Ok(()),
     });
+}
+
+/// The budgets that cover any pod of `owner`, or of its ReplicaSets.
+fn budgets_over(cx: &Context, owner: &Object) -> Vec<Rc<Object>> {
+    let mut budgets = cx.store.within(BUDGETS, &owner.key.namespace);
+    if !budgets.is_empty() {
+        let mut pods = cx.store.dependents(&owner.uid);
+        let sets = pods.iter().filter(|dependent| dependent.resource.is(REPLICA_SETS));
+        let of_sets: Vec<_> = sets.flat_map(|set| cx.store.dependents(&set.uid)).collect();
+        pods.extend(of_sets);
+        pods.retain(|dependent| dependent.resource.is(PODS));
+        // Replicas have the same labels, so one stands for all.
+        pods.dedup_by_key(|pod| pod.labels.clone());
+        budgets.retain(|budget| pods.iter().any(|pod| budget.selects(pod)));
+    }
+    budgets
 }
 
 fn is_cordoned(node: &Object) -> bool {

@@ -184,15 +184,14 @@ fn plan(cx: &Context, config: &Object, spec: &Value, status: &mut Value, version
             .time()
             .unwrap_or(newest.object.created)
             .saturating_add(limit);
-        let has_no_pods =
-            |it: &Version| ownership::controlled(cx, &it.object, PODS).iter().all(|pod| pod.pod().phase.has_ended());
         if new.available == bounds.wanted && old.iter().all(|set| set.size == 0) {
             newest.phase = "Complete".into();
         } else if now() > deadline {
             newest.phase = "Failed".into();
         } else {
             cx.wake_at(&config.key, deadline.saturating_add(1));
-            let waits = is_recreate && !older.iter().all(|it| it.size == 0 && has_no_pods(it));
+            let waits =
+                is_recreate && !older.iter().all(|it| it.size == 0 && !ownership::has_running_pods(cx, &it.object));
             newest.size = if waits { 0 } else { grow(bounds, new, &old) };
             older
                 .iter_mut()

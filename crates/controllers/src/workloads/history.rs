@@ -52,27 +52,32 @@ pub async fn record(cx: &Context, owner: &Object, whole: &Value, hash_label: &st
         return Ok(all);
     }
     let next = all.last().map_or(1, |last| last.number().saturating_add(1));
-    let latest = match all.iter().rposition(|revision| revision.has(&template)) {
-        Some(index) => {
-            let Revision { object, mut whole } = all.remove(index);
-            whole["revision"] = json!(next);
-            cx.put(&object, "", &whole).await?
+    if let Some(index) = all.iter().rposition(|revision| revision.has(&template)) {
+        let mut renumbered = all[index].whole.clone();
+        renumbered["revision"] = json!(next);
+        match cx.put(&all[index].object, "", &renumbered).await {
+            // Its data must stay the same to the byte, and another writer may have spelled the JSON in another way.
+            // As upstream, we then make a new revision.
+            Err(error) if error.code() == Some(422) => {}
+            latest => {
+                all.remove(index);
+                all.push(Revision::new(latest?));
+                return Ok(all);
+            }
         }
-        None => {
-            let name_for = |hash: &str| format!("{:.223}-{hash}", owner.name());
-            let mut hashes = (0..).map(|collisions| digest(&format!("{template} {collisions}"), 10));
-            let hash = hashes
-                .find(|hash| cx.store.get(REVISIONS, &owner.key.beside(&name_for(hash))).is_none())
-                .unwrap_or_default();
-            let mut labels = template["metadata"]["labels"].clone();
-            (labels[hash_label], template["$patch"]) = (json!(hash), json!("replace"));
-            let annotations = &whole["metadata"]["annotations"];
-            let metadata = json!({"name": name_for(&hash), "labels": labels, "annotations": annotations, "ownerReferences": [owner.as_owner()]});
-            let revision = json!({"metadata": metadata, "revision": next, "data": {"spec": {"template": template}}});
-            cx.create(REVISIONS, &owner.key.namespace, &revision).await?
-        }
-    };
-    all.push(Revision::new(latest));
+    }
+    let name_for = |hash: &str| format!("{:.223}-{hash}", owner.name());
+    let mut hashes = (0..).map(|collisions| digest(&format!("{template} {collisions}"), 10));
+    let is_free = |hash: &String| cx.store.get(REVISIONS, &owner.key.beside(&name_for(hash))).is_none();
+    let hash = hashes.find(is_free).unwrap_or_default();
+    let mut labels = template["metadata"]["labels"].clone();
+    (labels[hash_label], template["$patch"]) = (json!(hash), json!("replace"));
+    let metadata = json!({
+        "name": name_for(&hash), "labels": labels, "annotations": whole["metadata"]["annotations"],
+        "ownerReferences": [owner.as_owner()],
+    });
+    let revision = json!({"metadata": metadata, "revision": next, "data": {"spec": {"template": template}}});
+    all.push(Revision::new(cx.create(REVISIONS, &owner.key.namespace, &revision).await?));
     Ok(all)
 }
 

@@ -58,6 +58,12 @@ pub async fn adopt(
     all(orphans.iter().map(|orphan| cx.amend(orphan, "", adoption.clone()))).await
 }
 
+/// Whether it has a pod that hasn't ended, even one that is being deleted.
+pub fn has_running_pods(cx: &Context, owner: &Object) -> bool {
+    let is_running = |pod: &Object| pod.key.namespace == owner.key.namespace && !pod.pod().phase.has_ended();
+    cx.store.any_dependent(&owner.uid, |it| it.resource.is(PODS) && it.is_controlled_by(owner) && is_running(it))
+}
+
 /// Oldest first.
 pub fn controlled(cx: &Context, owner: &Object, resource: &Resource) -> Vec<Rc<Object>> {
     let mut found = cx.store.dependents(&owner.uid);

@@ -92,7 +92,10 @@ fn largest_batch(template: &Value) -> usize {
 
 /// Whether a write may have gone through after all, or met an earlier one that did.
 pub fn is_uncertain(error: &Error) -> bool {
-    error.code().is_none_or(|code| code == 409 || code >= 500)
+    let Error::Status { code, reason, message } = error else { return true };
+    // Admission comes before the write. A webhook that is down gives an InternalError, and one that denies any code.
+    let is_from_admission = reason == "InternalError" || message.starts_with("admission webhook ");
+    !is_from_admission && (*code == 409 || *code >= 500)
 }
 
 /// Whether the refusal is that of a namespace which is being deleted.
@@ -157,5 +160,15 @@ mod tests {
         let batch = |bytes: usize| largest_batch(&json!("x".repeat(bytes)));
         assert!(batch(2_000) > 100);
         assert_eq!([batch(100_000), batch(1_000_000)], [2, 1]);
+    }
+
+    #[test]
+    fn a_refusal_by_admission_leaves_no_doubt() {
+        let refusal = |code, reason: &str, message: &str| {
+            is_uncertain(&Error::Status { code, reason: reason.into(), message: message.into() })
+        };
+        assert!(!refusal(500, "InternalError", "Internal error occurred: failed calling webhook"));
+        assert!(!refusal(409, "", r#"admission webhook "a.example.com" denied the request"#));
+        assert!(refusal(500, "", "etcdserver: request timed out") && refusal(409, "AlreadyExists", ""));
     }
 }

@@ -81,6 +81,16 @@ fn default(parent: &str, field: &str, object: &Value) -> Value {
         ("serviceAccountToken", "expirationSeconds") => json!(3600),
         ("fieldRef", "apiVersion") => json!("v1"),
         ("resourceFieldRef", "divisor") => json!("0"),
+        ("fileKeyRef", "optional") | ("azureDisk", "readOnly") => json!(false),
+        ("azureDisk", "cachingMode") => json!("ReadWrite"),
+        ("azureDisk", "fsType") => json!("ext4"),
+        ("azureDisk", "kind") => json!("Shared"),
+        ("iscsi", "iscsiInterface") => json!("default"),
+        ("rbd", "keyring") => json!("/etc/ceph/keyring"),
+        ("rbd", "pool") => json!("rbd"),
+        ("rbd", "user") => json!("admin"),
+        ("scaleIO", "fsType") => json!("xfs"),
+        ("scaleIO", "storageMode") => json!("ThinProvisioned"),
         _ => Value::Null,
     }
 }
@@ -115,6 +125,8 @@ mod tests {
         assert!(same(memory("1Gi"), memory("1073741824")));
         let pulled = json!({"image": "host:5000/web", "imagePullPolicy": "Always", "resources": {}});
         assert!(same(container(json!({"image": "host:5000/web"})), container(pulled)));
+        let disk = |iscsi| json!({"volumes": [{"iscsi": iscsi}]});
+        assert!(same(disk(json!({"lun": 0})), disk(json!({"lun": 0, "iscsiInterface": "default"}))));
         let grace = |seconds| json!({"terminationGracePeriodSeconds": seconds});
         assert!(same(grace(json!(i64::MAX)), grace(json!(9223372036854776000u64))));
     }

@@ -91,8 +91,8 @@ async fn reconcile(cx: &Context, set: &Object, brakes: &Brakes, pace: &Pace) -> 
         "collisionCount": whole["status"]["collisionCount"], "conditions": whole["status"]["conditions"],
     });
     let in_use: HashSet<_> = pods.iter().map(|pod| pod.label(REVISION_LABEL)).collect();
-    history::trim(cx, spec, &revisions, |revision| in_use.contains(hash_of(revision))).await?;
-    cx.put_status(set, whole, status).await.and(outcome)
+    let trimmed = history::trim(cx, spec, &revisions, |revision| in_use.contains(hash_of(revision))).await;
+    cx.put_status(set, whole, status).await.and(outcome).and(trimmed)
 }
 
 /// Wakes the set when the pause after a pod's end is over. A change to the set starts the pauses anew.

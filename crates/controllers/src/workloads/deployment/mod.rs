@@ -16,6 +16,7 @@ pub fn start(cx: &Rc<Context>) {
         if change.new.is_none_or(|pod| pod.pod().phase.has_ended())
             && let Some(set) = change.object.controller().and_then(|set| cx.store.by_uid(&set.uid))
             && let Some(owner) = set.controller().filter(|owner| owner.kind == DEPLOYMENTS.kind)
+            && !ownership::has_running_pods(cx, &set)
         {
             cx.wake(set.key.beside(&owner.name));
         }
@@ -77,10 +78,7 @@ impl Rollout<'_> {
         for &index in &old {
             self.resize(index, 0).await?;
         }
-        let is_empty = |set: &Set| {
-            set.is_settled_empty()
-                && ownership::controlled(self.cx, &set.object, PODS).iter().all(|it| it.pod().phase.has_ended())
-        };
+        let is_empty = |set: &Set| set.is_settled_empty() && !ownership::has_running_pods(self.cx, &set.object);
         if old.iter().all(|index| is_empty(&self.sets[*index])) {
             self.size_newest(self.bounds.wanted).await
         } else {
@@ -126,6 +124,6 @@ impl Rollout<'_> {
         old.sort_by_key(|set| set.revision());
         old.truncate(old.len().saturating_sub(self.whole["spec"]["revisionHistoryLimit"].int_or(10) as usize));
         let empty = old.into_iter().filter(|set| set.is_settled_empty());
-        all(empty.map(|set| self.cx.delete_unchanged(&set.object, Propagation::Background))).await
+        all(empty.map(|set| self.cx.delete_unchanged(&set.object, None::<Propagation>))).await
     }
 }

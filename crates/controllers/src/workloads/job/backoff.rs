@@ -39,7 +39,8 @@ pub fn ended_at(pod: &Object) -> i64 {
     let containers = ending["containerStatuses"].items().iter().chain(ending["initContainerStatuses"].items());
     let finished = containers.filter_map(|container| container["state"]["terminated"]["finishedAt"].time()).max();
     let unready = Some(pod.pod().ready_since).filter(|since| !pod.pod().is_ready && *since > 0);
-    finished.or(unready).or(pod.deleted).unwrap_or(pod.created)
+    let deleted = pod.deleted.map(|end_of_grace| end_of_grace.saturating_sub(pod.deletion_grace.unwrap_or(0)));
+    finished.or(unready).or(deleted).unwrap_or(pod.created)
 }
 
 #[cfg(test)]
@@ -49,6 +50,12 @@ mod tests {
     fn ended(phase: &str, time: i64) -> Rc<Object> {
         let containers = json!([{"state": {"terminated": {"finishedAt": stamp(time)}}}]);
         Object::fixture(PODS, &json!({"metadata": {}, "status": {"phase": phase, "containerStatuses": containers}}))
+    }
+
+    #[test]
+    fn the_pause_after_a_deletion_does_not_wait_for_the_grace_period() {
+        let metadata = json!({"deletionTimestamp": stamp(90_000), "deletionGracePeriodSeconds": 86_400});
+        assert_eq!(ended_at(&Object::fixture(PODS, &json!({"metadata": metadata}))), 3600);
     }
 
     #[test]

@@ -41,7 +41,7 @@ pub fn start(cx: &Rc<Context>) {
     });
     cx.run(async move |cx, key| match key.name.strip_prefix(STRAY) {
         Some(name) => release_stray(cx, &key.beside(name)).await,
-        None => match cx.store.get(JOBS, key) {
+        None => match cx.store.get(JOBS, key).filter(|job| job.unreadable().is_none()) {
             Some(job) => reconcile(cx, &job, &open, &pace).await,
             None => Ok(()),
         },
@@ -176,9 +176,7 @@ async fn finish(cx: &Context, job: &Object, whole: Value, mut status: Value, tar
         cause["reason"].text(),
         cause["message"].text(),
     );
-    let start = status["startTime"].time().unwrap_or_else(now);
-    (status["startTime"], status["completionTime"]) =
-        (stamp(start), json!(is_success.then(|| stamp(now().max(start)))));
+    note_end(&mut status, is_success, now());
     cx.put_status(job, whole, status).await?;
     let reasons =
         ["BackoffLimitExceeded", "DeadlineExceeded", "PodFailurePolicy", "MaxFailedIndexesExceeded", "FailedIndexes"];
@@ -187,4 +185,30 @@ async fn finish(cx: &Context, job: &Object, whole: Value, mut status: Value, tar
         None => cx.note(job, "Completed", "Job completed".into()),
     }
     Ok(())
+}
+
+/// The API server refuses any change to the start, and an end before it.
+fn note_end(status: &mut Value, is_success: bool, now: i64) {
+    if status["startTime"].is_null() {
+        status["startTime"] = stamp(now);
+    }
+    let end = if status["startTime"].time() > Some(now) { status["startTime"].clone() } else { stamp(now) };
+    status["completionTime"] = json!(is_success.then_some(end));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_keeps_its_start_and_ends_no_earlier() {
+        let (never, now) = (json!("9999-12-31T23:59:59Z"), stamp(100));
+        for (start, expected) in
+            [(&never, [&never, &never]), (&stamp(5), [&stamp(5), &now]), (&Value::Null, [&now, &now])]
+        {
+            let mut status = json!({"startTime": start});
+            note_end(&mut status, true, 100);
+            assert_eq!([&status["startTime"], &status["completionTime"]], expected);
+        }
+    }
 }

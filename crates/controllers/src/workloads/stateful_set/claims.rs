@@ -1,5 +1,7 @@
 //! A StatefulSet's claims. One is never deleted here: its owner says whether the garbage collector takes it, and when.
 
+use std::collections::HashSet;
+
 use crate::engine::*;
 
 fn templates(spec: &Value) -> &[Value] {
@@ -12,11 +14,16 @@ fn name_of(template: &Value, pod: &str) -> String {
 
 /// Gives a pod its claims as volumes, in place of any of the same names.
 pub fn mount(spec: &Value, pod: &mut Value, pod_name: &str) {
+    let (volumes, mut taken) = (&mut pod["spec"]["volumes"], HashSet::new());
+    let mut claims = Vec::new();
     for template in templates(spec) {
-        let (volume, volumes) = (&template["metadata"]["name"], &mut pod["spec"]["volumes"]);
-        volumes.retain(|other| other["name"] != *volume);
-        volumes.push(json!({"name": volume, "persistentVolumeClaim": {"claimName": name_of(template, pod_name)}}));
+        let name = template["metadata"]["name"].text();
+        if taken.insert(name) {
+            claims.push(json!({"name": name, "persistentVolumeClaim": {"claimName": name_of(template, pod_name)}}));
+        }
     }
+    volumes.retain(|volume| !taken.contains(volume["name"].text()));
+    claims.into_iter().for_each(|claim| volumes.push(claim));
 }
 
 /// Makes the claims of a pod that is about to be created.
@@ -120,6 +127,17 @@ mod tests {
         let policy = json!({"whenScaled": policy[0], "whenDeleted": policy[1]});
         let owners = new_owners(&policy, &present, &set, &pod, is_wanted)?;
         Some(owners.iter().map(|owner| owner["uid"].text()).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn each_claim_takes_the_place_of_the_volume_of_its_name() {
+        let names = (0..10_000).map(|number| format!("v{number}"));
+        let templates: Vec<_> = names.clone().chain(names).map(|name| json!({"metadata": {"name": name}})).collect();
+        let mut pod = json!({"spec": {"volumes": [{"name": "v0", "emptyDir": {}}, {"name": "own"}]}});
+        mount(&json!({"volumeClaimTemplates": templates}), &mut pod, "db-0");
+        let volumes = pod["spec"]["volumes"].items();
+        let first = json!({"name": "v0", "persistentVolumeClaim": {"claimName": "v0-db-0"}});
+        assert_eq!((volumes.len(), &volumes[..2]), (10_001, &[json!({"name": "own"}), first][..]));
     }
 
     #[test]

@@ -88,8 +88,8 @@ async fn reconcile(cx: &Context, set: &Object, brakes: &Brakes, pace: &Pace) -> 
         "updatedReplicas": count(latest), "updateRevision": latest.object.name(),
         "collisionCount": whole["status"]["collisionCount"].int(), "conditions": whole["status"]["conditions"],
     });
-    history::trim(cx, spec, &revisions, |revision| in_use.contains(revision.object.name())).await?;
-    cx.put_status(set, whole, status).await.and(outcome)
+    let trimmed = history::trim(cx, spec, &revisions, |revision| in_use.contains(revision.object.name())).await;
+    cx.put_status(set, whole, status).await.and(outcome).and(trimmed)
 }
 
 impl Look<'_> {

@@ -11,6 +11,8 @@ mod nodes;
 mod odd_objects;
 mod outages;
 mod quota;
+mod refused_pods;
+mod revisions;
 mod rollouts;
 mod spared;
 mod storage;

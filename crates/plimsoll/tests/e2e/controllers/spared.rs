@@ -6,23 +6,12 @@ use std::collections::HashSet;
 use super::support::*;
 use crate::harness::*;
 
-fn unplaced_workload(kind: &str, name: &str, spec: Value) -> Value {
-    workload(kind, name, unplaced().with(spec))
-}
-
 fn set_status(ns: &Namespace, pod: &str, status: Value) {
     ns.sandbox.api.patch(&ns.path(&format!("pods/{pod}/status")), &json!({"status": status}));
 }
 
 fn make_ready(ns: &Namespace, pod: &str) {
     set_status(ns, pod, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}));
-}
-
-/// Waits until the controller has seen the object's present spec.
-#[track_caller]
-fn observed(ns: &Namespace, plural: &str, name: &str) -> Value {
-    let is_observed = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
-    ns.sandbox.api.wait(&collection(ns, "apps", plural), name, "its spec to be observed", is_observed)
 }
 
 fn claim_templates() -> Value {
@@ -116,6 +105,20 @@ fn a_replica_set_adopts_no_pod_that_has_ended() {
 }
 
 #[test]
+fn an_expired_replica_set_with_the_orphan_finalizer_leaves_its_dependents() {
+    let ns = Namespace::shared();
+    let sets = ns.sandbox.api.history(&collection(&ns, "apps", "replicasets"));
+    ns.create([unplaced_workload("Deployment", "web", json!({"replicas": 0, "revisionHistoryLimit": 0}))]);
+    let old = sets.wait("its set", |_| true);
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": old.name(), "uid": old.uid()});
+    ns.create([object("ConfigMap", "kept").metadata(json!({"ownerReferences": [owner]}))]);
+    ns.patch(&format!("replicaset/{}", old.name()), json!({"metadata": {"finalizers": ["orphan"]}}));
+    ns.kubectl(&["rollout", "restart", "deployment/web"]);
+    sets.wait_all("the old set to go", |sets| sets.iter().all(|set| set.uid() != old.uid()));
+    assert_eq!(ns.sandbox.api.get(&ns.path("configmaps/kept"))["metadata"]["ownerReferences"], Value::Null);
+}
+
+#[test]
 fn a_budget_without_a_limit_allows_no_eviction() {
     let ns = Namespace::shared();
     let budget = object("PodDisruptionBudget", "web").with(json!({"apiVersion": "policy/v1"}));
@@ -124,6 +127,20 @@ fn a_budget_without_a_limit_allows_no_eviction() {
     let budgets = collection(&ns, "policy", "poddisruptionbudgets");
     let budget = ns.sandbox.api.wait(&budgets, "web", "a healthy pod", |it| it["status"]["currentHealthy"] == 1);
     assert_eq!(budget["status"]["disruptionsAllowed"], 0);
+}
+
+#[test]
+fn a_budget_follows_a_change_of_scale_that_changes_no_pod() {
+    let ns = Namespace::shared();
+    let budget = object("PodDisruptionBudget", "db").with(json!({"apiVersion": "policy/v1"}));
+    let spec = json!({"selector": {"matchLabels": {"app": "db"}}, "maxUnavailable": 1});
+    ns.create([unplaced_workload("StatefulSet", "db", json!({})), budget.spec(spec)]);
+    let budgets = collection(&ns, "policy", "poddisruptionbudgets");
+    // The first pod is never Ready, so no other comes.
+    for replicas in [1, 3, 5] {
+        ns.patch("statefulset/db", json!({"spec": {"replicas": replicas}}));
+        ns.sandbox.api.wait(&budgets, "db", "the new scale", |it| it["status"]["expectedPods"] == replicas);
+    }
 }
 
 #[test]

@@ -65,3 +65,14 @@ pub fn restart(sandbox: &Sandbox, program: &str, flags: &[&str]) {
     let flags = flags.iter().map(|flag| format!("--arg={flag}"));
     sandbox.control("start-part").args(["controllers", "--program", program]).args(flags).run().success();
 }
+
+pub fn unplaced_workload(kind: &str, name: &str, spec: Value) -> Value {
+    workload(kind, name, unplaced().with(spec))
+}
+
+/// Waits until the controller has seen the object's present spec.
+#[track_caller]
+pub fn observed(ns: &Namespace, plural: &str, name: &str) -> Value {
+    let is_observed = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
+    ns.sandbox.api.wait(&collection(ns, "apps", plural), name, "its spec to be observed", is_observed)
+}
