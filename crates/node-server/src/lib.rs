@@ -1,5 +1,7 @@
 //! The HTTP ports of the node agent: kubelet's HTTPS port, the health port and the read-only port.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 mod auth;
 mod listen;
 mod route;

@@ -8,6 +8,7 @@ use plimsoll_model::Uid;
 use crate::{files, manifest::Manifest, volumes};
 
 const LONGEST_FILE_NAME: usize = 255;
+const LONGEST_LINK_STEM: usize = LONGEST_FILE_NAME - ".log".len();
 const CONTAINER_LOGS: &str = "/var/log/containers";
 /// Plugins have this built in, so it doesn't move with `--root-dir`.
 pub const DEVICE_PLUGINS: &str = "/var/lib/kubelet/device-plugins";
@@ -41,8 +42,13 @@ impl Paths {
 
     /// The link by which log shippers find a container's log.
     pub fn log_link(&self, pod: &Pod, container: &str, id: &str) -> PathBuf {
-        let mut stem = format!("{}_{}_{container}-{id}", pod.name(), pod.namespace());
-        stem.truncate(stem.floor_char_boundary(LONGEST_FILE_NAME - ".log".len()));
+        let (mut name, rest) = (pod.name(), format!("_{}_{container}-{id}", pod.namespace()));
+        // kubelet cuts off the end, which would give all the containers of a pod with so long a name one link.
+        if format!("{}_{name}_{}", pod.namespace(), pod.uid()).len() > LONGEST_FILE_NAME {
+            name = name.split_at(name.floor_char_boundary(LONGEST_LINK_STEM.saturating_sub(rest.len()))).0;
+        }
+        let mut stem = format!("{name}{rest}");
+        stem.truncate(stem.floor_char_boundary(LONGEST_LINK_STEM));
         self.log_links().join(stem + ".log")
     }
 

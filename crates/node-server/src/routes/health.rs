@@ -18,8 +18,8 @@ pub(super) fn answer(agent: Result<(), String>, only: Option<&str>, query: &Para
     let report: String = lines.collect();
     match (checks.iter().all(|(_, result)| result.is_ok()), query.get("verbose")) {
         (true, None) => Ok(reply::whole(reply::TEXT, "ok")),
-        (true, Some(_)) => Ok(reply::whole(reply::TEXT, report + "healthz check passed\n")),
-        (false, _) => Err(Refusal::failed(report + "healthz check failed\n")),
+        (true, Some(_)) => Ok(reply::whole(reply::TEXT, format!("{report}healthz check passed\n"))),
+        (false, _) => Err(Refusal::failed(format!("{report}healthz check failed\n"))),
     }
 }
 

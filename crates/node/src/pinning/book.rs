@@ -166,9 +166,8 @@ impl Book {
 
     /// The containers that aren't where they should be. Until they are, they count as in both places.
     pub fn begin_moves(&mut self) -> Vec<(Seat, Place)> {
-        let mut moves = Vec::new();
-        for index in 0..self.seats.len() {
-            let (to, seat) = (self.place(&self.seats[index]), &mut self.seats[index]);
+        let (mut moves, places) = (Vec::new(), Vec::from_iter(self.seats.iter().map(|seat| self.place(seat))));
+        for (seat, to) in self.seats.iter_mut().zip(places) {
             if seat.id.is_some() && (!seat.sure || seat.place != to) {
                 (seat.place.cpus, seat.sure) = (&seat.place.cpus | &to.cpus, false);
                 moves.push((seat.clone(), to));

@@ -1,12 +1,19 @@
 //! Making a pod's devices ready: before its sandbox, where network plugins look for them, and before each container.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
 
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
 use plimsoll_node_devices::{Allocation, wire::plugin::Fitting};
 use serde_json::json;
 
 use crate::{context::Scope, files, manifest::Manifest, takeover};
+
+/// A call to `Allocate` that takes this long gets an event.
+const SLOW: Duration = Duration::from_secs(30);
 
 /// The IDs of a container's devices, by resource.
 pub(super) type Held = BTreeMap<String, BTreeSet<String>>;
@@ -33,7 +40,15 @@ async fn allocate(scope: &Scope, container: &str, resource: &str, ids: &BTreeSet
     if let Some(fitting) = recall(scope, container, resource).await.and_then(|earlier| earlier.fitting(ids)) {
         return Ok(fitting);
     }
-    let fitting = scope.context.pins.plugins.allocate(resource, ids).await?;
+    let mut call = pin!(scope.context.pins.plugins.allocate(resource, ids));
+    let fitting = match tokio::time::timeout(SLOW, &mut call).await {
+        Ok(answer) => answer?,
+        Err(_) => {
+            let waited = SLOW.as_secs();
+            scope.warn(super::WAITING, format!("The device plugin for {resource} has not answered in {waited} s"));
+            call.await?
+        }
+    };
     let file = scope.context.paths.allocation(&scope.pod.uid(), container, resource);
     let bytes = Allocation::new(ids, &fitting).to_bytes();
     if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {

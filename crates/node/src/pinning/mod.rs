@@ -1,5 +1,7 @@
 //! Exclusive CPUs, NUMA memory and devices. No file records who has what: the containers themselves tell.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 mod book;
 mod devices;
 mod mover;
@@ -58,9 +60,9 @@ impl Pins {
             settings.pinning = Policy::default();
         }
         let machine = machine.unwrap_or_default();
-        let reserved =
+        let [kube, system] =
             [&settings.kube_reserved, &settings.system_reserved].map(|all| all.get("cpu").map_or(0, |cpu| cpu.milli()));
-        let count = (reserved[0].saturating_add(reserved[1]) as usize).div_ceil(1000);
+        let count = (kube.saturating_add(system) as usize).div_ceil(1000);
         let (policy, mut misfits) = settings.pinning.fitted(&machine, count);
         misfits.extend(unknown);
         if !settings.pinning.reserved.is_empty() {
@@ -156,10 +158,11 @@ impl Pins {
                 let quota =
                     pod.member(container).map_or(0, |member| resources::quota_of(pod, &member.container, settings));
                 let is_starting = |seat: &Seat| seat.id.is_none() && seat.uid == uid && seat.container == container;
-                match book.seats.iter().position(|seat| seat.id.as_deref() == Some(id)) {
-                    Some(index) if runs => book.seats[index].quota = quota,
+                let is_new = runs && book.tracks(&uid) && !book.seats.iter().any(is_starting);
+                match book.seats.iter_mut().find(|seat| seat.id.as_deref() == Some(id)) {
+                    Some(seat) if runs => seat.quota = quota,
                     Some(_) => book.vacate(|seat| seat.id.as_deref() == Some(id)),
-                    None if runs && book.tracks(&uid) && !book.seats.iter().any(is_starting) => {
+                    None if is_new => {
                         let (uid, container, id) = (uid.clone(), container.into(), Some(id.into()));
                         book.find(Seat {
                             uid,

@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_cri::v1::{
-    self, ContainerState, ListContainersRequest, ListPodSandboxRequest, PodSandboxState, StatusRequest,
-};
+use plimsoll_cri::v1::{self, ContainerState, ListContainersRequest, PodSandboxState, StatusRequest};
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_pinning::{Claim, Need, Tenant};
+use plimsoll_pinning::{Amounts, Claim, Need, Tenant};
 
 use super::{
     book::{Place, Seat},
@@ -15,7 +13,7 @@ use super::{
 };
 use crate::{
     context::Context,
-    runtime::{Error, labels},
+    runtime::{Error, labels, survey},
     takeover::Devices,
 };
 
@@ -53,7 +51,7 @@ fn pod_of(marks: &BTreeMap<String, String>) -> Option<Uid> {
 
 impl Findings {
     /// Until its spec is seen, a container is taken to need what it has.
-    fn claim(&mut self, uid: &Uid, marks: &BTreeMap<String, String>, container: &str) -> (&mut Need, &mut Claim) {
+    fn claim(&mut self, uid: &Uid, marks: &BTreeMap<String, String>, container: &str, amounts: Amounts) -> &mut Claim {
         let [namespace, name] =
             [labels::POD_NAMESPACE, labels::POD_NAME].map(|key| marks.get(key).map_or("", String::as_str));
         let empty = Tenant {
@@ -63,16 +61,15 @@ impl Findings {
             claims: BTreeMap::new(),
         };
         let Tenant { needs, claims, .. } = self.tenants.entry(uid.clone()).or_insert(empty);
-        let index = needs.iter().position(|need| need.container == container).unwrap_or_else(|| {
-            needs.push(Need { container: container.into(), ..Need::default() });
-            needs.len() - 1
-        });
-        (&mut needs[index], claims.entry(container.into()).or_default())
+        match needs.iter_mut().find(|need| need.container == container) {
+            Some(need) => need.amounts.extend(amounts),
+            None => needs.push(Need { container: container.into(), amounts, ..Need::default() }),
+        }
+        claims.entry(container.into()).or_default()
     }
 
     async fn read_sandboxes(&mut self, context: &Context) -> Result<(), Error> {
-        let (runtime, kubelets) = (&context.runtime, Devices::read());
-        let mut listed = runtime.call(runtime.pods().list_pod_sandbox(ListPodSandboxRequest::default())).await?.items;
+        let (mut listed, kubelets) = (survey::sandboxes(context).await?, Devices::read());
         listed.sort_by_key(|sandbox| sandbox.created_at);
         let last: BTreeMap<_, _> = listed.into_iter().filter_map(|it| Some((pod_of(&it.labels)?, it))).collect();
         for (uid, sandbox) in last {
@@ -83,9 +80,8 @@ impl Findings {
             self.attached
                 .extend((!held.is_empty() && sandbox.state() == PodSandboxState::SandboxReady).then(|| uid.clone()));
             for (container, devices) in held {
-                let (need, claim) = self.claim(&uid, &sandbox.labels, &container);
-                need.amounts.extend(devices.iter().map(|(resource, ids)| (resource.clone(), ids.len() as i64)));
-                claim.devices = devices;
+                let amounts = devices.iter().map(|(resource, ids)| (resource.clone(), ids.len() as i64)).collect();
+                self.claim(&uid, &sandbox.labels, &container, amounts).devices = devices;
             }
         }
         Ok(())
@@ -108,10 +104,10 @@ impl Findings {
                 [&linux.cpuset_cpus, &linux.cpuset_mems].map(|list| list.parse::<CpuSet>().unwrap_or_default());
             if !cpus.is_empty() || !mems.is_empty() {
                 let is_pinned = !cpus.is_empty()
-                    && linux.cpu_shares == cpus.len() as i64 * 1024
+                    && linux.cpu_shares == (cpus.len() as i64).saturating_mul(1024)
                     && (linux.cpu_quota < 0 || linux.oom_score_adj == GUARANTEED_SCORE);
-                let (need, claim) = self.claim(&uid, &run.labels, &container);
-                need.amounts.extend((is_pinned && runs(&run)).then(|| ("cpu".into(), cpus.len() as i64)));
+                let amounts = Amounts::from_iter((is_pinned && runs(&run)).then(|| ("cpu".into(), cpus.len() as i64)));
+                let claim = self.claim(&uid, &run.labels, &container, amounts);
                 // A container that was let go has all NUMA nodes, and must not claim them as one group.
                 let machine = &context.pins.ledger.borrow().machine;
                 let is_free = mems == machine.zone_numbers() && !(is_pinned && machine.zones_of(&cpus) == mems);

@@ -184,6 +184,7 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
         for path in [paths.logs(&pod), paths.log_link(&pod, &"c".repeat(63), &"1".repeat(64))] {
             assert!(path.file_name().unwrap().len() <= 255, "seed {seed}");
         }
+        assert_ne!(paths.log_link(&pod, "c", "1"), paths.log_link(&pod, "c", "2"), "seed {seed}");
         assert!(paths.logs(&pod).to_str().unwrap().ends_with(&format!("_{}", pod.uid())));
         assert_eq!(dns::config(&pod, &node).0.options.len(), items(&pod.spec().readiness_gates).len());
         assert_eq!(support::lacking(&pod), [""; 0]);

@@ -30,6 +30,8 @@ pub use worker::{Milestone, Worker};
 
 use crate::runtime::survey::Fingerprint;
 
+const LONGEST_MESSAGE: usize = 4096;
+
 /// What the roster wants of a worker.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Desired {
@@ -92,6 +94,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(reason: &'static str, message: impl ToString) -> Self {
-        Self { reason, message: message.to_string() }
+        Self { reason, message: abridged(&message.to_string()).into() }
     }
+}
+
+/// The start of an error's text. It may quote a field of any length, and the pod must still fit in etcd with it.
+fn abridged(message: &str) -> &str {
+    message.split_at(message.floor_char_boundary(LONGEST_MESSAGE)).0
 }

@@ -14,7 +14,7 @@ use plimsoll_cri::v1::{
 };
 
 use super::{
-    kills,
+    abridged, kills,
     observed::{Exit, Instance, Notes, Observed, Sandbox, State},
 };
 use crate::{
@@ -93,6 +93,20 @@ fn time(nanoseconds: i64) -> Option<Timestamp> {
     Timestamp::from_nanosecond(nanoseconds.into()).ok().filter(|_| nanoseconds > 0)
 }
 
+/// A verbose status holds the PID, but also all variables and arguments, twice and escaped. Where that is too large we do
+/// without the PID, and poll for the exit.
+async fn status_of<T, F: Future<Output = Result<T, Error>>>(
+    request: StatusRequest,
+    ask: impl Fn(StatusRequest) -> F,
+) -> Result<Option<T>, Error> {
+    let brief = StatusRequest { verbose: false, ..request.clone() };
+    match found(ask(request).await) {
+        Err(error) if error.is_too_large() => {}
+        answer => return answer,
+    }
+    found(Box::pin(ask(brief)).await)
+}
+
 /// With `doubt`, a sandbox that was ready is looked at again: a container may have ended for lack of a network.
 async fn sandbox(
     scope: &Scope,
@@ -106,8 +120,10 @@ async fn sandbox(
     }
     let known_pid = known.and_then(|known| known.pid);
     let request = StatusRequest { id: listed.id.clone(), verbose: ready && known_pid.is_none() };
-    let answer = scope.call("PodSandboxStatus", scope.context.runtime.pods().pod_sandbox_status(request)).await;
-    let Some(answer) = found(answer)? else { return Ok(None) };
+    let ask = |request: StatusRequest| async move {
+        scope.call("PodSandboxStatus", scope.context.runtime.pods().pod_sandbox_status(request)).await
+    };
+    let Some(answer) = status_of(request, ask).await? else { return Ok(None) };
     let pid = exits::pid_in(&answer.info).inspect(|pid| scope.context.pins.park(&listed.id, *pid)).or(known_pid);
     let status = answer.status.unwrap_or_default();
     let ready = ready && status.state() == PodSandboxState::SandboxReady;
@@ -142,10 +158,13 @@ fn defect(pod: &Pod, status: &v1::PodSandboxStatus) -> Option<&'static str> {
 
 async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>) -> Result<Option<Instance>, Error> {
     let name = listed.metadata.as_ref().map_or("", |metadata| &metadata.name);
-    let scope = scope.container(name);
+    let scope = &scope.container(name);
     let request = StatusRequest { id: listed.id.clone(), verbose: listed.state() == ContainerState::ContainerRunning };
-    let answer = scope.call("ContainerStatus", scope.context.runtime.pods().container_status(request)).await;
-    let Some((Some(status), info)) = found(answer)?.map(|answer| (answer.status, answer.info)) else { return Ok(None) };
+    let ask = |request: StatusRequest| async move {
+        scope.call("ContainerStatus", scope.context.runtime.pods().container_status(request)).await
+    };
+    let answer = status_of(request, ask).await?;
+    let Some((Some(status), info)) = answer.map(|answer| (answer.status, answer.info)) else { return Ok(None) };
 
     let annotation = |key| status.annotations.get(key).map(String::as_str);
     let message_path = annotation(labels::MESSAGE_PATH).map(|path| Path::new("/").join(path));
@@ -162,8 +181,8 @@ async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>
                 MAX_MESSAGES_OF_POD.checked_div(scope.pod.container_names().count()).unwrap_or(0).min(MAX_MESSAGE);
             let (file, log) = (message_file.clone(), from_log.then(|| status.log_path.clone().into()));
             let own = files::blocking(move || Ok(last_words(file, log, limit))).await.unwrap_or_default();
-            let message =
-                Vec::from_iter([&*status.message, &own].into_iter().filter(|part| !part.is_empty())).join(": ");
+            let message = Vec::from_iter([abridged(&status.message), &own].into_iter().filter(|part| !part.is_empty()))
+                .join(": ");
             State::Exited(Exit {
                 code: status.exit_code,
                 reason: status.reason.clone(),
@@ -174,9 +193,7 @@ async fn instance(scope: &Scope, listed: v1::Container, known: Option<&Instance>
     };
     let (image, notes) = match known {
         Some(known) => (known.image.clone(), known.notes.clone()),
-        None => {
-            (image_of(&scope, &listed, &status).await?, Notes { size: size_of(&scope, &status), ..Notes::default() })
-        }
+        None => (image_of(scope, &listed, &status).await?, Notes { size: size_of(scope, &status), ..Notes::default() }),
     };
     Ok(Some(Instance {
         name: name.into(),

@@ -135,7 +135,10 @@ impl Planner<'_> {
     }
 
     fn replace_sandbox(&mut self) {
-        if !self.stop_everything() || !self.inputs.may_run_sandbox {
+        // As under kubelet, what still runs is left alone until a new sandbox can be made.
+        let is_stopping = |run: &Instance| run.is_live() && run.notes.stopping_since.is_some();
+        let may_stop = self.inputs.may_run_sandbox || self.inputs.observed.instances.iter().any(is_stopping);
+        if !may_stop || !self.stop_everything() || !self.inputs.may_run_sandbox {
             return;
         }
         self.plan.sandbox_due = self.life.sandbox_back_off(self.inputs.wall);
@@ -240,7 +243,14 @@ impl Planner<'_> {
             None if run.state == State::Unknown => Some("is in an unknown state"),
             None => self.life.outdated(member, run),
         };
-        if cause.is_some() || run.notes.stopping_since.is_some() {
+        // While the node's network or the pod's volumes aren't ready, kubelet restarts nothing. A probe may be failing for
+        // that very reason, and the container might not start again.
+        let may_restart = self.inputs.may_start && self.inputs.may_run_sandbox;
+        let must_stop = run.notes.stopping_since.is_some() || run.notes.unhealthy == Some(Unhealthy::PostStart);
+        if cause.is_some() && !may_restart && !must_stop {
+            return false;
+        }
+        if cause.is_some() || must_stop {
             let never = self.inputs.pod.spec().restart_policy.as_deref() == Some("Never");
             let again = !never || member.role == Role::Sidecar || self.life.outdated(member, run).is_some();
             let again = if again { ", will be restarted" } else { "" };

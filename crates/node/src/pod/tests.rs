@@ -10,8 +10,9 @@ use tokio::time::Instant;
 use super::{
     adopt,
     lifecycle::{Lifecycle, Outcome},
-    observed::{Exit, Instance, Notes, Observed, Sandbox, State},
+    observed::{Exit, Instance, Notes, Observed, Sandbox, State, Unhealthy},
     plan::{Action, Inputs, Plan, plan},
+    probes::Kind,
 };
 use crate::{manifest::Manifest, spec::resources::Size};
 
@@ -21,6 +22,8 @@ pub struct Model {
     cgroup: Option<Size>,
     pub end_by: Option<Instant>,
     released: bool,
+    has_volumes: bool,
+    has_network: bool,
     pub wall: Timestamp,
 }
 
@@ -40,7 +43,8 @@ fn sidecar(name: &str) -> Value {
 impl Model {
     pub fn new(spec: Value) -> Self {
         let (pod, wall) = (from_value(json!({"spec": spec})).unwrap(), Timestamp::from_second(1000).unwrap());
-        Self { pod, observed: Observed::default(), cgroup: None, end_by: None, released: false, wall }
+        let observed = Observed::default();
+        Self { pod, observed, cgroup: None, end_by: None, released: false, has_volumes: true, has_network: true, wall }
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
@@ -52,8 +56,8 @@ impl Model {
         plan(&Inputs {
             pod: &self.pod,
             observed: &self.observed,
-            may_start: true,
-            may_run_sandbox: true,
+            may_start: self.has_volumes,
+            may_run_sandbox: self.has_volumes && self.has_network,
             end_by: self.end_by.or(self.outcome().map(|_| now + self.pod.grace())),
             released: self.released,
             removed: false,
@@ -306,5 +310,27 @@ fn a_post_start_hook_that_fails_only_stops_a_container_that_this_agent_started()
         (notes.adopted, notes.post_start_done) = (adopted, false);
         notes.post_start_failed();
         assert_eq!(model.settle(), then);
+    }
+}
+
+#[test]
+fn nothing_is_restarted_while_the_network_or_the_volumes_are_not_ready() {
+    type Cause = fn(&mut Model);
+    let causes: [(Cause, &str); 4] = [
+        (|model| model.run("a0").notes.unhealthy = Some(Unhealthy::Probe(Kind::Liveness)), "stop a0, a1"),
+        (|model| model.run("a0").state = State::Unknown, "stop a0, a1"),
+        (|model| model.run("a0").image = "app:0".into(), "stop a0, a1"),
+        (|model| model.observed.sandboxes[0].ready = false, "stop a0, stop sandbox0, sandbox1, a1"),
+    ];
+    for (cause, then) in causes {
+        for lacks_network in [true, false] {
+            let mut model = Model::new(json!({"containers": [container("a")]}));
+            model.settle();
+            (model.has_network, model.has_volumes) = (!lacks_network, lacks_network);
+            cause(&mut model);
+            assert_eq!(model.settle(), "");
+            (model.has_network, model.has_volumes) = (true, true);
+            assert_eq!(model.settle(), then);
+        }
     }
 }

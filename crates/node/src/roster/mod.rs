@@ -132,7 +132,7 @@ impl Roster {
         async move {
             let mut pauses = Backoff::default();
             let survey = loop {
-                match pinning::recover(&context).and_then(|()| survey::take(&context.runtime)).await {
+                match pinning::recover(&context).and_then(|()| survey::take(&context)).await {
                     Ok(survey) => break survey,
                     Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
                 }
@@ -343,7 +343,7 @@ fn unreadable(watch: &Option<Watch<Box<Pod>>>) -> Vec<Unreadable> {
 async fn resync(context: Arc<Context>, handle: Handle) {
     for round in 0u64.. {
         tokio::time::sleep(context.settings.sync_frequency).await;
-        match survey::take(&context.runtime).await {
+        match survey::take(&context).await {
             Ok(survey) => handle.send(Message::Surveyed(survey)),
             Err(error) => tracing::warn!("can't list the runtime's pods: {error}"),
         }

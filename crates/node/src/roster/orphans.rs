@@ -10,10 +10,9 @@ use plimsoll_model::Uid;
 
 use super::Roster;
 use crate::{
-    files,
     manifest::SOURCE,
     pod::Desired,
-    runtime::survey::{Found, Survey},
+    runtime::survey::{self, Found, Survey},
     statics::Statics,
 };
 
@@ -72,13 +71,7 @@ impl Roster {
         if !self.listed || !self.statics.listed || std::mem::replace(&mut self.swept, true) {
             return;
         }
-        let paths = &self.context.paths;
-        let logs =
-            files::names(&paths.pod_logs).into_iter().filter_map(|name| name.splitn(3, '_').nth(2).map(Uid::new));
-        let cgroups = self.context.cgroups.iter().flat_map(|cgroups| cgroups.pods()).map(|(_, uid)| uid);
-        let left: HashSet<_> =
-            files::names(&paths.pods()).into_iter().map(Uid::new).chain(logs).chain(cgroups).collect();
-        for uid in left.iter().filter(|uid| uid.is_plain()) {
+        for uid in &survey::pods_with_traces(&self.context) {
             if !self.found_at_start.contains(uid) && self.sources().disown(uid, &Found::default()) {
                 self.remove_orphan(uid, &Found::default());
             }

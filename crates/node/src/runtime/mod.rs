@@ -45,6 +45,11 @@ impl Error {
         matches!(self.code, Code::Unavailable | Code::Cancelled | Code::Internal)
             || self.message.contains("context canceled")
     }
+
+    /// Whether the answer was larger than the runtime sends, or than we take, in one message.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.code, Code::ResourceExhausted | Code::OutOfRange)
+    }
 }
 
 impl From<Status> for Error {

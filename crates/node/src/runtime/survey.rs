@@ -1,15 +1,15 @@
 //! One look at every pod in the runtime: at start, and as the slow resync.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use plimsoll_cri::v1::{ListContainersRequest, ListPodSandboxRequest, PodSandboxState};
+use plimsoll_cri::v1::{ListContainersRequest, ListPodSandboxRequest, PodSandbox, PodSandboxFilter, PodSandboxState};
 use plimsoll_model::Uid;
 
-use super::{Error, Runtime, labels};
-use crate::manifest::SOURCE;
+use super::{Error, labels};
+use crate::{context::Context, files, manifest::SOURCE};
 
 pub type Survey = HashMap<Uid, Found>;
 
@@ -41,9 +41,42 @@ impl Fingerprint {
     }
 }
 
-pub async fn take(runtime: &Runtime) -> Result<Survey, Error> {
-    let mut survey = Survey::new();
-    for sandbox in runtime.call(runtime.pods().list_pod_sandbox(ListPodSandboxRequest::default())).await?.items {
+/// The pods that have files, logs or a cgroup on the node.
+pub fn pods_with_traces(context: &Context) -> HashSet<Uid> {
+    let paths = &context.paths;
+    let logs = files::names(&paths.pod_logs).into_iter().filter_map(|name| name.splitn(3, '_').nth(2).map(Uid::new));
+    let cgroups = context.cgroups.iter().flat_map(|cgroups| cgroups.pods()).map(|(_, uid)| uid);
+    files::names(&paths.pods()).into_iter().map(Uid::new).chain(logs).chain(cgroups).filter(Uid::is_plain).collect()
+}
+
+/// Every pod's sandboxes. They carry their pods' labels and annotations, so a dozen large pods are more than the runtime
+/// lists at once. Then it is asked about one pod at a time.
+pub async fn sandboxes(context: &Context) -> Result<Vec<PodSandbox>, Error> {
+    match list_sandboxes(context, BTreeMap::new()).await {
+        Err(error) if error.is_too_large() => {}
+        all => return all,
+    }
+    let mut all = Vec::new();
+    for uid in pods_with_traces(context) {
+        for mut sandbox in list_sandboxes(context, [(labels::POD_UID.into(), uid.to_string())].into()).await? {
+            sandbox
+                .labels
+                .retain(|key, _| [labels::POD_UID, labels::POD_NAME, labels::POD_NAMESPACE].contains(&&**key));
+            sandbox.annotations.retain(|key, _| key == SOURCE || key.starts_with("io.plimsoll."));
+            all.push(sandbox);
+        }
+    }
+    Ok(all)
+}
+
+async fn list_sandboxes(context: &Context, label_selector: BTreeMap<String, String>) -> Result<Vec<PodSandbox>, Error> {
+    let request = ListPodSandboxRequest { filter: Some(PodSandboxFilter { label_selector }) };
+    Ok(context.runtime.call(context.runtime.pods().list_pod_sandbox(request)).await?.items)
+}
+
+pub async fn take(context: &Context) -> Result<Survey, Error> {
+    let (runtime, mut survey) = (&context.runtime, Survey::new());
+    for sandbox in sandboxes(context).await? {
         // A sandbox without the label was made by hand, and is not a node agent's to remove.
         let Some(uid) = sandbox.labels.get(labels::POD_UID).map(Uid::new).filter(Uid::is_plain) else { continue };
         let found = survey.entry(uid).or_default();

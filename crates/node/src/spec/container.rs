@@ -9,6 +9,10 @@ use plimsoll_model::items;
 use super::{downward::Addresses, env, expansion, mounts, resources, sandbox, security};
 use crate::{context::Scope, files, manifest::Manifest, runtime::labels, volumes::persistent};
 
+/// The annotations of all the node's containers must fit in one message of the runtime. Only a hook, a list of ports or a
+/// path that can't be mounted is ever longer, and kubelet reads the first two only for a pod that it no longer has.
+const LONGEST_ANNOTATION: usize = 4096;
+
 /// One run of a container.
 pub struct Run {
     pub container: Container,
@@ -95,5 +99,6 @@ fn annotations(pod: &Pod, run: &Run) -> BTreeMap<String, String> {
         (labels::IMAGE, Some(image.into())),
         (labels::CRASHES, Some(run.crashes.to_string())),
     ];
-    annotations.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
+    let fits = |value: &String| value.len() <= LONGEST_ANNOTATION;
+    annotations.into_iter().filter_map(|(key, value)| Some((key.into(), value.filter(fits)?))).collect()
 }

@@ -1,6 +1,7 @@
 //! What is mounted in a container, and the files on the host that this takes. It blocks.
 
 use std::{
+    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -37,8 +38,9 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
     let relabel = scope.context.facts.borrow().selinux;
     let mut mounts = Vec::new();
     let mut projections = Vec::new();
+    let by_name: BTreeMap<_, _> = items(&pod.spec().volumes).iter().map(|volume| (&volume.name, volume)).collect();
     for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
-        let volume = items(&pod.spec().volumes).iter().find(|volume| volume.name == wanted.name);
+        let volume = by_name.get(&wanted.name).copied();
         let bound = volume.filter(|volume| persistent::is_claim(volume)).and_then(|it| Bound::read(&folder, &it.name));
         let source = bound.as_ref().map(|bound| bound.source(&folder)).or_else(|| volumes::path(&folder, volume?));
         let Some((volume, mut source)) = volume.zip(source) else {
@@ -119,7 +121,13 @@ fn sub_path(mount: &VolumeMount, env: &Env) -> Result<Option<String>, String> {
 
 /// The runtime can't make a mount point inside a read-only volume, so we do.
 fn make_mount_points(projections: &[(PathBuf, PathBuf)], mounts: &[Mount]) -> io::Result<()> {
-    for ((at, folder), mount) in projections.iter().flat_map(|outer| mounts.iter().map(move |inner| (outer, inner))) {
+    // In this order, the mounts below a path come straight after it. A container may have tens of thousands.
+    let by_path: BTreeMap<_, _> = mounts.iter().map(|mount| (Path::new(&mount.container_path), mount)).collect();
+    let nested = projections.iter().flat_map(|(at, folder)| {
+        let below = by_path.range::<&Path, _>(at.as_path()..).take_while(move |(path, _)| path.starts_with(at));
+        below.map(move |(_, mount)| (at, folder, mount))
+    });
+    for (at, folder, mount) in nested {
         let inside = Path::new(&mount.container_path).strip_prefix(at).ok().and_then(Path::to_str);
         let Some(inside) = inside.filter(|inside| !inside.is_empty() && !inside.contains("..")) else { continue };
         let point = folder.join(inside);
@@ -133,4 +141,21 @@ fn make_mount_points(projections: &[(PathBuf, PathBuf)], mounts: &[Mount]) -> io
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In quadratic time, this would take minutes.
+    #[test]
+    fn among_thousands_of_mounts_only_a_nested_one_gets_a_mount_point() {
+        let folder = tempfile::tempdir().unwrap();
+        let outer = Vec::from_iter((0..30_000).map(|index| (format!("/m{index}").into(), folder.path().to_owned())));
+        let inner = ["/m1-beside", "/m1/in/side"].map(Path::new);
+        let paths = outer.iter().map(|(at, _): &(PathBuf, _)| at.as_path()).chain(inner);
+        make_mount_points(&outer, &Vec::from_iter(paths.map(|at| mount(at, folder.path(), false)))).unwrap();
+        assert_eq!(files::names(folder.path()), ["in"]);
+        assert!(folder.path().join("in/side").is_dir());
+    }
 }

@@ -8,9 +8,13 @@ use plimsoll_model::items;
 use crate::{manifest::Manifest, volumes};
 
 pub const REASON: &str = "Unsupported";
+/// Each container's status repeats the message, so naming a field of each would take quadratic space.
+const MOST_FIELDS_NAMED: usize = 10;
 
 pub fn message(fields: &[String]) -> Option<String> {
-    (!fields.is_empty()).then(|| format!("Plimsoll's node agent does not support {}", fields.join(", ")))
+    let (named, others) = fields.split_at(fields.len().min(MOST_FIELDS_NAMED));
+    let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    (!named.is_empty()).then(|| format!("Plimsoll's node agent does not support {}{more}", named.join(", ")))
 }
 
 /// The fields that keep the pod from starting. Ephemeral containers are judged alone, when they start.
@@ -103,6 +107,12 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn thousands_of_fields_give_a_short_message() {
+        let message = message(&vec!["spec.field".into(); 5000]).unwrap();
+        assert!(message.len() < 200 && message.ends_with("spec.field and 4990 more"), "{message}");
+    }
 
     #[test]
     fn names_each_field() {

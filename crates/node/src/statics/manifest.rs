@@ -114,7 +114,7 @@ fn check(pod: &Pod, node: &str) -> Result<(), Fault> {
         let field = format!("spec.volumes[{index}]");
         name(&format!("{field}.name"), &volume.name, false, 63)?;
         require(
-            volumes[..index].iter().all(|other| other.name != volume.name),
+            volumes.iter().take(index).all(|other| other.name != volume.name),
             format_args!("{field}.name"),
             "it is used twice",
         )?;

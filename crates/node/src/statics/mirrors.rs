@@ -16,7 +16,7 @@ use tokio::{sync::watch, time::Instant};
 use super::Statics;
 use crate::{
     context::Context,
-    manifest::{MIRROR, Manifest},
+    manifest::{MIRROR, Manifest, after},
     runtime::labels,
     task::{publish, until},
 };
@@ -93,7 +93,7 @@ pub async fn keep(
         tokio::select! {
             Ok(()) = state.changed() => {}
             Ok(()) = facts.changed() => {}
-            () = until((!errors.is_empty()).then(|| Instant::now() + pauses.step())) => {}
+            () = until((!errors.is_empty()).then(|| after(Instant::now(), pauses.step()))) => {}
         }
     }
 }

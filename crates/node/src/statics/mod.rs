@@ -1,5 +1,7 @@
 //! Static pods: manifests in a folder, which run with or without the API server.
 
+#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+
 mod manifest;
 pub mod mirrors;
 

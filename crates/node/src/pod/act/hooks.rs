@@ -21,6 +21,8 @@ enum Fault {
     Hook(String),
     /// The runtime was away, which is not the container's fault.
     Runtime(String),
+    /// kubelet could have sent the request, and this agent can't. That isn't the container's fault either.
+    Unsent(String),
 }
 
 impl Job {
@@ -32,6 +34,9 @@ impl Job {
         match self.unless_cancelled(self.hook(&member.container, id, hook)).await? {
             Ok(()) => Ok(()),
             Err(Fault::Runtime(cause)) => Err(Failure::new("RunContainerError", cause).into()),
+            Err(Fault::Unsent(cause)) => {
+                Err(self.complain("FailedPostStartHook", "The container waits for its postStart hook")(cause))
+            }
             Err(Fault::Hook(cause)) => {
                 self.hook_failed("FailedPostStartHook", "PostStartHook", &cause);
                 Err(Failure::new(POST_START_FAILED, "PostStartHook failed").into())
@@ -46,7 +51,9 @@ impl Job {
         let Some(hook) = hook.filter(|_| by > Instant::now()) else { return Ok(()) };
         match self.unless_cancelled(tokio::time::timeout_at(by, self.hook(&member.container, id, hook))).await? {
             Ok(Err(Fault::Runtime(cause))) => return Err(Failure::new("KillContainerError", cause).into()),
-            Ok(Err(Fault::Hook(cause))) => self.hook_failed("FailedPreStopHook", "PreStopHook", &cause),
+            Ok(Err(Fault::Hook(cause) | Fault::Unsent(cause))) => {
+                self.hook_failed("FailedPreStopHook", "PreStopHook", &cause)
+            }
             _ => {}
         }
         Ok(())
@@ -73,7 +80,12 @@ impl Job {
                 },
             }
         } else if let Some(get) = &hook.http_get {
-            self.http_hook(container, get).await.map_err(|fault| Fault::Hook(fault.to_string()))
+            let ip = self.addresses.pod.first().map_or("", String::as_str);
+            http::url(get, container, ip).map_err(|fault| Fault::Hook(fault.to_string()))?;
+            self.http_hook(container, get, ip).await.map_err(|fault| match fault {
+                probes::Fault::Erred(cause) => Fault::Unsent(cause),
+                fault => Fault::Hook(fault.to_string()),
+            })
         } else if let Some(sleep) = &hook.sleep {
             tokio::time::sleep(seconds(sleep.seconds)).await;
             Ok(())
@@ -83,8 +95,7 @@ impl Job {
     }
 
     /// Any answer will do. Like kubelet, this asks again without TLS if the server turns out not to speak it.
-    async fn http_hook(&self, container: &Container, get: &HTTPGetAction) -> Result<(), probes::Fault> {
-        let ip = self.addresses.pod.first().map_or("", String::as_str);
+    async fn http_hook(&self, container: &Container, get: &HTTPGetAction, ip: &str) -> Result<(), probes::Fault> {
         let mut reply = match http::get(get, container, ip, "kube-lifecycle").await {
             Err(probes::Fault::NotTls) => {
                 let mut plain = HTTPGetAction { scheme: None, ..get.clone() };

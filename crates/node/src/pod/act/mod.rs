@@ -93,7 +93,7 @@ impl Job {
         move |error| {
             let message = error.to_string();
             self.scope.warn(reason, format!("{doing}: {message}"));
-            Failure { reason, message }.into()
+            Failure::new(reason, message).into()
         }
     }
 

@@ -7,7 +7,7 @@ use plimsoll_api::Backoff;
 use plimsoll_model::items;
 use tokio::{net::TcpStream, time::Instant};
 
-use super::Fault;
+use super::{Fault, lookup};
 
 pub fn port(wanted: &IntOrString, container: &Container) -> Result<u16, Fault> {
     let number = match wanted {
@@ -30,7 +30,8 @@ pub fn host<'a>(named: &'a Option<String>, pod_ip: &'a str) -> Result<&'a str, F
 
 /// A connection that ends with a reset, and so leaves no socket in TIME_WAIT on either side.
 pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Fault> {
-    let stream = TcpStream::connect((host, port)).await.map_err(|error| {
+    let addresses = lookup::addresses(host, port).await?;
+    let stream = TcpStream::connect(addresses.as_slice()).await.map_err(|error| {
         let cause = error.to_string().split(" (os").next().unwrap_or_default().to_lowercase();
         Fault::Failed(format!("dial tcp {host}:{port}: connect: {cause}"))
     })?;

@@ -1,6 +1,6 @@
 //! The HTTP GET of probes and hooks.
 
-use std::{error::Error, io};
+use std::{error::Error, io, net::Ipv6Addr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -16,9 +16,10 @@ use percent_encoding::percent_decode_str;
 use plimsoll_model::items;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Fault, dial, tls, url::Url};
+use super::{Fault, dial, tls, url::Url, write_first::WriteFirst};
 use crate::task::Task;
 
+const NOT_IN_HOST: &str = " #/:?@[\\]^`{|}";
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY: usize = 10 << 10;
 /// Of a request, and of an answer. A header map panics when it grows beyond about twice as many.
@@ -64,12 +65,21 @@ fn is_early_end(error: &hyper::Error) -> bool {
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
+/// Errs where kubelet can't make a request of the action either.
+pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Url, Fault> {
+    let (host, port) = (dial::host(&action.host, ip)?, dial::port(&action.port, container)?);
+    // The API server takes any text as a host, such as `http://localhost`.
+    let is_ipv6 = host.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
+    if !is_ipv6 && host.contains(|letter: char| letter.is_ascii_control() || NOT_IN_HOST.contains(letter)) {
+        return Err(Fault::Erred(format!("\"{host:.253}\" is not a host name or an IP address")));
+    }
+    let scheme = action.scheme.as_deref().filter(|scheme| !scheme.is_empty()).unwrap_or("http");
+    Ok(Url::new(scheme, host, port, action.path.as_deref().unwrap_or_default()))
+}
+
 /// Follows redirects as long as they stay on the same host.
 pub async fn get(action: &HTTPGetAction, container: &Container, ip: &str, agent: &str) -> Result<Reply, Fault> {
-    let (host, port) = (dial::host(&action.host, ip)?, dial::port(&action.port, container)?);
-    let scheme = action.scheme.as_deref().filter(|scheme| !scheme.is_empty()).unwrap_or("http");
-    let mut url = Url::new(scheme, host, port, action.path.as_deref().unwrap_or_default());
-    let mut headers = headers(action, agent)?;
+    let (mut url, mut headers) = (url(action, container, ip)?, headers(action, agent)?);
     let has_own_referer = headers.contains_key(header::REFERER);
     for _ in 0..MAX_REDIRECTS {
         let mut reply = fetch(&url, headers.clone()).await.map_err(|fault| fault.of(&url))?;
@@ -161,7 +171,7 @@ async fn over_http_1(
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
-        .handshake(TokioIo::new(stream));
+        .handshake(TokioIo::new(WriteFirst::new(stream)));
     let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
     // Never shut down from our side: whoever closes first is left with the socket in TIME_WAIT.
     let _connection = Task::spawn(async { drop(connection.without_shutdown().await) });
@@ -185,4 +195,19 @@ async fn over_http_2(
     let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
     let _connection = Task::spawn(async { drop(connection.await) });
     Ok(Reply { response: sender.send_request(request).await.map_err(Fault::failed)?, _connection })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answer_that_comes_before_the_request_counts() {
+        let (client, mut server) = tokio::io::duplex(1024);
+        server.write_all(b"HTTP/1.1 200 OK\n\n").await.unwrap();
+        let reply = over_http_1(client, Request::new(Empty::new()), HeaderValue::from_static("pod")).await;
+        assert_eq!(reply.unwrap().code(), 200);
+    }
 }

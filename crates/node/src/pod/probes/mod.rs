@@ -3,10 +3,12 @@
 mod attempt;
 mod dial;
 pub mod http;
+mod lookup;
 #[cfg(test)]
 mod network_tests;
 mod tls;
 mod url;
+mod write_first;
 
 use std::time::Duration;
 

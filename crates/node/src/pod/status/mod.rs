@@ -96,6 +96,9 @@ pub fn build(inputs: &Inputs) -> PodStatus {
     // A pod keeps showing its last address after its sandbox has given that up.
     let pod_ips =
         non_empty(addresses.pod.iter().map(|ip| PodIP { ip: ip.clone() }).collect()).or(previous.pod_ips.clone());
+    // No one else may move the start time, from which the pod's deadline counts. A static pod's is on its mirror.
+    let start_times = if pod.is_static() { [remote, previous] } else { [previous, remote] };
+    let start_time = start_times.into_iter().find_map(|status| status.start_time.clone());
     let mut status = PodStatus {
         phase: Some(phase.into()),
         reason,
@@ -106,12 +109,7 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         pod_ip: pod_ips.iter().flatten().next().map(|first| first.ip.clone()),
         pod_ips,
         qos_class: remote.qos_class.clone().or(Some(Qos::of(pod.spec()).as_str().into())),
-        start_time: remote
-            .start_time
-            .clone()
-            .or(previous.start_time.clone())
-            .or(Some(time(inputs.now)))
-            .filter(|_| !inputs.is_held),
+        start_time: start_time.or(Some(time(inputs.now))).filter(|_| !inputs.is_held),
         init_container_statuses: of(&[Role::Init, Role::Sidecar]),
         container_statuses: of(&[Role::Main]),
         ephemeral_container_statuses: of(&[Role::Ephemeral]),

@@ -45,3 +45,12 @@ fn times_in_the_years_1_and_9999_stop_neither_their_pod_nor_others() {
     ns.run(idle_pod("other"));
     ns.delete("odd");
 }
+
+#[test]
+fn a_start_time_that_someone_else_writes_is_put_back_and_ends_no_pod() {
+    let ns = Namespace::shared();
+    let start = ns.run(idle_pod("timed").spec(json!({"activeDeadlineSeconds": 3600})))["status"]["startTime"].clone();
+    ns.sandbox.api.patch(&ns.path("pods/timed/status"), &json!({"status": {"startTime": "2001-01-01T00:00:00Z"}}));
+    let pod = ns.wait("timed", "the agent's answer", |pod| pod["status"]["startTime"] == start || !pod.is("Ready"));
+    assert_eq!((&pod["status"]["startTime"], pod.phase()), (&start, "Running"));
+}

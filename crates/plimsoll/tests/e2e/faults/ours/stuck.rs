@@ -75,3 +75,27 @@ fn a_sandbox_that_has_lost_its_address_is_replaced() {
         ns.event("app", "SandboxChanged", "no IP address");
     });
 }
+
+#[test]
+fn a_failed_liveness_probe_restarts_nothing_until_the_network_is_ready_again() {
+    alone(|sandbox, ns| {
+        let notes = Notes::new(ns);
+        let check = probe("test ! -e /notes/ill || { echo >>/notes/failures; false; }");
+        ns.run(
+            notes.attach(idle_pod("app").main(json!({"livenessProbe": check.with(json!({"failureThreshold": 1}))}))),
+        );
+        let file = sandbox.folder.join("config/cni/10-plimsoll.conflist");
+        let network = std::fs::read(&file).unwrap();
+        std::fs::remove_file(&file).unwrap();
+        sandbox.wait_node("the loss of its network", |node| !node.is("Ready"));
+        notes.write("ill", "");
+        // A container that is being stopped gets no more liveness probes.
+        notes.wait("failures", 4);
+        assert_eq!(ns.pod("app").restarts("main"), 0);
+
+        std::fs::remove_file(notes.0.join("ill")).unwrap();
+        std::fs::write(&file, network).unwrap();
+        ns.wait("app", "its restart", |pod| pod.restarts("main") == 1);
+        sandbox.wait_node("its network", |node| node.is("Ready"));
+    });
+}
