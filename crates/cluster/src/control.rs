@@ -30,8 +30,10 @@ const SOCKET: &str = "control.sock";
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Stop,
-    /// These three are for a host.
+    /// What versions without key rings ask in place of [`Self::DescribeWithKeys`], and all that their hosts answer.
     Describe,
+    /// These three are for a host.
+    DescribeWithKeys,
     StopPart {
         part: Part,
         kill: bool,

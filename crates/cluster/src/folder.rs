@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::cluster::Settings;
 use crate::credentials::authorities::Secrets;
 use crate::keys::ring;
-use crate::layout::{Layout, exists};
+use crate::layout::{Layout, exists, read};
 use crate::objects::shared::Known;
 
 pub const DEFAULT: &str = "/var/lib/plimsoll-node";
@@ -140,7 +140,7 @@ impl Folder {
                 fs::rename(&aside, format!("{aside}.{}", crate::util::now()))?;
             }
             if exists(&self.layout.pki(ring::FILE)) {
-                fs::copy(self.layout.pki(ring::FILE), format!("{data}/{}", ring::FILE))?;
+                self.layout.write(&format!("{data}/{}", ring::FILE), &read(&self.layout.pki(ring::FILE))?)?;
             }
             fs::rename(data, aside)?;
         }

@@ -15,8 +15,10 @@ use super::{need_root, say, traces, up, volumes};
 use crate::cluster::{API_PORT, Cluster, Settings, url};
 use crate::control::{Connection, Request};
 use crate::credentials::{self, renewal};
-use crate::etcd::membership;
+use crate::etcd::{Etcd, membership};
 use crate::folder::{self, Folder};
+use crate::keys::exchange;
+use crate::keys::state::State;
 use crate::layout::{LASTING_LOGS, Layout};
 use crate::objects::node_path;
 use crate::objects::shared::Known;
@@ -96,7 +98,12 @@ async fn leave(cluster: &Cluster) -> Result<bool> {
     if let Ok(_alone) = Folder::lock(layout) {
         renewal::issue_due(cluster)?;
     }
-    try_for(PATIENCE, || membership::leave(cluster, &others)).await?;
+    let hand_over = || async {
+        let state = State::load(&Etcd::any(layout, &others).await?).await?;
+        exchange::ensure_others_have_the_keys(cluster, &state).await?;
+        membership::leave(cluster, &others).await
+    };
+    try_for(PATIENCE, hand_over).await?;
     let admin = credentials::client_within(layout, "admin", Duration::from_secs(5)).await?;
     let delete_at = async |server| match admin
         .at(&url(server, API_PORT))

@@ -68,7 +68,10 @@ impl DataDir {
         need_root()?;
         let layout = self.layout()?;
         if let Some(connection) = Connection::open(layout.root()) {
-            let running: Description = connection.ask(&Request::Describe, None)?;
+            // The binary may have been replaced, and the service not yet restarted.
+            let ask_earlier_version = || Connection::open(layout.root())?.ask(&Request::Describe, None).ok();
+            let running: Description =
+                connection.ask(&Request::DescribeWithKeys, None).or_else(|error| ask_earlier_version().ok_or(error))?;
             return Ok(Found { cluster: running.cluster.clone(), running: Some(running) });
         }
         let settings = folder::settings(&layout)?.with_context(|| match std::env::var("PLIMSOLL_SANDBOX") {

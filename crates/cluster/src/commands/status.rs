@@ -90,6 +90,9 @@ pub async fn run(args: ShowArgs) -> Result<()> {
         status.members = members.map_err(|error| note("The etcd members", error)).unwrap_or_default();
         status.database = database.map_err(|error| note("etcd's size and quota", error)).unwrap_or_default();
         status.warnings.extend(status.database.as_ref().and_then(Database::warning));
+        status
+            .warnings
+            .extend(host.key_trouble.map(|cause| format!("This node's work on the keys is held up: {cause}")));
         status.keys = keys.map_err(|error| note("The keys", error)).unwrap_or_default();
         (status.leaders, status.rotation) = from_api.map_err(|error| note("The leaders", error)).unwrap_or_default();
     }

@@ -89,8 +89,9 @@ async fn request(cluster: &Cluster, leaf: &Leaf) -> Result<()> {
         "spec": {"request": BASE64_STANDARD.encode(wanted), "signerName": signer, "usages": ["digital signature", usage]},
     });
     let ask = async |identity| submit(&client(layout, identity).await?, &object).await;
-    let is_valid = leaves::of(cluster)[0].held(layout).is_some_and(|held| held.facts.not_after > now());
-    let chain = match is_valid {
+    // Upstream's signer leaves the UID out, and without that the approver can't tell which Node asks.
+    let own = leaves::of(cluster)[0].held(layout);
+    let chain = match own.is_some_and(|held| held.facts.not_after > now() && held.facts.uid.is_some()) {
         true => match ask("node").await {
             Err(error) if is_unauthorized(&error) => None,
             outcome => Some(outcome?),

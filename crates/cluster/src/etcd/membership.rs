@@ -10,7 +10,6 @@ use tokio::time::{Instant, sleep};
 
 use super::{Etcd, Member, peer_url};
 use crate::cluster::Cluster;
-use crate::host::system_namespace;
 use crate::layout::exists;
 use crate::objects::{guard, node_path, records, shared};
 use crate::parts::{Part, health};
@@ -114,7 +113,6 @@ impl Watcher {
         let voters: Vec<_> = members.iter().filter(|member| !member.learner).map(|member| member.address).collect();
         if self.published.as_ref().is_none_or(|(known, at)| *known != voters || at.elapsed() > RESYNC) {
             shared::set(&cluster.layout, client, shared::SERVERS, &voters).await?;
-            system_namespace::allow_privileged_pods(cluster, client).await?;
             guard::keep(client, voters.len()).await?;
             self.published = Some((voters, Instant::now()));
         }

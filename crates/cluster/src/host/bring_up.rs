@@ -30,6 +30,7 @@ use crate::util::{persist, until};
 
 /// How long a node that has run before waits for its own API server, which spares the others their back-off.
 const HEAD_START: Duration = Duration::from_secs(15);
+const LABEL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// An image archive, and what to call it in an error.
 pub type Archive = (String, File);
@@ -123,11 +124,12 @@ impl BringUp<'_> {
         let note = || async { self.host.remember(|known| known.has_etcd_data = true) };
         persist("note that etcd has data", note).await;
         if cluster.is_lasting() {
-            persist("take up the cluster's keys", || keeper::prepare(cluster)).await;
+            persist("take up the cluster's keys", || keeper::prepare(self.host)).await;
         }
         self.run(Part::Apiserver, vec![], health::answers(cluster, Part::Apiserver)).await?;
         let admin = credentials::client(layout, "admin").await?;
-        persist("label kube-system", || system_namespace::allow_privileged_pods(cluster, &admin)).await;
+        // A webhook that guards namespaces may itself wait for the scheduler. The host's duty tries again.
+        let _ = timeout(LABEL_PATIENCE, system_namespace::allow_privileged_pods(cluster, &admin)).await;
         let token = async |account: tokens::Account| {
             let token = account.token(&admin, None).await?;
             // With a full disk, the last one will do.

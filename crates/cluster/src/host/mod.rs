@@ -8,7 +8,7 @@ pub mod routes;
 mod standing;
 pub mod system_namespace;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::IpAddr;
@@ -29,6 +29,7 @@ use crate::credentials::{self, leaves, renewal, tokens};
 use crate::etcd::membership;
 use crate::etcd::upkeep::{self, Reserve};
 use crate::joining::{approver, service};
+use crate::keys::ring;
 use crate::layout::exists;
 use crate::objects::shared::Known;
 use crate::parts::{self, Part, Program, health};
@@ -43,6 +44,8 @@ pub struct Host {
     pub supervisor: Supervisor,
     pub ready: Cell<bool>,
     pub etcd_reserve: Cell<Option<Reserve>>,
+    /// Why this node can't follow the plan for the cluster's keys, while it can't.
+    pub key_trouble: RefCell<Option<String>>,
     known: watch::Sender<Known>,
     balancer: OnceCell<Balancer>,
     /// Shared by renewals, and taken whole by a rotation, so that no leaf from the old authority lands after it.
@@ -58,6 +61,7 @@ pub struct Description {
     /// The API server that new connections go to.
     pub api_server: Option<IpAddr>,
     pub etcd_reserve: Option<Reserve>,
+    pub key_trouble: Option<String>,
 }
 
 /// Writes what follows from the settings and the authorities. With all up to date, it writes nothing.
@@ -74,6 +78,7 @@ impl Host {
             known: watch::Sender::new(Known::load(&cluster.layout)?),
             ready: Cell::new(false),
             etcd_reserve: Cell::new(None),
+            key_trouble: RefCell::default(),
             balancer: OnceCell::new(),
             renewing: RwLock::new(()),
             cluster,
@@ -83,6 +88,7 @@ impl Host {
     /// Returns only if a duty can't begin.
     pub async fn attend(&self) -> Result<()> {
         let (cluster, layout) = (&self.cluster, &self.cluster.layout);
+        tokio::spawn(plimsoll_api::memory::give_back());
         let renewals = leaves::of(cluster).into_iter().map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
         let mut duties = vec![join_all(renewals).map(|_| Ok(())).boxed_local(), follow::run(self).boxed_local()];
         duties.push(self.trim_logs().boxed_local());
@@ -106,8 +112,12 @@ impl Host {
             let admin = credentials::client(layout, "admin").await?;
             service::start(cluster, &admin)?;
             let watches = async move {
-                tokio::try_join!(approver::run(layout, &admin).map(Ok), membership::watch_over(cluster, &admin))
-                    .map(drop)
+                tokio::try_join!(
+                    approver::run(layout, &admin).map(Ok),
+                    membership::watch_over(cluster, &admin),
+                    system_namespace::keep_labels(cluster, &admin),
+                )
+                .map(drop)
             };
             duties.push(watches.boxed_local());
         }
@@ -117,7 +127,14 @@ impl Host {
     /// `limit` is how long a part may take to answer.
     pub async fn answer(&self, request: Request, limit: Duration) -> Result<Value> {
         Ok(match request {
-            Request::Describe => json!(self.describe()),
+            // That version would save a snapshot without the ring, from which no Secret could be read.
+            Request::Describe if self.cluster.is_lasting() && exists(&self.cluster.layout.pki(ring::FILE)) => {
+                bail!(
+                    "this version of Plimsoll is too old for the running node: use {}",
+                    self.cluster.plimsoll.display()
+                )
+            }
+            Request::Describe | Request::DescribeWithKeys => json!(self.describe()),
             Request::StopPart { .. } | Request::StartPart { .. } if !self.ready.get() => bail!("it is still starting"),
             Request::StopPart { part, kill } => {
                 json!(self.supervisor.stop(part, if kill { Duration::ZERO } else { GRACE }).await?)
@@ -137,6 +154,7 @@ impl Host {
             restarts: self.supervisor.journal.entries(),
             api_server: self.balancer.get().and_then(Balancer::current),
             etcd_reserve: self.etcd_reserve.get(),
+            key_trouble: self.key_trouble.borrow().clone(),
         }
     }
 
@@ -209,5 +227,35 @@ impl Host {
                 let _ = File::create(&log);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Layout;
+
+    #[tokio::test]
+    async fn a_version_without_key_rings_is_turned_away_once_there_is_one() {
+        let (folder, _) = credentials::authorities::tests::new_cluster();
+        let layout = Layout::lasting(folder.path().to_str().unwrap().into());
+        Known::default().save(&layout).unwrap();
+        let host = Host::new(Cluster {
+            node: crate::sandbox::settings(false, crate::cluster::YEAR),
+            layout: layout.clone(),
+            tools: Default::default(),
+            plimsoll: "/new/plimsoll".into(),
+            outside_dns: None,
+            etcd_data: String::new(),
+            containerd_root: String::new(),
+            node_args: vec![],
+            upstream: vec![],
+        })
+        .unwrap();
+        let ask = |request| host.answer(request, Duration::ZERO);
+        assert!(ask(Request::Describe).await.unwrap_err().to_string().ends_with("use /new/plimsoll"));
+        let description = ask(Request::DescribeWithKeys).await.unwrap();
+        fs::remove_file(layout.pki(ring::FILE)).unwrap();
+        assert_eq!(ask(Request::Describe).await.unwrap(), description);
     }
 }

@@ -27,7 +27,16 @@ const BUSY_PERIOD: Duration = Duration::from_millis(500);
 const HOLDERS_PERIOD: Duration = Duration::from_secs(3600);
 
 /// Takes up the plan before the API server starts. The keys may have changed since this node joined or last ran.
-pub async fn prepare(cluster: &Cluster) -> Result<()> {
+pub async fn prepare(host: &Host) -> Result<()> {
+    show_in_status(host, take_up_plan(&host.cluster).await)
+}
+
+fn show_in_status<T>(host: &Host, outcome: Result<T>) -> Result<T> {
+    host.key_trouble.replace(outcome.as_ref().err().map(|error| format!("{error:#}")));
+    outcome
+}
+
+async fn take_up_plan(cluster: &Cluster) -> Result<()> {
     let (layout, own) = (&cluster.layout, cluster.node.ipv4.node);
     let (etcd, mut ring) = (Etcd::local(layout).await?, Ring::load(layout)?);
     let state = State::load(&etcd).await?;
@@ -69,7 +78,7 @@ pub async fn run(host: &Host, restarting: &tokio::sync::Mutex<()>) {
     .await;
     let mut pauses = Backoff::new(BUSY_PERIOD, Duration::from_secs(30));
     loop {
-        match keeper.look().await {
+        match show_in_status(host, keeper.look().await) {
             Ok(period) => {
                 pauses.reset();
                 sleep(period).await;
@@ -117,6 +126,7 @@ impl Keeper<'_> {
     /// Until now some node obeyed the ConfigMaps, so they are what counts. From now on only etcd's values do.
     async fn make_plan(&self, state: &State) -> Result<()> {
         let layout = &self.host.cluster.layout;
+        exchange::ensure_all_are_upgraded(&self.host.cluster, state).await?;
         records::take_over(&self.etcd, &self.admin).await?;
         shared::take_over(layout, &self.etcd, &self.admin).await?;
         state.replace_plan(&self.etcd, &Plan::first(Ring::load(layout)?.uses)).await

@@ -117,6 +117,10 @@ impl Ring {
         Ok(Some(Sealed { key: name.clone(), nonce, data: BASE64_STANDARD.encode(data) }))
     }
 
+    pub fn can_open(&self, sealed: &Sealed) -> bool {
+        self.keys.contains_key(&sealed.key)
+    }
+
     pub fn open(&self, Sealed { key, nonce, data }: &Sealed) -> Result<Vec<u8>> {
         let mut data = BASE64_STANDARD.decode(data)?;
         let opened = self.cipher(key)?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut data);

@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::etcd::Etcd;
 
 const FOLDER: &str = "/registry/secrets/";
-/// A Secret may have a megabyte.
-const PAGE: usize = 16;
+/// A Secret may have a megabyte, and a slow machine must get a page within the time limit of a call to etcd.
+const PAGE: usize = 4;
 
 /// Succeeds only when etcd itself shows every Secret under this key, since the former keys are dropped next.
 pub async fn rewrite_all(etcd: &Etcd, admin: &Client, key: &str) -> Result<()> {

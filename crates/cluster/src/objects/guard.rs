@@ -5,7 +5,7 @@ use plimsoll_api::{Client, Patch, escape};
 use serde_json::{Value, json};
 
 use super::records::CONTROL_PLANE;
-use super::{ensure, is_ready, items, text};
+use super::{ensure, is_ready, text};
 use crate::{etcd, images};
 
 const NAME: &str = "quorum-guard";
@@ -58,8 +58,8 @@ fn pod(selector: &Value) -> Value {
 /// A node that is off or cut off can't say so, and its guard would count as Ready for most of a minute.
 pub async fn mark_unready(client: &Client, node: &str) -> Result<()> {
     let query = format!("labelSelector=app%3D{NAME}&fieldSelector=spec.nodeName%3D{}", escape(node));
-    let pods: Value = client.get(&format!("{PODS}?{query}")).await?;
-    for pod in items(&pods["items"]).iter().filter(|pod| is_ready(pod)) {
+    let pods = client.list::<Value>(&format!("{PODS}?{query}")).await?;
+    for pod in pods.items.iter().filter(|pod| is_ready(pod)) {
         let condition = json!({
             "type": "Ready", "status": "False", "reason": "MemberUnreachable",
             "message": "The other etcd members can't reach this node's.",

@@ -102,9 +102,15 @@ impl Keys {
 
     /// Leaves those that another node has stored as they are.
     async fn create(self, etcd: &Etcd, layout: &Layout, rotation: &Rotation) -> Result<()> {
-        let sealed = Ring::load(layout)?.seal(serde_json::to_vec(&self)?)?;
-        let stored = sealed.map_or(StoredKeys::Plain(self), StoredKeys::Sealed);
-        etcd.create(&rotation.key(), &serde_json::to_vec(&stored)?).await
+        let ring = Ring::load(layout)?;
+        let stored = ring.seal(serde_json::to_vec(&self)?)?.map_or(StoredKeys::Plain(self), StoredKeys::Sealed);
+        match etcd.load(&rotation.key()).await? {
+            // An attempt was cut short before any node used these, and their key has been replaced since.
+            Some((StoredKeys::Sealed(left), revision)) if !ring.can_open(&left) => {
+                etcd.replace(&rotation.key(), revision, &stored).await
+            }
+            _ => etcd.create(&rotation.key(), &serde_json::to_vec(&stored)?).await,
+        }
     }
 
     /// The authorities' files as they are after this stage.

@@ -97,6 +97,7 @@ impl<'a> Fleet<'a> {
         });
         Balancer::start(&hub.layout, &hub.node.name, Some(network::address(0)), known.subscribe())?;
         let admin = credentials::client(&hub.layout, "admin").await?;
+        tokio::spawn(plimsoll_api::memory::give_back());
         tokio::join!(export::keep(self.plan, &sources), host::routes::follow(hub, &admin));
         Ok(())
     }
@@ -199,7 +200,7 @@ impl<'a> Fleet<'a> {
                 bail!("{} failed to start ({how}). Its log ends:\n{}", node_name(number), tail(&"host"));
             }
             drop(machine);
-            if let Ok(host) = self.ask::<Description>(number, Request::Describe).await {
+            if let Ok(host) = self.ask::<Description>(number, Request::DescribeWithKeys).await {
                 // Once may be bad luck on a busy machine.
                 let keeps_failing = host.parts.iter().find(|(_, it)| it.restarts >= 3 && it.state == State::Restarting);
                 if let Some((part, _)) = keeps_failing {

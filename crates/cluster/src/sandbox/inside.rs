@@ -176,7 +176,7 @@ impl Sandbox<'_> {
                     Request::StartNode(node) => {
                         fleet.boot(fleet.number(&node)?, vec!["up".into()]).await.map(|()| Value::Null)
                     }
-                    Request::Describe => {
+                    Request::Describe | Request::DescribeWithKeys => {
                         bail!("this is no node: try `plimsoll sandbox exec {} --node node0`", self.plan.name)
                     }
                     request => fleet.ask(fleet.number(&node)?, request).await,

@@ -25,6 +25,10 @@ pub fn is_replaced_in_stages(cluster: &Cluster) {
     };
     let authorities = |status: &Value| status["certificates"].items().iter().filter(|it| it["name"] == "ca").count();
 
+    // What an attempt has left that was cut short, before the key for Secrets was replaced.
+    let left = json!({"key": "dropped", "nonce": vec![0; 12], "data": ""});
+    super::keys::etcdctl(first, &format!("put /plimsoll/rotations/1 '{left}'"));
+
     // Killed in the middle of a stage, while the worker is away.
     worker.link(false);
     first.sh("plimsoll certs rotate --ca --timeout 10m >>/var/log/plimsoll/host.log 2>&1 & echo $! >/run/driver");

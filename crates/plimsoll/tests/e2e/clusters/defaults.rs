@@ -120,6 +120,19 @@ pub fn a_restore_keeps_the_choice_beside_the_users_own_files(cluster: &Cluster) 
 
 pub fn a_cluster_whose_settings_do_not_say_only_warns(cluster: &Cluster) {
     let first = cluster.machine(0);
+    // Such a cluster has no labels on kube-system, and may have a webhook that refuses them.
+    let webhook = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "away"},
+        "webhooks": [{
+            "name": "away.example.test", "clientConfig": {"url": "https://127.0.0.1:1"},
+            "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["namespaces"]}],
+        }],
+    });
+    kubectl(&first, &format!("label namespace kube-system {ENFORCE}-")).success();
+    first.command(&["tee", "/run/webhook.json"]).run_with(webhook.to_string().as_bytes()).success();
+    kubectl(&first, "create --validate=false -f /run/webhook.json").success();
     first.signal_host("TERM");
     let mut settings: Value = serde_json::from_str(&first.sh(&format!("cat {DATA}/node.json"))).unwrap();
     settings.as_object_mut().unwrap().remove("podSecurity").unwrap();
@@ -129,4 +142,9 @@ pub fn a_cluster_whose_settings_do_not_say_only_warns(cluster: &Cluster) {
     let outcome = try_privileged_pod(&first, "default");
     assert!(outcome.stderr.contains("would violate PodSecurity \"baseline"), "{}", outcome.stderr);
     outcome.success();
+
+    let is_labelled = || kubectl(&first, "get namespace kube-system --show-labels").success().contains(ENFORCE);
+    assert!(!is_labelled());
+    kubectl(&first, "delete -f /run/webhook.json").success();
+    eventually("the label", || is_labelled().then_some(()));
 }

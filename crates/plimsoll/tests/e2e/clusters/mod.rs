@@ -75,8 +75,11 @@ mod ours {
         keys::forgery::only_a_control_plane_gets_the_keys(&cluster);
         keys::encryption::a_new_cluster_encrypts_from_the_start(&cluster);
         keys::encryption::a_cluster_of_format_1_migrates_once_all_are_upgraded(&cluster);
+        keys::service_accounts::a_worker_with_a_certificate_from_upstreams_signer_renews(&cluster);
         keys::service_accounts::no_token_ends_until_its_key_is_retired(&cluster);
         keys::encryption::the_key_is_replaced_through_a_crash_in_each_stage(&cluster);
+        keys::recovery::the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(&cluster);
+        keys::recovery::snapshots_from_before_and_during_changes_open_whole(&cluster);
     }
 
     #[test]

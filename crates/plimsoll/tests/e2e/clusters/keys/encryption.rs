@@ -5,6 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::super::machine::{Cluster, DATA, Machine};
+use super::recovery::{SNAPSHOT_IN_MID_CHANGE, SNAPSHOT_OF_FORMAT_1};
 use super::{etcdctl, key_status, kubectl_here};
 use crate::harness::*;
 
@@ -15,7 +16,7 @@ fn control_planes(cluster: &Cluster) -> [Machine<'_>; 2] {
     [0, 1].map(|number| cluster.machine(number))
 }
 
-fn etcd_holds(machine: &Machine, text: &str) -> bool {
+pub(super) fn etcd_holds(machine: &Machine, text: &str) -> bool {
     !machine.sh(&format!("grep -rlF -e '{text}' {DATA}/etcd || true")).is_empty()
 }
 
@@ -26,7 +27,7 @@ fn create(machine: &Machine, name: &str) {
 
 /// It may be restarting, but once it answers it must have the Secret.
 #[track_caller]
-fn assert_reads(machine: &Machine, name: &str) {
+pub(super) fn assert_reads(machine: &Machine, name: &str) {
     let get = || kubectl_here(machine, &["get", "secret", name, "-o=go-template={{.data.word | base64decode}}"]);
     let has_answered = |outcome: &Outcome| outcome.status.success() || outcome.stderr.contains("Internal error");
     assert_eq!(eventually("an answer", || Some(get()).filter(has_answered)).success(), format!("word-of-{name}"));
@@ -41,7 +42,7 @@ fn format(machine: &Machine) -> Value {
 }
 
 /// Returns the name of the key, once no change is under way.
-fn settled_key(machine: &Machine) -> String {
+pub(super) fn settled_key(machine: &Machine) -> String {
     let is_settled = |keys: &Value| keys["secretsKey"].is_string() && keys["changing"].is_null();
     eventually_within(CHANGE, "the change to end", || Some(key_status(machine)).filter(is_settled))["secretsKey"]
         .text()
@@ -98,6 +99,15 @@ pub fn a_cluster_of_format_1_migrates_once_all_are_upgraded(cluster: &Cluster) {
     assert_reads(&second, "meanwhile");
     assert!(etcd_holds(&first, "word-of-meanwhile"));
     assert_eq!(format(&first), 1, "the upgrade can still be undone");
+    first.plimsoll(&format!("snapshot save {SNAPSHOT_OF_FORMAT_1}")).success();
+    assert!(first.sh(&format!("tar -xOf {SNAPSHOT_OF_FORMAT_1} cluster.json")).contains(r#""format": 1"#));
+
+    // As if the second had been upgraded once, and had gone back.
+    let report = json!({"step": 0, "hasOwnEncryption": false});
+    etcdctl(&first, &format!("put /plimsoll/keys/nodes/{} '{report}'", second.address));
+    let says_why = || first.plimsoll("status").stdout.contains("192.0.2.2 doesn't run this version");
+    eventually("the first to ask the second itself", || says_why().then_some(()));
+    assert_eq!(etcdctl(&first, "get /plimsoll/keys/plan"), "");
 
     second.sh(&format!("kill -KILL {second_host}"));
     second.ready();
@@ -127,6 +137,7 @@ pub fn the_key_is_replaced_through_a_crash_in_each_stage(cluster: &Cluster) {
     create(&first, "trust");
     assert_reads(&second, "trust");
     assert_eq!((&key_status(&first)["stage"], &key_status(&first)["secretsKey"]), (&json!("trust"), &json!(old)));
+    first.plimsoll(&format!("snapshot save {SNAPSHOT_IN_MID_CHANGE}")).success();
     second.sh(&format!("kill -KILL {host}"));
 
     for (stage, victim) in [("sign", &first), ("retire", &second)] {

@@ -2,6 +2,7 @@
 
 pub mod encryption;
 pub mod forgery;
+pub mod recovery;
 pub mod service_accounts;
 
 use super::machine::{DATA, Machine};
@@ -25,7 +26,7 @@ fn kubectl_here(machine: &Machine, args: &[&str]) -> Outcome {
     kubectl_as(machine, "127.0.0.1:6443", &format!("{DATA}/pki/admin.pem"), args)
 }
 
-fn etcdctl(machine: &Machine, args: &str) -> String {
+pub fn etcdctl(machine: &Machine, args: &str) -> String {
     let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
     let tls = format!("--cacert={DATA}/pki/etcd-ca.crt --cert={identity} --key={identity}");
     machine.sh(&format!("ETCDCTL_API=3 etcdctl --endpoints=https://127.0.0.1:2379 --command-timeout=60s {tls} {args}"))

@@ -3,15 +3,54 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::super::machine::{Cluster, DATA, Machine};
-use super::kubectl_to;
+use super::{kubectl_as, kubectl_to};
 use crate::harness::*;
 
 const POD_TOKEN: &str = "cat /var/run/secrets/kubernetes.io/serviceaccount/token";
 
-fn is_accepted(machine: &Machine, token: &str) -> bool {
+pub(super) fn is_accepted(machine: &Machine, token: &str) -> bool {
     let outcome = kubectl_to(machine, "127.0.0.1:6443", &["--token", token, "get", "--raw=/api"]).run();
     assert!(outcome.status.success() || outcome.stderr.contains("logged in"), "{}", outcome.stderr);
     outcome.status.success()
+}
+
+/// That signer leaves the Node's UID out. The worker keeps such a certificate for the scenarios that follow.
+pub fn a_worker_with_a_certificate_from_upstreams_signer_renews(cluster: &Cluster) {
+    let worker = cluster.machine(2);
+    let gets_tokens = || {
+        let post = ["create", "--raw=/v1/tokens", "-f", "/dev/null"];
+        assert!(
+            kubectl_as(&worker, "192.0.2.1:6445", &format!("{DATA}/pki/node.pem"), &post).success().contains("dns")
+        );
+    };
+    let renew = |name: &str| {
+        worker.sh(&format!("rm {DATA}/pki/{name}.pem"));
+        worker.signal_host("KILL");
+        eventually("a new certificate", || {
+            worker.sh(&format!("find {DATA}/pki -name {name}.pem")).lines().next().map(drop)
+        });
+        worker.ready();
+    };
+    let run_controllers = |program: &str| {
+        let control = |verb: &str, node: &str, more: &[&str]| {
+            cluster.control(verb).args(["controllers", "--node", node]).args(more).run().success();
+        };
+        for node in ["node0", "node1"] {
+            control("stop-part", node, &[]);
+        }
+        control("start-part", "node0", &["--program", program]);
+        if program == "ours" {
+            control("start-part", "node1", &[]);
+        }
+    };
+    gets_tokens();
+    run_controllers("upstream");
+    renew("node");
+    run_controllers("ours");
+    let own = plimsoll_pki::Facts::parse(&worker.sh(&format!("cat {DATA}/pki/node.pem"))).unwrap();
+    assert_eq!(own.uid, None);
+    renew("node-serving");
+    gets_tokens();
 }
 
 pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {

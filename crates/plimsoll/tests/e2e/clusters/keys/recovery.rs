@@ -1,0 +1,53 @@
+//! Keeping every Secret when a node loses its keys or leaves, and when a snapshot is restored.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::super::machine::{Cluster, DATA, Machine};
+use super::encryption::{assert_reads, etcd_holds, settled_key};
+use super::service_accounts::is_accepted;
+use crate::harness::*;
+
+/// The scenarios of `encryption` save these on node0.
+pub const SNAPSHOT_OF_FORMAT_1: &str = "/run/format-1.tar";
+pub const SNAPSHOT_IN_MID_CHANGE: &str = "/run/mid-change.tar";
+
+pub fn the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(cluster: &Cluster) {
+    let [first, second] = [0, 1].map(|number| cluster.machine(number));
+    second.sh(&format!("rm {DATA}/pki/keys.json"));
+    let refusal = first.plimsoll("down --purge").failure();
+    assert!(
+        refusal.contains("nothing was changed") && refusal.contains("no other control-plane node has"),
+        "{refusal}"
+    );
+
+    second.signal_host("KILL");
+    second.ready();
+    assert_reads(&second, "before");
+    let ring = |machine: &Machine| machine.sh(&format!("cat {DATA}/pki/keys.json"));
+    assert_eq!(ring(&second), ring(&first));
+}
+
+fn restore(machine: &Machine, snapshot: &str) {
+    machine.signal_host("TERM");
+    machine.sh(&format!("cd {DATA}; rm -r etcd pki config node.json; plimsoll snapshot restore {snapshot}"));
+    machine.spawn("up");
+    machine.ready();
+}
+
+pub fn snapshots_from_before_and_during_changes_open_whole(cluster: &Cluster) {
+    let [first, second, worker] = [0, 1, 2].map(|number| cluster.machine(number));
+    second.cut_power();
+
+    // Its Secrets are under a key that the cluster has dropped since.
+    restore(&first, SNAPSHOT_IN_MID_CHANGE);
+    settled_key(&first);
+    ["old", "before", "trust"].iter().for_each(|name| assert_reads(&first, name));
+
+    // Its key for tokens has been retired since.
+    restore(&first, SNAPSHOT_OF_FORMAT_1);
+    settled_key(&first);
+    ["old", "meanwhile"].iter().for_each(|name| assert_reads(&first, name));
+    assert!(!etcd_holds(&first, "word-of-meanwhile") && !etcd_holds(&first, &BASE64_STANDARD.encode("word-of-old")));
+    let token = || worker.sh(&format!("cat {DATA}/pki/recovery.token"));
+    eventually("the worker to have tokens from that key", || is_accepted(&first, &token()).then_some(()));
+}
