@@ -45,6 +45,7 @@ pub fn run(args: SnapshotArgs) -> Result<()> {
             let layout = folder.layout()?;
             restore(&file, &layout, &identity).with_context(|| format!("cannot restore {}", file.display()))?;
             say(format!("Restored into {}. `plimsoll up` runs it.", layout.root().display()));
+            say("The authorities and keys are the snapshot's: replace again any that you have replaced since.".into());
         }
     }
     Ok(())
@@ -109,7 +110,9 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
     let mut entries = archive.entries()?;
     let mut next = |name: &str| {
         let entry = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *name.as_bytes());
-        entry.with_context(|| format!("it isn't a whole snapshot from `plimsoll snapshot save`: it has no {name}"))
+        entry.with_context(|| {
+            format!("it isn't a whole snapshot from `plimsoll snapshot save`, or is compressed: it has no {name}")
+        })
     };
     let mut text = Vec::new();
     next(MANIFEST)?.take(LONGEST_MANIFEST).read_to_end(&mut text)?;

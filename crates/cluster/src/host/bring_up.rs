@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio::try_join;
 
-use super::{Host, system_namespace};
+use super::{Host, network, system_namespace};
 use crate::cluster::Cluster;
 use crate::credentials::{self, leaves, tokens};
 use crate::etcd::{Etcd, membership};
@@ -187,6 +187,9 @@ impl BringUp<'_> {
         let proxy = async {
             // kube-proxy backs off for a second or more if its Node has no address yet.
             wait_for(client, &node, |node| node["status"]["addresses"].is_array()).await?;
+            if self.cluster.is_lasting() {
+                network::remove_empty_endpoint_chains(self.cluster);
+            }
             self.run(Part::Proxy, vec![], self.services_work()).await
         };
         let agent_is_ready = async {

@@ -167,6 +167,9 @@ impl Host {
     ) -> Result<()> {
         let cluster = &self.cluster;
         let launch = part.launch_with(cluster, program.unwrap_or(self.supervisor.program(part)?), args)?;
+        if part == Part::Proxy && self.supervisor.status().get(&part).is_some_and(|it| it.state == State::Stopped) {
+            network::remove_empty_endpoint_chains(cluster);
+        }
         let started = self.supervisor.start(part, launch).await?;
         self.supervisor.journal.record(part, "it was stopped and started by hand");
         let Some(limit) = wait else { return Ok(()) };
@@ -190,6 +193,9 @@ impl Host {
         }
         for ((part, _), launch) in chosen.into_iter().zip(launches) {
             self.supervisor.journal.record(part, reason);
+            if part == Part::Proxy {
+                network::remove_empty_endpoint_chains(&self.cluster);
+            }
             persist("start a part", || self.supervisor.start(part, launch.clone())).await;
             health::answers(&self.cluster, part).await?;
         }

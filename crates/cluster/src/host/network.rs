@@ -61,6 +61,26 @@ pub fn prepare(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// Call while kube-proxy is stopped. It empties a former endpoint's chain some time before it deletes that, and its
+/// next run takes any endpoint's chain that exists for filled. So an endpoint that returns would stay unreachable.
+pub fn remove_empty_endpoint_chains(cluster: &Cluster) {
+    let nft = |args: &str, input: &str| cluster.tools.run("nft", args, input);
+    for (_, ip) in cluster.node.families().zip(["ip", "ip6"]) {
+        // There is no table at a first start.
+        let table = nft(&format!("list table {ip} kube-proxy"), "").unwrap_or_default();
+        let lines = || table.lines().map(str::trim);
+        let empty = lines().zip(lines().skip(1)).filter(|(_, next)| *next == "}");
+        let names = empty.filter_map(|(line, _)| line.strip_prefix("chain endpoint-")?.strip_suffix(" {"));
+        let script: String = names.map(|name| format!("delete chain {ip} kube-proxy endpoint-{name}\n")).collect();
+        // One that a Service leads to already can't be deleted alone. kube-proxy then writes all its rules anew.
+        if !script.is_empty()
+            && let Err(error) = nft("-f -", &script).or_else(|_| nft(&format!("delete table {ip} kube-proxy"), ""))
+        {
+            tracing::warn!("cannot remove kube-proxy's empty chains: {error:#}");
+        }
+    }
+}
+
 fn forward_rules(cluster: &Cluster) -> [String; 2] {
     ["-s", "-d"].map(|end| format!("FORWARD {end} {} -m comment --comment plimsoll -j ACCEPT", cluster.node.ipv4.pods))
 }

@@ -64,14 +64,16 @@ impl<'a> Driver<'a> {
         let Some(since) = plan.former_signers_since else { return Ok(false) };
         let holders = self.holders(since).await?;
         let mut names = holders.names();
-        if !force && !names.is_empty() {
+        if !names.is_empty() {
             let more = names.split_off(names.len().min(MOST_HOLDERS_SHOWN)).len();
             names.extend((more > 0).then(|| format!("and {more} more")));
-            bail!(
-                "nothing was changed, since these may hold a token from a former key, and would lose access:\n  {}\n\
-                 Bring the nodes back, make the Secrets anew and restart the pods, or go on with --force",
-                joined(names, "\n  ")
+            let list = joined(names, "\n  ");
+            ensure!(
+                force,
+                "nothing was changed, since these may hold a token from a former key, and would lose access:\n  {list}\n\
+                 Restart each pod, make each Secret anew and bring each node back, or go on with --force"
             );
+            (self.say)(format!("These lose any token from a former key. Restart the pods among them:\n  {list}"));
         }
         holders.renew_secrets(&self.admin).await?.into_iter().for_each(self.say);
         state.replace_plan(&self.etcd, &plan.retire(Kind::ServiceAccounts)).await?;

@@ -111,7 +111,7 @@ impl Keeper<'_> {
             (Next::TakeStep, Some(plan)) => self.take_step(&state, plan).await?,
             (Next::Advance, Some(plan)) => self.advance(&state, plan).await?,
             (Next::BeginEncrypting, Some(plan)) => {
-                tracing::info!("every control-plane node can read encrypted Secrets, so they are encrypted now");
+                tracing::info!("every control-plane node can read encrypted Secrets, so encrypting them begins");
                 state.replace_plan(&self.etcd, &plan.begin(Kind::Secrets)).await?;
             }
             (Next::ConsiderRetiring, Some(plan)) => {

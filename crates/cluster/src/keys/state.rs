@@ -87,6 +87,7 @@ impl Summary {
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![match (&self.secrets_key, self.has_own_encryption) {
             (_, true) => "Secrets are stored as your --encryption-provider-config says.".into(),
+            _ if self.changing == Some(Kind::Secrets) => "Secrets are being encrypted with a new key.".into(),
             (Some(name), _) => format!("Secrets are encrypted at rest, with the key {name}."),
             (None, _) => "Secrets will be encrypted at rest once every control-plane node runs this version.".into(),
         }];

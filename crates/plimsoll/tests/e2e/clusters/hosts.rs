@@ -38,10 +38,19 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
         restarts(&first.status()).first().filter(|it| it.starts_with("dns: it ended (signal: 9")).cloned()
     });
 
+    // As a kube-proxy leaves them that ends while an endpoint is away. A node is ready only if this Service works.
+    let empty_chains = |kinds: &str| {
+        first.sh(&format!(
+            "chains=$(nft list table ip kube-proxy | grep -oE 'chain ({kinds})-[A-Z0-9]+-default/kubernetes/[^ ]+')
+            echo \"$chains\" | sed 's/^chain/flush chain ip kube-proxy/' | nft -f -"
+        ))
+    };
+    empty_chains("endpoint");
     // The machine's init starts it again after a kill.
     first.signal_host("KILL");
     first.ready();
     first.signal_host("TERM");
+    empty_chains("service|endpoint");
     let stopped = first.plimsoll("status");
     assert!(stopped.stdout.contains("is stopped") && stopped.failure().contains("isn't running"));
     assert!(

@@ -88,7 +88,9 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
     let holders: Vec<_> = holders.lines().filter_map(|line| line.strip_prefix("  ")).collect();
     assert_eq!(holders, [format!("Secret {}/legacy", ns.name), format!("Pod {}/older", ns.name)]);
 
-    first.plimsoll("certs retire --force --timeout 10m").success();
+    let forced = first.plimsoll("certs retire --force --timeout 10m");
+    assert!(forced.stderr.contains(holders[1]), "{}", forced.stderr);
+    forced.success();
     for token in &old {
         assert_eq!(verdicts(token), [false; 2]);
     }
