@@ -38,20 +38,28 @@ pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receive
     }
 }
 
-async fn check<N: Node>(shared: &Arc<Shared<N>>, tenant: &Tenant, limits: &Limits, growth: u64) -> Option<Scan> {
+/// How much more the pod may write, or its eviction if it is over a limit.
+pub async fn headroom<N: Node>(shared: &Shared<N>, tenant: &Tenant, limits: &Limits) -> Result<u64, Eviction> {
     let layout = shared.gauges.layout().await;
-    let (began, mut places, all) = (Instant::now(), shared.node.places(&tenant.pod), limits.cover_everything());
+    let (mut places, all) = (shared.node.places(&tenant.pod), limits.cover_everything());
     places.volumes.retain(|(name, _)| limits.cover_volume(name));
     let used = sense::footprint(&shared.gauges, tenant, places, all, all).await;
-    match limits.headroom(&used, layout.is_dedicated()) {
+    let headroom = limits.headroom(&used, layout.is_dedicated());
+    headroom.map_err(|message| Eviction { message, grace: Some(GRACE), disruption: false })
+}
+
+async fn check<N: Node>(shared: &Arc<Shared<N>>, tenant: &Tenant, limits: &Limits, growth: u64) -> Option<Scan> {
+    // A wait for the runtime must not count as part of the scan, whose length sets the rest after it.
+    shared.gauges.layout().await;
+    let began = Instant::now();
+    match headroom(shared, tenant, limits).await {
         Ok(headroom) => {
             // A container may have been writing, unseen, before the status named it.
-            let partial = all && tenant.status.phase.as_deref() != Some("Running");
+            let partial = limits.cover_everything() && tenant.status.phase.as_deref() != Some("Running");
             Some(Scan { ended: Instant::now(), took: began.elapsed(), growth, headroom, partial })
         }
-        Err(message) => {
+        Err(eviction) => {
             let (shared, pod) = (shared.clone(), tenant.pod.clone());
-            let eviction = Eviction { message, grace: Some(GRACE), disruption: false };
             tokio::spawn(async move { shared.node.evict(&pod, eviction).await });
             None
         }

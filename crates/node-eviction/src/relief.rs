@@ -11,12 +11,14 @@ use crate::{
     Eviction, Node, Shared, Tenant,
     decide::{
         layout::Contents,
+        limits::Limits,
         rank::{self, Claim},
         signal::{Resource, Signal},
         thrash::Thrashing,
         thresholds::{Breach, Urgency},
         words,
     },
+    quota,
     sense::{self, blocking},
 };
 
@@ -56,16 +58,11 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
         None => None,
     };
     if let (Cause::Threshold(breach), Some(contents)) = (&cause, contents)
-        && shared.reclaim(breach, contents).await
+        && (shared.evict_one_over_its_limit(breach).await || shared.reclaim(breach, contents).await)
     {
         return true;
     }
-    let mut tenants = shared.node.tenants();
-    {
-        let mut stuck = lock(&shared.stuck);
-        stuck.retain(|uid| tenants.iter().any(|tenant| tenant.uid() == *uid));
-        tenants.retain(|tenant| !tenant.critical && !stuck.contains(&tenant.uid()));
-    }
+    let tenants = shared.evictable();
     let mut usage = match contents {
         Some(contents) => shared.disk_usage(signal, contents, &tenants).await,
         None => shared.cgroup_usage(&cause, &tenants).await,
@@ -112,6 +109,29 @@ fn grace((hard, resource): Urgency, most_if_soft: Option<Duration>) -> Option<Du
 }
 
 impl<N: Node> Shared<N> {
+    fn evictable(&self) -> Vec<Tenant> {
+        let (mut tenants, mut stuck) = (self.node.tenants(), lock(&self.stuck));
+        stuck.retain(|uid| tenants.iter().any(|tenant| tenant.uid() == *uid));
+        tenants.retain(|tenant| !tenant.critical && !stuck.contains(&tenant.uid()));
+        tenants
+    }
+
+    /// A pod that is over its own limit on storage goes in any case, and that may spare all others. Says whether one went.
+    async fn evict_one_over_its_limit(&self, breach: &Breach) -> bool {
+        if !self.settings.local_storage_capacity_isolation {
+            return false;
+        }
+        for tenant in self.evictable() {
+            let Some(limits) = Limits::of(tenant.spec()) else { continue };
+            if let Err(eviction) = quota::headroom(self, &tenant, &limits).await {
+                self.evict(&tenant, eviction).await;
+                self.settles(breach).await;
+                return true;
+            }
+        }
+        false
+    }
+
     /// Frees what no pod needs, on a file system with these `contents`. Says whether to look again before a pod goes.
     async fn reclaim(&self, breach: &Breach, contents: Contents) -> bool {
         if contents.layers && self.node.remove_dead_containers().await && self.settles(breach).await {

@@ -65,7 +65,8 @@ async fn provision(cx: &Context, claim: &Object) -> Outcome {
             owner["apiVersion"] = json!("v1");
             let terms =
                 json!([{"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [node.label(HOSTNAME)]}]}]);
-            let annotations = json!({PROVISIONED_BY: PROVISIONER, BOUND_BY_CONTROLLER: "yes", HOME: node.name()});
+            let annotations =
+                json!({PROVISIONED_BY: PROVISIONER, BOUND_BY_CONTROLLER: "yes", HOME: node.name(), CREATED: "false"});
             let volume = json!({"metadata": {"name": name, "annotations": annotations, "finalizers": [FINALIZER]}, "spec": {
                 "capacity": {"storage": spec["resources"]["requests"]["storage"]}, "accessModes": spec["accessModes"], "claimRef": owner,
                 "storageClassName": class.name(), "persistentVolumeReclaimPolicy": class.json()["reclaimPolicy"],
@@ -103,7 +104,7 @@ async fn record(cx: &Context, node: &str) -> Outcome {
         let notes = &volume.json()["metadata"]["annotations"];
         // A node has no say over the volumes of others.
         let is_its_own = notes[HOME] == node.name() || (notes[HOME].is_null() && notes[PROVISIONED_BY] == PROVISIONER);
-        if is_its_own && notes[CREATED].is_null() {
+        if is_its_own && notes[CREATED] != "true" {
             cx.amend(&volume, "", json!({"metadata": {"annotations": {CREATED: "true"}}})).await?;
         }
     }
@@ -122,6 +123,17 @@ fn is_disposable(volume: &Value) -> bool {
 
 async fn reclaim(cx: &Context, volume: &Object) -> Outcome {
     let (whole, key) = (volume.json(), format!("{RELEASED_PREFIX}{}", volume.name()));
+    let removes = volume.has_finalizer(FINALIZER) && is_disposable(&whole);
+    let node = cx.store.named(NODES, whole["metadata"]["annotations"][HOME].text());
+    let request = node.as_ref().map(|node| node.json()["metadata"]["annotations"][&key].clone()).unwrap_or_default();
+    let ask = async |request: Value| match &node {
+        Some(node) => cx.amend(node, "", json!({"metadata": {"annotations": {&key: request}}})).await,
+        None => Ok(()),
+    };
+    if !removes && request == REQUESTED {
+        // While the node was away, someone has changed the policy or made the volume anew, to save the data.
+        ask(Value::Null).await?;
+    }
     if !volume.has_finalizer(FINALIZER) || whole["status"]["phase"] == "Bound" {
         return Ok(());
     }
@@ -132,21 +144,12 @@ async fn reclaim(cx: &Context, volume: &Object) -> Outcome {
         cx.wake_in(&Key::new("", volume.name()), RECHECK);
         return Ok(());
     }
-    let removes = is_disposable(&whole);
     if volume.deleted.is_none() {
         // Deleted first, it can't be bound again while its folder goes.
         return if removes { cx.delete_unchanged(volume, Propagation::Background).await } else { Ok(()) };
     }
-    if let Some(node) = cx.store.named(NODES, whole["metadata"]["annotations"][HOME].text()) {
-        let ask = |request: Value| cx.amend(&node, "", json!({"metadata": {"annotations": {&key: request}}}));
-        match (removes, node.json()["metadata"]["annotations"][&key].text()) {
-            (true, REMOVED) => {}
-            (true, REQUESTED) => return Ok(()),
-            (true, _) => return ask(REQUESTED.into()).await,
-            // Someone has changed the policy to save the data, while the node was away.
-            (false, REQUESTED) => ask(Value::Null).await?,
-            (false, _) => {}
-        }
+    if removes && node.is_some() && request != REMOVED {
+        return if request == REQUESTED { Ok(()) } else { ask(REQUESTED.into()).await };
     }
     let rest: Vec<_> = volume.finalizers.iter().filter(|name| *name != FINALIZER).collect();
     ignore(404, cx.patch(volume, "", json!({"metadata": {"finalizers": rest}})).await)

@@ -1,6 +1,9 @@
 //! A pod's own limits on local storage, and when it must next be measured against them.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use plimsoll_model::{
@@ -30,7 +33,7 @@ pub struct Footprint {
 /// In bytes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
-    volumes: Vec<(String, u64)>,
+    volumes: BTreeMap<String, u64>,
     containers: Vec<(String, u64)>,
     pod: Option<u64>,
 }
@@ -57,7 +60,7 @@ impl Limits {
     }
 
     pub fn cover_volume(&self, name: &str) -> bool {
-        self.cover_everything() || self.volumes.iter().any(|(limited, _)| limited == name)
+        self.cover_everything() || self.volumes.contains_key(name)
     }
 
     /// How much more the pod can write before it may be over a limit, or the message for its eviction. As upstream,
@@ -72,9 +75,10 @@ impl Limits {
             headroom = headroom.min(limit.checked_sub(used).ok_or_else(over)?);
             Ok::<_, String>(())
         };
+        let volumes: HashMap<_, _> = used.volumes.iter().map(|(name, usage)| (name, usage.bytes)).collect();
         for (name, limit) in &self.volumes {
             let say = |limit| format!("Usage of EmptyDir volume {name:?} exceeds the limit {limit:?}");
-            check(*limit, of(&used.volumes, Some(name)), &say)?;
+            check(*limit, volumes.get(name).copied().unwrap_or_default(), &say)?;
         }
         if let Some(limit) = self.pod {
             let say =
@@ -150,6 +154,17 @@ mod tests {
         };
         assert_eq!((at(3), at(5)), (Ok(2 * MIB), Ok(0)));
         assert_eq!(at(6).unwrap_err(), "Usage of EmptyDir volume \"a\" exceeds the limit \"5Mi\". It was using 6Mi. ");
+    }
+
+    #[test]
+    fn the_one_full_volume_is_found_among_as_many_as_a_pod_can_have() {
+        let names = Vec::from_iter((0..60_000).map(|index| format!("v{index}")));
+        let volumes = Vec::from_iter(names.iter().map(|name| json!({"name": name, "emptyDir": {"sizeLimit": "1Mi"}})));
+        let limits = limits(json!({"containers": [], "volumes": volumes})).unwrap();
+        assert!(names.iter().all(|name| limits.cover_volume(name)));
+        let sizes = Vec::from_iter(names.iter().map(|name| (&**name, if name == "v59999" { 2 } else { 1 })));
+        let found = limits.headroom(&Footprint { volumes: used(&sizes), ..Footprint::default() }, false);
+        assert!(found.unwrap_err().contains("v59999"));
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! Finds registry passwords, in a pod's pull secrets and in the node's own Docker configuration.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use plimsoll_cri::v1::AuthConfig;
 use plimsoll_model::items;
@@ -29,7 +32,10 @@ pub async fn find(scope: &Scope, image: &Reference) -> Vec<AuthConfig> {
 
 async fn of_pod(scope: &Scope) -> Keyring {
     let (mut keyring, mut unusable, mut faults) = (Keyring::default(), Vec::new(), Vec::new());
-    for secret in items(&scope.pod.spec().image_pull_secrets).iter().filter(|secret| !secret.name.is_empty()) {
+    // The API server lets a pod name one large Secret thousands of times.
+    let (mut secrets, mut named) = (Vec::from_iter(items(&scope.pod.spec().image_pull_secrets)), HashSet::new());
+    secrets.retain(|secret| !secret.name.is_empty() && named.insert(secret.name.clone()));
+    for secret in secrets {
         let mut held = scope.context.objects.hold(Key::new(Kind::Secret, scope.pod.namespace(), &secret.name));
         let added = held.get(false).await.and_then(|data| {
             let keys = [(".dockerconfigjson", Format::ConfigJson), (".dockercfg", Format::Dockercfg)];

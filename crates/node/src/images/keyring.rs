@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, ffi::CString, fmt};
 
 use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+    Engine, alphabet,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+    prelude::BASE64_STANDARD,
 };
 use plimsoll_cri::v1::AuthConfig;
 use serde::{
@@ -16,6 +17,13 @@ use super::Reference;
 
 /// What `docker login` calls Docker Hub.
 const HUB: &str = "index.docker.io";
+/// As kubelet reads base64: with or without padding, and whatever the last character's spare bits are.
+const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+        .with_decode_allow_trailing_bits(true),
+);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Format {
@@ -111,10 +119,9 @@ struct Entry {
 impl Entry {
     fn into_auth(mut self) -> Result<AuthConfig, &'static str> {
         if !self.auth.is_empty() {
-            // The `base64` command breaks long lines, and not every writer pads.
+            // The `base64` command breaks long lines.
             self.auth.retain(|byte| !byte.is_ascii_whitespace());
-            let engine = if self.auth.ends_with(b"=") { BASE64_STANDARD } else { BASE64_STANDARD_NO_PAD };
-            let pair = engine.decode(&self.auth).map_err(|_| "is not base64")?;
+            let pair = LENIENT_BASE64.decode(&self.auth).map_err(|_| "is not base64")?;
             let mut parts = pair.splitn(2, |byte| *byte == b':');
             let (username, password) = parts.next().zip(parts.next()).ok_or("is not USER:PASSWORD in base64")?;
             (self.username, self.password) = (username.into(), password.into());
@@ -227,6 +234,7 @@ mod tests {
         for entry in [
             r#"{"auth": "YWxsOnA6dw==", "username": "other"}"#,
             r#"{"auth": "YWxsOn\nA6dw"}"#,
+            r#"{"auth": "YWxsOnA6dx==\r\n"}"#,
             r#"{"userName": "all", "Password": "p:w", "auth": null, "email": 5}"#,
         ] {
             let auth = only(entry.as_bytes()).unwrap();

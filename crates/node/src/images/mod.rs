@@ -17,7 +17,7 @@ use std::{
 pub use collect::{free, list, run as collect};
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_api::{Limiter, lock};
-use plimsoll_cri::v1::{Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest};
+use plimsoll_cri::v1::{AuthConfig, Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest};
 use plimsoll_node_config::Settings;
 pub use reference::Reference;
 use tokio::{
@@ -78,6 +78,8 @@ impl Images {
         }
 
         scope.note("Pulling", format!("Pulling image {name:?}"));
+        // Before its turn, so that a pod with many or unreachable pull secrets holds up no other.
+        let credentials = credentials::find(scope, &reference).await;
         let (asked, turn) = (Instant::now(), self.turn(&reference.tagged));
         let _turn = turn.lock().await;
         let (image, took) = match present().await? {
@@ -90,7 +92,8 @@ impl Images {
                     scope.warn("Failed", format!("Failed to pull image {name:?}: {cause}"));
                     Failure::new(PULL_FAILED, cause)
                 };
-                let id = pull(scope, &reference, name, sandbox).await.map_err(|error| failed(error.message))?;
+                let pulled = pull(scope, &reference, name, sandbox, credentials).await;
+                let id = pulled.map_err(|error| failed(error.message))?;
                 self.changed.notify_one();
                 let image = self.inspect(scope, &id).await?;
                 (image.ok_or_else(|| failed("it was removed straight after the pull".into()))?, began.elapsed())
@@ -126,14 +129,15 @@ impl Images {
     }
 }
 
-/// Tries each credential that matches, and returns the image's ID. A pull may take as long as it needs.
+/// Tries each of the credentials, and returns the image's ID. A pull may take as long as it needs.
 async fn pull(
     scope: &Scope,
     image: &Reference,
     name: &str,
     sandbox: &PodSandboxConfig,
+    credentials: Vec<AuthConfig>,
 ) -> Result<String, runtime::Error> {
-    let mut credentials = credentials::find(scope, image).await.into_iter();
+    let mut credentials = credentials.into_iter();
     let mut auth = credentials.next();
     let spec = ImageSpec {
         image: image.tagged.clone(),

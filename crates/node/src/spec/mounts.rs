@@ -39,6 +39,8 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
     let mut mounts = Vec::new();
     let mut projections = Vec::new();
     let by_name: BTreeMap<_, _> = items(&pod.spec().volumes).iter().map(|volume| (&volume.name, volume)).collect();
+    // A projection's subPath is a copy in memory, so the mounts that name the same one share it.
+    let mut copies = BTreeMap::new();
     for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
         let volume = by_name.get(&wanted.name).copied();
         let bound = volume.filter(|volume| persistent::is_claim(volume)).and_then(|it| Bound::read(&folder, &it.name));
@@ -56,11 +58,15 @@ pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
             let name = bound.as_ref().map_or(&wanted.name, |bound| &bound.name);
             let target = folder.join("volume-subpaths").join(name).join(&container.name).join(index.to_string());
             let bind = if projection { volumes::snapshot::bind } else { volumes::sub_path::bind };
-            bind(&source, &inner, &target).map_err(|cause| {
-                let what = format!("volumeMount {:?} of container {:?}", wanted.name, container.name);
-                io::Error::other(format!("failed to prepare subPath for {what}: {inner:?}: {cause}"))
-            })?;
-            source = target;
+            let key = (&wanted.name, Path::new(".").join(&inner));
+            let first = if projection { copies.entry(key).or_insert_with(|| target.clone()) } else { &target };
+            if *first == target {
+                bind(&source, &inner, &target).map_err(|cause| {
+                    let what = format!("volumeMount {:?} of container {:?}", wanted.name, container.name);
+                    io::Error::other(format!("failed to prepare subPath for {what}: {inner:?}: {cause}"))
+                })?;
+            }
+            source = first.clone();
         } else if projection {
             projections.push((at.clone(), source.clone()));
         }

@@ -16,6 +16,9 @@ use super::tree;
 use crate::files;
 
 pub const DATA: &str = "..data";
+/// The kernel's limits, in bytes. The API server has none.
+const LONGEST_PATH: usize = 4096;
+const LONGEST_NAME: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct File {
@@ -28,8 +31,12 @@ pub struct File {
 /// By path within the volume.
 pub type Payload = BTreeMap<PathBuf, File>;
 
-/// `path` without `.` parts, if it stays inside a volume and clear of our own names.
+/// `path` without `.` parts, if a file can have it, and it stays inside a volume and clear of our own names.
 pub fn checked(path: &str) -> Result<PathBuf, String> {
+    if path.len() > LONGEST_PATH || path.split('/').any(|name| name.len() > LONGEST_NAME) {
+        let limits = format!("it may have {LONGEST_PATH} bytes, and each name in it {LONGEST_NAME}");
+        return Err(format!("the path that starts with \"{path:.60}\" is too long: {limits}"));
+    }
     let clean: PathBuf = Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
     let inside = clean.components().all(|part| matches!(part, Component::Normal(_)));
     if inside && !clean.as_os_str().is_empty() && !is_ours(clean.as_os_str()) {
@@ -109,8 +116,19 @@ fn holds(folder: &Path, payload: &Payload, group: Option<u32>) -> bool {
 }
 
 fn count_files(folder: &Path) -> io::Result<usize> {
-    let count = |entry: fs::DirEntry| if entry.file_type()?.is_dir() { count_files(&entry.path()) } else { Ok(1) };
-    fs::read_dir(folder)?.map(|entry| count(entry?)).sum()
+    // A loop, since a pod's paths may nest deeper than the stack allows.
+    let (mut count, mut left) = (0_usize, vec![folder.to_owned()]);
+    while let Some(folder) = left.pop() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                left.push(entry.path());
+            } else {
+                count = count.saturating_add(1);
+            }
+        }
+    }
+    Ok(count)
 }
 
 fn fill(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> {
@@ -127,8 +145,10 @@ fn fill(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> 
     make(folder)?;
     parents.into_iter().try_for_each(|parent| make(&folder.join(parent)))?;
     for (path, file) in payload {
+        // The cause comes first, since an event cuts a long message short.
+        let failed = |error: io::Error| io::Error::new(error.kind(), format!("{error}, in writing {path:?}"));
         let path = folder.join(path);
-        fs::write(&path, &file.content).map_err(files::at(&path))?;
+        fs::write(&path, &file.content).map_err(failed)?;
         if file.owner.is_some() {
             chown(&path, file.owner, None)?;
         }
@@ -171,7 +191,8 @@ mod tests {
         write(folder.path(), &payload(&[("a", "old")]), None).unwrap();
         let before = names();
         // The first is found out before anything is written, and the second only after `a` is.
-        for (bad, words) in [("a/x", "both as a file and as a folder"), (&*"z".repeat(256), "File name too long")] {
+        let long = vec!["z".repeat(LONGEST_NAME); 16].join("/");
+        for (bad, words) in [("a/x", "both as a file and as a folder"), (&*long, "File name too long")] {
             fs::create_dir(folder.path().join("..2020_interrupted")).unwrap();
             let error = write(folder.path(), &payload(&[("a", "new"), (bad, "new")]), None).unwrap_err();
             assert!(error.to_string().contains(words), "{error}");
@@ -201,6 +222,21 @@ mod tests {
                 assert_eq!(*fs::read(folder.path().join(path)).unwrap(), *file.content, "{path:?}");
             }
             assert_eq!(files::names(folder.path()).iter().filter(|name| name.starts_with("..")).count(), 2);
+        }
+    }
+
+    #[test]
+    fn the_deepest_path_is_written_once_and_a_longer_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let deep = payload(&[(&format!("{}file", "d/".repeat(1950)), "1")]);
+        let versions = [(); 2].map(|()| {
+            write(folder.path(), &deep, None).unwrap();
+            fs::read_link(folder.path().join(DATA)).unwrap()
+        });
+        assert_eq!(versions[0], versions[1]);
+        tree::remove(folder.path()).unwrap();
+        for path in ["d/".repeat(500_000), "n".repeat(256)] {
+            assert!(checked(&path).unwrap_err().contains("is too long"));
         }
     }
 

@@ -166,13 +166,7 @@ async fn set_up(scope: &Scope, volume: &Volume, folder: &Path, sources: &mut Sou
         files::blocking(move || empty_dir::make_huge(&folder, page, group)).await
     } else if let Some(empty) = &volume.empty_dir {
         let limit = empty.size_limit.as_ref().map(|limit| Quantity::of(limit).value()).filter(|limit| *limit > 0);
-        let size = match empty.medium.as_deref().unwrap_or_default() {
-            "" => None,
-            "Memory" => Some(limit.unwrap_or(room).min(room)),
-            // The API server takes any word, and one that meant memory must not put the data on disk.
-            unknown if !folder.exists() => return Err(format!("unknown storage medium {unknown:?}")),
-            _ => None,
-        };
+        let size = (empty.medium.as_deref() == Some("Memory")).then(|| limit.unwrap_or(room).min(room));
         files::blocking(move || empty_dir::make(&folder, size, group)).await
     } else {
         let payload = sources.render(volume, &folder).await?;

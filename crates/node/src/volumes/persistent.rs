@@ -175,7 +175,8 @@ async fn resolve(scope: &Scope, volume: &Volume, has_run: bool) -> Result<Bound,
         }
     }
     if bound.is_provisioned() && !is_recorded {
-        let made = provisioned::make_once(&scope.context, &bound.name, bound.path.clone()).await;
+        let claim = claims::name(&scope.pod, volume).unwrap_or_default();
+        let made = provisioned::make_once(scope, &claim, &bound.name, bound.path.clone()).await;
         made.map_err(|error| failed(&bound.name, error))?;
     }
     Ok(bound)

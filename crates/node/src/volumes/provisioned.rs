@@ -12,19 +12,34 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Pod},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use plimsoll_api::{Backoff, Client, Error, Patch, escape};
 use plimsoll_model::local_volumes::{CREATED, CREATED_PREFIX, FOLDER};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::host_path;
-use crate::{context::Context, files, node};
+use crate::{
+    context::{Context, Scope},
+    files,
+    manifest::Manifest,
+    node,
+};
 
 /// A cache of the names that [`report_existing`] has reported.
 const REPORTED: &str = "reported-volumes.json";
 /// A Node's annotations are limited to 256 KiB in all.
 const NAMES_PER_REPORT: usize = 100;
+/// The scheduler sets it on a claim when it places the first pod that needs the claim's volume.
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: ObjectMeta,
+}
 
 /// `None` unless the name is `pvc-` and a UID.
 pub fn folder(name: &str) -> Option<PathBuf> {
@@ -36,34 +51,53 @@ pub fn folder(name: &str) -> Option<PathBuf> {
 
 /// Whether the metadata of a PersistentVolume records that its folder was made.
 pub fn is_recorded(volume: &ObjectMeta) -> bool {
-    has_annotation(volume, CREATED)
+    annotation(volume, CREATED) == Some("true")
 }
 
-fn has_annotation(object: &ObjectMeta, key: &str) -> bool {
-    object.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(key))
+fn annotation<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    object.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
 /// For a volume with no record: makes its folder unless that was done before, and reports it before any pod writes there.
-pub async fn make_once(context: &Context, name: &str, folder: PathBuf) -> io::Result<()> {
+pub async fn make_once(scope: &Scope, claim: &str, name: &str, folder: PathBuf) -> io::Result<()> {
+    let context = &scope.context;
     let client = context.client.as_ref().ok_or_else(|| io::Error::other("the node has no kubeconfig"))?;
-    let was_made = was_made(context, client, name).await.map_err(io::Error::other)?;
-    files::blocking(move || if was_made { check(&folder) } else { make(&folder) }).await?;
-    if !was_made {
-        let failed = |error| io::Error::other(format!("can't record the volume's folder on the Node: {error}"));
-        report(context, client, &[name]).await.map_err(failed)?;
+    // The record moves from the Node to the volume, so looking in this order can't miss it.
+    let node = metadata(client, &node::path(context)).await?;
+    let volume = metadata(client, &format!("/api/v1/persistentvolumes/{}", escape(name))).await?;
+    if annotation(&node, &format!("{CREATED_PREFIX}{name}")).is_some() || is_recorded(&volume) {
+        return Ok(());
     }
-    Ok(())
+    let was_made = annotation(&volume, CREATED).is_none() && was_used(scope, client, claim, &volume).await?;
+    files::blocking(move || if was_made { check(&folder) } else { make(&folder) }).await?;
+    let failed = |error| io::Error::other(format!("can't record the volume's folder on the Node: {error}"));
+    report(context, client, &[name]).await.map_err(failed)
 }
 
-async fn was_made(context: &Context, client: &Client, name: &str) -> Result<bool, Error> {
-    #[derive(Deserialize)]
-    struct Object {
-        metadata: ObjectMeta,
+async fn metadata(client: &Client, path: &str) -> io::Result<ObjectMeta> {
+    Ok(client.get::<Object>(path).await.map_err(io::Error::other)?.metadata)
+}
+
+/// Version 0.1 kept no record, and its folder may have been lost before the upgrade. But it provisioned a volume for a
+/// pod that was waiting, so the folder was made unless this is that pod, and it has yet to run.
+async fn was_used(scope: &Scope, client: &Client, claim: &str, volume: &ObjectMeta) -> io::Result<bool> {
+    let namespace = format!("/api/v1/namespaces/{}", escape(scope.pod.namespace()));
+    let claim = metadata(client, &format!("{namespace}/persistentvolumeclaims/{}", escape(claim))).await?;
+    if annotation(&claim, SELECTED_NODE).is_none() {
+        return Ok(false);
     }
-    // The record moves from the Node to the volume, so looking in this order can't miss it.
-    let node: Object = client.get(&node::path(context)).await?;
-    let volume: Object = client.get(&format!("/api/v1/persistentvolumes/{}", escape(name))).await?;
-    Ok(has_annotation(&node.metadata, &format!("{CREATED_PREFIX}{name}")) || is_recorded(&volume.metadata))
+    let path = format!("{namespace}/pods/{}", escape(scope.pod.name()));
+    let pod: Box<Pod> = client.get(&path).await.map_err(io::Error::other)?;
+    Ok(pod.metadata.creation_timestamp > volume.creation_timestamp || has_run(&pod))
+}
+
+fn has_run(pod: &Pod) -> bool {
+    let lists = pod.status.iter().flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
+    lists.flatten().flatten().any(|ContainerStatus { container_id, restart_count, last_state, .. }| {
+        container_id.is_some()
+            || *restart_count > 0
+            || last_state.as_ref().is_some_and(|last| last.terminated.is_some())
+    })
 }
 
 /// Any user of a pod may write there, and no user of the host can reach it.

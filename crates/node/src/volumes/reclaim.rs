@@ -31,6 +31,10 @@ pub async fn run(context: Arc<Context>, client: Client, mut requested: watch::Re
     loop {
         let (names, mut again) = (requested.borrow_and_update().clone(), false);
         for name in names {
+            // It may have been withdrawn while those before it were removed.
+            if !requested.borrow().contains(&name) {
+                continue;
+            }
             let Some(folder) = folder(&name) else {
                 let message = format!("Not removing the volume {name:?}: its name isn't pvc- and a UID");
                 context.node_event(Severity::Warning, FAILED, message);

@@ -53,6 +53,22 @@ pub fn bytes_are_freed(node: &Node, kind: Kind) {
     ns.delete("within");
 }
 
+/// By rank the other pod would go, since only it is above its request.
+pub fn a_pod_over_its_own_limit_goes_alone(node: &Node) {
+    let ns = &node.ns;
+    let other = ns.run(with_volume("other", "dd if=/dev/zero of=/data/file bs=1M count=20; touch /tmp/done"));
+    ns.until("other", "test -e /tmp/done");
+    let over = bound("over", "dd if=/dev/zero of=/data/file bs=35M count=1; sleep 99999")
+        .volume("data", json!({"emptyDir": {"sizeLimit": "30Mi"}}))
+        .main(json!({"resources": {"requests": {"ephemeral-storage": "40Mi"}}}));
+    let history = node.history();
+    ns.create([over]);
+    history.wait("DiskPressure", |node| node.is("DiskPressure"));
+    node.evicted("over", &["exceeds the limit"]);
+    node.spared(&[&other]);
+    ns.delete("other");
+}
+
 pub fn inodes_are_freed(node: &Node, kind: Kind) {
     let name = kind.name("toucher");
     let words = ["low on resource: inodes. Threshold quantity: 2000,", "nodefs.inodesFree", kind.words()];

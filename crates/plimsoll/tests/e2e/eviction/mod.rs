@@ -36,6 +36,9 @@ mod ours {
         for kind in [node::Kind::Hard, node::Kind::Soft] {
             node.configure(kind.thresholds(&[disk::BYTES, disk::INODES, pids::PIDS]));
             disk::bytes_are_freed(&node, kind);
+            if kind == node::Kind::Hard {
+                disk::a_pod_over_its_own_limit_goes_alone(&node);
+            }
             disk::inodes_are_freed(&node, kind);
             pids::are_freed(&node, kind);
         }

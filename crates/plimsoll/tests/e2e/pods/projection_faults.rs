@@ -13,7 +13,8 @@ mod ours {
         let ns = Namespace::shared();
         let items = json!([{"key": "word", "path": "file"}, {"key": "word", "path": "folder/file", "mode": 0o400}]);
         let part = |path: &str| json!({"name": "whole", "mountPath": format!("/{path}"), "subPath": path});
-        let pod = idle_pod("app").main(json!({"volumeMounts": [part("file"), part("folder"), part("absent")]}));
+        let again = part("./file").with(json!({"mountPath": "/again"}));
+        let pod = idle_pod("app").main(json!({"volumeMounts": [part("file"), again, part("folder"), part("absent")]}));
         let pod = pod.volume("whole", json!({"configMap": {"name": "words", "items": items}}));
         ns.create([config_map("words", json!({"word": "old"})), pod.spec(json!({"securityContext": {"fsGroup": 7}}))]);
         let uid = ns.ready("app").uid().to_owned();
@@ -21,6 +22,7 @@ mod ours {
         ns.until("app", "grep -q new /whole/file && test `ls -d /whole/..2* | wc -l` = 1");
         assert_eq!(ns.exec("app", "cat /file /folder/file; ls -A /absent"), "oldold");
         assert_eq!(ns.exec("app", "stat -c '%g %a' /folder/file"), "7 440");
+        assert_eq!(ns.exec("app", "stat -c %d /file /again | uniq | wc -l"), "1", "each mount has a copy of its own");
         assert_eq!(ns.exec("app", "grep -c //deleted /proc/self/mountinfo || true"), "0");
         ns.delete("app");
         eventually("the mounts to go", || (!ns.sandbox.sh("cat /proc/mounts").contains(&uid)).then_some(()));
@@ -35,8 +37,8 @@ mod ours {
         };
         let cases = [
             ("clash", paths(&["a", "z", "z/x"]), "both as a file and as a folder"),
-            ("long", paths(&["a", &"z".repeat(256)]), "File name too long"),
-            ("medium", json!({"emptyDir": {"medium": "memory"}}), "unknown storage medium \"memory\""),
+            ("long", paths(&["a", &vec!["z".repeat(255); 16].join("/")]), "File name too long"),
+            ("deep", paths(&["a", &("d/".repeat(200_000) + "file")]), "is too long"),
         ];
         ns.create([secret("data", json!({"key": "value"}))]);
         ns.create(cases.iter().map(|(name, source, _)| idle_pod(name).volume("odd", source.clone())));

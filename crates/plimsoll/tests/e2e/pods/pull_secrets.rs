@@ -21,9 +21,10 @@ mod ours {
         };
         let pod = one_shot("app", "echo $VERSION")
             .main(json!({"image": registry.image("app:1"), "imagePullPolicy": "Always"}));
-        let pod = pod.spec(json!({"imagePullSecrets": [{"name": "typed"}, {"name": "latin"}]}));
+        let pod = pod.spec(json!({"imagePullSecrets": [{"name": "typed"}, {"name": "typed"}, {"name": "latin"}]}));
         ns.create([login("typed", "cook:hunter2"), login("latin", &BASE64_STANDARD.encode(LOGIN)), pod]);
-        let words = format!("typed: the auth field of {} is not base64", registry.address);
+        let words =
+            format!("(typed); the pull may not succeed. typed: the auth field of {} is not base64", registry.address);
         assert!(!ns.event("app", "FailedToRetrieveImagePullSecret", &words).to_string().contains("hunter2"));
         assert_eq!(ns.output("app"), "one");
     }

@@ -4,6 +4,8 @@ mod ours {
     use crate::{harness::*, pods::support::Daemon};
 
     const SECOND_IP: &str = "198.51.100.7";
+    /// What kubectl says of a 401.
+    const UNAUTHORIZED: &str = "You must be logged in";
 
     #[test]
     fn without_a_file_it_is_closed_and_takes_the_address_of_its_name() {
@@ -26,13 +28,13 @@ mod ours {
         // Not as a part of the sandbox, which would give it a file.
         let agent = format!("plimsoll node --hostname-override {NODE} --client-ca-file '{folder}/pki/ca.crt'");
         let with_api = format!("--kubeconfig '{folder}/config/node.kubeconfig'");
-        for (flags, for_a_pods_token) in [(&*with_api, "Forbidden"), ("", "Unauthorized")] {
+        for (flags, for_a_pods_token) in [(&*with_api, "Forbidden"), ("", UNAUTHORIZED)] {
             // The pods' cgroups stay as the sandbox has set them up.
             let cgroups = "--cgroups-per-qos=false --enforce-node-allocatable=";
             let running = Daemon::start(&ns, 10250, &format!("{agent} {flags} {cgroups}"));
             assert!(get_pods(&administrator).success().contains("PodList"));
             for (credentials, refusal) in
-                [("--username=none --password=none", "Unauthorized"), (&*token, for_a_pods_token)]
+                [("--username=none --password=none", UNAUTHORIZED), (&*token, for_a_pods_token)]
             {
                 let answer = get_pods(credentials).failure();
                 assert!(answer.contains(refusal), "{answer}");
