@@ -14,6 +14,13 @@ pub(crate) struct Controller {
     pub start: fn(&Rc<Context>),
 }
 
+impl Controller {
+    /// Its multiples of `--kube-api-qps` and `--kube-api-burst`. Even an empty namespace takes a request for each kind.
+    pub fn request_factors(&self) -> (f64, u32) {
+        if self.alias == "namespace" { (20.0, 100) } else { (1.0, 1) }
+    }
+}
+
 macro_rules! controllers {
     ($($name:literal $alias:literal $account:literal $start:path;)*) => {
         &[$(Controller { name: concat!($name, "-controller"), alias: $alias, account: $account, start: $start },)*]

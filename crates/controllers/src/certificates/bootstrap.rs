@@ -80,7 +80,9 @@ mod tests {
             fields.into_iter().map(|(name, bytes)| (name, BASE64_STANDARD.encode(bytes))).collect::<Value>()
         };
         let key = |expiration| signing_key("bootstrap-token-abc123", &token(expiration), now());
-        assert_eq!(key("9999-12-31T23:59:59Z"), Some(("abc123", b"\xff\xfe".to_vec())));
+        for later in ["9999-12-31T23:59:59Z", "2999-01-01T9:00:00+01:00", "2999-01-01T09:00:00.0123456789012Z"] {
+            assert_eq!(key(later), Some(("abc123", b"\xff\xfe".to_vec())), "{later}");
+        }
         assert_eq!([key("2020-01-01T00:00:00Z"), key("tomorrow")], [None, None]);
     }
 }

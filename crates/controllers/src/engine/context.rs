@@ -28,6 +28,10 @@ const LOGGED_FROM: u32 = 6;
 const EVENTS_WAITING: usize = 10_000;
 /// A later alarm rings after this long, and the look sets it again.
 const LONGEST_ALARM: Duration = Duration::from_secs(24 * 3600);
+/// A look at fewer objects than this needs no [rest](Context::rest).
+const RESTS_FROM: usize = 100;
+const REST_PER_OBJECT: Duration = Duration::from_micros(500);
+const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// After an error, the key is tried again with back-off.
 pub(crate) type Outcome = Result<(), Error>;
@@ -54,7 +58,10 @@ impl Context {
         anonymous: &Client,
         metrics: &Arc<Metrics>,
     ) -> Rc<Self> {
-        let limiter = || Limiter::new(args.kube_api_qps.max(0.0), args.kube_api_burst);
+        let (rate_factor, burst_factor) = controller.request_factors();
+        let (rate, burst) =
+            (args.kube_api_qps.max(0.0) * rate_factor, args.kube_api_burst.saturating_mul(burst_factor));
+        let limiter = || Limiter::new(rate, burst);
         let (recorder, writer) =
             Recorder::detached(&store.client, controller.name, "", limiter(), store.rush.clone(), EVENTS_WAITING);
         tokio::task::spawn_local(writer);
@@ -140,6 +147,15 @@ impl Context {
         let whole_seconds = Duration::from_secs(time.saturating_sub(now.as_second()).max(1).unsigned_abs());
         let passed = Duration::from_millis(now.subsec_millisecond().unsigned_abs().into());
         self.wake_in(key, whole_seconds - passed + Duration::from_millis(1));
+    }
+
+    /// For a look that has gone through this many objects. A look for each one's change would cost the square of their
+    /// number, so the key's next look waits for a time that grows with it, and serves all the changes that came meanwhile.
+    pub fn rest(&self, key: &Key, objects: usize) {
+        if objects >= RESTS_FROM {
+            let pause = REST_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX)).min(LONGEST_REST);
+            self.queue.borrow_mut().rest(key.clone(), Instant::now() + pause);
+        }
     }
 
     pub fn note(&self, about: &Object, reason: &'static str, message: String) {

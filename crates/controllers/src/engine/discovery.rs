@@ -57,7 +57,14 @@ impl Kinds {
                     preferred.push((found.clone(), entry["verbs"].items().iter().map(|it| it.text().into()).collect()));
                 }
                 if !is_stale {
-                    self.served.entry(api_version.clone()).or_default().entry(found.kind.to_string()).or_insert(found);
+                    // Upstream also finds a kind that is written all in lower case.
+                    for kind in [found.kind.to_string(), found.kind.to_lowercase()] {
+                        self.served
+                            .entry(api_version.clone())
+                            .or_default()
+                            .entry(kind)
+                            .or_insert_with(|| found.clone());
+                    }
                 }
             }
         }
@@ -135,6 +142,7 @@ mod tests {
         kinds.add_group(&json!({"metadata": {"name": "batch"}, "versions": versions}));
         let served = ["batch/v1", "batch/v2", "batch/v1beta1"].map(|version| kinds.served(version, "Job").is_some());
         assert_eq!(served, [true, true, false]);
+        assert_eq!(["job", "JOB"].map(|kind| kinds.served("batch/v1", kind).is_some()), [true, false]);
         let watched: Vec<_> = kinds.with(&[]).map(|it| (&*it.api_version, it.keep)).collect();
         assert_eq!(watched, [("batch/v1", Keep::Selecting), ("batch/v3", Keep::Metadata)]);
     }

@@ -33,14 +33,23 @@ impl Identity {
         [kind, accept]: [&'static str; 2],
         body: Vec<u8>,
     ) -> Result<Vec<u8>, Error> {
+        self.ask(accept, async |client| client.call(method, path, kind, body).await).await.map(Into::into)
+    }
+
+    /// Runs `request` in its turn, with a client that accepts this media type.
+    pub async fn ask<T>(
+        &self,
+        accept: &'static str,
+        request: impl AsyncFnOnce(Client) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         self.limiter.acquire().await;
-        let answer = self.client().await?.accepting(accept).call(method, path, kind, body).await;
+        let answer = request(self.client().await?.accepting(accept)).await;
         if let Err(error) = &answer
             && error.code() == Some(401)
         {
             self.bearer.lock().await.take();
         }
-        answer.map(Into::into)
+        answer
     }
 
     async fn client(&self) -> Result<Client, Error> {

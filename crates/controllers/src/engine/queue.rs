@@ -27,6 +27,8 @@ pub(super) struct Queue {
     alarms: BTreeSet<(Instant, Key)>,
     alarm_of: HashMap<Key, Instant>,
     failures: HashMap<Key, u32>,
+    /// The keys that aren't to be taken before these times.
+    rests: HashMap<Key, Instant>,
 }
 
 impl Queue {
@@ -50,6 +52,12 @@ impl Queue {
         }
     }
 
+    /// Whatever wakes the key before `until` has it taken only then.
+    pub fn rest(&mut self, key: Key, until: Instant) {
+        let end = self.rests.entry(key).or_insert(until);
+        *end = until.max(*end);
+    }
+
     fn cancel_alarm(&mut self, key: &Key) {
         self.alarm_of.remove_entry(key).map(|(key, at)| self.alarms.remove(&(at, key)));
     }
@@ -60,10 +68,18 @@ impl Queue {
             self.cancel_alarm(&key);
             self.add(key);
         }
-        let key = self.line.pop_front()?;
-        self.cancel_alarm(&key);
-        self.states.insert(key.clone(), State::Running);
-        Some(key)
+        loop {
+            let key = self.line.pop_front()?;
+            if let Some(until) = self.rests.get(&key).copied().filter(|until| now < *until) {
+                self.states.remove(&key);
+                self.add_at(key, until);
+                continue;
+            }
+            self.rests.remove(&key);
+            self.cancel_alarm(&key);
+            self.states.insert(key.clone(), State::Running);
+            return Some(key);
+        }
     }
 
     /// Returns how often in a row the key has failed.
@@ -88,6 +104,7 @@ impl Queue {
             self.states.shrink_to_fit();
             self.alarm_of.shrink_to_fit();
             self.failures.shrink_to_fit();
+            self.rests.shrink_to_fit();
         }
     }
 
@@ -117,6 +134,22 @@ mod tests {
             assert_eq!((queue.finish(key.clone(), true, now), queue.take(now)), (failures, None));
         }
         assert_eq!(queue.next_alarm(), Some(now + LONGEST_PAUSE));
+    }
+
+    #[test]
+    fn one_look_serves_all_the_changes_during_a_rest_and_other_keys_go_on() {
+        let (mut queue, [large, small], now) =
+            (Queue::default(), ["large", "small"].map(|name| Key::new("a", name)), Instant::now());
+        let until = now + Duration::from_secs(1);
+        queue.rest(large.clone(), until);
+        for _ in 0..3 {
+            [&large, &small].into_iter().for_each(|key| queue.add(key.clone()));
+            assert_eq!([queue.take(now), queue.take(now)], [Some(small.clone()), None]);
+            queue.finish(small.clone(), false, now);
+        }
+        assert_eq!(queue.next_alarm(), Some(until));
+        assert_eq!([queue.take(until), queue.take(until)], [Some(large), None]);
+        assert!(queue.rests.is_empty());
     }
 
     #[test]

@@ -14,8 +14,10 @@ use super::{Context, JOBS, Json, Key, Object, Outcome, REPLICATION_CONTROLLERS, 
 
 const JSON: &str = "application/json";
 const AT_ONCE: usize = 16;
-/// Lists come in pages of this many objects, so that their text is never in memory all at once.
-const PAGE: usize = 500;
+/// The answer to the deletion of a collection lists all that was deleted, so that goes by pages too.
+const DELETED_AT_ONCE: usize = 100;
+/// How the message ends with which a full etcd refuses a write.
+const ETCD_IS_FULL: &str = "database space exceeded";
 
 /// What becomes of a deleted object's dependents.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -26,11 +28,9 @@ pub enum Propagation {
 }
 
 #[derive(Deserialize)]
-#[serde(bound = "T: DeserializeOwned")]
-struct Page<T> {
+struct Page {
     #[serde(default)]
     metadata: PageMetadata,
-    items: Option<Vec<T>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,36 +55,32 @@ impl Context {
         Ok(verbatim::read(&self.identity.call(method, path, [JSON, JSON], encode(body)?).await?)?)
     }
 
-    /// Shows `visit` each object that the API server has now. `T` names the few fields to read, and the rest is skipped.
-    pub async fn for_each<T: DeserializeOwned>(&self, collection: &str, visit: impl FnMut(T)) -> Outcome {
-        self.page_by_page(Method::GET, collection, JSON, &Value::Null, visit).await
+    /// The objects that the API server has now. `T` names the few fields to keep, and the rest is skipped.
+    pub async fn list<T: DeserializeOwned>(&self, collection: &str) -> Result<Vec<T>, Error> {
+        self.list_as(JSON, collection).await
     }
 
     /// The same where `T` has nothing but `metadata`.
-    pub async fn for_each_metadata<T: DeserializeOwned>(&self, collection: &str, visit: impl FnMut(T)) -> Outcome {
-        self.page_by_page(Method::GET, collection, METADATA_LIST, &Value::Null, visit).await
+    pub async fn list_metadata<T: DeserializeOwned>(&self, collection: &str) -> Result<Vec<T>, Error> {
+        self.list_as(METADATA_LIST, collection).await
     }
 
-    /// `options` are DeleteOptions. The answers would list all that was deleted, so this too goes by pages.
+    async fn list_as<T: DeserializeOwned>(&self, accept: &'static str, collection: &str) -> Result<Vec<T>, Error> {
+        let listing = Box::pin(self.identity.ask(accept, async |client| client.list::<T>(collection).await)).await?;
+        match listing.unreadable.first() {
+            Some(object) => Err(Error::Malformed(format!("{} can't be read: {}", object.name, object.reason))),
+            None => Ok(listing.items),
+        }
+    }
+
+    /// `options` are DeleteOptions.
     pub async fn delete_collection(&self, collection: &str, options: &Value) -> Outcome {
-        self.page_by_page(Method::DELETE, collection, METADATA_LIST, options, drop::<serde::de::IgnoredAny>).await
-    }
-
-    async fn page_by_page<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        collection: &str,
-        accept: &'static str,
-        body: &Value,
-        mut visit: impl FnMut(T),
-    ) -> Outcome {
         let mut next_page = String::new();
         loop {
-            let path = format!("{collection}?limit={PAGE}&continue={}", escape(&next_page));
-            let text = Box::pin(self.identity.call(method.clone(), &path, [JSON, accept], encode(body)?)).await?;
-            let page: Page<T> = serde_json::from_slice(&text)?;
-            page.items.into_iter().flatten().for_each(&mut visit);
-            next_page = page.metadata.next_page;
+            let path = format!("{collection}?limit={DELETED_AT_ONCE}&continue={}", escape(&next_page));
+            let text =
+                Box::pin(self.identity.call(Method::DELETE, &path, [JSON, METADATA_LIST], encode(options)?)).await?;
+            next_page = serde_json::from_slice::<Page>(&text)?.metadata.next_page;
             if next_page.is_empty() {
                 return Ok(());
             }
@@ -115,8 +111,12 @@ impl Context {
         kind: &'static str,
         body: &Value,
     ) -> Result<Rc<Object>, Error> {
-        let answer = Box::pin(self.identity.call(method, path, [kind, JSON], encode(body)?)).await?;
-        let object = self.store.decode(resource, &answer)?;
+        let answer = Box::pin(self.identity.call(method, path, [kind, JSON], encode(body)?)).await;
+        // Then the nodes' heartbeats are refused too. Any other refusal may be this one object's fault.
+        if answer.as_ref().is_err_and(|error| error.code() == Some(500) && error.to_string().ends_with(ETCD_IS_FULL)) {
+            self.store.contact.note_outage(tokio::time::Instant::now());
+        }
+        let object = self.store.decode(resource, &answer?)?;
         self.store.written(&object);
         Ok(object)
     }

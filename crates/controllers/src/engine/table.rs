@@ -36,7 +36,11 @@ impl Table {
         let mut edits: Vec<Edit> = missing.map(|held| (held.key.clone(), None)).collect();
         self.gone =
             all.iter().map(|it| &it.uid).filter(|uid| !is_rewound && self.gone.contains(uid)).cloned().collect();
-        let is_news = |object: &Rc<Object>| if is_rewound { true } else { self.is_news(object) };
+        // A restore that raises the revision brings back old versions in a list with a new one.
+        let is_news = |object: &Rc<Object>| {
+            let is_outdated = |held: &Rc<Object>| held.version != object.version && !is_ahead(held);
+            is_rewound || (!self.gone.contains(&object.uid) && self.objects.get(&object.key).is_none_or(is_outdated))
+        };
         edits.extend(all.into_iter().filter(is_news).map(|object| (object.key.clone(), Some(object))));
         self.position = version;
         edits
@@ -119,5 +123,6 @@ mod tests {
         assert!(after(table, |it| it.written(object("a", 7))).is_empty());
         assert_eq!(after(table, |it| it.written(object("b", 9))), [9]);
         assert_eq!(after(table, |it| it.listed(vec![object("b", 2)], 3)), [2]);
+        assert_eq!(after(table, |it| it.listed(vec![object("b", 1)], 1_000_000)), [1]);
     }
 }

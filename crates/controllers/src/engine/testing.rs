@@ -24,12 +24,14 @@ pub fn seeded(cases: u32) -> ProptestConfig {
 /// With whether it lies in the future.
 pub fn odd_time() -> impl Strategy<Value = (&'static str, bool)> {
     select(vec![
+        ("-29719-04-05T22:13:20Z", false),
         ("-0001-12-31T00:01:00Z", false),
         ("0001-01-01T00:00:01Z", false),
         ("1969-12-31T23:59:59Z", false),
         ("2262-04-12T00:00:00Z", true),
         ("9999-12-31T23:59:59Z", true),
         ("10000-01-01T23:58:59Z", true),
+        ("292277026596-12-04T15:30:07Z", true),
     ])
 }
 

@@ -189,7 +189,5 @@ fn is_unsupported(error: &Error) -> bool {
 }
 
 async fn list(cx: &Context, collection: &str) -> Result<Vec<Content>, Error> {
-    let mut found = Vec::new();
-    cx.for_each_metadata(collection, |object: Listed| found.push(object.metadata)).await?;
-    Ok(found)
+    Ok(cx.list_metadata::<Listed>(collection).await?.into_iter().map(|object| object.metadata).collect())
 }

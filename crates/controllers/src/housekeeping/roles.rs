@@ -21,8 +21,9 @@ struct AggregationRule {
 
 pub fn start(cx: &Rc<Context>) {
     cx.on(CLUSTER_ROLES, |cx, _| cx.wake(Key::default()));
-    cx.run(async |cx, _| {
+    cx.run(async |cx, key| {
         let roles = cx.store.all(CLUSTER_ROLES);
+        cx.rest(key, roles.len());
         all(roles.iter().map(async |role| {
             let Some(rule) = role.parse::<Role>()?.aggregation_rule else { return Ok(()) };
             let rules = aggregate(role, &rule.cluster_role_selectors, &roles);

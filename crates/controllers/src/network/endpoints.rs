@@ -1,7 +1,5 @@
 //! Each Service's Endpoints, the older of the two forms.
 
-use std::collections::BTreeMap;
-
 use super::backends;
 use crate::engine::*;
 
@@ -42,25 +40,33 @@ async fn reconcile(cx: &Context, key: &Key) -> Outcome {
     let takes_all = spec["publishNotReadyAddresses"] == true;
     found.retain(|(pod, _)| takes_all || pod.deleted.is_none());
     found.sort_by(|(a, first), (b, second)| (!a.pod().is_ready, first).cmp(&(!b.pod().is_ready, second)));
-    let mut subsets = BTreeMap::new();
-    for (object, ip) in found.iter().take(CAPACITY) {
-        let (pod, mut ports) = (object.pod(), backends::ports(spec, object.pod()));
+    let is_over_capacity = found.len() > CAPACITY;
+    cx.rest(key, found.len().saturating_add(spec["ports"].items().len()));
+    found.truncate(CAPACITY);
+    let mut subsets = Vec::new();
+    for (mut ports, members) in backends::by_ports(spec, &found) {
         if ports.is_empty() && !spec["ports"].items().is_empty() {
             continue;
         }
         ports.sort_by_cached_key(Value::to_string);
-        let subset = subsets.entry(json!(ports).to_string()).or_insert_with(|| json!({"ports": ports}));
-        let node_name = Some(&pod.node).filter(|name| !name.is_empty());
-        let address = json!({"ip": ip, "nodeName": node_name, "hostname": backends::hostname(&service, pod), "targetRef": object.reference()});
-        subset[if takes_all || pod.is_ready { "addresses" } else { "notReadyAddresses" }].push(address);
+        let mut subset = json!({"ports": ports});
+        for (object, ip) in members {
+            let pod = object.pod();
+            let node_name = Some(&pod.node).filter(|name| !name.is_empty());
+            let hostname = backends::hostname(&service, pod);
+            let address =
+                json!({"ip": ip, "nodeName": node_name, "hostname": hostname, "targetRef": object.reference()});
+            subset[if takes_all || pod.is_ready { "addresses" } else { "notReadyAddresses" }].push(address);
+        }
+        subsets.push(subset);
     }
     let before = existing.as_ref().map_or_else(|| json!({"metadata": {"name": key.name}}), |it| it.json());
     let mut edited = before.clone();
-    edited["subsets"] = subsets.into_values().collect();
+    edited["subsets"] = subsets.into();
     edited["metadata"]["labels"] = backends::labels(&service, spec);
     edited["metadata"]["labels"][MANAGED_BY] = json!(MANAGER);
     edited["metadata"]["annotations"].remove(OVER_CAPACITY);
-    if found.len() > CAPACITY {
+    if is_over_capacity {
         edited["metadata"]["annotations"][OVER_CAPACITY] = json!("truncated");
     }
     match existing {

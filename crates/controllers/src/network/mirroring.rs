@@ -1,5 +1,7 @@
 //! EndpointSlices for the Endpoints that users write themselves, for a Service without a selector.
 
+use std::collections::BTreeMap;
+
 use super::backends::{family_of, parse_address};
 use super::endpoints::is_lock;
 use super::slices::{self, Wanted};
@@ -22,15 +24,18 @@ pub fn start(cx: &Rc<Context>) {
         for subset in whole["subsets"].items() {
             let listed =
                 |list: &str, is_ready: bool| subset[list].items().iter().map(move |address| (address, is_ready));
+            let mut by_family = BTreeMap::<_, Vec<_>>::new();
             for (address, is_ready) in
                 listed("addresses", true).chain(listed("notReadyAddresses", false)).take(MOST_PER_SUBSET)
             {
                 let Some(ip) = parse_address(address["ip"].text()) else { continue };
-                let endpoint = json!({
+                by_family.entry(family_of(ip)).or_default().push(json!({
                     "addresses": [ip], "conditions": {"ready": is_ready},
                     "hostname": address["hostname"], "nodeName": address["nodeName"], "targetRef": address["targetRef"],
-                });
-                wanted.add(family_of(ip), subset["ports"].items().to_vec(), Some(endpoint));
+                }));
+            }
+            for (family, endpoints) in by_family {
+                wanted.add(family, subset["ports"].items().to_vec(), endpoints);
             }
         }
         slices::publish(cx, MANAGER, key, source.as_deref().map(|it| (it, json!(*it.labels))), wanted).await

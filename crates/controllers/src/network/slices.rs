@@ -24,10 +24,15 @@ fn identity(endpoint: &Value) -> String {
 }
 
 impl Wanted {
-    /// With `None`, it asks for an empty slice.
-    pub fn add(&mut self, family: &str, ports: Vec<Value>, endpoint: Option<Value>) {
+    /// With no endpoints, it asks for an empty slice.
+    pub fn add(&mut self, family: &str, ports: Vec<Value>, more: impl IntoIterator<Item = Value>) {
         let (_, endpoints) = self.0.entry(group_key(family, &ports)).or_insert_with(|| (json!(ports), BTreeMap::new()));
-        endpoints.extend(endpoint.map(|endpoint| (identity(&endpoint), endpoint)));
+        endpoints.extend(more.into_iter().map(|endpoint| (identity(&endpoint), endpoint)));
+    }
+
+    /// Its number of endpoints and ports.
+    fn size(&self) -> usize {
+        self.0.values().flat_map(|(ports, endpoints)| [ports.items().len(), endpoints.len()]).sum()
     }
 
     pub fn has(&self, family: &str) -> bool {
@@ -66,6 +71,7 @@ pub async fn publish(
     if owner.deleted.is_some() && ["foregroundDeletion", "orphan"].iter().any(|name| owner.has_finalizer(name)) {
         return Ok(());
     }
+    cx.rest(key, wanted.size());
     (labels[SERVICE_NAME], labels[MANAGED_BY]) = (json!(key.name), json!(manager));
     let (own, mut spare): (Vec<_>, Vec<_>) = existing.into_iter().partition(|slice| slice.is_controlled_by(owner));
     let drafts = own.into_iter().map(|slice| (slice.json(), Some(slice))).collect();

@@ -75,7 +75,8 @@ impl Evictor {
         known.extend((!present.is_empty()).then(|| (name.clone(), present)));
     }
 
-    async fn reconcile(&self, cx: &Context, pod: &Object) -> Outcome {
+    /// If the pod's time is yet to come, this sets an alarm for it.
+    fn is_due(&self, cx: &Context, pod: &Object) -> bool {
         let stay = match self.taints.borrow().get(&*pod.pod().node) {
             Some(taints) if pod.deleted.is_none() => stay(items(&pod.pod().shape.tolerations), taints),
             _ => Stay::ForEver,
@@ -83,7 +84,7 @@ impl Evictor {
         match stay {
             Stay::ForEver => {
                 self.countdowns.borrow_mut().remove(&pod.key);
-                return Ok(());
+                false
             }
             Stay::For(length) => {
                 let now = Instant::now();
@@ -92,21 +93,27 @@ impl Evictor {
                 let left = countdown.left(length, cx.store.contact.since(now), now);
                 if !left.is_zero() {
                     cx.wake_in(&pod.key, left);
-                    return Ok(());
                 }
+                left.is_zero()
             }
-            Stay::NotAtAll => {}
+            Stay::NotAtAll => true,
         }
-        self.evict(cx, pod).await
     }
 
-    async fn evict(&self, cx: &Context, pod: &Object) -> Outcome {
+    async fn reconcile(&self, cx: &Context, pod: &Object) -> Outcome {
+        if !self.is_due(cx, pod) {
+            return Ok(());
+        }
         let (mut status, message) = (json!({}), "Taint manager: deleting due to NoExecute taint");
         let condition = set_condition(&mut status, "DisruptionTarget", "True", "DeletionByTaintManager", message);
         condition["observedGeneration"] = json!(pod.generation);
         cx.amend(pod, "/status", json!({"status": status})).await?;
-        cx.delete(pod).await?;
-        cx.note(pod, "TaintManagerEviction", format!("Marking for deletion Pod {}", pod.key));
+        // An outage that had only just begun shows in how long that answer took. The disruption controller takes the
+        // condition off a pod that stays.
+        if cx.store.by_uid(pod.uid.as_str()).is_some_and(|pod| self.is_due(cx, &pod)) {
+            cx.delete(pod).await?;
+            cx.note(pod, "TaintManagerEviction", format!("Marking for deletion Pod {}", pod.key));
+        }
         Ok(())
     }
 }

@@ -165,7 +165,7 @@ impl Monitor {
             cx.wake_in(&node.key, left);
             return Ok(());
         }
-        cx.patch(node, "/status", json!({"status": silent_status(whole)})).await.inspect_err(note_outage)?;
+        cx.patch(node, "/status", json!({"status": silent_status(whole)})).await?;
         cx.note(node, "NodeNotReady", format!("Node {} status is now: NodeNotReady", node.name()));
         Ok(())
     }

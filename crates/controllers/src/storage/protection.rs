@@ -60,7 +60,7 @@ pub fn start_for_claims(cx: &Rc<Context>) {
     });
     cx.run(async |cx, key| match cx.store.get(CLAIMS, key) {
         Some(claim) => add_finalizer(cx, &claim, OF_CLAIMS).await,
-        None if key.name.is_empty() => release_unused(cx, &key.namespace).await,
+        None if key.name.is_empty() => release_unused(cx, key).await,
         None => Ok(()),
     });
 }
@@ -69,15 +69,20 @@ pub(super) fn ephemeral_claim(pod: &str, volume: &str) -> String {
     format!("{pod}-{volume}")
 }
 
-async fn release_unused(cx: &Context, namespace: &str) -> Outcome {
+async fn release_unused(cx: &Context, key: &Key) -> Outcome {
+    let namespace = &*key.namespace;
     let deleted = cx.store.within(CLAIMS, namespace).into_iter().filter(|claim| is_held_by(claim, OF_CLAIMS));
     let mut unused = Unused(deleted.map(|claim| (claim.key.name.clone(), claim)).collect());
     if !unused.0.is_empty() {
-        cx.store.within(PODS, namespace).iter().for_each(|pod| unused.strike_cached(pod));
+        let pods = cx.store.within(PODS, namespace);
+        pods.iter().for_each(|pod| unused.strike_cached(pod));
+        cx.rest(key, pods.len());
     }
     // A pod that was just bound may not be in the cache yet.
     if !unused.0.is_empty() {
-        cx.for_each(&PODS.collection(namespace), |pod: LivePod| unused.strike_live(&pod)).await?;
+        let pods: Vec<LivePod> = cx.list(&PODS.collection(namespace)).await?;
+        pods.iter().for_each(|pod| unused.strike_live(pod));
+        cx.rest(key, pods.len());
     }
     all(unused.0.values().map(|claim| remove_finalizer(cx, claim, OF_CLAIMS))).await
 }

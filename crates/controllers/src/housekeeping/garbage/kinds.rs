@@ -6,7 +6,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::engine::*;
 
-/// A kind that can't be listed holds up the others for this long.
+/// A kind that can't be listed holds up the others for this long, once.
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const REDISCOVERY: Duration = Duration::from_secs(300);
 /// A new kind shows in discovery a moment after its definition does.
@@ -26,7 +26,7 @@ pub fn follow(cx: &Rc<Context>) -> watch::Receiver<bool> {
 }
 
 async fn rediscover(store: Rc<Store>, is_complete: watch::Sender<bool>, changed: Rc<Notify>) {
-    let mut known = Vec::new();
+    let mut known = Vec::<Resource>::new();
     loop {
         let mut pause = REDISCOVERY;
         match store.discover().await {
@@ -39,7 +39,8 @@ async fn rediscover(store: Rc<Store>, is_complete: watch::Sender<bool>, changed:
                         all.contains(resource) || kinds.failing.iter().any(|it| *it == resource.api_version)
                     });
                     all.iter().for_each(|resource| store.watch(resource));
-                    let listed = futures::future::join_all(all.iter().map(|resource| store.listed(resource)));
+                    let added = all.iter().filter(|resource| !known.contains(*resource));
+                    let listed = futures::future::join_all(added.map(|resource| store.listed(resource)));
                     let _ = tokio::time::timeout(LIST_TIMEOUT, listed).await;
                     is_complete.send_replace(true);
                     (known, pause) = (all, SHORT_PAUSE);

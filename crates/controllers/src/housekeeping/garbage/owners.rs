@@ -9,8 +9,6 @@ use super::plan::Standing;
 use super::{FOREGROUND, is_waiting};
 use crate::engine::*;
 
-const ABSENT_REMEMBERED: usize = 1000;
-
 /// All that says which object is meant. That an object is gone says nothing about a reference that shares only its UID.
 #[derive(PartialEq, Eq, Hash)]
 struct Identity {
@@ -35,11 +33,9 @@ impl Identity {
 
 #[derive(Default)]
 pub struct Owners {
-    /// Those that the API server has said are gone. A UID never comes back.
-    absent: RefCell<HashSet<Identity>>,
-    /// Those whose deletion the watch has shown, for as long as they have dependents. Their kind may be gone too, before
-    /// it could be asked.
-    deleted: RefCell<HashMap<Uid, Identity>>,
+    /// Those whose deletion the watch has shown, or that the API server has said are gone: their kind may be gone too
+    /// before it could be asked. Each is kept only while it has dependents, since a restore may bring it back.
+    absent: RefCell<HashMap<Uid, HashSet<Identity>>>,
 }
 
 /// An owner in another namespace doesn't count.
@@ -49,16 +45,22 @@ pub fn cached(cx: &Context, dependent: &Object, owner: &Owner) -> Option<Rc<Obje
 
 impl Owners {
     pub fn notice(&self, cx: &Context, change: &Change) {
-        let mut deleted = self.deleted.borrow_mut();
-        if change.is_witnessed_deletion && cx.store.has_dependents(&change.object.uid) {
-            deleted.insert(change.object.uid.clone(), Identity::of(change.object));
+        if change.is_witnessed_deletion {
+            self.note_absent(cx, Identity::of(change.object));
         }
         if change.alters(|it| it.owners.clone()) {
+            let mut absent = self.absent.borrow_mut();
             for owner in change.old.iter().flat_map(|old| old.owners.iter()).map(|owner| Uid::new(&owner.uid)) {
-                if !cx.store.has_dependents(&owner) && deleted.remove(&owner).is_some() && deleted.is_empty() {
-                    deleted.shrink_to_fit();
+                if !cx.store.has_dependents(&owner) && absent.remove(&owner).is_some() && absent.is_empty() {
+                    absent.shrink_to_fit();
                 }
             }
+        }
+    }
+
+    fn note_absent(&self, cx: &Context, owner: Identity) {
+        if cx.store.has_dependents(&owner.uid) {
+            self.absent.borrow_mut().entry(owner.uid.clone()).or_default().insert(owner);
         }
     }
 
@@ -67,7 +69,7 @@ impl Owners {
         ["", &dependent.key.namespace]
             .into_iter()
             .map(|namespace| Identity::named_by(owner, namespace))
-            .any(|it| self.absent.borrow().contains(&it) || self.deleted.borrow().get(&it.uid) == Some(&it))
+            .any(|it| self.absent.borrow().get(&it.uid).is_some_and(|absent| absent.contains(&it)))
     }
 
     /// An error keeps the dependent, which is then looked at again.
@@ -95,11 +97,7 @@ impl Owners {
             cx.store.recent_kinds().await?;
         }
         let Some(live) = live?.filter(|it| it["uid"] == owner.uid) else {
-            let mut absent = self.absent.borrow_mut();
-            if absent.len() >= ABSENT_REMEMBERED {
-                absent.clear();
-            }
-            absent.insert(identity);
+            self.note_absent(cx, identity);
             return Ok(Standing::Absent);
         };
         let waits = !live["deletionTimestamp"].is_null() && live["finalizers"].items().contains(&json!(FOREGROUND));

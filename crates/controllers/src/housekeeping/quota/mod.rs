@@ -134,6 +134,7 @@ async fn watched(cx: &Context, plural: &str, group: &str) -> Result<Option<Resou
 
 fn usage(cx: &Context, quota: &Object, scopes: &Scopes, resource: &Resource) -> Amounts {
     let (objects, mut total) = (cx.store.within(resource, &quota.key.namespace), Amounts::default());
+    cx.rest(&quota.key, objects.len());
     let add_up = |total: &mut Amounts, usage_of: &dyn Fn(&Value) -> Option<Amounts>| {
         objects.iter().filter_map(|object| usage_of(&object.json())).for_each(|usage| total.add_all(&usage));
     };

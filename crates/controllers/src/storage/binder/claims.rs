@@ -52,10 +52,35 @@ pub async fn settle(cx: &Context, index: &RefCell<Index>, claim: &Rc<Object>) ->
     cx.put_status(claim, whole, status).await
 }
 
+/// Settles the claims that a free volume suits until one has taken it. To wake them all for each volume would cost the
+/// square of their number.
+pub async fn offer(cx: &Context, index: &RefCell<Index>, volume: &Object) -> Outcome {
+    if !index.borrow().is_free(&volume.key) || waits_for_pod(&class_named_by(cx, &volume.json())) {
+        return Ok(());
+    }
+    let (suited, mut outcome) = (index.borrow().claims_suited_by(&volume.key), Ok(()));
+    for claim in suited.iter().filter_map(|key| cx.store.get(CLAIMS, key)) {
+        // A claim that can't be written holds up no other.
+        outcome = outcome.and(settle(cx, index, &claim).await);
+        if !index.borrow().is_free(&volume.key) {
+            break;
+        }
+    }
+    outcome
+}
+
+/// Null if the claim's or the volume's class doesn't exist.
+fn class_named_by(cx: &Context, object: &Value) -> Value {
+    cx.store.named(CLASSES, class_of(object)).map(|class| class.json()).unwrap_or_default()
+}
+
+fn waits_for_pod(class: &Value) -> bool {
+    class["volumeBindingMode"] == "WaitForFirstConsumer"
+}
+
 async fn find_volume(cx: &Context, index: &RefCell<Index>, claim: &Rc<Object>, wanted: &Claim) -> Outcome {
     let whole = claim.json();
-    let class = cx.store.named(CLASSES, class_of(&whole)).map(|class| class.json()).unwrap_or_default();
-    let waits = class["volumeBindingMode"] == "WaitForFirstConsumer";
+    let class = class_named_by(cx, &whole);
     let found = {
         let index = index.borrow();
         let reserved = index.reserved_for(&claim.key).filter_map(|key| {
@@ -63,7 +88,7 @@ async fn find_volume(cx: &Context, index: &RefCell<Index>, claim: &Rc<Object>, w
             offer.suits(wanted).then(|| (offer.excess(), key))
         });
         // For a claim that waits for its pod, the scheduler chooses among the free ones.
-        let free = || if waits { None } else { index.best_free_volume(wanted) };
+        let free = || if waits_for_pod(&class) { None } else { index.best_free_volume(wanted) };
         reserved.min().map(|(_, key)| key).or_else(free).and_then(|key| cx.store.get(VOLUMES, key))
     };
     match found {
@@ -79,7 +104,7 @@ async fn ask_for_volume(cx: &Context, claim: &Object, mut whole: Value, class: &
     if let Some(default) = names_no_class.then(|| default_class(cx.store.all(CLASSES))).flatten() {
         whole["spec"]["storageClassName"] = json!(default.name());
         cx.put(claim, "", &whole).await?;
-    } else if class["volumeBindingMode"] == "WaitForFirstConsumer" && notes[SELECTED_NODE].is_null() {
+    } else if waits_for_pod(class) && notes[SELECTED_NODE].is_null() {
         cx.note(claim, "WaitForFirstConsumer", "waiting for first consumer to be created before binding".into());
     } else if class_of(&whole).is_empty()
         || provisioner == "kubernetes.io/no-provisioner"

@@ -49,7 +49,7 @@ impl Index {
         self.reserved.from(key).cloned().collect()
     }
 
-    /// Returns the claims that the change concerns.
+    /// Returns the claims that name the volume, or that it names.
     pub fn update_volume(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
         let Some(key) = new.or(old).map(|volume| &volume.key) else { return Vec::new() };
         let mut concerned: Vec<_> = self.requested.from(key).cloned().collect();
@@ -62,8 +62,6 @@ impl Index {
             self.reserved.0.insert((claim.clone(), key.clone()));
             concerned.push(claim);
         } else if let Some(Ok(volume)) = new.map(Object::parse::<Volume>) {
-            concerned
-                .extend(self.open_claims.iter().filter(|(_, claim)| volume.suits(claim)).map(|(key, _)| key.clone()));
             self.free_volumes.insert(key.clone(), volume);
         }
         concerned
@@ -75,6 +73,16 @@ impl Index {
 
     pub fn reserved_for<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Key> {
         self.reserved.from(claim)
+    }
+
+    pub fn is_free(&self, volume: &Key) -> bool {
+        self.free_volumes.contains_key(volume)
+    }
+
+    /// The open claims that could be given this free volume.
+    pub fn claims_suited_by(&self, volume: &Key) -> Vec<Key> {
+        let Some(volume) = self.free_volumes.get(volume) else { return Vec::new() };
+        self.open_claims.iter().filter(|(_, claim)| volume.suits(claim)).map(|(key, _)| key.clone()).collect()
     }
 
     /// The one that wastes the least.
@@ -106,7 +114,8 @@ mod tests {
             assert!(index.update_claim(None, Some(claim)).is_empty());
         }
         let (free, reserved) = (volume(json!({})), volume(json!({"claimRef": {"namespace": "n", "name": "open"}})));
-        assert_eq!(names(index.update_volume(None, Some(&free))), ["naming", "open"]);
+        assert_eq!(names(index.update_volume(None, Some(&free))), ["naming"]);
+        assert_eq!(names(index.claims_suited_by(&free.key)), ["open"]);
         assert_eq!(index.best_free_volume(&open.parse().unwrap()), Some(&free.key));
         index.update_volume(Some(&free), Some(&reserved));
         assert_eq!(index.best_free_volume(&open.parse().unwrap()), None);

@@ -30,7 +30,10 @@ pub fn start(cx: &Rc<Context>) {
     cx.on(CLASSES, move |cx, _| by_class.borrow().open_claims().for_each(|claim| cx.wake(claim.clone())));
     cx.run_in_turn(async move |cx, key| match (cx.store.get(CLAIMS, key), cx.store.get(VOLUMES, key)) {
         (Some(claim), _) => claims::settle(cx, &index, &claim).await,
-        (_, Some(volume)) => volumes::settle(cx, &volume).await,
+        (_, Some(volume)) => {
+            volumes::settle(cx, &volume).await?;
+            claims::offer(cx, &index, &volume).await
+        }
         _ => Ok(()),
     });
 }

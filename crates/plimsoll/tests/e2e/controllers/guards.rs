@@ -36,6 +36,8 @@ fn the_collector_spares_what_names_an_owner_that_cannot_be_looked_up() {
         api.history_of(&maps, name).wait_all("it to be collected", <[Value]>::is_empty);
     };
     api.post(&maps, &owned("dependent", &[&owner]));
+    api.post(&maps, &owned("in-lower-case", &[&gone.clone().with(json!({"kind": "cronjob"}))]));
+    api.history_of(&maps, "in-lower-case").wait_all("it to be collected", <[Value]>::is_empty);
     catch_up("before");
     ns.kubectl(&["delete", "configmap/owner"]);
     api.history_of(&maps, "dependent").wait_all("it to be collected", <[Value]>::is_empty);
@@ -68,6 +70,25 @@ fn a_claim_gets_the_volume_reserved_for_it_and_never_another_in_place_of_a_lost_
     ns.kubectl(&["delete", "pvc/data", "pvc/copy"]);
     api.wait(VOLUMES, &ns.name, "its release", |volume| volume.phase() == "Released");
     ns.kubectl(&["delete", "pv", &ns.name]);
+}
+
+#[test]
+fn volumes_that_come_after_their_claims_each_serve_one() {
+    let ns = Namespace::shared();
+    let (api, claims) = (&ns.sandbox.api, ns.path("persistentvolumeclaims"));
+    let (names, class) = (["a", "b", "c"], json!({"storageClassName": ns.name}));
+    for name in names {
+        api.post(&claims, &claim(name).spec(class.clone()));
+        ns.event(name, "ProvisioningFailed", &ns.name);
+    }
+    let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/late"}});
+    let (volumes, all) = (names.map(|name| format!("{}-{name}", ns.name)), api.history(&claims));
+    for (count, volume) in (1..).zip(&volumes) {
+        api.post(VOLUMES, &object("PersistentVolume", volume).spec(spec.clone().with(class.clone())));
+        all.wait_all("one more to be bound", |all| all.iter().filter(|it| it.phase() == "Bound").count() == count);
+    }
+    ns.kubectl(&["delete", "pvc", "--all"]);
+    ns.kubectl(&["delete", "pv", &volumes[0], &volumes[1], &volumes[2]]);
 }
 
 #[test]

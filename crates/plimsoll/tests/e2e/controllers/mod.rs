@@ -53,4 +53,11 @@ mod ours {
         outages::a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(&sandbox.namespace());
         faults::silent_connections_are_redialled_and_a_new_authority_is_published(&sandbox.namespace());
     }
+
+    #[test]
+    fn what_is_taken_for_an_outage() {
+        let sandbox = Sandbox::builder().start();
+        outages::a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(&sandbox.namespace());
+        outages::a_node_that_cannot_be_written_holds_up_no_eviction(&sandbox.namespace());
+    }
 }

@@ -68,6 +68,24 @@ fn a_set_with_a_deep_template_runs_and_its_pod_of_the_year_9999_is_not_taken_for
 }
 
 #[test]
+fn a_revision_that_is_not_text_hides_no_other() {
+    let ns = Namespace::shared();
+    let (api, revisions) = (&ns.sandbox.api, collection(&ns, "apps", "controllerrevisions"));
+    let seen = api.history(&revisions);
+    let odd = b"{\"metadata\": {\"name\": \"odd\"}, \"revision\": 1, \"data\": {\"by\": \"Ren\xe9\"}}";
+    let stored =
+        block_on(api.client.call("POST".parse().unwrap(), &revisions, "application/json", odd.to_vec())).unwrap();
+    assert!(stored.contains(&0xe9));
+    for history in [seen, api.history(&revisions)] {
+        history.wait("the revision", |revision| revision["data"]["by"] == "Ren\u{fffd}");
+    }
+    let gone = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "0"}]);
+    api.post(&revisions, &json!({"metadata": {"name": "next", "ownerReferences": gone}, "revision": 2, "data": {}}));
+    api.history_of(&revisions, "next").wait_all("it to be collected", <[Value]>::is_empty);
+    ns.kubectl(&["delete", "controllerrevision/odd"]);
+}
+
+#[test]
 fn a_signing_request_may_have_bytes_that_are_not_text_before_its_block() {
     use base64::prelude::{BASE64_STANDARD, Engine};
 

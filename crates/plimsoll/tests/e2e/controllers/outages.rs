@@ -1,4 +1,4 @@
-//! Time in which the controllers couldn't have heard a node. The nodes are only objects, and no real one may be left.
+//! Time in which the controllers couldn't have heard a node. The nodes in question are only objects.
 //!
 //! Each check is that something took at least so long, which a slow machine can't make untrue.
 
@@ -31,19 +31,25 @@ fn set_taint(ns: &Namespace, node: &str, key: &str, added: &str) {
     ns.sandbox.api.patch(&format!("{NODES}/{node}"), &json!({"spec": {"taints": [taint]}}));
 }
 
+/// Returns when it was thawed.
+fn freeze_api_server(ns: &Namespace, length: Duration) -> Instant {
+    let server = Pid::from_raw(ns.sandbox.pid("apiserver") as i32).unwrap();
+    kill_process(server, Signal::STOP).unwrap();
+    // This is the outage, and no wait for anything.
+    std::thread::sleep(length);
+    let thaw = Instant::now();
+    kill_process(server, Signal::CONT).unwrap();
+    thaw
+}
+
 pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namespace) {
     restart(ns.sandbox, "ours", &[&format!("--node-monitor-grace-period={}s", PERIOD.as_secs())]);
-    let server = Pid::from_raw(ns.sandbox.pid("apiserver") as i32).unwrap();
     add_node_with_pod(ns, "quiet");
     let (node, pod) = (ns.sandbox.api.history_of(NODES, "quiet"), ns.history("quiet"));
     set_taint(ns, "quiet", "example.com/repair", "2020-01-01T00:00:00Z");
     report(ns, "quiet", "True");
     node.wait("the controllers to have seen it", |node| node.is("Ready"));
-    kill_process(server, Signal::STOP).unwrap();
-    // This is the outage, and no wait for anything.
-    std::thread::sleep(PERIOD + Duration::from_secs(1));
-    let thaw = Instant::now();
-    kill_process(server, Signal::CONT).unwrap();
+    let thaw = freeze_api_server(ns, PERIOD + Duration::from_secs(1));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             node.wait("the node to be marked lost", |node| node.condition("Ready")["status"] == "Unknown");
@@ -52,6 +58,47 @@ pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namesp
         pod.wait("the eviction", |pod| !is_alive(pod));
         assert!(thaw.elapsed() >= PERIOD, "it was evicted {:?} after the thaw", thaw.elapsed());
     });
+}
+
+/// With this grace period, an outage is noticed only after 12 seconds.
+pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(ns: &Namespace) {
+    restart(ns.sandbox, "ours", &["--node-monitor-grace-period=32s"]);
+    add_node_with_pod(ns, "late");
+    let (node, pod) = (ns.sandbox.api.history_of(NODES, "late"), ns.history("late"));
+    report(ns, "late", "True");
+    node.wait("the controllers to have seen it", |node| node.is("Ready") && node["spec"]["taints"].is_null());
+    set_taint(ns, "late", "example.com/repair", "2020-01-01T00:00:00Z");
+    // The controllers answer a cordon with a taint, and so show that they have seen the other.
+    ns.kubectl(&["cordon", "late"]);
+    node.wait("the cordon's taint", |node| node["spec"]["taints"].items().len() == 2);
+    let thaw = freeze_api_server(ns, Duration::from_secs(13));
+    pod.wait("the eviction", |pod| !is_alive(pod));
+    assert!(thaw.elapsed() >= PERIOD, "it was evicted {:?} after the thaw", thaw.elapsed());
+    ns.kubectl(&["delete", "node/late"]);
+}
+
+/// The API server answers each write of this node's status with an error of its own, as it does in an outage.
+pub fn a_node_that_cannot_be_written_holds_up_no_eviction(ns: &Namespace) {
+    let (api, hooks) = (&ns.sandbox.api, "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations");
+    restart(ns.sandbox, "ours", &["--node-monitor-grace-period=2s", "--node-startup-grace-period=2s"]);
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"], "operations": ["UPDATE"]});
+    let hook = json!({
+        "name": "broken.example.com", "clientConfig": {"url": "https://127.0.0.1:1"}, "rules": [rule],
+        "objectSelector": {"matchLabels": {"odd": "true"}}, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+    });
+    api.post(hooks, &json!({"metadata": {"name": "broken"}, "webhooks": [hook]}));
+    api.post(NODES, &object("Node", "odd").metadata(json!({"labels": {"odd": "true"}})));
+    eventually("the webhook to be in force", || {
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        let path = format!("{NODES}/odd/status");
+        block_on(api.client.patch::<Value>(&path, plimsoll_api::Patch::Strategic, &ready)).err()
+    });
+    add_node_with_pod(ns, "other");
+    let pod = ns.history("other");
+    set_taint(ns, "other", "example.com/repair", "2020-01-01T00:00:00Z");
+    pod.wait("the eviction", |pod| !is_alive(pod));
+    ns.kubectl(&["delete", "validatingwebhookconfiguration/broken", "node/odd", "node/other"]);
 }
 
 pub fn a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(ns: &Namespace) {
