@@ -63,8 +63,11 @@ impl Json for Value {
     }
 
     fn share_of(&self, whole: i64, rounds_up: bool) -> i64 {
-        let Some(percent) = self.text().strip_suffix('%').and_then(|percent| percent.parse::<i64>().ok()) else {
-            return self.int();
+        // The API server takes any number of digits.
+        let percent = match self.text().strip_suffix('%').map(str::parse::<i64>) {
+            Some(Ok(percent)) => percent,
+            Some(Err(error)) if *error.kind() == std::num::IntErrorKind::PosOverflow => i64::MAX,
+            _ => return self.int(),
         };
         let hundredths = percent.saturating_mul(whole).saturating_add(if rounds_up { 99 } else { 0 });
         (hundredths / 100).clamp(i32::MIN.into(), i32::MAX.into())
@@ -135,6 +138,7 @@ mod tests {
             [3, 2, 4]
         );
         assert_eq!(json!("3000000000%").share_of(2, true), 60_000_000);
+        assert_eq!(json!("99999999999999999999%").share_of(2, true), i64::from(i32::MAX));
         assert_eq!(json!(format!("{}%", i64::MAX)).share_of(i32::MAX.into(), true), i64::from(i32::MAX));
     }
 }

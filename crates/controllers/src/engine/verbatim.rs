@@ -66,10 +66,11 @@ fn wrap(part: &RawValue) -> Value {
 /// Escaped as Go does it, because upstream compares the bytes of a stored revision with those that it would write.
 pub fn write(value: &Value) -> serde_json::Result<Vec<u8>> {
     let text = serde_json::to_string(&Unwrapped(value))?;
-    Ok(match text.contains(['<', '>', '&']) {
-        true => text.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026").into(),
-        false => text.into(),
-    })
+    let escape = |text: String, special: char| match text.contains(special) {
+        true => text.replace(special, &format!("\\u{:04x}", u32::from(special))),
+        false => text,
+    };
+    Ok(['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(text, escape).into())
 }
 
 struct Unwrapped<'a>(&'a Value);
@@ -106,6 +107,11 @@ mod tests {
             assert!(write(&value).unwrap() == text.as_bytes(), "{odd:.40}");
         }
         assert!(read(b"{\"a\":").is_err());
+    }
+
+    #[test]
+    fn text_is_escaped_as_go_escapes_it() {
+        assert_eq!(write(&json!("a<>&\u{2028}\u{2029}")).unwrap(), br#""a\u003c\u003e\u0026\u2028\u2029""#);
     }
 
     #[test]
