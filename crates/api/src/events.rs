@@ -109,6 +109,15 @@ struct Series {
     first: Timestamp,
     count: u32,
     written: Instant,
+    severity: Severity,
+}
+
+impl Series {
+    /// A normal event that happened once is unlikely to happen again. A warning often does, and soon.
+    fn may_repeat(&self, now: Instant) -> bool {
+        let age = now - self.written;
+        if self.count > 1 { age < SLOW * 10 } else { self.severity == Severity::Warning && age < SLOW }
+    }
 }
 
 #[derive(Default)]
@@ -118,8 +127,7 @@ impl Seen {
     /// Counts the note, and returns its series if that is to be written now.
     fn count(&mut self, note: &Note, now: Instant) -> Option<&Series> {
         if self.0.len() >= REMEMBERED {
-            // What happened once is unlikely to repeat.
-            self.0.retain(|_, all| all.iter().any(|series| series.count > 1 && now - series.written < SLOW * 10));
+            self.0.retain(|_, all| all.iter().any(|series| series.may_repeat(now)));
             if self.0.len() > REMEMBERED / 2 {
                 self.0.clear();
             }
@@ -130,7 +138,14 @@ impl Seen {
             let stem = &note.subject.name[..note.subject.name.floor_char_boundary(230)];
             let name = format!("{}.{:x}", stem.trim_end_matches(['.', '-']), note.at.as_nanosecond());
             all.reserve_exact(1);
-            all.push(Series { message: String::new(), name, first: note.at, count: 0, written: now });
+            all.push(Series {
+                message: String::new(),
+                name,
+                first: note.at,
+                count: 0,
+                written: now,
+                severity: note.severity,
+            });
         }
         let index = known.unwrap_or(all.len() - 1);
         let series = &mut all[index];
@@ -224,6 +239,17 @@ mod tests {
         let written = (0..1000).filter(|_| seen.count(&note("down"), now).is_some()).count();
         assert_eq!(written, PROMPT_REPEATS as usize);
         assert_eq!(seen.count(&note("down"), now + SLOW).map(|series| series.count), Some(1001));
+    }
+
+    #[test]
+    fn a_warning_is_counted_across_a_flood_of_normal_events() {
+        let (mut seen, now) = (Seen::default(), Instant::now());
+        seen.count(&note("down"), now);
+        for pod in 0..REMEMBERED * 2 {
+            let subject = Subject { name: pod.to_string(), ..Subject::default() };
+            seen.count(&Note { subject, severity: Severity::Normal, ..note("started") }, now);
+        }
+        assert_eq!(seen.count(&note("down"), now).map(|series| series.count), Some(2));
     }
 
     #[test]
