@@ -4,8 +4,7 @@ use super::support::*;
 use crate::harness::*;
 
 fn add_revision(ns: &Namespace, set: &Value, number: i64, data: Value) {
-    let owner =
-        json!({"apiVersion": "apps/v1", "kind": set["kind"], "name": set.name(), "uid": set.uid(), "controller": true});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": set.name(), "uid": set.uid(), "controller": true});
     let name = format!("{}-{number}", set.name());
     let metadata = json!({"name": name, "labels": {"app": set.name()}, "ownerReferences": [owner]});
     let revision = json!({"metadata": metadata, "revision": number, "data": data});
