@@ -50,6 +50,7 @@ mod ours {
         let cluster = Cluster::start(2, 1, &[]);
         defaults::a_sandbox_stays_open(&cluster);
         balancer::strangers_hold_a_bounded_number_of_connections(&cluster);
+        keys::encryption::one_command_replaces_the_key(&cluster);
         purge::asks_before_it_deletes_volumes(&cluster);
         defaults::a_new_cluster_enforces_the_baseline_on_each_server(&cluster);
         defaults::a_restore_keeps_the_choice_beside_the_users_own_files(&cluster);
@@ -75,11 +76,19 @@ mod ours {
         keys::forgery::only_a_control_plane_gets_the_keys(&cluster);
         keys::encryption::a_new_cluster_encrypts_from_the_start(&cluster);
         keys::encryption::a_cluster_of_format_1_migrates_once_all_are_upgraded(&cluster);
-        keys::service_accounts::a_worker_with_a_certificate_from_upstreams_signer_renews(&cluster);
+        if crate::harness::long() {
+            keys::service_accounts::a_worker_with_a_certificate_from_upstreams_signer_renews(&cluster);
+        }
         keys::service_accounts::no_token_ends_until_its_key_is_retired(&cluster);
-        keys::encryption::the_key_is_replaced_through_a_crash_in_each_stage(&cluster);
-        keys::recovery::the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(&cluster);
-        keys::recovery::snapshots_from_before_and_during_changes_open_whole(&cluster);
+        if crate::harness::long() {
+            keys::encryption::the_key_is_replaced_through_a_crash_in_each_stage(&cluster);
+            keys::recovery::the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(&cluster);
+        }
+        cluster.machine(1).cut_power();
+        if crate::harness::long() {
+            keys::recovery::a_snapshot_from_the_middle_of_a_change_opens_whole(&cluster);
+        }
+        keys::recovery::a_snapshot_of_format_1_opens_whole_and_is_encrypted(&cluster);
     }
 
     #[test]

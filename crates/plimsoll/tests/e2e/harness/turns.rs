@@ -10,11 +10,13 @@ static OWN: Lane = Lane::new(3);
 static SHARED: Lane = Lane::new(SHARED_PLACES);
 const SHARED_PLACES: usize = 4;
 /// These have the longest tests, or those that mostly wait. Last in line, they would leave the CPUs idle at the end.
-const FIRST: [&str; 4] = ["clusters::", "controllers::", "eviction::", "scheduler::ours::outlasts"];
+/// They go in this order.
+const FIRST: [&str; 5] =
+    ["clusters::ours::keys", "clusters::", "controllers::", "eviction::", "scheduler::ours::outlasts"];
 
 struct Lane {
     /// The free places, and the tests that wait for one. The first in order gets it.
-    state: Mutex<(usize, BTreeSet<(bool, String)>)>,
+    state: Mutex<(usize, BTreeSet<(usize, String)>)>,
     changed: Condvar,
 }
 
@@ -25,7 +27,7 @@ impl Lane {
 
     fn enter(&'static self) -> Slot {
         let name = format!("{} {:?}", thread::current().name().unwrap_or_default(), thread::current().id());
-        let name = (!FIRST.iter().any(|start| name.starts_with(start)), name);
+        let name = (FIRST.iter().position(|start| name.starts_with(start)).unwrap_or(FIRST.len()), name);
         let mut state = self.state.lock().unwrap();
         state.1.insert(name.clone());
         state = self.changed.wait_while(state, |(free, queue)| *free == 0 || queue.first() != Some(&name)).unwrap();

@@ -124,6 +124,19 @@ pub fn a_cluster_of_format_1_migrates_once_all_are_upgraded(cluster: &Cluster) {
     assert!(etcdctl(&first, "get /plimsoll/nodes/node2").contains("192.0.2.3"), "the worker's record was taken over");
 }
 
+/// For a cluster with one control plane.
+pub fn one_command_replaces_the_key(cluster: &Cluster) {
+    let machine = cluster.machine(0);
+    let old = settled_key(&machine);
+    create(&machine, "kept");
+    machine.spawn("certs rotate --secrets-key");
+    let new = eventually_within(CHANGE, "another key", || Some(settled_key(&machine)).filter(|key| *key != old));
+    assert_reads(&machine, "kept");
+    assert!(ring(&machine)["keys"][&old].is_null());
+    assert!(!etcd_holds(&machine, &format!("secretbox:v1:{old}")));
+    assert!(etcd_holds(&machine, &format!("secretbox:v1:{new}")));
+}
+
 pub fn the_key_is_replaced_through_a_crash_in_each_stage(cluster: &Cluster) {
     let [first, second] = control_planes(cluster);
     let old = settled_key(&first);

@@ -27,25 +27,26 @@ pub fn the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(cluster: &Cluster)
     assert_eq!(ring(&second), ring(&first));
 }
 
-fn restore(machine: &Machine, snapshot: &str) {
+/// On node0, once node1 is off.
+fn restore<'a>(cluster: &'a Cluster, snapshot: &str) -> Machine<'a> {
+    let machine = cluster.machine(0);
     machine.signal_host("TERM");
     machine.sh(&format!("cd {DATA}; rm -r etcd pki config node.json; plimsoll snapshot restore {snapshot}"));
     machine.spawn("up");
     machine.ready();
+    settled_key(&machine);
+    machine
 }
 
-pub fn snapshots_from_before_and_during_changes_open_whole(cluster: &Cluster) {
-    let [first, second, worker] = [0, 1, 2].map(|number| cluster.machine(number));
-    second.cut_power();
-
-    // Its Secrets are under a key that the cluster has dropped since.
-    restore(&first, SNAPSHOT_IN_MID_CHANGE);
-    settled_key(&first);
+/// Its Secrets are under a key that the cluster has dropped since.
+pub fn a_snapshot_from_the_middle_of_a_change_opens_whole(cluster: &Cluster) {
+    let first = restore(cluster, SNAPSHOT_IN_MID_CHANGE);
     ["old", "before", "trust"].iter().for_each(|name| assert_reads(&first, name));
+}
 
-    // Its key for tokens has been retired since.
-    restore(&first, SNAPSHOT_OF_FORMAT_1);
-    settled_key(&first);
+/// Its key for tokens has been retired since.
+pub fn a_snapshot_of_format_1_opens_whole_and_is_encrypted(cluster: &Cluster) {
+    let (first, worker) = (restore(cluster, SNAPSHOT_OF_FORMAT_1), cluster.machine(2));
     ["old", "meanwhile"].iter().for_each(|name| assert_reads(&first, name));
     assert!(!etcd_holds(&first, "word-of-meanwhile") && !etcd_holds(&first, &BASE64_STANDARD.encode("word-of-old")));
     let token = || worker.sh(&format!("cat {DATA}/pki/recovery.token"));
