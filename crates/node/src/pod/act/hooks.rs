@@ -96,7 +96,7 @@ impl Job {
 
     /// Any answer will do. Like kubelet, this asks again without TLS if the server turns out not to speak it.
     async fn http_hook(&self, container: &Container, get: &HTTPGetAction, ip: &str) -> Result<(), probes::Fault> {
-        let mut reply = match http::get(get, container, ip, "kube-lifecycle").await {
+        let mut reply = match http::get(get, container, ip, "kube-lifecycle", http::MAX_HEADERS).await {
             Err(probes::Fault::NotTls) => {
                 let mut plain = HTTPGetAction { scheme: None, ..get.clone() };
                 // Credentials must not travel in the clear.
@@ -104,7 +104,7 @@ impl Job {
                     .http_headers
                     .get_or_insert_default()
                     .retain(|own| !own.name.eq_ignore_ascii_case("authorization"));
-                let reply = http::get(&plain, container, ip, "kube-lifecycle").await?;
+                let reply = http::get(&plain, container, ip, "kube-lifecycle", http::MAX_HEADERS).await?;
                 let message = "The HTTPS lifecycle hook got an HTTP response, and succeeded when tried again with HTTP";
                 self.scope.warn("LifecycleHTTPFallback", message.into());
                 reply

@@ -23,6 +23,8 @@ use crate::{manifest::after, spec::expand_all};
 const MAX_OUTPUT: usize = 10 << 10;
 /// How often in a row a probe is tried while it errs.
 const TRIES: usize = 3;
+/// hyper sets up its room for headers anew for every answer, so room for the most would double the cost of each probe.
+const USUAL_HEADERS: usize = 100;
 
 #[derive(Debug, PartialEq)]
 pub enum Answer {
@@ -61,7 +63,10 @@ pub async fn ask(prober: &Prober, container: &Container, probe: &Probe, limit: D
 
 pub(super) async fn over_network(probe: &Probe, container: &Container, ip: &str, limit: Duration) -> Answer {
     let answer = match probe {
-        Probe { http_get: Some(get), .. } => Some(web(get, container, ip, limit).await),
+        Probe { http_get: Some(get), .. } => Some(match web(get, container, ip, limit, USUAL_HEADERS).await {
+            Err(Fault::NeedsRoom) => web(get, container, ip, limit, http::MAX_HEADERS).await,
+            answer => answer,
+        }),
         Probe { tcp_socket: Some(socket), .. } => timeout(limit, tcp(socket, container, ip)).await.ok(),
         Probe { grpc: Some(call), .. } => timeout(limit, grpc(call, container, ip, limit)).await.ok(),
         _ => Some(Err(Fault::erred("it has no handler"))),
@@ -99,10 +104,16 @@ async fn exec(prober: &Prober, container: &Container, action: &ExecAction, limit
     }
 }
 
-async fn web(get: &HTTPGetAction, container: &Container, ip: &str, limit: Duration) -> Result<Answer, Fault> {
+async fn web(
+    get: &HTTPGetAction,
+    container: &Container,
+    ip: &str,
+    limit: Duration,
+    room: usize,
+) -> Result<Answer, Fault> {
     let deadline = after(Instant::now(), limit);
     let mut reply =
-        timeout_at(deadline, http::get(get, container, ip, "kube-probe")).await.map_err(|_| late(limit))??;
+        timeout_at(deadline, http::get(get, container, ip, "kube-probe", room)).await.map_err(|_| late(limit))??;
     // As under kubelet, an answer whose body breaks off or stalls counts neither way.
     let unread = |cause: &dyn std::fmt::Display| Fault::Erred(format!("can't read the answer's body: {cause}"));
     timeout_at(deadline, reply.drain()).await.map_err(|late| unread(&late))?.map_err(|error| unread(&error))?;

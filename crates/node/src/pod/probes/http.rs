@@ -23,7 +23,7 @@ const NOT_IN_HOST: &str = " #/:?@[\\]^`{|}";
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY: usize = 10 << 10;
 /// Of a request, and of an answer. A header map panics when it grows beyond about twice as many.
-const MAX_HEADERS: usize = 10_000;
+pub const MAX_HEADERS: usize = 10_000;
 const MAX_HTTP_2_HEADER_BYTES: u32 = 256 << 10;
 
 /// An answer whose body is still to be read.
@@ -77,12 +77,18 @@ pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Ur
     Ok(Url::new(scheme, host, port, action.path.as_deref().unwrap_or_default()))
 }
 
-/// Follows redirects as long as they stay on the same host.
-pub async fn get(action: &HTTPGetAction, container: &Container, ip: &str, agent: &str) -> Result<Reply, Fault> {
+/// Follows redirects as long as they stay on the same host. `room` is how many headers an answer may have.
+pub async fn get(
+    action: &HTTPGetAction,
+    container: &Container,
+    ip: &str,
+    agent: &str,
+    room: usize,
+) -> Result<Reply, Fault> {
     let (mut url, mut headers) = (url(action, container, ip)?, headers(action, agent)?);
     let has_own_referer = headers.contains_key(header::REFERER);
     for _ in 0..MAX_REDIRECTS {
-        let mut reply = fetch(&url, headers.clone()).await.map_err(|fault| fault.of(&url))?;
+        let mut reply = fetch(&url, headers.clone(), room).await.map_err(|fault| fault.of(&url))?;
         let Some(location) = reply.location() else { return Ok(reply) };
         let unreadable = || Fault::Failed(format!("failed to parse Location header {location:?}")).of(&url);
         let (next, is_absolute) = url.follow(&location).ok_or_else(unreadable)?;
@@ -133,7 +139,7 @@ fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, Fault> {
     Ok(headers)
 }
 
-async fn fetch(url: &Url, mut headers: HeaderMap) -> Result<Reply, Fault> {
+async fn fetch(url: &Url, mut headers: HeaderMap, room: usize) -> Result<Reply, Fault> {
     let port = url.port().ok_or_else(|| Fault::failed("unsupported protocol scheme or port"))?;
     let host = match headers.remove(header::HOST).filter(|host| !host.is_empty()) {
         Some(own) => own,
@@ -149,13 +155,13 @@ async fn fetch(url: &Url, mut headers: HeaderMap) -> Result<Reply, Fault> {
 
     let stream = dial::connect(url.host(), port).await?;
     if url.scheme == "http" {
-        return over_http_1(stream, request, host).await;
+        return over_http_1(stream, request, host, room).await;
     }
     let stream = Box::pin(tls::connect(url.host(), stream)).await?;
     if stream.get_ref().1.alpn_protocol() == Some(tls::HTTP_2) {
         Box::pin(over_http_2(stream, request, host)).await
     } else {
-        Box::pin(over_http_1(stream, request, host)).await
+        Box::pin(over_http_1(stream, request, host, room)).await
     }
 }
 
@@ -163,11 +169,12 @@ async fn over_http_1(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     mut request: Request<Empty<Bytes>>,
     host: HeaderValue,
+    room: usize,
 ) -> Result<Reply, Fault> {
     request.headers_mut().insert(header::HOST, host);
     let handshake = http1::Builder::new()
         .title_case_headers(true)
-        .max_headers(MAX_HEADERS)
+        .max_headers(room)
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
@@ -177,6 +184,7 @@ async fn over_http_1(
     let _connection = Task::spawn(async { drop(connection.without_shutdown().await) });
     match sender.send_request(request).await {
         Ok(response) => Ok(Reply { response, _connection }),
+        Err(error) if error.is_parse_too_large() && room < MAX_HEADERS => Err(Fault::NeedsRoom),
         Err(error) if error.is_parse_too_large() => Err(Fault::erred(error)),
         Err(error) => Err(Fault::failed(error)),
     }
@@ -207,7 +215,7 @@ mod tests {
     async fn an_answer_that_comes_before_the_request_counts() {
         let (client, mut server) = tokio::io::duplex(1024);
         server.write_all(b"HTTP/1.1 200 OK\n\n").await.unwrap();
-        let reply = over_http_1(client, Request::new(Empty::new()), HeaderValue::from_static("pod")).await;
+        let reply = over_http_1(client, Request::new(Empty::new()), HeaderValue::from_static("pod"), MAX_HEADERS).await;
         assert_eq!(reply.unwrap().code(), 200);
     }
 }

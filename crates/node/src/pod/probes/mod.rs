@@ -54,6 +54,8 @@ pub enum Fault {
     Erred(String),
     #[error("http: server gave HTTP response to HTTPS client")]
     NotTls,
+    #[error("the answer has more headers than there was room for")]
+    NeedsRoom,
 }
 
 impl Fault {
@@ -71,7 +73,7 @@ impl Fault {
         match self {
             Self::Failed(cause) => Self::Failed(named(cause)),
             Self::Erred(cause) => Self::Erred(named(cause)),
-            Self::NotTls => self,
+            Self::NotTls | Self::NeedsRoom => self,
         }
     }
 }

@@ -92,9 +92,9 @@ async fn a_body_that_breaks_off_errs_and_a_missing_answer_fails() {
 #[tokio::test]
 async fn answers_that_kubelet_takes_pass() {
     let many: String = (0..500).map(|index| format!("H{index}: x\r\n")).collect();
-    for headers in [&*many, "Spaced : x\r\n", "Folded: x\r\n y\r\n"] {
+    for (headers, requests) in [(&*many, 2), ("Spaced : x\r\n", 1), ("Folded: x\r\n y\r\n", 1)] {
         let text = format!("HTTP/1.1 200 OK\r\n{headers}Content-Length: 0\r\n\r\n");
-        assert_eq!(probe_server(json!({}), &[&text]).await.0, Answer::Passed);
+        assert_eq!(probe_server(json!({}), &vec![&*text; requests]).await.0, Answer::Passed);
     }
     let without_length = "HTTP/1.0 200 OK\r\n\r\nok";
     assert_eq!(probe_server(json!({"scheme": "HTTPS"}), &[without_length]).await.0, Answer::Passed);
