@@ -47,9 +47,13 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
     cluster.sh(&format!("mount -o remount,size=$(df -k --output=used '{disk}' | tail -1 | tr -d ' ')k '{disk}'"));
     first.spawn("up");
     let status = || serde_json::from_str::<Value>(&first.plimsoll("status -o json").stdout).ok();
-    eventually("etcd to fail", || {
-        status().filter(|status| restarts(status).iter().any(|it| it.starts_with("etcd: it ended")))
+    // etcd ends only if its database has to grow. If that has free pages, the keys' files are the first to find no room.
+    let etcd_ended = |status: &Value| restarts(status).iter().any(|it| it.starts_with("etcd: it ended"));
+    let keys_wait = |status: &Value| status["warnings"].items().iter().any(|it| it.text().contains("No space left"));
+    let held_up = eventually("the full disk to hold up the control plane", || {
+        status().filter(|status| etcd_ended(status) || keys_wait(status))
     });
+    assert_eq!(held_up["state"], "starting");
     cluster.sh(&format!("mount -o remount,size=50% '{disk}'"));
     first.ready();
 
