@@ -6,6 +6,8 @@ use super::machine::{Cluster, DATA, Machine, restarts};
 use crate::harness::*;
 
 const QUOTA: u64 = 16 << 20;
+/// With less room than this, a node leaves the alarm armed.
+const LEAST_ROOM: u64 = 512 << 10;
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 pub fn with_a_small_quota() -> Builder {
@@ -103,15 +105,18 @@ fn fill_with_live_objects(cluster: &Cluster) {
         while create().is_ok() {}
         let status = first.status();
         let size = status["database"]["size"].as_u64()?;
-        let is_used_up = size + (400 << 10) > QUOTA + status["database"]["reserve"].as_u64()?;
-        (is_used_up && status["warnings"][0].text().contains("full of live objects")).then_some(())
+        // Free pages may be all that fills the file. Then the node defragments it, and there is room again.
+        let is_compact = size < status["database"]["inUse"].as_u64()? + LEAST_ROOM;
+        let is_used_up = size + LEAST_ROOM > QUOTA + status["database"]["reserve"].as_u64()?;
+        (is_compact && is_used_up && status["warnings"][0].text().contains("full of live objects")).then_some(())
     });
 }
 
 pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster) {
     let first = cluster.machine(0);
     fill_with_live_objects(cluster);
-    assert!(size(&first) < QUOTA * 5 / 4);
+    // etcd counts the pages that its last write freed as in use, so one more defragmentation may be due.
+    eventually("the file to keep to its reserve", || (size(&first) < QUOTA * 5 / 4).then_some(()));
     first.plimsoll("snapshot save /run/full.tar").success();
     eventually("the deletes", || {
         block_on(cluster.api.client.delete(&format!("{MAPS}?labelSelector=live"), &json!({}))).ok()
