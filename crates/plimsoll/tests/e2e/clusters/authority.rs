@@ -40,13 +40,13 @@ pub fn is_replaced_in_stages(cluster: &Cluster) {
     assert!(stuck.contains(&format!("{} hasn't taken the stage trust", worker.name)), "{stuck}");
     assert_eq!((first.status()["rotation"].text(), authorities(&first.status())), ("trust", 2));
     worker.link(true);
-    first.plimsoll("certs rotate --ca --until trust").success();
+    first.change("certs rotate --ca --until trust").success();
     assert_eq!(authorities(&worker.status()), 2);
     as_old().success();
     ns.until("bystander", "test $(grep -c BEGIN /var/run/secrets/kubernetes.io/serviceaccount/ca.crt) = 2");
 
-    first.plimsoll("certs rotate --ca --until sign").success();
-    first.plimsoll("certs rotate --ca").success();
+    first.change("certs rotate --ca --until sign").success();
+    first.change("certs rotate --ca").success();
     assert!(as_old().failure().contains("logged in"));
     for (machine, before) in machines.iter().zip(&before) {
         let after = machine.status();

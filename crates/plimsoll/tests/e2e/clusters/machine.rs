@@ -2,20 +2,20 @@
 
 use std::ops::Deref;
 use std::process::Command;
-use std::sync::{LockResult, Mutex, MutexGuard};
+use std::time::Duration;
 
 use crate::harness::*;
 
 pub const DATA: &str = "/var/lib/plimsoll-node";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
-/// Two cores carry only one such cluster, and it counts as two sandboxes.
-static THREE_CONTROL_PLANES: Mutex<()> = Mutex::new(());
+/// How long a change of keys or of the authority may take. It restarts each API server several times, one at a time.
+pub const CHANGE: Duration = Duration::from_secs(600);
 
 pub struct Cluster {
     sandbox: Sandbox,
     size: usize,
-    _turn: Option<(LockResult<MutexGuard<'static, ()>>, Slot)>,
+    _slots: Vec<Slot>,
 }
 
 pub struct Machine<'a> {
@@ -31,10 +31,14 @@ impl Cluster {
 
     pub fn start_with(size: usize, control_planes: usize, builder: Builder) -> Self {
         let builder = builder.arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
-        let turn = (control_planes >= 3).then(|| (THREE_CONTROL_PLANES.lock(), Slot::take()));
-        // Three API servers and etcd members can't start on one sandbox's share of two cores.
-        let sandbox = builder.weight(if turn.is_some() { 6 } else { 1 }).start();
-        Self { sandbox, size, _turn: turn }
+        let slots = Slot::take_for_control_planes(control_planes);
+        // Several API servers and etcd members can't start on one sandbox's share of two cores.
+        let weight = match control_planes {
+            ..=1 => 1,
+            2 => 2,
+            _ => 6,
+        };
+        Self { sandbox: builder.weight(weight).start(), size, _slots: slots }
     }
 
     pub fn machine(&self, number: usize) -> Machine<'_> {
@@ -89,6 +93,12 @@ impl Machine<'_> {
     #[track_caller]
     pub fn plimsoll(&self, args: &str) -> Outcome {
         self.command(&["plimsoll"]).args(args.split(' ')).run()
+    }
+
+    /// As [`Self::plimsoll`], for a command that waits for a change of keys or of the authority.
+    #[track_caller]
+    pub fn change(&self, args: &str) -> Outcome {
+        self.command(&["plimsoll"]).args(args.split(' ')).run_within(CHANGE, b"")
     }
 
     /// Leaves it running, as a service would.

@@ -44,7 +44,12 @@ impl Outcome {
 /// Like `Command::output`, but a program that hangs fails the test.
 pub trait Run {
     #[track_caller]
-    fn run_with(&mut self, input: &[u8]) -> Outcome;
+    fn run_within(&mut self, limit: Duration, input: &[u8]) -> Outcome;
+
+    #[track_caller]
+    fn run_with(&mut self, input: &[u8]) -> Outcome {
+        self.run_within(DEADLINE, input)
+    }
 
     #[track_caller]
     fn run(&mut self) -> Outcome {
@@ -53,7 +58,7 @@ pub trait Run {
 }
 
 impl Run for Command {
-    fn run_with(&mut self, input: &[u8]) -> Outcome {
+    fn run_within(&mut self, limit: Duration, input: &[u8]) -> Outcome {
         let command = format!("{self:?}");
         // Files, unlike pipes, need no threads to drain them and aren't held open by a daemon that the program leaves.
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
@@ -61,9 +66,9 @@ impl Run for Command {
         stdin.rewind().unwrap();
         self.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let mut child = self.spawn().unwrap_or_else(|error| panic!("{command}: {error}"));
-        let status = end_within(&mut child, DEADLINE);
+        let status = end_within(&mut child, limit);
         let (stdout, stderr) = (contents(&stdout), contents(&stderr));
-        let Some(status) = status else { panic!("{command} took more than {DEADLINE:?}\n{stdout}{stderr}") };
+        let Some(status) = status else { panic!("{command} took more than {limit:?}\n{stdout}{stderr}") };
         Outcome { command, status, stdout, stderr }
     }
 }

@@ -6,6 +6,8 @@ use std::thread;
 
 /// Sandboxes of a test's own. A start costs about six seconds of CPU.
 static OWN: Lane = Lane::new(3);
+/// Clusters with several control-plane nodes. Two cores carry two clusters of two, or one of three.
+static LARGE: Lane = Lane::new(2);
 /// Tests in the shared sandbox.
 static SHARED: Lane = Lane::new(SHARED_PLACES);
 const SHARED_PLACES: usize = 4;
@@ -25,37 +27,49 @@ impl Lane {
         Self { state: Mutex::new((places, BTreeSet::new())), changed: Condvar::new() }
     }
 
-    fn enter(&'static self) -> Slot {
+    fn enter(&'static self, places: usize) -> Slot {
         let name = format!("{} {:?}", thread::current().name().unwrap_or_default(), thread::current().id());
         let name = (FIRST.iter().position(|start| name.starts_with(start)).unwrap_or(FIRST.len()), name);
         let mut state = self.state.lock().unwrap();
         state.1.insert(name.clone());
-        state = self.changed.wait_while(state, |(free, queue)| *free == 0 || queue.first() != Some(&name)).unwrap();
-        state.0 -= 1;
+        state = self.changed.wait_while(state, |(free, queue)| *free < places || queue.first() != Some(&name)).unwrap();
+        state.0 -= places;
         state.1.remove(&name);
         self.changed.notify_all();
-        Slot(self)
+        Slot { lane: self, places }
     }
 }
 
 /// The right to run one more sandbox. A test that starts one by hand takes this first. Only one test at a time may hold two.
-pub struct Slot(&'static Lane);
+pub struct Slot {
+    lane: &'static Lane,
+    places: usize,
+}
 
 impl Slot {
     pub fn take() -> Self {
-        OWN.enter()
+        OWN.enter(1)
+    }
+
+    /// What a cluster holds beside its sandbox's own slot. One with three control-plane nodes counts as two sandboxes.
+    pub fn take_for_control_planes(count: usize) -> Vec<Self> {
+        match count {
+            ..=1 => vec![],
+            2 => vec![LARGE.enter(1)],
+            _ => vec![LARGE.enter(2), Self::take()],
+        }
     }
 
     /// A sandbox that had no slot has ended for good, which leaves room for one more of the others.
     pub fn add() {
-        drop(Self(&OWN));
+        drop(Self { lane: &OWN, places: 1 });
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.state.lock().unwrap().0 += 1;
-        self.0.changed.notify_all();
+        self.lane.state.lock().unwrap().0 += self.places;
+        self.lane.changed.notify_all();
     }
 }
 
@@ -74,6 +88,6 @@ impl Drop for Place {
 /// Waits for a place in the shared sandbox, which the test keeps to its end. Threads that it spawns have no name, and
 /// need none.
 pub(super) fn share() {
-    thread_local!(static PLACE: Place = Place(thread::current().name().map(|_| SHARED.enter())));
+    thread_local!(static PLACE: Place = Place(thread::current().name().map(|_| SHARED.enter(1))));
     PLACE.with(|_| ());
 }

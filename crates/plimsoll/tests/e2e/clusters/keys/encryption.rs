@@ -1,16 +1,11 @@
 //! Secrets at rest: in a new cluster, in one from before encryption, and under a new key.
 
-use std::time::Duration;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::super::machine::{Cluster, DATA, Machine};
+use super::super::machine::{CHANGE, Cluster, DATA, Machine};
 use super::recovery::{SNAPSHOT_IN_MID_CHANGE, SNAPSHOT_OF_FORMAT_1};
 use super::{etcdctl, key_status, kubectl_here};
 use crate::harness::*;
-
-/// Each API server restarts twice, and etcd's log is rolled over.
-const CHANGE: Duration = Duration::from_secs(600);
 
 fn control_planes(cluster: &Cluster) -> [Machine<'_>; 2] {
     [0, 1].map(|number| cluster.machine(number))

@@ -73,7 +73,7 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
     let old = [ns.exec("older", POD_TOKEN), legacy_token(""), hosts_tokens()[4].clone()];
     assert!(first.plimsoll("certs retire").stderr.contains("No former key"));
 
-    second.plimsoll("certs rotate --service-account-key --timeout 10m").success();
+    second.change("certs rotate --service-account-key --timeout 10m").success();
     for token in &old {
         assert_eq!(verdicts(token), [true; 2]);
     }
@@ -88,7 +88,7 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
     let holders: Vec<_> = holders.lines().filter_map(|line| line.strip_prefix("  ")).collect();
     assert_eq!(holders, [format!("Secret {}/legacy", ns.name), format!("Pod {}/older", ns.name)]);
 
-    let forced = first.plimsoll("certs retire --force --timeout 10m");
+    let forced = first.change("certs retire --force --timeout 10m");
     assert!(forced.stderr.contains(holders[1]), "{}", forced.stderr);
     forced.success();
     for token in &old {
