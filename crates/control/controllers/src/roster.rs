@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_one() {
-        let manual = include_str!("../../../docs/controllers.md");
+        let manual = include_str!("../../../../docs/controllers.md");
         ALL.iter()
             .for_each(|controller| assert!(manual.contains(&format!("`{}`", controller.name)), "{}", controller.name));
     }

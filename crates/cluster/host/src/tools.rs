@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Role;
 use crate::parts::{Part, Program};
 
-const VERSIONS: &str = include_str!("../../../scripts/versions.env");
+const VERSIONS: &str = include_str!("../../../../scripts/versions.env");
 /// Searched after PATH, which often lacks the sbin folders.
 pub const SYSTEM_FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/opt/cni/bin", "/usr/libexec/cni"];

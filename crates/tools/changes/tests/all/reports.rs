@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::table;
 
-const EXAMPLE: &str = include_str!("../../../../examples/nightly.csv");
+const EXAMPLE: &str = include_str!("../../../../../examples/nightly.csv");
 
 fn report(table: &Table, gate: Gate, format: Format) -> String {
     let mut out = Vec::new();

@@ -5,9 +5,9 @@ use futures::future::try_join_all;
 use plimsoll_api::Client;
 
 const MANIFESTS: [&str; 3] = [
-    include_str!("../../../../deploy/deployment-config.yaml"),
-    include_str!("../../../../deploy/local-storage.yaml"),
-    include_str!("../../../../deploy/performance-profile.yaml"),
+    include_str!("../../../../../deploy/deployment-config.yaml"),
+    include_str!("../../../../../deploy/local-storage.yaml"),
+    include_str!("../../../../../deploy/performance-profile.yaml"),
 ];
 
 pub async fn install(client: &Client) -> Result<()> {

@@ -6,7 +6,7 @@ mod faults;
 mod placing;
 mod port;
 mod preemption;
-#[path = "../../../../placement/tests/decisions/random.rs"]
+#[path = "../../../crates/control/placement/tests/decisions/random.rs"]
 mod random;
 mod stage;
 mod volumes;

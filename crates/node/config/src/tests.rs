@@ -44,7 +44,7 @@ fn the_table_is_sound() {
 
 #[test]
 fn the_manual_names_every_setting() {
-    let manual = include_str!("../../../docs/node-config.md");
+    let manual = include_str!("../../../../docs/node-config.md");
     for field in fields::all() {
         let name = if field.name.is_empty() { format!("`--{}`", field.flag) } else { format!("`{}`", field.name) };
         assert!(manual.contains(&name), "{name}");

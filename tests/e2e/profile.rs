@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const EXAMPLE: &str = include_str!("../../../../examples/profile.yaml");
+const EXAMPLE: &str = include_str!("../../examples/profile.yaml");
 
 fn profile(text: &str, args: &str) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
