@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use jiff::Timestamp;
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Layout;

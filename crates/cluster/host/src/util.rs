@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use ring::rand::{SecureRandom, SystemRandom};
 use tokio::time::{Instant, sleep};
 

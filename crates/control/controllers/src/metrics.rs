@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_serving::component::{Component, Page};
 
 /// From this many keys in the queues, waking for each answer costs more than it gains.

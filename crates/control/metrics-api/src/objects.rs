@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use plimsoll_api::{Client, Error, escape};
-use plimsoll_pinning::Ledger;
+use plimsoll_topology::Ledger;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Deserialize, Serialize)]

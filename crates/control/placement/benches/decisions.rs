@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use divan::Bencher;
-use plimsoll_placement::{Cluster, Placer, Profile, Question, Reader, Shared, Standing};
+use plimsoll_model::Shared;
+use plimsoll_placement::{Cluster, Placer, Profile, Question, Reader, Standing};
 use serde_json::{Value, from_value, json};
 
 const SIZES: [usize; 3] = [500, 5_000, 50_000];

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::Hash;
 use std::rc::Rc;
 
+use crate::Pod;
 use crate::host::Slot;
 use crate::pod::{Footprint, Kin};
-use crate::{Pod, Shared};
+use plimsoll_model::Shared;
 
 /// A ranking that is further behind than this is built again.
 const JOURNAL: usize = 4096;

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use plimsoll_model::fit::Usage;
 
 use crate::pod::Footprint;
-use crate::{Node, Pod, Shared};
+use crate::{Node, Pod};
+use plimsoll_model::Shared;
 
 /// A host's index in the cluster.
 pub(crate) type Slot = usize;

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{ContainerImage, Taint};
 use plimsoll_model::Resources;
 use plimsoll_model::requests::ResourceList;
 use plimsoll_model::selectors::Labels;
-use plimsoll_pinning::Ledger;
+use plimsoll_topology::Ledger;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]

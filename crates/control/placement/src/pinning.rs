@@ -1,7 +1,7 @@
 //! Tries a pod on a node's published ledger, by the rule that its agent admits by.
 
 use plimsoll_model::Uid;
-use plimsoll_pinning::{Ledger, Need};
+use plimsoll_topology::{Ledger, Need};
 
 use crate::host::Load;
 use crate::{Pod, Reason};

@@ -9,11 +9,11 @@ use plimsoll_model::fit::Demand;
 use plimsoll_model::requests::pod_requests;
 use plimsoll_model::selectors::{Labels, Selector};
 use plimsoll_model::{Resources, Uid, items};
-use plimsoll_pinning::Need;
+use plimsoll_topology::Need;
 use serde::Deserialize;
 
-use crate::Shared;
 use crate::node::ImageId;
+use plimsoll_model::Shared;
 
 /// What a container without a request is taken to use, in scores only.
 const ASSUMED: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "200Mi")];

@@ -7,7 +7,8 @@ use plimsoll_model::selectors::{Labels, Selector};
 use plimsoll_model::{Uid, items};
 
 use crate::pod::{Footprint, Kin};
-use crate::{Cluster, Pod, Profile, Shared, Wishes};
+use crate::{Cluster, Pod, Profile, Wishes};
+use plimsoll_model::Shared;
 
 /// Topology keys with their `maxSkew`.
 const SYSTEM_SPREAD: [(&str, i64); 2] = [("kubernetes.io/hostname", 3), ("topology.kubernetes.io/zone", 5)];

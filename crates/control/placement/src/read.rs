@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::pod::{Footprint, Kin};
-use crate::shared::Interner;
-use crate::{Pod, Shared, Wishes};
+use crate::{Pod, Wishes};
+use plimsoll_model::Interner;
+use plimsoll_model::Shared;
 
 /// One version of a pod.
 #[derive(Debug)]
@@ -109,24 +110,8 @@ impl Reader {
 
 type Raw<'a> = Option<&'a RawValue>;
 
-/// Declares structs whose fields all borrow from the text, and may all be absent.
-#[macro_export]
-macro_rules! borrowed {
-    ($($(#[$outer:meta])* struct $name:ident {
-        $($(#[$inner:meta])* $field:ident: $type:ty,)* $(; $($owned:ident: $owned_type:ty,)*)?
-    })*) => {$(
-        #[derive(Default, Deserialize)]
-        $(#[$outer])*
-        #[serde(default, rename_all = "camelCase")]
-        struct $name<'a> {
-            $(#[serde(borrow)] $(#[$inner])* $field: $type,)*
-            $($($owned: $owned_type,)*)?
-        }
-    )*};
-}
-
 // What is serialised of a spec is what its footprint is made from.
-borrowed! {
+plimsoll_model::borrowed! {
     struct Object {
         metadata: Metadata<'a>,
         spec: Spec<'a>,

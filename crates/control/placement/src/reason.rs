@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use plimsoll_pinning::Refusal;
+use plimsoll_topology::Refusal;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {

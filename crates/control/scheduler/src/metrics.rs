@@ -68,7 +68,7 @@ impl Metrics {
     }
 
     pub fn figures(&self) -> MutexGuard<'_, Figures> {
-        plimsoll_api::lock(&self.figures)
+        plimsoll_base::lock(&self.figures)
     }
 
     pub fn enter(&self, phase: Phase) {

@@ -5,7 +5,8 @@ use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
-use plimsoll_api::{Backoff, Client, Error, Limiter, Patch, escape};
+use plimsoll_api::{Client, Error, Patch, escape};
+use plimsoll_base::{Backoff, Limiter};
 use plimsoll_placement::storage::{Reservation, SELECTED_NODE};
 use plimsoll_placement::{Condition, Pod};
 use serde::de::IgnoredAny;

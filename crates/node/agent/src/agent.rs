@@ -3,10 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use plimsoll_api::{
-    Backoff, Limiter,
-    events::{Recorder, Severity},
-};
+use plimsoll_api::events::{Recorder, Severity};
+use plimsoll_base::{Backoff, Limiter};
 use plimsoll_cri::v1::{self, Empty};
 use plimsoll_node_config::{CgroupDriver, Settings};
 use plimsoll_node_eviction::Conditions;
@@ -113,7 +111,7 @@ async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock
     let context = Arc::new(Context {
         events: client
             .as_ref()
-            .map(|client| Recorder::start(client, "kubelet", &settings.node_name, limiter, runtime.rush.clone()))
+            .map(|client| Recorder::start(client, "kubelet", &settings.node_name, limiter, runtime.urgent_work.clone()))
             .unwrap_or_default(),
         rotator: Rotator::start(cri.clone(), settings.container_log_max_size, settings.container_log_max_files),
         pressure: Conditions::new(settings.eviction_pressure_transition_period),

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::{ByteString, api::core::v1::Pod};
 use plimsoll_model::Uid;
-use plimsoll_node_devices::Allocation;
+use plimsoll_node_plugins::Allocation;
 use serde::Deserialize;
 
 use crate::{

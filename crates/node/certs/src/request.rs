@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use plimsoll_api::{Backoff, Client, Event, escape};
+use plimsoll_api::{Client, Event, escape};
+use plimsoll_base::Backoff;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 

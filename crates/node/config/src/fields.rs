@@ -1,6 +1,6 @@
 //! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its default.
 
-use plimsoll_pinning::{Alignment, Policy};
+use plimsoll_topology::{Alignment, Policy};
 
 use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, Joined, LastList, List, Map, Path, Taints, Text};
 use crate::syntax::{

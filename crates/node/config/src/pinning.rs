@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use plimsoll_model::{CpuSet, Quantity};
-use plimsoll_pinning::{Amounts, Policy, is_memory};
+use plimsoll_topology::{Amounts, Policy, is_memory};
 use serde::Deserialize;
 use serde_json::Value;
 

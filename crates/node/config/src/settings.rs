@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_model::Quantity;
-use plimsoll_pinning::Policy;
+use plimsoll_topology::Policy;
 use serde::Deserialize;
 
 /// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where there is no field.

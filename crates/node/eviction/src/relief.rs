@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_model::requests::pod_requests;
 use plimsoll_node_stats::Cgroup;
 use tokio::time::{Instant, sleep, timeout};

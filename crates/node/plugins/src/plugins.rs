@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_cri::Channel;
-use plimsoll_pinning::{Device, Devices};
+use plimsoll_topology::{Device, Devices};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tonic::{Response, Status, Streaming};

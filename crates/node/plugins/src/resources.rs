@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_pinning::{Amounts, Grant, Ledger};
+use plimsoll_topology::{Amounts, Grant, Ledger};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use plimsoll_model::{CpuSet, Quantity};
 use plimsoll_node_host::{Error, files, machine::huge_pages_in};
-use plimsoll_pinning::{Amounts, Machine, Zone};
 use plimsoll_profile::{Host, Vendor};
+use plimsoll_topology::{Amounts, Machine, Zone};
 
 pub(crate) const CPUS: &str = "sys/devices/system/cpu";
 pub(crate) const NODES: &str = "sys/devices/system/node";

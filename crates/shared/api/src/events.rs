@@ -7,7 +7,8 @@ use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::{Backoff, Client, Error, Limiter, Patch, Rush, escape};
+use crate::{Client, Error, Patch, UrgentWork, escape};
+use plimsoll_base::{Backoff, Limiter};
 
 const QUEUE: usize = 1000;
 const IN_FLIGHT: usize = 8;
@@ -59,8 +60,14 @@ struct Queues {
 }
 
 impl Recorder {
-    pub fn start(client: &Client, component: &'static str, host: &str, limiter: Limiter, rush: Rush) -> Self {
-        let (recorder, writing) = Self::detached(client, component, host, limiter, rush, QUEUE);
+    pub fn start(
+        client: &Client,
+        component: &'static str,
+        host: &str,
+        limiter: Limiter,
+        urgent_work: UrgentWork,
+    ) -> Self {
+        let (recorder, writing) = Self::detached(client, component, host, limiter, urgent_work, QUEUE);
         tokio::spawn(writing);
         recorder
     }
@@ -71,13 +78,13 @@ impl Recorder {
         component: &'static str,
         host: &str,
         limiter: Limiter,
-        rush: Rush,
+        urgent_work: UrgentWork,
         room: usize,
     ) -> (Self, impl Future<Output = ((), ())> + use<>) {
         let ((warnings, due), (normal, waiting)) = (mpsc::channel(room), mpsc::channel(room));
         let writer =
             Writer { client: client.unlimited(), component, host: host.into(), limiter, seen: Seen::default() };
-        let writing = futures::future::join(defer(waiting, rush, warnings.clone()), writer.run(due));
+        let writing = futures::future::join(defer(waiting, urgent_work, warnings.clone()), writer.run(due));
         (Self(Some(Queues { warnings, normal })), writing)
     }
 
@@ -93,9 +100,9 @@ impl Recorder {
     }
 }
 
-async fn defer(mut waiting: mpsc::Receiver<Box<Note>>, rush: Rush, writer: mpsc::Sender<Box<Note>>) {
+async fn defer(mut waiting: mpsc::Receiver<Box<Note>>, urgent_work: UrgentWork, writer: mpsc::Sender<Box<Note>>) {
     while let Some(note) = waiting.recv().await {
-        let _ = tokio::time::timeout_at(note.due, rush.over()).await;
+        let _ = tokio::time::timeout_at(note.due, urgent_work.over()).await;
         if writer.send(note).await.is_err() {
             return;
         }

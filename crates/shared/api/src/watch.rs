@@ -12,7 +12,8 @@ use tokio::time::Instant;
 
 use crate::decode::decode_with;
 use crate::list::{Metadata, Pager, with_query};
-use crate::{Backoff, Client, Error, Unreadable, escape};
+use crate::{Client, Error, Unreadable, escape};
+use plimsoll_base::Backoff;
 
 /// The server ends a watch after this long, so that none outlives its credentials by much.
 const WATCH_SECONDS: u64 = 1800;

@@ -1,7 +1,7 @@
 //! The node agent's settings that follow from a profile.
 
 use plimsoll_model::Quantity;
-use plimsoll_pinning::Alignment;
+use plimsoll_topology::Alignment;
 use serde_json::{Map, Value, json};
 
 use crate::{Problem, Profile, spec::KUBELET};

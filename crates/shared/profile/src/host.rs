@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use plimsoll_model::CpuSet;
-use plimsoll_pinning::Machine;
+use plimsoll_topology::Machine;
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {

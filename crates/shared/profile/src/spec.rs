@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use plimsoll_model::{CpuSet, selectors::Labels};
-use plimsoll_pinning::Alignment;
+use plimsoll_topology::Alignment;
 use serde::Deserialize;
 use serde_json::Value;
 

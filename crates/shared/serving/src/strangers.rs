@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 

@@ -1,7 +1,7 @@
 //! Device plugins and the pod resources API. kubelet takes part, which shows that our messages are the real ones.
 
 use plimsoll_cri::Channel;
-use plimsoll_node_devices::wire::resources::{Nothing, pod_resources_lister_client::PodResourcesListerClient};
+use plimsoll_node_plugins::wire::resources::{Nothing, pod_resources_lister_client::PodResourcesListerClient};
 
 use super::plugin::{CARD, Plugin};
 use crate::faults::runtime;

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use futures::stream::{self, BoxStream};
 use plimsoll_cri::Channel;
-use plimsoll_node_devices::socket;
-use plimsoll_node_devices::wire::plugin::device_plugin_server::{DevicePlugin, DevicePluginServer};
-use plimsoll_node_devices::wire::plugin::registration_client::RegistrationClient;
-use plimsoll_node_devices::wire::plugin::*;
-use plimsoll_node_devices::wire::registry::{self, Identity, Verdict, registration_server};
+use plimsoll_node_plugins::socket;
+use plimsoll_node_plugins::wire::plugin::device_plugin_server::{DevicePlugin, DevicePluginServer};
+use plimsoll_node_plugins::wire::plugin::registration_client::RegistrationClient;
+use plimsoll_node_plugins::wire::plugin::*;
+use plimsoll_node_plugins::wire::registry::{self, Identity, Verdict, registration_server};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::{Request, Response, Status};

@@ -191,7 +191,7 @@ fn start(folder: &Folder, settings: Settings, tools: Tools, running: Running, ar
         say(format!("{} is prepared in {}. `plimsoll up` runs it.", cluster.node.name, layout.root().display()));
         return Ok(());
     }
-    let _log = plimsoll_api::logging::start(0);
+    let _log = plimsoll_base::logging::start(0);
     traces::claim(&cluster)?;
     network::prepare(&cluster)?;
     block_on(live(Host::new(cluster)?, archives))

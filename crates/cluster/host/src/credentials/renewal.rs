@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_api::{Backoff, Client, escape};
+use plimsoll_api::{Client, escape};
+use plimsoll_base::Backoff;
 use plimsoll_pki::Usage;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};

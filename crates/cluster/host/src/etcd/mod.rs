@@ -16,7 +16,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
-use plimsoll_api::{Client, Error, lock};
+use plimsoll_api::{Client, Error};
+use plimsoll_base::lock;
 use serde::Serialize;
 use serde_json::{Value, json};
 

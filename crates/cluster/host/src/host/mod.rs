@@ -88,7 +88,7 @@ impl Host {
     /// Returns only if a duty can't begin.
     pub async fn attend(&self) -> Result<()> {
         let (cluster, layout) = (&self.cluster, &self.cluster.layout);
-        tokio::spawn(plimsoll_api::memory::give_back());
+        tokio::spawn(plimsoll_base::memory::give_back());
         let renewals = leaves::of(cluster).into_iter().map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
         let mut duties = vec![join_all(renewals).map(|_| Ok(())).boxed_local(), follow::run(self).boxed_local()];
         duties.push(self.trim_logs().boxed_local());

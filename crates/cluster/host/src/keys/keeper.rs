@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use plimsoll_api::{Backoff, Client};
+use plimsoll_api::Client;
+use plimsoll_base::Backoff;
 use tokio::time::{Instant, sleep};
 
 use super::holders::{Holders, LEAST_ACCEPTED};

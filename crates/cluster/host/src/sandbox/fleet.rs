@@ -97,7 +97,7 @@ impl<'a> Fleet<'a> {
         });
         Balancer::start(&hub.layout, &hub.node.name, Some(network::address(0)), known.subscribe())?;
         let admin = credentials::client(&hub.layout, "admin").await?;
-        tokio::spawn(plimsoll_api::memory::give_back());
+        tokio::spawn(plimsoll_base::memory::give_back());
         tokio::join!(export::keep(self.plan, &sources), host::routes::follow(hub, &admin));
         Ok(())
     }

@@ -41,7 +41,7 @@ enum Nodes<'a> {
 /// Returns the sandbox's exit status. Nothing is shut down in order: the end of process 1 kills all that is left.
 pub fn run(plan: &Plan, channel: &UnixStream) -> Result<u8> {
     let log = File::options().create(true).append(true).open(plan.cluster.layout.file("logs/host.log"))?;
-    let _log = plimsoll_api::logging::start_to(Box::new(log), 0);
+    let _log = plimsoll_base::logging::start_to(Box::new(log), 0);
     crate::util::block_on(supervise(plan, channel))
 }
 

@@ -10,7 +10,8 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use plimsoll_api::events::{Recorder, Severity, Subject};
-use plimsoll_api::{Client, Error, Limiter};
+use plimsoll_api::{Client, Error};
+use plimsoll_base::Limiter;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -62,8 +63,14 @@ impl Context {
         let (rate, burst) =
             (args.kube_api_qps.max(0.0) * rate_factor, args.kube_api_burst.saturating_mul(burst_factor));
         let limiter = || Limiter::new(rate, burst);
-        let (recorder, writer) =
-            Recorder::detached(&store.client, controller.name, "", limiter(), store.rush.clone(), EVENTS_WAITING);
+        let (recorder, writer) = Recorder::detached(
+            &store.client,
+            controller.name,
+            "",
+            limiter(),
+            store.urgent_work.clone(),
+            EVENTS_WAITING,
+        );
         tokio::task::spawn_local(writer);
         let account =
             Some(controller.account).filter(|it| !it.is_empty() && args.use_service_account_credentials == Some(true));
@@ -225,7 +232,7 @@ impl Context {
             }
             let depth = self.queue.borrow().depth();
             self.metrics.count(self.name, |tally| tally.depth = depth);
-            urgency = (depth > 0).then(|| urgency.take().unwrap_or_else(|| self.store.rush.begin()));
+            urgency = (depth > 0).then(|| urgency.take().unwrap_or_else(|| self.store.urgent_work.begin()));
             let alarm = self.queue.borrow().next_alarm().filter(|_| running.len() < width);
             tokio::select! {
                 Some((key, outcome)) = running.next() => self.finish(key, outcome),

@@ -9,9 +9,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use plimsoll_model::Interner;
 use plimsoll_model::Uid;
 use plimsoll_model::selectors::{Labels, Selector};
-use plimsoll_placement::Interner;
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 

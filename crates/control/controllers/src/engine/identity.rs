@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use http::Method;
-use plimsoll_api::{Client, Error, Limiter};
+use plimsoll_api::{Client, Error};
+use plimsoll_base::Limiter;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 

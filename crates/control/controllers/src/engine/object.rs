@@ -6,9 +6,9 @@ use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
+use plimsoll_model::Shared;
 use plimsoll_model::Uid;
 use plimsoll_model::selectors::{Labels, Selector};
-use plimsoll_placement::Shared;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

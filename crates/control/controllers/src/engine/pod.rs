@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 use plimsoll_model::requests::ResourceList;
-use plimsoll_placement::{Interner, Shared};
+use plimsoll_model::{Interner, Shared};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -179,7 +179,7 @@ impl ContainerStatus<'_> {
 }
 
 // What is serialised of a spec is its shape, and of a container's status its `ContainerResources`.
-plimsoll_placement::borrowed! {
+plimsoll_model::borrowed! {
     #[derive(Serialize)]
     struct Spec {
         containers: Vec<Container<'a>>,

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use plimsoll_api::{Client, Event, Rush};
+use plimsoll_api::{Client, Event, UrgentWork};
 use plimsoll_model::Uid;
 use tokio::sync::{Mutex, watch};
 use tokio::task::AbortHandle;
@@ -64,7 +64,7 @@ struct Indexes {
 pub struct Store {
     pub(super) client: Client,
     /// On while any controller has keys waiting. Events step aside for it.
-    pub(super) rush: Rush,
+    pub(super) urgent_work: UrgentWork,
     watched: RefCell<Vec<Rc<Watched>>>,
     indexes: RefCell<Indexes>,
     listeners: RefCell<Vec<Listener>>,
@@ -80,9 +80,20 @@ pub struct Store {
 impl Store {
     /// `node_grace_period` says how soon an outage of the API server must be noticed.
     pub fn new(client: Client, node_grace_period: Duration) -> Rc<Self> {
-        let (rush, watched, indexes, listeners, decoder, is_sweep_due, kinds, creating) = Default::default();
+        let (urgent_work, watched, indexes, listeners, decoder, is_sweep_due, kinds, creating) = Default::default();
         let contact = Contact::new(node_grace_period, Instant::now());
-        Rc::new(Self { client, rush, watched, indexes, listeners, decoder, is_sweep_due, kinds, contact, creating })
+        Rc::new(Self {
+            client,
+            urgent_work,
+            watched,
+            indexes,
+            listeners,
+            decoder,
+            is_sweep_due,
+            kinds,
+            contact,
+            creating,
+        })
     }
 
     /// Call this within the term's tasks.

@@ -76,10 +76,10 @@ struct Server {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let _logging = plimsoll_api::logging::start(0);
+    let _logging = plimsoll_base::logging::start(0);
     crate::run::<Error>("metrics-api", async {
         start(Client::connect(args.kubeconfig.as_deref(), Options::default()).await?, &args.settings).await?;
-        tokio::spawn(plimsoll_api::memory::give_back());
+        tokio::spawn(plimsoll_base::memory::give_back());
         std::future::pending().await
     })
 }

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use plimsoll_api::{Client, Error, lock};
+use plimsoll_api::{Client, Error};
+use plimsoll_base::lock;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_api::Client;
 use plimsoll_model::CpuSet;
-use plimsoll_pinning::Ledger;
+use plimsoll_topology::Ledger;
 use serde_json::{Value, json};
 
 use super::args::{Args, Format};

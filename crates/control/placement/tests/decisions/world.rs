@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
+use plimsoll_model::Shared;
 use plimsoll_placement::catalog::Object;
-use plimsoll_placement::{Choice, Cluster, Diagnosis, Placer, Pod, Profile, Question, Reader, Shared, Standing};
+use plimsoll_placement::{Choice, Cluster, Diagnosis, Placer, Pod, Profile, Question, Reader, Standing};
 use serde_json::{Value, from_value, json};
 
 pub struct World {

@@ -10,8 +10,9 @@ use std::time::Duration;
 use plimsoll_api::leader::Election;
 use plimsoll_config::document::{Source, read_document};
 use plimsoll_config::{Error, Place};
+use plimsoll_model::Shared;
 use plimsoll_model::items;
-use plimsoll_placement::{Profile, Shared};
+use plimsoll_placement::Profile;
 use plimsoll_serving::component::ElectionFlags;
 
 use self::file::{File, LeaderElection, Span};

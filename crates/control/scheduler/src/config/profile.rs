@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{NodeAffinity, TopologySpreadConstraint};
 use plimsoll_config::Error;
+use plimsoll_model::Shared;
 use plimsoll_model::items;
-use plimsoll_placement::{Profile, Shared, Strategy, Weights};
+use plimsoll_placement::{Profile, Strategy, Weights};
 
 use super::file::{self, File, PluginArgs, PluginSet, Weighted};
 use super::{Review, Served};

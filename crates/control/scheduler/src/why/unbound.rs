@@ -6,9 +6,8 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use plimsoll_api::{Client, Error, Event};
 use plimsoll_model::Quantity;
-use plimsoll_placement::{
-    Cluster, Diagnosis, Node, Profile, Question, Reader, Reason, Shared, Sighting, Standing, preempt,
-};
+use plimsoll_model::Shared;
+use plimsoll_placement::{Cluster, Diagnosis, Node, Profile, Question, Reader, Reason, Sighting, Standing, preempt};
 use serde_json::Value;
 
 use super::{condition, list, reason, text};

@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
-use plimsoll_api::{events::Severity, lock};
+use plimsoll_api::events::Severity;
+use plimsoll_base::lock;
 use plimsoll_cri::v1::{Empty, Image, ImageRequest, ListContainersRequest, RuntimeStatusRequest};
 use plimsoll_node_host::machine;
 use tokio::time::Instant;

@@ -16,7 +16,7 @@ use std::{
 
 pub use collect::{free, list, run as collect};
 use k8s_openapi::api::core::v1::Container;
-use plimsoll_api::{Limiter, lock};
+use plimsoll_base::{Limiter, lock};
 use plimsoll_cri::v1::{AuthConfig, Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest};
 use plimsoll_node_config::Settings;
 pub use reference::Reference;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_node_host::{cgroups::Limits, machine};
 use tokio::sync::watch;
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use plimsoll_model::{Quantity, Resources, Uid, selectors::Labels};
 use plimsoll_node_config::Settings;
 use plimsoll_node_host::machine;
-use plimsoll_pinning::Devices;
+use plimsoll_topology::Devices;
 
 use crate::{files, paths::Paths, spec::resources::Host};
 

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use plimsoll_api::{Backoff, Client, Error, Patch, escape};
+use plimsoll_api::{Client, Error, Patch, escape};
+use plimsoll_base::Backoff;
 use serde::de::IgnoredAny;
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::Node;
 use plimsoll_node_config::Settings;
-use plimsoll_pinning::{ANNOTATION, Ledger};
 use plimsoll_profile::Report;
+use plimsoll_topology::{ANNOTATION, Ledger};
 use serde_json::{Map, Value, json};
 
 use super::facts::own_labels;

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeAddress, NodeStatus, NodeSystemInfo};
-use plimsoll_api::{Backoff, Client, Error, Event, Patch, Unreadable, escape, events::Severity};
+use plimsoll_api::{Client, Error, Event, Patch, Unreadable, escape, events::Severity};
+use plimsoll_base::Backoff;
 use plimsoll_cri::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
 use plimsoll_model::{Uid, items};
 use plimsoll_node_eviction::Pressure;
-use plimsoll_pinning::Ledger;
 use plimsoll_profile::Report;
+use plimsoll_topology::Ledger;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 

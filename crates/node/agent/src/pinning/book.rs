@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_pinning::{Claim, Devices, Ledger, Need, Refusal, Standing, Tenant, is_memory};
+use plimsoll_topology::{Claim, Devices, Ledger, Need, Refusal, Standing, Tenant, is_memory};
 
 #[derive(Default)]
 pub struct Book {
@@ -193,7 +193,7 @@ impl Book {
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_pinning::{Machine, Policy, Zone};
+    use plimsoll_topology::{Machine, Policy, Zone};
 
     use super::*;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
-use plimsoll_node_devices::{Allocation, wire::plugin::Fitting};
+use plimsoll_node_plugins::{Allocation, wire::plugin::Fitting};
 use serde_json::json;
 
 use crate::{context::Scope, files, manifest::Manifest, takeover};
@@ -140,7 +140,7 @@ impl Fittings {
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_node_devices::wire::plugin::{self, DeviceFile};
+    use plimsoll_node_plugins::wire::plugin::{self, DeviceFile};
 
     use super::*;
 

@@ -14,9 +14,9 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_model::{Quantity, Uid};
 use plimsoll_node_config::Settings;
-use plimsoll_node_devices::Plugins;
 use plimsoll_node_host::affinity;
-use plimsoll_pinning::{Ledger, Need, Policy, Refusal};
+use plimsoll_node_plugins::Plugins;
+use plimsoll_topology::{Ledger, Need, Policy, Refusal};
 use tokio::sync::watch;
 
 use self::book::{Book, Place, Seat};

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_cri::v1::{LinuxContainerResources, UpdateContainerResourcesRequest};
 use plimsoll_node_host::affinity;
 use tokio::{net::UnixStream, time::timeout};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_cri::v1::{self, ContainerState, ListContainersRequest, PodSandboxState, StatusRequest};
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_pinning::{Amounts, Claim, Need, Tenant};
+use plimsoll_topology::{Amounts, Claim, Need, Tenant};
 
 use super::{
     book::{Place, Seat},

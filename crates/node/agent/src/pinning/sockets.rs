@@ -3,8 +3,8 @@
 use std::{fs, path::Path, sync::Arc};
 
 use plimsoll_model::requests::is_sidecar;
-use plimsoll_node_devices::resources::{self, Resident};
 use plimsoll_node_host::machine;
+use plimsoll_node_plugins::resources::{self, Resident};
 use plimsoll_node_server::{Node, PodView};
 
 use crate::{

@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use tokio::time::Instant;
 
 use super::observed::{Observed, State};

@@ -4,7 +4,8 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use plimsoll_api::{Backoff, Client, Error};
+use plimsoll_api::{Client, Error};
+use plimsoll_base::Backoff;
 use plimsoll_model::{Uid, items};
 use serde::Deserialize;
 use serde_json::json;
@@ -80,7 +81,7 @@ impl Reporter {
         &mut self,
         status: &Arc<PodStatus>,
         delete: bool,
-        rush: bool,
+        urgent_work: bool,
         now: Instant,
     ) -> Result<Write, Option<Instant>> {
         let remote = self.remote.clone().filter(|_| !self.busy && !self.gone).ok_or(None)?;
@@ -97,7 +98,7 @@ impl Reporter {
             (self.agreed, self.held_since) = (Some((status.clone(), remote.clone())), None);
             delete.then_some(Write::Delete { remote }).ok_or(None)?
         } else {
-            let due = after(*self.held_since.get_or_insert(now), if rush { HOLD_IN_RUSH } else { HOLD });
+            let due = after(*self.held_since.get_or_insert(now), if urgent_work { HOLD_IN_RUSH } else { HOLD });
             if due > now && is_mere_progress(&remote.status, status) {
                 return Err(Some(due.min(after(now, HOLD.saturating_mul(2)))));
             }

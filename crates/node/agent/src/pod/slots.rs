@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc, time::Duration};
 
-use plimsoll_api::{Backoff, Client, Event, events::Severity};
+use plimsoll_api::{Client, Event, events::Severity};
+use plimsoll_base::Backoff;
 use plimsoll_node_config::Settings;
 use plimsoll_node_host::{affinity, machine};
 use plimsoll_node_tuning::boot_loader;

@@ -3,10 +3,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus, ResourceRequirements};
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_model::{Qos, Uid, fit::Demand, requests::containers};
 use plimsoll_node_host::machine;
-use plimsoll_pinning::Refusal;
+use plimsoll_topology::Refusal;
 use tokio::sync::watch;
 
 use super::{

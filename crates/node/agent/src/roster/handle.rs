@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_model::Uid;
 use plimsoll_node_server::PodView;
 use tokio::sync::{mpsc, watch};

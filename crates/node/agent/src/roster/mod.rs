@@ -17,7 +17,8 @@ use std::{
 use futures::TryFutureExt;
 pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_api::{Backoff, Event, Unreadable, Watch, escape};
+use plimsoll_api::{Event, Unreadable, Watch, escape};
+use plimsoll_base::Backoff;
 use plimsoll_model::{Qos, Uid, fit::Demand};
 use tokio::sync::{mpsc, watch};
 

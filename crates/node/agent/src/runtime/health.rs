@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_cri::v1::{Empty, RuntimeHandler, RuntimeStatusRequest};
 use tokio::{sync::watch, time::Instant};
 

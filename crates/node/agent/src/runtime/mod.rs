@@ -15,7 +15,7 @@ use std::{
 
 use futures::FutureExt;
 pub use health::{Health, monitor};
-use plimsoll_api::Rush;
+use plimsoll_api::UrgentWork;
 use plimsoll_cri::{
     Channel, Code, Status,
     v1::{image_service_client::ImageServiceClient, runtime_service_client::RuntimeServiceClient},
@@ -74,12 +74,18 @@ pub struct Runtime {
     /// Read-locked by each call that makes something, and write-locked by an agent that is stopping.
     making: Arc<RwLock<()>>,
     /// On while such calls are under way.
-    pub rush: Rush,
+    pub urgent_work: UrgentWork,
 }
 
 impl Runtime {
     pub fn new(client: plimsoll_cri::Runtime, limit: Duration, cpus: usize, making: Arc<RwLock<()>>) -> Self {
-        Self { client, limit, turns: Semaphore::new(cpus.saturating_add(1)), making, rush: Rush::default() }
+        Self {
+            client,
+            limit,
+            turns: Semaphore::new(cpus.saturating_add(1)),
+            making,
+            urgent_work: UrgentWork::default(),
+        }
     }
 
     pub fn pods(&self) -> RuntimeServiceClient<Channel> {
@@ -139,7 +145,7 @@ impl Scope {
         what: &'static str,
         call: impl Future<Output = Result<tonic::Response<T>, Status>>,
     ) -> Result<T, Error> {
-        let _held = (self.context.runtime.making.read().await, self.context.runtime.rush.begin());
+        let _held = (self.context.runtime.making.read().await, self.context.runtime.urgent_work.begin());
         self.call(what, call).await
     }
 

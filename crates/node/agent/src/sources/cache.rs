@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Notify;
 

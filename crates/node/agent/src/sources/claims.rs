@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, Volume};
-use plimsoll_api::{Backoff, Client, escape};
+use plimsoll_api::{Client, escape};
+use plimsoll_base::Backoff;
 use plimsoll_model::{Uid, items};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;

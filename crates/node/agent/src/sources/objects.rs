@@ -12,7 +12,8 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::ByteString;
-use plimsoll_api::{Client, Event, escape, lock};
+use plimsoll_api::{Client, Event, escape};
+use plimsoll_base::lock;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 

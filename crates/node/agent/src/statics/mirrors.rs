@@ -7,7 +7,8 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_api::{Backoff, Client, Error, escape};
+use plimsoll_api::{Client, Error, escape};
+use plimsoll_base::Backoff;
 use plimsoll_model::Uid;
 use serde::de::IgnoredAny;
 use serde_json::json;

@@ -26,7 +26,7 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_model::{Quantity, items, requests::pod_limits};
 use tokio::{sync::watch, time::Instant};
 

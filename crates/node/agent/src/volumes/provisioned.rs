@@ -16,7 +16,8 @@ use k8s_openapi::{
     api::core::v1::{ContainerStatus, Pod},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use plimsoll_api::{Backoff, Client, Error, Patch, escape};
+use plimsoll_api::{Client, Error, Patch, escape};
+use plimsoll_base::Backoff;
 use plimsoll_model::local_volumes::{CREATED, CREATED_PREFIX, FOLDER};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};

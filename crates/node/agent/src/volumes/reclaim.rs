@@ -3,7 +3,8 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
-use plimsoll_api::{Backoff, Client, events::Severity};
+use plimsoll_api::{Client, events::Severity};
+use plimsoll_base::Backoff;
 use plimsoll_cri::v1::{ContainerState, ListContainersRequest, StatusRequest};
 use plimsoll_model::local_volumes::{RELEASED_PREFIX, REMOVED, REQUESTED};
 use serde_json::json;

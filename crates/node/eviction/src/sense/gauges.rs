@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_node_config::Settings;
 use plimsoll_node_stats::{Cgroup, Memory, Reader, disk};
 use tokio::sync::SetOnce;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_model::Uid;
 
 pub(crate) use histogram::{BOUNDS, Histogram};

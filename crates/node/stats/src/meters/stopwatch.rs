@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use tokio::time::Instant;
 
 pub const PHASES: [&str; 4] = ["volumes", "sandbox", "image", "containers"];

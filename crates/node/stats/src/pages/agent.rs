@@ -1,6 +1,6 @@
 //! `/metrics`: the agent's own process and work, under kubelet's names where the meaning is the same.
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use rustix::{
     param::page_size,
     process::{Resource, getrlimit},

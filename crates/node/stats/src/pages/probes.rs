@@ -1,6 +1,6 @@
 //! `/metrics/probes`.
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_model::Uid;
 
 use super::out::{COUNTER, Family, HISTOGRAM, Out, labels};

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 use plimsoll_model::items;
 use tokio::{task::spawn_blocking, time::timeout};
 

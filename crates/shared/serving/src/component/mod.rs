@@ -42,7 +42,7 @@ pub fn runtime(is_busy: impl Fn() -> bool + Send + Sync + 'static) -> std::io::R
         }
     });
     let runtime = builder.enable_all().build()?;
-    runtime.spawn(plimsoll_api::memory::give_back());
+    runtime.spawn(plimsoll_base::memory::give_back());
     Ok(runtime)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_pinning::{Alignment, Claim, Device, Grant, Ledger, Machine, Need, Policy, Refusal, Standing, Tenant};
+use plimsoll_topology::{Alignment, Claim, Device, Grant, Ledger, Machine, Need, Policy, Refusal, Standing, Tenant};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use crate::world::*;

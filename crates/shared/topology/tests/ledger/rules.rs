@@ -1,6 +1,6 @@
 //! Each policy and option, by example.
 
-use plimsoll_pinning::{Alignment, Claim, Device, Ledger, Need, Policy, Refusal, Standing, Tenant};
+use plimsoll_topology::{Alignment, Claim, Device, Ledger, Need, Policy, Refusal, Standing, Tenant};
 use serde_json::json;
 
 use crate::world::*;

@@ -1,7 +1,7 @@
 //! Machines and pods, in few words.
 
 use plimsoll_model::CpuSet;
-use plimsoll_pinning::{Ledger, Machine, Need, Policy, Refusal, Zone};
+use plimsoll_topology::{Ledger, Machine, Need, Policy, Refusal, Zone};
 
 pub const GIB: i64 = 1 << 30;
 

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use plimsoll_api::{Client, Options, lock};
+use plimsoll_api::{Client, Options};
+use plimsoll_base::lock;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},

@@ -9,7 +9,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use plimsoll_api::{Client, escape, lock};
+use plimsoll_api::{Client, escape};
+use plimsoll_base::lock;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::RwLock;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::{api::core::v1::Container, apimachinery::pkg::util::intstr::IntOrString};
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_model::items;
 use tokio::{net::TcpStream, time::Instant};
 

@@ -14,7 +14,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use plimsoll_api::lock;
+use plimsoll_base::lock;
 
 use super::Fault;
 

@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use plimsoll_api::Backoff;
+use plimsoll_base::Backoff;
 use plimsoll_node_server::PodView;
 use plimsoll_node_stats::Stopwatch;
 use tokio::{

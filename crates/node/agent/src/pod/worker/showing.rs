@@ -62,7 +62,7 @@ impl Worker {
         match self.reporter.next(
             &status,
             ended && pod.metadata.deletion_timestamp.is_some(),
-            context.runtime.rush.is_on(),
+            context.runtime.urgent_work.is_on(),
             now,
         ) {
             Ok(write) => {

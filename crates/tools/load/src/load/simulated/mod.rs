@@ -6,7 +6,8 @@ mod pods;
 
 use anyhow::{Error, Result, anyhow};
 use nodes::Nodes;
-use plimsoll_api::{Backoff, Event, Watch};
+use plimsoll_api::{Event, Watch};
+use plimsoll_base::Backoff;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 

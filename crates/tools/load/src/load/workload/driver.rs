@@ -9,7 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use plimsoll_api::{Limiter, escape};
+use plimsoll_api::escape;
+use plimsoll_base::Limiter;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::{

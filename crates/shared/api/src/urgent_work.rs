@@ -15,15 +15,15 @@ struct State {
 
 /// On for as long as any urgent work is under way.
 #[derive(Clone, Default)]
-pub struct Rush(watch::Sender<State>);
+pub struct UrgentWork(watch::Sender<State>);
 
-/// Urgent work, until it is dropped.
-pub struct Urgent(Rush);
+/// UrgentGuard work, until it is dropped.
+pub struct UrgentGuard(UrgentWork);
 
-impl Rush {
-    pub fn begin(&self) -> Urgent {
+impl UrgentWork {
+    pub fn begin(&self) -> UrgentGuard {
         self.0.send_modify(|state| state.running += 1);
-        Urgent(self.clone())
+        UrgentGuard(self.clone())
     }
 
     pub fn is_on(&self) -> bool {
@@ -39,7 +39,7 @@ impl Rush {
     }
 }
 
-impl Drop for Urgent {
+impl Drop for UrgentGuard {
     fn drop(&mut self) {
         self.0.0.send_modify(|state| *state = State { running: state.running - 1, last_end: Some(Instant::now()) });
     }
@@ -51,17 +51,17 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn short_pauses_do_not_end_it() {
-        let (rush, start) = (Rush::default(), Instant::now());
+        let (urgent_work, start) = (UrgentWork::default(), Instant::now());
         let work = async {
             for _ in 0..10 {
-                let urgent = rush.begin();
+                let urgent = urgent_work.begin();
                 tokio::time::sleep(LULL * 3).await;
                 drop(urgent);
                 tokio::time::sleep(LULL / 3).await;
             }
         };
         let over = async {
-            rush.over().await;
+            urgent_work.over().await;
             start.elapsed()
         };
         let ((), waited) = tokio::join!(biased; work, over);
