@@ -1,4 +1,5 @@
-//! End-to-end tests: the real kubectl, API server and containerd, in `plimsoll sandbox --offline`. They need root.
+//! End-to-end tests: the real kubectl, API server and containerd, in `plimsoll sandbox --offline`.
+//! They need root.
 //!
 //! | Setting | Effect |
 //! |---|---|

@@ -2,7 +2,12 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["plugin.proto", "registry.proto", "resources.proto"], ["proto"])?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(descriptors)?;
+    let descriptors = protox::compile(
+        ["plugin.proto", "registry.proto", "resources.proto"],
+        ["proto"],
+    )?;
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .compile_fds(descriptors)?;
     Ok(())
 }

@@ -13,9 +13,11 @@ const ALL: [&str; 22] = [
     "sudo plimsoll sandbox start-part ci node --program upstream",
     "sudo plimsoll sandbox stop-node ci node1",
     "sudo plimsoll sandbox start-node ci node1",
-    "sudo plimsoll node --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf",
+    "sudo plimsoll node --config /var/lib/kubelet/config.yaml --kubeconfig \
+     /etc/kubernetes/kubelet.conf",
     "plimsoll scheduler --kubeconfig /etc/kubernetes/scheduler.conf",
-    "plimsoll controllers --kubeconfig /etc/kubernetes/controller-manager.conf --use-service-account-credentials",
+    "plimsoll controllers --kubeconfig /etc/kubernetes/controller-manager.conf \
+     --use-service-account-credentials",
     "plimsoll metrics-api --tls-cert-file serving.crt --tls-private-key-file serving.key",
     "plimsoll top pods --watch",
     "plimsoll top nodes",
@@ -28,11 +30,15 @@ const ALL: [&str; 22] = [
 
 /// `path` is the command's own name, after those above it.
 pub fn add(command: clap::Command, path: &str) -> clap::Command {
-    let is_within =
-        |example: &&&str| format!("{} ", example.trim_start_matches("sudo ")).starts_with(&format!("{path} "));
+    let is_within = |example: &&&str| {
+        format!("{} ", example.trim_start_matches("sudo ")).starts_with(&format!("{path} "))
+    };
     let command = match ALL.iter().find(is_within) {
         Some(example) => {
-            let before = command.get_after_help().map(|text| format!("{text}\n\n")).unwrap_or_default();
+            let before = command
+                .get_after_help()
+                .map(|text| format!("{text}\n\n"))
+                .unwrap_or_default();
             command.after_help(format!("{before}Example:\n  {example}"))
         }
         None => command,
@@ -46,16 +52,27 @@ pub fn add(command: clap::Command, path: &str) -> clap::Command {
 #[cfg(test)]
 mod tests {
     fn check(command: &clap::Command) {
-        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        assert!(help.contains("Example"), "{} has no example", command.get_name());
-        command.get_subcommands().filter(|inner| !inner.is_hide_set()).for_each(check);
+        let help = command
+            .get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        assert!(
+            help.contains("Example"),
+            "{} has no example",
+            command.get_name()
+        );
+        command
+            .get_subcommands()
+            .filter(|inner| !inner.is_hide_set())
+            .for_each(check);
     }
 
     #[test]
     fn every_command_has_one_and_they_parse() {
         check(&crate::command());
         for example in super::ALL {
-            let parsed = crate::command().try_get_matches_from(example.trim_start_matches("sudo ").split(' '));
+            let parsed = crate::command()
+                .try_get_matches_from(example.trim_start_matches("sudo ").split(' '));
             parsed.unwrap_or_else(|error| panic!("{example}: {error}"));
         }
     }

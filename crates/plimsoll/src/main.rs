@@ -1,4 +1,5 @@
-//! The command line. It only dispatches: each subcommand sets up its own runtime and logging, if it needs any.
+//! The command line. It only dispatches: each subcommand sets up its own runtime and logging, if it
+//! needs any.
 
 mod examples;
 
@@ -44,10 +45,18 @@ fn command() -> clap::Command {
 }
 
 fn main() -> ExitCode {
-    let chosen = match command().try_get_matches().and_then(|mut matches| Command::from_arg_matches_mut(&mut matches)) {
+    let chosen = match command()
+        .try_get_matches()
+        .and_then(|mut matches| Command::from_arg_matches_mut(&mut matches))
+    {
         Ok(chosen) => chosen,
         // clap's status for a bad command line would read as a regression.
-        Err(error) if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "changes") => {
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os()
+                    .nth(1)
+                    .is_some_and(|word| word == "changes") =>
+        {
             _ = error.print();
             return plimsoll_load::changes::BAD_USAGE.into();
         }
@@ -69,7 +78,8 @@ fn main() -> ExitCode {
             // The generator panics if it can't write, as to a pipe that has closed.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "plimsoll", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+            std::io::Write::write_all(&mut std::io::stdout(), &script)
+                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
         Command::Bench(args) => plimsoll_load::bench::run(*args),
     }

@@ -12,7 +12,13 @@ pub fn is_replaced_in_stages(cluster: &Cluster) {
     first.sh(&format!("cp {DATA}/pki/admin.pem '{old}'"));
     let as_old = || {
         first
-            .command(&["kubectl", "--client-certificate", &old, "--client-key", &old])
+            .command(&[
+                "kubectl",
+                "--client-certificate",
+                &old,
+                "--client-key",
+                &old,
+            ])
             .args([
                 &format!("--certificate-authority={DATA}/pki/ca.crt"),
                 "--kubeconfig=/dev/null",
@@ -23,7 +29,13 @@ pub fn is_replaced_in_stages(cluster: &Cluster) {
             ])
             .run()
     };
-    let authorities = |status: &Value| status["certificates"].items().iter().filter(|it| it["name"] == "ca").count();
+    let authorities = |status: &Value| {
+        status["certificates"]
+            .items()
+            .iter()
+            .filter(|it| it["name"] == "ca")
+            .count()
+    };
 
     // What an attempt has left that was cut short, before the key for Secrets was replaced.
     let left = json!({"key": "dropped", "nonce": vec![0; 12], "data": ""});
@@ -31,19 +43,37 @@ pub fn is_replaced_in_stages(cluster: &Cluster) {
 
     // Killed in the middle of a stage, while the worker is away.
     worker.link(false);
-    first.sh("plimsoll certs rotate --ca --timeout 10m >>/var/log/plimsoll/host.log 2>&1 & echo $! >/run/driver");
+    first.sh(
+        "plimsoll certs rotate --ca --timeout 10m >>/var/log/plimsoll/host.log 2>&1 & echo $! \
+         >/run/driver",
+    );
     eventually("the worker's turn", || {
-        first.log("host").contains(&format!("Stage trust: {}", worker.name)).then_some(())
+        first
+            .log("host")
+            .contains(&format!("Stage trust: {}", worker.name))
+            .then_some(())
     });
     first.sh("kill -9 $(cat /run/driver)");
     let stuck = first.plimsoll("certs rotate --ca --timeout 1s").failure();
-    assert!(stuck.contains(&format!("{} hasn't taken the stage trust", worker.name)), "{stuck}");
-    assert_eq!((first.status()["rotation"].text(), authorities(&first.status())), ("trust", 2));
+    assert!(
+        stuck.contains(&format!("{} hasn't taken the stage trust", worker.name)),
+        "{stuck}"
+    );
+    assert_eq!(
+        (
+            first.status()["rotation"].text(),
+            authorities(&first.status())
+        ),
+        ("trust", 2)
+    );
     worker.link(true);
     first.change("certs rotate --ca --until trust").success();
     assert_eq!(authorities(&worker.status()), 2);
     as_old().success();
-    ns.until("bystander", "test $(grep -c BEGIN /var/run/secrets/kubernetes.io/serviceaccount/ca.crt) = 2");
+    ns.until(
+        "bystander",
+        "test $(grep -c BEGIN /var/run/secrets/kubernetes.io/serviceaccount/ca.crt) = 2",
+    );
 
     first.change("certs rotate --ca --until sign").success();
     first.change("certs rotate --ca").success();
@@ -51,28 +81,59 @@ pub fn is_replaced_in_stages(cluster: &Cluster) {
     for (machine, before) in machines.iter().zip(&before) {
         let after = machine.status();
         assert_eq!((authorities(&after), &after["rotation"]), (1, &Value::Null));
-        for (new, old) in after["certificates"].items().iter().zip(before["certificates"].items()) {
-            assert!(new["issuer"].is_string() && new["issuer"] != old["issuer"], "{new}");
+        for (new, old) in after["certificates"]
+            .items()
+            .iter()
+            .zip(before["certificates"].items())
+        {
+            assert!(
+                new["issuer"].is_string() && new["issuer"] != old["issuer"],
+                "{new}"
+            );
         }
         for part in ["node", "scheduler", "controllers", "metrics", "containerd"] {
             assert_eq!(after["parts"][part], before["parts"][part], "{part}");
         }
         let new = restarts(&after).split_off(restarts(before).len());
-        assert!(new.iter().all(|restart| restart.contains("the authority is being replaced")), "{new:?}");
-        assert_eq!(new.iter().filter(|restart| restart.starts_with("proxy: ")).count(), 2, "{new:?}");
+        assert!(
+            new.iter()
+                .all(|restart| restart.contains("the authority is being replaced")),
+            "{new:?}"
+        );
+        assert_eq!(
+            new.iter()
+                .filter(|restart| restart.starts_with("proxy: "))
+                .count(),
+            2,
+            "{new:?}"
+        );
     }
     cluster.hear_from(worker);
-    assert_eq!(ns.exec("bystander", "grep -c BEGIN /var/run/secrets/kubernetes.io/serviceaccount/ca.crt"), "1");
+    assert_eq!(
+        ns.exec(
+            "bystander",
+            "grep -c BEGIN /var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+        ),
+        "1"
+    );
     assert_eq!(ns.pod("bystander").container("main"), pod.container("main"));
     let has_usage = || {
-        block_on(cluster.api.client.get_text("/apis/metrics.k8s.io/v1beta1/nodes"))
-            .is_ok_and(|all| all.contains(&worker.name))
+        block_on(
+            cluster
+                .api
+                .client
+                .get_text("/apis/metrics.k8s.io/v1beta1/nodes"),
+        )
+        .is_ok_and(|all| all.contains(&worker.name))
     };
-    eventually("metrics through the new front proxy", || has_usage().then_some(()));
+    eventually("metrics through the new front proxy", || {
+        has_usage().then_some(())
+    });
     assert_eq!(
         ns.output_of(one_shot(
             "after",
-            "until nslookup kubernetes.default.svc.cluster.local >/dev/null; do sleep 1; done; echo ok"
+            "until nslookup kubernetes.default.svc.cluster.local >/dev/null; do sleep 1; done; \
+             echo ok"
         )),
         "ok"
     );

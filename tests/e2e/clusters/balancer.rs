@@ -11,7 +11,15 @@ pub fn strangers_hold_a_bounded_number_of_connections(cluster: &Cluster) {
         kubectl get --raw /readyz >&2; ls /proc/{}/fd | wc -l",
         first.host_pid()
     );
-    let descriptors: u32 = first.command(&["bash", "-ec", &script]).run().success().parse().unwrap();
-    assert!(descriptors < 2 * 1024 + 200, "the host holds {descriptors} descriptors");
+    let descriptors: u32 = first
+        .command(&["bash", "-ec", &script])
+        .run()
+        .success()
+        .parse()
+        .unwrap();
+    assert!(
+        descriptors < 2 * 1024 + 200,
+        "the host holds {descriptors} descriptors"
+    );
     cluster.hear_from(&first);
 }

@@ -8,25 +8,41 @@ const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 /// An administrator's, straight to this machine's own API server. `args` are split at spaces.
 fn kubectl(machine: &Machine, args: &str) -> Outcome {
     let kubeconfig = format!("--kubeconfig={DATA}/config/admin.kubeconfig");
-    machine.command(&["kubectl", &kubeconfig, "--server=https://127.0.0.1:6443"]).args(args.split(' ')).run()
+    machine
+        .command(&["kubectl", &kubeconfig, "--server=https://127.0.0.1:6443"])
+        .args(args.split(' '))
+        .run()
 }
 
 fn try_privileged_pod(machine: &Machine, namespace: &str) -> Outcome {
-    kubectl(machine, &format!("-n {namespace} run root --image=none --privileged --dry-run=server"))
+    kubectl(
+        machine,
+        &format!("-n {namespace} run root --image=none --privileged --dry-run=server"),
+    )
 }
 
 #[track_caller]
 fn assert_enforces(machine: &Machine) {
     let refusal = try_privileged_pod(machine, "default").failure();
-    assert!(refusal.contains("is forbidden: violates PodSecurity \"baseline"), "{refusal}");
+    assert!(
+        refusal.contains("is forbidden: violates PodSecurity \"baseline"),
+        "{refusal}"
+    );
 }
 
 #[track_caller]
 fn assert_admits_only_health_checks(kubectl: impl Fn() -> std::process::Command) {
     let anonymous = |path| {
-        let server = ["--server=https://127.0.0.1:6443", "--insecure-skip-tls-verify", "--kubeconfig=/dev/null"];
+        let server = [
+            "--server=https://127.0.0.1:6443",
+            "--insecure-skip-tls-verify",
+            "--kubeconfig=/dev/null",
+        ];
         // The API server ignores a password, and kubectl would ask for one.
-        kubectl().args(server).args(["--username=none", "--password=none", "get", "--raw", path]).run()
+        kubectl()
+            .args(server)
+            .args(["--username=none", "--password=none", "get", "--raw", path])
+            .run()
     };
     for path in ["/healthz", "/livez", "/readyz"] {
         assert_eq!(anonymous(path).success(), "ok");
@@ -43,16 +59,34 @@ fn the_api_server_hides_from_strangers_and_logs_writes_without_bodies() {
     assert_admits_only_health_checks(|| ns.sandbox.command("kubectl"));
     assert_eq!(ns.sandbox.api.find("/debug/pprof/symbol"), None);
 
-    ns.kubectl(&["create", "configmap", "audited", "--from-literal=key=not-for-the-log"]);
+    ns.kubectl(&[
+        "create",
+        "configmap",
+        "audited",
+        "--from-literal=key=not-for-the-log",
+    ]);
     ns.sandbox.api.get(&ns.path("configmaps/audited"));
     ns.kubectl(&["delete", "configmap", "audited", "--wait=false"]);
     let entries = eventually("the deletion's entry", || {
         let log = ns.sandbox.log("audit");
-        let own = log.lines().filter(|line| line.contains(&ns.name) && line.contains("\"audited\""));
-        let entries: Vec<Value> = own.filter_map(|line| serde_json::from_str(line).ok()).collect();
-        entries.iter().any(|entry| entry["verb"] == "delete").then_some(entries)
+        let own = log
+            .lines()
+            .filter(|line| line.contains(&ns.name) && line.contains("\"audited\""));
+        let entries: Vec<Value> = own
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect();
+        entries
+            .iter()
+            .any(|entry| entry["verb"] == "delete")
+            .then_some(entries)
     });
-    assert_eq!(entries.iter().map(|entry| entry["verb"].text()).collect::<Vec<_>>(), ["create", "delete"]);
+    assert_eq!(
+        entries
+            .iter()
+            .map(|entry| entry["verb"].text())
+            .collect::<Vec<_>>(),
+        ["create", "delete"]
+    );
     assert!(!ns.sandbox.log("audit").contains("not-for-the-log"));
 }
 
@@ -69,37 +103,78 @@ pub fn a_new_cluster_enforces_the_baseline_on_each_server(cluster: &Cluster) {
     first.ready();
     assert_enforces(&first);
     assert_eq!(try_privileged_pod(&first, "kube-system").stderr, "");
-    kubectl(&first, &format!("label namespace kube-public {ENFORCE}=privileged")).success();
-    eventually("the label to count", || try_privileged_pod(&first, "kube-public").status.success().then_some(()));
+    kubectl(
+        &first,
+        &format!("label namespace kube-public {ENFORCE}=privileged"),
+    )
+    .success();
+    eventually("the label to count", || {
+        try_privileged_pod(&first, "kube-public")
+            .status
+            .success()
+            .then_some(())
+    });
 
     // Our own add-on, the examples and the manifests for other clusters are all admitted.
-    kubectl(&first, "-n kube-system wait --for=create deployment/quorum-guard --timeout=100s").success();
-    kubectl(&first, "-n kube-system rollout status deployment/quorum-guard").success();
-    for file in ["examples/hello.yaml", "deploy/scheduler.yaml", "deploy/controllers.yaml"] {
+    kubectl(
+        &first,
+        "-n kube-system wait --for=create deployment/quorum-guard --timeout=100s",
+    )
+    .success();
+    kubectl(
+        &first,
+        "-n kube-system rollout status deployment/quorum-guard",
+    )
+    .success();
+    for file in [
+        "examples/hello.yaml",
+        "deploy/scheduler.yaml",
+        "deploy/controllers.yaml",
+    ] {
         let path = format!("{}/../../{file}", env!("CARGO_MANIFEST_DIR"));
-        let outcome = kubectl(&first, &format!("apply --dry-run=server --validate=false -f {path}"));
-        assert!(!outcome.stderr.contains("PodSecurity"), "{}", outcome.stderr);
+        let outcome = kubectl(
+            &first,
+            &format!("apply --dry-run=server --validate=false -f {path}"),
+        );
+        assert!(
+            !outcome.stderr.contains("PodSecurity"),
+            "{}",
+            outcome.stderr
+        );
         outcome.success();
     }
 
     first.plimsoll("snapshot save /run/enforcing.tar").success();
-    let join = first.plimsoll("token --control-plane").success().replace("plimsoll ", "");
+    let join = first
+        .plimsoll("token --control-plane")
+        .success()
+        .replace("plimsoll ", "");
     // With this flag, its balancer has to show a certificate to learn that its API server is ready.
     second.sh(&format!(
-        "PLIMSOLL_APISERVER_ARGS=--anonymous-auth=false setsid -f plimsoll {join} --node-ip 192.0.2.2 \\
+        "PLIMSOLL_APISERVER_ARGS=--anonymous-auth=false setsid -f plimsoll {join} --node-ip \
+         192.0.2.2 \\
         >>/var/log/plimsoll/host.log 2>&1 </dev/null"
     ));
     second.ready();
     assert_enforces(&second);
-    eventually("its own API server to be in use", || (second.status()["apiServer"] == second.address).then_some(()));
+    eventually("its own API server to be in use", || {
+        (second.status()["apiServer"] == second.address).then_some(())
+    });
     second.plimsoll("down --purge").success();
 }
 
 pub fn a_restore_keeps_the_choice_beside_the_users_own_files(cluster: &Cluster) {
     let first = cluster.machine(0);
     first.plimsoll("down --purge --force").success();
-    first.plimsoll("snapshot restore /run/enforcing.tar").success();
-    assert!(first.plimsoll("up --pod-security open").failure().contains("this cluster's is enforce"));
+    first
+        .plimsoll("snapshot restore /run/enforcing.tar")
+        .success();
+    assert!(
+        first
+            .plimsoll("up --pod-security open")
+            .failure()
+            .contains("this cluster's is enforce")
+    );
     first.sh("cd /run; echo 'podNodeSelectorPluginConfig: {clusterDefaultNodeSelector: rack=one}' >selector.yaml
         echo '{apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration,
             plugins: [{name: PodNodeSelector, path: selector.yaml}]}' >admission.yaml
@@ -111,11 +186,19 @@ pub fn a_restore_keeps_the_choice_beside_the_users_own_files(cluster: &Cluster) 
         setsid -f plimsoll up >>/var/log/plimsoll/host.log 2>&1 </dev/null");
     first.ready();
     assert_enforces(&first);
-    let selector = kubectl(&first, "run plain --image=none --dry-run=server -o jsonpath={.spec.nodeSelector.rack}");
+    let selector = kubectl(
+        &first,
+        "run plain --image=none --dry-run=server -o jsonpath={.spec.nodeSelector.rack}",
+    );
     assert_eq!(selector.success(), "one");
     assert_admits_only_health_checks(|| first.command(&["kubectl"]));
     kubectl(&first, "get --raw /version").success();
-    eventually("the user's policy to count", || first.log("audit").contains("\"requestURI\":\"/version").then_some(()));
+    eventually("the user's policy to count", || {
+        first
+            .log("audit")
+            .contains("\"requestURI\":\"/version")
+            .then_some(())
+    });
 }
 
 pub fn a_cluster_whose_settings_do_not_say_only_warns(cluster: &Cluster) {
@@ -131,19 +214,40 @@ pub fn a_cluster_whose_settings_do_not_say_only_warns(cluster: &Cluster) {
         }],
     });
     kubectl(&first, &format!("label namespace kube-system {ENFORCE}-")).success();
-    first.command(&["tee", "/run/webhook.json"]).run_with(webhook.to_string().as_bytes()).success();
+    first
+        .command(&["tee", "/run/webhook.json"])
+        .run_with(webhook.to_string().as_bytes())
+        .success();
     kubectl(&first, "create --validate=false -f /run/webhook.json").success();
     first.signal_host("TERM");
-    let mut settings: Value = serde_json::from_str(&first.sh(&format!("cat {DATA}/node.json"))).unwrap();
-    settings.as_object_mut().unwrap().remove("podSecurity").unwrap();
-    first.command(&["tee", &format!("{DATA}/node.json")]).run_with(settings.to_string().as_bytes()).success();
+    let mut settings: Value =
+        serde_json::from_str(&first.sh(&format!("cat {DATA}/node.json"))).unwrap();
+    settings
+        .as_object_mut()
+        .unwrap()
+        .remove("podSecurity")
+        .unwrap();
+    first
+        .command(&["tee", &format!("{DATA}/node.json")])
+        .run_with(settings.to_string().as_bytes())
+        .success();
     first.spawn("up");
     first.ready();
     let outcome = try_privileged_pod(&first, "default");
-    assert!(outcome.stderr.contains("would violate PodSecurity \"baseline"), "{}", outcome.stderr);
+    assert!(
+        outcome
+            .stderr
+            .contains("would violate PodSecurity \"baseline"),
+        "{}",
+        outcome.stderr
+    );
     outcome.success();
 
-    let is_labelled = || kubectl(&first, "get namespace kube-system --show-labels").success().contains(ENFORCE);
+    let is_labelled = || {
+        kubectl(&first, "get namespace kube-system --show-labels")
+            .success()
+            .contains(ENFORCE)
+    };
     assert!(!is_labelled());
     kubectl(&first, "delete -f /run/webhook.json").success();
     eventually("the label", || is_labelled().then_some(()));

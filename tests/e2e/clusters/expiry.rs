@@ -1,4 +1,5 @@
-//! Coming back with nothing but expired certificates, and the limits of the credential that allows it.
+//! Coming back with nothing but expired certificates, and the limits of the credential that allows
+//! it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_pki::{Request, Usage};
@@ -16,31 +17,55 @@ pub fn a_cluster_that_was_off_comes_back(cluster: &Cluster) {
     pods.wait("the pod", |pod| pod.is("Ready"));
     machines.iter().rev().for_each(Machine::cut_power);
     let off = jiff::Timestamp::now();
-    eventually("every leaf to expire", || (off.duration_until(jiff::Timestamp::now()).as_secs() > 61).then_some(()));
+    eventually("every leaf to expire", || {
+        (off.duration_until(jiff::Timestamp::now()).as_secs() > 61).then_some(())
+    });
 
     machines.iter().rev().for_each(Machine::boot);
     for machine in &machines {
         let status = machine.ready();
-        assert!(restarts(&status)[0].starts_with("host: the machine lost power"), "{status}");
+        assert!(
+            restarts(&status)[0].starts_with("host: the machine lost power"),
+            "{status}"
+        );
     }
-    pods.wait("the pod to return", |pod| pod.is("Ready") && pod.restarts("main") == 1);
+    pods.wait("the pod to return", |pod| {
+        pod.is("Ready") && pod.restarts("main") == 1
+    });
     assert_eq!(
         ns.output_of(
-            one_shot("caller", "until timeout 2 wget -qO /dev/null http://web:8080 2>&-; do sleep 1; done; echo ok")
-                .spec(machines[0].only())
+            one_shot(
+                "caller",
+                "until timeout 2 wget -qO /dev/null http://web:8080 2>&-; do sleep 1; done; echo \
+                 ok"
+            )
+            .spec(machines[0].only())
         ),
         "ok"
     );
     let is_recovery = |it: &Value| {
         it["spec"]["username"] == RECOVERY
-            && it["metadata"]["creationTimestamp"].text().parse::<jiff::Timestamp>().unwrap() > off
+            && it["metadata"]["creationTimestamp"]
+                .text()
+                .parse::<jiff::Timestamp>()
+                .unwrap()
+                > off
     };
-    assert!(cluster.api.list(REQUESTS).iter().any(|it| is_recovery(it) && it.is("Approved")));
+    assert!(
+        cluster
+            .api
+            .list(REQUESTS)
+            .iter()
+            .any(|it| is_recovery(it) && it.is("Approved"))
+    );
 }
 
 fn kubectl(machine: &Machine, identity: &str, args: &[&str], input: &str) -> Outcome {
     let config = format!("--kubeconfig={DATA}/config/{identity}.kubeconfig");
-    machine.command(&["kubectl", &config]).args(args).run_with(input.as_bytes())
+    machine
+        .command(&["kubectl", &config])
+        .args(args)
+        .run_with(input.as_bytes())
 }
 
 pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
@@ -48,7 +73,12 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
     let uid = cluster.api.get("/api/v1/nodes/node1").uid().to_owned();
     // The verdict on a request that the worker makes with one of its credentials.
     let ask = |identity: &str, user: &str, hosts: &[&str]| {
-        let request = Request { user, group: Some("system:nodes"), hosts, usage: Usage::Client };
+        let request = Request {
+            user,
+            group: Some("system:nodes"),
+            hosts,
+            usage: Usage::Client,
+        };
         let (signer, usage) = if hosts.is_empty() {
             ("kube-apiserver-client-kubelet", "client auth")
         } else {
@@ -60,35 +90,96 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
         });
         let object = json!({"metadata": {"generateName": "test-"}, "spec": spec}).to_string();
         let made: Value = serde_json::from_str(
-            &kubectl(&worker, identity, &["create", "--raw", REQUESTS, "-f", "-"], &object).success(),
+            &kubectl(
+                &worker,
+                identity,
+                &["create", "--raw", REQUESTS, "-f", "-"],
+                &object,
+            )
+            .success(),
         )
         .unwrap();
-        let decided = cluster.api.wait(REQUESTS, made.name(), "a verdict", |it| it.is("Approved") || it.is("Denied"));
-        decided["status"]["conditions"][0]["message"].text().to_owned()
+        let decided = cluster.api.wait(REQUESTS, made.name(), "a verdict", |it| {
+            it.is("Approved") || it.is("Denied")
+        });
+        decided["status"]["conditions"][0]["message"]
+            .text()
+            .to_owned()
     };
     for identity in ["recovery", "node"] {
-        assert_eq!(ask(identity, "system:node:node1", &[]), "It is for the Node that joined.");
-        assert!(ask(identity, "system:node:node1", &["192.0.2.1"]).contains("the addresses that the node joined with"));
+        assert_eq!(
+            ask(identity, "system:node:node1", &[]),
+            "It is for the Node that joined."
+        );
+        assert!(
+            ask(identity, "system:node:node1", &["192.0.2.1"])
+                .contains("the addresses that the node joined with")
+        );
     }
     // With the node's own certificate, the API server refuses this already.
-    assert!(ask("recovery", "system:node:node0", &[]).contains("the subject must be system:node:node1"));
-    let rights =
-        kubectl(&worker, "recovery", &["auth", "can-i", "--list", "--no-headers", "-n", "kube-system"], "").success();
-    let resources = rights.lines().filter(|line| !line.starts_with(' ') && !line.starts_with("selfsubject"));
-    let resources: Vec<_> = resources.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(resources, ["certificatesigningrequests.certificates.k8s.io [] [] [create get list watch]"]);
+    assert!(
+        ask("recovery", "system:node:node0", &[]).contains("the subject must be system:node:node1")
+    );
+    let rights = kubectl(
+        &worker,
+        "recovery",
+        &[
+            "auth",
+            "can-i",
+            "--list",
+            "--no-headers",
+            "-n",
+            "kube-system",
+        ],
+        "",
+    )
+    .success();
+    let resources = rights
+        .lines()
+        .filter(|line| !line.starts_with(' ') && !line.starts_with("selfsubject"));
+    let resources: Vec<_> = resources
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    assert_eq!(
+        resources,
+        ["certificatesigningrequests.certificates.k8s.io [] [] [create get list watch]"]
+    );
     let record = "/api/v1/namespaces/kube-system/configmaps/plimsoll-node-node1";
-    assert!(kubectl(&worker, "node", &["delete", "--raw", record], "").failure().contains("Forbidden"));
+    assert!(
+        kubectl(&worker, "node", &["delete", "--raw", record], "")
+            .failure()
+            .contains("Forbidden")
+    );
 
     // While its certificate lasts, it can make a Node of its name again, but that is another Node.
-    let expiry =
-        || worker.status()["certificates"].items().iter().find(|it| it["name"] == "node").unwrap()["expires"].clone();
-    let is_fresh = || jiff::Timestamp::now().duration_until(expiry().text().parse().unwrap()).as_secs() > 40;
+    let expiry = || {
+        worker.status()["certificates"]
+            .items()
+            .iter()
+            .find(|it| it["name"] == "node")
+            .unwrap()["expires"]
+            .clone()
+    };
+    let is_fresh = || {
+        jiff::Timestamp::now()
+            .duration_until(expiry().text().parse().unwrap())
+            .as_secs()
+            > 40
+    };
     eventually("a fresh certificate", || is_fresh().then_some(()));
     cluster.kubectl(&["delete", "node", "node1"]);
-    kubectl(&worker, "node", &["create", "--raw", "/api/v1/nodes", "-f", "-"], &object("Node", "node1").to_string())
-        .success();
+    kubectl(
+        &worker,
+        "node",
+        &["create", "--raw", "/api/v1/nodes", "-f", "-"],
+        &object("Node", "node1").to_string(),
+    )
+    .success();
     assert!(ask("node", "system:node:node1", &[]).contains("was deleted"));
-    let is_refused = || kubectl(&worker, "recovery", &["get", "--raw", REQUESTS], "").stderr.contains("logged in");
+    let is_refused = || {
+        kubectl(&worker, "recovery", &["get", "--raw", REQUESTS], "")
+            .stderr
+            .contains("logged in")
+    };
     eventually("the recovery token to end", || is_refused().then_some(()));
 }

@@ -1,4 +1,5 @@
-//! The client of all three parts, on files as other clusters lay them out: a key apart, and written in place.
+//! The client of all three parts, on files as other clusters lay them out: a key apart, and written
+//! in place.
 
 use std::fs;
 use std::time::Duration;
@@ -18,7 +19,15 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
     let authority = Authority::from_pem(&trusted, &read("pki/ca.key")).unwrap();
     let issue = |user| {
         authority
-            .issue(Request { user, group: Some("system:masters"), hosts: &[], usage: Usage::Client }, hour)
+            .issue(
+                Request {
+                    user,
+                    group: Some("system:masters"),
+                    hosts: &[],
+                    usage: Usage::Client,
+                },
+                hour,
+            )
             .unwrap()
     };
     let [first, second] = ["first", "second"].map(issue);
@@ -35,20 +44,32 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
     ] {
         write(name, text);
     }
-    let client = block_on(Client::connect(Some(&folder.path().join("config")), Options::default())).unwrap();
+    let client = block_on(Client::connect(
+        Some(&folder.path().join("config")),
+        Options::default(),
+    ))
+    .unwrap();
     let user = || {
-        let review = block_on(client.post::<Value>("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})));
+        let review = block_on(client.post::<Value>(
+            "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+            &json!({}),
+        ));
         review.map(|review| review["status"]["userInfo"]["username"].text().to_owned())
     };
     assert!(user().unwrap_err().to_string().contains("UnknownIssuer"));
     write("ca.crt", &format!("{}{trusted}", stranger.certificate()));
     assert_eq!(eventually("the new authority", || user().ok()), "first");
-    let maps = Api { client: client.clone() }.history(&ns.path("configmaps"));
+    let maps = Api {
+        client: client.clone(),
+    }
+    .history(&ns.path("configmaps"));
 
     // It looks at its files once a second.
     let stays = || {
         let began = std::time::Instant::now();
-        eventually("two looks", || (user().unwrap() != "first" || began.elapsed().as_secs() >= 2).then_some(()));
+        eventually("two looks", || {
+            (user().unwrap() != "first" || began.elapsed().as_secs() >= 2).then_some(())
+        });
         block_on(client.redial());
         assert_eq!(user().unwrap(), "first");
     };
@@ -58,7 +79,9 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
     write("own.crt", &second.certificate);
     stays();
     write("own.key", &second.key);
-    eventually("the new certificate", || (user().unwrap() == "second").then_some(()));
+    eventually("the new certificate", || {
+        (user().unwrap() == "second").then_some(())
+    });
     ns.create([object("ConfigMap", "after")]);
     maps.wait("the old watch to go on", |map| map.name() == "after");
 }

@@ -23,21 +23,33 @@ fn version(number: usize) -> Value {
 }
 
 fn rewrite(cluster: &Cluster, number: usize) {
-    block_on(cluster.api.client.put::<Value>(&format!("{MAPS}/rewritten"), &version(number))).unwrap();
+    block_on(
+        cluster
+            .api
+            .client
+            .put::<Value>(&format!("{MAPS}/rewritten"), &version(number)),
+    )
+    .unwrap();
 }
 
 fn size(machine: &Machine) -> u64 {
-    eventually("etcd's size", || machine.status()["database"]["size"].as_u64())
+    eventually("etcd's size", || {
+        machine.status()["database"]["size"].as_u64()
+    })
 }
 
 fn etcdctl(machine: &Machine, args: &str) -> String {
     let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
-    machine.sh(&format!("etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} {args}"))
+    machine.sh(&format!(
+        "etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} {args}"
+    ))
 }
 
 fn takes_writes(cluster: &Cluster) {
     let map = json!({"metadata": {"generateName": "small-"}});
-    eventually("a write", || block_on(cluster.api.client.post::<Value>(MAPS, &map)).ok());
+    eventually("a write", || {
+        block_on(cluster.api.client.post::<Value>(MAPS, &map)).ok()
+    });
 }
 
 /// Until every member is far below the quota, and none has a warning.
@@ -45,7 +57,9 @@ fn recovers(cluster: &Cluster) {
     for machine in cluster.machines() {
         eventually_within(Duration::from_secs(300), "a small database", || {
             let status = machine.status();
-            (status["database"]["size"].as_u64()? < QUOTA * 8 / 10 && status["warnings"] == json!([])).then_some(())
+            (status["database"]["size"].as_u64()? < QUOTA * 8 / 10
+                && status["warnings"] == json!([]))
+            .then_some(())
         });
     }
     takes_writes(cluster);
@@ -62,13 +76,19 @@ pub fn old_history_goes_before_the_quota_is_reached(cluster: &Cluster) {
     // Most of the way in one go, and then in ever smaller steps.
     while let Some(missing) = (QUOTA * 81 / 100).checked_sub(in_use()) {
         let count = 1 + missing as usize * 2 / 3 / VERSION_BYTES;
-        numbers.by_ref().take(count).for_each(|number| rewrite(cluster, number));
+        numbers
+            .by_ref()
+            .take(count)
+            .for_each(|number| rewrite(cluster, number));
     }
-    eventually_within(Duration::from_secs(300), "the history to go", || (in_use() < QUOTA * 65 / 100).then_some(()));
+    eventually_within(Duration::from_secs(300), "the history to go", || {
+        (in_use() < QUOTA * 65 / 100).then_some(())
+    });
     cluster.hear_from(&first);
     let shown = first.plimsoll("status").success();
     assert!(
-        shown.contains("Warning: etcd is near its quota") && !first.log("host").contains("defragmented"),
+        shown.contains("Warning: etcd is near its quota")
+            && !first.log("host").contains("defragmented"),
         "{shown}"
     );
     etcdctl(&first, "del /plimsoll/maintenance");
@@ -78,17 +98,26 @@ pub fn old_history_goes_before_the_quota_is_reached(cluster: &Cluster) {
 
 pub fn a_burst_of_history_is_cleared(cluster: &Cluster) {
     let first = cluster.machine(0);
-    // One request writes over a megabyte, so the quota is reached long before any of this history is old.
+    // One request writes over a megabyte, so the quota is reached long before any of this history
+    // is old.
     let burst = "head -c 1400000 /dev/zero | tr '\\0' x >/run/bulk; for n in $(seq 40); do";
     let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
-    let put =
-        format!("etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} put /bulk </run/bulk");
-    let outcome = first.command(&["sh", "-ec", &format!("{burst} {put}; done")]).run();
+    let put = format!(
+        "etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} put /bulk \
+         </run/bulk"
+    );
+    let outcome = first
+        .command(&["sh", "-ec", &format!("{burst} {put}; done")])
+        .run();
     assert!(outcome.failure().contains("database space exceeded"));
     recovers(cluster);
     etcdctl(&first, "del /bulk");
     assert_eq!(etcdctl(&first, "alarm list"), "");
-    assert!(!restarts(&first.status()).iter().any(|reason| reason.starts_with("etcd")));
+    assert!(
+        !restarts(&first.status())
+            .iter()
+            .any(|reason| reason.starts_with("etcd"))
+    );
 }
 
 /// Creates large objects until etcd is on its reserve, and has used that up too.
@@ -105,21 +134,36 @@ fn fill_with_live_objects(cluster: &Cluster) {
         while create().is_ok() {}
         let status = first.status();
         let size = status["database"]["size"].as_u64()?;
-        // Free pages may be all that fills the file. Then the node defragments it, and there is room again.
+        // Free pages may be all that fills the file. Then the node defragments it, and there is
+        // room again.
         let is_compact = size < status["database"]["inUse"].as_u64()? + LEAST_ROOM;
         let is_used_up = size + LEAST_ROOM > QUOTA + status["database"]["reserve"].as_u64()?;
-        (is_compact && is_used_up && status["warnings"][0].text().contains("full of live objects")).then_some(())
+        (is_compact
+            && is_used_up
+            && status["warnings"][0]
+                .text()
+                .contains("full of live objects"))
+        .then_some(())
     });
 }
 
 pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster) {
     let first = cluster.machine(0);
     fill_with_live_objects(cluster);
-    // etcd counts the pages that its last write freed as in use, so one more defragmentation may be due.
-    eventually("the file to keep to its reserve", || (size(&first) < QUOTA * 5 / 4).then_some(()));
+    // etcd counts the pages that its last write freed as in use, so one more defragmentation may be
+    // due.
+    eventually("the file to keep to its reserve", || {
+        (size(&first) < QUOTA * 5 / 4).then_some(())
+    });
     first.plimsoll("snapshot save /run/full.tar").success();
     eventually("the deletes", || {
-        block_on(cluster.api.client.delete(&format!("{MAPS}?labelSelector=live"), &json!({}))).ok()
+        block_on(
+            cluster
+                .api
+                .client
+                .delete(&format!("{MAPS}?labelSelector=live"), &json!({})),
+        )
+        .ok()
     });
     recovers(cluster);
     for machine in cluster.machines() {
@@ -128,7 +172,12 @@ pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster)
             (database()["quota"] == QUOTA && database()["reserve"].is_null()).then_some(())
         });
     }
-    assert_eq!(cluster.api.get(&format!("{MAPS}/rewritten"))["data"]["bulk"].text().len(), VERSION_BYTES);
+    assert_eq!(
+        cluster.api.get(&format!("{MAPS}/rewritten"))["data"]["bulk"]
+            .text()
+            .len(),
+        VERSION_BYTES
+    );
 }
 
 /// The snapshot has the alarm of a member that is no more, and is larger than the quota.
@@ -138,10 +187,17 @@ pub fn a_restore_with_an_alarm_and_no_room_starts(cluster: &Cluster) {
     first.signal_host("TERM");
     first.sh(&format!(
         "rm -r {DATA}/etcd {DATA}/node.json; plimsoll snapshot restore /run/full.tar
-        PLIMSOLL_ETCD_ARGS=--quota-backend-bytes={QUOTA} setsid -f plimsoll up >>/var/log/plimsoll/host.log 2>&1 </dev/null"
+        PLIMSOLL_ETCD_ARGS=--quota-backend-bytes={QUOTA} setsid -f plimsoll up \
+         >>/var/log/plimsoll/host.log 2>&1 </dev/null"
     ));
     let status = first.ready();
-    assert!(status["warnings"][0].text().starts_with("Live objects fill etcd's quota"), "{}", status["warnings"]);
+    assert!(
+        status["warnings"][0]
+            .text()
+            .starts_with("Live objects fill etcd's quota"),
+        "{}",
+        status["warnings"]
+    );
     first.sh("kubectl --server=https://127.0.0.1:6443 delete configmaps -l live --wait=false");
     first.sh("kubectl --server=https://127.0.0.1:6443 create configmap after");
 }

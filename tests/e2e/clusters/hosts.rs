@@ -4,11 +4,20 @@ use super::machine::{Cluster, DATA, restarts, web};
 use crate::harness::*;
 
 pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
-    let (ns, [first, worker]) = (cluster.namespace(), [0, 1].map(|number| cluster.machine(number)));
+    let (ns, [first, worker]) = (
+        cluster.namespace(),
+        [0, 1].map(|number| cluster.machine(number)),
+    );
     cluster.load(&Image::new("plimsoll.test/everywhere:1"));
     ns.create(web("web", &worker));
-    ns.run(idle_pod("client").spec(first.only()).main(json!({"image": "plimsoll.test/everywhere:1"})));
-    let server = ns.pods().wait("the server", |pod| pod.name().starts_with("web-") && pod.is("Ready"));
+    ns.run(
+        idle_pod("client")
+            .spec(first.only())
+            .main(json!({"image": "plimsoll.test/everywhere:1"})),
+    );
+    let server = ns.pods().wait("the server", |pod| {
+        pod.name().starts_with("web-") && pod.is("Ready")
+    });
     let service = cluster.api.get(&ns.path("services/web"));
     let (pod, own) = (&server["status"]["podIPs"], &service["spec"]["clusterIPs"]);
     let hosts = [
@@ -17,31 +26,61 @@ pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
         format!("[{}]", pod[1]["ip"].text()),
         format!("[{}]", own[1].text()),
     ];
-    let calls = hosts.map(|host: String| format!("timeout 2 wget -qO- 'http://{host}:8080'")).join(" && ");
+    let calls = hosts
+        .map(|host: String| format!("timeout 2 wget -qO- 'http://{host}:8080'"))
+        .join(" && ");
     assert_eq!(
-        ns.until("client", &format!(" ({calls}) | sort | uniq -c | grep ' 4 '")).trim(),
+        ns.until(
+            "client",
+            &format!(" ({calls}) | sort | uniq -c | grep ' 4 '")
+        )
+        .trim(),
         format!("4 {}", server.name())
     );
     // From the sandbox's own namespace too, and out of the pods' range.
-    assert_eq!(cluster.sh(&format!("busybox wget -qO- http://web.{}.svc.cluster.local:8080", ns.name)), server.name());
+    assert_eq!(
+        cluster.sh(&format!(
+            "busybox wget -qO- http://web.{}.svc.cluster.local:8080",
+            ns.name
+        )),
+        server.name()
+    );
     ns.exec("client", "ping -c1 192.0.2.254");
-    assert!(worker.sh("ctr -n k8s.io images list -q").contains("plimsoll.test/everywhere:1"));
+    assert!(
+        worker
+            .sh("ctr -n k8s.io images list -q")
+            .contains("plimsoll.test/everywhere:1")
+    );
     ns.kubectl(&["delete", "deployments,pods", "--all", "--wait=false"]);
 }
 
 pub fn pods_outlast_their_host(cluster: &Cluster) {
     let (ns, first) = (cluster.namespace(), cluster.machine(0));
-    let pod = ns.run(pod("kept", "while :; do echo >>/tmp/ticks; sleep 0.1; done").spec(first.only()));
-    assert!(first.plimsoll("up").failure().contains("another plimsoll is using"));
-    first.sh(&format!("kill -9 {}", first.status()["parts"]["dns"]["pid"]));
+    let pod =
+        ns.run(pod("kept", "while :; do echo >>/tmp/ticks; sleep 0.1; done").spec(first.only()));
+    assert!(
+        first
+            .plimsoll("up")
+            .failure()
+            .contains("another plimsoll is using")
+    );
+    first.sh(&format!(
+        "kill -9 {}",
+        first.status()["parts"]["dns"]["pid"]
+    ));
     eventually("its restart", || {
-        restarts(&first.status()).first().filter(|it| it.starts_with("dns: it ended (signal: 9")).cloned()
+        restarts(&first.status())
+            .first()
+            .filter(|it| it.starts_with("dns: it ended (signal: 9"))
+            .cloned()
     });
 
-    // As a kube-proxy leaves them that ends while an endpoint is away. A node is ready only if this Service works.
+    // As a kube-proxy leaves them that ends while an endpoint is away. A node is ready only if this
+    // Service works.
     let empty_chains = |kinds: &str| {
         first.sh(&format!(
-            "chains=$(nft list table ip kube-proxy | grep -oE 'chain ({kinds})-[A-Z0-9]+-default/kubernetes/[^ ]+')
+            "chains=$(nft list table ip kube-proxy | grep -oE 'chain \
+             ({kinds})-[A-Z0-9]+-default/kubernetes/[^ ]+')
             echo \"$chains\" | sed 's/^chain/flush chain ip kube-proxy/' | nft -f -"
         ))
     };
@@ -54,24 +93,48 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
     let stopped = first.plimsoll("status");
     assert!(stopped.stdout.contains("is stopped") && stopped.failure().contains("isn't running"));
     assert!(
-        first.plimsoll("up --node-name other").failure().contains("--node-name can't change: this folder's is node0")
+        first
+            .plimsoll("up --node-name other")
+            .failure()
+            .contains("--node-name can't change: this folder's is node0")
     );
-    assert!(first.plimsoll("up --data-dir /run/second").failure().contains("may have pods here"));
+    assert!(
+        first
+            .plimsoll("up --data-dir /run/second")
+            .failure()
+            .contains("may have pods here")
+    );
     // An upgrade is a start from another file. Without its data, etcd doesn't start afresh.
     first.sh(&format!("mv {DATA}/etcd/member {DATA}/away"));
     first.sh(
-        "cp -L $(command -v plimsoll) /run/newer; setsid -f /run/newer up >>/var/log/plimsoll/host.log 2>&1 </dev/null",
+        "cp -L $(command -v plimsoll) /run/newer; setsid -f /run/newer up \
+         >>/var/log/plimsoll/host.log 2>&1 </dev/null",
     );
-    eventually("its complaint", || first.log("host").contains("member/wal is gone").then_some(()));
+    eventually("its complaint", || {
+        first
+            .log("host")
+            .contains("member/wal is gone")
+            .then_some(())
+    });
     first.sh(&format!("mv -T {DATA}/away {DATA}/etcd/member"));
     let reasons = restarts(&first.ready());
-    assert!(reasons[1].starts_with("host: it was killed") && reasons[2].starts_with("host: SIGTERM"), "{reasons:?}");
-    ns.exec("kept", "rm /tmp/ticks; until [ -e /tmp/ticks ]; do sleep 0.1; done");
+    assert!(
+        reasons[1].starts_with("host: it was killed") && reasons[2].starts_with("host: SIGTERM"),
+        "{reasons:?}"
+    );
+    ns.exec(
+        "kept",
+        "rm /tmp/ticks; until [ -e /tmp/ticks ]; do sleep 0.1; done",
+    );
     assert_eq!(ns.pod("kept").container("main"), pod.container("main"));
     let shown = first.plimsoll("status").success();
-    for words in
-        ["ETCD MEMBER", "leader  healthy", "kube-controller-manager  node0", "apiserver-node-client", "it was killed"]
-    {
+    for words in [
+        "ETCD MEMBER",
+        "leader  healthy",
+        "kube-controller-manager  node0",
+        "apiserver-node-client",
+        "it was killed",
+    ] {
         assert!(shown.contains(words), "{shown}");
     }
     ns.delete("kept");
@@ -82,33 +145,74 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
     let folder = cluster.folder.join("precious");
     std::fs::create_dir_all(folder.join("inner")).unwrap();
     std::fs::write(folder.join("inner/file"), "kept").unwrap();
-    let mounts = json!({"volumeMounts": [{"name": "host", "mountPath": "/host", "subPath": "inner"}]});
-    ns.run(idle_pod("user").spec(worker.only()).volume("host", json!({"hostPath": {"path": folder}})).main(mounts));
-    let traces = "set +e; ip -o link | grep -e cni0 -e veth; ip route | grep 10.244; ip -6 route | grep 10:244; ip address | grep 169.254;
+    let mounts =
+        json!({"volumeMounts": [{"name": "host", "mountPath": "/host", "subPath": "inner"}]});
+    ns.run(
+        idle_pod("user")
+            .spec(worker.only())
+            .volume("host", json!({"hostPath": {"path": folder}}))
+            .main(mounts),
+    );
+    let traces = "set +e; ip -o link | grep -e cni0 -e veth; ip route | grep 10.244; ip -6 route \
+                  | grep 10:244; ip address | grep 169.254;
         nft list tables | grep -e plimsoll -e kube; grep -e /kubelet/ -e /containerd/ /proc/mounts;
-        find /sys/fs/cgroup/ -name 'kubepods*'; grep -ls -e shim -e sleep -e kube /proc/[0-9]*/comm; true";
+        find /sys/fs/cgroup/ -name 'kubepods*'; grep -ls -e shim -e sleep -e kube \
+                  /proc/[0-9]*/comm; true";
 
-    assert!(worker.plimsoll("down").stderr.contains("`plimsoll up` brings it back"));
+    assert!(
+        worker
+            .plimsoll("down")
+            .stderr
+            .contains("`plimsoll up` brings it back")
+    );
     assert_eq!(worker.sh(traces), "");
     worker.spawn("up");
     worker.ready();
-    eventually("the pod to return", || ns.try_exec("user", "test -e /host/file").status.success().then_some(()));
+    eventually("the pod to return", || {
+        ns.try_exec("user", "test -e /host/file")
+            .status
+            .success()
+            .then_some(())
+    });
     assert_ne!(worker.sh(traces), "");
 
     // With no host running, too.
     worker.signal_host("TERM");
-    worker.sh(&format!("cd {DATA}; mkdir share; mount --bind '{}' share", folder.display()));
-    assert!(worker.plimsoll("down --purge").stderr.contains("share, where something is mounted"));
+    worker.sh(&format!(
+        "cd {DATA}; mkdir share; mount --bind '{}' share",
+        folder.display()
+    ));
+    assert!(
+        worker
+            .plimsoll("down --purge")
+            .stderr
+            .contains("share, where something is mounted")
+    );
     worker.sh(&format!("cd {DATA}; umount share; rmdir share"));
-    assert_eq!(worker.sh(&format!("{traces}; find {DATA} /var/lib/kubelet -mindepth 1")), "");
-    assert_eq!(std::fs::read_to_string(folder.join("inner/file")).unwrap(), "kept");
-    assert!(worker.plimsoll("down").failure().contains("holds no lasting node"));
+    assert_eq!(
+        worker.sh(&format!(
+            "{traces}; find {DATA} /var/lib/kubelet -mindepth 1"
+        )),
+        ""
+    );
+    assert_eq!(
+        std::fs::read_to_string(folder.join("inner/file")).unwrap(),
+        "kept"
+    );
+    assert!(
+        worker
+            .plimsoll("down")
+            .failure()
+            .contains("holds no lasting node")
+    );
 }
 
 /// On the machine that the scenario above leaves empty.
 pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
-    let script = "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until ss -ltn | grep -q :10250; do sleep 0.1; done
-        mkdir -p /run/none; PLIMSOLL_TOOLS=/run/none PATH=/run/none $(command -v plimsoll) up --node-ip 198.51.100.1 \\
+    let script = "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until ss -ltn | grep -q \
+                  :10250; do sleep 0.1; done
+        mkdir -p /run/none; PLIMSOLL_TOOLS=/run/none PATH=/run/none $(command -v plimsoll) up \
+                  --node-ip 198.51.100.1 \\
         --pod-cidr 192.0.0.0/16";
     let empty = cluster.machine(1);
     let error = empty.command(&["sh", "-c", script]).run().failure();
@@ -122,7 +226,10 @@ pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
         assert!(error.contains(words), "{error}");
     }
     for (args, words) in [
-        ("--pod-cidr 10.96.0.0/12", "--pod-cidr and --service-cidr overlap"),
+        (
+            "--pod-cidr 10.96.0.0/12",
+            "--pod-cidr and --service-cidr overlap",
+        ),
         ("--pod-cidr fd00::/56", "each take an IPv4 range"),
         ("--service-cidr 10.96.0.0/30", "must be from /12 to /28"),
         ("--node-ip 127.0.0.1", "other nodes couldn't reach"),
@@ -137,7 +244,8 @@ pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
 }
 
 pub fn no_full_disk_or_kill_spoils_a_folder(cluster: &Cluster) {
-    // A disk of each size ends the first start at another write. A limit on files' size kills it within one.
+    // A disk of each size ends the first start at another write. A limit on files' size kills it
+    // within one.
     let script = r#"
         mkdir -p /run/disk; first="plimsoll up --prepare --data-dir /run/disk"; cut=0
         opens() {
@@ -165,7 +273,10 @@ pub fn no_full_disk_or_kill_spoils_a_folder(cluster: &Cluster) {
         done
         echo $cut"#;
     let (step, least) = if long() { (1, 100) } else { (9, 10) };
-    let outcome = cluster.machine(1).command(&["env", &format!("STEP={step}"), "sh", "-ec", script]).run();
+    let outcome = cluster
+        .machine(1)
+        .command(&["env", &format!("STEP={step}"), "sh", "-ec", script])
+        .run();
     let cut: u32 = outcome.success().parse().unwrap();
     assert!(cut >= least, "only {cut} starts were cut short");
 }

@@ -9,7 +9,8 @@ use crate::harness::*;
 pub const DATA: &str = "/var/lib/plimsoll-node";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
-/// How long a change of keys or of the authority may take. It restarts each API server several times, one at a time.
+/// How long a change of keys or of the authority may take. It restarts each API server several
+/// times, one at a time.
 pub const CHANGE: Duration = Duration::from_secs(600);
 
 pub struct Cluster {
@@ -26,11 +27,18 @@ pub struct Machine<'a> {
 
 impl Cluster {
     pub fn start(size: usize, control_planes: usize, args: &[&str]) -> Self {
-        Self::start_with(size, control_planes, args.iter().fold(Sandbox::builder(), |builder, arg| builder.arg(arg)))
+        Self::start_with(
+            size,
+            control_planes,
+            args.iter()
+                .fold(Sandbox::builder(), |builder, arg| builder.arg(arg)),
+        )
     }
 
     pub fn start_with(size: usize, control_planes: usize, builder: Builder) -> Self {
-        let builder = builder.arg(&format!("--nodes={size}")).arg(&format!("--control-planes={control_planes}"));
+        let builder = builder
+            .arg(&format!("--nodes={size}"))
+            .arg(&format!("--control-planes={control_planes}"));
         let slots = Slot::take_for_control_planes(control_planes);
         // Several API servers and etcd members can't start on one sandbox's share of two cores.
         let weight = match control_planes {
@@ -38,11 +46,19 @@ impl Cluster {
             2 => 2,
             _ => 6,
         };
-        Self { sandbox: builder.weight(weight).start(), size, _slots: slots }
+        Self {
+            sandbox: builder.weight(weight).start(),
+            size,
+            _slots: slots,
+        }
     }
 
     pub fn machine(&self, number: usize) -> Machine<'_> {
-        Machine { sandbox: &self.sandbox, name: format!("node{number}"), address: format!("192.0.2.{}", number + 1) }
+        Machine {
+            sandbox: &self.sandbox,
+            name: format!("node{number}"),
+            address: format!("192.0.2.{}", number + 1),
+        }
     }
 
     pub fn machines(&self) -> Vec<Machine<'_>> {
@@ -51,9 +67,19 @@ impl Cluster {
 
     /// Waits until the node's agent has renewed its Lease, which takes a valid certificate.
     pub fn hear_from(&self, machine: &Machine) {
-        let (leases, now) = ("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases", jiff::Timestamp::now());
-        let is_later = |lease: &Value| lease["spec"]["renewTime"].text().parse::<jiff::Timestamp>().unwrap() > now;
-        self.api.wait(leases, &machine.name, "a heartbeat", is_later);
+        let (leases, now) = (
+            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases",
+            jiff::Timestamp::now(),
+        );
+        let is_later = |lease: &Value| {
+            lease["spec"]["renewTime"]
+                .text()
+                .parse::<jiff::Timestamp>()
+                .unwrap()
+                > now
+        };
+        self.api
+            .wait(leases, &machine.name, "a heartbeat", is_later);
     }
 }
 
@@ -71,7 +97,9 @@ impl Drop for Cluster {
             for part in ["host", "node", "controllers", "dns"] {
                 let log = machine.log(part);
                 eprintln!("--- the end of {part}'s log on {}", machine.name);
-                log.lines().skip(log.lines().count().saturating_sub(12)).for_each(|line| eprintln!("{line:.300}"));
+                log.lines()
+                    .skip(log.lines().count().saturating_sub(12))
+                    .for_each(|line| eprintln!("{line:.300}"));
             }
         }
     }
@@ -98,12 +126,16 @@ impl Machine<'_> {
     /// As [`Self::plimsoll`], for a command that waits for a change of keys or of the authority.
     #[track_caller]
     pub fn change(&self, args: &str) -> Outcome {
-        self.command(&["plimsoll"]).args(args.split(' ')).run_within(CHANGE, b"")
+        self.command(&["plimsoll"])
+            .args(args.split(' '))
+            .run_within(CHANGE, b"")
     }
 
     /// Leaves it running, as a service would.
     pub fn spawn(&self, args: &str) {
-        self.sh(&format!("setsid -f plimsoll {args} >>/var/log/plimsoll/host.log 2>&1 </dev/null"));
+        self.sh(&format!(
+            "setsid -f plimsoll {args} >>/var/log/plimsoll/host.log 2>&1 </dev/null"
+        ));
     }
 
     #[track_caller]
@@ -114,32 +146,52 @@ impl Machine<'_> {
     #[track_caller]
     pub fn ready(&self) -> Value {
         let status = || serde_json::from_str::<Value>(&self.plimsoll("status -o json").stdout).ok();
-        eventually(&format!("{} to be ready", self.name), || status().filter(|status| status["state"] == "ready"))
+        eventually(&format!("{} to be ready", self.name), || {
+            status().filter(|status| status["state"] == "ready")
+        })
     }
 
     /// That of `plimsoll up` or `join`.
     pub fn host_pid(&self) -> String {
-        let agent = eventually("the agent to run", || self.status()["parts"]["node"]["pid"].as_u64());
-        self.sh(&format!("cut -d' ' -f4 /proc/{agent}/stat")).trim().into()
+        let agent = eventually("the agent to run", || {
+            self.status()["parts"]["node"]["pid"].as_u64()
+        });
+        self.sh(&format!("cut -d' ' -f4 /proc/{agent}/stat"))
+            .trim()
+            .into()
     }
 
     /// Sends a signal to the host, and waits for its end.
     pub fn signal_host(&self, signal: &str) {
         let host = self.host_pid();
-        self.sh(&format!("kill -{signal} {host}; while [ -e /proc/{host} ]; do sleep 0.1; done"));
+        self.sh(&format!(
+            "kill -{signal} {host}; while [ -e /proc/{host} ]; do sleep 0.1; done"
+        ));
     }
 
     pub fn cut_power(&self) {
-        self.sandbox.control("stop-node").arg(&self.name).run().success();
+        self.sandbox
+            .control("stop-node")
+            .arg(&self.name)
+            .run()
+            .success();
     }
 
     pub fn boot(&self) {
-        self.sandbox.control("start-node").arg(&self.name).run().success();
+        self.sandbox
+            .control("start-node")
+            .arg(&self.name)
+            .run()
+            .success();
     }
 
     /// Plugs its cable in, or pulls it.
     pub fn link(&self, is_in: bool) {
-        self.sandbox.sh(&format!("ip link set {} {}", self.name, if is_in { "master eth0" } else { "nomaster" }));
+        self.sandbox.sh(&format!(
+            "ip link set {} {}",
+            self.name,
+            if is_in { "master eth0" } else { "nomaster" }
+        ));
     }
 
     pub fn log(&self, part: &str) -> String {
@@ -154,17 +206,27 @@ impl Machine<'_> {
 
 /// Each restart in a status, as "PART: REASON".
 pub fn restarts(status: &Value) -> Vec<String> {
-    status["restarts"].items().iter().map(|it| format!("{}: {}", it["part"].text(), it["reason"].text())).collect()
+    status["restarts"]
+        .items()
+        .iter()
+        .map(|it| format!("{}: {}", it["part"].text(), it["reason"].text()))
+        .collect()
 }
 
 /// The Deployment and Service `NAME`, whose one pod answers HTTP with its own name.
 pub fn web(name: &str, place: &Machine) -> [Value; 2] {
-    let template = pod(name, &crate::pods::support::then_idle(crate::pods::support::SERVE)).spec(place.only());
+    let template = pod(
+        name,
+        &crate::pods::support::then_idle(crate::pods::support::SERVE),
+    )
+    .spec(place.only());
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": template["spec"]});
     let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
     let service = json!({"selector": {"app": name}, "ports": [{"port": 8080}], "ipFamilyPolicy": "PreferDualStack"});
     [
-        object("Deployment", name).with(json!({"apiVersion": "apps/v1"})).spec(spec),
+        object("Deployment", name)
+            .with(json!({"apiVersion": "apps/v1"}))
+            .spec(spec),
         object("Service", name).spec(service),
     ]
 }

@@ -1,4 +1,5 @@
-//! Lasting clusters, in sandboxes of several nodes. Each node runs the real `plimsoll up` or `plimsoll join`.
+//! Lasting clusters, in sandboxes of several nodes. Each node runs the real `plimsoll up` or
+//! `plimsoll join`.
 
 mod authority;
 mod availability;
@@ -17,7 +18,8 @@ mod renewal;
 mod snapshots;
 mod soak;
 
-/// Each of these takes one sandbox through several scenarios, since starting one costs more than most of them do.
+/// Each of these takes one sandbox through several scenarios, since starting one costs more than
+/// most of them do.
 mod ours {
     use super::machine::Cluster;
     use super::*;
@@ -26,8 +28,15 @@ mod ours {
     fn three_control_planes_outlast_any_one() {
         let cluster = Cluster::start(4, 3, &[]);
         guard::costs_almost_nothing(&cluster);
-        // As when its Node was deleted and has registered again. Its member must outlast the faults all the same.
-        cluster.kubectl(&["-n", "kube-system", "delete", "configmap", "plimsoll-node-node0"]);
+        // As when its Node was deleted and has registered again. Its member must outlast the faults
+        // all the same.
+        cluster.kubectl(&[
+            "-n",
+            "kube-system",
+            "delete",
+            "configmap",
+            "plimsoll-node-node0",
+        ]);
         availability::no_fault_loses_a_write_or_stops_the_load(&cluster);
         if crate::harness::long() {
             availability::a_server_that_stalls_again_keeps_its_connections_for_a_while(&cluster);
@@ -60,7 +69,11 @@ mod ours {
     #[test]
     fn a_full_etcd_heals() {
         let control_planes = if crate::harness::long() { 3 } else { 2 };
-        let cluster = Cluster::start_with(control_planes, control_planes, full_etcd::with_a_small_quota());
+        let cluster = Cluster::start_with(
+            control_planes,
+            control_planes,
+            full_etcd::with_a_small_quota(),
+        );
         full_etcd::old_history_goes_before_the_quota_is_reached(&cluster);
         full_etcd::a_burst_of_history_is_cleared(&cluster);
         full_etcd::live_objects_are_named_as_the_cause_and_can_be_deleted(&cluster);
@@ -77,7 +90,9 @@ mod ours {
         keys::encryption::a_new_cluster_encrypts_from_the_start(&cluster);
         keys::encryption::a_cluster_of_format_1_migrates_once_all_are_upgraded(&cluster);
         if crate::harness::long() {
-            keys::service_accounts::a_worker_with_a_certificate_from_upstreams_signer_renews(&cluster);
+            keys::service_accounts::a_worker_with_a_certificate_from_upstreams_signer_renews(
+                &cluster,
+            );
         }
         keys::service_accounts::no_token_ends_until_its_key_is_retired(&cluster);
         if crate::harness::long() {

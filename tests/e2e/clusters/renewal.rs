@@ -14,9 +14,20 @@ struct Stream(Child, Receiver<String>);
 
 impl Stream {
     fn open(ns: &Namespace, args: &[&str]) -> Self {
-        let mut child = ns.kubectl_command().args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = ns
+            .kubectl_command()
+            .args(args)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let (output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), channel());
-        std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        std::thread::spawn(move || {
+            output
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
         Self(child, lines)
     }
 
@@ -38,19 +49,30 @@ impl Drop for Stream {
 }
 
 pub fn nothing_restarts_and_no_request_fails(cluster: &Cluster) {
-    let (ns, [first, worker]) = (cluster.namespace(), [0, 1].map(|number| cluster.machine(number)));
+    let (ns, [first, worker]) = (
+        cluster.namespace(),
+        [0, 1].map(|number| cluster.machine(number)),
+    );
     ns.create(web("web", &worker));
     // What is typed into its exec comes out in its log.
     ns.run(idle_pod("talker").spec(worker.only()));
     ns.run(idle_pod("client").spec(first.only()));
     ns.until("client", "timeout 2 wget -qO- http://web:8080");
-    let traffic =
-        "while :; do timeout 30 wget -qO /dev/null http://web:8080 && echo ok || echo failed; sleep 0.2; done";
-    ns.exec("client", &format!("setsid sh -c '{traffic}' >/tmp/answers 2>&1 &"));
+    let traffic = "while :; do timeout 30 wget -qO /dev/null http://web:8080 && echo ok || echo \
+                   failed; sleep 0.2; done";
+    ns.exec(
+        "client",
+        &format!("setsid sh -c '{traffic}' >/tmp/answers 2>&1 &"),
+    );
     let mut exec = Stream::open(&ns, &["exec", "-i", "talker", "--", "tee", "/proc/1/fd/1"]);
-    let (logs, watch) =
-        (Stream::open(&ns, &["logs", "-f", "talker"]), Stream::open(&ns, &["get", "pods", "-w", "-o", "name"]));
-    let (pods, leases) = (cluster.api.history("/api/v1/pods"), cluster.api.history(LEASES));
+    let (logs, watch) = (
+        Stream::open(&ns, &["logs", "-f", "talker"]),
+        Stream::open(&ns, &["get", "pods", "-w", "-o", "name"]),
+    );
+    let (pods, leases) = (
+        cluster.api.history("/api/v1/pods"),
+        cluster.api.history(LEASES),
+    );
     let before = [&first, &worker].map(|machine| machine.status());
 
     // Each short-lived leaf of each node, with every time at which it was to expire.
@@ -58,9 +80,12 @@ pub fn nothing_restarts_and_no_request_fails(cluster: &Cluster) {
     for round in 0.. {
         let mut renewed = Vec::new();
         for machine in [&first, &worker] {
-            let all: Value = serde_json::from_str(&machine.plimsoll("certs -o json").success()).unwrap();
-            for leaf in
-                all.items().iter().filter(|it| it["renews"].is_string() && it["name"] != "apiserver-node-client")
+            let all: Value =
+                serde_json::from_str(&machine.plimsoll("certs -o json").success()).unwrap();
+            for leaf in all
+                .items()
+                .iter()
+                .filter(|it| it["renews"].is_string() && it["name"] != "apiserver-node-client")
             {
                 let name = format!("{} {}", machine.name, leaf["name"]);
                 seen.insert((name.clone(), leaf["expires"].text().to_owned()));
@@ -70,25 +95,47 @@ pub fn nothing_restarts_and_no_request_fails(cluster: &Cluster) {
         assert_eq!(renewed.len(), 14);
 
         // A Job takes the controllers, the scheduler and an agent. Its pod runs out of memory.
-        let (name, place) = (format!("greedy-{round}"), if round % 2 == 0 { &first } else { &worker });
-        let greedy =
-            one_shot(&name, "exec dd if=/dev/zero of=/dev/null bs=100M").main(resources(["", "1Mi"], ["", "24Mi"]));
-        let spec = json!({"backoffLimit": 0, "template": {"spec": greedy.spec(place.only())["spec"]}});
+        let (name, place) = (
+            format!("greedy-{round}"),
+            if round % 2 == 0 { &first } else { &worker },
+        );
+        let greedy = one_shot(&name, "exec dd if=/dev/zero of=/dev/null bs=100M")
+            .main(resources(["", "1Mi"], ["", "24Mi"]));
+        let spec =
+            json!({"backoffLimit": 0, "template": {"spec": greedy.spec(place.only())["spec"]}});
         cluster.api.post(
             &format!("/apis/batch/v1/namespaces/{}/jobs", ns.name),
             &json!({"metadata": {"name": name}, "spec": spec}),
         );
-        let ended =
-            pods.wait("its end", |pod| pod["metadata"]["labels"]["job-name"] == name && pod.phase() == "Failed");
-        assert_eq!(ended.container("main")["state"]["terminated"]["exitCode"], 137, "{ended}");
+        let ended = pods.wait("its end", |pod| {
+            pod["metadata"]["labels"]["job-name"] == name && pod.phase() == "Failed"
+        });
+        assert_eq!(
+            ended.container("main")["state"]["terminated"]["exitCode"],
+            137,
+            "{ended}"
+        );
         // The node's own administrator, through the front proxy to both agents.
         let admin = format!("--kubeconfig={DATA}/config/admin.kubeconfig");
-        let usage =
-            first.command(&["kubectl", &admin, "get", "--raw", "/apis/metrics.k8s.io/v1beta1/nodes"]).run().success();
-        assert!(usage.contains("node0") && usage.contains("node1"), "{usage}");
+        let usage = first
+            .command(&[
+                "kubectl",
+                &admin,
+                "get",
+                "--raw",
+                "/apis/metrics.k8s.io/v1beta1/nodes",
+            ])
+            .run()
+            .success();
+        assert!(
+            usage.contains("node0") && usage.contains("node1"),
+            "{usage}"
+        );
         assert_eq!(ns.exec("talker", "echo here"), "here");
         writeln!(exec.0.stdin.as_mut().unwrap(), "line {name}.").unwrap();
-        [&exec, &logs].iter().for_each(|stream| stream.expect(&format!("line {name}.")));
+        [&exec, &logs]
+            .iter()
+            .for_each(|stream| stream.expect(&format!("line {name}.")));
         watch.expect(ended.name());
         if renewed.iter().all(|&count| count >= rotations) {
             println!("{round} rounds, and renewals {renewed:?}");
@@ -106,20 +153,46 @@ pub fn nothing_restarts_and_no_request_fails(cluster: &Cluster) {
             (restarts(&after), &after["parts"], &after["leaders"]),
             (vec![], &before["parts"], &before["leaders"])
         );
-        for part in ["host", "apiserver", "etcd", "controllers", "scheduler", "node", "proxy", "dns", "metrics"] {
+        for part in [
+            "host",
+            "apiserver",
+            "etcd",
+            "controllers",
+            "scheduler",
+            "node",
+            "proxy",
+            "dns",
+            "metrics",
+        ] {
             let is_bad = |line: &&str| {
-                ["has expired", "Unauthorized", "no longer leading", "Unable to authenticate"]
-                    .iter()
-                    .any(|it| line.contains(it))
+                [
+                    "has expired",
+                    "Unauthorized",
+                    "no longer leading",
+                    "Unable to authenticate",
+                ]
+                .iter()
+                .any(|it| line.contains(it))
             };
-            assert_eq!(machine.log(part).lines().find(is_bad), None, "{part} on {}", machine.name);
+            assert_eq!(
+                machine.log(part).lines().find(is_bad),
+                None,
+                "{part} on {}",
+                machine.name
+            );
         }
     }
-    assert!(
-        pods.versions()
+    assert!(pods.versions().iter().all(|pod| {
+        pod["status"]["containerStatuses"]
+            .items()
             .iter()
-            .all(|pod| pod["status"]["containerStatuses"].items().iter().all(|it| it["restartCount"] == 0))
-    );
-    assert!(leases.versions().iter().all(|lease| lease["spec"]["leaseTransitions"].as_u64().unwrap_or_default() == 0));
+            .all(|it| it["restartCount"] == 0)
+    }));
+    assert!(leases.versions().iter().all(|lease| {
+        lease["spec"]["leaseTransitions"]
+            .as_u64()
+            .unwrap_or_default()
+            == 0
+    }));
     ns.kubectl(&["delete", "deployments,jobs,pods", "--all", "--wait=false"]);
 }

@@ -4,52 +4,125 @@ use super::machine::{Cluster, restarts, web};
 use crate::harness::*;
 
 pub fn bring_the_workloads_back(cluster: &Cluster) {
-    let (ns, [first, worker]) = (cluster.namespace(), [0, 1].map(|number| cluster.machine(number)));
+    let (ns, [first, worker]) = (
+        cluster.namespace(),
+        [0, 1].map(|number| cluster.machine(number)),
+    );
     ns.create(web("web", &first));
     ns.pods().wait("the server", |pod| pod.is("Ready"));
     let client = ns.run(idle_pod("client").spec(worker.only()));
     ns.until("client", "timeout 2 wget -qO- http://web:8080");
-    ns.kubectl(&["create", "secret", "generic", "saved", "--from-literal=word=kept"]);
+    ns.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "saved",
+        "--from-literal=word=kept",
+    ]);
     let file = cluster.folder.join("saved.tar").display().to_string();
-    assert!(worker.plimsoll(&format!("snapshot save {file}")).failure().contains("node1 is a worker"));
+    assert!(
+        worker
+            .plimsoll(&format!("snapshot save {file}"))
+            .failure()
+            .contains("node1 is a worker")
+    );
     first.plimsoll(&format!("snapshot save {file}")).success();
-    assert_eq!(first.sh(&format!("stat -c %a {file}; tar -tf {file}")), "600\ncluster.json\netcd.db");
+    assert_eq!(
+        first.sh(&format!("stat -c %a {file}; tar -tf {file}")),
+        "600\ncluster.json\netcd.db"
+    );
     // A disk that is too small leaves the older snapshot whole.
-    first.sh("mkdir /run/small; mount -t tmpfs -o size=64k tmpfs /run/small; echo older >/run/small/saved.tar");
-    assert!(first.plimsoll("snapshot save /run/small/saved.tar").failure().to_lowercase().contains("no space left"));
-    assert_eq!(first.sh("cd /run/small; ls -A; cat saved.tar"), "saved.tar\nolder");
-    assert!(first.plimsoll(&format!("snapshot restore {file}")).failure().contains("another plimsoll is using"));
+    first.sh(
+        "mkdir /run/small; mount -t tmpfs -o size=64k tmpfs /run/small; echo older \
+         >/run/small/saved.tar",
+    );
+    assert!(
+        first
+            .plimsoll("snapshot save /run/small/saved.tar")
+            .failure()
+            .to_lowercase()
+            .contains("no space left")
+    );
+    assert_eq!(
+        first.sh("cd /run/small; ls -A; cat saved.tar"),
+        "saved.tar\nolder"
+    );
+    assert!(
+        first
+            .plimsoll(&format!("snapshot restore {file}"))
+            .failure()
+            .contains("another plimsoll is using")
+    );
     // So that the worker has seen versions that lie far ahead of the snapshot's.
     for number in 0..300 {
-        cluster.api.post(&ns.path("configmaps"), &object("ConfigMap", &format!("later-{number}")));
+        cluster.api.post(
+            &ns.path("configmaps"),
+            &object("ConfigMap", &format!("later-{number}")),
+        );
     }
-    // Trying the snapshot in another folder, and clearing that away, costs the running node nothing.
-    first.plimsoll(&format!("snapshot restore {file} --data-dir /run/trial")).success();
-    first.plimsoll("down --purge --data-dir /run/trial").success();
+    // Trying the snapshot in another folder, and clearing that away, costs the running node
+    // nothing.
+    first
+        .plimsoll(&format!("snapshot restore {file} --data-dir /run/trial"))
+        .success();
+    first
+        .plimsoll("down --purge --data-dir /run/trial")
+        .success();
     ns.exec("client", "timeout 30 wget -qO- http://web:8080");
     ns.run(idle_pod("later").spec(worker.only()));
 
     first.plimsoll("down --purge").success();
     first.sh(&format!(
-        "cd /run; head -c 100000 {file} >short; cp {file} spoilt; echo x | dd of=spoilt bs=1 seek=90000 conv=notrunc"
+        "cd /run; head -c 100000 {file} >short; cp {file} spoilt; echo x | dd of=spoilt bs=1 \
+         seek=90000 conv=notrunc"
     ));
-    for (bad, words) in
-        [("/run/short", "cut short"), ("/run/spoilt", "sha256"), ("/etc/hosts", "isn't a whole snapshot")]
-    {
+    for (bad, words) in [
+        ("/run/short", "cut short"),
+        ("/run/spoilt", "sha256"),
+        ("/etc/hosts", "isn't a whole snapshot"),
+    ] {
         let error = first.plimsoll(&format!("snapshot restore {bad}")).failure();
         assert!(error.contains(words), "{error}");
     }
-    first.command(&["prlimit", "--fsize=100000", "plimsoll", "snapshot", "restore", &file]).run().failure();
-    first.plimsoll(&format!("snapshot restore {file}")).success();
+    first
+        .command(&[
+            "prlimit",
+            "--fsize=100000",
+            "plimsoll",
+            "snapshot",
+            "restore",
+            &file,
+        ])
+        .run()
+        .failure();
+    first
+        .plimsoll(&format!("snapshot restore {file}"))
+        .success();
     // With the disk full, the folder opens all the same, and the node comes up once there is room.
     first.plimsoll("up --prepare").success();
-    let disk = cluster.folder.join("nodes/node0/data").display().to_string();
-    cluster.sh(&format!("mount -o remount,size=$(df -k --output=used '{disk}' | tail -1 | tr -d ' ')k '{disk}'"));
+    let disk = cluster
+        .folder
+        .join("nodes/node0/data")
+        .display()
+        .to_string();
+    cluster.sh(&format!(
+        "mount -o remount,size=$(df -k --output=used '{disk}' | tail -1 | tr -d ' ')k '{disk}'"
+    ));
     first.spawn("up");
     let status = || serde_json::from_str::<Value>(&first.plimsoll("status -o json").stdout).ok();
-    // etcd ends only if its database has to grow. If that has free pages, the keys' files are the first to find no room.
-    let etcd_ended = |status: &Value| restarts(status).iter().any(|it| it.starts_with("etcd: it ended"));
-    let keys_wait = |status: &Value| status["warnings"].items().iter().any(|it| it.text().contains("No space left"));
+    // etcd ends only if its database has to grow. If that has free pages, the keys' files are the
+    // first to find no room.
+    let etcd_ended = |status: &Value| {
+        restarts(status)
+            .iter()
+            .any(|it| it.starts_with("etcd: it ended"))
+    };
+    let keys_wait = |status: &Value| {
+        status["warnings"]
+            .items()
+            .iter()
+            .any(|it| it.text().contains("No space left"))
+    };
     let held_up = eventually("the full disk to hold up the control plane", || {
         status().filter(|status| etcd_ended(status) || keys_wait(status))
     });
@@ -58,15 +131,35 @@ pub fn bring_the_workloads_back(cluster: &Cluster) {
     first.ready();
 
     eventually("the worker to catch up", || {
-        (restarts(&worker.ready()).iter().filter(|it| it.contains("restored")).count() == 3).then_some(())
+        (restarts(&worker.ready())
+            .iter()
+            .filter(|it| it.contains("restored"))
+            .count()
+            == 3)
+            .then_some(())
     });
     eventually("the Service to answer", || {
-        ns.try_exec("client", "timeout 2 wget -qO- http://web:8080").status.success().then_some(())
+        ns.try_exec("client", "timeout 2 wget -qO- http://web:8080")
+            .status
+            .success()
+            .then_some(())
     });
-    assert_eq!(ns.pod("client").container_id("main"), client.container_id("main"));
-    assert_eq!(ns.kubectl(&["get", "secret/saved", "-o=go-template={{.data.word | base64decode}}"]), "kept");
+    assert_eq!(
+        ns.pod("client").container_id("main"),
+        client.container_id("main")
+    );
+    assert_eq!(
+        ns.kubectl(&[
+            "get",
+            "secret/saved",
+            "-o=go-template={{.data.word | base64decode}}"
+        ]),
+        "kept"
+    );
     assert!(cluster.api.find(&ns.path("pods/later")).is_none());
     let later = "ctr -n k8s.io containers list -q 'labels.\"io.kubernetes.pod.name\"==later'";
-    eventually("the later pod to end", || worker.sh(later).is_empty().then_some(()));
+    eventually("the later pod to end", || {
+        worker.sh(later).is_empty().then_some(())
+    });
     ns.kubectl(&["delete", "deployments,pods", "--all", "--wait=false"]);
 }

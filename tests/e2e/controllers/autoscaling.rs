@@ -1,4 +1,5 @@
-//! Autoscalers on external metrics. A custom resource stands in for the metrics' server, since its list has the same form.
+//! Autoscalers on external metrics. A custom resource stands in for the metrics' server, since its
+//! list has the same form.
 
 use super::support::*;
 use crate::harness::*;
@@ -17,12 +18,23 @@ fn serve_queue_lengths(ns: &Namespace) {
         }));
     let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     ns.sandbox.api.post(definitions, &definition);
-    ns.sandbox.api.wait(definitions, &name, "the kind to be served", |it| it.is("Established"));
+    ns.sandbox
+        .api
+        .wait(definitions, &name, "the kind to be served", |it| {
+            it.is("Established")
+        });
     let queues = format!("/apis/{GROUP}/v1beta1/namespaces/{}/queues", ns.name);
     eventually("the list of queues", || ns.sandbox.api.find(&queues));
-    for (name, team, length) in [("a", "ours", "10"), ("b", "ours", "15"), ("c", "theirs", "1k")] {
+    for (name, team, length) in [
+        ("a", "ours", "10"),
+        ("b", "ours", "15"),
+        ("c", "theirs", "1k"),
+    ] {
         let queue = object("Queue", name).metadata(json!({"labels": {"team": team}}));
-        ns.sandbox.api.post(&queues, &queue.with(json!({"apiVersion": format!("{GROUP}/v1beta1"), "value": length})));
+        ns.sandbox.api.post(
+            &queues,
+            &queue.with(json!({"apiVersion": format!("{GROUP}/v1beta1"), "value": length})),
+        );
     }
 }
 
@@ -32,14 +44,24 @@ fn an_autoscaler_follows_an_external_metric_unless_another_has_its_pods() {
     serve_queue_lengths(&ns);
     let scaler = |name: &str| {
         let metric = json!({"name": "queues", "selector": {"matchLabels": {"team": "ours"}}});
-        let source = json!({"metric": metric, "target": {"type": "AverageValue", "averageValue": "10"}});
-        object("HorizontalPodAutoscaler", name).with(json!({"apiVersion": "autoscaling/v2"})).spec(json!({
-            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "worker"},
-            "maxReplicas": 9, "metrics": [{"type": "External", "external": source}],
-        }))
+        let source =
+            json!({"metric": metric, "target": {"type": "AverageValue", "averageValue": "10"}});
+        object("HorizontalPodAutoscaler", name)
+            .with(json!({"apiVersion": "autoscaling/v2"}))
+            .spec(json!({
+                "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "worker"},
+                "maxReplicas": 9, "metrics": [{"type": "External", "external": source}],
+            }))
     };
-    ns.create([workload("Deployment", "worker", unplaced()), scaler("first")]);
-    ns.event("first", "SuccessfulRescale", "New size: 3; reason: external metric queues above target");
+    ns.create([
+        workload("Deployment", "worker", unplaced()),
+        scaler("first"),
+    ]);
+    ns.event(
+        "first",
+        "SuccessfulRescale",
+        "New size: 3; reason: external metric queues above target",
+    );
     ns.pods().wait_all("three pods", |pods| pods.len() == 3);
     ns.create([scaler("second")]);
     ns.event("second", "AmbiguousSelector", "first");

@@ -4,20 +4,37 @@ use super::support::*;
 use crate::harness::*;
 
 pub fn rolls_scales_and_falls_back(ns: &Namespace) {
-    let (api, configs) = (&ns.sandbox.api, collection(ns, "apps.openshift.io", "deploymentconfigs"));
-    let change =
-        |spec: Value| ns.kubectl(&["patch", "dc/web", "--type=merge", "-p", &json!({"spec": spec}).to_string()]);
+    let (api, configs) = (
+        &ns.sandbox.api,
+        collection(ns, "apps.openshift.io", "deploymentconfigs"),
+    );
+    let change = |spec: Value| {
+        ns.kubectl(&[
+            "patch",
+            "dc/web",
+            "--type=merge",
+            "-p",
+            &json!({"spec": spec}).to_string(),
+        ])
+    };
     let reaches = |version: u32, reason: &str| {
         api.wait(&configs, "web", reason, |it| {
-            it["status"]["latestVersion"] == version && it.condition("Progressing")["reason"] == reason
+            it["status"]["latestVersion"] == version
+                && it.condition("Progressing")["reason"] == reason
         })
     };
     let runs = |count, name: &str| {
-        assert!(settled(ns, count).iter().all(|pod| pod["metadata"]["labels"]["deployment"] == name))
+        assert!(
+            settled(ns, count)
+                .iter()
+                .all(|pod| pod["metadata"]["labels"]["deployment"] == name)
+        )
     };
-    let revision = |text: &str| json!({"template": {"metadata": {"annotations": {"revision": text}}}});
+    let revision =
+        |text: &str| json!({"template": {"metadata": {"annotations": {"revision": text}}}});
     let spec = json!({"replicas": 2, "template": template("web")});
-    ns.create([object("DeploymentConfig", "web").with(json!({"apiVersion": "apps.openshift.io/v1", "spec": spec}))]);
+    ns.create([object("DeploymentConfig", "web")
+        .with(json!({"apiVersion": "apps.openshift.io/v1", "spec": spec}))]);
     reaches(1, "NewReplicationControllerAvailable");
     ns.kubectl(&["scale", "dc/web", "--replicas=4"]);
     runs(4, "web-1");
@@ -26,7 +43,10 @@ pub fn rolls_scales_and_falls_back(ns: &Namespace) {
         assert!(reaches(version, "NewReplicationControllerAvailable").is("Available"));
         runs(4, &format!("web-{version}"));
     }
-    change(unplaced().with(json!({"strategy": {"type": "Rolling", "rollingParams": {"timeoutSeconds": 2}}})));
+    change(
+        unplaced()
+            .with(json!({"strategy": {"type": "Rolling", "rollingParams": {"timeoutSeconds": 2}}})),
+    );
     reaches(4, "ProgressDeadlineExceeded");
     runs(4, "web-3");
     assert_eq!(
@@ -35,16 +55,27 @@ pub fn rolls_scales_and_falls_back(ns: &Namespace) {
     );
 
     for (fields, words) in [
-        (json!({"triggers": [{"type": "ImageChange"}]}), "The ImageChange trigger is not supported."),
-        (json!({"triggers": null, "strategy": {"type": "Custom"}}), "The Custom strategy is not supported, so nothing"),
+        (
+            json!({"triggers": [{"type": "ImageChange"}]}),
+            "The ImageChange trigger is not supported.",
+        ),
+        (
+            json!({"triggers": null, "strategy": {"type": "Custom"}}),
+            "The Custom strategy is not supported, so nothing",
+        ),
         (
             json!({"strategy": {"type": "Rolling", "rollingParams": {"pre": {}}}}),
             "spec.strategy.rollingParams.pre is not supported",
         ),
     ] {
-        change(revision("refused").with(fields.clone()).with(json!({"triggers": fields["triggers"]})));
-        let refused =
-            api.wait(&configs, "web", words, |it| it.condition("Supported")["message"].text().contains(words));
+        change(
+            revision("refused")
+                .with(fields.clone())
+                .with(json!({"triggers": fields["triggers"]})),
+        );
+        let refused = api.wait(&configs, "web", words, |it| {
+            it.condition("Supported")["message"].text().contains(words)
+        });
         assert_eq!(refused["status"]["latestVersion"], 4);
     }
 }

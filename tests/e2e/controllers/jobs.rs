@@ -6,29 +6,51 @@ use crate::harness::*;
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 fn job(spec: Value) -> Value {
-    let own = json!({"template": template("job").spec(json!({"restartPolicy": "Never"}))}).with(unplaced());
-    object("Job", "job").with(json!({"apiVersion": "batch/v1", "spec": own})).spec(spec)
+    let own = json!({"template": template("job").spec(json!({"restartPolicy": "Never"}))})
+        .with(unplaced());
+    object("Job", "job")
+        .with(json!({"apiVersion": "batch/v1", "spec": own}))
+        .spec(spec)
 }
 
 #[track_caller]
 fn running(ns: &Namespace, count: usize) -> Vec<Value> {
-    let alive = |pods: &[Value]| pods.iter().filter(|pod| is_alive(pod)).cloned().collect::<Vec<_>>();
-    let mut pods = alive(&ns.pods().wait_all(&format!("{count} pods"), |pods| alive(pods).len() == count));
+    let alive = |pods: &[Value]| {
+        pods.iter()
+            .filter(|pod| is_alive(pod))
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    let mut pods = alive(
+        &ns.pods()
+            .wait_all(&format!("{count} pods"), |pods| alive(pods).len() == count),
+    );
     pods.sort_by_key(|pod| pod["metadata"]["labels"][INDEX].to_string());
     pods
 }
 
 /// It ends `ago` seconds in the past, so that the pause after a failure can be over.
 fn end(ns: &Namespace, pod: &Value, code: i32, ago: i64) {
-    let at = format!("{:.0}", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(ago));
+    let at = format!(
+        "{:.0}",
+        jiff::Timestamp::now() - jiff::SignedDuration::from_secs(ago)
+    );
     let main = json!({"name": "main", "image": BUSYBOX, "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": code, "finishedAt": at}}});
     let status = json!({"phase": if code == 0 { "Succeeded" } else { "Failed" }, "containerStatuses": [main]});
-    ns.sandbox.api.patch(&ns.path(&format!("pods/{}/status", pod.name())), &json!({"status": status}));
+    ns.sandbox.api.patch(
+        &ns.path(&format!("pods/{}/status", pod.name())),
+        &json!({"status": status}),
+    );
 }
 
 #[track_caller]
 fn reaches(ns: &Namespace, condition: &str, reason: &str) -> Value {
-    let found = ns.sandbox.api.wait(&collection(ns, "batch", "jobs"), "job", condition, |job| job.is(condition));
+    let found = ns
+        .sandbox
+        .api
+        .wait(&collection(ns, "batch", "jobs"), "job", condition, |job| {
+            job.is(condition)
+        });
     assert_eq!(found.condition(condition)["reason"], reason);
     found["status"].clone()
 }
@@ -43,9 +65,18 @@ fn pods_are_counted_once_even_if_deleted_and_the_job_expires() {
         end(&ns, &pod, 0, 0);
         ns.delete(pod.name());
     }
-    assert_eq!((&reaches(&ns, "Complete", "CompletionsReached")["succeeded"], ever(&history)), (&json!(5), 5));
+    assert_eq!(
+        (
+            &reaches(&ns, "Complete", "CompletionsReached")["succeeded"],
+            ever(&history)
+        ),
+        (&json!(5), 5)
+    );
     ns.patch("job/job", json!({"spec": {"ttlSecondsAfterFinished": 1}}));
-    ns.sandbox.api.history(&collection(&ns, "batch", "jobs")).wait_all("the Job to expire", <[Value]>::is_empty);
+    ns.sandbox
+        .api
+        .history(&collection(&ns, "batch", "jobs"))
+        .wait_all("the Job to expire", <[Value]>::is_empty);
 }
 
 #[test]
@@ -70,15 +101,24 @@ fn each_index_has_its_own_limit_and_the_policy_its_say() {
     ns.create([job(json!({"completionMode": "Indexed", "completions": 4, "parallelism": 4, "backoffLimitPerIndex": 1, "podFailurePolicy": policy}))]);
     let pods = running(&ns, 4);
     assert_eq!(
-        (pods[3]["spec"]["hostname"].text(), pods[3]["spec"]["containers"][0]["env"][0]["name"].text()),
+        (
+            pods[3]["spec"]["hostname"].text(),
+            pods[3]["spec"]["containers"][0]["env"][0]["name"].text()
+        ),
         ("job-3", "JOB_COMPLETION_INDEX")
     );
-    pods.iter().zip(0..).for_each(|(pod, code)| end(&ns, pod, code, 600));
+    pods.iter()
+        .zip(0..)
+        .for_each(|(pod, code)| end(&ns, pod, code, 600));
     running(&ns, 2).iter().for_each(|pod| end(&ns, pod, 1, 600));
     end(&ns, &running(&ns, 1)[0], 0, 0);
     let status = reaches(&ns, "Failed", "FailedIndexes");
     assert_eq!(
-        [&status["completedIndexes"], &status["failedIndexes"], &status["failed"]],
+        [
+            &status["completedIndexes"],
+            &status["failedIndexes"],
+            &status["failed"]
+        ],
         [&json!("0,2"), &json!("1,3"), &json!(4)]
     );
 }
@@ -87,11 +127,16 @@ fn each_index_has_its_own_limit_and_the_policy_its_say() {
 fn a_suspension_is_no_failure_and_one_pod_can_fail_the_job() {
     let ns = Namespace::shared();
     let rule = json!({"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [1]}});
-    ns.create([job(json!({"completions": 2, "parallelism": 2, "podFailurePolicy": {"rules": [rule]}}))]);
+    ns.create([job(
+        json!({"completions": 2, "parallelism": 2, "podFailurePolicy": {"rules": [rule]}}),
+    )]);
     running(&ns, 2);
     ns.patch("job/job", json!({"spec": {"suspend": true}}));
     ns.pods().wait_all("the pods to go", <[Value]>::is_empty);
-    assert_eq!(reaches(&ns, "Suspended", "JobSuspended")["failed"], Value::Null);
+    assert_eq!(
+        reaches(&ns, "Suspended", "JobSuspended")["failed"],
+        Value::Null
+    );
     ns.patch("job/job", json!({"spec": {"suspend": false}}));
     end(&ns, &running(&ns, 2)[0], 42, 0);
     assert_eq!(reaches(&ns, "Failed", "PodFailurePolicy")["failed"], 2);
@@ -113,13 +158,32 @@ fn a_cron_job_keeps_its_time_zone() {
     let ns = Namespace::shared();
     let there = jiff::Timestamp::now().as_second() / 60 + 5 * 60 + 45;
     let schedule = format!("{},{} * * * *", (there + 1) % 60, (there + 2) % 60);
-    let spec =
-        json!({"schedule": schedule, "timeZone": "Asia/Kathmandu", "jobTemplate": {"spec": job(json!({}))["spec"]}});
+    let spec = json!({"schedule": schedule, "timeZone": "Asia/Kathmandu", "jobTemplate": {"spec": job(json!({}))["spec"]}});
     ns.create([object("CronJob", "cron").with(json!({"apiVersion": "batch/v1", "spec": spec}))]);
     end(&ns, &running(&ns, 1)[0], 0, 0);
-    let is_done = |cron: &Value| cron["status"]["lastSuccessfulTime"].is_string() && cron["status"]["active"].is_null();
-    let cron = ns.sandbox.api.wait(&collection(&ns, "batch", "cronjobs"), "cron", "its success", is_done);
-    let minute = cron["status"]["lastScheduleTime"].text().parse::<jiff::Timestamp>().unwrap().as_second() / 60;
-    assert!(ns.sandbox.api.find(&format!("{}/cron-{minute}", collection(&ns, "batch", "jobs"))).is_some());
+    let is_done = |cron: &Value| {
+        cron["status"]["lastSuccessfulTime"].is_string() && cron["status"]["active"].is_null()
+    };
+    let cron = ns.sandbox.api.wait(
+        &collection(&ns, "batch", "cronjobs"),
+        "cron",
+        "its success",
+        is_done,
+    );
+    let minute = cron["status"]["lastScheduleTime"]
+        .text()
+        .parse::<jiff::Timestamp>()
+        .unwrap()
+        .as_second()
+        / 60;
+    assert!(
+        ns.sandbox
+            .api
+            .find(&format!(
+                "{}/cron-{minute}",
+                collection(&ns, "batch", "jobs")
+            ))
+            .is_some()
+    );
     ns.kubectl(&["delete", "cronjob/cron"]);
 }

@@ -1,4 +1,5 @@
-//! The controllers, under upstream's default roles. Numbers in comments are those of reports against kubernetes/kubernetes.
+//! The controllers, under upstream's default roles. Numbers in comments are those of reports
+//! against kubernetes/kubernetes.
 
 mod autoscaling;
 mod certificates;
@@ -18,7 +19,8 @@ mod spared;
 mod storage;
 mod support;
 
-/// Each of these takes one sandbox through several scenarios, since starting one costs more than they do.
+/// Each of these takes one sandbox through several scenarios, since starting one costs more than
+/// they do.
 mod ours {
     use super::*;
     use crate::harness::Sandbox;
@@ -49,15 +51,23 @@ mod ours {
     fn nodes_and_connections_that_fail() {
         let sandbox = Sandbox::builder().start();
         nodes::fail_alone_and_together(&sandbox.namespace());
-        outages::a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(&sandbox.namespace());
-        outages::a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(&sandbox.namespace());
-        faults::silent_connections_are_redialled_and_a_new_authority_is_published(&sandbox.namespace());
+        outages::a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(
+            &sandbox.namespace(),
+        );
+        outages::a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(
+            &sandbox.namespace(),
+        );
+        faults::silent_connections_are_redialled_and_a_new_authority_is_published(
+            &sandbox.namespace(),
+        );
     }
 
     #[test]
     fn what_is_taken_for_an_outage() {
         let sandbox = Sandbox::builder().start();
-        outages::a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(&sandbox.namespace());
+        outages::a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(
+            &sandbox.namespace(),
+        );
         outages::a_node_that_cannot_be_written_holds_up_no_eviction(&sandbox.namespace());
     }
 }

@@ -19,7 +19,9 @@ fn has_taint(node: &Value, effect: &str) -> bool {
 
 pub fn fail_alone_and_together(ns: &Namespace) {
     let (sandbox, api) = (ns.sandbox, &ns.sandbox.api);
-    ["node", "proxy", "dns", "metrics", "containerd"].into_iter().for_each(|part| sandbox.kill(part));
+    ["node", "proxy", "dns", "metrics", "containerd"]
+        .into_iter()
+        .for_each(|part| sandbox.kill(part));
     sandbox.kubectl(&["delete", "node", NODE]);
     let flags = [
         "--node-monitor-grace-period=8s",
@@ -27,15 +29,25 @@ pub fn fail_alone_and_together(ns: &Namespace) {
         "--allocate-node-cidrs",
         "--cluster-cidr=10.200.0.0/16,fd00::/48",
     ];
-    restart(sandbox, "ours", &[&flags[..], &["--terminated-pod-gc-threshold=1"]].concat());
+    restart(
+        sandbox,
+        "ours",
+        &[&flags[..], &["--terminated-pod-gc-threshold=1"]].concat(),
+    );
     let report = |name: &str| {
-        let ready =
-            json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
-        api.patch(&format!("{NODES}/{name}/status"), &json!({"status": {"conditions": [ready]}}));
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
+        api.patch(
+            &format!("{NODES}/{name}/status"),
+            &json!({"status": {"conditions": [ready]}}),
+        );
     };
     let tenant = |name: &str, node: &str| {
-        let toleration = json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
-        api.post(&ns.path("pods"), &idle_pod(name).spec(json!({"nodeName": node, "tolerations": [toleration]})));
+        let toleration =
+            json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
+        api.post(
+            &ns.path("pods"),
+            &idle_pod(name).spec(json!({"nodeName": node, "tolerations": [toleration]})),
+        );
         api.patch(
             &ns.path(&format!("pods/{name}/status")),
             &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
@@ -49,8 +61,14 @@ pub fn fail_alone_and_together(ns: &Namespace) {
     }
     tenant("homeless", "gone");
     for name in ["ended-1", "ended-2"] {
-        api.post(&ns.path("pods"), &idle_pod(name).spec(json!({"schedulerName": "none"})));
-        api.patch(&ns.path(&format!("pods/{name}/status")), &json!({"status": {"phase": "Succeeded"}}));
+        api.post(
+            &ns.path("pods"),
+            &idle_pod(name).spec(json!({"schedulerName": "none"})),
+        );
+        api.patch(
+            &ns.path(&format!("pods/{name}/status")),
+            &json!({"status": {"phase": "Succeeded"}}),
+        );
     }
     let (alive, nodes, pods) = (Mutex::new(Some(&NAMES[..])), api.history(NODES), ns.pods());
     let beat = |names: Option<&'static [&'static str]>| *alive.lock().unwrap() = names;
@@ -61,7 +79,9 @@ pub fn fail_alone_and_together(ns: &Namespace) {
     };
     let story = || {
         let ranges = nodes.wait_all("ranges and no taints", |all| {
-            all.iter().all(|it| it["spec"]["podCIDRs"].items().len() == 2 && it["spec"]["taints"].is_null())
+            all.iter().all(|it| {
+                it["spec"]["podCIDRs"].items().len() == 2 && it["spec"]["taints"].is_null()
+            })
         });
         assert_eq!(
             ranges
@@ -77,30 +97,47 @@ pub fn fail_alone_and_together(ns: &Namespace) {
         beat(Some(&NAMES[..1]));
         are_silent(4);
         pods.wait_all("their pods to be unready", |all| {
-            all.iter().filter(|it| it.name().starts_with('n') && it.is("Ready")).count() == 1
+            all.iter()
+                .filter(|it| it.name().starts_with('n') && it.is("Ready"))
+                .count()
+                == 1
         });
-        pods.wait_all("the pod of a node that doesn't exist, and an ended one, to go", |all| {
-            all.len() == NAMES.len() + 1
-        });
-        assert!(!nodes.versions().iter().any(|node| has_taint(node, "NoExecute")));
+        pods.wait_all(
+            "the pod of a node that doesn't exist, and an ended one, to go",
+            |all| all.len() == NAMES.len() + 1,
+        );
+        assert!(
+            !nodes
+                .versions()
+                .iter()
+                .any(|node| has_taint(node, "NoExecute"))
+        );
 
         beat(Some(&NAMES[..4]));
         NAMES[1..4].iter().for_each(|name| report(name));
         are_silent(1);
         let evicted = pods.wait("an eviction", |pod| pod.name() == "n4" && !is_alive(pod));
-        assert_eq!(evicted.condition("DisruptionTarget")["reason"], "DeletionByTaintManager");
+        assert_eq!(
+            evicted.condition("DisruptionTarget")["reason"],
+            "DeletionByTaintManager"
+        );
         assert!(NAMES[..4].iter().all(|name| is_alive(&ns.pod(name))));
 
         // With no node left, there is nowhere for a pod to go.
         beat(Some(&[]));
         are_silent(5);
-        nodes.wait_all("all eviction to stop", |all| !all.iter().any(|node| has_taint(node, "NoExecute")));
+        nodes.wait_all("all eviction to stop", |all| {
+            !all.iter().any(|node| has_taint(node, "NoExecute"))
+        });
     };
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while let Some(names) = { *alive.lock().unwrap() } {
-                let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
-                names.iter().for_each(|name| drop(api.patch(&format!("{LEASES}/{name}"), &renewal)));
+                let renewal =
+                    json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+                names
+                    .iter()
+                    .for_each(|name| drop(api.patch(&format!("{LEASES}/{name}"), &renewal)));
                 std::thread::sleep(Duration::from_millis(500));
             }
         });

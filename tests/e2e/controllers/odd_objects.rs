@@ -21,18 +21,33 @@ fn a_deep_custom_resource_is_counted_collected_orphaned_and_goes_with_its_namesp
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     });
     let definition = json!({"metadata": {"name": "events.deep.example.com"}, "spec": spec});
-    api.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
-    eventually("the kind to be served", || api.find(&collection(&ns, "deep.example.com", "events")));
-    let get = |name: &str, field: &str| ns.kubectl(&["get", "happening", name, &format!("-o=jsonpath={{{field}}}")]);
+    api.post(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+        &definition,
+    );
+    eventually("the kind to be served", || {
+        api.find(&collection(&ns, "deep.example.com", "events"))
+    });
+    let get = |name: &str, field: &str| {
+        ns.kubectl(&[
+            "get",
+            "happening",
+            name,
+            &format!("-o=jsonpath={{{field}}}"),
+        ])
+    };
     let add = |name: &str, owners: Value| {
         let whole = json!({"apiVersion": "deep.example.com/v1", "spec": deep("a")});
-        ns.create([object("Happening", name).with(whole).metadata(json!({"ownerReferences": owners}))]);
+        ns.create([object("Happening", name)
+            .with(whole)
+            .metadata(json!({"ownerReferences": owners}))]);
         let uid = get(name, ".metadata.uid");
         json!([{"apiVersion": "deep.example.com/v1", "kind": "Happening", "name": name, "uid": uid, "blockOwnerDeletion": true}])
     };
     add("child", add("parent", Value::Null));
     add("orphan", add("leaver", Value::Null));
-    ns.create([object("ResourceQuota", "all").spec(json!({"hard": {"count/events.deep.example.com": "9"}}))]);
+    ns.create([object("ResourceQuota", "all")
+        .spec(json!({"hard": {"count/events.deep.example.com": "9"}}))]);
     let quota = api.history_of(&ns.path("resourcequotas"), "all");
     let counts = |count: &str| {
         quota.wait_all(&format!("a count of {count}"), |all| {
@@ -40,12 +55,23 @@ fn a_deep_custom_resource_is_counted_collected_orphaned_and_goes_with_its_namesp
         })
     };
     counts("4");
-    ns.kubectl(&["delete", "happening/parent", "--cascade=foreground", "--wait=false"]);
-    ns.kubectl(&["delete", "happening/leaver", "--cascade=orphan", "--wait=false"]);
+    ns.kubectl(&[
+        "delete",
+        "happening/parent",
+        "--cascade=foreground",
+        "--wait=false",
+    ]);
+    ns.kubectl(&[
+        "delete",
+        "happening/leaver",
+        "--cascade=orphan",
+        "--wait=false",
+    ]);
     counts("1");
     assert_eq!(get("orphan", ".metadata.ownerReferences"), "");
     ns.kubectl(&["delete", "namespace", &ns.name, "--wait=false"]);
-    api.history_of("/api/v1/namespaces", &ns.name).wait_all("the namespace to go", <[Value]>::is_empty);
+    api.history_of("/api/v1/namespaces", &ns.name)
+        .wait_all("the namespace to go", <[Value]>::is_empty);
     ns.kubectl(&["delete", "crd/events.deep.example.com"]);
 }
 
@@ -57,12 +83,22 @@ fn a_set_with_a_deep_template_runs_and_its_pod_of_the_year_9999_is_not_taken_for
     let template = json!({"template": {"metadata": {"managedFields": managed}}});
     ns.create([workload("ReplicaSet", "odd", template).spec(unplaced())]);
     let pod = pods.wait("its pod", |_| true);
-    let status =
-        json!({"startTime": NEVER, "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NEVER}]});
-    api.patch(&ns.path(&format!("pods/{}/status", pod.name())), &json!({"status": status}));
-    ns.kubectl(&["wait", "replicaset/odd", "--for=jsonpath={.status.readyReplicas}=1", "--timeout=100s"]);
-    let kept =
-        ns.kubectl(&["get", "replicaset/odd", "-o=jsonpath={.spec.template.metadata.managedFields[0].fieldsV1}"]);
+    let status = json!({"startTime": NEVER, "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NEVER}]});
+    api.patch(
+        &ns.path(&format!("pods/{}/status", pod.name())),
+        &json!({"status": status}),
+    );
+    ns.kubectl(&[
+        "wait",
+        "replicaset/odd",
+        "--for=jsonpath={.status.readyReplicas}=1",
+        "--timeout=100s",
+    ]);
+    let kept = ns.kubectl(&[
+        "get",
+        "replicaset/odd",
+        "-o=jsonpath={.spec.template.metadata.managedFields[0].fieldsV1}",
+    ]);
     assert_eq!((kept, ever(&pods)), (deep("f:a").to_string(), 1));
     ns.kubectl(&["delete", "replicaset/odd", "--cascade=foreground"]);
 }
@@ -70,18 +106,33 @@ fn a_set_with_a_deep_template_runs_and_its_pod_of_the_year_9999_is_not_taken_for
 #[test]
 fn a_revision_that_is_not_text_hides_no_other() {
     let ns = Namespace::shared();
-    let (api, revisions) = (&ns.sandbox.api, collection(&ns, "apps", "controllerrevisions"));
+    let (api, revisions) = (
+        &ns.sandbox.api,
+        collection(&ns, "apps", "controllerrevisions"),
+    );
     let seen = api.history(&revisions);
-    let odd = b"{\"metadata\": {\"name\": \"odd\"}, \"revision\": 1, \"data\": {\"by\": \"Ren\xe9\"}}";
-    let stored =
-        block_on(api.client.call("POST".parse().unwrap(), &revisions, "application/json", odd.to_vec())).unwrap();
+    let odd =
+        b"{\"metadata\": {\"name\": \"odd\"}, \"revision\": 1, \"data\": {\"by\": \"Ren\xe9\"}}";
+    let stored = block_on(api.client.call(
+        "POST".parse().unwrap(),
+        &revisions,
+        "application/json",
+        odd.to_vec(),
+    ))
+    .unwrap();
     assert!(stored.contains(&0xe9));
     for history in [seen, api.history(&revisions)] {
-        history.wait("the revision", |revision| revision["data"]["by"] == "Ren\u{fffd}");
+        history.wait("the revision", |revision| {
+            revision["data"]["by"] == "Ren\u{fffd}"
+        });
     }
     let gone = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "0"}]);
-    api.post(&revisions, &json!({"metadata": {"name": "next", "ownerReferences": gone}, "revision": 2, "data": {}}));
-    api.history_of(&revisions, "next").wait_all("it to be collected", <[Value]>::is_empty);
+    api.post(
+        &revisions,
+        &json!({"metadata": {"name": "next", "ownerReferences": gone}, "revision": 2, "data": {}}),
+    );
+    api.history_of(&revisions, "next")
+        .wait_all("it to be collected", <[Value]>::is_empty);
     ns.kubectl(&["delete", "controllerrevision/odd"]);
 }
 
@@ -89,15 +140,26 @@ fn a_revision_that_is_not_text_hides_no_other() {
 fn a_signing_request_may_have_bytes_that_are_not_text_before_its_block() {
     use base64::prelude::{BASE64_STANDARD, Engine};
 
-    let (sandbox, requests) = (Sandbox::shared(), "/apis/certificates.k8s.io/v1/certificatesigningrequests");
+    let (sandbox, requests) = (
+        Sandbox::shared(),
+        "/apis/certificates.k8s.io/v1/certificatesigningrequests",
+    );
     let key = rcgen::KeyPair::generate().unwrap();
-    let pem = rcgen::CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap();
+    let pem = rcgen::CertificateParams::default()
+        .serialize_request(&key)
+        .unwrap()
+        .pem()
+        .unwrap();
     let request = BASE64_STANDARD.encode([b"Requested by Ren\xe9\n", pem.as_bytes()].concat());
-    let spec =
-        json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
-    sandbox.api.post(requests, &json!({"metadata": {"name": "latin-1"}, "spec": spec}));
+    let spec = json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
+    sandbox.api.post(
+        requests,
+        &json!({"metadata": {"name": "latin-1"}, "spec": spec}),
+    );
     sandbox.kubectl(&["certificate", "approve", "latin-1"]);
     let is_answered = |it: &Value| it.is("Failed") || it["status"]["certificate"].is_string();
-    let answered = sandbox.api.wait(requests, "latin-1", "the signer", is_answered);
+    let answered = sandbox
+        .api
+        .wait(requests, "latin-1", "the signer", is_answered);
     assert!(!answered.is("Failed"), "{}", answered["status"]);
 }

@@ -1,4 +1,5 @@
-//! Time in which the controllers couldn't have heard a node. The nodes in question are only objects.
+//! Time in which the controllers couldn't have heard a node. The nodes in question are only
+//! objects.
 //!
 //! Each check is that something took at least so long, which a slow machine can't make untrue.
 
@@ -14,21 +15,30 @@ const NODES: &str = "/api/v1/nodes";
 const PERIOD: Duration = Duration::from_secs(8);
 
 fn report(ns: &Namespace, node: &str, state: &str) {
-    let ready =
-        json!({"type": "Ready", "status": state, "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
-    ns.sandbox.api.patch(&format!("{NODES}/{node}/status"), &json!({"status": {"conditions": [ready]}}));
+    let ready = json!({"type": "Ready", "status": state, "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
+    ns.sandbox.api.patch(
+        &format!("{NODES}/{node}/status"),
+        &json!({"status": {"conditions": [ready]}}),
+    );
 }
 
 /// A node, and on it a pod of the same name that tolerates every taint for a while.
 fn add_node_with_pod(ns: &Namespace, name: &str) {
-    let toleration = json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": PERIOD.as_secs()});
+    let toleration =
+        json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": PERIOD.as_secs()});
     ns.sandbox.api.post(NODES, &object("Node", name));
-    ns.sandbox.api.post(&ns.path("pods"), &idle_pod(name).spec(json!({"nodeName": name, "tolerations": [toleration]})));
+    ns.sandbox.api.post(
+        &ns.path("pods"),
+        &idle_pod(name).spec(json!({"nodeName": name, "tolerations": [toleration]})),
+    );
 }
 
 fn set_taint(ns: &Namespace, node: &str, key: &str, added: &str) {
     let taint = json!({"key": key, "effect": "NoExecute", "timeAdded": added});
-    ns.sandbox.api.patch(&format!("{NODES}/{node}"), &json!({"spec": {"taints": [taint]}}));
+    ns.sandbox.api.patch(
+        &format!("{NODES}/{node}"),
+        &json!({"spec": {"taints": [taint]}}),
+    );
 }
 
 /// Returns when it was thawed.
@@ -43,20 +53,40 @@ fn freeze_api_server(ns: &Namespace, length: Duration) -> Instant {
 }
 
 pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namespace) {
-    restart(ns.sandbox, "ours", &[&format!("--node-monitor-grace-period={}s", PERIOD.as_secs())]);
+    restart(
+        ns.sandbox,
+        "ours",
+        &[&format!(
+            "--node-monitor-grace-period={}s",
+            PERIOD.as_secs()
+        )],
+    );
     add_node_with_pod(ns, "quiet");
-    let (node, pod) = (ns.sandbox.api.history_of(NODES, "quiet"), ns.history("quiet"));
+    let (node, pod) = (
+        ns.sandbox.api.history_of(NODES, "quiet"),
+        ns.history("quiet"),
+    );
     set_taint(ns, "quiet", "example.com/repair", "2020-01-01T00:00:00Z");
     report(ns, "quiet", "True");
     node.wait("the controllers to have seen it", |node| node.is("Ready"));
     let thaw = freeze_api_server(ns, PERIOD + Duration::from_secs(1));
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            node.wait("the node to be marked lost", |node| node.condition("Ready")["status"] == "Unknown");
-            assert!(thaw.elapsed() >= PERIOD, "it was marked lost {:?} after the thaw", thaw.elapsed());
+            node.wait("the node to be marked lost", |node| {
+                node.condition("Ready")["status"] == "Unknown"
+            });
+            assert!(
+                thaw.elapsed() >= PERIOD,
+                "it was marked lost {:?} after the thaw",
+                thaw.elapsed()
+            );
         });
         pod.wait("the eviction", |pod| !is_alive(pod));
-        assert!(thaw.elapsed() >= PERIOD, "it was evicted {:?} after the thaw", thaw.elapsed());
+        assert!(
+            thaw.elapsed() >= PERIOD,
+            "it was evicted {:?} after the thaw",
+            thaw.elapsed()
+        );
     });
 }
 
@@ -66,55 +96,107 @@ pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(ns: &N
     add_node_with_pod(ns, "late");
     let (node, pod) = (ns.sandbox.api.history_of(NODES, "late"), ns.history("late"));
     report(ns, "late", "True");
-    node.wait("the controllers to have seen it", |node| node.is("Ready") && node["spec"]["taints"].is_null());
+    node.wait("the controllers to have seen it", |node| {
+        node.is("Ready") && node["spec"]["taints"].is_null()
+    });
     set_taint(ns, "late", "example.com/repair", "2020-01-01T00:00:00Z");
     // The controllers answer a cordon with a taint, and so show that they have seen the other.
     ns.kubectl(&["cordon", "late"]);
-    node.wait("the cordon's taint", |node| node["spec"]["taints"].items().len() == 2);
+    node.wait("the cordon's taint", |node| {
+        node["spec"]["taints"].items().len() == 2
+    });
     let thaw = freeze_api_server(ns, Duration::from_secs(13));
     pod.wait("the eviction", |pod| !is_alive(pod));
-    assert!(thaw.elapsed() >= PERIOD, "it was evicted {:?} after the thaw", thaw.elapsed());
+    assert!(
+        thaw.elapsed() >= PERIOD,
+        "it was evicted {:?} after the thaw",
+        thaw.elapsed()
+    );
     ns.kubectl(&["delete", "node/late"]);
 }
 
-/// The API server answers each write of this node's status with an error of its own, as it does in an outage.
+/// The API server answers each write of this node's status with an error of its own, as it does in
+/// an outage.
 pub fn a_node_that_cannot_be_written_holds_up_no_eviction(ns: &Namespace) {
-    let (api, hooks) = (&ns.sandbox.api, "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations");
-    restart(ns.sandbox, "ours", &["--node-monitor-grace-period=2s", "--node-startup-grace-period=2s"]);
-    let rule =
-        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"], "operations": ["UPDATE"]});
+    let (api, hooks) = (
+        &ns.sandbox.api,
+        "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+    );
+    restart(
+        ns.sandbox,
+        "ours",
+        &[
+            "--node-monitor-grace-period=2s",
+            "--node-startup-grace-period=2s",
+        ],
+    );
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"], "operations": ["UPDATE"]});
     let hook = json!({
         "name": "broken.example.com", "clientConfig": {"url": "https://127.0.0.1:1"}, "rules": [rule],
         "objectSelector": {"matchLabels": {"odd": "true"}}, "sideEffects": "None", "admissionReviewVersions": ["v1"],
     });
-    api.post(hooks, &json!({"metadata": {"name": "broken"}, "webhooks": [hook]}));
-    api.post(NODES, &object("Node", "odd").metadata(json!({"labels": {"odd": "true"}})));
+    api.post(
+        hooks,
+        &json!({"metadata": {"name": "broken"}, "webhooks": [hook]}),
+    );
+    api.post(
+        NODES,
+        &object("Node", "odd").metadata(json!({"labels": {"odd": "true"}})),
+    );
     eventually("the webhook to be in force", || {
         let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         let path = format!("{NODES}/odd/status");
-        block_on(api.client.patch::<Value>(&path, plimsoll_api::Patch::Strategic, &ready)).err()
+        block_on(
+            api.client
+                .patch::<Value>(&path, plimsoll_api::Patch::Strategic, &ready),
+        )
+        .err()
     });
     add_node_with_pod(ns, "other");
     let pod = ns.history("other");
     set_taint(ns, "other", "example.com/repair", "2020-01-01T00:00:00Z");
     pod.wait("the eviction", |pod| !is_alive(pod));
-    ns.kubectl(&["delete", "validatingwebhookconfiguration/broken", "node/odd", "node/other"]);
+    ns.kubectl(&[
+        "delete",
+        "validatingwebhookconfiguration/broken",
+        "node/odd",
+        "node/other",
+    ]);
 }
 
 pub fn a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(ns: &Namespace) {
     ns.sandbox.kill("controllers");
-    for (name, state) in [("healthy", "True"), ("lost-1", "Unknown"), ("lost-2", "Unknown"), ("lost-3", "Unknown")] {
+    for (name, state) in [
+        ("healthy", "True"),
+        ("lost-1", "Unknown"),
+        ("lost-2", "Unknown"),
+        ("lost-3", "Unknown"),
+    ] {
         add_node_with_pod(ns, name);
         report(ns, name, state);
     }
     set_taint(ns, "healthy", "example.com/repair", "2020-01-01T00:00:00Z");
-    set_taint(ns, "lost-1", "node.kubernetes.io/unreachable", "2020-01-01T00:00:00Z");
+    set_taint(
+        ns,
+        "lost-1",
+        "node.kubernetes.io/unreachable",
+        "2020-01-01T00:00:00Z",
+    );
     let (pod, start) = (ns.history("healthy"), Instant::now());
     restart(ns.sandbox, "ours", &["--node-monitor-grace-period=1h"]);
     pod.wait("the eviction", |pod| !is_alive(pod));
-    assert!(start.elapsed() >= PERIOD, "it was evicted {:?} after the start", start.elapsed());
+    assert!(
+        start.elapsed() >= PERIOD,
+        "it was evicted {:?} after the start",
+        start.elapsed()
+    );
     // Most of a small zone has failed, so none of its nodes is to lose its pods.
-    ns.sandbox.api.wait(NODES, "lost-1", "the eviction to be called off", |node| {
-        node["spec"]["taints"].items().iter().all(|taint| taint["effect"] != "NoExecute")
-    });
+    ns.sandbox
+        .api
+        .wait(NODES, "lost-1", "the eviction to be called off", |node| {
+            node["spec"]["taints"]
+                .items()
+                .iter()
+                .all(|taint| taint["effect"] != "NoExecute")
+        });
 }

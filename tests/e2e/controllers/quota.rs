@@ -1,4 +1,5 @@
-//! The controller's count of a quota, against the one that the API server keeps as it admits the objects.
+//! The controller's count of a quota, against the one that the API server keeps as it admits the
+//! objects.
 
 use super::support::*;
 use crate::harness::*;
@@ -14,16 +15,28 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
         "services": "1", "services.nodeports": "0", "count/resourceclaims.resource.k8s.io": "1",
         "gpu.deviceclass.resource.k8s.io/devices": "35",
     });
-    let hard: Value = expected.as_object().unwrap().keys().map(|name| (name, "100")).collect();
+    let hard: Value = expected
+        .as_object()
+        .unwrap()
+        .keys()
+        .map(|name| (name, "100"))
+        .collect();
     let add_quota = |name: &str| {
-        api.post(&quotas, &object("ResourceQuota", name).spec(json!({"hard": hard})));
+        api.post(
+            &quotas,
+            &object("ResourceQuota", name).spec(json!({"hard": hard})),
+        );
         let names = |list: &Value| list.as_object().map(serde_json::Map::len);
-        api.wait(&quotas, name, "a count of every name", |quota| names(&quota["status"]["used"]) == names(&hard));
+        api.wait(&quotas, name, "a count of every name", |quota| {
+            names(&quota["status"]["used"]) == names(&hard)
+        });
     };
     add_quota("admitted");
 
     let sized = |name: &str, cpu: &str, more: Value| {
-        container(name, IDLE).with(json!({"resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}})).with(more)
+        container(name, IDLE)
+            .with(json!({"resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}}))
+            .with(more)
     };
     let disk = json!({"resources": {"requests": {"ephemeral-storage": "3500m"}, "limits": {"ephemeral-storage": "4"}}});
     let gpus = json!({"resources": {"limits": {"example.com/gpu": "2"}}});
@@ -33,25 +46,47 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
     });
     let as_a_whole = json!({"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}});
     for (name, spec) in [("with-sidecar", with_sidecar), ("as-a-whole", as_a_whole)] {
-        api.post(&ns.path("pods"), &idle_pod(name).spec(spec).spec(json!({"schedulerName": "none"})));
+        api.post(
+            &ns.path("pods"),
+            &idle_pod(name)
+                .spec(spec)
+                .spec(json!({"schedulerName": "none"})),
+        );
     }
     let claim = json!({"storageClassName": "none", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1500m"}}});
-    api.post(&ns.path("persistentvolumeclaims"), &object("PersistentVolumeClaim", "tiny").spec(claim));
-    api.post(&ns.path("services"), &object("Service", "plain").spec(json!({"clusterIP": "None"})));
+    api.post(
+        &ns.path("persistentvolumeclaims"),
+        &object("PersistentVolumeClaim", "tiny").spec(claim),
+    );
+    api.post(
+        &ns.path("services"),
+        &object("Service", "plain").spec(json!({"clusterIP": "None"})),
+    );
     let requests = json!([
         {"name": "some", "exactly": {"deviceClassName": "gpu", "count": 3}},
         {"name": "all", "exactly": {"deviceClassName": "gpu", "allocationMode": "All"}},
     ]);
-    let devices = json!({"metadata": {"name": "devices"}, "spec": {"devices": {"requests": requests}}});
-    api.post(&collection(&ns, "resource.k8s.io", "resourceclaims"), &devices);
-    assert_eq!(api.get(&format!("{quotas}/admitted"))["status"]["used"], expected);
+    let devices =
+        json!({"metadata": {"name": "devices"}, "spec": {"devices": {"requests": requests}}});
+    api.post(
+        &collection(&ns, "resource.k8s.io", "resourceclaims"),
+        &devices,
+    );
+    assert_eq!(
+        api.get(&format!("{quotas}/admitted"))["status"]["used"],
+        expected
+    );
 
     add_quota("recounted");
-    // The controller's cache may have lacked the newest objects, and a change of the spec has it count again.
+    // The controller's cache may have lacked the newest objects, and a change of the spec has it
+    // count again.
     let mut limit = 100;
     eventually("the same count", || {
         limit += 1;
-        let quota = api.patch(&format!("{quotas}/recounted"), &json!({"spec": {"hard": {"pods": limit.to_string()}}}));
+        let quota = api.patch(
+            &format!("{quotas}/recounted"),
+            &json!({"spec": {"hard": {"pods": limit.to_string()}}}),
+        );
         (quota["status"]["used"] == expected).then_some(())
     });
 }

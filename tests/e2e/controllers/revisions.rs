@@ -8,14 +8,25 @@ fn add_revision(ns: &Namespace, set: &Value, number: i64, data: Value) {
     let name = format!("{}-{number}", set.name());
     let metadata = json!({"name": name, "labels": {"app": set.name()}, "ownerReferences": [owner]});
     let revision = json!({"metadata": metadata, "revision": number, "data": data});
-    ns.sandbox.api.post(&collection(ns, "apps", "controllerrevisions"), &revision);
+    ns.sandbox
+        .api
+        .post(&collection(ns, "apps", "controllerrevisions"), &revision);
 }
 
 #[test]
 fn a_revision_whose_data_is_no_template_stops_and_rolls_nothing() {
     let ns = Namespace::shared();
-    let (pods, revisions) = (ns.pods(), ns.sandbox.api.history(&collection(&ns, "apps", "controllerrevisions")));
-    ns.create([unplaced_workload("StatefulSet", "db", json!({"podManagementPolicy": "Parallel"}))]);
+    let (pods, revisions) = (
+        ns.pods(),
+        ns.sandbox
+            .api
+            .history(&collection(&ns, "apps", "controllerrevisions")),
+    );
+    ns.create([unplaced_workload(
+        "StatefulSet",
+        "db",
+        json!({"podManagementPolicy": "Parallel"}),
+    )]);
     let set = observed(&ns, "statefulsets", "db");
     let own = &set["status"]["updateRevision"];
     let odd = [
@@ -30,7 +41,10 @@ fn a_revision_whose_data_is_no_template_stops_and_rolls_nothing() {
         revisions.wait("the set's own revision to be the latest again", is_latest);
     }
     ns.patch("statefulset/db", json!({"spec": {"replicas": 2}}));
-    assert_eq!(observed(&ns, "statefulsets", "db")["status"]["updateRevision"], *own);
+    assert_eq!(
+        observed(&ns, "statefulsets", "db")["status"]["updateRevision"],
+        *own
+    );
     ns.wait("db-1", "its creation", |_| true);
     assert_eq!(ever(&pods), 2);
 }
@@ -38,9 +52,14 @@ fn a_revision_whose_data_is_no_template_stops_and_rolls_nothing() {
 #[test]
 fn a_set_goes_back_to_the_template_of_a_revision_that_cannot_be_renumbered() {
     let ns = Namespace::shared();
-    ns.create([unplaced_workload("StatefulSet", "db", json!({"replicas": 0, "revisionHistoryLimit": 2}))]);
+    ns.create([unplaced_workload(
+        "StatefulSet",
+        "db",
+        json!({"replicas": 0, "revisionHistoryLimit": 2}),
+    )]);
     let set = observed(&ns, "statefulsets", "db");
-    // This client writes `&` where the controllers write `\u0026`, and a revision's bytes can't be changed.
+    // This client writes `&` where the controllers write `\u0026`, and a revision's bytes can't be
+    // changed.
     let earlier = json!({"metadata": {"annotations": {"team": "R&D"}}});
     let template = set["spec"]["template"].clone().with(earlier.clone());
     add_revision(&ns, &set, 0, json!({"spec": {"template": template}}));
@@ -48,11 +67,21 @@ fn a_set_goes_back_to_the_template_of_a_revision_that_cannot_be_renumbered() {
     let witness = json!({"metadata": {"name": "witness", "labels": {"app": "db"}}, "revision": 0, "data": {}});
     let revisions = collection(&ns, "apps", "controllerrevisions");
     ns.sandbox.api.post(&revisions, &witness);
-    ns.sandbox.api.wait(&revisions, "witness", "its adoption", |it| it["metadata"]["ownerReferences"].is_array());
+    ns.sandbox
+        .api
+        .wait(&revisions, "witness", "its adoption", |it| {
+            it["metadata"]["ownerReferences"].is_array()
+        });
 
     ns.patch("statefulset/db", json!({"spec": {"template": earlier}}));
     let latest = observed(&ns, "statefulsets", "db")["status"]["updateRevision"].clone();
-    let latest = ns.sandbox.api.get(&format!("{revisions}/{}", latest.text()));
-    assert_eq!(latest["data"]["spec"]["template"]["metadata"]["annotations"]["team"], "R&D");
+    let latest = ns
+        .sandbox
+        .api
+        .get(&format!("{revisions}/{}", latest.text()));
+    assert_eq!(
+        latest["data"]["spec"]["template"]["metadata"]["annotations"]["team"],
+        "R&D"
+    );
     assert_eq!(latest["revision"], 2);
 }

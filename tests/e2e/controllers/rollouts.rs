@@ -10,7 +10,9 @@ fn finish(ns: &Namespace, object: &str) {
 }
 
 fn images(pods: &[Value]) -> BTreeSet<&str> {
-    pods.iter().map(|pod| pod["spec"]["containers"][0]["image"].text()).collect()
+    pods.iter()
+        .map(|pod| pod["spec"]["containers"][0]["image"].text())
+        .collect()
 }
 
 fn revisions(ns: &Namespace, object: &str) -> Vec<u32> {
@@ -20,7 +22,8 @@ fn revisions(ns: &Namespace, object: &str) -> Vec<u32> {
         .collect()
 }
 
-/// The fewest and the most pods that passed `counts` at any one moment, from when there first were `from`.
+/// The fewest and the most pods that passed `counts` at any one moment, from when there first were
+/// `from`.
 fn extremes(history: &History, from: usize, counts: impl Fn(&Value) -> bool) -> (usize, usize) {
     let mut now = HashMap::new();
     let totals = history.versions().into_iter().map(|pod| {
@@ -29,27 +32,44 @@ fn extremes(history: &History, from: usize, counts: impl Fn(&Value) -> bool) -> 
     });
     totals
         .skip_while(|total| *total < from)
-        .fold((usize::MAX, 0), |(least, most), total| (least.min(total), most.max(total)))
+        .fold((usize::MAX, 0), |(least, most), total| {
+            (least.min(total), most.max(total))
+        })
 }
 
 pub fn kubectl_drives_a_deployment(ns: &Namespace) {
     let web = "deployment/web";
-    ns.create([workload("Deployment", "web", json!({"replicas": 8, "revisionHistoryLimit": 2}))]);
+    ns.create([workload(
+        "Deployment",
+        "web",
+        json!({"replicas": 8, "revisionHistoryLimit": 2}),
+    )]);
     finish(ns, web);
-    let (history, sets) = (ns.pods(), ns.sandbox.api.history(&collection(ns, "apps", "replicasets")));
+    let (history, sets) = (
+        ns.pods(),
+        ns.sandbox
+            .api
+            .history(&collection(ns, "apps", "replicasets")),
+    );
     ns.kubectl(&["set", "image", web, "main=second"]);
     finish(ns, web);
     assert_eq!(images(&settled(ns, 8)), ["second"].into());
     assert!(extremes(&history, 8, |pod| pod.is("Ready")).0 >= 6);
     let mut sizes = HashMap::new();
     for set in sets.versions() {
-        sizes.insert(set.name().to_owned(), set["spec"]["replicas"].as_u64().unwrap());
+        sizes.insert(
+            set.name().to_owned(),
+            set["spec"]["replicas"].as_u64().unwrap(),
+        );
         assert!(sizes.values().sum::<u64>() <= 10, "{sizes:?}");
     }
 
     ns.kubectl(&["rollout", "undo", web]);
     finish(ns, web);
-    assert_eq!((images(&settled(ns, 8)), revisions(ns, web)), ([BUSYBOX].into(), vec![2, 3]));
+    assert_eq!(
+        (images(&settled(ns, 8)), revisions(ns, web)),
+        ([BUSYBOX].into(), vec![2, 3])
+    );
     ns.kubectl(&["rollout", "pause", web]);
     ns.kubectl(&["set", "image", web, "main=third"]);
     ns.kubectl(&["scale", web, "--replicas=3"]);
@@ -59,44 +79,73 @@ pub fn kubectl_drives_a_deployment(ns: &Namespace) {
     let before = settled(ns, 3);
     ns.kubectl(&["rollout", "restart", web]);
     finish(ns, web);
-    assert!(settled(ns, 3).iter().all(|pod| before.iter().all(|old| old.uid() != pod.uid())));
+    assert!(
+        settled(ns, 3)
+            .iter()
+            .all(|pod| before.iter().all(|old| old.uid() != pod.uid()))
+    );
     sets.wait_all("the history to be trimmed", |sets| sets.len() == 3);
     assert_eq!(revisions(ns, web), [3, 4, 5]);
 }
 
 pub fn recreate_waits_for_the_old_pods_and_a_stuck_rollout_times_out(ns: &Namespace) {
-    let spec = json!({"replicas": 3, "strategy": {"type": "Recreate"}, "progressDeadlineSeconds": 2});
+    let spec =
+        json!({"replicas": 3, "strategy": {"type": "Recreate"}, "progressDeadlineSeconds": 2});
     ns.create([workload("Deployment", "db", spec)]);
     settled(ns, 3);
     let history = ns.pods();
     ns.patch("deployment/db", json!({"spec": unplaced()}));
     let is_late = |it: &Value| {
-        it.condition("Progressing")["reason"] == "ProgressDeadlineExceeded" && it["status"]["updatedReplicas"] == 3
+        it.condition("Progressing")["reason"] == "ProgressDeadlineExceeded"
+            && it["status"]["updatedReplicas"] == 3
     };
-    ns.sandbox.api.wait(&collection(ns, "apps", "deployments"), "db", "its deadline", is_late);
-    assert!(
-        ns.kubectl_command().args(["rollout", "status", "deployment/db"]).run().failure().contains("progress deadline")
+    ns.sandbox.api.wait(
+        &collection(ns, "apps", "deployments"),
+        "db",
+        "its deadline",
+        is_late,
     );
-    let schedulers: Vec<_> =
-        history.versions().iter().map(|pod| pod["spec"]["schedulerName"].text().to_owned()).collect();
-    assert!(schedulers.is_sorted() && schedulers.last().unwrap() == "none", "{schedulers:?}");
+    assert!(
+        ns.kubectl_command()
+            .args(["rollout", "status", "deployment/db"])
+            .run()
+            .failure()
+            .contains("progress deadline")
+    );
+    let schedulers: Vec<_> = history
+        .versions()
+        .iter()
+        .map(|pod| pod["spec"]["schedulerName"].text().to_owned())
+        .collect();
+    assert!(
+        schedulers.is_sorted() && schedulers.last().unwrap() == "none",
+        "{schedulers:?}"
+    );
 }
 
 pub fn stateful_and_daemon_sets_roll_and_roll_back(ns: &Namespace) {
-    for (kind, spec) in [("StatefulSet", json!({"replicas": 3})), ("DaemonSet", json!({}))] {
+    for (kind, spec) in [
+        ("StatefulSet", json!({"replicas": 3})),
+        ("DaemonSet", json!({})),
+    ] {
         let object = &format!("{kind}/set");
         ns.create([workload(kind, "set", spec)]);
         finish(ns, object);
         let history = ns.pods();
-        for (command, image) in
-            [(&["set", "image", object, "main=second"][..], "second"), (&["rollout", "undo", object], BUSYBOX)]
-        {
+        for (command, image) in [
+            (&["set", "image", object, "main=second"][..], "second"),
+            (&["rollout", "undo", object], BUSYBOX),
+        ] {
             ns.kubectl(command);
             finish(ns, object);
             assert_eq!(images(&settled(ns, 3)), [image].into());
         }
         assert_eq!(
-            (revisions(ns, object), extremes(&history, 3, |pod| pod.is("Ready")), ever(&history)),
+            (
+                revisions(ns, object),
+                extremes(&history, 3, |pod| pod.is("Ready")),
+                ever(&history)
+            ),
             (vec![2, 3], (2, 3), 9)
         );
         ns.kubectl(&["delete", object, "--cascade=foreground"]);
@@ -107,15 +156,25 @@ pub fn stateful_and_daemon_sets_roll_and_roll_back(ns: &Namespace) {
 /// 98215. The oldest pods are the ones that crowd a zone.
 pub fn scaling_down_takes_from_the_fullest_zone(ns: &Namespace) {
     let zoned = |zone: &str| json!({"template": {"spec": {"nodeSelector": {ZONE: zone}}}});
-    ns.create([workload("ReplicaSet", "web", zoned("a").with(json!({"replicas": 4})))]);
+    ns.create([workload(
+        "ReplicaSet",
+        "web",
+        zoned("a").with(json!({"replicas": 4})),
+    )]);
     settled(ns, 4);
     for (zone, replicas) in [("b", 5), ("c", 6)] {
-        ns.patch("replicaset/web", json!({"spec": zoned(zone).with(json!({"replicas": replicas}))}));
+        ns.patch(
+            "replicaset/web",
+            json!({"spec": zoned(zone).with(json!({"replicas": replicas}))}),
+        );
         settled(ns, replicas);
     }
     ns.kubectl(&["scale", "replicaset/web", "--replicas=3"]);
     assert_eq!(
-        settled(ns, 3).iter().map(|pod| pod["spec"]["nodeSelector"][ZONE].text()).collect::<BTreeSet<_>>(),
+        settled(ns, 3)
+            .iter()
+            .map(|pod| pod["spec"]["nodeSelector"][ZONE].text())
+            .collect::<BTreeSet<_>>(),
         ["a", "b", "c"].into()
     );
 }
@@ -123,7 +182,9 @@ pub fn scaling_down_takes_from_the_fullest_zone(ns: &Namespace) {
 /// 66811.
 pub fn a_drain_waits_for_a_budget_that_names_the_blocker(ns: &Namespace) {
     let budget = object("PodDisruptionBudget", "web").with(json!({"apiVersion": "policy/v1"}));
-    let stray = idle_pod("stray").metadata(json!({"labels": {"app": "web"}})).spec(json!({"schedulerName": "none"}));
+    let stray = idle_pod("stray")
+        .metadata(json!({"labels": {"app": "web"}}))
+        .spec(json!({"schedulerName": "none"}));
     ns.create([
         workload("Deployment", "web", json!({"replicas": 3})),
         budget.spec(json!({"minAvailable": 3, "selector": {"matchLabels": {"app": "web"}}})),
@@ -141,7 +202,11 @@ pub fn a_drain_waits_for_a_budget_that_names_the_blocker(ns: &Namespace) {
         ns.kubectl(&["scale", "deployment/web", "--replicas=4"]);
     });
     ns.delete("stray");
-    assert!(settled(ns, 4).iter().all(|pod| pod["spec"]["nodeName"] != node));
+    assert!(
+        settled(ns, 4)
+            .iter()
+            .all(|pod| pod["spec"]["nodeName"] != node)
+    );
     assert_eq!(extremes(&history, 3, |pod| pod.is("Ready")).0, 3);
     ns.kubectl(&["uncordon", &node]);
 }
@@ -149,7 +214,10 @@ pub fn a_drain_waits_for_a_budget_that_names_the_blocker(ns: &Namespace) {
 pub fn either_program_takes_over_without_rolling_a_pod(ns: &Namespace) {
     let kinds = ["Deployment", "StatefulSet", "DaemonSet"];
     let (history, mut names) = (ns.pods(), Vec::new());
-    for (round, program) in ["upstream", "ours", "upstream", "ours"].into_iter().enumerate() {
+    for (round, program) in ["upstream", "ours", "upstream", "ours"]
+        .into_iter()
+        .enumerate()
+    {
         restart(ns.sandbox, program, &[]);
         for kind in kinds.into_iter().filter(|_| round < 2) {
             let name = format!("{program}-{}", kind.to_lowercase());

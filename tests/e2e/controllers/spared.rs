@@ -1,4 +1,5 @@
-//! What the workload controllers must leave alone, because kube-controller-manager does. No pod here gets a node.
+//! What the workload controllers must leave alone, because kube-controller-manager does. No pod
+//! here gets a node.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -7,15 +8,23 @@ use super::support::*;
 use crate::harness::*;
 
 fn set_status(ns: &Namespace, pod: &str, status: Value) {
-    ns.sandbox.api.patch(&ns.path(&format!("pods/{pod}/status")), &json!({"status": status}));
+    ns.sandbox.api.patch(
+        &ns.path(&format!("pods/{pod}/status")),
+        &json!({"status": status}),
+    );
 }
 
 fn make_ready(ns: &Namespace, pod: &str) {
-    set_status(ns, pod, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}));
+    set_status(
+        ns,
+        pod,
+        json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+    );
 }
 
 fn claim_templates() -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
     json!({"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": spec}]})
 }
 
@@ -23,39 +32,74 @@ fn claim_templates() -> Value {
 pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(ns: &Namespace) {
     let history = ns.pods();
     ns.create([unplaced_workload("DaemonSet", "agent", json!({}))]);
-    history.wait_all("three pods", |pods| pods.len() == 3).iter().for_each(|pod| make_ready(ns, pod.name()));
+    history
+        .wait_all("three pods", |pods| pods.len() == 3)
+        .iter()
+        .for_each(|pod| make_ready(ns, pod.name()));
     let is_available = |set: &Value| set["status"]["numberAvailable"] == 3;
-    ns.sandbox.api.wait(&collection(ns, "apps", "daemonsets"), "agent", "all to be available", is_available);
-    ns.patch("daemonset/agent", json!({"spec": {"template": {"metadata": {"labels": {"broken": "yes"}}}}}));
+    ns.sandbox.api.wait(
+        &collection(ns, "apps", "daemonsets"),
+        "agent",
+        "all to be available",
+        is_available,
+    );
+    ns.patch(
+        "daemonset/agent",
+        json!({"spec": {"template": {"metadata": {"labels": {"broken": "yes"}}}}}),
+    );
     let is_new = |pod: &Value| pod["metadata"]["labels"]["broken"] == "yes";
     let failed = RefCell::new(HashSet::new());
     for _ in 0..3 {
-        let pod = history.wait("another new pod", |pod| is_new(pod) && !failed.borrow().contains(pod.uid()));
+        let pod = history.wait("another new pod", |pod| {
+            is_new(pod) && !failed.borrow().contains(pod.uid())
+        });
         set_status(ns, pod.name(), json!({"phase": "Failed"}));
         failed.borrow_mut().insert(pod.uid().to_owned());
     }
-    assert_eq!(ns.sandbox.api.list(&ns.path("pods")).iter().filter(|pod| !is_new(pod)).count(), 2);
+    assert_eq!(
+        ns.sandbox
+            .api
+            .list(&ns.path("pods"))
+            .iter()
+            .filter(|pod| !is_new(pod))
+            .count(),
+        2
+    );
     ns.kubectl(&["delete", "daemonset/agent"]);
 }
 
 #[test]
 fn a_job_started_by_hand_is_not_replaced_and_holds_no_run_back() {
     let ns = Namespace::shared();
-    let (crons, jobs) = (collection(&ns, "batch", "cronjobs"), collection(&ns, "batch", "jobs"));
-    let job = json!({"template": template("job").spec(json!({"restartPolicy": "Never"}))}).with(unplaced());
+    let (crons, jobs) = (
+        collection(&ns, "batch", "cronjobs"),
+        collection(&ns, "batch", "jobs"),
+    );
+    let job = json!({"template": template("job").spec(json!({"restartPolicy": "Never"}))})
+        .with(unplaced());
     for (name, policy) in [("replace", "Replace"), ("forbid", "Forbid")] {
         let spec = json!({"schedule": "0 0 29 2 *", "concurrencyPolicy": policy, "jobTemplate": {"spec": job}});
         ns.create([object("CronJob", name).with(json!({"apiVersion": "batch/v1", "spec": spec}))]);
         let manual = format!("manual-{name}");
         ns.kubectl(&["create", "job", &manual, &format!("--from=cronjob/{name}")]);
-        ns.sandbox.api.wait(&jobs, &manual, "its start", |job| job["status"]["active"] == 1);
+        ns.sandbox.api.wait(&jobs, &manual, "its start", |job| {
+            job["status"]["active"] == 1
+        });
         // This makes the last leap day due.
         let long_ago = json!({"status": {"lastScheduleTime": "2001-01-01T00:00:00Z"}});
-        ns.sandbox.api.patch(&format!("{crons}/{name}/status"), &long_ago);
+        ns.sandbox
+            .api
+            .patch(&format!("{crons}/{name}/status"), &long_ago);
         let has_run = |cron: &Value| cron["status"]["lastScheduleTime"].text() > "2002";
         let cron = ns.sandbox.api.wait(&crons, name, "a run", has_run);
-        assert!(ns.sandbox.api.find(&format!("{jobs}/{manual}")).is_some(), "{manual} was deleted");
-        assert!(matches!(cron["status"]["active"].items(), [only] if only["name"] != manual), "{cron}");
+        assert!(
+            ns.sandbox.api.find(&format!("{jobs}/{manual}")).is_some(),
+            "{manual} was deleted"
+        );
+        assert!(
+            matches!(cron["status"]["active"].items(), [only] if only["name"] != manual),
+            "{cron}"
+        );
     }
     ns.kubectl(&["delete", "cronjobs", "--all"]);
 }
@@ -65,28 +109,59 @@ fn a_template_in_another_spelling_rolls_nothing() {
     let ns = Namespace::shared();
     let claim = claim_templates()["volumeClaimTemplates"][0]["spec"].take();
     let volumes = json!({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]});
-    let set = unplaced_workload("StatefulSet", "db", json!({"replicas": 0, "template": {"spec": volumes}}));
+    let set = unplaced_workload(
+        "StatefulSet",
+        "db",
+        json!({"replicas": 0, "template": {"spec": volumes}}),
+    );
     let sets = collection(&ns, "apps", "statefulsets");
-    let mut template = ns.sandbox.api.post(&format!("{sets}?dryRun=All"), &set)["spec"]["template"].take();
+    let mut template =
+        ns.sandbox.api.post(&format!("{sets}?dryRun=All"), &set)["spec"]["template"].take();
     // As Kubernetes 1.33 wrote it, and without one default.
     template["metadata"]["creationTimestamp"] = Value::Null;
-    template["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["metadata"] = json!({"creationTimestamp": null});
-    let template = template.spec(json!({"dnsPolicy": null})).with(json!({"$patch": "replace"}));
-    let mut revision = object("ControllerRevision", "db-old").metadata(json!({"labels": {"app": "db"}}));
+    template["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["metadata"] =
+        json!({"creationTimestamp": null});
+    let template = template
+        .spec(json!({"dnsPolicy": null}))
+        .with(json!({"$patch": "replace"}));
+    let mut revision =
+        object("ControllerRevision", "db-old").metadata(json!({"labels": {"app": "db"}}));
     revision = revision.with(json!({"apiVersion": "apps/v1", "revision": 1}));
     revision["data"] = json!({"spec": {"template": template}});
-    // The controllers have one watch for each kind, so a later revision's adoption shows that they have seen this one.
-    let witness = revision.clone().metadata(json!({"name": "witness", "labels": {"app": "witness"}}));
-    ns.create([revision, witness, unplaced_workload("StatefulSet", "witness", json!({"replicas": 0}))]);
+    // The controllers have one watch for each kind, so a later revision's adoption shows that they
+    // have seen this one.
+    let witness = revision
+        .clone()
+        .metadata(json!({"name": "witness", "labels": {"app": "witness"}}));
+    ns.create([
+        revision,
+        witness,
+        unplaced_workload("StatefulSet", "witness", json!({"replicas": 0})),
+    ]);
     let is_adopted = |revision: &Value| revision["metadata"]["ownerReferences"].is_array();
-    ns.sandbox.api.wait(&collection(&ns, "apps", "controllerrevisions"), "witness", "its adoption", is_adopted);
+    ns.sandbox.api.wait(
+        &collection(&ns, "apps", "controllerrevisions"),
+        "witness",
+        "its adoption",
+        is_adopted,
+    );
     ns.create([set]);
-    assert_eq!(observed(&ns, "statefulsets", "db")["status"]["updateRevision"], "db-old");
+    assert_eq!(
+        observed(&ns, "statefulsets", "db")["status"]["updateRevision"],
+        "db-old"
+    );
 
     ns.create([unplaced_workload("Deployment", "web", json!({}))]);
     let revision_with = |limit: &str| {
-        ns.kubectl(&["set", "resources", "deployment/web", &format!("--limits=memory={limit}")]);
-        observed(&ns, "deployments", "web")["metadata"]["annotations"]["deployment.kubernetes.io/revision"].clone()
+        ns.kubectl(&[
+            "set",
+            "resources",
+            "deployment/web",
+            &format!("--limits=memory={limit}"),
+        ]);
+        observed(&ns, "deployments", "web")["metadata"]["annotations"]
+            ["deployment.kubernetes.io/revision"]
+            .clone()
     };
     assert_eq!(revision_with("1Gi"), revision_with("1073741824"));
 }
@@ -94,12 +169,18 @@ fn a_template_in_another_spelling_rolls_nothing() {
 #[test]
 fn a_replica_set_adopts_no_pod_that_has_ended() {
     let ns = Namespace::shared();
-    let orphan =
-        |name| idle_pod(name).metadata(json!({"labels": {"app": "web"}})).spec(json!({"schedulerName": "none"}));
+    let orphan = |name| {
+        idle_pod(name)
+            .metadata(json!({"labels": {"app": "web"}}))
+            .spec(json!({"schedulerName": "none"}))
+    };
     ns.create([orphan("ended")]);
     set_status(&ns, "ended", json!({"phase": "Succeeded"}));
     // Its events come after those of the pod that has ended.
-    ns.create([orphan("running"), unplaced_workload("ReplicaSet", "web", json!({"replicas": 0}))]);
+    ns.create([
+        orphan("running"),
+        unplaced_workload("ReplicaSet", "web", json!({"replicas": 0})),
+    ]);
     ns.gone("running");
     assert_eq!(ns.pod("ended")["metadata"]["ownerReferences"], Value::Null);
 }
@@ -107,25 +188,45 @@ fn a_replica_set_adopts_no_pod_that_has_ended() {
 #[test]
 fn an_expired_replica_set_with_the_orphan_finalizer_leaves_its_dependents() {
     let ns = Namespace::shared();
-    let sets = ns.sandbox.api.history(&collection(&ns, "apps", "replicasets"));
-    ns.create([unplaced_workload("Deployment", "web", json!({"replicas": 0, "revisionHistoryLimit": 0}))]);
+    let sets = ns
+        .sandbox
+        .api
+        .history(&collection(&ns, "apps", "replicasets"));
+    ns.create([unplaced_workload(
+        "Deployment",
+        "web",
+        json!({"replicas": 0, "revisionHistoryLimit": 0}),
+    )]);
     let old = sets.wait("its set", |_| true);
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": old.name(), "uid": old.uid()});
     ns.create([object("ConfigMap", "kept").metadata(json!({"ownerReferences": [owner]}))]);
-    ns.patch(&format!("replicaset/{}", old.name()), json!({"metadata": {"finalizers": ["orphan"]}}));
+    ns.patch(
+        &format!("replicaset/{}", old.name()),
+        json!({"metadata": {"finalizers": ["orphan"]}}),
+    );
     ns.kubectl(&["rollout", "restart", "deployment/web"]);
-    sets.wait_all("the old set to go", |sets| sets.iter().all(|set| set.uid() != old.uid()));
-    assert_eq!(ns.sandbox.api.get(&ns.path("configmaps/kept"))["metadata"]["ownerReferences"], Value::Null);
+    sets.wait_all("the old set to go", |sets| {
+        sets.iter().all(|set| set.uid() != old.uid())
+    });
+    assert_eq!(
+        ns.sandbox.api.get(&ns.path("configmaps/kept"))["metadata"]["ownerReferences"],
+        Value::Null
+    );
 }
 
 #[test]
 fn a_budget_without_a_limit_allows_no_eviction() {
     let ns = Namespace::shared();
     let budget = object("PodDisruptionBudget", "web").with(json!({"apiVersion": "policy/v1"}));
-    ns.create([idle_pod("web").spec(json!({"schedulerName": "none"})), budget.spec(json!({"selector": {}}))]);
+    ns.create([
+        idle_pod("web").spec(json!({"schedulerName": "none"})),
+        budget.spec(json!({"selector": {}})),
+    ]);
     make_ready(&ns, "web");
     let budgets = collection(&ns, "policy", "poddisruptionbudgets");
-    let budget = ns.sandbox.api.wait(&budgets, "web", "a healthy pod", |it| it["status"]["currentHealthy"] == 1);
+    let budget = ns.sandbox.api.wait(&budgets, "web", "a healthy pod", |it| {
+        it["status"]["currentHealthy"] == 1
+    });
     assert_eq!(budget["status"]["disruptionsAllowed"], 0);
 }
 
@@ -134,12 +235,17 @@ fn a_budget_follows_a_change_of_scale_that_changes_no_pod() {
     let ns = Namespace::shared();
     let budget = object("PodDisruptionBudget", "db").with(json!({"apiVersion": "policy/v1"}));
     let spec = json!({"selector": {"matchLabels": {"app": "db"}}, "maxUnavailable": 1});
-    ns.create([unplaced_workload("StatefulSet", "db", json!({})), budget.spec(spec)]);
+    ns.create([
+        unplaced_workload("StatefulSet", "db", json!({})),
+        budget.spec(spec),
+    ]);
     let budgets = collection(&ns, "policy", "poddisruptionbudgets");
     // The first pod is never Ready, so no other comes.
     for replicas in [1, 3, 5] {
         ns.patch("statefulset/db", json!({"spec": {"replicas": replicas}}));
-        ns.sandbox.api.wait(&budgets, "db", "the new scale", |it| it["status"]["expectedPods"] == replicas);
+        ns.sandbox.api.wait(&budgets, "db", "the new scale", |it| {
+            it["status"]["expectedPods"] == replicas
+        });
     }
 }
 
@@ -157,33 +263,68 @@ fn a_stateful_set_whose_new_pods_are_refused_keeps_its_old_ones_and_makes_one_cl
         let spec = json!({"ordinals": {"start": 1}, "replicas": replicas, "template": refused});
         ns.patch("statefulset/db", json!({"spec": spec}));
         observed(&ns, "statefulsets", "db");
-        assert_eq!(ns.sandbox.api.list(&ns.path("pods")).iter().map(Status::uid).collect::<Vec<_>>(), [first.uid()]);
-        assert_eq!(ns.sandbox.api.list(&ns.path("persistentvolumeclaims")).len(), 2);
+        assert_eq!(
+            ns.sandbox
+                .api
+                .list(&ns.path("pods"))
+                .iter()
+                .map(Status::uid)
+                .collect::<Vec<_>>(),
+            [first.uid()]
+        );
+        assert_eq!(
+            ns.sandbox
+                .api
+                .list(&ns.path("persistentvolumeclaims"))
+                .len(),
+            2
+        );
     }
 }
 
 #[test]
 fn a_claim_is_marked_to_go_with_its_pod_only_when_the_scale_down_goes_ahead() {
     let ns = Namespace::shared();
-    let spec = json!({"replicas": 2, "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}});
-    ns.create([unplaced_workload("StatefulSet", "db", claim_templates().with(spec))]);
+    let spec =
+        json!({"replicas": 2, "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}});
+    ns.create([unplaced_workload(
+        "StatefulSet",
+        "db",
+        claim_templates().with(spec),
+    )]);
     ns.wait("db-0", "its creation", |_| true);
     make_ready(&ns, "db-0");
     ns.wait("db-1", "its creation", |_| true);
     let await_ready = |count: u64| {
         let has = |set: &Value| {
-            set["status"]["readyReplicas"].as_u64().unwrap_or(0) == count && set["status"]["replicas"] == 2
+            set["status"]["readyReplicas"].as_u64().unwrap_or(0) == count
+                && set["status"]["replicas"] == 2
         };
-        ns.sandbox.api.wait(&collection(&ns, "apps", "statefulsets"), "db", "its count of Ready pods", has);
+        ns.sandbox.api.wait(
+            &collection(&ns, "apps", "statefulsets"),
+            "db",
+            "its count of Ready pods",
+            has,
+        );
     };
     await_ready(1);
-    set_status(&ns, "db-0", json!({"conditions": [{"type": "Ready", "status": "False"}]}));
+    set_status(
+        &ns,
+        "db-0",
+        json!({"conditions": [{"type": "Ready", "status": "False"}]}),
+    );
     await_ready(0);
     ns.kubectl(&["scale", "statefulset/db", "--replicas=1"]);
     observed(&ns, "statefulsets", "db");
     let claim = ns.path("persistentvolumeclaims/data-db-1");
-    assert_eq!(ns.sandbox.api.get(&claim)["metadata"]["ownerReferences"], Value::Null);
+    assert_eq!(
+        ns.sandbox.api.get(&claim)["metadata"]["ownerReferences"],
+        Value::Null
+    );
     make_ready(&ns, "db-0");
-    let claims = ns.sandbox.api.history_of(&ns.path("persistentvolumeclaims"), "data-db-1");
+    let claims = ns
+        .sandbox
+        .api
+        .history_of(&ns.path("persistentvolumeclaims"), "data-db-1");
     claims.wait_all("the claim to go", <[Value]>::is_empty);
 }

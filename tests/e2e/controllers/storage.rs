@@ -5,20 +5,31 @@ use std::process::Command;
 
 use crate::harness::*;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/e2e/controllers/chart");
+const CHART: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../tests/e2e/controllers/chart"
+);
 
 /// Runs `remove`, and waits until the claim's volume and its folder are gone.
 fn is_reclaimed_by(ns: &Namespace, claim: &str, remove: impl FnOnce()) {
-    let name = ns.sandbox.api.get(&ns.path(&format!("persistentvolumeclaims/{claim}")))["spec"]["volumeName"]
+    let name = ns
+        .sandbox
+        .api
+        .get(&ns.path(&format!("persistentvolumeclaims/{claim}")))["spec"]["volumeName"]
         .text()
         .to_owned();
     let folder = ns.sandbox.folder.join("volumes").join(&name);
     assert!(folder.is_dir());
     remove();
-    ns.sandbox.api.history_of("/api/v1/persistentvolumes", &name).wait_all("the volume to go", <[Value]>::is_empty);
+    ns.sandbox
+        .api
+        .history_of("/api/v1/persistentvolumes", &name)
+        .wait_all("the volume to go", <[Value]>::is_empty);
     assert!(!folder.exists());
     ns.sandbox
-        .wait_node("the request to be taken back", |node| !node["metadata"]["annotations"].to_string().contains(&name));
+        .wait_node("the request to be taken back", |node| {
+            !node["metadata"]["annotations"].to_string().contains(&name)
+        });
 }
 
 mod ours {
@@ -31,11 +42,22 @@ mod ours {
             // scripts/setup puts it beside kubectl.
             let kubectl = ns.kubectl_command();
             let mut helm = Command::new(Path::new(kubectl.get_program()).with_file_name("helm"));
-            helm.envs(kubectl.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("HOME", home.path());
-            helm.args(args).args(["--namespace", &ns.name, "--wait"]).run().success();
+            helm.envs(
+                kubectl
+                    .get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
+            .env("HOME", home.path());
+            helm.args(args)
+                .args(["--namespace", &ns.name, "--wait"])
+                .run()
+                .success();
         };
         let serves = |diary: &str| {
-            ns.until("notes-0", &format!("wget -qO- http://notes/diary | tr '\\n' ' ' | grep -x '{diary} '"))
+            ns.until(
+                "notes-0",
+                &format!("wget -qO- http://notes/diary | tr '\\n' ' ' | grep -x '{diary} '"),
+            )
         };
         helm(&["install", "notes", CHART, "--set", "word=one"]);
         serves("one");
@@ -55,7 +77,10 @@ mod ours {
     fn an_ephemeral_volume_goes_with_its_pod() {
         let ns = Namespace::shared();
         let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
-        ns.run(idle_pod("user").volume("scratch", json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim}}})));
+        ns.run(idle_pod("user").volume(
+            "scratch",
+            json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim}}}),
+        ));
         ns.exec("user", "touch /scratch/file");
         is_reclaimed_by(&ns, "user-scratch", || ns.delete("user"));
     }

@@ -6,13 +6,30 @@ const SIMULATED: &str = "plimsoll.io/simulated";
 
 /// Adds three simulated nodes in the zones a, b and c. They end with the sandbox.
 pub fn simulate(sandbox: &Sandbox) {
-    sandbox.sh(&format!("setsid '{}' load nodes --nodes 3 >/dev/null 2>&1 &", env!("CARGO_BIN_EXE_plimsoll")));
-    let usable = |node: &Value| node["spec"]["taints"].items().iter().all(|taint| taint["key"] == SIMULATED);
-    let nodes = sandbox.api.history(&format!("/api/v1/nodes?labelSelector={SIMULATED}"));
-    for (node, zone) in
-        nodes.wait_all("three nodes", |all| all.len() == 3 && all.iter().all(usable)).iter().zip(["a", "b", "c"])
+    sandbox.sh(&format!(
+        "setsid '{}' load nodes --nodes 3 >/dev/null 2>&1 &",
+        env!("CARGO_BIN_EXE_plimsoll")
+    ));
+    let usable = |node: &Value| {
+        node["spec"]["taints"]
+            .items()
+            .iter()
+            .all(|taint| taint["key"] == SIMULATED)
+    };
+    let nodes = sandbox
+        .api
+        .history(&format!("/api/v1/nodes?labelSelector={SIMULATED}"));
+    for (node, zone) in nodes
+        .wait_all("three nodes", |all| {
+            all.len() == 3 && all.iter().all(usable)
+        })
+        .iter()
+        .zip(["a", "b", "c"])
     {
-        sandbox.api.patch(&format!("/api/v1/nodes/{}", node.name()), &json!({"metadata": {"labels": {ZONE: zone}}}));
+        sandbox.api.patch(
+            &format!("/api/v1/nodes/{}", node.name()),
+            &json!({"metadata": {"labels": {ZONE: zone}}}),
+        );
     }
 }
 
@@ -30,7 +47,9 @@ pub fn template(name: &str) -> Value {
 /// Of `apps/v1`.
 pub fn workload(kind: &str, name: &str, spec: Value) -> Value {
     let own = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name)});
-    object(kind, name).with(json!({"apiVersion": "apps/v1", "spec": own})).spec(spec)
+    object(kind, name)
+        .with(json!({"apiVersion": "apps/v1", "spec": own}))
+        .spec(spec)
 }
 
 /// The fields that keep a template's pods from ever getting a node.
@@ -43,7 +62,8 @@ pub fn collection(ns: &Namespace, group: &str, plural: &str) -> String {
 }
 
 pub fn is_alive(pod: &Value) -> bool {
-    pod["metadata"]["deletionTimestamp"].is_null() && !["Failed", "Succeeded"].contains(&pod.phase())
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && !["Failed", "Succeeded"].contains(&pod.phase())
 }
 
 /// Waits until there are just so many pods, all of them Ready.
@@ -56,14 +76,24 @@ pub fn settled(ns: &Namespace, count: usize) -> Vec<Value> {
 
 /// How many different objects there ever were.
 pub fn ever(history: &History) -> usize {
-    history.versions().iter().map(Status::uid).collect::<std::collections::HashSet<_>>().len()
+    history
+        .versions()
+        .iter()
+        .map(Status::uid)
+        .collect::<std::collections::HashSet<_>>()
+        .len()
 }
 
 /// Restarts the controllers with more flags.
 pub fn restart(sandbox: &Sandbox, program: &str, flags: &[&str]) {
     sandbox.kill("controllers");
     let flags = flags.iter().map(|flag| format!("--arg={flag}"));
-    sandbox.control("start-part").args(["controllers", "--program", program]).args(flags).run().success();
+    sandbox
+        .control("start-part")
+        .args(["controllers", "--program", program])
+        .args(flags)
+        .run()
+        .success();
 }
 
 pub fn unplaced_workload(kind: &str, name: &str, spec: Value) -> Value {
@@ -73,6 +103,12 @@ pub fn unplaced_workload(kind: &str, name: &str, spec: Value) -> Value {
 /// Waits until the controller has seen the object's present spec.
 #[track_caller]
 pub fn observed(ns: &Namespace, plural: &str, name: &str) -> Value {
-    let is_observed = |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
-    ns.sandbox.api.wait(&collection(ns, "apps", plural), name, "its spec to be observed", is_observed)
+    let is_observed =
+        |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
+    ns.sandbox.api.wait(
+        &collection(ns, "apps", plural),
+        name,
+        "its spec to be observed",
+        is_observed,
+    )
 }

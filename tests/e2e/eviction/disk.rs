@@ -20,7 +20,8 @@ pub fn shrink(sandbox: &Sandbox) {
     for (folder, size) in [("/var/lib/kubelet", "96m"), (RUNTIME, "128m")] {
         sandbox.sh(&format!(
             "copy=$(mktemp -d -p /run); cp -a {folder}/. $copy
-            mount -t tmpfs -o size={size},nr_inodes=4000 tmpfs {folder}; cp -a $copy/. {folder}; rm -r $copy"
+            mount -t tmpfs -o size={size},nr_inodes=4000 tmpfs {folder}; cp -a $copy/. {folder}; \
+             rm -r $copy"
         ));
     }
     sandbox.start("containerd");
@@ -41,10 +42,18 @@ fn available(sandbox: &Sandbox, folder: &str) -> u64 {
 /// The larger pod stays, since it is within its request.
 pub fn bytes_are_freed(node: &Node, kind: Kind) {
     let (ns, name) = (&node.ns, kind.name("writer"));
-    let within = with_volume("within", "dd if=/dev/zero of=/data/file bs=1M count=30; touch /tmp/done");
-    let within = ns.run(within.main(json!({"resources": {"requests": {"ephemeral-storage": "35Mi"}}})));
+    let within = with_volume(
+        "within",
+        "dd if=/dev/zero of=/data/file bs=1M count=30; touch /tmp/done",
+    );
+    let within =
+        ns.run(within.main(json!({"resources": {"requests": {"ephemeral-storage": "35Mi"}}})));
     ns.until("within", "test -e /tmp/done");
-    let words = ["low on resource: ephemeral-storage. Threshold quantity: 48Mi,", "nodefs.available", kind.words()];
+    let words = [
+        "low on resource: ephemeral-storage. Threshold quantity: 48Mi,",
+        "nodefs.available",
+        kind.words(),
+    ];
     let writer = with_volume(&name, "dd if=/dev/zero of=/data/file bs=1M count=25");
     let pod = node.relieves("DiskPressure", &name, &words, || ns.create([writer]));
     assert!(figure(&pod, "was using ") > 15 << 20);
@@ -56,11 +65,17 @@ pub fn bytes_are_freed(node: &Node, kind: Kind) {
 /// By rank the other pod would go, since only it is above its request.
 pub fn a_pod_over_its_own_limit_goes_alone(node: &Node) {
     let ns = &node.ns;
-    let other = ns.run(with_volume("other", "dd if=/dev/zero of=/data/file bs=1M count=20; touch /tmp/done"));
+    let other = ns.run(with_volume(
+        "other",
+        "dd if=/dev/zero of=/data/file bs=1M count=20; touch /tmp/done",
+    ));
     ns.until("other", "test -e /tmp/done");
-    let over = bound("over", "dd if=/dev/zero of=/data/file bs=35M count=1; sleep 99999")
-        .volume("data", json!({"emptyDir": {"sizeLimit": "30Mi"}}))
-        .main(json!({"resources": {"requests": {"ephemeral-storage": "40Mi"}}}));
+    let over = bound(
+        "over",
+        "dd if=/dev/zero of=/data/file bs=35M count=1; sleep 99999",
+    )
+    .volume("data", json!({"emptyDir": {"sizeLimit": "30Mi"}}))
+    .main(json!({"resources": {"requests": {"ephemeral-storage": "40Mi"}}}));
     let history = node.history();
     ns.create([over]);
     history.wait("DiskPressure", |node| node.is("DiskPressure"));
@@ -71,7 +86,11 @@ pub fn a_pod_over_its_own_limit_goes_alone(node: &Node) {
 
 pub fn inodes_are_freed(node: &Node, kind: Kind) {
     let name = kind.name("toucher");
-    let words = ["low on resource: inodes. Threshold quantity: 2000,", "nodefs.inodesFree", kind.words()];
+    let words = [
+        "low on resource: inodes. Threshold quantity: 2000,",
+        "nodefs.inodesFree",
+        kind.words(),
+    ];
     let toucher = with_volume(&name, "cd /data; seq 2500 | xargs touch");
     let pod = node.relieves("DiskPressure", &name, &words, || node.ns.create([toucher]));
     assert!(figure(&pod, "was using ") > 1500);
@@ -82,27 +101,46 @@ pub fn inodes_are_freed(node: &Node, kind: Kind) {
 pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node, meanwhile: impl FnOnce()) {
     let (ns, sandbox) = (&node.ns, node.ns.sandbox);
     let settings = json!({"evictionPressureTransitionPeriod": "1h"});
-    node.configure(Kind::Hard.thresholds(&[("imagefs.available", "32Mi")]).with(settings));
-    ns.run(bound("large", "dd if=/dev/zero of=/tmp/file bs=1M count=1").main(json!({"image": LARGE})));
+    node.configure(
+        Kind::Hard
+            .thresholds(&[("imagefs.available", "32Mi")])
+            .with(settings),
+    );
+    ns.run(
+        bound("large", "dd if=/dev/zero of=/tmp/file bs=1M count=1").main(json!({"image": LARGE})),
+    );
     // An agent that has started a pod has listed the images, and their age counts from then.
     let of_age = Instant::now() + MINIMUM_AGE;
     meanwhile();
     std::thread::sleep(of_age.saturating_duration_since(Instant::now()));
 
-    let finished = one_shot("finished", "dd if=/dev/zero of=/tmp/file bs=1M count=12").spec(json!({"nodeName": NODE}));
+    let finished = one_shot("finished", "dd if=/dev/zero of=/tmp/file bs=1M count=12")
+        .spec(json!({"nodeName": NODE}));
     ns.create([finished, bound("filler", "")]);
     let (finished, filler) = (ns.ended("finished"), ns.ready("filler"));
     let has_image = |name| sandbox.sh("ctr -n k8s.io images list -q").contains(name);
     let containers = |pod: &Value| sandbox.runtime_containers("io.kubernetes.pod.uid", pod.uid());
     let fill = || {
         let count = available(sandbox, RUNTIME) - 30;
-        ns.try_exec("filler", &format!("dd if=/dev/zero bs=1M count={count} >>/tmp/file"));
+        ns.try_exec(
+            "filler",
+            &format!("dd if=/dev/zero bs=1M count={count} >>/tmp/file"),
+        );
     };
-    let relieved = |least| eventually("room for images", || (available(sandbox, RUNTIME) >= least).then_some(()));
+    let relieved = |least| {
+        eventually("room for images", || {
+            (available(sandbox, RUNTIME) >= least).then_some(())
+        })
+    };
 
     fill();
     relieved(40);
-    assert!(!containers(&finished).iter().any(|id| id == finished.container_id("main")) && has_image(UNUSED));
+    assert!(
+        !containers(&finished)
+            .iter()
+            .any(|id| id == finished.container_id("main"))
+            && has_image(UNUSED)
+    );
     assert_eq!(ns.pod("finished")["status"], finished["status"]);
     fill();
     relieved(36);
@@ -114,13 +152,22 @@ pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node, meanwhile: impl FnOn
     node.evicted("refused", &["The node had condition: [DiskPressure]"]);
 
     fill();
-    let pod = node.evicted("filler", &["Threshold quantity: 32Mi", "imagefs.available (hard threshold)"]);
+    let pod = node.evicted(
+        "filler",
+        &[
+            "Threshold quantity: 32Mi",
+            "imagefs.available (hard threshold)",
+        ],
+    );
     assert!(figure(&pod, "was using ") > 40 << 20);
     relieved(75);
 
-    // Ending this pod frees too little. Its image must follow at once, though it was in use a moment ago.
+    // Ending this pod frees too little. Its image must follow at once, though it was in use a
+    // moment ago.
     let count = available(sandbox, RUNTIME) - 26;
-    sandbox.sh(&format!("dd if=/dev/zero of={RUNTIME}/ballast bs=1M count={count}"));
+    sandbox.sh(&format!(
+        "dd if=/dev/zero of={RUNTIME}/ballast bs=1M count={count}"
+    ));
     node.evicted("large", &["imagefs.available (hard threshold)"]);
     relieved(32);
     assert!(!has_image(LARGE));

@@ -1,4 +1,5 @@
-//! Eviction, on nodes whose pods' cgroup or file systems are made small. The machine's own are never filled.
+//! Eviction, on nodes whose pods' cgroup or file systems are made small. The machine's own are
+//! never filled.
 
 mod disk;
 mod limits;
@@ -8,7 +9,8 @@ mod pids;
 mod reaction;
 mod thrash;
 
-/// Each test takes one sandbox through several scenarios, since starting one costs more than they do.
+/// Each test takes one sandbox through several scenarios, since starting one costs more than they
+/// do.
 mod ours {
     use super::*;
     use crate::harness::*;

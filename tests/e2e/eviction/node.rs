@@ -17,16 +17,24 @@ pub enum Kind {
 impl Kind {
     /// The settings for these signals and amounts.
     pub fn thresholds(self, list: &[(&str, &str)]) -> Value {
-        let each = |grace: Option<&str>| Value::from_iter(list.iter().map(|(key, text)| (*key, grace.unwrap_or(text))));
+        let each = |grace: Option<&str>| {
+            Value::from_iter(list.iter().map(|(key, text)| (*key, grace.unwrap_or(text))))
+        };
         match self {
             Self::Hard => json!({"evictionHard": each(None)}),
-            Self::Soft => json!({"evictionSoft": each(None), "evictionSoftGracePeriod": each(Some("2s"))}),
+            Self::Soft => {
+                json!({"evictionSoft": each(None), "evictionSoftGracePeriod": each(Some("2s"))})
+            }
         }
     }
 
     /// What an evicted pod's message says of such a threshold.
     pub fn words(self) -> &'static str {
-        if self == Self::Hard { "(hard threshold)" } else { "(soft threshold, met for 2s)" }
+        if self == Self::Hard {
+            "(hard threshold)"
+        } else {
+            "(soft threshold, met for 2s)"
+        }
     }
 
     pub fn name(self, stem: &str) -> String {
@@ -34,7 +42,8 @@ impl Kind {
     }
 }
 
-/// A pod that passes the scheduler by, so that no taint holds it back. It runs `script` and then waits.
+/// A pod that passes the scheduler by, so that no taint holds it back. It runs `script` and then
+/// waits.
 pub fn bound(name: &str, script: &str) -> Value {
     pod(name, &format!("{script}\n{IDLE}")).spec(json!({"nodeName": NODE}))
 }
@@ -43,7 +52,11 @@ impl<'a> Node<'a> {
     /// `base` holds the settings that all scenarios share.
     pub fn new(sandbox: &'a Sandbox, base: Value) -> Self {
         let base = base.with(json!({"evictionPressureTransitionPeriod": "2s"}));
-        let node = Self { ns: sandbox.namespace(), base, bystanders: Vec::new() };
+        let node = Self {
+            ns: sandbox.namespace(),
+            base,
+            bystanders: Vec::new(),
+        };
         node.configure(json!({}));
         node
     }
@@ -56,7 +69,9 @@ impl<'a> Node<'a> {
 
     /// Restarts the agent with these settings over the shared ones.
     pub fn configure(&self, fields: Value) {
-        self.ns.sandbox.set_node_config(self.base.clone().with(fields));
+        self.ns
+            .sandbox
+            .set_node_config(self.base.clone().with(fields));
         self.ns.sandbox.stop("node");
         self.ns.sandbox.start("node");
     }
@@ -69,21 +84,43 @@ impl<'a> Node<'a> {
     #[track_caller]
     pub fn calm(&self) {
         let conditions = ["MemoryPressure", "DiskPressure", "PIDPressure"];
-        let is_calm = |node: &Value| node["spec"]["taints"].is_null() && !conditions.iter().any(|kind| node.is(kind));
-        self.ns.sandbox.wait_node("no pressure and no taint", is_calm);
+        let is_calm = |node: &Value| {
+            node["spec"]["taints"].is_null() && !conditions.iter().any(|kind| node.is(kind))
+        };
+        self.ns
+            .sandbox
+            .wait_node("no pressure and no taint", is_calm);
     }
 
-    /// Runs `cause`, which must raise the condition and its taint and have `victim` evicted for the node's sake, with
-    /// all of `words` in its message.
+    /// Runs `cause`, which must raise the condition and its taint and have `victim` evicted for the
+    /// node's sake, with all of `words` in its message.
     #[track_caller]
-    pub fn relieves(&self, condition: &str, victim: &str, words: &[&str], cause: impl FnOnce()) -> Value {
+    pub fn relieves(
+        &self,
+        condition: &str,
+        victim: &str,
+        words: &[&str],
+        cause: impl FnOnce(),
+    ) -> Value {
         self.calm();
         let history = self.history();
         cause();
         let pod = self.evicted(victim, words);
-        assert_eq!(pod.condition("DisruptionTarget")["reason"], "TerminationByKubelet", "{pod}");
-        let key = format!("node.kubernetes.io/{}", condition.to_lowercase().replace("pressure", "-pressure"));
-        let tainted = |node: &Value| node["spec"]["taints"].items().iter().any(|taint| taint["key"] == key);
+        assert_eq!(
+            pod.condition("DisruptionTarget")["reason"],
+            "TerminationByKubelet",
+            "{pod}"
+        );
+        let key = format!(
+            "node.kubernetes.io/{}",
+            condition.to_lowercase().replace("pressure", "-pressure")
+        );
+        let tainted = |node: &Value| {
+            node["spec"]["taints"]
+                .items()
+                .iter()
+                .any(|taint| taint["key"] == key)
+        };
         history.wait(condition, |node| node.is(condition));
         history.wait(&key, tainted);
         pod
@@ -94,8 +131,15 @@ impl<'a> Node<'a> {
         let pod = self.ns.ended(name);
         let message = pod["status"]["message"].text();
         println!("{name}: {message}");
-        assert_eq!((pod.phase(), pod["status"]["reason"].text()), ("Failed", "Evicted"), "{pod}");
-        assert!(words.iter().all(|words| message.contains(words)), "{message:?} lacks some of {words:?}");
+        assert_eq!(
+            (pod.phase(), pod["status"]["reason"].text()),
+            ("Failed", "Evicted"),
+            "{pod}"
+        );
+        assert!(
+            words.iter().all(|words| message.contains(words)),
+            "{message:?} lacks some of {words:?}"
+        );
         pod
     }
 
@@ -105,7 +149,10 @@ impl<'a> Node<'a> {
         self.calm();
         for before in self.bystanders.iter().chain(others.iter().copied()) {
             let now = self.ns.pod(before.name());
-            assert!(now.is_running("main") && now.condition("DisruptionTarget").is_null(), "{now}");
+            assert!(
+                now.is_running("main") && now.condition("DisruptionTarget").is_null(),
+                "{now}"
+            );
             assert_eq!(now.container_id("main"), before.container_id("main"));
         }
     }
@@ -115,5 +162,10 @@ impl<'a> Node<'a> {
 #[track_caller]
 pub fn figure(pod: &Value, label: &str) -> i64 {
     let (_, rest) = pod["status"]["message"].text().split_once(label).unwrap();
-    rest.split([',', '.', ' ']).next().unwrap().parse::<plimsoll_model::Quantity>().unwrap().value()
+    rest.split([',', '.', ' '])
+        .next()
+        .unwrap()
+        .parse::<plimsoll_model::Quantity>()
+        .unwrap()
+        .value()
 }

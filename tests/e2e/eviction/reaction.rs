@@ -1,4 +1,5 @@
-//! How long the pods hold too much memory, seen from outside the agent. The time is printed, and decides no test.
+//! How long the pods hold too much memory, seen from outside the agent. The time is printed, and
+//! decides no test.
 
 use std::{
     sync::mpsc::{RecvTimeoutError, channel},
@@ -9,15 +10,18 @@ use crate::harness::*;
 
 const STEP: Duration = Duration::from_millis(2);
 
-/// What `work` returns, and for how long meanwhile all pods together had more anonymous memory than `mark`.
+/// What `work` returns, and for how long meanwhile all pods together had more anonymous memory than
+/// `mark`.
 pub fn time_above<T>(sandbox: &Sandbox, mark: i64, work: impl FnOnce() -> T) -> (T, Duration) {
-    let files =
-        ["kubepods", "memory/kubepods"].map(|group| sandbox.path(&format!("/sys/fs/cgroup/{group}/memory.stat")));
+    let files = ["kubepods", "memory/kubepods"]
+        .map(|group| sandbox.path(&format!("/sys/fs/cgroup/{group}/memory.stat")));
     let file = files.into_iter().find(|file| file.exists()).unwrap();
     let anonymous = move || -> i64 {
         let table = std::fs::read_to_string(&file).unwrap();
-        let mut values =
-            table.lines().filter_map(|line| line.strip_prefix("anon ").or(line.strip_prefix("total_rss ")));
+        let mut values = table.lines().filter_map(|line| {
+            line.strip_prefix("anon ")
+                .or(line.strip_prefix("total_rss "))
+        });
         values.next().unwrap().parse().unwrap()
     };
     let (working, done) = channel::<()>();

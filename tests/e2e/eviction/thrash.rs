@@ -1,4 +1,5 @@
-//! A thrashing cache, in the same small cgroup, with files on a real disk. No threshold is met here.
+//! A thrashing cache, in the same small cgroup, with files on a real disk. No threshold is met
+//! here.
 
 use std::io::Write;
 
@@ -8,16 +9,19 @@ use super::{
 };
 use crate::harness::*;
 
-/// A script that reads 60 files of 4 MiB at random, each often enough to count as in use. On a fast disk it takes
-/// several readers to stall a pod. Where no stalls are needed, one that pauses spares other tests' CPU.
+/// A script that reads 60 files of 4 MiB at random, each often enough to count as in use. On a fast
+/// disk it takes several readers to stall a pod. Where no stalls are needed, one that pauses spares
+/// other tests' CPU.
 fn churn(stalls: bool) -> String {
     let (readers, pause) = if stalls { (6, "") } else { (1, "sleep 0.1") };
     format!(
-        "cd /data; for i in `seq 0 59`; do dd if=/dev/zero of=$i bs=1M count=4 conv=fsync 2>/dev/null; done
+        "cd /data; for i in `seq 0 59`; do dd if=/dev/zero of=$i bs=1M count=4 conv=fsync \
+         2>/dev/null; done
         for reader in `seq {readers}`; do
             RANDOM=$reader
             while :; do
-                files=; for i in `seq 20`; do file=$((RANDOM % 60)); files=\"$files $file $file\"; done
+                files=; for i in `seq 20`; do file=$((RANDOM % 60)); files=\"$files $file $file\"; \
+         done
                 cat $files >/dev/null; {pause}
             done &
         done"
@@ -30,11 +34,15 @@ fn on_disk(name: &str, script: &str) -> Value {
 }
 
 pub fn is_relieved(node: &Node) {
-    let has_stalls = "cd /sys/fs/cgroup; cat memory.pressure unified/memory.pressure 2>/dev/null || true";
+    let has_stalls =
+        "cd /sys/fs/cgroup; cat memory.pressure unified/memory.pressure 2>/dev/null || true";
     if node.ns.sandbox.sh(has_stalls).is_empty() {
         // The test runner would swallow what a test that passes prints with `println!`.
-        writeln!(std::io::stderr(), "NOT TESTED: thrashing by pressure stall figures, which cgroups lack here")
-            .unwrap();
+        writeln!(
+            std::io::stderr(),
+            "NOT TESTED: thrashing by pressure stall figures, which cgroups lack here"
+        )
+        .unwrap();
     } else {
         if long() {
             the_harmless_evict_no_one(node, true);
@@ -45,26 +53,31 @@ pub fn is_relieved(node: &Node) {
     the_pod_that_squeezes_the_cache_goes(node, false);
 }
 
-/// Starts the pods. Without `stalls`, the kernel then stops keeping pressure stall figures for any pod.
+/// Starts the pods. Without `stalls`, the kernel then stops keeping pressure stall figures for any
+/// pod.
 fn run(ns: &Namespace, pods: [Value; 2], stalls: bool) -> [Value; 2] {
     ns.create(pods.clone());
     let pods = pods.map(|pod| ns.ready(pod.name()));
     if !stalls {
         let groups = "/sys/fs/cgroup/kubepods/*/pod* /sys/fs/cgroup/unified/kubepods/*/pod*";
-        ns.sandbox
-            .sh(&format!("for g in {groups}; do [ ! -e $g/memory.pressure ] || echo 0 >$g/cgroup.pressure; done"));
+        ns.sandbox.sh(&format!(
+            "for g in {groups}; do [ ! -e $g/memory.pressure ] || echo 0 >$g/cgroup.pressure; done"
+        ));
     }
     pods
 }
 
-/// One pod thrashes within its own limit, while another fills the cgroup with a file that it wrote and reads once.
+/// One pod thrashes within its own limit, while another fills the cgroup with a file that it wrote
+/// and reads once.
 fn the_harmless_evict_no_one(node: &Node, stalls: bool) {
     let (ns, history) = (&node.ns, node.history());
-    let confined = on_disk("confined", &churn(stalls)).main(json!({"resources": {"limits": {"memory": "64Mi"}}}));
+    let confined = on_disk("confined", &churn(stalls))
+        .main(json!({"resources": {"limits": {"memory": "64Mi"}}}));
     let [confined, streamer] = run(ns, [confined, on_disk("streamer", "")], stalls);
     // 16 seconds, for longer than it takes to find thrashing, and twice the size of the cgroup.
     let stream = "dd if=/dev/zero of=/data/file bs=1M count=800 conv=fsync 2>/dev/null
-        for i in $(seq 0 79); do dd if=/data/file bs=1M count=10 skip=${i}0 2>/dev/null; sleep 0.2; done | wc -c";
+        for i in $(seq 0 79); do dd if=/data/file bs=1M count=10 skip=${i}0 2>/dev/null; sleep \
+                  0.2; done | wc -c";
     assert_eq!(ns.exec("streamer", stream), (800 << 20).to_string());
     let refaults = "cat /sys/fs/cgroup/memory.stat /sys/fs/cgroup/memory/memory.stat 2>/dev/null |
         awk '/^(total_pgpgin|workingset_refault_file) / { print $2; exit }'";
@@ -74,16 +87,37 @@ fn the_harmless_evict_no_one(node: &Node, stalls: bool) {
         (pages * 4096 > 400 << 20).then_some(())
     });
     node.spared(&[&confined, &streamer]);
-    assert!(history.versions().iter().all(|node| !node.is("MemoryPressure")));
+    assert!(
+        history
+            .versions()
+            .iter()
+            .all(|node| !node.is("MemoryPressure"))
+    );
     ns.kubectl(&["delete", "pod", "confined", "streamer"]);
 }
 
 fn the_pod_that_squeezes_the_cache_goes(node: &Node, stalls: bool) {
-    let evidence = if stalls { "a pod waited for memory" } else { "pressure stall figures are off" };
+    let evidence = if stalls {
+        "a pod waited for memory"
+    } else {
+        "pressure stall figures are off"
+    };
     let mut reader = Value::Null;
-    node.relieves("MemoryPressure", "squeezer", &["Its cache was thrashing", evidence, "of the pods' 384Mi"], || {
-        [_, reader] = run(&node.ns, [bound("squeezer", &hold(250)), on_disk("churner", &churn(stalls))], stalls);
-    });
+    node.relieves(
+        "MemoryPressure",
+        "squeezer",
+        &["Its cache was thrashing", evidence, "of the pods' 384Mi"],
+        || {
+            [_, reader] = run(
+                &node.ns,
+                [
+                    bound("squeezer", &hold(250)),
+                    on_disk("churner", &churn(stalls)),
+                ],
+                stalls,
+            );
+        },
+    );
     node.spared(&[&reader]);
     node.ns.kubectl(&["delete", "pod", "squeezer", "churner"]);
 }

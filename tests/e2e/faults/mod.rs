@@ -1,4 +1,5 @@
-//! The node agent under real faults. Numbers in comments are those of reports against kubernetes/kubernetes.
+//! The node agent under real faults. Numbers in comments are those of reports against
+//! kubernetes/kubernetes.
 
 pub mod breakable;
 mod notes;
@@ -10,7 +11,8 @@ pub mod steady;
 
 use std::time::Duration;
 
-/// A bound for what we do within a second, and kubelet in a minute or never. It allows for a busy machine.
+/// A bound for what we do within a second, and kubelet in a minute or never. It allows for a busy
+/// machine.
 const SOON: Duration = Duration::from_secs(15);
 
 /// The size of a test's short form or of its long one.

@@ -18,10 +18,14 @@ impl Notes {
         pod.volume("notes", json!({"hostPath": {"path": self.0}}))
     }
 
-    /// A pod that adds a line to the note `NAME` each time that it starts, and exits with 1 when [`Self::crash`] says.
+    /// A pod that adds a line to the note `NAME` each time that it starts, and exits with 1 when
+    /// [`Self::crash`] says.
     pub fn crasher(&self, name: &str) -> Value {
         let wait = format!("until rm /notes/{name}.crash 2>/dev/null; do sleep 0.2; done");
-        self.attach(pod(name, &format!("trap 'exit 0' TERM; echo started >>/notes/{name}; {wait}; exit 1")))
+        self.attach(pod(
+            name,
+            &format!("trap 'exit 0' TERM; echo started >>/notes/{name}; {wait}; exit 1"),
+        ))
     }
 
     pub fn crash(&self, name: &str) {
@@ -35,12 +39,17 @@ impl Notes {
     /// Whole lines only. A note that doesn't exist has none.
     pub fn lines(&self, file: &str) -> Vec<String> {
         let text = std::fs::read_to_string(self.0.join(file)).unwrap_or_default();
-        text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(str::to_owned).collect()
+        text.split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(str::to_owned)
+            .collect()
     }
 
     #[track_caller]
     pub fn wait(&self, file: &str, lines: usize) -> Vec<String> {
-        eventually(&format!("{lines} lines in {file}"), || Some(self.lines(file)).filter(|all| all.len() >= lines))
+        eventually(&format!("{lines} lines in {file}"), || {
+            Some(self.lines(file)).filter(|all| all.len() >= lines)
+        })
     }
 
     #[track_caller]

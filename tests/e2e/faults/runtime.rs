@@ -7,38 +7,72 @@ use crate::harness::*;
 /// Every container and pod sandbox that the runtime has under this pod's name, dead ones too.
 #[track_caller]
 pub fn ids_of(sandbox: &Sandbox, pod: &Value) -> Vec<String> {
-    let labels = [("name", pod.name()), ("namespace", pod["metadata"]["namespace"].text())];
+    let labels = [
+        ("name", pod.name()),
+        ("namespace", pod["metadata"]["namespace"].text()),
+    ];
     let labels = labels.map(|(key, value)| (format!("io.kubernetes.pod.{key}"), value.to_owned()));
-    let pods = Some(v1::PodSandboxFilter { label_selector: labels.clone().into() });
-    let containers = Some(v1::ContainerFilter { label_selector: labels.into() });
+    let pods = Some(v1::PodSandboxFilter {
+        label_selector: labels.clone().into(),
+    });
+    let containers = Some(v1::ContainerFilter {
+        label_selector: labels.into(),
+    });
     let mut client = connect(sandbox).runtime();
-    let pods = block_on(client.list_pod_sandbox(v1::ListPodSandboxRequest { filter: pods })).unwrap().into_inner();
-    let containers = block_on(client.list_containers(v1::ListContainersRequest { filter: containers })).unwrap();
-    let containers = containers.into_inner().containers.into_iter().map(|container| container.id);
-    let mut ids: Vec<_> = pods.items.into_iter().map(|pod| pod.id).chain(containers).collect();
+    let pods = block_on(client.list_pod_sandbox(v1::ListPodSandboxRequest { filter: pods }))
+        .unwrap()
+        .into_inner();
+    let containers =
+        block_on(client.list_containers(v1::ListContainersRequest { filter: containers })).unwrap();
+    let containers = containers
+        .into_inner()
+        .containers
+        .into_iter()
+        .map(|container| container.id);
+    let mut ids: Vec<_> = pods
+        .items
+        .into_iter()
+        .map(|pod| pod.id)
+        .chain(containers)
+        .collect();
     ids.sort();
     ids
 }
 
 pub fn connect(sandbox: &Sandbox) -> Runtime {
-    Runtime::new(sandbox.path("/run/containerd/containerd.sock").to_str().unwrap())
+    Runtime::new(
+        sandbox
+            .path("/run/containerd/containerd.sock")
+            .to_str()
+            .unwrap(),
+    )
 }
 
-/// Each running container's ID, its first process and the shim above that, as the node numbers them.
+/// Each running container's ID, its first process and the shim above that, as the node numbers
+/// them.
 #[track_caller]
 pub fn tasks(sandbox: &Sandbox) -> Vec<[String; 3]> {
     let list = r#"ctr -n k8s.io tasks list | while read -r id pid state; do
         [ "$state" != RUNNING ] || echo "$id $pid $(sed -n 's/^PPid:\s*//p' "/proc/$pid/status")"
     done"#;
-    let fields = |line: &str| line.split(' ').map(str::to_owned).collect::<Vec<_>>().try_into().unwrap();
+    let fields = |line: &str| {
+        line.split(' ')
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
+            .try_into()
+            .unwrap()
+    };
     sandbox.sh(list).lines().map(fields).collect()
 }
 
-/// Takes from the node what a power cut would: processes, mounts, cgroups, the runtime's state and the boot's ID.
-/// It leaves containerd and the agent stopped.
+/// Takes from the node what a power cut would: processes, mounts, cgroups, the runtime's state and
+/// the boot's ID. It leaves containerd and the agent stopped.
 #[track_caller]
 pub fn cut_power(sandbox: &Sandbox) {
-    let pids: Vec<_> = tasks(sandbox).into_iter().flat_map(|[_, pid, shim]| [shim, pid]).collect();
+    let pids: Vec<_> = tasks(sandbox)
+        .into_iter()
+        .flat_map(|[_, pid, shim]| [shim, pid])
+        .collect();
     sandbox.kill("node");
     sandbox.kill("containerd");
     sandbox.sh(&format!(

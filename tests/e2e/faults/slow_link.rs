@@ -1,4 +1,5 @@
-//! A TCP proxy inside a sandbox that makes every round trip to its API server slower, and that can break.
+//! A TCP proxy inside a sandbox that makes every round trip to its API server slower, and that can
+//! break.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -53,12 +54,20 @@ impl SlowLink {
     pub fn cut(&self, is_cut: bool) {
         let mut state = self.1.lock().unwrap();
         state.is_cut = is_cut;
-        state.connections.drain(..).for_each(|(client, _)| _ = client.shutdown(Shutdown::Both));
+        state
+            .connections
+            .drain(..)
+            .for_each(|(client, _)| _ = client.shutdown(Shutdown::Both));
     }
 
     /// The open connections stay open, and lose all that is sent. New ones work.
     pub fn silence(&self) {
-        self.1.lock().unwrap().connections.iter().for_each(|(_, silent)| silent.store(true, Ordering::Relaxed));
+        self.1
+            .lock()
+            .unwrap()
+            .connections
+            .iter()
+            .for_each(|(_, silent)| silent.store(true, Ordering::Relaxed));
     }
 
     pub fn address(&self) -> String {

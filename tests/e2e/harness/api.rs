@@ -28,7 +28,9 @@ pub struct Api {
 
 impl Api {
     pub fn connect(kubeconfig: &Path) -> Self {
-        Self { client: block_on(Client::connect(Some(kubeconfig), Options::default())).unwrap() }
+        Self {
+            client: block_on(Client::connect(Some(kubeconfig), Options::default())).unwrap(),
+        }
     }
 
     #[track_caller]
@@ -44,7 +46,10 @@ impl Api {
 
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
-        self.get(path)["items"].as_array().cloned().unwrap_or_default()
+        self.get(path)["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
     }
 
     #[track_caller]
@@ -55,10 +60,14 @@ impl Api {
     /// A strategic merge patch.
     #[track_caller]
     pub fn patch(&self, path: &str, body: &Value) -> Value {
-        expect(path, block_on(self.client.patch(path, Patch::Strategic, body)))
+        expect(
+            path,
+            block_on(self.client.patch(path, Patch::Strategic, body)),
+        )
     }
 
-    /// Starts recording a collection, whose path may carry selectors. It returns once the first list is in.
+    /// Starts recording a collection, whose path may carry selectors. It returns once the first
+    /// list is in.
     #[track_caller]
     pub fn history(&self, collection: &str) -> History {
         let history = History::record(self.client.clone(), collection);
@@ -69,12 +78,20 @@ impl Api {
     /// Starts recording one object of a collection. It need not exist yet.
     #[track_caller]
     pub fn history_of(&self, collection: &str, name: &str) -> History {
-        self.history(&format!("{collection}?fieldSelector=metadata.name%3D{name}"))
+        self.history(&format!(
+            "{collection}?fieldSelector=metadata.name%3D{name}"
+        ))
     }
 
     /// Waits until the object exists and passes `check`.
     #[track_caller]
-    pub fn wait(&self, collection: &str, name: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {
+    pub fn wait(
+        &self,
+        collection: &str,
+        name: &str,
+        what: &str,
+        check: impl Fn(&Value) -> bool,
+    ) -> Value {
         self.history_of(collection, name).wait(what, check)
     }
 }

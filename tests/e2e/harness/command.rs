@@ -29,14 +29,27 @@ impl Outcome {
     /// Standard output without its trailing white space. The program must have succeeded.
     #[track_caller]
     pub fn success(self) -> String {
-        assert!(self.status.success(), "{}: {}\n{}{}", self.command, self.status, self.stdout, self.stderr);
+        assert!(
+            self.status.success(),
+            "{}: {}\n{}{}",
+            self.command,
+            self.status,
+            self.stdout,
+            self.stderr
+        );
         self.stdout.trim_end().to_owned()
     }
 
     /// Standard error. The program must have failed.
     #[track_caller]
     pub fn failure(self) -> String {
-        assert!(!self.status.success(), "{} should have failed\n{}{}", self.command, self.stdout, self.stderr);
+        assert!(
+            !self.status.success(),
+            "{} should have failed\n{}{}",
+            self.command,
+            self.stdout,
+            self.stderr
+        );
         self.stderr
     }
 }
@@ -60,16 +73,28 @@ pub trait Run {
 impl Run for Command {
     fn run_within(&mut self, limit: Duration, input: &[u8]) -> Outcome {
         let command = format!("{self:?}");
-        // Files, unlike pipes, need no threads to drain them and aren't held open by a daemon that the program leaves.
+        // Files, unlike pipes, need no threads to drain them and aren't held open by a daemon that
+        // the program leaves.
         let [mut stdin, stdout, stderr] = [(); 3].map(|()| tempfile::tempfile().unwrap());
         stdin.write_all(input).unwrap();
         stdin.rewind().unwrap();
-        self.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
-        let mut child = self.spawn().unwrap_or_else(|error| panic!("{command}: {error}"));
+        self.stdin(stdin)
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap());
+        let mut child = self
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command}: {error}"));
         let status = end_within(&mut child, limit);
         let (stdout, stderr) = (contents(&stdout), contents(&stderr));
-        let Some(status) = status else { panic!("{command} took more than {limit:?}\n{stdout}{stderr}") };
-        Outcome { command, status, stdout, stderr }
+        let Some(status) = status else {
+            panic!("{command} took more than {limit:?}\n{stdout}{stderr}")
+        };
+        Outcome {
+            command,
+            status,
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -77,7 +102,9 @@ impl Run for Command {
 pub(super) fn end_within(child: &mut Child, limit: Duration) -> Option<ExitStatus> {
     let handle = pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
     let limit = Timespec::try_from(limit).unwrap();
-    let ended = retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&limit))).unwrap() > 0;
+    let ended = retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&limit)))
+        .unwrap()
+        > 0;
     if !ended {
         child.kill().unwrap();
     }

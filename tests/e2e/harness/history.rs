@@ -63,7 +63,12 @@ impl History {
                 writer.1.notify_all();
             }
         });
-        Self { path: path.to_owned(), record: Mutex::default(), inbox, task }
+        Self {
+            path: path.to_owned(),
+            record: Mutex::default(),
+            inbox,
+            task,
+        }
     }
 
     /// With the number of events that are in it.
@@ -86,14 +91,31 @@ impl History {
     }
 
     #[track_caller]
-    pub fn wait_within(&self, limit: Duration, what: &str, check: impl Fn(&Value) -> bool) -> Value {
-        self.until(limit, what, |record| record.versions.iter().find(|version| check(version)).cloned())
+    pub fn wait_within(
+        &self,
+        limit: Duration,
+        what: &str,
+        check: impl Fn(&Value) -> bool,
+    ) -> Value {
+        self.until(limit, what, |record| {
+            record
+                .versions
+                .iter()
+                .find(|version| check(version))
+                .cloned()
+        })
     }
 
     /// Waits until the objects that exist now pass `check` together.
     #[track_caller]
     pub fn wait_all(&self, what: &str, check: impl Fn(&[Value]) -> bool) -> Vec<Value> {
-        self.until(DEADLINE, what, |record| record.current.as_ref().filter(|objects| check(objects)).cloned())
+        self.until(DEADLINE, what, |record| {
+            record
+                .current
+                .as_ref()
+                .filter(|objects| check(objects))
+                .cloned()
+        })
     }
 
     #[track_caller]
@@ -105,11 +127,28 @@ impl History {
                 return value;
             }
             drop(record);
-            let Some(left) = limit.checked_sub(began.elapsed()) else { break };
-            drop(changed.wait_timeout_while(inbox.lock().unwrap(), left, |inbox| inbox.total == seen));
+            let Some(left) = limit.checked_sub(began.elapsed()) else {
+                break;
+            };
+            drop(
+                changed
+                    .wait_timeout_while(inbox.lock().unwrap(), left, |inbox| inbox.total == seen),
+            );
         }
-        let objects: Vec<_> = self.latest().0.current.iter().flatten().take(20).map(super::report::brief).collect();
-        panic!("waited {limit:?} for {what} at {}, which holds:\n{}", self.path, objects.join("\n"));
+        let objects: Vec<_> = self
+            .latest()
+            .0
+            .current
+            .iter()
+            .flatten()
+            .take(20)
+            .map(super::report::brief)
+            .collect();
+        panic!(
+            "waited {limit:?} for {what} at {}, which holds:\n{}",
+            self.path,
+            objects.join("\n")
+        );
     }
 }
 

@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 pub const PAUSE: &str = "plimsoll.local/pause:1";
 pub const BUSYBOX: &str = "plimsoll.local/busybox:1";
 
-/// A script that waits, and exits with 0 on SIGTERM. As PID 1, a plain `sleep` would ignore the signal.
+/// A script that waits, and exits with 0 on SIGTERM. As PID 1, a plain `sleep` would ignore the
+/// signal.
 pub const IDLE: &str = "trap 'exit 0' TERM; sleep 99999 & wait";
 
-/// A busybox container that runs `script`. Kubernetes reads `$(NAME)` and `$$` in it before the shell does.
+/// A busybox container that runs `script`. Kubernetes reads `$(NAME)` and `$$` in it before the
+/// shell does.
 pub fn container(name: &str, script: &str) -> Value {
     json!({"name": name, "image": BUSYBOX, "command": ["sh", "-c", script]})
 }
@@ -17,7 +19,9 @@ pub fn container(name: &str, script: &str) -> Value {
 pub fn pod(name: &str, script: &str) -> Value {
     object("Pod", name)
         .metadata(json!({"labels": {"app": name}}))
-        .spec(json!({"terminationGracePeriodSeconds": 1, "containers": [container("main", script)]}))
+        .spec(
+            json!({"terminationGracePeriodSeconds": 1, "containers": [container("main", script)]}),
+        )
 }
 
 /// A pod that does nothing until it is stopped.
@@ -71,10 +75,21 @@ impl Manifest for Value {
     }
 
     fn volume(mut self, name: &str, source: Value) -> Self {
-        push(&mut self["spec"]["volumes"], source.with(json!({"name": name})));
+        push(
+            &mut self["spec"]["volumes"],
+            source.with(json!({"name": name})),
+        );
         for list in ["initContainers", "containers"] {
-            for container in self["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-                push(&mut container["volumeMounts"], json!({"name": name, "mountPath": format!("/{name}")}));
+            for container in self["spec"]
+                .get_mut(list)
+                .and_then(Value::as_array_mut)
+                .into_iter()
+                .flatten()
+            {
+                push(
+                    &mut container["volumeMounts"],
+                    json!({"name": name, "mountPath": format!("/{name}")}),
+                );
             }
         }
         self

@@ -7,7 +7,8 @@
 //! assert_eq!(ns.exec("web", "cat /tmp/said"), "hi");
 //! ```
 //!
-//! A test that breaks or reconfigures the node starts its own: `Sandbox::builder().start()`, then `.namespace()`.
+//! A test that breaks or reconfigures the node starts its own: `Sandbox::builder().start()`, then
+//! `.namespace()`.
 
 mod api;
 mod command;
@@ -48,5 +49,7 @@ pub fn long() -> bool {
 
 /// The parts for which upstream's program runs, as `--upstream` takes them.
 fn upstream_parts() -> Option<String> {
-    std::env::var("PLIMSOLL_TEST_UPSTREAM").ok().filter(|parts| !parts.is_empty())
+    std::env::var("PLIMSOLL_TEST_UPSTREAM")
+        .ok()
+        .filter(|parts| !parts.is_empty())
 }

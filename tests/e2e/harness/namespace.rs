@@ -1,4 +1,5 @@
-//! A test's own namespace, and the pods in it. Changes go through kubectl; waits go through a watch.
+//! A test's own namespace, and the pods in it. Changes go through kubectl; waits go through a
+//! watch.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -19,13 +20,32 @@ impl Sandbox {
     pub fn namespace(&self) -> Namespace<'_> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let thread = std::thread::current();
-        let test = thread.name().and_then(|name| name.rsplit("::").next()).unwrap_or("test").replace('_', "-");
+        let test = thread
+            .name()
+            .and_then(|name| name.rsplit("::").next())
+            .unwrap_or("test")
+            .replace('_', "-");
         let name = format!("{test:.24}-{:03}", MADE.fetch_add(1, Ordering::Relaxed));
-        self.api.post("/api/v1/namespaces", &object("Namespace", &name));
-        let namespace = Namespace { sandbox: self, name, shared: false };
+        self.api
+            .post("/api/v1/namespaces", &object("Namespace", &name));
+        let namespace = Namespace {
+            sandbox: self,
+            name,
+            shared: false,
+        };
         // A pod needs both, and the controller manager makes them.
-        self.api.wait(&namespace.path("serviceaccounts"), "default", "the service account", |_| true);
-        self.api.wait(&namespace.path("configmaps"), "kube-root-ca.crt", "the cluster's authority", |_| true);
+        self.api.wait(
+            &namespace.path("serviceaccounts"),
+            "default",
+            "the service account",
+            |_| true,
+        );
+        self.api.wait(
+            &namespace.path("configmaps"),
+            "kube-root-ca.crt",
+            "the cluster's authority",
+            |_| true,
+        );
         namespace
     }
 }
@@ -59,9 +79,13 @@ impl Namespace<'_> {
     /// Creates the objects in order, with one kubectl call.
     #[track_caller]
     pub fn create(&self, objects: impl IntoIterator<Item = Value>) {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)}).to_string();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects)})
+            .to_string();
         // To validate, kubectl would parse the API's whole schema on each call.
-        self.kubectl_command().args(["create", "--validate=false", "-f", "-"]).run_with(list.as_bytes()).success();
+        self.kubectl_command()
+            .args(["create", "--validate=false", "-f", "-"])
+            .run_with(list.as_bytes())
+            .success();
     }
 
     /// A strategic merge patch of `KIND/NAME`.
@@ -70,15 +94,18 @@ impl Namespace<'_> {
         self.kubectl(&["patch", object, "-p", &patch.to_string()]);
     }
 
-    /// Waits until a new binding lets this service account get a subresource of the node. The agent would remember a
-    /// refusal that came before.
+    /// Waits until a new binding lets this service account get a subresource of the node. The agent
+    /// would remember a refusal that came before.
     #[track_caller]
     pub fn wait_for_node_access(&self, account: &str, subresource: &str) {
         let user = format!("system:serviceaccount:{}:{account}", self.name);
         let access = json!({"verb": "get", "resource": "nodes", "subresource": subresource, "name": super::NODE});
         let review = json!({"spec": {"user": user, "resourceAttributes": access}});
         super::eventually("the binding to count", || {
-            let verdict = self.sandbox.api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+            let verdict = self.sandbox.api.post(
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                &review,
+            );
             (verdict["status"]["allowed"] == true).then_some(())
         });
     }
@@ -153,20 +180,25 @@ impl Namespace<'_> {
 
     #[track_caller]
     pub fn gone(&self, pod: &str) {
-        self.history(pod).wait_all("the pod to go", <[Value]>::is_empty);
+        self.history(pod)
+            .wait_all("the pod to go", <[Value]>::is_empty);
     }
 
     /// Starts recording the events about an object.
     #[track_caller]
     pub fn events(&self, about: &str) -> History {
-        self.sandbox.api.history(&self.path(&format!("events?fieldSelector=involvedObject.name%3D{about}")))
+        self.sandbox.api.history(&self.path(&format!(
+            "events?fieldSelector=involvedObject.name%3D{about}"
+        )))
     }
 
     /// Waits for an event with this reason, whose message contains `words`.
     #[track_caller]
     pub fn event(&self, about: &str, reason: &str, words: &str) -> Value {
-        let matches = |event: &Value| event["reason"] == reason && event["message"].text().contains(words);
-        self.events(about).wait(&format!("a {reason} event with {words:?}"), matches)
+        let matches =
+            |event: &Value| event["reason"] == reason && event["message"].text().contains(words);
+        self.events(about)
+            .wait(&format!("a {reason} event with {words:?}"), matches)
     }
 
     /// The log of a pod's first container.
@@ -192,21 +224,40 @@ impl Namespace<'_> {
         self.try_exec(target, script).success()
     }
 
-    /// Waits until a shell condition holds in a container, and returns its output. One kubectl call does it.
+    /// Waits until a shell condition holds in a container, and returns its output. One kubectl call
+    /// does it.
     #[track_caller]
     pub fn until(&self, target: &str, condition: &str) -> String {
-        self.exec(target, &format!("until out=$({condition} 2>/dev/null); do sleep 0.2; done; echo \"$out\""))
+        self.exec(
+            target,
+            &format!("until out=$({condition} 2>/dev/null); do sleep 0.2; done; echo \"$out\""),
+        )
     }
 
-    /// Deleting the namespace itself would have the controller manager list every kind, many times over.
+    /// Deleting the namespace itself would have the controller manager list every kind, many times
+    /// over.
     fn delete_workloads(&self) {
-        let workloads = ["apps/v1 deployments", "apps/v1 daemonsets", "apps/v1 statefulsets", "batch/v1 jobs"];
-        let workloads =
-            workloads.map(|kind| format!("/apis/{}", kind.replace(' ', &format!("/namespaces/{}/", self.name))));
-        for path in workloads.into_iter().chain([self.path("services"), self.path("pods")]) {
+        let workloads = [
+            "apps/v1 deployments",
+            "apps/v1 daemonsets",
+            "apps/v1 statefulsets",
+            "batch/v1 jobs",
+        ];
+        let workloads = workloads.map(|kind| {
+            format!(
+                "/apis/{}",
+                kind.replace(' ', &format!("/namespaces/{}/", self.name))
+            )
+        });
+        for path in workloads
+            .into_iter()
+            .chain([self.path("services"), self.path("pods")])
+        {
             let options = json!({"propagationPolicy": "Background"});
-            let delete =
-                async { tokio::time::timeout(DEADLINE, self.sandbox.api.client.delete(&path, &options)).await };
+            let delete = async {
+                tokio::time::timeout(DEADLINE, self.sandbox.api.client.delete(&path, &options))
+                    .await
+            };
             if !matches!(block_on(delete), Ok(Ok(_))) {
                 eprintln!("couldn't delete {path}");
             }

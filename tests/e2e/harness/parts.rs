@@ -22,7 +22,8 @@ impl Agent {
     }
 }
 
-/// The parts are `etcd`, `apiserver`, `controllers`, `scheduler`, `containerd`, `node`, `proxy`, `dns` and `metrics`.
+/// The parts are `etcd`, `apiserver`, `controllers`, `scheduler`, `containerd`, `node`, `proxy`,
+/// `dns` and `metrics`.
 impl Sandbox {
     /// Stops a part with SIGTERM, and keeps it stopped.
     #[track_caller]
@@ -33,7 +34,10 @@ impl Sandbox {
     /// Stops a part with SIGKILL, and keeps it stopped.
     #[track_caller]
     pub fn kill(&self, part: &str) {
-        self.control("stop-part").args([part, "--kill"]).run().success();
+        self.control("stop-part")
+            .args([part, "--kill"])
+            .run()
+            .success();
     }
 
     /// Starts a stopped part, and waits until it answers.
@@ -45,8 +49,15 @@ impl Sandbox {
     /// Starts the stopped `node` part as this program, which it then stays.
     #[track_caller]
     pub fn start_agent(&self, agent: Agent) {
-        let program = if agent == Agent::Ours { "ours" } else { "upstream" };
-        self.control("start-part").args(["node", "--program", program]).run().success();
+        let program = if agent == Agent::Ours {
+            "ours"
+        } else {
+            "upstream"
+        };
+        self.control("start-part")
+            .args(["node", "--program", program])
+            .run()
+            .success();
     }
 
     /// Stops the agent, and starts this one in its place.
@@ -60,12 +71,19 @@ impl Sandbox {
     #[track_caller]
     pub fn pid(&self, part: &str) -> u32 {
         let status = self.status();
-        let pid = status["parts"][part]["pid"].as_u64().unwrap_or_else(|| panic!("{part} isn't running: {status}"));
+        let pid = status["parts"][part]["pid"]
+            .as_u64()
+            .unwrap_or_else(|| panic!("{part} isn't running: {status}"));
         pid.try_into().unwrap()
     }
 
-    /// Sets fields of the KubeletConfiguration for the agent's next start, in place of those of an earlier call.
+    /// Sets fields of the KubeletConfiguration for the agent's next start, in place of those of an
+    /// earlier call.
     pub fn set_node_config(&self, fields: Value) {
-        std::fs::write(self.folder.join("config/node.d/zz-test.conf"), node_config(fields).to_string()).unwrap();
+        std::fs::write(
+            self.folder.join("config/node.d/zz-test.conf"),
+            node_config(fields).to_string(),
+        )
+        .unwrap();
     }
 }

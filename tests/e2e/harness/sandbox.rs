@@ -26,7 +26,14 @@ impl Sandbox {
         let status = status(&name);
         let kubeconfig = PathBuf::from(status["kubeconfig"].text());
         let folder = status["folder"].text().into();
-        Self { name, folder, api: Api::connect(&kubeconfig), kubeconfig, kubectl, process }
+        Self {
+            name,
+            folder,
+            api: Api::connect(&kubeconfig),
+            kubeconfig,
+            kubectl,
+            process,
+        }
     }
 
     /// What `plimsoll sandbox status` says.
@@ -44,7 +51,9 @@ impl Sandbox {
     /// An administrator's kubectl, which runs outside the sandbox.
     pub fn kubectl_command(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
-        command.env("KUBECONFIG", &self.kubeconfig).env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
         // Collecting garbage is a good part of a short kubectl run's CPU time.
         command.env("GOGC", "off").env("GOMEMLIMIT", "512MiB");
         command
@@ -69,7 +78,8 @@ impl Sandbox {
         self.command("sh").args(["-ec", script]).run().success()
     }
 
-    /// Where the test finds what the node sees at `path`. Absolute symbolic links on the way lead astray.
+    /// Where the test finds what the node sees at `path`. Absolute symbolic links on the way lead
+    /// astray.
     pub fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.status()["pid"]).into()
     }
@@ -82,7 +92,10 @@ impl Sandbox {
 
     #[track_caller]
     pub fn load(&self, image: &Image) {
-        self.control("load").arg("-").run_with(&image.archive()).success();
+        self.control("load")
+            .arg("-")
+            .run_with(&image.archive())
+            .success();
     }
 
     #[track_caller]
@@ -95,18 +108,27 @@ impl Sandbox {
         self.api.wait("/api/v1/nodes", NODE, what, check)
     }
 
-    /// The IDs of the containers and pod sandboxes, dead ones too, that have this label in the runtime.
+    /// The IDs of the containers and pod sandboxes, dead ones too, that have this label in the
+    /// runtime.
     #[track_caller]
     pub fn runtime_containers(&self, label: &str, value: &str) -> Vec<String> {
         let filter = format!("labels.{label:?}=={value:?}");
-        let ids = self.command("ctr").args(["-n", "k8s.io", "containers", "list", "-q", &filter]).run().success();
+        let ids = self
+            .command("ctr")
+            .args(["-n", "k8s.io", "containers", "list", "-q", &filter])
+            .run()
+            .success();
         ids.lines().map(str::to_owned).collect()
     }
 
     /// What containerd knows of a container, with its `Labels` and its OCI `Spec`.
     #[track_caller]
     pub fn runtime_info(&self, id: &str) -> Value {
-        let info = self.command("ctr").args(["-n", "k8s.io", "containers", "info", id]).run().success();
+        let info = self
+            .command("ctr")
+            .args(["-n", "k8s.io", "containers", "info", id])
+            .run()
+            .success();
         serde_json::from_str(&info).unwrap()
     }
 
@@ -121,10 +143,17 @@ impl Sandbox {
         std::fs::remove_file(self.folder.join("manifests").join(file)).unwrap();
     }
 
-    /// Writes a static pod to `NAMESPACE-NAME.yaml`, and returns that file name and the mirror pod's name.
+    /// Writes a static pod to `NAMESPACE-NAME.yaml`, and returns that file name and the mirror
+    /// pod's name.
     pub fn static_pod(&self, namespace: &str, pod: Value) -> (String, String) {
-        let names = (format!("{namespace}-{}.yaml", pod.name()), format!("{}-{NODE}", pod.name()));
-        self.write_manifest(&names.0, &pod.metadata(json!({"namespace": namespace})).to_string());
+        let names = (
+            format!("{namespace}-{}.yaml", pod.name()),
+            format!("{}-{NODE}", pod.name()),
+        );
+        self.write_manifest(
+            &names.0,
+            &pod.metadata(json!({"namespace": namespace})).to_string(),
+        );
         names
     }
 }
@@ -138,5 +167,11 @@ impl Drop for Sandbox {
 }
 
 fn status(name: &str) -> Value {
-    serde_json::from_str(&plimsoll().args(["sandbox", "status", name, "-o", "json"]).run().success()).unwrap()
+    serde_json::from_str(
+        &plimsoll()
+            .args(["sandbox", "status", name, "-o", "json"])
+            .run()
+            .success(),
+    )
+    .unwrap()
 }

@@ -45,7 +45,11 @@ impl Status for Value {
     }
 
     fn condition(&self, kind: &str) -> &Value {
-        self["status"]["conditions"].items().iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+        self["status"]["conditions"]
+            .items()
+            .iter()
+            .find(|condition| condition["type"] == kind)
+            .unwrap_or(&Value::Null)
     }
 
     fn is(&self, kind: &str) -> bool {
@@ -53,19 +57,28 @@ impl Status for Value {
     }
 
     fn container(&self, name: &str) -> &Value {
-        ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"]
-            .iter()
-            .flat_map(|list| self["status"][list].items())
-            .find(|status| status["name"] == name)
-            .unwrap_or(&Value::Null)
+        [
+            "containerStatuses",
+            "initContainerStatuses",
+            "ephemeralContainerStatuses",
+        ]
+        .iter()
+        .flat_map(|list| self["status"][list].items())
+        .find(|status| status["name"] == name)
+        .unwrap_or(&Value::Null)
     }
 
     fn container_id(&self, name: &str) -> &str {
-        self.container(name)["containerID"].text().split_once("://").map_or("", |(_, id)| id)
+        self.container(name)["containerID"]
+            .text()
+            .split_once("://")
+            .map_or("", |(_, id)| id)
     }
 
     fn restarts(&self, name: &str) -> u64 {
-        self.container(name)["restartCount"].as_u64().unwrap_or_default()
+        self.container(name)["restartCount"]
+            .as_u64()
+            .unwrap_or_default()
     }
 
     fn is_running(&self, name: &str) -> bool {

@@ -1,4 +1,5 @@
-//! How many tests work at once. All start together and wait here, so that none that waits keeps another from working.
+//! How many tests work at once. All start together and wait here, so that none that waits keeps
+//! another from working.
 
 use std::collections::BTreeSet;
 use std::sync::{Condvar, Mutex};
@@ -11,10 +12,15 @@ static LARGE: Lane = Lane::new(2);
 /// Tests in the shared sandbox.
 static SHARED: Lane = Lane::new(SHARED_PLACES);
 const SHARED_PLACES: usize = 4;
-/// These have the longest tests, or those that mostly wait. Last in line, they would leave the CPUs idle at the end.
-/// They go in this order.
-const FIRST: [&str; 5] =
-    ["clusters::ours::keys", "clusters::", "controllers::", "eviction::", "scheduler::ours::outlasts"];
+/// These have the longest tests, or those that mostly wait. Last in line, they would leave the CPUs
+/// idle at the end. They go in this order.
+const FIRST: [&str; 5] = [
+    "clusters::ours::keys",
+    "clusters::",
+    "controllers::",
+    "eviction::",
+    "scheduler::ours::outlasts",
+];
 
 struct Lane {
     /// The free places, and the tests that wait for one. The first in order gets it.
@@ -24,15 +30,33 @@ struct Lane {
 
 impl Lane {
     const fn new(places: usize) -> Self {
-        Self { state: Mutex::new((places, BTreeSet::new())), changed: Condvar::new() }
+        Self {
+            state: Mutex::new((places, BTreeSet::new())),
+            changed: Condvar::new(),
+        }
     }
 
     fn enter(&'static self, places: usize) -> Slot {
-        let name = format!("{} {:?}", thread::current().name().unwrap_or_default(), thread::current().id());
-        let name = (FIRST.iter().position(|start| name.starts_with(start)).unwrap_or(FIRST.len()), name);
+        let name = format!(
+            "{} {:?}",
+            thread::current().name().unwrap_or_default(),
+            thread::current().id()
+        );
+        let name = (
+            FIRST
+                .iter()
+                .position(|start| name.starts_with(start))
+                .unwrap_or(FIRST.len()),
+            name,
+        );
         let mut state = self.state.lock().unwrap();
         state.1.insert(name.clone());
-        state = self.changed.wait_while(state, |(free, queue)| *free < places || queue.first() != Some(&name)).unwrap();
+        state = self
+            .changed
+            .wait_while(state, |(free, queue)| {
+                *free < places || queue.first() != Some(&name)
+            })
+            .unwrap();
         state.0 -= places;
         state.1.remove(&name);
         self.changed.notify_all();
@@ -40,7 +64,8 @@ impl Lane {
     }
 }
 
-/// The right to run one more sandbox. A test that starts one by hand takes this first. Only one test at a time may hold two.
+/// The right to run one more sandbox. A test that starts one by hand takes this first. Only one
+/// test at a time may hold two.
 pub struct Slot {
     lane: &'static Lane,
     places: usize,
@@ -51,7 +76,8 @@ impl Slot {
         OWN.enter(1)
     }
 
-    /// What a cluster holds beside its sandbox's own slot. One with three control-plane nodes counts as two sandboxes.
+    /// What a cluster holds beside its sandbox's own slot. One with three control-plane nodes
+    /// counts as two sandboxes.
     pub fn take_for_control_planes(count: usize) -> Vec<Self> {
         match count {
             ..=1 => vec![],
@@ -62,7 +88,10 @@ impl Slot {
 
     /// A sandbox that had no slot has ended for good, which leaves room for one more of the others.
     pub fn add() {
-        drop(Self { lane: &OWN, places: 1 });
+        drop(Self {
+            lane: &OWN,
+            places: 1,
+        });
     }
 }
 
@@ -85,8 +114,8 @@ impl Drop for Place {
     }
 }
 
-/// Waits for a place in the shared sandbox, which the test keeps to its end. Threads that it spawns have no name, and
-/// need none.
+/// Waits for a place in the shared sandbox, which the test keeps to its end. Threads that it spawns
+/// have no name, and need none.
 pub(super) fn share() {
     thread_local!(static PLACE: Place = Place(thread::current().name().map(|_| SHARED.enter(1))));
     PLACE.with(|_| ());

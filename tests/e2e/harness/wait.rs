@@ -13,7 +13,11 @@ pub fn eventually<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
 
 /// As [`eventually`], for what takes longer than [`DEADLINE`] by design.
 #[track_caller]
-pub fn eventually_within<T>(limit: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+pub fn eventually_within<T>(
+    limit: Duration,
+    what: &str,
+    mut check: impl FnMut() -> Option<T>,
+) -> T {
     let start = Instant::now();
     let mut pause = Duration::from_millis(50);
     loop {

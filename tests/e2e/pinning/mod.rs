@@ -1,4 +1,5 @@
-//! Exclusive CPUs, devices and profiles, as the kernel shows them. Two CPUs are enough: all but one are reserved.
+//! Exclusive CPUs, devices and profiles, as the kernel shows them. Two CPUs are enough: all but one
+//! are reserved.
 
 pub mod ours {
     mod cpus;

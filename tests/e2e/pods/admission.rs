@@ -1,4 +1,5 @@
-//! Pods that the node turns away. They name the node themselves, since the scheduler wouldn't send them.
+//! Pods that the node turns away. They name the node themselves, since the scheduler wouldn't send
+//! them.
 
 use super::support::*;
 use crate::harness::*;
@@ -10,28 +11,60 @@ fn bound(pod: Value) -> Value {
 #[track_caller]
 fn assert_rejected(ns: &Namespace, name: &str, reason: &str, words: &str) {
     let pod = ns.ended(name);
-    assert_eq!((pod.phase(), pod["status"]["reason"].text()), ("Failed", reason));
+    assert_eq!(
+        (pod.phase(), pod["status"]["reason"].text()),
+        ("Failed", reason)
+    );
     assert_contains(pod["status"]["message"].text(), words);
     assert_eq!(ns.event(name, reason, "")["type"], "Warning");
-    assert_eq!(ns.sandbox.runtime_containers("io.kubernetes.pod.uid", pod.uid()), [""; 0]);
+    assert_eq!(
+        ns.sandbox
+            .runtime_containers("io.kubernetes.pod.uid", pod.uid()),
+        [""; 0]
+    );
 }
 
 #[test]
 fn a_pod_that_does_not_fit_is_rejected() {
     let ns = Namespace::shared();
     let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [NODE]}]});
-    let affinity =
-        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
     let hungry = container("init", "true").with(resources(["", "1Pi"], ["", ""]));
     let cases = [
-        (idle_pod("cpu").main(resources(["4000", ""], ["", ""])), "OutOfcpu", "cpu"),
-        (idle_pod("memory").spec(json!({"initContainers": [hungry]})), "OutOfmemory", "memory"),
-        (idle_pod("pod-level").spec(resources(["4000", ""], ["", ""])), "OutOfcpu", "cpu"),
-        (idle_pod("selector").spec(json!({"nodeSelector": {"disk": "tape"}})), "NodeAffinity", "selector"),
-        (idle_pod("affinity").spec(json!({"affinity": affinity})), "NodeAffinity", "affinity"),
-        (idle_pod("windows").spec(json!({"os": {"name": "windows"}})), "PodOSNotSupported", "OS"),
         (
-            idle_pod("sysctl").spec(json!({"securityContext": {"sysctls": [{"name": "kernel.msgmax", "value": "9"}]}})),
+            idle_pod("cpu").main(resources(["4000", ""], ["", ""])),
+            "OutOfcpu",
+            "cpu",
+        ),
+        (
+            idle_pod("memory").spec(json!({"initContainers": [hungry]})),
+            "OutOfmemory",
+            "memory",
+        ),
+        (
+            idle_pod("pod-level").spec(resources(["4000", ""], ["", ""])),
+            "OutOfcpu",
+            "cpu",
+        ),
+        (
+            idle_pod("selector").spec(json!({"nodeSelector": {"disk": "tape"}})),
+            "NodeAffinity",
+            "selector",
+        ),
+        (
+            idle_pod("affinity").spec(json!({"affinity": affinity})),
+            "NodeAffinity",
+            "affinity",
+        ),
+        (
+            idle_pod("windows").spec(json!({"os": {"name": "windows"}})),
+            "PodOSNotSupported",
+            "OS",
+        ),
+        (
+            idle_pod("sysctl").spec(
+                json!({"securityContext": {"sysctls": [{"name": "kernel.msgmax", "value": "9"}]}}),
+            ),
             "SysctlForbidden",
             "kernel.msgmax",
         ),
@@ -47,7 +80,9 @@ fn a_pod_that_does_not_fit_is_rejected() {
 fn a_host_port_goes_to_one_pod() {
     let ns = Namespace::shared();
     let asking = |name, protocol| {
-        bound(idle_pod(name).main(json!({"ports": [{"containerPort": 80, "hostPort": 18001, "protocol": protocol}]})))
+        bound(idle_pod(name).main(
+            json!({"ports": [{"containerPort": 80, "hostPort": 18001, "protocol": protocol}]}),
+        ))
     };
     ns.run(asking("first", "TCP"));
     ns.create([asking("second", "TCP"), asking("udp", "UDP")]);
@@ -71,8 +106,12 @@ fn resources_are_free_by_the_time_a_pods_end_is_reported() {
     for round in 0..if long() { 30 } else { 4 } {
         let name = format!("job-{round}");
         // kubectl would take long enough to hide the race.
-        ns.sandbox.api.post(&ns.path("pods"), &large(one_shot(&name, "true")));
-        let pod = history.wait("its end", |pod| pod.name() == name && matches!(pod.phase(), "Succeeded" | "Failed"));
+        ns.sandbox
+            .api
+            .post(&ns.path("pods"), &large(one_shot(&name, "true")));
+        let pod = history.wait("its end", |pod| {
+            pod.name() == name && matches!(pod.phase(), "Succeeded" | "Failed")
+        });
         assert_eq!(pod.phase(), "Succeeded", "{}", pod["status"]);
     }
 }

@@ -13,8 +13,13 @@ fn a_deleted_pod_leaves_nothing_on_the_node() {
     let pod = ns.run(pod.volume("memory", json!({"emptyDir": {"medium": "Memory"}})));
     let (uid, cgroup) = (pod.uid(), Cgroup::of_pod(&ns, &pod));
     let traces = || {
-        let files = format!("/var/lib/kubelet/pods/{uid} /var/log/pods/*{uid} /var/log/containers/*_{}_*", ns.name);
-        let found = ns.sandbox.sh(&format!("ls -d {files} 2>/dev/null || true; grep {uid} /proc/mounts || true"));
+        let files = format!(
+            "/var/lib/kubelet/pods/{uid} /var/log/pods/*{uid} /var/log/containers/*_{}_*",
+            ns.name
+        );
+        let found = ns.sandbox.sh(&format!(
+            "ls -d {files} 2>/dev/null || true; grep {uid} /proc/mounts || true"
+        ));
         let mut traces: Vec<_> = found.lines().map(str::to_owned).collect();
         traces.extend(ns.sandbox.runtime_containers("io.kubernetes.pod.uid", uid));
         traces.extend(cgroup.exists().then(|| cgroup.path.clone()));
@@ -39,14 +44,24 @@ fn only_the_last_dead_container_is_kept() {
     let ns = Namespace::shared();
     let script = format!("echo >>/work/runs; [ $(wc -l </work/runs) = 3 ] || exit 1; {IDLE}");
     ns.create([pod("app", &script).volume("work", json!({"emptyDir": {}}))]);
-    let pod = ns.wait("app", "the third run", |pod| pod.restarts("main") == 2 && pod.is_running("main"));
+    let pod = ns.wait("app", "the third run", |pod| {
+        pod.restarts("main") == 2 && pod.is_running("main")
+    });
     let previous = pod.container("main")["lastState"]["terminated"]["containerID"].text();
-    let mut kept = [&sandbox_id(&ns, &pod), pod.container_id("main"), previous.trim_start_matches("containerd://")]
-        .map(str::to_owned);
+    let mut kept = [
+        &sandbox_id(&ns, &pod),
+        pod.container_id("main"),
+        previous.trim_start_matches("containerd://"),
+    ]
+    .map(str::to_owned);
     kept.sort();
-    let logs = ns.sandbox.path(&format!("/var/log/pods/{}_app_{}/main", ns.name, pod.uid()));
+    let logs = ns
+        .sandbox
+        .path(&format!("/var/log/pods/{}_app_{}/main", ns.name, pod.uid()));
     eventually("the first run's container and log to go", || {
-        let mut found = ns.sandbox.runtime_containers("io.kubernetes.pod.uid", pod.uid());
+        let mut found = ns
+            .sandbox
+            .runtime_containers("io.kubernetes.pod.uid", pod.uid());
         found.sort();
         (found == kept && !logs.join("0.log").exists()).then_some(())
     });
@@ -68,8 +83,14 @@ fn an_unused_image_goes_at_its_maximum_age() {
     sandbox.stop("node");
     sandbox.start("node");
     // kubelet looks every five minutes.
-    let limit = Duration::from_secs(if Agent::under_test() == Agent::Kubelet { 300 } else { 0 }) + DEADLINE;
-    let left = eventually_within(limit, "the image to go", || Some(images()).filter(|list| !list.contains(unused)));
+    let limit = Duration::from_secs(if Agent::under_test() == Agent::Kubelet {
+        300
+    } else {
+        0
+    }) + DEADLINE;
+    let left = eventually_within(limit, "the image to go", || {
+        Some(images()).filter(|list| !list.contains(unused))
+    });
     assert_contains(&left, BUSYBOX);
     // kubelet spares the pause image only if the runtime pins it, which containerd 1.6.20 doesn't.
     if Agent::under_test() == Agent::Ours {

@@ -4,10 +4,13 @@ use super::support::*;
 use crate::harness::*;
 
 /// Notes in `/host/log` that it is up, and then that it got SIGTERM.
-const NOTING: &str = "trap 'echo term >>/host/log; exit 0' TERM; echo up >>/host/log; sleep 9999 & wait";
+const NOTING: &str =
+    "trap 'echo term >>/host/log; exit 0' TERM; echo up >>/host/log; sleep 9999 & wait";
 
 fn hooked(lifecycle: Value) -> Value {
-    pod("app", NOTING).spec(json!({"terminationGracePeriodSeconds": 100})).main(json!({"lifecycle": lifecycle}))
+    pod("app", NOTING)
+        .spec(json!({"terminationGracePeriodSeconds": 100}))
+        .main(json!({"lifecycle": lifecycle}))
 }
 
 #[test]
@@ -29,16 +32,20 @@ fn http_hooks_reach_the_pod() {
     let ns = Namespace::shared();
     let host = HostDir::new(&ns);
     let handler = r#"printf '#!/bin/sh\necho $QUERY_STRING $HTTP_X_FROM >>/host/calls; echo\n' >/tmp/cgi-bin/note"#;
-    let server = format!("mkdir /tmp/cgi-bin; {handler}; chmod +x /tmp/cgi-bin/note; {SERVE}; {IDLE}");
+    let server =
+        format!("mkdir /tmp/cgi-bin; {handler}; chmod +x /tmp/cgi-bin/note; {SERVE}; {IDLE}");
     let started = patient_probe(json!({"tcpSocket": {"port": 8080}}));
-    let server = container("server", &server).with(json!({"restartPolicy": "Always", "startupProbe": started}));
+    let server = container("server", &server)
+        .with(json!({"restartPolicy": "Always", "startupProbe": started}));
     let call = |query: &str, port: Value| {
         let headers = [json!({"name": "X-From", "value": "hook"})];
         json!({"httpGet": {"port": port, "path": format!("/cgi-bin/note?{query}"), "httpHeaders": headers}})
     };
-    let pod = hooked(json!({"postStart": call("start", json!(8080)), "preStop": call("stop", json!("web"))}))
-        .main(json!({"ports": [{"name": "web", "containerPort": 8080}]}))
-        .spec(json!({"initContainers": [server]}));
+    let pod = hooked(
+        json!({"postStart": call("start", json!(8080)), "preStop": call("stop", json!("web"))}),
+    )
+    .main(json!({"ports": [{"name": "web", "containerPort": 8080}]}))
+    .spec(json!({"initContainers": [server]}));
     ns.run(host.mount(pod));
     assert_lines(&host.read("calls"), &["start hook"]);
     host.lines("log", 1);
@@ -54,16 +61,25 @@ fn a_sleep_hook_delays_the_signal() {
     let start = std::time::Instant::now();
     ns.kubectl(&["delete", "pod", "app", "--wait=false"]);
     assert_lines(&host.lines("log", 2), &["up", "term"]);
-    assert!(start.elapsed().as_secs() >= 3, "signalled after {:?}", start.elapsed());
+    assert!(
+        start.elapsed().as_secs() >= 3,
+        "signalled after {:?}",
+        start.elapsed()
+    );
     ns.gone("app");
 }
 
 #[test]
 fn a_failed_post_start_hook_stops_the_container() {
     let ns = Namespace::shared();
-    ns.create([one_shot("app", "sleep 9999").main(json!({"lifecycle": {"postStart": shell("exit 1")}}))]);
+    ns.create([
+        one_shot("app", "sleep 9999").main(json!({"lifecycle": {"postStart": shell("exit 1")}}))
+    ]);
     assert_eq!(ns.ended("app").phase(), "Failed");
-    assert_eq!(ns.event("app", "FailedPostStartHook", "")["type"], "Warning");
+    assert_eq!(
+        ns.event("app", "FailedPostStartHook", "")["type"],
+        "Warning"
+    );
 }
 
 #[test]

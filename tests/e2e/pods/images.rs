@@ -15,7 +15,9 @@ fn pulling(name: &str, image: &str, policy: &str, secrets: &[&str]) -> Value {
 
 #[track_caller]
 fn failed_pull(ns: &Namespace, pod: &str) -> Value {
-    ns.wait(pod, "a failed pull", |pod| matches!(pod.waiting("main"), "ErrImagePull" | "ImagePullBackOff"))
+    ns.wait(pod, "a failed pull", |pod| {
+        matches!(pod.waiting("main"), "ErrImagePull" | "ImagePullBackOff")
+    })
 }
 
 #[test]
@@ -36,13 +38,25 @@ fn a_pull_needs_the_right_secret() {
         old_format("elsewhere", "localhost:15009"),
         pulling("anonymous", &image, "Always", &[]),
         pulling("refused", &image, "Always", &["wrong", "elsewhere"]),
-        pulling("second-try", &image, "Always", &["absent", "wrong", "right"]),
+        pulling(
+            "second-try",
+            &image,
+            "Always",
+            &["absent", "wrong", "right"],
+        ),
         pulling("old", &image, "Always", &["old"]),
     ]);
     assert_eq!([ns.output("second-try"), ns.output("old")], ["one", "one"]);
     ns.event("old", "Pulling", &format!("Pulling image \"{image}\""));
-    ns.event("old", "Pulled", &format!("Successfully pulled image \"{image}\""));
-    assert_contains(ns.pod("old").container("main")["imageID"].text(), &registry.image("app@sha256:"));
+    ns.event(
+        "old",
+        "Pulled",
+        &format!("Successfully pulled image \"{image}\""),
+    );
+    assert_contains(
+        ns.pod("old").container("main")["imageID"].text(),
+        &registry.image("app@sha256:"),
+    );
     for name in ["anonymous", "refused"] {
         assert_eq!(failed_pull(&ns, name).phase(), "Pending");
         ns.event(name, "Failed", &format!("Failed to pull image \"{image}\""));
@@ -61,13 +75,26 @@ fn the_policy_says_when_to_pull() {
         pulling("never", &image, "Never", &["login"]),
         pulling("invalid", "Not/A//Name", "IfNotPresent", &[]),
     ]);
-    ns.wait("never", "the refusal", |pod| pod.waiting("main") == "ErrImageNeverPull");
-    ns.wait("invalid", "the refusal", |pod| pod.waiting("main") == "InvalidImageName");
-    assert_eq!(ns.output_of(pulling("absent", &image, "IfNotPresent", &["login"])), "one");
+    ns.wait("never", "the refusal", |pod| {
+        pod.waiting("main") == "ErrImageNeverPull"
+    });
+    ns.wait("invalid", "the refusal", |pod| {
+        pod.waiting("main") == "InvalidImageName"
+    });
+    assert_eq!(
+        ns.output_of(pulling("absent", &image, "IfNotPresent", &["login"])),
+        "one"
+    );
 
     registry.push("app:1", "two");
-    assert_eq!(ns.output_of(pulling("present", &image, "IfNotPresent", &["login"])), "one");
-    assert_eq!(ns.output_of(pulling("always", &image, "Always", &["login"])), "two");
+    assert_eq!(
+        ns.output_of(pulling("present", &image, "IfNotPresent", &["login"])),
+        "one"
+    );
+    assert_eq!(
+        ns.output_of(pulling("always", &image, "Always", &["login"])),
+        "two"
+    );
 }
 
 #[test]
@@ -75,9 +102,19 @@ fn a_failed_pull_is_tried_again_after_a_back_off() {
     let ns = Namespace::shared();
     let registry = Registry::start(&ns, 15003);
     let image = registry.image("late:1");
-    ns.create([registry.secret("login", PASSWORD), pulling("app", &image, "IfNotPresent", &["login"])]);
-    assert_contains(failed_pull(&ns, "app").container("main")["state"]["waiting"]["message"].text(), &image);
-    ns.event("app", "BackOff", &format!("Back-off pulling image \"{image}\""));
+    ns.create([
+        registry.secret("login", PASSWORD),
+        pulling("app", &image, "IfNotPresent", &["login"]),
+    ]);
+    assert_contains(
+        failed_pull(&ns, "app").container("main")["state"]["waiting"]["message"].text(),
+        &image,
+    );
+    ns.event(
+        "app",
+        "BackOff",
+        &format!("Back-off pulling image \"{image}\""),
+    );
     registry.push("late:1", "one");
     assert_eq!(ns.output("app"), "one");
     let pod = ns.pod("app");
@@ -94,11 +131,32 @@ fn a_stalled_pull_holds_up_no_other() {
     let host = HostDir::new(&ns);
     let requests = host.path.join("requests");
     // It reads requests and never answers.
-    let _silent =
-        Daemon::start(&ns, 15005, &format!("busybox nc -ll -p 15005 -e sh -c 'cat >>{}'", requests.display()));
-    ns.create([registry.secret("login", PASSWORD), pulling("stalled", "localhost:15005/app:1", "Always", &[])]);
-    eventually("the stalled request", || requests.metadata().ok().filter(|file| file.len() > 0));
-    assert_eq!(ns.output_of(pulling("quick", &registry.image("app:1"), "Always", &["login"])), "one");
-    ns.wait("stalled", "its first status", |pod| pod.waiting("main") == "ContainerCreating");
+    let _silent = Daemon::start(
+        &ns,
+        15005,
+        &format!(
+            "busybox nc -ll -p 15005 -e sh -c 'cat >>{}'",
+            requests.display()
+        ),
+    );
+    ns.create([
+        registry.secret("login", PASSWORD),
+        pulling("stalled", "localhost:15005/app:1", "Always", &[]),
+    ]);
+    eventually("the stalled request", || {
+        requests.metadata().ok().filter(|file| file.len() > 0)
+    });
+    assert_eq!(
+        ns.output_of(pulling(
+            "quick",
+            &registry.image("app:1"),
+            "Always",
+            &["login"]
+        )),
+        "one"
+    );
+    ns.wait("stalled", "its first status", |pod| {
+        pod.waiting("main") == "ContainerCreating"
+    });
     assert_eq!(ns.pod("stalled").waiting("main"), "ContainerCreating");
 }

@@ -7,7 +7,10 @@ use crate::harness::*;
 fn a_mirror_stays_until_its_static_pod_has_ended() {
     let ns = Namespace::shared();
     let host = HostDir::new(&ns);
-    let script = format!("trap 'echo >>/host/signalled; {}; exit 0' TERM; sleep 9999 & wait", await_file("go"));
+    let script = format!(
+        "trap 'echo >>/host/signalled; {}; exit 0' TERM; sleep 9999 & wait",
+        await_file("go")
+    );
     let slow = host.mount(pod("slow", &script).spec(json!({"terminationGracePeriodSeconds": 600})));
     let (file, name) = ns.sandbox.static_pod(&ns.name, slow);
     let mirror = ns.ready(&name);

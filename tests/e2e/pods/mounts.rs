@@ -18,9 +18,13 @@ fn a_sub_path_mounts_part_of_a_volume() {
         {"name": "work", "subPathExpr": "by-pod/$(POD)", "mountPath": "/expanded"},
     ]);
     let script = "cat /etc/colour; echo; cat /linked/note; echo a >/made/a; echo b >/expanded/b
-                  cat /work/made/on/demand/a /work/by-pod/app/b; touch /frozen/new 2>/dev/null || echo refused";
+                  cat /work/made/on/demand/a /work/by-pod/app/b; touch /frozen/new 2>/dev/null || \
+                  echo refused";
     let env = json!([{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]);
-    let init = container("init", "mkdir /work/real; echo inside >/work/real/note; ln -s real /work/link");
+    let init = container(
+        "init",
+        "mkdir /work/real; echo inside >/work/real/note; ln -s real /work/link",
+    );
     let pod = one_shot("app", script)
         .main(json!({"volumeMounts": mounts, "env": env}))
         .spec(json!({"initContainers": [init], "securityContext": {"runAsUser": 1000}}))
@@ -38,7 +42,9 @@ fn a_sub_path_cannot_leave_its_volume() {
     let linked = |name, link: &str, path| {
         idle_pod(name)
             .main(json!({"volumeMounts": [sub_path("work", path, "/escaped")]}))
-            .spec(json!({"initContainers": [container("init", &format!("ln -s {link} /work/link"))]}))
+            .spec(
+                json!({"initContainers": [container("init", &format!("ln -s {link} /work/link"))]}),
+            )
             .volume("work", json!({"emptyDir": {}}))
     };
     let mount = json!({"name": "work", "subPathExpr": "$(UP)", "mountPath": "/escaped"});
@@ -47,12 +53,21 @@ fn a_sub_path_cannot_leave_its_volume() {
         linked("absolute", &target.to_string(), "link"),
         linked("relative", "..", "link"),
         linked("below", &target.to_string(), "link/made"),
-        idle_pod("expanded").main(expanded).volume("work", json!({"emptyDir": {}})),
+        idle_pod("expanded")
+            .main(expanded)
+            .volume("work", json!({"emptyDir": {}})),
     ];
     ns.create(pods.clone());
     for pod in &pods {
-        let pod = ns.wait(pod.name(), "the refusal", |pod| pod.waiting("main") == "CreateContainerConfigError");
-        assert_contains(&pod.container("main")["state"]["waiting"]["message"].text().to_lowercase(), "subpath");
+        let pod = ns.wait(pod.name(), "the refusal", |pod| {
+            pod.waiting("main") == "CreateContainerConfigError"
+        });
+        assert_contains(
+            &pod.container("main")["state"]["waiting"]["message"]
+                .text()
+                .to_lowercase(),
+            "subpath",
+        );
     }
     assert_eq!(std::fs::read_dir(&outside.path).unwrap().count(), 0);
 }
@@ -61,12 +76,22 @@ fn a_sub_path_cannot_leave_its_volume() {
 fn a_sub_path_swapped_for_a_link_does_not_escape_on_restart() {
     let ns = Namespace::shared();
     let outside = HostDir::new(&ns);
-    let swap = format!("mv /work/part /work/moved; ln -s {} /work/part; exit 1", outside.path.display());
+    let swap = format!(
+        "mv /work/part /work/moved; ln -s {} /work/part; exit 1",
+        outside.path.display()
+    );
     let script = format!("touch /part/was-here; [ -L /work/part ] || {{ {swap}; }}; {IDLE}");
     let mounts = json!({"volumeMounts": [sub_path("work", "part", "/part")]});
-    ns.create([pod("app", &script).main(mounts).volume("work", json!({"emptyDir": {}}))]);
-    let pod = ns.wait("app", "the refusal", |pod| pod.waiting("main") == "CreateContainerConfigError");
-    assert_eq!(pod.container("main")["lastState"]["terminated"]["exitCode"], 1);
+    ns.create([pod("app", &script)
+        .main(mounts)
+        .volume("work", json!({"emptyDir": {}}))]);
+    let pod = ns.wait("app", "the refusal", |pod| {
+        pod.waiting("main") == "CreateContainerConfigError"
+    });
+    assert_eq!(
+        pod.container("main")["lastState"]["terminated"]["exitCode"],
+        1
+    );
     assert!(!outside.path.join("was-here").exists());
 }
 
@@ -74,11 +99,17 @@ fn a_sub_path_swapped_for_a_link_does_not_escape_on_restart() {
 fn mounts_propagate_as_asked() {
     let ns = Namespace::shared();
     let folder = format!("/run/{}", ns.name);
-    ns.sandbox.sh(&format!("mkdir -p {folder}/node {folder}/both {folder}/in"));
-    let modes = [("both", "Bidirectional"), ("in", "HostToContainer"), ("none", "None")];
+    ns.sandbox
+        .sh(&format!("mkdir -p {folder}/node {folder}/both {folder}/in"));
+    let modes = [
+        ("both", "Bidirectional"),
+        ("in", "HostToContainer"),
+        ("none", "None"),
+    ];
     let containers = modes.map(|(name, mode)| {
         let mount = json!({"name": "shared", "mountPath": "/shared", "mountPropagation": mode});
-        container(name, IDLE).with(json!({"volumeMounts": [mount], "securityContext": {"privileged": true}}))
+        container(name, IDLE)
+            .with(json!({"volumeMounts": [mount], "securityContext": {"privileged": true}}))
     });
     let volume = json!({"name": "shared", "hostPath": {"path": folder}});
     ns.run(idle_pod("app").spec(json!({"containers": containers, "volumes": [volume]})));
@@ -90,6 +121,9 @@ fn mounts_propagate_as_asked() {
     ns.exec("app/in", &mount("/shared/in"));
     assert_eq!(ns.sandbox.sh(&seen(&folder)), "both/mark node/mark");
     assert_eq!(ns.exec("app/both", &seen("/shared")), "both/mark node/mark");
-    assert_eq!(ns.exec("app/in", &seen("/shared")), "both/mark in/mark node/mark");
+    assert_eq!(
+        ns.exec("app/in", &seen("/shared")),
+        "both/mark in/mark node/mark"
+    );
     assert_eq!(ns.exec("app/none", &seen("/shared")), "");
 }

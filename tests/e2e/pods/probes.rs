@@ -10,10 +10,19 @@ fn readiness_follows_an_exec_probe_without_restarts() {
     let check = probe(shell("test -e /host/$(FILE) || { echo not yet; exit 1; }"));
     let fields = json!({"readinessProbe": check, "env": [{"name": "FILE", "value": "ready"}]});
     ns.create([host.mount(idle_pod("app").main(fields))]);
-    assert_eq!(ns.event("app", "Unhealthy", "Readiness probe failed: not yet")["type"], "Warning");
+    assert_eq!(
+        ns.event("app", "Unhealthy", "Readiness probe failed: not yet")["type"],
+        "Warning"
+    );
     let pod = ns.wait("app", "the container", |pod| pod.is_running("main"));
-    assert_eq!((pod.phase(), pod.is("Ready"), pod.is("ContainersReady")), ("Running", false, false));
-    assert_eq!(pod.condition("Ready")["message"], "containers with unready status: [main]");
+    assert_eq!(
+        (pod.phase(), pod.is("Ready"), pod.is("ContainersReady")),
+        ("Running", false, false)
+    );
+    assert_eq!(
+        pod.condition("Ready")["message"],
+        "containers with unready status: [main]"
+    );
 
     host.touch("ready");
     ns.ready("app");
@@ -34,14 +43,32 @@ fn a_failed_http_liveness_probe_restarts_the_container() {
         "livenessProbe": probe(get).with(json!({"terminationGracePeriodSeconds": 1})),
     });
     // It ignores SIGTERM, so only the probe's own grace period ends it in time.
-    let pod = pod("app", "exec httpd -f -p 8080 -h /host").spec(json!({"terminationGracePeriodSeconds": 3600}));
+    let pod = pod("app", "exec httpd -f -p 8080 -h /host")
+        .spec(json!({"terminationGracePeriodSeconds": 3600}));
     ns.run(host.mount(pod.main(fields)));
     host.remove("alive");
-    ns.event("app", "Unhealthy", "Liveness probe failed: HTTP probe failed with statuscode: 404");
-    ns.event("app", "Killing", "Container main failed liveness probe, will be restarted");
-    let pod = ns.wait("app", "a restart", |pod| pod.restarts("main") == 1 && pod.is_running("main"));
-    assert_eq!(pod.container("main")["lastState"]["terminated"]["exitCode"], 137);
-    assert_eq!(pod.container("main")["started"], false, "the startup probe begins anew");
+    ns.event(
+        "app",
+        "Unhealthy",
+        "Liveness probe failed: HTTP probe failed with statuscode: 404",
+    );
+    ns.event(
+        "app",
+        "Killing",
+        "Container main failed liveness probe, will be restarted",
+    );
+    let pod = ns.wait("app", "a restart", |pod| {
+        pod.restarts("main") == 1 && pod.is_running("main")
+    });
+    assert_eq!(
+        pod.container("main")["lastState"]["terminated"]["exitCode"],
+        137
+    );
+    assert_eq!(
+        pod.container("main")["started"],
+        false,
+        "the startup probe begins anew"
+    );
     host.touch("alive");
     assert_eq!(ns.ready("app").restarts("main"), 1);
     ns.kubectl(&["delete", "pod", "app", "--grace-period=1", "--wait=false"]);
@@ -53,16 +80,22 @@ fn http_probes_send_their_headers_follow_redirects_and_take_any_certificate() {
     let host = HostDir::new(&ns);
     let redirect = r"printf '#!/bin/sh\necho Status: 302; echo Location: /cgi-bin/note; echo\n' >/tmp/cgi-bin/moved";
     let note = r"printf '#!/bin/sh\necho $HTTP_X_TEA $HTTP_USER_AGENT >>/host/calls; echo\n' >/tmp/cgi-bin/note";
-    let script = format!("mkdir /tmp/cgi-bin; {redirect}; {note}; chmod +x /tmp/cgi-bin/*; {SERVE}; {IDLE}");
+    let script =
+        format!("mkdir /tmp/cgi-bin; {redirect}; {note}; chmod +x /tmp/cgi-bin/*; {SERVE}; {IDLE}");
     let get = json!({"port": 8080, "path": "/cgi-bin/moved", "httpHeaders": [{"name": "X-Tea", "value": "green"}]});
     // The API server's certificate is from an authority that the machine doesn't trust.
     let secure = json!({"scheme": "HTTPS", "host": "127.0.0.1", "port": 6443, "path": "/livez"});
     ns.create([
-        host.mount(pod("plain", &script).main(json!({"readinessProbe": probe(json!({"httpGet": get}))}))),
+        host.mount(
+            pod("plain", &script).main(json!({"readinessProbe": probe(json!({"httpGet": get}))})),
+        ),
         idle_pod("secure").main(json!({"readinessProbe": probe(json!({"httpGet": secure}))})),
     ]);
     ns.ready("plain");
-    assert_eq!(host.read("calls").lines().next(), Some("green kube-probe/1.34"));
+    assert_eq!(
+        host.read("calls").lines().next(),
+        Some("green kube-probe/1.34")
+    );
     ns.ready("secure");
 }
 
@@ -82,19 +115,31 @@ fn a_tcp_probe_passes_once_the_port_is_open() {
 #[test]
 fn a_grpc_probe_asks_the_health_service() {
     let ns = Namespace::shared();
-    // The cluster's etcd is a real gRPC server with a health service. It runs on the node's own libraries.
+    // The cluster's etcd is a real gRPC server with a health service. It runs on the node's own
+    // libraries.
     let etcd = std::fs::read_link(format!("/proc/{}/exe", ns.sandbox.pid("etcd"))).unwrap();
-    let urls = "--listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://127.0.0.1:2379";
+    let urls =
+        "--listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://127.0.0.1:2379";
     let grpc = |fields: Value| json!({"readinessProbe": probe(json!({"grpc": fields}))});
-    let mut pod = pod("app", &format!("exec /etcd --name test --data-dir /data/etcd {urls}"))
-        .main(grpc(json!({"port": 2379})))
-        .volume("data", json!({"emptyDir": {"medium": "Memory"}}))
-        .volume("etcd", json!({"hostPath": {"path": etcd}}));
-    for folder in ["lib", "lib64"].into_iter().filter(|folder| std::path::Path::new("/").join(folder).exists()) {
+    let mut pod = pod(
+        "app",
+        &format!("exec /etcd --name test --data-dir /data/etcd {urls}"),
+    )
+    .main(grpc(json!({"port": 2379})))
+    .volume("data", json!({"emptyDir": {"medium": "Memory"}}))
+    .volume("etcd", json!({"hostPath": {"path": etcd}}));
+    for folder in ["lib", "lib64"]
+        .into_iter()
+        .filter(|folder| std::path::Path::new("/").join(folder).exists())
+    {
         pod = pod.volume(folder, json!({"hostPath": {"path": format!("/{folder}")}}));
     }
-    ns.create([pod.plus(container("unknown", IDLE).with(grpc(json!({"port": 2379, "service": "no-such-service"}))))]);
-    ns.wait("app", "a passed probe", |pod| pod.container("main")["ready"] == true);
+    ns.create([pod.plus(
+        container("unknown", IDLE).with(grpc(json!({"port": 2379, "service": "no-such-service"}))),
+    )]);
+    ns.wait("app", "a passed probe", |pod| {
+        pod.container("main")["ready"] == true
+    });
     ns.event("app", "Unhealthy", "unknown service");
     assert_eq!(ns.pod("app").container("unknown")["ready"], false);
 }
@@ -111,7 +156,10 @@ fn a_startup_probe_holds_back_the_other_two() {
     ns.create([host.mount(idle_pod("app").main(fields))]);
     host.lines("startup", 3);
     let pod = ns.wait("app", "the container", |pod| pod.is_running("main"));
-    assert_eq!((&pod.container("main")["started"], pod.is("Ready")), (&json!(false), false));
+    assert_eq!(
+        (&pod.container("main")["started"], pod.is("Ready")),
+        (&json!(false), false)
+    );
     assert_eq!(host.read("liveness") + &host.read("readiness"), "");
 
     host.touch("go");

@@ -1,7 +1,10 @@
-//! The data of provisioned volumes: a lost folder must not come back empty, and a wanted one must not be removed.
+//! The data of provisioned volumes: a lost folder must not come back empty, and a wanted one must
+//! not be removed.
 
 mod ours {
-    use plimsoll_model::local_volumes::{CREATED, CREATED_PREFIX, FOLDER, PROVISIONER, RELEASED_PREFIX, REQUESTED};
+    use plimsoll_model::local_volumes::{
+        CREATED, CREATED_PREFIX, FOLDER, PROVISIONER, RELEASED_PREFIX, REQUESTED,
+    };
 
     use crate::harness::*;
 
@@ -13,7 +16,10 @@ mod ours {
     }
 
     fn using(pod: Value, claim: &str) -> Value {
-        pod.volume("data", json!({"persistentVolumeClaim": {"claimName": claim}}))
+        pod.volume(
+            "data",
+            json!({"persistentVolumeClaim": {"claimName": claim}}),
+        )
     }
 
     /// A bound volume as version 0.1 stored it, with no record of its folder. Returns its name.
@@ -32,19 +38,32 @@ mod ours {
             "persistentVolumeReclaimPolicy": "Delete", "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
             "hostPath": {"path": format!("{FOLDER}/{volume}"), "type": "DirectoryOrCreate"},
         });
-        let metadata = json!({"annotations": annotations, "finalizers": ["plimsoll.io/local-volume"]});
-        api.post(VOLUMES, &object("PersistentVolume", &volume).metadata(metadata).spec(spec));
-        api.wait(&claims, name, "the binding", |claim| claim.phase() == "Bound");
+        let metadata =
+            json!({"annotations": annotations, "finalizers": ["plimsoll.io/local-volume"]});
+        api.post(
+            VOLUMES,
+            &object("PersistentVolume", &volume)
+                .metadata(metadata)
+                .spec(spec),
+        );
+        api.wait(&claims, name, "the binding", |claim| {
+            claim.phase() == "Bound"
+        });
         volume
     }
 
     fn volume_of(ns: &Namespace, claim: &str) -> String {
-        let claim = ns.sandbox.api.get(&ns.path(&format!("persistentvolumeclaims/{claim}")));
+        let claim = ns
+            .sandbox
+            .api
+            .get(&ns.path(&format!("persistentvolumeclaims/{claim}")));
         claim["spec"]["volumeName"].text().to_owned()
     }
 
     fn recorded(sandbox: &Sandbox, volume: &str) {
-        sandbox.api.wait(VOLUMES, volume, "the record", |it| it["metadata"]["annotations"][CREATED] == "true");
+        sandbox.api.wait(VOLUMES, volume, "the record", |it| {
+            it["metadata"]["annotations"][CREATED] == "true"
+        });
     }
 
     #[test]
@@ -59,19 +78,26 @@ mod ours {
 
         // The upgrade finds two folders with data, and a volume that has none yet.
         sandbox.stop("node");
-        sandbox.sh(&format!("cd {FOLDER}; mkdir -m 777 {old} {idle}; echo kept >{old}/file"));
+        sandbox.sh(&format!(
+            "cd {FOLDER}; mkdir -m 777 {old} {idle}; echo kept >{old}/file"
+        ));
         sandbox.start("node");
         ns.create([
             using(one_shot("reader", "cat /data/file"), "old"),
             using(one_shot("first", "touch /data/file"), "unused"),
         ]);
         assert_eq!([ns.output("reader"), ns.output("first")], ["kept", ""]);
-        [&old, &idle].into_iter().for_each(|volume| recorded(&sandbox, volume));
+        [&old, &idle]
+            .into_iter()
+            .for_each(|volume| recorded(&sandbox, volume));
         sandbox.wait_node("the reports to go", |node| {
-            !node["metadata"]["annotations"].to_string().contains(CREATED_PREFIX)
+            !node["metadata"]["annotations"]
+                .to_string()
+                .contains(CREATED_PREFIX)
         });
 
-        // The agent has set this pod's volume up already, and the runtime would make the folder for a restart.
+        // The agent has set this pod's volume up already, and the runtime would make the folder for
+        // a restart.
         sandbox.sh(&format!("mv {FOLDER}/{new} /run/moved"));
         ns.try_exec("running", "kill 1");
         ns.event("running", "Failed", &format!("{new} has been lost"));
@@ -82,18 +108,31 @@ mod ours {
         ns.output_of(using(one_shot("writer", "touch /data/file"), "late"));
 
         sandbox.stop("node");
-        sandbox.sh(&format!("find {FOLDER} -mindepth 1 -delete; rm -r /var/lib/kubelet/plimsoll"));
+        sandbox.sh(&format!(
+            "find {FOLDER} -mindepth 1 -delete; rm -r /var/lib/kubelet/plimsoll"
+        ));
         sandbox.start("node");
-        let lost = [("old", &old), ("idle", &idle), ("late", &late), ("new", &new)];
+        let lost = [
+            ("old", &old),
+            ("idle", &idle),
+            ("late", &late),
+            ("new", &new),
+        ];
         ns.create(lost.map(|(name, _)| using(one_shot(name, "ls -A /data"), name)));
         for (name, volume) in lost {
-            ns.event(name, "FailedMount", &format!("install -d -m 0777 {FOLDER}/{volume}"));
+            ns.event(
+                name,
+                "FailedMount",
+                &format!("install -d -m 0777 {FOLDER}/{volume}"),
+            );
             assert_eq!(ns.pod(name).phase(), "Pending");
         }
         assert_eq!(sandbox.sh(&format!("ls -A {FOLDER}")), "");
 
         // The manual's two ways to go on.
-        sandbox.sh(&format!("touch /run/moved/row; mv /run/moved {FOLDER}/{new}; install -d -m 0777 {FOLDER}/{old}"));
+        sandbox.sh(&format!(
+            "touch /run/moved/row; mv /run/moved {FOLDER}/{new}; install -d -m 0777 {FOLDER}/{old}"
+        ));
         assert_eq!([ns.output("new"), ns.output("old")], ["row", ""]);
         ns.ready("running");
     }
@@ -104,7 +143,11 @@ mod ours {
         let (ns, api) = (sandbox.namespace(), &sandbox.api);
         let user = |name| using(idle_pod(name), name);
         let is_placed = |pod: &Value| pod["spec"]["nodeName"] == NODE;
-        ns.create(["same", "replaced"].into_iter().flat_map(|name| [claim(name), user(name)]));
+        ns.create(
+            ["same", "replaced"]
+                .into_iter()
+                .flat_map(|name| [claim(name), user(name)]),
+        );
         for name in ["same", "replaced"] {
             ns.ready(name);
             recorded(&sandbox, &volume_of(&ns, name));
@@ -122,11 +165,18 @@ mod ours {
         }
         let id = ns.pod("same").container_id("main").to_owned();
         sandbox.sh(&format!("ctr -n k8s.io tasks kill -s KILL {id}"));
-        sandbox.sh(&format!("find {FOLDER} -mindepth 1 -delete; rm -r /var/lib/kubelet/pods/{uid}/plimsoll-claims"));
+        sandbox.sh(&format!(
+            "find {FOLDER} -mindepth 1 -delete; rm -r /var/lib/kubelet/pods/{uid}/plimsoll-claims"
+        ));
         // Times of creation are in whole seconds.
         let made = api.get(&format!("{VOLUMES}/{}", volume_of(&ns, "replaced")));
-        let made: jiff::Timestamp = made["metadata"]["creationTimestamp"].text().parse().unwrap();
-        eventually("a later second", || (jiff::Timestamp::now().as_second() > made.as_second()).then_some(()));
+        let made: jiff::Timestamp = made["metadata"]["creationTimestamp"]
+            .text()
+            .parse()
+            .unwrap();
+        eventually("a later second", || {
+            (jiff::Timestamp::now().as_second() > made.as_second()).then_some(())
+        });
         ns.create([user("replaced")]);
         sandbox.start("node");
 
@@ -134,7 +184,10 @@ mod ours {
         for name in ["same", "replaced"] {
             ns.event(name, "FailedMount", "has been lost");
         }
-        assert_eq!(sandbox.sh(&format!("ls -A {FOLDER}")), volume_of(&ns, "waiting"));
+        assert_eq!(
+            sandbox.sh(&format!("ls -A {FOLDER}")),
+            volume_of(&ns, "waiting")
+        );
     }
 
     #[test]
@@ -150,25 +203,49 @@ mod ours {
         });
         let requests = |expected: Value| {
             let request = |node: &Value, volume: &Value| {
-                node["metadata"]["annotations"][format!("{RELEASED_PREFIX}{}", volume.name())].clone()
+                node["metadata"]["annotations"][format!("{RELEASED_PREFIX}{}", volume.name())]
+                    .clone()
             };
-            sandbox.wait_node("the requests", |node| volumes.iter().all(|volume| request(node, volume) == expected));
+            sandbox.wait_node("the requests", |node| {
+                volumes
+                    .iter()
+                    .all(|volume| request(node, volume) == expected)
+            });
         };
         sandbox.stop("node");
         ns.kubectl(&["delete", "pvc", "--all"]);
         requests(REQUESTED.into());
 
-        let [retained, remade] = volumes.each_ref().map(|volume| format!("{VOLUMES}/{}", volume.name()));
-        api.patch(&retained, &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+        let [retained, remade] = volumes
+            .each_ref()
+            .map(|volume| format!("{VOLUMES}/{}", volume.name()));
+        api.patch(
+            &retained,
+            &json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}),
+        );
         api.patch(&remade, &json!({"metadata": {"finalizers": null}}));
-        eventually("the volume to go", || api.find(&remade).is_none().then_some(()));
+        eventually("the volume to go", || {
+            api.find(&remade).is_none().then_some(())
+        });
         let metadata = json!({"uid": null, "resourceVersion": null, "finalizers": null});
-        api.post(VOLUMES, &volumes[1].clone().metadata(metadata).spec(json!({"claimRef": null})));
+        api.post(
+            VOLUMES,
+            &volumes[1]
+                .clone()
+                .metadata(metadata)
+                .spec(json!({"claimRef": null})),
+        );
         requests(Value::Null);
 
         sandbox.start("node");
         ns.create([claim("again").spec(json!({"volumeName": volumes[1].name()}))]);
-        assert_eq!(ns.output_of(using(one_shot("reader", "cat /data/file"), "again")), "kept");
-        assert_eq!(sandbox.sh(&format!("cat {FOLDER}/{}/file", volumes[0].name())), "kept");
+        assert_eq!(
+            ns.output_of(using(one_shot("reader", "cat /data/file"), "again")),
+            "kept"
+        );
+        assert_eq!(
+            sandbox.sh(&format!("cat {FOLDER}/{}/file", volumes[0].name())),
+            "kept"
+        );
     }
 }

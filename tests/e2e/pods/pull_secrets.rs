@@ -17,15 +17,28 @@ mod ours {
         std::fs::write(ns.sandbox.folder.join("registry-15020/htpasswd"), HASHED).unwrap();
         let login = |name, auth: &str| {
             let config = json!({"auths": {&registry.address: {"auth": auth}}}).to_string();
-            secret(name, json!({".dockerconfigjson": config})).with(json!({"type": "kubernetes.io/dockerconfigjson"}))
+            secret(name, json!({".dockerconfigjson": config}))
+                .with(json!({"type": "kubernetes.io/dockerconfigjson"}))
         };
         let pod = one_shot("app", "echo $VERSION")
             .main(json!({"image": registry.image("app:1"), "imagePullPolicy": "Always"}));
-        let pod = pod.spec(json!({"imagePullSecrets": [{"name": "typed"}, {"name": "typed"}, {"name": "latin"}]}));
-        ns.create([login("typed", "cook:hunter2"), login("latin", &BASE64_STANDARD.encode(LOGIN)), pod]);
-        let words =
-            format!("(typed); the pull may not succeed. typed: the auth field of {} is not base64", registry.address);
-        assert!(!ns.event("app", "FailedToRetrieveImagePullSecret", &words).to_string().contains("hunter2"));
+        let pod = pod.spec(
+            json!({"imagePullSecrets": [{"name": "typed"}, {"name": "typed"}, {"name": "latin"}]}),
+        );
+        ns.create([
+            login("typed", "cook:hunter2"),
+            login("latin", &BASE64_STANDARD.encode(LOGIN)),
+            pod,
+        ]);
+        let words = format!(
+            "(typed); the pull may not succeed. typed: the auth field of {} is not base64",
+            registry.address
+        );
+        assert!(
+            !ns.event("app", "FailedToRetrieveImagePullSecret", &words)
+                .to_string()
+                .contains("hunter2")
+        );
         assert_eq!(ns.output("app"), "one");
     }
 }

@@ -5,16 +5,31 @@ use crate::harness::*;
 
 fn resize(ns: &Namespace, pod: &str, resources: Value) {
     let patch = json!({"spec": {"containers": [json!({"name": "main"}).with(resources)]}});
-    ns.kubectl(&["patch", "pod", pod, "--subresource=resize", "-p", &patch.to_string()]);
+    ns.kubectl(&[
+        "patch",
+        "pod",
+        pod,
+        "--subresource=resize",
+        "-p",
+        &patch.to_string(),
+    ]);
 }
 
 /// Waits until the status shows the resources of the spec, and no resize under way.
 #[track_caller]
 fn resized(ns: &Namespace, pod: &str) -> Value {
     ns.wait(pod, "the resize", |pod| {
-        let (wanted, main) = (&pod["spec"]["containers"][0]["resources"], pod.container("main"));
-        let settled = ["PodResizePending", "PodResizeInProgress"].iter().all(|kind| pod.condition(kind).is_null());
-        settled && pod.is("Ready") && main["resources"] == *wanted && main["allocatedResources"] == wanted["requests"]
+        let (wanted, main) = (
+            &pod["spec"]["containers"][0]["resources"],
+            pod.container("main"),
+        );
+        let settled = ["PodResizePending", "PodResizeInProgress"]
+            .iter()
+            .all(|kind| pod.condition(kind).is_null());
+        settled
+            && pod.is("Ready")
+            && main["resources"] == *wanted
+            && main["allocatedResources"] == wanted["requests"]
     })
 }
 
@@ -25,28 +40,46 @@ fn limits_grow_and_shrink_in_place() {
     let cgroup = Cgroup::of_pod(&ns, &before);
     for (generation, request, cpu, memory) in [(2, 40, 400, 128), (3, 10, 150, 96)] {
         let limits = [format!("{cpu}m"), format!("{memory}Mi")];
-        resize(&ns, "app", resources([&format!("{request}m"), "48Mi"], [&limits[0], &limits[1]]));
+        resize(
+            &ns,
+            "app",
+            resources([&format!("{request}m"), "48Mi"], [&limits[0], &limits[1]]),
+        );
         let pod = resized(&ns, "app");
-        assert_eq!((pod.container_id("main"), pod.restarts("main")), (before.container_id("main"), 0));
+        assert_eq!(
+            (pod.container_id("main"), pod.restarts("main")),
+            (before.container_id("main"), 0)
+        );
         assert_eq!(pod["status"]["observedGeneration"], generation);
         cgroup.assert_cpu_request(request);
         assert_eq!(cgroup.limits(), (Some(cpu), Some(memory * MIB)));
-        assert_eq!(cgroup.child(pod.container_id("main")).limits(), (Some(cpu), Some(memory * MIB)));
+        assert_eq!(
+            cgroup.child(pod.container_id("main")).limits(),
+            (Some(cpu), Some(memory * MIB))
+        );
     }
 }
 
 #[test]
 fn the_resize_policy_restarts_for_one_resource_only() {
     let ns = Namespace::shared();
-    let policy = json!({"resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]});
-    let pod = idle_pod("app").main(resources(["10m", "32Mi"], ["200m", "64Mi"])).main(policy);
+    let policy =
+        json!({"resizePolicy": [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]});
+    let pod = idle_pod("app")
+        .main(resources(["10m", "32Mi"], ["200m", "64Mi"]))
+        .main(policy);
     ns.run(pod.plus(container("other", IDLE)));
     resize(&ns, "app", resources(["", ""], ["300m", ""]));
     assert_eq!(resized(&ns, "app").restarts("main"), 0);
     resize(&ns, "app", resources(["", ""], ["", "96Mi"]));
     let pod = resized(&ns, "app");
     assert_eq!((pod.restarts("main"), pod.restarts("other")), (1, 0));
-    assert_eq!(Cgroup::of_pod(&ns, &pod).child(pod.container_id("main")).limits(), (Some(300), Some(96 * MIB)));
+    assert_eq!(
+        Cgroup::of_pod(&ns, &pod)
+            .child(pod.container_id("main"))
+            .limits(),
+        (Some(300), Some(96 * MIB))
+    );
 }
 
 #[test]
@@ -62,9 +95,16 @@ fn a_resize_past_the_nodes_size_is_infeasible() {
     Cgroup::of_pod(&ns, &pod).assert_cpu_request(20);
 
     // What wasn't granted takes no room from others.
-    ns.output_of(one_shot("next", "true").main(resources(["10m", ""], ["", ""])).spec(json!({"nodeName": NODE})));
+    ns.output_of(
+        one_shot("next", "true")
+            .main(resources(["10m", ""], ["", ""]))
+            .spec(json!({"nodeName": NODE})),
+    );
     resize(&ns, "app", resources(["30m", ""], ["", ""]));
-    assert_eq!(resized(&ns, "app").container_id("main"), before.container_id("main"));
+    assert_eq!(
+        resized(&ns, "app").container_id("main"),
+        before.container_id("main")
+    );
 }
 
 #[test]
@@ -72,13 +112,19 @@ fn a_resize_is_deferred_until_there_is_room() {
     let (most, _turn) = most_of_the_memory();
     let ns = Namespace::shared();
     let asking = |memory| resources(["", memory], ["", ""]);
-    ns.create([idle_pod("app").main(asking("16Mi")), idle_pod("large").main(asking(&most))]);
+    ns.create([
+        idle_pod("app").main(asking("16Mi")),
+        idle_pod("large").main(asking(&most)),
+    ]);
     ns.ready("app");
     ns.ready("large");
     resize(&ns, "app", asking(&most));
     let pod = ns.wait("app", "the delay", |pod| pod.is("PodResizePending"));
     assert_eq!(pod.condition("PodResizePending")["reason"], "Deferred");
-    assert_eq!(pod.container("main")["allocatedResources"]["memory"], "16Mi");
+    assert_eq!(
+        pod.container("main")["allocatedResources"]["memory"],
+        "16Mi"
+    );
     ns.delete("large");
     assert_eq!(resized(&ns, "app").restarts("main"), 0);
     ns.delete("app");

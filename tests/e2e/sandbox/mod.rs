@@ -16,18 +16,27 @@ use crate::harness::{Agent, DEADLINE, Value, json, plimsoll, pod};
 
 /// The options that every sandbox started by hand here gets.
 fn agent_options() -> &'static [&'static str] {
-    if Agent::under_test() == Agent::Kubelet { &["--timeout=300", "--upstream=node"] } else { &["--timeout=300"] }
+    if Agent::under_test() == Agent::Kubelet {
+        &["--timeout=300", "--upstream=node"]
+    } else {
+        &["--timeout=300"]
+    }
 }
 
 fn offline_sandbox(name: &str) -> Command {
     let mut command = plimsoll();
-    command.args(["sandbox", "--offline", "--name", name]).args(agent_options());
+    command
+        .args(["sandbox", "--offline", "--name", name])
+        .args(agent_options());
     command
 }
 
 /// A pod that answers HTTP on port 8080 with its own name.
 fn web_pod(name: &str) -> Value {
-    pod(name, &format!("echo {name} >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"))
+    pod(
+        name,
+        &format!("echo {name} >/tmp/index.html; exec httpd -f -p 8080 -h /tmp"),
+    )
 }
 
 /// The Service `front`, for that pod.

@@ -9,8 +9,8 @@ use std::process::Command;
 use crate::harness::*;
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
-/// Lays the files out as their makers do: Kubernetes publishes a bare checksum, CoreDNS one with a file name,
-/// and OpenShift a list.
+/// Lays the files out as their makers do: Kubernetes publishes a bare checksum, CoreDNS one with a
+/// file name, and OpenShift a list.
 const MIRROR: &str = r#"
     . "$1/versions.env"
     arch=$(dpkg --print-architecture)
@@ -42,9 +42,14 @@ fn serve(root: PathBuf) -> String {
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let path = head.first().and_then(|line| line.strip_prefix("GET /")?.split(' ').next());
+            let head: Vec<_> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let path = head
+                .first()
+                .and_then(|line| line.strip_prefix("GET /")?.split(' ').next());
             let reply = match path.and_then(|path| fs::read(root.join(path)).ok()) {
                 Some(body) => [b"HTTP/1.0 200 OK\r\n\r\n".to_vec(), body].concat(),
                 None => b"HTTP/1.0 404 Not Found\r\n\r\n".to_vec(),
@@ -58,26 +63,45 @@ fn serve(root: PathBuf) -> String {
 #[test]
 fn downloads_are_installed_only_if_every_checksum_holds() {
     let (mirror, work) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let kubectl =
-        Command::new("sh").current_dir(mirror.path()).args(["-ec", MIRROR, "mirror", SCRIPTS]).run().success();
-    let (kubectl, tools, url) =
-        (mirror.path().join(kubectl), work.path().join("a folder"), serve(mirror.path().into()));
+    let kubectl = Command::new("sh")
+        .current_dir(mirror.path())
+        .args(["-ec", MIRROR, "mirror", SCRIPTS])
+        .run()
+        .success();
+    let (kubectl, tools, url) = (
+        mirror.path().join(kubectl),
+        work.path().join("a folder"),
+        serve(mirror.path().into()),
+    );
     let mut setup = Command::new(Path::new(SCRIPTS).join("setup"));
-    setup.args(["--only", "releases"]).env("PLIMSOLL_MICROMAMBA", "").env("PLIMSOLL_TOOLS", &tools);
-    setup.env("KUBERNETES_MIRROR", &url).env("COREDNS_MIRROR", &url).env("OPENSHIFT_MIRROR", &url).env("no_proxy", "*");
+    setup
+        .args(["--only", "releases"])
+        .env("PLIMSOLL_MICROMAMBA", "")
+        .env("PLIMSOLL_TOOLS", &tools);
+    setup
+        .env("KUBERNETES_MIRROR", &url)
+        .env("COREDNS_MIRROR", &url)
+        .env("OPENSHIFT_MIRROR", &url)
+        .env("no_proxy", "*");
     setup.env("HELM_MIRROR", &url);
 
     let good = fs::read(&kubectl).unwrap();
     fs::write(&kubectl, "damaged").unwrap();
     let error = setup.run().failure();
-    assert!(error.contains("the checksum of") && error.contains("/kubectl is "), "{error}");
+    assert!(
+        error.contains("the checksum of") && error.contains("/kubectl is "),
+        "{error}"
+    );
     fs::remove_file(&kubectl).unwrap();
     assert!(setup.run().failure().contains("cannot download"));
     assert!(!tools.exists());
 
     fs::write(&kubectl, good).unwrap();
     let outcome = setup.run();
-    assert!(outcome.status.success() && outcome.stderr.contains("Will fetch"), "{outcome:?}");
+    assert!(
+        outcome.status.success() && outcome.stderr.contains("Will fetch"),
+        "{outcome:?}"
+    );
     for name in [
         "kube-apiserver",
         "kube-controller-manager",
@@ -93,5 +117,8 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
     }
     drop(mirror);
     let again = setup.run();
-    assert!(again.status.success() && again.stderr.is_empty(), "{again:?}");
+    assert!(
+        again.status.success() && again.stderr.is_empty(),
+        "{again:?}"
+    );
 }

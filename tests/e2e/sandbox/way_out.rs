@@ -1,11 +1,13 @@
-//! A sandbox without `--offline`. Its "host" is a network namespace that the test makes, so nothing truly leaves.
+//! A sandbox without `--offline`. Its "host" is a network namespace that the test makes, so nothing
+//! truly leaves.
 
 use std::process::Command;
 
 use super::agent_options;
 use crate::harness::*;
 
-/// One server listens on every address of the host, which include one of the Services' range and one of the pods'.
+/// One server listens on every address of the host, which include one of the Services' range and
+/// one of the pods'.
 const HOST: &str = r#"
     PATH=$PATH:/usr/sbin:/sbin
     ip link set lo up
@@ -17,7 +19,8 @@ const HOST: &str = r#"
 "#;
 
 const POD: &str = "for address in 198.51.100.7 10.96.9.9 10.244.200.9 10.0.2.2; do
-    timeout 20 wget -qO- http://$address:8080 2>/dev/null || echo unreachable; done";
+    timeout 20 wget \
+                   -qO- http://$address:8080 2>/dev/null || echo unreachable; done";
 
 const COMMAND: &str = r#"
     kubectl run client --image="$1" --restart=Never -- sh -c "$2" >&2
@@ -31,9 +34,19 @@ fn pods_reach_the_outside_but_not_the_hosts_loopback_and_cluster_ranges_stay_ins
     let _slot = Slot::take();
     let work = tempfile::tempdir().unwrap();
     let mut command = Command::new("unshare");
-    command.current_dir(work.path()).args(["--net", "sh", "-ec", HOST, "host"]);
-    command.arg(plimsoll().get_program()).arg("sandbox").args(agent_options());
-    let outcome = command.args(["--", "sh", "-ec", COMMAND, "command", BUSYBOX, POD]).run();
-    assert_eq!(outcome.stdout, "outside\nunreachable\nunreachable\nunreachable\n", "{outcome:?}");
+    command
+        .current_dir(work.path())
+        .args(["--net", "sh", "-ec", HOST, "host"]);
+    command
+        .arg(plimsoll().get_program())
+        .arg("sandbox")
+        .args(agent_options());
+    let outcome = command
+        .args(["--", "sh", "-ec", COMMAND, "command", BUSYBOX, POD])
+        .run();
+    assert_eq!(
+        outcome.stdout, "outside\nunreachable\nunreachable\nunreachable\n",
+        "{outcome:?}"
+    );
     assert_eq!(outcome.status.code(), Some(7));
 }

@@ -1,4 +1,5 @@
-//! Both schedulers on the same random clusters. Each pod is tried alone, so that no choice of node affects the next.
+//! Both schedulers on the same random clusters. Each pod is tried alone, so that no choice of node
+//! affects the next.
 
 use super::random::Random;
 use super::stage::*;
@@ -16,41 +17,74 @@ pub fn run(stage: &Stage) {
         (0..NODE_COUNT).for_each(|number| stage.add_node(random.node(&format!("n{number}"))));
         for number in 0..RESIDENTS {
             let node = format!("n{}", random.below(NODE_COUNT));
-            let pod = random.pod(&format!("resident-{number}")).spec(json!({"nodeName": node}));
+            let pod = random
+                .pod(&format!("resident-{number}"))
+                .spec(json!({"nodeName": node}));
             stage.api.post(&collection(&pod), &pod);
         }
-        let probes: Vec<_> = (0..PROBES).map(|number| random.pod(&format!("probe-{number}"))).collect();
-        let ours = with(stage, "ours", || probes.iter().map(|pod| verdict(stage, pod)).collect::<Vec<_>>());
+        let probes: Vec<_> = (0..PROBES)
+            .map(|number| random.pod(&format!("probe-{number}")))
+            .collect();
+        let ours = with(stage, "ours", || {
+            probes
+                .iter()
+                .map(|pod| verdict(stage, pod))
+                .collect::<Vec<_>>()
+        });
         with(stage, "upstream", || {
             for (pod, ours) in probes.iter().zip(ours) {
                 // kube-scheduler may see a pod before it has seen the deletion of the one before.
-                let theirs = Some(verdict(stage, pod)).filter(|it| *it == ours).unwrap_or_else(|| verdict(stage, pod));
+                let theirs = Some(verdict(stage, pod))
+                    .filter(|it| *it == ours)
+                    .unwrap_or_else(|| verdict(stage, pod));
                 assert_eq!(ours, theirs, "seed {seed}: {pod}");
-                *if ours.is_ok() { &mut placed } else { &mut refused } += 1;
+                *if ours.is_ok() {
+                    &mut placed
+                } else {
+                    &mut refused
+                } += 1;
             }
         });
         stage.clear();
     }
     println!("both placed {placed} pods, and refused {refused} in the same words");
-    assert!(placed > 20 && refused > 20, "{placed} placed and {refused} refused prove too little");
+    assert!(
+        placed > 20 && refused > 20,
+        "{placed} placed and {refused} refused prove too little"
+    );
 }
 
 fn with<T>(stage: &Stage, program: &str, work: impl FnOnce() -> T) -> T {
-    stage.sandbox.control("start-part").args(["scheduler", "--program", program]).run().success();
+    stage
+        .sandbox
+        .control("start-part")
+        .args(["scheduler", "--program", program])
+        .run()
+        .success();
     let result = work();
     stage.sandbox.kill("scheduler");
     result
 }
 
 fn collection(pod: &Value) -> String {
-    format!("/api/v1/namespaces/{}/pods", pod["metadata"]["namespace"].text())
+    format!(
+        "/api/v1/namespaces/{}/pods",
+        pod["metadata"]["namespace"].text()
+    )
 }
 
 /// The error is the count of nodes by reason.
 fn verdict(stage: &Stage, pod: &Value) -> Result<(), String> {
     stage.api.post(&collection(pod), pod);
-    let judged =
-        stage.api.wait(&collection(pod), pod.name(), "a verdict", |pod| !pod.condition("PodScheduled").is_null());
+    let judged = stage
+        .api
+        .wait(&collection(pod), pod.name(), "a verdict", |pod| {
+            !pod.condition("PodScheduled").is_null()
+        });
     stage.remove(&format!("{}/{}", collection(pod), pod.name()));
-    if judged.is("PodScheduled") { Ok(()) } else { Err(complaint(&judged).split(". ").next().unwrap().into()) }
+    if judged.is("PodScheduled") {
+        Ok(())
+    } else {
+        Err(complaint(&judged).split(". ").next().unwrap().into())
+    }
 }

@@ -12,11 +12,17 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
     sandbox.kubectl(&["apply", "--validate=strict", "-f", MANIFEST]);
     // In place of an image with the binary in it, the node lends its own, and its libraries.
     let lent = [
-        ("binary", env!("CARGO_BIN_EXE_plimsoll"), "/usr/local/bin/plimsoll"),
+        (
+            "binary",
+            env!("CARGO_BIN_EXE_plimsoll"),
+            "/usr/local/bin/plimsoll",
+        ),
         ("lib", "/lib", "/lib"),
         ("lib64", "/lib64", "/lib64"),
     ];
-    let lent = lent.into_iter().filter(|(_, path, _)| std::path::Path::new(path).exists());
+    let lent = lent
+        .into_iter()
+        .filter(|(_, path, _)| std::path::Path::new(path).exists());
     let (volumes, mounts): (Vec<_>, Vec<_>) = lent
         .map(|(name, path, at)| {
             (
@@ -25,15 +31,17 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
             )
         })
         .unzip();
-    let spec =
-        json!({"volumes": volumes, "containers": [{"name": "scheduler", "image": BUSYBOX, "volumeMounts": mounts}]});
+    let spec = json!({"volumes": volumes, "containers": [{"name": "scheduler", "image": BUSYBOX, "volumeMounts": mounts}]});
     let patch = json!({"spec": {"template": {"spec": spec}}}).to_string();
     let deployed = |args: &[&str]| sandbox.kubectl(&[&["--namespace=kube-system"], args].concat());
     deployed(&["patch", "deployment/plimsoll-scheduler", "-p", &patch]);
     deployed(&["rollout", "status", "deployment/plimsoll-scheduler"]);
 
     ns.ready("guest");
-    assert_eq!(ns.event("guest", "Scheduled", "Successfully assigned")["reportingComponent"], "plimsoll");
+    assert_eq!(
+        ns.event("guest", "Scheduled", "Successfully assigned")["reportingComponent"],
+        "plimsoll"
+    );
     ns.create([super::stage::sized("giant", "1000").spec(json!({"schedulerName": "plimsoll"}))]);
     ns.event("giant", "FailedScheduling", "Insufficient cpu");
     let pods = deployed(&[
@@ -44,6 +52,9 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
         "-o=name",
     ]);
     let logs: String = pods.lines().map(|pod| deployed(&["logs", pod])).collect();
-    assert!(logs.contains("leading as") && logs.contains("following") && !logs.contains("forbidden"), "{logs}");
+    assert!(
+        logs.contains("leading as") && logs.contains("following") && !logs.contains("forbidden"),
+        "{logs}"
+    );
     sandbox.kubectl(&["delete", "--wait=false", "-f", MANIFEST]);
 }

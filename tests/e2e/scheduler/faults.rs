@@ -1,4 +1,5 @@
-//! The scheduler with the API server away, its connections cut or silent, and a rival for its Lease.
+//! The scheduler with the API server away, its connections cut or silent, and a rival for its
+//! Lease.
 
 use std::time::Duration;
 
@@ -15,10 +16,20 @@ fn election(lease: u32, deadline: u32) -> Value {
 
 /// A link to the API server, and the fields that make the scheduler use it.
 fn link(stage: &Stage) -> (SlowLink, Value) {
-    let (link, folder) = (SlowLink::open(stage.sandbox, Duration::ZERO), stage.sandbox.folder.join("config"));
+    let (link, folder) = (
+        SlowLink::open(stage.sandbox, Duration::ZERO),
+        stage.sandbox.folder.join("config"),
+    );
     let direct = std::fs::read_to_string(folder.join("scheduler.kubeconfig")).unwrap();
-    std::fs::write(folder.join("linked.kubeconfig"), direct.replace(API_SERVER, &link.address())).unwrap();
-    (link, json!({"clientConnection": {"kubeconfig": folder.join("linked.kubeconfig")}}))
+    std::fs::write(
+        folder.join("linked.kubeconfig"),
+        direct.replace(API_SERVER, &link.address()),
+    )
+    .unwrap();
+    (
+        link,
+        json!({"clientConnection": {"kubeconfig": folder.join("linked.kubeconfig")}}),
+    )
 }
 
 fn holder(lease: &Value) -> &str {
@@ -50,38 +61,58 @@ pub fn a_relist_frees_the_room_of_a_deleted_pod(stage: &Stage) {
 pub fn an_outage_makes_a_follower_that_leads_again(stage: &Stage) {
     stage.configure(election(6, 4));
     stage.add_nodes([node("a", "1")]);
-    // The first term has then begun. With this pod, the next one's first line is no repeat, which would be held back.
+    // The first term has then begun. With this pod, the next one's first line is no repeat, which
+    // would be held back.
     stage.add(sized("giant", "2"));
     stage.waits("giant", "Insufficient cpu");
-    let (pid, terms, losses) =
-        (stage.sandbox.pid("scheduler"), said(stage, "scheduling: "), said(stage, "no longer leading"));
+    let (pid, terms, losses) = (
+        stage.sandbox.pid("scheduler"),
+        said(stage, "scheduling: "),
+        said(stage, "no longer leading"),
+    );
     stage.sandbox.kill("apiserver");
-    eventually("the end of the term", || (said(stage, "no longer leading") > losses).then_some(()));
+    eventually("the end of the term", || {
+        (said(stage, "no longer leading") > losses).then_some(())
+    });
     stage.sandbox.start("apiserver");
     assert_eq!(stage.place(idle_pod("after")), "a");
     assert_eq!(stage.sandbox.pid("scheduler"), pid);
-    eventually("it to list everything again", || (said(stage, "scheduling: ") > terms).then_some(()));
+    eventually("it to list everything again", || {
+        (said(stage, "scheduling: ") > terms).then_some(())
+    });
 }
 
 /// The leader wakes with a stale picture, in which the node is empty, and with pods to decide on.
 pub fn a_frozen_leader_is_replaced_and_follows(stage: &Stage) {
     stage.add_nodes([node("a", "1")]);
-    let (pid, losses) = (stage.sandbox.pid("scheduler"), said(stage, "no longer leading"));
-    let signal =
-        |signal| rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    let (pid, losses) = (
+        stage.sandbox.pid("scheduler"),
+        said(stage, "no longer leading"),
+    );
+    let signal = |signal| {
+        rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
+            .unwrap()
+    };
     let first = holder(&stage.api.get(&format!("{LEASES}/kube-scheduler"))).to_owned();
     signal(rustix::process::Signal::STOP);
     stage.add(sized("humble", "1"));
     stage.add(sized("proud", "1").spec(json!({"priorityClassName": "system-node-critical"})));
-    let rival = stage.start_another(&format!("--config {} --secure-port 0", stage.config_file().display()));
+    let rival = stage.start_another(&format!(
+        "--config {} --secure-port 0",
+        stage.config_file().display()
+    ));
     assert_eq!(stage.bound("proud"), "a");
     signal(rustix::process::Signal::CONT);
-    eventually("the old leader to notice", || (said(stage, "no longer leading") > losses).then_some(()));
+    eventually("the old leader to notice", || {
+        (said(stage, "no longer leading") > losses).then_some(())
+    });
     let lease = stage.api.history_of(LEASES, "kube-scheduler");
     assert_ne!(holder(&lease.versions()[0]), first);
 
     stage.sandbox.sh(&format!("kill {rival}"));
-    lease.wait("the rival to hand the Lease back", |lease| holder(lease).is_empty());
+    lease.wait("the rival to hand the Lease back", |lease| {
+        holder(lease).is_empty()
+    });
     lease.wait("the first to lead again", |lease| holder(lease) == first);
     assert_eq!(stage.place(idle_pod("after")), "a");
     assert_eq!(node_of(&stage.ns.pod("humble")), "");

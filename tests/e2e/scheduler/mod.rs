@@ -1,4 +1,5 @@
-//! The scheduler, on the real API server. Numbers in comments are those of reports against kubernetes/kubernetes.
+//! The scheduler, on the real API server. Numbers in comments are those of reports against
+//! kubernetes/kubernetes.
 
 mod comparison;
 mod deployed;
@@ -12,7 +13,8 @@ mod stage;
 mod volumes;
 mod why;
 
-/// Each of these takes one sandbox through several scenarios, since starting one costs more than they do.
+/// Each of these takes one sandbox through several scenarios, since starting one costs more than
+/// they do.
 mod ours {
     use super::stage::Stage;
     use super::*;

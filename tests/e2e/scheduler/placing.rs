@@ -10,9 +10,14 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 /// Adds the pods, and counts them by the nodes that they get.
 fn spread(stage: &Stage, pods: impl Iterator<Item = Value>) -> Vec<usize> {
     let names: Vec<_> = pods.map(|pod| stage.add(pod).name().to_owned()).collect();
-    let all = stage.ns.pods().wait_all("every pod's node", |pods| pods.iter().all(|pod| !node_of(pod).is_empty()));
+    let all = stage.ns.pods().wait_all("every pod's node", |pods| {
+        pods.iter().all(|pod| !node_of(pod).is_empty())
+    });
     let mut counts = BTreeMap::new();
-    for pod in all.iter().filter(|pod| names.iter().any(|name| name == pod.name())) {
+    for pod in all
+        .iter()
+        .filter(|pod| names.iter().any(|name| name == pod.name()))
+    {
         *counts.entry(node_of(pod)).or_default() += 1;
     }
     counts.into_values().collect()
@@ -22,34 +27,70 @@ fn spread(stage: &Stage, pods: impl Iterator<Item = Value>) -> Vec<usize> {
 pub fn pods_without_requests_spread_evenly(stage: &Stage) {
     let each = if long() { 125 } else { 25 };
     stage.add_nodes((0..10).map(|number| node(&format!("n{number}"), "1")));
-    assert_eq!(spread(stage, (0..10 * each).map(|number| idle_pod(&format!("p{number}")))), [each; 10]);
-    let message = format!("Successfully assigned {}/p0 to {}", stage.ns.name, stage.bound("p0"));
-    assert_eq!(stage.ns.event("p0", "Scheduled", &message)["reportingComponent"], "default-scheduler");
-    assert!(stage.sandbox.log("scheduler").lines().count() < 5, "{}", stage.sandbox.log("scheduler"));
+    assert_eq!(
+        spread(
+            stage,
+            (0..10 * each).map(|number| idle_pod(&format!("p{number}")))
+        ),
+        [each; 10]
+    );
+    let message = format!(
+        "Successfully assigned {}/p0 to {}",
+        stage.ns.name,
+        stage.bound("p0")
+    );
+    assert_eq!(
+        stage.ns.event("p0", "Scheduled", &message)["reportingComponent"],
+        "default-scheduler"
+    );
+    assert!(
+        stage.sandbox.log("scheduler").lines().count() < 5,
+        "{}",
+        stage.sandbox.log("scheduler")
+    );
 }
 
 pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(stage: &Stage) {
     let ns = &stage.ns;
-    stage.add_nodes([node("a", "2"), node("b", "2").spec(json!({"taints": [{"key": "k", "effect": "NoSchedule"}]}))]);
+    stage.add_nodes([
+        node("a", "2"),
+        node("b", "2").spec(json!({"taints": [{"key": "k", "effect": "NoSchedule"}]})),
+    ]);
     assert_eq!(stage.place(sized("tenant", "1")), "a");
     let (versions, events) = (ns.history("large"), ns.events("large"));
     stage.add(sized("large", "2"));
-    let message = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated taint(s). preemption: 0/2 nodes \
-                   are available: 1 No preemption victims found for incoming pod, 1 Preemption is not helpful for scheduling.";
-    assert_eq!(stage.waits("large", message).condition("PodScheduled")["reason"], "Unschedulable");
+    let message = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated \
+                   taint(s). preemption: 0/2 nodes are available: 1 No preemption victims found \
+                   for incoming pod, 1 Preemption is not helpful for scheduling.";
+    assert_eq!(
+        stage.waits("large", message).condition("PodScheduled")["reason"],
+        "Unschedulable"
+    );
     let event = events.wait("the event", |event| event["reason"] == "FailedScheduling");
-    assert_eq!((event["message"].text(), &event["type"], &event["count"]), (message, &json!("Warning"), &json!(1)));
+    assert_eq!(
+        (event["message"].text(), &event["type"], &event["count"]),
+        (message, &json!("Warning"), &json!(1))
+    );
 
     for number in 0..20 {
-        stage.api.patch(&format!("{NODES}/a"), &json!({"metadata": {"annotations": {"beat": number.to_string()}}}));
+        stage.api.patch(
+            &format!("{NODES}/a"),
+            &json!({"metadata": {"annotations": {"beat": number.to_string()}}}),
+        );
         assert_eq!(stage.place(idle_pod(&format!("bystander-{number}"))), "a");
     }
     assert_eq!((versions.versions().len(), events.versions().len()), (2, 1));
 
     stage.add_node(node("c", "1"));
-    let again = events
-        .wait("the new count of nodes", |event| event["message"].text().contains("0/3 nodes are available: 1 node"));
-    assert!(again.uid() == event.uid() && again["count"].as_u64() > Some(1), "{again}");
+    let again = events.wait("the new count of nodes", |event| {
+        event["message"]
+            .text()
+            .contains("0/3 nodes are available: 1 node")
+    });
+    assert!(
+        again.uid() == event.uid() && again["count"].as_u64() > Some(1),
+        "{again}"
+    );
     stage.remove(&ns.path("pods/tenant"));
     assert_eq!(stage.bound("large"), "a");
     assert_eq!(ns.pod("large")["status"]["conditions"].items().len(), 1);
@@ -59,12 +100,23 @@ pub fn gates_other_schedulers_and_resource_claims(stage: &Stage) {
     stage.add_nodes([node("a", "1")]);
     stage.add(idle_pod("gated").spec(json!({"schedulingGates": [{"name": "wait"}]})));
     stage.add(idle_pod("foreign").spec(json!({"schedulerName": "other"})));
-    stage.add(idle_pod("claimant").spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})));
+    stage.add(
+        idle_pod("claimant")
+            .spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})),
+    );
     stage.waits("claimant", "spec.resourceClaims is not supported");
     assert_eq!(stage.place(idle_pod("later")), "a");
-    assert_eq!(stage.ns.pod("gated").condition("PodScheduled")["reason"], "SchedulingGated");
-    assert_eq!(stage.ns.pod("foreign").condition("PodScheduled"), &Value::Null);
-    stage.ns.patch("pod/gated", json!({"spec": {"schedulingGates": null}}));
+    assert_eq!(
+        stage.ns.pod("gated").condition("PodScheduled")["reason"],
+        "SchedulingGated"
+    );
+    assert_eq!(
+        stage.ns.pod("foreign").condition("PodScheduled"),
+        &Value::Null
+    );
+    stage
+        .ns
+        .patch("pod/gated", json!({"spec": {"schedulingGates": null}}));
     assert_eq!(stage.bound("gated"), "a");
 }
 
@@ -86,30 +138,63 @@ pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(stage: &St
             .metadata(json!({"labels": {"app": "web", "pod-template-hash": revision}}))
             .spec(json!({"topologySpreadConstraints": [rule]}))
     };
-    assert_eq!(spread(stage, (0..4).map(|number| replica("old", number, "Honor").spec(json!({"nodeName": "a"})))), [4]);
-    assert_eq!(spread(stage, (0..9).map(|number| replica("new", number, "Honor"))), [3, 3, 3]);
+    assert_eq!(
+        spread(
+            stage,
+            (0..4).map(|number| replica("old", number, "Honor").spec(json!({"nodeName": "a"})))
+        ),
+        [4]
+    );
+    assert_eq!(
+        spread(stage, (0..9).map(|number| replica("new", number, "Honor"))),
+        [3, 3, 3]
+    );
     stage.add(replica("new", 9, "Ignore"));
-    stage.waits("new-9", "3 node(s) didn't match pod topology spread constraints");
+    stage.waits(
+        "new-9",
+        "3 node(s) didn't match pod topology spread constraints",
+    );
 }
 
 pub fn a_refused_binding_frees_its_room(stage: &Stage) {
-    let (group, name) = ("/apis/admissionregistration.k8s.io/v1", json!({"name": "veto"}));
-    let rule =
-        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
+    let (group, name) = (
+        "/apis/admissionregistration.k8s.io/v1",
+        json!({"name": "veto"}),
+    );
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
     let veto = json!({"expression": "request.name != 'vetoed'", "message": "not this one"});
-    let policy =
-        json!({"metadata": name, "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [veto]}});
-    stage.api.post(&format!("{group}/validatingadmissionpolicies"), &policy);
-    let binding = json!({"metadata": name, "spec": {"policyName": "veto", "validationActions": ["Deny"]}});
-    stage.api.post(&format!("{group}/validatingadmissionpolicybindings"), &binding);
+    let policy = json!({"metadata": name, "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [veto]}});
+    stage
+        .api
+        .post(&format!("{group}/validatingadmissionpolicies"), &policy);
+    let binding =
+        json!({"metadata": name, "spec": {"policyName": "veto", "validationActions": ["Deny"]}});
+    stage.api.post(
+        &format!("{group}/validatingadmissionpolicybindings"),
+        &binding,
+    );
     let trial = json!({"metadata": {"name": "vetoed"}, "target": {"name": "a"}});
     eventually("the policy to hold", || {
-        let answer = block_on(stage.api.client.post::<Value>(&stage.ns.path("pods/vetoed/binding"), &trial));
-        answer.unwrap_err().to_string().contains("not this one").then_some(())
+        let answer = block_on(
+            stage
+                .api
+                .client
+                .post::<Value>(&stage.ns.path("pods/vetoed/binding"), &trial),
+        );
+        answer
+            .unwrap_err()
+            .to_string()
+            .contains("not this one")
+            .then_some(())
     });
     stage.add_nodes([node("a", "1")]);
     stage.add(sized("vetoed", "1"));
-    assert_eq!(stage.waits("vetoed", "not this one").condition("PodScheduled")["reason"], "SchedulerError");
+    assert_eq!(
+        stage
+            .waits("vetoed", "not this one")
+            .condition("PodScheduled")["reason"],
+        "SchedulerError"
+    );
     assert_eq!(stage.place(sized("next", "1")), "a");
     stage.remove(&format!("{group}/validatingadmissionpolicybindings/veto"));
     stage.remove(&stage.ns.path("pods/next"));
@@ -117,11 +202,14 @@ pub fn a_refused_binding_frees_its_room(stage: &Stage) {
 }
 
 pub fn profiles_have_their_own_strategies(stage: &Stage) {
-    let fit = json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
+    let fit =
+        json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
     stage.configure(json!({"profiles": [{"schedulerName": "default-scheduler"}, {"schedulerName": "packer", "pluginConfig": [fit]}]}));
     stage.add_nodes(["a", "b", "c"].map(|name| node(name, "4")));
     let pods = |scheduler: &'static str| {
-        (0..6).map(move |number| idle_pod(&format!("{scheduler}-{number}")).spec(json!({"schedulerName": scheduler})))
+        (0..6).map(move |number| {
+            idle_pod(&format!("{scheduler}-{number}")).spec(json!({"schedulerName": scheduler}))
+        })
     };
     assert_eq!(spread(stage, pods("default-scheduler")), [2, 2, 2]);
     assert_eq!(spread(stage, pods("packer")), [6]);

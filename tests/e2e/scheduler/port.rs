@@ -6,10 +6,15 @@ use crate::harness::*;
 pub fn is_guarded_as_upstreams(stage: &Stage) {
     let (sandbox, ns) = (stage.sandbox, &stage.ns);
     sandbox.stop("scheduler");
-    let own = sandbox.folder.join("config/scheduler.kubeconfig").display().to_string();
+    let own = sandbox
+        .folder
+        .join("config/scheduler.kubeconfig")
+        .display()
+        .to_string();
     stage.start_another(&format!(
-        "--authentication-kubeconfig={own} --authorization-kubeconfig={own} --bind-address=127.0.0.1 --kubeconfig={own} \
-         --leader-elect=true --authorization-webhook-cache-unauthorized-ttl=0s"
+        "--authentication-kubeconfig={own} --authorization-kubeconfig={own} \
+         --bind-address=127.0.0.1 --kubeconfig={own} --leader-elect=true \
+         --authorization-webhook-cache-unauthorized-ttl=0s"
     ));
     stage.add_nodes([node("a", "1")]);
     stage.add(sized("large", "2"));
@@ -18,26 +23,60 @@ pub fn is_guarded_as_upstreams(stage: &Stage) {
     let get = |path: &str, identity: &[&str]| {
         let mut command = sandbox.command("kubectl");
         command
-            .args(["--server=https://127.0.0.1:10259", "--insecure-skip-tls-verify", "get", "--raw", path])
+            .args([
+                "--server=https://127.0.0.1:10259",
+                "--insecure-skip-tls-verify",
+                "get",
+                "--raw",
+                path,
+            ])
             .args(identity)
             .run()
     };
     // Without credentials kubectl would ask for some. The port ignores a password.
-    let anonymous = ["--kubeconfig=/dev/null", "--username=none", "--password=none"];
+    let anonymous = [
+        "--kubeconfig=/dev/null",
+        "--username=none",
+        "--password=none",
+    ];
     for path in ["/healthz", "/livez", "/readyz"] {
         assert_eq!(get(path, &anonymous).success(), "ok");
     }
-    assert!(get("/metrics", &anonymous).failure().contains("system:anonymous"));
-    assert!(get("/metrics", &["--kubeconfig=/dev/null", "--token=forged"]).failure().contains("logged in"));
+    assert!(
+        get("/metrics", &anonymous)
+            .failure()
+            .contains("system:anonymous")
+    );
+    assert!(
+        get("/metrics", &["--kubeconfig=/dev/null", "--token=forged"])
+            .failure()
+            .contains("logged in")
+    );
     let token = format!("--token={}", ns.kubectl(&["create", "token", "default"]));
     let scraper = ["--kubeconfig=/dev/null", &token];
-    assert!(get("/metrics", &scraper).failure().contains("cannot get path \"/metrics\""));
+    assert!(
+        get("/metrics", &scraper)
+            .failure()
+            .contains("cannot get path \"/metrics\"")
+    );
     let account = format!("--serviceaccount={}:default", ns.name);
-    ns.kubectl(&["create", "clusterrolebinding", "scraper", "--clusterrole=system:monitoring", &account]);
-    eventually("the scraper's new right", || get("/metrics", &scraper).status.success().then_some(()));
+    ns.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "scraper",
+        "--clusterrole=system:monitoring",
+        &account,
+    ]);
+    eventually("the scraper's new right", || {
+        get("/metrics", &scraper).status.success().then_some(())
+    });
 
     let page = get("/metrics", &[]).success() + "\n";
-    sandbox.command("promtool").args(["check", "metrics"]).run_with(page.as_bytes()).success();
+    sandbox
+        .command("promtool")
+        .args(["check", "metrics"])
+        .run_with(page.as_bytes())
+        .success();
     for line in [
         "scheduler_pending_pods{queue=\"unschedulable\"} 1\n",
         "scheduler_schedule_attempts_total{result=\"scheduled\"} 1\n",

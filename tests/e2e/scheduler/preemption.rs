@@ -4,7 +4,10 @@ use super::stage::*;
 use crate::harness::*;
 
 fn urgent(stage: &Stage, name: &str, cpu: &str) -> Value {
-    stage.api.post("/apis/scheduling.k8s.io/v1/priorityclasses", &json!({"metadata": {"name": name}, "value": 1000}));
+    stage.api.post(
+        "/apis/scheduling.k8s.io/v1/priorityclasses",
+        &json!({"metadata": {"name": name}, "value": 1000}),
+    );
     sized(name, cpu).spec(json!({"priorityClassName": name}))
 }
 
@@ -15,23 +18,45 @@ fn is_deleted(pod: &Value) -> bool {
 pub fn takes_the_least_and_heeds_budgets(stage: &Stage) {
     let ns = &stage.ns;
     let budget = json!({"metadata": {"name": "all"}, "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "guarded"}}}});
-    stage.api.post(&format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", ns.name), &budget);
+    stage.api.post(
+        &format!(
+            "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
+            ns.name
+        ),
+        &budget,
+    );
     stage.add_nodes([node("a", "2"), node("b", "3")]);
-    for (name, cpu, node) in
-        [("guarded", "2", "a"), ("small-1", "1", "b"), ("small-2", "1", "b"), ("small-3", "1", "b")]
-    {
-        stage.add(sized(name, cpu).spec(json!({"nodeName": node, "terminationGracePeriodSeconds": 600})));
+    for (name, cpu, node) in [
+        ("guarded", "2", "a"),
+        ("small-1", "1", "b"),
+        ("small-2", "1", "b"),
+        ("small-3", "1", "b"),
+    ] {
+        stage.add(
+            sized(name, cpu).spec(json!({"nodeName": node, "terminationGracePeriodSeconds": 600})),
+        );
     }
     let uid = stage.add(urgent(stage, "vip", "2")).uid().to_owned();
-    ns.wait("vip", "its nomination", |pod| pod["status"]["nominatedNodeName"] == "b");
-    let pods = ns.pods().wait_all("two victims", |pods| pods.iter().filter(|pod| is_deleted(pod)).count() == 2);
+    ns.wait("vip", "its nomination", |pod| {
+        pod["status"]["nominatedNodeName"] == "b"
+    });
+    let pods = ns.pods().wait_all("two victims", |pods| {
+        pods.iter().filter(|pod| is_deleted(pod)).count() == 2
+    });
     let victims: Vec<_> = pods.iter().filter(|pod| is_deleted(pod)).collect();
     for victim in &victims {
         assert_eq!(
-            (node_of(victim), victim.condition("DisruptionTarget")["reason"].text()),
+            (
+                node_of(victim),
+                victim.condition("DisruptionTarget")["reason"].text()
+            ),
             ("b", "PreemptionByScheduler")
         );
-        ns.event(victim.name(), "Preempted", &format!("Preempted by pod {uid} on node b"));
+        ns.event(
+            victim.name(),
+            "Preempted",
+            &format!("Preempted by pod {uid} on node b"),
+        );
     }
     stage.remove(&ns.path(&format!("pods/{}", victims[0].name())));
     stage.add(sized("opportunist", "1"));
@@ -45,13 +70,22 @@ pub fn takes_the_least_and_heeds_budgets(stage: &Stage) {
 pub fn a_stuck_victim_ends_the_nomination(stage: &Stage) {
     let ns = &stage.ns;
     stage.add_nodes([node("a", "2"), node("b", "2")]);
-    for (name, cpu, node, grace) in [("stuck", "2", "a", 1), ("prompt-1", "1", "b", 600), ("prompt-2", "1", "b", 600)] {
-        stage.add(sized(name, cpu).spec(json!({"nodeName": node, "terminationGracePeriodSeconds": grace})));
+    for (name, cpu, node, grace) in [
+        ("stuck", "2", "a", 1),
+        ("prompt-1", "1", "b", 600),
+        ("prompt-2", "1", "b", 600),
+    ] {
+        stage.add(
+            sized(name, cpu)
+                .spec(json!({"nodeName": node, "terminationGracePeriodSeconds": grace})),
+        );
     }
     let history = ns.history("impatient");
     stage.add(urgent(stage, "impatient", "2"));
     for node in ["a", "b"] {
-        history.wait("a nomination", |pod| pod["status"]["nominatedNodeName"] == node);
+        history.wait("a nomination", |pod| {
+            pod["status"]["nominatedNodeName"] == node
+        });
     }
     for victim in ["prompt-1", "prompt-2"] {
         ns.wait(victim, "its deletion", is_deleted);

@@ -1,4 +1,5 @@
-//! A cluster with nothing but the API server and the scheduler. Its nodes are only objects, so no pod starts or stops.
+//! A cluster with nothing but the API server and the scheduler. Its nodes are only objects, so no
+//! pod starts or stops.
 
 use std::path::PathBuf;
 
@@ -42,35 +43,60 @@ impl<'a> Stage<'a> {
 
     pub fn new(sandbox: &'a Sandbox) -> Self {
         let (ns, red) = (sandbox.namespace(), sandbox.namespace());
-        sandbox
-            .api
-            .patch(&format!("/api/v1/namespaces/{}", red.name), &json!({"metadata": {"labels": {"team": "red"}}}));
-        ["controllers", "node", "proxy", "dns", "metrics", "containerd"]
-            .into_iter()
-            .for_each(|part| sandbox.kill(part));
-        let first_config =
-            serde_json::from_slice(&std::fs::read(sandbox.folder.join("config/scheduler.yaml")).unwrap());
-        let stage = Self { sandbox, api: &sandbox.api, ns, red, first_config: first_config.unwrap() };
+        sandbox.api.patch(
+            &format!("/api/v1/namespaces/{}", red.name),
+            &json!({"metadata": {"labels": {"team": "red"}}}),
+        );
+        [
+            "controllers",
+            "node",
+            "proxy",
+            "dns",
+            "metrics",
+            "containerd",
+        ]
+        .into_iter()
+        .for_each(|part| sandbox.kill(part));
+        let first_config = serde_json::from_slice(
+            &std::fs::read(sandbox.folder.join("config/scheduler.yaml")).unwrap(),
+        );
+        let stage = Self {
+            sandbox,
+            api: &sandbox.api,
+            ns,
+            red,
+            first_config: first_config.unwrap(),
+        };
         stage.clear();
         stage
     }
 
     /// Removes all pods and nodes.
     pub fn clear(&self) {
-        [self.ns.path("pods"), self.red.path("pods"), NODES.into()].iter().for_each(|path| self.remove(path));
+        [self.ns.path("pods"), self.red.path("pods"), NODES.into()]
+            .iter()
+            .for_each(|path| self.remove(path));
     }
 
     /// Deletes at once.
     #[track_caller]
     pub fn remove(&self, path: &str) {
-        block_on(self.api.client.delete(path, &json!({"gracePeriodSeconds": 0}))).unwrap();
+        block_on(
+            self.api
+                .client
+                .delete(path, &json!({"gracePeriodSeconds": 0})),
+        )
+        .unwrap();
     }
 
     /// The API server taints a new node as not ready, and there is no controller to undo that.
     #[track_caller]
     pub fn add_node(&self, node: Value) {
         self.api.post(NODES, &node);
-        self.api.patch(&format!("{NODES}/{}", node.name()), &json!({"spec": {"taints": node["spec"]["taints"]}}));
+        self.api.patch(
+            &format!("{NODES}/{}", node.name()),
+            &json!({"spec": {"taints": node["spec"]["taints"]}}),
+        );
     }
 
     /// Adds nodes, and waits until the scheduler knows them all: it watches them apart from pods.
@@ -78,11 +104,19 @@ impl<'a> Stage<'a> {
     pub fn add_nodes(&self, nodes: impl IntoIterator<Item = Value>) {
         nodes.into_iter().for_each(|node| self.add_node(node));
         self.add_node(node("last", "1"));
-        assert_eq!(self.place(idle_pod("scout").spec(json!({"nodeSelector": {HOST: "last"}}))), "last");
+        assert_eq!(
+            self.place(idle_pod("scout").spec(json!({"nodeSelector": {HOST: "last"}}))),
+            "last"
+        );
         self.remove(&format!("{NODES}/last"));
         self.add(idle_pod("second-scout").spec(json!({"nodeSelector": {HOST: "none"}})));
-        self.waits("second-scout", &format!("0/{} nodes", self.api.list(NODES).len()));
-        ["scout", "second-scout"].iter().for_each(|name| self.remove(&self.ns.path(&format!("pods/{name}"))));
+        self.waits(
+            "second-scout",
+            &format!("0/{} nodes", self.api.list(NODES).len()),
+        );
+        ["scout", "second-scout"]
+            .iter()
+            .for_each(|name| self.remove(&self.ns.path(&format!("pods/{name}"))));
     }
 
     #[track_caller]
@@ -104,13 +138,20 @@ impl<'a> Stage<'a> {
     /// Waits until the pod's condition has these words.
     #[track_caller]
     pub fn waits(&self, pod: &str, words: &str) -> Value {
-        self.ns.wait(pod, &format!("a complaint with {words:?}"), |pod| complaint(pod).contains(words))
+        self.ns
+            .wait(pod, &format!("a complaint with {words:?}"), |pod| {
+                complaint(pod).contains(words)
+            })
     }
 
     /// Restarts the scheduler, with these fields over the sandbox's own configuration.
     pub fn configure(&self, fields: Value) {
         self.sandbox.stop("scheduler");
-        std::fs::write(self.config_file(), self.first_config.clone().with(fields).to_string()).unwrap();
+        std::fs::write(
+            self.config_file(),
+            self.first_config.clone().with(fields).to_string(),
+        )
+        .unwrap();
         self.sandbox.start("scheduler");
     }
 
@@ -120,15 +161,25 @@ impl<'a> Stage<'a> {
 
     /// Starts one more scheduler, which ends with the sandbox, and returns its process ID in there.
     pub fn start_another(&self, flags: &str) -> String {
-        let (program, log) = (env!("CARGO_BIN_EXE_plimsoll"), self.sandbox.folder.join("logs/other.log"));
-        self.sandbox.sh(&format!("setsid '{program}' scheduler {flags} >>{} 2>&1 & echo $!", log.display()))
+        let (program, log) = (
+            env!("CARGO_BIN_EXE_plimsoll"),
+            self.sandbox.folder.join("logs/other.log"),
+        );
+        self.sandbox.sh(&format!(
+            "setsid '{program}' scheduler {flags} >>{} 2>&1 & echo $!",
+            log.display()
+        ))
     }
 }
 
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("The schedulers' logs:\n{}{}", self.sandbox.log("scheduler"), self.sandbox.log("other"));
+            eprintln!(
+                "The schedulers' logs:\n{}{}",
+                self.sandbox.log("scheduler"),
+                self.sandbox.log("other")
+            );
         }
     }
 }

@@ -8,34 +8,55 @@ use crate::harness::*;
 fn callers_without_a_good_credential_are_refused() {
     let sandbox = Sandbox::shared();
     let anonymous = Caller::anonymous(sandbox);
-    for request in ["GET /pods", "GET /healthz", "GET /configz", "POST /exec/a/b/c"] {
+    for request in [
+        "GET /pods",
+        "GET /healthz",
+        "GET /configz",
+        "POST /exec/a/b/c",
+    ] {
         assert_eq!(anonymous.ask(request).0, 401, "{request}");
     }
     assert_eq!(anonymous.token("made-up").ask("GET /pods").0, 401);
     let forged = Signer::stranger().issue("admin", "system:masters", &[]);
     assert_eq!(anonymous.certificate(forged).ask("GET /pods").0, 401);
 
-    let (status, message) =
-        anonymous.certificate(Signer::of_cluster(sandbox).issue("eve", "guests", &[])).ask("GET /pods");
+    let (status, message) = anonymous
+        .certificate(Signer::of_cluster(sandbox).issue("eve", "guests", &[]))
+        .ask("GET /pods");
     assert_eq!(status, 403);
-    assert!(message.contains("user=eve, verb=get, resource=nodes"), "{message}");
+    assert!(
+        message.contains("user=eve, verb=get, resource=nodes"),
+        "{message}"
+    );
 }
 
 #[test]
 fn a_token_may_do_what_its_role_allows_and_no_more() {
     let ns = Namespace::shared();
-    let rbac =
-        |kind, fields| object(kind, &ns.name).with(json!({"apiVersion": "rbac.authorization.k8s.io/v1"})).with(fields);
+    let rbac = |kind, fields| {
+        object(kind, &ns.name)
+            .with(json!({"apiVersion": "rbac.authorization.k8s.io/v1"}))
+            .with(fields)
+    };
     let rule = json!({"apiGroups": [""], "resources": ["nodes/pods"], "resourceNames": [NODE], "verbs": ["get"]});
     let subject = json!({"kind": "ServiceAccount", "namespace": ns.name, "name": "default"});
     ns.create([
         rbac("ClusterRole", json!({"rules": [rule]})),
-        rbac("ClusterRoleBinding", json!({"roleRef": {"kind": "ClusterRole", "name": ns.name}, "subjects": [subject]})),
+        rbac(
+            "ClusterRoleBinding",
+            json!({"roleRef": {"kind": "ClusterRole", "name": ns.name}, "subjects": [subject]}),
+        ),
     ]);
     ns.wait_for_node_access("default", "pods");
     let caller = Caller::anonymous(ns.sandbox).token(&ns.kubectl(&["create", "token", "default"]));
     assert_eq!(caller.ask("GET /pods").0, 200);
-    for request in ["POST /pods", "GET /configz", "GET /containerLogs/a/b/c", "GET /exec/a/b/c", "POST /exec/a/b/c"] {
+    for request in [
+        "POST /pods",
+        "GET /configz",
+        "GET /containerLogs/a/b/c",
+        "GET /exec/a/b/c",
+        "POST /exec/a/b/c",
+    ] {
         assert_eq!(caller.ask(request).0, 403, "{request}");
     }
 }
@@ -44,17 +65,35 @@ fn a_token_may_do_what_its_role_allows_and_no_more() {
 fn health_pods_and_configuration_are_served() {
     let ns = Namespace::shared();
     let pod = ns.run(idle_pod("listed"));
-    let proxied = |path| ns.kubectl(&["get", "--raw", &format!("/api/v1/nodes/{NODE}/proxy/{path}")]);
+    let proxied = |path| {
+        ns.kubectl(&[
+            "get",
+            "--raw",
+            &format!("/api/v1/nodes/{NODE}/proxy/{path}"),
+        ])
+    };
     assert_eq!(proxied("healthz"), "ok");
     assert_eq!(proxied("healthz/ping"), "ok");
-    assert_eq!(ns.sandbox.sh("busybox wget -qO- http://127.0.0.1:10248/healthz"), "ok");
-    assert!(ns.sandbox.sh("! busybox wget -qO- http://127.0.0.1:10248/pods 2>&1").contains("404"));
+    assert_eq!(
+        ns.sandbox
+            .sh("busybox wget -qO- http://127.0.0.1:10248/healthz"),
+        "ok"
+    );
+    assert!(
+        ns.sandbox
+            .sh("! busybox wget -qO- http://127.0.0.1:10248/pods 2>&1")
+            .contains("404")
+    );
 
     let config: Value = serde_json::from_str(&proxied("configz")).unwrap();
     assert_eq!(config["kubeletconfig"]["authorization"]["mode"], "Webhook");
     let list: Value = serde_json::from_str(&proxied("pods")).unwrap();
     assert_eq!(list["kind"], "PodList");
-    let listed = list["items"].items().iter().find(|listed| listed.uid() == pod.uid()).unwrap();
+    let listed = list["items"]
+        .items()
+        .iter()
+        .find(|listed| listed.uid() == pod.uid())
+        .unwrap();
     assert_eq!(listed.container_id("main"), pod.container_id("main"));
 }
 
@@ -63,20 +102,33 @@ mod ours {
 
     #[test]
     fn a_stranger_learns_nothing_of_the_routes() {
-        assert_eq!(Caller::anonymous(Sandbox::shared()).ask("GET /nothing").0, 401);
+        assert_eq!(
+            Caller::anonymous(Sandbox::shared()).ask("GET /nothing").0,
+            401
+        );
     }
 
     #[test]
     fn an_oversized_head_is_refused() {
-        let padding: String = (0..200).map(|number| format!("X-{number}: x\r\n")).collect();
-        assert_eq!(Caller::administrator(Sandbox::shared()).send("GET /pods", "HTTP/1.1", &padding).0, 431);
+        let padding: String = (0..200)
+            .map(|number| format!("X-{number}: x\r\n"))
+            .collect();
+        assert_eq!(
+            Caller::administrator(Sandbox::shared())
+                .send("GET /pods", "HTTP/1.1", &padding)
+                .0,
+            431
+        );
     }
 
     #[test]
     fn the_ports_follow_their_settings_and_files() {
         let sandbox = Sandbox::builder().agent(Agent::Ours).start();
         let (cluster, stranger) = (Signer::of_cluster(&sandbox), Signer::stranger());
-        let (authorities, serving) = (sandbox.folder.join("callers.crt"), sandbox.folder.join("serving.pem"));
+        let (authorities, serving) = (
+            sandbox.folder.join("callers.crt"),
+            sandbox.folder.join("serving.pem"),
+        );
         std::fs::write(&authorities, &cluster.certificate).unwrap();
         std::fs::write(&serving, cluster.issue("first", "nodes", &[NODE_IP])).unwrap();
         sandbox.set_node_config(json!({
@@ -86,14 +138,34 @@ mod ours {
         sandbox.switch_agent(Agent::Ours);
 
         let anonymous = Caller::anonymous(&sandbox);
-        assert!(anonymous.ask("GET /pods").1.starts_with("Forbidden (user=system:anonymous"));
-        assert_eq!(Caller::administrator(&sandbox).ask("GET /containerLogs/a/b/c").0, 405);
-        assert!(sandbox.sh(&format!("busybox wget -qO- http://{NODE_IP}:10255/pods")).contains("PodList"));
-        assert!(sandbox.sh(&format!("! busybox wget -qO- http://{NODE_IP}:10255/configz 2>&1")).contains("404"));
+        assert!(
+            anonymous
+                .ask("GET /pods")
+                .1
+                .starts_with("Forbidden (user=system:anonymous")
+        );
+        assert_eq!(
+            Caller::administrator(&sandbox)
+                .ask("GET /containerLogs/a/b/c")
+                .0,
+            405
+        );
+        assert!(
+            sandbox
+                .sh(&format!("busybox wget -qO- http://{NODE_IP}:10255/pods"))
+                .contains("PodList")
+        );
+        assert!(
+            sandbox
+                .sh(&format!(
+                    "! busybox wget -qO- http://{NODE_IP}:10255/configz 2>&1"
+                ))
+                .contains("404")
+        );
 
         // From the old authority to both, through a half-written file, to the new one alone.
-        let [old, new] =
-            [&cluster, &stranger].map(|signer| anonymous.certificate(signer.issue("a", "system:masters", &[])));
+        let [old, new] = [&cluster, &stranger]
+            .map(|signer| anonymous.certificate(signer.issue("a", "system:masters", &[])));
         let both = format!("{}{}", stranger.certificate, cluster.certificate);
         let steps: [(&str, _); 4] = [
             (&cluster.certificate, (200, 401)),
@@ -106,7 +178,10 @@ mod ours {
             assert_eq!((old.ask("GET /pods").0, new.ask("GET /pods").0), expected);
         }
 
-        let (first, second) = (new.served_certificate().unwrap(), cluster.issue("second", "nodes", &[NODE_IP]));
+        let (first, second) = (
+            new.served_certificate().unwrap(),
+            cluster.issue("second", "nodes", &[NODE_IP]),
+        );
         std::fs::write(&serving, &second[..second.len() - 100]).unwrap();
         assert_eq!(new.served_certificate().unwrap(), first);
         std::fs::write(&serving, &second).unwrap();

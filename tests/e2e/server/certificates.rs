@@ -28,10 +28,14 @@ mod ours {
 
     impl Requests {
         fn next(&self, signer: &str, user: &str) -> Value {
-            let request = self.history.wait(&format!("a request to {signer} from {user}"), |request| {
-                let is_new = !self.seen.borrow().iter().any(|name| name == request.name());
-                is_new && request["spec"]["signerName"] == signer && request["spec"]["username"] == user
-            });
+            let request =
+                self.history
+                    .wait(&format!("a request to {signer} from {user}"), |request| {
+                        let is_new = !self.seen.borrow().iter().any(|name| name == request.name());
+                        is_new
+                            && request["spec"]["signerName"] == signer
+                            && request["spec"]["username"] == user
+                    });
             self.seen.borrow_mut().push(request.name().into());
             request
         }
@@ -39,19 +43,31 @@ mod ours {
 
     /// Leaves the agent stopped, with what `kubeadm join` would have given it.
     fn prepare_to_join(sandbox: &Sandbox) {
-        let token =
-            json!({"token-id": "joinit", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
+        let token = json!({"token-id": "joinit", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
         let secret = json!({"type": "bootstrap.kubernetes.io/token", "stringData": token});
-        sandbox
-            .api
-            .post("/api/v1/namespaces/kube-system/secrets", &object("Secret", "bootstrap-token-joinit").with(secret));
-        for role in ["system:node-bootstrapper", "system:certificates.k8s.io:certificatesigningrequests:nodeclient"] {
+        sandbox.api.post(
+            "/api/v1/namespaces/kube-system/secrets",
+            &object("Secret", "bootstrap-token-joinit").with(secret),
+        );
+        for role in [
+            "system:node-bootstrapper",
+            "system:certificates.k8s.io:certificatesigningrequests:nodeclient",
+        ] {
             let name = format!("joining-{role}");
-            sandbox.kubectl(&["create", "clusterrolebinding", &name, "--clusterrole", role, "--user", BY_TOKEN]);
+            sandbox.kubectl(&[
+                "create",
+                "clusterrolebinding",
+                &name,
+                "--clusterrole",
+                role,
+                "--user",
+                BY_TOKEN,
+            ]);
         }
         sandbox.stop("node");
         let folder = &sandbox.folder;
-        let cluster = json!({"server": "https://127.0.0.1:6443", "certificate-authority": "pki/ca.crt"});
+        let cluster =
+            json!({"server": "https://127.0.0.1:6443", "certificate-authority": "pki/ca.crt"});
         let bootstrap = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "a",
             "contexts": [{"name": "a", "context": {"cluster": "b", "user": "c"}}],
@@ -60,7 +76,11 @@ mod ours {
         });
         fs::write(folder.join("bootstrap.conf"), bootstrap.to_string()).unwrap();
         fs::remove_file(folder.join("config/node.kubeconfig")).unwrap();
-        fs::write(folder.join("config/node.yaml"), include_str!("kubeadm.yaml")).unwrap();
+        fs::write(
+            folder.join("config/node.yaml"),
+            include_str!("kubeadm.yaml"),
+        )
+        .unwrap();
         sandbox.set_node_config(json!({
             "serverTLSBootstrap": true, "nodeLeaseDurationSeconds": 4,
             // What the sandbox has in place of a kubeadm host's systemd and /etc/kubernetes.
@@ -71,13 +91,26 @@ mod ours {
     }
 
     fn start_agent(sandbox: &Sandbox) {
-        let flag = format!("--arg=--bootstrap-kubeconfig={}/bootstrap.conf", sandbox.folder.display());
-        sandbox.control("start-part").args(["node", &flag]).run().success();
+        let flag = format!(
+            "--arg=--bootstrap-kubeconfig={}/bootstrap.conf",
+            sandbox.folder.display()
+        );
+        sandbox
+            .control("start-part")
+            .args(["node", &flag])
+            .run()
+            .success();
     }
 
     fn wait_for_heartbeat(sandbox: &Sandbox, after: Timestamp) {
         let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-        let is_later = |lease: &Value| lease["spec"]["renewTime"].text().parse::<Timestamp>().unwrap() > after;
+        let is_later = |lease: &Value| {
+            lease["spec"]["renewTime"]
+                .text()
+                .parse::<Timestamp>()
+                .unwrap()
+                > after
+        };
         sandbox.api.wait(leases, NODE, "a heartbeat", is_later);
     }
 
@@ -85,8 +118,14 @@ mod ours {
     fn a_node_joins_renews_and_rejoins_by_itself() {
         let sandbox = Sandbox::builder().agent(Agent::Ours).start();
         let ns = sandbox.namespace();
-        let (caller, signer) = (Caller::administrator(&sandbox), Signer::of_cluster(&sandbox));
-        let requests = Requests { history: sandbox.api.history(REQUESTS), seen: RefCell::default() };
+        let (caller, signer) = (
+            Caller::administrator(&sandbox),
+            Signer::of_cluster(&sandbox),
+        );
+        let requests = Requests {
+            history: sandbox.api.history(REQUESTS),
+            seen: RefCell::default(),
+        };
         let store = sandbox.folder.join("kubelet/pki");
         prepare_to_join(&sandbox);
 
@@ -94,10 +133,16 @@ mod ours {
         start_agent(&sandbox);
         requests.next(CLIENT, BY_TOKEN);
         approve(&sandbox, &requests.next(SERVING, BY_NODE));
-        eventually("an issued serving certificate", || caller.served_certificate());
+        eventually("an issued serving certificate", || {
+            caller.served_certificate()
+        });
         assert_eq!(ns.output_of(one_shot("joined", "echo hello")), "hello");
         let kubeconfig = sandbox.folder.join("config/node.kubeconfig");
-        assert!(fs::read_to_string(&kubeconfig).unwrap().contains("/var/lib/kubelet/pki/kubelet-client-current.pem"));
+        assert!(
+            fs::read_to_string(&kubeconfig)
+                .unwrap()
+                .contains("/var/lib/kubelet/pki/kubelet-client-current.pem")
+        );
         assert_eq!(fs::metadata(kubeconfig).unwrap().mode() & 0o777, 0o600);
 
         // kubelet can carry on with our files, and we after it.
@@ -105,7 +150,10 @@ mod ours {
         for agent in [Agent::Kubelet, Agent::Ours] {
             sandbox.switch_agent(agent);
             wait_for_heartbeat(&sandbox, Timestamp::now());
-            assert_eq!(eventually("the same certificate", || caller.served_certificate()), served);
+            assert_eq!(
+                eventually("the same certificate", || caller.served_certificate()),
+                served
+            );
         }
 
         // From here on the test signs, for lifetimes of seconds.
@@ -117,18 +165,31 @@ mod ours {
         signer.grant(&sandbox, &requests.next(CLIENT, BY_TOKEN), FIRST);
         let first_expiry = Timestamp::now() + FIRST;
         signer.grant(&sandbox, &requests.next(SERVING, BY_NODE), SHORT);
-        let first = eventually("a short-lived serving certificate", || caller.served_certificate());
+        let first = eventually("a short-lived serving certificate", || {
+            caller.served_certificate()
+        });
         signer.grant(&sandbox, &requests.next(CLIENT, BY_NODE), SHORT);
         signer.grant(&sandbox, &requests.next(SERVING, BY_NODE), LONG);
-        eventually("a renewed serving certificate", || caller.served_certificate().filter(|served| *served != first));
+        eventually("a renewed serving certificate", || {
+            caller
+                .served_certificate()
+                .filter(|served| *served != first)
+        });
         wait_for_heartbeat(&sandbox, first_expiry);
         let by_token = |request: &&Value| request["spec"]["username"] == BY_TOKEN;
-        assert_eq!(sandbox.api.list(REQUESTS).iter().filter(by_token).count(), 2, "the renewal came too late");
+        assert_eq!(
+            sandbox.api.list(REQUESTS).iter().filter(by_token).count(),
+            2,
+            "the renewal came too late"
+        );
 
         // No one answers the next renewal, so the certificate expires, and the token is used again.
         requests.next(CLIENT, BY_NODE);
         signer.grant(&sandbox, &requests.next(CLIENT, BY_TOKEN), LONG);
         wait_for_heartbeat(&sandbox, Timestamp::now());
-        assert_eq!((ns.logs("joined").as_str(), sandbox.pid("node")), ("hello", pid));
+        assert_eq!(
+            (ns.logs("joined").as_str(), sandbox.pid("node")),
+            ("hello", pid)
+        );
     }
 }

@@ -24,34 +24,54 @@ pub struct Caller {
 impl Caller {
     pub fn anonymous(sandbox: &Sandbox) -> Self {
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(sandbox.folder.join("pki/ca.crt")).unwrap()).unwrap();
+        roots
+            .add(CertificateDer::from_pem_file(sandbox.folder.join("pki/ca.crt")).unwrap())
+            .unwrap();
         let address = sandbox.control("publish").arg("0:10250").run().success();
-        Self { address, roots, identity: None, headers: String::new() }
+        Self {
+            address,
+            roots,
+            identity: None,
+            headers: String::new(),
+        }
     }
 
     pub fn administrator(sandbox: &Sandbox) -> Self {
-        Self::anonymous(sandbox).certificate(std::fs::read_to_string(sandbox.folder.join("pki/admin.pem")).unwrap())
+        Self::anonymous(sandbox)
+            .certificate(std::fs::read_to_string(sandbox.folder.join("pki/admin.pem")).unwrap())
     }
 
     pub fn certificate(&self, pem_with_key: String) -> Self {
-        Self { identity: Some(pem_with_key), ..self.clone() }
+        Self {
+            identity: Some(pem_with_key),
+            ..self.clone()
+        }
     }
 
     pub fn token(&self, token: &str) -> Self {
-        Self { headers: format!("Authorization: Bearer {token}\r\n"), ..self.clone() }
+        Self {
+            headers: format!("Authorization: Bearer {token}\r\n"),
+            ..self.clone()
+        }
     }
 
     fn connect(&self) -> std::io::Result<Stream> {
         let config = ClientConfig::builder_with_provider(plimsoll_node_certs::crypto().into());
-        let config = config.with_safe_default_protocol_versions().unwrap().with_root_certificates(self.roots.clone());
+        let config = config
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(self.roots.clone());
         let config = match self.identity.as_deref().map(str::as_bytes) {
             Some(pem) => {
                 let chain = vec![CertificateDer::from_pem_slice(pem).unwrap()];
-                config.with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(pem).unwrap()).unwrap()
+                config
+                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_slice(pem).unwrap())
+                    .unwrap()
             }
             None => config.with_no_client_auth(),
         };
-        let mut connection = ClientConnection::new(Arc::new(config), NODE_IP.try_into().unwrap()).unwrap();
+        let mut connection =
+            ClientConnection::new(Arc::new(config), NODE_IP.try_into().unwrap()).unwrap();
         let mut socket = TcpStream::connect(&self.address)?;
         socket.set_read_timeout(Some(DEADLINE))?;
         connection.complete_io(&mut socket)?;
@@ -63,10 +83,14 @@ impl Caller {
         Some(self.connect().ok()?.conn.peer_certificates()?[0].clone())
     }
 
-    /// Sends `METHOD PATH` with more headers, and returns the status and the stream just past the answer's head.
+    /// Sends `METHOD PATH` with more headers, and returns the status and the stream just past the
+    /// answer's head.
     pub fn send(&self, request: &str, version: &str, headers: &str) -> (u16, Stream) {
         let mut stream = self.connect().unwrap();
-        let head = format!("{request} {version}\r\nHost: node\r\n{}{headers}\r\n", self.headers);
+        let head = format!(
+            "{request} {version}\r\nHost: node\r\n{}{headers}\r\n",
+            self.headers
+        );
         stream.write_all(head.as_bytes()).unwrap();
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
@@ -74,7 +98,10 @@ impl Caller {
             stream.read_exact(&mut byte).unwrap();
             head.extend(byte);
         }
-        (str::from_utf8(&head[9..12]).unwrap().parse().unwrap(), stream)
+        (
+            str::from_utf8(&head[9..12]).unwrap().parse().unwrap(),
+            stream,
+        )
     }
 
     /// The status and the body. HTTP/1.0 spares us chunks.

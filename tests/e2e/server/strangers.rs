@@ -9,7 +9,9 @@ mod ours {
 
     fn is_closed(mut stream: &TcpStream) -> bool {
         stream.set_nonblocking(true).unwrap();
-        !stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+        !stream
+            .read(&mut [0])
+            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     #[test]
@@ -22,17 +24,26 @@ mod ours {
         known.read_exact(&mut [0; 2]).unwrap();
 
         let address = sandbox.control("publish").arg("0:10250").run().success();
-        let strangers: Vec<_> = (0..200).map(|_| TcpStream::connect(&address).unwrap()).collect();
+        let strangers: Vec<_> = (0..200)
+            .map(|_| TcpStream::connect(&address).unwrap())
+            .collect();
         eventually("the oldest strangers to be turned out", || {
-            Some(strangers.iter().filter(|stream| !is_closed(stream)).count()).filter(|open| *open <= 128)
+            Some(strangers.iter().filter(|stream| !is_closed(stream)).count())
+                .filter(|open| *open <= 128)
         });
         // The time limit on a handshake would close them too, but only in the end.
         eventually("the reason in the log", || {
-            sandbox.log("node").contains("too many have shown no credentials").then_some(())
+            sandbox
+                .log("node")
+                .contains("too many have shown no credentials")
+                .then_some(())
         });
         assert_eq!(administrator.ask("GET /healthz").0, 200);
 
         known.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
-        assert!(std::io::read_to_string(known).unwrap().ends_with("ok"), "a known caller lost its connection");
+        assert!(
+            std::io::read_to_string(known).unwrap().ends_with("ok"),
+            "a known caller lost its connection"
+        );
     }
 }

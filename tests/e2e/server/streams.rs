@@ -7,14 +7,18 @@ use super::Background;
 use super::direct::Caller;
 use crate::harness::*;
 
-const WEBSOCKET: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nOrigin: https://node\r\nSec-WebSocket-Version: 13\r\n\
-                         Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: v4.channel.k8s.io\r\n";
+const WEBSOCKET: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nOrigin: https://node\r\nSec-WebSocket-Version: \
+     13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: \
+     v4.channel.k8s.io\r\n";
 
 /// The channel and the data of each short message that comes over a WebSocket.
 fn messages(mut stream: impl Read) -> impl Iterator<Item = (u8, Vec<u8>)> {
     std::iter::from_fn(move || {
         let mut head = [0; 2];
-        stream.read_exact(&mut head).ok().filter(|()| head[0] == 0x82)?;
+        stream
+            .read_exact(&mut head)
+            .ok()
+            .filter(|()| head[0] == 0x82)?;
         assert!(head[1] < 126, "the message isn't short");
         let mut data = vec![0; head[1].into()];
         stream.read_exact(&mut data).unwrap();
@@ -28,17 +32,34 @@ fn exec_carries_arguments_streams_and_the_exit_code() {
     let pod = ns.run(idle_pod("shell"));
     for websockets in ["true", "false"] {
         let mut exec = ns.kubectl_command();
-        exec.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets).args(["exec", "-i", "shell", "--", "sh", "-c"]);
-        let outcome = exec.args(["cat; echo \"$0\" >&2; exit 3", "a b&c=%41+é"]).run_with(b"input");
-        assert_eq!((outcome.stdout.as_str(), outcome.status.code()), ("input", Some(3)));
-        assert!(outcome.stderr.starts_with("a b&c=%41+é\n"), "{}", outcome.stderr);
+        exec.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets)
+            .args(["exec", "-i", "shell", "--", "sh", "-c"]);
+        let outcome = exec
+            .args(["cat; echo \"$0\" >&2; exit 3", "a b&c=%41+é"])
+            .run_with(b"input");
+        assert_eq!(
+            (outcome.stdout.as_str(), outcome.status.code()),
+            ("input", Some(3))
+        );
+        assert!(
+            outcome.stderr.starts_with("a b&c=%41+é\n"),
+            "{}",
+            outcome.stderr
+        );
     }
 
     let caller = Caller::administrator(ns.sandbox);
-    let request = format!("GET /exec/{}/shell/{}/main?command=tty&input=1&output=1&tty=1", ns.name, pod.uid());
+    let request = format!(
+        "GET /exec/{}/shell/{}/main?command=tty&input=1&output=1&tty=1",
+        ns.name,
+        pod.uid()
+    );
     let (status, stream) = caller.send(&request, "HTTP/1.1", WEBSOCKET);
     assert_eq!(status, 101);
-    let output: Vec<_> = messages(stream).filter(|(channel, _)| *channel == 1).flat_map(|(_, data)| data).collect();
+    let output: Vec<_> = messages(stream)
+        .filter(|(channel, _)| *channel == 1)
+        .flat_map(|(_, data)| data)
+        .collect();
     assert!(output.starts_with(b"/dev/pts/"), "{output:?}");
 }
 
@@ -48,7 +69,13 @@ fn attach_reaches_the_main_process() {
     let script = "while read line; do echo \"got $line\"; done";
     ns.run(one_shot("reader", script).main(json!({"stdin": true})));
     let mut attached = Background::start(ns.kubectl_command().args(["attach", "-iq", "reader"]));
-    attached.child.stdin.as_mut().unwrap().write_all(b"hello\n").unwrap();
+    attached
+        .child
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(b"hello\n")
+        .unwrap();
     assert_eq!(attached.line().unwrap(), "got hello");
 }
 
@@ -57,7 +84,8 @@ fn cp_moves_a_file_in_and_out() {
     let ns = Namespace::shared();
     ns.run(idle_pod("store"));
     let directory = tempfile::tempdir().unwrap();
-    let [sent, fetched] = ["sent", "fetched"].map(|name| directory.path().join(name).display().to_string());
+    let [sent, fetched] =
+        ["sent", "fetched"].map(|name| directory.path().join(name).display().to_string());
     let data: Vec<u8> = (0..1_000_000u32).flat_map(u32::to_le_bytes).collect();
     std::fs::write(&sent, &data).unwrap();
     ns.kubectl(&["cp", &sent, "store:/tmp/data"]);
@@ -71,8 +99,12 @@ fn port_forward_reaches_the_pod() {
     let probe = json!({"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1}});
     ns.run(pod("greeter", "exec nc -ll -p 8080 -e echo hello").main(probe));
 
-    let mut forward =
-        Background::start(ns.kubectl_command().args(["port-forward", "--address=127.0.0.1", "greeter", ":8080"]));
+    let mut forward = Background::start(ns.kubectl_command().args([
+        "port-forward",
+        "--address=127.0.0.1",
+        "greeter",
+        ":8080",
+    ]));
     let announcement = forward.line().unwrap();
     let mut socket = TcpStream::connect(announcement.split(' ').nth(2).unwrap()).unwrap();
     socket.set_read_timeout(Some(DEADLINE)).unwrap();
@@ -83,7 +115,11 @@ fn port_forward_reaches_the_pod() {
     let request = format!("GET /portForward/{}/greeter?port=8080", ns.name);
     let (status, stream) = Caller::administrator(ns.sandbox).send(&request, "HTTP/1.1", WEBSOCKET);
     assert_eq!(status, 101);
-    let data: Vec<_> = messages(stream).filter(|(channel, _)| *channel == 0).take(2).map(|(_, data)| data).collect();
+    let data: Vec<_> = messages(stream)
+        .filter(|(channel, _)| *channel == 0)
+        .take(2)
+        .map(|(_, data)| data)
+        .collect();
     assert_eq!(data, [&8080u16.to_le_bytes()[..], b"hello\n"]);
 }
 
@@ -94,7 +130,15 @@ mod ours {
     fn exec_refuses_another_pod_of_the_same_name() {
         let ns = Namespace::shared();
         ns.run(idle_pod("shell"));
-        let request = format!("GET /exec/{}/shell/another-uid/main?command=true&output=1", ns.name);
-        assert_eq!(Caller::administrator(ns.sandbox).send(&request, "HTTP/1.1", WEBSOCKET).0, 404);
+        let request = format!(
+            "GET /exec/{}/shell/another-uid/main?command=true&output=1",
+            ns.name
+        );
+        assert_eq!(
+            Caller::administrator(ns.sandbox)
+                .send(&request, "HTTP/1.1", WEBSOCKET)
+                .0,
+            404
+        );
     }
 }

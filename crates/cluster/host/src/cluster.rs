@@ -1,4 +1,5 @@
-//! The description of a cluster as one node sees it, from which its credentials and every part's configuration follow.
+//! The description of a cluster as one node sees it, from which its credentials and every part's
+//! configuration follow.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -30,7 +31,8 @@ pub struct Cluster {
     pub tools: Tools,
     /// This program, whose subcommands are our parts.
     pub plimsoll: PathBuf,
-    /// The resolver, or the file of resolvers, for names outside the cluster, if there is a way out.
+    /// The resolver, or the file of resolvers, for names outside the cluster, if there is a way
+    /// out.
     pub outside_dns: Option<String>,
     pub etcd_data: String,
     pub containerd_root: String,
@@ -88,7 +90,8 @@ impl Family {
 impl Settings {
     /// A cluster's first node, with the name and the open Pod Security that a sandbox gives it.
     pub fn first(ipv4: Family, ipv6: Option<Family>, cert_lifetime: Duration) -> Self {
-        let (name, role, cert_lifetime_seconds) = ("node0".into(), Role::ControlPlane, cert_lifetime.as_secs());
+        let (name, role, cert_lifetime_seconds) =
+            ("node0".into(), Role::ControlPlane, cert_lifetime.as_secs());
         Self {
             name,
             role,
@@ -117,36 +120,71 @@ impl Settings {
 
     /// The same cluster, as another node with these addresses has it.
     pub fn for_node(&self, name: &str, role: Role, addresses: &[IpAddr]) -> Result<Self, String> {
-        let families: Vec<_> = self.families().zip(addresses).map(|(own, &node)| Family { node, ..*own }).collect();
-        let versions = |addresses: &[IpAddr]| addresses.iter().map(IpAddr::is_ipv4).collect::<Vec<_>>();
+        let families: Vec<_> = self
+            .families()
+            .zip(addresses)
+            .map(|(own, &node)| Family { node, ..*own })
+            .collect();
+        let versions =
+            |addresses: &[IpAddr]| addresses.iter().map(IpAddr::is_ipv4).collect::<Vec<_>>();
         if versions(addresses) != versions(&self.addresses()) {
-            let wanted = if self.ipv6.is_some() { "an IPv4 and then an IPv6 address" } else { "one IPv4 address" };
+            let wanted = if self.ipv6.is_some() {
+                "an IPv4 and then an IPv6 address"
+            } else {
+                "one IPv4 address"
+            };
             return Err(format!("--node-ip: a node of this cluster needs {wanted}"));
         }
-        for Family { node, pods, services } in &families {
+        for Family {
+            node,
+            pods,
+            services,
+        } in &families
+        {
             // Go takes `::ffff:10.96.0.1` in a certificate for the IPv4 address.
             let is_disguised = node.to_canonical() != *node;
-            if is_disguised || node.is_loopback() || node.is_unspecified() || node.is_multicast() || *node == LOCAL_DNS
+            if is_disguised
+                || node.is_loopback()
+                || node.is_unspecified()
+                || node.is_multicast()
+                || *node == LOCAL_DNS
             {
                 return Err(format!("--node-ip: other nodes couldn't reach {node}"));
-            } else if let Some(range) = [pods, services].into_iter().find(|range| range.contains(node)) {
-                return Err(format!("--node-ip: {node} is inside {range}, which is for pods or Services"));
+            } else if let Some(range) = [pods, services]
+                .into_iter()
+                .find(|range| range.contains(node))
+            {
+                return Err(format!(
+                    "--node-ip: {node} is inside {range}, which is for pods or Services"
+                ));
             }
         }
         let (name, ipv4, ipv6) = (node_name(name)?, families[0], families.get(1).copied());
-        Ok(Self { name, role, ipv4, ipv6, uid: String::new(), left: false, ..self.clone() })
+        Ok(Self {
+            name,
+            role,
+            ipv4,
+            ipv6,
+            uid: String::new(),
+            left: false,
+            ..self.clone()
+        })
     }
 }
 
 /// It goes into paths, certificates and the label `kubernetes.io/hostname`.
 pub fn node_name(text: &str) -> Result<String, String> {
     let is_label = |label: &str| {
-        let is_plain = label.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        let is_plain = label
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
         is_plain && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
     };
     match text.len() <= 63 && text.split('.').all(is_label) {
         true => Ok(text.into()),
-        false => Err(format!("{text:.80?} is not a name of up to 63 lower-case letters, digits, dashes and dots")),
+        false => Err(format!(
+            "{text:.80?} is not a name of up to 63 lower-case letters, digits, dashes and dots"
+        )),
     }
 }
 
@@ -162,7 +200,11 @@ impl Cluster {
 
     pub fn parts(&self) -> Vec<Part> {
         let is_here = |part: &Part| self.is_control_plane() || !part.is_of_control_plane();
-        Part::value_variants().iter().copied().filter(is_here).collect()
+        Part::value_variants()
+            .iter()
+            .copied()
+            .filter(is_here)
+            .collect()
     }
 
     pub fn program(&self, part: Part) -> Program {
@@ -175,11 +217,22 @@ impl Cluster {
 
     /// The server in every part's kubeconfig.
     pub fn api_url(&self) -> String {
-        url(LOOPBACK, if self.is_lasting() { BALANCER_PORT } else { API_PORT })
+        url(
+            LOOPBACK,
+            if self.is_lasting() {
+                BALANCER_PORT
+            } else {
+                API_PORT
+            },
+        )
     }
 
     pub fn dns_address(&self) -> IpAddr {
-        if self.is_lasting() { LOCAL_DNS } else { self.node.ipv4.node }
+        if self.is_lasting() {
+            LOCAL_DNS
+        } else {
+            self.node.ipv4.node
+        }
     }
 
     pub fn containerd_state(&self) -> &'static str {
@@ -193,7 +246,11 @@ impl Cluster {
 
 /// On a real host the usual place may be Docker's.
 fn containerd_state(is_lasting: bool) -> &'static str {
-    if is_lasting { "/run/plimsoll/containerd" } else { "/run/containerd" }
+    if is_lasting {
+        "/run/plimsoll/containerd"
+    } else {
+        "/run/containerd"
+    }
 }
 
 pub fn containerd_socket(is_lasting: bool) -> String {
@@ -211,15 +268,40 @@ mod tests {
     #[test]
     fn a_node_needs_a_plain_name_and_an_address_of_its_own_in_each_family() {
         let first = crate::sandbox::settings(false, YEAR);
-        let try_as = |name: &str, address: &str| first.for_node(name, Role::Worker, &[address.parse().unwrap()]);
-        assert_eq!(try_as("rack-1.example", "192.0.2.7").unwrap().ipv4.api_service().to_string(), "10.96.0.1");
+        let try_as = |name: &str, address: &str| {
+            first.for_node(name, Role::Worker, &[address.parse().unwrap()])
+        };
+        assert_eq!(
+            try_as("rack-1.example", "192.0.2.7")
+                .unwrap()
+                .ipv4
+                .api_service()
+                .to_string(),
+            "10.96.0.1"
+        );
         for name in ["", "A", "a/b", "a..b", "-a", "a,b=c", &"a".repeat(64)] {
-            assert!(try_as(name, "192.0.2.7").unwrap_err().contains("is not a name"), "{name}");
+            assert!(
+                try_as(name, "192.0.2.7")
+                    .unwrap_err()
+                    .contains("is not a name"),
+                "{name}"
+            );
         }
-        for (address, words) in [("10.96.0.1", "inside"), ("127.0.0.1", "reach"), ("fd00::1", "one IPv4")] {
-            assert!(try_as("a", address).unwrap_err().contains(words), "{address}");
+        for (address, words) in [
+            ("10.96.0.1", "inside"),
+            ("127.0.0.1", "reach"),
+            ("fd00::1", "one IPv4"),
+        ] {
+            assert!(
+                try_as("a", address).unwrap_err().contains(words),
+                "{address}"
+            );
         }
         let disguised = ["192.0.2.7", "::ffff:10.96.0.1"].map(|address| address.parse().unwrap());
-        assert!(crate::sandbox::settings(true, YEAR).for_node("a", Role::Worker, &disguised).is_err());
+        assert!(
+            crate::sandbox::settings(true, YEAR)
+                .for_node("a", Role::Worker, &disguised)
+                .is_err()
+        );
     }
 }

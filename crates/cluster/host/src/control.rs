@@ -1,4 +1,5 @@
-//! The control socket of a host or a sandbox: one JSON request and one JSON reply for each connection.
+//! The control socket of a host or a sandbox: one JSON request and one JSON reply for each
+//! connection.
 
 use std::fs::{self, File, Permissions};
 use std::io::{IoSlice, IoSliceMut, Read, Write};
@@ -14,8 +15,8 @@ use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,8 @@ const SOCKET: &str = "control.sock";
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Stop,
-    /// What versions without key rings ask in place of [`Self::DescribeWithKeys`], and all that their hosts answer.
+    /// What versions without key rings ask in place of [`Self::DescribeWithKeys`], and all that
+    /// their hosts answer.
     Describe,
     /// These three are for a host.
     DescribeWithKeys,
@@ -88,7 +90,9 @@ pub async fn serve(
             Err(error) => Some(Err(error)),
         };
         let stops = reply.is_none();
-        let reply = reply.unwrap_or(Ok(Value::Null)).map_err(|error| format!("{error:#}"));
+        let reply = reply
+            .unwrap_or(Ok(Value::Null))
+            .map_err(|error| format!("{error:#}"));
         let _ = stream.write_all(json!(reply).to_string().as_bytes()).await;
         stops
     };
@@ -112,35 +116,60 @@ pub struct Connection(UnixStream);
 impl Connection {
     /// `None` if nothing listens in that folder.
     pub fn open(folder: &Path) -> Option<Self> {
-        UnixStream::connect(short_path(&File::open(folder).ok()?, SOCKET)).ok().map(Self)
+        UnixStream::connect(short_path(&File::open(folder).ok()?, SOCKET))
+            .ok()
+            .map(Self)
     }
 
     /// The listener's PID in our own namespace.
     pub fn pid(&self) -> Result<u32> {
-        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-        let mut size = size_of_val(&peer) as libc::socklen_t;
-        // SAFETY: `peer` and `size` describe a buffer of the type that SO_PEERCRED fills. rustix's wrapper can't hold
-        // the PID 0 that stands for a process outside our namespace.
-        unsafe {
-            libc::getsockopt(self.0.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+        let mut peer = libc::ucred {
+            pid: 0,
+            uid: 0,
+            gid: 0,
         };
-        ensure!(peer.pid > 0, "that sandbox's processes can't be seen from this PID namespace");
+        let mut size = size_of_val(&peer) as libc::socklen_t;
+        // SAFETY: `peer` and `size` describe a buffer of the type that SO_PEERCRED fills. rustix's
+        // wrapper can't hold the PID 0 that stands for a process outside our namespace.
+        unsafe {
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &mut size,
+            )
+        };
+        ensure!(
+            peer.pid > 0,
+            "that sandbox's processes can't be seen from this PID namespace"
+        );
         Ok(peer.pid.cast_unsigned())
     }
 
-    pub fn ask<T: DeserializeOwned>(mut self, request: &Request, descriptor: Option<BorrowedFd>) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(
+        mut self,
+        request: &Request,
+        descriptor: Option<BorrowedFd>,
+    ) -> Result<T> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
         if descriptor.is_some() {
             ancillary.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
         }
         // A first byte carries the descriptor, so that the rest is a plain stream.
-        sendmsg(&self.0, &[IoSlice::new(b" ")], &mut ancillary, SendFlags::empty())?;
+        sendmsg(
+            &self.0,
+            &[IoSlice::new(b" ")],
+            &mut ancillary,
+            SendFlags::empty(),
+        )?;
         self.0.write_all(&serde_json::to_vec(request)?)?;
         self.0.shutdown(Shutdown::Write)?;
         let mut reply = Vec::new();
         self.0.read_to_end(&mut reply)?;
-        let reply: Result<T, String> = serde_json::from_slice(&reply).context("it ended without answering")?;
+        let reply: Result<T, String> =
+            serde_json::from_slice(&reply).context("it ended without answering")?;
         reply.map_err(anyhow::Error::msg)
     }
 }
@@ -149,7 +178,12 @@ async fn receive(stream: &mut tokio::net::UnixStream) -> Result<(Request, Option
     let first_byte = || {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(&*stream, &mut [IoSliceMut::new(&mut [0])], &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
+        recvmsg(
+            &*stream,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut ancillary,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
         Ok(ancillary.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
@@ -157,6 +191,12 @@ async fn receive(stream: &mut tokio::net::UnixStream) -> Result<(Request, Option
     };
     let descriptor = stream.async_io(Interest::READABLE, first_byte).await?;
     let mut request = Vec::new();
-    stream.take(LONGEST_REQUEST).read_to_end(&mut request).await?;
-    Ok((serde_json::from_slice(&request).context("the request is malformed or too long")?, descriptor))
+    stream
+        .take(LONGEST_REQUEST)
+        .read_to_end(&mut request)
+        .await?;
+    Ok((
+        serde_json::from_slice(&request).context("the request is malformed or too long")?,
+        descriptor,
+    ))
 }

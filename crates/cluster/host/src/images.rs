@@ -17,7 +17,8 @@ const PAUSE_SCRIPT: &str = "trap 'exit 0' TERM INT; while :; do sleep 2147483647
 
 /// An archive in Docker's format with both images, which share one layer.
 pub fn built_in(busybox: &Path) -> Result<Vec<u8>> {
-    let layer = layer(busybox).with_context(|| format!("cannot make an image from {}", busybox.display()))?;
+    let layer = layer(busybox)
+        .with_context(|| format!("cannot make an image from {}", busybox.display()))?;
     let digest = crate::util::sha256(&layer);
     let config = |command: Value| {
         json!({
@@ -43,21 +44,44 @@ pub fn built_in(busybox: &Path) -> Result<Vec<u8>> {
 
 fn layer(busybox: &Path) -> Result<Vec<u8>> {
     let mut layer = Builder::new(Vec::new());
-    for (folder, mode) in [("bin/", 0o755), ("etc/", 0o755), ("root/", 0o700), ("tmp/", 0o1777)] {
+    for (folder, mode) in [
+        ("bin/", 0o755),
+        ("etc/", 0o755),
+        ("root/", 0o700),
+        ("tmp/", 0o1777),
+    ] {
         add(&mut layer, folder, mode, b"")?;
     }
-    add(&mut layer, "etc/passwd", 0o644, b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")?;
-    add(&mut layer, "etc/group", 0o644, b"root:x:0:\nnogroup:x:65534:\n")?;
+    add(
+        &mut layer,
+        "etc/passwd",
+        0o644,
+        b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+    )?;
+    add(
+        &mut layer,
+        "etc/group",
+        0o644,
+        b"root:x:0:\nnogroup:x:65534:\n",
+    )?;
     add(&mut layer, "bin/busybox", 0o755, &fs::read(busybox)?)?;
     let applets = String::from_utf8(Command::new(busybox).arg("--list").output()?.stdout)?;
     for applet in applets.lines().filter(|&applet| applet != "busybox") {
-        layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{applet}"), "busybox")?;
+        layer.append_link(
+            &mut header(EntryType::Symlink, 0o777, 0),
+            format!("bin/{applet}"),
+            "busybox",
+        )?;
     }
     Ok(layer.into_inner()?)
 }
 
 fn add(archive: &mut Builder<Vec<u8>>, name: &str, mode: u32, data: &[u8]) -> Result<()> {
-    let kind = if name.ends_with('/') { EntryType::Directory } else { EntryType::Regular };
+    let kind = if name.ends_with('/') {
+        EntryType::Directory
+    } else {
+        EntryType::Regular
+    };
     Ok(archive.append_data(&mut header(kind, mode, data.len()), name, data)?)
 }
 
@@ -74,14 +98,29 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
 /// The command that loads `archive` where CRI sees it. Pass its output to [`check_import`].
 pub fn import(ctr: &Path, socket: &str, archive: impl Into<Stdio>) -> Command {
     let mut command = Command::new(ctr);
-    command.args(["--address", socket, "--namespace", "k8s.io", "images", "import", "-"]);
+    command.args([
+        "--address",
+        socket,
+        "--namespace",
+        "k8s.io",
+        "images",
+        "import",
+        "-",
+    ]);
     command.stdin(archive);
     command
 }
 
 pub fn check_import(name: &str, output: &Output) -> Result<()> {
     let error = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "cannot load {name} as an image archive: {}", error.trim());
-    ensure!(!output.stdout.is_empty(), "{name} holds no image with a name: save it by its tag, not by its ID");
+    ensure!(
+        output.status.success(),
+        "cannot load {name} as an image archive: {}",
+        error.trim()
+    );
+    ensure!(
+        !output.stdout.is_empty(),
+        "{name} holds no image with a name: save it by its tag, not by its ID"
+    );
     Ok(())
 }

@@ -21,11 +21,17 @@ pub struct Layout {
 
 impl Layout {
     pub fn throwaway(root: String) -> Self {
-        Self { root, lasting: false }
+        Self {
+            root,
+            lasting: false,
+        }
     }
 
     pub fn lasting(root: String) -> Self {
-        Self { root, lasting: true }
+        Self {
+            root,
+            lasting: true,
+        }
     }
 
     pub fn is_lasting(&self) -> bool {
@@ -53,22 +59,33 @@ impl Layout {
     }
 
     pub fn log(&self, part: Part) -> PathBuf {
-        let folder = if self.lasting { LASTING_LOGS.into() } else { self.file("logs") };
+        let folder = if self.lasting {
+            LASTING_LOGS.into()
+        } else {
+            self.file("logs")
+        };
         format!("{folder}/{part}.log").into()
     }
 
-    /// Whole or not at all, and for root alone. A file that has this text already is left as it is, so a start needs no
-    /// room on the disk, and no reader reloads for nothing.
+    /// Whole or not at all, and for root alone. A file that has this text already is left as it is,
+    /// so a start needs no room on the disk, and no reader reloads for nothing.
     pub fn write(&self, path: &str, text: &str) -> Result<()> {
         if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(());
         }
-        let write = if self.lasting { plimsoll_pki::write_durably } else { plimsoll_pki::write_secret };
+        let write = if self.lasting {
+            plimsoll_pki::write_durably
+        } else {
+            plimsoll_pki::write_secret
+        };
         Ok(write(path.as_ref(), text)?)
     }
 
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.write(&self.file(name), &(serde_json::to_string_pretty(value)? + "\n"))
+        self.write(
+            &self.file(name),
+            &(serde_json::to_string_pretty(value)? + "\n"),
+        )
     }
 
     pub fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

@@ -28,7 +28,10 @@ pub struct Journal {
 impl Journal {
     /// A damaged file stops nothing: it starts again empty.
     pub fn open(layout: &Layout) -> Self {
-        Self { layout: layout.clone(), entries: Mutex::new(layout.read_json(FILE).unwrap_or_default()) }
+        Self {
+            layout: layout.clone(),
+            entries: Mutex::new(layout.read_json(FILE).unwrap_or_default()),
+        }
     }
 
     pub fn entries(&self) -> Vec<Restart> {
@@ -38,12 +41,18 @@ impl Journal {
     pub fn record(&self, part: impl ToString, reason: &str) {
         let (part, mut entries) = (part.to_string(), lock(&self.entries));
         tracing::warn!("starting {part} again: {reason}");
-        let own: Vec<_> = (0..entries.len()).filter(|&index| entries[index].part == part).collect();
+        let own: Vec<_> = (0..entries.len())
+            .filter(|&index| entries[index].part == part)
+            .collect();
         if own.len() >= KEPT {
             entries.remove(own[0]);
         }
         let time = Timestamp::from_second(crate::util::now()).unwrap_or_default();
-        entries.push(Restart { time, part, reason: reason.into() });
+        entries.push(Restart {
+            time,
+            part,
+            reason: reason.into(),
+        });
         if let Err(error) = self.layout.write_json(FILE, &*entries) {
             tracing::warn!("{error:#}");
         }
@@ -62,6 +71,9 @@ mod tests {
         journal.record("etcd", "once");
         (0..KEPT * 2).for_each(|count| journal.record("dns", &count.to_string()));
         let kept = Journal::open(&layout).entries();
-        assert_eq!((kept.len(), &*kept[0].reason, &*kept[1].reason), (KEPT + 1, "once", "50"));
+        assert_eq!(
+            (kept.len(), &*kept[0].reason, &*kept[1].reason),
+            (KEPT + 1, "once", "50")
+        );
     }
 }

@@ -87,15 +87,33 @@ impl Supervisor {
     /// Every part is stopped at first.
     pub fn new(layout: &Layout, parts: &[Part], program: impl Fn(Part) -> Program) -> Self {
         let slot = |&part| {
-            let status =
-                PartStatus { state: State::Stopped, program: program(part), pid: None, restarts: 0, last_exit: None };
-            (part, Slot { log: layout.log(part), status: watch::Sender::new(status), keeper: Mutex::default() })
+            let status = PartStatus {
+                state: State::Stopped,
+                program: program(part),
+                pid: None,
+                restarts: 0,
+                last_exit: None,
+            };
+            (
+                part,
+                Slot {
+                    log: layout.log(part),
+                    status: watch::Sender::new(status),
+                    keeper: Mutex::default(),
+                },
+            )
         };
-        Self { slots: parts.iter().map(slot).collect(), journal: Arc::new(Journal::open(layout)) }
+        Self {
+            slots: parts.iter().map(slot).collect(),
+            journal: Arc::new(Journal::open(layout)),
+        }
     }
 
     pub fn status(&self) -> BTreeMap<Part, PartStatus> {
-        self.slots.iter().map(|(&part, slot)| (part, slot.status.borrow().clone())).collect()
+        self.slots
+            .iter()
+            .map(|(&part, slot)| (part, slot.status.borrow().clone()))
+            .collect()
     }
 
     /// The one that it last ran with.
@@ -104,7 +122,9 @@ impl Supervisor {
     }
 
     fn slot(&self, part: Part) -> Result<&Slot> {
-        self.slots.get(&part).with_context(|| format!("a worker runs no {part}"))
+        self.slots
+            .get(&part)
+            .with_context(|| format!("a worker runs no {part}"))
     }
 
     pub async fn start(&self, part: Part, launch: Launch) -> Result<Started> {
@@ -114,10 +134,15 @@ impl Supervisor {
         self.begin(part, launch, &mut keeper)
     }
 
-    /// Stops a running part and starts it with another command, with no one else's stop or start between the two.
+    /// Stops a running part and starts it with another command, with no one else's stop or start
+    /// between the two.
     pub async fn replace(&self, part: Part, launch: Launch) -> Result<()> {
         let mut keeper = self.slot(part)?.keeper.lock().await;
-        keeper.take().with_context(|| format!("{part} is stopped"))?.end(GRACE).await?;
+        keeper
+            .take()
+            .with_context(|| format!("{part} is stopped"))?
+            .end(GRACE)
+            .await?;
         self.begin(part, launch, &mut keeper).map(drop)
     }
 
@@ -130,14 +155,33 @@ impl Supervisor {
         let (stop, stopped) = oneshot::channel();
         let (journal, path) = (self.journal.clone(), slot.log.clone());
         let on_exit = move |how: &str| {
-            let last = log_tail(&path, log_offset).lines().next_back().map(|line| format!("{:.300}", line.trim()));
-            let last = last.map(|line| format!(". Its last line: {line}")).unwrap_or_default();
+            let last = log_tail(&path, log_offset)
+                .lines()
+                .next_back()
+                .map(|line| format!("{:.300}", line.trim()));
+            let last = last
+                .map(|line| format!(". Its last line: {line}"))
+                .unwrap_or_default();
             journal.record(part, &format!("it ended ({how}){last}"));
         };
         let launch = watch::Sender::new(launch);
-        let task = tokio::spawn(keep(child, launch.subscribe(), log, slot.status.clone(), stopped, on_exit));
+        let task = tokio::spawn(keep(
+            child,
+            launch.subscribe(),
+            log,
+            slot.status.clone(),
+            stopped,
+            on_exit,
+        ));
         *keeper = Some(Keeper { stop, task });
-        Ok(Started { part, status: slot.status.subscribe(), restarts, log: slot.log.clone(), log_offset, launch })
+        Ok(Started {
+            part,
+            status: slot.status.subscribe(),
+            restarts,
+            log: slot.log.clone(),
+            log_offset,
+            launch,
+        })
     }
 
     /// Signals only the part's own process: containerd's shims, and so the containers, live on.
@@ -160,22 +204,42 @@ impl Keeper {
 impl Started {
     /// Waits until the part ends, and gives its last words.
     pub async fn failure(mut self) -> anyhow::Error {
-        let ended = self.status.wait_for(|status| status.restarts != self.restarts || status.state == State::Stopped);
-        let how = ended.await.ok().filter(|status| status.restarts != self.restarts).and_then(|s| s.last_exit.clone());
+        let ended = self
+            .status
+            .wait_for(|status| status.restarts != self.restarts || status.state == State::Stopped);
+        let how = ended
+            .await
+            .ok()
+            .filter(|status| status.restarts != self.restarts)
+            .and_then(|s| s.last_exit.clone());
         let how = how.unwrap_or_else(|| "it was stopped".into());
-        anyhow!("{} failed to start ({how}). Its log ends:\n{}", self.part, log_tail(&self.log, self.log_offset))
+        anyhow!(
+            "{} failed to start ({how}). Its log ends:\n{}",
+            self.part,
+            log_tail(&self.log, self.log_offset)
+        )
     }
 }
 
 fn spawn(launch: &Launch, log: &File, status: &watch::Sender<PartStatus>) -> Result<Child> {
     let mut command = Command::new(&launch.path);
-    command.args(&launch.args).env_clear().envs(launch.env.iter().cloned());
+    command
+        .args(&launch.args)
+        .env_clear()
+        .envs(launch.env.iter().cloned());
     // In a process group of its own, so that Ctrl-C at the terminal doesn't reach it.
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).process_group(0);
-    // A part that outlived us would hold its ports against our successor's. Its own children don't inherit this.
+    command
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log.try_clone()?)
+        .process_group(0);
+    // A part that outlived us would hold its ports against our successor's. Its own children don't
+    // inherit this.
     // SAFETY: the closure only makes a system call.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    let child = command.spawn().with_context(|| format!("cannot run {}", launch.path.display()))?;
+    let child = command
+        .spawn()
+        .with_context(|| format!("cannot run {}", launch.path.display()))?;
     status.send_modify(|status| {
         (status.state, status.pid, status.program) = (State::Running, child.id(), launch.program)
     });
@@ -216,7 +280,11 @@ async fn keep(
 }
 
 async fn end(mut child: Child, grace: Duration) {
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).filter(|_| !grace.is_zero()) {
+    if let Some(pid) = child
+        .id()
+        .and_then(|id| Pid::from_raw(id.cast_signed()))
+        .filter(|_| !grace.is_zero())
+    {
         let _ = kill_process(pid, Signal::TERM);
         tokio::select! {
             _ = child.wait() => return,
@@ -227,14 +295,20 @@ async fn end(mut child: Child, grace: Duration) {
 }
 
 fn next_delay(last: Duration, ran_for: Duration) -> Duration {
-    if ran_for >= STABLE_AFTER { FIRST_DELAY } else { (last * 2).clamp(FIRST_DELAY, LONGEST_DELAY) }
+    if ran_for >= STABLE_AFTER {
+        FIRST_DELAY
+    } else {
+        (last * 2).clamp(FIRST_DELAY, LONGEST_DELAY)
+    }
 }
 
 /// The last lines of a log, from `offset` on, indented.
 pub fn log_tail(path: &Path, offset: u64) -> String {
     let mut end = Vec::new();
     let _ = File::open(path).and_then(|mut file| {
-        file.seek(SeekFrom::Start(offset.max(file.metadata()?.len().saturating_sub(8192))))?;
+        file.seek(SeekFrom::Start(
+            offset.max(file.metadata()?.len().saturating_sub(8192)),
+        ))?;
         file.read_to_end(&mut end)
     });
     let text = String::from_utf8_lossy(&end);
@@ -248,18 +322,36 @@ mod tests {
 
     fn supervisor(folder: &Path) -> Supervisor {
         std::fs::create_dir(folder.join("logs")).unwrap();
-        Supervisor::new(&Layout::throwaway(folder.to_str().unwrap().into()), &[Part::Dns], Part::default_program)
+        Supervisor::new(
+            &Layout::throwaway(folder.to_str().unwrap().into()),
+            &[Part::Dns],
+            Part::default_program,
+        )
     }
 
     fn script(text: &str) -> Launch {
-        Launch { program: Program::Ours, path: "/bin/sh".into(), args: vec!["-c".into(), text.into()], env: vec![] }
+        Launch {
+            program: Program::Ours,
+            path: "/bin/sh".into(),
+            args: vec!["-c".into(), text.into()],
+            env: vec![],
+        }
     }
 
     #[test]
     fn the_delay_doubles_to_a_cap_and_a_healthy_run_resets_it() {
-        let delays = std::iter::successors(Some(Duration::ZERO), |&last| Some(next_delay(last, Duration::ZERO)));
-        let delays: Vec<_> = delays.skip(1).take(9).map(|delay| delay.as_millis()).collect();
-        assert_eq!(delays, [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000]);
+        let delays = std::iter::successors(Some(Duration::ZERO), |&last| {
+            Some(next_delay(last, Duration::ZERO))
+        });
+        let delays: Vec<_> = delays
+            .skip(1)
+            .take(9)
+            .map(|delay| delay.as_millis())
+            .collect();
+        assert_eq!(
+            delays,
+            [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000]
+        );
         assert_eq!(next_delay(LONGEST_DELAY, STABLE_AFTER), FIRST_DELAY);
     }
 
@@ -268,15 +360,27 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let supervisor = supervisor(folder.path());
         std::fs::write(folder.path().join("logs/dns.log"), "an earlier run\n").unwrap();
-        let started = supervisor.start(Part::Dns, script("echo bad flag >&2; exit 3")).await.unwrap();
+        let started = supervisor
+            .start(Part::Dns, script("echo bad flag >&2; exit 3"))
+            .await
+            .unwrap();
         let mut status = started.status.clone();
         let error = started.failure().await.to_string();
-        assert!(error.contains("dns failed to start (exit status: 3)") && error.contains("bad flag"), "{error}");
+        assert!(
+            error.contains("dns failed to start (exit status: 3)") && error.contains("bad flag"),
+            "{error}"
+        );
         assert!(!error.contains("earlier"), "{error}");
-        status.wait_for(|status| status.restarts >= 2).await.unwrap();
+        status
+            .wait_for(|status| status.restarts >= 2)
+            .await
+            .unwrap();
         supervisor.stop(Part::Dns, GRACE).await.unwrap();
         assert_eq!(supervisor.status()[&Part::Dns].state, State::Stopped);
-        assert_eq!(supervisor.journal.entries()[0].reason, "it ended (exit status: 3). Its last line: bad flag");
+        assert_eq!(
+            supervisor.journal.entries()[0].reason,
+            "it ended (exit status: 3). Its last line: bad flag"
+        );
     }
 
     #[tokio::test]
@@ -288,7 +392,10 @@ mod tests {
         assert!(supervisor.start(Part::Dns, stubborn()).await.is_err());
         crate::util::until(|| async { log_tail(&started.log, 0).contains("deaf") }).await;
         let pid = supervisor.status()[&Part::Dns].pid.unwrap();
-        supervisor.stop(Part::Dns, Duration::from_millis(20)).await.unwrap();
+        supervisor
+            .stop(Part::Dns, Duration::from_millis(20))
+            .await
+            .unwrap();
         assert!(!Path::new(&format!("/proc/{pid}")).exists());
     }
 }

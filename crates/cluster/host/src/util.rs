@@ -9,8 +9,8 @@ use plimsoll_base::Backoff;
 use ring::rand::{SecureRandom, SystemRandom};
 use tokio::time::{Instant, sleep};
 
-/// Upstream's programs announce nothing when they come up, so we ask: often at first, so as to lose no time. A long
-/// wait means a busy machine, where asking takes the CPU from what we wait for.
+/// Upstream's programs announce nothing when they come up, so we ask: often at first, so as to lose
+/// no time. A long wait means a busy machine, where asking takes the CPU from what we wait for.
 pub async fn until<F: Future<Output = bool>>(check: impl Fn() -> F) {
     let began = Instant::now();
     while !check().await {
@@ -30,7 +30,9 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl
     loop {
         match attempt().await {
             Ok(value) => return value,
-            Err(error) if began.elapsed() > Duration::from_secs(3) => tracing::warn!("cannot {what}: {error:#}"),
+            Err(error) if began.elapsed() > Duration::from_secs(3) => {
+                tracing::warn!("cannot {what}: {error:#}")
+            }
             Err(_) => {}
         }
         pauses.wait().await;
@@ -38,7 +40,10 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(what: &str, attempt: impl
 }
 
 /// Tries until it succeeds, or gives the last failure once `limit` has passed.
-pub async fn try_for<T, F: Future<Output = Result<T>>>(limit: Duration, attempt: impl Fn() -> F) -> Result<T> {
+pub async fn try_for<T, F: Future<Output = Result<T>>>(
+    limit: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
     let (began, mut pauses) = (Instant::now(), Backoff::default());
     loop {
         match attempt().await {
@@ -50,7 +55,9 @@ pub async fn try_for<T, F: Future<Output = Result<T>>>(limit: Duration, attempt:
 
 /// Runs a future, and the local tasks that it spawns, on this thread.
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(future));
     runtime.shutdown_background();
     result
@@ -66,7 +73,9 @@ pub fn sha256(data: impl AsRef<[u8]>) -> String {
 
 pub fn random_bytes(count: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; count];
-    SystemRandom::new().fill(&mut bytes).map_err(|_| anyhow!("there are no random numbers"))?;
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| anyhow!("there are no random numbers"))?;
     Ok(bytes)
 }
 
@@ -79,7 +88,11 @@ pub fn now() -> i64 {
 }
 
 pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// The output of a program that must succeed.
@@ -87,14 +100,22 @@ pub fn feed(command: &mut Command, input: &str) -> Result<String> {
     let name = command.get_program().display().to_string();
     let (reader, mut writer) = pipe()?;
     let text = input.to_owned();
-    // A pipe holds only so much. Short input needs no thread, which matters to a process that is yet to fork.
+    // A pipe holds only so much. Short input needs no thread, which matters to a process that is
+    // yet to fork.
     if text.len() < 4096 {
         writer.write_all(text.as_bytes())?;
         drop(writer);
     } else {
         std::thread::spawn(move || writer.write_all(text.as_bytes()));
     }
-    let output = command.stdin(reader).output().with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    let output = command
+        .stdin(reader)
+        .output()
+        .with_context(|| format!("cannot run {name}"))?;
+    ensure!(
+        output.status.success(),
+        "{name} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -12,7 +12,8 @@ use plimsoll_serving::component::{ElectionFlags, Flags, Inert, InertFlags};
 #[derive(Debug, clap::Args)]
 #[command(version, args_override_self = true)]
 #[command(
-    after_help = "kube-controller-manager 1.34's other flags are accepted, with a warning that they have no effect."
+    after_help = "kube-controller-manager 1.34's other flags are accepted, with a warning that \
+                  they have no effect."
 )]
 pub struct Args {
     /// How to reach the API server [default: as kubectl finds it, or the pod's identity]
@@ -22,13 +23,24 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     pub(crate) master: Option<String>,
     /// Which to run: * is all that are on by default, NAME adds one, and -NAME takes one away
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "*", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "*",
+        allow_hyphen_values = true
+    )]
     pub(crate) controllers: Vec<String>,
     /// Let each controller write as its own service account in kube-system
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) use_service_account_credentials: Option<bool>,
     /// Requests a second, for each controller
-    #[arg(long, value_name = "NUMBER", default_value_t = 20.0, allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "NUMBER",
+        default_value_t = 20.0,
+        allow_negative_numbers = true
+    )]
     pub(crate) kube_api_qps: f64,
     /// Requests at once, for each controller
     #[arg(long, value_name = "NUMBER", default_value_t = 30)]
@@ -40,7 +52,12 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub(crate) service_account_private_key_file: Option<PathBuf>,
     /// How many ended pods to keep. 0 keeps all
-    #[arg(long, value_name = "NUMBER", default_value_t = 12500, allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "NUMBER",
+        default_value_t = 12500,
+        allow_negative_numbers = true
+    )]
     pub(crate) terminated_pod_gc_threshold: i64,
     /// How often each quota is counted anew
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
@@ -114,8 +131,11 @@ pub(crate) struct NodeFlags {
 
 impl NodeFlags {
     pub fn mask_size(&self, range: &IpNet) -> u8 {
-        let of_family =
-            if range.addr().is_ipv4() { self.node_cidr_mask_size_ipv4 } else { self.node_cidr_mask_size_ipv6 };
+        let of_family = if range.addr().is_ipv4() {
+            self.node_cidr_mask_size_ipv4
+        } else {
+            self.node_cidr_mask_size_ipv6
+        };
         self.node_cidr_mask_size.unwrap_or(of_family)
     }
 }
@@ -132,19 +152,35 @@ pub(crate) struct SigningFlags {
     /// The longest life of a certificate
     #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = period)]
     pub cluster_signing_duration: Duration,
-    #[arg(long, value_name = "FILE", requires = "cluster_signing_kubelet_client_key_file")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "cluster_signing_kubelet_client_key_file"
+    )]
     cluster_signing_kubelet_client_cert_file: Option<PathBuf>,
     #[arg(long, value_name = "FILE")]
     cluster_signing_kubelet_client_key_file: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", requires = "cluster_signing_kubelet_serving_key_file")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "cluster_signing_kubelet_serving_key_file"
+    )]
     cluster_signing_kubelet_serving_cert_file: Option<PathBuf>,
     #[arg(long, value_name = "FILE")]
     cluster_signing_kubelet_serving_key_file: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", requires = "cluster_signing_kube_apiserver_client_key_file")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "cluster_signing_kube_apiserver_client_key_file"
+    )]
     cluster_signing_kube_apiserver_client_cert_file: Option<PathBuf>,
     #[arg(long, value_name = "FILE")]
     cluster_signing_kube_apiserver_client_key_file: Option<PathBuf>,
-    #[arg(long, value_name = "FILE", requires = "cluster_signing_legacy_unknown_key_file")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "cluster_signing_legacy_unknown_key_file"
+    )]
     cluster_signing_legacy_unknown_cert_file: Option<PathBuf>,
     #[arg(long, value_name = "FILE")]
     cluster_signing_legacy_unknown_key_file: Option<PathBuf>,
@@ -153,25 +189,39 @@ pub(crate) struct SigningFlags {
 impl SigningFlags {
     /// `None` for a signer that isn't ours, or has no authority.
     pub fn authority(&self, signer: &str) -> Option<Result<Signer, Cause>> {
-        let pair = |certificate: &Option<PathBuf>, key: &Option<PathBuf>| Some([certificate.clone()?, key.clone()?]);
+        let pair = |certificate: &Option<PathBuf>, key: &Option<PathBuf>| {
+            Some([certificate.clone()?, key.clone()?])
+        };
         let own = match signer.strip_prefix("kubernetes.io/")? {
-            "kube-apiserver-client-kubelet" => {
-                pair(&self.cluster_signing_kubelet_client_cert_file, &self.cluster_signing_kubelet_client_key_file)
-            }
-            "kubelet-serving" => {
-                pair(&self.cluster_signing_kubelet_serving_cert_file, &self.cluster_signing_kubelet_serving_key_file)
-            }
+            "kube-apiserver-client-kubelet" => pair(
+                &self.cluster_signing_kubelet_client_cert_file,
+                &self.cluster_signing_kubelet_client_key_file,
+            ),
+            "kubelet-serving" => pair(
+                &self.cluster_signing_kubelet_serving_cert_file,
+                &self.cluster_signing_kubelet_serving_key_file,
+            ),
             "kube-apiserver-client" => pair(
                 &self.cluster_signing_kube_apiserver_client_cert_file,
                 &self.cluster_signing_kube_apiserver_client_key_file,
             ),
-            "legacy-unknown" => {
-                pair(&self.cluster_signing_legacy_unknown_cert_file, &self.cluster_signing_legacy_unknown_key_file)
-            }
+            "legacy-unknown" => pair(
+                &self.cluster_signing_legacy_unknown_cert_file,
+                &self.cluster_signing_legacy_unknown_key_file,
+            ),
             _ => return None,
         };
-        let files = own.or_else(|| pair(&self.cluster_signing_cert_file, &self.cluster_signing_key_file))?;
-        Some(read_all(&files).and_then(|pem| Signer::parse(&pem)).map_err(|cause| format!("{files:?}: {cause}").into()))
+        let files = own.or_else(|| {
+            pair(
+                &self.cluster_signing_cert_file,
+                &self.cluster_signing_key_file,
+            )
+        })?;
+        Some(
+            read_all(&files)
+                .and_then(|pem| Signer::parse(&pem))
+                .map_err(|cause| format!("{files:?}: {cause}").into()),
+        )
     }
 }
 
@@ -185,7 +235,11 @@ pub(crate) struct AutoscalingFlags {
     #[arg(long = "horizontal-pod-autoscaler-downscale-stabilization", value_name = "DURATION", default_value = "5m", value_parser = span)]
     pub stabilization: Duration,
     /// The share by which usage may miss its target
-    #[arg(long = "horizontal-pod-autoscaler-tolerance", value_name = "SHARE", default_value_t = 0.1)]
+    #[arg(
+        long = "horizontal-pod-autoscaler-tolerance",
+        value_name = "SHARE",
+        default_value_t = 0.1
+    )]
     pub tolerance: f64,
     /// For this long after its start, a pod's CPU counts only from when it is Ready
     #[arg(long = "horizontal-pod-autoscaler-cpu-initialization-period", value_name = "DURATION", default_value = "5m", value_parser = span)]
@@ -196,21 +250,27 @@ pub(crate) struct AutoscalingFlags {
 }
 
 impl InertFlags for Args {
-    const SWITCHES: &str = "configure-cloud-routes disable-attach-detach-reconcile-sync disable-force-detach-on-timeout \
-        enable-hostpath-provisioner enable-leader-migration";
+    const SWITCHES: &str = "configure-cloud-routes disable-attach-detach-reconcile-sync \
+                            disable-force-detach-on-timeout enable-hostpath-provisioner \
+                            enable-leader-migration";
     const VALUES: &str = "attach-detach-reconcile-sync-period cloud-config cluster-name concurrent-cron-job-syncs \
-        concurrent-daemonset-syncs concurrent-deployment-syncs concurrent-endpoint-syncs concurrent-ephemeralvolume-syncs \
-        concurrent-gc-syncs concurrent-horizontal-pod-autoscaler-syncs concurrent-job-syncs concurrent-namespace-syncs \
-        concurrent-rc-syncs concurrent-replicaset-syncs concurrent-resource-quota-syncs concurrent-service-endpoint-syncs \
-        concurrent-service-syncs concurrent-serviceaccount-token-syncs concurrent-statefulset-syncs \
-        concurrent-ttl-after-finished-syncs concurrent-validating-admission-policy-status-syncs controller-start-interval \
-        endpoint-updates-batch-period endpointslice-updates-batch-period external-cloud-volume-plugin flex-volume-plugin-dir \
-        leader-migration-config legacy-service-account-token-clean-up-period min-resync-period \
-        mirroring-concurrent-service-endpoint-syncs mirroring-endpointslice-updates-batch-period \
-        mirroring-max-endpoints-per-subset namespace-sync-period node-monitor-period pv-recycler-increment-timeout-nfs \
-        pv-recycler-minimum-timeout-hostpath pv-recycler-minimum-timeout-nfs pv-recycler-pod-template-filepath-hostpath \
-        pv-recycler-pod-template-filepath-nfs pv-recycler-timeout-increment-hostpath pvclaimbinder-sync-period \
-        route-reconciliation-period";
+         concurrent-daemonset-syncs concurrent-deployment-syncs concurrent-endpoint-syncs \
+         concurrent-ephemeralvolume-syncs concurrent-gc-syncs \
+         concurrent-horizontal-pod-autoscaler-syncs concurrent-job-syncs \
+         concurrent-namespace-syncs concurrent-rc-syncs concurrent-replicaset-syncs \
+         concurrent-resource-quota-syncs concurrent-service-endpoint-syncs \
+         concurrent-service-syncs concurrent-serviceaccount-token-syncs \
+         concurrent-statefulset-syncs concurrent-ttl-after-finished-syncs \
+         concurrent-validating-admission-policy-status-syncs controller-start-interval \
+         endpoint-updates-batch-period endpointslice-updates-batch-period \
+         external-cloud-volume-plugin flex-volume-plugin-dir leader-migration-config \
+         legacy-service-account-token-clean-up-period min-resync-period \
+         mirroring-concurrent-service-endpoint-syncs mirroring-endpointslice-updates-batch-period \
+         mirroring-max-endpoints-per-subset namespace-sync-period node-monitor-period \
+         pv-recycler-increment-timeout-nfs pv-recycler-minimum-timeout-hostpath \
+         pv-recycler-minimum-timeout-nfs pv-recycler-pod-template-filepath-hostpath \
+         pv-recycler-pod-template-filepath-nfs pv-recycler-timeout-increment-hostpath \
+         pvclaimbinder-sync-period route-reconciliation-period";
 }
 
 impl Args {
@@ -218,9 +278,18 @@ impl Args {
     pub(crate) fn check(&self) -> Result<(), Cause> {
         self.root_ca().transpose()?;
         self.token_key().transpose()?;
-        for signer in ["kube-apiserver-client-kubelet", "kubelet-serving", "kube-apiserver-client", "legacy-unknown"] {
-            let authority = self.signing.authority(&format!("kubernetes.io/{signer}")).transpose();
-            authority.map_err(|cause| format!("--cluster-signing-cert-file and its like: {cause}"))?;
+        for signer in [
+            "kube-apiserver-client-kubelet",
+            "kubelet-serving",
+            "kube-apiserver-client",
+            "legacy-unknown",
+        ] {
+            let authority = self
+                .signing
+                .authority(&format!("kubernetes.io/{signer}"))
+                .transpose();
+            authority
+                .map_err(|cause| format!("--cluster-signing-cert-file and its like: {cause}"))?;
         }
         let nodes = &self.nodes;
         if nodes.allocate_node_cidrs == Some(true) {
@@ -229,12 +298,20 @@ impl Args {
                 [first, second] if first.addr().is_ipv4() != second.addr().is_ipv4() => {}
                 _ => {
                     return Err(
-                        "--allocate-node-cidrs: needs --cluster-cidr, with one range or one of each family".into()
+                        "--allocate-node-cidrs: needs --cluster-cidr, with one range or one of \
+                         each family"
+                            .into(),
                     );
                 }
             }
-            for (range, size) in nodes.cluster_cidr.iter().map(|range| (range, nodes.mask_size(range))) {
-                range.subnets(size).map_err(|_| format!("--node-cidr-mask-size: {range} has no parts of /{size}"))?;
+            for (range, size) in nodes
+                .cluster_cidr
+                .iter()
+                .map(|range| (range, nodes.mask_size(range)))
+            {
+                range.subnets(size).map_err(|_| {
+                    format!("--node-cidr-mask-size: {range} has no parts of /{size}")
+                })?;
             }
         }
         Ok(())
@@ -243,19 +320,28 @@ impl Args {
     pub(crate) fn root_ca(&self) -> Option<Result<String, Cause>> {
         let file = self.root_ca_file.as_ref()?;
         let text = read_file(file).and_then(|pem| Ok(String::from_utf8(pem)?));
-        let checked = text.and_then(|text| plimsoll_serving::Authorities::parse(text.as_bytes()).map(|_| text));
+        let checked = text
+            .and_then(|text| plimsoll_serving::Authorities::parse(text.as_bytes()).map(|_| text));
         Some(checked.map_err(|cause| format!("--root-ca-file: {}: {cause}", file.display()).into()))
     }
 
     pub(crate) fn token_key(&self) -> Option<Result<PrivateKey, Cause>> {
         let file = self.service_account_private_key_file.as_ref()?;
         let key = read_file(file).and_then(|pem| PrivateKey::parse(&pem));
-        Some(key.map_err(|cause| format!("--service-account-private-key-file: {}: {cause}", file.display()).into()))
+        Some(key.map_err(|cause| {
+            format!(
+                "--service-account-private-key-file: {}: {cause}",
+                file.display()
+            )
+            .into()
+        }))
     }
 }
 
 fn period(text: &str) -> Result<Duration, String> {
-    Some(span(text)?).filter(|period| period.as_millis() >= 100).ok_or_else(|| format!("{text} is shorter than 100ms"))
+    Some(span(text)?)
+        .filter(|period| period.as_millis() >= 100)
+        .ok_or_else(|| format!("{text} is shorter than 100ms"))
 }
 
 #[cfg(test)]
@@ -268,9 +354,16 @@ mod tests {
     fn the_last_use_of_a_range_flag_wins() {
         let line = "controllers --cluster-cidr 10.0.0.0/16 --cluster-cidr 10.1.0.0/16,fd01::/48 \
                     --service-cluster-ip-range 10.2.0.0/16 --service-cluster-ip-range 10.3.0.0/16";
-        let matches = Args::augment_args(Command::new("controllers")).get_matches_from(line.split_whitespace());
+        let matches = Args::augment_args(Command::new("controllers"))
+            .get_matches_from(line.split_whitespace());
         let nodes = Args::from_arg_matches(&matches).unwrap().nodes;
-        assert_eq!(format!("{:?}", nodes.cluster_cidr), "[10.1.0.0/16, fd01::/48]");
-        assert_eq!(format!("{:?}", nodes.service_cluster_ip_range), "[10.3.0.0/16]");
+        assert_eq!(
+            format!("{:?}", nodes.cluster_cidr),
+            "[10.1.0.0/16, fd01::/48]"
+        );
+        assert_eq!(
+            format!("{:?}", nodes.service_cluster_ip_range),
+            "[10.3.0.0/16]"
+        );
     }
 }

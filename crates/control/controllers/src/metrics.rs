@@ -30,13 +30,19 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub fn new(elects: bool) -> Self {
-        Self { elects, figures: Mutex::default() }
+        Self {
+            elects,
+            figures: Mutex::default(),
+        }
     }
 
     pub fn lead(&self, leads: bool) {
         let mut figures = lock(&self.figures);
         figures.leads = Some(leads);
-        figures.queues.values_mut().for_each(|queue| queue.depth = 0);
+        figures
+            .queues
+            .values_mut()
+            .for_each(|queue| queue.depth = 0);
     }
 
     pub fn count(&self, controller: &'static str, change: impl FnOnce(&mut Tally)) {
@@ -44,7 +50,12 @@ impl Metrics {
     }
 
     pub fn is_busy(&self) -> bool {
-        lock(&self.figures).queues.values().map(|queue| queue.depth).sum::<usize>() >= BUSY_FROM
+        lock(&self.figures)
+            .queues
+            .values()
+            .map(|queue| queue.depth)
+            .sum::<usize>()
+            >= BUSY_FROM
     }
 }
 
@@ -57,14 +68,31 @@ impl Component for Metrics {
         let (figures, mut page) = (lock(&self.figures), Page::default());
         let mut by_queue = |name, kind, help, value: fn(&Tally) -> u64| {
             page.family(name, kind, help);
-            figures
-                .queues
-                .iter()
-                .for_each(|(name, queue)| page.sample(format_args!("{{name=\"{name}\"}}"), value(queue)));
+            figures.queues.iter().for_each(|(name, queue)| {
+                page.sample(format_args!("{{name=\"{name}\"}}"), value(queue))
+            });
         };
-        by_queue("workqueue_depth", "gauge", "Keys that wait for a controller.", |queue| queue.depth as u64);
-        by_queue("workqueue_adds_total", "counter", "Keys that a controller has taken.", |queue| queue.done);
-        by_queue("workqueue_retries_total", "counter", "Keys that failed, to be tried again.", |queue| queue.retries);
-        page.finish(self.elects.then_some(("kube-controller-manager", figures.leads == Some(true))))
+        by_queue(
+            "workqueue_depth",
+            "gauge",
+            "Keys that wait for a controller.",
+            |queue| queue.depth as u64,
+        );
+        by_queue(
+            "workqueue_adds_total",
+            "counter",
+            "Keys that a controller has taken.",
+            |queue| queue.done,
+        );
+        by_queue(
+            "workqueue_retries_total",
+            "counter",
+            "Keys that failed, to be tried again.",
+            |queue| queue.retries,
+        );
+        page.finish(
+            self.elects
+                .then_some(("kube-controller-manager", figures.leads == Some(true))),
+        )
     }
 }

@@ -9,15 +9,21 @@ pub(crate) struct Controller {
     pub name: &'static str,
     /// Its older name, which upstream still takes.
     alias: &'static str,
-    /// The service account in kube-system that the default roles are bound to. Empty for the process's own identity.
+    /// The service account in kube-system that the default roles are bound to. Empty for the
+    /// process's own identity.
     pub account: &'static str,
     pub start: fn(&Rc<Context>),
 }
 
 impl Controller {
-    /// Its multiples of `--kube-api-qps` and `--kube-api-burst`. Even an empty namespace takes a request for each kind.
+    /// Its multiples of `--kube-api-qps` and `--kube-api-burst`. Even an empty namespace takes a
+    /// request for each kind.
     pub fn request_factors(&self) -> (f64, u32) {
-        if self.alias == "namespace" { (20.0, 100) } else { (1.0, 1) }
+        if self.alias == "namespace" {
+            (20.0, 100)
+        } else {
+            (1.0, 1)
+        }
     }
 }
 
@@ -67,34 +73,54 @@ const ALL: &[Controller] = controllers! {
 };
 
 /// The first two are off upstream too. The others need their objects from `deploy/`.
-const OFF_BY_DEFAULT: [&str; 5] =
-    ["bootstrapsigner", "tokencleaner", "deploymentconfig", "local-volume", "performanceprofile"];
+const OFF_BY_DEFAULT: [&str; 5] = [
+    "bootstrapsigner",
+    "tokencleaner",
+    "deploymentconfig",
+    "local-volume",
+    "performanceprofile",
+];
 
 /// Upstream's other controllers, without the `-controller` at the end, and their older names.
-const LACKING: &str = "cloud-node-lifecycle device-taint-eviction kube-apiserver-serving-clustertrustbundle-publisher \
-    legacy-serviceaccount-token-cleaner legacy-service-account-token-cleaner node-route route persistentvolume-attach-detach \
-    attachdetach persistentvolume-expander podcertificaterequest-cleaner resourceclaim resource-claim selinux-warning \
-    service-cidr service-lb service storage-version-migrator storageversion-garbage-collector storage-version-gc ttl \
-    validatingadmissionpolicy-status volumeattributesclass-protection";
+const LACKING: &str = "cloud-node-lifecycle device-taint-eviction \
+     kube-apiserver-serving-clustertrustbundle-publisher legacy-serviceaccount-token-cleaner \
+     legacy-service-account-token-cleaner node-route route persistentvolume-attach-detach \
+     attachdetach persistentvolume-expander podcertificaterequest-cleaner resourceclaim \
+     resource-claim selinux-warning service-cidr service-lb service storage-version-migrator \
+     storageversion-garbage-collector storage-version-gc ttl validatingadmissionpolicy-status \
+     volumeattributesclass-protection";
 
 /// As upstream, the first mention of a controller decides.
 pub(crate) fn choose(list: &[String]) -> Result<Vec<&'static Controller>, String> {
     let names = |entry: &str, controller: &Controller| {
         [controller.name, controller.alias].contains(&entry.trim_start_matches('-'))
     };
-    for entry in list.iter().filter(|entry| *entry != "*" && !ALL.iter().any(|controller| names(entry, controller))) {
-        let stem = entry.trim_start_matches('-').trim_end_matches("-controller");
-        match (LACKING.split(' ').any(|known| known == stem), entry.starts_with('-')) {
+    for entry in list
+        .iter()
+        .filter(|entry| *entry != "*" && !ALL.iter().any(|controller| names(entry, controller)))
+    {
+        let stem = entry
+            .trim_start_matches('-')
+            .trim_end_matches("-controller");
+        match (
+            LACKING.split(' ').any(|known| known == stem),
+            entry.starts_with('-'),
+        ) {
             (true, true) => {}
             (true, false) => {
-                return Err(format!("--controllers: Plimsoll lacks {entry}: leave it to kube-controller-manager"));
+                return Err(format!(
+                    "--controllers: Plimsoll lacks {entry}: leave it to kube-controller-manager"
+                ));
             }
             (false, _) => return Err(format!("--controllers: there is no controller {entry:?}")),
         }
     }
-    let is_on = |controller: &&Controller| match list.iter().find(|entry| names(entry, controller)) {
+    let is_on = |controller: &&Controller| match list.iter().find(|entry| names(entry, controller))
+    {
         Some(entry) => !entry.starts_with('-'),
-        None => list.iter().any(|entry| entry == "*") && !OFF_BY_DEFAULT.contains(&controller.alias),
+        None => {
+            list.iter().any(|entry| entry == "*") && !OFF_BY_DEFAULT.contains(&controller.alias)
+        }
     };
     Ok(ALL.iter().filter(is_on).collect())
 }
@@ -105,22 +131,42 @@ mod tests {
 
     fn chosen(list: &str) -> Result<Vec<&'static str>, String> {
         let list: Vec<_> = list.split(',').map(String::from).collect();
-        Ok(choose(&list)?.iter().map(|controller| controller.alias).collect())
+        Ok(choose(&list)?
+            .iter()
+            .map(|controller| controller.alias)
+            .collect())
     }
 
     #[test]
     fn both_of_upstreams_names_choose_and_what_is_lacking_is_refused() {
         assert_eq!(chosen("job-controller,podgc").unwrap(), ["job", "podgc"]);
         let most = chosen("*,-job,tokencleaner,-ttl,-attachdetach").unwrap();
-        assert!(most.contains(&"tokencleaner") && !most.contains(&"job") && !most.contains(&"bootstrapsigner"));
-        assert!(chosen("*,attachdetach").unwrap_err().contains("lacks attachdetach"));
-        assert!(chosen("-jobs").unwrap_err().contains("no controller \"-jobs\""));
+        assert!(
+            most.contains(&"tokencleaner")
+                && !most.contains(&"job")
+                && !most.contains(&"bootstrapsigner")
+        );
+        assert!(
+            chosen("*,attachdetach")
+                .unwrap_err()
+                .contains("lacks attachdetach")
+        );
+        assert!(
+            chosen("-jobs")
+                .unwrap_err()
+                .contains("no controller \"-jobs\"")
+        );
     }
 
     #[test]
     fn the_manual_lists_every_one() {
         let manual = include_str!("../../../../docs/controllers.md");
-        ALL.iter()
-            .for_each(|controller| assert!(manual.contains(&format!("`{}`", controller.name)), "{}", controller.name));
+        ALL.iter().for_each(|controller| {
+            assert!(
+                manual.contains(&format!("`{}`", controller.name)),
+                "{}",
+                controller.name
+            )
+        });
     }
 }

@@ -47,9 +47,11 @@ impl Pod {
         &self.spec.node_name
     }
 
-    /// The UIDs that its node may know it by. A static pod has another there than its mirror has in the API.
+    /// The UIDs that its node may know it by. A static pod has another there than its mirror has in
+    /// the API.
     pub fn uids(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(self.metadata.uid.as_str()).chain(self.metadata.annotations.mirror_of.as_deref())
+        std::iter::once(self.metadata.uid.as_str())
+            .chain(self.metadata.annotations.mirror_of.as_deref())
     }
 }
 
@@ -82,15 +84,27 @@ struct Address {
 
 impl Node {
     pub fn ledger(&self) -> Option<Ledger> {
-        Ledger::published(self.metadata.annotations.pinning.as_deref(), &self.status.node_info.kubelet_version)
+        Ledger::published(
+            self.metadata.annotations.pinning.as_deref(),
+            &self.status.node_info.kubelet_version,
+        )
     }
 
     /// Where its agent serves.
     pub fn agent(&self) -> Option<SocketAddr> {
-        let internal = self.status.addresses.iter().filter(|address| address.r#type == "InternalIP");
-        let ip: IpAddr = internal.filter_map(|address| address.address.parse().ok()).next()?;
+        let internal = self
+            .status
+            .addresses
+            .iter()
+            .filter(|address| address.r#type == "InternalIP");
+        let ip: IpAddr = internal
+            .filter_map(|address| address.address.parse().ok())
+            .next()?;
         let port = self.status.daemon_endpoints["kubeletEndpoint"]["Port"].as_u64()?;
-        Some(SocketAddr::new(ip, port.try_into().ok().filter(|&port| port != 0)?))
+        Some(SocketAddr::new(
+            ip,
+            port.try_into().ok().filter(|&port| port != 0)?,
+        ))
     }
 }
 
@@ -110,17 +124,38 @@ impl Selection {
 
     /// Those that are on a node and haven't ended.
     pub async fn pods(&self, client: &Client) -> Result<Vec<Pod>, Error> {
-        let path = self.path("pods", "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+        let path = self.path(
+            "pods",
+            "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed",
+        );
         Ok(client.list(&path).await?.items)
     }
 
     fn path(&self, resource: &str, more_fields: &str) -> String {
-        let scope = self.namespace.as_ref().map(|name| format!("namespaces/{}/", escape(name))).unwrap_or_default();
-        let literal = |name: &String| name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let name = self.name.as_ref().map(|name| format!("metadata.name={}", literal(name))).unwrap_or_default();
-        let fields: Vec<_> = [more_fields, &name, &self.fields].into_iter().filter(|terms| !terms.is_empty()).collect();
+        let scope = self
+            .namespace
+            .as_ref()
+            .map(|name| format!("namespaces/{}/", escape(name)))
+            .unwrap_or_default();
+        let literal = |name: &String| {
+            name.replace('\\', r"\\")
+                .replace(',', r"\,")
+                .replace('=', r"\=")
+        };
+        let name = self
+            .name
+            .as_ref()
+            .map(|name| format!("metadata.name={}", literal(name)))
+            .unwrap_or_default();
+        let fields: Vec<_> = [more_fields, &name, &self.fields]
+            .into_iter()
+            .filter(|terms| !terms.is_empty())
+            .collect();
         let (labels, fields) = (escape(&self.labels), fields.join(","));
-        format!("/api/v1/{scope}{resource}?labelSelector={labels}&fieldSelector={}", escape(&fields))
+        format!(
+            "/api/v1/{scope}{resource}?labelSelector={labels}&fieldSelector={}",
+            escape(&fields)
+        )
     }
 }
 
@@ -138,7 +173,8 @@ mod tests {
         };
         assert_eq!(
             selection.path("pods", ""),
-            "/api/v1/namespaces/a%2Fb/pods?labelSelector=k%26l&fieldSelector=metadata.name%3Dx%5C%2Cy%5C%3Dz"
+            "/api/v1/namespaces/a%2Fb/pods?labelSelector=k%26l&fieldSelector=metadata.name%3Dx%5C%\
+             2Cy%5C%3Dz"
         );
     }
 }

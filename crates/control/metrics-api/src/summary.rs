@@ -75,10 +75,15 @@ impl Summary {
     /// `prefix` leads to the node's agent from `client`'s server.
     pub async fn fetch(client: &Client, prefix: &str) -> Result<Self, Error> {
         let fetch = async {
-            let response = client.stream(&format!("{prefix}/stats/summary?only_cpu_and_memory=true")).await?;
-            let body = Limited::new(response.into_body(), MAX_MIB << 20).collect().await;
-            let body =
-                body.map_err(|cause| Error::Malformed(format!("a summary of at most {MAX_MIB} MiB: {cause}")))?;
+            let response = client
+                .stream(&format!("{prefix}/stats/summary?only_cpu_and_memory=true"))
+                .await?;
+            let body = Limited::new(response.into_body(), MAX_MIB << 20)
+                .collect()
+                .await;
+            let body = body.map_err(|cause| {
+                Error::Malformed(format!("a summary of at most {MAX_MIB} MiB: {cause}"))
+            })?;
             Ok(serde_json::from_slice(&body.to_bytes())?)
         };
         let late = |_| Error::Unreachable(format!("no summary within {} s", TIMEOUT.as_secs()));
@@ -91,7 +96,9 @@ impl Summary {
 
     /// By UID, so that a new pod never gets the figures of an old one with its name.
     pub fn pod(&self, pod: &objects::Pod) -> Option<&Pod> {
-        self.pods().iter().find(|stats| pod.uids().any(|uid| uid == stats.pod_ref.uid))
+        self.pods()
+            .iter()
+            .find(|stats| pod.uids().any(|uid| uid == stats.pod_ref.uid))
     }
 }
 
@@ -101,7 +108,8 @@ impl Pod {
     }
 }
 
-/// Why a node gave no summary, without the claim that it was the API server that couldn't be reached.
+/// Why a node gave no summary, without the claim that it was the API server that couldn't be
+/// reached.
 pub fn failure(node: &str, error: &Error) -> String {
     match error {
         Error::Unreachable(cause) => format!("no figures from node {node}: {cause}"),

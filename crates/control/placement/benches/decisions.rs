@@ -1,6 +1,8 @@
-//! The cost of one decision, with no API: forming the question, choosing among all nodes, and recording the pod there.
+//! The cost of one decision, with no API: forming the question, choosing among all nodes, and
+//! recording the pod there.
 //!
-//! Each decision also removes the oldest pod, so that the cluster stays as full as it was: one pod for every two nodes.
+//! Each decision also removes the oldest pod, so that the cluster stays as full as it was: one pod
+//! for every two nodes.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -35,9 +37,12 @@ fn spread(bencher: Bencher, nodes: usize) {
 
 #[divan::bench(args = SIZES, sample_size = 1000)]
 fn anti_affinity(bencher: Bencher, nodes: usize) {
-    let apart =
-        json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOST, "labelSelector": peers()}]});
-    measure(bencher, nodes, json!({"affinity": {"podAntiAffinity": apart}}));
+    let apart = json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": HOST, "labelSelector": peers()}]});
+    measure(
+        bencher,
+        nodes,
+        json!({"affinity": {"podAntiAffinity": apart}}),
+    );
 }
 
 fn peers() -> Value {
@@ -45,7 +50,8 @@ fn peers() -> Value {
 }
 
 fn measure(bencher: Bencher, nodes: usize, mut spec: Value) {
-    let (mut cluster, mut reader, mut placer) = (Cluster::default(), Reader::default(), Placer::default());
+    let (mut cluster, mut reader, mut placer) =
+        (Cluster::default(), Reader::default(), Placer::default());
     for number in 0..nodes {
         let (name, cpu) = (format!("n{number}"), 16 << (number % 4));
         let node = json!({
@@ -54,21 +60,36 @@ fn measure(bencher: Bencher, nodes: usize, mut spec: Value) {
         });
         cluster.put_node(from_value(node).expect("a node"));
     }
-    spec["containers"] =
-        json!([{"name": "main", "image": "web", "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}]);
+    spec["containers"] = json!([{"name": "main", "image": "web", "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}]);
     let replica = |number: usize| {
-        let metadata =
-            json!({"namespace": "a", "name": number.to_string(), "uid": number.to_string(), "labels": {"app": "web"}});
-        reader.pod(json!({"metadata": metadata, "spec": spec}).to_string().as_bytes()).expect("a pod")
+        let metadata = json!({"namespace": "a", "name": number.to_string(), "uid": number.to_string(), "labels": {"app": "web"}});
+        reader
+            .pod(
+                json!({"metadata": metadata, "spec": spec})
+                    .to_string()
+                    .as_bytes(),
+            )
+            .expect("a pod")
     };
-    let (mut pods, profile): (VecDeque<_>, _) =
-        ((0..nodes / 2).map(replica).collect(), Shared::new(Profile::default()));
+    let (mut pods, profile): (VecDeque<_>, _) = (
+        (0..nodes / 2).map(replica).collect(),
+        Shared::new(Profile::default()),
+    );
     let mut decide = || {
         let oldest = pods.pop_front().expect("a pod");
-        let Standing::Unbound(unbound) = &oldest.standing else { panic!("the pod has a node") };
+        let Standing::Unbound(unbound) = &oldest.standing else {
+            panic!("the pod has a node")
+        };
         cluster.remove_pod(&oldest.pod.uid);
-        let question = Rc::new(Question::new(&cluster, &oldest.pod, &unbound.wishes, &profile));
-        let choice = placer.choose(&cluster, &question).expect("room for the pod");
+        let question = Rc::new(Question::new(
+            &cluster,
+            &oldest.pod,
+            &unbound.wishes,
+            &profile,
+        ));
+        let choice = placer
+            .choose(&cluster, &question)
+            .expect("room for the pod");
         cluster.put_pod(oldest.pod.clone(), &choice.node);
         pods.push_back(oldest);
     };

@@ -1,4 +1,5 @@
-//! The objects other than nodes and pods that bear on a decision, each with only the fields that do.
+//! The objects other than nodes and pods that bear on a decision, each with only the fields that
+//! do.
 
 use std::collections::BTreeMap;
 
@@ -61,23 +62,55 @@ catalog! {
 impl Catalog {
     pub(crate) fn labels_of(&self, namespace: &str) -> &Labels {
         static NONE: Labels = Labels::new();
-        self.namespaces.get("", namespace).map_or(&NONE, |namespace| &namespace.metadata.labels)
+        self.namespaces
+            .get("", namespace)
+            .map_or(&NONE, |namespace| &namespace.metadata.labels)
     }
 
-    /// The pods that this one is spread apart from by default: those of the same Services and the same controller.
+    /// The pods that this one is spread apart from by default: those of the same Services and the
+    /// same controller.
     pub(crate) fn siblings(&self, kin: &Kin) -> Selector {
         let namespace = &kin.namespace;
         let mut labels = Labels::new();
-        for selector in self.services.within(namespace).map(|service| &service.spec.selector) {
-            if selector.iter().all(|(key, value)| kin.labels.get(key) == Some(value)) {
+        for selector in self
+            .services
+            .within(namespace)
+            .map(|service| &service.spec.selector)
+        {
+            if selector
+                .iter()
+                .all(|(key, value)| kin.labels.get(key) == Some(value))
+            {
                 labels.extend(selector.clone());
             }
         }
-        let of_owner = kin.owner.as_ref().and_then(|(kind, name)| match kind.as_str() {
-            "ReplicaSet" => Some(self.replica_sets.get(namespace, name)?.spec.selector.clone()),
-            "StatefulSet" => Some(self.stateful_sets.get(namespace, name)?.spec.selector.clone()),
-            _ => Some(self.controllers.get(namespace, name)?.spec.selector.clone().into()),
-        });
+        let of_owner = kin
+            .owner
+            .as_ref()
+            .and_then(|(kind, name)| match kind.as_str() {
+                "ReplicaSet" => Some(
+                    self.replica_sets
+                        .get(namespace, name)?
+                        .spec
+                        .selector
+                        .clone(),
+                ),
+                "StatefulSet" => Some(
+                    self.stateful_sets
+                        .get(namespace, name)?
+                        .spec
+                        .selector
+                        .clone(),
+                ),
+                _ => Some(
+                    self.controllers
+                        .get(namespace, name)?
+                        .spec
+                        .selector
+                        .clone()
+                        .into(),
+                ),
+            });
         Selector::from(labels).and(of_owner.unwrap_or_default())
     }
 }
@@ -95,7 +128,10 @@ impl<T: Object> Table<T> {
     pub fn put(&mut self, object: T) -> bool {
         let (namespace, name) = object.key();
         let differs = self.get(namespace, name) != Some(&object);
-        self.0.entry(namespace.into()).or_default().insert(name.into(), Box::new(object));
+        self.0
+            .entry(namespace.into())
+            .or_default()
+            .insert(name.into(), Box::new(object));
         differs
     }
 
@@ -114,9 +150,16 @@ impl<T: Object> Table<T> {
     }
 
     /// Those whose namespace and name are in `unreadable` stay as they are.
-    pub fn replace<'a>(&mut self, objects: Vec<T>, unreadable: impl IntoIterator<Item = (&'a str, &'a str)>) -> bool {
+    pub fn replace<'a>(
+        &mut self,
+        objects: Vec<T>,
+        unreadable: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> bool {
         let mut old = Self(std::mem::take(&mut self.0));
-        let kept: Vec<_> = unreadable.into_iter().filter_map(|(namespace, name)| old.take(namespace, name)).collect();
+        let kept: Vec<_> = unreadable
+            .into_iter()
+            .filter_map(|(namespace, name)| old.take(namespace, name))
+            .collect();
         objects.into_iter().for_each(|object| _ = self.put(object));
         let differs = old.0 != self.0;
         kept.into_iter().for_each(|object| _ = self.put(object));
@@ -132,7 +175,11 @@ impl<T: Object> Table<T> {
     }
 
     pub(crate) fn within(&self, namespace: &str) -> impl Iterator<Item = &T> + use<'_, T> {
-        self.0.get(namespace).into_iter().flat_map(BTreeMap::values).map(Box::as_ref)
+        self.0
+            .get(namespace)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .map(Box::as_ref)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &T> {

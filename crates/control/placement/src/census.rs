@@ -30,7 +30,16 @@ pub(crate) struct Move {
 
 impl Move {
     pub fn of_resident(pod: &Rc<Pod>, slot: Slot, count: i64) -> Self {
-        Self { pod: pod.clone(), slot, role: if pod.grace.is_some() { Role::Leaving } else { Role::Resident }, count }
+        Self {
+            pod: pod.clone(),
+            slot,
+            role: if pod.grace.is_some() {
+                Role::Leaving
+            } else {
+                Role::Resident
+            },
+            count,
+        }
     }
 }
 
@@ -65,7 +74,11 @@ impl Census {
                         self.kins.remove(&kin.namespace);
                     }
                 }
-                None => count(self.kins.entry(kin.namespace.clone()).or_default(), kin, &step),
+                None => count(
+                    self.kins.entry(kin.namespace.clone()).or_default(),
+                    kin,
+                    &step,
+                ),
             }
             if footprint.terms().next().is_some() {
                 count(&mut self.with_terms, footprint, &step);
@@ -88,7 +101,13 @@ impl Census {
 
     /// What has happened since there had been `moves`, if the journal reaches back that far.
     pub fn since(&self, moves: u64) -> Option<impl Iterator<Item = &Move>> {
-        Some(self.journal.range(self.journal.len().checked_sub((self.moves - moves) as usize)?..))
+        Some(
+            self.journal.range(
+                self.journal
+                    .len()
+                    .checked_sub((self.moves - moves) as usize)?..,
+            ),
+        )
     }
 }
 

@@ -1,4 +1,5 @@
-//! The scheduler's picture of the cluster: what the API has said, and the decisions that it hasn't confirmed yet.
+//! The scheduler's picture of the cluster: what the API has said, and the decisions that it hasn't
+//! confirmed yet.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -29,7 +30,8 @@ pub struct Cluster {
     pub(crate) catalog: Catalog,
     /// How many nodes have each image.
     pub(crate) images: HashMap<ImageId, i64>,
-    /// Rises with every change that outdates all rankings. Changes to pods don't: those are in the journal.
+    /// Rises with every change that outdates all rankings. Changes to pods don't: those are in the
+    /// journal.
     pub(crate) epoch: u64,
     topologies: RefCell<HashMap<String, Rc<Topology>>>,
     hints: Hints,
@@ -49,10 +51,21 @@ impl Cluster {
     }
 
     /// Those named in `unreadable` stay as they are.
-    pub fn replace_nodes<'a>(&mut self, nodes: Vec<Node>, unreadable: impl IntoIterator<Item = &'a str>) {
+    pub fn replace_nodes<'a>(
+        &mut self,
+        nodes: Vec<Node>,
+        unreadable: impl IntoIterator<Item = &'a str>,
+    ) {
         let mut listed: HashSet<&str> = nodes.iter().map(|node| &*node.name).collect();
-        unreadable.into_iter().for_each(|name| _ = listed.insert(name));
-        let gone: Vec<_> = self.slots.keys().filter(|name| !listed.contains(name.as_ref())).cloned().collect();
+        unreadable
+            .into_iter()
+            .for_each(|name| _ = listed.insert(name));
+        let gone: Vec<_> = self
+            .slots
+            .keys()
+            .filter(|name| !listed.contains(name.as_ref()))
+            .cloned()
+            .collect();
         gone.iter().for_each(|name| self.remove_node(name));
         nodes.into_iter().for_each(|node| self.put_node(node));
     }
@@ -62,14 +75,20 @@ impl Cluster {
         if *held == new {
             return;
         }
-        if !held.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.takes_the_same_pods(new)) {
+        if !held
+            .as_ref()
+            .zip(new.as_ref())
+            .is_some_and(|(old, new)| old.takes_the_same_pods(new))
+        {
             self.hints = self.hints.and(Hints::NODES);
             self.topologies.get_mut().clear();
         }
         for (node, count) in [(&*held, -1), (&new, 1)] {
             let Some(node) = node else { continue };
             self.nodes = self.nodes.saturating_add_signed(count as isize);
-            node.images.iter().for_each(|(image, _)| census::add(&mut self.images, *image, count));
+            node.images
+                .iter()
+                .for_each(|(image, _)| census::add(&mut self.images, *image, count));
         }
         *held = new;
         self.epoch += 1;
@@ -83,9 +102,14 @@ impl Cluster {
             && old.is_like(&pod)
         {
             if **old != *pod {
-                let pod = Rc::new(Pod { started: pod.started, ..(**old).clone() });
+                let pod = Rc::new(Pod {
+                    started: pod.started,
+                    ..(**old).clone()
+                });
                 let residents = self.hosts[*slot].residents.iter_mut();
-                residents.filter(|resident| Rc::ptr_eq(resident, old)).for_each(|resident| *resident = pod.clone());
+                residents
+                    .filter(|resident| Rc::ptr_eq(resident, old))
+                    .for_each(|resident| *resident = pod.clone());
                 *old = pod;
             }
             return;
@@ -106,41 +130,70 @@ impl Cluster {
     /// Frees the room that the pod had, or that was held for it.
     pub fn remove_pod(&mut self, uid: &Uid) {
         self.withdraw(uid);
-        let Some((slot, pod)) = self.placed.remove(uid) else { return };
+        let Some((slot, pod)) = self.placed.remove(uid) else {
+            return;
+        };
         self.exits.remove(uid);
         let host = &mut self.hosts[slot];
-        host.residents.retain(|resident| !Rc::ptr_eq(resident, &pod));
+        host.residents
+            .retain(|resident| !Rc::ptr_eq(resident, &pod));
         // Sums saturate, so subtracting could go wrong.
         host.load = host.residents.iter().collect();
         self.departed(Move::of_resident(&pod, slot, -1));
     }
 
     pub fn retain_pods(&mut self, keep: impl Fn(&Uid) -> bool) {
-        let gone: Vec<_> = self.placed.keys().chain(self.nominated.keys()).filter(|uid| !keep(uid)).cloned().collect();
+        let gone: Vec<_> = self
+            .placed
+            .keys()
+            .chain(self.nominated.keys())
+            .filter(|uid| !keep(uid))
+            .cloned()
+            .collect();
         gone.iter().for_each(|uid| self.remove_pod(uid));
     }
 
     /// Holds room for the pod against those of the same or a lower priority.
     pub fn nominate(&mut self, pod: &Rc<Pod>, node: &str) {
-        if self.nominated.get(&pod.uid).is_some_and(|(slot, old)| self.slot(node) == Some(*slot) && old.is_like(pod)) {
+        if self
+            .nominated
+            .get(&pod.uid)
+            .is_some_and(|(slot, old)| self.slot(node) == Some(*slot) && old.is_like(pod))
+        {
             return;
         }
         self.withdraw(&pod.uid);
         let slot = self.occupy(node);
         self.hosts[slot].nominees.push(pod.clone());
         self.nominated.insert(pod.uid.clone(), (slot, pod.clone()));
-        self.census.record(Move { pod: pod.clone(), slot, role: Role::Nominee, count: 1 });
+        self.census.record(Move {
+            pod: pod.clone(),
+            slot,
+            role: Role::Nominee,
+            count: 1,
+        });
     }
 
     /// Ends the pod's nomination.
     pub fn withdraw(&mut self, uid: &Uid) {
-        let Some((slot, pod)) = self.nominated.remove(uid) else { return };
-        self.hosts[slot].nominees.retain(|nominee| nominee.uid != *uid);
-        self.departed(Move { pod, slot, role: Role::Nominee, count: -1 });
+        let Some((slot, pod)) = self.nominated.remove(uid) else {
+            return;
+        };
+        self.hosts[slot]
+            .nominees
+            .retain(|nominee| nominee.uid != *uid);
+        self.departed(Move {
+            pod,
+            slot,
+            role: Role::Nominee,
+            count: -1,
+        });
     }
 
     pub fn nomination(&self, uid: &Uid) -> Option<&Rc<str>> {
-        self.nominated.get(uid).map(|(slot, _)| &self.hosts[*slot].name)
+        self.nominated
+            .get(uid)
+            .map(|(slot, _)| &self.hosts[*slot].name)
     }
 
     fn departed(&mut self, step: Move) {
@@ -171,7 +224,10 @@ impl Cluster {
     }
 
     pub(crate) fn all_nodes(&self) -> impl Iterator<Item = (Slot, &Node)> {
-        self.hosts.iter().enumerate().filter_map(|(slot, host)| Some((slot, host.node.as_ref()?)))
+        self.hosts
+            .iter()
+            .enumerate()
+            .filter_map(|(slot, host)| Some((slot, host.node.as_ref()?)))
     }
 
     pub(crate) fn topology(&self, key: &str) -> Rc<Topology> {
@@ -183,7 +239,10 @@ impl Cluster {
         if known.len() >= MOST_TOPOLOGIES {
             known.clear();
         }
-        known.entry(key.into()).or_insert_with(|| Rc::new(Topology::new(&self.hosts, key))).clone()
+        known
+            .entry(key.into())
+            .or_insert_with(|| Rc::new(Topology::new(&self.hosts, key)))
+            .clone()
     }
 
     fn occupy(&mut self, name: &str) -> Slot {

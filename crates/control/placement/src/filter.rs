@@ -1,4 +1,5 @@
-//! Whether one node can take a pod. The checks run in kube-scheduler's order, and the first that fails gives the reason.
+//! Whether one node can take a pod. The checks run in kube-scheduler's order, and the first that
+//! fails gives the reason.
 
 use std::borrow::Cow;
 
@@ -25,19 +26,31 @@ impl<'a> Inquiry<'a> {
         if !items(&question.wishes.spec.resource_claims).is_empty() {
             return Err("spec.resourceClaims is not supported by this scheduler".into());
         }
-        Ok(Self { cluster, question, needs: Needs::new(&cluster.catalog, question)? })
+        Ok(Self {
+            cluster,
+            question,
+            needs: Needs::new(&cluster.catalog, question)?,
+        })
     }
 
     /// Every reason of the first check that fails. None means that the pod fits.
     pub fn objections(&self, slot: Slot, node: &Node, tallies: &Tallies) -> Vec<Reason> {
         match self.barred(node) {
             Some(reason) => vec![reason],
-            None => self.objections_under(slot, node, &self.load(&self.cluster.hosts[slot]), tallies),
+            None => {
+                self.objections_under(slot, node, &self.load(&self.cluster.hosts[slot]), tallies)
+            }
         }
     }
 
     /// For a node that doesn't bar the pod, if it had this load.
-    pub fn objections_under(&self, slot: Slot, node: &Node, load: &Load, tallies: &Tallies) -> Vec<Reason> {
+    pub fn objections_under(
+        &self,
+        slot: Slot,
+        node: &Node,
+        load: &Load,
+        tallies: &Tallies,
+    ) -> Vec<Reason> {
         let mut reasons = self.crowded(node, load);
         if reasons.is_empty() {
             reasons.extend(tallies.objection(self.question, tallies.spots(slot)));
@@ -49,13 +62,21 @@ impl<'a> Inquiry<'a> {
     pub fn barred(&self, node: &Node) -> Option<Reason> {
         let wishes = &*self.question.wishes;
         let added = self.question.profile.added_affinity.as_ref();
-        let added = added.and_then(|added| added.required_during_scheduling_ignored_during_execution.as_ref());
+        let added = added.and_then(|added| {
+            added
+                .required_during_scheduling_ignored_during_execution
+                .as_ref()
+        });
         let cordon = || Taint {
             key: "node.kubernetes.io/unschedulable".into(),
             effect: "NoSchedule".into(),
             ..Taint::default()
         };
-        if wishes.named.as_ref().is_some_and(|names| names.iter().all(|name| **name != *node.name)) {
+        if wishes
+            .named
+            .as_ref()
+            .is_some_and(|names| names.iter().all(|name| **name != *node.name))
+        {
             Some(Reason::NotNamed)
         } else if node.unschedulable && !tolerates(items(&wishes.spec.tolerations), &cordon()) {
             Some(Reason::Cordoned)
@@ -71,7 +92,11 @@ impl<'a> Inquiry<'a> {
     /// The residents, and the nominees that come before the asker.
     pub fn load<'h>(&self, host: &'h Host) -> Cow<'h, Load> {
         let mut load = Cow::Borrowed(&host.load);
-        for nominee in host.nominees.iter().filter(|nominee| self.question.yields_to(nominee)) {
+        for nominee in host
+            .nominees
+            .iter()
+            .filter(|nominee| self.question.yields_to(nominee))
+        {
             load.to_mut().add(nominee);
         }
         load
@@ -84,22 +109,38 @@ impl<'a> Inquiry<'a> {
         for misfit in load.usage.misfits(&footprint.demand, &node.allocatable) {
             match misfit {
                 Misfit::PortTaken => return vec![Reason::Ports],
-                Misfit::Insufficient { resource, .. } if self.question.profile.ignores(&resource) => {}
-                Misfit::Insufficient { resource, requested, used, capacity } => {
+                Misfit::Insufficient { resource, .. }
+                    if self.question.profile.ignores(&resource) => {}
+                Misfit::Insufficient {
+                    resource,
+                    requested,
+                    used,
+                    capacity,
+                } => {
                     let by = requested.saturating_add(used).saturating_sub(capacity);
-                    reasons.push(Reason::Short { resource, by, even_empty: requested > capacity });
+                    reasons.push(Reason::Short {
+                        resource,
+                        by,
+                        even_empty: requested > capacity,
+                    });
                 }
             }
         }
         if !reasons.is_empty() {
             return reasons;
         }
-        if let Some(reason) = node.ledger.as_ref().and_then(|ledger| pinning::objection(ledger, load, &footprint.needs))
+        if let Some(reason) = node
+            .ledger
+            .as_ref()
+            .and_then(|ledger| pinning::objection(ledger, load, &footprint.needs))
         {
             return vec![reason];
         }
         let is_in_use = |(id, only_reads): (&String, &bool)| {
-            let mut users = load.with_volumes.iter().filter_map(|other| other.disks.get(id));
+            let mut users = load
+                .with_volumes
+                .iter()
+                .filter_map(|other| other.disks.get(id));
             users.any(|other_only_reads| !(*only_reads && *other_only_reads))
         };
         if footprint.disks.iter().any(is_in_use) {
@@ -111,5 +152,7 @@ impl<'a> Inquiry<'a> {
 
 pub(crate) fn repelling_taint<'a>(wishes: &Wishes, node: &'a Node) -> Option<&'a Taint> {
     let tolerations = items(&wishes.spec.tolerations);
-    node.taints.iter().find(|taint| taint.effect != "PreferNoSchedule" && !tolerates(tolerations, taint))
+    node.taints
+        .iter()
+        .find(|taint| taint.effect != "PreferNoSchedule" && !tolerates(tolerations, taint))
 }

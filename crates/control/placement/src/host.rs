@@ -38,7 +38,8 @@ impl Load {
     pub fn add(&mut self, pod: &Rc<Pod>) {
         let footprint = &pod.footprint;
         self.usage.add(&footprint.demand);
-        self.weight = [0, 1].map(|index| self.weight[index].saturating_add(footprint.weight[index]));
+        self.weight =
+            [0, 1].map(|index| self.weight[index].saturating_add(footprint.weight[index]));
         if !footprint.needs.is_empty() {
             self.with_needs.push(pod.clone());
         }

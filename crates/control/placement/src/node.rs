@@ -1,6 +1,9 @@
 //! What the scheduler keeps of a Node. A heartbeat changes none of it.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
@@ -28,12 +31,24 @@ pub struct Node {
 
 impl Node {
     pub(crate) fn takes_the_same_pods(&self, other: &Self) -> bool {
-        (&self.labels, &self.taints, self.unschedulable, &self.allocatable, &self.ledger)
-            == (&other.labels, &other.taints, other.unschedulable, &other.allocatable, &other.ledger)
+        (
+            &self.labels,
+            &self.taints,
+            self.unschedulable,
+            &self.allocatable,
+            &self.ledger,
+        ) == (
+            &other.labels,
+            &other.taints,
+            other.unschedulable,
+            &other.allocatable,
+            &other.ledger,
+        )
     }
 }
 
-/// A hash of an image's name. The names would be most of a node's memory, and a collision only shifts a score.
+/// A hash of an image's name. The names would be most of a node's memory, and a collision only
+/// shifts a score.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ImageId(u64);
 
@@ -89,15 +104,30 @@ struct Status {
 }
 
 impl From<Object> for Node {
-    fn from(Object { metadata, spec, status }: Object) -> Self {
+    fn from(
+        Object {
+            metadata,
+            spec,
+            status,
+        }: Object,
+    ) -> Self {
         let mut images = Vec::new();
         for image in status.images {
             let size = image.size_bytes.unwrap_or_default();
-            images.extend(image.names.iter().flatten().map(|name| (ImageId::of(name), size)));
+            images.extend(
+                image
+                    .names
+                    .iter()
+                    .flatten()
+                    .map(|name| (ImageId::of(name), size)),
+            );
         }
         images.sort_unstable();
         images.dedup_by_key(|(id, _)| *id);
-        let ledger = Ledger::published(metadata.annotations.pinning.as_deref(), &status.node_info.kubelet_version);
+        let ledger = Ledger::published(
+            metadata.annotations.pinning.as_deref(),
+            &status.node_info.kubelet_version,
+        );
         Self {
             ledger: ledger.map(Rc::new),
             name: metadata.name.into(),

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use k8s_openapi::api::core::v1::{ContainerStatus, PodAffinityTerm, PodSpec, Volume, WeightedPodAffinityTerm};
+use k8s_openapi::api::core::v1::{
+    ContainerStatus, PodAffinityTerm, PodSpec, Volume, WeightedPodAffinityTerm,
+};
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
 use plimsoll_model::fit::Demand;
@@ -55,8 +57,14 @@ pub(crate) struct Kin {
 }
 
 impl Kin {
-    pub fn new((namespace, labels, owner): (String, Option<Labels>, Option<(String, String)>)) -> Self {
-        Self { namespace, labels: labels.unwrap_or_default(), owner }
+    pub fn new(
+        (namespace, labels, owner): (String, Option<Labels>, Option<(String, String)>),
+    ) -> Self {
+        Self {
+            namespace,
+            labels: labels.unwrap_or_default(),
+            owner,
+        }
     }
 }
 
@@ -75,8 +83,8 @@ pub(crate) struct Footprint {
     /// Those of anti-affinity have a negative weight.
     pub preferences: Vec<Term>,
     pub claims: Vec<ClaimUse>,
-    /// The network disks that it names directly, and whether it only reads each. One node can't attach a disk twice,
-    /// unless only to read.
+    /// The network disks that it names directly, and whether it only reads each. One node can't
+    /// attach a disk twice, unless only to read.
     pub disks: BTreeMap<String, bool>,
 }
 
@@ -99,12 +107,27 @@ pub(crate) struct FootprintSource {
 }
 
 impl Footprint {
-    pub fn new(FootprintSource { namespace, name, mut spec, statuses, infeasible }: FootprintSource) -> Self {
+    pub fn new(
+        FootprintSource {
+            namespace,
+            name,
+            mut spec,
+            statuses,
+            infeasible,
+        }: FootprintSource,
+    ) -> Self {
         let sized = statuses.iter().filter(|status| status.resources.is_some());
         let statuses: HashMap<_, _> = sized.map(|status| (&status.name, status)).collect();
         // While a resize is under way, the pod holds the larger of what it has and what it wants.
-        for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
-            let Some(status) = statuses.get(&container.name) else { continue };
+        for container in spec
+            .init_containers
+            .iter_mut()
+            .flatten()
+            .chain(&mut spec.containers)
+        {
+            let Some(status) = statuses.get(&container.name) else {
+                continue;
+            };
             let mut held = Resources::requests(&status.resources);
             held.raise(&Resources::of(status.allocated_resources.as_ref()));
             if !infeasible {
@@ -115,23 +138,49 @@ impl Footprint {
             container.resources.get_or_insert_default().requests = Some(list);
         }
         let (demand, needs) = (Demand::of(&spec), Need::of(&spec));
-        for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
-            let requests = container.resources.get_or_insert_default().requests.get_or_insert_default();
+        for container in spec
+            .init_containers
+            .iter_mut()
+            .flatten()
+            .chain(&mut spec.containers)
+        {
+            let requests = container
+                .resources
+                .get_or_insert_default()
+                .requests
+                .get_or_insert_default();
             for (resource, amount) in ASSUMED {
-                requests.entry(resource.into()).or_insert_with(|| Text(amount.into()));
+                requests
+                    .entry(resource.into())
+                    .or_insert_with(|| Text(amount.into()));
             }
         }
         let weight = pod_requests(&spec);
         let affinity = spec.affinity.unwrap_or_default();
-        let (near, far) = (affinity.pod_affinity.unwrap_or_default(), affinity.pod_anti_affinity.unwrap_or_default());
-        let required = |terms| items(terms).iter().map(|term| Term::new(term, &namespace, 1)).collect();
+        let (near, far) = (
+            affinity.pod_affinity.unwrap_or_default(),
+            affinity.pod_anti_affinity.unwrap_or_default(),
+        );
+        let required = |terms| {
+            items(terms)
+                .iter()
+                .map(|term| Term::new(term, &namespace, 1))
+                .collect()
+        };
         let preferred = |terms, sign: i32| -> Vec<_> {
-            let term =
-                |term: &WeightedPodAffinityTerm| Term::new(&term.pod_affinity_term, &namespace, sign * term.weight);
+            let term = |term: &WeightedPodAffinityTerm| {
+                Term::new(&term.pod_affinity_term, &namespace, sign * term.weight)
+            };
             items(terms).iter().map(term).collect()
         };
-        let mut preferences = preferred(&near.preferred_during_scheduling_ignored_during_execution, 1);
-        preferences.extend(preferred(&far.preferred_during_scheduling_ignored_during_execution, -1));
+        let mut preferences = preferred(
+            &near.preferred_during_scheduling_ignored_during_execution,
+            1,
+        );
+        preferences.extend(preferred(
+            &far.preferred_during_scheduling_ignored_during_execution,
+            -1,
+        ));
         let mut attached = BTreeMap::new();
         for (id, read_only) in items(&spec.volumes).iter().flat_map(disks) {
             *attached.entry(id).or_insert(true) &= read_only;
@@ -144,38 +193,71 @@ impl Footprint {
             affinity: required(&near.required_during_scheduling_ignored_during_execution),
             anti_affinity: required(&far.required_during_scheduling_ignored_during_execution),
             preferences,
-            claims: items(&spec.volumes).iter().filter_map(|volume| claim(volume, name.as_deref())).collect(),
+            claims: items(&spec.volumes)
+                .iter()
+                .filter_map(|volume| claim(volume, name.as_deref()))
+                .collect(),
             disks: attached,
             namespace,
         }
     }
 
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
-        self.affinity.iter().chain(&self.anti_affinity).chain(&self.preferences)
+        self.affinity
+            .iter()
+            .chain(&self.anti_affinity)
+            .chain(&self.preferences)
     }
 
     /// The label keys that its terms look at.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.terms().flat_map(|term| &term.selector).flat_map(Selector::keys)
+        self.terms()
+            .flat_map(|term| &term.selector)
+            .flat_map(Selector::keys)
     }
 }
 
 fn claim(volume: &Volume, pod: Option<&str>) -> Option<ClaimUse> {
     if volume.ephemeral.is_some() {
-        return Some(ClaimUse { name: format!("{}-{}", pod?, volume.name), ephemeral: true });
+        return Some(ClaimUse {
+            name: format!("{}-{}", pod?, volume.name),
+            ephemeral: true,
+        });
     }
-    Some(ClaimUse { name: volume.persistent_volume_claim.as_ref()?.claim_name.clone(), ephemeral: false })
+    Some(ClaimUse {
+        name: volume.persistent_volume_claim.as_ref()?.claim_name.clone(),
+        ephemeral: false,
+    })
 }
 
 fn disks(volume: &Volume) -> Vec<(String, bool)> {
     let disk = |id, read_only: Option<bool>| (id, read_only == Some(true));
     let mut disks = Vec::new();
-    disks.extend(volume.gce_persistent_disk.iter().map(|pd| disk(format!("gce/{}", pd.pd_name), pd.read_only)));
-    disks.extend(volume.aws_elastic_block_store.iter().map(|ebs| disk(format!("aws/{}", ebs.volume_id), None)));
-    disks.extend(volume.iscsi.iter().map(|target| disk(format!("iscsi/{}", target.iqn), target.read_only)));
+    disks.extend(
+        volume
+            .gce_persistent_disk
+            .iter()
+            .map(|pd| disk(format!("gce/{}", pd.pd_name), pd.read_only)),
+    );
+    disks.extend(
+        volume
+            .aws_elastic_block_store
+            .iter()
+            .map(|ebs| disk(format!("aws/{}", ebs.volume_id), None)),
+    );
+    disks.extend(
+        volume
+            .iscsi
+            .iter()
+            .map(|target| disk(format!("iscsi/{}", target.iqn), target.read_only)),
+    );
     if let Some(rbd) = &volume.rbd {
         let id = |monitor| format!("rbd/{monitor}/{:?}/{}", rbd.pool, rbd.image);
-        disks.extend(rbd.monitors.iter().map(|monitor| disk(id(monitor), rbd.read_only)));
+        disks.extend(
+            rbd.monitors
+                .iter()
+                .map(|monitor| disk(id(monitor), rbd.read_only)),
+        );
     }
     disks
 }
@@ -208,11 +290,16 @@ impl Term {
 
     pub fn covers(&self, namespace: &str, catalog: &crate::catalog::Catalog) -> bool {
         self.namespaces.iter().any(|listed| listed == namespace)
-            || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(catalog.labels_of(namespace)))
+            || self
+                .namespace_selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(catalog.labels_of(namespace)))
     }
 
     pub fn matches(&self, kin: &Kin, catalog: &crate::catalog::Catalog) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(&kin.labels))
+        self.selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&kin.labels))
             && self.covers(&kin.namespace, catalog)
     }
 }
@@ -229,28 +316,46 @@ pub struct Wishes {
 
 impl Wishes {
     pub(crate) fn new((spec, images): (PodSpec, Vec<String>)) -> Self {
-        let tagged = |image: &String| match image.rsplit('/').next().is_some_and(|last| last.contains(':')) {
+        let tagged = |image: &String| match image
+            .rsplit('/')
+            .next()
+            .is_some_and(|last| last.contains(':'))
+        {
             true => ImageId::of(image),
             false => ImageId::of(&format!("{image}:latest")),
         };
-        Self { named: named_nodes(&spec), images: images.iter().map(tagged).collect(), spec }
+        Self {
+            named: named_nodes(&spec),
+            images: images.iter().map(tagged).collect(),
+            spec,
+        }
     }
 
     pub fn scheduler(&self) -> &str {
-        self.spec.scheduler_name.as_deref().unwrap_or("default-scheduler")
+        self.spec
+            .scheduler_name
+            .as_deref()
+            .unwrap_or("default-scheduler")
     }
 
     pub fn gates(&self) -> impl Iterator<Item = &str> {
-        items(&self.spec.scheduling_gates).iter().map(|gate| gate.name.as_str())
+        items(&self.spec.scheduling_gates)
+            .iter()
+            .map(|gate| gate.name.as_str())
     }
 }
 
 fn named_nodes(spec: &PodSpec) -> Option<Vec<String>> {
     let required = spec.affinity.as_ref()?.node_affinity.as_ref()?;
     let mut names = Vec::new();
-    for term in &required.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms {
-        let rule =
-            items(&term.match_fields).iter().find(|rule| rule.key == "metadata.name" && rule.operator == "In")?;
+    for term in &required
+        .required_during_scheduling_ignored_during_execution
+        .as_ref()?
+        .node_selector_terms
+    {
+        let rule = items(&term.match_fields)
+            .iter()
+            .find(|rule| rule.key == "metadata.name" && rule.operator == "In")?;
         names.extend_from_slice(items(&rule.values));
     }
     names.sort();

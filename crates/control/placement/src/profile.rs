@@ -15,7 +15,8 @@ pub struct Profile {
     pub ignored_groups: Vec<String>,
     /// Holds for every pod, beside its own.
     pub added_affinity: Option<NodeAffinity>,
-    /// For pods without constraints. `None` is the system's: across hosts and zones, where possible.
+    /// For pods without constraints. `None` is the system's: across hosts and zones, where
+    /// possible.
     pub default_spread: Option<Vec<TopologySpreadConstraint>>,
     /// How much a node gains from each pod near it whose required affinity matches the newcomer.
     pub hard_affinity_weight: i64,

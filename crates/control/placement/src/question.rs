@@ -11,14 +11,18 @@ use crate::{Cluster, Pod, Profile, Wishes};
 use plimsoll_model::Shared;
 
 /// Topology keys with their `maxSkew`.
-const SYSTEM_SPREAD: [(&str, i64); 2] = [("kubernetes.io/hostname", 3), ("topology.kubernetes.io/zone", 5)];
+const SYSTEM_SPREAD: [(&str, i64); 2] = [
+    ("kubernetes.io/hostname", 3),
+    ("topology.kubernetes.io/zone", 5),
+];
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Question {
     pub(crate) profile: Shared<Profile>,
     pub(crate) footprint: Shared<Footprint>,
     pub(crate) wishes: Shared<Wishes>,
-    /// Only the labels that some affinity looks at. The others would set a StatefulSet's pods apart for nothing.
+    /// Only the labels that some affinity looks at. The others would set a StatefulSet's pods apart
+    /// for nothing.
     pub(crate) kin: Kin,
     pub(crate) spreads: Vec<Spread>,
     /// Only where it matters which pod asks: it is nominated, or must own its claims.
@@ -41,17 +45,30 @@ pub(crate) struct Spread {
 }
 
 impl Question {
-    pub fn new(cluster: &Cluster, pod: &Pod, wishes: &Shared<Wishes>, profile: &Shared<Profile>) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        pod: &Pod,
+        wishes: &Shared<Wishes>,
+        profile: &Shared<Profile>,
+    ) -> Self {
         let footprint = pod.footprint.clone();
         let own: BTreeSet<_> = pod.footprint.keys().collect();
-        let seen = |key: &String| cluster.census.mentioned.contains_key(key) || own.contains(key.as_str());
+        let seen =
+            |key: &String| cluster.census.mentioned.contains_key(key) || own.contains(key.as_str());
         let labels = pod.kin.labels.iter().filter(|(key, _)| seen(key));
-        let labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
-        let personal = cluster.nominated.contains_key(&pod.uid) || footprint.claims.iter().any(|it| it.ephemeral);
+        let labels = labels
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+        let personal = cluster.nominated.contains_key(&pod.uid)
+            || footprint.claims.iter().any(|it| it.ephemeral);
         Self {
             profile: profile.clone(),
             wishes: wishes.clone(),
-            kin: Kin { namespace: pod.kin.namespace.clone(), labels, owner: None },
+            kin: Kin {
+                namespace: pod.kin.namespace.clone(),
+                labels,
+                owner: None,
+            },
             spreads: spreads(cluster, &pod.kin, wishes, profile),
             asker: personal.then(|| (pod.uid.clone(), pod.name.clone())),
             footprint,
@@ -60,14 +77,21 @@ impl Question {
 
     /// Whether the room that is held for this nominee is closed to the asker.
     pub(crate) fn yields_to(&self, nominee: &Pod) -> bool {
-        nominee.priority() >= self.footprint.priority && self.asker.as_ref().is_none_or(|(uid, _)| *uid != nominee.uid)
+        nominee.priority() >= self.footprint.priority
+            && self
+                .asker
+                .as_ref()
+                .is_none_or(|(uid, _)| *uid != nominee.uid)
     }
 }
 
 fn spreads(cluster: &Cluster, kin: &Kin, wishes: &Wishes, profile: &Profile) -> Vec<Spread> {
     let own = items(&wishes.spec.topology_spread_constraints);
     if !own.is_empty() {
-        return own.iter().map(|rule| Spread::new(rule, rule.label_selector.clone().map(Into::into), kin)).collect();
+        return own
+            .iter()
+            .map(|rule| Spread::new(rule, rule.label_selector.clone().map(Into::into), kin))
+            .collect();
     }
     let siblings = cluster.catalog.siblings(kin);
     if siblings.is_empty() {
@@ -89,11 +113,16 @@ fn spreads(cluster: &Cluster, kin: &Kin, wishes: &Wishes, profile: &Profile) -> 
 impl Spread {
     fn new(rule: &TopologySpreadConstraint, selector: Option<Selector>, kin: &Kin) -> Self {
         let own_value = |key: &String| Some((key.clone(), kin.labels.get(key)?.clone()));
-        let same: Labels = items(&rule.match_label_keys).iter().filter_map(own_value).collect();
+        let same: Labels = items(&rule.match_label_keys)
+            .iter()
+            .filter_map(own_value)
+            .collect();
         let selector = selector.map(|selector| selector.and(same.into()));
         Self {
             topology: rule.topology_key.clone(),
-            counts_itself: selector.as_ref().is_some_and(|selector| selector.matches(&kin.labels)),
+            counts_itself: selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&kin.labels)),
             selector: selector.unwrap_or_default(),
             max_skew: rule.max_skew.into(),
             hard: rule.when_unsatisfiable == "DoNotSchedule",

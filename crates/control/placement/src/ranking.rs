@@ -1,8 +1,9 @@
-//! The nodes in order of merit for one question, kept current by looking again only at those where a pod came or went.
+//! The nodes in order of merit for one question, kept current by looking again only at those where
+//! a pod came or went.
 //!
-//! Part of a node's score is its own. The rest is relative to the other nodes, and so can change everywhere with one
-//! pod, but it is the same for all nodes in one situation. So each situation keeps its nodes sorted by their own
-//! scores, and a decision compares only the best of each.
+//! Part of a node's score is its own. The rest is relative to the other nodes, and so can change
+//! everywhere with one pod, but it is the same for all nodes in one situation. So each situation
+//! keeps its nodes sorted by their own scores, and a decision compares only the best of each.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -53,8 +54,15 @@ impl Ranking {
         };
         this.entries.resize_with(cluster.hosts.len(), || None);
         for (slot, node) in nodes.filter(|(_, node)| inquiry.barred(node).is_none()) {
-            let (appeal, images) = (Appeal::of(inquiry.question, node), score::images(inquiry, node));
-            this.entries[slot] = Some(Entry { appeal, images, filed: None });
+            let (appeal, images) = (
+                Appeal::of(inquiry.question, node),
+                score::images(inquiry, node),
+            );
+            this.entries[slot] = Some(Entry {
+                appeal,
+                images,
+                filed: None,
+            });
             this.file(inquiry, slot);
         }
         this
@@ -64,7 +72,10 @@ impl Ranking {
     pub fn catch_up(mut self, inquiry: &Inquiry) -> Option<Self> {
         let (census, columns) = (&inquiry.cluster.census, self.tallies.all.len());
         let mut touched = Vec::new();
-        for step in census.since(self.moves).filter(|_| self.epoch == inquiry.cluster.epoch)? {
+        for step in census
+            .since(self.moves)
+            .filter(|_| self.epoch == inquiry.cluster.epoch)?
+        {
             self.tallies.count(inquiry, step);
             touched.push(step.slot);
         }
@@ -73,14 +84,18 @@ impl Ranking {
         }
         touched.sort_unstable();
         touched.dedup();
-        touched.into_iter().for_each(|slot| self.file(inquiry, slot));
+        touched
+            .into_iter()
+            .for_each(|slot| self.file(inquiry, slot));
         self.moves = census.moves;
         Some(self)
     }
 
     fn file(&mut self, inquiry: &Inquiry, slot: Slot) {
         let host = &inquiry.cluster.hosts[slot];
-        let (Some(Some(entry)), Some(node)) = (self.entries.get_mut(slot), &host.node) else { return };
+        let (Some(Some(entry)), Some(node)) = (self.entries.get_mut(slot), &host.node) else {
+            return;
+        };
         if let Some((situation, rank)) = entry.filed.take()
             && let Some(peers) = self.situations.get_mut(&situation)
             && peers.remove(&rank)
@@ -92,16 +107,26 @@ impl Ranking {
             return;
         }
         let score = entry.images + score::resources(inquiry.question, node, &host.load);
-        let rank = Rank { score: Reverse(score.abs().to_bits()), last_arrival: host.last_arrival, slot };
-        let situation = Situation { appeal: entry.appeal, spots: self.tallies.spots(slot).collect() };
+        let rank = Rank {
+            score: Reverse(score.abs().to_bits()),
+            last_arrival: host.last_arrival,
+            slot,
+        };
+        let situation = Situation {
+            appeal: entry.appeal,
+            spots: self.tallies.spots(slot).collect(),
+        };
         let peers = self.situations.entry(Rc::new(situation));
         entry.filed = Some((peers.key().clone(), rank));
         peers.or_default().insert(rank);
     }
 
     pub fn best(&self, inquiry: &Inquiry) -> Option<Slot> {
-        let open =
-            |situation: &Situation| self.tallies.objection(inquiry.question, situation.spots.iter().copied()).is_none();
+        let open = |situation: &Situation| {
+            self.tallies
+                .objection(inquiry.question, situation.spots.iter().copied())
+                .is_none()
+        };
         let (situations, leaders): (Vec<_>, Vec<&Rank>) = (self.situations.iter())
             .filter(|(situation, _)| open(situation))
             .filter_map(|(situation, peers)| Some(((&**situation, peers.len()), peers.first()?)))

@@ -1,6 +1,9 @@
 //! From a pod's JSON to what the scheduler keeps of it, skipping over the rest.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -53,56 +56,103 @@ pub struct Reader {
 
 impl Reader {
     pub fn pod(&mut self, json: &[u8]) -> serde_json::Result<Sighting> {
-        let Object { metadata, mut spec, status } = serde_json::from_slice(json)?;
+        let Object {
+            metadata,
+            mut spec,
+            status,
+        } = serde_json::from_slice(json)?;
         let standing = match spec.node_name.is_empty() {
             true => Standing::Unbound(self.unbound(&metadata, &spec, &status)?),
             false => Standing::Bound(spec.node_name.as_ref().into()),
         };
         let spreads = |owner: &&Owner| {
-            owner.controller && ["ReplicaSet", "StatefulSet", "ReplicationController"].contains(&&*owner.kind)
+            owner.controller
+                && ["ReplicaSet", "StatefulSet", "ReplicationController"].contains(&&*owner.kind)
         };
-        let owner = metadata.owner_references.iter().find(spreads).map(|owner| (&owner.kind, &owner.name));
+        let owner = metadata
+            .owner_references
+            .iter()
+            .find(spreads)
+            .map(|owner| (&owner.kind, &owner.name));
         // The token's volume has a random name, which would make every pod one of a kind.
         spec.volumes.retain(Volume::matters);
-        let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let statuses = status
+            .container_statuses
+            .iter()
+            .chain(&status.init_container_statuses);
         let footprint = FootprintSource {
             namespace: &metadata.namespace,
-            name: spec.volumes.iter().any(|volume| volume.ephemeral.is_some()).then_some(&metadata.name),
+            name: spec
+                .volumes
+                .iter()
+                .any(|volume| volume.ephemeral.is_some())
+                .then_some(&metadata.name),
             spec: &spec,
             statuses: statuses.filter(|_| metadata.generation != 1).collect(),
-            infeasible: status.conditions.iter().any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible"),
+            infeasible: status
+                .conditions
+                .iter()
+                .any(|it| it.kind == "PodResizePending" && it.reason == "Infeasible"),
         };
         let pod = Pod {
             uid: Uid::new(&metadata.uid),
             name: metadata.name.as_ref().into(),
-            kin: self.kins.get(&(&metadata.namespace, metadata.labels, owner), Kin::new)?,
+            kin: self
+                .kins
+                .get(&(&metadata.namespace, metadata.labels, owner), Kin::new)?,
             footprint: self.footprints.get(&footprint, Footprint::new)?,
             started: status.start_time.map_or(i64::MAX, Timestamp::as_second),
-            grace: metadata.deletion_timestamp.map(|_| metadata.deletion_grace_period_seconds),
+            grace: metadata
+                .deletion_timestamp
+                .map(|_| metadata.deletion_grace_period_seconds),
         };
-        Ok(Sighting { pod: Rc::new(pod), standing })
+        Ok(Sighting {
+            pod: Rc::new(pod),
+            standing,
+        })
     }
 
-    fn unbound(&mut self, metadata: &Metadata, spec: &Spec, status: &Status) -> serde_json::Result<Unbound> {
-        let images: Vec<_> = spec.init_containers.iter().chain(&spec.containers).map(|it| &it.image).collect();
+    fn unbound(
+        &mut self,
+        metadata: &Metadata,
+        spec: &Spec,
+        status: &Status,
+    ) -> serde_json::Result<Unbound> {
+        let images: Vec<_> = spec
+            .init_containers
+            .iter()
+            .chain(&spec.containers)
+            .map(|it| &it.image)
+            .collect();
         let wishes = WishesSource {
             scheduler_name: spec.scheduler_name,
             scheduling_gates: spec.scheduling_gates,
             node_selector: spec.node_selector,
-            affinity: NodeAffinity { node_affinity: spec.affinity.node_affinity },
+            affinity: NodeAffinity {
+                node_affinity: spec.affinity.node_affinity,
+            },
             tolerations: spec.tolerations,
             topology_spread_constraints: spec.topology_spread_constraints,
             preemption_policy: spec.preemption_policy,
             resource_claims: spec.resource_claims,
         };
-        let condition = status.conditions.iter().find(|it| it.kind == "PodScheduled" && it.status == "False");
+        let condition = status
+            .conditions
+            .iter()
+            .find(|it| it.kind == "PodScheduled" && it.status == "False");
         Ok(Unbound {
             wishes: self.wishes.get(&(wishes, images), Wishes::new)?,
             created: metadata.creation_timestamp.map_or(0, Timestamp::as_second),
             version: metadata.resource_version.as_ref().into(),
-            nominated: Some(status.nominated_node_name.as_ref()).filter(|name| !name.is_empty()).map(Into::into),
+            nominated: Some(status.nominated_node_name.as_ref())
+                .filter(|name| !name.is_empty())
+                .map(Into::into),
             condition: condition.map(|it| {
-                Condition { reason: it.reason.to_string().into(), message: it.message.as_ref().into() }.into()
+                Condition {
+                    reason: it.reason.to_string().into(),
+                    message: it.message.as_ref().into(),
+                }
+                .into()
             }),
         })
     }
@@ -199,8 +249,15 @@ plimsoll_model::borrowed! {
 
 impl Volume<'_> {
     fn matters(&self) -> bool {
-        let disks = [self.gce_persistent_disk, self.aws_elastic_block_store, self.iscsi, self.rbd];
-        self.persistent_volume_claim.is_some() || self.ephemeral.is_some() || disks.iter().any(Option::is_some)
+        let disks = [
+            self.gce_persistent_disk,
+            self.aws_elastic_block_store,
+            self.iscsi,
+            self.rbd,
+        ];
+        self.persistent_volume_claim.is_some()
+            || self.ephemeral.is_some()
+            || disks.iter().any(Option::is_some)
     }
 }
 
@@ -248,10 +305,16 @@ mod tests {
         let [a, b] = ["a", "b"].map(|name| {
             let main = json!({"name": "main", "volumeMounts": [{"name": name}]});
             let spec = json!({"containers": [main], "volumes": [{"name": name, "projected": {}}]});
-            read(&mut reader, json!({"metadata": {"name": name, "labels": {"app": "web"}}, "spec": spec}))
+            read(
+                &mut reader,
+                json!({"metadata": {"name": name, "labels": {"app": "web"}}, "spec": spec}),
+            )
         });
         assert!(a.is_like(&b));
-        assert_eq!((a.footprint.weight, a.footprint.demand.requests.cpu), ([100, 200 << 20], 0));
+        assert_eq!(
+            (a.footprint.weight, a.footprint.demand.requests.cpu),
+            ([100, 200 << 20], 0)
+        );
     }
 
     #[test]
@@ -261,8 +324,19 @@ mod tests {
             let conditions = json!([{"type": "PodResizePending", "reason": reason}]);
             let status = json!({"containerStatuses": main("2"), "conditions": conditions});
             let pod = json!({"metadata": {"generation": 2}, "spec": {"containers": main(wanted)}, "status": status});
-            read(&mut Reader::default(), pod).footprint.demand.requests.cpu
+            read(&mut Reader::default(), pod)
+                .footprint
+                .demand
+                .requests
+                .cpu
         };
-        assert_eq!([held("1", ""), held("3", "Deferred"), held("3", "Infeasible")], [2000, 3000, 2000]);
+        assert_eq!(
+            [
+                held("1", ""),
+                held("3", "Deferred"),
+                held("3", "Infeasible")
+            ],
+            [2000, 3000, 2000]
+        );
     }
 }

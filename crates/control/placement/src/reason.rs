@@ -45,8 +45,14 @@ impl Reason {
         matches!(
             self,
             Ports
-                | Short { even_empty: false, .. }
-                | Pinning { hopeless: false, .. }
+                | Short {
+                    even_empty: false,
+                    ..
+                }
+                | Pinning {
+                    hopeless: false,
+                    ..
+                }
                 | DiskInUse
                 | ClaimInUse
                 | VolumeCount
@@ -60,7 +66,9 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = match self {
-            Self::Short { resource, .. } if resource == "pods" => return out.write_str("Too many pods"),
+            Self::Short { resource, .. } if resource == "pods" => {
+                return out.write_str("Too many pods");
+            }
             Self::Short { resource, .. } => return write!(out, "Insufficient {resource}"),
             Self::NotNamed => "didn't satisfy plugin(s) [NodeAffinity]",
             Self::Cordoned => "were unschedulable",
@@ -71,15 +79,20 @@ impl fmt::Display for Reason {
             Self::Pinning { refusal, .. } => refusal.summary(),
             Self::DiskInUse => "had no available disk",
             Self::ClaimInUse => {
-                "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+                "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \
+                 already in-use by another pod"
             }
             Self::VolumeCount => "exceed max volume count",
-            Self::VolumeMissing => "unavailable due to one or more pvc(s) bound to non-existent pv(s)",
+            Self::VolumeMissing => {
+                "unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+            }
             Self::VolumeAffinity => "didn't match PersistentVolume's node affinity",
             Self::NoVolume => "didn't find available persistent volumes to bind",
             Self::NoStorage => "did not have enough free storage",
             Self::VolumeZone => "had no available volume zone",
-            Self::SpreadLabel => "didn't match pod topology spread constraints (missing required label)",
+            Self::SpreadLabel => {
+                "didn't match pod topology spread constraints (missing required label)"
+            }
             Self::Spread => "didn't match pod topology spread constraints",
             Self::PodAffinity => "didn't match pod affinity rules",
             Self::AntiAffinity => "didn't match pod anti-affinity rules",

@@ -27,8 +27,9 @@ pub(crate) enum Rule {
     Preference,
 }
 
-/// What a tally makes of a node. Nodes that are alone in their domains go by their counts, so that thousands of them
-/// look alike. The others go by their domain, so that a pod's arrival changes no node's spot but its own.
+/// What a tally makes of a node. Nodes that are alone in their domains go by their counts, so that
+/// thousands of them look alike. The others go by their domain, so that a pod's arrival changes no
+/// node's spot but its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Spot {
     Unlabelled,
@@ -48,7 +49,8 @@ pub(crate) struct Tally {
     /// For a hard spread: how many eligible domains have each count.
     levels: BTreeMap<i64, usize>,
     domains: usize,
-    /// For a hard spread: the nominees. They fill their domains, but may never come, so they raise no level.
+    /// For a hard spread: the nominees. They fill their domains, but may never come, so they raise
+    /// no level.
     nominees: HashMap<Domain, i64>,
 }
 
@@ -69,33 +71,54 @@ impl Tally {
         }
     }
 
-    /// `labelled` says which hosts have the labels of all spreads that are as hard, or as soft, as this one.
+    /// `labelled` says which hosts have the labels of all spreads that are as hard, or as soft, as
+    /// this one.
     fn of_spread(inquiry: &Inquiry, index: usize, labelled: &[bool]) -> Self {
-        let Question { spreads, wishes, .. } = inquiry.question;
+        let Question {
+            spreads, wishes, ..
+        } = inquiry.question;
         let spread = &spreads[index];
         let mut tally = Self::new(inquiry, Rule::Spread(index), &spread.topology);
         let counts = |node: &Node, is_labelled: bool| {
             (spread.lenient || is_labelled)
-                && (!spread.honours_affinity || selects_node(&wishes.spec, &node.name, &node.labels))
+                && (!spread.honours_affinity
+                    || selects_node(&wishes.spec, &node.name, &node.labels))
                 && (!spread.honours_taints || repelling_taint(wishes, node).is_none())
         };
         let hosts = inquiry.cluster.hosts.iter().zip(labelled);
         let eligible: Vec<_> = hosts
-            .map(|(host, is_labelled)| host.node.as_ref().is_some_and(|node| counts(node, *is_labelled)))
+            .map(|(host, is_labelled)| {
+                host.node
+                    .as_ref()
+                    .is_some_and(|node| counts(node, *is_labelled))
+            })
             .collect();
         if spread.hard {
             let mut seen = vec![false; tally.counts.len()];
-            let domains =
-                (0..eligible.len()).filter(|slot| eligible[*slot]).filter_map(|slot| tally.topology.domain(slot));
-            tally.domains = domains.filter(|domain| !std::mem::replace(&mut seen[*domain], true)).count();
+            let domains = (0..eligible.len())
+                .filter(|slot| eligible[*slot])
+                .filter_map(|slot| tally.topology.domain(slot));
+            tally.domains = domains
+                .filter(|domain| !std::mem::replace(&mut seen[*domain], true))
+                .count();
             tally.levels.insert(0, tally.domains);
         }
-        Self { eligible: Some(eligible), ..tally }
+        Self {
+            eligible: Some(eligible),
+            ..tally
+        }
     }
 
     fn add(&mut self, slot: Slot, amount: i64) {
-        let Some(domain) = self.topology.domain(slot) else { return };
-        if amount == 0 || self.eligible.as_ref().is_some_and(|eligible| !eligible[slot]) {
+        let Some(domain) = self.topology.domain(slot) else {
+            return;
+        };
+        if amount == 0
+            || self
+                .eligible
+                .as_ref()
+                .is_some_and(|eligible| !eligible[slot])
+        {
             return;
         }
         let count = &mut self.counts[domain];
@@ -111,7 +134,11 @@ impl Tally {
     }
 
     fn add_nominee(&mut self, slot: Slot, amount: i64) {
-        let counts = !self.levels.is_empty() && self.eligible.as_ref().is_some_and(|it| it.get(slot) == Some(&true));
+        let counts = !self.levels.is_empty()
+            && self
+                .eligible
+                .as_ref()
+                .is_some_and(|it| it.get(slot) == Some(&true));
         if let Some(domain) = self.topology.domain(slot).filter(|_| counts) {
             census::add(&mut self.nominees, domain, amount);
         }
@@ -137,19 +164,39 @@ impl Tally {
         }
     }
 
-    /// How much a pod counts by the asker's own rules. A nominee may never come, so it only ever keeps the asker away.
+    /// How much a pod counts by the asker's own rules. A nominee may never come, so it only ever
+    /// keeps the asker away.
     fn weigh(&self, inquiry: &Inquiry, kin: &Kin, matches_affinity: bool) -> i64 {
-        let (Question { footprint, spreads, kin: own, .. }, catalog) = (inquiry.question, &inquiry.cluster.catalog);
+        let (
+            Question {
+                footprint,
+                spreads,
+                kin: own,
+                ..
+            },
+            catalog,
+        ) = (inquiry.question, &inquiry.cluster.catalog);
         match self.rule {
             Rule::Spread(index) => {
                 let selector = &spreads[index].selector;
-                (kin.namespace == own.namespace && !selector.is_empty() && selector.matches(&kin.labels)).into()
+                (kin.namespace == own.namespace
+                    && !selector.is_empty()
+                    && selector.matches(&kin.labels))
+                .into()
             }
             Rule::Affinity => matches_affinity.into(),
-            Rule::AntiAffinity(index) => footprint.anti_affinity[index].matches(kin, catalog).into(),
+            Rule::AntiAffinity(index) => {
+                footprint.anti_affinity[index].matches(kin, catalog).into()
+            }
             Rule::Preference => {
-                let terms = self.preferences.iter().map(|index| &footprint.preferences[*index]);
-                terms.filter(|term| term.matches(kin, catalog)).map(|term| term.weight).sum()
+                let terms = self
+                    .preferences
+                    .iter()
+                    .map(|index| &footprint.preferences[*index]);
+                terms
+                    .filter(|term| term.matches(kin, catalog))
+                    .map(|term| term.weight)
+                    .sum()
             }
             Rule::Exclusive | Rule::OthersAntiAffinity => 0,
         }
@@ -179,15 +226,26 @@ impl Tallies {
         let (question, cluster) = (inquiry.question, inquiry.cluster);
         let (footprint, census, catalog) = (&question.footprint, &cluster.census, &cluster.catalog);
         let matches_own_affinity = matches_affinity(inquiry, &question.kin);
-        let mut this = Self { all: Vec::new(), places: BTreeMap::new(), matches_own_affinity };
+        let mut this = Self {
+            all: Vec::new(),
+            places: BTreeMap::new(),
+            matches_own_affinity,
+        };
         let exclusive = inquiry.needs.is_exclusive();
         if exclusive {
             this.find(inquiry, Rule::Exclusive, "");
         }
         if !question.spreads.is_empty() {
-            let (hard, soft) = (labelled_hosts(inquiry, true), labelled_hosts(inquiry, false));
+            let (hard, soft) = (
+                labelled_hosts(inquiry, true),
+                labelled_hosts(inquiry, false),
+            );
             for (index, spread) in question.spreads.iter().enumerate() {
-                this.all.push(Tally::of_spread(inquiry, index, if spread.hard { &hard } else { &soft }));
+                this.all.push(Tally::of_spread(
+                    inquiry,
+                    index,
+                    if spread.hard { &hard } else { &soft },
+                ));
             }
         }
         for term in &footprint.affinity {
@@ -197,35 +255,61 @@ impl Tallies {
             this.find(inquiry, Rule::AntiAffinity(index), &term.topology);
         }
         for (index, term) in footprint.preferences.iter().enumerate() {
-            this.find(inquiry, Rule::Preference, &term.topology).preferences.push(index);
+            this.find(inquiry, Rule::Preference, &term.topology)
+                .preferences
+                .push(index);
         }
 
         let has_rules = !this.all.is_empty();
         let in_view = |namespace: &str| {
-            *namespace == question.kin.namespace || footprint.terms().any(|term| term.covers(namespace, catalog))
+            *namespace == question.kin.namespace
+                || footprint
+                    .terms()
+                    .any(|term| term.covers(namespace, catalog))
         };
-        let namespaces = census.kins.iter().take_while(|_| has_rules).filter(|(namespace, _)| in_view(namespace));
+        let namespaces = census
+            .kins
+            .iter()
+            .take_while(|_| has_rules)
+            .filter(|(namespace, _)| in_view(namespace));
         for (kin, places) in namespaces.flat_map(|(_, kins)| kins) {
             let matches_affinity = matches_affinity(inquiry, kin);
             for tally in &mut this.all {
                 let (weight, rule) = (tally.weigh(inquiry, kin, matches_affinity), tally.rule);
-                for ((slot, _), count) in
-                    places.iter().take_while(|_| weight != 0).filter(|((_, role), _)| rule.counts(*role))
+                for ((slot, _), count) in places
+                    .iter()
+                    .take_while(|_| weight != 0)
+                    .filter(|((_, role), _)| rule.counts(*role))
                 {
                     tally.add(*slot, weight * count);
                 }
             }
         }
         let users = census.with_claims.iter().take_while(|_| exclusive);
-        for (other, places) in census.with_terms.iter().chain(users.filter(|(it, _)| it.terms().next().is_none())) {
+        for (other, places) in census
+            .with_terms
+            .iter()
+            .chain(users.filter(|(it, _)| it.terms().next().is_none()))
+        {
             for (rule, key, weight) in reactions(inquiry, other) {
-                for ((slot, _), count) in places.iter().filter(|((slot, _), _)| is_in_topology(inquiry, *slot, key)) {
+                for ((slot, _), count) in places
+                    .iter()
+                    .filter(|((slot, _), _)| is_in_topology(inquiry, *slot, key))
+                {
                     this.find(inquiry, rule, key).add(*slot, weight * count);
                 }
             }
         }
         for (slot, pod) in cluster.nominated.values() {
-            this.count(inquiry, &Move { pod: pod.clone(), slot: *slot, role: Role::Nominee, count: 1 });
+            this.count(
+                inquiry,
+                &Move {
+                    pod: pod.clone(),
+                    slot: *slot,
+                    role: Role::Nominee,
+                    count: 1,
+                },
+            );
         }
         this
     }
@@ -244,9 +328,12 @@ impl Tallies {
                 tally.add_nominee(step.slot, amount);
             }
         }
-        for (rule, key, weight) in reactions(inquiry, &step.pod.footprint).filter(|(rule, ..)| rule.counts(step.role)) {
+        for (rule, key, weight) in
+            reactions(inquiry, &step.pod.footprint).filter(|(rule, ..)| rule.counts(step.role))
+        {
             if is_in_topology(inquiry, step.slot, key) {
-                self.find(inquiry, rule, key).add(step.slot, weight * step.count);
+                self.find(inquiry, rule, key)
+                    .add(step.slot, weight * step.count);
             }
         }
     }
@@ -265,57 +352,116 @@ impl Tallies {
         self.all.iter().map(move |tally| tally.spot(slot))
     }
 
-    pub fn objection(&self, question: &Question, spots: impl Iterator<Item = Spot>) -> Option<Reason> {
+    pub fn objection(
+        &self,
+        question: &Question,
+        spots: impl Iterator<Item = Spot>,
+    ) -> Option<Reason> {
         let is_first = || {
-            self.matches_own_affinity && self.all.iter().all(|tally| tally.rule != Rule::Affinity || tally.total == 0)
+            self.matches_own_affinity
+                && self
+                    .all
+                    .iter()
+                    .all(|tally| tally.rule != Rule::Affinity || tally.total == 0)
         };
-        self.all.iter().zip(spots).find_map(|(tally, spot)| match (tally.rule, tally.at(spot)) {
-            (Rule::Spread(index), _) if !question.spreads[index].hard => None,
-            (Rule::Spread(_), None) => Some(Reason::SpreadLabel),
-            (Rule::Spread(index), Some(count)) => {
-                let spread = &question.spreads[index];
-                let least = tally.levels.keys().next().filter(|_| tally.domains >= spread.min_domains);
-                (count + i64::from(spread.counts_itself) - least.unwrap_or(&0) > spread.max_skew)
-                    .then_some(Reason::Spread)
-            }
-            (Rule::Affinity, None) => Some(Reason::PodAffinity),
-            (Rule::Affinity, Some(0)) if !is_first() => Some(Reason::PodAffinity),
-            (Rule::Exclusive, Some(1..)) => Some(Reason::ClaimInUse),
-            (Rule::AntiAffinity(_), Some(1..)) => Some(Reason::AntiAffinity),
-            (Rule::OthersAntiAffinity, Some(1..)) => Some(Reason::OthersAntiAffinity),
-            _ => None,
-        })
+        self.all
+            .iter()
+            .zip(spots)
+            .find_map(|(tally, spot)| match (tally.rule, tally.at(spot)) {
+                (Rule::Spread(index), _) if !question.spreads[index].hard => None,
+                (Rule::Spread(_), None) => Some(Reason::SpreadLabel),
+                (Rule::Spread(index), Some(count)) => {
+                    let spread = &question.spreads[index];
+                    let least = tally
+                        .levels
+                        .keys()
+                        .next()
+                        .filter(|_| tally.domains >= spread.min_domains);
+                    (count + i64::from(spread.counts_itself) - least.unwrap_or(&0)
+                        > spread.max_skew)
+                        .then_some(Reason::Spread)
+                }
+                (Rule::Affinity, None) => Some(Reason::PodAffinity),
+                (Rule::Affinity, Some(0)) if !is_first() => Some(Reason::PodAffinity),
+                (Rule::Exclusive, Some(1..)) => Some(Reason::ClaimInUse),
+                (Rule::AntiAffinity(_), Some(1..)) => Some(Reason::AntiAffinity),
+                (Rule::OthersAntiAffinity, Some(1..)) => Some(Reason::OthersAntiAffinity),
+                _ => None,
+            })
     }
 }
 
 /// Whether such a pod is one that the asker must be near.
 fn matches_affinity(inquiry: &Inquiry, kin: &Kin) -> bool {
-    inquiry.question.footprint.affinity.iter().all(|term| term.matches(kin, &inquiry.cluster.catalog))
+    inquiry
+        .question
+        .footprint
+        .affinity
+        .iter()
+        .all(|term| term.matches(kin, &inquiry.cluster.catalog))
 }
 
-/// For each host, whether it has the labels of all the asker's hard spreads, or of all its soft ones.
+/// For each host, whether it has the labels of all the asker's hard spreads, or of all its soft
+/// ones.
 fn labelled_hosts(inquiry: &Inquiry, hard: bool) -> Vec<bool> {
-    let spreads = inquiry.question.spreads.iter().filter(|spread| spread.hard == hard);
-    let has_all = |node: &Node| spreads.clone().all(|spread| node.labels.contains_key(&spread.topology));
-    inquiry.cluster.hosts.iter().map(|host| host.node.as_ref().is_some_and(has_all)).collect()
+    let spreads = inquiry
+        .question
+        .spreads
+        .iter()
+        .filter(|spread| spread.hard == hard);
+    let has_all = |node: &Node| {
+        spreads
+            .clone()
+            .all(|spread| node.labels.contains_key(&spread.topology))
+    };
+    inquiry
+        .cluster
+        .hosts
+        .iter()
+        .map(|host| host.node.as_ref().is_some_and(has_all))
+        .collect()
 }
 
-/// A pod's term has no effect unless its own node has the label, and then it must cost other pods no tally.
+/// A pod's term has no effect unless its own node has the label, and then it must cost other pods
+/// no tally.
 fn is_in_topology(inquiry: &Inquiry, slot: Slot, key: &str) -> bool {
-    let node = inquiry.cluster.hosts.get(slot).and_then(|host| host.node.as_ref());
+    let node = inquiry
+        .cluster
+        .hosts
+        .get(slot)
+        .and_then(|host| host.node.as_ref());
     key.is_empty() || node.is_some_and(|node| node.labels.contains_key(key))
 }
 
 /// What another pod's rules make of the asker: each with the tally that it goes to, and its weight.
-fn reactions<'a>(inquiry: &'a Inquiry, other: &'a Footprint) -> impl Iterator<Item = (Rule, &'a str, i64)> {
-    let Question { profile, footprint, kin, .. } = inquiry.question;
+fn reactions<'a>(
+    inquiry: &'a Inquiry,
+    other: &'a Footprint,
+) -> impl Iterator<Item = (Rule, &'a str, i64)> {
+    let Question {
+        profile,
+        footprint,
+        kin,
+        ..
+    } = inquiry.question;
     let heeded = !profile.ignore_others_preferences || !footprint.preferences.is_empty();
-    let liking = (other.affinity.iter().map(|term| (term, profile.hard_affinity_weight)))
-        .chain(other.preferences.iter().map(|term| (term, term.weight)))
-        .filter(move |_| heeded);
-    (other.anti_affinity.iter().map(|term| (Rule::OthersAntiAffinity, term, 1)))
-        .chain(liking.map(|(term, weight)| (Rule::Preference, term, weight)))
-        .filter(|(_, term, _)| term.matches(kin, &inquiry.cluster.catalog))
-        .map(|(rule, term, weight)| (rule, term.topology.as_str(), weight))
-        .chain(inquiry.needs.excludes(other).then_some((Rule::Exclusive, "", 1)))
+    let liking = (other
+        .affinity
+        .iter()
+        .map(|term| (term, profile.hard_affinity_weight)))
+    .chain(other.preferences.iter().map(|term| (term, term.weight)))
+    .filter(move |_| heeded);
+    (other
+        .anti_affinity
+        .iter()
+        .map(|term| (Rule::OthersAntiAffinity, term, 1)))
+    .chain(liking.map(|(term, weight)| (Rule::Preference, term, weight)))
+    .filter(|(_, term, _)| term.matches(kin, &inquiry.cluster.catalog))
+    .map(|(rule, term, weight)| (rule, term.topology.as_str(), weight))
+    .chain(
+        inquiry
+            .needs
+            .excludes(other)
+            .then_some((Rule::Exclusive, "", 1)),
+    )
 }

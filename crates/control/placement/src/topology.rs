@@ -17,7 +17,11 @@ impl Topology {
     pub fn new(hosts: &[Host], key: &str) -> Self {
         let (mut domains, mut sizes) = (HashMap::new(), Vec::new());
         let by_slot = hosts.iter().map(|host| {
-            let value = if key.is_empty() { "" } else { host.node.as_ref()?.labels.get(key)? };
+            let value = if key.is_empty() {
+                ""
+            } else {
+                host.node.as_ref()?.labels.get(key)?
+            };
             let domain = *domains.entry(value).or_insert_with(|| {
                 sizes.push(0);
                 sizes.len() - 1
@@ -25,7 +29,10 @@ impl Topology {
             sizes[domain] += 1;
             Some(domain as u32)
         });
-        Self { by_slot: by_slot.collect(), sizes }
+        Self {
+            by_slot: by_slot.collect(),
+            sizes,
+        }
     }
 
     pub fn domain(&self, slot: Slot) -> Option<Domain> {

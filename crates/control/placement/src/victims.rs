@@ -7,7 +7,8 @@ use plimsoll_model::Uid;
 use crate::catalog::Budget;
 use crate::{Cluster, Pod, Preemption};
 
-/// A pod that is still there this many seconds after its grace period is stuck, and its room is not counted on.
+/// A pod that is still there this many seconds after its grace period is stuck, and its room is not
+/// counted on.
 const PATIENCE: i64 = 10;
 /// A victim that the API server refused to delete is left alone for this long.
 const SPARED_FOR: i64 = 300;
@@ -27,19 +28,29 @@ pub(crate) enum Exit {
 }
 
 pub(crate) fn budgets<'a>(cluster: &'a Cluster, pod: &'a Pod) -> impl Iterator<Item = &'a Budget> {
-    cluster.catalog.budgets.within(pod.namespace()).filter(|budget| {
-        budget.spec.selector.as_ref().is_some_and(|selector| selector.matches(&pod.kin.labels))
-            && !budget.status.disrupted_pods.contains_key(&*pod.name)
-    })
+    cluster
+        .catalog
+        .budgets
+        .within(pod.namespace())
+        .filter(|budget| {
+            budget
+                .spec
+                .selector
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&pod.kin.labels))
+                && !budget.status.disrupted_pods.contains_key(&*pod.name)
+        })
 }
 
 impl Cluster {
-    /// Nominates the pod, and counts its victims as leaving before the API shows it. Nominees of a lower priority
-    /// lose their place on that node, and are returned.
+    /// Nominates the pod, and counts its victims as leaving before the API shows it. Nominees of a
+    /// lower priority lose their place on that node, and are returned.
     pub fn begin(&mut self, pod: &Rc<Pod>, preemption: &Preemption) -> Vec<Rc<Pod>> {
         for victim in &preemption.victims {
             self.exits.insert(victim.uid.clone(), Exit::Ordered);
-            let names: Vec<_> = budgets(self, victim).map(|budget| budget.metadata.name.clone()).collect();
+            let names: Vec<_> = budgets(self, victim)
+                .map(|budget| budget.metadata.name.clone())
+                .collect();
             for name in names {
                 if let Some(budget) = self.catalog.budgets.get_mut(victim.namespace(), &name) {
                     budget.status.disruptions_allowed -= 1;
@@ -48,8 +59,14 @@ impl Cluster {
         }
         let is_new = self.nomination(&pod.uid) != Some(&preemption.node);
         self.nominate(pod, &preemption.node);
-        let nominees = self.slot(&preemption.node).into_iter().flat_map(|slot| &self.hosts[slot].nominees);
-        let displaced: Vec<_> = nominees.filter(|other| is_new && other.priority() < pod.priority()).cloned().collect();
+        let nominees = self
+            .slot(&preemption.node)
+            .into_iter()
+            .flat_map(|slot| &self.hosts[slot].nominees);
+        let displaced: Vec<_> = nominees
+            .filter(|other| is_new && other.priority() < pod.priority())
+            .cloned()
+            .collect();
         displaced.iter().for_each(|other| self.withdraw(&other.uid));
         displaced
     }
@@ -65,7 +82,8 @@ impl Cluster {
     pub fn exit_failed(&mut self, uid: &Uid, refused_at: Option<i64>) {
         if matches!(self.exits.get(uid), Some(Exit::Ordered)) {
             self.exits.remove(uid);
-            self.exits.extend(refused_at.map(|at| (uid.clone(), Exit::Refused { at })));
+            self.exits
+                .extend(refused_at.map(|at| (uid.clone(), Exit::Refused { at })));
         }
     }
 

@@ -9,12 +9,16 @@ use plimsoll_serving::component::{ElectionFlags, Inert, InertFlags};
 /// Run the scheduler, in place of kube-scheduler and with its flags
 #[derive(Debug, clap::Args)]
 #[command(version, args_override_self = true)]
-#[command(after_help = "kube-scheduler 1.34's other flags are accepted, with a warning that they have no effect.")]
+#[command(
+    after_help = "kube-scheduler 1.34's other flags are accepted, with a warning that they have \
+                  no effect."
+)]
 pub struct Args {
     /// A KubeSchedulerConfiguration file, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// How to reach the API server, unless --config says [default: as kubectl finds it, or the pod's identity]
+    /// How to reach the API server, unless --config says [default: as kubectl finds it, or the
+    /// pod's identity]
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
     /// The API server, in place of the kubeconfig's

@@ -64,7 +64,10 @@ pub(crate) struct Metrics {
 
 impl Metrics {
     pub fn new(settings: &Settings) -> Self {
-        Self { elects: settings.election.is_some(), figures: Mutex::default() }
+        Self {
+            elects: settings.election.is_some(),
+            figures: Mutex::default(),
+        }
     }
 
     pub fn figures(&self) -> MutexGuard<'_, Figures> {
@@ -93,22 +96,49 @@ impl Component for Metrics {
 
     fn metrics(&self) -> String {
         let (figures, mut page) = (self.figures(), Page::default());
-        let Gauges { active, backoff, unschedulable, gated, .. } = figures.gauges;
-        page.family("scheduler_pending_pods", "gauge", "Pods without a node, by what they wait for.");
-        for (queue, pods) in
-            [("active", active), ("backoff", backoff), ("unschedulable", unschedulable), ("gated", gated)]
-        {
+        let Gauges {
+            active,
+            backoff,
+            unschedulable,
+            gated,
+            ..
+        } = figures.gauges;
+        page.family(
+            "scheduler_pending_pods",
+            "gauge",
+            "Pods without a node, by what they wait for.",
+        );
+        for (queue, pods) in [
+            ("active", active),
+            ("backoff", backoff),
+            ("unschedulable", unschedulable),
+            ("gated", gated),
+        ] {
             page.sample(format_args!("{{queue=\"{queue}\"}}"), pods);
         }
-        page.family("scheduler_schedule_attempts_total", "counter", "Tries to place a pod, by their result.");
-        for (result, tries) in
-            [("scheduled", figures.scheduled), ("unschedulable", figures.unschedulable), ("error", figures.errors)]
-        {
+        page.family(
+            "scheduler_schedule_attempts_total",
+            "counter",
+            "Tries to place a pod, by their result.",
+        );
+        for (result, tries) in [
+            ("scheduled", figures.scheduled),
+            ("unschedulable", figures.unschedulable),
+            ("error", figures.errors),
+        ] {
             page.sample(format_args!("{{result=\"{result}\"}}"), tries);
         }
-        page.family("scheduler_preemption_attempts_total", "counter", "Preemptions that removed pods.");
+        page.family(
+            "scheduler_preemption_attempts_total",
+            "counter",
+            "Preemptions that removed pods.",
+        );
         page.sample("", figures.preemptions);
-        page.family("scheduler_preemption_victims_total", "counter", "Pods that preemption removed.");
+        page.family(
+            "scheduler_preemption_victims_total",
+            "counter",
+            "Pods that preemption removed.",
+        );
         page.sample("", figures.victims);
         page.family(
             "scheduler_pod_scheduling_sli_duration_seconds",
@@ -124,8 +154,9 @@ impl Component for Metrics {
         page.sample("_bucket{le=\"+Inf\"}", figures.scheduled);
         page.sample("_sum", figures.waited.as_secs_f64());
         page.sample("_count", figures.scheduled);
-        page.finish(
-            self.elects.then_some(("kube-scheduler", matches!(figures.phase, Phase::Syncing | Phase::Scheduling))),
-        )
+        page.finish(self.elects.then_some((
+            "kube-scheduler",
+            matches!(figures.phase, Phase::Syncing | Phase::Scheduling),
+        )))
     }
 }

@@ -1,4 +1,5 @@
-//! Starts the agent's parts, in an order that changes nothing on the node until it is safe to take over.
+//! Starts the agent's parts, in an order that changes nothing on the node until it is safe to take
+//! over.
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,7 +37,8 @@ use crate::{
     volumes,
 };
 
-/// How long a stop waits for the starts that are under way. Cutting one short is safe, but wastes its work.
+/// How long a stop waits for the starts that are under way. Cutting one short is safe, but wastes
+/// its work.
 const LAST_STARTS: Duration = Duration::from_secs(3);
 /// The folder of the offline cache.
 const OFFLINE: &str = "offline";
@@ -49,7 +51,10 @@ pub enum End {
 }
 
 pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let making = Arc::<RwLock<()>>::default();
     let mut end = tokio::select! {
         result = serve(settings, in_force, making.clone()) => result.map(|()| End::Outdated)?,
@@ -62,16 +67,29 @@ pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
     }
     // The lock is never given back, so that no further start begins.
     std::mem::forget(tokio::time::timeout(LAST_STARTS, making.write()).await);
-    if terminate.recv().now_or_never().or(interrupt.recv().now_or_never()).is_some() {
+    if terminate
+        .recv()
+        .now_or_never()
+        .or(interrupt.recv().now_or_never())
+        .is_some()
+    {
         end = End::Stopped;
     }
     Ok(end)
 }
 
 /// Returns when the node has another profile.
-async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock<()>>) -> Result<(), Error> {
+async fn serve(
+    mut settings: Settings,
+    mut in_force: InForce,
+    making: Arc<RwLock<()>>,
+) -> Result<(), Error> {
     let paths = prepare_process(&settings)?;
-    tracing::info!("plimsoll {} starting as node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
+    tracing::info!(
+        "plimsoll {} starting as node {}",
+        env!("CARGO_PKG_VERSION"),
+        settings.node_name
+    );
     if let Some(interval) = systemd::watchdog_interval() {
         // All tasks share one thread, so this stops when any of them hangs it.
         tokio::spawn(async move {
@@ -95,25 +113,54 @@ async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock
     if settings.image_service_endpoint != settings.container_runtime_endpoint {
         cri = cri.with_image_service(&settings.image_service_endpoint);
     }
-    let runtime = Runtime::new(cri.clone(), settings.runtime_request_timeout, machine::cpu_count()?, making);
+    let runtime = Runtime::new(
+        cri.clone(),
+        settings.runtime_request_timeout,
+        machine::cpu_count()?,
+        making,
+    );
     systemd::notify_ready();
 
     let driver = cgroup_driver(&settings, &runtime).await;
-    let cgroups =
-        if settings.cgroups_per_qos { Some(Cgroups::open(driver, &settings.cgroup_root).await?) } else { None };
+    let cgroups = if settings.cgroups_per_qos {
+        Some(Cgroups::open(driver, &settings.cgroup_root).await?)
+    } else {
+        None
+    };
     let facts = watch::Sender::new(Facts::of_machine(&settings, &paths).await?);
     let health = watch::Sender::new(Health::default());
     let cache = Cache::open(paths.cache(OFFLINE), settings.offline_cache);
     let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);
-    let formula = if settings.kubelet_working_set { Formula::Kubelet } else { Formula::Held };
+    let formula = if settings.kubelet_working_set {
+        Formula::Kubelet
+    } else {
+        Formula::Held
+    };
     let reader = Reader::new(cgroups.clone(), formula);
-    let stats = Arc::new(Stats::new(settings.node_name.clone(), reader.clone(), paths.clone(), cri.clone()));
+    let stats = Arc::new(Stats::new(
+        settings.node_name.clone(),
+        reader.clone(),
+        paths.clone(),
+        cri.clone(),
+    ));
     let context = Arc::new(Context {
         events: client
             .as_ref()
-            .map(|client| Recorder::start(client, "kubelet", &settings.node_name, limiter, runtime.urgent_work.clone()))
+            .map(|client| {
+                Recorder::start(
+                    client,
+                    "kubelet",
+                    &settings.node_name,
+                    limiter,
+                    runtime.urgent_work.clone(),
+                )
+            })
             .unwrap_or_default(),
-        rotator: Rotator::start(cri.clone(), settings.container_log_max_size, settings.container_log_max_files),
+        rotator: Rotator::start(
+            cri.clone(),
+            settings.container_log_max_size,
+            settings.container_log_max_files,
+        ),
         pressure: Conditions::new(settings.eviction_pressure_transition_period),
         images: Images::new(&settings),
         objects: Objects::new(client.clone(), cache.clone()),
@@ -134,24 +181,42 @@ async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock
     // The ports come first: if they are taken, another agent is running here.
     let (roster, handle) = roster::Roster::new(context.clone());
     let addresses = watch::Sender::new(node::addresses(&settings, &facts.borrow()));
-    let certificate = plimsoll_node_certs::serving(&settings, client.clone(), addresses.subscribe())?;
+    let certificate =
+        plimsoll_node_certs::serving(&settings, client.clone(), addresses.subscribe())?;
     let node = Arc::new(handle.clone());
-    let options = plimsoll_node_server::Options { settings, client, runtime: cri, node, stats, certificate };
+    let options = plimsoll_node_server::Options {
+        settings,
+        client,
+        runtime: cri,
+        node,
+        stats,
+        certificate,
+    };
     plimsoll_node_server::start(options).await?;
 
     let inherited = roster.look_around().await?;
     context.cache.remove_if_off(&context.paths.cache(OFFLINE));
     context.cache.set_writing(true);
     if let Err(error) = volumes::mounts::share(&context.paths.root) {
-        tracing::warn!("mounts can't propagate from {}: {error}", context.paths.root.display());
+        tracing::warn!(
+            "mounts can't propagate from {}: {error}",
+            context.paths.root.display()
+        );
     }
-    context.node_event(Severity::Normal, "Starting", "Starting Plimsoll's node agent.".into());
+    context.node_event(
+        Severity::Normal,
+        "Starting",
+        "Starting Plimsoll's node agent.".into(),
+    );
     pinning::open(&context, handle.clone());
     let cgroups_ready = node::keep_cgroups(context.clone(), handle.burstable_cpu()).await;
     eviction::start(&context, handle.clone(), reader);
     pinning::keep(context.clone()).await;
-    let gates =
-        node::Gates { cgroups_ready, mirrored: handle.mirrored(), shutting_down: shutdown::start(&context, handle) };
+    let gates = node::Gates {
+        cgroups_ready,
+        mirrored: handle.mirrored(),
+        shutting_down: shutdown::start(&context, handle),
+    };
     let (reporter, report) = watch::channel(None);
     tokio::spawn(node::run(context.clone(), facts, addresses, gates, report));
     tokio::spawn(images::collect(context.clone()));
@@ -163,7 +228,9 @@ async fn serve(mut settings: Settings, mut in_force: InForce, making: Arc<RwLock
 
 fn prepare_process(settings: &Settings) -> Result<Paths, Error> {
     if !rustix::process::geteuid().is_root() {
-        return Err(Error::Refused("it needs root, to mount volumes and make cgroups".into()));
+        return Err(Error::Refused(
+            "it needs root, to mount volumes and make cgroups".into(),
+        ));
     }
     if settings.fail_swap_on && machine::swap_is_on() {
         tracing::warn!("swap is on: the node runs all the same, and its containers get none");
@@ -171,12 +238,28 @@ fn prepare_process(settings: &Settings) -> Result<Paths, Error> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     // Each running container takes a file descriptor.
     let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).map_err(std::io::Error::from)?;
-    if let Err(error) = std::fs::write("/proc/self/oom_score_adj", settings.oom_score_adj.to_string()) {
-        tracing::warn!("can't set oomScoreAdj to {}: {error}", settings.oom_score_adj);
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )
+    .map_err(std::io::Error::from)?;
+    if let Err(error) = std::fs::write(
+        "/proc/self/oom_score_adj",
+        settings.oom_score_adj.to_string(),
+    ) {
+        tracing::warn!(
+            "can't set oomScoreAdj to {}: {error}",
+            settings.oom_score_adj
+        );
     }
     files::make_dirs(&settings.root_dir.join("pods"), 0o750)?;
-    Ok(Paths { root: settings.root_dir.canonicalize()?, pod_logs: settings.pod_logs_dir.clone() })
+    Ok(Paths {
+        root: settings.root_dir.canonicalize()?,
+        pod_logs: settings.pod_logs_dir.clone(),
+    })
 }
 
 /// Waits for the runtime. Its own driver counts, if it is new enough to name one.
@@ -184,11 +267,19 @@ async fn cgroup_driver(settings: &Settings, runtime: &Runtime) -> Driver {
     let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
     let named = loop {
         match runtime.call(runtime.pods().runtime_config(Empty {})).await {
-            Ok(config) => break config.linux.map(|linux| linux.cgroup_driver() == v1::CgroupDriver::Systemd),
+            Ok(config) => {
+                break config
+                    .linux
+                    .map(|linux| linux.cgroup_driver() == v1::CgroupDriver::Systemd);
+            }
             Err(error) if error.code == plimsoll_cri::Code::Unimplemented => break None,
             Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
         }
         pauses.wait().await;
     };
-    if named.unwrap_or(settings.cgroup_driver == CgroupDriver::Systemd) { Driver::Systemd } else { Driver::Cgroupfs }
+    if named.unwrap_or(settings.cgroup_driver == CgroupDriver::Systemd) {
+        Driver::Systemd
+    } else {
+        Driver::Cgroupfs
+    }
 }

@@ -55,28 +55,41 @@ pub struct Scope {
 
 impl Scope {
     pub fn of(context: &Arc<Context>, pod: &Arc<Pod>) -> Self {
-        Self { context: context.clone(), pod: pod.clone(), container: None }
+        Self {
+            context: context.clone(),
+            pod: pod.clone(),
+            container: None,
+        }
     }
 
     pub fn container(&self, name: &str) -> Self {
-        Self { container: Some(name.into()), ..Self::of(&self.context, &self.pod) }
+        Self {
+            container: Some(name.into()),
+            ..Self::of(&self.context, &self.pod)
+        }
     }
 
     pub fn note(&self, reason: &'static str, message: String) {
-        self.context.events.record(self.subject(), Severity::Normal, reason.into(), message);
+        self.context
+            .events
+            .record(self.subject(), Severity::Normal, reason.into(), message);
     }
 
     pub fn warn(&self, reason: impl Into<Cow<'static, str>>, message: String) {
         let reason = reason.into();
         tracing::warn!("pod {}: {reason}: {message}", self.pod.full_name());
-        self.context.events.record(self.subject(), Severity::Warning, reason, message);
+        self.context
+            .events
+            .record(self.subject(), Severity::Warning, reason, message);
     }
 
     fn subject(&self) -> Subject {
-        let field_path = self.container.as_ref().map(|name| match self.pod.member(name).map(|member| member.role) {
-            Some(Role::Init | Role::Sidecar) => format!("spec.initContainers{{{name}}}"),
-            Some(Role::Ephemeral) => format!("spec.ephemeralContainers{{{name}}}"),
-            _ => format!("spec.containers{{{name}}}"),
+        let field_path = self.container.as_ref().map(|name| {
+            match self.pod.member(name).map(|member| member.role) {
+                Some(Role::Init | Role::Sidecar) => format!("spec.initContainers{{{name}}}"),
+                Some(Role::Ephemeral) => format!("spec.ephemeralContainers{{{name}}}"),
+                _ => format!("spec.containers{{{name}}}"),
+            }
         });
         Subject {
             api_version: "v1",
@@ -95,7 +108,13 @@ impl Context {
         tracing::info!("{reason}: {message}");
         // kubectl finds a node's events by its name in place of its UID.
         let name = self.settings.node_name.clone();
-        let subject = Subject { kind: "Node", uid: name.clone(), name, ..Subject::default() };
-        self.events.record(subject, severity, reason.into(), message);
+        let subject = Subject {
+            kind: "Node",
+            uid: name.clone(),
+            name,
+            ..Subject::default()
+        };
+        self.events
+            .record(subject, severity, reason.into(), message);
     }
 }

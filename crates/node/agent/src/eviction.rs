@@ -4,7 +4,9 @@ use std::{cmp::Reverse, collections::HashSet, fs, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_api::events::Severity;
-use plimsoll_cri::v1::{Container, ContainerFilter, ContainerState, Id, ListContainersRequest, StatusRequest};
+use plimsoll_cri::v1::{
+    Container, ContainerFilter, ContainerState, Id, ListContainersRequest, StatusRequest,
+};
 use plimsoll_model::items;
 use plimsoll_node_eviction::{Eviction, Places, REASON, Tenant};
 use plimsoll_node_server::PodView;
@@ -27,14 +29,28 @@ struct Agent {
 
 pub fn start(context: &Arc<Context>, roster: Handle, reader: Reader) {
     let (settings, runtime) = (context.settings.clone(), context.runtime.client.clone());
-    let agent = Agent { context: context.clone(), roster };
+    let agent = Agent {
+        context: context.clone(),
+        roster,
+    };
     plimsoll_node_eviction::start(agent, settings, reader, runtime, context.pressure.clone());
 }
 
 impl plimsoll_node_eviction::Node for Agent {
     fn tenants(&self) -> Vec<Tenant> {
-        let views = self.roster.views().into_iter().map(|view| view.borrow().clone()).filter(|view| !has_ended(view));
-        views.map(|view| Tenant { critical: view.pod.is_critical(), pod: view.pod, status: view.status }).collect()
+        let views = self
+            .roster
+            .views()
+            .into_iter()
+            .map(|view| view.borrow().clone())
+            .filter(|view| !has_ended(view));
+        views
+            .map(|view| Tenant {
+                critical: view.pod.is_critical(),
+                pod: view.pod,
+                status: view.status,
+            })
+            .collect()
     }
 
     fn places(&self, pod: &Pod) -> Places {
@@ -43,19 +59,48 @@ impl plimsoll_node_eviction::Node for Agent {
             let path = volumes::path(&folder, volume).filter(|_| is_ephemeral_storage(volume))?;
             Some((volume.name.clone(), path))
         });
-        Places { volumes: volumes.collect(), logs: self.context.paths.logs(pod) }
+        Places {
+            volumes: volumes.collect(),
+            logs: self.context.paths.logs(pod),
+        }
     }
 
-    async fn evict(&self, pod: &Arc<Pod>, Eviction { message, grace, disruption }: Eviction) {
+    async fn evict(
+        &self,
+        pod: &Arc<Pod>,
+        Eviction {
+            message,
+            grace,
+            disruption,
+        }: Eviction,
+    ) {
         let (scope, uid) = (Scope::of(&self.context, pod), pod.uid());
-        let Some(mut view) = self.roster.views().into_iter().find(|view| view.borrow().pod.uid() == uid) else {
+        let Some(mut view) = self
+            .roster
+            .views()
+            .into_iter()
+            .find(|view| view.borrow().pod.uid() == uid)
+        else {
             return;
         };
         scope.warn(REASON, message.clone());
-        self.roster.end(uid, Verdict { reason: REASON.into(), message, grace, disruption });
+        self.roster.end(
+            uid,
+            Verdict {
+                reason: REASON.into(),
+                message,
+                grace,
+                disruption,
+            },
+        );
         let cleared = tokio::spawn(async move {
-            // A pod that is deleted meanwhile is cleared away by its worker. One that finished by itself keeps its logs.
-            if view.wait_for(has_ended).await.is_ok_and(|view| view.status.reason.as_deref() == Some(REASON)) {
+            // A pod that is deleted meanwhile is cleared away by its worker. One that finished by
+            // itself keeps its logs.
+            if view
+                .wait_for(has_ended)
+                .await
+                .is_ok_and(|view| view.status.reason.as_deref() == Some(REASON))
+            {
                 remove_dead(&scope, false).await;
             }
         });
@@ -75,7 +120,10 @@ impl plimsoll_node_eviction::Node for Agent {
 
     async fn remove_unused_images(&self, bytes: u64) -> bool {
         let failed = |error: &Error| self.warn("ImageGCFailed", error.to_string());
-        images::free(&self.context, bytes).await.inspect_err(failed).unwrap_or_default()
+        images::free(&self.context, bytes)
+            .await
+            .inspect_err(failed)
+            .unwrap_or_default()
     }
 
     fn warn(&self, reason: &'static str, message: String) {
@@ -84,7 +132,10 @@ impl plimsoll_node_eviction::Node for Agent {
 }
 
 fn is_ephemeral_storage(volume: &Volume) -> bool {
-    let is_on_disk = volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref().is_none_or(str::is_empty));
+    let is_on_disk = volume
+        .empty_dir
+        .as_ref()
+        .is_some_and(|dir| dir.medium.as_deref().is_none_or(str::is_empty));
     is_on_disk || volume.config_map.is_some()
 }
 
@@ -92,13 +143,22 @@ fn has_ended(view: &PodView) -> bool {
     matches!(view.status.phase.as_deref(), Some("Failed" | "Succeeded"))
 }
 
-/// Removes a pod's exited containers, with their layers and logs. Its worker remembers how they ended.
+/// Removes a pod's exited containers, with their layers and logs. Its worker remembers how they
+/// ended.
 async fn remove_dead(scope: &Scope, keep_latest: bool) -> bool {
     let mut any = false;
     let removed = async {
         let label_selector = [(labels::POD_UID.into(), scope.pod.uid().to_string())].into();
-        let request = ListContainersRequest { filter: Some(ContainerFilter { label_selector }) };
-        let all = scope.call("ListContainers", scope.context.runtime.pods().list_containers(request)).await?.containers;
+        let request = ListContainersRequest {
+            filter: Some(ContainerFilter { label_selector }),
+        };
+        let all = scope
+            .call(
+                "ListContainers",
+                scope.context.runtime.pods().list_containers(request),
+            )
+            .await?
+            .containers;
         for run in removable(&all, keep_latest) {
             remove(scope, run).await?;
             any = true;
@@ -106,14 +166,21 @@ async fn remove_dead(scope: &Scope, keep_latest: bool) -> bool {
         Ok::<_, Error>(())
     };
     if let Err(error) = removed.await {
-        scope.warn("FailedCleanUp", format!("can't remove a dead container: {error}"));
+        scope.warn(
+            "FailedCleanUp",
+            format!("can't remove a dead container: {error}"),
+        );
     }
     any
 }
 
-/// With `keep_latest`, each container's last exited run stays, as under kubelet: `kubectl logs --previous` reads it.
+/// With `keep_latest`, each container's last exited run stays, as under kubelet: `kubectl logs
+/// --previous` reads it.
 fn removable(all: &[Container], keep_latest: bool) -> Vec<&Container> {
-    let mut exited: Vec<_> = all.iter().filter(|run| run.state() == ContainerState::ContainerExited).collect();
+    let mut exited: Vec<_> = all
+        .iter()
+        .filter(|run| run.state() == ContainerState::ContainerExited)
+        .collect();
     if keep_latest {
         exited.sort_by_key(|run| Reverse(run.created_at));
         let mut kept = HashSet::new();
@@ -128,20 +195,39 @@ fn name(run: &Container) -> &str {
 
 async fn remove(scope: &Scope, run: &Container) -> Result<(), Error> {
     let (paths, mut runtime) = (&scope.context.paths, scope.context.runtime.pods());
-    let request = StatusRequest { id: run.id.clone(), verbose: false };
-    let status = found(scope.call("ContainerStatus", runtime.container_status(request)).await)?;
-    let log = status.and_then(|answer| answer.status).map(|status| status.log_path);
+    let request = StatusRequest {
+        id: run.id.clone(),
+        verbose: false,
+    };
+    let status = found(
+        scope
+            .call("ContainerStatus", runtime.container_status(request))
+            .await,
+    )?;
+    let log = status
+        .and_then(|answer| answer.status)
+        .map(|status| status.log_path);
     let log = log.filter(|log| Path::new(log).starts_with(paths.logs(&scope.pod)));
     let link = paths.log_link(&scope.pod, name(run), &run.id);
     // The logs go first, since the runtime needs some room to record a removal.
     let removed = files::blocking(move || {
         files::absent_ok(fs::remove_file(link))?;
-        log.map_or(Ok(()), |log| files::absent_ok(plimsoll_node_logs::remove(Path::new(&log))))
+        log.map_or(Ok(()), |log| {
+            files::absent_ok(plimsoll_node_logs::remove(Path::new(&log)))
+        })
     });
     if let Err(error) = removed.await {
-        scope.warn("FailedCleanUp", format!("can't remove a dead container's logs: {error}"));
+        scope.warn(
+            "FailedCleanUp",
+            format!("can't remove a dead container's logs: {error}"),
+        );
     }
-    found(scope.call("RemoveContainer", runtime.remove_container(Id::of(&run.id))).await).map(drop)
+    found(
+        scope
+            .call("RemoveContainer", runtime.remove_container(Id::of(&run.id)))
+            .await,
+    )
+    .map(drop)
 }
 
 #[cfg(test)]
@@ -153,12 +239,32 @@ mod tests {
     #[test]
     fn a_pod_that_runs_keeps_each_containers_last_exited_run() {
         use ContainerState::{ContainerExited, ContainerRunning};
-        let runs = [("app", 1, ContainerExited), ("app", 2, ContainerExited), ("app", 3, ContainerRunning)];
-        let all = Vec::from_iter(runs.into_iter().chain([("init", 0, ContainerExited)]).map(|(name, time, state)| {
-            let metadata = Some(ContainerMetadata { name: name.into(), ..ContainerMetadata::default() });
-            Container { metadata, created_at: time, state: state.into(), ..Container::default() }
-        }));
-        let removed = |keep_latest| Vec::from_iter(removable(&all, keep_latest).iter().map(|run| run.created_at));
+        let runs = [
+            ("app", 1, ContainerExited),
+            ("app", 2, ContainerExited),
+            ("app", 3, ContainerRunning),
+        ];
+        let all = Vec::from_iter(runs.into_iter().chain([("init", 0, ContainerExited)]).map(
+            |(name, time, state)| {
+                let metadata = Some(ContainerMetadata {
+                    name: name.into(),
+                    ..ContainerMetadata::default()
+                });
+                Container {
+                    metadata,
+                    created_at: time,
+                    state: state.into(),
+                    ..Container::default()
+                }
+            },
+        ));
+        let removed = |keep_latest| {
+            Vec::from_iter(
+                removable(&all, keep_latest)
+                    .iter()
+                    .map(|run| run.created_at),
+            )
+        };
         assert_eq!((removed(true), removed(false)), (vec![1], vec![1, 2, 0]));
     }
 }

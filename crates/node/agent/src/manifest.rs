@@ -1,6 +1,9 @@
 //! Short ways to read a pod.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::{borrow::Cow, collections::BTreeMap, sync::LazyLock, time::Duration};
 
@@ -69,7 +72,11 @@ pub trait Manifest {
     }
 
     fn api_path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", escape(self.namespace()), escape(self.name()))
+        format!(
+            "/api/v1/namespaces/{}/pods/{}",
+            escape(self.namespace()),
+            escape(self.name())
+        )
     }
 
     fn spec(&self) -> &PodSpec {
@@ -78,7 +85,12 @@ pub trait Manifest {
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {
-        self.pod().metadata.annotations.as_ref()?.get(key).map(String::as_str)
+        self.pod()
+            .metadata
+            .annotations
+            .as_ref()?
+            .get(key)
+            .map(String::as_str)
     }
 
     fn is_static(&self) -> bool {
@@ -100,31 +112,64 @@ pub trait Manifest {
 
     fn grace(&self) -> Duration {
         let deleting = self.pod().metadata.deletion_grace_period_seconds;
-        seconds(deleting.or(self.spec().termination_grace_period_seconds).unwrap_or(30))
+        seconds(
+            deleting
+                .or(self.spec().termination_grace_period_seconds)
+                .unwrap_or(30),
+        )
     }
 
     /// Every container, in the order in which they start.
     fn members(&self) -> impl Iterator<Item = Member<'_>> {
         let spec = self.spec();
-        let member = |role, container| Member { role, container: Cow::Borrowed(container) };
+        let member = |role, container| Member {
+            role,
+            container: Cow::Borrowed(container),
+        };
         let init = items(&spec.init_containers).iter();
-        init.map(move |container| member(if is_sidecar(container) { Role::Sidecar } else { Role::Init }, container))
-            .chain(spec.containers.iter().map(move |container| member(Role::Main, container)))
-            .chain(items(&spec.ephemeral_containers).iter().map(ephemeral))
+        init.map(move |container| {
+            member(
+                if is_sidecar(container) {
+                    Role::Sidecar
+                } else {
+                    Role::Init
+                },
+                container,
+            )
+        })
+        .chain(
+            spec.containers
+                .iter()
+                .map(move |container| member(Role::Main, container)),
+        )
+        .chain(items(&spec.ephemeral_containers).iter().map(ephemeral))
     }
 
     /// The containers' names, in the order of [`Self::members`].
     fn container_names(&self) -> impl Iterator<Item = &str> {
         let spec = self.spec();
-        let regular = items(&spec.init_containers).iter().chain(&spec.containers).map(|one| one.name.as_str());
-        regular.chain(items(&spec.ephemeral_containers).iter().map(|one| one.name.as_str()))
+        let regular = items(&spec.init_containers)
+            .iter()
+            .chain(&spec.containers)
+            .map(|one| one.name.as_str());
+        regular.chain(
+            items(&spec.ephemeral_containers)
+                .iter()
+                .map(|one| one.name.as_str()),
+        )
     }
 
     /// This searches all containers. To look up many, use [`Self::members_by_name`].
     fn member(&self, name: &str) -> Option<Member<'_>> {
-        match items(&self.spec().ephemeral_containers).iter().find(|one| one.name == name) {
+        match items(&self.spec().ephemeral_containers)
+            .iter()
+            .find(|one| one.name == name)
+        {
             Some(found) => Some(ephemeral(found)),
-            None => self.members().take_while(|member| member.role != Role::Ephemeral).find(|one| one.name() == name),
+            None => self
+                .members()
+                .take_while(|member| member.role != Role::Ephemeral)
+                .find(|one| one.name() == name),
         }
     }
 
@@ -146,7 +191,8 @@ pub fn seconds(count: impl Into<i64>) -> Duration {
 
 /// The time that is `wait` after `from`, where a wait of over a century counts as one.
 pub fn after(from: Instant, wait: Duration) -> Instant {
-    from.checked_add(wait.min(seconds(u32::MAX))).unwrap_or(from)
+    from.checked_add(wait.min(seconds(u32::MAX)))
+        .unwrap_or(from)
 }
 
 /// The API refuses the fields that are left out here on an ephemeral container.
@@ -171,5 +217,8 @@ fn ephemeral(from: &EphemeralContainer) -> Member<'_> {
         tty: from.tty,
         ..Container::default()
     };
-    Member { role: Role::Ephemeral, container: Cow::Owned(container) }
+    Member {
+        role: Role::Ephemeral,
+        container: Cow::Owned(container),
+    }
 }

@@ -1,4 +1,5 @@
-//! Where a pod's files live. These are kubelet's places, so that log shippers work and either agent can take over.
+//! Where a pod's files live. These are kubelet's places, so that log shippers work and either agent
+//! can take over.
 
 use std::path::{Path, PathBuf};
 
@@ -29,11 +30,15 @@ impl Paths {
         self.pods().join(uid.as_str())
     }
 
-    /// The pod's name is cut short where the folder's name would otherwise be too long. The UID keeps it unique.
+    /// The pod's name is cut short where the folder's name would otherwise be too long. The UID
+    /// keeps it unique.
     pub fn logs(&self, pod: &Pod) -> PathBuf {
         let (namespace, name, uid) = (pod.namespace(), pod.name(), pod.uid());
         let room = LONGEST_FILE_NAME.saturating_sub(format!("{namespace}__{uid}").len());
-        self.pod_logs.join(format!("{namespace}_{}_{uid}", &name[..name.floor_char_boundary(room)]))
+        self.pod_logs.join(format!(
+            "{namespace}_{}_{uid}",
+            &name[..name.floor_char_boundary(room)]
+        ))
     }
 
     pub fn log_links(&self) -> &Path {
@@ -43,9 +48,12 @@ impl Paths {
     /// The link by which log shippers find a container's log.
     pub fn log_link(&self, pod: &Pod, container: &str, id: &str) -> PathBuf {
         let (mut name, rest) = (pod.name(), format!("_{}_{container}-{id}", pod.namespace()));
-        // kubelet cuts off the end, which would give all the containers of a pod with so long a name one link.
+        // kubelet cuts off the end, which would give all the containers of a pod with so long a
+        // name one link.
         if format!("{}_{name}_{}", pod.namespace(), pod.uid()).len() > LONGEST_FILE_NAME {
-            name = name.split_at(name.floor_char_boundary(LONGEST_LINK_STEM.saturating_sub(rest.len()))).0;
+            name = name
+                .split_at(name.floor_char_boundary(LONGEST_LINK_STEM.saturating_sub(rest.len())))
+                .0;
         }
         let mut stem = format!("{name}{rest}");
         stem.truncate(stem.floor_char_boundary(LONGEST_LINK_STEM));
@@ -55,7 +63,10 @@ impl Paths {
     /// Where a device plugin's answer to `Allocate` is kept.
     pub fn allocation(&self, uid: &Uid, container: &str, resource: &str) -> PathBuf {
         // A resource's name has a slash, and may be longer than a file's.
-        self.pod(uid).join("plimsoll-devices").join(format!("{container}_{}", files::digest(resource.as_bytes())))
+        self.pod(uid).join("plimsoll-devices").join(format!(
+            "{container}_{}",
+            files::digest(resource.as_bytes())
+        ))
     }
 
     /// A folder for one of our own caches.

@@ -1,4 +1,5 @@
-//! Graceful node shutdown: pods end by priority, lowest first, while logind holds the shutdown back.
+//! Graceful node shutdown: pods end by priority, lowest first, while logind holds the shutdown
+//! back.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,10 +22,18 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 fn stages(settings: &Settings) -> Vec<(i32, Duration)> {
     let critical = settings.shutdown_grace_period_critical_pods;
     match &settings.shutdown_grace_period_by_pod_priority[..] {
-        [] => vec![(0, settings.shutdown_grace_period.saturating_sub(critical)), (CRITICAL_PRIORITY, critical)],
+        [] => vec![
+            (0, settings.shutdown_grace_period.saturating_sub(critical)),
+            (CRITICAL_PRIORITY, critical),
+        ],
         given => given
             .iter()
-            .map(|stage| (stage.priority, Duration::from_secs(stage.shutdown_grace_period_seconds)))
+            .map(|stage| {
+                (
+                    stage.priority,
+                    Duration::from_secs(stage.shutdown_grace_period_seconds),
+                )
+            })
             .collect(),
     }
 }
@@ -33,7 +42,10 @@ fn stages(settings: &Settings) -> Vec<(i32, Duration)> {
 pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
     let (sender, shutting_down) = watch::channel(false);
     let (context, stages) = (context.clone(), stages(&context.settings));
-    let total: Duration = stages.iter().map(|(_, time)| *time).fold(Duration::ZERO, Duration::saturating_add);
+    let total: Duration = stages
+        .iter()
+        .map(|(_, time)| *time)
+        .fold(Duration::ZERO, Duration::saturating_add);
     if total.is_zero() {
         return shutting_down;
     }
@@ -67,24 +79,41 @@ pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
 
 async fn end_pods(roster: &Handle, stages: &[(i32, Duration)]) {
     for (index, (_, time)) in stages.iter().enumerate() {
-        let (deadline, next) = (after(Instant::now(), *time), stages.get(index + 1).map(|(priority, _)| *priority));
+        let (deadline, next) = (
+            after(Instant::now(), *time),
+            stages.get(index + 1).map(|(priority, _)| *priority),
+        );
         let mut views = roster.views();
         views.retain(|view| {
             let pod = &view.borrow().pod;
             // A static pod's class is not turned into a number, as the API server would.
-            let class = pod.spec().priority_class_name.as_deref().is_some_and(|name| name.starts_with("system-"));
-            let priority = pod.spec().priority.unwrap_or(if class { CRITICAL_PRIORITY } else { 0 });
+            let class = pod
+                .spec()
+                .priority_class_name
+                .as_deref()
+                .is_some_and(|name| name.starts_with("system-"));
+            let priority = pod
+                .spec()
+                .priority
+                .unwrap_or(if class { CRITICAL_PRIORITY } else { 0 });
             next.is_none_or(|next| priority < next)
         });
         for view in &views {
             let message = "Pod was terminated in response to imminent node shutdown.".into();
             // A stage with no time still sends the signal first.
             let grace = Some(Duration::from_secs(1).max(*time));
-            let verdict = Verdict { reason: "Terminated".into(), message, grace, disruption: true };
+            let verdict = Verdict {
+                reason: "Terminated".into(),
+                message,
+                grace,
+                disruption: true,
+            };
             roster.end(view.borrow().pod.uid(), verdict);
         }
         for view in &mut views {
-            let ended = view.wait_for(|view| matches!(view.status.phase.as_deref(), Some("Failed" | "Succeeded")));
+            let ended = view.wait_for(|view| {
+                matches!(view.status.phase.as_deref(), Some("Failed" | "Succeeded"))
+            });
             let _ = tokio::time::timeout_at(deadline, async { drop(ended.await) }).await;
         }
     }

@@ -50,8 +50,11 @@ impl Assignment {
 impl Devices {
     pub fn read() -> Self {
         let read = || {
-            let text = std::fs::read(Path::new(DEVICE_PLUGINS).join("kubelet_internal_checkpoint")).ok()?;
-            serde_json::from_slice::<serde_json::Value>(&text).ok().and_then(|all| Self::deserialize(&all["Data"]).ok())
+            let text = std::fs::read(Path::new(DEVICE_PLUGINS).join("kubelet_internal_checkpoint"))
+                .ok()?;
+            serde_json::from_slice::<serde_json::Value>(&text)
+                .ok()
+                .and_then(|all| Self::deserialize(&all["Data"]).ok())
         };
         read().unwrap_or_default()
     }
@@ -62,30 +65,50 @@ impl Devices {
 
     pub fn allocation(self, pod: &Uid, container: &str, resource: &str) -> Option<Allocation> {
         let mut all = self.pod_device_entries?.into_iter();
-        let own =
-            all.find(|it| (&*it.pod, &*it.container_name, &*it.resource_name) == (pod.as_str(), container, resource))?;
-        Some(Allocation::with_answer(&own.ids(), own.alloc_resp.unwrap_or_default().0))
+        let own = all.find(|it| {
+            (&*it.pod, &*it.container_name, &*it.resource_name)
+                == (pod.as_str(), container, resource)
+        })?;
+        Some(Allocation::with_answer(
+            &own.ids(),
+            own.alloc_resp.unwrap_or_default().0,
+        ))
     }
 
     /// By container, and then by resource.
     pub fn of(&self, pod: &Uid) -> BTreeMap<String, BTreeMap<String, BTreeSet<String>>> {
         let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for it in self.pod_device_entries.iter().flatten().filter(|it| it.pod == pod.as_str()) {
-            all.entry(it.container_name.clone()).or_default().insert(it.resource_name.clone(), it.ids());
+        for it in self
+            .pod_device_entries
+            .iter()
+            .flatten()
+            .filter(|it| it.pod == pod.as_str())
+        {
+            all.entry(it.container_name.clone())
+                .or_default()
+                .insert(it.resource_name.clone(), it.ids());
         }
         all
     }
 }
 
-/// Refuses while one of kubelet's running pods uses something that we lack. The files on the node tell of the pods
-/// whose spec isn't among `pods`.
-pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a Pod>) -> Result<(), Error> {
+/// Refuses while one of kubelet's running pods uses something that we lack. The files on the node
+/// tell of the pods whose spec isn't among `pods`.
+pub fn check<'a>(
+    paths: &Paths,
+    survey: &Survey,
+    pods: impl Iterator<Item = &'a Pod>,
+) -> Result<(), Error> {
     let mut lacking: BTreeMap<_, _> = pods.map(|pod| (pod.uid(), support::lacking(pod))).collect();
     let mut reasons = Vec::new();
     for (uid, found) in survey.iter().filter(|(_, found)| found.foreign) {
         let mut uses = lacking.remove(uid).unwrap_or_default();
         // No source of ours has such a pod, so it would be removed as an orphan.
-        uses.extend(found.from_url.then(|| "a manifest from staticPodURL".into()));
+        uses.extend(
+            found
+                .from_url
+                .then(|| "a manifest from staticPodURL".into()),
+        );
         if uses.is_empty() {
             uses.extend(
                 mounts::foreign_kinds(&paths.pod(uid))
@@ -94,7 +117,12 @@ pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a 
             );
         }
         if !uses.is_empty() {
-            reasons.push(format!("  pod {}/{} uses {}", found.namespace, found.name, uses.join(", ")));
+            reasons.push(format!(
+                "  pod {}/{} uses {}",
+                found.namespace,
+                found.name,
+                uses.join(", ")
+            ));
         }
     }
     reasons.sort();
@@ -102,8 +130,8 @@ pub fn check<'a>(paths: &Paths, survey: &Survey, pods: impl Iterator<Item = &'a 
         return Ok(());
     }
     Err(Error::Refused(format!(
-        "refusing to take over from kubelet, since running pods use what this agent lacks:\n{}\n\
-         Start kubelet again and move these pods off the node first.",
+        "refusing to take over from kubelet, since running pods use what this agent \
+         lacks:\n{}\nStart kubelet again and move these pods off the node first.",
         reasons.join("\n")
     )))
 }
@@ -115,8 +143,15 @@ mod tests {
 
     #[test]
     fn a_running_pod_from_a_url_stops_the_takeover() {
-        let paths = Paths { root: "/nonexistent".into(), pod_logs: "/nonexistent".into() };
-        let found = Found { foreign: true, from_url: true, ..Found::default() };
+        let paths = Paths {
+            root: "/nonexistent".into(),
+            pod_logs: "/nonexistent".into(),
+        };
+        let found = Found {
+            foreign: true,
+            from_url: true,
+            ..Found::default()
+        };
         let refusal = check(&paths, &[(Uid::new("a"), found)].into(), [].into_iter()).unwrap_err();
         assert!(refusal.to_string().contains("staticPodURL"), "{refusal}");
     }

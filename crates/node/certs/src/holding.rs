@@ -35,7 +35,9 @@ impl Holding {
 
     pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Stored(a), Self::Stored(b)) | (Self::InKubeconfig(a), Self::InKubeconfig(b)) => a.is_same(b),
+            (Self::Stored(a), Self::Stored(b)) | (Self::InKubeconfig(a), Self::InKubeconfig(b)) => {
+                a.is_same(b)
+            }
             (Self::Other, Self::Other) => true,
             _ => false,
         }
@@ -52,21 +54,34 @@ impl Places {
         self.bootstrap.as_ref().filter(|file| file.exists())
     }
 
-    /// What to use now. It may be expired, if there is nothing better. It mends what the other files allow.
+    /// What to use now. It may be expired, if there is nothing better. It mends what the other
+    /// files allow.
     pub fn survey(&self, now: Timestamp) -> Result<Holding, Cause> {
-        let own = kubeconfig::check(&self.kubeconfig).and_then(|()| kubeconfig::client_pem(&self.kubeconfig));
+        let own = kubeconfig::check(&self.kubeconfig)
+            .and_then(|()| kubeconfig::client_pem(&self.kubeconfig));
         let own = own.and_then(|pem| pem.map(|pem| Ok((Pair::parse(&pem)?, pem))).transpose());
-        let is_valid = own.as_ref().is_ok_and(|own| own.as_ref().is_none_or(|(pair, _)| now < pair.expires));
+        let is_valid = own
+            .as_ref()
+            .is_ok_and(|own| own.as_ref().is_none_or(|(pair, _)| now < pair.expires));
 
-        // A rotating node leaves its kubeconfig's first certificate behind. Another turns to the store only in need.
-        let stored = (self.rotate || !is_valid && self.bootstrap.is_some()).then(|| self.store.load()).flatten();
+        // A rotating node leaves its kubeconfig's first certificate behind. Another turns to the
+        // store only in need.
+        let stored = (self.rotate || !is_valid && self.bootstrap.is_some())
+            .then(|| self.store.load())
+            .flatten();
         if let Some(pair) = stored.filter(|pair| now < pair.expires || !is_valid) {
             if let Err(cause) = kubeconfig::check(&self.kubeconfig) {
-                kubeconfig::write(&self.kubeconfig, self.bootstrap().ok_or(cause)?, &self.store.current())?;
+                kubeconfig::write(
+                    &self.kubeconfig,
+                    self.bootstrap().ok_or(cause)?,
+                    &self.store.current(),
+                )?;
             }
             return Ok(Holding::Stored(pair));
         }
-        let Some((pair, pem)) = own? else { return Ok(Holding::Other) };
+        let Some((pair, pem)) = own? else {
+            return Ok(Holding::Other);
+        };
         if self.rotate && is_valid {
             // `kubeadm init` points the kubeconfig at the store only if it finds this file.
             match self.store.save(&pem, now) {
@@ -105,12 +120,28 @@ mod tests {
     }
 
     fn places(directory: &tempfile::TempDir, rotate: bool) -> Places {
-        let (kubeconfig, bootstrap) = (directory.path().join("kubelet.conf"), Some(directory.path().join("boot.conf")));
-        Places { kubeconfig, bootstrap, store: Store::new(directory.path(), "kubelet-client"), rotate }
+        let (kubeconfig, bootstrap) = (
+            directory.path().join("kubelet.conf"),
+            Some(directory.path().join("boot.conf")),
+        );
+        Places {
+            kubeconfig,
+            bootstrap,
+            store: Store::new(directory.path(), "kubelet-client"),
+            rotate,
+        }
     }
 
     fn held(places: &Places) -> String {
-        places.survey(Timestamp::now()).unwrap().pair().unwrap().names.first().unwrap().clone()
+        places
+            .survey(Timestamp::now())
+            .unwrap()
+            .pair()
+            .unwrap()
+            .names
+            .first()
+            .unwrap()
+            .clone()
     }
 
     #[test]
@@ -118,13 +149,19 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let rotating = places(&directory, true);
         let (certificate, key) = self_signed("first").unwrap();
-        let (certificate, key) = (BASE64_STANDARD.encode(certificate), BASE64_STANDARD.encode(key));
+        let (certificate, key) = (
+            BASE64_STANDARD.encode(certificate),
+            BASE64_STANDARD.encode(key),
+        );
         let user = format!("client-certificate-data: {certificate}, client-key-data: {key}");
         fs::write(&rotating.kubeconfig, kubeconfig(&user)).unwrap();
         assert_eq!(held(&rotating), "first");
         assert!(rotating.store.load().unwrap().names.contains("first"));
 
-        rotating.store.save(&example("second"), Timestamp::now()).unwrap();
+        rotating
+            .store
+            .save(&example("second"), Timestamp::now())
+            .unwrap();
         assert_eq!(held(&rotating), "second");
         assert_eq!(held(&places(&directory, false)), "first");
     }
@@ -134,14 +171,27 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let places = places(&directory, false);
         fs::write(&places.kubeconfig, &kubeconfig("")[..40]).unwrap();
-        fs::write(directory.path().join("boot.conf"), kubeconfig("token: secret")).unwrap();
+        fs::write(
+            directory.path().join("boot.conf"),
+            kubeconfig("token: secret"),
+        )
+        .unwrap();
         assert!(places.survey(Timestamp::now()).is_err());
 
-        places.store.save(&example("kept"), Timestamp::now()).unwrap();
+        places
+            .store
+            .save(&example("kept"), Timestamp::now())
+            .unwrap();
         assert_eq!(held(&places), "kept");
         let written = fs::read_to_string(&places.kubeconfig).unwrap();
-        assert!(written.contains(directory.path().join("ca.crt").to_str().unwrap()) && !written.contains("secret"));
-        assert!(matches!(places.survey(Timestamp::now()).unwrap(), Holding::InKubeconfig(_)));
+        assert!(
+            written.contains(directory.path().join("ca.crt").to_str().unwrap())
+                && !written.contains("secret")
+        );
+        assert!(matches!(
+            places.survey(Timestamp::now()).unwrap(),
+            Holding::InKubeconfig(_)
+        ));
     }
 
     #[test]

@@ -26,12 +26,13 @@ impl Pair {
         // A kubeconfig may name one file as both the certificate and the key.
         chain.dedup();
         let leaf = chain.first().ok_or("it holds no certificate")?.clone();
-        let key = PrivateKeyDer::from_pem_slice(pem).map_err(|error| format!("it holds no private key: {error}"))?;
+        let key = PrivateKeyDer::from_pem_slice(pem)
+            .map_err(|error| format!("it holds no private key: {error}"))?;
         let key = Arc::new(CertifiedKey::from_der(chain, key, &crate::crypto())?);
 
         let facts = plimsoll_pki::Facts::of(leaf.clone())?;
-        let [starts, expires] =
-            [facts.not_before, facts.not_after].map(|time| Timestamp::from_second(time).unwrap_or(Timestamp::MAX));
+        let [starts, expires] = [facts.not_before, facts.not_after]
+            .map(|time| Timestamp::from_second(time).unwrap_or(Timestamp::MAX));
         // Drawn from the certificate, so that nodes spread out and a restart doesn't draw again.
         let draw = ring::digest::digest(&ring::digest::SHA256, &leaf).as_ref()[0];
         Ok(Self {
@@ -49,20 +50,30 @@ impl Pair {
 
 /// From 70% of the lifetime for a draw of 0, to 90% for 255.
 fn renewal_time(starts: Timestamp, expires: Timestamp, draw: u8) -> Timestamp {
-    let lifetime = expires.as_second().saturating_sub(starts.as_second()).max(0) as f64;
+    let lifetime = expires
+        .as_second()
+        .saturating_sub(starts.as_second())
+        .max(0) as f64;
     let share = 0.7 + 0.2 * f64::from(draw) / 255.0;
-    starts.checked_add(SignedDuration::from_millis((lifetime * share * 1000.0).round() as i64)).unwrap_or(expires)
+    starts
+        .checked_add(SignedDuration::from_millis(
+            (lifetime * share * 1000.0).round() as i64,
+        ))
+        .unwrap_or(expires)
 }
 
 /// A new self-signed certificate and its key, as PEM.
 pub(crate) fn self_signed(name: &str) -> Result<(String, String), rcgen::Error> {
     let key = plimsoll_pki::new_key()?;
     let mut request = rcgen::CertificateParams::new([name.to_owned()])?;
-    request.distinguished_name.push(rcgen::DnType::CommonName, name);
+    request
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, name);
     request.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
     // Nothing renews it, and whoever trusts it has pinned it.
     let now = time::OffsetDateTime::from(std::time::SystemTime::now());
-    (request.not_before, request.not_after) = (now - time::Duration::HOUR, now + time::Duration::days(3650));
+    (request.not_before, request.not_after) =
+        (now - time::Duration::HOUR, now + time::Duration::days(3650));
     Ok((request.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
@@ -86,7 +97,10 @@ mod tests {
     #[test]
     fn a_torn_or_mismatched_pair_is_refused() {
         let whole = example("2001:db8::1");
-        assert_eq!(Pair::parse(&whole).unwrap().names, ["2001:db8::1".to_owned()].into());
+        assert_eq!(
+            Pair::parse(&whole).unwrap().names,
+            ["2001:db8::1".to_owned()].into()
+        );
         for length in 0..whole.len() - 10 {
             assert!(Pair::parse(&whole[..length]).is_err(), "cut at {length}");
         }

@@ -29,41 +29,76 @@ pub(crate) fn pauses() -> Backoff {
     Backoff::new(Duration::from_millis(500), Duration::from_secs(60))
 }
 
-/// Asks for a certificate for a new key, waits until it is issued, and makes it the store's current one.
-pub(crate) async fn obtain(client: &Client, node: &str, purpose: Purpose<'_>, store: &Store) -> Result<Pair, Cause> {
+/// Asks for a certificate for a new key, waits until it is issued, and makes it the store's current
+/// one.
+pub(crate) async fn obtain(
+    client: &Client,
+    node: &str,
+    purpose: Purpose<'_>,
+    store: &Store,
+) -> Result<Pair, Cause> {
     let key = plimsoll_pki::new_key()?;
     let request = signing_request(node, purpose, &key)?;
     let mut pauses = Backoff::default();
     let created: Value = loop {
         match client.post(PATH, &request).await {
-            // Kept short, because a node that waits for its first certificate should join as soon as the API is up.
-            Err(error @ plimsoll_api::Error::Unreachable(_)) => tracing::warn!("can't ask for a certificate: {error}"),
+            // Kept short, because a node that waits for its first certificate should join as soon
+            // as the API is up.
+            Err(error @ plimsoll_api::Error::Unreachable(_)) => {
+                tracing::warn!("can't ask for a certificate: {error}")
+            }
             answer => break answer?,
         }
         pauses.wait().await;
     };
-    let name = created["metadata"]["name"].as_str().ok_or("the new request has no name")?;
+    let name = created["metadata"]["name"]
+        .as_str()
+        .ok_or("the new request has no name")?;
     tracing::info!("waiting for CertificateSigningRequest {name} to be approved and issued");
     let chain = tokio::time::timeout(PATIENCE, issued(client, name)).await;
-    let chain = chain.map_err(|_| format!("CertificateSigningRequest {name} wasn't issued within 15 minutes"))??;
+    let chain = chain.map_err(|_| {
+        format!("CertificateSigningRequest {name} wasn't issued within 15 minutes")
+    })??;
 
-    let pem = [chain.trim_ascii_end(), b"\n", key.serialize_pem().as_bytes()].concat();
-    let pair = Pair::parse(&pem).map_err(|cause| format!("the certificate of {name} is unusable: {cause}"))?;
+    let pem = [
+        chain.trim_ascii_end(),
+        b"\n",
+        key.serialize_pem().as_bytes(),
+    ]
+    .concat();
+    let pair = Pair::parse(&pem)
+        .map_err(|cause| format!("the certificate of {name} is unusable: {cause}"))?;
     let store = store.clone();
     blocking(move || Ok(store.save(&pem, Timestamp::now())?)).await?;
-    tracing::info!("got the certificate of {name}: it expires at {}, and is due at {}", pair.expires, pair.renew_at);
+    tracing::info!(
+        "got the certificate of {name}: it expires at {}, and is due at {}",
+        pair.expires,
+        pair.renew_at
+    );
     Ok(pair)
 }
 
 fn signing_request(node: &str, purpose: Purpose, key: &KeyPair) -> Result<Value, rcgen::Error> {
     let (signer, usage, names) = match purpose {
-        Purpose::Client => ("kubernetes.io/kube-apiserver-client-kubelet", "client auth", Vec::new()),
-        Purpose::Serving(names) => ("kubernetes.io/kubelet-serving", "server auth", names.iter().cloned().collect()),
+        Purpose::Client => (
+            "kubernetes.io/kube-apiserver-client-kubelet",
+            "client auth",
+            Vec::new(),
+        ),
+        Purpose::Serving(names) => (
+            "kubernetes.io/kubelet-serving",
+            "server auth",
+            names.iter().cloned().collect(),
+        ),
     };
     let mut request = CertificateParams::new(names)?;
     request.distinguished_name = DistinguishedName::new();
-    request.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-    request.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+    request
+        .distinguished_name
+        .push(DnType::OrganizationName, "system:nodes");
+    request
+        .distinguished_name
+        .push(DnType::CommonName, format!("system:node:{node}"));
     let request = BASE64_STANDARD.encode(request.serialize_request(key)?.pem()?);
     Ok(json!({
         "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "metadata": {"generateName": "csr-"},
@@ -72,7 +107,10 @@ fn signing_request(node: &str, purpose: Purpose, key: &KeyPair) -> Result<Value,
 }
 
 async fn issued(client: &Client, name: &str) -> Result<Vec<u8>, Cause> {
-    let mut watch = client.watch::<Value>(&format!("{PATH}?fieldSelector=metadata.name%3D{}", escape(name)));
+    let mut watch = client.watch::<Value>(&format!(
+        "{PATH}?fieldSelector=metadata.name%3D{}",
+        escape(name)
+    ));
     loop {
         let request = match watch.try_next().await {
             Ok(Event::Listed(mut all)) => all.pop(),
@@ -82,8 +120,12 @@ async fn issued(client: &Client, name: &str) -> Result<Vec<u8>, Cause> {
             Err(error) if error.code() == Some(401) => return Err(error.into()),
             Err(_) => continue,
         };
-        let outcome = request.ok_or_else(|| "was deleted".into()).and_then(|request| outcome(&request["status"]));
-        if let Some(chain) = outcome.map_err(|cause| format!("CertificateSigningRequest {name} {cause}"))? {
+        let outcome = request
+            .ok_or_else(|| "was deleted".into())
+            .and_then(|request| outcome(&request["status"]));
+        if let Some(chain) =
+            outcome.map_err(|cause| format!("CertificateSigningRequest {name} {cause}"))?
+        {
             return Ok(chain);
         }
     }
@@ -94,11 +136,20 @@ fn outcome(status: &Value) -> Result<Option<Vec<u8>>, String> {
     for condition in status["conditions"].as_array().into_iter().flatten() {
         let text = |field: &str| condition[field].as_str().unwrap_or_default();
         if matches!(text("type"), "Denied" | "Failed") {
-            return Err(format!("ended as {}: {}: {}", text("type"), text("reason"), text("message")));
+            return Err(format!(
+                "ended as {}: {}: {}",
+                text("type"),
+                text("reason"),
+                text("message")
+            ));
         }
     }
-    let chain = status["certificate"].as_str().map(|chain| BASE64_STANDARD.decode(chain));
-    chain.transpose().map_err(|error| format!("has a malformed certificate: {error}"))
+    let chain = status["certificate"]
+        .as_str()
+        .map(|chain| BASE64_STANDARD.decode(chain));
+    chain
+        .transpose()
+        .map_err(|error| format!("has a malformed certificate: {error}"))
 }
 
 #[cfg(test)]
@@ -107,12 +158,18 @@ mod tests {
 
     #[test]
     fn approval_alone_is_still_pending_and_denial_gives_its_reason() {
-        assert_eq!(outcome(&json!({"conditions": [{"type": "Approved"}]})), Ok(None));
+        assert_eq!(
+            outcome(&json!({"conditions": [{"type": "Approved"}]})),
+            Ok(None)
+        );
         assert_eq!(
             outcome(&json!({"conditions": [{"type": "Approved"}], "certificate": "YQ=="})),
             Ok(Some(vec![b'a']))
         );
         let denied = json!({"conditions": [{"type": "Denied", "reason": "Policy", "message": "unknown host"}]});
-        assert_eq!(outcome(&denied), Err("ended as Denied: Policy: unknown host".into()));
+        assert_eq!(
+            outcome(&denied),
+            Err("ended as Denied: Policy: unknown host".into())
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! The certificate of the agent's HTTPS port: issued by the cluster, given as files, or self-signed.
+//! The certificate of the agent's HTTPS port: issued by the cluster, given as files, or
+//! self-signed.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -39,11 +40,15 @@ struct Sources {
 impl ResolvesServerCert for Sources {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let issued = self.issued.borrow().clone();
-        issued.or_else(|| self.files.as_ref()?.current()).or_else(|| self.in_memory.clone()).map(|pair| pair.key)
+        issued
+            .or_else(|| self.files.as_ref()?.current())
+            .or_else(|| self.in_memory.clone())
+            .map(|pair| pair.key)
     }
 }
 
-/// With `serverTLSBootstrap`, it asks for a certificate for `addresses` in the background, once there are any.
+/// With `serverTLSBootstrap`, it asks for a certificate for `addresses` in the background, once
+/// there are any.
 pub fn serving(
     settings: &Arc<Settings>,
     client: Option<Client>,
@@ -54,16 +59,37 @@ pub fn serving(
         let store = Store::new(&settings.cert_dir, "kubelet-server");
         sender.send_replace(store.load());
         let client = client.ok_or(Error::BootstrapWithoutApi)?;
-        tokio::spawn(keep_issued(client, settings.node_name.clone(), store, addresses, sender));
+        tokio::spawn(keep_issued(
+            client,
+            settings.node_name.clone(),
+            store,
+            addresses,
+            sender,
+        ));
     }
-    let (files, in_memory) = match settings.tls_cert_file.clone().zip(settings.tls_private_key_file.clone()) {
-        Some((certificate, key)) => (Some(Reloading::new(vec![certificate, key], Pair::parse)), None),
-        None => (None, Some(own(settings).map_err(|cause| Error::SelfSigning(cause.to_string()))?)),
+    let (files, in_memory) = match settings
+        .tls_cert_file
+        .clone()
+        .zip(settings.tls_private_key_file.clone())
+    {
+        Some((certificate, key)) => (
+            Some(Reloading::new(vec![certificate, key], Pair::parse)),
+            None,
+        ),
+        None => (
+            None,
+            Some(own(settings).map_err(|cause| Error::SelfSigning(cause.to_string()))?),
+        ),
     };
-    Ok(ServingCertificate(Arc::new(Sources { issued, files, in_memory })))
+    Ok(ServingCertificate(Arc::new(Sources {
+        issued,
+        files,
+        in_memory,
+    })))
 }
 
-/// `kubelet.crt` and `kubelet.key`, made if need be. One that only bridges the wait for an issued one isn't saved.
+/// `kubelet.crt` and `kubelet.key`, made if need be. One that only bridges the wait for an issued
+/// one isn't saved.
 fn own(settings: &Settings) -> Result<Pair, Cause> {
     let files = ["kubelet.crt", "kubelet.key"].map(|name| settings.cert_dir.join(name));
     let cause = match read_all(&files).and_then(|pem| Pair::parse(&pem)) {
@@ -76,7 +102,9 @@ fn own(settings: &Settings) -> Result<Pair, Cause> {
             tracing::warn!("replacing {}: {cause}", files[0].display());
         }
         let saved = write_whole(&files[1], key.as_bytes(), 0o600);
-        if let Err(error) = saved.and_then(|()| write_whole(&files[0], certificate.as_bytes(), 0o644)) {
+        if let Err(error) =
+            saved.and_then(|()| write_whole(&files[0], certificate.as_bytes(), 0o644))
+        {
             tracing::warn!("the self-signed certificate lasts only until the next start: {error}");
         }
     }
@@ -99,14 +127,27 @@ async fn keep_issued(
                 pauses.reset();
                 return nap(due).await;
             }
-            match Box::pin(request::obtain(&client, &node, Purpose::Serving(&names), &store)).await {
+            match Box::pin(request::obtain(
+                &client,
+                &node,
+                Purpose::Serving(&names),
+                &store,
+            ))
+            .await
+            {
                 Ok(pair) => drop(issued.send_replace(Some(pair))),
                 Err(cause) => tracing::warn!("can't get a serving certificate: {cause}"),
             }
-            // After a success too: a signer may leave a name out, and then the new certificate is due at once.
+            // After a success too: a signer may leave a name out, and then the new certificate is
+            // due at once.
             pauses.wait().await;
         };
-        let moved = async { addresses.wait_for(|now| names_of(now) != names).await.is_ok() };
+        let moved = async {
+            addresses
+                .wait_for(|now| names_of(now) != names)
+                .await
+                .is_ok()
+        };
         tokio::select! {
             () = step => {}
             true = moved => {}
@@ -115,8 +156,16 @@ async fn keep_issued(
 }
 
 fn names_of(addresses: &[NodeAddress]) -> BTreeSet<String> {
-    let names = addresses.iter().map(|address| &address.address).filter(|name| !name.is_empty());
-    names.map(|name| name.parse::<IpAddr>().map_or_else(|_| name.clone(), |address| address.to_string())).collect()
+    let names = addresses
+        .iter()
+        .map(|address| &address.address)
+        .filter(|name| !name.is_empty());
+    names
+        .map(|name| {
+            name.parse::<IpAddr>()
+                .map_or_else(|_| name.clone(), |address| address.to_string())
+        })
+        .collect()
 }
 
 fn due(held: Option<&Pair>, names: &BTreeSet<String>) -> Timestamp {
@@ -134,7 +183,12 @@ mod tests {
 
     #[test]
     fn a_new_address_makes_the_certificate_due() {
-        let names = |address: &str| names_of(&[NodeAddress { address: address.into(), type_: "InternalIP".into() }]);
+        let names = |address: &str| {
+            names_of(&[NodeAddress {
+                address: address.into(),
+                type_: "InternalIP".into(),
+            }])
+        };
         let pair = Pair::parse(&example("2001:db8::1")).unwrap();
         assert_eq!(due(Some(&pair), &names("2001:DB8:0::1")), pair.renew_at);
         assert_eq!(due(Some(&pair), &names("192.0.2.7")), Timestamp::UNIX_EPOCH);

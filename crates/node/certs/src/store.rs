@@ -1,4 +1,5 @@
-//! Issued certificates on disk, laid out as kubelet does: `NAME-current.pem` links to `NAME-TIME.pem`.
+//! Issued certificates on disk, laid out as kubelet does: `NAME-current.pem` links to
+//! `NAME-TIME.pem`.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -18,14 +19,18 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn new(directory: &Path, name: &'static str) -> Self {
-        Self { directory: std::path::absolute(directory).unwrap_or_else(|_| directory.into()), name }
+        Self {
+            directory: std::path::absolute(directory).unwrap_or_else(|_| directory.into()),
+            name,
+        }
     }
 
     pub fn current(&self) -> PathBuf {
         self.directory.join(format!("{}-current.pem", self.name))
     }
 
-    /// The current pair. If that is torn, the newest whole one takes its place. A deleted link asks for a new one.
+    /// The current pair. If that is torn, the newest whole one takes its place. A deleted link asks
+    /// for a new one.
     pub fn load(&self) -> Option<Pair> {
         let read = |file: &Path| -> Result<Pair, Cause> { Pair::parse(&fs::read(file)?) };
         fs::symlink_metadata(self.current()).ok()?;
@@ -34,15 +39,28 @@ impl Store {
             Err(cause) => cause,
         };
         tracing::warn!("can't use {}: {cause}", self.current().display());
-        self.versions().iter().rev().find_map(|file| read(file).ok().filter(|_| self.link(file).is_ok()))
+        self.versions()
+            .iter()
+            .rev()
+            .find_map(|file| read(file).ok().filter(|_| self.link(file).is_ok()))
     }
 
     /// Makes `pem` current, and keeps one earlier version.
     pub fn save(&self, pem: &[u8], now: Timestamp) -> io::Result<()> {
-        let file = self.directory.join(format!("{}-{}.pem", self.name, now.strftime("%Y-%m-%d-%H-%M-%S")));
+        let file = self.directory.join(format!(
+            "{}-{}.pem",
+            self.name,
+            now.strftime("%Y-%m-%d-%H-%M-%S")
+        ));
         write_whole(&file, pem, 0o600)?;
         self.link(&file)?;
-        for old in self.versions().iter().rev().filter(|old| **old != file).skip(1) {
+        for old in self
+            .versions()
+            .iter()
+            .rev()
+            .filter(|old| **old != file)
+            .skip(1)
+        {
             // One that stays does no harm, and the next renewal tries again.
             let _ = fs::remove_file(old);
         }
@@ -61,11 +79,24 @@ impl Store {
     /// Oldest first.
     fn versions(&self) -> Vec<PathBuf> {
         let is_version = |file: &PathBuf| {
-            let time = file.file_name().and_then(|name| name.to_str()?.strip_prefix(self.name)?.strip_suffix(".pem"));
-            time.is_some_and(|time| time.len() == 20 && time.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'))
+            let time = file
+                .file_name()
+                .and_then(|name| name.to_str()?.strip_prefix(self.name)?.strip_suffix(".pem"));
+            time.is_some_and(|time| {
+                time.len() == 20
+                    && time
+                        .bytes()
+                        .all(|byte| byte.is_ascii_digit() || byte == b'-')
+            })
         };
-        let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
-        let mut files: Vec<_> = entries.map(|entry| entry.path()).filter(is_version).collect();
+        let entries = fs::read_dir(&self.directory)
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut files: Vec<_> = entries
+            .map(|entry| entry.path())
+            .filter(is_version)
+            .collect();
         files.sort();
         files
     }
@@ -80,13 +111,22 @@ pub(crate) fn write_whole(file: &Path, contents: &[u8], mode: u32) -> io::Result
         let draft = file.with_added_extension("tmp");
         // A leftover could have a looser mode.
         let _ = fs::remove_file(&draft);
-        let mut output = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        let mut output = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&draft)?;
         output.write_all(contents)?;
         output.sync_all()?;
         fs::rename(draft, &file)?;
         File::open(directory)?.sync_all()
     };
-    write().map_err(|error| io::Error::new(error.kind(), format!("can't write {}: {error}", file.display())))
+    write().map_err(|error| {
+        io::Error::new(
+            error.kind(),
+            format!("can't write {}: {error}", file.display()),
+        )
+    })
 }
 
 #[cfg(test)]
@@ -101,9 +141,18 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let store = Store::new(directory.path(), "kubelet-client");
         for (second, name) in ["a", "b", "c"].into_iter().enumerate() {
-            store.save(&example(name), Timestamp::from_second(second as i64).unwrap()).unwrap();
+            store
+                .save(
+                    &example(name),
+                    Timestamp::from_second(second as i64).unwrap(),
+                )
+                .unwrap();
         }
-        assert!(fs::read_link(store.current()).unwrap().ends_with("kubelet-client-1970-01-01-00-00-02.pem"));
+        assert!(
+            fs::read_link(store.current())
+                .unwrap()
+                .ends_with("kubelet-client-1970-01-01-00-00-02.pem")
+        );
         assert_eq!(fs::metadata(store.current()).unwrap().mode() & 0o777, 0o600);
         assert_eq!(store.versions().len(), 2);
         assert!(store.load().unwrap().names.contains("c"));

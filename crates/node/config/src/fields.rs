@@ -1,10 +1,14 @@
-//! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its default.
+//! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its
+//! default.
 
 use plimsoll_topology::{Alignment, Policy};
 
-use crate::kind::Kind::{self, Any, Bool, Duration, Gates, Int, Joined, LastList, List, Map, Path, Taints, Text};
+use crate::kind::Kind::{
+    self, Any, Bool, Duration, Gates, Int, Joined, LastList, List, Map, Path, Taints, Text,
+};
 use crate::syntax::{
-    address, amount, grace_period, node_label, one_of, reclaim, reservation, sysctl_pattern, threshold,
+    address, amount, grace_period, node_label, one_of, reclaim, reservation, sysctl_pattern,
+    threshold,
 };
 
 #[derive(Debug)]
@@ -16,23 +20,37 @@ pub(crate) struct Field {
     pub kind: Kind,
     /// Spelled as for a flag. Empty for none.
     pub default: &'static str,
-    /// Whether a zero in a file is meant. Elsewhere it asks for the default, and kubeadm writes many of those.
+    /// Whether a zero in a file is meant. Elsewhere it asks for the default, and kubeadm writes
+    /// many of those.
     pub zero_counts: bool,
 }
 
 impl Field {
     /// The name that the code knows it by.
     pub fn key(&self) -> &'static str {
-        if self.name.is_empty() { self.flag } else { self.name }
+        if self.name.is_empty() {
+            self.flag
+        } else {
+            self.name
+        }
     }
 
     const fn or_zero(self) -> Self {
-        Self { zero_counts: true, ..self }
+        Self {
+            zero_counts: true,
+            ..self
+        }
     }
 }
 
 const fn field(name: &'static str, flag: &'static str, kind: Kind, default: &'static str) -> Field {
-    Field { name, flag, kind, default, zero_counts: false }
+    Field {
+        name,
+        flag,
+        kind,
+        default,
+        zero_counts: false,
+    }
 }
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Field> {
@@ -55,15 +73,33 @@ const RESERVED: Kind = Map('=', |resource, text| reservation(resource, text).map
 const THRESHOLDS: Kind = Map('<', |signal, text| threshold(signal, text).map(drop));
 const GRACE_PERIODS: Kind = Map('=', |signal, text| grace_period(signal, text).map(drop));
 const RECLAIMS: Kind = Map('=', |signal, text| reclaim(signal, text).map(drop));
-const CPU_OPTIONS: Kind = Map('=', |name, text| Policy::default().set_option(name, text).map(drop));
+const CPU_OPTIONS: Kind = Map('=', |name, text| {
+    Policy::default().set_option(name, text).map(drop)
+});
 const MODE: Kind = Text(|text| one_of(text, &["Webhook", "AlwaysAllow"]));
-const TLS: Kind = Text(|text| one_of(text, &["", "VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"]));
+const TLS: Kind = Text(|text| {
+    one_of(
+        text,
+        &[
+            "",
+            "VersionTLS10",
+            "VersionTLS11",
+            "VersionTLS12",
+            "VersionTLS13",
+        ],
+    )
+});
 const LEVELS: Kind = List(|text| {
-    let reserved = ["system-reserved", "kube-reserved", "system-reserved-compressible", "kube-reserved-compressible"];
+    let reserved = [
+        "system-reserved",
+        "kube-reserved",
+        "system-reserved-compressible",
+        "kube-reserved-compressible",
+    ];
     one_of(text, &[&["pods", "none"][..], &reserved].concat())
 });
-const EVICTION: &str =
-    "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.available<15%,imagefs.inodesFree<5%";
+const EVICTION: &str = "memory.available<100Mi,nodefs.available<10%,nodefs.inodesFree<5%,imagefs.\
+                        available<15%,imagefs.inodesFree<5%";
 
 /// The settings that have an effect.
 #[rustfmt::skip]

@@ -16,10 +16,22 @@ impl Args for Flags {
     fn augment_args(command: Command) -> Command {
         let has_flag = |field: &&Field| !field.flag.is_empty();
         command
-            .args(ACTING.iter().filter(has_flag).map(|field| argument(field).help(help(field))))
-            .args(INERT.iter().filter(has_flag).map(|field| argument(field).hide(true)))
+            .args(
+                ACTING
+                    .iter()
+                    .filter(has_flag)
+                    .map(|field| argument(field).help(help(field))),
+            )
+            .args(
+                INERT
+                    .iter()
+                    .filter(has_flag)
+                    .map(|field| argument(field).hide(true)),
+            )
             .version(env!("CARGO_PKG_VERSION"))
-            .after_help("kubelet 1.34's other flags are accepted, with a warning that they have no effect.")
+            .after_help(
+                "kubelet 1.34's other flags are accepted, with a warning that they have no effect.",
+            )
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -29,8 +41,18 @@ impl Args for Flags {
 
 impl FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let uses = |field: &'static Field| Some((field, matches.get_many::<String>(field.flag)?.cloned().collect()));
-        Ok(Self { given: fields::all().filter(|field| !field.flag.is_empty()).filter_map(uses).collect() })
+        let uses = |field: &'static Field| {
+            Some((
+                field,
+                matches.get_many::<String>(field.flag)?.cloned().collect(),
+            ))
+        };
+        Ok(Self {
+            given: fields::all()
+                .filter(|field| !field.flag.is_empty())
+                .filter_map(uses)
+                .collect(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -40,14 +62,20 @@ impl FromArgMatches for Flags {
 }
 
 fn argument(field: &'static Field) -> Arg {
-    let mut arg = Arg::new(field.flag).long(field.flag).action(ArgAction::Append).value_name(value_name(field.kind));
+    let mut arg = Arg::new(field.flag)
+        .long(field.flag)
+        .action(ArgAction::Append)
+        .value_name(value_name(field.kind));
     if field.flag.contains('-') {
         // clap wants names that last for ever. These are a few kilobytes, once in a process.
         arg = arg.alias(&*field.flag.replace('-', "_").leak());
     }
     match field.kind {
         // As in Go, a switch takes its value only after `=`.
-        Kind::Bool => arg.num_args(0..=1).require_equals(true).default_missing_value(OsStr::from("true")),
+        Kind::Bool => arg
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value(OsStr::from("true")),
         _ if field.flag == "v" => arg.short('v'),
         Kind::Int(..) | Kind::Duration => arg.allow_hyphen_values(true),
         _ => arg,
@@ -71,22 +99,33 @@ fn value_name(kind: Kind) -> &'static str {
 fn help(field: &Field) -> String {
     let about = match field.flag {
         "config" => "A KubeletConfiguration file, in YAML or JSON. Flags override it",
-        "config-dir" => "A folder of .conf files that override --config, in the order of their names",
+        "config-dir" => {
+            "A folder of .conf files that override --config, in the order of their names"
+        }
         "kubeconfig" => "How to reach the API server. Without it, only static pods run",
-        "bootstrap-kubeconfig" => "Credentials to ask for a client certificate with, while --kubeconfig has none",
+        "bootstrap-kubeconfig" => {
+            "Credentials to ask for a client certificate with, while --kubeconfig has none"
+        }
         "cert-dir" => "Where the node's certificates are kept",
         "root-dir" => "Where pods' volumes are kept",
         "hostname-override" => "The Node's name, in place of the host's",
         "node-ip" => "The node's address, or one of each family",
         "node-labels" => "Labels to register the Node with",
         "pod-infra-container-image" => "An image that garbage collection must keep",
-        "kubelet-working-set" => "Count active cache and reclaimable slab in the working set, as kubelet does",
-        "offline-cache" => "Keep pods and their Secrets on disk, to start them after a reboot without the API server",
+        "kubelet-working-set" => {
+            "Count active cache and reclaimable slab in the working set, as kubelet does"
+        }
+        "offline-cache" => {
+            "Keep pods and their Secrets on disk, to start them after a reboot without the API \
+             server"
+        }
         _ => &format!("Sets {}", field.name),
     };
     match field.default {
         "" => about.to_owned(),
-        default if field.name == "evictionHard" => format!("{about} [default: {default}, or none without --config]"),
+        default if field.name == "evictionHard" => {
+            format!("{about} [default: {default}, or none without --config]")
+        }
         default => format!("{about} [default: {default}]"),
     }
 }

@@ -1,4 +1,5 @@
-//! Stacks the defaults, the file, its drop-ins and the flags, and remembers where each value came from.
+//! Stacks the defaults, the file, its drop-ins and the flags, and remembers where each value came
+//! from.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,10 @@ use crate::fields::{self, Field};
 use crate::kind::{Kind, describe};
 use crate::{Error, Flags, Overlay, Place};
 
-const TYPE: [(&str, &str); 2] = [("apiVersion", "kubelet.config.k8s.io/v1beta1"), ("kind", "KubeletConfiguration")];
+const TYPE: [(&str, &str); 2] = [
+    ("apiVersion", "kubelet.config.k8s.io/v1beta1"),
+    ("kind", "KubeletConfiguration"),
+];
 
 #[derive(Default)]
 pub(crate) struct Layers {
@@ -50,9 +54,13 @@ impl Layers {
         Ok(layers)
     }
 
-    /// The value of a field, or of a flag that has no field. Null if it is not set and has no default.
+    /// The value of a field, or of a flag that has no field. Null if it is not set and has no
+    /// default.
     pub fn value(&self, key: &str) -> Value {
-        self.set.get(key).map_or_else(|| fields::find(key).map(default).unwrap_or_default(), |(value, _)| value.clone())
+        self.set.get(key).map_or_else(
+            || fields::find(key).map(default).unwrap_or_default(),
+            |(value, _)| value.clone(),
+        )
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &'static str) -> Result<T, Error> {
@@ -65,16 +73,24 @@ impl Layers {
     }
 
     pub fn text(&self, key: &'static str) -> Result<Option<String>, Error> {
-        Ok(self.get::<Option<String>>(key)?.filter(|text| !text.is_empty()))
+        Ok(self
+            .get::<Option<String>>(key)?
+            .filter(|text| !text.is_empty()))
     }
 
-    /// An absolute path, since the runtime, which is handed some of them, has another working directory.
+    /// An absolute path, since the runtime, which is handed some of them, has another working
+    /// directory.
     pub fn path(&self, key: &'static str) -> Result<Option<PathBuf>, Error> {
-        self.text(key)?.map(std::path::absolute).transpose().map_err(|error| self.place(key).error(error))
+        self.text(key)?
+            .map(std::path::absolute)
+            .transpose()
+            .map_err(|error| self.place(key).error(error))
     }
 
     pub fn place(&self, key: &'static str) -> Place {
-        self.set.get(key).map_or(Place::Default(key), |(_, place)| place.clone())
+        self.set
+            .get(key)
+            .map_or(Place::Default(key), |(_, place)| place.clone())
     }
 
     pub fn is_changed(&self, field: &Field) -> bool {
@@ -85,17 +101,20 @@ impl Layers {
             Value::Null => String::new(),
             other => other.to_string(),
         };
-        self.set.get(field.key()).is_some_and(|(value, _)| spell(value) != spell(&default(field)))
+        self.set
+            .get(field.key())
+            .is_some_and(|(value, _)| spell(value) != spell(&default(field)))
     }
 
     fn set_default(&mut self, key: &'static str, value: Value) {
         self.set.entry(key).or_insert((value, Place::Default(key)));
     }
 
-    /// Without a file kubelet lets anyone in. We keep a file's closed defaults, but for a webhook that can't work or
-    /// would let more callers in.
+    /// Without a file kubelet lets anyone in. We keep a file's closed defaults, but for a webhook
+    /// that can't work or would let more callers in.
     fn fit_webhooks_to_flags(&mut self) -> Result<(), Error> {
-        // There is no API server to ask. Only a certificate of `--client-ca-file` is then recognised at all.
+        // There is no API server to ask. Only a certificate of `--client-ca-file` is then
+        // recognised at all.
         if self.text("kubeconfig")?.is_none() {
             self.set_default("authorization.mode", "AlwaysAllow".into());
         }
@@ -106,11 +125,14 @@ impl Layers {
         Ok(())
     }
 
-    /// kubelet fills in defaults after this file and before the drop-ins, so these two rules see this file alone.
+    /// kubelet fills in defaults after this file and before the drop-ins, so these two rules see
+    /// this file alone.
     fn add_main_file(&mut self, path: &Path) -> Result<(), Error> {
         self.add_file(path, Maps::Replace)?;
         if let Some(update) = self.set.get("nodeStatusUpdateFrequency").cloned() {
-            self.set.entry("nodeStatusReportFrequency").or_insert(update);
+            self.set
+                .entry("nodeStatusReportFrequency")
+                .or_insert(update);
         }
         if self.get("mergeDefaultEvictionSettings")?
             && let Some((value, place)) = self.set.remove("evictionHard")
@@ -123,18 +145,28 @@ impl Layers {
     fn add_drop_ins(&mut self, folder: &Path, depth: usize) -> Result<(), Error> {
         let unreadable = |error: io::Error| Place::file(folder, None).error(error);
         if depth > MAX_DOCUMENT_DEPTH {
-            return Err(unreadable(io::Error::other(format!("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}"))));
+            return Err(unreadable(io::Error::other(format!(
+                "nested deeper than the limit of {MAX_DOCUMENT_DEPTH}"
+            ))));
         }
-        let mut entries: Vec<_> = fs::read_dir(folder).and_then(Iterator::collect).map_err(unreadable)?;
+        let mut entries: Vec<_> = fs::read_dir(folder)
+            .and_then(Iterator::collect)
+            .map_err(unreadable)?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
             let path = entry.path();
             if entry.file_type().map_err(unreadable)?.is_dir() {
                 self.add_drop_ins(&path, depth + 1)?;
-            } else if path.extension().is_some_and(|extension| extension == "conf") {
+            } else if path
+                .extension()
+                .is_some_and(|extension| extension == "conf")
+            {
                 self.add_file(&path, Maps::Merge)?;
             } else {
-                self.warnings.push(format!("{}: skipped, since a drop-in's name must end in .conf", path.display()));
+                self.warnings.push(format!(
+                    "{}: skipped, since a drop-in's name must end in .conf",
+                    path.display()
+                ));
             }
         }
         Ok(())
@@ -146,25 +178,45 @@ impl Layers {
         for (key, expected) in TYPE {
             if root[key] != expected {
                 let found = root.get(key).map_or("nothing".to_owned(), describe);
-                return Err(source.place(key).error(format!("expected {expected}, found {found}")));
+                return Err(source
+                    .place(key)
+                    .error(format!("expected {expected}, found {found}")));
             }
         }
         self.add_section(&source, "", &source.root, maps)
     }
 
-    fn add_section(&mut self, source: &Source, section: &str, node: &Node, maps: Maps) -> Result<(), Error> {
+    fn add_section(
+        &mut self,
+        source: &Source,
+        section: &str,
+        node: &Node,
+        maps: Maps,
+    ) -> Result<(), Error> {
         let Content::Map(entries) = &node.content else {
-            return Err(source.place(section).error(format!("expected a map, found {}", describe(&node.to_json()))));
+            return Err(source.place(section).error(format!(
+                "expected a map, found {}",
+                describe(&node.to_json())
+            )));
         };
         for (key, node) in entries {
             let name = join(section, key);
-            let inside = |field: &str| field.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.'));
-            let known = || fields::all().filter(|field| !field.name.is_empty() && !key.contains('.'));
+            let inside = |field: &str| {
+                field
+                    .strip_prefix(&name)
+                    .is_some_and(|rest| rest.starts_with('.'))
+            };
+            let known =
+                || fields::all().filter(|field| !field.name.is_empty() && !key.contains('.'));
             if let Some(field) = known().find(|field| field.name == name) {
                 self.add_field(source, field, node.to_json(), maps)?;
             } else if !known().any(|field| inside(field.name)) {
                 if TYPE.iter().all(|(key, _)| *key != name) {
-                    self.warn_of_unknown(Place::File { path: source.path.clone(), line: Some(node.line), field: name });
+                    self.warn_of_unknown(Place::File {
+                        path: source.path.clone(),
+                        line: Some(node.line),
+                        field: name,
+                    });
                 }
             } else if node.is_null() {
                 self.set.retain(|field, _| !inside(field));
@@ -176,20 +228,39 @@ impl Layers {
     }
 
     fn warn_of_unknown(&mut self, place: Place) {
-        let Place::File { field: name, .. } = &place else { return };
-        let meant = fields::all().find(|field| !name.is_empty() && field.name.eq_ignore_ascii_case(name));
-        let hint = meant.filter(|field| field.name != name).map(|field| format!(" (did you mean {}?)", field.name));
-        self.warnings.push(format!("{place}: unknown field, ignored{}", hint.unwrap_or_default()));
+        let Place::File { field: name, .. } = &place else {
+            return;
+        };
+        let meant =
+            fields::all().find(|field| !name.is_empty() && field.name.eq_ignore_ascii_case(name));
+        let hint = meant
+            .filter(|field| field.name != name)
+            .map(|field| format!(" (did you mean {}?)", field.name));
+        self.warnings.push(format!(
+            "{place}: unknown field, ignored{}",
+            hint.unwrap_or_default()
+        ));
     }
 
-    fn add_field(&mut self, source: &Source, field: &Field, value: Value, maps: Maps) -> Result<(), Error> {
+    fn add_field(
+        &mut self,
+        source: &Source,
+        field: &Field,
+        value: Value,
+        maps: Maps,
+    ) -> Result<(), Error> {
         if value.is_null() || (field.kind.is_zero(&value) && !field.zero_counts) {
             self.set.remove(field.name);
             return Ok(());
         }
         let checked = field.kind.check(value);
-        let mut value = checked.map_err(|f| source.place(&format!("{}{}", field.name, f.part)).error(f.message))?;
-        if let (Kind::Path, Value::String(path), Some(folder)) = (field.kind, &mut value, source.path.parent())
+        let mut value = checked.map_err(|f| {
+            source
+                .place(&format!("{}{}", field.name, f.part))
+                .error(f.message)
+        })?;
+        if let (Kind::Path, Value::String(path), Some(folder)) =
+            (field.kind, &mut value, source.path.parent())
             && !path.is_empty()
         {
             *path = folder.join(&*path).to_string_lossy().into_owned();
@@ -199,12 +270,22 @@ impl Layers {
     }
 
     pub fn add_overlay(&mut self, overlay: &Overlay) -> Result<(), Error> {
-        let is_meant =
-            |field: &Field, value: &Value| !value.is_null() && (field.zero_counts || !field.kind.is_zero(value));
-        for (field, value) in overlay.taken().filter(|(field, value)| is_meant(field, value)) {
-            let place =
-                |part| Place::File { path: overlay.source.into(), line: None, field: format!("{}{part}", field.name) };
-            let value = field.kind.check(value.clone()).map_err(|fault| place(fault.part).error(fault.message))?;
+        let is_meant = |field: &Field, value: &Value| {
+            !value.is_null() && (field.zero_counts || !field.kind.is_zero(value))
+        };
+        for (field, value) in overlay
+            .taken()
+            .filter(|(field, value)| is_meant(field, value))
+        {
+            let place = |part| Place::File {
+                path: overlay.source.into(),
+                line: None,
+                field: format!("{}{part}", field.name),
+            };
+            let value = field
+                .kind
+                .check(value.clone())
+                .map_err(|fault| place(fault.part).error(fault.message))?;
             self.put(field.name, value, place(String::new()), Maps::Merge);
         }
         Ok(())
@@ -214,8 +295,15 @@ impl Layers {
         for (field, uses) in &flags.given {
             let place = Place::Flag(field.flag);
             let uses: Vec<_> = uses.iter().map(String::as_str).collect();
-            let value = field.kind.parse(&uses).map_err(|fault| place.clone().error(fault.message))?;
-            let maps = if matches!(field.kind, Kind::Gates) { Maps::Merge } else { Maps::Replace };
+            let value = field
+                .kind
+                .parse(&uses)
+                .map_err(|fault| place.clone().error(fault.message))?;
+            let maps = if matches!(field.kind, Kind::Gates) {
+                Maps::Merge
+            } else {
+                Maps::Replace
+            };
             self.put(field.key(), value, place, maps);
         }
         Ok(())
@@ -234,5 +322,9 @@ impl Layers {
 }
 
 fn default(field: &Field) -> Value {
-    if field.default.is_empty() { Value::Null } else { field.kind.parse(&[field.default]).unwrap_or_default() }
+    if field.default.is_empty() {
+        Value::Null
+    } else {
+        field.kind.parse(&[field.default]).unwrap_or_default()
+    }
 }

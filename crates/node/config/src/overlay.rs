@@ -4,13 +4,15 @@ use serde_json::{Map, Value};
 
 use crate::fields::{self, Field};
 
-/// A profile comes from the API, so it has no say in paths, ports, identities, or who may reach the agent.
+/// A profile comes from the API, so it has no say in paths, ports, identities, or who may reach the
+/// agent.
 const OPEN: &str = "allowedUnsafeSysctls containerLogMaxFiles containerLogMaxSize cpuCFSQuota cpuCFSQuotaPeriod \
-    cpuManagerPolicy cpuManagerPolicyOptions evictionHard evictionMaxPodGracePeriod evictionMinimumReclaim \
-    evictionPressureTransitionPeriod evictionSoft evictionSoftGracePeriod imageGCHighThresholdPercent \
-    imageGCLowThresholdPercent imageMaximumGCAge imageMinimumGCAge kubeReserved maxPods memoryManagerPolicy podPidsLimit \
-    podsPerCore reservedMemory reservedSystemCPUs shutdownGracePeriod shutdownGracePeriodCriticalPods \
-    singleProcessOOMKill systemReserved topologyManagerPolicy topologyManagerScope";
+     cpuManagerPolicy cpuManagerPolicyOptions evictionHard evictionMaxPodGracePeriod \
+     evictionMinimumReclaim evictionPressureTransitionPeriod evictionSoft evictionSoftGracePeriod \
+     imageGCHighThresholdPercent imageGCLowThresholdPercent imageMaximumGCAge imageMinimumGCAge \
+     kubeReserved maxPods memoryManagerPolicy podPidsLimit podsPerCore reservedMemory \
+     reservedSystemCPUs shutdownGracePeriod shutdownGracePeriodCriticalPods singleProcessOOMKill \
+     systemReserved topologyManagerPolicy topologyManagerScope";
 
 /// Fields of a `KubeletConfiguration`.
 pub struct Overlay<'a> {
@@ -21,7 +23,9 @@ pub struct Overlay<'a> {
 
 impl Overlay<'_> {
     pub(crate) fn taken(&self) -> impl Iterator<Item = (&'static Field, &Value)> {
-        self.fields.iter().filter_map(|(name, value)| Some((open(name)?, value)))
+        self.fields
+            .iter()
+            .filter_map(|(name, value)| Some((open(name)?, value)))
     }
 
     /// The fields that are left out.

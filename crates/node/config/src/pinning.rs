@@ -34,7 +34,9 @@ pub(crate) fn policy(from: &Layers) -> Result<Policy, Error> {
     };
     if policy.static_cpus {
         for (name, value) in from.or_empty::<BTreeMap<String, String>>(OPTIONS)? {
-            policy.set_option(&name, &value).map_err(|message| from.place(OPTIONS).error(message))?;
+            policy
+                .set_option(&name, &value)
+                .map_err(|message| from.place(OPTIONS).error(message))?;
         }
     }
     Ok(policy)
@@ -43,12 +45,19 @@ pub(crate) fn policy(from: &Layers) -> Result<Policy, Error> {
 /// Names each option that is set to no effect.
 pub(crate) fn warnings(from: &Layers, policy: &Policy) -> Result<Vec<String>, Error> {
     let warning = |(name, value): (String, String)| match policy.clone().set_option(&name, &value) {
-        _ if !policy.static_cpus => Some(format!("{name} has no effect unless cpuManagerPolicy is static")),
+        _ if !policy.static_cpus => Some(format!(
+            "{name} has no effect unless cpuManagerPolicy is static"
+        )),
         Ok(false) => Some(format!("{name} has no effect in Plimsoll")),
         _ => None,
     };
-    let options = from.or_empty::<BTreeMap<String, String>>(OPTIONS)?.into_iter();
-    Ok(options.filter_map(warning).map(|warning| format!("{}: {warning}", from.place(OPTIONS))).collect())
+    let options = from
+        .or_empty::<BTreeMap<String, String>>(OPTIONS)?
+        .into_iter();
+    Ok(options
+        .filter_map(warning)
+        .map(|warning| format!("{}: {warning}", from.place(OPTIONS)))
+        .collect())
 }
 
 /// YAML reads a lone number as one.
@@ -63,9 +72,11 @@ fn text(value: &Value) -> String {
 fn reserved_memory(value: Value) -> Result<BTreeMap<u32, Amounts>, String> {
     let reservations = match value {
         Value::Null => Vec::new(),
-        Value::String(flag) => {
-            flag.split(';').filter(|part| !part.is_empty()).map(spelled).collect::<Result<_, _>>()?
-        }
+        Value::String(flag) => flag
+            .split(';')
+            .filter(|part| !part.is_empty())
+            .map(spelled)
+            .collect::<Result<_, _>>()?,
         list => serde_json::from_value(list).map_err(|error| error.to_string())?,
     };
     let mut all = BTreeMap::<u32, Amounts>::new();
@@ -75,7 +86,12 @@ fn reserved_memory(value: Value) -> Result<BTreeMap<u32, Amounts>, String> {
                 return Err(format!("{name:?} is not memory or hugepages-SIZE"));
             }
             let amount = syntax::amount(&text(&amount)).map(|amount: Quantity| amount.value())?;
-            if all.entry(numa_node).or_default().insert(name.clone(), amount).is_some() {
+            if all
+                .entry(numa_node)
+                .or_default()
+                .insert(name.clone(), amount)
+                .is_some()
+            {
                 return Err(format!("{name} is reserved twice on NUMA node {numa_node}"));
             }
         }
@@ -87,7 +103,10 @@ fn reserved_memory(value: Value) -> Result<BTreeMap<u32, Amounts>, String> {
 fn spelled(part: &str) -> Result<Reservation, String> {
     let read = || {
         let (node, limits) = part.split_once(':')?;
-        let limit = |pair: &str| pair.split_once('=').map(|(name, amount)| (name.trim().into(), amount.trim().into()));
+        let limit = |pair: &str| {
+            pair.split_once('=')
+                .map(|(name, amount)| (name.trim().into(), amount.trim().into()))
+        };
         Some(Reservation {
             numa_node: node.trim().parse().ok()?,
             limits: limits.split(',').map(limit).collect::<Option<_>>()?,

@@ -7,8 +7,10 @@ use crate::{duration, fields};
 
 /// Values of every kind, YAML's own marks, and numbers at the edges.
 const PIECE: &str = concat!(
-    "0|1|-1|0644|1e99|9223372036854775807|101|\\.|s|h|Gi|m|%|true|no|null|static|0-3|10\\.0\\.0\\.1|::|cpu|memory|",
-    "memory\\.available|NoSchedule|é|[=<,:;/ '\"#&*!|>\\[\\]{}-]|: |\n|\n  |\n- |\r\n|\t|\u{feff}|&a |\\*a|<<: ",
+    "0|1|-1|0644|1e99|9223372036854775807|101|\\.|s|h|Gi|m|%|true|no|null|static|0-3|10\\.0\\.0\\.\
+     1|::|cpu|memory|",
+    "memory\\.available|NoSchedule|é|[=<,:;/ '\"#&*!|>\\[\\]{}-]|: |\n|\n  |\n- \
+     |\r\n|\t|\u{feff}|&a |\\*a|<<: ",
 );
 
 fn value() -> impl Strategy<Value = String> {

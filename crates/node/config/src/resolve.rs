@@ -14,8 +14,12 @@ use crate::{Error, duration, fields, pinning, syntax};
 pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error> {
     let runtime = required(from, "containerRuntimeEndpoint")?;
     let port = |key| from.get(key).map(|port: u16| (port != 0).then_some(port));
-    let folder = |key| from.path(key)?.ok_or_else(|| from.place(key).error("must not be empty"));
-    let mut by_priority: Vec<ShutdownGracePeriod> = from.or_empty("shutdownGracePeriodByPodPriority")?;
+    let folder = |key| {
+        from.path(key)?
+            .ok_or_else(|| from.place(key).error("must not be empty"))
+    };
+    let mut by_priority: Vec<ShutdownGracePeriod> =
+        from.or_empty("shutdownGracePeriodByPodPriority")?;
     by_priority.sort_by_key(|period| period.priority);
 
     Ok(Settings {
@@ -23,7 +27,12 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         bootstrap_kubeconfig: from.path("bootstrap-kubeconfig")?,
         cert_dir: folder("cert-dir")?,
         root_dir: folder("root-dir")?,
-        node_name: from.text("hostname-override")?.as_deref().unwrap_or(host_name).trim().to_lowercase(),
+        node_name: from
+            .text("hostname-override")?
+            .as_deref()
+            .unwrap_or(host_name)
+            .trim()
+            .to_lowercase(),
         node_ips: from.or_empty("node-ip")?,
         node_labels: from.or_empty("node-labels")?,
         register_node: from.get("registerNode")?,
@@ -31,7 +40,9 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         provider_id: from.text("providerID")?,
         verbosity: from.get("logging.verbosity")?,
 
-        image_service_endpoint: from.text("imageServiceEndpoint")?.unwrap_or_else(|| runtime.clone()),
+        image_service_endpoint: from
+            .text("imageServiceEndpoint")?
+            .unwrap_or_else(|| runtime.clone()),
         container_runtime_endpoint: runtime,
         runtime_request_timeout: period(from, "runtimeRequestTimeout")?,
 
@@ -84,7 +95,10 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         pinning: pinning::policy(from)?,
         kube_reserved: reserved(from, "kubeReserved")?,
         system_reserved: reserved(from, "systemReserved")?,
-        enforce_node_allocatable: from.or_empty::<Vec<String>>("enforceNodeAllocatable")?.iter().any(|l| l == "pods"),
+        enforce_node_allocatable: from
+            .or_empty::<Vec<String>>("enforceNodeAllocatable")?
+            .iter()
+            .any(|l| l == "pods"),
         eviction_hard: entries(from, "evictionHard", syntax::threshold)?,
         eviction_soft: entries(from, "evictionSoft", syntax::threshold)?,
         eviction_soft_grace_period: entries(from, "evictionSoftGracePeriod", |signal, text| {
@@ -134,7 +148,9 @@ fn authentication(from: &Layers) -> Result<Authentication, Error> {
             enabled: from.get("authentication.webhook.enabled")?,
             cache_ttl: time(from, "authentication.webhook.cacheTTL")?,
         },
-        anonymous: AnonymousAuthentication { enabled: from.get("authentication.anonymous.enabled")? },
+        anonymous: AnonymousAuthentication {
+            enabled: from.get("authentication.anonymous.enabled")?,
+        },
     })
 }
 
@@ -143,31 +159,46 @@ fn authorization(from: &Layers) -> Result<Authorization, Error> {
         cache_authorized_ttl: time(from, "authorization.webhook.cacheAuthorizedTTL")?,
         cache_unauthorized_ttl: time(from, "authorization.webhook.cacheUnauthorizedTTL")?,
     };
-    Ok(Authorization { mode: from.get("authorization.mode")?, webhook })
+    Ok(Authorization {
+        mode: from.get("authorization.mode")?,
+        webhook,
+    })
 }
 
 fn required(from: &Layers, key: &'static str) -> Result<String, Error> {
-    from.text(key)?.ok_or_else(|| from.place(key).error("must not be empty"))
+    from.text(key)?
+        .ok_or_else(|| from.place(key).error("must not be empty"))
 }
 
 fn time(from: &Layers, key: &'static str) -> Result<Duration, Error> {
-    let nanos = duration::parse(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
-    nanos.try_into().map(Duration::from_nanos).map_err(|_| from.place(key).error("must not be negative"))
+    let nanos =
+        duration::parse(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
+    nanos
+        .try_into()
+        .map(Duration::from_nanos)
+        .map_err(|_| from.place(key).error("must not be negative"))
 }
 
 /// A duration that a timer runs on, where zero would spin.
 fn period(from: &Layers, key: &'static str) -> Result<Duration, Error> {
-    Some(time(from, key)?).filter(|time| !time.is_zero()).ok_or_else(|| from.place(key).error("must be more than 0s"))
+    Some(time(from, key)?)
+        .filter(|time| !time.is_zero())
+        .ok_or_else(|| from.place(key).error("must be more than 0s"))
 }
 
 fn bytes(from: &Layers, key: &'static str) -> Result<u64, Error> {
-    let amount = syntax::amount(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
-    let bytes = u64::try_from(amount.value()).ok().filter(|&bytes| bytes > 0);
+    let amount =
+        syntax::amount(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
+    let bytes = u64::try_from(amount.value())
+        .ok()
+        .filter(|&bytes| bytes > 0);
     bytes.ok_or_else(|| from.place(key).error("must be more than 0"))
 }
 
 fn reserved(from: &Layers, key: &'static str) -> Result<BTreeMap<String, Quantity>, Error> {
-    entries(from, key, |resource, text| syntax::reservation(resource, text).map(Some))
+    entries(from, key, |resource, text| {
+        syntax::reservation(resource, text).map(Some)
+    })
 }
 
 fn entries<T>(
@@ -189,7 +220,10 @@ fn configz(from: &Layers) -> String {
     for field in fields::ACTING.iter().filter(|field| !field.name.is_empty()) {
         let value = from.value(field.name);
         if value != Value::Null {
-            *field.name.split('.').fold(&mut config, |section, key| &mut section[key]) = value;
+            *field
+                .name
+                .split('.')
+                .fold(&mut config, |section, key| &mut section[key]) = value;
         }
     }
     json!({ "kubeletconfig": config }).to_string()

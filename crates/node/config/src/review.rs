@@ -12,9 +12,12 @@ pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
     let verification = from.text("imagePullCredentialsVerificationPolicy")?;
     let s = settings;
     let restart = s.crash_loop_back_off.max_container_restart_period;
-    let graceless = s.eviction_soft.keys().find(|signal| !s.eviction_soft_grace_period.contains_key(*signal));
-    let unverified = "pods' rights to images already on the node are not verified here: \
-                      remove this, and use the AlwaysPullImages admission plugin";
+    let graceless = s
+        .eviction_soft
+        .keys()
+        .find(|signal| !s.eviction_soft_grace_period.contains_key(*signal));
+    let unverified = "pods' rights to images already on the node are not verified here: remove \
+                      this, and use the AlwaysPullImages admission plugin";
 
     #[rustfmt::skip]
     let rules = [
@@ -75,34 +78,66 @@ pub(crate) fn warnings(from: &Layers, settings: &Settings) -> Result<Vec<String>
     for field in fields::INERT.iter().filter(|field| from.is_changed(field)) {
         warn(field.key(), "has no effect in Plimsoll");
     }
-    if from.or_empty::<Vec<String>>("enforceNodeAllocatable")?.iter().any(|level| level != "pods" && level != "none") {
-        warn("enforceNodeAllocatable", "levels other than pods have no effect in Plimsoll");
+    if from
+        .or_empty::<Vec<String>>("enforceNodeAllocatable")?
+        .iter()
+        .any(|level| level != "pods" && level != "none")
+    {
+        warn(
+            "enforceNodeAllocatable",
+            "levels other than pods have no effect in Plimsoll",
+        );
     }
-    for (key, thresholds) in [("evictionHard", &settings.eviction_hard), ("evictionSoft", &settings.eviction_soft)] {
-        if thresholds.keys().any(|signal| signal.starts_with("containerfs.")) {
+    for (key, thresholds) in [
+        ("evictionHard", &settings.eviction_hard),
+        ("evictionSoft", &settings.eviction_soft),
+    ] {
+        if thresholds
+            .keys()
+            .any(|signal| signal.starts_with("containerfs."))
+        {
             warn(
                 key,
-                "containerfs thresholds have no effect: writable layers are held to those of imagefs, or in a split store of nodefs",
+                "containerfs thresholds have no effect: writable layers are held to those of \
+                 imagefs, or in a split store of nodefs",
             );
         }
     }
-    if matches!(from.text("tlsMinVersion")?.as_deref(), Some("VersionTLS10" | "VersionTLS11")) {
-        warn("tlsMinVersion", "has no effect in Plimsoll, which serves nothing older than TLS 1.2");
+    if matches!(
+        from.text("tlsMinVersion")?.as_deref(),
+        Some("VersionTLS10" | "VersionTLS11")
+    ) {
+        warn(
+            "tlsMinVersion",
+            "has no effect in Plimsoll, which serves nothing older than TLS 1.2",
+        );
     }
-    let open =
-        settings.authentication.anonymous.enabled && settings.authorization.mode == AuthorizationMode::AlwaysAllow;
+    let open = settings.authentication.anonymous.enabled
+        && settings.authorization.mode == AuthorizationMode::AlwaysAllow;
     if open && settings.enable_server {
         let port = settings.port;
         let advice = "set --anonymous-auth=false or --authorization-mode=Webhook";
         warn(
             "authorization.mode",
-            &format!("anyone who reaches port {port} has full access to this node's pods: {advice}"),
+            &format!(
+                "anyone who reaches port {port} has full access to this node's pods: {advice}"
+            ),
         );
     }
-    let Authentication { x509, anonymous, .. } = &settings.authentication;
-    if settings.enable_server && settings.kubeconfig.is_some() && x509.client_ca_file.is_none() && !anonymous.enabled {
-        let effect = "so the API server's certificate is refused, and with it kubectl logs and exec";
-        warn("authentication.x509.clientCAFile", &format!("is not set, {effect}: set it or --client-ca-file"));
+    let Authentication {
+        x509, anonymous, ..
+    } = &settings.authentication;
+    if settings.enable_server
+        && settings.kubeconfig.is_some()
+        && x509.client_ca_file.is_none()
+        && !anonymous.enabled
+    {
+        let effect =
+            "so the API server's certificate is refused, and with it kubectl logs and exec";
+        warn(
+            "authentication.x509.clientCAFile",
+            &format!("is not set, {effect}: set it or --client-ca-file"),
+        );
     }
     Ok(warnings)
 }

@@ -10,7 +10,8 @@ use plimsoll_model::Quantity;
 use plimsoll_topology::Policy;
 use serde::Deserialize;
 
-/// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where there is no field.
+/// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where
+/// there is no field.
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Without one the agent is standalone, and runs only static pods.
@@ -19,7 +20,8 @@ pub struct Settings {
     pub cert_dir: PathBuf,
     pub root_dir: PathBuf,
     pub node_name: String,
-    /// At most one of each family. A lone `0.0.0.0` or `::` asks for the default address of that family.
+    /// At most one of each family. A lone `0.0.0.0` or `::` asks for the default address of that
+    /// family.
     pub node_ips: Vec<IpAddr>,
     pub node_labels: BTreeMap<String, String>,
     pub register_node: bool,
@@ -130,7 +132,8 @@ pub struct Settings {
     pub oom_score_adj: i32,
     /// Keep pods and their Secrets on disk, to start them after a reboot without the API server.
     pub offline_cache: bool,
-    /// Whether the working set is counted by kubelet's formula, with active cache and reclaimable slab.
+    /// Whether the working set is counted by kubelet's formula, with active cache and reclaimable
+    /// slab.
     pub kubelet_working_set: bool,
     /// Whether a profile's kernel arguments go into the boot loader's configuration.
     pub write_kernel_arguments: bool,
@@ -221,7 +224,8 @@ impl Threshold {
     }
 }
 
-/// The time that pods of this priority and above, up to the next entry's, get when the node shuts down.
+/// The time that pods of this priority and above, up to the next entry's, get when the node shuts
+/// down.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ShutdownGracePeriod {

@@ -10,11 +10,14 @@ use super::*;
 const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 
 fn parse(line: &str) -> Result<Flags, clap::Error> {
-    let words = ["node", "--hostname-override=node0"].into_iter().chain(line.split_whitespace());
+    let words = ["node", "--hostname-override=node0"]
+        .into_iter()
+        .chain(line.split_whitespace());
     Flags::from_arg_matches(&Flags::augment_args(Command::new("node")).try_get_matches_from(words)?)
 }
 
-/// Loads with these files in a folder, which is `@` in the command line and is left out of messages.
+/// Loads with these files in a folder, which is `@` in the command line and is left out of
+/// messages.
 fn load_from(files: &[(&str, &str)], line: &str) -> Result<Loaded, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, body) in files {
@@ -23,9 +26,12 @@ fn load_from(files: &[(&str, &str)], line: &str) -> Result<Loaded, String> {
         fs::write(path, format!("{HEAD}{body}")).unwrap();
     }
     let prefix = format!("{}/", folder.path().display());
-    let mut loaded =
-        load(&parse(&line.replace('@', &prefix)).unwrap()).map_err(|e| e.to_string().replace(&prefix, ""))?;
-    loaded.warnings.iter_mut().for_each(|warning| *warning = warning.replace(&prefix, ""));
+    let mut loaded = load(&parse(&line.replace('@', &prefix)).unwrap())
+        .map_err(|e| e.to_string().replace(&prefix, ""))?;
+    loaded
+        .warnings
+        .iter_mut()
+        .for_each(|warning| *warning = warning.replace(&prefix, ""));
     Ok(loaded)
 }
 
@@ -37,8 +43,16 @@ pub fn with_file(body: &str, line: &str) -> Result<Loaded, String> {
 fn the_table_is_sound() {
     Flags::augment_args(Command::new("node")).debug_assert();
     for field in fields::all() {
-        assert!(std::ptr::eq(fields::find(field.key()).unwrap(), field), "{} is there twice", field.key());
-        assert!(field.default.is_empty() || field.kind.parse(&[field.default]).is_ok(), "{}", field.key());
+        assert!(
+            std::ptr::eq(fields::find(field.key()).unwrap(), field),
+            "{} is there twice",
+            field.key()
+        );
+        assert!(
+            field.default.is_empty() || field.kind.parse(&[field.default]).is_ok(),
+            "{}",
+            field.key()
+        );
     }
 }
 
@@ -46,7 +60,11 @@ fn the_table_is_sound() {
 fn the_manual_names_every_setting() {
     let manual = include_str!("../../../../docs/node-config.md");
     for field in fields::all() {
-        let name = if field.name.is_empty() { format!("`--{}`", field.flag) } else { format!("`{}`", field.name) };
+        let name = if field.name.is_empty() {
+            format!("`--{}`", field.flag)
+        } else {
+            format!("`{}`", field.name)
+        };
         assert!(manual.contains(&name), "{name}");
     }
 }
@@ -54,34 +72,80 @@ fn the_manual_names_every_setting() {
 #[test]
 fn the_node_is_closed_unless_flags_open_it() {
     use AuthorizationMode::{AlwaysAllow, Webhook};
-    // Whether anonymous callers and tokens are recognised, who decides what they may do, and the read-only port.
+    // Whether anonymous callers and tokens are recognised, who decides what they may do, and the
+    // read-only port.
     let access = |loaded: Loaded| {
-        let Settings { authentication: who, authorization, read_only_port, .. } = loaded.settings;
-        (who.anonymous.enabled, who.webhook.enabled, authorization.mode, read_only_port)
+        let Settings {
+            authentication: who,
+            authorization,
+            read_only_port,
+            ..
+        } = loaded.settings;
+        (
+            who.anonymous.enabled,
+            who.webhook.enabled,
+            authorization.mode,
+            read_only_port,
+        )
     };
     let flags = |line| load_from(&[("d/a.conf", "maxPods: 1")], line).unwrap();
-    assert_eq!(access(with_file("", "").unwrap()), (false, true, Webhook, None));
-    assert_eq!(access(flags("--kubeconfig k")), (false, true, Webhook, None));
-    assert_eq!(access(flags("--kubeconfig k --config-dir @d")), (false, true, Webhook, None));
+    assert_eq!(
+        access(with_file("", "").unwrap()),
+        (false, true, Webhook, None)
+    );
+    assert_eq!(
+        access(flags("--kubeconfig k")),
+        (false, true, Webhook, None)
+    );
+    assert_eq!(
+        access(flags("--kubeconfig k --config-dir @d")),
+        (false, true, Webhook, None)
+    );
     assert_eq!(access(flags("")), (false, false, AlwaysAllow, None));
-    assert_eq!(access(flags("--kubeconfig k --authorization-mode AlwaysAllow")), (false, false, AlwaysAllow, None));
+    assert_eq!(
+        access(flags("--kubeconfig k --authorization-mode AlwaysAllow")),
+        (false, false, AlwaysAllow, None)
+    );
     assert!(flags("").settings.eviction_hard.is_empty());
 
-    let open = flags("--kubeconfig k --anonymous-auth --authorization-mode AlwaysAllow --read-only-port 10255");
-    assert!(matches!(&open.warnings[..], [only] if only.contains("anyone who reaches port 10250")), "{open:?}");
+    let open = flags(
+        "--kubeconfig k --anonymous-auth --authorization-mode AlwaysAllow --read-only-port 10255",
+    );
+    assert!(
+        matches!(&open.warnings[..], [only] if only.contains("anyone who reaches port 10250")),
+        "{open:?}"
+    );
     assert_eq!(access(open), (true, false, AlwaysAllow, Some(10255)));
-    assert!(matches!(&flags("--kubeconfig k").warnings[..], [only] if only.contains("--client-ca-file")));
-    assert_eq!(flags("--kubeconfig k --client-ca-file ca").warnings, [""; 0]);
+    assert!(
+        matches!(&flags("--kubeconfig k").warnings[..], [only] if only.contains("--client-ca-file"))
+    );
+    assert_eq!(
+        flags("--kubeconfig k --client-ca-file ca").warnings,
+        [""; 0]
+    );
 }
 
 #[test]
 fn the_last_use_of_a_flag_wins_unless_kubelet_adds_them_up() {
-    let line = "--node-ip 10.0.0.1 --node-ip 10.0.0.2,fd00::2 --max-pods 1 --max-pods 2 --root-dir /a --root_dir /b \
-                --seccomp-default --seccomp-default=false --cluster-dns 10.0.0.3 --cluster-dns 10.0.0.4";
+    let line = "--node-ip 10.0.0.1 --node-ip 10.0.0.2,fd00::2 --max-pods 1 --max-pods 2 \
+                --root-dir /a --root_dir /b --seccomp-default --seccomp-default=false \
+                --cluster-dns 10.0.0.3 --cluster-dns 10.0.0.4";
     let s = with_file("", line).unwrap().settings;
-    assert_eq!(format!("{:?} {:?}", s.node_ips, s.cluster_dns), "[10.0.0.2, fd00::2] [10.0.0.3, 10.0.0.4]");
-    assert_eq!((s.max_pods, s.root_dir.to_str(), s.seccomp_default), (2, Some("/b"), false));
-    assert!(with_file("", "--node-ip 10.0.0.1 --node-ip=").unwrap().settings.node_ips.is_empty());
+    assert_eq!(
+        format!("{:?} {:?}", s.node_ips, s.cluster_dns),
+        "[10.0.0.2, fd00::2] [10.0.0.3, 10.0.0.4]"
+    );
+    assert_eq!(
+        (s.max_pods, s.root_dir.to_str(), s.seccomp_default),
+        (2, Some("/b"), false)
+    );
+    assert!(
+        with_file("", "--node-ip 10.0.0.1 --node-ip=")
+            .unwrap()
+            .settings
+            .node_ips
+            .is_empty()
+    );
 }
 
 #[test]
@@ -97,7 +161,8 @@ fileCheckFrequency: 0s
 httpCheckFrequency: 0s
 imageMaximumGCAge: 0s
 imageMinimumGCAge: 0s
-logging: {flushFrequency: 0, options: {json: {infoBufferSize: '0'}, text: {infoBufferSize: '0'}}, verbosity: 0}
+logging: {flushFrequency: 0, options: {json: {infoBufferSize: '0'}, text: {infoBufferSize: '0'}}, \
+                 verbosity: 0}
 memorySwap: {}
 nodeStatusReportFrequency: 0s
 nodeStatusUpdateFrequency: 0s
@@ -108,16 +173,25 @@ syncFrequency: 0s
 volumeStatsAggPeriod: 0s";
     let loaded = with_file(zeros, "--pod-infra-container-image=pause:1").unwrap();
     assert_eq!(loaded.warnings, [""; 0]);
-    assert_eq!(loaded.settings.configz(), with_file("", "").unwrap().settings.configz());
-    assert_eq!(loaded.settings.runtime_request_timeout, Duration::from_secs(120));
+    assert_eq!(
+        loaded.settings.configz(),
+        with_file("", "").unwrap().settings.configz()
+    );
+    assert_eq!(
+        loaded.settings.runtime_request_timeout,
+        Duration::from_secs(120)
+    );
 }
 
 #[test]
 fn some_zeros_are_meant() {
-    let body =
-        "healthzPort: 0\nresolvConf: ''\noomScoreAdj: 0\nevictionHard: {}\nenforceNodeAllocatable: []\nmaxPods: 0";
+    let body = "healthzPort: 0\nresolvConf: ''\noomScoreAdj: 0\nevictionHard: \
+                {}\nenforceNodeAllocatable: []\nmaxPods: 0";
     let s = with_file(body, "").unwrap().settings;
-    assert_eq!((s.healthz_port, s.resolv_conf, s.oom_score_adj, s.max_pods), (None, None, 0, 110));
+    assert_eq!(
+        (s.healthz_port, s.resolv_conf, s.oom_score_adj, s.max_pods),
+        (None, None, 0, 110)
+    );
     assert!(s.eviction_hard.is_empty() && !s.enforce_node_allocatable);
 }
 
@@ -126,61 +200,155 @@ fn flags_are_spelled_as_in_go() {
     for line in ["-v=2", "-v 2", "--v=2", "--v 2", "-v2", "-v=9 -v=2"] {
         assert_eq!(with_file("", line).unwrap().settings.verbosity, 2, "{line}");
     }
-    let line = "--fail_swap_on=false --seccomp-default --oom-score-adj -500 --hostname-override Edge-1 --cluster-domain= \
-                --cluster-dns 10.0.0.1,10.0.0.2 --cluster-dns=fd00::1 --node-labels a=1 --node-labels node.kubernetes.io/b= \
-                --eviction-hard memory.available<1Ki,nodefs.available<2.5%,pid.available<0% \
-                --register-with-taints z:NoExecute --register-with-taints a=b:NoSchedule,c:NoExecute";
-    let s = with_file("clusterDNS: [10.9.9.9]\nclusterDomain: x\nfailSwapOn: true", line).unwrap().settings;
+    let line = "--fail_swap_on=false --seccomp-default --oom-score-adj -500 --hostname-override \
+                Edge-1 --cluster-domain= --cluster-dns 10.0.0.1,10.0.0.2 --cluster-dns=fd00::1 \
+                --node-labels a=1 --node-labels node.kubernetes.io/b= --eviction-hard \
+                memory.available<1Ki,nodefs.available<2.5%,pid.available<0% \
+                --register-with-taints z:NoExecute --register-with-taints \
+                a=b:NoSchedule,c:NoExecute";
+    let s = with_file(
+        "clusterDNS: [10.9.9.9]\nclusterDomain: x\nfailSwapOn: true",
+        line,
+    )
+    .unwrap()
+    .settings;
     assert!(!s.fail_swap_on && s.seccomp_default && s.cluster_domain.is_empty());
-    assert_eq!((s.oom_score_adj, &*s.node_name, s.cluster_dns.len(), s.node_labels.len()), (-500, "edge-1", 3, 2));
-    assert_eq!(s.eviction_hard.values().map(|threshold| threshold.of(1000)).collect::<Vec<_>>(), [1024, 25]);
-    assert_eq!(s.register_with_taints.iter().map(|t| t.value.as_deref()).collect::<Vec<_>>(), [Some("b"), None]);
-    assert_eq!(parse("--max-pod=1").unwrap_err().kind(), clap::error::ErrorKind::UnknownArgument);
+    assert_eq!(
+        (
+            s.oom_score_adj,
+            &*s.node_name,
+            s.cluster_dns.len(),
+            s.node_labels.len()
+        ),
+        (-500, "edge-1", 3, 2)
+    );
+    assert_eq!(
+        s.eviction_hard
+            .values()
+            .map(|threshold| threshold.of(1000))
+            .collect::<Vec<_>>(),
+        [1024, 25]
+    );
+    assert_eq!(
+        s.register_with_taints
+            .iter()
+            .map(|t| t.value.as_deref())
+            .collect::<Vec<_>>(),
+        [Some("b"), None]
+    );
+    assert_eq!(
+        parse("--max-pod=1").unwrap_err().kind(),
+        clap::error::ErrorKind::UnknownArgument
+    );
 }
 
 #[test]
 fn drop_ins_merge_in_order_between_the_file_and_the_flags() {
     let files = [
-        ("k.yaml", "maxPods: 1\nport: 1\npodsPerCore: 1\nstaticPodPath: pods\nkubeReserved: {cpu: 1, memory: 1Gi}"),
-        ("d/10.conf", "maxPods: 2\nport: 2\nkubeReserved: {memory: null, pid: '9'}\nclusterDNS: [10.0.0.1]"),
-        ("d/20/a.conf", "maxPods: 3\npodsPerCore: null\nclusterDNS: [10.0.0.2]\nplimsoll: {offlineCache: true}"),
+        (
+            "k.yaml",
+            "maxPods: 1\nport: 1\npodsPerCore: 1\nstaticPodPath: pods\nkubeReserved: {cpu: 1, \
+             memory: 1Gi}",
+        ),
+        (
+            "d/10.conf",
+            "maxPods: 2\nport: 2\nkubeReserved: {memory: null, pid: '9'}\nclusterDNS: [10.0.0.1]",
+        ),
+        (
+            "d/20/a.conf",
+            "maxPods: 3\npodsPerCore: null\nclusterDNS: [10.0.0.2]\nplimsoll: {offlineCache: true}",
+        ),
         ("d/30.conf", "evictionHard: {memory.available: 1Gi}"),
         ("d/40.conf.bak", "maxPods: 4"),
     ];
-    let Loaded { settings: s, warnings } = load_from(&files, "--config @k.yaml --config-dir @d --port 5").unwrap();
-    assert_eq!((s.max_pods, s.port, s.pods_per_core, s.offline_cache), (3, 5, None, true));
+    let Loaded {
+        settings: s,
+        warnings,
+    } = load_from(&files, "--config @k.yaml --config-dir @d --port 5").unwrap();
+    assert_eq!(
+        (s.max_pods, s.port, s.pods_per_core, s.offline_cache),
+        (3, 5, None, true)
+    );
     assert_eq!(s.kube_reserved.keys().collect::<Vec<_>>(), ["cpu", "pid"]);
     assert_eq!(s.cluster_dns, [std::net::IpAddr::from([10, 0, 0, 2])]);
-    assert_eq!((s.eviction_hard.len(), s.eviction_hard["memory.available"].of(0)), (5, 1 << 30));
-    assert_eq!(s.static_pod_path.unwrap().parent().unwrap().parent().unwrap(), std::env::temp_dir());
-    assert_eq!(warnings, ["d/40.conf.bak: skipped, since a drop-in's name must end in .conf"]);
+    assert_eq!(
+        (
+            s.eviction_hard.len(),
+            s.eviction_hard["memory.available"].of(0)
+        ),
+        (5, 1 << 30)
+    );
+    assert_eq!(
+        s.static_pod_path
+            .unwrap()
+            .parent()
+            .unwrap()
+            .parent()
+            .unwrap(),
+        std::env::temp_dir()
+    );
+    assert_eq!(
+        warnings,
+        ["d/40.conf.bak: skipped, since a drop-in's name must end in .conf"]
+    );
 }
 
 #[test]
 fn some_defaults_follow_other_fields() {
-    let body = "nodeStatusUpdateFrequency: 4s\ncontainerRuntimeEndpoint: unix:///x\nevictionHard: {pid.available: 1%}";
+    let body = "nodeStatusUpdateFrequency: 4s\ncontainerRuntimeEndpoint: unix:///x\nevictionHard: \
+                {pid.available: 1%}";
     let s = with_file(body, "").unwrap().settings;
-    assert_eq!((s.node_status_report_frequency.as_secs(), &*s.image_service_endpoint), (4, "unix:///x"));
+    assert_eq!(
+        (
+            s.node_status_report_frequency.as_secs(),
+            &*s.image_service_endpoint
+        ),
+        (4, "unix:///x")
+    );
     assert_eq!(s.eviction_hard.len(), 1);
-    let merged = with_file(&format!("{body}\nmergeDefaultEvictionSettings: true"), "").unwrap().settings;
+    let merged = with_file(&format!("{body}\nmergeDefaultEvictionSettings: true"), "")
+        .unwrap()
+        .settings;
     assert_eq!(merged.eviction_hard.len(), 6);
 }
 
 #[test]
 fn eviction_is_set_by_signal() {
-    let line = "--eviction-soft memory.available<1Ki --eviction-soft-grace-period memory.available=1m30s \
-                --eviction-minimum-reclaim nodefs.available=5%,memory.available=0 --eviction-max-pod-grace-period=-1";
-    let Loaded { settings: s, warnings } = with_file("evictionPressureTransitionPeriod: 0s", line).unwrap();
+    let line = "--eviction-soft memory.available<1Ki --eviction-soft-grace-period \
+                memory.available=1m30s --eviction-minimum-reclaim \
+                nodefs.available=5%,memory.available=0 --eviction-max-pod-grace-period=-1";
+    let Loaded {
+        settings: s,
+        warnings,
+    } = with_file("evictionPressureTransitionPeriod: 0s", line).unwrap();
     assert_eq!(s.eviction_soft["memory.available"].of(0), 1024);
-    assert_eq!(s.eviction_soft_grace_period["memory.available"].as_secs(), 90);
+    assert_eq!(
+        s.eviction_soft_grace_period["memory.available"].as_secs(),
+        90
+    );
     assert_eq!(s.eviction_minimum_reclaim["nodefs.available"].of(1000), 50);
-    assert_eq!((s.eviction_max_pod_grace_period, s.eviction_pressure_transition_period.as_secs()), (None, 300));
+    assert_eq!(
+        (
+            s.eviction_max_pod_grace_period,
+            s.eviction_pressure_transition_period.as_secs()
+        ),
+        (None, 300)
+    );
     assert!(s.local_storage_capacity_isolation && warnings.is_empty());
 
     for (body, words) in [
-        ("evictionSoft: {pid.available: 5%}", "evictionSoft: pid.available needs an entry in evictionSoftGracePeriod"),
-        ("evictionSoftGracePeriod: {pid.available: -1s}", "evictionSoftGracePeriod.pid.available: -1s is negative"),
-        ("evictionMinimumReclaim: {memory: 1Mi}", "\"memory\" is not one of memory.available"),
+        (
+            "evictionSoft: {pid.available: 5%}",
+            "evictionSoft: pid.available needs an entry in evictionSoftGracePeriod",
+        ),
+        (
+            "evictionSoftGracePeriod: {pid.available: -1s}",
+            "evictionSoftGracePeriod.pid.available: -1s is negative",
+        ),
+        (
+            "evictionMinimumReclaim: {memory: 1Mi}",
+            "\"memory\" is not one of memory.available",
+        ),
     ] {
         let error = with_file(body, "").unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
@@ -189,8 +357,13 @@ fn eviction_is_set_by_signal() {
 
 #[test]
 fn what_has_no_effect_gets_one_warning() {
-    let body = "failCgroupV1: true\nhairpinMode: none\nmaxpods: 5\nlogging: {colour: 1}\nhttpCheckFrequency: 20000ms";
-    let loaded = with_file(body, "--hairpin-mode hairpin-veth --lock-file=a --lock-file=b").unwrap();
+    let body = "failCgroupV1: true\nhairpinMode: none\nmaxpods: 5\nlogging: {colour: \
+                1}\nhttpCheckFrequency: 20000ms";
+    let loaded = with_file(
+        body,
+        "--hairpin-mode hairpin-veth --lock-file=a --lock-file=b",
+    )
+    .unwrap();
     let expected = [
         "k.yaml:5: maxpods: unknown field, ignored (did you mean maxPods?)",
         "k.yaml:6: logging.colour: unknown field, ignored",
@@ -204,10 +377,12 @@ fn what_has_no_effect_gets_one_warning() {
 
 #[test]
 fn the_pinning_policy_reads_the_same_from_a_file_and_from_flags() {
-    let body = "cpuManagerPolicy: static\nreservedSystemCPUs: 0\ncpuManagerPolicyOptions: {full-pcpus-only: 'true'}\n\
-                reservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}, {numaNode: 1, limits: {hugepages-2Mi: 2097152}}]";
-    let flags = "--cpu-manager-policy static --reserved-cpus 0 --cpu-manager-policy-options full-pcpus-only=true \
-                 --reserved-memory 0:memory=1Gi --reserved-memory 1:hugepages-2Mi=2Mi";
+    let body = "cpuManagerPolicy: static\nreservedSystemCPUs: 0\ncpuManagerPolicyOptions: \
+                {full-pcpus-only: 'true'}\nreservedMemory: [{numaNode: 0, limits: {memory: 1Gi}}, \
+                {numaNode: 1, limits: {hugepages-2Mi: 2097152}}]";
+    let flags = "--cpu-manager-policy static --reserved-cpus 0 --cpu-manager-policy-options \
+                 full-pcpus-only=true --reserved-memory 0:memory=1Gi --reserved-memory \
+                 1:hugepages-2Mi=2Mi";
     let policy = with_file(body, "").unwrap().settings.pinning;
     assert_eq!(policy, with_file("", flags).unwrap().settings.pinning);
     assert!(policy.static_cpus && policy.whole_cores && policy.reserved.contains(0));
@@ -217,24 +392,55 @@ fn the_pinning_policy_reads_the_same_from_a_file_and_from_flags() {
 #[test]
 fn a_bad_field_is_named_with_its_line() {
     for (body, start) in [
-        ("port: 70000", "k.yaml:3: port: 70000 is not a whole number from 1 to 65535"),
-        ("reservedSystemCPUs: 3-1", "k.yaml:3: reservedSystemCPUs: \"3-1\" is not a number or a rising range"),
-        ("reservedMemory: [{limits: {cpu: 1}}]", "k.yaml:3: reservedMemory: \"cpu\" is not memory"),
-        ("syncFrequency: 30", "k.yaml:3: syncFrequency: expected a duration with a unit"),
-        ("syncFrequency: -1s", "k.yaml:3: syncFrequency: must not be negative"),
-        ("clusterDNS:\n- 10.0.0.1\n- dns", "k.yaml:5: clusterDNS[1]: \"dns\" is not an IP address"),
+        (
+            "port: 70000",
+            "k.yaml:3: port: 70000 is not a whole number from 1 to 65535",
+        ),
+        (
+            "reservedSystemCPUs: 3-1",
+            "k.yaml:3: reservedSystemCPUs: \"3-1\" is not a number or a rising range",
+        ),
+        (
+            "reservedMemory: [{limits: {cpu: 1}}]",
+            "k.yaml:3: reservedMemory: \"cpu\" is not memory",
+        ),
+        (
+            "syncFrequency: 30",
+            "k.yaml:3: syncFrequency: expected a duration with a unit",
+        ),
+        (
+            "syncFrequency: -1s",
+            "k.yaml:3: syncFrequency: must not be negative",
+        ),
+        (
+            "clusterDNS:\n- 10.0.0.1\n- dns",
+            "k.yaml:5: clusterDNS[1]: \"dns\" is not an IP address",
+        ),
         (
             "evictionHard:\n  memory.available: 1GB",
             "k.yaml:4: evictionHard.memory.available: \"1GB\" is not a quantity",
         ),
-        ("authentication:\n  anonymous: false", "k.yaml:4: authentication.anonymous: expected a map, found false"),
-        ("registerWithTaints:\n- {key: a, effect: Never}", "k.yaml:4: registerWithTaints[0]: \"Never\" is not one of"),
-        ("allowedUnsafeSysctls: ['kernel.*']", "k.yaml:3: allowedUnsafeSysctls[0]: \"kernel.*\" is not a namespaced"),
+        (
+            "authentication:\n  anonymous: false",
+            "k.yaml:4: authentication.anonymous: expected a map, found false",
+        ),
+        (
+            "registerWithTaints:\n- {key: a, effect: Never}",
+            "k.yaml:4: registerWithTaints[0]: \"Never\" is not one of",
+        ),
+        (
+            "allowedUnsafeSysctls: ['kernel.*']",
+            "k.yaml:3: allowedUnsafeSysctls[0]: \"kernel.*\" is not a namespaced",
+        ),
         (
             "shutdownGracePeriodByPodPriority: [{shutdownGracePeriodSeconds: 9223372036854775807}]",
-            "k.yaml:3: shutdownGracePeriodByPodPriority: shutdownGracePeriodSeconds must not be more than",
+            "k.yaml:3: shutdownGracePeriodByPodPriority: shutdownGracePeriodSeconds must not be \
+             more than",
         ),
-        ("shutdownGracePeriodCriticalPods: 1s", "k.yaml:3: shutdownGracePeriodCriticalPods: must not be more than"),
+        (
+            "shutdownGracePeriodCriticalPods: 1s",
+            "k.yaml:3: shutdownGracePeriodCriticalPods: must not be more than",
+        ),
         (
             "imagePullCredentialsVerificationPolicy: AlwaysVerify",
             "k.yaml:3: imagePullCredentialsVerificationPolicy: pods'",
@@ -243,8 +449,15 @@ fn a_bad_field_is_named_with_its_line() {
         let error = with_file(body, "").unwrap_err();
         assert!(error.starts_with(start), "{error}");
     }
-    assert!(load_from(&[], "--config @none").unwrap_err().starts_with("none: No such file"));
-    assert_eq!(load_from(&[], "--config /dev/zero").unwrap_err(), "/dev/zero: not a regular file");
+    assert!(
+        load_from(&[], "--config @none")
+            .unwrap_err()
+            .starts_with("none: No such file")
+    );
+    assert_eq!(
+        load_from(&[], "--config /dev/zero").unwrap_err(),
+        "/dev/zero: not a regular file"
+    );
 }
 
 #[test]
@@ -264,6 +477,9 @@ fn a_bad_flag_is_named() {
         "--feature-gates=KubeletEnsureSecretPulledImages=true",
     ] {
         let error = with_file("", line).unwrap_err();
-        assert!(error.starts_with(&format!("{}: ", line.split_once('=').unwrap().0)), "{line}: {error}");
+        assert!(
+            error.starts_with(&format!("{}: ", line.split_once('=').unwrap().0)),
+            "{line}: {error}"
+        );
     }
 }

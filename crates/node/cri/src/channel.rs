@@ -1,4 +1,5 @@
-//! One HTTP/2 connection for gRPC. Unlike tonic's own channel, it tells when the other side goes away.
+//! One HTTP/2 connection for gRPC. Unlike tonic's own channel, it tells when the other side goes
+//! away.
 
 use std::{
     io,
@@ -35,9 +36,12 @@ struct Connection {
 }
 
 impl Connection {
-    async fn open(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> io::Result<Self> {
-        let (sender, driver) =
-            http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    async fn open(
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    ) -> io::Result<Self> {
+        let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
         let (held, alive) = watch::channel(());
         tokio::spawn(async move {
             // Callers learn of a failure from their own requests.
@@ -51,18 +55,32 @@ impl Connection {
 impl Channel {
     pub fn unix(endpoint: &str) -> Self {
         let socket = endpoint.strip_prefix("unix://").unwrap_or(endpoint).into();
-        Self(Arc::new(Shared { socket: Some(socket), authority: "localhost".into(), connection: Mutex::new(None) }))
+        Self(Arc::new(Shared {
+            socket: Some(socket),
+            authority: "localhost".into(),
+            connection: Mutex::new(None),
+        }))
     }
 
     /// A channel that lasts as long as `stream`.
     pub async fn over(stream: TcpStream) -> io::Result<Self> {
         let authority = stream.peer_addr()?.to_string();
         let connection = Mutex::new(Some(Connection::open(stream).await?));
-        Ok(Self(Arc::new(Shared { socket: None, authority, connection })))
+        Ok(Self(Arc::new(Shared {
+            socket: None,
+            authority,
+            connection,
+        })))
     }
 
     pub(crate) async fn disconnected(&self) {
-        let alive = self.0.connection.lock().await.as_ref().map(|connection| connection.alive.clone());
+        let alive = self
+            .0
+            .connection
+            .lock()
+            .await
+            .as_ref()
+            .map(|connection| connection.alive.clone());
         if let Some(mut alive) = alive {
             while alive.changed().await.is_ok() {}
         }
@@ -70,13 +88,19 @@ impl Channel {
 
     async fn sender(&self) -> io::Result<http2::SendRequest<Body>> {
         let mut slot = self.0.connection.lock().await;
-        if let Some(connection) = slot.as_ref().filter(|connection| !connection.sender.is_closed()) {
+        if let Some(connection) = slot
+            .as_ref()
+            .filter(|connection| !connection.sender.is_closed())
+        {
             return Ok(connection.sender.clone());
         }
         let socket = self.0.socket.as_ref().ok_or(io::ErrorKind::NotConnected)?;
-        let stream = UnixStream::connect(socket)
-            .await
-            .map_err(|error| io::Error::new(error.kind(), format!("can't connect to {}: {error}", socket.display())))?;
+        let stream = UnixStream::connect(socket).await.map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("can't connect to {}: {error}", socket.display()),
+            )
+        })?;
         Ok(slot.insert(Connection::open(stream).await?).sender.clone())
     }
 
@@ -87,7 +111,11 @@ impl Channel {
             .path_and_query(request.uri().path())
             .build()
             .map_err(io::Error::other)?;
-        self.sender().await?.send_request(request).await.map_err(io::Error::other)
+        self.sender()
+            .await?
+            .send_request(request)
+            .await
+            .map_err(io::Error::other)
     }
 }
 
@@ -102,6 +130,9 @@ impl tower::Service<http::Request<Body>> for Channel {
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
         let sent = self.clone().send(request);
-        Box::pin(async { sent.await.map_err(|error| Status::unavailable(error.to_string())) })
+        Box::pin(async {
+            sent.await
+                .map_err(|error| Status::unavailable(error.to_string()))
+        })
     }
 }

@@ -6,7 +6,8 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::decide::pressure::{Hold, Pressure};
 
-/// A condition that no threshold raised holds at least this long, by when every signal has been measured.
+/// A condition that no threshold raised holds at least this long, by when every signal has been
+/// measured.
 const LEAST_RAISED: Duration = Duration::from_secs(5);
 
 /// Clones share one state.
@@ -19,7 +20,10 @@ pub struct Conditions {
 impl Conditions {
     /// A condition stays for `transition` after its cause has gone.
     pub fn new(transition: Duration) -> Self {
-        Self { state: watch::Sender::default(), transition }
+        Self {
+            state: watch::Sender::default(),
+            transition,
+        }
     }
 
     pub fn current(&self) -> Pressure {
@@ -28,16 +32,24 @@ impl Conditions {
 
     /// Returns once the conditions differ from `known`.
     pub async fn differ_from(&self, known: Pressure) {
-        drop(self.state.subscribe().wait_for(|hold| hold.shown != known).await);
+        drop(
+            self.state
+                .subscribe()
+                .wait_for(|hold| hold.shown != known)
+                .await,
+        );
     }
 
-    /// Raises conditions as if their causes had just been seen. With what the Node shows, this carries on from the
-    /// agent that ran before.
+    /// Raises conditions as if their causes had just been seen. With what the Node shows, this
+    /// carries on from the agent that ran before.
     pub fn raise(&self, raised: Pressure) {
-        self.state.send_if_modified(|hold| hold.extend(raised, Instant::now() + self.transition.max(LEAST_RAISED)));
+        self.state.send_if_modified(|hold| {
+            hold.extend(raised, Instant::now() + self.transition.max(LEAST_RAISED))
+        });
     }
 
     pub(crate) fn note(&self, met: Pressure, now: Instant) {
-        self.state.send_if_modified(|hold| hold.note(met, now, self.transition));
+        self.state
+            .send_if_modified(|hold| hold.note(met, now, self.transition));
     }
 }

@@ -45,7 +45,11 @@ pub struct Monitor<N> {
 }
 
 impl<N: Node> Monitor<N> {
-    pub fn new(shared: Arc<Shared<N>>, conditions: Conditions, growth: Option<watch::Sender<u64>>) -> Self {
+    pub fn new(
+        shared: Arc<Shared<N>>,
+        conditions: Conditions,
+        growth: Option<watch::Sender<u64>>,
+    ) -> Self {
         let settings = &shared.settings;
         let policy = Policy {
             hard: &settings.eviction_hard,
@@ -77,10 +81,15 @@ impl<N: Node> Monitor<N> {
         loop {
             let looked = Instant::now();
             self.ask_for_notices().await;
-            let notices = self.notices.as_ref().and_then(|(_, notices)| notices.as_ref());
+            let notices = self
+                .notices
+                .as_ref()
+                .and_then(|(_, notices)| notices.as_ref());
             let notice = async {
                 match notices {
-                    Some(notices) if notices.next().await.is_ok() => sleep_until(looked + NOTICE_GAP).await,
+                    Some(notices) if notices.next().await.is_ok() => {
+                        sleep_until(looked + NOTICE_GAP).await
+                    }
                     _ => pending().await,
                 }
             };
@@ -96,7 +105,10 @@ impl<N: Node> Monitor<N> {
 
     pub fn look(&mut self) {
         let (mut readings, now) = (Readings::default(), Instant::now());
-        for signal in Signal::ALL.into_iter().filter(|signal| self.rules.iter().any(|rule| rule.signal == *signal)) {
+        for signal in Signal::ALL
+            .into_iter()
+            .filter(|signal| self.rules.iter().any(|rule| rule.signal == *signal))
+        {
             readings.set(signal, self.shared.gauges.read(signal));
         }
         let (met, breaches) = thresholds::observe(&mut self.rules, &readings, now);
@@ -115,24 +127,42 @@ impl<N: Node> Monitor<N> {
 
     async fn look_for_thrashing(&mut self) {
         let shared = &self.shared;
-        if let Some(found) = self.churn.look(&self.readings, &shared.gauges.reader, || shared.node.tenants()).await {
-            self.conditions.raise(Pressure { memory: true, ..Pressure::default() });
+        if let Some(found) = self
+            .churn
+            .look(&self.readings, &shared.gauges.reader, || {
+                shared.node.tenants()
+            })
+            .await
+        {
+            self.conditions.raise(Pressure {
+                memory: true,
+                ..Pressure::default()
+            });
             self.announce(found.signal);
             self.begin(Cause::Thrashing(found));
         }
     }
 
     fn announce(&self, signal: Signal) {
-        self.shared.node.warn("EvictionThresholdMet", format!("Attempting to reclaim {}", signal.resource_name()));
+        self.shared.node.warn(
+            "EvictionThresholdMet",
+            format!("Attempting to reclaim {}", signal.resource_name()),
+        );
     }
 
-    /// One pod goes at a time, since that may end several shortages. Only a more urgent one doesn't wait.
+    /// One pod goes at a time, since that may end several shortages. Only a more urgent one doesn't
+    /// wait.
     fn begin(&mut self, cause: Cause) {
-        let resting = self.resting.iter().any(|(signal, _)| *signal == cause.signal());
+        let resting = self
+            .resting
+            .iter()
+            .any(|(signal, _)| *signal == cause.signal());
         if !resting && self.under_way.iter().all(|other| *other < cause.urgency()) {
             self.under_way.push(cause.urgency());
             let relief = tokio::spawn(relieve(self.shared.clone(), cause));
-            self.reliefs.push(Box::pin(async move { (cause, relief.await.unwrap_or_default()) }));
+            self.reliefs.push(Box::pin(async move {
+                (cause, relief.await.unwrap_or_default())
+            }));
         }
     }
 
@@ -143,7 +173,11 @@ impl<N: Node> Monitor<N> {
             self.churn = Churn::default();
         }
         if !acted {
-            let rest = Duration::from_secs(if cause.signal().resource() == Resource::Disk { 10 } else { 1 });
+            let rest = Duration::from_secs(if cause.signal().resource() == Resource::Disk {
+                10
+            } else {
+                1
+            });
             self.resting.push((cause.signal(), Instant::now() + rest));
         }
     }
@@ -151,7 +185,10 @@ impl<N: Node> Monitor<N> {
     fn follow_growth(&mut self) {
         let Some(growth) = &self.growth else { return };
         let before = std::mem::replace(&mut self.room, self.shared.gauges.room());
-        let taken = before.into_iter().zip(self.room).filter_map(|(before, now)| before?.checked_sub(now?));
+        let taken = before
+            .into_iter()
+            .zip(self.room)
+            .filter_map(|(before, now)| before?.checked_sub(now?));
         self.grown += taken.sum::<u64>();
         if self.grown - *growth.borrow() >= GROWTH_STEP {
             growth.send_replace(self.grown);
@@ -159,19 +196,37 @@ impl<N: Node> Monitor<N> {
     }
 
     async fn ask_for_notices(&mut self) {
-        let Some((level, group)) = self.readings.get(Signal::PodsMemory).zip(self.shared.gauges.pods.as_ref()) else {
+        let Some((level, group)) = self
+            .readings
+            .get(Signal::PodsMemory)
+            .zip(self.shared.gauges.pods.as_ref())
+        else {
             return;
         };
-        if self.notices.as_ref().is_some_and(|(limit, _)| *limit == level.capacity) {
+        if self
+            .notices
+            .as_ref()
+            .is_some_and(|(limit, _)| *limit == level.capacity)
+        {
             return;
         }
-        // Usage runs ahead of the working set by the cache, so the marks go on from each threshold towards the limit.
-        let rules = self.rules.iter().filter(|rule| rule.signal == Signal::PodsMemory);
-        let margins = rules.flat_map(|rule| [4, 3, 2, 1].map(|quarters| rule.threshold(level) / 4 * quarters));
-        let (marks, group) =
-            (Vec::from_iter(margins.map(|margin| level.capacity.saturating_sub(margin))), group.clone());
-        let warn =
-            |error: &_| tracing::warn!("the kernel gives no notice of low memory, so it is only polled: {error}");
+        // Usage runs ahead of the working set by the cache, so the marks go on from each threshold
+        // towards the limit.
+        let rules = self
+            .rules
+            .iter()
+            .filter(|rule| rule.signal == Signal::PodsMemory);
+        let margins = rules
+            .flat_map(|rule| [4, 3, 2, 1].map(|quarters| rule.threshold(level) / 4 * quarters));
+        let (marks, group) = (
+            Vec::from_iter(margins.map(|margin| level.capacity.saturating_sub(margin))),
+            group.clone(),
+        );
+        let warn = |error: &_| {
+            tracing::warn!(
+                "the kernel gives no notice of low memory, so it is only polled: {error}"
+            )
+        };
         let notices = blocking(move || Notices::open(&group, &marks).inspect_err(warn).ok()).await;
         self.notices = Some((level.capacity, notices));
     }

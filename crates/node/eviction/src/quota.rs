@@ -23,15 +23,28 @@ pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receive
     loop {
         let mut before = std::mem::take(&mut scans);
         let grown = *growth.borrow_and_update();
-        for tenant in shared.node.tenants().into_iter().filter(|tenant| !tenant.critical) {
-            let Some(limits) = Limits::of(tenant.spec()) else { continue };
+        for tenant in shared
+            .node
+            .tenants()
+            .into_iter()
+            .filter(|tenant| !tenant.critical)
+        {
+            let Some(limits) = Limits::of(tenant.spec()) else {
+                continue;
+            };
             let scan = match before.remove(&tenant.uid()) {
-                Some(scan) if scan.is_none_or(|scan| scan.next(grown) > Instant::now() + SLACK) => scan,
+                Some(scan) if scan.is_none_or(|scan| scan.next(grown) > Instant::now() + SLACK) => {
+                    scan
+                }
                 _ => Box::pin(check(&shared, &tenant, &limits, grown)).await,
             };
             scans.insert(tenant.uid(), scan);
         }
-        let due = scans.values().flatten().map(|scan| scan.next(grown)).fold(Instant::now() + SWEEP, Instant::min);
+        let due = scans
+            .values()
+            .flatten()
+            .map(|scan| scan.next(grown))
+            .fold(Instant::now() + SWEEP, Instant::min);
         if let Ok(Err(_)) = tokio::time::timeout_at(due, growth.changed()).await {
             return;
         }
@@ -39,24 +52,45 @@ pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receive
 }
 
 /// How much more the pod may write, or its eviction if it is over a limit.
-pub async fn headroom<N: Node>(shared: &Shared<N>, tenant: &Tenant, limits: &Limits) -> Result<u64, Eviction> {
+pub async fn headroom<N: Node>(
+    shared: &Shared<N>,
+    tenant: &Tenant,
+    limits: &Limits,
+) -> Result<u64, Eviction> {
     let layout = shared.gauges.layout().await;
     let (mut places, all) = (shared.node.places(&tenant.pod), limits.cover_everything());
     places.volumes.retain(|(name, _)| limits.cover_volume(name));
     let used = sense::footprint(&shared.gauges, tenant, places, all, all).await;
     let headroom = limits.headroom(&used, layout.is_dedicated());
-    headroom.map_err(|message| Eviction { message, grace: Some(GRACE), disruption: false })
+    headroom.map_err(|message| Eviction {
+        message,
+        grace: Some(GRACE),
+        disruption: false,
+    })
 }
 
-async fn check<N: Node>(shared: &Arc<Shared<N>>, tenant: &Tenant, limits: &Limits, growth: u64) -> Option<Scan> {
-    // A wait for the runtime must not count as part of the scan, whose length sets the rest after it.
+async fn check<N: Node>(
+    shared: &Arc<Shared<N>>,
+    tenant: &Tenant,
+    limits: &Limits,
+    growth: u64,
+) -> Option<Scan> {
+    // A wait for the runtime must not count as part of the scan, whose length sets the rest after
+    // it.
     shared.gauges.layout().await;
     let began = Instant::now();
     match headroom(shared, tenant, limits).await {
         Ok(headroom) => {
             // A container may have been writing, unseen, before the status named it.
-            let partial = limits.cover_everything() && tenant.status.phase.as_deref() != Some("Running");
-            Some(Scan { ended: Instant::now(), took: began.elapsed(), growth, headroom, partial })
+            let partial =
+                limits.cover_everything() && tenant.status.phase.as_deref() != Some("Running");
+            Some(Scan {
+                ended: Instant::now(),
+                took: began.elapsed(),
+                growth,
+                headroom,
+                partial,
+            })
         }
         Err(eviction) => {
             let (shared, pod) = (shared.clone(), tenant.pod.clone());

@@ -1,4 +1,5 @@
-//! One step against a shortage: free what no pod needs, or else evict one pod, and wait until the figures show it.
+//! One step against a shortage: free what no pod needs, or else evict one pod, and wait until the
+//! figures show it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -68,21 +69,38 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
         None => shared.cgroup_usage(&cause, &tenants).await,
     };
     if let Cause::Thrashing(found) = &cause {
-        usage.iter_mut().flatten().filter(|usage| !found.is_eased_by(**usage)).for_each(|usage| *usage = 0);
+        usage
+            .iter_mut()
+            .flatten()
+            .filter(|usage| !found.is_eased_by(**usage))
+            .for_each(|usage| *usage = 0);
     }
-    let claims = Vec::from_iter(tenants.iter().zip(usage).map(|(tenant, usage)| Claim {
-        priority: tenant.spec().priority.unwrap_or_default(),
-        request: pod_requests(tenant.spec()).get(signal.resource_name()).max(0) as u64,
-        usage,
+    let claims = Vec::from_iter(tenants.iter().zip(usage).map(|(tenant, usage)| {
+        Claim {
+            priority: tenant.spec().priority.unwrap_or_default(),
+            request: pod_requests(tenant.spec())
+                .get(signal.resource_name())
+                .max(0) as u64,
+            usage,
+        }
     }));
-    let Some((tenant, claim)) = rank::first(&claims).and_then(|first| tenants.get(first).zip(claims.get(first))) else {
-        tracing::warn!("the node is low on {}, but has no pod that may be evicted", signal.resource_name());
+    let Some((tenant, claim)) =
+        rank::first(&claims).and_then(|first| tenants.get(first).zip(claims.get(first)))
+    else {
+        tracing::warn!(
+            "the node is low on {}, but has no pod that may be evicted",
+            signal.resource_name()
+        );
         return false;
     };
     let message = match &mut cause {
         Cause::Threshold(breach) => {
             // Measuring the pods took time.
-            let Some(level) = shared.gauges.read(signal).filter(|level| level.available < breach.goal) else {
+            let Some(level) = shared
+                .gauges
+                .read(signal)
+                .filter(|level| level.available < breach.goal)
+            else {
                 return true;
             };
             breach.level = level;
@@ -90,8 +108,20 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
         }
         Cause::Thrashing(found) => words::thrashing(found, claim),
     };
-    let grace = grace(cause.urgency(), shared.settings.eviction_max_pod_grace_period);
-    shared.evict(tenant, Eviction { message, grace, disruption: true }).await;
+    let grace = grace(
+        cause.urgency(),
+        shared.settings.eviction_max_pod_grace_period,
+    );
+    shared
+        .evict(
+            tenant,
+            Eviction {
+                message,
+                grace,
+                disruption: true,
+            },
+        )
+        .await;
     if let Cause::Threshold(breach) = &cause {
         shared.settles(breach).await;
     }
@@ -116,13 +146,16 @@ impl<N: Node> Shared<N> {
         tenants
     }
 
-    /// A pod that is over its own limit on storage goes in any case, and that may spare all others. Says whether one went.
+    /// A pod that is over its own limit on storage goes in any case, and that may spare all others.
+    /// Says whether one went.
     async fn evict_one_over_its_limit(&self, breach: &Breach) -> bool {
         if !self.settings.local_storage_capacity_isolation {
             return false;
         }
         for tenant in self.evictable() {
-            let Some(limits) = Limits::of(tenant.spec()) else { continue };
+            let Some(limits) = Limits::of(tenant.spec()) else {
+                continue;
+            };
             if let Err(eviction) = quota::headroom(self, &tenant, &limits).await {
                 self.evict(&tenant, eviction).await;
                 self.settles(breach).await;
@@ -132,16 +165,27 @@ impl<N: Node> Shared<N> {
         false
     }
 
-    /// Frees what no pod needs, on a file system with these `contents`. Says whether to look again before a pod goes.
+    /// Frees what no pod needs, on a file system with these `contents`. Says whether to look again
+    /// before a pod goes.
     async fn reclaim(&self, breach: &Breach, contents: Contents) -> bool {
-        if contents.layers && self.node.remove_dead_containers().await && self.settles(breach).await {
+        if contents.layers && self.node.remove_dead_containers().await && self.settles(breach).await
+        {
             return true;
         }
-        let Some(level) = self.gauges.read(breach.signal).filter(|level| level.available < breach.goal) else {
+        let Some(level) = self
+            .gauges
+            .read(breach.signal)
+            .filter(|level| level.available < breach.goal)
+        else {
             return true;
         };
-        let bytes = if breach.signal.is_bytes() { breach.goal - level.available } else { u64::MAX };
-        // An image's size is only the runtime's estimate, so whatever went, the next step looks for more.
+        let bytes = if breach.signal.is_bytes() {
+            breach.goal - level.available
+        } else {
+            u64::MAX
+        };
+        // An image's size is only the runtime's estimate, so whatever went, the next step looks for
+        // more.
         let removed = contents.images && self.node.remove_unused_images(bytes).await;
         if removed {
             self.settles(breach).await;
@@ -157,40 +201,93 @@ impl<N: Node> Shared<N> {
             (_, Resource::Memory) => |group| Some(sense::held(&group.memory()?)),
             _ => Cgroup::tasks,
         };
-        let groups = Vec::from_iter(tenants.iter().map(|tenant| tenant.cgroup(&self.gauges.reader)));
-        blocking(move || groups.iter().map(|group| Some(read(group.as_ref()?).unwrap_or_default())).collect()).await
+        let groups = Vec::from_iter(
+            tenants
+                .iter()
+                .map(|tenant| tenant.cgroup(&self.gauges.reader)),
+        );
+        blocking(move || {
+            groups
+                .iter()
+                .map(|group| Some(read(group.as_ref()?).unwrap_or_default()))
+                .collect()
+        })
+        .await
     }
 
     /// What each pod has on the file system that is short.
-    async fn disk_usage(&self, signal: Signal, contents: Contents, tenants: &[Tenant]) -> Vec<Option<u64>> {
-        let Contents { volumes_and_logs, layers, .. } = contents;
+    async fn disk_usage(
+        &self,
+        signal: Signal,
+        contents: Contents,
+        tenants: &[Tenant],
+    ) -> Vec<Option<u64>> {
+        let Contents {
+            volumes_and_logs,
+            layers,
+            ..
+        } = contents;
         if !volumes_and_logs && !layers {
-            // Images are shared, so no pod's part can be measured. Ending one still lets its images go.
-            return tenants.iter().map(|tenant| if tenant.holds_an_image() { None } else { Some(0) }).collect();
+            // Images are shared, so no pod's part can be measured. Ending one still lets its images
+            // go.
+            return tenants
+                .iter()
+                .map(|tenant| {
+                    if tenant.holds_an_image() {
+                        None
+                    } else {
+                        Some(0)
+                    }
+                })
+                .collect();
         }
         let mut all = Vec::new();
         for tenant in tenants {
             let mut places = self.node.places(&tenant.pod);
             places.volumes.retain(|_| volumes_and_logs);
-            let found = sense::footprint(&self.gauges, tenant, places, volumes_and_logs, layers).await;
+            let found =
+                sense::footprint(&self.gauges, tenant, places, volumes_and_logs, layers).await;
             let parts = found.volumes.iter().chain(&found.logs).chain(&found.layers);
-            let used: u64 = parts.map(|(_, usage)| if signal.is_bytes() { usage.bytes } else { usage.inodes }).sum();
-            // A pod that is between two runs has no layer to measure, but its end frees its dead containers and images.
+            let used: u64 = parts
+                .map(|(_, usage)| {
+                    if signal.is_bytes() {
+                        usage.bytes
+                    } else {
+                        usage.inodes
+                    }
+                })
+                .sum();
+            // A pod that is between two runs has no layer to measure, but its end frees its dead
+            // containers and images.
             all.push(Some(used).filter(|used| *used > 0 || !(layers && tenant.holds_an_image())));
         }
         all
     }
 
     async fn evict(&self, tenant: &Tenant, eviction: Eviction) {
-        let own = tenant.spec().termination_grace_period_seconds.unwrap_or(30).clamp(0, u32::MAX.into());
-        let grace = eviction.grace.unwrap_or(Duration::MAX).min(Duration::from_secs(own as u64));
-        if timeout(grace + PATIENCE, self.node.evict(&tenant.pod, eviction)).await.is_err() {
-            tracing::warn!("the evicted pod {} hasn't ended in time: going on without it", tenant.uid());
+        let own = tenant
+            .spec()
+            .termination_grace_period_seconds
+            .unwrap_or(30)
+            .clamp(0, u32::MAX.into());
+        let grace = eviction
+            .grace
+            .unwrap_or(Duration::MAX)
+            .min(Duration::from_secs(own as u64));
+        if timeout(grace + PATIENCE, self.node.evict(&tenant.pod, eviction))
+            .await
+            .is_err()
+        {
+            tracing::warn!(
+                "the evicted pod {} hasn't ended in time: going on without it",
+                tenant.uid()
+            );
             lock(&self.stuck).push(tenant.uid());
         }
     }
 
-    /// Waits while what was freed is still arriving: a runtime deletes layers in its own time. Says whether it sufficed.
+    /// Waits while what was freed is still arriving: a runtime deletes layers in its own time. Says
+    /// whether it sufficed.
     async fn settles(&self, breach: &Breach) -> bool {
         let quiet = match breach.signal.resource() {
             Resource::Disk => Duration::from_secs(2),
@@ -198,7 +295,11 @@ impl<N: Node> Shared<N> {
         };
         let (mut best, mut rose) = (0, Instant::now());
         let last = rose + 10 * quiet;
-        while let Some(level) = self.gauges.read(breach.signal).filter(|level| level.available < breach.goal) {
+        while let Some(level) = self
+            .gauges
+            .read(breach.signal)
+            .filter(|level| level.available < breach.goal)
+        {
             let now = Instant::now();
             if level.available > best {
                 (best, rose) = (level.available, now);
@@ -219,7 +320,8 @@ mod tests {
     #[test]
     fn only_a_hard_memory_threshold_kills_a_pod_unwarned() {
         let seconds = |urgency| grace(urgency, Some(Duration::ZERO)).unwrap().as_secs();
-        let hard = [Resource::Memory, Resource::Disk, Resource::Pids].map(|resource| seconds((true, resource)));
+        let hard = [Resource::Memory, Resource::Disk, Resource::Pids]
+            .map(|resource| seconds((true, resource)));
         assert_eq!((hard, seconds((false, Resource::Memory))), ([0, 1, 1], 1));
     }
 }

@@ -28,19 +28,41 @@ impl Tenant {
         reader.pod(Qos::of(self.spec()), &self.uid())
     }
 
-    /// The name and the runtime's ID of each container that is running. kubelet counts no other against a pod.
+    /// The name and the runtime's ID of each container that is running. kubelet counts no other
+    /// against a pod.
     pub(crate) fn containers(&self) -> impl Iterator<Item = (&str, &str)> {
         let status = &*self.status;
-        let lists = [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses];
+        let lists = [
+            &status.init_container_statuses,
+            &status.container_statuses,
+            &status.ephemeral_container_statuses,
+        ];
         let all = lists.into_iter().flatten().flatten();
-        all.filter(|container| container.state.as_ref().is_some_and(|state| state.running.is_some()))
-            .filter_map(|container| Some((&*container.name, container.container_id.as_ref()?.rsplit('/').next()?)))
+        all.filter(|container| {
+            container
+                .state
+                .as_ref()
+                .is_some_and(|state| state.running.is_some())
+        })
+        .filter_map(|container| {
+            Some((
+                &*container.name,
+                container.container_id.as_ref()?.rsplit('/').next()?,
+            ))
+        })
     }
 
     /// Whether it has had a container, which keeps an image from being removed.
     pub(crate) fn holds_an_image(&self) -> bool {
-        let lists = [&self.status.init_container_statuses, &self.status.container_statuses];
-        lists.into_iter().flatten().flatten().any(|container| container.container_id.is_some())
+        let lists = [
+            &self.status.init_container_statuses,
+            &self.status.container_statuses,
+        ];
+        lists
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|container| container.container_id.is_some())
     }
 }
 
@@ -52,13 +74,16 @@ mod tests {
 
     #[test]
     fn an_init_container_that_has_finished_counts_for_nothing() {
-        let container =
-            |name: &str, state| json!({"name": name, "containerID": format!("cri://{name}"), "state": state});
+        let container = |name: &str, state| json!({"name": name, "containerID": format!("cri://{name}"), "state": state});
         let status = json!({
             "initContainerStatuses": [container("init", json!({"terminated": {}}))],
             "containerStatuses": [container("main", json!({"running": {}}))],
         });
-        let tenant = Tenant { pod: Arc::default(), status: Arc::new(from_value(status).unwrap()), critical: false };
+        let tenant = Tenant {
+            pod: Arc::default(),
+            status: Arc::new(from_value(status).unwrap()),
+            critical: false,
+        };
         assert_eq!(Vec::from_iter(tenant.containers()), [("main", "main")]);
     }
 }

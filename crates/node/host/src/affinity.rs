@@ -16,10 +16,12 @@ const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// False in a sandbox or a container, where the kernel's settings are someone else's.
 pub fn is_the_host() -> bool {
-    std::fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace == Path::new(FIRST_PID_NAMESPACE))
+    std::fs::read_link("/proc/self/ns/pid")
+        .is_ok_and(|namespace| namespace == Path::new(FIRST_PID_NAMESPACE))
 }
 
-/// Keeps systemd and its services on `cpus` until the next boot. On cgroup v1 it reaches only the services that start later.
+/// Keeps systemd and its services on `cpus` until the next boot. On cgroup v1 it reaches only the
+/// services that start later.
 pub async fn confine_system(cpus: &CpuSet) -> Result<(), Error> {
     if !Path::new("/run/systemd/system").is_dir() {
         return Err(Error::NoSystemd);
@@ -30,7 +32,13 @@ pub async fn confine_system(cpus: &CpuSet) -> Result<(), Error> {
     let (connection, until_reboot) = (bus::connect().await?, true);
     for unit in UNITS {
         let properties = vec![("AllowedCPUs", Variant::from(mask(cpus)))];
-        SYSTEMD.call(&connection, "SetUnitProperties", &(unit, until_reboot, properties)).await?;
+        SYSTEMD
+            .call(
+                &connection,
+                "SetUnitProperties",
+                &(unit, until_reboot, properties),
+            )
+            .await?;
     }
     Ok(())
 }
@@ -38,9 +46,15 @@ pub async fn confine_system(cpus: &CpuSet) -> Result<(), Error> {
 /// Sets the affinity of all threads of a process. Its cgroup still bounds it.
 pub fn set(process: i32, cpus: &CpuSet) -> Result<(), Error> {
     let (mut mask, folder) = (thread::CpuSet::new(), format!("/proc/{process}/task"));
-    cpus.iter().map(|cpu| cpu as usize).filter(|cpu| *cpu < thread::CpuSet::MAX_CPU).for_each(|cpu| mask.set(cpu));
+    cpus.iter()
+        .map(|cpu| cpu as usize)
+        .filter(|cpu| *cpu < thread::CpuSet::MAX_CPU)
+        .for_each(|cpu| mask.set(cpu));
     // The second round catches the threads that were born during the first.
-    for thread in (0..2).flat_map(|_| files::folders(&folder)).filter_map(|name| Pid::from_raw(name.parse().ok()?)) {
+    for thread in (0..2)
+        .flat_map(|_| files::folders(&folder))
+        .filter_map(|name| Pid::from_raw(name.parse().ok()?))
+    {
         match sched_setaffinity(Some(thread), &mask) {
             Ok(()) | Err(rustix::io::Errno::SRCH) => {}
             Err(error) => return Err(Error::file("set the affinity of", &folder)(error.into())),
@@ -51,8 +65,16 @@ pub fn set(process: i32, cpus: &CpuSet) -> Result<(), Error> {
 
 /// A set as systemd takes it: a bit for each member, the lowest first.
 pub(crate) fn mask(members: &CpuSet) -> Vec<u8> {
-    let mut mask = vec![0; members.iter().last().map_or(0, |last| last as usize / 8 + 1)];
-    members.iter().for_each(|member| mask[member as usize / 8] |= 1 << (member % 8));
+    let mut mask = vec![
+        0;
+        members
+            .iter()
+            .last()
+            .map_or(0, |last| last as usize / 8 + 1)
+    ];
+    members
+        .iter()
+        .for_each(|member| mask[member as usize / 8] |= 1 << (member % 8));
     mask
 }
 

@@ -6,30 +6,53 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("can't {action} {}: {cause}", path.display())]
-    File { action: &'static str, path: PathBuf, cause: io::Error },
+    File {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("the D-Bus call {call} failed: {cause}")]
-    Bus { call: &'static str, cause: Box<zbus::Error> },
+    Bus {
+        call: &'static str,
+        cause: Box<zbus::Error>,
+    },
     #[error("systemd's job for {unit} ended with {result:?}")]
     Job { unit: String, result: String },
-    #[error("the cgroup driver is systemd, but systemd isn't running here: set cgroupDriver to cgroupfs")]
+    #[error(
+        "the cgroup driver is systemd, but systemd isn't running here: set cgroupDriver to \
+         cgroupfs"
+    )]
     NoSystemd,
     #[error("no cgroup file system is mounted")]
     NoCgroups,
     #[error("the {controller} cgroup controller is not available in {group}")]
-    NoController { controller: &'static str, group: String },
+    NoController {
+        controller: &'static str,
+        group: String,
+    },
     #[error("{0:?} can't be part of a cgroup's name")]
     Name(String),
 }
 
 impl Error {
     /// For `map_err`.
-    pub(crate) fn file(action: &'static str, path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::File { action, path: path.as_ref().to_owned(), cause }
+    pub(crate) fn file(
+        action: &'static str,
+        path: impl AsRef<Path>,
+    ) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File {
+            action,
+            path: path.as_ref().to_owned(),
+            cause,
+        }
     }
 
     /// For `map_err`.
     pub(crate) fn bus(call: &'static str) -> impl FnOnce(zbus::Error) -> Self {
-        move |cause| Self::Bus { call, cause: Box::new(cause) }
+        move |cause| Self::Bus {
+            call,
+            cause: Box::new(cause),
+        }
     }
 
     pub(crate) fn has_kind(&self, kind: io::ErrorKind) -> bool {

@@ -13,8 +13,12 @@ pub fn read(path: impl AsRef<Path>) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
-pub fn parse<T>(path: impl AsRef<Path>, parser: impl FnOnce(&str) -> Option<T>) -> Result<T, Error> {
-    parser(&read(&path)?).ok_or_else(|| Error::file("understand", path)(io::ErrorKind::InvalidData.into()))
+pub fn parse<T>(
+    path: impl AsRef<Path>,
+    parser: impl FnOnce(&str) -> Option<T>,
+) -> Result<T, Error> {
+    parser(&read(&path)?)
+        .ok_or_else(|| Error::file("understand", path)(io::ErrorKind::InvalidData.into()))
 }
 
 pub fn number(path: impl AsRef<Path>) -> Result<u64, Error> {
@@ -28,18 +32,27 @@ pub fn members(path: impl AsRef<Path>) -> Result<CpuSet, Error> {
 
 /// The bytes in a text such as `2048 kB`.
 pub fn kibibytes(text: &str) -> Option<u64> {
-    text.strip_suffix("kB")?.trim().parse::<u64>().ok()?.checked_mul(1024)
+    text.strip_suffix("kB")?
+        .trim()
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1024)
 }
 
 /// The names of the folders in a folder. One that can't be read has none.
 pub fn folders(path: impl AsRef<Path>) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).flat_map(|e| e.file_name().into_string())
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .flat_map(|e| e.file_name().into_string())
 }
 
 /// Runs work that may wait on a kernel lock or a disk away from the agent's one thread.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    match tokio::task::spawn_blocking(work)
+        .await
+        .map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.

@@ -1,4 +1,5 @@
-//! Keeps a follower's unread files open and in order, so that rotation can delete them without it losing a line.
+//! Keeps a follower's unread files open and in order, so that rotation can delete them without it
+//! losing a line.
 
 use std::collections::VecDeque;
 use std::fs::{self, File, Metadata};
@@ -36,12 +37,27 @@ impl Chain {
     pub fn open(log: &Path) -> io::Result<(Self, Arc<File>)> {
         let (rotated, first) = between_rotations(log, || files::open_latest(log))?;
         let first = Arc::new(first);
-        let seen = rotated.last().map(|newest| newest.stamp.clone()).unwrap_or_default();
-        let state = State { log: log.into(), newest: first.clone(), seen, unread: VecDeque::new(), warned: false };
+        let seen = rotated
+            .last()
+            .map(|newest| newest.stamp.clone())
+            .unwrap_or_default();
+        let state = State {
+            log: log.into(),
+            newest: first.clone(),
+            seen,
+            unread: VecDeque::new(),
+            warned: false,
+        };
         let state = Arc::new(Mutex::new(state));
         // A task of its own, because the follower isn't polled while its client is slow.
         let collector = Guard::spawn(collect(state.clone(), files::directory(log).into()));
-        Ok((Self { state, _collector: collector }, first))
+        Ok((
+            Self {
+                state,
+                _collector: collector,
+            },
+            first,
+        ))
     }
 
     pub fn has_next(&self) -> io::Result<bool> {
@@ -71,12 +87,17 @@ async fn collect(state: Arc<Mutex<State>>, directory: PathBuf) {
 impl State {
     fn scan(&mut self) -> io::Result<()> {
         let known = identity(&self.newest.metadata()?);
-        if found(fs::metadata(&self.log))?.is_some_and(|live| identity(&live) == known) || self.is_full() {
+        if found(fs::metadata(&self.log))?.is_some_and(|live| identity(&live) == known)
+            || self.is_full()
+        {
             return Ok(());
         }
         let (rotated, live) = between_rotations(&self.log, || found(File::open(&self.log)))?;
         let mut files = Vec::new();
-        for file in rotated.iter().filter(|file| file.plain && file.stamp > self.seen) {
+        for file in rotated
+            .iter()
+            .filter(|file| file.plain && file.stamp > self.seen)
+        {
             files.extend(found(File::open(&file.path))?);
         }
         for file in files.into_iter().chain(live) {
@@ -92,10 +113,18 @@ impl State {
     }
 
     fn is_full(&mut self) -> bool {
-        let deleted = self.unread.iter().filter_map(|file| file.metadata().ok()).filter(|file| file.nlink() == 0);
-        let full = self.unread.len() >= MAX_HELD_FILES || deleted.map(|file| file.len()).sum::<u64>() >= MAX_HELD_BYTES;
+        let deleted = self
+            .unread
+            .iter()
+            .filter_map(|file| file.metadata().ok())
+            .filter(|file| file.nlink() == 0);
+        let full = self.unread.len() >= MAX_HELD_FILES
+            || deleted.map(|file| file.len()).sum::<u64>() >= MAX_HELD_BYTES;
         if full && !std::mem::replace(&mut self.warned, true) {
-            tracing::warn!("a follower of {} is too far behind, and may miss rotated files", self.log.display());
+            tracing::warn!(
+                "a follower of {} is too far behind, and may miss rotated files",
+                self.log.display()
+            );
         }
         full
     }
@@ -106,7 +135,10 @@ fn identity(file: &Metadata) -> (u64, u64) {
 }
 
 /// The rotated files, and what `open` gave while those were the rotated files.
-fn between_rotations<T>(log: &Path, open: impl Fn() -> io::Result<T>) -> io::Result<(Vec<Rotated>, T)> {
+fn between_rotations<T>(
+    log: &Path,
+    open: impl Fn() -> io::Result<T>,
+) -> io::Result<(Vec<Rotated>, T)> {
     loop {
         let before = files::rotated(log)?;
         let opened = open();
@@ -118,19 +150,26 @@ fn between_rotations<T>(log: &Path, open: impl Fn() -> io::Result<T>) -> io::Res
 
 /// Whether any process has the file open for writing, or `None` if the file system can't tell.
 ///
-/// containerd still writes the last lines of the old file after it has begun the new one, so only this says that a
-/// file is complete. The kernel grants a read lease just when there is no writer.
+/// containerd still writes the last lines of the old file after it has begun the new one, so only
+/// this says that a file is complete. The kernel grants a read lease just when there is no writer.
 pub(crate) fn has_writer(file: &File) -> Option<bool> {
     const F_SETSIG: libc::c_int = 10;
     let control = |command, argument: libc::c_int| {
         // SAFETY: the descriptor is open, and these commands take an integer and touch no memory.
         let failed = unsafe { libc::fcntl(file.as_raw_fd(), command, argument) } < 0;
-        if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        if failed {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(())
+        }
     };
-    // A writer that comes during our instant of lease sends us a signal, and the default one is fatal.
+    // A writer that comes during our instant of lease sends us a signal, and the default one is
+    // fatal.
     control(F_SETSIG, libc::SIGURG).ok()?;
     match control(libc::F_SETLEASE, libc::F_RDLCK) {
-        Ok(()) => control(libc::F_SETLEASE, libc::F_UNLCK).ok().map(|()| false),
+        Ok(()) => control(libc::F_SETLEASE, libc::F_UNLCK)
+            .ok()
+            .map(|()| false),
         Err(error) => (error.kind() == io::ErrorKind::WouldBlock).then_some(true),
     }
 }

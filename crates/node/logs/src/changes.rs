@@ -26,7 +26,8 @@ struct Waiters {
 type Shared = Arc<Mutex<Waiters>>;
 
 thread_local! {
-    // The task that reads the events owns the instance, so it ends with its runtime. The agent has one such thread.
+    // The task that reads the events owns the instance, so it ends with its runtime. The agent has
+    // one such thread.
     static INSTANCE: RefCell<Weak<Mutex<Waiters>>> = const { RefCell::new(Weak::new()) };
 }
 
@@ -39,7 +40,10 @@ fn instance() -> io::Result<Shared> {
         return Ok(waiters);
     }
     let mut events = Inotify::init()?.into_event_stream([0; 1024])?;
-    let waiters = Arc::new(Mutex::new(Waiters { watches: events.watches(), senders: HashMap::new() }));
+    let waiters = Arc::new(Mutex::new(Waiters {
+        watches: events.watches(),
+        senders: HashMap::new(),
+    }));
     INSTANCE.set(Arc::downgrade(&waiters));
     let owned = waiters.clone();
     tokio::spawn(async move {
@@ -56,13 +60,17 @@ fn instance() -> io::Result<Shared> {
     Ok(waiters)
 }
 
-/// A change that is yet to come. Ask for it first, then look at the file, then wait: that way none is missed.
+/// A change that is yet to come. Ask for it first, then look at the file, then wait: that way none
+/// is missed.
 pub(crate) struct Change(Option<(Shared, WatchDescriptor, watch::Receiver<()>)>);
 
 impl Change {
     /// The file is written to, renamed or deleted.
     pub fn to_file(path: &Path) -> Self {
-        Self::new(path, WatchMask::MODIFY | WatchMask::ATTRIB | WatchMask::MOVE_SELF)
+        Self::new(
+            path,
+            WatchMask::MODIFY | WatchMask::ATTRIB | WatchMask::MOVE_SELF,
+        )
     }
 
     pub fn to_open_file(file: &File) -> Self {
@@ -78,13 +86,24 @@ impl Change {
         let watch = instance().and_then(|shared| {
             let mut waiters = lock(&shared);
             let descriptor = waiters.watches.add(path, mask | WatchMask::ONESHOT)?;
-            let receiver = waiters.senders.entry(descriptor.clone()).or_default().subscribe();
+            let receiver = waiters
+                .senders
+                .entry(descriptor.clone())
+                .or_default()
+                .subscribe();
             Ok((shared.clone(), descriptor, receiver))
         });
-        if let Some(error) = watch.as_ref().err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+        if let Some(error) = watch
+            .as_ref()
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::NotFound)
+        {
             static WARNED: Once = Once::new();
-            WARNED
-                .call_once(|| tracing::warn!("can't watch logs, so looking every second (see fs.inotify.*): {error}"));
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "can't watch logs, so looking every second (see fs.inotify.*): {error}"
+                )
+            });
         }
         Self(watch.ok())
     }
@@ -99,10 +118,16 @@ impl Change {
 
 impl Drop for Change {
     fn drop(&mut self) {
-        let Some((shared, descriptor, receiver)) = self.0.take() else { return };
+        let Some((shared, descriptor, receiver)) = self.0.take() else {
+            return;
+        };
         drop(receiver);
         let mut waiters = lock(&shared);
-        if waiters.senders.get(&descriptor).is_some_and(watch::Sender::is_closed) {
+        if waiters
+            .senders
+            .get(&descriptor)
+            .is_some_and(watch::Sender::is_closed)
+        {
             waiters.senders.remove(&descriptor);
             // It fails if the watch has just fired, and then it is gone anyway.
             let _ = waiters.watches.remove(descriptor);

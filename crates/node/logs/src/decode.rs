@@ -1,4 +1,5 @@
-//! Turns CRI log records (`TIME STREAM TAGS TEXT`) back into what the container wrote, in constant memory.
+//! Turns CRI log records (`TIME STREAM TAGS TEXT`) back into what the container wrote, in constant
+//! memory.
 
 use jiff::Timestamp;
 
@@ -24,7 +25,14 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub fn new(since: Option<Timestamp>, timestamps: bool) -> Self {
-        Self { since, timestamps, state: State::Header, header: Vec::new(), at_line_start: true, malformed: 0 }
+        Self {
+            since,
+            timestamps,
+            state: State::Header,
+            header: Vec::new(),
+            at_line_start: true,
+            malformed: 0,
+        }
     }
 
     /// Forgets a torn last record, so that it doesn't swallow the first one of the next file.
@@ -37,7 +45,8 @@ impl Decoder {
         while !input.is_empty() {
             let rest_of_line = input;
             // Unlike an iterator's `position`, this searches a word at a time.
-            let length = std::io::BufRead::skip_until(&mut input, b'\n').unwrap_or(rest_of_line.len());
+            let length =
+                std::io::BufRead::skip_until(&mut input, b'\n').unwrap_or(rest_of_line.len());
             let piece = &rest_of_line[..length];
             match piece.strip_suffix(b"\n") {
                 Some(piece) => {
@@ -52,7 +61,8 @@ impl Decoder {
     fn take(&mut self, mut piece: &[u8], output: &mut Vec<u8>) {
         if matches!(self.state, State::Header) {
             let known = self.header.len();
-            self.header.extend_from_slice(&piece[..piece.len().min(MAX_HEADER - known)]);
+            self.header
+                .extend_from_slice(&piece[..piece.len().min(MAX_HEADER - known)]);
             match header_length(&self.header) {
                 Some(length) => {
                     self.header.truncate(length);
@@ -69,7 +79,9 @@ impl Decoder {
     }
 
     fn start_record(&mut self, output: &mut Vec<u8>) -> State {
-        let Some(header) = Header::parse(&self.header) else { return self.refuse() };
+        let Some(header) = Header::parse(&self.header) else {
+            return self.refuse();
+        };
         if self.since.is_some_and(|since| header.time < since) {
             return State::Skip;
         }
@@ -77,7 +89,9 @@ impl Decoder {
             write_time(header.time_text, output);
         }
         self.at_line_start = !header.partial;
-        State::Text { partial: header.partial }
+        State::Text {
+            partial: header.partial,
+        }
     }
 
     fn end_record(&mut self, output: &mut Vec<u8>) {
@@ -98,7 +112,12 @@ impl Decoder {
 
 /// Where the third space is.
 fn header_length(bytes: &[u8]) -> Option<usize> {
-    bytes.iter().enumerate().filter(|(_, byte)| **byte == b' ').nth(2).map(|(index, _)| index)
+    bytes
+        .iter()
+        .enumerate()
+        .filter(|(_, byte)| **byte == b' ')
+        .nth(2)
+        .map(|(index, _)| index)
 }
 
 struct Header<'a> {
@@ -111,12 +130,20 @@ impl<'a> Header<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut fields = std::str::from_utf8(bytes).ok()?.split(' ');
         let (time_text, stream, tags) = (fields.next()?, fields.next()?, fields.next()?);
-        let time = time_text.parse().ok().filter(|_| matches!(stream, "stdout" | "stderr"))?;
-        Some(Self { time, time_text, partial: tags == "P" || tags.starts_with("P:") })
+        let time = time_text
+            .parse()
+            .ok()
+            .filter(|_| matches!(stream, "stdout" | "stderr"))?;
+        Some(Self {
+            time,
+            time_text,
+            partial: tags == "P" || tags.starts_with("P:"),
+        })
     }
 }
 
-/// Runtimes drop a fraction's trailing zeros, and `kubectl logs --timestamps` shows all nine digits.
+/// Runtimes drop a fraction's trailing zeros, and `kubectl logs --timestamps` shows all nine
+/// digits.
 fn write_time(text: &str, output: &mut Vec<u8>) {
     let (time, zone) = text.split_at(text.rfind(['Z', 'z', '+', '-']).unwrap_or(text.len()));
     let (seconds, fraction) = time.split_once('.').unwrap_or((time, ""));
@@ -133,7 +160,8 @@ mod tests {
 
     fn decode(mut decoder: Decoder, log: &[u8], piece: usize) -> Vec<u8> {
         let mut output = Vec::new();
-        log.chunks(piece).for_each(|piece| decoder.feed(piece, &mut output));
+        log.chunks(piece)
+            .for_each(|piece| decoder.feed(piece, &mut output));
         output
     }
 
@@ -142,21 +170,39 @@ mod tests {
         let log = b"2026-01-02T03:04:05.12Z stdout P ab\n2026-01-02T03:04:06Z stdout F c\n\
                     2026-01-02T03:04:07-05:00 stderr F \n";
         let expected = "2026-01-02T03:04:05.120000000Z abc\n2026-01-02T03:04:07.000000000-05:00 \n";
-        assert_eq!(decode(Decoder::new(None, true), log, 7), expected.as_bytes());
+        assert_eq!(
+            decode(Decoder::new(None, true), log, 7),
+            expected.as_bytes()
+        );
     }
 
     #[test]
     fn since_keeps_records_from_that_instant_on() {
         let log = b"2026-01-02T03:04:05.9Z stdout F old\n2026-01-02T04:04:06+01:00 stdout F new\n";
-        assert_eq!(decode(Decoder::new("2026-01-02T03:04:06Z".parse().ok(), false), log, 99), b"new\n");
+        assert_eq!(
+            decode(
+                Decoder::new("2026-01-02T03:04:06Z".parse().ok(), false),
+                log,
+                99
+            ),
+            b"new\n"
+        );
     }
 
     #[test]
     fn damage_costs_only_its_own_line() {
-        let log = ["\0".repeat(999), "now stdout F x".into(), "2026-01-02T03:04:05Z stdout F ok\n".into()].join("\n");
+        let log = [
+            "\0".repeat(999),
+            "now stdout F x".into(),
+            "2026-01-02T03:04:05Z stdout F ok\n".into(),
+        ]
+        .join("\n");
         let (mut decoder, mut output) = (Decoder::new(None, false), Vec::new());
         decoder.feed(log.as_bytes(), &mut output);
-        assert_eq!((output.as_slice(), decoder.malformed), (b"ok\n".as_slice(), 2));
+        assert_eq!(
+            (output.as_slice(), decoder.malformed),
+            (b"ok\n".as_slice(), 2)
+        );
     }
 
     proptest! {

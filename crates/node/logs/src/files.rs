@@ -9,7 +9,8 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 const STAMP_LENGTH: usize = "20060102-150405".len();
 
-/// A file named `LOG.STAMP`, or `LOG.STAMP.gz` or `LOG.STAMP.tmp` if kubelet compressed it or began to.
+/// A file named `LOG.STAMP`, or `LOG.STAMP.gz` or `LOG.STAMP.tmp` if kubelet compressed it or began
+/// to.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rotated {
     pub stamp: String,
@@ -36,17 +37,28 @@ pub(crate) fn rotated(log: &Path) -> io::Result<Vec<Rotated>> {
     for entry in found(fs::read_dir(directory(log)))?.into_iter().flatten() {
         let entry = entry?;
         let name = entry.file_name();
-        let Some(rest) = name.to_str().and_then(|name| name.strip_prefix(&prefix)) else { continue };
+        let Some(rest) = name.to_str().and_then(|name| name.strip_prefix(&prefix)) else {
+            continue;
+        };
         let stamp = rest.split('.').next().unwrap_or(rest);
-        if stamp.len() >= STAMP_LENGTH && stamp.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
-            files.push(Rotated { stamp: stamp.into(), plain: stamp == rest, path: entry.path() });
+        if stamp.len() >= STAMP_LENGTH
+            && stamp
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || byte == b'-')
+        {
+            files.push(Rotated {
+                stamp: stamp.into(),
+                plain: stamp == rest,
+                path: entry.path(),
+            });
         }
     }
     files.sort();
     Ok(files)
 }
 
-/// The file that the runtime wrote to last. In the middle of a rotation that isn't the one named `log`.
+/// The file that the runtime wrote to last. In the middle of a rotation that isn't the one named
+/// `log`.
 pub(crate) fn open_latest(log: &Path) -> io::Result<File> {
     if let Some(file) = found(File::open(log))? {
         return Ok(file);
@@ -60,27 +72,44 @@ pub(crate) fn open_latest(log: &Path) -> io::Result<File> {
 /// A stamp that sorts after `newest`, even within one second or after the clock was set back.
 fn next_stamp(now: Timestamp, newest: Option<&str>) -> String {
     let stamp = now.strftime("%Y%m%d-%H%M%S").to_string();
-    let Some(newest) = newest.filter(|newest| **newest >= *stamp) else { return stamp };
+    let Some(newest) = newest.filter(|newest| **newest >= *stamp) else {
+        return stamp;
+    };
     let (second, count) = newest.split_at(STAMP_LENGTH);
-    format!("{second}-{:06}", count.trim_start_matches('-').parse::<u32>().unwrap_or(0).saturating_add(1))
+    format!(
+        "{second}-{:06}",
+        count
+            .trim_start_matches('-')
+            .parse::<u32>()
+            .unwrap_or(0)
+            .saturating_add(1)
+    )
 }
 
 /// Renames the live file.
 pub(crate) fn set_aside(log: &Path, now: Timestamp) -> io::Result<()> {
-    let stamp = next_stamp(now, rotated(log)?.last().map(|newest| newest.stamp.as_str()));
+    let stamp = next_stamp(
+        now,
+        rotated(log)?.last().map(|newest| newest.stamp.as_str()),
+    );
     fs::rename(log, log.with_added_extension(stamp))
 }
 
-/// Removes the oldest files, so that `max_files` are left with the live one. The newest rotated file always stays.
+/// Removes the oldest files, so that `max_files` are left with the live one. The newest rotated
+/// file always stays.
 pub(crate) fn remove_excess(log: &Path, max_files: usize) -> io::Result<()> {
     let older = rotated(log)?;
     let excess = older.len().saturating_sub(max_files.max(2) - 1);
-    older[..excess].iter().try_for_each(|old| found(fs::remove_file(&old.path)).map(drop))
+    older[..excess]
+        .iter()
+        .try_for_each(|old| found(fs::remove_file(&old.path)).map(drop))
 }
 
 /// Undoes `set_aside`, unless the runtime has made a new live file after all.
 pub(crate) fn put_back(log: &Path) -> io::Result<()> {
-    let Some(newest) = rotated(log)?.pop().filter(|newest| newest.plain) else { return Ok(()) };
+    let Some(newest) = rotated(log)?.pop().filter(|newest| newest.plain) else {
+        return Ok(());
+    };
     match renameat_with(CWD, &newest.path, CWD, log, RenameFlags::NOREPLACE) {
         Ok(()) | Err(rustix::io::Errno::EXIST) => Ok(()),
         Err(error) => Err(error.into()),
@@ -89,7 +118,10 @@ pub(crate) fn put_back(log: &Path) -> io::Result<()> {
 
 /// Removes a log and its rotated files. Files that are gone already are no error.
 pub fn remove(log: &Path) -> io::Result<()> {
-    let mut paths = rotated(log)?.into_iter().map(|file| file.path).chain([log.to_owned()]);
+    let mut paths = rotated(log)?
+        .into_iter()
+        .map(|file| file.path)
+        .chain([log.to_owned()]);
     paths.try_for_each(|path| found(fs::remove_file(path)).map(drop))
 }
 
@@ -99,7 +131,9 @@ mod tests {
 
     fn names(directory: &Path) -> Vec<String> {
         let entries = fs::read_dir(directory).unwrap();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -108,23 +142,42 @@ mod tests {
     fn stamps_always_grow() {
         let now = "2026-01-02T03:04:05Z".parse().unwrap();
         assert_eq!(next_stamp(now, None), "20260102-030405");
-        assert_eq!(next_stamp(now, Some("20260102-030404-000007")), "20260102-030405");
-        assert_eq!(next_stamp(now, Some("20260102-030405")), "20260102-030405-000001");
-        assert_eq!(next_stamp(now, Some("20270101-000000-000009")), "20270101-000000-000010");
+        assert_eq!(
+            next_stamp(now, Some("20260102-030404-000007")),
+            "20260102-030405"
+        );
+        assert_eq!(
+            next_stamp(now, Some("20260102-030405")),
+            "20260102-030405-000001"
+        );
+        assert_eq!(
+            next_stamp(now, Some("20270101-000000-000009")),
+            "20270101-000000-000010"
+        );
     }
 
     #[test]
     fn kubelets_files_count_and_other_logs_stay() {
         let directory = tempfile::tempdir().unwrap();
-        let old = ["1.log.20250101-000000.gz", "1.log.20250102-000000.tmp", "1.log.20250103-000000"];
+        let old = [
+            "1.log.20250101-000000.gz",
+            "1.log.20250102-000000.tmp",
+            "1.log.20250103-000000",
+        ];
         for name in old.into_iter().chain(["1.log", "1.log.notes", "11.log"]) {
             fs::write(directory.path().join(name), name).unwrap();
         }
         let log = directory.path().join("1.log");
         set_aside(&log, "2026-01-02T03:04:05Z".parse().unwrap()).unwrap();
         remove_excess(&log, 3).unwrap();
-        assert_eq!(names(directory.path()), [old[2], "1.log.20260102-030405", "1.log.notes", "11.log"]);
-        assert_eq!(io::read_to_string(open_latest(&log).unwrap()).unwrap(), "1.log");
+        assert_eq!(
+            names(directory.path()),
+            [old[2], "1.log.20260102-030405", "1.log.notes", "11.log"]
+        );
+        assert_eq!(
+            io::read_to_string(open_latest(&log).unwrap()).unwrap(),
+            "1.log"
+        );
         remove(&log).unwrap();
         assert_eq!(names(directory.path()), ["1.log.notes", "11.log"]);
     }

@@ -18,7 +18,8 @@ use crate::decode::Decoder;
 use crate::{blocking, files, tail};
 
 const BLOCK: usize = 64 << 10;
-/// How long a replaced file, or that of an ended container, may stay open and silent before we leave it.
+/// How long a replaced file, or that of an ended container, may stay open and silent before we
+/// leave it.
 const WRITER_PATIENCE: Duration = Duration::from_secs(2);
 /// The same, where the file system can't tell whether it is open.
 const BLIND_PATIENCE: Duration = Duration::from_millis(100);
@@ -49,10 +50,23 @@ pub async fn read(
         (None, _) => 0,
     };
     let decoder = Decoder::new(query.since, query.timestamps);
-    let allowance = query.limit_bytes.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
+    let allowance = query
+        .limit_bytes
+        .map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
     let end = if query.follow { u64::MAX } else { size };
-    let reader = Reader { log: log.into(), file, offset, end, decoder, allowance, chain, exited: exited.fuse() };
-    Ok(futures::stream::try_unfold(reader, |mut reader| async { Ok(reader.next().await?.map(|text| (text, reader))) }))
+    let reader = Reader {
+        log: log.into(),
+        file,
+        offset,
+        end,
+        decoder,
+        allowance,
+        chain,
+        exited: exited.fuse(),
+    };
+    Ok(futures::stream::try_unfold(reader, |mut reader| async {
+        Ok(reader.next().await?.map(|text| (text, reader)))
+    }))
 }
 
 /// Returns once the log holds anything.
@@ -67,7 +81,8 @@ struct Reader {
     log: PathBuf,
     file: Arc<File>,
     offset: u64,
-    /// What is written after the request is only for followers, or a tail would have too many lines.
+    /// What is written after the request is only for followers, or a tail would have too many
+    /// lines.
     end: u64,
     decoder: Decoder,
     allowance: usize,
@@ -87,7 +102,9 @@ impl Reader {
             }
             let (file, offset) = (self.file.clone(), self.offset);
             let mut block = vec![0; length];
-            let (block, length) = blocking(move || file.read_at(&mut block, offset).map(|read| (block, read))).await?;
+            let (block, length) =
+                blocking(move || file.read_at(&mut block, offset).map(|read| (block, read)))
+                    .await?;
             self.offset += length as u64;
             let mut text = Vec::with_capacity(length);
             self.decoder.feed(&block[..length], &mut text);
@@ -117,10 +134,16 @@ impl Reader {
         Ok(size - self.offset)
     }
 
-    /// At the end of a file: waits until it grows or has a successor. False means that the log has ended.
+    /// At the end of a file: waits until it grows or has a successor. False means that the log has
+    /// ended.
     async fn wait_for_more(&mut self) -> io::Result<bool> {
-        let Some(chain) = &self.chain else { return Ok(false) };
-        let (written, created) = (Change::to_open_file(&self.file), Change::to_directory(files::directory(&self.log)));
+        let Some(chain) = &self.chain else {
+            return Ok(false);
+        };
+        let (written, created) = (
+            Change::to_open_file(&self.file),
+            Change::to_directory(files::directory(&self.log)),
+        );
         if !chain.has_next()? && !self.exited.is_terminated() {
             if self.unread()? == 0 {
                 tokio::select! {
@@ -134,7 +157,9 @@ impl Reader {
         if !self.is_drained().await? {
             return Ok(true);
         }
-        let Some(next) = self.chain.as_ref().and_then(Chain::next) else { return Ok(false) };
+        let Some(next) = self.chain.as_ref().and_then(Chain::next) else {
+            return Ok(false);
+        };
         (self.file, self.offset) = (next, 0);
         self.decoder.start_file();
         Ok(true)
@@ -168,7 +193,8 @@ mod tests {
     use super::*;
 
     fn write(mut file: &File, text: impl std::fmt::Display) {
-        file.write_all(format!("2026-01-02T03:04:05Z stdout F {text}\n").as_bytes()).unwrap();
+        file.write_all(format!("2026-01-02T03:04:05Z stdout F {text}\n").as_bytes())
+            .unwrap();
     }
 
     async fn all(stream: impl Stream<Item = io::Result<Vec<u8>>>) -> String {
@@ -176,23 +202,45 @@ mod tests {
     }
 
     fn follow() -> Query {
-        Query { follow: true, ..Query::default() }
+        Query {
+            follow: true,
+            ..Query::default()
+        }
     }
 
     #[tokio::test]
     async fn a_byte_limit_ends_even_a_follower() {
         let log = tempfile::NamedTempFile::new().unwrap();
-        ["one", "two", "three"].iter().for_each(|text| write(log.as_file(), text));
-        let query = Query { tail_lines: Some(2), limit_bytes: Some(6), ..follow() };
-        assert_eq!(all(read(log.path(), query, std::future::pending().boxed()).await.unwrap()).await, "two\nth");
+        ["one", "two", "three"]
+            .iter()
+            .for_each(|text| write(log.as_file(), text));
+        let query = Query {
+            tail_lines: Some(2),
+            limit_bytes: Some(6),
+            ..follow()
+        };
+        assert_eq!(
+            all(read(log.path(), query, std::future::pending().boxed())
+                .await
+                .unwrap())
+            .await,
+            "two\nth"
+        );
     }
 
     #[tokio::test]
     async fn a_tail_leaves_out_what_is_written_while_it_is_read() {
         let log = tempfile::NamedTempFile::new().unwrap();
-        ["one", "two"].iter().for_each(|text| write(log.as_file(), text));
-        let query = Query { tail_lines: Some(1), ..Query::default() };
-        let stream = read(log.path(), query, std::future::pending().boxed()).await.unwrap();
+        ["one", "two"]
+            .iter()
+            .for_each(|text| write(log.as_file(), text));
+        let query = Query {
+            tail_lines: Some(1),
+            ..Query::default()
+        };
+        let stream = read(log.path(), query, std::future::pending().boxed())
+            .await
+            .unwrap();
         write(log.as_file(), "three");
         assert_eq!(all(stream).await, "two\n");
     }
@@ -206,7 +254,11 @@ mod tests {
         files::set_aside(&log, Timestamp::now()).unwrap();
         files::remove_excess(&log, 2).unwrap();
         write(&File::create(&log).unwrap(), "second");
-        assert!(tokio::time::timeout(Duration::from_millis(30), stream.next()).await.is_err());
+        assert!(
+            tokio::time::timeout(Duration::from_millis(30), stream.next())
+                .await
+                .is_err()
+        );
         write(&old, "first");
         drop(old);
         assert_eq!(all(stream).await, "first\nsecond\n");
@@ -227,14 +279,23 @@ mod tests {
                 tokio::task::yield_now().await;
             }
         }
-        assert_eq!(all(stream).await, (0..20).map(|number| format!("{number}\n")).collect::<String>());
+        assert_eq!(
+            all(stream).await,
+            (0..20)
+                .map(|number| format!("{number}\n"))
+                .collect::<String>()
+        );
     }
 
     #[tokio::test]
     async fn a_follower_wakes_for_a_write_and_for_the_exit() {
         let log = tempfile::NamedTempFile::new().unwrap().into_temp_path();
         let (exit, exited) = tokio::sync::oneshot::channel::<()>();
-        let mut stream = pin!(read(&log, follow(), exited.map(drop).boxed()).await.unwrap());
+        let mut stream = pin!(
+            read(&log, follow(), exited.map(drop).boxed())
+                .await
+                .unwrap()
+        );
         assert!(stream.next().now_or_never().is_none());
         write(&File::create(&log).unwrap(), "late");
         assert_eq!(stream.next().await.unwrap().unwrap(), b"late\n");

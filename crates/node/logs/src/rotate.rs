@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::changes::Change;
 use crate::{Guard, blocking, files};
 
-/// After a write we look at the size within this range. The longer end bounds both the cost and the overshoot.
+/// After a write we look at the size within this range. The longer end bounds both the cost and the
+/// overshoot.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -30,7 +31,11 @@ pub struct Rotator {
 
 impl Rotator {
     pub fn start(runtime: Runtime, max_size: u64, max_files: usize) -> Self {
-        Self { runtime, max_size: max_size.max(1), max_files }
+        Self {
+            runtime,
+            max_size: max_size.max(1),
+            max_files,
+        }
     }
 
     /// Rotates a running container's log until the guard is dropped.
@@ -43,10 +48,17 @@ impl Rotator {
                 let mut client = runtime.runtime();
                 let call = client.reopen_container_log(Id::of(container_id));
                 let reply = timeout(REOPEN_TIMEOUT, call).await?;
-                reply.map(drop).map_err(|status| io::Error::other(status.message().to_owned()))
+                reply
+                    .map(drop)
+                    .map_err(|status| io::Error::other(status.message().to_owned()))
             })
         };
-        Guard::spawn(keep_small(log_path.into(), self.max_size, self.max_files, reopen))
+        Guard::spawn(keep_small(
+            log_path.into(),
+            self.max_size,
+            self.max_files,
+            reopen,
+        ))
     }
 }
 
@@ -60,8 +72,12 @@ where
         let change = Change::to_file(&log);
         let size = fs::metadata(&log).ok().map(|file| file.len());
         if let Some(size) = size {
-            pause =
-                next_pause(pause, last_look.elapsed(), size.saturating_sub(last_size), max_size.saturating_sub(size));
+            pause = next_pause(
+                pause,
+                last_look.elapsed(),
+                size.saturating_sub(last_size),
+                max_size.saturating_sub(size),
+            );
             (last_size, last_look) = (size, Instant::now());
         }
         if size.is_some_and(|size| size < max_size) {
@@ -79,7 +95,10 @@ where
             Err(error) => {
                 // A first failure is usual: the container has just ended, or is yet to start.
                 if retry == FIRST_RETRY * 8 {
-                    tracing::warn!("can't rotate {}, and will keep trying: {error}", log.display());
+                    tracing::warn!(
+                        "can't rotate {}, and will keep trying: {error}",
+                        log.display()
+                    );
                 }
                 sleep(retry).await;
                 retry = LAST_RETRY.min(retry * 2);
@@ -88,24 +107,35 @@ where
     }
 }
 
-/// With no live file, because we were killed after the rename or someone deleted it, only the reopening is left to do.
-async fn rotate(log: &Path, max_files: usize, reopen: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+/// With no live file, because we were killed after the rename or someone deleted it, only the
+/// reopening is left to do.
+async fn rotate(
+    log: &Path,
+    max_files: usize,
+    reopen: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
     let path = log.to_owned();
     let result = async {
         blocking(move || files::found(files::set_aside(&path, Timestamp::now()))).await?;
         reopen.await?;
         fs::metadata(log).map(drop)
     };
-    result.await.or_else(|error| files::put_back(log).and(Err(error)))?;
-    // Only now, so that a container that has just ended loses no file to a rotation that never happens.
+    result
+        .await
+        .or_else(|error| files::put_back(log).and(Err(error)))?;
+    // Only now, so that a container that has just ended loses no file to a rotation that never
+    // happens.
     let path = log.to_owned();
     blocking(move || files::remove_excess(&path, max_files)).await
 }
 
-/// Half the time that the file needs to fill `room` at its last pace, and at most double the last pause.
+/// Half the time that the file needs to fill `room` at its last pace, and at most double the last
+/// pause.
 fn next_pause(last: Duration, elapsed: Duration, grown: u64, room: u64) -> Duration {
     let half = elapsed.as_nanos().saturating_mul(room.into()) / (2 * u128::from(grown.max(1)));
-    Duration::from_nanos(half.try_into().unwrap_or(u64::MAX)).min(last * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    Duration::from_nanos(half.try_into().unwrap_or(u64::MAX))
+        .min(last * 2)
+        .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 #[cfg(test)]
@@ -145,15 +175,26 @@ mod tests {
             until(|| fs::read(&log).is_ok_and(|text| text.is_empty())).await;
             fs::write(&log, format!("this is round {round}")).unwrap();
         }
-        until(|| fs::read(&log).is_ok_and(|text| text.is_empty()) && files::rotated(&log).unwrap().len() == 2).await;
-        let kept: Vec<_> = files::rotated(&log).unwrap().iter().map(|old| fs::read(&old.path).unwrap()).collect();
+        until(|| {
+            fs::read(&log).is_ok_and(|text| text.is_empty())
+                && files::rotated(&log).unwrap().len() == 2
+        })
+        .await;
+        let kept: Vec<_> = files::rotated(&log)
+            .unwrap()
+            .iter()
+            .map(|old| fs::read(&old.path).unwrap())
+            .collect();
         assert_eq!(kept, [b"this is round 3", b"this is round 4"]);
     }
 
     #[tokio::test]
     async fn a_rotation_that_was_cut_short_is_finished() {
         let directory = tempfile::tempdir().unwrap();
-        let (log, aside) = (directory.path().join("0.log"), directory.path().join("0.log.20260102-030405"));
+        let (log, aside) = (
+            directory.path().join("0.log"),
+            directory.path().join("0.log.20260102-030405"),
+        );
         fs::write(&aside, "written before").unwrap();
         let _guard = track(&log);
         until(|| log.exists()).await;
@@ -167,7 +208,11 @@ mod tests {
         fs::write(&log, "last words").unwrap();
         let older = directory.path().join("0.log.20260102-030405");
         fs::write(&older, "first words").unwrap();
-        assert!(rotate(&log, 2, async { Err(io::Error::other("not running")) }).await.is_err());
+        assert!(
+            rotate(&log, 2, async { Err(io::Error::other("not running")) })
+                .await
+                .is_err()
+        );
         assert_eq!(fs::read(log).unwrap(), b"last words");
         assert_eq!(fs::read(older).unwrap(), b"first words");
     }

@@ -16,7 +16,12 @@ pub(crate) fn start_of_last(file: &File, records: u64, mut end: u64) -> io::Resu
         let start = end.saturating_sub(block.len() as u64);
         let block = &mut block[..(end - start) as usize];
         file.read_exact_at(block, start)?;
-        for (index, _) in block.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
+        for (index, _) in block
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(|(_, byte)| **byte == b'\n')
+        {
             if line_ends == records {
                 return Ok(start + index as u64 + 1);
             }
@@ -27,7 +32,8 @@ pub(crate) fn start_of_last(file: &File, records: u64, mut end: u64) -> io::Resu
     Ok(0)
 }
 
-/// The last `max_bytes` at most of the last `lines` lines, for a termination message. It blocks on the disk.
+/// The last `max_bytes` at most of the last `lines` lines, for a termination message. It blocks on
+/// the disk.
 pub fn tail(log: &Path, lines: usize, max_bytes: usize) -> io::Result<String> {
     let file = files::open_latest(log)?;
     let end = file.metadata()?.len();
@@ -38,7 +44,8 @@ pub fn tail(log: &Path, lines: usize, max_bytes: usize) -> io::Result<String> {
         file.read_exact_at(block, offset)?;
         offset += block.len() as u64;
         decoder.feed(block, &mut output);
-        // Replacing invalid bytes can only lengthen the text, so three spare bytes cover a character that we cut.
+        // Replacing invalid bytes can only lengthen the text, so three spare bytes cover a
+        // character that we cut.
         output.drain(..output.len().saturating_sub(max_bytes.saturating_add(3)));
     }
     let text = String::from_utf8_lossy(&output);
@@ -52,12 +59,20 @@ mod tests {
     #[test]
     fn it_is_bounded_by_lines_and_by_bytes() {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let records: String = (0..1000).map(|n| format!("2026-01-02T03:04:05Z stdout F é{n}\n")).collect();
+        let records: String = (0..1000)
+            .map(|n| format!("2026-01-02T03:04:05Z stdout F é{n}\n"))
+            .collect();
         std::fs::write(&log, records).unwrap();
         assert_eq!(tail(log.path(), 2, 99).unwrap(), "é998\né999\n");
         assert_eq!(tail(log.path(), 0, 99).unwrap(), "");
         assert_eq!(tail(log.path(), 900, 11).unwrap(), "998\né999\n");
-        assert_eq!(tail(log.path(), 700, usize::MAX).unwrap().lines().next(), Some("é300"));
-        assert_eq!(tail(log.path(), 5000, usize::MAX).unwrap().lines().count(), 1000);
+        assert_eq!(
+            tail(log.path(), 700, usize::MAX).unwrap().lines().next(),
+            Some("é300")
+        );
+        assert_eq!(
+            tail(log.path(), 5000, usize::MAX).unwrap().lines().count(),
+            1000
+        );
     }
 }

@@ -21,7 +21,10 @@ impl Allocation {
     }
 
     pub fn with_answer(ids: &BTreeSet<String>, answer: Vec<u8>) -> Self {
-        Self { ids: ids.iter().cloned().collect(), answer }
+        Self {
+            ids: ids.iter().cloned().collect(),
+            answer,
+        }
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
@@ -38,6 +41,8 @@ impl Allocation {
 
     /// The answer, if it was about these very devices.
     pub fn fitting(&self, ids: &BTreeSet<String>) -> Option<Fitting> {
-        Fitting::decode(&*self.answer).ok().filter(|_| self.ids() == *ids)
+        Fitting::decode(&*self.answer)
+            .ok()
+            .filter(|_| self.ids() == *ids)
     }
 }

@@ -21,10 +21,16 @@ use crate::authority;
 /// Takes the place of any socket that is there. Dropping the future hangs up on every client.
 pub fn serve<S>(path: &Path, service: S) -> io::Result<impl Future<Output = ()> + use<S>>
 where
-    S: Service<http::Request<Incoming>, Response = http::Response<Body>, Error = Infallible> + Clone + Send + 'static,
+    S: Service<http::Request<Incoming>, Response = http::Response<Body>, Error = Infallible>
+        + Clone
+        + Send
+        + 'static,
     S::Future: Send,
 {
-    fs::DirBuilder::new().recursive(true).mode(0o750).create(path.parent().unwrap_or(path))?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o750)
+        .create(path.parent().unwrap_or(path))?;
     // If this fails, so does the next step, with the better message.
     let _ = fs::remove_file(path);
     let listener = UnixListener::bind(path)?;

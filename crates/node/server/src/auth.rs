@@ -27,9 +27,10 @@ impl Gate {
         let client = |field| client.clone().ok_or(Error::WebhookWithoutApi(field));
         let authentication = &settings.authentication;
         let tokens = match authentication.webhook.enabled {
-            true => {
-                Some(TokenReviews::new(client("authentication.webhook.enabled")?, authentication.webhook.cache_ttl))
-            }
+            true => Some(TokenReviews::new(
+                client("authentication.webhook.enabled")?,
+                authentication.webhook.cache_ttl,
+            )),
             false => None,
         };
         let lifetimes = &settings.authorization.webhook;
@@ -41,8 +42,11 @@ impl Gate {
             )),
             AuthorizationMode::AlwaysAllow => None,
         };
-        let authorities =
-            authentication.x509.client_ca_file.clone().map(|file| Reloading::new(vec![file], Authorities::parse));
+        let authorities = authentication
+            .x509
+            .client_ca_file
+            .clone()
+            .map(|file| Reloading::new(vec![file], Authorities::parse));
         Ok(Self {
             node: settings.node_name.clone(),
             authorities,
@@ -60,21 +64,32 @@ impl Gate {
         subresources: &[&str],
     ) -> Result<(), Refusal> {
         let authorities = self.authorities.as_ref().map(Reloading::current);
-        let recognition = Recognition { authorities, tokens: self.tokens.as_ref(), anonymous: self.anonymous };
+        let recognition = Recognition {
+            authorities,
+            tokens: self.tokens.as_ref(),
+            anonymous: self.anonymous,
+        };
         let user = recognition.identify(chain, headers).await?;
-        let Some(access) = &self.access else { return Ok(()) };
+        let Some(access) = &self.access else {
+            return Ok(());
+        };
         let verb = verb(method);
         for subresource in subresources {
             let attributes = json!({
                 "verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource, "name": self.node,
             });
-            if access.allows(&user, "resourceAttributes", attributes).await? {
+            if access
+                .allows(&user, "resourceAttributes", attributes)
+                .await?
+            {
                 return Ok(());
             }
         }
         let (name, subresources) = (user.username, subresources.join(" "));
-        let message =
-            format!("Forbidden (user={name}, verb={verb}, resource=nodes, subresource(s)=[{subresources}])\n");
+        let message = format!(
+            "Forbidden (user={name}, verb={verb}, resource=nodes, \
+             subresource(s)=[{subresources}])\n"
+        );
         Err(Refusal(StatusCode::FORBIDDEN, message))
     }
 }

@@ -15,7 +15,11 @@ use crate::{Error, Server, routes};
 
 pub(crate) fn bind(field: &'static str, ip: IpAddr, port: u16) -> Result<TcpListener, Error> {
     let address = SocketAddr::new(ip, port);
-    listen::bind(address).map_err(|cause| Error::Listen { field, address, cause })
+    listen::bind(address).map_err(|cause| Error::Listen {
+        field,
+        address,
+        cause,
+    })
 }
 
 pub(crate) fn serve_plain(listener: TcpListener, port: Port, server: Arc<Server>) {
@@ -26,13 +30,24 @@ pub(crate) fn serve_plain(listener: TcpListener, port: Port, server: Arc<Server>
     listen::serve_plain(listener, Arc::new(handler));
 }
 
-pub(crate) fn serve_tls(listener: TcpListener, acceptor: TlsAcceptor, gate: Gate, server: Arc<Server>) {
+pub(crate) fn serve_tls(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    gate: Gate,
+    server: Arc<Server>,
+) {
     let gate = Arc::new(gate);
     let handler = move |chain: Chain, request: Request| {
         let (gate, server) = (gate.clone(), server.clone());
         async move {
             let route = Route::parse(request.uri().path());
-            gate.admit(&chain, request.headers(), request.method(), route.subresources()).await?;
+            gate.admit(
+                &chain,
+                request.headers(),
+                request.method(),
+                route.subresources(),
+            )
+            .await?;
             Caller::of(request.extensions()).vouch();
             routes::answer(&server, Port::Secure, route, request).await
         }

@@ -1,6 +1,7 @@
 //! The table of routes: which path means what, on which port, and which permission it takes.
 //!
-//! A new route is a variant here and an arm in `routes::answer`. The compiler then asks for its ports and permission.
+//! A new route is a variant here and an arm in `routes::answer`. The compiler then asks for its
+//! ports and permission.
 
 use http::Method;
 use percent_encoding::percent_decode_str;
@@ -32,7 +33,8 @@ pub(crate) enum Route {
     Exec(PodName, String),
     Attach(PodName, String),
     PortForward(PodName),
-    /// With the subresource that kubelet checks for that path, so that a caller learns "not found", not "forbidden".
+    /// With the subresource that kubelet checks for that path, so that a caller learns "not found",
+    /// not "forbidden".
     Unknown(&'static [&'static str]),
 }
 
@@ -40,7 +42,9 @@ impl Route {
     pub fn parse(path: &str) -> Self {
         let path = path.strip_prefix('/').unwrap_or(path);
         let segments = path.strip_suffix('/').unwrap_or(path).split('/');
-        let segments: Vec<_> = segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect();
+        let segments: Vec<_> = segments
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
+            .collect();
         let pod = |namespace: &str, name: &str, uid: &[&str]| PodName {
             namespace: namespace.into(),
             name: name.into(),
@@ -51,14 +55,18 @@ impl Route {
             ["healthz", check] => Self::Health(Some(check.into())),
             ["pods"] => Self::Pods,
             ["configz"] => Self::Config,
-            ["containerLogs", space, name, container] => Self::Logs(pod(space, name, &[]), container.into()),
+            ["containerLogs", space, name, container] => {
+                Self::Logs(pod(space, name, &[]), container.into())
+            }
             ["exec", space, name, ref uid @ .., container] if uid.len() < 2 => {
                 Self::Exec(pod(space, name, uid), container.into())
             }
             ["attach", space, name, ref uid @ .., container] if uid.len() < 2 => {
                 Self::Attach(pod(space, name, uid), container.into())
             }
-            ["portForward", space, name, ref uid @ ..] if uid.len() < 2 => Self::PortForward(pod(space, name, uid)),
+            ["portForward", space, name, ref uid @ ..] if uid.len() < 2 => {
+                Self::PortForward(pod(space, name, uid))
+            }
             ["stats", "summary"] => Self::Summary,
             ["metrics"] => Self::Metrics(Page::Agent),
             ["metrics", "resource"] => Self::Metrics(Page::Resource),
@@ -90,9 +98,11 @@ impl Route {
         match self {
             Self::Health(_) => true,
             Self::Pods | Self::Summary | Self::Metrics(_) => port != Port::Health,
-            Self::Config | Self::Logs(..) | Self::Exec(..) | Self::Attach(..) | Self::PortForward(_) => {
-                port == Port::Secure
-            }
+            Self::Config
+            | Self::Logs(..)
+            | Self::Exec(..)
+            | Self::Attach(..)
+            | Self::PortForward(_) => port == Port::Secure,
             Self::Unknown(_) => false,
         }
     }
@@ -112,7 +122,10 @@ impl Route {
     }
 
     fn is_stream(&self) -> bool {
-        matches!(self, Self::Exec(..) | Self::Attach(..) | Self::PortForward(_))
+        matches!(
+            self,
+            Self::Exec(..) | Self::Attach(..) | Self::PortForward(_)
+        )
     }
 }
 
@@ -122,28 +135,63 @@ mod tests {
 
     #[test]
     fn the_uid_is_optional() {
-        let pod = |uid: Option<&str>| PodName { namespace: "a".into(), name: "b".into(), uid: uid.map(Into::into) };
-        assert_eq!(Route::parse("/exec/a/b/c"), Route::Exec(pod(None), "c".into()));
-        assert_eq!(Route::parse("/attach/a/b/u/c"), Route::Attach(pod(Some("u")), "c".into()));
-        assert_eq!(Route::parse("/portForward/a/b/u"), Route::PortForward(pod(Some("u"))));
-        assert_eq!(Route::parse("/portForward/a/%62/"), Route::PortForward(pod(None)));
+        let pod = |uid: Option<&str>| PodName {
+            namespace: "a".into(),
+            name: "b".into(),
+            uid: uid.map(Into::into),
+        };
+        assert_eq!(
+            Route::parse("/exec/a/b/c"),
+            Route::Exec(pod(None), "c".into())
+        );
+        assert_eq!(
+            Route::parse("/attach/a/b/u/c"),
+            Route::Attach(pod(Some("u")), "c".into())
+        );
+        assert_eq!(
+            Route::parse("/portForward/a/b/u"),
+            Route::PortForward(pod(Some("u")))
+        );
+        assert_eq!(
+            Route::parse("/portForward/a/%62/"),
+            Route::PortForward(pod(None))
+        );
     }
 
     #[test]
     fn odd_paths_lead_nowhere() {
-        for path in
-            ["/", "", "//pods", "/podsx", "/exec/a/b", "/exec/a/b/u/c/d", "/healthz/../exec/a/b/c", "/stats/../pods"]
-        {
+        for path in [
+            "/",
+            "",
+            "//pods",
+            "/podsx",
+            "/exec/a/b",
+            "/exec/a/b/u/c/d",
+            "/healthz/../exec/a/b/c",
+            "/stats/../pods",
+        ] {
             assert!(!Route::parse(path).is_on(Port::Secure), "{path}");
         }
     }
 
     #[test]
     fn open_ports_reach_no_container() {
-        for path in ["/exec/a/b/c", "/attach/a/b/c", "/portForward/a/b", "/containerLogs/a/b/c", "/configz"] {
+        for path in [
+            "/exec/a/b/c",
+            "/attach/a/b/c",
+            "/portForward/a/b",
+            "/containerLogs/a/b/c",
+            "/configz",
+        ] {
             let route = Route::parse(path);
-            assert!(route.is_on(Port::Secure) && route.is_for_debugging(), "{path}");
-            assert!(!route.is_on(Port::ReadOnly) && !route.is_on(Port::Health), "{path}");
+            assert!(
+                route.is_on(Port::Secure) && route.is_for_debugging(),
+                "{path}"
+            );
+            assert!(
+                !route.is_on(Port::ReadOnly) && !route.is_on(Port::Health),
+                "{path}"
+            );
         }
     }
 }

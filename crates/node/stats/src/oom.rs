@@ -12,24 +12,38 @@ use tokio::{
 
 use crate::Cgroup;
 
-/// The kernel keeps count, so nothing is missed by looking this much later. That keeps the set-up out of a pod's start,
-/// lets a container that was killed whole end first, and bounds the work for one that is always at its limit.
+/// The kernel keeps count, so nothing is missed by looking this much later. That keeps the set-up
+/// out of a pod's start, lets a container that was killed whole end first, and bounds the work for
+/// one that is always at its limit.
 const SETTLE: Duration = Duration::from_secs(1);
 
-/// Calls `report` with the number of new kills in container `id` of `pod`, until dropped. An `adopted` container's
-/// earlier kills were an earlier agent's to report.
+/// Calls `report` with the number of new kills in container `id` of `pod`, until dropped. An
+/// `adopted` container's earlier kills were an earlier agent's to report.
 pub async fn watch(pod: Cgroup, id: String, adopted: bool, report: impl Fn(u64)) -> Option<()> {
     sleep(SETTLE).await;
-    let subscribe = move || pod.container(&id).and_then(|group| Some((subscribe(&group)?, group)));
+    let subscribe = move || {
+        pod.container(&id)
+            .and_then(|group| Some((subscribe(&group)?, group)))
+    };
     let (file, group) = spawn_blocking(subscribe).await.ok()??;
-    let interest = if group.version() == Version::V2 { Interest::PRIORITY } else { Interest::READABLE };
-    // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
+    let interest = if group.version() == Version::V2 {
+        Interest::PRIORITY
+    } else {
+        Interest::READABLE
+    };
+    // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is
+    // registered.
     let notices = unsafe { AsyncFd::register_with_interest(file, interest) }.ok()?;
     let mut known = (!adopted).then_some(0);
     loop {
         let looked = group.clone();
-        let kills = spawn_blocking(move || looked.any_process().and_then(|_| looked.oom_kills())).await.ok()??;
-        if let Some(new @ 1..) = known.replace(kills).map(|known| kills.saturating_sub(known)) {
+        let kills = spawn_blocking(move || looked.any_process().and_then(|_| looked.oom_kills()))
+            .await
+            .ok()??;
+        if let Some(new @ 1..) = known
+            .replace(kills)
+            .map(|known| kills.saturating_sub(known))
+        {
             report(new);
         }
         notices.ready(interest).await.ok()?.clear_ready();

@@ -36,18 +36,33 @@ impl Subject {
 
     pub(crate) fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         let status = &self.status;
-        let lists = [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses];
+        let lists = [
+            &status.init_container_statuses,
+            &status.container_statuses,
+            &status.ephemeral_container_statuses,
+        ];
         lists.into_iter().flatten().flatten()
     }
 }
 
 /// The runtime's own ID of a container that runs, and when it started, in seconds since 1970.
 pub(crate) fn running(container: &ContainerStatus) -> Option<(&str, i64)> {
-    let started = container.state.as_ref()?.running.as_ref()?.started_at.as_ref().map_or(0, |time| time.0.as_second());
-    Some((container.container_id.as_deref()?.rsplit("://").next()?, started))
+    let started = container
+        .state
+        .as_ref()?
+        .running
+        .as_ref()?
+        .started_at
+        .as_ref()
+        .map_or(0, |time| time.0.as_second());
+    Some((
+        container.container_id.as_deref()?.rsplit("://").next()?,
+        started,
+    ))
 }
 
-/// Sorts pods by name. Series are told apart by that, so of two with one name, only the one that runs stays.
+/// Sorts pods by name. Series are told apart by that, so of two with one name, only the one that
+/// runs stays.
 pub(crate) fn in_order(pods: &mut Vec<Subject>) {
     // Sorting borrowed keys keeps this from allocating.
     fn key(pod: &Subject) -> (&str, &str, bool) {

@@ -16,7 +16,8 @@ pub enum Args {
     /// Say all that is wrong with a profile
     Check {
         file: PathBuf,
-        /// Check it against this host's CPUs and memory too, and list the kernel arguments that await a reboot
+        /// Check it against this host's CPUs and memory too, and list the kernel arguments that
+        /// await a reboot
         #[arg(long)]
         host: bool,
     },
@@ -56,13 +57,20 @@ type Complaints = Vec<String>;
 pub fn run(args: Args) -> ExitCode {
     let text = match args {
         Args::Check { file, host } => check(&file, host),
-        Args::Render { file, vendor, cpus, output } => render(&file, vendor, cpus, output),
+        Args::Render {
+            file,
+            vendor,
+            cpus,
+            output,
+        } => render(&file, vendor, cpus, output),
     };
     let written = text.and_then(|text| match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(complaints([error])),
         _ => Ok(()),
     });
-    let Err(complaints) = written else { return ExitCode::SUCCESS };
+    let Err(complaints) = written else {
+        return ExitCode::SUCCESS;
+    };
     for complaint in complaints {
         eprintln!("{}", complaint.replace(char::is_control, " "));
     }
@@ -80,7 +88,10 @@ fn this_host() -> Result<Host, Complaints> {
 fn read(path: &Path, host: Option<&Host>) -> Result<Profile, Complaints> {
     let document = file::read(path, host).map_err(complaints)?;
     for field in document.value.ignored() {
-        eprintln!("{}: accepted, but Plimsoll doesn't act on it", document.source.place(&field));
+        eprintln!(
+            "{}: accepted, but Plimsoll doesn't act on it",
+            document.source.place(&field)
+        );
     }
     Ok(document.value)
 }
@@ -88,42 +99,75 @@ fn read(path: &Path, host: Option<&Host>) -> Result<Profile, Complaints> {
 fn check(path: &Path, on_host: bool) -> Result<String, Complaints> {
     let host = on_host.then(this_host).transpose()?;
     let (profile, name) = (read(path, host.as_ref())?, path.display());
-    let Some(host) = host else { return Ok(format!("{name} is valid.")) };
+    let Some(host) = host else {
+        return Ok(format!("{name} is valid."));
+    };
     Ok(match &profile.pending_arguments(&host)[..] {
         [] => format!("{name} fits this host, whose kernel runs with its arguments."),
-        pending => format!("{name} fits this host. These kernel arguments await a reboot:\n{}", pending.join(" ")),
+        pending => format!(
+            "{name} fits this host. These kernel arguments await a reboot:\n{}",
+            pending.join(" ")
+        ),
     })
 }
 
-fn render(path: &Path, make: Option<Make>, cpus: Option<CpuSet>, output: Output) -> Result<String, Complaints> {
+fn render(
+    path: &Path,
+    make: Option<Make>,
+    cpus: Option<CpuSet>,
+    output: Output,
+) -> Result<String, Complaints> {
     let profile = read(path, None)?;
     let named = profile.implied_cpus();
     let mut host = match make {
         None => this_host()?,
         Some(make) => {
-            let vendor = [Vendor::Intel, Vendor::RecentIntel, Vendor::Amd, Vendor::Arm][make as usize];
-            Host { vendor, cpus: cpus.unwrap_or_default(), ..Host::default() }
+            let vendor =
+                [Vendor::Intel, Vendor::RecentIntel, Vendor::Amd, Vendor::Arm][make as usize];
+            Host {
+                vendor,
+                cpus: cpus.unwrap_or_default(),
+                ..Host::default()
+            }
         }
     };
     host.cpus = &host.cpus | &named;
     let arguments = profile.kernel_arguments(host.vendor, &host.cpus);
-    let config = Value::from(profile.agent_config().map_err(|problem| vec![problem.message])?);
-    let Tuning { settings, housekeeping, shielded } = profile.tuning(&host);
-    let files = settings.into_iter().map(|setting| (format!("/{}", setting.file), setting.value));
+    let config = Value::from(
+        profile
+            .agent_config()
+            .map_err(|problem| vec![problem.message])?,
+    );
+    let Tuning {
+        settings,
+        housekeeping,
+        shielded,
+    } = profile.tuning(&host);
+    let files = settings
+        .into_iter()
+        .map(|setting| (format!("/{}", setting.file), setting.value));
     Ok(match output {
         Output::Json => {
             let files = Map::from_iter(files.map(|(file, value)| (file, value.into())));
             let host = json!({"files": files, "systemdCPUs": housekeeping, "cpusWithoutInterrupts": shielded});
-            format!("{:#}", json!({"kernelArguments": arguments, "agentConfig": config, "host": host}))
+            format!(
+                "{:#}",
+                json!({"kernelArguments": arguments, "agentConfig": config, "host": host})
+            )
         }
         Output::Text => {
             let mut lines = Vec::from_iter(files.map(|(file, value)| format!("{file} = {value}")));
-            lines.push(format!("systemd and its services run on the CPUs {housekeeping}"));
-            lines.extend((!shielded.is_empty()).then(|| format!("Interrupts stay off the CPUs {shielded}")));
-            let (arguments, lines, Host { vendor, cpus, .. }) = (arguments.join(" "), lines.join("\n"), host);
+            lines.push(format!(
+                "systemd and its services run on the CPUs {housekeeping}"
+            ));
+            lines.extend(
+                (!shielded.is_empty()).then(|| format!("Interrupts stay off the CPUs {shielded}")),
+            );
+            let (arguments, lines, Host { vendor, cpus, .. }) =
+                (arguments.join(" "), lines.join("\n"), host);
             format!(
-                "# Kernel arguments, for an {vendor} host with the CPUs {cpus}\n{arguments}\n\n\
-                 # Agent settings\n{config:#}\n\n# Host settings\n{lines}"
+                "# Kernel arguments, for an {vendor} host with the CPUs {cpus}\n{arguments}\n\n# \
+                 Agent settings\n{config:#}\n\n# Host settings\n{lines}"
             )
         }
     })

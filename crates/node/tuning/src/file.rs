@@ -14,8 +14,16 @@ pub(crate) fn read(path: &Path, host: Option<&Host>) -> Result<Document<Profile>
     if let Some(host) = host.filter(|_| problems.is_empty()) {
         problems = document.value.misfits(host);
     }
-    errors.extend(problems.into_iter().map(|problem| document.source.place(&problem.field).error(problem.message)));
-    if errors.is_empty() { Ok(document) } else { Err(errors) }
+    errors.extend(
+        problems
+            .into_iter()
+            .map(|problem| document.source.place(&problem.field).error(problem.message)),
+    );
+    if errors.is_empty() {
+        Ok(document)
+    } else {
+        Err(errors)
+    }
 }
 
 fn unknown(place: Place) -> Error {
@@ -23,26 +31,54 @@ fn unknown(place: Place) -> Error {
         Place::File { field, .. } => nearest(field),
         _ => None,
     };
-    place.error(format!("unknown field{}", meant.map(|name| format!(" (did you mean {name}?)")).unwrap_or_default()))
+    place.error(format!(
+        "unknown field{}",
+        meant
+            .map(|name| format!(" (did you mean {name}?)"))
+            .unwrap_or_default()
+    ))
 }
 
-/// The name of a sibling that is spelled much like `field`, or else the path of such a field elsewhere.
+/// The name of a sibling that is spelled much like `field`, or else the path of such a field
+/// elsewhere.
 fn nearest(field: &str) -> Option<String> {
     let split = |path: &str| {
         let (parent, name) = path.rsplit_once('.').unwrap_or(("", path));
-        (parent.replace(|letter: char| letter.is_ascii_digit(), ""), name.to_lowercase())
+        (
+            parent.replace(|letter: char| letter.is_ascii_digit(), ""),
+            name.to_lowercase(),
+        )
     };
     let (parent, name) = split(field);
-    let top = ["apiVersion", "kind", "metadata", "metadata.name", "metadata.labels", "metadata.annotations", "spec"];
-    let known = FIELDS.split_whitespace().map(|path| format!("spec.{path}")).chain(top.map(Into::into));
+    let top = [
+        "apiVersion",
+        "kind",
+        "metadata",
+        "metadata.name",
+        "metadata.labels",
+        "metadata.annotations",
+        "spec",
+    ];
+    let known = FIELDS
+        .split_whitespace()
+        .map(|path| format!("spec.{path}"))
+        .chain(top.map(Into::into));
     let near = known.filter_map(|path| {
         let (its_parent, its_name) = split(&path);
         let room = its_name.len() / 4;
-        let distance = (name.len() <= its_name.len() + room).then(|| strsim::osa_distance(&name, &its_name))?;
+        let distance = (name.len() <= its_name.len() + room)
+            .then(|| strsim::osa_distance(&name, &its_name))?;
         (distance <= room).then_some((its_parent != parent, distance, path))
     });
     let (elsewhere, _, path) = near.min()?;
-    Some(if elsewhere { &path } else { path.rsplit('.').next()? }.into())
+    Some(
+        if elsewhere {
+            &path
+        } else {
+            path.rsplit('.').next()?
+        }
+        .into(),
+    )
 }
 
 #[cfg(test)]
@@ -50,7 +86,10 @@ mod tests {
     #[test]
     fn suggests_a_spelling_or_a_place() {
         for (given, meant) in [
-            ("spec.workloadHints.perPodpowerManagement", Some("perPodPowerManagement")),
+            (
+                "spec.workloadHints.perPodpowerManagement",
+                Some("perPodPowerManagement"),
+            ),
             ("spec.hugepages.pages[12].cuont", Some("count")),
             ("spec.topologyPolicy", Some("spec.numa.topologyPolicy")),
             ("metadata.anotations", Some("annotations")),

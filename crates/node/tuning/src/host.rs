@@ -15,13 +15,23 @@ const PAGES: &str = "sys/kernel/mm/hugepages";
 pub fn read(root: &Path) -> Result<Host, Error> {
     let optional = |file| files::read(root.join(file)).unwrap_or_default();
     let cpus = files::read(root.join("proc/cpuinfo"))?;
-    let id = cpus.lines().find_map(|line| line.strip_prefix("vendor_id")?.split_once(':')).unwrap_or_default().1;
+    let id = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("vendor_id")?.split_once(':'))
+        .unwrap_or_default()
+        .1;
     Ok(Host {
         vendor: Vendor::of(id.trim(), &optional("sys/devices/cpu/caps/pmu_name")),
         machine: machine(root)?,
         cpus: files::members(root.join(CPUS).join("present"))?,
-        page_sizes: huge_pages_in(&root.join(PAGES)).keys().map(|bytes| bytes >> 10).collect(),
-        kernel_arguments: files::read(root.join("proc/cmdline"))?.split_whitespace().map(Into::into).collect(),
+        page_sizes: huge_pages_in(&root.join(PAGES))
+            .keys()
+            .map(|bytes| bytes >> 10)
+            .collect(),
+        kernel_arguments: files::read(root.join("proc/cmdline"))?
+            .split_whitespace()
+            .map(Into::into)
+            .collect(),
         real_time_kernel: optional("sys/kernel/realtime") == "1",
     })
 }
@@ -29,28 +39,52 @@ pub fn read(root: &Path) -> Result<Host, Error> {
 pub fn machine(root: &Path) -> Result<Machine, Error> {
     let mut online = files::members(root.join(CPUS).join("online"))?;
     // A sandbox may have been given only some of them.
-    for file in ["sys/fs/cgroup/cpuset.cpus.effective", "sys/fs/cgroup/cpuset/cpuset.effective_cpus"] {
-        if let Some(usable) = files::members(root.join(file)).ok().filter(|usable| usable.meets(&online)) {
+    for file in [
+        "sys/fs/cgroup/cpuset.cpus.effective",
+        "sys/fs/cgroup/cpuset/cpuset.effective_cpus",
+    ] {
+        if let Some(usable) = files::members(root.join(file))
+            .ok()
+            .filter(|usable| usable.meets(&online))
+        {
             online = &online & &usable;
         }
     }
     // A CPU whose neighbours the kernel doesn't name stands alone.
     let groups = |file: &str| {
-        let group =
-            |cpu| files::members(root.join(format!("{CPUS}/cpu{cpu}/{file}"))).unwrap_or([cpu].into_iter().collect());
-        let mut groups = Vec::from_iter(BTreeSet::from_iter(online.iter().map(|cpu| &group(cpu) & &online)));
+        let group = |cpu| {
+            files::members(root.join(format!("{CPUS}/cpu{cpu}/{file}")))
+                .unwrap_or([cpu].into_iter().collect())
+        };
+        let mut groups = Vec::from_iter(BTreeSet::from_iter(
+            online.iter().map(|cpu| &group(cpu) & &online),
+        ));
         groups.sort_by_key(CpuSet::first);
         groups
     };
     let mut zones = BTreeMap::new();
-    for number in files::folders(root.join(NODES)).filter_map(|name| name.strip_prefix("node")?.parse().ok()) {
+    for number in
+        files::folders(root.join(NODES)).filter_map(|name| name.strip_prefix("node")?.parse().ok())
+    {
         let folder = root.join(format!("{NODES}/node{number}"));
         let cpus = &files::members(folder.join("cpulist"))? & &online;
-        zones.insert(number, Zone { cpus, memory: memory(&folder.join("meminfo"), &folder.join("hugepages"))? });
+        zones.insert(
+            number,
+            Zone {
+                cpus,
+                memory: memory(&folder.join("meminfo"), &folder.join("hugepages"))?,
+            },
+        );
     }
     // A kernel can be built without NUMA.
     if zones.is_empty() {
-        zones.insert(0, Zone { cpus: online.clone(), memory: memory(&root.join("proc/meminfo"), &root.join(PAGES))? });
+        zones.insert(
+            0,
+            Zone {
+                cpus: online.clone(),
+                memory: memory(&root.join("proc/meminfo"), &root.join(PAGES))?,
+            },
+        );
     }
     Ok(Machine {
         zones,
@@ -61,10 +95,19 @@ pub fn machine(root: &Path) -> Result<Machine, Error> {
 }
 
 fn memory(info: &Path, pages: &Path) -> Result<Amounts, Error> {
-    let all =
-        files::parse(info, |text| files::kibibytes(text.lines().find_map(|line| line.split_once("MemTotal:"))?.1))?;
-    let pool =
-        |(size, count): (u64, u64)| (format!("hugepages-{}", Quantity::from_value(size as i64)), (size * count) as i64);
+    let all = files::parse(info, |text| {
+        files::kibibytes(
+            text.lines()
+                .find_map(|line| line.split_once("MemTotal:"))?
+                .1,
+        )
+    })?;
+    let pool = |(size, count): (u64, u64)| {
+        (
+            format!("hugepages-{}", Quantity::from_value(size as i64)),
+            (size * count) as i64,
+        )
+    };
     let mut amounts: Amounts = huge_pages_in(pages).into_iter().map(pool).collect();
     amounts.insert("memory".into(), all as i64 - amounts.values().sum::<i64>());
     Ok(amounts)
@@ -92,27 +135,53 @@ mod tests {
             ("CPUS/cpu1/topology/thread_siblings_list", "1,3"),
             ("CPUS/cpu2/topology/thread_siblings_list", "0,2"),
             ("NODES/node0/cpulist", "0,2"),
-            ("NODES/node0/meminfo", "Node 0 MemTotal:       10240 kB\nNode 0 MemFree: 4 kB"),
+            (
+                "NODES/node0/meminfo",
+                "Node 0 MemTotal:       10240 kB\nNode 0 MemFree: 4 kB",
+            ),
             ("NODES/node0/hugepages/hugepages-2048kB/nr_hugepages", "3"),
             ("NODES/node1/cpulist", "1,3"),
             ("NODES/node1/meminfo", "Node 1 MemTotal: 0 kB"),
             ("NODES/power/async", "disabled"),
         ]);
-        let Host { vendor, machine, cpus, page_sizes, kernel_arguments, .. } = read(root.path()).unwrap();
+        let Host {
+            vendor,
+            machine,
+            cpus,
+            page_sizes,
+            kernel_arguments,
+            ..
+        } = read(root.path()).unwrap();
         assert_eq!(
             (vendor, cpus.len(), page_sizes, kernel_arguments.len()),
             (Vendor::RecentIntel, 4, [2048].into(), 2)
         );
         assert_eq!(spelled(&machine.cores), "0,2 1");
         assert_eq!(spelled(&machine.sockets), "0 1 2");
-        assert_eq!(spelled(machine.zones.values().map(|zone| &zone.cpus)), "0,2 1");
-        assert_eq!(machine.zones[&0].memory, [("hugepages-2Mi".into(), 6 << 20), ("memory".into(), 4 << 20)].into());
+        assert_eq!(
+            spelled(machine.zones.values().map(|zone| &zone.cpus)),
+            "0,2 1"
+        );
+        assert_eq!(
+            machine.zones[&0].memory,
+            [
+                ("hugepages-2Mi".into(), 6 << 20),
+                ("memory".into(), 4 << 20)
+            ]
+            .into()
+        );
     }
 
     #[test]
     fn a_kernel_without_numa_has_one_node() {
-        let root = tree(&[("CPUS/online", "0-1"), ("proc/meminfo", "MemTotal: 1024 kB")]);
-        let zone = Zone { cpus: "0-1".parse().unwrap(), memory: [("memory".into(), 1 << 20)].into() };
+        let root = tree(&[
+            ("CPUS/online", "0-1"),
+            ("proc/meminfo", "MemTotal: 1024 kB"),
+        ]);
+        let zone = Zone {
+            cpus: "0-1".parse().unwrap(),
+            memory: [("memory".into(), 1 << 20)].into(),
+        };
         assert_eq!(machine(root.path()).unwrap().zones, [(0, zone)].into());
     }
 }

@@ -1,8 +1,9 @@
 //! Reads objects that the API server accepts but that Rust's types or JSON reader would refuse.
 //!
-//! These are mended only after a plain read has failed. A time may lie outside the range of [`jiff::Timestamp`], as
-//! the common "never" of `9999-12-31T23:59:59Z` does. `managedFields`, which nothing here reads, may be nested more
-//! deeply than the JSON reader goes. And a field that the server stores as raw JSON may hold bytes that aren't UTF-8.
+//! These are mended only after a plain read has failed. A time may lie outside the range of
+//! [`jiff::Timestamp`], as the common "never" of `9999-12-31T23:59:59Z` does. `managedFields`,
+//! which nothing here reads, may be nested more deeply than the JSON reader goes. And a field that
+//! the server stores as raw JSON may hold bytes that aren't UTF-8.
 
 #![deny(clippy::indexing_slicing)]
 
@@ -17,7 +18,14 @@ const LATEST: &str = "9999-12-30T22:00:00Z";
 /// No built-in kind has a time this deep, so the search for one ends here.
 const MAX_DEPTH: usize = 16;
 /// Maps whose keys and values are users' own text, even where they look like times.
-const TEXT_MAPS: [&str; 6] = ["annotations", "data", "nodeSelector", "options", "parameters", "volumeAttributes"];
+const TEXT_MAPS: [&str; 6] = [
+    "annotations",
+    "data",
+    "nodeSelector",
+    "options",
+    "parameters",
+    "volumeAttributes",
+];
 
 /// Reads an object's JSON. A time past either end of the range reads as that end.
 pub fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
@@ -33,7 +41,12 @@ pub(crate) fn decode_with<T>(
 
 fn mend(json: &[u8]) -> serde_json::Result<String> {
     let mut mended = String::with_capacity(json.len());
-    copy(serde_json::from_str(&String::from_utf8_lossy(json))?, "", MAX_DEPTH, &mut mended)?;
+    copy(
+        serde_json::from_str(&String::from_utf8_lossy(json))?,
+        "",
+        MAX_DEPTH,
+        &mut mended,
+    )?;
     Ok(mended)
 }
 
@@ -51,13 +64,25 @@ fn copy(value: &RawValue, field: &str, depth: usize, out: &mut String) -> serde_
                 out.push_str(&serde_json::to_string(name)?);
                 out.push(':');
                 // A budget's `disruptedPods` maps pods' names to times.
-                copy(member, if field == "disruptedPods" { "time" } else { name }, depth, out)?;
+                copy(
+                    member,
+                    if field == "disruptedPods" {
+                        "time"
+                    } else {
+                        name
+                    },
+                    depth,
+                    out,
+                )?;
             }
             out.push('}');
         }
         (Some(b'['), Some(depth)) => {
             out.push('[');
-            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().enumerate() {
+            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text)?
+                .into_iter()
+                .enumerate()
+            {
                 out.push_str(if index == 0 { "" } else { "," });
                 copy(item, field, depth, out)?;
             }
@@ -73,11 +98,14 @@ fn copy(value: &RawValue, field: &str, depth: usize, out: &mut String) -> serde_
 }
 
 fn holds_time(field: &str) -> bool {
-    ["Time", "Timestamp", "At"].iter().any(|end| field.ends_with(end))
+    ["Time", "Timestamp", "At"]
+        .iter()
+        .any(|end| field.ends_with(end))
         || ["time", "timeAdded", "notAfter", "notBefore"].contains(&field)
 }
 
-/// `None` unless the time is out of range. A client that speaks protobuf can store any year, and the API server writes it back.
+/// `None` unless the time is out of range. A client that speaks protobuf can store any year, and
+/// the API server writes it back.
 fn nearest_in_range(time: &str) -> Option<&'static str> {
     time.parse::<Timestamp>().err()?;
     let (year, _) = time.trim_start_matches('-').split_once('-')?;
@@ -112,31 +140,59 @@ mod tests {
                 "spec": {"containers": [{"name": "c", "env": [{"name": "startTime", "value": never}]}]},
                 "status": {"startTime": written, "message": "a \"quoted\" word"},
             });
-            let got = serde_json::to_value(decode::<Pod>(pod.to_string().as_bytes()).unwrap()).unwrap();
-            assert_eq!(got["status"], json!({"startTime": read, "message": "a \"quoted\" word"}));
-            assert_eq!((&got["spec"], &got["metadata"]["annotations"]), (&pod["spec"], &json!({"expiryTime": never})));
+            let got =
+                serde_json::to_value(decode::<Pod>(pod.to_string().as_bytes()).unwrap()).unwrap();
+            assert_eq!(
+                got["status"],
+                json!({"startTime": read, "message": "a \"quoted\" word"})
+            );
+            assert_eq!(
+                (&got["spec"], &got["metadata"]["annotations"]),
+                (&pod["spec"], &json!({"expiryTime": never}))
+            );
         }
-        let budget = json!({"metadata": {}, "status": {"disruptedPods": {"data": never}}}).to_string();
-        let disrupted = decode::<PodDisruptionBudget>(budget.as_bytes()).unwrap().status.unwrap().disrupted_pods;
+        let budget =
+            json!({"metadata": {}, "status": {"disruptedPods": {"data": never}}}).to_string();
+        let disrupted = decode::<PodDisruptionBudget>(budget.as_bytes())
+            .unwrap()
+            .status
+            .unwrap()
+            .disrupted_pods;
         assert_eq!(disrupted.unwrap()["data"].0.to_string(), LATEST);
     }
 
     #[test]
     fn managed_fields_may_be_of_any_depth() {
         let deep = format!("{}1{}", r#"{"f:a":"#.repeat(9000), "}".repeat(9000));
-        let pod = format!(r#"{{"metadata": {{"name": "odd", "managedFields": [{{"fieldsV1": {deep}}}]}}}}"#);
-        assert_eq!(decode::<Pod>(pod.as_bytes()).unwrap().metadata.name.as_deref(), Some("odd"));
+        let pod = format!(
+            r#"{{"metadata": {{"name": "odd", "managedFields": [{{"fieldsV1": {deep}}}]}}}}"#
+        );
+        assert_eq!(
+            decode::<Pod>(pod.as_bytes())
+                .unwrap()
+                .metadata
+                .name
+                .as_deref(),
+            Some("odd")
+        );
     }
 
     #[test]
     fn managed_fields_may_hold_any_bytes() {
         let pod = b"{\"metadata\": {\"name\": \"odd\", \"managedFields\": [{\"fieldsV1\": {\"f:\xff\": {}}}]}}";
-        assert_eq!(decode::<Pod>(pod).unwrap().metadata.name.as_deref(), Some("odd"));
+        assert_eq!(
+            decode::<Pod>(pod).unwrap().metadata.name.as_deref(),
+            Some("odd")
+        );
     }
 
     #[test]
     fn what_is_wrong_in_another_way_stays_an_error() {
-        for text in [r#"{"status": {"startTime": "soon"}}"#, r#"{"spec": 1}"#, r#"{"spec": {"#] {
+        for text in [
+            r#"{"status": {"startTime": "soon"}}"#,
+            r#"{"spec": 1}"#,
+            r#"{"spec": {"#,
+        ] {
             assert!(decode::<Pod>(text.as_bytes()).is_err(), "{text}");
         }
     }

@@ -4,7 +4,11 @@
 pub enum Error {
     /// The server answered, and said no.
     #[error("{message}")]
-    Status { code: u16, reason: String, message: String },
+    Status {
+        code: u16,
+        reason: String,
+        message: String,
+    },
     /// No answer came. A write may or may not have happened.
     #[error("can't reach the API server: {0}")]
     Unreachable(String),
@@ -26,12 +30,18 @@ impl Error {
     /// Reads a refusal, which is a Status object unless a proxy wrote it.
     pub(crate) fn refusal(code: u16, body: &[u8]) -> Self {
         match serde_json::from_slice::<kube::core::Status>(body) {
-            Ok(status) if !status.message.is_empty() => {
-                Self::Status { code, reason: status.reason, message: status.message }
-            }
+            Ok(status) if !status.message.is_empty() => Self::Status {
+                code,
+                reason: status.reason,
+                message: status.message,
+            },
             _ => {
                 let text = String::from_utf8_lossy(body.get(..1024).unwrap_or(body));
-                Self::Status { code, reason: String::new(), message: format!("HTTP {code}: {}", text.trim()) }
+                Self::Status {
+                    code,
+                    reason: String::new(),
+                    message: format!("HTTP {code}: {}", text.trim()),
+                }
             }
         }
     }
@@ -53,7 +63,9 @@ impl From<serde_json::Error> for Error {
 
 fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }

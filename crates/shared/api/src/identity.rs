@@ -33,23 +33,43 @@ impl Identity {
 
     fn build(mut config: kube::Config, is_direct: bool) -> Result<Self, Error> {
         if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Error::Kubeconfig("its certificate authority holds no certificate".into()));
+            return Err(Error::Kubeconfig(
+                "its certificate authority holds no certificate".into(),
+            ));
         }
         if config.accept_invalid_certs {
-            // Otherwise it loads the system's authorities all the same, and fails where there are none.
+            // Otherwise it loads the system's authorities all the same, and fails where there are
+            // none.
             config.root_cert.get_or_insert_default();
         }
-        let proxy = proxy::choose(&config, |name| std::env::var(name).ok().filter(|_| !is_direct))?;
+        let proxy = proxy::choose(&config, |name| {
+            std::env::var(name).ok().filter(|_| !is_direct)
+        })?;
         let endpoint = Endpoint::new(&config, proxy)?;
         let layers = ServiceBuilder::new()
             .layer(config.base_uri_layer())
-            .layer(config.extra_headers_layer().map_err(|error| Error::kubeconfig(&error))?)
-            .option_layer(config.auth_layer().map_err(|error| Error::kubeconfig(&error))?)
+            .layer(
+                config
+                    .extra_headers_layer()
+                    .map_err(|error| Error::kubeconfig(&error))?,
+            )
+            .option_layer(
+                config
+                    .auth_layer()
+                    .map_err(|error| Error::kubeconfig(&error))?,
+            )
             .map_err(BoxError::from);
-        let [ordinary, priority] = [Pool::new(endpoint.clone()), Pool::new(endpoint)]
-            .map(|pool| Lane { service: BoxCloneSyncService::new(layers.service(pool.clone())), pool });
+        let [ordinary, priority] =
+            [Pool::new(endpoint.clone()), Pool::new(endpoint)].map(|pool| Lane {
+                service: BoxCloneSyncService::new(layers.service(pool.clone())),
+                pool,
+            });
         Ok(Self {
-            server: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
+            server: config
+                .cluster_url
+                .to_string()
+                .trim_end_matches('/')
+                .to_owned(),
             namespace: config.default_namespace,
             authorities: config.root_cert.unwrap_or_default(),
             ordinary,

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use crate::decode::decode_with;
 use crate::{Client, Error, escape};
 
-/// A page's text is in memory all at once, so the number of objects in it follows from their size so far.
+/// A page's text is in memory all at once, so the number of objects in it follows from their size
+/// so far.
 const PAGE_BYTES: usize = 4 << 20;
 const FIRST_PAGE: usize = 50;
 const LARGEST_PAGE: usize = 500;
@@ -23,11 +24,15 @@ pub struct Listing<T> {
 
 impl<T> Default for Listing<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), unreadable: Vec::new() }
+        Self {
+            items: Vec::new(),
+            unreadable: Vec::new(),
+        }
     }
 }
 
-/// An object that exists but can't be decoded. Nothing may be done on the grounds that it is absent.
+/// An object that exists but can't be decoded. Nothing may be done on the grounds that it is
+/// absent.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unreadable {
     pub namespace: String,
@@ -59,11 +64,23 @@ impl Metadata {
 
     /// Logs that this object, of the collection at `path`, can't be read.
     pub(crate) fn unreadable(self, path: &str, error: &serde_json::Error) -> Unreadable {
-        let Self { namespace, name, uid, .. } = self;
+        let Self {
+            namespace,
+            name,
+            uid,
+            ..
+        } = self;
         let collection = path.split('?').next().unwrap_or(path);
         let reason: String = error.to_string().chars().take(200).collect();
-        tracing::warn!("can't read {name:?} of {collection} in the namespace {namespace:?}: {reason}");
-        Unreadable { namespace, name, uid, reason }
+        tracing::warn!(
+            "can't read {name:?} of {collection} in the namespace {namespace:?}: {reason}"
+        );
+        Unreadable {
+            namespace,
+            name,
+            uid,
+            reason,
+        }
     }
 }
 
@@ -84,12 +101,17 @@ pub(crate) struct Pager<T> {
 
 impl<T> Default for Pager<T> {
     fn default() -> Self {
-        Self { so_far: Listing::default(), next_page: String::new(), limit: FIRST_PAGE }
+        Self {
+            so_far: Listing::default(),
+            next_page: String::new(),
+            limit: FIRST_PAGE,
+        }
     }
 }
 
 impl<T> Pager<T> {
-    /// The collection and its resource version. After a failure or a cancellation, the next call goes on from the same page.
+    /// The collection and its resource version. After a failure or a cancellation, the next call
+    /// goes on from the same page.
     pub(crate) async fn finish(
         &mut self,
         client: &Client,
@@ -98,9 +120,15 @@ impl<T> Pager<T> {
     ) -> Result<(Listing<T>, String), Error> {
         loop {
             // No resourceVersion: a cached answer might be older than what the caller has acted on.
-            let url = with_query(path, &format!("limit={}&continue={}", self.limit, escape(&self.next_page)));
-            let bytes = client.call(Method::GET, &url, "application/json", Vec::new()).await?;
-            // Fields that the server stores as raw JSON may hold any bytes, and one of them must not fail the page.
+            let url = with_query(
+                path,
+                &format!("limit={}&continue={}", self.limit, escape(&self.next_page)),
+            );
+            let bytes = client
+                .call(Method::GET, &url, "application/json", Vec::new())
+                .await?;
+            // Fields that the server stores as raw JSON may hold any bytes, and one of them must
+            // not fail the page.
             let text = String::from_utf8_lossy(&bytes);
             let page: Page = serde_json::from_str(&text)?;
             let items = page.items.unwrap_or_default();
@@ -108,7 +136,10 @@ impl<T> Pager<T> {
             for item in items.iter().map(|item| item.get().as_bytes()) {
                 match decode_with(item, decode) {
                     Ok(object) => self.so_far.items.push(object),
-                    Err(error) => self.so_far.unreadable.push(Metadata::of(item)?.unreadable(path, &error)),
+                    Err(error) => self
+                        .so_far
+                        .unreadable
+                        .push(Metadata::of(item)?.unreadable(path, &error)),
                 }
             }
             self.next_page = page.metadata.next_page;
@@ -121,12 +152,18 @@ impl<T> Pager<T> {
 
 fn next_limit(objects: usize, bytes: usize) -> usize {
     let average = bytes.checked_div(objects).unwrap_or_default();
-    PAGE_BYTES.checked_div(average).unwrap_or(LARGEST_PAGE).clamp(4, LARGEST_PAGE)
+    PAGE_BYTES
+        .checked_div(average)
+        .unwrap_or(LARGEST_PAGE)
+        .clamp(4, LARGEST_PAGE)
 }
 
 /// Adds to the query that `path` may already have.
 pub(crate) fn with_query(path: &str, query: &str) -> String {
-    format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
+    format!(
+        "{path}{}{query}",
+        if path.contains('?') { '&' } else { '?' }
+    )
 }
 
 #[cfg(test)]
@@ -135,7 +172,14 @@ mod tests {
 
     #[test]
     fn large_objects_come_in_small_pages() {
-        assert_eq!([next_limit(50, 50 << 10), next_limit(50, 50 << 17), next_limit(50, 75 << 20)], [500, 32, 4]);
+        assert_eq!(
+            [
+                next_limit(50, 50 << 10),
+                next_limit(50, 50 << 17),
+                next_limit(50, 75 << 20)
+            ],
+            [500, 32, 4]
+        );
         assert_eq!(next_limit(0, 100), 500);
     }
 }

@@ -51,13 +51,26 @@ impl Endpoint {
             return Err(Error::Kubeconfig(format!("the server {url} has no host")));
         }
         if url.scheme_str() == Some("http") {
-            return Ok(Self { url, proxy, tls: None });
+            return Ok(Self {
+                url,
+                proxy,
+                tls: None,
+            });
         }
-        let mut tls = config.rustls_client_config().map_err(|error| Error::kubeconfig(&error))?;
+        let mut tls = config
+            .rustls_client_config()
+            .map_err(|error| Error::kubeconfig(&error))?;
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        let name = config.tls_server_name.clone().unwrap_or_else(|| proxy::host(&url).into());
+        let name = config
+            .tls_server_name
+            .clone()
+            .unwrap_or_else(|| proxy::host(&url).into());
         let name = ServerName::try_from(name).map_err(|error| Error::kubeconfig(&error))?;
-        Ok(Self { url, proxy, tls: Some((Arc::new(tls).into(), name)) })
+        Ok(Self {
+            url,
+            proxy,
+            tls: Some((Arc::new(tls).into(), name)),
+        })
     }
 }
 
@@ -69,13 +82,17 @@ struct Shared {
 
 enum Sender {
     Shared(Arc<http2::SendRequest<Full<Bytes>>>),
-    /// `kubectl proxy` and some load balancers speak only HTTP/1.1: those get a connection for each request.
+    /// `kubectl proxy` and some load balancers speak only HTTP/1.1: those get a connection for each
+    /// request.
     Single(http1::SendRequest<Full<Bytes>>),
 }
 
 impl Pool {
     pub(crate) fn new(endpoint: Endpoint) -> Self {
-        Self(Arc::new(Shared { endpoint, connections: Mutex::default() }))
+        Self(Arc::new(Shared {
+            endpoint,
+            connections: Mutex::default(),
+        }))
     }
 
     /// Makes later requests dial anew. Open streams carry on.
@@ -86,7 +103,10 @@ impl Pool {
     async fn sender(&self) -> io::Result<Sender> {
         let mut connections = self.0.connections.lock().await;
         connections.retain(|connection| !connection.is_closed());
-        if let Some(free) = connections.iter().find(|held| Arc::strong_count(held) <= STREAMS_PER_CONNECTION) {
+        if let Some(free) = connections
+            .iter()
+            .find(|held| Arc::strong_count(held) <= STREAMS_PER_CONNECTION)
+        {
             return Ok(Sender::Shared(free.clone()));
         }
         let sender = tokio::time::timeout(DIAL_TIMEOUT, Box::pin(self.dial())).await??;
@@ -98,8 +118,15 @@ impl Pool {
 
     async fn dial(&self) -> io::Result<Sender> {
         let Endpoint { url, proxy, tls } = &self.0.endpoint;
-        let stream = proxy::open(url, proxy.as_ref(), tls.as_ref().map(|(connector, _)| connector.config())).await?;
-        let Some((connector, name)) = tls else { return single(stream).await };
+        let stream = proxy::open(
+            url,
+            proxy.as_ref(),
+            tls.as_ref().map(|(connector, _)| connector.config()),
+        )
+        .await?;
+        let Some((connector, name)) = tls else {
+            return single(stream).await;
+        };
         let stream = connector.connect(name.clone(), stream).await?;
         if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
             return single(Box::new(stream)).await;
@@ -118,7 +145,11 @@ impl Pool {
     async fn send(self, mut request: Request) -> io::Result<Response> {
         match self.sender().await? {
             Sender::Shared(connection) => {
-                let response = (*connection).clone().send_request(request).await.map_err(io::Error::other)?;
+                let response = (*connection)
+                    .clone()
+                    .send_request(request)
+                    .await
+                    .map_err(io::Error::other)?;
                 Ok(response.map(|body| {
                     body.map_err(move |error| {
                         let _counted_while_the_body_lives = &connection;
@@ -130,16 +161,28 @@ impl Pool {
             Sender::Single(mut connection) => {
                 let url = std::mem::take(request.uri_mut());
                 let host = url.authority().map_or("", |authority| authority.as_str());
-                request.headers_mut().insert(http::header::HOST, host.parse().map_err(io::Error::other)?);
-                *request.uri_mut() = url.path_and_query().cloned().map(Into::into).unwrap_or_default();
-                Ok(connection.send_request(request).await.map_err(io::Error::other)?.map(BodyExt::boxed))
+                request
+                    .headers_mut()
+                    .insert(http::header::HOST, host.parse().map_err(io::Error::other)?);
+                *request.uri_mut() = url
+                    .path_and_query()
+                    .cloned()
+                    .map(Into::into)
+                    .unwrap_or_default();
+                Ok(connection
+                    .send_request(request)
+                    .await
+                    .map_err(io::Error::other)?
+                    .map(BodyExt::boxed))
             }
         }
     }
 }
 
 async fn single(stream: Box<dyn Stream>) -> io::Result<Sender> {
-    let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    let (sender, driver) = http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
     tokio::spawn(driver);
     Ok(Sender::Single(sender))
 }

@@ -32,43 +32,78 @@ pub(crate) fn choose(
 ) -> Result<Option<Intercept>, Error> {
     let server = &config.cluster_url;
     if let Some(url) = &config.proxy_url {
-        let proxy = Matcher::builder().all(url.to_string()).build().intercept(server);
-        let known = proxy.filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5")));
-        return known.map(Some).ok_or_else(|| Error::Kubeconfig("proxy-url must be http, https or socks5".into()));
+        let proxy = Matcher::builder()
+            .all(url.to_string())
+            .build()
+            .intercept(server);
+        let known = proxy
+            .filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5")));
+        return known
+            .map(Some)
+            .ok_or_else(|| Error::Kubeconfig("proxy-url must be http, https or socks5".into()));
     }
-    if host(server) == "localhost" || host(server).parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    if host(server) == "localhost"
+        || host(server)
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+    {
         return Ok(None);
     }
     let either_case = |name: &str| {
         let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-        set(name).or_else(|| set(&name.to_lowercase())).unwrap_or_default()
+        set(name)
+            .or_else(|| set(&name.to_lowercase()))
+            .unwrap_or_default()
     };
     // An exemption may name a port, which the matcher doesn't read.
     let (exempt, own_port) = (either_case("NO_PROXY"), format!(":{}", port(server)));
-    let exempt: Vec<_> =
-        exempt.split(',').map(|entry| entry.trim().trim_end_matches(&own_port).trim_start_matches("*.")).collect();
-    let matcher = Matcher::builder().http(either_case("HTTP_PROXY")).https(either_case("HTTPS_PROXY"));
+    let exempt: Vec<_> = exempt
+        .split(',')
+        .map(|entry| {
+            entry
+                .trim()
+                .trim_end_matches(&own_port)
+                .trim_start_matches("*.")
+        })
+        .collect();
+    let matcher = Matcher::builder()
+        .http(either_case("HTTP_PROXY"))
+        .https(either_case("HTTPS_PROXY"));
     Ok(matcher.no(exempt.join(",")).build().intercept(server))
 }
 
-/// Opens a stream to `server`. An HTTPS proxy is checked against the authority in `tls`, as upstream's client checks it.
+/// Opens a stream to `server`. An HTTPS proxy is checked against the authority in `tls`, as
+/// upstream's client checks it.
 pub(crate) async fn open(
     server: &Uri,
     proxy: Option<&Intercept>,
     tls: Option<&Arc<ClientConfig>>,
 ) -> io::Result<Box<dyn Stream>> {
-    let Some(proxy) = proxy else { return Ok(Box::new(connect(server).await?)) };
+    let Some(proxy) = proxy else {
+        return Ok(Box::new(connect(server).await?));
+    };
     let address = proxy.uri().clone();
-    let failed = |cause: &dyn std::error::Error| io::Error::other(format!("the proxy {}: {cause}", host(proxy.uri())));
-    let mut stream: Box<dyn Stream> = Box::new(connect(&address).await.map_err(|error| failed(&error))?);
+    let failed = |cause: &dyn std::error::Error| {
+        io::Error::other(format!("the proxy {}: {cause}", host(proxy.uri())))
+    };
+    let mut stream: Box<dyn Stream> =
+        Box::new(connect(&address).await.map_err(|error| failed(&error))?);
     if address.scheme_str() == Some("https") {
-        let mut tls = ClientConfig::clone(tls.ok_or_else(|| io::Error::other("an HTTPS proxy needs an HTTPS server"))?);
+        let mut tls = ClientConfig::clone(
+            tls.ok_or_else(|| io::Error::other("an HTTPS proxy needs an HTTPS server"))?,
+        );
         tls.alpn_protocols.clear();
-        let name = ServerName::try_from(host(&address).to_owned()).map_err(|error| failed(&error))?;
-        let secured = TlsConnector::from(Arc::new(tls)).connect(name, stream).await;
+        let name =
+            ServerName::try_from(host(&address).to_owned()).map_err(|error| failed(&error))?;
+        let secured = TlsConnector::from(Arc::new(tls))
+            .connect(name, stream)
+            .await;
         stream = Box::new(secured.map_err(|error| failed(&error))?);
     }
-    Ok(tunnel(stream, proxy, server.clone()).await.map_err(|error| failed(&*error))?.into_inner())
+    Ok(tunnel(stream, proxy, server.clone())
+        .await
+        .map_err(|error| failed(&*error))?
+        .into_inner())
 }
 
 /// Asks the proxy at the other end of `stream` to join it to `server`.
@@ -79,9 +114,16 @@ fn tunnel(
 ) -> BoxFuture<'static, Result<TokioIo<Box<dyn Stream>>, BoxError>> {
     let (address, mut stream) = (proxy.uri().clone(), Some(TokioIo::new(stream)));
     let opened = tower::service_fn(move |_: Uri| {
-        std::future::ready(stream.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+        std::future::ready(
+            stream
+                .take()
+                .ok_or(io::Error::from(io::ErrorKind::NotConnected)),
+        )
     });
-    if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
+    if address
+        .scheme_str()
+        .is_some_and(|scheme| scheme.starts_with("socks"))
+    {
         let mut socks = SocksV5::new(address, opened);
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.into(), password.into());
@@ -98,7 +140,8 @@ fn tunnel(
 async fn connect(url: &Uri) -> io::Result<TcpStream> {
     let (host, port) = (host(url), port(url));
     let stream = TcpStream::connect((host, port)).await;
-    let stream = stream.map_err(|error| io::Error::new(error.kind(), format!("{host}:{port}: {error}")))?;
+    let stream =
+        stream.map_err(|error| io::Error::new(error.kind(), format!("{host}:{port}: {error}")))?;
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, PROBE_AFTER)?;
@@ -136,10 +179,21 @@ mod tests {
             };
             choose(&config, variable).map(|proxy| proxy.map(|proxy| host(proxy.uri()).to_owned()))
         };
-        assert_eq!(chosen("https://127.0.0.1", Some("socks5://own"), "*").unwrap().as_deref(), Some("own"));
+        assert_eq!(
+            chosen("https://127.0.0.1", Some("socks5://own"), "*")
+                .unwrap()
+                .as_deref(),
+            Some("own")
+        );
         assert!(chosen("https://api", Some("ftp://own"), "").is_err());
         for exempt in ["", "other", "api.lan:443", "10.0.0.0/8"] {
-            assert_eq!(chosen("https://api.lan:6443", None, exempt).unwrap().as_deref(), Some("outer"), "{exempt}");
+            assert_eq!(
+                chosen("https://api.lan:6443", None, exempt)
+                    .unwrap()
+                    .as_deref(),
+                Some("outer"),
+                "{exempt}"
+            );
         }
         for (server, exempt) in [
             ("https://localhost", ""),
@@ -150,7 +204,11 @@ mod tests {
             ("https://api.lan", "*.lan"),
             ("https://api.lan", "*"),
         ] {
-            assert_eq!(chosen(server, None, exempt).unwrap(), None, "{server} with {exempt}");
+            assert_eq!(
+                chosen(server, None, exempt).unwrap(),
+                None,
+                "{server} with {exempt}"
+            );
         }
     }
 }

@@ -23,13 +23,20 @@ impl Sources {
     /// Call it before the files are read, so that no change can fall in between.
     pub(crate) fn of(kubeconfig: Option<&Path>, certificate: Option<PathBuf>) -> Self {
         let with_version = |file: PathBuf| (file.clone(), version(&file));
-        let own = kubeconfig::own_files(kubeconfig).into_iter().chain(certificate);
+        let own = kubeconfig::own_files(kubeconfig)
+            .into_iter()
+            .chain(certificate);
         let mut files: Vec<_> = own.map(with_version).collect();
         match kubeconfig::read(kubeconfig) {
-            Ok(config) => files.extend(kubeconfig::key_files(&config).map(|file| with_version(file.into()))),
+            Ok(config) => {
+                files.extend(kubeconfig::key_files(&config).map(|file| with_version(file.into())))
+            }
             Err(_) => files.push(with_version(POD_AUTHORITY.into())),
         }
-        Self { files, looked: None }
+        Self {
+            files,
+            looked: None,
+        }
     }
 
     /// True once for each change.
@@ -48,5 +55,7 @@ impl Sources {
 }
 
 fn version(file: &Path) -> Version {
-    file.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+    file.metadata()
+        .ok()
+        .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }

@@ -33,7 +33,11 @@ impl UrgentWork {
 
     pub async fn over(&self) {
         while self.is_on() {
-            let _ = self.0.subscribe().wait_for(|state| state.running == 0).await;
+            let _ = self
+                .0
+                .subscribe()
+                .wait_for(|state| state.running == 0)
+                .await;
             tokio::time::sleep(LULL).await;
         }
     }
@@ -41,7 +45,12 @@ impl UrgentWork {
 
 impl Drop for UrgentGuard {
     fn drop(&mut self) {
-        self.0.0.send_modify(|state| *state = State { running: state.running - 1, last_end: Some(Instant::now()) });
+        self.0.0.send_modify(|state| {
+            *state = State {
+                running: state.running - 1,
+                last_end: Some(Instant::now()),
+            }
+        });
     }
 }
 

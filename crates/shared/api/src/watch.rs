@@ -17,7 +17,8 @@ use plimsoll_base::Backoff;
 
 /// The server ends a watch after this long, so that none outlives its credentials by much.
 const WATCH_SECONDS: u64 = 1800;
-/// Failures shorter than this aren't logged: a node gets a passing 403 for the objects of a pod that was just bound.
+/// Failures shorter than this aren't logged: a node gets a passing 403 for the objects of a pod
+/// that was just bound.
 const QUIET: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
@@ -74,13 +75,20 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             retry_at: None,
             complain_at: None,
         };
-        Self { source, decode, pager: Pager::default() }
+        Self {
+            source,
+            decode,
+            pager: Pager::default(),
+        }
     }
 
     /// Asks for lists, and for changes, in these media types.
     pub fn accept(&mut self, lists: &'static str, changes: &'static str) {
         let source = &mut self.source;
-        (source.lister, source.client) = (source.client.accepting(lists), source.client.accepting(changes));
+        (source.lister, source.client) = (
+            source.client.accepting(lists),
+            source.client.accepting(changes),
+        );
     }
 
     /// The resource version that it has come to.
@@ -88,7 +96,8 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
         self.source.version.as_deref().unwrap_or_default()
     }
 
-    /// The objects that exist but can't be decoded as they are now. Lists leave them out, and their changes aren't told.
+    /// The objects that exist but can't be decoded as they are now. Lists leave them out, and their
+    /// changes aren't told.
     pub fn unreadable(&self) -> &[Unreadable] {
         &self.source.unreadable
     }
@@ -112,7 +121,8 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
         match &result {
             Ok(_) => self.source.succeeded(),
             Err(error) => {
-                // 410: our version is too old. 504: it is too new, as after a restore from a snapshot.
+                // 410: our version is too old. 504: it is too new, as after a restore from a
+                // snapshot.
                 if matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504)) {
                     (self.source.version, self.pager) = (None, Pager::default());
                 }
@@ -125,7 +135,10 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     async fn advance(&mut self) -> Result<Event<T>, Error> {
         let source = &mut self.source;
         if source.version.is_none() {
-            let (listing, version) = self.pager.finish(&source.lister, &source.path, &mut self.decode).await?;
+            let (listing, version) = self
+                .pager
+                .finish(&source.lister, &source.path, &mut self.decode)
+                .await?;
             (source.version, source.unreadable) = (Some(version), listing.unreadable);
             return Ok(Event::Listed(listing.items));
         }
@@ -148,10 +161,15 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             source.unreadable.retain(|known| known.uid != metadata.uid);
             match (line.kind, decode_with(object, &mut self.decode)) {
                 ("DELETED", Ok(object)) => return Ok(Event::Deleted(object)),
-                // A decoder that needs more than these fails the watch, and the next list shows the deletion.
-                ("DELETED", Err(_)) => return Ok(Event::Deleted((self.decode)(&source.name_only(&metadata))?)),
+                // A decoder that needs more than these fails the watch, and the next list shows the
+                // deletion.
+                ("DELETED", Err(_)) => {
+                    return Ok(Event::Deleted((self.decode)(&source.name_only(&metadata))?));
+                }
                 (_, Ok(object)) => return Ok(Event::Changed(object)),
-                (_, Err(error)) => source.unreadable.push(metadata.unreadable(&source.path, &error)),
+                (_, Err(error)) => source
+                    .unreadable
+                    .push(metadata.unreadable(&source.path, &error)),
             }
         }
     }
@@ -159,7 +177,15 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
 
 impl Source {
     /// An object with nothing but what identifies it.
-    fn name_only(&self, Metadata { namespace, name, uid, .. }: &Metadata) -> Vec<u8> {
+    fn name_only(
+        &self,
+        Metadata {
+            namespace,
+            name,
+            uid,
+            ..
+        }: &Metadata,
+    ) -> Vec<u8> {
         let metadata = json!({"namespace": namespace, "name": name, "uid": uid, "resourceVersion": self.version});
         json!({"metadata": metadata}).to_string().into_bytes()
     }
@@ -177,9 +203,13 @@ impl Source {
                 (self.opened, self.lines) = (Instant::now(), Lines::default());
                 continue;
             };
-            // A proxy may keep a connection alive whose server is gone, and then the watch never ends.
+            // A proxy may keep a connection alive whose server is gone, and then the watch never
+            // ends.
             let overdue = self.opened + Duration::from_secs(WATCH_SECONDS + 30);
-            match tokio::time::timeout_at(overdue, body.frame()).await.unwrap_or_default() {
+            match tokio::time::timeout_at(overdue, body.frame())
+                .await
+                .unwrap_or_default()
+            {
                 Some(Ok(frame)) => self.lines.push(frame.data_ref().map_or(&[], |data| data)),
                 Some(Err(error)) => return Err(Error::unreachable(&error)),
                 None if self.opened.elapsed() > QUIET => self.body = None,
@@ -224,11 +254,18 @@ impl Lines {
     }
 
     fn pop(&mut self) -> Option<Vec<u8>> {
-        let Some(offset) = self.buffer.get(self.searched..)?.iter().position(|byte| *byte == b'\n') else {
+        let Some(offset) = self
+            .buffer
+            .get(self.searched..)?
+            .iter()
+            .position(|byte| *byte == b'\n')
+        else {
             self.searched = self.buffer.len();
             return None;
         };
-        let rest = self.buffer.split_off(std::mem::take(&mut self.searched) + offset + 1);
+        let rest = self
+            .buffer
+            .split_off(std::mem::take(&mut self.searched) + offset + 1);
         Some(std::mem::replace(&mut self.buffer, rest))
     }
 }

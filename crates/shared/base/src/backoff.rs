@@ -17,12 +17,22 @@ pub struct Backoff {
 impl Backoff {
     /// Each pause is up to a fifth shorter, so that many clients don't retry in step.
     pub const fn new(first: Duration, cap: Duration) -> Self {
-        Self { first, cap, next: first, jitter: true }
+        Self {
+            first,
+            cap,
+            next: first,
+            jitter: true,
+        }
     }
 
     /// For pauses whose length users rely on.
     pub const fn without_jitter(first: Duration, cap: Duration) -> Self {
-        Self { first, cap, next: first, jitter: false }
+        Self {
+            first,
+            cap,
+            next: first,
+            jitter: false,
+        }
     }
 
     pub fn reset(&mut self) {
@@ -45,7 +55,8 @@ impl Backoff {
 }
 
 impl Default for Backoff {
-    /// Suits calls to the API server: a blip costs little, and the end of an outage is noticed within two seconds.
+    /// Suits calls to the API server: a blip costs little, and the end of an outage is noticed
+    /// within two seconds.
     fn default() -> Self {
         Self::new(Duration::from_millis(20), Duration::from_secs(2))
     }
@@ -60,7 +71,10 @@ mod tests {
         let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
         for longest in [1.0, 2.0, 4.0, 5.0, 5.0] {
             let pause = backoff.step().as_secs_f64();
-            assert!((longest * 0.8..=longest).contains(&pause), "{pause} is not near {longest}");
+            assert!(
+                (longest * 0.8..=longest).contains(&pause),
+                "{pause} is not near {longest}"
+            );
         }
         backoff.reset();
         assert!(backoff.step() <= Duration::from_secs(1));

@@ -19,10 +19,19 @@ pub struct Limiter {
 impl Limiter {
     /// A rate of zero or less means no limit.
     pub fn new(per_second: f64, burst: u32) -> Self {
-        let seconds = if per_second > 0.0 { (1.0 / per_second).min(LONGEST_INTERVAL.as_secs_f64()) } else { 0.0 };
+        let seconds = if per_second > 0.0 {
+            (1.0 / per_second).min(LONGEST_INTERVAL.as_secs_f64())
+        } else {
+            0.0
+        };
         let interval = Duration::from_secs_f64(seconds);
         let window = interval.saturating_mul(burst.max(1));
-        Self { interval, window, start: Instant::now(), full_after: Mutex::default() }
+        Self {
+            interval,
+            window,
+            start: Instant::now(),
+            full_after: Mutex::default(),
+        }
     }
 
     pub async fn acquire(&self) {
@@ -60,8 +69,16 @@ mod tests {
         for rate in [1e-19, 1e-30, f64::MIN_POSITIVE] {
             Limiter::new(rate, u32::MAX).acquire().await;
             let limiter = Limiter::new(rate, 2);
-            let passes = async || tokio::time::timeout(Duration::from_secs(3600), limiter.acquire()).await.is_ok();
-            assert_eq!([passes().await, passes().await, passes().await], [true, true, false], "{rate}");
+            let passes = async || {
+                tokio::time::timeout(Duration::from_secs(3600), limiter.acquire())
+                    .await
+                    .is_ok()
+            };
+            assert_eq!(
+                [passes().await, passes().await, passes().await],
+                [true, true, false],
+                "{rate}"
+            );
         }
     }
 

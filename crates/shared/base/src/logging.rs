@@ -1,4 +1,5 @@
-//! The log of a long-running part. Writing a line never blocks, repeats collapse into a count, and the rate is bounded.
+//! The log of a long-running part. Writing a line never blocks, repeats collapse into a count, and
+//! the rate is bounded.
 
 use std::{
     collections::HashMap,
@@ -36,9 +37,17 @@ pub fn start(verbosity: u32) -> Guard {
 pub fn start_to(output: Box<dyn Write + Send>, verbosity: u32) -> Guard {
     let (queue, entries) = mpsc::sync_channel(QUEUE);
     let dropped = Arc::<AtomicU64>::default();
-    let level = if verbosity >= 4 { Level::DEBUG } else { Level::INFO };
+    let level = if verbosity >= 4 {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    };
     // It fails only if there is a logger already, which then serves.
-    let _ = tracing::subscriber::set_global_default(Logger { level, queue: queue.clone(), dropped: dropped.clone() });
+    let _ = tracing::subscriber::set_global_default(Logger {
+        level,
+        queue: queue.clone(),
+        dropped: dropped.clone(),
+    });
     std::thread::spawn(move || write(output, &entries, &dropped));
     Guard(queue)
 }
@@ -60,7 +69,11 @@ struct Logger {
 
 impl tracing::Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        let level = if metadata.target().starts_with("plimsoll") { self.level } else { Level::WARN };
+        let level = if metadata.target().starts_with("plimsoll") {
+            self.level
+        } else {
+            Level::WARN
+        };
         metadata.is_event() && *metadata.level() <= level
     }
 
@@ -75,7 +88,11 @@ impl tracing::Subscriber for Logger {
         text.truncate(text.floor_char_boundary(MAX_LINE));
         // What a container printed must not be able to pose as a line of ours.
         let text = text.trim_end().replace(char::is_control, " ");
-        if self.queue.try_send(Entry::Line(*event.metadata().level(), text)).is_err() {
+        if self
+            .queue
+            .try_send(Entry::Line(*event.metadata().level(), text))
+            .is_err()
+        {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }
@@ -124,7 +141,8 @@ impl Window {
 
 fn write(mut output: Box<dyn Write + Send>, entries: &Receiver<Entry>, dropped: &AtomicU64) {
     let mut print = |(level, text): (Level, String)| {
-        let _ = output.write_all(format!("{:.3} {level:5} {text}\n", jiff::Timestamp::now()).as_bytes());
+        let _ = output
+            .write_all(format!("{:.3} {level:5} {text}\n", jiff::Timestamp::now()).as_bytes());
     };
     while let Ok(first) = entries.recv() {
         let (mut window, end, mut next) = (Window::default(), Instant::now() + WINDOW, Some(first));
@@ -133,9 +151,13 @@ fn write(mut output: Box<dyn Write + Send>, entries: &Receiver<Entry>, dropped: 
             if window.admit(&line) {
                 print(line);
             }
-            next = end.checked_duration_since(Instant::now()).and_then(|left| entries.recv_timeout(left).ok());
+            next = end
+                .checked_duration_since(Instant::now())
+                .and_then(|left| entries.recv_timeout(left).ok());
         }
-        window.close(dropped.swap(0, Ordering::Relaxed)).for_each(&mut print);
+        window
+            .close(dropped.swap(0, Ordering::Relaxed))
+            .for_each(&mut print);
         if let Some(Entry::Flush(done)) = next {
             let _ = done.send(());
         }
@@ -149,9 +171,18 @@ mod tests {
     #[test]
     fn a_flood_becomes_a_bounded_number_of_lines() {
         let mut window = Window::default();
-        let texts = std::iter::repeat_n("same".to_owned(), 500).chain((0..5000).map(|n| n.to_string()));
-        assert_eq!(texts.filter(|text| window.admit(&(Level::WARN, text.clone()))).count(), LINES_PER_WINDOW);
+        let texts =
+            std::iter::repeat_n("same".to_owned(), 500).chain((0..5000).map(|n| n.to_string()));
+        assert_eq!(
+            texts
+                .filter(|text| window.admit(&(Level::WARN, text.clone())))
+                .count(),
+            LINES_PER_WINDOW
+        );
         let summary: Vec<_> = window.close(9).map(|(_, text)| text).collect();
-        assert_eq!(summary, ["same (499 more times)", "4010 log lines were dropped"]);
+        assert_eq!(
+            summary,
+            ["same (499 more times)", "4010 log lines were dropped"]
+        );
     }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-/// A burst can come by any road, so free memory is looked for by the clock. A look at a quiet heap takes microseconds.
+/// A burst can come by any road, so free memory is looked for by the clock. A look at a quiet heap
+/// takes microseconds.
 const TRIM_PERIOD: Duration = Duration::from_secs(10);
 
-/// Call before any thread starts. By default each thread that does file work gets a heap of its own.
+/// Call before any thread starts. By default each thread that does file work gets a heap of its
+/// own.
 pub fn share_one_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: mallopt takes two integers, and no other thread is allocating yet.

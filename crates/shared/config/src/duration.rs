@@ -14,13 +14,21 @@ const UNITS: [(&str, i64); 8] = [
 
 pub fn parse(text: &str) -> Result<i64, String> {
     let magnitude = sum(text.strip_prefix(['-', '+']).unwrap_or(text));
-    let magnitude = magnitude.ok_or_else(|| format!("{text:?} is not a duration such as 500ms, 30s or 1h30m"))?;
-    Ok(if text.starts_with('-') { -magnitude } else { magnitude })
+    let magnitude = magnitude
+        .ok_or_else(|| format!("{text:?} is not a duration such as 500ms, 30s or 1h30m"))?;
+    Ok(if text.starts_with('-') {
+        -magnitude
+    } else {
+        magnitude
+    })
 }
 
 /// For a duration that can't be negative.
 pub fn span(text: &str) -> Result<std::time::Duration, String> {
-    parse(text)?.try_into().map(std::time::Duration::from_nanos).map_err(|_| format!("{text} is negative"))
+    parse(text)?
+        .try_into()
+        .map(std::time::Duration::from_nanos)
+        .map_err(|_| format!("{text} is negative"))
 }
 
 fn sum(mut text: &str) -> Option<i64> {
@@ -35,7 +43,8 @@ fn sum(mut text: &str) -> Option<i64> {
         let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        let nanos = digits.checked_mul((*scale).into())? / 10i128.checked_pow(fraction.len().try_into().ok()?)?;
+        let nanos = digits.checked_mul((*scale).into())?
+            / 10i128.checked_pow(fraction.len().try_into().ok()?)?;
         total = total.checked_add(nanos.try_into().ok()?)?;
         if rest.is_empty() {
             return Some(total);
@@ -65,15 +74,35 @@ mod tests {
 
     #[test]
     fn reads_and_writes_as_go_does() {
-        let cases = [("0", "0s"), ("90s", "1m30s"), ("1.5h", "1h30m0s"), (".1s", "100ms"), ("-1m", "-1m0s")];
-        for (given, canonical) in cases.into_iter().chain([("1h1ms", "1h0m0.001s"), ("1500us", "1.5ms")]) {
+        let cases = [
+            ("0", "0s"),
+            ("90s", "1m30s"),
+            ("1.5h", "1h30m0s"),
+            (".1s", "100ms"),
+            ("-1m", "-1m0s"),
+        ];
+        for (given, canonical) in cases
+            .into_iter()
+            .chain([("1h1ms", "1h0m0.001s"), ("1500us", "1.5ms")])
+        {
             assert_eq!(format(parse(given).unwrap()), canonical);
         }
     }
 
     #[test]
     fn refuses_what_go_refuses() {
-        for text in ["", "10", "s", "1d", "1 s", "1.2.3s", ".s", "--1s", "1m5", "9999999999h"] {
+        for text in [
+            "",
+            "10",
+            "s",
+            "1d",
+            "1 s",
+            "1.2.3s",
+            ".s",
+            "--1s",
+            "1m5",
+            "9999999999h",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

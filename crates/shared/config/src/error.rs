@@ -7,7 +7,11 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Place {
     /// `field` is a path such as `spec.containers[0].name`, and empty for the file as a whole.
-    File { path: PathBuf, line: Option<u64>, field: String },
+    File {
+        path: PathBuf,
+        line: Option<u64>,
+        field: String,
+    },
     /// A flag's name, without the dashes.
     Flag(&'static str),
     /// The default of this field.
@@ -16,12 +20,19 @@ pub enum Place {
 
 impl Place {
     pub fn file(path: impl Into<PathBuf>, line: Option<u64>) -> Self {
-        Self::File { path: path.into(), line, field: String::new() }
+        Self::File {
+            path: path.into(),
+            line,
+            field: String::new(),
+        }
     }
 
     /// An error about the value in this place.
     pub fn error(self, message: impl fmt::Display) -> Error {
-        Error { place: self, message: message.to_string() }
+        Error {
+            place: self,
+            message: message.to_string(),
+        }
     }
 }
 
@@ -33,7 +44,11 @@ impl fmt::Display for Place {
                 if let Some(line) = line {
                     write!(f, ":{line}")?;
                 }
-                if field.is_empty() { Ok(()) } else { write!(f, ": {}", field.escape_debug()) }
+                if field.is_empty() {
+                    Ok(())
+                } else {
+                    write!(f, ": {}", field.escape_debug())
+                }
             }
             Self::Flag(name) => write!(f, "--{name}"),
             Self::Default(field) => write!(f, "{field} (not set)"),

@@ -40,18 +40,28 @@ impl CpuSet {
     /// From the lowest up.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
         (0..).step_by(64).zip(&self.0).flat_map(|(base, word)| {
-            let rests = std::iter::successors(Some(*word), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|rest| *rest != 0).map(move |rest| base + rest.trailing_zeros())
+            let rests =
+                std::iter::successors(Some(*word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests
+                .take_while(|rest| *rest != 0)
+                .map(move |rest| base + rest.trailing_zeros())
         })
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
-        self.0.iter().enumerate().all(|(index, word)| word & !other.word(index) == 0)
+        self.0
+            .iter()
+            .enumerate()
+            .all(|(index, word)| word & !other.word(index) == 0)
     }
 
     /// How many members the two have in common.
     pub fn overlap(&self, other: &Self) -> usize {
-        self.0.iter().zip(&other.0).map(|(own, theirs)| (own & theirs).count_ones() as usize).sum()
+        self.0
+            .iter()
+            .zip(&other.0)
+            .map(|(own, theirs)| (own & theirs).count_ones() as usize)
+            .sum()
     }
 
     pub fn meets(&self, other: &Self) -> bool {
@@ -61,7 +71,8 @@ impl CpuSet {
     /// As the kernel's masks are written: groups of eight hexadecimal digits, the highest first.
     pub fn mask(&self) -> String {
         let groups = self.iter().last().unwrap_or_default() as usize / 32;
-        let group = |index: usize| format!("{:08x}", (self.word(index / 2) >> (index % 2 * 32)) as u32);
+        let group =
+            |index: usize| format!("{:08x}", (self.word(index / 2) >> (index % 2 * 32)) as u32);
         Vec::from_iter((0..=groups).rev().map(group)).join(",")
     }
 
@@ -71,7 +82,9 @@ impl CpuSet {
 
     fn combine(&self, other: &Self, how: fn(u64, u64) -> u64) -> Self {
         let length = self.0.len().max(other.0.len());
-        let mut words: Vec<_> = (0..length).map(|index| how(self.word(index), other.word(index))).collect();
+        let mut words: Vec<_> = (0..length)
+            .map(|index| how(self.word(index), other.word(index)))
+            .collect();
         while words.pop_if(|word| *word == 0).is_some() {}
         Self(words)
     }
@@ -120,7 +133,10 @@ impl<'a> FromIterator<&'a CpuSet> for CpuSet {
         let mut words = Vec::new();
         for set in sets {
             words.resize(words.len().max(set.0.len()), 0);
-            words.iter_mut().zip(&set.0).for_each(|(word, more)| *word |= more);
+            words
+                .iter_mut()
+                .zip(&set.0)
+                .for_each(|(word, more)| *word |= more);
         }
         Self(words)
     }
@@ -131,11 +147,16 @@ impl FromStr for CpuSet {
 
     fn from_str(list: &str) -> Result<Self, CpuSetError> {
         let mut set = Self::default();
-        for range in list.split(',').map(str::trim).filter(|_| !list.trim().is_empty()) {
+        for range in list
+            .split(',')
+            .map(str::trim)
+            .filter(|_| !list.trim().is_empty())
+        {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
             let ends = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
             let ends = ends.filter(|(first, last)| first <= last && *last < MOST);
-            let (first, last) = ends.ok_or_else(|| CpuSetError(range.chars().take(40).collect()))?;
+            let (first, last) =
+                ends.ok_or_else(|| CpuSetError(range.chars().take(40).collect()))?;
             set.0.resize(set.0.len().max(last as usize / 64 + 1), 0);
             for word in first / 64..=last / 64 {
                 let (from, to) = (first.max(word * 64) % 64, last.min(word * 64 + 63) % 64);
@@ -149,10 +170,12 @@ impl FromStr for CpuSet {
 impl fmt::Display for CpuSet {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let members: Vec<_> = self.iter().collect();
-        let runs = members.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            lone => lone[0].to_string(),
-        });
+        let runs = members
+            .chunk_by(|one, next| one + 1 == *next)
+            .map(|run| match run {
+                [first, .., last] => format!("{first}-{last}"),
+                lone => lone[0].to_string(),
+            });
         out.pad(&Vec::from_iter(runs).join(","))
     }
 }
@@ -186,8 +209,14 @@ mod tests {
     #[test]
     fn lists_and_masks_are_spelled_as_the_kernels() {
         let set: CpuSet = " 12-13, 1,0\n".parse().unwrap();
-        assert_eq!((set.to_string(), set.mask()), ("0-1,12-13".into(), "00003003".into()));
-        assert_eq!("0,64".parse::<CpuSet>().unwrap().mask(), "00000001,00000000,00000001");
+        assert_eq!(
+            (set.to_string(), set.mask()),
+            ("0-1,12-13".into(), "00003003".into())
+        );
+        assert_eq!(
+            "0,64".parse::<CpuSet>().unwrap().mask(),
+            "00000001,00000000,00000001"
+        );
         assert!("".parse::<CpuSet>().unwrap().is_empty());
         for bad in ["3-1", "0-4294967295", "1,,2", "a", "-1", "8192"] {
             assert!(bad.parse::<CpuSet>().is_err(), "{bad}");

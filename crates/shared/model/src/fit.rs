@@ -1,6 +1,9 @@
 //! Whether a node has room for a pod: the one rule for admission and for scheduling.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,14 +34,28 @@ type Port = (i32, String);
 
 impl Demand {
     pub fn of(spec: &PodSpec) -> Self {
-        let lasting = items(&spec.init_containers).iter().filter(|init| is_sidecar(init)).chain(&spec.containers);
-        let ports = lasting.flat_map(|container| items(&container.ports)).filter_map(|port| {
-            Some(HostPort {
-                port: (port.host_port.filter(|port| *port > 0)?, port.protocol.clone().unwrap_or_else(|| "TCP".into())),
-                address: port.host_ip.clone().filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
-            })
-        });
-        Self { requests: pod_requests(spec), ports: ports.collect() }
+        let lasting = items(&spec.init_containers)
+            .iter()
+            .filter(|init| is_sidecar(init))
+            .chain(&spec.containers);
+        let ports = lasting
+            .flat_map(|container| items(&container.ports))
+            .filter_map(|port| {
+                Some(HostPort {
+                    port: (
+                        port.host_port.filter(|port| *port > 0)?,
+                        port.protocol.clone().unwrap_or_else(|| "TCP".into()),
+                    ),
+                    address: port
+                        .host_ip
+                        .clone()
+                        .filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
+                })
+            });
+        Self {
+            requests: pod_requests(spec),
+            ports: ports.collect(),
+        }
     }
 }
 
@@ -67,7 +84,10 @@ impl Usage {
         self.pods = self.pods.saturating_add(1);
         self.requests.add(&demand.requests);
         for HostPort { address, port } in &demand.ports {
-            self.ports.entry(port.clone()).or_default().insert(address.clone());
+            self.ports
+                .entry(port.clone())
+                .or_default()
+                .insert(address.clone());
         }
     }
 
@@ -77,18 +97,28 @@ impl Usage {
 
     /// Every reason why `demand` doesn't fit beside these pods. None means that it does.
     pub fn misfits(&self, demand: &Demand, allocatable: &Resources) -> Vec<Misfit> {
-        let amounts = demand.requests.iter().map(|(name, requested)| (name, requested, self.requests.get(name)));
-        let short = [("pods", 1, self.pods)].into_iter().chain(amounts).filter_map(|(name, requested, used)| {
-            let capacity = allocatable.get(name);
-            (requested > 0 && requested > capacity.saturating_sub(used)).then(|| Misfit::Insufficient {
-                resource: name.into(),
-                requested,
-                used,
-                capacity,
-            })
-        });
+        let amounts = demand
+            .requests
+            .iter()
+            .map(|(name, requested)| (name, requested, self.requests.get(name)));
+        let short = [("pods", 1, self.pods)]
+            .into_iter()
+            .chain(amounts)
+            .filter_map(|(name, requested, used)| {
+                let capacity = allocatable.get(name);
+                (requested > 0 && requested > capacity.saturating_sub(used)).then(|| {
+                    Misfit::Insufficient {
+                        resource: name.into(),
+                        requested,
+                        used,
+                        capacity,
+                    }
+                })
+            });
         let taken = demand.ports.iter().any(|HostPort { address, port }| {
-            self.ports.get(port).is_some_and(|held| address.is_none() || held.contains(&None) || held.contains(address))
+            self.ports.get(port).is_some_and(|held| {
+                address.is_none() || held.contains(&None) || held.contains(address)
+            })
         });
         short.chain(taken.then_some(Misfit::PortTaken)).collect()
     }
@@ -113,7 +143,11 @@ mod tests {
     }
 
     fn node(cpu: i64, pods: i64) -> Resources {
-        Resources { cpu, memory: 0, other: [("pods".into(), pods)].into() }
+        Resources {
+            cpu,
+            memory: 0,
+            other: [("pods".into(), pods)].into(),
+        }
     }
 
     #[test]
@@ -128,14 +162,22 @@ mod tests {
             used,
             capacity,
         };
-        assert_eq!(usage.misfits(&big, &node(2000, 1)), [short("pods", 1, 1, 1), short("cpu", 1500, 1500, 2000)]);
+        assert_eq!(
+            usage.misfits(&big, &node(2000, 1)),
+            [short("pods", 1, 1, 1), short("cpu", 1500, 1500, 2000)]
+        );
     }
 
     #[test]
     fn host_ports_collide_by_protocol_and_address() {
-        let port = |ip, protocol| demand(json!({"ports": [{"hostPort": 80, "hostIP": ip, "protocol": protocol}]}));
+        let port = |ip, protocol| {
+            demand(json!({"ports": [{"hostPort": 80, "hostIP": ip, "protocol": protocol}]}))
+        };
         let usage = Usage::from_iter([&port("127.0.0.1", "TCP")]);
-        assert_eq!(usage.misfits(&port("", "TCP"), &node(0, 9)), [Misfit::PortTaken]);
+        assert_eq!(
+            usage.misfits(&port("", "TCP"), &node(0, 9)),
+            [Misfit::PortTaken]
+        );
         assert_eq!(usage.misfits(&port("127.0.0.2", "TCP"), &node(0, 9)), []);
         assert_eq!(usage.misfits(&port("", "UDP"), &node(0, 9)), []);
     }

@@ -45,7 +45,8 @@ impl<T> Hash for Shared<T> {
     }
 }
 
-/// Finds a value by the JSON that it was made from, so that the replicas of a pod are decoded in full only once.
+/// Finds a value by the JSON that it was made from, so that the replicas of a pod are decoded in
+/// full only once.
 pub struct Interner<T> {
     known: HashMap<Box<[u8]>, Shared<T>>,
     text: Vec<u8>,
@@ -54,7 +55,11 @@ pub struct Interner<T> {
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { known: HashMap::new(), text: Vec::new(), sweep_at: 0 }
+        Self {
+            known: HashMap::new(),
+            text: Vec::new(),
+            sweep_at: 0,
+        }
     }
 }
 
@@ -74,11 +79,13 @@ impl<T> Interner<T> {
             self.sweep();
         }
         let value = Shared::new(make(serde_json::from_slice(&self.text)?));
-        self.known.insert(self.text.as_slice().into(), value.clone());
+        self.known
+            .insert(self.text.as_slice().into(), value.clone());
         Ok(value)
     }
 
-    /// Frees the values that nothing else holds. That also happens by itself, but only as new ones come.
+    /// Frees the values that nothing else holds. That also happens by itself, but only as new ones
+    /// come.
     pub fn sweep(&mut self) {
         self.known.retain(|_, value| Rc::strong_count(&value.0) > 1);
         self.sweep_at = 64 + 2 * self.known.len();

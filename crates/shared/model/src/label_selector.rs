@@ -1,6 +1,9 @@
 //! Choosing objects by their labels.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
@@ -21,7 +24,13 @@ struct Rule {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|rule| holds(&rule.operator, &rule.values, labels.get(&rule.key).map(String::as_str)))
+        self.0.iter().all(|rule| {
+            holds(
+                &rule.operator,
+                &rule.values,
+                labels.get(&rule.key).map(String::as_str),
+            )
+        })
     }
 
     pub fn and(mut self, more: Self) -> Self {
@@ -40,14 +49,27 @@ impl Selector {
 
 impl From<Labels> for Selector {
     fn from(labels: Labels) -> Self {
-        Self(labels.into_iter().map(|(key, value)| Rule { key, operator: "In".into(), values: vec![value] }).collect())
+        Self(
+            labels
+                .into_iter()
+                .map(|(key, value)| Rule {
+                    key,
+                    operator: "In".into(),
+                    values: vec![value],
+                })
+                .collect(),
+        )
     }
 }
 
 impl From<LabelSelector> for Selector {
     fn from(selector: LabelSelector) -> Self {
         let rules = selector.match_expressions.into_iter().flatten();
-        let rules = rules.map(|it| Rule { key: it.key, operator: it.operator, values: it.values.unwrap_or_default() });
+        let rules = rules.map(|it| Rule {
+            key: it.key,
+            operator: it.operator,
+            values: it.values.unwrap_or_default(),
+        });
         Self::from(selector.match_labels.unwrap_or_default()).and(Self(rules.collect()))
     }
 }

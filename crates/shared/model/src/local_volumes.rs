@@ -4,10 +4,11 @@
 pub const PROVISIONER: &str = "plimsoll.io/local";
 /// Holds a folder for each volume, named as the volume is: `pvc-` and its claim's UID.
 pub const FOLDER: &str = "/var/lib/plimsoll-volumes";
-/// With a volume's name after it, an annotation by which an agent reports on its Node that the volume's folder exists.
+/// With a volume's name after it, an annotation by which an agent reports on its Node that the
+/// volume's folder exists.
 pub const CREATED_PREFIX: &str = "created.volumes.plimsoll.io/";
-/// An annotation on the volume. It starts as `false`, and the controller sets it to `true` for that report. The folder is
-/// then never made again. Volumes of version 0.1 start without it.
+/// An annotation on the volume. It starts as `false`, and the controller sets it to `true` for that
+/// report. The folder is then never made again. Volumes of version 0.1 start without it.
 pub const CREATED: &str = "plimsoll.io/folder-created";
 /// With a volume's name after it, an annotation on the Node that has the volume's folder.
 pub const RELEASED_PREFIX: &str = "released.volumes.plimsoll.io/";

@@ -27,7 +27,8 @@ impl Quantity {
         Self(milli as i128)
     }
 
-    /// Reads what the API server has already checked, however long it is. Anything else counts as zero.
+    /// Reads what the API server has already checked, however long it is. Anything else counts as
+    /// zero.
     pub fn of(text: &Text) -> Self {
         parse(&text.0).unwrap_or_default()
     }
@@ -61,7 +62,9 @@ impl FromStr for Quantity {
 
 fn parse(text: &str) -> Option<Quantity> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+    let end = unsigned
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
@@ -72,12 +75,20 @@ fn parse(text: &str) -> Option<Quantity> {
     } else if let Some(index) = DECIMAL.iter().position(|unit| *unit == suffix) {
         (0, 3 * index as i64 - 9)
     } else {
-        (0, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into())
+        (
+            0,
+            suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
+        )
     };
     let mut exponent = exponent + 3 - fraction.len() as i64;
-    // Digits that don't fit beside the binary shift lie far below a thousandth, or the amount is past the limit.
+    // Digits that don't fit beside the binary shift lie far below a thousandth, or the amount is
+    // past the limit.
     let (room, mut digits, mut inexact) = ((u128::MAX >> shift) / 10 - 10, 0u128, false);
-    for digit in whole.bytes().chain(fraction.bytes()).map(|byte| u128::from(byte - b'0')) {
+    for digit in whole
+        .bytes()
+        .chain(fraction.bytes())
+        .map(|byte| u128::from(byte - b'0'))
+    {
         if digits < room {
             digits = digits * 10 + digit;
         } else {
@@ -87,7 +98,11 @@ fn parse(text: &str) -> Option<Quantity> {
     }
     let digits = (digits + u128::from(inexact)) << shift;
     let scale = 10u128.saturating_pow(exponent.unsigned_abs().min(40) as u32);
-    let milli = if exponent >= 0 { digits.saturating_mul(scale) } else { digits.div_ceil(scale) };
+    let milli = if exponent >= 0 {
+        digits.saturating_mul(scale)
+    } else {
+        digits.div_ceil(scale)
+    };
     let milli = milli.min(LIMIT as u128) as i128;
     Some(Quantity(if text.starts_with('-') { -milli } else { milli }))
 }
@@ -109,7 +124,11 @@ impl fmt::Display for Quantity {
             (value, suffix)
         };
         let (binary, decimal) = (reduce(1024, &BINARY), reduce(1000, &DECIMAL[4..]));
-        let (value, suffix) = if binary.0.abs() <= decimal.0.abs() { binary } else { decimal };
+        let (value, suffix) = if binary.0.abs() <= decimal.0.abs() {
+            binary
+        } else {
+            decimal
+        };
         write!(out, "{value}{suffix}")
     }
 }
@@ -167,21 +186,45 @@ mod tests {
             ("1e-2000", 1),
             ("0.10000000000000000000000000000000000000000000000001", 101),
         ] {
-            assert_eq!(text.parse::<Quantity>().map(Quantity::milli), Ok(milli), "{text}");
+            assert_eq!(
+                text.parse::<Quantity>().map(Quantity::milli),
+                Ok(milli),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn stops_at_the_limit() {
         assert_eq!(Quantity::of(&Text("1".repeat(100))).value(), i64::MAX);
-        for text in ["8Ei", "1e2000", "99999999999999999999999999999999999999999999Ei"] {
-            assert_eq!(text.parse::<Quantity>().map(Quantity::value), Ok(i64::MAX), "{text}");
+        for text in [
+            "8Ei",
+            "1e2000",
+            "99999999999999999999999999999999999999999999Ei",
+        ] {
+            assert_eq!(
+                text.parse::<Quantity>().map(Quantity::value),
+                Ok(i64::MAX),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn refuses_the_rest() {
-        for text in ["", ".", "Mi", "1K", "1 Gi", "1GB", "1.2.3", "--1", "1e", "1e1.5", &"1".repeat(65)] {
+        for text in [
+            "",
+            ".",
+            "Mi",
+            "1K",
+            "1 Gi",
+            "1GB",
+            "1.2.3",
+            "--1",
+            "1e",
+            "1e1.5",
+            &"1".repeat(65),
+        ] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
     }

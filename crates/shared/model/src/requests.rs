@@ -1,6 +1,9 @@
 //! What a pod asks for in all, and its quality-of-service class.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::collections::BTreeMap;
 
@@ -27,13 +30,20 @@ impl Resources {
         let mut resources = Self::default();
         for (name, text) in list.into_iter().flatten() {
             let amount = Quantity::of(text);
-            *resources.entry(name) = if name == "cpu" { amount.milli() } else { amount.value() };
+            *resources.entry(name) = if name == "cpu" {
+                amount.milli()
+            } else {
+                amount.value()
+            };
         }
         resources
     }
 
     pub fn requests(of: &Option<ResourceRequirements>) -> Self {
-        Self::of(of.as_ref().and_then(|resources| resources.requests.as_ref()))
+        Self::of(
+            of.as_ref()
+                .and_then(|resources| resources.requests.as_ref()),
+        )
     }
 
     pub fn limits(of: &Option<ResourceRequirements>) -> Self {
@@ -57,8 +67,13 @@ impl Resources {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
-        let other = self.other.iter().map(|(name, amount)| (name.as_str(), *amount));
-        [("cpu", self.cpu), ("memory", self.memory)].into_iter().chain(other)
+        let other = self
+            .other
+            .iter()
+            .map(|(name, amount)| (name.as_str(), *amount));
+        [("cpu", self.cpu), ("memory", self.memory)]
+            .into_iter()
+            .chain(other)
     }
 
     pub fn add(&mut self, more: &Self) {
@@ -78,8 +93,16 @@ impl Resources {
     }
 
     pub fn to_list(&self) -> ResourceList {
-        let quantity = |name, amount| if name { Quantity::from_milli(amount) } else { Quantity::from_value(amount) };
-        self.iter().map(|(name, amount)| (name.into(), quantity(name == "cpu", amount).into())).collect()
+        let quantity = |name, amount| {
+            if name {
+                Quantity::from_milli(amount)
+            } else {
+                Quantity::from_value(amount)
+            }
+        };
+        self.iter()
+            .map(|(name, amount)| (name.into(), quantity(name == "cpu", amount).into()))
+            .collect()
     }
 }
 
@@ -97,11 +120,19 @@ pub fn pod_requests(spec: &PodSpec) -> Resources {
 
 /// The limits of the pod as a whole, with its overhead. Zero where a container is unlimited.
 pub fn pod_limits(spec: &PodSpec) -> Resources {
-    let (mut total, own) = (peak(spec, Resources::limits), Resources::limits(&spec.resources));
+    let (mut total, own) = (
+        peak(spec, Resources::limits),
+        Resources::limits(&spec.resources),
+    );
     let overhead = Resources::of(spec.overhead.as_ref());
     for name in ["cpu", "memory"] {
-        let limited = own.get(name) > 0 || containers(spec).all(|c| Resources::limits(&c.resources).get(name) > 0);
-        *total.entry(name) = if limited { total.get(name).saturating_add(overhead.get(name)) } else { 0 };
+        let limited = own.get(name) > 0
+            || containers(spec).all(|c| Resources::limits(&c.resources).get(name) > 0);
+        *total.entry(name) = if limited {
+            total.get(name).saturating_add(overhead.get(name))
+        } else {
+            0
+        };
     }
     total
 }
@@ -149,12 +180,17 @@ impl Qos {
             [(requests.cpu, limits.cpu), (requests.memory, limits.memory)]
         };
         let pairs: Vec<_> = match pair(&spec.resources) {
-            [(0, 0), (0, 0)] => containers(spec).flat_map(|container| pair(&container.resources)).collect(),
+            [(0, 0), (0, 0)] => containers(spec)
+                .flat_map(|container| pair(&container.resources))
+                .collect(),
             own => own.into(),
         };
         if pairs.iter().all(|pair| *pair == (0, 0)) {
             Self::BestEffort
-        } else if pairs.iter().all(|(request, limit)| *limit > 0 && request == limit) {
+        } else if pairs
+            .iter()
+            .all(|(request, limit)| *limit > 0 && request == limit)
+        {
             Self::Guaranteed
         } else {
             Self::Burstable
@@ -197,17 +233,32 @@ mod tests {
     fn one_unlimited_container_leaves_the_pod_unlimited() {
         let limit = |spec: Value| pod_limits(&from_value(spec).unwrap()).cpu;
         assert_eq!(limit(json!({"containers": [cpu("1"), cpu("2")]})), 3000);
-        assert_eq!(limit(json!({"containers": [cpu("1"), {"name": "free"}]})), 0);
-        assert_eq!(limit(json!({"containers": [{"name": "free"}], "resources": {"limits": {"cpu": "4"}}})), 4000);
+        assert_eq!(
+            limit(json!({"containers": [cpu("1"), {"name": "free"}]})),
+            0
+        );
+        assert_eq!(
+            limit(json!({"containers": [{"name": "free"}], "resources": {"limits": {"cpu": "4"}}})),
+            4000
+        );
     }
 
     #[test]
     fn classes() {
         let class = |spec: Value| Qos::of(&from_value(spec).unwrap());
         let whole = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "1000m", "memory": "1024Mi"}});
-        assert_eq!(class(json!({"containers": [{"name": "c"}]})), Qos::BestEffort);
+        assert_eq!(
+            class(json!({"containers": [{"name": "c"}]})),
+            Qos::BestEffort
+        );
         assert_eq!(class(json!({"containers": [cpu("1")]})), Qos::Burstable);
-        assert_eq!(class(json!({"containers": [{"name": "c", "resources": whole}]})), Qos::Guaranteed);
-        assert_eq!(class(json!({"containers": [{"name": "c"}], "resources": whole})), Qos::Guaranteed);
+        assert_eq!(
+            class(json!({"containers": [{"name": "c", "resources": whole}]})),
+            Qos::Guaranteed
+        );
+        assert_eq!(
+            class(json!({"containers": [{"name": "c"}], "resources": whole})),
+            Qos::Guaranteed
+        );
     }
 }

@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 /// Tells apart two objects that had the same name. Cheap to clone.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize,
+)]
 pub struct Uid(Arc<str>);
 
 impl Uid {
@@ -23,7 +25,11 @@ impl Uid {
 
     /// Whether it can name a file or a cgroup. Those that Kubernetes makes always can.
     pub fn is_plain(&self) -> bool {
-        (1..=128).contains(&self.0.len()) && self.0.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        (1..=128).contains(&self.0.len())
+            && self
+                .0
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     }
 }
 

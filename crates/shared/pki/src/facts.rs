@@ -26,19 +26,37 @@ pub struct Facts {
 impl Facts {
     /// Of the first certificate in the text.
     pub fn parse(pem: &str) -> Result<Self, Cause> {
-        Self::of(CertificateDer::from_pem_slice(pem.as_bytes()).map_err(|_| "it holds no certificate")?)
+        Self::of(
+            CertificateDer::from_pem_slice(pem.as_bytes())
+                .map_err(|_| "it holds no certificate")?,
+        )
     }
 
     pub fn parse_all(pem: &str) -> Result<Vec<Self>, Cause> {
-        CertificateDer::pem_slice_iter(pem.as_bytes()).map(|der| Self::of(der?)).collect()
+        CertificateDer::pem_slice_iter(pem.as_bytes())
+            .map(|der| Self::of(der?))
+            .collect()
     }
 
     pub fn of(der: CertificateDer<'static>) -> Result<Self, Cause> {
         let (_, parsed) = x509_parser::parse_x509_certificate(&der)?;
-        let user = parsed.subject().iter_common_name().last().map(|name| name.as_str()).transpose()?;
-        let uid = x509_parser::der_parser::Oid::from(&UID_ATTRIBUTE).map_err(|_| "a malformed OID")?;
-        let uid = parsed.subject().iter_by_oid(&uid).next().and_then(|uid| uid.as_str().ok().map(Into::into));
-        let names = parsed.subject_alternative_name()?.into_iter().flat_map(|names| &names.value.general_names);
+        let user = parsed
+            .subject()
+            .iter_common_name()
+            .last()
+            .map(|name| name.as_str())
+            .transpose()?;
+        let uid =
+            x509_parser::der_parser::Oid::from(&UID_ATTRIBUTE).map_err(|_| "a malformed OID")?;
+        let uid = parsed
+            .subject()
+            .iter_by_oid(&uid)
+            .next()
+            .and_then(|uid| uid.as_str().ok().map(Into::into));
+        let names = parsed
+            .subject_alternative_name()?
+            .into_iter()
+            .flat_map(|names| &names.value.general_names);
         Ok(Self {
             user: user.unwrap_or_default().into(),
             uid,
@@ -57,7 +75,9 @@ impl Facts {
 
     pub fn is_signed_by(&self, authority: &Self) -> bool {
         match [self, authority].map(|facts| x509_parser::parse_x509_certificate(&facts.der)) {
-            [Ok((_, own)), Ok((_, authority))] => own.verify_signature(Some(authority.public_key())).is_ok(),
+            [Ok((_, own)), Ok((_, authority))] => {
+                own.verify_signature(Some(authority.public_key())).is_ok()
+            }
             _ => false,
         }
     }
@@ -67,8 +87,9 @@ pub(crate) fn host(name: &GeneralName) -> Option<String> {
     match *name {
         GeneralName::DNSName(name) => Some(name.into()),
         GeneralName::IPAddress(bytes) => {
-            let address =
-                <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
+            let address = <[u8; 4]>::try_from(bytes)
+                .map(IpAddr::from)
+                .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from));
             address.ok().map(|address| address.to_string())
         }
         _ => None,

@@ -25,17 +25,28 @@ pub fn write_durably(path: &Path, text: &str) -> Result<(), Error> {
 fn replace(path: &Path, text: &str, mode: u32, sync: bool) -> Result<(), Error> {
     let draft = path.with_added_extension("new");
     let write = || -> io::Result<()> {
-        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
-        // A draft left by a killed writer keeps its old mode, and the umask may have narrowed a new one's.
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(mode)
+            .open(&draft)?;
+        // A draft left by a killed writer keeps its old mode, and the umask may have narrowed a new
+        // one's.
         file.set_permissions(Permissions::from_mode(mode))?;
         file.write_all(text.as_bytes())?;
         sync.then(|| file.sync_all()).transpose()?;
         fs::rename(&draft, path)?;
-        path.parent().filter(|_| sync).map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        path.parent()
+            .filter(|_| sync)
+            .map_or(Ok(()), |folder| File::open(folder)?.sync_all())
     };
     write().map_err(|cause| {
         let _ = fs::remove_file(&draft);
-        Error::Write { path: path.into(), cause }
+        Error::Write {
+            path: path.into(),
+            cause,
+        }
     })
 }
 
@@ -51,7 +62,10 @@ mod tests {
         write_public(&folder.path().join("a.key.new"), "a longer, stale draft").unwrap();
         write_secret(&path, "new").unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "new");
-        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            fs::metadata(&path).unwrap().permissions().mode() & 0o777,
+            0o600
+        );
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 }

@@ -19,7 +19,8 @@ pub struct Host {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Vendor {
-    /// One whose own frequency driver is best left off: Skylake or older, or one that doesn't say, as in most guests.
+    /// One whose own frequency driver is best left off: Skylake or older, or one that doesn't say,
+    /// as in most guests.
     #[default]
     Intel,
     RecentIntel,
@@ -30,7 +31,14 @@ pub enum Vendor {
 impl Vendor {
     /// From `vendor_id` in `/proc/cpuinfo`, and the name of the performance monitoring unit.
     pub fn of(id: &str, pmu: &str) -> Self {
-        let old = ["", "sandybridge", "ivybridge", "haswell", "broadwell", "skylake"];
+        let old = [
+            "",
+            "sandybridge",
+            "ivybridge",
+            "haswell",
+            "broadwell",
+            "skylake",
+        ];
         match id {
             "GenuineIntel" if old.contains(&pmu) => Self::Intel,
             "GenuineIntel" => Self::RecentIntel,

@@ -1,21 +1,33 @@
-//! A profile's kernel arguments, in the order in which OpenShift 4.20 gives them. Repeats are kept, as there.
+//! A profile's kernel arguments, in the order in which OpenShift 4.20 gives them. Repeats are kept,
+//! as there.
 
 use plimsoll_model::CpuSet;
 
 use crate::{Host, Profile, Vendor};
 
-const LOW_LATENCY: &str =
-    "skew_tick=1 tsc=reliable rcupdate.rcu_normal_after_boot=1 rcutree.nohz_full_patience_delay=1000";
+const LOW_LATENCY: &str = "skew_tick=1 tsc=reliable rcupdate.rcu_normal_after_boot=1 \
+                           rcutree.nohz_full_patience_delay=1000";
 
 impl Profile {
     /// `cpus` are all that the host has.
     pub fn kernel_arguments(&self, vendor: Vendor, cpus: &CpuSet) -> Vec<String> {
-        let (spec, hints, isolated) = (&self.spec, &self.spec.workload_hints, &self.spec.cpu.isolated);
+        let (spec, hints, isolated) = (
+            &self.spec,
+            &self.spec.workload_hints,
+            &self.spec.cpu.isolated,
+        );
         let others = cpus - isolated;
         let listed = Vec::from_iter(others.iter().map(|cpu| cpu.to_string())).join(",");
-        let (x86, intel) = (vendor != Vendor::Arm, matches!(vendor, Vendor::Intel | Vendor::RecentIntel));
+        let (x86, intel) = (
+            vendor != Vendor::Arm,
+            matches!(vendor, Vendor::Intel | Vendor::RecentIntel),
+        );
         let (real_time, hungry) = (self.is_real_time(), hints.high_power_consumption);
-        let domain = if spec.cpu.balance_isolated == Some(false) { "domain," } else { "" };
+        let domain = if spec.cpu.balance_isolated == Some(false) {
+            "domain,"
+        } else {
+            ""
+        };
         let frequency = match vendor {
             _ if hints.per_pod_power_management => "passive",
             _ if spec.hardware_tuning.is_some() => "active",
@@ -28,7 +40,8 @@ impl Profile {
             (
                 true,
                 &format!(
-                    "nohz=on rcu_nocbs={isolated} tuned.non_isolcpus={} systemd.cpu_affinity={listed}",
+                    "nohz=on rcu_nocbs={isolated} tuned.non_isolcpus={} \
+                     systemd.cpu_affinity={listed}",
                     others.mask()
                 ),
             ),
@@ -44,7 +57,10 @@ impl Profile {
             (hungry && intel, "intel_idle.max_cstate=0"),
             (hungry && x86 && real_time, "idle=poll"),
             (true, &self.page_arguments()),
-            (x86, &format!("{}_pstate={frequency}", if intel { "intel" } else { "amd" })),
+            (
+                x86,
+                &format!("{}_pstate={frequency}", if intel { "intel" } else { "amd" }),
+            ),
             (true, &spec.additional_kernel_args.join(" ")),
         ];
         groups
@@ -57,13 +73,19 @@ impl Profile {
 
     fn page_arguments(&self) -> String {
         let huge = &self.spec.hugepages;
-        let mut arguments =
-            Vec::from_iter(huge.default_hugepages_size.iter().map(|size| format!("default_hugepagesz={size}")));
+        let mut arguments = Vec::from_iter(
+            huge.default_hugepages_size
+                .iter()
+                .map(|size| format!("default_hugepagesz={size}")),
+        );
         let anywhere = || huge.pages.iter().filter(|pages| pages.node.is_none());
-        arguments.extend(anywhere().map(|pages| format!("hugepagesz={} hugepages={}", pages.size, pages.count)));
-        // Without it, a kernel whose default is 1G has no files through which to ask for 2M pages on one node.
-        let small_by_node =
-            huge.pages.iter().any(|pages| pages.size == "2M") && anywhere().all(|pages| pages.size != "2M");
+        arguments.extend(
+            anywhere().map(|pages| format!("hugepagesz={} hugepages={}", pages.size, pages.count)),
+        );
+        // Without it, a kernel whose default is 1G has no files through which to ask for 2M pages
+        // on one node.
+        let small_by_node = huge.pages.iter().any(|pages| pages.size == "2M")
+            && anywhere().all(|pages| pages.size != "2M");
         if small_by_node && huge.default_hugepages_size.as_deref() == Some("1G") {
             arguments.push("hugepagesz=2M hugepages=0".into());
         }
@@ -75,7 +97,8 @@ impl Profile {
         let mut pending = Vec::new();
         for argument in self.kernel_arguments(host.vendor, &host.cpus) {
             pending.extend(
-                (!host.kernel_arguments.contains(&argument) && !pending.contains(&argument)).then_some(argument),
+                (!host.kernel_arguments.contains(&argument) && !pending.contains(&argument))
+                    .then_some(argument),
             );
         }
         pending

@@ -29,22 +29,37 @@ impl Report {
     pub const ANNOTATION: &str = "plimsoll.io/profile";
 }
 
-/// Stands for all of a profile that acts. Its generation doesn't, since that leaves out the annotation.
+/// Stands for all of a profile that acts. Its generation doesn't, since that leaves out the
+/// annotation.
 pub fn fingerprint(profile: &Value) -> String {
-    let text = serde_json::json!([profile["spec"], profile["metadata"]["annotations"][KUBELET]]).to_string();
-    let hash = text
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let text = serde_json::json!([profile["spec"], profile["metadata"]["annotations"][KUBELET]])
+        .to_string();
+    let hash = text.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
     format!("{hash:016x}")
 }
 
 pub fn selects(profile: &Value, node: &Labels) -> bool {
-    let selector = profile["spec"]["nodeSelector"].as_object().filter(|selector| !selector.is_empty());
-    selector.is_some_and(|all| all.iter().all(|(key, value)| node.get(key).is_some_and(|own| value == own)))
+    let selector = profile["spec"]["nodeSelector"]
+        .as_object()
+        .filter(|selector| !selector.is_empty());
+    selector.is_some_and(|all| {
+        all.iter()
+            .all(|(key, value)| node.get(key).is_some_and(|own| value == own))
+    })
 }
 
 /// Of several that select a node, the oldest counts, so that a new one changes nothing there.
-pub fn choose<'a>(profiles: impl IntoIterator<Item = &'a Value>, node: &Labels) -> Option<&'a Value> {
-    let age = |profile: &&'a Value| ["creationTimestamp", "name"].map(|field| profile["metadata"][field].as_str());
-    profiles.into_iter().filter(|profile| selects(profile, node)).min_by_key(age)
+pub fn choose<'a>(
+    profiles: impl IntoIterator<Item = &'a Value>,
+    node: &Labels,
+) -> Option<&'a Value> {
+    let age = |profile: &&'a Value| {
+        ["creationTimestamp", "name"].map(|field| profile["metadata"][field].as_str())
+    };
+    profiles
+        .into_iter()
+        .filter(|profile| selects(profile, node))
+        .min_by_key(age)
 }

@@ -11,13 +11,16 @@ use serde_json::Value;
 pub(crate) const KUBELET: &str = "kubeletconfig.experimental";
 
 /// Every field of the spec, for suggesting the right one. `[]` stands for any item of a list.
-pub const FIELDS: &str = "additionalKernelArgs cpu cpu.reserved cpu.isolated cpu.balanceIsolated cpu.offlined cpu.shared \
-    cpu.ovsDpdk globallyDisableIrqLoadBalancing hardwareTuning hardwareTuning.isolatedCpuFreq \
-    hardwareTuning.reservedCpuFreq hugepages hugepages.defaultHugepagesSize hugepages.pages hugepages.pages[].size \
-    hugepages.pages[].count hugepages.pages[].node kernelPageSize machineConfigLabel machineConfigPoolSelector net \
-    net.userLevelNetworking net.devices net.devices[].interfaceName net.devices[].vendorID net.devices[].deviceID \
-    nodeSelector numa numa.topologyPolicy realTimeKernel realTimeKernel.enabled workloadHints workloadHints.realTime \
-    workloadHints.highPowerConsumption workloadHints.perPodPowerManagement workloadHints.mixedCpus";
+pub const FIELDS: &str = "additionalKernelArgs cpu cpu.reserved cpu.isolated cpu.balanceIsolated cpu.offlined \
+     cpu.shared cpu.ovsDpdk globallyDisableIrqLoadBalancing hardwareTuning \
+     hardwareTuning.isolatedCpuFreq hardwareTuning.reservedCpuFreq hugepages \
+     hugepages.defaultHugepagesSize hugepages.pages hugepages.pages[].size \
+     hugepages.pages[].count hugepages.pages[].node kernelPageSize machineConfigLabel \
+     machineConfigPoolSelector net net.userLevelNetworking net.devices \
+     net.devices[].interfaceName net.devices[].vendorID net.devices[].deviceID nodeSelector numa \
+     numa.topologyPolicy realTimeKernel realTimeKernel.enabled workloadHints \
+     workloadHints.realTime workloadHints.highPowerConsumption \
+     workloadHints.perPodPowerManagement workloadHints.mixedCpus";
 
 /// Declares structs in which every field may be left out.
 macro_rules! sections {
@@ -97,14 +100,24 @@ sections! {
 
 /// The sizes of huge pages that some architecture has, in KiB.
 pub(crate) fn page_kib(size: &str) -> Option<u64> {
-    let sizes =
-        [("64k", 64), ("2M", 2 << 10), ("32M", 32 << 10), ("512M", 512 << 10), ("1G", 1 << 20), ("16G", 16 << 20)];
+    let sizes = [
+        ("64k", 64),
+        ("2M", 2 << 10),
+        ("32M", 32 << 10),
+        ("512M", 512 << 10),
+        ("1G", 1 << 20),
+        ("16G", 16 << 20),
+    ];
     BTreeMap::from(sizes).get(size).copied()
 }
 
 impl Profile {
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
-        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+        self.metadata
+            .annotations
+            .as_ref()?
+            .get(key)
+            .map(String::as_str)
     }
 
     pub(crate) fn is_real_time(&self) -> bool {
@@ -113,15 +126,32 @@ impl Profile {
 
     /// The fields and annotations that it sets, and that Plimsoll takes no account of.
     pub fn ignored(&self) -> Vec<String> {
-        let Spec { cpu, net, workload_hints: hints, .. } = &self.spec;
+        let Spec {
+            cpu,
+            net,
+            workload_hints: hints,
+            ..
+        } = &self.spec;
         let fields = [
             ("cpu.offlined", !cpu.offlined.is_empty()),
             ("cpu.shared", !cpu.shared.is_empty()),
             ("cpu.ovsDpdk", !cpu.ovs_dpdk.is_empty()),
             ("hardwareTuning", self.spec.hardware_tuning.is_some()),
-            ("kernelPageSize", self.spec.kernel_page_size.as_ref().is_some_and(|size| size != "4k")),
-            ("machineConfigLabel", self.spec.machine_config_label.is_some()),
-            ("machineConfigPoolSelector", self.spec.machine_config_pool_selector.is_some()),
+            (
+                "kernelPageSize",
+                self.spec
+                    .kernel_page_size
+                    .as_ref()
+                    .is_some_and(|size| size != "4k"),
+            ),
+            (
+                "machineConfigLabel",
+                self.spec.machine_config_label.is_some(),
+            ),
+            (
+                "machineConfigPoolSelector",
+                self.spec.machine_config_pool_selector.is_some(),
+            ),
             ("net.userLevelNetworking", net.user_level_networking),
             ("net.devices", !net.devices.is_empty()),
             ("realTimeKernel.enabled", self.spec.real_time_kernel.enabled),
@@ -129,7 +159,12 @@ impl Profile {
         ];
         let keys = self.metadata.annotations.iter().flat_map(BTreeMap::keys);
         let annotations = keys.filter(|key| key.starts_with("performance.openshift.io/"));
-        let fields = fields.iter().filter(|(_, set)| *set).map(|(field, _)| format!("spec.{field}"));
-        fields.chain(annotations.map(|key| format!("metadata.annotations.{key}"))).collect()
+        let fields = fields
+            .iter()
+            .filter(|(_, set)| *set)
+            .map(|(field, _)| format!("spec.{field}"));
+        fields
+            .chain(annotations.map(|key| format!("metadata.annotations.{key}")))
+            .collect()
     }
 }

@@ -24,7 +24,10 @@ const UNLESS_REAL_TIME_KERNEL: [(&str, &str); 3] = [
     ("proc/sys/net/core/busy_poll", "50"),
     ("proc/sys/kernel/numa_balancing", "0"),
 ];
-const WORK_QUEUES: [&str; 2] = ["sys/devices/virtual/workqueue/cpumask", "sys/bus/workqueue/devices/writeback/cpumask"];
+const WORK_QUEUES: [&str; 2] = [
+    "sys/devices/virtual/workqueue/cpumask",
+    "sys/bus/workqueue/devices/writeback/cpumask",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tuning {
@@ -45,29 +48,54 @@ pub struct Setting {
 impl Profile {
     pub fn tuning(&self, host: &Host) -> Tuning {
         let (spec, housekeeping) = (&self.spec, &host.cpus - &self.spec.cpu.isolated);
-        let setting = |file: &str, value: &str| Setting { file: file.into(), value: value.into() };
+        let setting = |file: &str, value: &str| Setting {
+            file: file.into(),
+            value: value.into(),
+        };
         let fixed = [
             (true, &ALWAYS[..]),
             (self.is_real_time(), &REAL_TIME),
             (!host.real_time_kernel, &UNLESS_REAL_TIME_KERNEL),
         ];
-        let fixed = fixed.into_iter().filter(|(applies, _)| *applies).flat_map(|(_, settings)| settings);
+        let fixed = fixed
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .flat_map(|(_, settings)| settings);
         let mut settings: Vec<_> = fixed.map(|(file, value)| setting(file, value)).collect();
         settings.extend(WORK_QUEUES.map(|file| setting(file, &housekeeping.mask())));
         for pages in &spec.hugepages.pages {
-            let pool = format!("hugepages/hugepages-{}kB/nr_hugepages", page_kib(&pages.size).unwrap_or_default());
+            let pool = format!(
+                "hugepages/hugepages-{}kB/nr_hugepages",
+                page_kib(&pages.size).unwrap_or_default()
+            );
             let folder = match pages.node {
                 Some(node) => format!("sys/devices/system/node/node{node}"),
-                // The total would undo the counts for single nodes, so it is left to the kernel's arguments.
-                None if spec.hugepages.pages.iter().any(|other| other.size == pages.size && other.node.is_some()) => {
+                // The total would undo the counts for single nodes, so it is left to the kernel's
+                // arguments.
+                None if spec
+                    .hugepages
+                    .pages
+                    .iter()
+                    .any(|other| other.size == pages.size && other.node.is_some()) =>
+                {
                     continue;
                 }
                 None => "sys/kernel/mm".into(),
             };
-            settings.push(setting(&format!("{folder}/{pool}"), &pages.count.to_string()));
+            settings.push(setting(
+                &format!("{folder}/{pool}"),
+                &pages.count.to_string(),
+            ));
         }
-        let shielded =
-            if spec.globally_disable_irq_load_balancing { spec.cpu.isolated.clone() } else { CpuSet::default() };
-        Tuning { settings, housekeeping, shielded }
+        let shielded = if spec.globally_disable_irq_load_balancing {
+            spec.cpu.isolated.clone()
+        } else {
+            CpuSet::default()
+        };
+        Tuning {
+            settings,
+            housekeeping,
+            shielded,
+        }
     }
 }

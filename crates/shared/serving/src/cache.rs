@@ -28,11 +28,17 @@ impl<T: Clone> Cache<T> {
     pub fn put(&self, key: &str, value: T, lifetime: Duration) {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let now = Instant::now();
-        let first_to_expire =
-            entries.values().map(|(expiry, _)| *expiry).min().filter(|_| entries.len() >= MAX_ENTRIES);
+        let first_to_expire = entries
+            .values()
+            .map(|(expiry, _)| *expiry)
+            .min()
+            .filter(|_| entries.len() >= MAX_ENTRIES);
         let cutoff = first_to_expire.map_or(now, |first| first.max(now));
         entries.retain(|_, (expiry, _)| *expiry > cutoff);
-        entries.insert(digest(&SHA256, key.as_bytes()).as_ref().into(), (now + lifetime, value));
+        entries.insert(
+            digest(&SHA256, key.as_bytes()).as_ref().into(),
+            (now + lifetime, value),
+        );
     }
 }
 
@@ -44,7 +50,11 @@ mod tests {
     async fn entries_expire_and_their_number_is_bounded() {
         let cache = Cache::new();
         for number in 0..MAX_ENTRIES + 10 {
-            cache.put(&number.to_string(), number, Duration::from_secs(1 + number as u64));
+            cache.put(
+                &number.to_string(),
+                number,
+                Duration::from_secs(1 + number as u64),
+            );
         }
         assert_eq!(cache.0.lock().unwrap().len(), MAX_ENTRIES);
         assert_eq!((cache.get("9"), cache.get("10")), (None, Some(10)));

@@ -18,7 +18,11 @@ pub struct Recognition<'a> {
 
 impl Recognition<'_> {
     /// A caller whose credentials fail is refused. It never counts as anonymous.
-    pub async fn identify(self, chain: &[CertificateDer<'static>], headers: &HeaderMap) -> Result<User, Refusal> {
+    pub async fn identify(
+        self,
+        chain: &[CertificateDer<'static>],
+        headers: &HeaderMap,
+    ) -> Result<User, Refusal> {
         let mut anonymous = self.anonymous;
         if let (Some(authorities), [leaf, intermediates @ ..]) = (self.authorities, chain) {
             let authorities = authorities.ok_or("no authority for clients is known".into());
@@ -46,8 +50,15 @@ impl Recognition<'_> {
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.split_ascii_whitespace();
-    words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer")).and(words.next())
+    let mut words = headers
+        .get(AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_ascii_whitespace();
+    words
+        .next()
+        .filter(|scheme| scheme.eq_ignore_ascii_case("bearer"))
+        .and(words.next())
 }
 
 #[cfg(test)]
@@ -56,16 +67,36 @@ mod tests {
 
     #[tokio::test]
     async fn a_bad_certificate_is_not_anonymous() {
-        let (open, headers) =
-            (|| Recognition { authorities: Some(None), tokens: None, anonymous: true }, HeaderMap::new());
-        assert_eq!(open().identify(&[], &headers).await.unwrap().groups, ["system:unauthenticated"]);
-        assert_eq!(open().identify(&[vec![1, 2, 3].into()], &headers).await.unwrap_err().0, StatusCode::UNAUTHORIZED);
+        let (open, headers) = (
+            || Recognition {
+                authorities: Some(None),
+                tokens: None,
+                anonymous: true,
+            },
+            HeaderMap::new(),
+        );
+        assert_eq!(
+            open().identify(&[], &headers).await.unwrap().groups,
+            ["system:unauthenticated"]
+        );
+        assert_eq!(
+            open()
+                .identify(&[vec![1, 2, 3].into()], &headers)
+                .await
+                .unwrap_err()
+                .0,
+            StatusCode::UNAUTHORIZED
+        );
     }
 
     #[test]
     fn only_the_bearer_scheme_carries_a_token() {
         let token = |value: &str| {
-            bearer_token(&HeaderMap::from_iter([(AUTHORIZATION, value.parse().unwrap())])).map(str::to_owned)
+            bearer_token(&HeaderMap::from_iter([(
+                AUTHORIZATION,
+                value.parse().unwrap(),
+            )]))
+            .map(str::to_owned)
         };
         assert_eq!(token("bearer abc").as_deref(), Some("abc"));
         assert_eq!((token("Basic abc"), token("Bearer ")), (None, None));

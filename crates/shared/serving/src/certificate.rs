@@ -31,5 +31,9 @@ pub(crate) fn parse(pem: &[u8]) -> Result<Arc<CertifiedKey>, Cause> {
     let mut chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     // One file may be named as both the certificate's and the key's.
     chain.dedup();
-    Ok(Arc::new(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(pem)?, &crypto())?))
+    Ok(Arc::new(CertifiedKey::from_der(
+        chain,
+        PrivateKeyDer::from_pem_slice(pem)?,
+        &crypto(),
+    )?))
 }

@@ -27,7 +27,8 @@ impl User {
 
     /// With the group that Kubernetes gives to everyone whom it has recognised.
     pub fn authenticated(mut self) -> Self {
-        let is_settled = |group: &String| group == "system:authenticated" || group == "system:unauthenticated";
+        let is_settled =
+            |group: &String| group == "system:authenticated" || group == "system:unauthenticated";
         if !self.is_anonymous() && !self.groups.iter().any(is_settled) {
             self.groups.push("system:authenticated".into());
         }
@@ -46,16 +47,36 @@ impl Authorities {
             roots.add(certificate?)?;
         }
         let provider = Arc::new(plimsoll_pki::crypto());
-        Ok(Self(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?))
+        Ok(Self(
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?,
+        ))
     }
 
-    pub fn identify(&self, leaf: &CertificateDer, intermediates: &[CertificateDer]) -> Result<User, Cause> {
-        self.0.verify_client_cert(leaf, intermediates, UnixTime::now())?;
+    pub fn identify(
+        &self,
+        leaf: &CertificateDer,
+        intermediates: &[CertificateDer],
+    ) -> Result<User, Cause> {
+        self.0
+            .verify_client_cert(leaf, intermediates, UnixTime::now())?;
         let (_, certificate) = x509_parser::parse_x509_certificate(leaf)?;
         let subject = certificate.subject();
-        let name = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
-        let username = name.filter(|name| !name.is_empty()).ok_or("it has no common name")?.into();
-        let groups = subject.iter_organization().map(|group| group.as_str().map(Into::into));
-        Ok(User { username, groups: groups.collect::<Result<_, _>>()?, ..User::default() })
+        let name = subject
+            .iter_common_name()
+            .last()
+            .map(|name| name.as_str())
+            .transpose()?;
+        let username = name
+            .filter(|name| !name.is_empty())
+            .ok_or("it has no common name")?
+            .into();
+        let groups = subject
+            .iter_organization()
+            .map(|group| group.as_str().map(Into::into));
+        Ok(User {
+            username,
+            groups: groups.collect::<Result<_, _>>()?,
+            ..User::default()
+        })
     }
 }

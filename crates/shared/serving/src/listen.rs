@@ -21,11 +21,13 @@ use crate::strangers::{Strangers, Visit};
 
 const MAX_CONNECTIONS: usize = 1000;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a request's head to arrive. It is also how long an idle connection is kept, so it outlasts a scrape interval.
+/// For a request's head to arrive. It is also how long an idle connection is kept, so it outlasts a
+/// scrape interval.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(90);
 /// An exec's command travels in the URL, of which hyper takes 64 KiB.
 const MAX_HEAD_BYTES: usize = 128 << 10;
-/// For one HTTP/2 connection: its requests at a time, and the bytes of their bodies that may lie unread.
+/// For one HTTP/2 connection: its requests at a time, and the bytes of their bodies that may lie
+/// unread.
 const MAX_STREAMS: u32 = 100;
 const MAX_UNREAD_BYTES: u32 = 64 << 10;
 
@@ -33,9 +35,11 @@ const MAX_UNREAD_BYTES: u32 = 64 << 10;
 trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
-/// The certificates that a caller showed. It holds the first one's key, but whether to trust them is still open.
+/// The certificates that a caller showed. It holds the first one's key, but whether to trust them
+/// is still open.
 pub type Chain = Arc<[CertificateDer<'static>]>;
-pub type Handler = Arc<dyn Fn(Chain, Request) -> BoxFuture<'static, Result<Response, Refusal>> + Send + Sync>;
+pub type Handler =
+    Arc<dyn Fn(Chain, Request) -> BoxFuture<'static, Result<Response, Refusal>> + Send + Sync>;
 
 /// The connection that a request came on.
 pub struct Caller(Option<Arc<Visit>>);
@@ -45,7 +49,8 @@ impl Caller {
         Self(request.get().cloned())
     }
 
-    /// Says that the caller has been let in, so that its connection isn't closed to make room for strangers.
+    /// Says that the caller has been let in, so that its connection isn't closed to make room for
+    /// strangers.
     pub fn vouch(&self) {
         if let Some(visit) = &self.0 {
             visit.end();
@@ -74,23 +79,38 @@ pub fn serve_plain(listener: TcpListener, handler: Handler) {
     tokio::spawn(accept(
         listener,
         Box::new(move |stream, visit| {
-            converse(Box::new(stream), false, Chain::default(), visit, handler.clone()).boxed()
+            converse(
+                Box::new(stream),
+                false,
+                Chain::default(),
+                visit,
+                handler.clone(),
+            )
+            .boxed()
         }),
     ));
 }
 
 pub fn serve_tls(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) {
-    let serve = move |stream, visit| secure(acceptor.accept(stream), visit, handler.clone()).boxed();
+    let serve =
+        move |stream, visit| secure(acceptor.accept(stream), visit, handler.clone()).boxed();
     tokio::spawn(accept(listener, Box::new(serve)));
 }
 
 async fn secure(handshake: tokio_rustls::Accept<TcpStream>, visit: Arc<Visit>, handler: Handler) {
-    let stream = match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()))
+    let stream = match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake)
+        .await
+        .unwrap_or_else(|late| Err(late.into()))
     {
         Ok(stream) => stream,
         Err(error) => return tracing::debug!("TLS handshake failed: {error}"),
     };
-    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().into();
+    let chain = stream
+        .get_ref()
+        .1
+        .peer_certificates()
+        .unwrap_or_default()
+        .into();
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     converse(Box::new(stream), is_http2, chain, visit, handler).await;
 }
@@ -136,15 +156,27 @@ fn tune(stream: &TcpStream) -> std::io::Result<()> {
     Ok(sockopt::set_tcp_keepidle(stream, Duration::from_secs(180))?)
 }
 
-async fn converse(connection: Box<dyn Connection>, is_http2: bool, chain: Chain, visit: Arc<Visit>, handler: Handler) {
+async fn converse(
+    connection: Box<dyn Connection>,
+    is_http2: bool,
+    chain: Chain,
+    visit: Arc<Visit>,
+    handler: Handler,
+) {
     let service = hyper::service::service_fn(move |mut request: Request| {
         request.extensions_mut().insert(visit.clone());
-        handler(chain.clone(), request).map(|answer| Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response)))
+        handler(chain.clone(), request)
+            .map(|answer| Ok::<_, Infallible>(answer.unwrap_or_else(Refusal::into_response)))
     });
     let ended = if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).keep_alive_interval(HEAD_TIMEOUT).max_header_list_size(MAX_HEAD_BYTES as u32);
-        builder.max_concurrent_streams(MAX_STREAMS).initial_connection_window_size(MAX_UNREAD_BYTES);
+        builder
+            .timer(TokioTimer::new())
+            .keep_alive_interval(HEAD_TIMEOUT)
+            .max_header_list_size(MAX_HEAD_BYTES as u32);
+        builder
+            .max_concurrent_streams(MAX_STREAMS)
+            .initial_connection_window_size(MAX_UNREAD_BYTES);
         let mut serving = Box::pin(builder.serve_connection(TokioIo::new(connection), service));
         match tokio::time::timeout(HEAD_TIMEOUT, &mut serving).await {
             Ok(ended) => ended,
@@ -156,8 +188,14 @@ async fn converse(connection: Box<dyn Connection>, is_http2: bool, chain: Chain,
         }
     } else {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        builder.serve_connection(TokioIo::new(connection), service).with_upgrades().await
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES);
+        builder
+            .serve_connection(TokioIo::new(connection), service)
+            .with_upgrades()
+            .await
     };
     if let Err(error) = ended {
         tracing::debug!("a connection ended badly: {error}");

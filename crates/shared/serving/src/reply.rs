@@ -40,13 +40,22 @@ impl Refusal {
 }
 
 pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    streamed(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
+    streamed(
+        content_type,
+        Full::new(body.into())
+            .map_err(|never| match never {})
+            .boxed_unsync(),
+    )
 }
 
 pub fn streamed(content_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     // Logs and messages hold users' text, which a browser must not take for a page.
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+        .headers_mut()
+        .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -13,7 +13,8 @@ use crate::cache::Cache;
 use crate::reply::Refusal;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone can send tokens or come without one, and must not be able to crowd out the program's own requests that way.
+/// Anyone can send tokens or come without one, and must not be able to crowd out the program's own
+/// requests that way.
 const MAX_REVIEWS_FOR_STRANGERS: usize = 32;
 
 /// The fields that we read of either kind of review.
@@ -39,7 +40,10 @@ async fn review(client: &Client, group: &str, kind: &str, spec: Value) -> Result
     };
     // The cause may name hosts and users, and the caller is a stranger so far.
     tracing::warn!("a {kind} failed: {cause}");
-    Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("the API server gave no answer to a {kind}\n")))
+    Err(Refusal(
+        StatusCode::SERVICE_UNAVAILABLE,
+        format!("the API server gave no answer to a {kind}\n"),
+    ))
 }
 
 pub struct TokenReviews {
@@ -51,7 +55,12 @@ pub struct TokenReviews {
 
 impl TokenReviews {
     pub fn new(client: Client, lifetime: Duration) -> Self {
-        Self { client, lifetime, cache: Cache::new(), room: Semaphore::new(MAX_REVIEWS_FOR_STRANGERS) }
+        Self {
+            client,
+            lifetime,
+            cache: Cache::new(),
+            room: Semaphore::new(MAX_REVIEWS_FOR_STRANGERS),
+        }
     }
 
     pub async fn identify(&self, token: &str) -> Result<Option<User>, Refusal> {
@@ -59,9 +68,18 @@ impl TokenReviews {
             return Ok(user);
         }
         let Ok(_place) = self.room.try_acquire() else {
-            return Err(Refusal(StatusCode::TOO_MANY_REQUESTS, "too many tokens are being checked\n".into()));
+            return Err(Refusal(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many tokens are being checked\n".into(),
+            ));
         };
-        let verdict = review(&self.client, "authentication.k8s.io", "TokenReview", json!({"token": token})).await?;
+        let verdict = review(
+            &self.client,
+            "authentication.k8s.io",
+            "TokenReview",
+            json!({"token": token}),
+        )
+        .await?;
         let user = verdict.authenticated.then_some(verdict.user);
         self.cache.put(token, user.clone(), self.lifetime);
         Ok(user)
@@ -89,7 +107,12 @@ impl AccessReviews {
     }
 
     /// `field` is `resourceAttributes` or `nonResourceAttributes`.
-    pub async fn allows(&self, user: &User, field: &str, attributes: Value) -> Result<bool, Refusal> {
+    pub async fn allows(
+        &self,
+        user: &User,
+        field: &str,
+        attributes: Value,
+    ) -> Result<bool, Refusal> {
         let spec = json!({
             "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra, field: attributes,
         });
@@ -97,15 +120,33 @@ impl AccessReviews {
         if let Some(allowed) = self.cache.get(&key) {
             return Ok(allowed);
         }
-        let place = user.is_anonymous().then(|| self.room_for_anonymous.try_acquire()).transpose();
+        let place = user
+            .is_anonymous()
+            .then(|| self.room_for_anonymous.try_acquire())
+            .transpose();
         let Ok(_place) = place else {
             return Err(Refusal(
                 StatusCode::TOO_MANY_REQUESTS,
                 "too many anonymous callers are being checked\n".into(),
             ));
         };
-        let allowed = review(&self.client, "authorization.k8s.io", "SubjectAccessReview", spec).await?.allowed;
-        self.cache.put(&key, allowed, if allowed { self.allowed_for } else { self.denied_for });
+        let allowed = review(
+            &self.client,
+            "authorization.k8s.io",
+            "SubjectAccessReview",
+            spec,
+        )
+        .await?
+        .allowed;
+        self.cache.put(
+            &key,
+            allowed,
+            if allowed {
+                self.allowed_for
+            } else {
+                self.denied_for
+            },
+        );
         Ok(allowed)
     }
 }

@@ -1,6 +1,8 @@
-//! Bounds the connections of callers who have shown no credentials, without letting them shut others out.
+//! Bounds the connections of callers who have shown no credentials, without letting them shut
+//! others out.
 //!
-//! Every connection begins as a stranger's. When there are too many, the oldest is closed to make room for a new one.
+//! Every connection begins as a stranger's. When there are too many, the oldest is closed to make
+//! room for a new one.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -40,7 +42,11 @@ impl Strangers {
         }
         let dismissal = Arc::new(Notify::new());
         lock(&self.0.present).insert(number, (Instant::now(), dismissal.clone()));
-        Visit { strangers: self.clone(), number, dismissal }
+        Visit {
+            strangers: self.clone(),
+            number,
+            dismissal,
+        }
     }
 
     /// `None` if there is room now. Otherwise the time at which the oldest has had its grace.
@@ -62,7 +68,10 @@ impl Strangers {
 impl Visit {
     /// The caller is a stranger no longer, and won't be dismissed.
     pub fn end(&self) {
-        if lock(&self.strangers.0.present).remove(&self.number).is_some() {
+        if lock(&self.strangers.0.present)
+            .remove(&self.number)
+            .is_some()
+        {
             self.strangers.0.one_left.notify_one();
         }
     }
@@ -97,7 +106,9 @@ mod tests {
 
         visits.push(strangers.admit(1001).await);
         assert_eq!(start.elapsed(), GRACE);
-        let dismissed = visits.iter().filter(|visit| visit.dismissed().now_or_never().is_some());
+        let dismissed = visits
+            .iter()
+            .filter(|visit| visit.dismissed().now_or_never().is_some());
         assert_eq!(Vec::from_iter(dismissed.map(|visit| visit.number)), [1]);
     }
 }

@@ -7,7 +7,10 @@ use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::ResolvesServerCert;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme, SupportedProtocolVersion};
+use rustls::{
+    DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
+    SupportedProtocolVersion,
+};
 use tokio_rustls::TlsAcceptor;
 
 pub fn acceptor(
@@ -16,14 +19,19 @@ pub fn acceptor(
     certificate: Arc<dyn ResolvesServerCert>,
     ask_for_certificate: bool,
 ) -> Result<TlsAcceptor, rustls::Error> {
-    let verifier = ProofOfKey { algorithms: provider.signature_verification_algorithms, wanted: ask_for_certificate };
+    let verifier = ProofOfKey {
+        algorithms: provider.signature_verification_algorithms,
+        wanted: ask_for_certificate,
+    };
     let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(versions)?
         .with_client_cert_verifier(Arc::new(verifier))
         .with_cert_resolver(certificate);
-    // Over HTTP/1.1 the API server can get a log's last bytes together with its end, and then drops them for a WebSocket.
+    // Over HTTP/1.1 the API server can get a log's last bytes together with its end, and then drops
+    // them for a WebSocket.
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    // Callers keep their connections, so sessions would only hold memory, and hide a renewed certificate.
+    // Callers keep their connections, so sessions would only hold memory, and hide a renewed
+    // certificate.
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())

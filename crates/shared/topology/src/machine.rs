@@ -44,21 +44,37 @@ impl Machine {
     }
 
     pub fn cpus_in(&self, zones: &CpuSet) -> CpuSet {
-        zones.iter().filter_map(|zone| Some(&self.zones.get(&zone)?.cpus)).collect()
+        zones
+            .iter()
+            .filter_map(|zone| Some(&self.zones.get(&zone)?.cpus))
+            .collect()
     }
 
     pub fn zones_of(&self, cpus: &CpuSet) -> CpuSet {
-        self.zones.iter().filter(|(_, zone)| zone.cpus.meets(cpus)).map(|(number, _)| *number).collect()
+        self.zones
+            .iter()
+            .filter(|(_, zone)| zone.cpus.meets(cpus))
+            .map(|(number, _)| *number)
+            .collect()
     }
 
     /// Of the largest core.
     pub fn threads(&self) -> usize {
-        self.cores.iter().map(CpuSet::len).max().unwrap_or_default().max(1)
+        self.cores
+            .iter()
+            .map(CpuSet::len)
+            .max()
+            .unwrap_or_default()
+            .max(1)
     }
 
-    /// Those of `cpus` whose siblings are all among them. A core with fewer threads than others is never whole.
+    /// Those of `cpus` whose siblings are all among them. A core with fewer threads than others is
+    /// never whole.
     pub fn whole_cores(&self, cpus: &CpuSet) -> CpuSet {
         let threads = self.threads();
-        self.cores.iter().filter(|core| core.len() == threads && core.is_within(cpus)).collect()
+        self.cores
+            .iter()
+            .filter(|core| core.len() == threads && core.is_within(cpus))
+            .collect()
     }
 }

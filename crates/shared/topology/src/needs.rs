@@ -23,14 +23,35 @@ impl Need {
         let guaranteed = Qos::of(spec) == Qos::Guaranteed && whole.cpu == 0 && whole.memory == 0;
         let need = |container: &Container, passing| {
             let limits = Resources::limits(&container.resources);
-            let amounts = limits.iter().filter(|(_, amount)| *amount > 0).filter_map(|(name, amount)| match name {
-                "cpu" => (guaranteed && amount % 1000 == 0).then(|| (name.into(), amount / 1000)),
-                _ => (if is_memory(name) { guaranteed } else { name.contains('/') }).then(|| (name.into(), amount)),
-            });
-            Self { container: container.name.clone(), passing, amounts: amounts.collect() }
+            let amounts =
+                limits
+                    .iter()
+                    .filter(|(_, amount)| *amount > 0)
+                    .filter_map(|(name, amount)| match name {
+                        "cpu" => {
+                            (guaranteed && amount % 1000 == 0).then(|| (name.into(), amount / 1000))
+                        }
+                        _ => (if is_memory(name) {
+                            guaranteed
+                        } else {
+                            name.contains('/')
+                        })
+                        .then(|| (name.into(), amount)),
+                    });
+            Self {
+                container: container.name.clone(),
+                passing,
+                amounts: amounts.collect(),
+            }
         };
-        let init = items(&spec.init_containers).iter().map(|container| need(container, !is_sidecar(container)));
-        let all = init.chain(spec.containers.iter().map(|container| need(container, false)));
+        let init = items(&spec.init_containers)
+            .iter()
+            .map(|container| need(container, !is_sidecar(container)));
+        let all = init.chain(
+            spec.containers
+                .iter()
+                .map(|container| need(container, false)),
+        );
         all.filter(|need| !need.amounts.is_empty()).collect()
     }
 
@@ -39,7 +60,8 @@ impl Need {
     }
 }
 
-/// The most that is held at once by containers that start in this order, each with whether it is passing.
+/// The most that is held at once by containers that start in this order, each with whether it is
+/// passing.
 pub(crate) fn peak(amounts: impl Iterator<Item = (bool, i64)>) -> i64 {
     let (mut lasting, mut peak) = (0i64, 0);
     for (passing, amount) in amounts {

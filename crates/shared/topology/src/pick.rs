@@ -1,4 +1,5 @@
-//! Which of some free CPUs to take: whole cores first, close together, and from the fullest part that has room.
+//! Which of some free CPUs to take: whole cores first, close together, and from the fullest part
+//! that has room.
 
 use std::cmp::Reverse;
 
@@ -11,11 +12,23 @@ pub(crate) fn pick(machine: &Machine, policy: &Policy, from: &CpuSet, count: usi
     if from.len() <= count {
         return from.clone();
     }
-    let zones: Vec<_> = machine.zones.values().map(|zone| &zone.cpus & from).filter(|cpus| !cpus.is_empty()).collect();
+    let zones: Vec<_> = machine
+        .zones
+        .values()
+        .map(|zone| &zone.cpus & from)
+        .filter(|cpus| !cpus.is_empty())
+        .collect();
     if policy.distribute && zones.len() > 1 && zones.iter().all(|zone| zone.len() < count) {
-        let step = Some(machine.threads()).filter(|threads| count.is_multiple_of(*threads)).unwrap_or(1);
+        let step = Some(machine.threads())
+            .filter(|threads| count.is_multiple_of(*threads))
+            .unwrap_or(1);
         let shares = even_shares(&Vec::from_iter(zones.iter().map(CpuSet::len)), count, step);
-        let parts = Vec::from_iter(zones.iter().zip(shares).map(|(zone, share)| pick(machine, policy, zone, share)));
+        let parts = Vec::from_iter(
+            zones
+                .iter()
+                .zip(shares)
+                .map(|(zone, share)| pick(machine, policy, zone, share)),
+        );
         return parts.iter().collect();
     }
     let cache = tightest(&machine.caches, from, count).filter(|_| policy.by_cache);
@@ -26,7 +39,11 @@ pub(crate) fn pick(machine: &Machine, policy: &Policy, from: &CpuSet, count: usi
     levels.extend(policy.by_cache.then_some(&machine.caches[..]));
     levels.push(&machine.cores);
     let whole = machine.whole_cores(from);
-    let mut taken = pack(&levels, &whole, whole.len().min(count - count % machine.threads()));
+    let mut taken = pack(
+        &levels,
+        &whole,
+        whole.len().min(count - count % machine.threads()),
+    );
     // The rest comes from cores that are broken already, near what is taken.
     while taken.len() < count {
         let left = from - &taken;
@@ -41,13 +58,21 @@ pub(crate) fn pick(machine: &Machine, policy: &Policy, from: &CpuSet, count: usi
 /// What `from` has of the group in which it has the fewest CPUs, but at least `count`.
 fn tightest(groups: &[CpuSet], from: &CpuSet, count: usize) -> Option<CpuSet> {
     let roomy = groups.iter().filter(|group| group.overlap(from) >= count);
-    roomy.min_by_key(|group| group.overlap(from)).map(|group| group & from)
+    roomy
+        .min_by_key(|group| group.overlap(from))
+        .map(|group| group & from)
 }
 
 /// At each level, as few groups as will do.
 fn pack(levels: &[&[CpuSet]], from: &CpuSet, count: usize) -> CpuSet {
-    let [groups, finer @ ..] = levels else { return from.iter().take(count).collect() };
-    let mut parts: Vec<_> = groups.iter().filter(|group| group.meets(from)).map(|group| group & from).collect();
+    let [groups, finer @ ..] = levels else {
+        return from.iter().take(count).collect();
+    };
+    let mut parts: Vec<_> = groups
+        .iter()
+        .filter(|group| group.meets(from))
+        .map(|group| group & from)
+        .collect();
     parts.sort_by_key(|part| Reverse(part.len()));
     let mut taken = CpuSet::default();
     for (index, largest) in parts.iter().enumerate() {
@@ -66,8 +91,9 @@ fn even_shares(rooms: &[usize], count: usize, step: usize) -> Vec<usize> {
     let (mut shares, mut left) = (vec![0; rooms.len()], count);
     for step in [step, 1] {
         while left >= step
-            && let Some(next) =
-                (0..rooms.len()).filter(|it| shares[*it] + step <= rooms[*it]).min_by_key(|it| shares[*it])
+            && let Some(next) = (0..rooms.len())
+                .filter(|it| shares[*it] + step <= rooms[*it])
+                .min_by_key(|it| shares[*it])
         {
             shares[next] += step;
             left -= step;

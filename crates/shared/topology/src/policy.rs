@@ -67,32 +67,63 @@ impl Policy {
             "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
             _ => return Err(format!("{value:?} is not true or false")),
         };
-        let fields = [&mut self.whole_cores, &mut self.strict, &mut self.distribute, &mut self.by_cache];
-        match Self::OPTIONS.iter().zip(fields).find(|(known, _)| **known == name) {
+        let fields = [
+            &mut self.whole_cores,
+            &mut self.strict,
+            &mut self.distribute,
+            &mut self.by_cache,
+        ];
+        match Self::OPTIONS
+            .iter()
+            .zip(fields)
+            .find(|(known, _)| **known == name)
+        {
             Some((_, field)) => *field = on,
             None if Self::INERT_OPTIONS.contains(&name) => return Ok(!on),
-            None => return Err(format!("{name:?} is not one of {}", Self::OPTIONS.join(", "))),
+            None => {
+                return Err(format!(
+                    "{name:?} is not one of {}",
+                    Self::OPTIONS.join(", ")
+                ));
+            }
         }
         Ok(true)
     }
 
-    /// The nearest policy that this machine can keep, and what had to give. Where no CPUs are named, `count` are reserved.
+    /// The nearest policy that this machine can keep, and what had to give. Where no CPUs are
+    /// named, `count` are reserved.
     pub fn fitted(&self, machine: &Machine, count: usize) -> (Self, Vec<String>) {
         let (mut fitted, mut problems, online) = (self.clone(), Vec::new(), machine.cpus());
         let missing = &self.reserved - &online;
         if !missing.is_empty() {
-            problems.push(format!("the reserved CPUs {missing} aren't among this node's, which are {online}"));
+            problems.push(format!(
+                "the reserved CPUs {missing} aren't among this node's, which are {online}"
+            ));
             fitted.reserved = &self.reserved & &online;
         }
         if self.static_cpus && fitted.reserved.is_empty() {
-            fitted.reserved = pick(machine, &Self::default(), &online, count.max(1).min(online.len()));
+            fitted.reserved = pick(
+                machine,
+                &Self::default(),
+                &online,
+                count.max(1).min(online.len()),
+            );
         }
         if self.static_cpus && self.strict && fitted.reserved == online {
-            problems.push("every CPU is reserved, so pods share them in spite of strict-cpu-reservation".into());
+            problems.push(
+                "every CPU is reserved, so pods share them in spite of strict-cpu-reservation"
+                    .into(),
+            );
             fitted.strict = false;
         }
-        for zone in self.reserved_memory.keys().filter(|zone| self.static_memory && !machine.zones.contains_key(zone)) {
-            problems.push(format!("memory is reserved on NUMA node {zone}, which this node lacks"));
+        for zone in self
+            .reserved_memory
+            .keys()
+            .filter(|zone| self.static_memory && !machine.zones.contains_key(zone))
+        {
+            problems.push(format!(
+                "memory is reserved on NUMA node {zone}, which this node lacks"
+            ));
         }
         (fitted, problems)
     }
@@ -102,7 +133,12 @@ impl fmt::Display for Policy {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.static_cpus {
             write!(out, "CPU policy static, CPUs {} reserved", self.reserved)?;
-            let options = [self.whole_cores, self.strict, self.distribute, self.by_cache];
+            let options = [
+                self.whole_cores,
+                self.strict,
+                self.distribute,
+                self.by_cache,
+            ];
             Self::OPTIONS
                 .iter()
                 .zip(options)
@@ -111,8 +147,19 @@ impl fmt::Display for Policy {
         } else {
             out.write_str("CPU policy none")?;
         }
-        let (scope, memory) = (if self.pod_scope { " for whole pods" } else { "" }, ["None", "Static"]);
+        let (scope, memory) = (
+            if self.pod_scope {
+                " for whole pods"
+            } else {
+                ""
+            },
+            ["None", "Static"],
+        );
         write!(out, ", topology policy {}{scope}", self.alignment.name())?;
-        write!(out, ", memory policy {}", memory[usize::from(self.static_memory)])
+        write!(
+            out,
+            ", memory policy {}",
+            memory[usize::from(self.static_memory)]
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! Drawing up the ledger anew from what containers have, after a start or a change of policy or hardware.
+//! Drawing up the ledger anew from what containers have, after a start or a change of policy or
+//! hardware.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +17,8 @@ pub struct Tenant {
     pub claims: BTreeMap<String, Claim>,
 }
 
-/// What a container has, or last had. It may be anything: another's CPUs, the shared pool, or CPUs that are gone.
+/// What a container has, or last had. It may be anything: another's CPUs, the shared pool, or CPUs
+/// that are gone.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
     pub standing: Standing,
@@ -38,21 +40,34 @@ pub enum Standing {
 }
 
 impl Ledger {
-    /// Never fails. A container for which something can't be found goes without, until a later call finds it.
+    /// Never fails. A container for which something can't be found goes without, until a later call
+    /// finds it.
     pub fn settle(&mut self, tenants: &[Tenant]) {
         self.pods.clear();
-        let tenants: Vec<_> = tenants.iter().filter(|tenant| self.concerns(&tenant.needs)).collect();
+        let tenants: Vec<_> = tenants
+            .iter()
+            .filter(|tenant| self.concerns(&tenant.needs))
+            .collect();
         let (nothing, mut containers) = (Claim::default(), Vec::new());
         for tenant in tenants {
             self.enter(&tenant.uid, &tenant.name, &tenant.needs);
             let claim = |need: &Need| tenant.claims.get(&need.container).unwrap_or(&nothing);
-            containers
-                .extend(tenant.needs.iter().enumerate().map(|(index, need)| (&tenant.uid, index, need, claim(need))));
+            containers.extend(
+                tenant
+                    .needs
+                    .iter()
+                    .enumerate()
+                    .map(|(index, need)| (&tenant.uid, index, need, claim(need))),
+            );
         }
         containers.sort_by_key(|(.., claim)| claim.standing);
         for equals in containers.chunk_by(|one, other| one.3.standing == other.3.standing) {
-            equals.iter().for_each(|(uid, index, need, claim)| self.keep(uid, *index, need, claim));
-            equals.iter().for_each(|(uid, index, need, claim)| self.repair(uid, *index, need, claim));
+            equals
+                .iter()
+                .for_each(|(uid, index, need, claim)| self.keep(uid, *index, need, claim));
+            equals
+                .iter()
+                .for_each(|(uid, index, need, claim)| self.repair(uid, *index, need, claim));
         }
     }
 
@@ -66,18 +81,33 @@ impl Ledger {
         {
             grant.cpus = claim.cpus.clone();
         }
-        let memory: Amounts = offer.wanted.clone().into_iter().filter(|(resource, _)| is_memory(resource)).collect();
+        let memory: Amounts = offer
+            .wanted
+            .clone()
+            .into_iter()
+            .filter(|(resource, _)| is_memory(resource))
+            .collect();
         if !memory.is_empty()
             && claim.mems.is_within(&self.machine.zone_numbers())
             && offer.keeps_memory_groups(&claim.mems)
-            && memory.iter().all(|(resource, amount)| offer.free(resource, &claim.mems) >= *amount)
+            && memory
+                .iter()
+                .all(|(resource, amount)| offer.free(resource, &claim.mems) >= *amount)
         {
             (grant.memory, grant.mems) = (memory, claim.mems.clone());
         }
-        for (resource, ids) in claim.devices.iter().filter(|(resource, _)| offer.wanted.contains_key(*resource)) {
+        for (resource, ids) in claim
+            .devices
+            .iter()
+            .filter(|(resource, _)| offer.wanted.contains_key(*resource))
+        {
             let known = self.devices.get(resource).and_then(Option::as_ref);
-            let works = |id: &String| known.is_none_or(|known| known.get(id).is_some_and(|device| device.healthy));
-            let usable = ids.iter().all(|id| works(id) && !offer.is_taken(resource, id));
+            let works = |id: &String| {
+                known.is_none_or(|known| known.get(id).is_some_and(|device| device.healthy))
+            };
+            let usable = ids
+                .iter()
+                .all(|id| works(id) && !offer.is_taken(resource, id));
             // A device can't be taken from a container that runs.
             if claim.standing == Standing::Running
                 || claim.attached
@@ -94,25 +124,42 @@ impl Ledger {
         let own = self.grant(uid, &need.container);
         missing.retain(|resource, _| !own.is_some_and(|grant| grant.has(resource)));
         // Nor can one be added to it.
-        missing.retain(|name, _| claim.standing != Standing::Running || name == "cpu" || is_memory(name));
+        missing.retain(|name, _| {
+            claim.standing != Standing::Running || name == "cpu" || is_memory(name)
+        });
         // Without its devices' places, its CPUs could only be chosen blindly.
-        if missing.keys().any(|resource| self.devices.get(resource).is_some_and(Option::is_none)) {
+        if missing
+            .keys()
+            .any(|resource| self.devices.get(resource).is_some_and(Option::is_none))
+        {
             return;
         }
-        let liked = if claim.cpus.len() as i64 == need.amount("cpu") { claim.cpus.clone() } else { CpuSet::default() };
+        let liked = if claim.cpus.len() as i64 == need.amount("cpu") {
+            claim.cpus.clone()
+        } else {
+            CpuSet::default()
+        };
         let mut take = |wanted: Amounts| {
             if wanted.is_empty() {
                 return true;
             }
             let mut offer = Offer::new(self, uid, index, wanted, Rigour::Repair);
             offer.home = &offer.home | &self.machine.zones_of(&liked);
-            offer.take(None, &liked).map(|grant| self.record(uid, index, grant)).is_ok()
+            offer
+                .take(None, &liked)
+                .map(|grant| self.record(uid, index, grant))
+                .is_ok()
         };
         if !take(missing.clone()) {
             // One thing that is short must not cost it the others.
-            let (memory, others): (Amounts, Amounts) =
-                missing.into_iter().partition(|(resource, _)| is_memory(resource));
-            for wanted in others.into_iter().map(|one| Amounts::from([one])).chain([memory]) {
+            let (memory, others): (Amounts, Amounts) = missing
+                .into_iter()
+                .partition(|(resource, _)| is_memory(resource));
+            for wanted in others
+                .into_iter()
+                .map(|one| Amounts::from([one]))
+                .chain([memory])
+            {
                 take(wanted);
             }
         }

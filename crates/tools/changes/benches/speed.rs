@@ -1,4 +1,5 @@
-//! 1,000 metrics of 1,000 runs, from a file's bytes to the finished report. A third have a step, and a third a trend.
+//! 1,000 metrics of 1,000 runs, from a file's bytes to the finished report. A third have a step,
+//! and a third a trend.
 
 use std::{fmt::Write, path::Path};
 
@@ -19,7 +20,11 @@ fn rows(cell: impl Fn(&mut String, usize, f64) -> std::fmt::Result) -> Vec<Strin
     let row = |run: usize| {
         let mut text = String::new();
         for (metric, value) in noise.series(SIZE).into_iter().enumerate() {
-            let rise = [0.0, if run > metric { 20.0 } else { 0.0 }, run as f64 / 50.0][metric % 3];
+            let rise = [
+                0.0,
+                if run > metric { 20.0 } else { 0.0 },
+                run as f64 / 50.0,
+            ][metric % 3];
             _ = cell(&mut text, metric, value + rise);
         }
         text
@@ -29,9 +34,15 @@ fn rows(cell: impl Fn(&mut String, usize, f64) -> std::fmt::Result) -> Vec<Strin
 
 #[divan::bench(args = FORMATS, sample_count = 5)]
 fn csv(bencher: divan::Bencher, format: Format) {
-    let header: String = (0..SIZE).map(|metric| format!(",metric_{metric}")).collect();
+    let header: String = (0..SIZE)
+        .map(|metric| format!(",metric_{metric}"))
+        .collect();
     let rows = rows(|text, _, value| write!(text, ",{value:.4}"));
-    let rows: String = rows.iter().enumerate().map(|(run, cells)| format!("{run}{cells}\n")).collect();
+    let rows: String = rows
+        .iter()
+        .enumerate()
+        .map(|(run, cells)| format!("{run}{cells}\n"))
+        .collect();
     measure(bencher, &format!("timestamp{header}\n{rows}"), format);
 }
 
@@ -39,14 +50,22 @@ fn csv(bencher: divan::Bencher, format: Format) {
 fn json_lines(bencher: divan::Bencher) {
     let rows = rows(|text, metric, value| write!(text, ",\"metric_{metric}\":{value:.4}"));
     let line = |(run, cells)| format!("{{\"timestamp\":{run}{cells}}}\n");
-    measure(bencher, &rows.iter().enumerate().map(line).collect::<String>(), Format::Text);
+    measure(
+        bencher,
+        &rows.iter().enumerate().map(line).collect::<String>(),
+        Format::Text,
+    );
 }
 
 fn measure(bencher: divan::Bencher, file: &str, format: Format) {
     bencher.bench(|| {
         let mut reader = Reader::new(Default::default());
-        reader.bytes(Path::new("runs"), file.as_bytes()).expect("the file is sound");
+        reader
+            .bytes(Path::new("runs"), file.as_bytes())
+            .expect("the file is sound");
         let (tables, _) = reader.finish().expect("the file is sound");
-        format.write(&[Gate::default().judge(&tables[0])], &mut std::io::sink()).expect("a sink takes all");
+        format
+            .write(&[Gate::default().judge(&tables[0])], &mut std::io::sink())
+            .expect("a sink takes all");
     });
 }

@@ -65,7 +65,11 @@ impl Change {
 }
 
 pub(crate) fn percent(before: f64, after: f64) -> f64 {
-    if after == before { 0.0 } else { (after - before) / before * 100.0 }
+    if after == before {
+        0.0
+    } else {
+        (after - before) / before * 100.0
+    }
 }
 
 pub struct Finding<'a> {
@@ -84,8 +88,13 @@ impl Finding<'_> {
     }
 
     pub fn regression_at(&self, run: usize) -> Option<&Change> {
-        let found = self.changes.binary_search_by_key(&run, |change| change.run).ok();
-        found.map(|index| &self.changes[index]).filter(|change| change.is_regression())
+        let found = self
+            .changes
+            .binary_search_by_key(&run, |change| change.run)
+            .ok();
+        found
+            .map(|index| &self.changes[index])
+            .filter(|change| change.is_regression())
     }
 }
 
@@ -103,27 +112,54 @@ impl Report<'_> {
 
 impl Gate {
     pub fn judge<'a>(&self, table: &'a Table) -> Report<'a> {
-        let acks: HashMap<_, _> = self.acks.iter().map(|ack| ((ack.uuid.trim(), ack.metric.trim()), ack)).collect();
+        let acks: HashMap<_, _> = self
+            .acks
+            .iter()
+            .map(|ack| ((ack.uuid.trim(), ack.metric.trim()), ack))
+            .collect();
         let finding = |metric: &'a Metric| {
             let shape = detect(&metric.values);
-            let tick = (shape.segments.len() > 1).then(|| tick(&metric.values)).flatten();
+            let tick = (shape.segments.len() > 1)
+                .then(|| tick(&metric.values))
+                .flatten();
             let change = |pair: &[Segment]| {
                 let (before, after, run) = (pair[0].clone(), pair[1].clone(), pair[1].runs.start);
                 // Outliers can carry a mean the other way, so the levels tell the direction.
                 let rise = after.level - before.level;
-                let size = percent(before.mean, after.mean).abs().max(percent(before.level, after.level).abs());
+                let size = percent(before.mean, after.mean)
+                    .abs()
+                    .max(percent(before.level, after.level).abs());
                 let verdict = match acks.get(&(&*table.runs[run].uuid, &*metric.name)) {
-                    _ if self.direction == if rise > 0.0 { Direction::Down } else { Direction::Up } => {
+                    _ if self.direction
+                        == if rise > 0.0 {
+                            Direction::Down
+                        } else {
+                            Direction::Up
+                        } =>
+                    {
                         Verdict::OtherDirection
                     }
                     Some(ack) => Verdict::Acknowledged(ack.reason.clone()),
                     None if size < self.threshold => Verdict::BelowThreshold,
                     None => Verdict::Regression,
                 };
-                Change { run, before, after, tick: tick.filter(|tick| rise.abs() < 1.5 * tick), verdict }
+                Change {
+                    run,
+                    before,
+                    after,
+                    tick: tick.filter(|tick| rise.abs() < 1.5 * tick),
+                    verdict,
+                }
             };
-            Finding { metric, changes: shape.segments.windows(2).map(change).collect(), shape }
+            Finding {
+                metric,
+                changes: shape.segments.windows(2).map(change).collect(),
+                shape,
+            }
         };
-        Report { table, findings: table.metrics.iter().map(finding).collect() }
+        Report {
+            table,
+            findings: table.metrics.iter().map(finding).collect(),
+        }
     }
 }

@@ -40,11 +40,16 @@ impl Table {
 
 impl Run {
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.fields.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
+        self.fields
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| &**value)
     }
 
     /// To the second, in UTC. Empty if it has none.
     pub fn time(&self) -> String {
-        self.timestamp.map(|time| format!("{time:.0}")).unwrap_or_default()
+        self.timestamp
+            .map(|time| format!("{time:.0}"))
+            .unwrap_or_default()
     }
 }

@@ -18,9 +18,12 @@ pub fn tick(values: &[f64]) -> Option<f64> {
         }
     }
     if distinct.len() < 3 {
-        // Two values share a large divisor by chance, as 12 and 24 do. Only a round one suggests a clock or a unit.
+        // Two values share a large divisor by chance, as 12 and 24 do. Only a round one suggests a
+        // clock or a unit.
         let round = (0..16).flat_map(|power| [1, 5].map(|lead| lead * 10_u64.pow(power)));
-        divisor = round.filter(|step| divisor > 0 && divisor % step == 0).max()?;
+        divisor = round
+            .filter(|step| divisor > 0 && divisor % step == 0)
+            .max()?;
     }
     Some(divisor as f64 / SCALE)
 }

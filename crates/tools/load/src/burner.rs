@@ -1,4 +1,5 @@
-//! A run's result as kube-burner's local indexer writes it, for the dashboards and tools that read that.
+//! A run's result as kube-burner's local indexer writes it, for the dashboards and tools that read
+//! that.
 
 use std::{
     fs,
@@ -22,14 +23,21 @@ pub struct Results(PathBuf);
 impl Results {
     /// Open it before the run, so that a bad path doesn't cost a measurement.
     pub fn open(path: &Path) -> Result<Self> {
-        fs::create_dir_all(path).with_context(|| format!("can't make the results folder {}", path.display()))?;
+        fs::create_dir_all(path)
+            .with_context(|| format!("can't make the results folder {}", path.display()))?;
         Ok(Self(path.into()))
     }
 
     /// Returns the run's folder.
     pub fn write(&self, record: &Record, tracker: &Tracker) -> Result<PathBuf> {
-        let (folder, job) = (self.0.join(format!("collected-metrics-{}", record.uuid)), &record.workload);
-        let quantiles: Value = Stage::ALL.into_iter().filter_map(|stage| quantiles(record, tracker, stage)).collect();
+        let (folder, job) = (
+            self.0.join(format!("collected-metrics-{}", record.uuid)),
+            &record.workload,
+        );
+        let quantiles: Value = Stage::ALL
+            .into_iter()
+            .filter_map(|stage| quantiles(record, tracker, stage))
+            .collect();
         let end = jiff::Timestamp::now();
         let summary = json!([{
             "metricName": "jobSummary", "uuid": record.uuid, "timestamp": record.timestamp, "endTimestamp": end,
@@ -38,7 +46,10 @@ impl Results {
         }]);
         let write = || {
             fs::create_dir(&folder)?;
-            fs::write(folder.join(format!("{QUANTILES}-{job}.json")), format!("{quantiles:#}\n"))?;
+            fs::write(
+                folder.join(format!("{QUANTILES}-{job}.json")),
+                format!("{quantiles:#}\n"),
+            )?;
             fs::write(folder.join("jobSummary.json"), format!("{summary:#}\n"))
         };
         write().with_context(|| format!("can't write {}", folder.display()))?;
@@ -50,8 +61,12 @@ impl Results {
 fn quantiles(record: &Record, tracker: &Tracker, stage: Stage) -> Option<Value> {
     let samples: Vec<_> = tracker.latencies(stage).collect();
     let Quantiles { p50, p95, p99, max } = Quantiles::of(samples.iter().copied())?;
-    let (min, mean) = (millis(*samples.iter().min()?), millis(samples.iter().sum()) / samples.len() as f64);
-    let [p50, p95, p99, min, max, mean] = [p50, p95, p99, min, max, mean].map(|value| value.round() as u64);
+    let (min, mean) = (
+        millis(*samples.iter().min()?),
+        millis(samples.iter().sum()) / samples.len() as f64,
+    );
+    let [p50, p95, p99, min, max, mean] =
+        [p50, p95, p99, min, max, mean].map(|value| value.round() as u64);
     let name = ["PodScheduled", "ContainersStarted", "Ready"][stage as usize];
     Some(json!({
         "quantileName": name, "uuid": record.uuid, "timestamp": record.timestamp, "metricName": QUANTILES,

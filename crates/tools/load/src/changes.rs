@@ -33,7 +33,8 @@ Exit status: 0 clean, 1 error, 2 regression, 3 no data. The input may be up to 1
 #[derive(Debug, clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
-    /// The history of `plimsoll load`, CSV or JSON Lines with a row for each run, or kube-burner's result folders
+    /// The history of `plimsoll load`, CSV or JSON Lines with a row for each run, or kube-burner's
+    /// result folders
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Which changes are regressions
@@ -65,14 +66,24 @@ pub struct Args {
     dates: Option<DateOrder>,
 }
 
-fn one_of<T: Copy + Send + Sync + 'static>(choices: &'static [(&str, T)]) -> impl TypedValueParser<Value = T> {
-    let value = move |word: String| choices.iter().find(|(name, _)| *name == word).map(|it| it.1).ok_or("not a choice");
+fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: &'static [(&str, T)],
+) -> impl TypedValueParser<Value = T> {
+    let value = move |word: String| {
+        choices
+            .iter()
+            .find(|(name, _)| *name == word)
+            .map(|it| it.1)
+            .ok_or("not a choice")
+    };
     PossibleValuesParser::new(choices.iter().map(|(name, _)| *name)).try_map(value)
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok();
-    number.filter(|number| (0.0..f64::INFINITY).contains(number)).ok_or("expected a percentage of 0 or more")
+    number
+        .filter(|number| (0.0..f64::INFINITY).contains(number))
+        .ok_or("expected a percentage of 0 or more")
 }
 
 pub fn run(args: Args) -> ExitCode {
@@ -80,25 +91,50 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn changes(args: Args) -> Result<ExitCode> {
-    let acks = args.acks.iter().map(|path| read_acks(path)).collect::<Result<Vec<_>>>()?.concat();
-    let mut reader = Reader::new(Hints { decimal: args.decimal, dates: args.dates });
+    let acks = args
+        .acks
+        .iter()
+        .map(|path| read_acks(path))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    let mut reader = Reader::new(Hints {
+        decimal: args.decimal,
+        dates: args.dates,
+    });
     args.files.iter().try_for_each(|path| reader.path(path))?;
     let (mut tables, warnings) = reader.finish()?;
-    warnings.iter().for_each(|warning| say(&format!("plimsoll changes: warning: {warning}")));
+    warnings
+        .iter()
+        .for_each(|warning| say(&format!("plimsoll changes: warning: {warning}")));
     if tables.is_empty() {
         say("plimsoll changes: no data: the input has no run with a number");
         return Ok(NO_DATA.into());
     }
     select(&mut tables, &args.metrics)?;
 
-    let gate = Gate { direction: args.direction, threshold: args.threshold, acks };
+    let gate = Gate {
+        direction: args.direction,
+        threshold: args.threshold,
+        acks,
+    };
     let reports: Vec<_> = tables.iter().map(|table| gate.judge(table)).collect();
     match args.output.write(&reports, &mut stdout().lock()) {
         // Whoever stopped reading still gets the verdict.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error).context("can't write the report"),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            return Err(error).context("can't write the report");
+        }
         _ => {}
     }
-    Ok(if reports.iter().map(Report::regressions).any(|count| count > 0) { REGRESSION } else { 0 }.into())
+    Ok(if reports
+        .iter()
+        .map(Report::regressions)
+        .any(|count| count > 0)
+    {
+        REGRESSION
+    } else {
+        0
+    }
+    .into())
 }
 
 fn read_acks(path: &Path) -> Result<Vec<Ack>> {
@@ -112,13 +148,22 @@ fn read_acks(path: &Path) -> Result<Vec<Ack>> {
 }
 
 fn select(tables: &mut Vec<Table>, patterns: &[String]) -> Result<()> {
-    let fits = |pattern: &str, name: &str| pattern.strip_suffix('*').map_or(pattern == name, |it| name.starts_with(it));
+    let fits = |pattern: &str, name: &str| {
+        pattern
+            .strip_suffix('*')
+            .map_or(pattern == name, |it| name.starts_with(it))
+    };
     for pattern in patterns {
         let mut metrics = tables.iter().flat_map(|table| &table.metrics);
-        anyhow::ensure!(metrics.any(|it| fits(pattern, &it.name)), "--metric: the input has no metric {pattern:?}");
+        anyhow::ensure!(
+            metrics.any(|it| fits(pattern, &it.name)),
+            "--metric: the input has no metric {pattern:?}"
+        );
     }
     for table in tables.iter_mut().filter(|_| !patterns.is_empty()) {
-        table.metrics.retain(|metric| patterns.iter().any(|pattern| fits(pattern, &metric.name)));
+        table
+            .metrics
+            .retain(|metric| patterns.iter().any(|pattern| fits(pattern, &metric.name)));
     }
     tables.retain(|table| !table.metrics.is_empty());
     Ok(())

@@ -1,4 +1,5 @@
-//! The history file: one JSON record a line, one line a run. Its format is public, and described in `docs/load.md`.
+//! The history file: one JSON record a line, one line a run. Its format is public, and described in
+//! `docs/load.md`.
 
 use std::{
     collections::BTreeMap,
@@ -51,14 +52,27 @@ pub struct History {
 impl History {
     /// Open it before the run, so that a bad path doesn't cost a measurement.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = OpenOptions::new().read(true).append(true).create(true).open(path);
-        let file = file.with_context(|| format!("can't open the history file {}", path.display()))?;
-        Ok(Self { file, path: path.into() })
+        let file = OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path);
+        let file =
+            file.with_context(|| format!("can't open the history file {}", path.display()))?;
+        Ok(Self {
+            file,
+            path: path.into(),
+        })
     }
 
     pub fn append(&mut self, record: &Record) -> Result<()> {
         let line = serde_json::to_string(record)?;
-        self.write(&line).with_context(|| format!("can't append to {} this record: {line}", self.path.display()))
+        self.write(&line).with_context(|| {
+            format!(
+                "can't append to {} this record: {line}",
+                self.path.display()
+            )
+        })
     }
 
     fn write(&mut self, line: &str) -> io::Result<()> {
@@ -66,20 +80,32 @@ impl History {
         if let Some(offset) = self.file.metadata()?.len().checked_sub(1) {
             self.file.read_exact_at(&mut last, offset)?;
         }
-        // An unfinished last line mustn't swallow this record. One write, so that concurrent runs don't interleave.
+        // An unfinished last line mustn't swallow this record. One write, so that concurrent runs
+        // don't interleave.
         let separator = if last == [b'\n'] { "" } else { "\n" };
-        self.file.write_all(format!("{separator}{line}\n").as_bytes())
+        self.file
+            .write_all(format!("{separator}{line}\n").as_bytes())
     }
 }
 
 /// A random UUID, which names a run.
 pub fn new_uuid() -> Result<String> {
     let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
-    let mut bytes = random.ok().context("the kernel gave no random numbers")?.expose();
+    let mut bytes = random
+        .ok()
+        .context("the kernel gave no random numbers")?
+        .expose();
     bytes[6] = bytes[6] & 0x0f | 0x40;
     bytes[8] = bytes[8] & 0x3f | 0x80;
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
-    Ok([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+    Ok([
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ]
+    .join("-"))
 }
 
 #[cfg(test)]
@@ -102,13 +128,19 @@ mod tests {
         let mut history = History::open(file.path()).unwrap();
         history.append(&record).unwrap();
         history.append(&record).unwrap();
-        assert_eq!(std::fs::read_to_string(&file).unwrap(), format!("{{\"torn\n{VERSION_1}\n{VERSION_1}\n"));
+        assert_eq!(
+            std::fs::read_to_string(&file).unwrap(),
+            format!("{{\"torn\n{VERSION_1}\n{VERSION_1}\n")
+        );
     }
 
     #[test]
     fn uuids_are_random_and_of_version_4() {
         let uuid = new_uuid().unwrap();
-        assert_eq!(uuid.split('-').map(str::len).collect::<Vec<_>>(), [8, 4, 4, 4, 12]);
+        assert_eq!(
+            uuid.split('-').map(str::len).collect::<Vec<_>>(),
+            [8, 4, 4, 4, 12]
+        );
         assert_eq!(&uuid[14..15], "4");
         assert_ne!(uuid, new_uuid().unwrap());
     }

@@ -12,20 +12,45 @@ fn control_planes(cluster: &Cluster) -> [Machine<'_>; 2] {
 }
 
 pub(super) fn etcd_holds(machine: &Machine, text: &str) -> bool {
-    !machine.sh(&format!("grep -rlF -e '{text}' {DATA}/etcd || true")).is_empty()
+    !machine
+        .sh(&format!("grep -rlF -e '{text}' {DATA}/etcd || true"))
+        .is_empty()
 }
 
 fn create(machine: &Machine, name: &str) {
-    kubectl_here(machine, &["create", "secret", "generic", name, &format!("--from-literal=word=word-of-{name}")])
-        .success();
+    kubectl_here(
+        machine,
+        &[
+            "create",
+            "secret",
+            "generic",
+            name,
+            &format!("--from-literal=word=word-of-{name}"),
+        ],
+    )
+    .success();
 }
 
 /// It may be restarting, but once it answers it must have the Secret.
 #[track_caller]
 pub(super) fn assert_reads(machine: &Machine, name: &str) {
-    let get = || kubectl_here(machine, &["get", "secret", name, "-o=go-template={{.data.word | base64decode}}"]);
-    let has_answered = |outcome: &Outcome| outcome.status.success() || outcome.stderr.contains("Internal error");
-    assert_eq!(eventually("an answer", || Some(get()).filter(has_answered)).success(), format!("word-of-{name}"));
+    let get = || {
+        kubectl_here(
+            machine,
+            &[
+                "get",
+                "secret",
+                name,
+                "-o=go-template={{.data.word | base64decode}}",
+            ],
+        )
+    };
+    let has_answered =
+        |outcome: &Outcome| outcome.status.success() || outcome.stderr.contains("Internal error");
+    assert_eq!(
+        eventually("an answer", || Some(get()).filter(has_answered)).success(),
+        format!("word-of-{name}")
+    );
 }
 
 fn ring(machine: &Machine) -> Value {
@@ -33,13 +58,16 @@ fn ring(machine: &Machine) -> Value {
 }
 
 fn format(machine: &Machine) -> Value {
-    serde_json::from_str::<Value>(&machine.sh(&format!("cat {DATA}/node.json"))).unwrap()["format"].take()
+    serde_json::from_str::<Value>(&machine.sh(&format!("cat {DATA}/node.json"))).unwrap()["format"]
+        .take()
 }
 
 /// Returns the name of the key, once no change is under way.
 pub(super) fn settled_key(machine: &Machine) -> String {
     let is_settled = |keys: &Value| keys["secretsKey"].is_string() && keys["changing"].is_null();
-    eventually_within(CHANGE, "the change to end", || Some(key_status(machine)).filter(is_settled))["secretsKey"]
+    eventually_within(CHANGE, "the change to end", || {
+        Some(key_status(machine)).filter(is_settled)
+    })["secretsKey"]
         .text()
         .into()
 }
@@ -47,19 +75,32 @@ pub(super) fn settled_key(machine: &Machine) -> String {
 pub fn a_new_cluster_encrypts_from_the_start(cluster: &Cluster) {
     let [first, second] = control_planes(cluster);
     create(&first, "new");
-    kubectl_here(&first, &["create", "configmap", "plain", "--from-literal=word=word-of-a-map"]).success();
-    let key = ring(&first)["keys"][settled_key(&first)]["secret"].text().to_owned();
+    kubectl_here(
+        &first,
+        &[
+            "create",
+            "configmap",
+            "plain",
+            "--from-literal=word=word-of-a-map",
+        ],
+    )
+    .success();
+    let key = ring(&first)["keys"][settled_key(&first)]["secret"]
+        .text()
+        .to_owned();
     for machine in [&first, &second] {
         assert_reads(machine, "new");
-        eventually("etcd to have written", || etcd_holds(machine, "word-of-a-map").then_some(()));
+        eventually("etcd to have written", || {
+            etcd_holds(machine, "word-of-a-map").then_some(())
+        });
         assert!(!etcd_holds(machine, "word-of-new") && !etcd_holds(machine, &key));
         assert_eq!(format(machine), 2);
     }
     cluster.kubectl(&["delete", "secret", "new"]);
 }
 
-/// Leaves both hosts stopped, and the cluster as a version without encryption had it: no ring, nothing of ours in etcd,
-/// no signatures, and Secrets in the clear. Returns the hosts' PIDs.
+/// Leaves both hosts stopped, and the cluster as a version without encryption had it: no ring,
+/// nothing of ours in etcd, no signatures, and Secrets in the clear. Returns the hosts' PIDs.
 fn turn_into_format_1(cluster: &Cluster, secrets: &[&str]) -> [String; 2] {
     let machines = control_planes(cluster);
     let hosts = machines.each_ref().map(|machine| {
@@ -70,13 +111,20 @@ fn turn_into_format_1(cluster: &Cluster, secrets: &[&str]) -> [String; 2] {
         host
     });
     etcdctl(&machines[0], "del --prefix /plimsoll/");
-    let unsigned = json!({"data": {"servers.signature": null, "rotation.signature": null, "rotation": null}});
-    cluster.api.patch("/api/v1/namespaces/kube-system/configmaps/plimsoll-cluster", &unsigned);
+    let unsigned =
+        json!({"data": {"servers.signature": null, "rotation.signature": null, "rotation": null}});
+    cluster.api.patch(
+        "/api/v1/namespaces/kube-system/configmaps/plimsoll-cluster",
+        &unsigned,
+    );
     for name in secrets {
         let data = json!({"word": BASE64_STANDARD.encode(format!("word-of-{name}"))});
         let secret = object("Secret", name).metadata(json!({"namespace": "default", "uid": name}));
         let secret = secret.with(json!({"type": "Opaque", "immutable": true, "data": data}));
-        etcdctl(&machines[0], &format!("put /registry/secrets/default/{name} '{secret}'"));
+        etcdctl(
+            &machines[0],
+            &format!("put /registry/secrets/default/{name} '{secret}'"),
+        );
     }
     hosts
 }
@@ -88,35 +136,66 @@ pub fn a_cluster_of_format_1_migrates_once_all_are_upgraded(cluster: &Cluster) {
 
     // The stopped host says nothing, as an earlier version wouldn't, while its API server runs on.
     first.sh(&format!("kill -KILL {first_host}"));
-    eventually("the first to report", || (key_status(&first)["waitsFor"] == second.address).then_some(()));
-    assert!(first.plimsoll("certs rotate --secrets-key --timeout 1s").failure().contains("runs this version"));
+    eventually("the first to report", || {
+        (key_status(&first)["waitsFor"] == second.address).then_some(())
+    });
+    assert!(
+        first
+            .plimsoll("certs rotate --secrets-key --timeout 1s")
+            .failure()
+            .contains("runs this version")
+    );
     create(&first, "meanwhile");
     assert_reads(&second, "meanwhile");
     assert!(etcd_holds(&first, "word-of-meanwhile"));
     assert_eq!(format(&first), 1, "the upgrade can still be undone");
-    first.plimsoll(&format!("snapshot save {SNAPSHOT_OF_FORMAT_1}")).success();
-    assert!(first.sh(&format!("tar -xOf {SNAPSHOT_OF_FORMAT_1} cluster.json")).contains(r#""format": 1"#));
+    first
+        .plimsoll(&format!("snapshot save {SNAPSHOT_OF_FORMAT_1}"))
+        .success();
+    assert!(
+        first
+            .sh(&format!("tar -xOf {SNAPSHOT_OF_FORMAT_1} cluster.json"))
+            .contains(r#""format": 1"#)
+    );
 
     // As if the second had been upgraded once, and had gone back.
     let report = json!({"step": 0, "hasOwnEncryption": false});
-    etcdctl(&first, &format!("put /plimsoll/keys/nodes/{} '{report}'", second.address));
-    let says_why = || first.plimsoll("status").stdout.contains("192.0.2.2 doesn't run this version");
-    eventually("the first to ask the second itself", || says_why().then_some(()));
+    etcdctl(
+        &first,
+        &format!("put /plimsoll/keys/nodes/{} '{report}'", second.address),
+    );
+    let says_why = || {
+        first
+            .plimsoll("status")
+            .stdout
+            .contains("192.0.2.2 doesn't run this version")
+    };
+    eventually("the first to ask the second itself", || {
+        says_why().then_some(())
+    });
     assert_eq!(etcdctl(&first, "get /plimsoll/keys/plan"), "");
 
     second.sh(&format!("kill -KILL {second_host}"));
     second.ready();
     settled_key(&first);
-    let in_the_clear = ["old", "deleted"].map(|name| BASE64_STANDARD.encode(format!("word-of-{name}")));
+    let in_the_clear =
+        ["old", "deleted"].map(|name| BASE64_STANDARD.encode(format!("word-of-{name}")));
     for machine in [&first, &second] {
         assert_reads(machine, "old");
         assert_reads(machine, "meanwhile");
-        for text in in_the_clear.iter().map(String::as_str).chain(["word-of-meanwhile"]) {
+        for text in in_the_clear
+            .iter()
+            .map(String::as_str)
+            .chain(["word-of-meanwhile"])
+        {
             assert!(!etcd_holds(machine, text), "{text} on {}", machine.name);
         }
         assert_eq!(format(machine), 2);
     }
-    assert!(etcdctl(&first, "get /plimsoll/nodes/node2").contains("192.0.2.3"), "the worker's record was taken over");
+    assert!(
+        etcdctl(&first, "get /plimsoll/nodes/node2").contains("192.0.2.3"),
+        "the worker's record was taken over"
+    );
 }
 
 /// For a cluster with one control plane.
@@ -125,7 +204,9 @@ pub fn one_command_replaces_the_key(cluster: &Cluster) {
     let old = settled_key(&machine);
     create(&machine, "kept");
     machine.spawn("certs rotate --secrets-key");
-    let new = eventually_within(CHANGE, "another key", || Some(settled_key(&machine)).filter(|key| *key != old));
+    let new = eventually_within(CHANGE, "another key", || {
+        Some(settled_key(&machine)).filter(|key| *key != old)
+    });
     assert_reads(&machine, "kept");
     assert!(ring(&machine)["keys"][&old].is_null());
     assert!(!etcd_holds(&machine, &format!("secretbox:v1:{old}")));
@@ -140,31 +221,55 @@ pub fn the_key_is_replaced_through_a_crash_in_each_stage(cluster: &Cluster) {
     // A node that doesn't take its turn holds the change up, and the other encrypts as before.
     let host = second.host_pid();
     second.sh(&format!("kill -STOP {host}"));
-    assert!(first.plimsoll("certs rotate --secrets-key --timeout 1s").failure().contains("goes on by itself"));
-    eventually_within(CHANGE, "the second's turn", || (key_status(&first)["waitsFor"] == second.address).then_some(()));
+    assert!(
+        first
+            .plimsoll("certs rotate --secrets-key --timeout 1s")
+            .failure()
+            .contains("goes on by itself")
+    );
+    eventually_within(CHANGE, "the second's turn", || {
+        (key_status(&first)["waitsFor"] == second.address).then_some(())
+    });
     create(&first, "trust");
     assert_reads(&second, "trust");
-    assert_eq!((&key_status(&first)["stage"], &key_status(&first)["secretsKey"]), (&json!("trust"), &json!(old)));
-    first.plimsoll(&format!("snapshot save {SNAPSHOT_IN_MID_CHANGE}")).success();
+    assert_eq!(
+        (
+            &key_status(&first)["stage"],
+            &key_status(&first)["secretsKey"]
+        ),
+        (&json!("trust"), &json!(old))
+    );
+    first
+        .plimsoll(&format!("snapshot save {SNAPSHOT_IN_MID_CHANGE}"))
+        .success();
     second.sh(&format!("kill -KILL {host}"));
 
     for (stage, victim) in [("sign", &first), ("retire", &second)] {
         let has_reached = |keys: Value| {
             keys["stage"] == stage
-                || keys["secretsKey"] != old && keys["secretsKey"].is_string() && keys["stage"] != "sign"
+                || keys["secretsKey"] != old
+                    && keys["secretsKey"].is_string()
+                    && keys["stage"] != "sign"
         };
-        eventually_within(CHANGE, stage, || has_reached(key_status(&first)).then_some(()));
+        eventually_within(CHANGE, stage, || {
+            has_reached(key_status(&first)).then_some(())
+        });
         victim.signal_host("KILL");
-        [&first, &second].iter().for_each(|machine| assert_reads(machine, "before"));
+        [&first, &second]
+            .iter()
+            .for_each(|machine| assert_reads(machine, "before"));
     }
     let new = settled_key(&first);
     assert_ne!(new, old);
     for machine in [&first, &second] {
         machine.ready();
-        ["before", "trust"].iter().for_each(|name| assert_reads(machine, name));
+        ["before", "trust"]
+            .iter()
+            .for_each(|name| assert_reads(machine, name));
         assert!(ring(machine)["keys"][&old].is_null());
         assert!(
-            !etcd_holds(machine, &format!("secretbox:v1:{old}")) && etcd_holds(machine, &format!("secretbox:v1:{new}"))
+            !etcd_holds(machine, &format!("secretbox:v1:{old}"))
+                && etcd_holds(machine, &format!("secretbox:v1:{new}"))
         );
     }
 }

@@ -1,4 +1,5 @@
-//! The cluster's keys: who can get them, and replacing them. node0 and node1 are control planes, and node2 a worker.
+//! The cluster's keys: who can get them, and replacing them. node0 and node1 are control planes,
+//! and node2 a worker.
 
 pub mod encryption;
 pub mod forgery;
@@ -10,29 +11,54 @@ use crate::harness::*;
 
 /// kubectl on a node, with none of the node's credentials but those in `args`.
 fn kubectl_to(machine: &Machine, server: &str, args: &[&str]) -> std::process::Command {
-    let mut command = machine.command(&["kubectl", "--kubeconfig=/dev/null", "--request-timeout=20s"]);
-    command.args([format!("--server=https://{server}"), format!("--certificate-authority={DATA}/pki/ca.crt")]);
+    let mut command =
+        machine.command(&["kubectl", "--kubeconfig=/dev/null", "--request-timeout=20s"]);
+    command.args([
+        format!("--server=https://{server}"),
+        format!("--certificate-authority={DATA}/pki/ca.crt"),
+    ]);
     command.args(args);
     command
 }
 
 /// As the holder of a certificate, whose file has the key too.
 fn kubectl_as(machine: &Machine, server: &str, certificate: &str, args: &[&str]) -> Outcome {
-    kubectl_to(machine, server, &["--client-certificate", certificate, "--client-key", certificate]).args(args).run()
+    kubectl_to(
+        machine,
+        server,
+        &[
+            "--client-certificate",
+            certificate,
+            "--client-key",
+            certificate,
+        ],
+    )
+    .args(args)
+    .run()
 }
 
 /// As the administrator, at this control plane's own API server.
 fn kubectl_here(machine: &Machine, args: &[&str]) -> Outcome {
-    kubectl_as(machine, "127.0.0.1:6443", &format!("{DATA}/pki/admin.pem"), args)
+    kubectl_as(
+        machine,
+        "127.0.0.1:6443",
+        &format!("{DATA}/pki/admin.pem"),
+        args,
+    )
 }
 
 pub fn etcdctl(machine: &Machine, args: &str) -> String {
     let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
     let tls = format!("--cacert={DATA}/pki/etcd-ca.crt --cert={identity} --key={identity}");
-    machine.sh(&format!("ETCDCTL_API=3 etcdctl --endpoints=https://127.0.0.1:2379 --command-timeout=60s {tls} {args}"))
+    machine.sh(&format!(
+        "ETCDCTL_API=3 etcdctl --endpoints=https://127.0.0.1:2379 --command-timeout=60s {tls} \
+         {args}"
+    ))
 }
 
 /// What `status` says of the keys. It is null while the node or its etcd member is away.
 fn key_status(machine: &Machine) -> Value {
-    serde_json::from_str::<Value>(&machine.plimsoll("status -o json").stdout).unwrap_or_default()["keys"].take()
+    serde_json::from_str::<Value>(&machine.plimsoll("status -o json").stdout).unwrap_or_default()
+        ["keys"]
+        .take()
 }

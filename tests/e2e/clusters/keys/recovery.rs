@@ -16,7 +16,8 @@ pub fn the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(cluster: &Cluster)
     second.sh(&format!("rm {DATA}/pki/keys.json"));
     let refusal = first.plimsoll("down --purge").failure();
     assert!(
-        refusal.contains("nothing was changed") && refusal.contains("no other control-plane node has"),
+        refusal.contains("nothing was changed")
+            && refusal.contains("no other control-plane node has"),
         "{refusal}"
     );
 
@@ -31,7 +32,9 @@ pub fn the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(cluster: &Cluster)
 fn restore<'a>(cluster: &'a Cluster, snapshot: &str) -> Machine<'a> {
     let machine = cluster.machine(0);
     machine.signal_host("TERM");
-    machine.sh(&format!("cd {DATA}; rm -r etcd pki config node.json; plimsoll snapshot restore {snapshot}"));
+    machine.sh(&format!(
+        "cd {DATA}; rm -r etcd pki config node.json; plimsoll snapshot restore {snapshot}"
+    ));
     machine.spawn("up");
     machine.ready();
     settled_key(&machine);
@@ -41,14 +44,23 @@ fn restore<'a>(cluster: &'a Cluster, snapshot: &str) -> Machine<'a> {
 /// Its Secrets are under a key that the cluster has dropped since.
 pub fn a_snapshot_from_the_middle_of_a_change_opens_whole(cluster: &Cluster) {
     let first = restore(cluster, SNAPSHOT_IN_MID_CHANGE);
-    ["old", "before", "trust"].iter().for_each(|name| assert_reads(&first, name));
+    ["old", "before", "trust"]
+        .iter()
+        .for_each(|name| assert_reads(&first, name));
 }
 
 /// Its key for tokens has been retired since.
 pub fn a_snapshot_of_format_1_opens_whole_and_is_encrypted(cluster: &Cluster) {
     let (first, worker) = (restore(cluster, SNAPSHOT_OF_FORMAT_1), cluster.machine(2));
-    ["old", "meanwhile"].iter().for_each(|name| assert_reads(&first, name));
-    assert!(!etcd_holds(&first, "word-of-meanwhile") && !etcd_holds(&first, &BASE64_STANDARD.encode("word-of-old")));
+    ["old", "meanwhile"]
+        .iter()
+        .for_each(|name| assert_reads(&first, name));
+    assert!(
+        !etcd_holds(&first, "word-of-meanwhile")
+            && !etcd_holds(&first, &BASE64_STANDARD.encode("word-of-old"))
+    );
     let token = || worker.sh(&format!("cat {DATA}/pki/recovery.token"));
-    eventually("the worker to have tokens from that key", || is_accepted(&first, &token()).then_some(()));
+    eventually("the worker to have tokens from that key", || {
+        is_accepted(&first, &token()).then_some(())
+    });
 }

@@ -9,31 +9,57 @@ use crate::harness::*;
 const POD_TOKEN: &str = "cat /var/run/secrets/kubernetes.io/serviceaccount/token";
 
 pub(super) fn is_accepted(machine: &Machine, token: &str) -> bool {
-    let outcome = kubectl_to(machine, "127.0.0.1:6443", &["--token", token, "get", "--raw=/api"]).run();
-    assert!(outcome.status.success() || outcome.stderr.contains("logged in"), "{}", outcome.stderr);
+    let outcome = kubectl_to(
+        machine,
+        "127.0.0.1:6443",
+        &["--token", token, "get", "--raw=/api"],
+    )
+    .run();
+    assert!(
+        outcome.status.success() || outcome.stderr.contains("logged in"),
+        "{}",
+        outcome.stderr
+    );
     outcome.status.success()
 }
 
-/// That signer leaves the Node's UID out. The worker keeps such a certificate for the scenarios that follow.
+/// That signer leaves the Node's UID out. The worker keeps such a certificate for the scenarios
+/// that follow.
 pub fn a_worker_with_a_certificate_from_upstreams_signer_renews(cluster: &Cluster) {
     let worker = cluster.machine(2);
     let gets_tokens = || {
         let post = ["create", "--raw=/v1/tokens", "-f", "/dev/null"];
         assert!(
-            kubectl_as(&worker, "192.0.2.1:6445", &format!("{DATA}/pki/node.pem"), &post).success().contains("dns")
+            kubectl_as(
+                &worker,
+                "192.0.2.1:6445",
+                &format!("{DATA}/pki/node.pem"),
+                &post
+            )
+            .success()
+            .contains("dns")
         );
     };
     let renew = |name: &str| {
         worker.sh(&format!("rm {DATA}/pki/{name}.pem"));
         worker.signal_host("KILL");
         eventually("a new certificate", || {
-            worker.sh(&format!("find {DATA}/pki -name {name}.pem")).lines().next().map(drop)
+            worker
+                .sh(&format!("find {DATA}/pki -name {name}.pem"))
+                .lines()
+                .next()
+                .map(drop)
         });
         worker.ready();
     };
     let run_controllers = |program: &str| {
         let control = |verb: &str, node: &str, more: &[&str]| {
-            cluster.control(verb).args(["controllers", "--node", node]).args(more).run().success();
+            cluster
+                .control(verb)
+                .args(["controllers", "--node", node])
+                .args(more)
+                .run()
+                .success();
         };
         for node in ["node0", "node1"] {
             control("stop-part", node, &[]);
@@ -54,39 +80,87 @@ pub fn a_worker_with_a_certificate_from_upstreams_signer_renews(cluster: &Cluste
 }
 
 pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
-    let (ns, [first, second, worker]) = (cluster.namespace(), [0, 1, 2].map(|number| cluster.machine(number)));
+    let (ns, [first, second, worker]) = (
+        cluster.namespace(),
+        [0, 1, 2].map(|number| cluster.machine(number)),
+    );
     let verdicts = |token: &str| [&first, &second].map(|machine| is_accepted(machine, token));
-    let legacy = object("Secret", "legacy").with(json!({"type": "kubernetes.io/service-account-token"}));
-    ns.create([legacy.metadata(json!({"annotations": {"kubernetes.io/service-account.name": "default"}}))]);
+    let legacy =
+        object("Secret", "legacy").with(json!({"type": "kubernetes.io/service-account-token"}));
+    ns.create([
+        legacy.metadata(json!({"annotations": {"kubernetes.io/service-account.name": "default"}}))
+    ]);
     let legacy_token = |other_than: &str| {
         let token = |secret: &Value| {
-            String::from_utf8(BASE64_STANDARD.decode(secret["data"]["token"].text()).unwrap()).unwrap()
+            String::from_utf8(
+                BASE64_STANDARD
+                    .decode(secret["data"]["token"].text())
+                    .unwrap(),
+            )
+            .unwrap()
         };
         let is_filled = |secret: &Value| !["", other_than].contains(&&*token(secret));
-        token(&cluster.api.wait(&ns.path("secrets"), "legacy", "its token", is_filled))
+        token(
+            &cluster
+                .api
+                .wait(&ns.path("secrets"), "legacy", "its token", is_filled),
+        )
     };
     let hosts_tokens = || {
-        let files = [(&first, "proxy"), (&second, "dns"), (&worker, "proxy"), (&worker, "dns"), (&worker, "recovery")];
+        let files = [
+            (&first, "proxy"),
+            (&second, "dns"),
+            (&worker, "proxy"),
+            (&worker, "dns"),
+            (&worker, "recovery"),
+        ];
         files.map(|(machine, name)| machine.sh(&format!("cat {DATA}/pki/{name}.token")))
     };
     ns.run(idle_pod("older").spec(worker.only()));
-    let old = [ns.exec("older", POD_TOKEN), legacy_token(""), hosts_tokens()[4].clone()];
-    assert!(first.plimsoll("certs retire").stderr.contains("No former key"));
+    let old = [
+        ns.exec("older", POD_TOKEN),
+        legacy_token(""),
+        hosts_tokens()[4].clone(),
+    ];
+    assert!(
+        first
+            .plimsoll("certs retire")
+            .stderr
+            .contains("No former key")
+    );
 
-    second.change("certs rotate --service-account-key --timeout 10m").success();
+    second
+        .change("certs rotate --service-account-key --timeout 10m")
+        .success();
     for token in &old {
         assert_eq!(verdicts(token), [true; 2]);
     }
     // A pod's time of creation is in whole seconds.
     let changed = jiff::Timestamp::now().as_second();
-    eventually("the next second", || (jiff::Timestamp::now().as_second() > changed).then_some(()));
+    eventually("the next second", || {
+        (jiff::Timestamp::now().as_second() > changed).then_some(())
+    });
     ns.run(idle_pod("newer").spec(first.only()));
-    assert!(first.plimsoll("status").success().contains("see `plimsoll certs retire`"));
+    assert!(
+        first
+            .plimsoll("status")
+            .success()
+            .contains("see `plimsoll certs retire`")
+    );
     let holders = eventually("every node to have new tokens", || {
         Some(first.plimsoll("certs retire").failure()).filter(|holders| !holders.contains("Node "))
     });
-    let holders: Vec<_> = holders.lines().filter_map(|line| line.strip_prefix("  ")).collect();
-    assert_eq!(holders, [format!("Secret {}/legacy", ns.name), format!("Pod {}/older", ns.name)]);
+    let holders: Vec<_> = holders
+        .lines()
+        .filter_map(|line| line.strip_prefix("  "))
+        .collect();
+    assert_eq!(
+        holders,
+        [
+            format!("Secret {}/legacy", ns.name),
+            format!("Pod {}/older", ns.name)
+        ]
+    );
 
     let forced = first.change("certs retire --force --timeout 10m");
     assert!(forced.stderr.contains(holders[1]), "{}", forced.stderr);
@@ -94,12 +168,23 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
     for token in &old {
         assert_eq!(verdicts(token), [false; 2]);
     }
-    for token in hosts_tokens().into_iter().chain([ns.exec("newer", POD_TOKEN), legacy_token(&old[1])]) {
+    for token in hosts_tokens()
+        .into_iter()
+        .chain([ns.exec("newer", POD_TOKEN), legacy_token(&old[1])])
+    {
         assert_eq!(verdicts(&token), [true; 2]);
     }
     // It takes the controllers, CoreDNS and kube-proxy, each with a token.
     ns.create(super::super::machine::web("web", &first));
     let call = "until timeout 2 wget -qO /dev/null http://web:8080 2>&-; do sleep 1; done; echo ok";
-    assert_eq!(ns.output_of(one_shot("caller", call).spec(worker.only())), "ok");
-    ns.kubectl(&["delete", "deployments,pods,secrets", "--all", "--wait=false"]);
+    assert_eq!(
+        ns.output_of(one_shot("caller", call).spec(worker.only())),
+        "ok"
+    );
+    ns.kubectl(&[
+        "delete",
+        "deployments,pods,secrets",
+        "--all",
+        "--wait=false",
+    ]);
 }

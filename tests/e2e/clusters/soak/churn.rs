@@ -10,12 +10,19 @@ use crate::harness::*;
 use crate::pinning::ours::support::whole_cpu;
 
 /// Each with the most replicas that it gets. There is one CPU to pin on each node.
-const SETS: [(&str, &str, usize); 3] =
-    [("deployments", "web", 4), ("statefulsets", "store", 3), ("deployments", "pinned", 2)];
+const SETS: [(&str, &str, usize); 3] = [
+    ("deployments", "web", 4),
+    ("statefulsets", "store", 3),
+    ("deployments", "pinned", 2),
+];
 const KINDS: [&str; 3] = ["deployments", "statefulsets", "jobs"];
 
 fn path(ns: &Namespace, plural: &str) -> String {
-    format!("/apis/{}/v1/namespaces/{}/{plural}", if plural == "jobs" { "batch" } else { "apps" }, ns.name)
+    format!(
+        "/apis/{}/v1/namespaces/{}/{plural}",
+        if plural == "jobs" { "batch" } else { "apps" },
+        ns.name
+    )
 }
 
 fn template(pod: Value) -> Value {
@@ -26,29 +33,42 @@ fn template(pod: Value) -> Value {
 /// Returns the paths of the objects whose creation was acknowledged.
 pub fn run(ns: &Namespace, mut dice: Rng, ended: &AtomicBool) -> Vec<String> {
     for (plural, name, _) in SETS {
-        let pod = if name == "pinned" { idle_pod(name).main(whole_cpu()) } else { idle_pod(name) };
-        let mut spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template(pod)});
+        let pod = if name == "pinned" {
+            idle_pod(name).main(whole_cpu())
+        } else {
+            idle_pod(name)
+        };
+        let mut spec =
+            json!({"selector": {"matchLabels": {"app": name}}, "template": template(pod)});
         if name == "pinned" {
             spec["strategy"] = json!({"type": "Recreate"});
         }
         eventually("a workload", || {
-            write(ns, &path(ns, plural), &json!({"metadata": {"name": name}, "spec": spec})).then_some(())
+            write(
+                ns,
+                &path(ns, plural),
+                &json!({"metadata": {"name": name}, "spec": spec}),
+            )
+            .then_some(())
         });
     }
-    let mut acknowledged = Vec::from(SETS.map(|(plural, name, _)| format!("{}/{name}", path(ns, plural))));
+    let mut acknowledged =
+        Vec::from(SETS.map(|(plural, name, _)| format!("{}/{name}", path(ns, plural))));
     let mut jobs = Vec::new();
     for number in (0..).take_while(|_| !ended.load(Ordering::Relaxed)) {
         let create = |collection: String, object: Value| {
             write(ns, &collection, &object).then(|| format!("{collection}/{}", object.name()))
         };
-        acknowledged.extend(create(ns.path("configmaps"), object("ConfigMap", &format!("note-{number}"))));
+        acknowledged.extend(create(
+            ns.path("configmaps"),
+            object("ConfigMap", &format!("note-{number}")),
+        ));
         let (plural, name, most) = SETS[dice.usize(..SETS.len())];
         let change = match dice.usize(..8) {
             0 | 1 => json!({"replicas": dice.usize(..most + 1)}),
             2 => json!({"template": {"metadata": {"annotations": {"round": number.to_string()}}}}),
             3 => {
-                let spec =
-                    json!({"completions": 1 + dice.usize(..2), "template": template(one_shot("job", "sleep 1"))});
+                let spec = json!({"completions": 1 + dice.usize(..2), "template": template(one_shot("job", "sleep 1"))});
                 let job = json!({"metadata": {"name": format!("job-{number}")}, "spec": spec});
                 jobs.extend(create(path(ns, "jobs"), job));
                 // Or their pods would pile up, and pass for a leak.
@@ -61,7 +81,11 @@ pub fn run(ns: &Namespace, mut dice: Rng, ended: &AtomicBool) -> Vec<String> {
         };
         // Whether it arrived doesn't matter: the workload must come to what its spec then says.
         let target = format!("{}/{name}", path(ns, plural));
-        let _ = block_on(ns.sandbox.api.client.patch::<Value>(&target, Patch::Merge, &json!({"spec": change})));
+        let _ = block_on(ns.sandbox.api.client.patch::<Value>(
+            &target,
+            Patch::Merge,
+            &json!({"spec": change}),
+        ));
         // The churn's pace.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
@@ -70,7 +94,12 @@ pub fn run(ns: &Namespace, mut dice: Rng, ended: &AtomicBool) -> Vec<String> {
 
 /// Returns whether it is known to have gone.
 fn delete(ns: &Namespace, path: &str) -> bool {
-    let answer = block_on(ns.sandbox.api.client.delete(path, &json!({"propagationPolicy": "Background"})));
+    let answer = block_on(
+        ns.sandbox
+            .api
+            .client
+            .delete(path, &json!({"propagationPolicy": "Background"})),
+    );
     answer.err().is_none_or(|error| error.code() == Some(404))
 }
 
@@ -87,22 +116,41 @@ pub fn converges(ns: &Namespace, acknowledged: &[String]) {
         let count = |field: &str| set["status"][field].as_u64().unwrap_or_default();
         let wanted = set["spec"]["replicas"].as_u64().unwrap();
         set["status"]["observedGeneration"] == set["metadata"]["generation"]
-            && ["replicas", "readyReplicas", "updatedReplicas"].iter().all(|field| count(field) == wanted)
+            && ["replicas", "readyReplicas", "updatedReplicas"]
+                .iter()
+                .all(|field| count(field) == wanted)
     };
     for plural in ["deployments", "statefulsets"] {
-        ns.sandbox.api.history(&path(ns, plural)).wait_all("them to converge", |all| all.iter().all(is_settled));
+        ns.sandbox
+            .api
+            .history(&path(ns, plural))
+            .wait_all("them to converge", |all| all.iter().all(is_settled));
     }
     ns.sandbox
         .api
         .history(&path(ns, "jobs"))
-        .wait_all("every Job to complete", |all| all.iter().all(|job| job.is("Complete")));
+        .wait_all("every Job to complete", |all| {
+            all.iter().all(|job| job.is("Complete"))
+        });
     let names = |collection: String| {
-        let objects = ns.sandbox.api.history(&collection).wait_all("a list", |_| true);
-        objects.into_iter().map(move |it| format!("{collection}/{}", it.name()))
+        let objects = ns
+            .sandbox
+            .api
+            .history(&collection)
+            .wait_all("a list", |_| true);
+        objects
+            .into_iter()
+            .map(move |it| format!("{collection}/{}", it.name()))
     };
-    let collections = KINDS.map(|plural| path(ns, plural)).into_iter().chain([ns.path("configmaps")]);
+    let collections = KINDS
+        .map(|plural| path(ns, plural))
+        .into_iter()
+        .chain([ns.path("configmaps")]);
     let present: std::collections::HashSet<_> = collections.flat_map(names).collect();
     println!("{} objects were acknowledged", acknowledged.len());
     assert!(acknowledged.len() > 20);
-    assert_eq!(acknowledged.iter().find(|path| !present.contains(*path)), None);
+    assert_eq!(
+        acknowledged.iter().find(|path| !present.contains(*path)),
+        None
+    );
 }

@@ -1,5 +1,5 @@
-//! Churn on three nodes with two-minute certificates, while parts are killed and links cut. `PLIMSOLL_TEST_SEED` picks
-//! another order of events.
+//! Churn on three nodes with two-minute certificates, while parts are killed and links cut.
+//! `PLIMSOLL_TEST_SEED` picks another order of events.
 
 mod churn;
 mod leaks;
@@ -35,14 +35,27 @@ pub fn run() {
     let seed: u64 = std::env::var("PLIMSOLL_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let length = Duration::from_secs(if long() { 30 * 60 } else { 2 * 60 });
     let policy = crate::pinning::ours::support::Cpus::here().policy();
-    let cluster = Cluster::start_with(3, 3, Sandbox::builder().node_config(policy).arg("--cert-lifetime=2m"));
-    let (ns, machines, ended) = (cluster.namespace(), cluster.machines(), AtomicBool::new(false));
+    let cluster = Cluster::start_with(
+        3,
+        3,
+        Sandbox::builder()
+            .node_config(policy)
+            .arg("--cert-lifetime=2m"),
+    );
+    let (ns, machines, ended) = (
+        cluster.namespace(),
+        cluster.machines(),
+        AtomicBool::new(false),
+    );
     super::guard::ready(&cluster, 3);
     let clean: Vec<_> = machines.iter().map(leaks::held).collect();
     let (mut usage, mut kills) = (Vec::new(), [0; 3]);
 
     let acknowledged = std::thread::scope(|scope| {
-        let (ending, churn) = (Ending(&ended), scope.spawn(|| churn::run(&ns, Rng::with_seed(!seed), &ended)));
+        let (ending, churn) = (
+            Ending(&ended),
+            scope.spawn(|| churn::run(&ns, Rng::with_seed(!seed), &ended)),
+        );
         let (began, mut dice, mut round) = (Instant::now(), Rng::with_seed(seed), Vec::new());
         while began.elapsed() < length || usage.len() < TARGETS.len() {
             if round.is_empty() {
@@ -53,7 +66,10 @@ pub fn run() {
             // Our processes on the first node are never killed, so that whatever they leak adds up.
             let is_ours = OURS.contains(&target);
             let victim = dice.usize(usize::from(is_ours)..3);
-            println!("{:>5} s  {target} of node{victim}", began.elapsed().as_secs());
+            println!(
+                "{:>5} s  {target} of node{victim}",
+                began.elapsed().as_secs()
+            );
             strike(&machines[victim], target, &mut dice);
             kills[victim] += usize::from(is_ours);
             usage.push(leaks::usage(&machines[0]));
@@ -67,13 +83,22 @@ pub fn run() {
     machines.iter().for_each(|machine| drop(machine.ready()));
     churn::converges(&ns, &acknowledged);
     churn::clear(&ns);
-    machines.iter().zip(&clean).for_each(|(machine, clean)| leaks::are_none(&ns, machine, clean));
+    machines
+        .iter()
+        .zip(&clean)
+        .for_each(|(machine, clean)| leaks::are_none(&ns, machine, clean));
     leaks::usage_is_flat(&usage);
     for (machine, kills) in machines.iter().zip(kills) {
         let mut ends = restarts(&machine.status());
         ends.retain(|restart| OURS.iter().any(|part| restart.starts_with(part)));
-        let were_killed = ends.iter().all(|end| end.contains("SIGKILL") || end.contains("it was killed"));
-        assert!(were_killed && ends.len() <= kills, "one of ours ended by itself on {}: {ends:#?}", machine.name);
+        let were_killed = ends
+            .iter()
+            .all(|end| end.contains("SIGKILL") || end.contains("it was killed"));
+        assert!(
+            were_killed && ends.len() <= kills,
+            "one of ours ended by itself on {}: {ends:#?}",
+            machine.name
+        );
     }
 }
 
@@ -88,6 +113,10 @@ fn strike(machine: &Machine, target: &str, dice: &mut Rng) {
             machine.link(true);
         }
         // It may have just ended for a reason of its own.
-        part => drop(machine.command(&["kill", "-9", &status["parts"][part]["pid"].to_string()]).run()),
+        part => drop(
+            machine
+                .command(&["kill", "-9", &status["parts"][part]["pid"].to_string()])
+                .run(),
+        ),
     }
 }

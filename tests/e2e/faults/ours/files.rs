@@ -6,12 +6,19 @@ use crate::harness::*;
 
 /// The same document as editors and tools save it.
 fn spellings(yaml: &str) -> [(&'static str, String); 5] {
-    let json = serde_json::to_string_pretty(&serde_saphyr::from_str::<Value>(yaml).unwrap()).unwrap();
+    let json =
+        serde_json::to_string_pretty(&serde_saphyr::from_str::<Value>(yaml).unwrap()).unwrap();
     [
         ("clean", yaml.to_owned()),
         ("crlf", yaml.replace('\n', "\r\n")),
         ("bom", format!("\u{feff}{yaml}")),
-        ("comments", format!("# Managed by hand\n---\n{}# The end", yaml.replacen('\n', " # first\n\n", 1))),
+        (
+            "comments",
+            format!(
+                "# Managed by hand\n---\n{}# The end",
+                yaml.replacen('\n', " # first\n\n", 1)
+            ),
+        ),
         ("json", format!("\u{feff}{}", json.replace('\n', "\r\n"))),
     ]
 }
@@ -43,7 +50,10 @@ spec:
 }
 
 fn config(max_pods: &str) -> String {
-    format!("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: {max_pods}\n")
+    format!(
+        "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: \
+         {max_pods}\n"
+    )
 }
 
 #[test]
@@ -65,7 +75,10 @@ fn a_bad_manifest_is_reported_and_its_last_good_version_runs_on() {
                 .map(str::to_owned)
         };
         let report = eventually("the report", report);
-        assert!(report.contains("edited.yaml:12: spec.containers[0].ports[0].containerPort: "), "{report}");
+        assert!(
+            report.contains("edited.yaml:12: spec.containers[0].ports[0].containerPort: "),
+            "{report}"
+        );
         steady.check();
 
         // Now only the runtime knows the last good version.
@@ -74,7 +87,9 @@ fn a_bad_manifest_is_reported_and_its_last_good_version_runs_on() {
         steady.check();
 
         sandbox.write_manifest("edited.yaml", &manifest(ns, "edited", "81"));
-        let mended = |pod: &Value| pod["spec"]["containers"][0]["ports"][0]["containerPort"] == 81 && pod.is("Ready");
+        let mended = |pod: &Value| {
+            pod["spec"]["containers"][0]["ports"][0]["containerPort"] == 81 && pod.is("Ready")
+        };
         ns.wait("edited-node0", "the mended version", mended);
     });
 }
@@ -88,7 +103,11 @@ fn manifests_read_the_same_however_they_were_saved() {
         }
         let clean = ns.ready("clean-node0");
         for (name, _) in spellings {
-            assert_eq!(ns.ready(&format!("{name}-{NODE}"))["spec"], clean["spec"], "{name}");
+            assert_eq!(
+                ns.ready(&format!("{name}-{NODE}"))["spec"],
+                clean["spec"],
+                "{name}"
+            );
         }
     });
 }
@@ -109,7 +128,9 @@ fn a_bad_config_names_its_line_and_field_and_a_good_one_reads_however_it_was_sav
             let pods = (101 + index).to_string();
             std::fs::write(&file, text.replace("100", &pods)).unwrap();
             sandbox.start("node");
-            sandbox.wait_node(&format!("maxPods from {name}"), |node| node["status"]["capacity"]["pods"] == pods);
+            sandbox.wait_node(&format!("maxPods from {name}"), |node| {
+                node["status"]["capacity"]["pods"] == pods
+            });
             sandbox.stop("node");
         }
         std::fs::remove_file(file).unwrap();

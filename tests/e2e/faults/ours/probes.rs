@@ -9,23 +9,34 @@ use crate::harness::*;
 fn exec_probes_that_outlive_their_timeout_do_not_pile_up() {
     let ns = Namespace::shared();
     let notes = Notes::new(&ns);
-    // Each probe notes how many earlier ones still run. At a timeout the runtime kills its first process, no child.
+    // Each probe notes how many earlier ones still run. At a timeout the runtime kills its first
+    // process, no child.
     let hanging = |name: &str, hang: &str| {
         let probe = probe(&format!("pidof usleep | wc -w >>/notes/{name}; {hang}"));
         let probe = probe.with(json!({"timeoutSeconds": 1, "periodSeconds": 2}));
         notes.attach(idle_pod(name).main(json!({"readinessProbe": probe})))
     };
     let began = std::time::Instant::now();
-    ns.create([hanging("direct", "exec usleep 999000000"), hanging("child", "usleep 999000000; true")]);
+    ns.create([
+        hanging("direct", "exec usleep 999000000"),
+        hanging("child", "usleep 999000000; true"),
+    ]);
 
     notes.wait("child", 1);
     (0..sized(1, 25)).for_each(|_| notes.wait_more("direct", 4));
     for name in ["direct", "child"] {
         let earlier = notes.lines(name);
-        // A call that the runtime never answers is given up after two minutes, and only then is the probe tried again.
-        let most = if name == "child" { began.elapsed().as_secs() / 120 } else { 0 };
+        // A call that the runtime never answers is given up after two minutes, and only then is the
+        // probe tried again.
+        let most = if name == "child" {
+            began.elapsed().as_secs() / 120
+        } else {
+            0
+        };
         assert!(
-            earlier.iter().all(|count| count.parse::<u64>().unwrap() <= most),
+            earlier
+                .iter()
+                .all(|count| count.parse::<u64>().unwrap() <= most),
             "{name}: each probe found so many before it: {earlier:?}"
         );
         assert!(!ns.pod(name).is("Ready"));
@@ -39,7 +50,9 @@ fn http_probes_leave_no_sockets_in_time_wait() {
     const PORT: u16 = 18_989;
     let ns = Namespace::shared();
     let notes = Notes::new(&ns);
-    let names: Vec<_> = (0..sized(5, 30)).map(|index| format!("web-{index}")).collect();
+    let names: Vec<_> = (0..sized(5, 30))
+        .map(|index| format!("web-{index}"))
+        .collect();
     ns.create(names.iter().map(|name| {
         let probe = json!({"httpGet": {"port": PORT, "path": "/hosts"}, "periodSeconds": 1, "timeoutSeconds": 10});
         let server = pod(name, &format!("httpd -f -v -p {PORT} -h /etc 2>>/notes/{name} & {IDLE}"));
@@ -52,9 +65,14 @@ fn http_probes_leave_no_sockets_in_time_wait() {
 
     // Whichever side closes first keeps the socket. State 06 is TIME_WAIT.
     let sockets = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null || true";
-    for (side, table) in [("the node", ns.sandbox.sh(sockets)), ("a pod", ns.exec("web-0", sockets))] {
+    for (side, table) in [
+        ("the node", ns.sandbox.sh(sockets)),
+        ("a pod", ns.exec("web-0", sockets)),
+    ] {
         assert!(table.contains("local_address"));
-        let of_probes = table.lines().filter(|line| line.contains(&format!(":{PORT:04X} ")));
+        let of_probes = table
+            .lines()
+            .filter(|line| line.contains(&format!(":{PORT:04X} ")));
         let waiting = of_probes.filter(|line| line.contains(" 06 ")).count();
         assert!(waiting <= 2, "{waiting} sockets in TIME_WAIT on {side}");
     }

@@ -13,16 +13,23 @@ use crate::harness::*;
 fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
     alone(|sandbox, ns| {
         let notes = Notes::new(ns);
-        let slow =
-            idle_pod("slow").spec(json!({"initContainers": [container("init", "echo >>/notes/init")]})).main(json!({
+        let slow = idle_pod("slow")
+            .spec(json!({"initContainers": [container("init", "echo >>/notes/init")]}))
+            .main(json!({
                 "startupProbe": probe("echo >>/notes/startup"),
                 "readinessProbe": probe("sleep 2; echo >>/notes/readiness"),
             }));
         let unready = idle_pod("unready").main(json!({"readinessProbe": probe("sleep 2; false")}));
-        ns.create([notes.attach(slow), unready, notes.attach(one_shot("done", "echo >>/notes/done"))]);
+        ns.create([
+            notes.attach(slow),
+            unready,
+            notes.attach(one_shot("done", "echo >>/notes/done")),
+        ]);
         ns.ready("slow");
         ns.wait("unready", "its start", |pod| pod.is_running("main"));
-        ns.wait("done", "its end", |pod| pod.phase() == "Succeeded" && !pod.is("PodReadyToStartContainers"));
+        ns.wait("done", "its end", |pod| {
+            pod.phase() == "Succeeded" && !pod.is("PodReadyToStartContainers")
+        });
         let steady = Steady::watch(ns, &["slow", "unready", "done"]);
 
         sandbox.kill("node");
@@ -31,7 +38,10 @@ fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
         // The first may have begun before the kill.
         notes.wait_more("readiness", 2);
         steady.check();
-        assert_eq!(["init", "startup", "done"].map(|note| notes.lines(note).len()), [1; 3]);
+        assert_eq!(
+            ["init", "startup", "done"].map(|note| notes.lines(note).len()),
+            [1; 3]
+        );
     });
 }
 
@@ -66,7 +76,9 @@ fn the_node_stays_ready_through_twenty_restarts() {
             }
             let renewed = sandbox.api.get(&format!("{leases}/{NODE}"))["spec"]["renewTime"].clone();
             sandbox.start("node");
-            sandbox.api.wait(leases, NODE, "a renewal", |lease| lease["spec"]["renewTime"] != renewed);
+            sandbox.api.wait(leases, NODE, "a renewal", |lease| {
+                lease["spec"]["renewTime"] != renewed
+            });
         }
         assert!(sandbox.node().is("Ready"));
         steady.check();
@@ -80,20 +92,35 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
         ns.run(notes.crasher("resident"));
         let (steady, history) = (Steady::watch(ns, &["resident"]), ns.pods());
         let create = |name: String| {
-            // The runtime kills a process whose start was cut short. The sleeps keep that from counting as a run.
+            // The runtime kills a process whose start was cut short. The sleeps keep that from
+            // counting as a run.
             let init = container("init", &format!("sleep 0.2; echo init >>/notes/{name}"));
-            let pod = pod(&name, &format!("sleep 0.5; echo main >>/notes/{name}; {IDLE}"));
-            sandbox.api.post(&ns.path("pods"), &notes.attach(pod.spec(json!({"initContainers": [init]}))))
+            let pod = pod(
+                &name,
+                &format!("sleep 0.5; echo main >>/notes/{name}; {IDLE}"),
+            );
+            sandbox.api.post(
+                &ns.path("pods"),
+                &notes.attach(pod.spec(json!({"initContainers": [init]}))),
+            )
         };
 
         let (mut kept, mut deleted) = (Vec::new(), Vec::<Value>::new());
         let delete = |pod: &Value| {
-            block_on(sandbox.api.client.delete(&ns.path(&format!("pods/{}", pod.name())), &json!({}))).unwrap();
+            block_on(
+                sandbox
+                    .api
+                    .client
+                    .delete(&ns.path(&format!("pods/{}", pod.name())), &json!({})),
+            )
+            .unwrap();
         };
         for round in 0..sized(12, 100) {
             if round % 12 == 0 {
-                // Behind a long queue, the kills would find the new pods still waiting for their turn.
-                kept.iter().for_each(|pod: &Value| drop(ns.ready(pod.name())));
+                // Behind a long queue, the kills would find the new pods still waiting for their
+                // turn.
+                kept.iter()
+                    .for_each(|pod: &Value| drop(ns.ready(pod.name())));
             }
             deleted.last().inspect(|pod| delete(pod));
             kept.push(create(format!("kept-{round}")));
@@ -106,30 +133,62 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
         deleted.last().inspect(|pod| delete(pod));
 
         for pod in &kept {
-            assert_eq!(notes.wait(pod.name(), 2), ["init", "main"], "what ran in {}", pod.name());
+            assert_eq!(
+                notes.wait(pod.name(), 2),
+                ["init", "main"],
+                "what ran in {}",
+                pod.name()
+            );
             let pod = ns.ready(pod.name());
-            assert_eq!([pod.restarts("init"), pod.restarts("main")], [0, 0], "restarts of {}", pod.name());
+            assert_eq!(
+                [pod.restarts("init"), pod.restarts("main")],
+                [0, 0],
+                "restarts of {}",
+                pod.name()
+            );
             let one_of_each = || (runtime::ids_of(sandbox, &pod).len() == 3).then_some(());
-            eventually(&format!("{} to have one sandbox and two containers", pod.name()), one_of_each);
-            let versions = history.versions().into_iter().filter(|version| version.uid() == pod.uid());
-            assert!(versions.map(|version| version.is("Ready")).is_sorted(), "{} lost its readiness", pod.name());
+            eventually(
+                &format!("{} to have one sandbox and two containers", pod.name()),
+                one_of_each,
+            );
+            let versions = history
+                .versions()
+                .into_iter()
+                .filter(|version| version.uid() == pod.uid());
+            assert!(
+                versions.map(|version| version.is("Ready")).is_sorted(),
+                "{} lost its readiness",
+                pod.name()
+            );
         }
         for pod in &deleted {
             ns.gone(pod.name());
             let folder = sandbox.folder.join("kubelet/pods").join(pod.uid());
-            let cleared = || (runtime::ids_of(sandbox, pod).is_empty() && !folder.exists()).then_some(());
-            eventually(&format!("the containers and folder of {} to go", pod.name()), cleared);
+            let cleared =
+                || (runtime::ids_of(sandbox, pod).is_empty() && !folder.exists()).then_some(());
+            eventually(
+                &format!("the containers and folder of {} to go", pod.name()),
+                cleared,
+            );
         }
-        assert_eq!(runtime::tasks(sandbox).len(), 2 * (kept.len() + 1), "a sandbox and a container for each pod");
+        assert_eq!(
+            runtime::tasks(sandbox).len(),
+            2 * (kept.len() + 1),
+            "a sandbox and a container for each pod"
+        );
         steady.check();
     });
 }
 
-/// 42433: the scheduler filled the room of static pods that it couldn't see yet, and the node failed what it sent.
+/// 42433: the scheduler filled the room of static pods that it couldn't see yet, and the node
+/// failed what it sent.
 #[test]
 fn mirror_pods_appear_before_a_new_node_is_schedulable() {
     alone(|sandbox, ns| {
-        let cpu: plimsoll_model::Quantity = sandbox.node()["status"]["allocatable"]["cpu"].text().parse().unwrap();
+        let cpu: plimsoll_model::Quantity = sandbox.node()["status"]["allocatable"]["cpu"]
+            .text()
+            .parse()
+            .unwrap();
         let asking = |name, percent| {
             let cpu = format!("{}m", cpu.milli() * percent / 100);
             idle_pod(name).main(json!({"resources": {"requests": {"cpu": cpu}}}))
@@ -140,16 +199,28 @@ fn mirror_pods_appear_before_a_new_node_is_schedulable() {
         let (_, mirror) = sandbox.static_pod(&ns.name, asking("large", 75));
         let template = json!({"metadata": {"labels": {"app": "waiting"}}, "spec": asking("waiting", 50)["spec"]});
         let deployment = object("Deployment", "waiting").with(json!({"apiVersion": "apps/v1"}));
-        ns.create([deployment.spec(json!({"selector": {"matchLabels": {"app": "waiting"}}, "template": template}))]);
-        pods.wait("a waiting pod", |pod| pod.condition("PodScheduled")["reason"] == "Unschedulable");
+        ns.create([deployment
+            .spec(json!({"selector": {"matchLabels": {"app": "waiting"}}, "template": template}))]);
+        pods.wait("a waiting pod", |pod| {
+            pod.condition("PodScheduled")["reason"] == "Unschedulable"
+        });
 
         sandbox.start("node");
 
         // With one etcd, resource versions order all writes.
-        let written = |object: Value| object["metadata"]["resourceVersion"].text().parse::<u64>().unwrap();
+        let written = |object: Value| {
+            object["metadata"]["resourceVersion"]
+                .text()
+                .parse::<u64>()
+                .unwrap()
+        };
         let mirrored = written(pods.wait("the mirror pod", |pod| pod.name() == mirror));
         assert!(mirrored < written(node.wait("a Ready node", |node| node.is("Ready"))));
-        pods.wait("no room", |pod| pod.condition("PodScheduled")["message"].text().contains("Insufficient cpu"));
+        pods.wait("no room", |pod| {
+            pod.condition("PodScheduled")["message"]
+                .text()
+                .contains("Insufficient cpu")
+        });
         ns.ready(&mirror);
         assert!(pods.versions().iter().all(|pod| pod.phase() != "Failed"));
     });

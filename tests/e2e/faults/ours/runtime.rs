@@ -15,9 +15,15 @@ fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
         // An exec probe needs the runtime. Its absence is no failure of the container's.
         let strict = |script| probe(script).with(json!({"failureThreshold": 1}));
         let probes = json!({"livenessProbe": strict("echo >>/notes/liveness"), "readinessProbe": strict("true")});
-        let clock = pod("clock", "trap 'exit 0' TERM; while sleep 1; do echo >>/notes/seconds; done");
+        let clock = pod(
+            "clock",
+            "trap 'exit 0' TERM; while sleep 1; do echo >>/notes/seconds; done",
+        );
         let pods = [idle_pod("probed").main(probes), clock].map(|pod| notes.attach(pod));
-        ns.create(pods.into_iter().chain([notes.crasher("during"), notes.crasher("after")]));
+        ns.create(
+            pods.into_iter()
+                .chain([notes.crasher("during"), notes.crasher("after")]),
+        );
         for name in ["probed", "clock", "during", "after"] {
             ns.ready(name);
         }
@@ -31,8 +37,13 @@ fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
         notes.wait_more("liveness", 2);
         notes.crash("after");
         for name in ["during", "after"] {
-            let pod = ns.wait(name, "its restart", |pod| pod.restarts("main") == 1 && pod.is("Ready"));
-            assert_eq!(pod.container("main")["lastState"]["terminated"]["exitCode"], 1);
+            let pod = ns.wait(name, "its restart", |pod| {
+                pod.restarts("main") == 1 && pod.is("Ready")
+            });
+            assert_eq!(
+                pod.container("main")["lastState"]["terminated"]["exitCode"],
+                1
+            );
         }
         steady.check();
     });
@@ -45,19 +56,28 @@ fn a_container_that_hangs_the_runtime_is_named_and_holds_up_no_other() {
         let hung = ns.run(idle_pod("hung").main(json!({"name": "frozen"})));
         ns.run(idle_pod("neighbour"));
         let steady = Steady::watch(ns, &["neighbour"]);
-        let [_, _, shim] =
-            runtime::tasks(sandbox).into_iter().find(|[id, ..]| id == hung.container_id("frozen")).unwrap();
+        let [_, _, shim] = runtime::tasks(sandbox)
+            .into_iter()
+            .find(|[id, ..]| id == hung.container_id("frozen"))
+            .unwrap();
 
         sandbox.sh(&format!("kill -STOP {shim}"));
         ns.kubectl(&["delete", "pod", "hung", "--wait=false"]);
 
-        assert_eq!(ns.event("hung", "RuntimeStuck", "frozen")["type"], "Warning");
+        assert_eq!(
+            ns.event("hung", "RuntimeStuck", "frozen")["type"],
+            "Warning"
+        );
         // kubelet gives up on the node after three minutes.
         std::thread::sleep(std::time::Duration::from_secs(sized(0, 200)));
         ns.run(idle_pod("other"));
         ns.delete("other");
         steady.check();
-        assert_eq!(ns.pod("hung").uid(), hung.uid(), "the pod can't be gone while its container runs");
+        assert_eq!(
+            ns.pod("hung").uid(),
+            hung.uid(),
+            "the pod can't be gone while its container runs"
+        );
 
         sandbox.sh(&format!("kill -CONT {shim}"));
         ns.gone("hung");
@@ -78,27 +98,49 @@ fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
         ns.create([pod("crasher", "sleep 1; exit 1")]);
 
         // A back-off of two seconds may be over before it is reported, so any later one will do.
-        let waiting =
-            history.wait("a back-off", |pod| pod.restarts("main") >= 2 && pod.waiting("main") == "CrashLoopBackOff");
+        let waiting = history.wait("a back-off", |pod| {
+            pod.restarts("main") >= 2 && pod.waiting("main") == "CrashLoopBackOff"
+        });
         let message = waiting.container("main")["state"]["waiting"]["message"].text();
-        assert!(message.starts_with("back-off 2s restarting failed container=main pod=crasher_"), "{message}");
-        let next_try: Timestamp = message.split_once("; next try at ").expect(message).1.parse().unwrap();
+        assert!(
+            message.starts_with("back-off 2s restarting failed container=main pod=crasher_"),
+            "{message}"
+        );
+        let next_try: Timestamp = message
+            .split_once("; next try at ")
+            .expect(message)
+            .1
+            .parse()
+            .unwrap();
         let time = |value: &Value| value.text().parse::<Timestamp>().unwrap();
         let ended = time(&waiting.container("main")["lastState"]["terminated"]["finishedAt"]);
         // The API's times are whole seconds.
-        assert!((1..=3).contains(&next_try.duration_since(ended).as_secs()), "ended at {ended}: {message}");
+        assert!(
+            (1..=3).contains(&next_try.duration_since(ended).as_secs()),
+            "ended at {ended}: {message}"
+        );
 
         // The next run, too, may have ended before it is reported.
         let last_start = time(&waiting.container("main")["lastState"]["terminated"]["startedAt"]);
         let next_start = |pod: &Value| {
-            let runs = ["/lastState/terminated", "/state/terminated", "/state/running"];
-            let runs = runs.iter().filter_map(|run| pod.container("main").pointer(run));
-            runs.map(|run| time(&run["startedAt"])).find(|start| *start > last_start)
+            let runs = [
+                "/lastState/terminated",
+                "/state/terminated",
+                "/state/running",
+            ];
+            let runs = runs
+                .iter()
+                .filter_map(|run| pod.container("main").pointer(run));
+            runs.map(|run| time(&run["startedAt"]))
+                .find(|start| *start > last_start)
         };
         let again = history.wait("the next try", |pod| next_start(pod).is_some());
         let late = next_start(&again).unwrap().duration_since(next_try);
         // Without the cap, this wait would be 20 seconds or more.
-        assert!((SignedDuration::from_secs(-1)..SignedDuration::from_secs(15)).contains(&late), "{late:#} late");
+        assert!(
+            (SignedDuration::from_secs(-1)..SignedDuration::from_secs(15)).contains(&late),
+            "{late:#} late"
+        );
         restart_with(json!({}));
     });
 }

@@ -14,12 +14,16 @@ const DELAY: Duration = Duration::from_millis(500);
 const GATE: &str = "example.com/open";
 const FLIPS: usize = 20;
 
-/// 140936: one worker wrote every pod's status, so each waited for the round trips of all before it.
+/// 140936: one worker wrote every pod's status, so each waited for the round trips of all before
+/// it.
 #[test]
 fn status_writes_are_parallel_merged_and_in_order() {
     alone(|sandbox, ns| {
         let link = SlowLink::open(sandbox, DELAY);
-        let (file, slow) = (sandbox.folder.join("config/node.kubeconfig"), link.address());
+        let (file, slow) = (
+            sandbox.folder.join("config/node.kubeconfig"),
+            link.address(),
+        );
         let direct = std::fs::read_to_string(&file).unwrap();
         assert!(direct.contains(API_SERVER));
         let restart_with = |kubeconfig: &str| {
@@ -33,8 +37,11 @@ fn status_writes_are_parallel_merged_and_in_order() {
         // Without a network of their own they cost less to start and stop.
         let gated = json!({"readinessGates": [{"conditionType": GATE}], "hostNetwork": true});
         ns.create(names.iter().map(|name| idle_pod(name).spec(gated.clone())));
-        let all =
-            |condition| move |pods: &[Value]| pods.iter().filter(|pod| pod.is(condition)).count() == PODS as usize;
+        let all = |condition| {
+            move |pods: &[Value]| {
+                pods.iter().filter(|pod| pod.is(condition)).count() == PODS as usize
+            }
+        };
         history.wait_all("every container", all("ContainersReady"));
 
         // The agent is paused while the gates open, so that all its writes fall due at one moment.
@@ -42,29 +49,56 @@ fn status_writes_are_parallel_merged_and_in_order() {
         kill_process(agent, Signal::STOP).unwrap();
         let set_gate = |name: &str, status: &str| {
             let patch = json!({"status": {"conditions": [{"type": GATE, "status": status}]}});
-            sandbox.api.patch(&ns.path(&format!("pods/{name}/status")), &patch);
+            sandbox
+                .api
+                .patch(&ns.path(&format!("pods/{name}/status")), &patch);
         };
         let (flapping, others) = names.split_first().unwrap();
-        ["True", "False"].iter().cycle().take(FLIPS).for_each(|status| set_gate(flapping, status));
+        ["True", "False"]
+            .iter()
+            .cycle()
+            .take(FLIPS)
+            .for_each(|status| set_gate(flapping, status));
         names.iter().for_each(|name| set_gate(name, "True"));
         history.wait_all("every gate", all(GATE));
         let start = Instant::now();
         kill_process(agent, Signal::CONT).unwrap();
         history.wait_all("every pod to be Ready", all("Ready"));
         let round_trips = start.elapsed().div_duration_f64(DELAY);
-        assert!(round_trips < f64::from(PODS / 2), "{PODS} writes took {round_trips:.0} round trips");
+        assert!(
+            round_trips < f64::from(PODS / 2),
+            "{PODS} writes took {round_trips:.0} round trips"
+        );
 
         let versions = history.versions();
         let steps = |name: &str| {
-            let step = |pod: &Value| [pod.is_running("main"), pod.is("ContainersReady"), pod.is("Ready")];
-            let mut steps: Vec<_> = versions.iter().filter(|pod| pod.name() == name).map(step).collect();
+            let step = |pod: &Value| {
+                [
+                    pod.is_running("main"),
+                    pod.is("ContainersReady"),
+                    pod.is("Ready"),
+                ]
+            };
+            let mut steps: Vec<_> = versions
+                .iter()
+                .filter(|pod| pod.name() == name)
+                .map(step)
+                .collect();
             steps.dedup();
             steps
         };
         for name in others {
-            assert!(steps(name).is_sorted(), "the status of {name} went backwards: {:?}", steps(name));
+            assert!(
+                steps(name).is_sorted(),
+                "the status of {name} went backwards: {:?}",
+                steps(name)
+            );
         }
-        assert!(steps(flapping).len() < FLIPS / 2, "each flip was written: {:?}", steps(flapping));
+        assert!(
+            steps(flapping).len() < FLIPS / 2,
+            "each flip was written: {:?}",
+            steps(flapping)
+        );
         restart_with(&direct);
     });
 }

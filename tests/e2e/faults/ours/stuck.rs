@@ -9,29 +9,51 @@ use crate::harness::*;
 
 /// How often the agent has listed a pod's containers.
 fn looks(sandbox: &Sandbox) -> u64 {
-    let page = sandbox.kubectl(&["get", "--raw", &format!("/api/v1/nodes/{NODE}/proxy/metrics")]);
+    let page = sandbox.kubectl(&[
+        "get",
+        "--raw",
+        &format!("/api/v1/nodes/{NODE}/proxy/metrics"),
+    ]);
     let series = "kubelet_runtime_operations_total{operation_type=\"list_containers\"} ";
-    page.lines().find_map(|line| line.strip_prefix(series)).expect(&page).parse().unwrap()
+    page.lines()
+        .find_map(|line| line.strip_prefix(series))
+        .expect(&page)
+        .parse()
+        .unwrap()
 }
 
 #[test]
 fn waiting_for_many_exits_to_be_recorded_takes_about_one_look_a_second() {
     alone(|sandbox, ns| {
-        let many = (1..8).fold(idle_pod("many"), |pod, index| pod.plus(container(&format!("c{index}"), IDLE)));
+        let many = (1..8).fold(idle_pod("many"), |pod, index| {
+            pod.plus(container(&format!("c{index}"), IDLE))
+        });
         let pod = ns.run(many);
         let is_own = |id: &str| pod["status"]["containerStatuses"].to_string().contains(id);
-        let tasks = Vec::from_iter(runtime::tasks(sandbox).into_iter().filter(|[id, ..]| is_own(id)));
-        let (shim, pids) = (&tasks[0][2], Vec::from_iter(tasks.iter().map(|[_, pid, _]| pid.as_str())));
+        let tasks = Vec::from_iter(
+            runtime::tasks(sandbox)
+                .into_iter()
+                .filter(|[id, ..]| is_own(id)),
+        );
+        let (shim, pids) = (
+            &tasks[0][2],
+            Vec::from_iter(tasks.iter().map(|[_, pid, _]| pid.as_str())),
+        );
 
         let (before, began) = (looks(sandbox), Instant::now());
         sandbox.sh(&format!("kill -STOP {shim}; kill -KILL {}", pids.join(" ")));
-        let count =
-            eventually("the agent to keep asking", || Some(looks(sandbox) - before).filter(|count| *count >= 10));
-        let later = eventually("more of that", || Some(looks(sandbox) - before).filter(|later| *later >= count + 3));
+        let count = eventually("the agent to keep asking", || {
+            Some(looks(sandbox) - before).filter(|count| *count >= 10)
+        });
+        let later = eventually("more of that", || {
+            Some(looks(sandbox) - before).filter(|later| *later >= count + 3)
+        });
         let allowed = 15 + 2 * began.elapsed().as_secs();
         sandbox.sh(&format!("kill -CONT {shim}"));
         assert!(later <= allowed, "{later} looks in {:?}", began.elapsed());
-        ns.wait("many", "its restart", |pod| pod.restarts("main") == 1 && pod.restarts("c7") == 1);
+        ns.wait("many", "its restart", |pod| {
+            pod.restarts("main") == 1 && pod.restarts("c7") == 1
+        });
     });
 }
 
@@ -44,7 +66,8 @@ fn an_exec_probe_is_tried_again_after_its_child_has_kept_the_runtime_from_answer
             sandbox.start("node");
         };
         let notes = Notes::new(ns);
-        let script = "test -e /notes/hang || exit 1; test -e /tmp/once || { touch /tmp/once; sleep 9999 | cat; }";
+        let script = "test -e /notes/hang || exit 1; test -e /tmp/once || { touch /tmp/once; \
+                      sleep 9999 | cat; }";
         let check = probe(script).with(json!({"timeoutSeconds": 2}));
         ns.create([notes.attach(idle_pod("app").main(json!({"readinessProbe": check})))]);
         ns.wait("app", "its container", |pod| pod.is_running("main"));
@@ -60,16 +83,21 @@ fn a_sandbox_that_has_lost_its_address_is_replaced() {
     alone(|sandbox, ns| {
         let notes = Notes::new(ns);
         let first = ns.run(notes.crasher("app"));
-        let [_, pid, _] =
-            runtime::tasks(sandbox).into_iter().find(|[id, ..]| id == first.container_id("main")).unwrap();
+        let [_, pid, _] = runtime::tasks(sandbox)
+            .into_iter()
+            .find(|[id, ..]| id == first.container_id("main"))
+            .unwrap();
         // containerd reports no address once the file that holds the network namespace has gone.
         sandbox.sh(&format!(
             "for file in /run/netns/*; do
-                if [ $(stat -c %i $file) = $(stat -L -c %i /proc/{pid}/ns/net) ]; then umount -l $file; rm $file; fi
+                if [ $(stat -c %i $file) = $(stat -L -c %i /proc/{pid}/ns/net) ]; then umount -l \
+             $file; rm $file; fi
             done"
         ));
         notes.crash("app");
-        let pod = ns.wait("app", "its restart", |pod| pod.restarts("main") == 1 && pod.is("Ready"));
+        let pod = ns.wait("app", "its restart", |pod| {
+            pod.restarts("main") == 1 && pod.is("Ready")
+        });
         let home = |pod| crate::pods::support::sandbox_id(ns, pod);
         assert_ne!(home(&pod), home(&first));
         ns.event("app", "SandboxChanged", "no IP address");
@@ -82,7 +110,10 @@ fn a_failed_liveness_probe_restarts_nothing_until_the_network_is_ready_again() {
         let notes = Notes::new(ns);
         let check = probe("test ! -e /notes/ill || { echo >>/notes/failures; false; }");
         ns.run(
-            notes.attach(idle_pod("app").main(json!({"livenessProbe": check.with(json!({"failureThreshold": 1}))}))),
+            notes.attach(
+                idle_pod("app")
+                    .main(json!({"livenessProbe": check.with(json!({"failureThreshold": 1}))})),
+            ),
         );
         let file = sandbox.folder.join("config/cni/10-plimsoll.conflist");
         let network = std::fs::read(&file).unwrap();

@@ -18,7 +18,8 @@ init | mount | unmount) echo '{"status": "Success", "capabilities": {"attach": f
 esac
 "#;
 
-/// A pod with some of everything that an agent keeps state for. Its readiness probe writes to the note `NAME`.
+/// A pod with some of everything that an agent keeps state for. Its readiness probe writes to the
+/// note `NAME`.
 fn busy_pod(notes: &Notes, name: &str) -> Value {
     let sidecar = container("sidecar", IDLE).with(json!({"restartPolicy": "Always"}));
     let pod = idle_pod(name)
@@ -38,7 +39,8 @@ fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
         let notes = Notes::new(ns);
         sandbox.switch_agent(Agent::Kubelet);
         let probed = json!({"readinessProbe": probe("echo >>/notes/static")});
-        let (_, mirror) = sandbox.static_pod(&ns.name, notes.attach(idle_pod("static").main(probed)));
+        let (_, mirror) =
+            sandbox.static_pod(&ns.name, notes.attach(idle_pod("static").main(probed)));
         let settings = object("ConfigMap", "settings").with(json!({"data": {"key": "first"}}));
         ns.create([settings, busy_pod(&notes, "kubelets")]);
         ns.ready("kubelets");
@@ -46,19 +48,29 @@ fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
         let taken = Steady::watch(ns, &["kubelets", &mirror]);
 
         sandbox.switch_agent(Agent::Ours);
-        ["kubelets", "static"].iter().for_each(|note| notes.wait_more(note, 2));
+        ["kubelets", "static"]
+            .iter()
+            .for_each(|note| notes.wait_more(note, 2));
         taken.check();
-        sandbox.api.patch(&ns.path("configmaps/settings"), &json!({"data": {"key": "second"}}));
+        sandbox.api.patch(
+            &ns.path("configmaps/settings"),
+            &json!({"data": {"key": "second"}}),
+        );
         ns.until("kubelets", "grep second /settings/key");
         ns.run(busy_pod(&notes, "ours"));
         let made = Steady::watch(ns, &["ours"]);
 
         sandbox.switch_agent(Agent::Kubelet);
-        ["kubelets", "static", "ours"].iter().for_each(|note| notes.wait_more(note, 2));
+        ["kubelets", "static", "ours"]
+            .iter()
+            .for_each(|note| notes.wait_more(note, 2));
         taken.check_containers();
         made.check_containers();
         for name in ["kubelets", "ours"] {
-            assert_eq!(ns.exec(name, "cat /memory/file /settings/key"), "kept\nsecond");
+            assert_eq!(
+                ns.exec(name, "cat /memory/file /settings/key"),
+                "kept\nsecond"
+            );
         }
         sandbox.switch_agent(Agent::Ours);
     });
@@ -71,7 +83,10 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         let drivers = Notes::new(ns);
         std::fs::create_dir(drivers.0.join("example~idle")).unwrap();
         drivers.write("example~idle/idle", IDLE_DRIVER);
-        sandbox.sh(&format!("chmod +x {}/example~idle/idle", drivers.0.display()));
+        sandbox.sh(&format!(
+            "chmod +x {}/example~idle/idle",
+            drivers.0.display()
+        ));
         sandbox.set_node_config(json!({"volumePluginDir": drivers.0}));
         sandbox.switch_agent(Agent::Kubelet);
         let size = json!({"storage": "1Mi"});
@@ -84,31 +99,64 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
             "volumeName": ns.name, "storageClassName": "",
             "accessModes": ["ReadWriteOnce"], "resources": {"requests": size},
         });
-        let database = idle_pod("database").volume("data", json!({"persistentVolumeClaim": {"claimName": "data"}}));
+        let database = idle_pod("database").volume(
+            "data",
+            json!({"persistentVolumeClaim": {"claimName": "data"}}),
+        );
         // Made together, they would wait for the controllers' next tries.
         ns.create([volume, idle_pod("plain")]);
-        sandbox.api.wait("/api/v1/persistentvolumes", &ns.name, "the volume", |volume| volume.phase() == "Available");
+        sandbox.api.wait(
+            "/api/v1/persistentvolumes",
+            &ns.name,
+            "the volume",
+            |volume| volume.phase() == "Available",
+        );
         ns.create([object("PersistentVolumeClaim", "data").spec(claim)]);
-        sandbox.api.wait(&ns.path("persistentvolumeclaims"), "data", "the binding", |claim| claim.phase() == "Bound");
+        sandbox.api.wait(
+            &ns.path("persistentvolumeclaims"),
+            "data",
+            "the binding",
+            |claim| claim.phase() == "Bound",
+        );
         ns.create([database]);
         ns.ready("database");
         ns.ready("plain");
         sandbox.stop("node");
         let everything = || {
-            let files = "find /var/lib/kubelet -printf '%p %s %T@\\n' | sort; find /sys/fs/cgroup -type d | sort";
-            let statuses = [ns.pod("database"), ns.pod("plain"), sandbox.node()].map(|each| each["status"].to_string());
-            let host = sandbox.sh(&format!("{files}; cat /proc/mounts; ctr -n k8s.io tasks list | sort"));
-            host.lines().map(str::to_owned).chain(statuses).collect::<std::collections::BTreeSet<_>>()
+            let files = "find /var/lib/kubelet -printf '%p %s %T@\\n' | sort; find /sys/fs/cgroup \
+                         -type d | sort";
+            let statuses = [ns.pod("database"), ns.pod("plain"), sandbox.node()]
+                .map(|each| each["status"].to_string());
+            let host = sandbox.sh(&format!(
+                "{files}; cat /proc/mounts; ctr -n k8s.io tasks list | sort"
+            ));
+            host.lines()
+                .map(str::to_owned)
+                .chain(statuses)
+                .collect::<std::collections::BTreeSet<_>>()
         };
         let before = everything();
 
         // Not as a part of the sandbox, which would start it again and again.
         let mut agent = sandbox.command("plimsoll");
-        agent.args(["node", "--node-ip", NODE_IP]).arg("--config").arg(sandbox.folder.join("config/node.yaml"));
-        let refusal = agent.arg("--kubeconfig").arg(sandbox.folder.join("config/node.kubeconfig")).run().failure();
-        assert!(refusal.contains(&format!("{}/database", ns.name)), "{refusal}");
+        agent
+            .args(["node", "--node-ip", NODE_IP])
+            .arg("--config")
+            .arg(sandbox.folder.join("config/node.yaml"));
+        let refusal = agent
+            .arg("--kubeconfig")
+            .arg(sandbox.folder.join("config/node.kubeconfig"))
+            .run()
+            .failure();
+        assert!(
+            refusal.contains(&format!("{}/database", ns.name)),
+            "{refusal}"
+        );
         assert!(refusal.contains("example/idle volume"), "{refusal}");
-        let changes: Vec<_> = before.symmetric_difference(&everything()).cloned().collect();
+        let changes: Vec<_> = before
+            .symmetric_difference(&everything())
+            .cloned()
+            .collect();
         assert!(changes.is_empty(), "the refusal changed {changes:#?}");
 
         sandbox.start_agent(Agent::Kubelet);
@@ -121,7 +169,8 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
     });
 }
 
-/// 129385: an upgrade changed how kubelet hashed a container's spec, and every container was restarted.
+/// 129385: an upgrade changed how kubelet hashed a container's spec, and every container was
+/// restarted.
 #[test]
 fn a_container_that_another_build_annotated_is_adopted() {
     alone(|sandbox, ns| {
@@ -132,24 +181,54 @@ fn a_container_that_another_build_annotated_is_adopted() {
 
         sandbox.start("node");
 
-        ns.wait("upgraded", "the other build's container", |pod| pod.container_id("main") == id);
+        ns.wait("upgraded", "the other build's container", |pod| {
+            pod.container_id("main") == id
+        });
         catch_up(ns);
         let pod = ns.pod("upgraded");
-        assert_eq!((pod.container_id("main"), pod.restarts("main"), pod.is("Ready")), (&*id, 0, true));
+        assert_eq!(
+            (
+                pod.container_id("main"),
+                pod.restarts("main"),
+                pod.is("Ready")
+            ),
+            (&*id, 0, true)
+        );
         assert_eq!(runtime::ids_of(sandbox, &pod), ids);
     });
 }
 
-/// Annotations can't be changed, so this puts a twin in the place of the pod's container. Returns the twin's ID.
+/// Annotations can't be changed, so this puts a twin in the place of the pod's container. Returns
+/// the twin's ID.
 fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
     let id = pod.container_id("main");
-    let cgroup = sandbox.runtime_info(id)["Spec"]["linux"]["cgroupsPath"].text().rsplit_once('/').unwrap().0.to_owned();
+    let cgroup = sandbox.runtime_info(id)["Spec"]["linux"]["cgroupsPath"]
+        .text()
+        .rsplit_once('/')
+        .unwrap()
+        .0
+        .to_owned();
     let mut client = runtime::connect(sandbox).runtime();
     let twin = block_on(async {
-        let containers = client.list_containers(v1::ListContainersRequest::default()).await?.into_inner().containers;
-        let listed = containers.into_iter().find(|container| container.id == id).unwrap();
-        let request = v1::StatusRequest { id: id.into(), verbose: false };
-        let status = client.container_status(request).await?.into_inner().status.unwrap();
+        let containers = client
+            .list_containers(v1::ListContainersRequest::default())
+            .await?
+            .into_inner()
+            .containers;
+        let listed = containers
+            .into_iter()
+            .find(|container| container.id == id)
+            .unwrap();
+        let request = v1::StatusRequest {
+            id: id.into(),
+            verbose: false,
+        };
+        let status = client
+            .container_status(request)
+            .await?
+            .into_inner()
+            .status
+            .unwrap();
         client.remove_container(v1::Id::of(id)).await?;
 
         let mut annotations = status.annotations;
@@ -164,14 +243,34 @@ fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
             command: ["sh", "-c", IDLE].map(String::from).into(),
             mounts: status.mounts,
             log_path: "main/0.log".into(),
-            linux: Some(v1::LinuxContainerConfig { resources, ..Default::default() }),
+            linux: Some(v1::LinuxContainerConfig {
+                resources,
+                ..Default::default()
+            }),
             ..Default::default()
         };
-        let (name, uid, namespace) = (pod.name().into(), pod.uid().into(), pod["metadata"]["namespace"].text().into());
+        let (name, uid, namespace) = (
+            pod.name().into(),
+            pod.uid().into(),
+            pod["metadata"]["namespace"].text().into(),
+        );
         let sandbox_config = v1::PodSandboxConfig {
-            metadata: Some(v1::PodSandboxMetadata { name, uid, namespace, attempt: 0 }),
-            log_directory: Path::new(&status.log_path).ancestors().nth(2).unwrap().display().to_string(),
-            linux: Some(v1::LinuxPodSandboxConfig { cgroup_parent: cgroup, ..Default::default() }),
+            metadata: Some(v1::PodSandboxMetadata {
+                name,
+                uid,
+                namespace,
+                attempt: 0,
+            }),
+            log_directory: Path::new(&status.log_path)
+                .ancestors()
+                .nth(2)
+                .unwrap()
+                .display()
+                .to_string(),
+            linux: Some(v1::LinuxPodSandboxConfig {
+                cgroup_parent: cgroup,
+                ..Default::default()
+            }),
             ..Default::default()
         };
         let request = v1::CreateContainerRequest {

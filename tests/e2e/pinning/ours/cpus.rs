@@ -26,42 +26,79 @@ fn with_policy(test: impl FnOnce(&Sandbox, &Namespace, &Cpus)) {
 fn quotas(ns: &Namespace, name: &str) -> [Option<i64>; 2] {
     let pod = ns.pod(name);
     let group = Cgroup::of_pod(ns, &pod);
-    [group.limits().0, group.child(pod.container_id("main")).limits().0]
+    [
+        group.limits().0,
+        group.child(pod.container_id("main")).limits().0,
+    ]
 }
 
 /// How often the agent has told of a changed policy.
 fn changes(sandbox: &Sandbox) -> u64 {
-    let events = sandbox.api.list("/api/v1/events?fieldSelector=reason%3DPinningChanged");
-    events.iter().map(|event| event["count"].as_u64().unwrap_or(1)).sum()
+    let events = sandbox
+        .api
+        .list("/api/v1/events?fieldSelector=reason%3DPinningChanged");
+    events
+        .iter()
+        .map(|event| event["count"].as_u64().unwrap_or(1))
+        .sum()
 }
 
 #[test]
 fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes_of_policy() {
     with_policy(|sandbox, ns, cpus| {
-        // It sees the node's processes, and the first thing that it does is to look at the shared pod's.
+        // It sees the node's processes, and the first thing that it does is to look at the shared
+        // pod's.
         let id = ns.pod("shared").container_id("main").to_owned();
-        let [_, pid, _] = runtime::tasks(sandbox).into_iter().find(|task| task[0] == id).unwrap();
-        let look = &format!("sed -n 's/^Cpus_allowed_list:.//p' /proc/{pid}/status /proc/self/status");
+        let [_, pid, _] = runtime::tasks(sandbox)
+            .into_iter()
+            .find(|task| task[0] == id)
+            .unwrap();
+        let look =
+            &format!("sed -n 's/^Cpus_allowed_list:.//p' /proc/{pid}/status /proc/self/status");
         let init = container("init", look).with(whole_cpu());
         ns.run(pinned("pinned").spec(json!({"hostPID": true, "initContainers": [init]})));
         let seen = ns.kubectl(&["logs", "pinned", "-c", "init"]);
         assert_eq!(Vec::from_iter(seen.lines()), [&*cpus.reserved, &cpus.last]);
-        assert_eq!((allowed(ns, "shared"), quotas(ns, "pinned")), (cpus.reserved.clone(), [None; 2]));
-        let own = || ns.exec("pinned", "sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status");
+        assert_eq!(
+            (allowed(ns, "shared"), quotas(ns, "pinned")),
+            (cpus.reserved.clone(), [None; 2])
+        );
+        let own = || {
+            ns.exec(
+                "pinned",
+                "sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status",
+            )
+        };
         assert_eq!(own(), cpus.last);
-        let lists = runtime::tasks(sandbox).into_iter().map(|[_, pid, _]| format!("/proc/{pid}/status"));
-        let lists = sandbox.sh(&format!("sed -n 's/^Cpus_allowed_list:.//p' {}", Vec::from_iter(lists).join(" ")));
-        assert_eq!(lists.lines().filter(|list| *list != cpus.reserved).count(), 1, "with pause processes: {lists}");
+        let lists = runtime::tasks(sandbox)
+            .into_iter()
+            .map(|[_, pid, _]| format!("/proc/{pid}/status"));
+        let lists = sandbox.sh(&format!(
+            "sed -n 's/^Cpus_allowed_list:.//p' {}",
+            Vec::from_iter(lists).join(" ")
+        ));
+        assert_eq!(
+            lists.lines().filter(|list| *list != cpus.reserved).count(),
+            1,
+            "with pause processes: {lists}"
+        );
         let map = ask(sandbox, &["top", "cpus"]).success();
-        assert!(map.contains("0 free to pin") && map.contains(&format!("{}/pinned main", ns.name)), "{map}");
+        assert!(
+            map.contains("0 free to pin") && map.contains(&format!("{}/pinned main", ns.name)),
+            "{map}"
+        );
 
         let (steady, before) = (Steady::watch(ns, &["shared", "pinned"]), changes(sandbox));
         reconfigure(sandbox, json!({}));
         until_on(ns, "shared", &cpus.all);
-        eventually("the quotas", || (quotas(ns, "pinned") == [Some(1000); 2] && own() == cpus.all).then_some(()));
+        eventually("the quotas", || {
+            (quotas(ns, "pinned") == [Some(1000); 2] && own() == cpus.all).then_some(())
+        });
         reconfigure(sandbox, cpus.policy());
         until_on(ns, "shared", &cpus.reserved);
-        eventually("no quotas", || (quotas(ns, "pinned") == [None; 2] && own() == cpus.last).then_some(()));
+        eventually("no quotas", || {
+            (quotas(ns, "pinned") == [None; 2] && own() == cpus.last).then_some(())
+        });
         reconfigure(sandbox, cpus.policy());
         steady.check();
         assert_eq!(
@@ -71,8 +108,18 @@ fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes
 
         let smaller = json!({"name": "main", "resources": {"requests": {"cpu": "500m"}, "limits": {"cpu": "500m"}}});
         let patch = json!({"spec": {"containers": [smaller]}}).to_string();
-        ns.kubectl(&["patch", "pod", "pinned", "--subresource", "resize", "--patch", &patch]);
-        ns.wait("pinned", "the refusal", |pod| pod.condition("PodResizePending")["reason"] == "Infeasible");
+        ns.kubectl(&[
+            "patch",
+            "pod",
+            "pinned",
+            "--subresource",
+            "resize",
+            "--patch",
+            &patch,
+        ]);
+        ns.wait("pinned", "the refusal", |pod| {
+            pod.condition("PodResizePending")["reason"] == "Infeasible"
+        });
         ns.delete("pinned");
         until_on(ns, "shared", &cpus.all);
     });
@@ -82,18 +129,37 @@ fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes
 fn kills_at_any_moment_and_damaged_files_neither_leak_a_cpu_nor_give_it_twice() {
     with_policy(|sandbox, ns, cpus| {
         // The pauses choose the moment of the kill, across the time that a start takes.
-        for pause in if long() { Vec::from_iter((0..1500).step_by(50)) } else { vec![150, 600] } {
+        for pause in if long() {
+            Vec::from_iter((0..1500).step_by(50))
+        } else {
+            vec![150, 600]
+        } {
             let name = format!("pinned-{pause}");
-            sandbox.api.post(&ns.path("pods"), &pinned(&name).spec(json!({"nodeName": NODE})));
+            sandbox.api.post(
+                &ns.path("pods"),
+                &pinned(&name).spec(json!({"nodeName": NODE})),
+            );
             std::thread::sleep(Duration::from_millis(pause));
             sandbox.kill("node");
-            sandbox.sh("cd /var/lib/kubelet; mkdir -p plimsoll; echo '{\"poli' | tee cpu_manager_state \
-                        memory_manager_state plimsoll/profile.json plimsoll/devices.json plimsoll/tuning.json");
+            sandbox.sh(
+                "cd /var/lib/kubelet; mkdir -p plimsoll; echo '{\"poli' | tee cpu_manager_state \
+                 memory_manager_state plimsoll/profile.json plimsoll/devices.json \
+                 plimsoll/tuning.json",
+            );
             sandbox.start("node");
             assert_eq!(ns.ready(&name).restarts("main"), 0);
-            assert_eq!([allowed(ns, &name), allowed(ns, "shared")], [&*cpus.last, &cpus.reserved]);
+            assert_eq!(
+                [allowed(ns, &name), allowed(ns, "shared")],
+                [&*cpus.last, &cpus.reserved]
+            );
 
-            block_on(sandbox.api.client.delete(&ns.path(&format!("pods/{name}")), &json!({}))).unwrap();
+            block_on(
+                sandbox
+                    .api
+                    .client
+                    .delete(&ns.path(&format!("pods/{name}")), &json!({})),
+            )
+            .unwrap();
             std::thread::sleep(Duration::from_millis(pause / 3));
             sandbox.kill("node");
             sandbox.start("node");
@@ -109,25 +175,40 @@ fn a_pod_that_would_take_the_last_shared_cpu_waits_with_the_reason() {
     with_policy(|sandbox, ns, cpus| {
         reconfigure(
             sandbox,
-            cpus.policy().with(json!({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})),
+            cpus.policy()
+                .with(json!({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})),
         );
         until_on(ns, "shared", &cpus.last);
-        sandbox.wait_node("strict reservation", |node| ledger(node)["policy"]["strict"] == true);
+        sandbox.wait_node("strict reservation", |node| {
+            ledger(node)["policy"]["strict"] == true
+        });
 
         ns.create([pinned("unbound")]);
-        let is_refused = |pod: &Value| pod.condition("PodScheduled")["message"].text().contains("no shared CPU left");
+        let is_refused = |pod: &Value| {
+            pod.condition("PodScheduled")["message"]
+                .text()
+                .contains("no shared CPU left")
+        };
         ns.wait("unbound", "the scheduler's refusal", is_refused);
         let why = ask(sandbox, &["why", "unbound", "-n", &ns.name]).stdout;
         assert!(why.contains("would take the last CPU"), "{why}");
         ns.delete("unbound");
 
         ns.create([pinned("bound").spec(json!({"nodeName": NODE}))]);
-        let held = ns.wait("bound", "the agent's refusal", |pod| pod["status"]["message"].text().contains("last CPU"));
-        assert_eq!((held.phase(), &held["status"]["startTime"]), ("Pending", &Value::Null));
+        let held = ns.wait("bound", "the agent's refusal", |pod| {
+            pod["status"]["message"].text().contains("last CPU")
+        });
+        assert_eq!(
+            (held.phase(), &held["status"]["startTime"]),
+            ("Pending", &Value::Null)
+        );
         assert_eq!(allowed(ns, "shared"), cpus.last);
         reconfigure(sandbox, cpus.policy());
         ns.ready("bound");
-        assert_eq!([allowed(ns, "bound"), allowed(ns, "shared")], [&*cpus.last, &cpus.reserved]);
+        assert_eq!(
+            [allowed(ns, "bound"), allowed(ns, "shared")],
+            [&*cpus.last, &cpus.reserved]
+        );
     });
 }
 
@@ -144,7 +225,8 @@ fn a_pod_that_kubelet_pinned_keeps_its_cpu_and_kubelet_can_come_back() {
         until_on(ns, "shared", &cpus.reserved);
         assert_eq!(allowed(ns, "pinned"), cpus.last);
 
-        // With its checkpoint of the static policy still there, kubelet would refuse to start without that policy.
+        // With its checkpoint of the static policy still there, kubelet would refuse to start
+        // without that policy.
         sandbox.set_node_config(json!({}));
         sandbox.switch_agent(Agent::Kubelet);
         steady.check_containers();

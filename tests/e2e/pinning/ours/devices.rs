@@ -1,7 +1,10 @@
-//! Device plugins and the pod resources API. kubelet takes part, which shows that our messages are the real ones.
+//! Device plugins and the pod resources API. kubelet takes part, which shows that our messages are
+//! the real ones.
 
 use plimsoll_cri::Channel;
-use plimsoll_node_plugins::wire::resources::{Nothing, pod_resources_lister_client::PodResourcesListerClient};
+use plimsoll_node_plugins::wire::resources::{
+    Nothing, pod_resources_lister_client::PodResourcesListerClient,
+};
 
 use super::plugin::{CARD, Plugin};
 use crate::faults::runtime;
@@ -17,23 +20,39 @@ fn card(ns: &Namespace, pod: &str) -> String {
     ns.ready(pod);
     ns.exec(
         pod,
-        "test -d /driver && head -c 1 /dev/card-$CARDS >/dev/null && tr '\\0' '\\n' </proc/1/cmdline | tail -n 1",
+        "test -d /driver && head -c 1 /dev/card-$CARDS >/dev/null && tr '\\0' '\\n' \
+         </proc/1/cmdline | tail -n 1",
     )
 }
 
 #[track_caller]
 fn offered(sandbox: &Sandbox, healthy: &str) {
-    let shown =
-        |node: &Value| node["status"]["capacity"][CARD] == "3" && node["status"]["allocatable"][CARD] == healthy;
+    let shown = |node: &Value| {
+        node["status"]["capacity"][CARD] == "3" && node["status"]["allocatable"][CARD] == healthy
+    };
     sandbox.wait_node("the cards", shown);
 }
 
 /// Such as `first=c@0`, for each card that a pod has, with its NUMA node.
 fn listed(sandbox: &Sandbox) -> Vec<String> {
-    let channel = Channel::unix(sandbox.path("/var/lib/kubelet/pod-resources/kubelet.sock").to_str().unwrap());
+    let channel = Channel::unix(
+        sandbox
+            .path("/var/lib/kubelet/pod-resources/kubelet.sock")
+            .to_str()
+            .unwrap(),
+    );
     let mut all = Vec::new();
-    for pod in block_on(PodResourcesListerClient::new(channel).list(Nothing {})).unwrap().into_inner().pods {
-        for devices in pod.containers.iter().flat_map(|container| &container.devices).filter(|it| it.resource == CARD) {
+    for pod in block_on(PodResourcesListerClient::new(channel).list(Nothing {}))
+        .unwrap()
+        .into_inner()
+        .pods
+    {
+        for devices in pod
+            .containers
+            .iter()
+            .flat_map(|container| &container.devices)
+            .filter(|it| it.resource == CARD)
+        {
             all.push(format!(
                 "{}={}@{}",
                 pod.name,
@@ -53,16 +72,28 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
     let plugin = Plugin::start(sandbox).register();
     offered(sandbox, "3");
     ns.create([with_card("first")]);
-    assert_eq!((card(ns, "first"), listed(sandbox)), ("c".into(), vec!["first=c@0".into()]));
+    assert_eq!(
+        (card(ns, "first"), listed(sandbox)),
+        ("c".into(), vec!["first=c@0".into()])
+    );
 
     let steady = Steady::watch(ns, &["first"]);
     sandbox.switch_agent(Agent::Ours);
-    eventually("the plugin to be dismissed", || plugin.was_dismissed().then_some(()));
+    eventually("the plugin to be dismissed", || {
+        plugin.was_dismissed().then_some(())
+    });
     ns.create([with_card("second").spec(json!({"nodeName": NODE}))]);
-    ns.wait("second", "the wait", |pod| pod["status"]["message"].text().contains("has not registered"));
+    ns.wait("second", "the wait", |pod| {
+        pod["status"]["message"]
+            .text()
+            .contains("has not registered")
+    });
     drop(plugin);
     let plugin = Plugin::start(sandbox).register();
-    assert_eq!((card(ns, "second"), &*plugin.cards.reset.lock().unwrap()), ("b".into(), &vec!["b".to_owned()]));
+    assert_eq!(
+        (card(ns, "second"), &*plugin.cards.reset.lock().unwrap()),
+        ("b".into(), &vec!["b".to_owned()])
+    );
     assert_eq!(listed(sandbox), ["first=c@0", "second=b@0"]);
     assert_eq!(*plugin.cards.allocated.lock().unwrap(), ["b"]);
 
@@ -74,26 +105,48 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
     offered(sandbox, "2");
     assert_eq!(listed(sandbox), ["first=c@0", "second=b@0"]);
     ns.create([with_card("third").spec(json!({"nodeName": NODE}))]);
-    ns.wait("third", "the wait", |pod| pod["status"]["message"].text().contains("asks for 1 of example.com/card"));
+    ns.wait("third", "the wait", |pod| {
+        pod["status"]["message"]
+            .text()
+            .contains("asks for 1 of example.com/card")
+    });
     plugin.cards.broken.send_replace("");
     assert_eq!(card(ns, "third"), "a");
     ns.try_exec("second", "kill 1");
-    ns.wait("second", "its restart", |pod| pod.restarts("main") == 1 && pod.is("Ready"));
+    ns.wait("second", "its restart", |pod| {
+        pod.restarts("main") == 1 && pod.is("Ready")
+    });
     assert_eq!(card(ns, "second"), "b");
-    assert_eq!(*plugin.cards.allocated.lock().unwrap(), ["a"], "a restart is no reason to allocate");
+    assert_eq!(
+        *plugin.cards.allocated.lock().unwrap(),
+        ["a"],
+        "a restart is no reason to allocate"
+    );
     steady.check_containers();
 
     runtime::cut_power(sandbox);
     drop(plugin);
     sandbox.sh("rm /var/lib/kubelet/plimsoll/devices.json /var/lib/kubelet/plugins_registry/*");
-    ["containerd", "node"].into_iter().for_each(|part| sandbox.start(part));
-    let waits =
-        |pod: &Value| pod.container("main")["state"]["waiting"]["message"].text().contains("has not registered");
+    ["containerd", "node"]
+        .into_iter()
+        .for_each(|part| sandbox.start(part));
+    let waits = |pod: &Value| {
+        pod.container("main")["state"]["waiting"]["message"]
+            .text()
+            .contains("has not registered")
+    };
     // Until then, a pod's status may still say Ready from before the power cut.
     for pod in ["first", "second", "third"] {
         ns.wait(pod, "the wait for the plugin", waits);
     }
     let plugin = Plugin::start(sandbox).register();
-    assert_eq!(["first", "second", "third"].map(|pod| card(ns, pod)), ["c", "b", "a"]);
-    assert_eq!(*plugin.cards.allocated.lock().unwrap(), [""; 0], "nor is a reboot, also for what kubelet allocated");
+    assert_eq!(
+        ["first", "second", "third"].map(|pod| card(ns, pod)),
+        ["c", "b", "a"]
+    );
+    assert_eq!(
+        *plugin.cards.allocated.lock().unwrap(),
+        [""; 0],
+        "nor is a reboot, also for what kubelet allocated"
+    );
 }

@@ -41,17 +41,28 @@ pub struct Cards {
 
 impl Plugin {
     pub fn start(sandbox: &Sandbox) -> Self {
-        let mut plugin = Self { cards: Cards::default(), socket: sandbox.path(SOCKET), servers: JoinSet::new() };
+        let mut plugin = Self {
+            cards: Cards::default(),
+            socket: sandbox.path(SOCKET),
+            servers: JoinSet::new(),
+        };
         let service = DevicePluginServer::new(plugin.cards.clone());
-        block_on(async { plugin.servers.spawn(socket::serve(&plugin.socket, service).unwrap()) });
+        block_on(async {
+            plugin
+                .servers
+                .spawn(socket::serve(&plugin.socket, service).unwrap())
+        });
         plugin
     }
 
     /// Calls the agent.
     pub fn register(self) -> Self {
         let channel = Channel::unix(self.socket.with_file_name("kubelet.sock").to_str().unwrap());
-        let introduction =
-            Introduction { version: "v1beta1".into(), socket_name: "cards.sock".into(), resource: CARD.into() };
+        let introduction = Introduction {
+            version: "v1beta1".into(),
+            socket_name: "cards.sock".into(),
+            resource: CARD.into(),
+        };
         block_on(RegistrationClient::new(channel).register(introduction)).unwrap();
         self
     }
@@ -74,7 +85,13 @@ impl Plugin {
 impl registration_server::Registration for Cards {
     async fn get_info(&self, _: Request<registry::Nothing>) -> Answer<Identity> {
         let versions = vec!["v1beta1".into()];
-        Ok(Identity { kind: "DevicePlugin".into(), resource: CARD.into(), socket: SOCKET.into(), versions }.into())
+        Ok(Identity {
+            kind: "DevicePlugin".into(),
+            resource: CARD.into(),
+            socket: SOCKET.into(),
+            versions,
+        }
+        .into())
     }
 
     async fn notify_registration_status(&self, _: Request<Verdict>) -> Answer<registry::Nothing> {
@@ -87,33 +104,79 @@ impl DevicePlugin for Cards {
     type ListAndWatchStream = BoxStream<'static, Result<Inventory, Status>>;
 
     async fn get_device_plugin_options(&self, _: Request<Nothing>) -> Answer<Options> {
-        Ok(Options { wants_pre_start: true, has_preferences: true }.into())
+        Ok(Options {
+            wants_pre_start: true,
+            has_preferences: true,
+        }
+        .into())
     }
 
     async fn list_and_watch(&self, _: Request<Nothing>) -> Answer<Self::ListAndWatchStream> {
         let mut broken = self.broken.subscribe();
         broken.mark_changed();
-        Ok(Response::new(Box::pin(stream::unfold(broken, |mut broken| async move {
-            broken.changed().await.ok()?;
-            let health = |id| if id == *broken.borrow() { "Unhealthy" } else { "Healthy" }.into();
-            let near = Some(Zones { zones: vec![Zone { number: 0 }] });
-            let items = IDS.map(|id| Item { id: id.into(), health: health(id), near: near.clone() }).into();
-            Some((Ok(Inventory { items }), broken))
-        }))))
+        Ok(Response::new(Box::pin(stream::unfold(
+            broken,
+            |mut broken| async move {
+                broken.changed().await.ok()?;
+                let health = |id| {
+                    if id == *broken.borrow() {
+                        "Unhealthy"
+                    } else {
+                        "Healthy"
+                    }
+                    .into()
+                };
+                let near = Some(Zones {
+                    zones: vec![Zone { number: 0 }],
+                });
+                let items = IDS
+                    .map(|id| Item {
+                        id: id.into(),
+                        health: health(id),
+                        near: near.clone(),
+                    })
+                    .into();
+                Some((Ok(Inventory { items }), broken))
+            },
+        ))))
     }
 
     async fn get_preferred_allocation(&self, request: Request<Choices>) -> Answer<IdsByContainer> {
         let choose = |mut choice: Choice| {
             choice.among.sort();
-            Ids { ids: choice.among.into_iter().rev().take(choice.count as usize).collect() }
+            Ids {
+                ids: choice
+                    .among
+                    .into_iter()
+                    .rev()
+                    .take(choice.count as usize)
+                    .collect(),
+            }
         };
-        Ok(IdsByContainer { containers: request.into_inner().containers.into_iter().map(choose).collect() }.into())
+        Ok(IdsByContainer {
+            containers: request
+                .into_inner()
+                .containers
+                .into_iter()
+                .map(choose)
+                .collect(),
+        }
+        .into())
     }
 
     async fn allocate(&self, request: Request<IdsByContainer>) -> Answer<Fittings> {
-        self.allocated.lock().unwrap().extend(request.get_ref().containers.iter().flat_map(|one| one.ids.clone()));
-        let file =
-            |id| DeviceFile { inside: format!("/dev/card-{id}"), outside: "/dev/zero".into(), access: "r".into() };
+        self.allocated.lock().unwrap().extend(
+            request
+                .get_ref()
+                .containers
+                .iter()
+                .flat_map(|one| one.ids.clone()),
+        );
+        let file = |id| DeviceFile {
+            inside: format!("/dev/card-{id}"),
+            outside: "/dev/zero".into(),
+            access: "r".into(),
+        };
         let fit = |Ids { ids }| Fitting {
             variables: [("CARDS".into(), ids.join(","))].into(),
             files: ids.into_iter().map(file).collect(),
@@ -124,7 +187,15 @@ impl DevicePlugin for Cards {
             }],
             ..Fitting::default()
         };
-        Ok(Fittings { containers: request.into_inner().containers.into_iter().map(fit).collect() }.into())
+        Ok(Fittings {
+            containers: request
+                .into_inner()
+                .containers
+                .into_iter()
+                .map(fit)
+                .collect(),
+        }
+        .into())
     }
 
     async fn pre_start_container(&self, request: Request<Ids>) -> Answer<Nothing> {

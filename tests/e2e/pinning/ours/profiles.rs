@@ -17,9 +17,14 @@ fn degraded(sandbox: &Sandbox, name: &str, words: &str) -> Value {
 
 #[test]
 fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_deleted() {
-    let sandbox = &Sandbox::builder().node_config(json!({"plimsoll": {"offlineCache": true}})).start();
+    let sandbox = &Sandbox::builder()
+        .node_config(json!({"plimsoll": {"offlineCache": true}}))
+        .start();
     let ns = &sandbox.namespace();
-    let (cpus, swappiness) = (Cpus::of(sandbox), std::fs::read("/proc/sys/vm/swappiness").unwrap());
+    let (cpus, swappiness) = (
+        Cpus::of(sandbox),
+        std::fs::read("/proc/sys/vm/swappiness").unwrap(),
+    );
     ns.run(idle_pod("shared"));
     let (steady, agent) = (Steady::watch(ns, &["shared"]), sandbox.pid("node"));
     let annotation = json!({"maxPods": 99, "staticPodPath": "/tmp"}).to_string();
@@ -40,35 +45,88 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
         concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/profile.yaml"),
     ]);
     sandbox.api.post(PROFILES, &profile);
-    let status = &sandbox.api.wait(PROFILES, "fast", "the profile", |it| it.is("Available"))["status"];
+    let status = &sandbox
+        .api
+        .wait(PROFILES, "fast", "the profile", |it| it.is("Available"))["status"];
     assert_eq!(
         status["ignoredFields"],
-        json!(["kubeletconfig.experimental: staticPodPath", "spec.net.userLevelNetworking"])
+        json!([
+            "kubeletconfig.experimental: staticPodPath",
+            "spec.net.userLevelNetworking"
+        ])
     );
     assert_eq!(status["pendingReboot"][0]["nodes"], json!([NODE]));
-    assert!(status["pendingReboot"][0]["kernelArguments"].items().contains(&json!(format!("nohz_full={}", cpus.last))));
+    assert!(
+        status["pendingReboot"][0]["kernelArguments"]
+            .items()
+            .contains(&json!(format!("nohz_full={}", cpus.last)))
+    );
     assert!(status["notes"][0].text().contains("sandbox"), "{status}");
-    assert_eq!(std::fs::read("/proc/sys/vm/swappiness").unwrap(), swappiness);
-    sandbox.wait_node("the annotation's setting", |node| node["status"]["capacity"]["pods"] == "99");
+    assert_eq!(
+        std::fs::read("/proc/sys/vm/swappiness").unwrap(),
+        swappiness
+    );
+    sandbox.wait_node("the annotation's setting", |node| {
+        node["status"]["capacity"]["pods"] == "99"
+    });
 
     let class = json!({"runtimeClassName": status["runtimeClass"]});
-    ns.run(pinned("pinned").spec(class).metadata(json!({"annotations": {"cpu-quota.crio.io": "disable"}})));
-    let is_apart = || assert_eq!([allowed(ns, "pinned"), allowed(ns, "shared")], [&*cpus.last, &cpus.reserved]);
+    ns.run(
+        pinned("pinned")
+            .spec(class)
+            .metadata(json!({"annotations": {"cpu-quota.crio.io": "disable"}})),
+    );
+    let is_apart = || {
+        assert_eq!(
+            [allowed(ns, "pinned"), allowed(ns, "shared")],
+            [&*cpus.last, &cpus.reserved]
+        )
+    };
     is_apart();
-    assert_eq!(ledger(&sandbox.node())["pods"][ns.pod("pinned").uid()]["grants"][0]["memory"]["memory"], 32 << 20);
-    ns.create([idle_pod("tuned").metadata(json!({"annotations": {"irq-load-balancing.crio.io": "disable"}}))]);
-    let refused = ns.wait("tuned", "the refusal", |pod| pod.waiting("main") == "Unsupported");
-    assert!(refused.container("main")["state"]["waiting"]["message"].text().contains("irq-load-balancing.crio.io"));
+    assert_eq!(
+        ledger(&sandbox.node())["pods"][ns.pod("pinned").uid()]["grants"][0]["memory"]["memory"],
+        32 << 20
+    );
+    ns.create([idle_pod("tuned")
+        .metadata(json!({"annotations": {"irq-load-balancing.crio.io": "disable"}}))]);
+    let refused = ns.wait("tuned", "the refusal", |pod| {
+        pod.waiting("main") == "Unsupported"
+    });
+    assert!(
+        refused.container("main")["state"]["waiting"]["message"]
+            .text()
+            .contains("irq-load-balancing.crio.io")
+    );
 
-    sandbox.api.post(PROFILES, &profile.clone().metadata(json!({"name": "newer"})));
-    degraded(sandbox, "newer", &format!("node {NODE}: the older profile fast"));
+    sandbox.api.post(
+        PROFILES,
+        &profile.clone().metadata(json!({"name": "newer"})),
+    );
+    degraded(
+        sandbox,
+        "newer",
+        &format!("node {NODE}: the older profile fast"),
+    );
     sandbox.kubectl(&["delete", "performanceprofile", "newer"]);
-    let change =
-        |patch: Value| sandbox.kubectl(&["patch", "performanceprofile/fast", "--type=merge", "-p", &patch.to_string()]);
-    change(json!({"metadata": {"annotations": {"kubeletconfig.experimental": "{\"maxPods\": -1}"}}}));
+    let change = |patch: Value| {
+        sandbox.kubectl(&[
+            "patch",
+            "performanceprofile/fast",
+            "--type=merge",
+            "-p",
+            &patch.to_string(),
+        ])
+    };
+    change(
+        json!({"metadata": {"annotations": {"kubeletconfig.experimental": "{\"maxPods\": -1}"}}}),
+    );
     degraded(sandbox, "fast", "maxPods: -1 is not a whole number");
     change(json!({"metadata": {"annotations": null}, "spec": {"cpu": {"isolated": "4000-4001"}}}));
-    degraded(sandbox, "fast", &format!("node {NODE}: spec.cpu.isolated: the CPUs 4000-4001 aren't among"));
+    degraded(
+        sandbox,
+        "fast",
+        &format!("node {NODE}: spec.cpu.isolated: the CPUs 4000-4001 aren't among"),
+    );
     assert_eq!(sandbox.pid("node"), agent);
     steady.check();
     is_apart();
@@ -76,21 +134,35 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
     sandbox.kill("apiserver");
     runtime::cut_power(sandbox);
     sandbox.start("containerd");
-    sandbox.control("start-part").args(["node", "--no-wait"]).run().success();
-    let lists = "grep -las '^99999$' -z /proc/[0-9]*/cmdline | sed s/cmdline/status/ | xargs -r sed -n 's/^Cpus_allowed_list:.//p' | sort";
+    sandbox
+        .control("start-part")
+        .args(["node", "--no-wait"])
+        .run()
+        .success();
+    let lists = "grep -las '^99999$' -z /proc/[0-9]*/cmdline | sed s/cmdline/status/ | xargs -r \
+                 sed -n 's/^Cpus_allowed_list:.//p' | sort";
     let mut expected = [&*cpus.reserved, &cpus.last];
     expected.sort();
-    eventually("both pods on their CPUs, without the API", || (sandbox.sh(lists) == expected.join("\n")).then_some(()));
+    eventually("both pods on their CPUs, without the API", || {
+        (sandbox.sh(lists) == expected.join("\n")).then_some(())
+    });
     sandbox.start("apiserver");
     for pod in ["shared", "pinned"] {
-        ns.wait(pod, "the restart to be reported", |pod| pod.restarts("main") == 1 && pod.is("Ready"));
+        ns.wait(pod, "the restart to be reported", |pod| {
+            pod.restarts("main") == 1 && pod.is("Ready")
+        });
     }
     let steady = Steady::watch(ns, &["shared", "pinned"]);
 
     sandbox.kubectl(&["delete", "performanceprofile", "fast"]);
-    sandbox
-        .wait_node("the first settings", |node| ledger(node).is_null() && node["status"]["capacity"]["pods"] == "250");
-    ["shared", "pinned"].iter().for_each(|pod| until_on(ns, pod, &cpus.all));
-    eventually("the class to go", || sandbox.api.find(CLASS).is_none().then_some(()));
+    sandbox.wait_node("the first settings", |node| {
+        ledger(node).is_null() && node["status"]["capacity"]["pods"] == "250"
+    });
+    ["shared", "pinned"]
+        .iter()
+        .for_each(|pod| until_on(ns, pod, &cpus.all));
+    eventually("the class to go", || {
+        sandbox.api.find(CLASS).is_none().then_some(())
+    });
     steady.check();
 }

@@ -22,11 +22,22 @@ impl Cpus {
     }
 
     fn in_status(status: &str) -> Self {
-        let all: CpuSet =
-            status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().parse().unwrap();
-        assert!(all.len() >= 2, "pinning takes two CPUs, and there is only {all}");
+        let all: CpuSet = status
+            .lines()
+            .find_map(|line| line.strip_prefix("Cpus_allowed_list:"))
+            .unwrap()
+            .parse()
+            .unwrap();
+        assert!(
+            all.len() >= 2,
+            "pinning takes two CPUs, and there is only {all}"
+        );
         let last = CpuSet::from_iter(all.iter().last());
-        Self { reserved: (&all - &last).to_string(), all: all.to_string(), last: last.to_string() }
+        Self {
+            reserved: (&all - &last).to_string(),
+            all: all.to_string(),
+            last: last.to_string(),
+        }
     }
 
     pub fn policy(&self) -> Value {
@@ -50,7 +61,10 @@ pub fn allowed(ns: &Namespace, pod: &str) -> String {
 
 #[track_caller]
 pub fn until_on(ns: &Namespace, pod: &str, cpus: &str) {
-    ns.until(pod, &format!("grep -qx 'Cpus_allowed_list:.{cpus}' /proc/1/status"));
+    ns.until(
+        pod,
+        &format!("grep -qx 'Cpus_allowed_list:.{cpus}' /proc/1/status"),
+    );
 }
 
 /// Starts the agent again with these settings. Empty ones are those that the sandbox began with.
@@ -63,11 +77,20 @@ pub fn reconfigure(sandbox: &Sandbox, fields: Value) {
 
 /// The Node's annotation. Null if it has none.
 pub fn ledger(node: &Value) -> Value {
-    serde_json::from_str(node["metadata"]["annotations"]["plimsoll.io/pinning"].as_str().unwrap_or("null")).unwrap()
+    serde_json::from_str(
+        node["metadata"]["annotations"]["plimsoll.io/pinning"]
+            .as_str()
+            .unwrap_or("null"),
+    )
+    .unwrap()
 }
 
 /// A `plimsoll` command as the administrator.
 #[track_caller]
 pub fn ask(sandbox: &Sandbox, args: &[&str]) -> Outcome {
-    plimsoll().args(args).arg("--kubeconfig").arg(sandbox.status()["kubeconfig"].text()).run()
+    plimsoll()
+        .args(args)
+        .arg("--kubeconfig")
+        .arg(sandbox.status()["kubeconfig"].text())
+        .run()
 }

@@ -1,4 +1,5 @@
-//! A folder that a test shares with its pods, to steer them and to read what they did even after they are gone.
+//! A folder that a test shares with its pods, to steer them and to read what they did even after
+//! they are gone.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -40,7 +41,9 @@ impl HostDir {
     #[track_caller]
     pub fn lines(&self, file: &str, count: usize) -> String {
         let what = format!("{count} lines in {file}");
-        eventually(&what, || Some(self.read(file)).filter(|text| text.matches('\n').count() >= count))
+        eventually(&what, || {
+            Some(self.read(file)).filter(|text| text.matches('\n').count() >= count)
+        })
     }
 }
 

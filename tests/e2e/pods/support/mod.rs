@@ -26,7 +26,10 @@ pub fn then_idle(script: &str) -> String {
 /// Fields of a container that ask for resources. An empty string leaves that amount out.
 pub fn resources(requests: [&str; 2], limits: [&str; 2]) -> Value {
     let amounts = |amounts: [&str; 2]| {
-        let named = ["cpu", "memory"].into_iter().zip(amounts).filter(|(_, amount)| !amount.is_empty());
+        let named = ["cpu", "memory"]
+            .into_iter()
+            .zip(amounts)
+            .filter(|(_, amount)| !amount.is_empty());
         Value::from_iter(named)
     };
     json!({"resources": {"requests": amounts(requests), "limits": amounts(limits)}})
@@ -56,7 +59,10 @@ pub fn secret(name: &str, data: Value) -> Value {
 
 #[track_caller]
 pub fn quantity(value: &Value) -> Quantity {
-    value.text().parse().unwrap_or_else(|error| panic!("{value}: {error}"))
+    value
+        .text()
+        .parse()
+        .unwrap_or_else(|error| panic!("{value}: {error}"))
 }
 
 /// The whole seconds between two of the API's times.
@@ -76,26 +82,37 @@ pub fn assert_lines(text: &str, lines: &[&str]) {
     assert_eq!(text.lines().collect::<Vec<_>>(), lines);
 }
 
-/// An amount of memory that the shared node has once but not twice. One test at a time may request it, and that
-/// test's pods must have ended before it lets go.
+/// An amount of memory that the shared node has once but not twice. One test at a time may request
+/// it, and that test's pods must have ended before it lets go.
 pub fn most_of_the_memory() -> (String, MutexGuard<'static, ()>) {
     static TURN: Mutex<()> = Mutex::new(());
-    let allocatable = quantity(&Sandbox::shared().node()["status"]["allocatable"]["memory"]).value();
-    (format!("{}Mi", allocatable * 6 / 10 / (1 << 20)), TURN.lock().unwrap_or_else(PoisonError::into_inner))
+    let allocatable =
+        quantity(&Sandbox::shared().node()["status"]["allocatable"]["memory"]).value();
+    (
+        format!("{}Mi", allocatable * 6 / 10 / (1 << 20)),
+        TURN.lock().unwrap_or_else(PoisonError::into_inner),
+    )
 }
 
 /// The ID of the pod's sandbox in the runtime.
 #[track_caller]
 pub fn sandbox_id(ns: &Namespace, pod: &Value) -> String {
-    cri_record(ns, pod.container_id("main"))["SandboxID"].text().to_owned()
+    cri_record(ns, pod.container_id("main"))["SandboxID"]
+        .text()
+        .to_owned()
 }
 
-/// containerd's record of a container or a pod's sandbox. Its `Config` is what the agent sent over CRI.
+/// containerd's record of a container or a pod's sandbox. Its `Config` is what the agent sent over
+/// CRI.
 #[track_caller]
 pub fn cri_record(ns: &Namespace, id: &str) -> Value {
     let info = ns.sandbox.runtime_info(id);
     let extensions = info["Extensions"].as_object().unwrap();
-    let (_, stored) = extensions.iter().find(|(name, _)| name.ends_with(".metadata")).unwrap();
-    let record: Value = serde_json::from_slice(&BASE64_STANDARD.decode(stored["value"].text()).unwrap()).unwrap();
+    let (_, stored) = extensions
+        .iter()
+        .find(|(name, _)| name.ends_with(".metadata"))
+        .unwrap();
+    let record: Value =
+        serde_json::from_slice(&BASE64_STANDARD.decode(stored["value"].text()).unwrap()).unwrap();
     record["Metadata"].clone()
 }

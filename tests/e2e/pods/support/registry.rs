@@ -16,8 +16,17 @@ impl Daemon {
     #[track_caller]
     pub fn start(ns: &Namespace, port: u16, command: &str) -> Self {
         let script = format!("{command} >/dev/null 2>&1 & read -r _; kill $!");
-        let daemon = Self(ns.sandbox.command("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn().unwrap());
-        ns.sandbox.sh(&format!("until busybox netstat -ltn | grep -q ':{port} '; do sleep 0.1; done"));
+        let daemon = Self(
+            ns.sandbox
+                .command("sh")
+                .args(["-c", &script])
+                .stdin(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        ns.sandbox.sh(&format!(
+            "until busybox netstat -ltn | grep -q ':{port} '; do sleep 0.1; done"
+        ));
         daemon
     }
 }
@@ -39,7 +48,11 @@ impl<'a> Registry<'a> {
     #[track_caller]
     pub fn start(ns: &'a Namespace, port: u16) -> Self {
         let found = ns.sandbox.command("docker-registry").arg("--version").run();
-        assert!(found.status.success(), "this test needs the docker-registry package: {}", found.stderr);
+        assert!(
+            found.status.success(),
+            "this test needs the docker-registry package: {}",
+            found.stderr
+        );
         let folder = ns.sandbox.folder.join(format!("registry-{port}"));
         let config = json!({
             "version": "0.1",
@@ -50,8 +63,16 @@ impl<'a> Registry<'a> {
         std::fs::create_dir(&folder).unwrap();
         std::fs::write(folder.join("htpasswd"), HTPASSWD).unwrap();
         std::fs::write(folder.join("config.yaml"), config.to_string()).unwrap();
-        let daemon = Daemon::start(ns, port, &format!("docker-registry serve '{}/config.yaml'", folder.display()));
-        Self { ns, address: format!("localhost:{port}"), _daemon: daemon }
+        let daemon = Daemon::start(
+            ns,
+            port,
+            &format!("docker-registry serve '{}/config.yaml'", folder.display()),
+        );
+        Self {
+            ns,
+            address: format!("localhost:{port}"),
+            _daemon: daemon,
+        }
     }
 
     pub fn image(&self, name: &str) -> String {
@@ -62,12 +83,18 @@ impl<'a> Registry<'a> {
     #[track_caller]
     pub fn push(&self, name: &str, version: &str) {
         let (tag, space) = (self.image(name), self.address.replace(':', "-"));
-        let image = Image::new(&tag).config(json!({"Env": ["PATH=/bin", format!("VERSION={version}")]}));
+        let image =
+            Image::new(&tag).config(json!({"Env": ["PATH=/bin", format!("VERSION={version}")]}));
         let script = format!(
             "ctr -n {space} images import --no-unpack -
              ctr -n {space} images push --plain-http --user '{USER}:{PASSWORD}' {tag}"
         );
-        self.ns.sandbox.command("sh").args(["-ec", &script]).run_with(&image.archive()).success();
+        self.ns
+            .sandbox
+            .command("sh")
+            .args(["-ec", &script])
+            .run_with(&image.archive())
+            .success();
     }
 
     /// A pull secret for this registry.

@@ -13,13 +13,20 @@ fn the_summary_has_cpu_at_once_and_throttling() {
     ns.run(pod("busy", "while :; do :; done").main(resources(["1m", ""], ["50m", ""])));
     let (node, first) = summary(&ns, "busy", "only_cpu_and_memory=true");
     for cpu in [&node["cpu"], &first["cpu"], &first["containers"][0]["cpu"]] {
-        assert!(cpu["usageNanoCores"].is_u64() && number(&cpu["usageCoreNanoSeconds"]) > 0, "{cpu}");
+        assert!(
+            cpu["usageNanoCores"].is_u64() && number(&cpu["usageCoreNanoSeconds"]) > 0,
+            "{cpu}"
+        );
     }
     assert!(
-        node["fs"].is_null() && first["network"].is_null() && first["containers"][0]["rootfs"].is_null(),
+        node["fs"].is_null()
+            && first["network"].is_null()
+            && first["containers"][0]["rootfs"].is_null(),
         "{first}"
     );
-    assert!(number(&node["memory"]["workingSetBytes"]) > number(&first["memory"]["workingSetBytes"]));
+    assert!(
+        number(&node["memory"]["workingSetBytes"]) > number(&first["memory"]["workingSetBytes"])
+    );
 
     eventually("the limit to show", || {
         let cpu = &summary(&ns, "busy", "only_cpu_and_memory=true").1["containers"][0]["cpu"];
@@ -33,42 +40,91 @@ fn the_summary_has_cpu_at_once_and_throttling() {
 fn the_summary_has_disks_and_networks() {
     let ns = Namespace::shared();
     let script = format!(
-        "head -c 1m /dev/zero >/layer; head -c 2m /dev/zero >/disk/file; head -c 4m /dev/zero >/ram/file; seq 20000
+        "head -c 1m /dev/zero >/layer; head -c 2m /dev/zero >/disk/file; head -c 4m /dev/zero \
+         >/ram/file; seq 20000
          cd /many; seq 3000 | xargs touch; {SERVE}"
     );
     let manifest = pod("user", &then_idle(&script))
         .main(json!({"readinessProbe": probe(json!({"httpGet": {"port": 8080}}))}))
         .volume("disk", json!({"emptyDir": {}}))
-        .volume("ram", json!({"emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}}))
+        .volume(
+            "ram",
+            json!({"emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}}),
+        )
         .volume("many", json!({"emptyDir": {}}));
     let created = ns.run(manifest);
-    let volume = |pod: &Value, name| pod["volume"].items().iter().find(|found| found["name"] == name).unwrap().clone();
-    // A large folder is scanned after the first answer, and another test may have had the others scanned too early.
+    let volume = |pod: &Value, name| {
+        pod["volume"]
+            .items()
+            .iter()
+            .find(|found| found["name"] == name)
+            .unwrap()
+            .clone()
+    };
+    // A large folder is scanned after the first answer, and another test may have had the others
+    // scanned too early.
     let (node, pod) = eventually("all the disk figures", || {
         let (node, pod) = summary(&ns, "user", "");
         // Each figure has its own age.
-        let written = [&pod["containers"][0]["rootfs"], &volume(&pod, "disk"), &volume(&pod, "ram")];
-        let is_written = written.iter().zip([1, 2, 4]).all(|(fs, size)| fs["usedBytes"].as_u64() >= Some(size * MIB));
+        let written = [
+            &pod["containers"][0]["rootfs"],
+            &volume(&pod, "disk"),
+            &volume(&pod, "ram"),
+        ];
+        let is_written = written
+            .iter()
+            .zip([1, 2, 4])
+            .all(|(fs, size)| fs["usedBytes"].as_u64() >= Some(size * MIB));
         let is_logged = pod["containers"][0]["logs"]["usedBytes"].as_u64() > Some(MIB / 2);
-        (is_written && is_logged && volume(&pod, "many")["inodesUsed"] == 3001).then_some((node, pod))
+        (is_written && is_logged && volume(&pod, "many")["inodesUsed"] == 3001)
+            .then_some((node, pod))
     });
     assert_eq!(volume(&pod, "ram")["usedBytes"], 4 * MIB);
     let mebibytes = |fs: &Value| number(&fs["usedBytes"]) / MIB;
-    assert_eq!((mebibytes(&pod["containers"][0]["rootfs"]), mebibytes(&volume(&pod, "disk"))), (1, 2), "{pod}");
     assert_eq!(
-        (mebibytes(&pod["ephemeral-storage"]), number(&volume(&pod, "ram")["capacityBytes"])),
+        (
+            mebibytes(&pod["containers"][0]["rootfs"]),
+            mebibytes(&volume(&pod, "disk"))
+        ),
+        (1, 2),
+        "{pod}"
+    );
+    assert_eq!(
+        (
+            mebibytes(&pod["ephemeral-storage"]),
+            number(&volume(&pod, "ram")["capacityBytes"])
+        ),
         (3, 8 * MIB),
         "{pod}"
     );
-    assert_eq!((pod["podRef"]["uid"].text(), pod["network"]["name"].text()), (created.uid(), "eth0"));
-    assert!(number(&pod["network"]["rxBytes"]) > 0 && number(&pod["process_stats"]["process_count"]) >= 3, "{pod}");
+    assert_eq!(
+        (pod["podRef"]["uid"].text(), pod["network"]["name"].text()),
+        (created.uid(), "eth0")
+    );
+    assert!(
+        number(&pod["network"]["rxBytes"]) > 0
+            && number(&pod["process_stats"]["process_count"]) >= 3,
+        "{pod}"
+    );
     assert_eq!(node["nodeName"], NODE);
-    for positive in
-        ["/fs/availableBytes", "/runtime/imageFs/capacityBytes", "/rlimit/curproc", "/memory/availableBytes"]
-    {
-        assert!(node.pointer(positive).and_then(Value::as_u64) > Some(0), "{positive}: {node}");
+    for positive in [
+        "/fs/availableBytes",
+        "/runtime/imageFs/capacityBytes",
+        "/rlimit/curproc",
+        "/memory/availableBytes",
+    ] {
+        assert!(
+            node.pointer(positive).and_then(Value::as_u64) > Some(0),
+            "{positive}: {node}"
+        );
     }
-    assert!(node["systemContainers"].items().iter().any(|group| group["name"] == "pods"), "{node}");
+    assert!(
+        node["systemContainers"]
+            .items()
+            .iter()
+            .any(|group| group["name"] == "pods"),
+        "{node}"
+    );
 }
 
 #[test]
@@ -81,19 +137,37 @@ fn probes_are_counted_until_the_pod_is_gone() {
     ns.create([pod("probed", &then_idle(SERVE)).main(probes)]);
     ns.event("probed", "Unhealthy", "404");
     let namespace = format!("namespace={:?}", ns.name);
-    let count = |text: &str, labels: [&str; 2]| sample(text, "prober_probe_total", &[&namespace, labels[0], labels[1]]);
+    let count = |text: &str, labels: [&str; 2]| {
+        sample(
+            text,
+            "prober_probe_total",
+            &[&namespace, labels[0], labels[1]],
+        )
+    };
     let (liveness, readiness) = ("probe_type=\"Liveness\"", "probe_type=\"Readiness\"");
     let text = eventually("a liveness probe to pass", || {
         let text = page(ns.sandbox, "metrics/probes");
-        let tried = text.lines().any(|line| line.contains(&namespace) && line.contains(liveness));
+        let tried = text
+            .lines()
+            .any(|line| line.contains(&namespace) && line.contains(liveness));
         (tried && count(&text, [liveness, "result=\"successful\""]) > 0.0).then_some(text)
     });
     let failed = count(&text, [readiness, "result=\"failed\""]);
     assert!(failed > 0.0 && count(&text, [readiness, "result=\"successful\""]) == 0.0);
-    assert_eq!(sample(&text, "prober_probe_duration_seconds_count", &[&namespace, readiness]), failed);
+    assert_eq!(
+        sample(
+            &text,
+            "prober_probe_duration_seconds_count",
+            &[&namespace, readiness]
+        ),
+        failed
+    );
     ns.delete("probed");
     eventually("its series to go", || {
-        METRICS.iter().all(|path| !page(ns.sandbox, path).contains(&namespace)).then_some(())
+        METRICS
+            .iter()
+            .all(|path| !page(ns.sandbox, path).contains(&namespace))
+            .then_some(())
     });
 }
 
@@ -103,16 +177,43 @@ fn a_pods_start_is_timed_in_phases_that_add_up() {
     ns.run(idle_pod("timed"));
     let text = page(ns.sandbox, "metrics");
     let of = |suffix, phase| {
-        sample(&text, &format!("plimsoll_pod_start_phase_duration_seconds_{suffix}"), &[&format!("phase={phase:?}")])
+        sample(
+            &text,
+            &format!("plimsoll_pod_start_phase_duration_seconds_{suffix}"),
+            &[&format!("phase={phase:?}")],
+        )
     };
-    let (phases, count) = (["volumes", "sandbox", "image", "containers"], of("count", "total"));
-    assert!(count >= 1.0 && phases.iter().all(|phase| of("count", phase) == count && of("sum", phase) > 0.0));
-    assert!((phases.iter().map(|phase| of("sum", phase)).sum::<f64>() - of("sum", "total")).abs() < 1e-6);
-    assert_eq!(sample(&text, "kubelet_pod_start_duration_seconds_count", &[]), count);
-    assert!(sample(&text, "kubelet_runtime_operations_total", &["operation_type=\"run_podsandbox\""]) >= count);
-    for name in
-        ["kubelet_running_pods", "process_resident_memory_bytes", "process_cpu_seconds_total", "process_open_fds"]
-    {
+    let (phases, count) = (
+        ["volumes", "sandbox", "image", "containers"],
+        of("count", "total"),
+    );
+    assert!(
+        count >= 1.0
+            && phases
+                .iter()
+                .all(|phase| of("count", phase) == count && of("sum", phase) > 0.0)
+    );
+    assert!(
+        (phases.iter().map(|phase| of("sum", phase)).sum::<f64>() - of("sum", "total")).abs()
+            < 1e-6
+    );
+    assert_eq!(
+        sample(&text, "kubelet_pod_start_duration_seconds_count", &[]),
+        count
+    );
+    assert!(
+        sample(
+            &text,
+            "kubelet_runtime_operations_total",
+            &["operation_type=\"run_podsandbox\""]
+        ) >= count
+    );
+    for name in [
+        "kubelet_running_pods",
+        "process_resident_memory_bytes",
+        "process_cpu_seconds_total",
+        "process_open_fds",
+    ] {
         assert!(sample(&text, name, &[]) > 0.0, "{name}");
     }
 }
@@ -123,44 +224,74 @@ fn stats_and_metrics_each_take_their_own_permission() {
     for (subresource, expected) in [("stats", (200, 403)), ("metrics", (403, 200))] {
         let caller = Caller::anonymous(ns.sandbox).token(&token_for(&ns, subresource));
         for path in METRICS {
-            assert_eq!((caller.ask("GET /stats/summary").0, caller.ask(&format!("GET /{path}")).0), expected);
+            assert_eq!(
+                (
+                    caller.ask("GET /stats/summary").0,
+                    caller.ask(&format!("GET /{path}")).0
+                ),
+                expected
+            );
         }
     }
     assert_eq!(Caller::anonymous(ns.sandbox).ask("GET /metrics").0, 401);
-    let (status, message) = Caller::administrator(ns.sandbox).ask("GET /stats/summary?only_cpu_and_memory=maybe");
-    assert!(status == 400 && message.contains("only_cpu_and_memory"), "{status} {message}");
+    let (status, message) =
+        Caller::administrator(ns.sandbox).ask("GET /stats/summary?only_cpu_and_memory=maybe");
+    assert!(
+        status == 400 && message.contains("only_cpu_and_memory"),
+        "{status} {message}"
+    );
 }
 
 /// The token of a new service account that may get one subresource of nodes.
 pub fn token_for(ns: &Namespace, subresource: &str) -> String {
     let name = format!("{}-{subresource}", ns.name);
-    let rbac =
-        |kind, fields| object(kind, &name).with(json!({"apiVersion": "rbac.authorization.k8s.io/v1"})).with(fields);
-    let rule = json!({"apiGroups": [""], "resources": [format!("nodes/{subresource}")], "verbs": ["get"]});
+    let rbac = |kind, fields| {
+        object(kind, &name)
+            .with(json!({"apiVersion": "rbac.authorization.k8s.io/v1"}))
+            .with(fields)
+    };
+    let rule =
+        json!({"apiGroups": [""], "resources": [format!("nodes/{subresource}")], "verbs": ["get"]});
     let subject = json!({"kind": "ServiceAccount", "namespace": ns.name, "name": subresource});
     ns.create([
         object("ServiceAccount", subresource),
         rbac("ClusterRole", json!({"rules": [rule]})),
-        rbac("ClusterRoleBinding", json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]})),
+        rbac(
+            "ClusterRoleBinding",
+            json!({"roleRef": {"kind": "ClusterRole", "name": name}, "subjects": [subject]}),
+        ),
     ]);
     ns.wait_for_node_access(subresource, subresource);
     ns.kubectl(&["create", "token", subresource])
 }
 
-/// The only way to learn of a process's open files is its folders in `/proc`, and inotify tells of each look at them.
+/// The only way to learn of a process's open files is its folders in `/proc`, and inotify tells of
+/// each look at them.
 #[test]
 fn no_page_looks_at_a_pods_open_files() {
     let ns = Namespace::shared();
     let opens: String = (20..220).map(|fd| format!("exec {fd}</bin/sh; ")).collect();
-    let created = ns.run(pod("opener", &then_idle(&format!("{opens} touch /tmp/done"))));
+    let created = ns.run(pod(
+        "opener",
+        &then_idle(&format!("{opens} touch /tmp/done")),
+    ));
     ns.until("opener", "test -e /tmp/done");
     let tasks = ns.sandbox.sh("ctr -n k8s.io tasks list");
-    let task = tasks.lines().find(|line| line.starts_with(created.container_id("main"))).unwrap();
+    let task = tasks
+        .lines()
+        .find(|line| line.starts_with(created.container_id("main")))
+        .unwrap();
     let process = format!("/proc/{}", task.split_whitespace().nth(1).unwrap());
 
     let mut looks = Inotify::init().unwrap();
     for folder in ["fd", "fdinfo", "map_files", "task"] {
-        looks.watches().add(ns.sandbox.path(&format!("{process}/{folder}")), WatchMask::OPEN).unwrap();
+        looks
+            .watches()
+            .add(
+                ns.sandbox.path(&format!("{process}/{folder}")),
+                WatchMask::OPEN,
+            )
+            .unwrap();
     }
     let mut count = || looks.read_events(&mut [0; 4096]).map_or(0, Iterator::count);
     summary(&ns, "opener", "");

@@ -25,7 +25,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  sudo plimsoll token --control-plane --ttl 10m")]
     Token(TokenArgs),
     /// Join this machine to a cluster, and run its node
-    #[command(after_help = "Example:\n  sudo plimsoll join 192.0.2.1 --token TOKEN --ca-hash sha256:HASH")]
+    #[command(
+        after_help = "Example:\n  sudo plimsoll join 192.0.2.1 --token TOKEN --ca-hash sha256:HASH"
+    )]
     Join(JoinArgs),
     /// End this machine's node and its pods, and remove what it made
     #[command(after_help = "Example:\n  sudo plimsoll down --purge")]
@@ -37,7 +39,10 @@ pub enum Command {
     #[command(after_help = "Examples:\n  sudo plimsoll certs\n  sudo plimsoll certs rotate --ca")]
     Certs(CertsArgs),
     /// Save the cluster to a file, or make a new first node from one
-    #[command(subcommand, after_help = "Example:\n  sudo plimsoll snapshot save /backup/cluster.tar")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  sudo plimsoll snapshot save /backup/cluster.tar"
+    )]
     Snapshot(SnapshotArgs),
 }
 
@@ -54,7 +59,8 @@ pub struct Identity {
     /// The Node's name [default: the host's]
     #[arg(long, value_name = "NAME", value_parser = node_name)]
     pub node_name: Option<String>,
-    /// Its IPv4 address, and in a dual-stack cluster then its IPv6 address [default: the one that routes choose]
+    /// Its IPv4 address, and in a dual-stack cluster then its IPv6 address [default: the one that
+    /// routes choose]
     #[arg(long, value_name = "IP", value_delimiter = ',')]
     pub node_ip: Vec<IpAddr>,
 }
@@ -90,7 +96,8 @@ pub struct UpArgs {
     /// The range of Services, likewise [default: 10.96.0.0/16]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub service_cidr: Vec<IpNet>,
-    /// What becomes of a pod that breaks Pod Security's baseline, unless its namespace's label says [default: enforce]
+    /// What becomes of a pod that breaks Pod Security's baseline, unless its namespace's label says
+    /// [default: enforce]
     #[arg(long, value_name = "MODE")]
     pub pod_security: Option<PodSecurity>,
     /// One more name or address for the API server's certificate. They are kept for later starts
@@ -138,7 +145,8 @@ pub struct TokenArgs {
 
 #[derive(Args)]
 pub struct DownArgs {
-    /// Also delete the data folder, the pods' volumes and the logs. It asks before it deletes persistent volumes
+    /// Also delete the data folder, the pods' volumes and the logs. It asks before it deletes
+    /// persistent volumes
     #[arg(long)]
     pub purge: bool,
     /// Ask nothing, and go on even if this node can't be taken out of etcd
@@ -174,7 +182,8 @@ pub struct CertsArgs {
 pub enum CertsVerb {
     /// Replace the authorities or a key, one node at a time. If it is interrupted, run it again
     #[command(
-        after_help = "Examples:\n  sudo plimsoll certs rotate --ca --until trust\n  sudo plimsoll certs rotate --secrets-key"
+        after_help = "Examples:\n  sudo plimsoll certs rotate --ca --until trust\n  sudo plimsoll \
+                      certs rotate --secrets-key"
     )]
     Rotate {
         #[command(flatten)]
@@ -186,7 +195,8 @@ pub enum CertsVerb {
         #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = span)]
         timeout: Duration,
     },
-    /// Stop accepting service accounts' tokens from former keys now, or list what may still hold one
+    /// Stop accepting service accounts' tokens from former keys now, or list what may still hold
+    /// one
     #[command(after_help = "Example:\n  sudo plimsoll certs retire")]
     Retire {
         /// Go on even if pods, Secrets or nodes may hold such a token. The Secrets get new ones
@@ -207,8 +217,8 @@ pub struct RotatedKey {
     /// Replace the key that encrypts Secrets in etcd, and rewrite them all
     #[arg(long)]
     pub secrets_key: bool,
-    /// Replace the key that signs service accounts' tokens. The former key's tokens work until `certs retire`, or until
-    /// no pod or Secret may hold one
+    /// Replace the key that signs service accounts' tokens. The former key's tokens work until
+    /// `certs retire`, or until no pod or Secret may hold one
     #[arg(long)]
     pub service_account_key: bool,
 }
@@ -234,7 +244,8 @@ pub enum SnapshotArgs {
 }
 
 pub fn cert_lifetime(text: &str) -> Result<Duration, String> {
-    let lifetime = Some(span(text)?).filter(|lifetime| (Duration::from_secs(60)..=YEAR * 5).contains(lifetime));
+    let lifetime = Some(span(text)?)
+        .filter(|lifetime| (Duration::from_secs(60)..=YEAR * 5).contains(lifetime));
     lifetime.ok_or_else(|| format!("{text} isn't from 60s to 43800h"))
 }
 
@@ -242,14 +253,18 @@ pub fn cert_lifetime(text: &str) -> Result<Duration, String> {
 pub fn check_lifetime(lifetime: Duration, upstream: &[Part]) -> Result<()> {
     ensure!(
         upstream.is_empty() || lifetime >= Duration::from_secs(20 * 60),
-        "with --upstream, --cert-lifetime must be 20m or more: upstream's programs would keep an expired certificate"
+        "with --upstream, --cert-lifetime must be 20m or more: upstream's programs would keep an \
+         expired certificate"
     );
     Ok(())
 }
 
 fn tls_name(text: &str) -> Result<String, String> {
     let is_name = || text.len() <= 253 && text.split('.').all(|label| node_name(label).is_ok());
-    let name =
-        text.parse::<IpAddr>().map(|address| address.to_string()).ok().or_else(|| is_name().then(|| text.into()));
+    let name = text
+        .parse::<IpAddr>()
+        .map(|address| address.to_string())
+        .ok()
+        .or_else(|| is_name().then(|| text.into()));
     name.ok_or_else(|| "it is neither an address nor a DNS name in lower case".into())
 }

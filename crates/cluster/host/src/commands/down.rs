@@ -1,4 +1,5 @@
-//! `plimsoll down`: leaving etcd, ending the pods, and removing what the node made. It can be repeated.
+//! `plimsoll down`: leaving etcd, ending the pods, and removing what the node made. It can be
+//! repeated.
 
 use std::fs;
 use std::path::Path;
@@ -34,34 +35,64 @@ const CONTAINER_GRACE: i64 = 10;
 pub async fn run(args: DownArgs) -> Result<()> {
     need_root()?;
     let layout = args.folder.layout()?;
-    ensure!(Folder::is_ours(&layout), "{} holds no lasting node: see --data-dir", layout.root().display());
-    let purge = |folder: Folder| folder.remove(|kept| traces::empty(layout.root(), kept, &["etcd", "containerd"]));
+    ensure!(
+        Folder::is_ours(&layout),
+        "{} holds no lasting node: see --data-dir",
+        layout.root().display()
+    );
+    let purge = |folder: Folder| {
+        folder.remove(|kept| traces::empty(layout.root(), kept, &["etcd", "containerd"]))
+    };
     let Some(settings) = folder::settings(&layout)? else {
         // A first start or a purge was cut short.
-        return if args.purge { purge(Folder::lock(&layout)?) } else { Ok(()) };
+        return if args.purge {
+            purge(Folder::lock(&layout)?)
+        } else {
+            Ok(())
+        };
     };
-    // A folder that never ran, or isn't the last that did, has no claim to the machine's pods, or to its etcd member.
+    // A folder that never ran, or isn't the last that did, has no claim to the machine's pods, or
+    // to its etcd member.
     let (is_owner, is_idle) = (traces::is_owner(&layout), traces::owner().is_none());
     let programs = [&tools::ON_PATH[..], &["containerd", tools::CNI]].concat();
     let cluster = up::describe(layout.clone(), settings, Tools::find(&programs, &[])?)?;
-    // The machine may have gone over to another cluster since, whose pods use the same folders and cgroups.
+    // The machine may have gone over to another cluster since, whose pods use the same folders and
+    // cgroups.
     ensure!(
-        args.force || !is_owner || Connection::open(layout.root()).is_some() || !traces::is_agent_running(),
-        "nothing was changed, since another node agent runs here, whose pods would be ended too: stop it (see --force)"
+        args.force
+            || !is_owner
+            || Connection::open(layout.root()).is_some()
+            || !traces::is_agent_running(),
+        "nothing was changed, since another node agent runs here, whose pods would be ended too: \
+         stop it (see --force)"
     );
-    let confirmed = if args.purge && is_owner { volumes::at_stake(&cluster).await? } else { Default::default() };
+    let confirmed = if args.purge && is_owner {
+        volumes::at_stake(&cluster).await?
+    } else {
+        Default::default()
+    };
     volumes::confirm(&confirmed, args.force).context("nothing was changed")?;
-    let has_left = match if is_owner || is_idle { leave(&cluster).await } else { Ok(false) } {
+    let has_left = match if is_owner || is_idle {
+        leave(&cluster).await
+    } else {
+        Ok(false)
+    } {
         Err(error) if args.force => {
-            say(format!("Going on, though it may still be a member of etcd: {error:#}"));
+            say(format!(
+                "Going on, though it may still be a member of etcd: {error:#}"
+            ));
             false
         }
-        outcome => outcome.context("nothing was changed, since it can't be taken out of etcd (see --force)")?,
+        outcome => outcome
+            .context("nothing was changed, since it can't be taken out of etcd (see --force)")?,
     };
     Connection::open(layout.root()).map(|host| host.ask::<()>(&Request::Stop, None));
     let folder = try_for(PATIENCE, || async { Folder::lock(&layout) }).await?;
     if has_left {
-        folder.save(&Settings { left: true, ..cluster.node.clone() })?;
+        folder.save(&Settings {
+            left: true,
+            ..cluster.node.clone()
+        })?;
     }
     if is_owner {
         end_pods(&cluster).await?;
@@ -69,21 +100,32 @@ pub async fn run(args: DownArgs) -> Result<()> {
     }
     let name = &cluster.node.name;
     if !args.purge {
-        let next =
-            if has_left || cluster.node.left { "`plimsoll join` adds it anew" } else { "`plimsoll up` brings it back" };
-        say(format!("{name} is down. Its data is still in {}, and {next}.", layout.root().display()));
+        let next = if has_left || cluster.node.left {
+            "`plimsoll join` adds it anew"
+        } else {
+            "`plimsoll up` brings it back"
+        };
+        say(format!(
+            "{name} is down. Its data is still in {}, and {next}.",
+            layout.root().display()
+        ));
         return Ok(());
     }
     if is_owner {
         // The node ran on while the question was open.
         let mut newer = volumes::on_disk()?;
         newer.retain(|path, _| !confirmed.contains_key(path));
-        volumes::confirm(&newer, args.force).with_context(|| format!("{name} is down, but its data is kept"))?;
+        volumes::confirm(&newer, args.force)
+            .with_context(|| format!("{name} is down, but its data is kept"))?;
         traces::purge()?;
     }
     purge(folder)?;
-    let hint = (!cluster.is_control_plane()).then(|| format!(" Now run `kubectl delete node {name}`."));
-    say(format!("{name} is down, and its data is deleted.{}", hint.unwrap_or_default()));
+    let hint =
+        (!cluster.is_control_plane()).then(|| format!(" Now run `kubectl delete node {name}`."));
+    say(format!(
+        "{name} is down, and its data is deleted.{}",
+        hint.unwrap_or_default()
+    ));
     Ok(())
 }
 
@@ -115,10 +157,17 @@ async fn leave(cluster: &Cluster) -> Result<bool> {
         _ => Ok(()),
     };
     let delete = || async {
-        Ok(futures::future::select_ok(others.iter().map(|&server| Box::pin(delete_at(server)))).await.map(drop)?)
+        Ok(
+            futures::future::select_ok(others.iter().map(|&server| Box::pin(delete_at(server))))
+                .await
+                .map(drop)?,
+        )
     };
     if let Err(error) = try_for(PATIENCE, delete).await {
-        say(format!("Run `kubectl delete node {}`, which failed here: {error:#}", cluster.node.name));
+        say(format!(
+            "Run `kubectl delete node {}`, which failed here: {error:#}",
+            cluster.node.name
+        ));
     }
     Ok(true)
 }
@@ -131,23 +180,51 @@ async fn end_pods(cluster: &Cluster) -> Result<()> {
     fs::create_dir_all(LASTING_LOGS)?;
     parts::configure(cluster)?;
     let supervisor = Supervisor::new(&cluster.layout, &[Part::Containerd], Part::default_program);
-    supervisor.start(Part::Containerd, Part::Containerd.launch(cluster, Program::Upstream)?).await?;
+    supervisor
+        .start(
+            Part::Containerd,
+            Part::Containerd.launch(cluster, Program::Upstream)?,
+        )
+        .await?;
     let runtime = Runtime::new(&cluster.containerd_socket());
     let end_all = || async {
-        let containers =
-            runtime.runtime().list_containers(ListContainersRequest::default()).await?.into_inner().containers;
-        let stop =
-            async |id| runtime.runtime().stop_container(StopContainerRequest { id, timeout: CONTAINER_GRACE }).await;
+        let containers = runtime
+            .runtime()
+            .list_containers(ListContainersRequest::default())
+            .await?
+            .into_inner()
+            .containers;
+        let stop = async |id| {
+            runtime
+                .runtime()
+                .stop_container(StopContainerRequest {
+                    id,
+                    timeout: CONTAINER_GRACE,
+                })
+                .await
+        };
         // One that fails here is killed with its pod.
         join_all(containers.into_iter().map(|container| stop(container.id))).await;
-        let pods = runtime.runtime().list_pod_sandbox(ListPodSandboxRequest::default()).await?.into_inner().items;
+        let pods = runtime
+            .runtime()
+            .list_pod_sandbox(ListPodSandboxRequest::default())
+            .await?
+            .into_inner()
+            .items;
         let remove = async |id: String| {
             runtime.runtime().stop_pod_sandbox(Id::of(&id)).await?;
             runtime.runtime().remove_pod_sandbox(Id::of(id)).await
         };
-        Ok(try_join_all(pods.into_iter().map(|pod| remove(pod.id))).await.map(drop)?)
+        Ok(try_join_all(pods.into_iter().map(|pod| remove(pod.id)))
+            .await
+            .map(drop)?)
     };
     let ended = try_for(PATIENCE, end_all).await;
     supervisor.stop(Part::Containerd, GRACE).await?;
-    ended.with_context(|| format!("cannot end the pods (see {})", cluster.layout.log(Part::Containerd).display()))
+    ended.with_context(|| {
+        format!(
+            "cannot end the pods (see {})",
+            cluster.layout.log(Part::Containerd).display()
+        )
+    })
 }

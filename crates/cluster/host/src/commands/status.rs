@@ -82,19 +82,38 @@ pub async fn run(args: ShowArgs) -> Result<()> {
     };
     if let Some(host) = running {
         status.state = if host.ready { "ready" } else { "starting" };
-        (status.api_server, status.parts, status.restarts) = (host.api_server, host.parts, host.restarts);
-        let (members, database, keys, from_api) =
-            tokio::join!(members(&cluster), database(&cluster, host.etcd_reserve), keys(&cluster), from_api(&cluster));
-        let mut note =
-            |what: &str, error: anyhow::Error| status.problems.push(format!("{what} are unknown: {error:#}"));
-        status.members = members.map_err(|error| note("The etcd members", error)).unwrap_or_default();
-        status.database = database.map_err(|error| note("etcd's size and quota", error)).unwrap_or_default();
-        status.warnings.extend(status.database.as_ref().and_then(Database::warning));
+        (status.api_server, status.parts, status.restarts) =
+            (host.api_server, host.parts, host.restarts);
+        let (members, database, keys, from_api) = tokio::join!(
+            members(&cluster),
+            database(&cluster, host.etcd_reserve),
+            keys(&cluster),
+            from_api(&cluster)
+        );
+        let mut note = |what: &str, error: anyhow::Error| {
+            status
+                .problems
+                .push(format!("{what} are unknown: {error:#}"))
+        };
+        status.members = members
+            .map_err(|error| note("The etcd members", error))
+            .unwrap_or_default();
+        status.database = database
+            .map_err(|error| note("etcd's size and quota", error))
+            .unwrap_or_default();
         status
             .warnings
-            .extend(host.key_trouble.map(|cause| format!("This node's work on the keys is held up: {cause}")));
-        status.keys = keys.map_err(|error| note("The keys", error)).unwrap_or_default();
-        (status.leaders, status.rotation) = from_api.map_err(|error| note("The leaders", error)).unwrap_or_default();
+            .extend(status.database.as_ref().and_then(Database::warning));
+        status.warnings.extend(
+            host.key_trouble
+                .map(|cause| format!("This node's work on the keys is held up: {cause}")),
+        );
+        status.keys = keys
+            .map_err(|error| note("The keys", error))
+            .unwrap_or_default();
+        (status.leaders, status.rotation) = from_api
+            .map_err(|error| note("The leaders", error))
+            .unwrap_or_default();
     }
     let text = match args.output {
         Format::Json => serde_json::to_string_pretty(&status)? + "\n",
@@ -107,43 +126,65 @@ pub async fn run(args: ShowArgs) -> Result<()> {
 
 /// A worker has no key to etcd.
 async fn members(cluster: &Cluster) -> Result<Vec<Member>> {
-    if cluster.is_control_plane() { Etcd::local(&cluster.layout).await?.survey().await } else { Ok(vec![]) }
+    if cluster.is_control_plane() {
+        Etcd::local(&cluster.layout).await?.survey().await
+    } else {
+        Ok(vec![])
+    }
 }
 
 async fn database(cluster: &Cluster, reserve: Option<Reserve>) -> Result<Option<Database>> {
     if !cluster.is_control_plane() {
         return Ok(None);
     }
-    Database::read(&Etcd::local(&cluster.layout).await?, reserve).await.map(Some)
+    Database::read(&Etcd::local(&cluster.layout).await?, reserve)
+        .await
+        .map(Some)
 }
 
 async fn keys(cluster: &Cluster) -> Result<Option<Summary>> {
     if !cluster.is_lasting() || !cluster.is_control_plane() {
         return Ok(None);
     }
-    Ok(Some(State::load(&Etcd::local(&cluster.layout).await?).await?.summary()))
+    Ok(Some(
+        State::load(&Etcd::local(&cluster.layout).await?)
+            .await?
+            .summary(),
+    ))
 }
 
 async fn from_api(cluster: &Cluster) -> Result<(Vec<Leader>, Option<String>)> {
-    let client = credentials::client_within(&cluster.layout, "node", Duration::from_secs(5)).await?;
+    let client =
+        credentials::client_within(&cluster.layout, "node", Duration::from_secs(5)).await?;
     let mut leaders = Vec::new();
     for lease in LEASES {
         let found = client
-            .get_opt::<Value>(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}"))
+            .get_opt::<Value>(&format!(
+                "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}"
+            ))
             .await?;
         leaders.extend(found.map(|found| {
             Leader {
                 lease,
-                holder: text(&found["spec"]["holderIdentity"]).split('_').next().unwrap_or_default().into(),
+                holder: text(&found["spec"]["holderIdentity"])
+                    .split('_')
+                    .next()
+                    .unwrap_or_default()
+                    .into(),
                 since: text(&found["spec"]["acquireTime"])
                     .parse()
                     .map_or(String::new(), |at: jiff::Timestamp| format!("{at:.0}")),
-                transitions: found["spec"]["leaseTransitions"].as_u64().unwrap_or_default(),
+                transitions: found["spec"]["leaseTransitions"]
+                    .as_u64()
+                    .unwrap_or_default(),
             }
         }));
     }
     let rotation = Shared::get(&cluster.layout, &client).await?.rotation;
-    Ok((leaders, rotation.unfinished.then(|| rotation.stage().to_string())))
+    Ok((
+        leaders,
+        rotation.unfinished.then(|| rotation.stage().to_string()),
+    ))
 }
 
 fn describe(status: &Status) -> String {
@@ -156,14 +197,35 @@ fn describe(status: &Status) -> String {
         status.state
     );
     if let Some(server) = status.api_server {
-        head += &format!("Of the API servers at {}, it uses {server}.\n", joined(&status.control_planes, ", "));
+        head += &format!(
+            "Of the API servers at {}, it uses {server}.\n",
+            joined(&status.control_planes, ", ")
+        );
     }
     head.extend(
-        status.rotation.iter().map(|stage| format!("The authority's rotation is unfinished, at the stage {stage}.\n")),
+        status.rotation.iter().map(|stage| {
+            format!("The authority's rotation is unfinished, at the stage {stage}.\n")
+        }),
     );
-    head.extend(status.keys.iter().flat_map(Summary::lines).map(|line| line + "\n"));
-    head.extend(status.database.iter().map(|database| database.summary() + "\n"));
-    head.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}\n")));
+    head.extend(
+        status
+            .keys
+            .iter()
+            .flat_map(Summary::lines)
+            .map(|line| line + "\n"),
+    );
+    head.extend(
+        status
+            .database
+            .iter()
+            .map(|database| database.summary() + "\n"),
+    );
+    head.extend(
+        status
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}\n")),
+    );
     head.extend(status.problems.iter().map(|problem| format!("{problem}\n")));
     let parts = status.parts.iter().map(|(name, it)| {
         [
@@ -181,13 +243,25 @@ fn describe(status: &Status) -> String {
         } else {
             "follower"
         };
-        [it.name.clone(), it.address.to_string(), role.into(), if it.healthy { "healthy" } else { "unhealthy" }.into()]
+        [
+            it.name.clone(),
+            it.address.to_string(),
+            role.into(),
+            if it.healthy { "healthy" } else { "unhealthy" }.into(),
+        ]
     });
-    let leaders = status
-        .leaders
+    let leaders = status.leaders.iter().map(|it| {
+        [
+            it.lease.into(),
+            it.holder.clone(),
+            it.since.clone(),
+            it.transitions.to_string(),
+        ]
+    });
+    let restarts = status
+        .restarts
         .iter()
-        .map(|it| [it.lease.into(), it.holder.clone(), it.since.clone(), it.transitions.to_string()]);
-    let restarts = status.restarts.iter().map(|it| [it.time.to_string(), it.part.clone(), it.reason.clone()]);
+        .map(|it| [it.time.to_string(), it.part.clone(), it.reason.clone()]);
     let tables = [
         table(["PART", "STATE", "PROGRAM", "PID"], parts),
         table(["ETCD MEMBER", "ADDRESS", "ROLE", "HEALTH"], members),
@@ -199,7 +273,10 @@ fn describe(status: &Status) -> String {
         false => table(["RESTARTED", "PART", "REASON"], restarts),
     };
     joined(
-        [head].into_iter().chain(tables.into_iter().filter(|table| table.lines().count() > 1)).chain([restarts]),
+        [head]
+            .into_iter()
+            .chain(tables.into_iter().filter(|table| table.lines().count() > 1))
+            .chain([restarts]),
         "\n",
     )
 }

@@ -1,7 +1,7 @@
 //! The three authorities and all the files that control-plane nodes share.
 //!
-//! `NAME.crt` holds the certificates that are trusted, which are two during a rotation. `NAME.key` holds the one that
-//! signs, behind its key, so that one rename changes both.
+//! `NAME.crt` holds the certificates that are trusted, which are two during a rotation. `NAME.key`
+//! holds the one that signs, behind its key, so that one rename changes both.
 
 use std::collections::BTreeMap;
 use std::fs::DirBuilder;
@@ -34,7 +34,10 @@ impl Secrets {
         let mut files = BTreeMap::new();
         for name in ALL {
             let authority = Authority::generate(&format!("plimsoll-{name}@{}", now()), YEAR * 10)?;
-            files.insert(format!("{name}.key"), authority.key() + authority.certificate());
+            files.insert(
+                format!("{name}.key"),
+                authority.key() + authority.certificate(),
+            );
             files.insert(format!("{name}.crt"), authority.certificate().into());
         }
         Ok(Self(files))
@@ -42,10 +45,18 @@ impl Secrets {
 
     pub fn of_new_cluster() -> Result<Self> {
         let (mut all, key) = (Self::new_authorities()?, SigningKey::generate()?);
-        all.0.extend(TOKEN_KEYS.map(String::from).into_iter().zip([key.private.clone(), key.public.clone()]));
+        all.0.extend(
+            TOKEN_KEYS
+                .map(String::from)
+                .into_iter()
+                .zip([key.private.clone(), key.public.clone()]),
+        );
         let mut keys = Ring::with_signer(key);
         keys.uses.secrets = Use::only(&keys.generate(Kind::Secrets)?);
-        all.0.insert(ring::FILE.into(), serde_json::to_string_pretty(&keys)? + "\n");
+        all.0.insert(
+            ring::FILE.into(),
+            serde_json::to_string_pretty(&keys)? + "\n",
+        );
         Ok(all)
     }
 
@@ -60,7 +71,11 @@ impl Secrets {
     }
 
     fn read_these(layout: &Layout, names: impl Iterator<Item = String>) -> Result<Self> {
-        Ok(Self(names.map(|name| Ok((name.clone(), read(&layout.pki(&name))?))).collect::<Result<_>>()?))
+        Ok(Self(
+            names
+                .map(|name| Ok((name.clone(), read(&layout.pki(&name))?)))
+                .collect::<Result<_>>()?,
+        ))
     }
 
     pub fn has_ring(&self) -> bool {
@@ -68,7 +83,10 @@ impl Secrets {
     }
 
     pub fn get(&self, name: &str) -> Result<&str> {
-        self.0.get(name).map(String::as_str).with_context(|| format!("{name} is missing"))
+        self.0
+            .get(name)
+            .map(String::as_str)
+            .with_context(|| format!("{name} is missing"))
     }
 
     pub fn are_complete(&self) -> Result<()> {
@@ -77,14 +95,24 @@ impl Secrets {
 
     /// A name that we don't know is passed over, so none can be a path.
     pub fn write(&self, layout: &Layout) -> Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(layout.pki(""))?;
-        let mut names = shared_names().chain([ring::FILE.into()]).chain(tokens::ALL.map(|account| account.file()));
-        names.try_for_each(|name| self.0.get(&name).map_or(Ok(()), |text| layout.write(&layout.pki(&name), text)))
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(layout.pki(""))?;
+        let mut names = shared_names()
+            .chain([ring::FILE.into()])
+            .chain(tokens::ALL.map(|account| account.file()));
+        names.try_for_each(|name| {
+            self.0
+                .get(&name)
+                .map_or(Ok(()), |text| layout.write(&layout.pki(&name), text))
+        })
     }
 }
 
 fn authority_names() -> impl Iterator<Item = String> {
-    ALL.into_iter().flat_map(|name| [format!("{name}.crt"), format!("{name}.key")])
+    ALL.into_iter()
+        .flat_map(|name| [format!("{name}.crt"), format!("{name}.key")])
 }
 
 /// Those that every cluster has.
@@ -95,7 +123,8 @@ fn shared_names() -> impl Iterator<Item = String> {
 pub fn signer(layout: &Layout, name: &str) -> Result<Authority> {
     let path = layout.pki(&format!("{name}.key"));
     let text = read(&path)?;
-    let load = || Ok::<_, plimsoll_pki::Cause>(Authority::from_pem(&Facts::parse(&text)?.pem(), &text)?);
+    let load =
+        || Ok::<_, plimsoll_pki::Cause>(Authority::from_pem(&Facts::parse(&text)?.pem(), &text)?);
     load().map_err(|cause| anyhow!("{path} is damaged: {cause}"))
 }
 

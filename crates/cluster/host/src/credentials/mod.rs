@@ -30,9 +30,14 @@ pub const PEER: &str = "peer";
 /// They hold references rather than copies, so that a renewed certificate reaches its reader.
 pub fn write_kubeconfigs(cluster: &Cluster) -> Result<()> {
     let layout = &cluster.layout;
-    let server = |url: String, trust| json!({"server": url, "certificate-authority": layout.pki(trust)});
-    let write =
-        |name: &str, server, user| layout.write(&layout.kubeconfig(name), &kubeconfig("plimsoll", server, user));
+    let server =
+        |url: String, trust| json!({"server": url, "certificate-authority": layout.pki(trust)});
+    let write = |name: &str, server, user| {
+        layout.write(
+            &layout.kubeconfig(name),
+            &kubeconfig("plimsoll", server, user),
+        )
+    };
     let api = server(cluster.api_url(), "ca.crt");
     let holder = |name: &str| {
         let bundle = layout.pki(&format!("{name}.pem"));
@@ -42,15 +47,25 @@ pub fn write_kubeconfigs(cluster: &Cluster) -> Result<()> {
     let mut bearers = vec![tokens::PROXY, tokens::DNS];
     if cluster.is_control_plane() {
         holders.extend(["admin", "controllers", "scheduler", "metrics"]);
-        write("etcd", server(etcd::client_url(LOOPBACK), "etcd-ca.crt"), holder("apiserver-etcd-client"))?;
+        write(
+            "etcd",
+            server(etcd::client_url(LOOPBACK), "etcd-ca.crt"),
+            holder("apiserver-etcd-client"),
+        )?;
         write(PEER, api.clone(), holder("apiserver-etcd-client"))?;
     } else {
         bearers.push(tokens::RECOVERY);
     }
-    holders.into_iter().try_for_each(|name| write(name, api.clone(), holder(name)))?;
-    bearers
+    holders
         .into_iter()
-        .try_for_each(|it| write(it.identity, api.clone(), json!({"tokenFile": layout.pki(&it.file())})))?;
+        .try_for_each(|name| write(name, api.clone(), holder(name)))?;
+    bearers.into_iter().try_for_each(|it| {
+        write(
+            it.identity,
+            api.clone(),
+            json!({"tokenFile": layout.pki(&it.file())}),
+        )
+    })?;
     write(ANONYMOUS, api, json!({}))
 }
 
@@ -61,17 +76,30 @@ pub async fn client(layout: &Layout, identity: &str) -> Result<Client> {
 pub async fn client_within(layout: &Layout, identity: &str, timeout: Duration) -> Result<Client> {
     Ok(Client::connect(
         Some(layout.kubeconfig(identity).as_ref()),
-        Options { timeout, is_direct: true, ..Options::default() },
+        Options {
+            timeout,
+            is_direct: true,
+            ..Options::default()
+        },
     )
     .await?)
 }
 
 /// A self-contained administrator's kubeconfig, for someone who can't read the cluster's own files.
 pub fn export_admin(layout: &Layout, name: &str, server: &str) -> Result<String> {
-    let request = Request { user: "admin", group: Some("system:masters"), hosts: &[], usage: Usage::Client };
+    let request = Request {
+        user: "admin",
+        group: Some("system:masters"),
+        hosts: &[],
+        usage: Usage::Client,
+    };
     let leaf = authorities::signer(layout, authorities::CLUSTER)?.issue(request, YEAR)?;
     let user = json!({"client-certificate-data": data(&leaf.certificate), "client-key-data": data(&leaf.key)});
-    Ok(kubeconfig(name, trusting(server, &read(&layout.pki("ca.crt"))?), user))
+    Ok(kubeconfig(
+        name,
+        trusting(server, &read(&layout.pki("ca.crt"))?),
+        user,
+    ))
 }
 
 /// A kubeconfig's entry for a server.

@@ -1,4 +1,5 @@
-//! Renewing a node's certificates: from the authority's key on the control plane, and by request on a worker.
+//! Renewing a node's certificates: from the authority's key on the control plane, and by request on
+//! a worker.
 
 use std::time::Duration;
 
@@ -25,7 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn issue(layout: &Layout, leaf: &Leaf) -> Result<()> {
     let signer = authorities::signer(layout, leaf.authority)?;
-    let issued = leaf.with_request(|request| signer.issue(request, leaf.lifetime.unwrap_or(YEAR)))?;
+    let issued =
+        leaf.with_request(|request| signer.issue(request, leaf.lifetime.unwrap_or(YEAR)))?;
     layout.write(&leaf.path(layout), &issued.bundle())
 }
 
@@ -34,7 +36,9 @@ pub fn issue_due(cluster: &Cluster) -> Result<()> {
     for leaf in leaves::of(cluster) {
         if leaf.due(&cluster.layout, now())? <= now() {
             // With a full disk, one that is still valid will do, and `keep` tries again.
-            let is_valid = leaf.held(&cluster.layout).is_some_and(|held| held.facts.not_after > now());
+            let is_valid = leaf
+                .held(&cluster.layout)
+                .is_some_and(|held| held.facts.not_after > now());
             issue(&cluster.layout, &leaf).or_else(|error| is_valid.then_some(()).ok_or(error))?;
         }
     }
@@ -79,7 +83,8 @@ pub async fn keep(cluster: &Cluster, leaf: Leaf, turn: &tokio::sync::RwLock<()>)
 
 async fn request(cluster: &Cluster, leaf: &Leaf) -> Result<()> {
     let layout = &cluster.layout;
-    let (wanted, key) = leaf.with_request(|request| request.to_signing_request(&cluster.node.uid))?;
+    let (wanted, key) =
+        leaf.with_request(|request| request.to_signing_request(&cluster.node.uid))?;
     let (signer, usage) = if matches!(leaf.usage, Usage::Client) {
         (CLIENT_SIGNER, "client auth")
     } else {
@@ -90,34 +95,45 @@ async fn request(cluster: &Cluster, leaf: &Leaf) -> Result<()> {
         "spec": {"request": BASE64_STANDARD.encode(wanted), "signerName": signer, "usages": ["digital signature", usage]},
     });
     let ask = async |identity| submit(&client(layout, identity).await?, &object).await;
-    // Upstream's signer leaves the UID out, and without that the approver can't tell which Node asks.
+    // Upstream's signer leaves the UID out, and without that the approver can't tell which Node
+    // asks.
     let own = leaves::of(cluster)[0].held(layout);
-    let chain = match own.is_some_and(|held| held.facts.not_after > now() && held.facts.uid.is_some()) {
-        true => match ask("node").await {
-            Err(error) if is_unauthorized(&error) => None,
-            outcome => Some(outcome?),
-        },
-        false => None,
-    };
-    let chain = match chain {
-        Some(chain) => chain,
-        None => ask(tokens::RECOVERY.identity).await.map_err(|error| match is_unauthorized(&error) {
-            true => error.context("this node's Node was deleted: run `plimsoll down --purge`, and join again"),
-            false => error,
-        })?,
-    };
+    let chain =
+        match own.is_some_and(|held| held.facts.not_after > now() && held.facts.uid.is_some()) {
+            true => match ask("node").await {
+                Err(error) if is_unauthorized(&error) => None,
+                outcome => Some(outcome?),
+            },
+            false => None,
+        };
+    let chain =
+        match chain {
+            Some(chain) => chain,
+            None => ask(tokens::RECOVERY.identity)
+                .await
+                .map_err(|error| match is_unauthorized(&error) {
+                    true => error.context(
+                        "this node's Node was deleted: run `plimsoll down --purge`, and join again",
+                    ),
+                    false => error,
+                })?,
+        };
     layout.write(&leaf.path(layout), &format!("{}\n{key}", chain.trim_end()))
 }
 
 fn is_unauthorized(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<plimsoll_api::Error>().is_some_and(|error| error.code() == Some(401))
+    error
+        .downcast_ref::<plimsoll_api::Error>()
+        .is_some_and(|error| error.code() == Some(401))
 }
 
 async fn submit(client: &Client, object: &Value) -> Result<String> {
     // While no API server answers, nothing is left behind, so this goes on at a brisk pace.
     let created: Value = loop {
         match client.post(REQUESTS, object).await {
-            Err(error @ plimsoll_api::Error::Unreachable(_)) => tracing::warn!("cannot ask for a certificate: {error}"),
+            Err(error @ plimsoll_api::Error::Unreachable(_)) => {
+                tracing::warn!("cannot ask for a certificate: {error}")
+            }
             answer => break answer?,
         }
         sleep(Duration::from_secs(1)).await;
@@ -131,7 +147,8 @@ async fn submit(client: &Client, object: &Value) -> Result<String> {
                 Err(error) if error.code().is_none_or(|code| code >= 429) => continue,
                 answer => answer?,
             };
-            let has_ended = |condition: &&Value| matches!(text(&condition["type"]), "Denied" | "Failed");
+            let has_ended =
+                |condition: &&Value| matches!(text(&condition["type"]), "Denied" | "Failed");
             if let Some(condition) = items(&found["status"]["conditions"]).iter().find(has_ended) {
                 bail!("the request was refused: {}", text(&condition["message"]));
             } else if let Some(chain) = found["status"]["certificate"].as_str() {
@@ -139,5 +156,7 @@ async fn submit(client: &Client, object: &Value) -> Result<String> {
             }
         }
     };
-    timeout(PATIENCE, issued).await.with_context(|| format!("no one signed the CertificateSigningRequest {name}"))?
+    timeout(PATIENCE, issued)
+        .await
+        .with_context(|| format!("no one signed the CertificateSigningRequest {name}"))?
 }

@@ -1,6 +1,7 @@
 //! Service accounts' tokens, for what can't use a short-lived certificate.
 //!
-//! kube-proxy and CoreDNS would keep an expired one for minutes, and a worker's way back must outlast any.
+//! kube-proxy and CoreDNS would keep an expired one for minutes, and a worker's way back must
+//! outlast any.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -27,10 +28,19 @@ pub struct Account {
     name: &'static str,
 }
 
-pub const PROXY: Account = Account { identity: "proxy", name: "kube-proxy" };
-pub const DNS: Account = Account { identity: "dns", name: "coredns" };
+pub const PROXY: Account = Account {
+    identity: "proxy",
+    name: "kube-proxy",
+};
+pub const DNS: Account = Account {
+    identity: "dns",
+    name: "coredns",
+};
 /// It may only create and read signing requests.
-pub const RECOVERY: Account = Account { identity: "recovery", name: "plimsoll-recovery" };
+pub const RECOVERY: Account = Account {
+    identity: "recovery",
+    name: "plimsoll-recovery",
+};
 pub const ALL: [Account; 3] = [PROXY, DNS, RECOVERY];
 
 impl Account {
@@ -42,13 +52,22 @@ impl Account {
         format!("system:serviceaccount:kube-system:{}", self.name)
     }
 
-    /// A token that is bound to a Node, by name and UID, names it to the API server and ends with it.
+    /// A token that is bound to a Node, by name and UID, names it to the API server and ends with
+    /// it.
     pub async fn token(self, client: &Client, node: Option<(&str, &str)>) -> Result<String> {
         ensure(client, ACCOUNTS, &json!({"metadata": {"name": self.name}})).await?;
-        let bound = node.map(|(name, uid)| json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}));
-        let request = json!({"spec": {"expirationSeconds": (YEAR * 100).as_secs(), "boundObjectRef": bound}});
-        let issued: Value = client.post(&format!("{ACCOUNTS}/{}/token", self.name), &request).await?;
-        Ok(issued["status"]["token"].as_str().context("the API server gave no token")?.into())
+        let bound = node.map(
+            |(name, uid)| json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}),
+        );
+        let request =
+            json!({"spec": {"expirationSeconds": (YEAR * 100).as_secs(), "boundObjectRef": bound}});
+        let issued: Value = client
+            .post(&format!("{ACCOUNTS}/{}/token", self.name), &request)
+            .await?;
+        Ok(issued["status"]["token"]
+            .as_str()
+            .context("the API server gave no token")?
+            .into())
     }
 }
 
@@ -56,27 +75,41 @@ impl Account {
 pub async fn for_worker(admin: &Client, name: &str, uid: &str) -> Result<Secrets> {
     let mut files = Secrets::default();
     for account in ALL {
-        files.0.insert(account.file(), account.token(admin, Some((name, uid))).await?);
+        files.0.insert(
+            account.file(),
+            account.token(admin, Some((name, uid))).await?,
+        );
     }
     Ok(files)
 }
 
-/// Replaces this node's tokens. Their readers look at the files once a minute, and when they are refused.
+/// Replaces this node's tokens. Their readers look at the files once a minute, and when they are
+/// refused.
 pub async fn renew(cluster: &Cluster, servers: &[IpAddr]) -> Result<()> {
     let layout = &cluster.layout;
     if cluster.is_control_plane() {
         let admin = client(layout, "admin").await?;
         for account in [PROXY, DNS] {
-            layout.write(&layout.pki(&account.file()), &account.token(&admin, None).await?)?;
+            layout.write(
+                &layout.pki(&account.file()),
+                &account.token(&admin, None).await?,
+            )?;
         }
         return Ok(());
     }
     let node = client_within(layout, "node", Duration::from_secs(10)).await?;
     let mut failure = anyhow!("no control-plane node is known");
     for &server in servers {
-        match node.at(&url(server, JOIN_PORT)).await?.post::<Secrets>(PATH, &json!({})).await {
+        match node
+            .at(&url(server, JOIN_PORT))
+            .await?
+            .post::<Secrets>(PATH, &json!({}))
+            .await
+        {
             Ok(files) => {
-                return ALL.iter().try_for_each(|it| layout.write(&layout.pki(&it.file()), files.get(&it.file())?));
+                return ALL.iter().try_for_each(|it| {
+                    layout.write(&layout.pki(&it.file()), files.get(&it.file())?)
+                });
             }
             Err(error) => failure = anyhow!("cannot get new tokens from {server}: {error}"),
         }
@@ -86,7 +119,10 @@ pub async fn renew(cluster: &Cluster, servers: &[IpAddr]) -> Result<()> {
 
 pub async fn confirm(client: &Client, node: &str, key: &str) -> Result<()> {
     let marks = json!({"metadata": {"annotations": {CONFIRMED: key}}});
-    Ok(client.patch::<Value>(&node_path(node), Patch::Merge, &marks).await.map(drop)?)
+    Ok(client
+        .patch::<Value>(&node_path(node), Patch::Merge, &marks)
+        .await
+        .map(drop)?)
 }
 
 /// From a Node's metadata.

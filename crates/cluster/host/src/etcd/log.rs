@@ -1,8 +1,10 @@
-//! Making a member forget the old part of its write-ahead log, which neither compaction nor defragmentation touches.
+//! Making a member forget the old part of its write-ahead log, which neither compaction nor
+//! defragmentation touches.
 //!
-//! etcd has no command for that. It starts a new file of the log when the last has 64 MB, and with `--max-wals=1` it
-//! deletes the older files after its next snapshot, which it takes every 10,000 entries. So we fill the log with
-//! deletions of a key that doesn't exist. They reach every member's log, and change nothing in the database.
+//! etcd has no command for that. It starts a new file of the log when the last has 64 MB, and with
+//! `--max-wals=1` it deletes the older files after its next snapshot, which it takes every 10,000
+//! entries. So we fill the log with deletions of a key that doesn't exist. They reach every
+//! member's log, and change nothing in the database.
 
 use std::time::Duration;
 
@@ -29,8 +31,8 @@ enum Need {
     Nothing,
 }
 
-/// What is missing before no file holds an entry up to `last`. `files` has the index of each file's first entry, and
-/// `snapshots` that of each snapshot's last.
+/// What is missing before no file holds an entry up to `last`. `files` has the index of each file's
+/// first entry, and `snapshots` that of each snapshot's last.
 fn need(last: u64, files: &[u64], snapshots: &[u64]) -> Need {
     match files.iter().filter(|&&first| first > last).min() {
         None => Need::NewFile,
@@ -44,11 +46,17 @@ fn need(last: u64, files: &[u64], snapshots: &[u64]) -> Need {
 fn indexes(data: &str, extension: &str) -> Result<Vec<u64>> {
     let folder = format!("{data}/member/{extension}");
     let index = |name: &str| {
-        let (_, index) = name.strip_suffix(extension)?.strip_suffix('.')?.split_once('-')?;
+        let (_, index) = name
+            .strip_suffix(extension)?
+            .strip_suffix('.')?
+            .split_once('-')?;
         u64::from_str_radix(index, 16).ok()
     };
     let files = std::fs::read_dir(&folder).with_context(|| format!("cannot read {folder}"))?;
-    Ok(files.flatten().filter_map(|file| index(file.file_name().to_str()?)).collect())
+    Ok(files
+        .flatten()
+        .filter_map(|file| index(file.file_name().to_str()?))
+        .collect())
 }
 
 impl Etcd {
@@ -66,12 +74,19 @@ impl Etcd {
         loop {
             match need(last, &indexes(data, "wal")?, &indexes(data, "snap")?) {
                 Need::NewFile => self.delete(&long_key).await?,
-                Need::Snapshot => drop(try_join_all((0..SHORT_ENTRIES_AT_ONCE).map(|_| self.delete(PADDING))).await?),
-                Need::Deletion if released.get_or_insert_with(Instant::now).elapsed() < DELETION_PATIENCE => {
+                Need::Snapshot => drop(
+                    try_join_all((0..SHORT_ENTRIES_AT_ONCE).map(|_| self.delete(PADDING))).await?,
+                ),
+                Need::Deletion
+                    if released.get_or_insert_with(Instant::now).elapsed() < DELETION_PATIENCE =>
+                {
                     sleep(Duration::from_millis(500)).await;
                 }
                 Need::Deletion => {
-                    tracing::warn!("etcd keeps old Secrets in {data}/member/wal, which takes --max-wals above 1");
+                    tracing::warn!(
+                        "etcd keeps old Secrets in {data}/member/wal, which takes --max-wals \
+                         above 1"
+                    );
                     return Ok(());
                 }
                 Need::Nothing => return Ok(()),

@@ -48,12 +48,19 @@ impl Etcd {
     /// This node's member, with the patience for [`Self::compact`] and [`Self::defragment`].
     pub async fn patient(layout: &Layout) -> Result<Self> {
         let client = credentials::client_within(layout, "etcd", SLOW_CALL).await?;
-        Ok(Self { client, peers: Default::default() })
+        Ok(Self {
+            client,
+            peers: Default::default(),
+        })
     }
 
     pub async fn usage(&self) -> Result<Usage> {
         let status = self.call("maintenance/status", json!({})).await?;
-        let has_alarm = |kind| items(&status["errors"]).iter().any(|error| text(error).contains(kind));
+        let has_alarm = |kind| {
+            items(&status["errors"])
+                .iter()
+                .any(|error| text(error).contains(kind))
+        };
         Ok(Usage {
             size: number(&status["dbSize"]),
             in_use: number(&status["dbSizeInUse"]),
@@ -68,14 +75,24 @@ impl Etcd {
     /// The quota that this member runs with, however it was given. `None` if it was switched off.
     pub async fn quota(&self) -> Result<Option<u64>> {
         let metrics = self.client.get_text("/metrics").await?;
-        let value = metrics.lines().find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "));
-        let bytes: f64 = value.context("etcd's metrics don't give its quota")?.parse()?;
+        let value = metrics
+            .lines()
+            .find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "));
+        let bytes: f64 = value
+            .context("etcd's metrics don't give its quota")?
+            .parse()?;
         Ok((bytes > 0.0).then_some(bytes as u64))
     }
 
     /// Has all members drop the history before `revision`, and waits until this one has.
     pub async fn compact(&self, revision: u64) -> Result<()> {
-        match self.call("kv/compaction", json!({"revision": revision.to_string(), "physical": true})).await {
+        match self
+            .call(
+                "kv/compaction",
+                json!({"revision": revision.to_string(), "physical": true}),
+            )
+            .await
+        {
             // It waits for the earlier compaction before it says so.
             Err(error) if error.to_string().contains("has been compacted") => Ok(()),
             outcome => outcome.map(drop).context("cannot compact etcd"),
@@ -84,18 +101,30 @@ impl Etcd {
 
     /// Rewrites this member's file without its free pages. It answers no read meanwhile.
     pub async fn defragment(&self) -> Result<()> {
-        self.call("maintenance/defragment", json!({})).await.map(drop).context("cannot defragment etcd")
+        self.call("maintenance/defragment", json!({}))
+            .await
+            .map(drop)
+            .context("cannot defragment etcd")
     }
 
     /// The IDs of those that have raised `NOSPACE`. After a restore, they are no longer members.
     pub async fn out_of_space(&self) -> Result<Vec<String>> {
-        let listed = self.call("maintenance/alarm", json!({"action": "GET"})).await?;
-        let alarms = items(&listed["alarms"]).iter().filter(|alarm| alarm["alarm"] == NO_SPACE);
-        Ok(alarms.map(|alarm| number(&alarm["memberID"]).to_string()).collect())
+        let listed = self
+            .call("maintenance/alarm", json!({"action": "GET"}))
+            .await?;
+        let alarms = items(&listed["alarms"])
+            .iter()
+            .filter(|alarm| alarm["alarm"] == NO_SPACE);
+        Ok(alarms
+            .map(|alarm| number(&alarm["memberID"]).to_string())
+            .collect())
     }
 
     pub async fn disarm(&self, member_id: &str) -> Result<()> {
         let request = json!({"action": "DEACTIVATE", "memberID": member_id, "alarm": NO_SPACE});
-        self.call("maintenance/alarm", request).await.map(drop).context("cannot disarm etcd's alarm")
+        self.call("maintenance/alarm", request)
+            .await
+            .map(drop)
+            .context("cannot disarm etcd's alarm")
     }
 }

@@ -1,4 +1,5 @@
-//! Our own values in etcd, as JSON. They lie outside `/registry`, so only a control-plane node can read or write them.
+//! Our own values in etcd, as JSON. They lie outside `/registry`, so only a control-plane node can
+//! read or write them.
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -21,7 +22,8 @@ pub struct Entry {
 
 impl Entry {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.value).with_context(|| format!("{} in etcd is damaged", self.key))
+        serde_json::from_slice(&self.value)
+            .with_context(|| format!("{} in etcd is damaged", self.key))
     }
 
     fn from_answer(found: &Value) -> Result<Self> {
@@ -36,8 +38,13 @@ impl Entry {
 impl Etcd {
     /// A value, and the revision of its last change.
     pub async fn load<T: DeserializeOwned>(&self, key: &str) -> Result<Option<(T, u64)>> {
-        let found = self.range(json!({"key": BASE64_STANDARD.encode(key)})).await?;
-        found.first().map(|entry| Ok((entry.parse()?, entry.revision))).transpose()
+        let found = self
+            .range(json!({"key": BASE64_STANDARD.encode(key)}))
+            .await?;
+        found
+            .first()
+            .map(|entry| Ok((entry.parse()?, entry.revision)))
+            .transpose()
     }
 
     /// All keys in a folder, whose name ends with a slash.
@@ -50,11 +57,15 @@ impl Etcd {
         // '0' is the character after '/'.
         let end = format!("{}0", folder.trim_end_matches('/'));
         let [start, end] = [format!("{after}\0"), end].map(|key| BASE64_STANDARD.encode(key));
-        self.range(json!({"key": start, "range_end": end, "limit": limit})).await
+        self.range(json!({"key": start, "range_end": end, "limit": limit}))
+            .await
     }
 
     async fn range(&self, request: Value) -> Result<Vec<Entry>> {
-        items(&self.call("kv/range", request).await?["kvs"]).iter().map(Entry::from_answer).collect()
+        items(&self.call("kv/range", request).await?["kvs"])
+            .iter()
+            .map(Entry::from_answer)
+            .collect()
     }
 
     pub async fn store(&self, key: &str, value: &impl Serialize) -> Result<()> {
@@ -67,8 +78,14 @@ impl Etcd {
     }
 
     /// Stores the value only if the key in `guard` still has that revision.
-    pub async fn store_while(&self, guard: (&str, u64), key: &str, value: &impl Serialize) -> Result<()> {
-        self.guarded(guard, json!({"request_put": put(key, value)?})).await
+    pub async fn store_while(
+        &self,
+        guard: (&str, u64),
+        key: &str,
+        value: &impl Serialize,
+    ) -> Result<()> {
+        self.guarded(guard, json!({"request_put": put(key, value)?}))
+            .await
     }
 
     /// Deletes the key unless someone has changed it since it was read.
@@ -81,12 +98,22 @@ impl Etcd {
         let is_unchanged = json!({
             "key": BASE64_STANDARD.encode(key), "target": "MOD", "result": "EQUAL", "mod_revision": revision.to_string(),
         });
-        let answer = self.call("kv/txn", json!({"compare": [is_unchanged], "success": [operation]})).await?;
-        ensure!(answer["succeeded"] == true, "another control-plane node changed {key} in etcd meanwhile");
+        let answer = self
+            .call(
+                "kv/txn",
+                json!({"compare": [is_unchanged], "success": [operation]}),
+            )
+            .await?;
+        ensure!(
+            answer["succeeded"] == true,
+            "another control-plane node changed {key} in etcd meanwhile"
+        );
         Ok(())
     }
 }
 
 fn put(key: &str, value: &impl Serialize) -> Result<Value> {
-    Ok(json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(serde_json::to_vec(value)?)}))
+    Ok(
+        json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(serde_json::to_vec(value)?)}),
+    )
 }

@@ -1,4 +1,5 @@
-//! Following what the control plane tells every host: where the API servers are, a restore, and changes of keys.
+//! Following what the control plane tells every host: where the API servers are, a restore, and
+//! changes of keys.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -26,7 +27,10 @@ const MENDING_PAUSE: Duration = Duration::from_secs(1);
 pub async fn run(host: &Host) -> Result<()> {
     let layout = &host.cluster.layout;
     until(|| async { exists(&layout.pki("node.pem")) }).await;
-    let client = persist("load the node's certificate", || credentials::client(layout, "node")).await;
+    let client = persist("load the node's certificate", || {
+        credentials::client(layout, "node")
+    })
+    .await;
     let latest = watch::Sender::new(Shared::default());
     let listen = async {
         loop {
@@ -38,11 +42,17 @@ pub async fn run(host: &Host) -> Result<()> {
     let restarting = Mutex::new(());
     let orders = async {
         until(|| async { host.ready.get() }).await;
-        on_each(&latest, async |shared| obey(host, &client, shared, &restarting).await).await;
+        on_each(&latest, async |shared| {
+            obey(host, &client, shared, &restarting).await
+        })
+        .await;
     };
-    // These don't wait until the node is ready, which it can't become with tokens from a retired key.
+    // These don't wait until the node is ready, which it can't become with tokens from a retired
+    // key.
     let confirmed = RefCell::default();
-    let tokens = on_each(&latest, async |shared| keep_tokens(host, &client, shared, &confirmed).await);
+    let tokens = on_each(&latest, async |shared| {
+        keep_tokens(host, &client, shared, &confirmed).await
+    });
     let lead = async {
         if host.cluster.is_lasting() && host.cluster.is_control_plane() {
             tokio::join!(keeper::run(host, &restarting), mend(host, &latest));
@@ -59,7 +69,10 @@ pub async fn run(host: &Host) -> Result<()> {
 }
 
 async fn listen(layout: &Layout, client: &Client, latest: &watch::Sender<Shared>) {
-    let mut maps = client.watch::<Value>(&format!("{CONFIG_MAPS}?fieldSelector=metadata.name%3D{}", shared::NAME));
+    let mut maps = client.watch::<Value>(&format!(
+        "{CONFIG_MAPS}?fieldSelector=metadata.name%3D{}",
+        shared::NAME
+    ));
     loop {
         let map = match maps.next().await {
             Event::Listed(mut all) => all.pop(),
@@ -73,11 +86,17 @@ async fn listen(layout: &Layout, client: &Client, latest: &watch::Sender<Shared>
     }
 }
 
-/// Puts back what someone else has changed in the ConfigMap, and signs anew what a retired authority signed.
+/// Puts back what someone else has changed in the ConfigMap, and signs anew what a retired
+/// authority signed.
 async fn mend(host: &Host, latest: &watch::Sender<Shared>) {
     let layout = &host.cluster.layout;
     until(|| async { host.ready.get() }).await;
-    let connect = || async { Ok((Etcd::local(layout).await?, credentials::client(layout, "admin").await?)) };
+    let connect = || async {
+        Ok((
+            Etcd::local(layout).await?,
+            credentials::client(layout, "admin").await?,
+        ))
+    };
     let (etcd, admin) = persist("load the control plane's certificates", connect).await;
     on_each(latest, async |_| {
         let published = shared::publish(layout, &etcd, &admin).await;
@@ -113,12 +132,18 @@ fn note_servers(host: &Host, shared: &Shared) -> Result<()> {
 
 async fn obey(host: &Host, client: &Client, shared: &Shared, restarting: &Mutex<()>) -> Result<()> {
     let known = || host.known.borrow().clone();
-    let new_epoch = shared.epoch.as_ref().filter(|&epoch| *epoch != known().epoch && !host.cluster.is_control_plane());
+    let new_epoch = shared
+        .epoch
+        .as_ref()
+        .filter(|&epoch| *epoch != known().epoch && !host.cluster.is_control_plane());
     if let Some(epoch) = new_epoch {
         let reason = "the cluster was restored from a snapshot, so what it had seen is out of date";
-        host.restart(&[Part::Node, Part::Proxy, Part::Dns], reason).await?;
+        host.restart(&[Part::Node, Part::Proxy, Part::Dns], reason)
+            .await?;
         // The snapshot may be from before steps that this node has taken.
-        host.remember(|known| (known.epoch, known.step) = (epoch.clone(), known.step.min(shared.rotation.step)))?;
+        host.remember(|known| {
+            (known.epoch, known.step) = (epoch.clone(), known.step.min(shared.rotation.step))
+        })?;
     }
     let rotation = &shared.rotation;
     if rotation.turn.as_ref() == Some(&host.cluster.node.name) {
@@ -133,11 +158,19 @@ async fn obey(host: &Host, client: &Client, shared: &Shared, restarting: &Mutex<
     Ok(())
 }
 
-/// What this run has told the Node: the key, and the epoch, since a restore brings back an older Node.
+/// What this run has told the Node: the key, and the epoch, since a restore brings back an older
+/// Node.
 type Confirmed = Option<(String, Option<String>)>;
 
-async fn keep_tokens(host: &Host, client: &Client, shared: &Shared, confirmed: &RefCell<Confirmed>) -> Result<()> {
-    let Some(key) = &shared.token_key else { return Ok(()) };
+async fn keep_tokens(
+    host: &Host,
+    client: &Client,
+    shared: &Shared,
+    confirmed: &RefCell<Confirmed>,
+) -> Result<()> {
+    let Some(key) = &shared.token_key else {
+        return Ok(());
+    };
     let known = host.known.borrow().clone();
     if known.token_key.as_ref() != Some(key) {
         tokens::renew(&host.cluster, &known.servers).await?;

@@ -48,7 +48,8 @@ pub struct Host {
     pub key_trouble: RefCell<Option<String>>,
     known: watch::Sender<Known>,
     balancer: OnceCell<Balancer>,
-    /// Shared by renewals, and taken whole by a rotation, so that no leaf from the old authority lands after it.
+    /// Shared by renewals, and taken whole by a rotation, so that no leaf from the old authority
+    /// lands after it.
     renewing: RwLock<()>,
 }
 
@@ -64,17 +65,24 @@ pub struct Description {
     pub key_trouble: Option<String>,
 }
 
-/// Writes what follows from the settings and the authorities. With all up to date, it writes nothing.
+/// Writes what follows from the settings and the authorities. With all up to date, it writes
+/// nothing.
 pub fn prepare(cluster: &Cluster) -> Result<()> {
     parts::configure(cluster)?;
     credentials::write_kubeconfigs(cluster)?;
-    if cluster.is_control_plane() { renewal::issue_due(cluster) } else { Ok(()) }
+    if cluster.is_control_plane() {
+        renewal::issue_due(cluster)
+    } else {
+        Ok(())
+    }
 }
 
 impl Host {
     pub fn new(cluster: Cluster) -> Result<Self> {
         Ok(Self {
-            supervisor: Supervisor::new(&cluster.layout, &cluster.parts(), |part| cluster.program(part)),
+            supervisor: Supervisor::new(&cluster.layout, &cluster.parts(), |part| {
+                cluster.program(part)
+            }),
             known: watch::Sender::new(Known::load(&cluster.layout)?),
             ready: Cell::new(false),
             etcd_reserve: Cell::new(None),
@@ -89,20 +97,35 @@ impl Host {
     pub async fn attend(&self) -> Result<()> {
         let (cluster, layout) = (&self.cluster, &self.cluster.layout);
         tokio::spawn(plimsoll_base::memory::give_back());
-        let renewals = leaves::of(cluster).into_iter().map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
-        let mut duties = vec![join_all(renewals).map(|_| Ok(())).boxed_local(), follow::run(self).boxed_local()];
+        let renewals = leaves::of(cluster)
+            .into_iter()
+            .map(|leaf| renewal::keep(cluster, leaf, &self.renewing));
+        let mut duties = vec![
+            join_all(renewals).map(|_| Ok(())).boxed_local(),
+            follow::run(self).boxed_local(),
+        ];
         duties.push(self.trim_logs().boxed_local());
         if cluster.is_control_plane() {
-            duties.extend([upkeep::run(self).boxed_local(), self.follow_users_files().boxed_local()]);
+            duties.extend([
+                upkeep::run(self).boxed_local(),
+                self.follow_users_files().boxed_local(),
+            ]);
         }
         if cluster.is_lasting() {
             let own = cluster.is_control_plane().then_some(cluster.node.ipv4.node);
-            let _ = self.balancer.set(Balancer::start(layout, &cluster.node.name, own, self.known.subscribe())?);
+            let _ = self.balancer.set(Balancer::start(
+                layout,
+                &cluster.node.name,
+                own,
+                self.known.subscribe(),
+            )?);
             let routes = async move {
                 until(|| async { exists(&layout.pki(&tokens::PROXY.file())) }).await;
                 // A node's own identity may list no other Node.
-                let client =
-                    persist("load kube-proxy's token", || credentials::client(layout, tokens::PROXY.identity)).await;
+                let client = persist("load kube-proxy's token", || {
+                    credentials::client(layout, tokens::PROXY.identity)
+                })
+                .await;
                 routes::follow(cluster, &client).await;
                 Ok(())
             };
@@ -127,20 +150,37 @@ impl Host {
     /// `limit` is how long a part may take to answer.
     pub async fn answer(&self, request: Request, limit: Duration) -> Result<Value> {
         Ok(match request {
-            // That version would save a snapshot without the ring, from which no Secret could be read.
-            Request::Describe if self.cluster.is_lasting() && exists(&self.cluster.layout.pki(ring::FILE)) => {
+            // That version would save a snapshot without the ring, from which no Secret could be
+            // read.
+            Request::Describe
+                if self.cluster.is_lasting() && exists(&self.cluster.layout.pki(ring::FILE)) =>
+            {
                 bail!(
                     "this version of Plimsoll is too old for the running node: use {}",
                     self.cluster.plimsoll.display()
                 )
             }
             Request::Describe | Request::DescribeWithKeys => json!(self.describe()),
-            Request::StopPart { .. } | Request::StartPart { .. } if !self.ready.get() => bail!("it is still starting"),
-            Request::StopPart { part, kill } => {
-                json!(self.supervisor.stop(part, if kill { Duration::ZERO } else { GRACE }).await?)
+            Request::StopPart { .. } | Request::StartPart { .. } if !self.ready.get() => {
+                bail!("it is still starting")
             }
-            Request::StartPart { part, program, args, wait } => {
-                json!(self.start_part(part, program, args, wait.then_some(limit)).await?)
+            Request::StopPart { part, kill } => {
+                json!(
+                    self.supervisor
+                        .stop(part, if kill { Duration::ZERO } else { GRACE })
+                        .await?
+                )
+            }
+            Request::StartPart {
+                part,
+                program,
+                args,
+                wait,
+            } => {
+                json!(
+                    self.start_part(part, program, args, wait.then_some(limit))
+                        .await?
+                )
             }
             _ => bail!("that is only for a sandbox of several nodes"),
         })
@@ -166,12 +206,24 @@ impl Host {
         wait: Option<Duration>,
     ) -> Result<()> {
         let cluster = &self.cluster;
-        let launch = part.launch_with(cluster, program.unwrap_or(self.supervisor.program(part)?), args)?;
-        if part == Part::Proxy && self.supervisor.status().get(&part).is_some_and(|it| it.state == State::Stopped) {
+        let launch = part.launch_with(
+            cluster,
+            program.unwrap_or(self.supervisor.program(part)?),
+            args,
+        )?;
+        if part == Part::Proxy
+            && self
+                .supervisor
+                .status()
+                .get(&part)
+                .is_some_and(|it| it.state == State::Stopped)
+        {
             network::remove_empty_endpoint_chains(cluster);
         }
         let started = self.supervisor.start(part, launch).await?;
-        self.supervisor.journal.record(part, "it was stopped and started by hand");
+        self.supervisor
+            .journal
+            .record(part, "it was stopped and started by hand");
         let Some(limit) = wait else { return Ok(()) };
         tokio::select! {
             result = health::answers(cluster, part) => result,
@@ -184,9 +236,15 @@ impl Host {
 
     /// Restarts those of `parts` that run, for a recorded reason, and waits until each answers.
     pub async fn restart(&self, parts: &[Part], reason: &str) -> Result<()> {
-        let running = self.supervisor.status().into_iter().filter(|(_, status)| status.state != State::Stopped);
+        let running = self
+            .supervisor
+            .status()
+            .into_iter()
+            .filter(|(_, status)| status.state != State::Stopped);
         let chosen: Vec<_> = running.filter(|(part, _)| parts.contains(part)).collect();
-        let launches = chosen.iter().map(|(part, status)| part.launch(&self.cluster, status.program));
+        let launches = chosen
+            .iter()
+            .map(|(part, status)| part.launch(&self.cluster, status.program));
         let launches = launches.collect::<Result<Vec<_>>>()?;
         for (part, _) in chosen.iter().rev() {
             self.supervisor.stop(*part, GRACE).await?;
@@ -196,17 +254,29 @@ impl Host {
             if part == Part::Proxy {
                 network::remove_empty_endpoint_chains(&self.cluster);
             }
-            persist("start a part", || self.supervisor.start(part, launch.clone())).await;
+            persist("start a part", || {
+                self.supervisor.start(part, launch.clone())
+            })
+            .await;
             health::answers(&self.cluster, part).await?;
         }
         Ok(())
     }
 
-    /// Those that need the API server go first, so that leaders can hand their Leases back. Pods keep running.
+    /// Those that need the API server go first, so that leaders can hand their Leases back. Pods
+    /// keep running.
     pub async fn stop(&self) -> Result<()> {
-        let (last, first): (Vec<_>, Vec<_>) =
-            self.cluster.parts().into_iter().partition(|part| *part <= Part::Apiserver);
-        try_join_all(first.into_iter().map(|part| self.supervisor.stop(part, GRACE))).await?;
+        let (last, first): (Vec<_>, Vec<_>) = self
+            .cluster
+            .parts()
+            .into_iter()
+            .partition(|part| *part <= Part::Apiserver);
+        try_join_all(
+            first
+                .into_iter()
+                .map(|part| self.supervisor.stop(part, GRACE)),
+        )
+        .await?;
         for part in last.into_iter().rev() {
             self.supervisor.stop(part, GRACE).await?;
         }
@@ -226,8 +296,13 @@ impl Host {
     async fn trim_logs(&self) -> Result<()> {
         loop {
             sleep(Duration::from_secs(10)).await;
-            let logs = self.cluster.parts().into_iter().map(|part| self.cluster.layout.log(part));
-            for log in logs.filter(|log| log.metadata().is_ok_and(|file| file.len() > LONGEST_LOG)) {
+            let logs = self
+                .cluster
+                .parts()
+                .into_iter()
+                .map(|part| self.cluster.layout.log(part));
+            for log in logs.filter(|log| log.metadata().is_ok_and(|file| file.len() > LONGEST_LOG))
+            {
                 // With no room for the copy, the truncation matters all the more.
                 let _ = fs::copy(&log, log.with_added_extension("1"));
                 let _ = File::create(&log);
@@ -259,7 +334,13 @@ mod tests {
         })
         .unwrap();
         let ask = |request| host.answer(request, Duration::ZERO);
-        assert!(ask(Request::Describe).await.unwrap_err().to_string().ends_with("use /new/plimsoll"));
+        assert!(
+            ask(Request::Describe)
+                .await
+                .unwrap_err()
+                .to_string()
+                .ends_with("use /new/plimsoll")
+        );
         let description = ask(Request::DescribeWithKeys).await.unwrap();
         fs::remove_file(layout.pki(ring::FILE)).unwrap();
         assert_eq!(ask(Request::Describe).await.unwrap(), description);

@@ -1,5 +1,9 @@
-//! Following the Nodes, for this node's own range of pod addresses and a route to each other node's.
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+//! Following the Nodes, for this node's own range of pod addresses and a route to each other
+//! node's.
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -57,20 +61,40 @@ struct Address {
 }
 
 fn routes_to(node: Node, families: &[Family]) -> (String, Routes) {
-    let internal = node.status.addresses.iter().filter(|address| address.r#type == "InternalIP");
-    let addresses: Vec<IpAddr> = internal.filter_map(|address| address.address.parse().ok()).collect();
-    let ranges = node.spec.pod_cidrs.iter().filter_map(|range| range.parse::<IpNet>().ok());
+    let internal = node
+        .status
+        .addresses
+        .iter()
+        .filter(|address| address.r#type == "InternalIP");
+    let addresses: Vec<IpAddr> = internal
+        .filter_map(|address| address.address.parse().ok())
+        .collect();
+    let ranges = node
+        .spec
+        .pod_cidrs
+        .iter()
+        .filter_map(|range| range.parse::<IpNet>().ok());
     let ranges = ranges.filter(|range| families.iter().any(|family| family.pods.contains(range)));
     // The API takes a range with host bits set, and the kernel doesn't.
-    let route =
-        |range: IpNet| (range.trunc(), addresses.iter().copied().find(|it| it.is_ipv4() == range.addr().is_ipv4()));
+    let route = |range: IpNet| {
+        (
+            range.trunc(),
+            addresses
+                .iter()
+                .copied()
+                .find(|it| it.is_ipv4() == range.addr().is_ipv4()),
+        )
+    };
     (node.metadata.name, ranges.map(route).collect())
 }
 
 pub async fn follow(cluster: &Cluster, client: &Client) {
     let families: Vec<_> = cluster.node.families().copied().collect();
     let decode = |json: &[u8]| plimsoll_api::decode(json).map(|node| routes_to(node, &families));
-    let (mut watch, mut nodes) = (client.watch_with("/api/v1/nodes", decode), None::<BTreeMap<String, Routes>>);
+    let (mut watch, mut nodes) = (
+        client.watch_with("/api/v1/nodes", decode),
+        None::<BTreeMap<String, Routes>>,
+    );
     let mut resync = tokio::time::interval(RESYNC);
     loop {
         let has_changed = tokio::select! {
@@ -88,27 +112,57 @@ pub async fn follow(cluster: &Cluster, client: &Client) {
         if let Some(nodes) = nodes.as_ref().filter(|_| has_changed)
             && let Err(error) = apply(cluster, nodes, watch.unreadable().is_empty())
         {
-            tracing::warn!("cannot route to every node's pods, for which all nodes must be on one link: {error:#}");
+            tracing::warn!(
+                "cannot route to every node's pods, for which all nodes must be on one link: \
+                 {error:#}"
+            );
         }
     }
 }
 
-fn apply(cluster: &Cluster, nodes: &BTreeMap<String, Routes>, knows_every_node: bool) -> Result<()> {
+fn apply(
+    cluster: &Cluster,
+    nodes: &BTreeMap<String, Routes>,
+    knows_every_node: bool,
+) -> Result<()> {
     if let Some(own) = nodes.get(&cluster.node.name).filter(|own| !own.is_empty()) {
         use_pod_ranges(cluster, &own.keys().copied().collect::<Vec<_>>())?;
     }
-    let others = nodes.iter().filter(|(name, _)| **name != cluster.node.name).flat_map(|(_, routes)| routes);
+    let others = nodes
+        .iter()
+        .filter(|(name, _)| **name != cluster.node.name)
+        .flat_map(|(_, routes)| routes);
     let wanted = others.map(|(range, via)| (*range, *via)).collect();
-    let script = changes(&wanted, &present(&cluster.tools, cluster.node.families().count())?, knows_every_node);
-    if script.is_empty() { Ok(()) } else { cluster.tools.run("ip", "-force -batch -", &script).map(drop) }
+    let script = changes(
+        &wanted,
+        &present(&cluster.tools, cluster.node.families().count())?,
+        knows_every_node,
+    );
+    if script.is_empty() {
+        Ok(())
+    } else {
+        cluster
+            .tools
+            .run("ip", "-force -batch -", &script)
+            .map(drop)
+    }
 }
 
-/// The commands for `ip`. A route goes only when no Node has its range, which takes being able to read them all.
+/// The commands for `ip`. A route goes only when no Node has its range, which takes being able to
+/// read them all.
 fn changes(wanted: &Routes, present: &Routes, knows_every_node: bool) -> String {
-    let stale = present.keys().filter(|range| knows_every_node && !wanted.contains_key(range));
-    let mut script: String = stale.map(|range| format!("route delete {range} proto {POD_ROUTES}\n")).collect();
-    for (range, via) in wanted.iter().filter(|(range, via)| present.get(range) != Some(via)) {
-        script.extend(via.map(|via| format!("route replace {range} via {via} proto {POD_ROUTES}\n")));
+    let stale = present
+        .keys()
+        .filter(|range| knows_every_node && !wanted.contains_key(range));
+    let mut script: String = stale
+        .map(|range| format!("route delete {range} proto {POD_ROUTES}\n"))
+        .collect();
+    for (range, via) in wanted
+        .iter()
+        .filter(|(range, via)| present.get(range) != Some(via))
+    {
+        script
+            .extend(via.map(|via| format!("route replace {range} via {via} proto {POD_ROUTES}\n")));
     }
     script
 }
@@ -121,9 +175,16 @@ fn present(tools: &Tools, families: usize) -> Result<Routes> {
     }
     let mut routes = Routes::new();
     for version in ["-4", "-6"].into_iter().take(families) {
-        let listed: Vec<Route> =
-            serde_json::from_str(&tools.run("ip", &format!("-j {version} route show proto {POD_ROUTES}"), "")?)?;
-        routes.extend(listed.into_iter().filter_map(|route| Some((route.dst.parse().ok()?, route.gateway))));
+        let listed: Vec<Route> = serde_json::from_str(&tools.run(
+            "ip",
+            &format!("-j {version} route show proto {POD_ROUTES}"),
+            "",
+        )?)?;
+        routes.extend(
+            listed
+                .into_iter()
+                .filter_map(|route| Some((route.dst.parse().ok()?, route.gateway))),
+        );
     }
     Ok(routes)
 }
@@ -135,17 +196,28 @@ mod tests {
     use super::*;
 
     fn routes(all: &[(&str, &str)]) -> Routes {
-        all.iter().map(|(range, via)| (range.parse().unwrap(), via.parse().ok())).collect()
+        all.iter()
+            .map(|(range, via)| (range.parse().unwrap(), via.parse().ok()))
+            .collect()
     }
 
     #[test]
     fn a_route_stays_while_its_node_may_exist() {
         let present = routes(&[("10.244.1.0/24", "192.0.2.2")]);
-        assert_eq!(changes(&Routes::new(), &present, true), "route delete 10.244.1.0/24 proto 112\n");
+        assert_eq!(
+            changes(&Routes::new(), &present, true),
+            "route delete 10.244.1.0/24 proto 112\n"
+        );
         assert_eq!(changes(&Routes::new(), &present, false), "");
-        assert_eq!(changes(&routes(&[("10.244.1.0/24", "no address")]), &present, true), "");
+        assert_eq!(
+            changes(&routes(&[("10.244.1.0/24", "no address")]), &present, true),
+            ""
+        );
         let moved = changes(&routes(&[("10.244.1.0/24", "192.0.2.3")]), &present, false);
-        assert_eq!(moved, "route replace 10.244.1.0/24 via 192.0.2.3 proto 112\n");
+        assert_eq!(
+            moved,
+            "route replace 10.244.1.0/24 via 192.0.2.3 proto 112\n"
+        );
     }
 
     #[test]
@@ -153,7 +225,13 @@ mod tests {
         let families = [crate::sandbox::settings(false, crate::cluster::YEAR).ipv4];
         let mut random = fastrand::Rng::with_seed(13);
         for _ in 0..20 {
-            let odd = ["", "1.2.3.4\nroute flush", "999.0.0.1", "::1", "fe80::1%eth0"];
+            let odd = [
+                "",
+                "1.2.3.4\nroute flush",
+                "999.0.0.1",
+                "::1",
+                "fe80::1%eth0",
+            ];
             let odd = |_| json!({"type": "InternalIP", "address": random.choice(odd)});
             let mut addresses: Vec<_> = (0..2_000).map(odd).collect();
             addresses.push(json!({"type": "InternalIP", "address": "192.0.2.2"}));
@@ -169,8 +247,12 @@ mod tests {
                 "status": {"addresses": addresses, "capacity": {"cpu": "9e999"}},
             });
             let deep = format!("{}{{}}{}", "{\"f:a\":".repeat(depth), "}".repeat(depth));
-            let node = plimsoll_api::decode(node.to_string().replace("\"DEEP\"", &deep).as_bytes()).unwrap();
-            assert_eq!(routes_to(node, &families), (name, routes(&[("10.244.1.0/24", "192.0.2.2")])));
+            let node = plimsoll_api::decode(node.to_string().replace("\"DEEP\"", &deep).as_bytes())
+                .unwrap();
+            assert_eq!(
+                routes_to(node, &families),
+                (name, routes(&[("10.244.1.0/24", "192.0.2.2")]))
+            );
         }
     }
 }

@@ -1,14 +1,15 @@
 //! When the balancer gives up an API server's connections. It does no I/O, and reads no clock.
 //!
-//! A cut makes every client dial and list anew. If the server was only short of CPU, that load fails the next probes
-//! too, so a server that was just cut gets more time.
+//! A cut makes every client dial and list anew. If the server was only short of CPU, that load
+//! fails the next probes too, so a server that was just cut gets more time.
 
 use std::time::{Duration, Instant};
 
 /// Two failed probes take under 5 seconds, which leaves a leader time to renew elsewhere.
 const FAILURES: u32 = 2;
-/// A server that has lost its etcd member looks like a slow one, and a leader may hold its Lease elsewhere while its work
-/// hangs here. With this grace it is cut within 15 seconds, which is no longer than the Lease would last.
+/// A server that has lost its etcd member looks like a slow one, and a leader may hold its Lease
+/// elsewhere while its work hangs here. With this grace it is cut within 15 seconds, which is no
+/// longer than the Lease would last.
 const GRACE: Duration = Duration::from_secs(10);
 /// With no failure for this long, a cut is forgotten.
 const CALM: Duration = Duration::from_secs(60);
@@ -35,11 +36,20 @@ pub struct Standing {
 
 impl Standing {
     pub fn unknown() -> Self {
-        Self { failures: FAILURES, is_gone: false, failing: None, has_grace: false }
+        Self {
+            failures: FAILURES,
+            is_gone: false,
+            failing: None,
+            has_grace: false,
+        }
     }
 
     pub fn note(&mut self, probe: Probe, now: Instant) {
-        if self.failing.take_if(|(_, last)| now - *last >= CALM).is_some() {
+        if self
+            .failing
+            .take_if(|(_, last)| now - *last >= CALM)
+            .is_some()
+        {
             self.has_grace = false;
         }
         self.is_gone = probe == Probe::Gone;
@@ -47,8 +57,12 @@ impl Standing {
             Probe::Ready => self.failures = 0,
             Probe::NotAsked => self.failures = FAILURES,
             Probe::NotReady | Probe::Gone => {
-                let began = self.failing.filter(|_| self.failures > 0).map_or(now, |(began, _)| began);
-                (self.failures, self.failing) = ((self.failures + 1).min(FAILURES), Some((began, now)));
+                let began = self
+                    .failing
+                    .filter(|_| self.failures > 0)
+                    .map_or(now, |(began, _)| began);
+                (self.failures, self.failing) =
+                    ((self.failures + 1).min(FAILURES), Some((began, now)));
             }
         }
     }
@@ -104,13 +118,17 @@ mod tests {
     fn a_server_that_was_cut_gets_more_time_but_never_more_than_that() {
         let mut clock = Clock::new();
         assert!(!clock.0.is_given_up(), "it has yet to be asked");
-        assert_eq!([(); 4].map(|()| clock.outage(Probe::NotReady)), [2, 6, 6, 6]);
+        assert_eq!(
+            [(); 4].map(|()| clock.outage(Probe::NotReady)),
+            [2, 6, 6, 6]
+        );
     }
 
     #[test]
     fn one_that_is_gone_gets_none_and_earns_none() {
         let mut clock = Clock::new();
-        let outages = [Probe::Gone, Probe::NotReady, Probe::Gone].map(|failure| clock.outage(failure));
+        let outages =
+            [Probe::Gone, Probe::NotReady, Probe::Gone].map(|failure| clock.outage(failure));
         assert_eq!(outages, [2, 2, 2]);
     }
 
@@ -118,7 +136,14 @@ mod tests {
     fn short_stalls_are_outlasted_for_as_long_as_they_recur_and_calm_ends_the_grace() {
         let mut clock = Clock::new();
         clock.outage(Probe::NotReady);
-        for probe in [Probe::Ready, Probe::NotReady, Probe::NotReady, Probe::NotReady].repeat(50) {
+        for probe in [
+            Probe::Ready,
+            Probe::NotReady,
+            Probe::NotReady,
+            Probe::NotReady,
+        ]
+        .repeat(50)
+        {
             clock.probe(probe);
             assert!(!clock.0.is_given_up());
         }

@@ -1,4 +1,5 @@
-//! The labels that let `kube-system` hold privileged pods, such as the quorum guard, whatever the cluster's default.
+//! The labels that let `kube-system` hold privileged pods, such as the quorum guard, whatever the
+//! cluster's default.
 
 use std::time::Duration;
 
@@ -18,7 +19,10 @@ const RESYNC: Duration = Duration::from_secs(300);
 pub async fn keep_labels(cluster: &Cluster, admin: &Client) -> Result<()> {
     health::answers(cluster, Part::Apiserver).await?;
     loop {
-        persist("label kube-system", || allow_privileged_pods(cluster, admin)).await;
+        persist("label kube-system", || {
+            allow_privileged_pods(cluster, admin)
+        })
+        .await;
         tokio::time::sleep(RESYNC).await;
     }
 }
@@ -30,8 +34,11 @@ pub async fn allow_privileged_pods(cluster: &Cluster, admin: &Client) -> Result<
     }
     let namespace: Value = admin.get(PATH).await?;
     let metadata = &namespace["metadata"];
-    let labels = ["enforce", "warn", "audit"].map(|mode| format!("pod-security.kubernetes.io/{mode}"));
-    let missing = labels.into_iter().filter(|label| metadata["labels"].get(label).is_none());
+    let labels =
+        ["enforce", "warn", "audit"].map(|mode| format!("pod-security.kubernetes.io/{mode}"));
+    let missing = labels
+        .into_iter()
+        .filter(|label| metadata["labels"].get(label).is_none());
     let missing: Map<_, _> = missing.map(|label| (label, json!("privileged"))).collect();
     if !missing.is_empty() {
         let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "labels": missing}});

@@ -28,7 +28,12 @@ fn caller(layout: &Layout, authority: &str, chain: &Chain) -> Result<Facts, Refu
         Authorities::parse(trusted.as_bytes())?.identify(leaf, &[])?;
         Facts::of(leaf.clone())
     };
-    check().map_err(|cause| Refusal(StatusCode::UNAUTHORIZED, format!("the certificate won't do: {cause}")))
+    check().map_err(|cause| {
+        Refusal(
+            StatusCode::UNAUTHORIZED,
+            format!("the certificate won't do: {cause}"),
+        )
+    })
 }
 
 /// etcd's authority signs for control-plane nodes alone, and never on a request through the API.
@@ -40,23 +45,41 @@ pub fn keys(layout: &Layout, chain: &Chain) -> Result<Value, Refusal> {
 /// New tokens for a worker. Its old ones are no proof, since their key may be in other hands.
 pub async fn tokens(layout: &Layout, admin: &Client, chain: &Chain) -> Result<Value, Refusal> {
     let caller = caller(layout, authorities::CLUSTER, chain)?;
-    let name = caller.user.strip_prefix("system:node:").ok_or_else(|| refused("the certificate isn't a node's"))?;
+    let name = caller
+        .user
+        .strip_prefix("system:node:")
+        .ok_or_else(|| refused("the certificate isn't a node's"))?;
     let etcd = Etcd::local(layout).await.map_err(failed)?;
     let record = records::get(&etcd, admin, name).await.map_err(failed)?;
-    let node = admin.get_opt::<Value>(&node_path(name)).await.map_err(failed)?.unwrap_or_default();
-    let record = record.filter(|record| node["metadata"]["uid"] == record.uid && is_for(&caller, &node["metadata"]));
-    let record = record.ok_or_else(|| refused("the Node that the certificate is for was deleted"))?;
-    Ok(json!(tokens::for_worker(admin, &record.name, &record.uid).await.map_err(failed)?))
+    let node = admin
+        .get_opt::<Value>(&node_path(name))
+        .await
+        .map_err(failed)?
+        .unwrap_or_default();
+    let record = record.filter(|record| {
+        node["metadata"]["uid"] == record.uid && is_for(&caller, &node["metadata"])
+    });
+    let record =
+        record.ok_or_else(|| refused("the Node that the certificate is for was deleted"))?;
+    Ok(json!(
+        tokens::for_worker(admin, &record.name, &record.uid)
+            .await
+            .map_err(failed)?
+    ))
 }
 
-/// Whether a node's certificate is for the Node with this metadata, and not for an earlier one of that name.
+/// Whether a node's certificate is for the Node with this metadata, and not for an earlier one of
+/// that name.
 fn is_for(certificate: &Facts, node: &Value) -> bool {
     match &certificate.uid {
         Some(uid) => node["uid"] == *uid,
         // Upstream's signer leaves it out.
-        None => text(&node["creationTimestamp"]).parse::<Timestamp>().is_ok_and(|created| {
-            certificate.not_before + BACKDATE.as_secs().cast_signed() + SKEW_SECONDS >= created.as_second()
-        }),
+        None => text(&node["creationTimestamp"])
+            .parse::<Timestamp>()
+            .is_ok_and(|created| {
+                certificate.not_before + BACKDATE.as_secs().cast_signed() + SKEW_SECONDS
+                    >= created.as_second()
+            }),
     }
 }
 
@@ -67,9 +90,12 @@ mod tests {
     #[test]
     fn a_certificate_without_a_uid_counts_only_if_it_is_newer_than_the_node() {
         let (_folder, layout) = authorities::tests::new_cluster();
-        let node = json!({"uid": "1", "creationTimestamp": Timestamp::from_second(10_000).unwrap()});
+        let node =
+            json!({"uid": "1", "creationTimestamp": Timestamp::from_second(10_000).unwrap()});
         let counts = |uid: Option<&str>, issued: i64| {
-            let mut certificate = authorities::trusted(&layout, authorities::CLUSTER).unwrap().remove(0);
+            let mut certificate = authorities::trusted(&layout, authorities::CLUSTER)
+                .unwrap()
+                .remove(0);
             (certificate.uid, certificate.not_before) = (uid.map(Into::into), issued - 300);
             is_for(&certificate, &node)
         };

@@ -1,4 +1,5 @@
-//! The control plane's side of a join: an HTTPS port that trades a token for a Node and its credentials.
+//! The control plane's side of a join: an HTTPS port that trades a token for a Node and its
+//! credentials.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -29,23 +30,30 @@ use crate::util::sha256;
 
 const LONGEST_BODY: usize = 16 << 10;
 const CLAIM: &str = "plimsoll.io/join-claim";
-/// This bounds what strangers can ask of the API server. An applicant that finds no room tries again.
+/// This bounds what strangers can ask of the API server. An applicant that finds no room tries
+/// again.
 const TOKEN_CHECKS_AT_ONCE: usize = 16;
 
 struct Service {
     cluster: Cluster,
     admin: Client,
     token_checks: tokio::sync::Semaphore,
-    /// One join at a time, so that two can't take one address. Only those with a good token wait for it.
+    /// One join at a time, so that two can't take one address. Only those with a good token wait
+    /// for it.
     turn: tokio::sync::Mutex<()>,
 }
 
 /// Serves in the background.
 pub fn start(cluster: &Cluster, admin: &Client) -> Result<()> {
     let bundle = cluster.layout.pki("apiserver.pem");
-    let certificate =
-        CertificateFiles::open(bundle.clone().into(), bundle.into()).context("apiserver.pem is damaged")?;
-    let acceptor = tls::acceptor(plimsoll_pki::crypto(), rustls::DEFAULT_VERSIONS, Arc::new(certificate), true)?;
+    let certificate = CertificateFiles::open(bundle.clone().into(), bundle.into())
+        .context("apiserver.pem is damaged")?;
+    let acceptor = tls::acceptor(
+        plimsoll_pki::crypto(),
+        rustls::DEFAULT_VERSIONS,
+        Arc::new(certificate),
+        true,
+    )?;
     let address = SocketAddr::new(cluster.node.ipv4.node, JOIN_PORT);
     let listener = listen::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     let service = Arc::new(Service {
@@ -67,19 +75,29 @@ pub(super) fn refused(message: impl Into<String>) -> Refusal {
 }
 
 pub(super) fn failed(error: impl Into<anyhow::Error>) -> Refusal {
-    Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{:#}", error.into()))
+    Refusal(
+        StatusCode::SERVICE_UNAVAILABLE,
+        format!("{:#}", error.into()),
+    )
 }
 
 impl Service {
     async fn answer(self: Arc<Self>, chain: Chain, request: Request) -> Result<Response, Refusal> {
         match (request.method(), request.uri().path()) {
-            (&Method::GET, "/v1/authority") => {
-                Ok(whole(TEXT, read(&self.cluster.layout.pki("ca.crt")).map_err(failed)?))
-            }
-            (&Method::GET, exchange::PATH) => Ok(whole(JSON, members::keys(&self.cluster.layout, &chain)?.to_string())),
-            (&Method::POST, tokens::PATH) => {
-                Ok(whole(JSON, members::tokens(&self.cluster.layout, &self.admin, &chain).await?.to_string()))
-            }
+            (&Method::GET, "/v1/authority") => Ok(whole(
+                TEXT,
+                read(&self.cluster.layout.pki("ca.crt")).map_err(failed)?,
+            )),
+            (&Method::GET, exchange::PATH) => Ok(whole(
+                JSON,
+                members::keys(&self.cluster.layout, &chain)?.to_string(),
+            )),
+            (&Method::POST, tokens::PATH) => Ok(whole(
+                JSON,
+                members::tokens(&self.cluster.layout, &self.admin, &chain)
+                    .await?
+                    .to_string(),
+            )),
             (&Method::POST, "/v1/join") => {
                 let caller = Caller::of(request.extensions());
                 let body = tokio::time::timeout(
@@ -91,8 +109,10 @@ impl Service {
                     .ok()
                     .and_then(Result::ok)
                     .ok_or(Refusal::bad_request("the request is too long or slow"))?;
-                let application: Application = serde_json::from_slice(&body.to_bytes())
-                    .map_err(|error| Refusal::bad_request(format!("the request is malformed: {error}")))?;
+                let application: Application =
+                    serde_json::from_slice(&body.to_bytes()).map_err(|error| {
+                        Refusal::bad_request(format!("the request is malformed: {error}"))
+                    })?;
                 let welcome = self.admit(&caller, &application).await;
                 match &welcome {
                     Ok(_) => tracing::info!("{} joins", application.name),
@@ -106,41 +126,79 @@ impl Service {
 
     async fn check_token(&self, token: &str, role: Role) -> Result<(), Refusal> {
         let token = token.parse::<Token>().map_err(refused)?;
-        let _place = self.token_checks.try_acquire().context("too many are joining at once").map_err(failed)?;
+        let _place = self
+            .token_checks
+            .try_acquire()
+            .context("too many are joining at once")
+            .map_err(failed)?;
         let stored = token.look_up(&self.admin).await.map_err(failed)?;
-        let trusted = authorities::trusted(&self.cluster.layout, authorities::CLUSTER).map_err(failed)?;
-        token.admits(&stored, &trusted, role, jiff::Timestamp::now()).map_err(refused)
+        let trusted =
+            authorities::trusted(&self.cluster.layout, authorities::CLUSTER).map_err(failed)?;
+        token
+            .admits(&stored, &trusted, role, jiff::Timestamp::now())
+            .map_err(refused)
     }
 
     async fn admit(&self, caller: &Caller, application: &Application) -> Result<Welcome, Refusal> {
-        let Application { token, name, role, addresses, claim, keeps_a_key_ring } = application;
+        let Application {
+            token,
+            name,
+            role,
+            addresses,
+            claim,
+            keeps_a_key_ring,
+        } = application;
         self.check_token(token, *role).await?;
         caller.vouch();
         let _turn = self.turn.lock().await;
         let (admin, layout) = (&self.admin, &self.cluster.layout);
-        let mut settings = self.cluster.node.for_node(name, *role, addresses).map_err(refused)?;
+        let mut settings = self
+            .cluster
+            .node
+            .for_node(name, *role, addresses)
+            .map_err(refused)?;
         if *role == Role::ControlPlane && !keeps_a_key_ring {
-            return Err(refused("this version of Plimsoll can't read encrypted Secrets: upgrade it, and join again"));
+            return Err(refused(
+                "this version of Plimsoll can't read encrypted Secrets: upgrade it, and join again",
+            ));
         }
         let etcd = Etcd::local(layout).await.map_err(failed)?;
         let (rotation, _) = Rotation::load(&etcd, admin, layout).await.map_err(failed)?;
         if rotation.unfinished {
             return Err(refused(
-                "the cluster's authority is being replaced: finish `plimsoll certs rotate --ca` first",
+                "the cluster's authority is being replaced: finish `plimsoll certs rotate --ca` \
+                 first",
             ));
         }
-        // A certificate for another's address would let the newcomer pose as that node, or as the API server.
-        let mut taken = self.cluster.node.tls_names.iter().filter_map(|name| name.parse().ok()).collect::<Vec<_>>();
+        // A certificate for another's address would let the newcomer pose as that node, or as the
+        // API server.
+        let mut taken = self
+            .cluster
+            .node
+            .tls_names
+            .iter()
+            .filter_map(|name| name.parse().ok())
+            .collect::<Vec<_>>();
         taken.extend(self.cluster.node.addresses());
-        let others =
-            records::live(&etcd, admin).await.map_err(failed)?.into_iter().filter(|(record, _)| record.name != *name);
+        let others = records::live(&etcd, admin)
+            .await
+            .map_err(failed)?
+            .into_iter()
+            .filter(|(record, _)| record.name != *name);
         taken.extend(others.flat_map(|(record, _)| record.addresses));
         let uid = async {
-            let existing = admin.get_opt::<Value>(&node_path(name)).await.map_err(failed)?;
+            let existing = admin
+                .get_opt::<Value>(&node_path(name))
+                .await
+                .map_err(failed)?;
             let marks = json!({CLAIM: sha256(json!([claim, role, addresses]).to_string())});
-            if existing.as_ref().is_some_and(|node| node["metadata"]["annotations"][CLAIM] != marks[CLAIM]) {
+            if existing
+                .as_ref()
+                .is_some_and(|node| node["metadata"]["annotations"][CLAIM] != marks[CLAIM])
+            {
                 return Err(refused(format!(
-                    "there is a Node named {name} already: choose another --node-name, or `kubectl delete node {name}`"
+                    "there is a Node named {name} already: choose another --node-name, or \
+                     `kubectl delete node {name}`"
                 )));
             } else if let Some(address) = addresses.iter().find(|address| taken.contains(address)) {
                 return Err(refused(format!("{address} is another node's address")));
@@ -148,7 +206,10 @@ impl Service {
             let node = match existing {
                 Some(node) => node,
                 None => admin
-                    .post("/api/v1/nodes", &json!({"metadata": {"name": name, "annotations": marks}}))
+                    .post(
+                        "/api/v1/nodes",
+                        &json!({"metadata": {"name": name, "annotations": marks}}),
+                    )
                     .await
                     .map_err(failed)?,
             };
@@ -156,10 +217,21 @@ impl Service {
         };
         settings.uid = uid.await?;
         let secrets = self.provide(&etcd, &settings).await.map_err(failed)?;
-        let Known { mut servers, epoch, .. } = Known::load(layout).map_err(failed)?;
+        let Known {
+            mut servers, epoch, ..
+        } = Known::load(layout).map_err(failed)?;
         servers.extend(Some(self.cluster.node.ipv4.node).filter(|own| !servers.contains(own)));
-        let known = Known { servers, epoch, step: rotation.step, ..Known::default() };
-        Ok(Welcome { settings, secrets, known })
+        let known = Known {
+            servers,
+            epoch,
+            step: rotation.step,
+            ..Known::default()
+        };
+        Ok(Welcome {
+            settings,
+            secrets,
+            known,
+        })
     }
 
     /// A worker gets no certificate here: it asks for its first as for any that has expired.
@@ -169,7 +241,11 @@ impl Service {
         let mut secrets = Secrets::read(&self.cluster.layout)?;
         if node.role == Role::Worker {
             secrets.0.retain(|name, _| name == "ca.crt");
-            secrets.0.extend(tokens::for_worker(&self.admin, &node.name, &node.uid).await?.0);
+            secrets.0.extend(
+                tokens::for_worker(&self.admin, &node.name, &node.uid)
+                    .await?
+                    .0,
+            );
         }
         Ok(secrets)
     }

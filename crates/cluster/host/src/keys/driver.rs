@@ -29,10 +29,26 @@ pub struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub async fn new(layout: &'a Layout, patience: Duration, say: &'a dyn Fn(String)) -> Result<Self> {
-        ensure!(layout.is_lasting(), "a sandbox of one node keeps these keys: see its --nodes");
-        let (etcd, admin) = (Etcd::local(layout).await?, credentials::client(layout, "admin").await?);
-        Ok(Self { layout, etcd, admin, patience, say })
+    pub async fn new(
+        layout: &'a Layout,
+        patience: Duration,
+        say: &'a dyn Fn(String),
+    ) -> Result<Self> {
+        ensure!(
+            layout.is_lasting(),
+            "a sandbox of one node keeps these keys: see its --nodes"
+        );
+        let (etcd, admin) = (
+            Etcd::local(layout).await?,
+            credentials::client(layout, "admin").await?,
+        );
+        Ok(Self {
+            layout,
+            etcd,
+            admin,
+            patience,
+            say,
+        })
     }
 
     /// Replaces the key, or sees a replacement through that is under way.
@@ -40,11 +56,14 @@ impl<'a> Driver<'a> {
         let state = try_for(self.patience, || State::load(&self.etcd)).await?;
         ensure!(
             kind != Kind::Secrets || !plan::has_own_encryption(&state.reports),
-            "an API server has an --encryption-provider-config of yours, so its keys are yours to replace"
+            "an API server has an --encryption-provider-config of yours, so its keys are yours to \
+             replace"
         );
         // For tokens, retiring is a change of its own.
         let is_under_way = state.plan.as_ref().is_some_and(|plan| {
-            plan.change.as_ref().is_some_and(|change| change.kind == kind)
+            plan.change
+                .as_ref()
+                .is_some_and(|change| change.kind == kind)
                 && !plan.is_at(Kind::ServiceAccounts, Stage::Retire)
         });
         if !is_under_way {
@@ -52,7 +71,10 @@ impl<'a> Driver<'a> {
             state.replace_plan(&self.etcd, &plan.begin(kind)).await?;
         }
         let (_, plan) = self.until_idle().await?;
-        match plan.former_signers_since.filter(|_| kind == Kind::ServiceAccounts) {
+        match plan
+            .former_signers_since
+            .filter(|_| kind == Kind::ServiceAccounts)
+        {
             Some(since) => self.until_nodes_have_new_tokens(since).await,
             None => Ok(()),
         }
@@ -61,7 +83,9 @@ impl<'a> Driver<'a> {
     /// Stops accepting tokens from former keys. Returns whether there were any such keys.
     pub async fn retire(&self, force: bool) -> Result<bool> {
         let (state, plan) = self.until_idle().await?;
-        let Some(since) = plan.former_signers_since else { return Ok(false) };
+        let Some(since) = plan.former_signers_since else {
+            return Ok(false);
+        };
         let holders = self.holders(since).await?;
         let mut names = holders.names();
         if !names.is_empty() {
@@ -70,13 +94,22 @@ impl<'a> Driver<'a> {
             let list = joined(names, "\n  ");
             ensure!(
                 force,
-                "nothing was changed, since these may hold a token from a former key, and would lose access:\n  {list}\n\
-                 Restart each pod, make each Secret anew and bring each node back, or go on with --force"
+                "nothing was changed, since these may hold a token from a former key, and would \
+                 lose access:\n  {list}\nRestart each pod, make each Secret anew and bring each \
+                 node back, or go on with --force"
             );
-            (self.say)(format!("These lose any token from a former key. Restart the pods among them:\n  {list}"));
+            (self.say)(format!(
+                "These lose any token from a former key. Restart the pods among them:\n  {list}"
+            ));
         }
-        holders.renew_secrets(&self.admin).await?.into_iter().for_each(self.say);
-        state.replace_plan(&self.etcd, &plan.retire(Kind::ServiceAccounts)).await?;
+        holders
+            .renew_secrets(&self.admin)
+            .await?
+            .into_iter()
+            .for_each(self.say);
+        state
+            .replace_plan(&self.etcd, &plan.retire(Kind::ServiceAccounts))
+            .await?;
         self.until_idle().await.map(|_| true)
     }
 
@@ -88,10 +121,15 @@ impl<'a> Driver<'a> {
     async fn until_nodes_have_new_tokens(&self, since: jiff::Timestamp) -> Result<()> {
         let all_have_them = || async {
             let nodes = self.holders(since).await?.nodes;
-            ensure!(nodes.is_empty(), "These nodes have yet to fetch new tokens: {}", joined(nodes, ", "));
+            ensure!(
+                nodes.is_empty(),
+                "These nodes have yet to fetch new tokens: {}",
+                joined(nodes, ", ")
+            );
             Ok(())
         };
-        if let Err(error) = try_for(self.patience.min(Duration::from_secs(60)), all_have_them).await {
+        if let Err(error) = try_for(self.patience.min(Duration::from_secs(60)), all_have_them).await
+        {
             (self.say)(format!("{error:#}"));
         }
         Ok(())
@@ -103,11 +141,19 @@ impl<'a> Driver<'a> {
         loop {
             let state = try_for(self.patience, || State::load(&self.etcd)).await?;
             let awaited = plan::awaited(state.plan.as_ref(), &state.reports);
-            let node = awaited.or(state.reports.keys().next().copied()).context("etcd lists no members")?;
+            let node = awaited
+                .or(state.reports.keys().next().copied())
+                .context("etcd lists no members")?;
             let now = match state.plan.clone() {
                 None => format!("Waiting for the node at {node} to run this version"),
-                Some(Plan { change: Some(change), .. }) => {
-                    format!("Stage {} of {}: the node at {node}", change.stage, change.kind)
+                Some(Plan {
+                    change: Some(change),
+                    ..
+                }) => {
+                    format!(
+                        "Stage {} of {}: the node at {node}",
+                        change.stage, change.kind
+                    )
                 }
                 Some(plan) => return Ok((state, plan)),
             };
@@ -118,13 +164,22 @@ impl<'a> Driver<'a> {
                 let members = self.etcd.survey().await.unwrap_or_default();
                 let cause = match members.iter().find(|member| !member.healthy) {
                     Some(member) => {
-                        format!("the node at {} is down: bring it back, or delete its Node", member.address)
+                        format!(
+                            "the node at {} is down: bring it back, or delete its Node",
+                            member.address
+                        )
                     }
                     None => {
-                        format!("the node at {node} hasn't got further: see its log, and that it runs this version")
+                        format!(
+                            "the node at {node} hasn't got further: see its log, and that it runs \
+                             this version"
+                        )
                     }
                 };
-                bail!("{cause}. The cluster is safe as it is, and goes on by itself: `plimsoll status` shows how far");
+                bail!(
+                    "{cause}. The cluster is safe as it is, and goes on by itself: `plimsoll \
+                     status` shows how far"
+                );
             }
             sleep(PERIOD).await;
         }

@@ -21,8 +21,10 @@ use crate::objects::records;
 pub const LEAST_ACCEPTED: SignedDuration = SignedDuration::from_hours(24);
 /// The API server extends a pod's usual token to a year, for programs that read it only once.
 const LONGEST_POD_TOKEN: SignedDuration = SignedDuration::from_hours(366 * 24);
-const RUNNING_PODS: &str = "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
-const TOKEN_SECRETS: &str = "/api/v1/secrets?fieldSelector=type%3Dkubernetes.io%2Fservice-account-token";
+const RUNNING_PODS: &str =
+    "/api/v1/pods?fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
+const TOKEN_SECRETS: &str =
+    "/api/v1/secrets?fieldSelector=type%3Dkubernetes.io%2Fservice-account-token";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -63,9 +65,18 @@ struct Projection {
 impl Pod {
     /// Its file gets a new token within a day, but nothing tells whether its programs read that.
     fn may_hold_a_token_from_before(&self, since: Timestamp, now: Timestamp) -> bool {
-        let sources = self.spec.volumes.iter().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref());
-        sources.flatten().any(|source| source.service_account_token.is_some())
-            && self.metadata.creation_timestamp.is_none_or(|created| created <= since)
+        let sources = self
+            .spec
+            .volumes
+            .iter()
+            .filter_map(|volume| volume.projected.as_ref()?.sources.as_ref());
+        sources
+            .flatten()
+            .any(|source| source.service_account_token.is_some())
+            && self
+                .metadata
+                .creation_timestamp
+                .is_none_or(|created| created <= since)
             && now.duration_since(since) < LONGEST_POD_TOKEN
     }
 }
@@ -85,10 +96,15 @@ struct SecretData {
 impl Secret {
     fn is_signed_by(&self, public_keys: &[SubjectPublicKeyInfoDer]) -> bool {
         let check = || {
-            let token = String::from_utf8(BASE64_STANDARD.decode(self.data.token.as_ref()?).ok()?).ok()?;
+            let token =
+                String::from_utf8(BASE64_STANDARD.decode(self.data.token.as_ref()?).ok()?).ok()?;
             let (signed, signature) = token.rsplit_once('.')?;
             let signature = BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?;
-            Some(public_keys.iter().any(|key| signature::is_signed_by(key, signed.as_bytes(), &signature)))
+            Some(
+                public_keys
+                    .iter()
+                    .any(|key| signature::is_signed_by(key, signed.as_bytes(), &signature)),
+            )
         };
         check().unwrap_or(false)
     }
@@ -98,7 +114,8 @@ pub struct Holders {
     /// Those that have yet to fetch new tokens for kube-proxy, CoreDNS and renewal.
     pub nodes: Vec<String>,
     pods: Vec<Metadata>,
-    /// The API server accepts such a token only while its Secret has it, so replacing one ends all its copies.
+    /// The API server accepts such a token only while its Secret has it, so replacing one ends all
+    /// its copies.
     secrets: Vec<Metadata>,
 }
 
@@ -107,34 +124,66 @@ impl Holders {
     pub async fn find(etcd: &Etcd, admin: &Client, ring: &Ring, since: Timestamp) -> Result<Self> {
         let mut former = Vec::new();
         for name in ring.uses.service_accounts.inactive() {
-            former.extend(SubjectPublicKeyInfoDer::pem_slice_iter(ring.key(name)?.public.as_bytes()).flatten());
+            former.extend(
+                SubjectPublicKeyInfoDer::pem_slice_iter(ring.key(name)?.public.as_bytes())
+                    .flatten(),
+            );
         }
         let active = ring.uses.service_accounts.active.as_deref();
         let nodes = records::live(etcd, admin).await?.into_iter();
-        let (pods, secrets) = (list::<Pod>(admin, RUNNING_PODS).await?, list::<Secret>(admin, TOKEN_SECRETS).await?);
-        let pods = pods.into_iter().filter(|pod| pod.may_hold_a_token_from_before(since, Timestamp::now()));
+        let (pods, secrets) = (
+            list::<Pod>(admin, RUNNING_PODS).await?,
+            list::<Secret>(admin, TOKEN_SECRETS).await?,
+        );
+        let pods = pods
+            .into_iter()
+            .filter(|pod| pod.may_hold_a_token_from_before(since, Timestamp::now()));
         Ok(Self {
-            nodes: nodes.filter(|(_, marks)| tokens::confirmed_key(marks) != active).map(|(it, _)| it.name).collect(),
+            nodes: nodes
+                .filter(|(_, marks)| tokens::confirmed_key(marks) != active)
+                .map(|(it, _)| it.name)
+                .collect(),
             pods: pods.map(|pod| pod.metadata).collect(),
-            secrets: secrets.into_iter().filter(|it| it.is_signed_by(&former)).map(|it| it.metadata).collect(),
+            secrets: secrets
+                .into_iter()
+                .filter(|it| it.is_signed_by(&former))
+                .map(|it| it.metadata)
+                .collect(),
         })
     }
 
     pub fn names(&self) -> Vec<String> {
-        let name = |kind: &str, object: &Metadata| format!("{kind} {}/{}", object.namespace, object.name);
+        let name =
+            |kind: &str, object: &Metadata| format!("{kind} {}/{}", object.namespace, object.name);
         let nodes = self.nodes.iter().map(|node| format!("Node {node}"));
         let secrets = self.secrets.iter().map(|secret| name("Secret", secret));
-        nodes.chain(secrets).chain(self.pods.iter().map(|pod| name("Pod", pod))).collect()
+        nodes
+            .chain(secrets)
+            .chain(self.pods.iter().map(|pod| name("Pod", pod)))
+            .collect()
     }
 
-    /// Empties the Secrets' tokens, so that the controllers fill in new ones. Returns a sentence for each that refuses.
+    /// Empties the Secrets' tokens, so that the controllers fill in new ones. Returns a sentence
+    /// for each that refuses.
     pub async fn renew_secrets(&self, admin: &Client) -> Result<Vec<String>> {
         let mut refusals = Vec::new();
-        for Metadata { namespace, name, .. } in &self.secrets {
-            let path = format!("/api/v1/namespaces/{}/secrets/{}", escape(namespace), escape(name));
-            match admin.patch::<IgnoredAny>(&path, Patch::Merge, &json!({"data": {"token": null}})).await {
+        for Metadata {
+            namespace, name, ..
+        } in &self.secrets
+        {
+            let path = format!(
+                "/api/v1/namespaces/{}/secrets/{}",
+                escape(namespace),
+                escape(name)
+            );
+            match admin
+                .patch::<IgnoredAny>(&path, Patch::Merge, &json!({"data": {"token": null}}))
+                .await
+            {
                 Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
-                    refusals.push(format!("The Secret {namespace}/{name} gets no new token. Make it anew: {error}"));
+                    refusals.push(format!(
+                        "The Secret {namespace}/{name} gets no new token. Make it anew: {error}"
+                    ));
                 }
                 Err(error) if error.code() != Some(404) => return Err(error.into()),
                 _ => {}
@@ -148,7 +197,12 @@ impl Holders {
 async fn list<T: DeserializeOwned>(admin: &Client, path: &str) -> Result<Vec<T>> {
     let listing = admin.list::<T>(path).await?;
     if let Some(object) = listing.unreadable.first() {
-        bail!("cannot tell whether {}/{} holds a token: {}", object.namespace, object.name, object.reason);
+        bail!(
+            "cannot tell whether {}/{} holds a token: {}",
+            object.namespace,
+            object.name,
+            object.reason
+        );
     }
     Ok(listing.items)
 }
@@ -164,16 +218,37 @@ mod tests {
     fn a_pod_counts_if_it_had_a_token_before_the_change_and_for_a_year_at_most() {
         let time = |text: &str| text.parse::<Timestamp>().unwrap();
         let holds = |created: &str, volumes: &Value, now: &str| {
-            let pod = json!({"metadata": {"creationTimestamp": created}, "spec": {"volumes": volumes}});
+            let pod =
+                json!({"metadata": {"creationTimestamp": created}, "spec": {"volumes": volumes}});
             let pod: Pod = serde_json::from_value(pod).unwrap();
             pod.may_hold_a_token_from_before(time("2030-06-01T00:00:00.5Z"), time(now))
         };
         let token = json!([{}, {"projected": {"sources": [{"configMap": {}}, {"serviceAccountToken": {}}]}}]);
-        assert!(holds("2030-06-01T00:00:00Z", &token, "2031-06-01T00:00:00Z"));
-        assert!(holds("0001-01-01T00:00:00Z", &token, "0001-01-01T00:00:00Z"));
-        assert!(!holds("2030-06-01T00:00:00Z", &token, "2031-06-03T00:00:00Z"));
-        assert!(!holds("2030-06-01T00:00:01Z", &token, "2030-06-02T00:00:00Z"));
-        assert!(!holds("2030-01-01T00:00:00Z", &json!([{"projected": {"sources": null}}]), "2030-06-02T00:00:00Z"));
+        assert!(holds(
+            "2030-06-01T00:00:00Z",
+            &token,
+            "2031-06-01T00:00:00Z"
+        ));
+        assert!(holds(
+            "0001-01-01T00:00:00Z",
+            &token,
+            "0001-01-01T00:00:00Z"
+        ));
+        assert!(!holds(
+            "2030-06-01T00:00:00Z",
+            &token,
+            "2031-06-03T00:00:00Z"
+        ));
+        assert!(!holds(
+            "2030-06-01T00:00:01Z",
+            &token,
+            "2030-06-02T00:00:00Z"
+        ));
+        assert!(!holds(
+            "2030-01-01T00:00:00Z",
+            &json!([{"projected": {"sources": null}}]),
+            "2030-06-02T00:00:00Z"
+        ));
     }
 
     #[test]
@@ -181,18 +256,29 @@ mod tests {
         let [former, other] = [(); 2].map(|()| SigningKey::generate().unwrap());
         let public = [SubjectPublicKeyInfoDer::from_pem_slice(former.public.as_bytes()).unwrap()];
         let holds = |token: &[u8]| {
-            let data = SecretData { token: Some(BASE64_STANDARD.encode(token)) };
-            Secret { metadata: Metadata::default(), data }.is_signed_by(&public)
+            let data = SecretData {
+                token: Some(BASE64_STANDARD.encode(token)),
+            };
+            Secret {
+                metadata: Metadata::default(),
+                data,
+            }
+            .is_signed_by(&public)
         };
         let token = |key: &SigningKey| {
-            let signature = PrivateKey::parse(key.private.as_bytes()).unwrap().sign_token(b"e30.e30").unwrap();
+            let signature = PrivateKey::parse(key.private.as_bytes())
+                .unwrap()
+                .sign_token(b"e30.e30")
+                .unwrap();
             format!("e30.e30.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
         };
         assert!(holds(token(&former).as_bytes()));
         assert!(!holds(token(&other).as_bytes()));
         let mut random = fastrand::Rng::with_seed(1);
         for length in [0, 1, 2, 3, 64, 90, 1 << 20] {
-            let noise: Vec<u8> = (0..length).map(|_| random.choice(*b"..AAAAe0-\xff").unwrap()).collect();
+            let noise: Vec<u8> = (0..length)
+                .map(|_| random.choice(*b"..AAAAe0-\xff").unwrap())
+                .collect();
             assert!(!holds(&noise));
         }
     }

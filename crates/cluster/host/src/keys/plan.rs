@@ -1,4 +1,5 @@
-//! Which keys the API servers are to use, the stages of a change, and what a node does next. No I/O.
+//! Which keys the API servers are to use, the stages of a change, and what a node does next. No
+//! I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -36,11 +37,16 @@ pub struct Use {
 
 impl Use {
     pub fn only(name: &str) -> Self {
-        Self { active: Some(name.into()), accepted: [name.into()].into() }
+        Self {
+            active: Some(name.into()),
+            accepted: [name.into()].into(),
+        }
     }
 
     pub fn inactive(&self) -> impl Iterator<Item = &String> {
-        self.accepted.iter().filter(|&name| Some(name) != self.active.as_ref())
+        self.accepted
+            .iter()
+            .filter(|&name| Some(name) != self.active.as_ref())
     }
 }
 
@@ -53,7 +59,10 @@ pub struct Uses {
 
 impl Uses {
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.secrets.accepted.iter().chain(&self.service_accounts.accepted)
+        self.secrets
+            .accepted
+            .iter()
+            .chain(&self.service_accounts.accepted)
     }
 
     fn of(&mut self, kind: Kind) -> &mut Use {
@@ -63,8 +72,9 @@ impl Uses {
         }
     }
 
-    /// Whether an API server that started with these keys can go on when `wanted` are asked for. It may know a former
-    /// key for Secrets, since nothing is encrypted with that any more, but it must not accept tokens from one.
+    /// Whether an API server that started with these keys can go on when `wanted` are asked for. It
+    /// may know a former key for Secrets, since nothing is encrypted with that any more, but it
+    /// must not accept tokens from one.
     pub fn will_do_for(&self, wanted: &Self) -> bool {
         self.service_accounts == wanted.service_accounts
             && self.secrets.active == wanted.secrets.active
@@ -96,22 +106,36 @@ pub struct Change {
 
 impl Plan {
     pub fn first(uses: Uses) -> Self {
-        Self { step: 1, uses, change: None, former_signers_since: None, stale_log_index: 0 }
+        Self {
+            step: 1,
+            uses,
+            change: None,
+            former_signers_since: None,
+            stale_log_index: 0,
+        }
     }
 
     fn then(&self, edit: impl FnOnce(&mut Self)) -> Self {
-        let mut next = Self { step: self.step + 1, ..self.clone() };
+        let mut next = Self {
+            step: self.step + 1,
+            ..self.clone()
+        };
         edit(&mut next);
         next
     }
 
     pub fn is_at(&self, kind: Kind, stage: Stage) -> bool {
-        self.change.as_ref().is_some_and(|change| change.kind == kind && change.stage == stage)
+        self.change
+            .as_ref()
+            .is_some_and(|change| change.kind == kind && change.stage == stage)
     }
 
-    /// The change whose key has yet to encrypt or sign anything, so that another key can still take its place.
+    /// The change whose key has yet to encrypt or sign anything, so that another key can still take
+    /// its place.
     pub fn untried(&self) -> Option<&Change> {
-        self.change.as_ref().filter(|change| change.stage == Stage::Trust)
+        self.change
+            .as_ref()
+            .filter(|change| change.stage == Stage::Trust)
     }
 
     /// The keys without which a node can't serve.
@@ -121,13 +145,25 @@ impl Plan {
     }
 
     pub fn begin(&self, kind: Kind) -> Self {
-        self.then(|next| next.change = Some(Change { kind, stage: Stage::Trust, key: None }))
+        self.then(|next| {
+            next.change = Some(Change {
+                kind,
+                stage: Stage::Trust,
+                key: None,
+            })
+        })
     }
 
     /// Names the new key, in place of an untried one that was lost with its node.
     pub fn offer(&self, name: &str) -> Self {
         self.then(|next| {
-            let Some(change) = next.change.as_mut().filter(|change| change.stage == Stage::Trust) else { return };
+            let Some(change) = next
+                .change
+                .as_mut()
+                .filter(|change| change.stage == Stage::Trust)
+            else {
+                return;
+            };
             let accepted = &mut next.uses.of(change.kind).accepted;
             if let Some(lost) = change.key.replace(name.into()) {
                 accepted.remove(&lost);
@@ -141,32 +177,51 @@ impl Plan {
         self.then(|next| {
             let keys = next.uses.of(kind);
             keys.accepted = keys.active.iter().cloned().collect();
-            next.change = Some(Change { kind, stage: Stage::Retire, key: keys.active.clone() });
+            next.change = Some(Change {
+                kind,
+                stage: Stage::Retire,
+                key: keys.active.clone(),
+            });
             if kind == Kind::ServiceAccounts {
                 next.former_signers_since = None;
             }
         })
     }
 
-    /// What follows a stage that every node has taken. After `sign`, the caller has rewritten the Secrets.
+    /// What follows a stage that every node has taken. After `sign`, the caller has rewritten the
+    /// Secrets.
     pub fn advance(&self, now: Timestamp, log_index: u64) -> Self {
-        let Some(change) = self.change.clone() else { return self.clone() };
+        let Some(change) = self.change.clone() else {
+            return self.clone();
+        };
         match (change.stage, change.kind) {
             (Stage::Trust, kind) => self.then(|next| {
                 next.uses.of(kind).active.clone_from(&change.key);
-                next.change = Some(Change { stage: Stage::Sign, ..change });
+                next.change = Some(Change {
+                    stage: Stage::Sign,
+                    ..change
+                });
             }),
-            (Stage::Sign, Kind::Secrets) => Self { stale_log_index: log_index, ..self.retire(Kind::Secrets) },
+            (Stage::Sign, Kind::Secrets) => Self {
+                stale_log_index: log_index,
+                ..self.retire(Kind::Secrets)
+            },
             // Tokens can't be rewritten, so their key retires later.
-            (Stage::Sign, Kind::ServiceAccounts) => {
-                Self { change: None, former_signers_since: Some(now), ..self.clone() }
-            }
-            (Stage::Retire, _) => Self { change: None, ..self.clone() },
+            (Stage::Sign, Kind::ServiceAccounts) => Self {
+                change: None,
+                former_signers_since: Some(now),
+                ..self.clone()
+            },
+            (Stage::Retire, _) => Self {
+                change: None,
+                ..self.clone()
+            },
         }
     }
 }
 
-/// What a control-plane node says of itself. Versions without encryption say nothing. This is a stored format.
+/// What a control-plane node says of itself. Versions without encryption say nothing. This is a
+/// stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
@@ -182,11 +237,17 @@ pub type Reports = BTreeMap<IpAddr, Option<Report>>;
 /// The member that the others wait for.
 pub fn awaited(plan: Option<&Plan>, reports: &Reports) -> Option<IpAddr> {
     let is_done = |report: &Report| plan.is_none_or(|plan| report.step == plan.step);
-    reports.iter().find(|(_, report)| !report.as_ref().is_some_and(is_done)).map(|(&address, _)| address)
+    reports
+        .iter()
+        .find(|(_, report)| !report.as_ref().is_some_and(is_done))
+        .map(|(&address, _)| address)
 }
 
 pub fn has_own_encryption(reports: &Reports) -> bool {
-    reports.values().flatten().any(|report| report.has_own_encryption)
+    reports
+        .values()
+        .flatten()
+        .any(|report| report.has_own_encryption)
 }
 
 #[derive(Debug, PartialEq)]
@@ -205,7 +266,11 @@ pub enum Next {
 pub fn next(plan: Option<&Plan>, reports: &Reports, own: IpAddr) -> Next {
     let (awaited, is_first) = (awaited(plan, reports), reports.keys().next() == Some(&own));
     let Some(plan) = plan else {
-        return if is_first && awaited.is_none() { Next::MakePlan } else { Next::Wait };
+        return if is_first && awaited.is_none() {
+            Next::MakePlan
+        } else {
+            Next::Wait
+        };
     };
     if awaited == Some(own) {
         Next::TakeStep

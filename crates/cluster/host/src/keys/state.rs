@@ -27,12 +27,18 @@ pub struct State {
 
 impl State {
     pub async fn load(etcd: &Etcd) -> Result<Self> {
-        // In this order, a member that we miss has entered after the plan was read, and so starts with that plan.
+        // In this order, a member that we miss has entered after the plan was read, and so starts
+        // with that plan.
         let (entries, members) = (etcd.folder(FOLDER).await?, etcd.members().await?);
         let find = |key: &str| entries.iter().find(|entry| entry.key == key);
         let mut reports = Reports::new();
         for member in members {
-            reports.insert(member.address, find(&report_key(member.address)).map(|it| it.parse()).transpose()?);
+            reports.insert(
+                member.address,
+                find(&report_key(member.address))
+                    .map(|it| it.parse())
+                    .transpose()?,
+            );
         }
         let plan = find(PLAN);
         Ok(Self {
@@ -53,7 +59,11 @@ impl State {
 
     /// Writes nothing if etcd has this report already, so that a node can start while etcd is full.
     pub async fn report(&self, etcd: &Etcd, node: IpAddr, report: Report) -> Result<()> {
-        if self.report_of(node) == Some(report) { Ok(()) } else { etcd.store(&report_key(node), &report).await }
+        if self.report_of(node) == Some(report) {
+            Ok(())
+        } else {
+            etcd.store(&report_key(node), &report).await
+        }
     }
 
     pub fn summary(&self) -> Summary {
@@ -87,18 +97,28 @@ impl Summary {
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![match (&self.secrets_key, self.has_own_encryption) {
             (_, true) => "Secrets are stored as your --encryption-provider-config says.".into(),
-            _ if self.changing == Some(Kind::Secrets) => "Secrets are being encrypted with a new key.".into(),
+            _ if self.changing == Some(Kind::Secrets) => {
+                "Secrets are being encrypted with a new key.".into()
+            }
             (Some(name), _) => format!("Secrets are encrypted at rest, with the key {name}."),
-            (None, _) => "Secrets will be encrypted at rest once every control-plane node runs this version.".into(),
+            (None, _) => "Secrets will be encrypted at rest once every control-plane node runs \
+                          this version."
+                .into(),
         }];
         if let Some((kind, stage)) = self.changing.zip(self.stage) {
             lines.push(format!("The change of {kind} is at the stage {stage}."));
         }
-        if let Some(address) = self.waits_for.filter(|_| self.changing.is_some() || self.secrets_key.is_none()) {
+        if let Some(address) = self
+            .waits_for
+            .filter(|_| self.changing.is_some() || self.secrets_key.is_none())
+        {
             lines.push(format!("That waits for the node at {address}."));
         }
         if let Some(since) = self.former_signers_since {
-            lines.push(format!("Tokens that were signed before {since:.0} still work: see `plimsoll certs retire`."));
+            lines.push(format!(
+                "Tokens that were signed before {since:.0} still work: see `plimsoll certs \
+                 retire`."
+            ));
         }
         lines
     }

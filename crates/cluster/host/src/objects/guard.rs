@@ -1,4 +1,5 @@
-//! The quorum guard: one idle pod for each etcd member, Ready only while that is healthy, under a disruption budget.
+//! The quorum guard: one idle pod for each etcd member, Ready only while that is healthy, under a
+//! disruption budget.
 
 use anyhow::Result;
 use plimsoll_api::{Client, Patch, escape};
@@ -19,20 +20,41 @@ pub async fn keep(client: &Client, members: usize) -> Result<()> {
         // The node whose member is down is the one that can be spared.
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }});
-    ensure(client, "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets", &budget).await?;
+    ensure(
+        client,
+        "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets",
+        &budget,
+    )
+    .await?;
     let deployment = json!({"metadata": {"name": NAME}, "spec": {
         "replicas": members, "selector": selector,
         "strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
         "template": {"metadata": {"labels": {"app": NAME}}, "spec": pod(&selector)},
     }});
-    ensure(client, "/apis/apps/v1/namespaces/kube-system/deployments", &deployment).await
+    ensure(
+        client,
+        "/apis/apps/v1/namespaces/kube-system/deployments",
+        &deployment,
+    )
+    .await
 }
 
 fn pod(selector: &Value) -> Value {
     // All but a cordon, or a drained guard would come straight back.
-    let kept_off_by = ["not-ready", "unreachable", "memory-pressure", "disk-pressure", "pid-pressure"];
-    let taints = kept_off_by.map(|name| format!("node.kubernetes.io/{name}")).into_iter().chain([CONTROL_PLANE.into()]);
-    let mut tolerations: Vec<_> = taints.map(|key| json!({"key": key, "operator": "Exists"})).collect();
+    let kept_off_by = [
+        "not-ready",
+        "unreachable",
+        "memory-pressure",
+        "disk-pressure",
+        "pid-pressure",
+    ];
+    let taints = kept_off_by
+        .map(|name| format!("node.kubernetes.io/{name}"))
+        .into_iter()
+        .chain([CONTROL_PLANE.into()]);
+    let mut tolerations: Vec<_> = taints
+        .map(|key| json!({"key": key, "operator": "Exists"}))
+        .collect();
     tolerations.push(json!({"effect": "NoExecute", "operator": "Exists"}));
     let apart = json!([{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]);
     // The agent sends the probe, so nothing ever runs in the pod, and it has nothing to cache.
@@ -44,7 +66,8 @@ fn pod(selector: &Value) -> Value {
         "terminationGracePeriodSeconds": 2,
         "containers": [{
             "name": "guard", "image": images::PAUSE, "imagePullPolicy": "Never",
-            // It uses no CPU, and even a request for 1m would keep a pinned pod from a node's last whole one.
+            // It uses no CPU, and even a request for 1m would keep a pinned pod from a node's last
+            // whole one.
             "resources": {"requests": {"memory": "3Mi"}},
             "readinessProbe": {"httpGet": probe, "periodSeconds": 2, "timeoutSeconds": 2, "failureThreshold": 2},
             "securityContext": {
@@ -55,9 +78,13 @@ fn pod(selector: &Value) -> Value {
     })
 }
 
-/// A node that is off or cut off can't say so, and its guard would count as Ready for most of a minute.
+/// A node that is off or cut off can't say so, and its guard would count as Ready for most of a
+/// minute.
 pub async fn mark_unready(client: &Client, node: &str) -> Result<()> {
-    let query = format!("labelSelector=app%3D{NAME}&fieldSelector=spec.nodeName%3D{}", escape(node));
+    let query = format!(
+        "labelSelector=app%3D{NAME}&fieldSelector=spec.nodeName%3D{}",
+        escape(node)
+    );
     let pods = client.list::<Value>(&format!("{PODS}?{query}")).await?;
     for pod in pods.items.iter().filter(|pod| is_ready(pod)) {
         let condition = json!({
@@ -66,7 +93,13 @@ pub async fn mark_unready(client: &Client, node: &str) -> Result<()> {
             "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
         });
         let path = format!("{PODS}/{}/status", escape(text(&pod["metadata"]["name"])));
-        client.patch::<Value>(&path, Patch::Strategic, &json!({"status": {"conditions": [condition]}})).await?;
+        client
+            .patch::<Value>(
+                &path,
+                Patch::Strategic,
+                &json!({"status": {"conditions": [condition]}}),
+            )
+            .await?;
     }
     Ok(())
 }

@@ -22,11 +22,19 @@ pub async fn ensure(client: &Client, collection: &str, object: &Value) -> Result
     let name = text(&object["metadata"]["name"]);
     let written = match client.post::<Value>(collection, object).await {
         Err(error) if error.code() == Some(409) => {
-            client.patch(&format!("{collection}/{}", escape(name)), Patch::Merge, object).await
+            client
+                .patch(
+                    &format!("{collection}/{}", escape(name)),
+                    Patch::Merge,
+                    object,
+                )
+                .await
         }
         outcome => outcome,
     };
-    written.map(drop).with_context(|| format!("cannot write {collection}/{name}"))
+    written
+        .map(drop)
+        .with_context(|| format!("cannot write {collection}/{name}"))
 }
 
 pub fn text(value: &Value) -> &str {
@@ -38,5 +46,7 @@ pub fn items(value: &Value) -> &[Value] {
 }
 
 pub fn is_ready(object: &Value) -> bool {
-    items(&object["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+    items(&object["status"]["conditions"])
+        .iter()
+        .any(|it| it["type"] == "Ready" && it["status"] == "True")
 }

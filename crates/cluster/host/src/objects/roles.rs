@@ -19,20 +19,39 @@ pub async fn grant(cluster: &Cluster, client: &Client) -> Result<()> {
         {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
     ]});
     let signing = "system:certificates.k8s.io:certificatesigningrequests";
-    let (joining, renewing) = (format!("{signing}:nodeclient"), format!("{signing}:selfnodeclient"));
-    let [proxy, dns_user, recovery] = [tokens::PROXY, tokens::DNS, tokens::RECOVERY].map(Account::user);
+    let (joining, renewing) = (
+        format!("{signing}:nodeclient"),
+        format!("{signing}:selfnodeclient"),
+    );
+    let [proxy, dns_user, recovery] =
+        [tokens::PROXY, tokens::DNS, tokens::RECOVERY].map(Account::user);
     let mut bindings = vec![
         ("proxy", "User", &*proxy, "system:node-proxier"),
         ("dns", "User", &dns_user, "plimsoll:dns"),
         ("metrics", "User", METRICS_USER, "plimsoll:metrics"),
-        ("apiserver-to-nodes", "User", NODE_CLIENT_USER, "system:kubelet-api-admin"),
+        (
+            "apiserver-to-nodes",
+            "User",
+            NODE_CLIENT_USER,
+            "system:kubelet-api-admin",
+        ),
     ];
     match cluster.is_lasting() {
         true => bindings.push(("recovery", "User", &recovery, "system:node-bootstrapper")),
         // Those of kubeadm's clusters, for trying an agent as it would run there.
         false => bindings.extend([
-            ("bootstrap", "Group", "system:bootstrappers", "system:node-bootstrapper"),
-            ("bootstrap-approval", "Group", "system:bootstrappers", &joining),
+            (
+                "bootstrap",
+                "Group",
+                "system:bootstrappers",
+                "system:node-bootstrapper",
+            ),
+            (
+                "bootstrap-approval",
+                "Group",
+                "system:bootstrappers",
+                &joining,
+            ),
             ("renewal-approval", "Group", "system:nodes", &renewing),
         ]),
     }

@@ -1,7 +1,8 @@
 //! What the control plane tells every host, and what a host remembers of it.
 //!
-//! The values are kept in etcd. Workers have no key to that, so they follow a copy in one ConfigMap. Others may write
-//! there too, so a host obeys only the values that the cluster's authority has signed.
+//! The values are kept in etcd. Workers have no key to that, so they follow a copy in one
+//! ConfigMap. Others may write there too, so a host obeys only the values that the cluster's
+//! authority has signed.
 
 use std::net::IpAddr;
 
@@ -46,9 +47,14 @@ impl Shared {
         fn field<T: DeserializeOwned + Default>(trusted: &[Facts], map: &Value, key: &str) -> T {
             let value = signed(trusted, map, key);
             if value.is_none() && map["data"][key].is_string() {
-                tracing::warn!("ignoring {key} in the ConfigMap kube-system/{NAME}: no control-plane node signed it");
+                tracing::warn!(
+                    "ignoring {key} in the ConfigMap kube-system/{NAME}: no control-plane node \
+                     signed it"
+                );
             }
-            value.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+            value
+                .and_then(|text| serde_json::from_str(text).ok())
+                .unwrap_or_default()
         }
         let trusted = authorities::trusted(layout, authorities::CLUSTER)?;
         Ok(Self {
@@ -78,7 +84,13 @@ fn signature_key(key: &str) -> String {
 
 fn signed<'a>(trusted: &[Facts], map: &'a Value, key: &str) -> Option<&'a str> {
     let value = map["data"][key].as_str()?;
-    signature::is_genuine(trusted, &etcd_key(key), value, text(&map["data"][signature_key(key)])).then_some(value)
+    signature::is_genuine(
+        trusted,
+        &etcd_key(key),
+        value,
+        text(&map["data"][signature_key(key)]),
+    )
+    .then_some(value)
 }
 
 /// For the values of a version that neither signed them nor kept them in etcd.
@@ -87,12 +99,17 @@ pub async fn unsigned<T: DeserializeOwned>(client: &Client, key: &str) -> Result
     Ok(serde_json::from_str(text(&map["data"][key])).ok())
 }
 
-/// Moves such a version's values into etcd. The list of servers is written anew at every start anyway.
+/// Moves such a version's values into etcd. The list of servers is written anew at every start
+/// anyway.
 pub async fn take_over(layout: &Layout, etcd: &Etcd, admin: &Client) -> Result<()> {
     if let (rotation, ABSENT) = Rotation::load(etcd, admin, layout).await? {
         etcd.replace(&etcd_key(ROTATION), ABSENT, &rotation).await?;
     }
-    etcd.create(&etcd_key(EPOCH), &serde_json::to_vec(&Known::load(layout)?.epoch)?).await
+    etcd.create(
+        &etcd_key(EPOCH),
+        &serde_json::to_vec(&Known::load(layout)?.epoch)?,
+    )
+    .await
 }
 
 pub async fn set(layout: &Layout, admin: &Client, key: &str, value: &impl Serialize) -> Result<()> {
@@ -104,19 +121,35 @@ pub async fn set(layout: &Layout, admin: &Client, key: &str, value: &impl Serial
 /// Workers then start over, and fetch tokens anew if the snapshot has another key for those.
 pub async fn announce_restore(layout: &Layout, admin: &Client, known: &Known) -> Result<()> {
     set(layout, admin, SERVERS, &known.servers).await?;
-    set(layout, admin, TOKEN_KEY, &Ring::load(layout)?.uses.service_accounts.active).await?;
+    set(
+        layout,
+        admin,
+        TOKEN_KEY,
+        &Ring::load(layout)?.uses.service_accounts.active,
+    )
+    .await?;
     set(layout, admin, EPOCH, &known.epoch).await
 }
 
-/// Writes those of etcd's values that the ConfigMap lacks, or has in another form or without a good signature.
+/// Writes those of etcd's values that the ConfigMap lacks, or has in another form or without a good
+/// signature.
 pub async fn publish(layout: &Layout, etcd: &Etcd, admin: &Client) -> Result<()> {
     let map = admin.get_opt(&path()).await?.unwrap_or_default();
-    let (trusted, mut data) = (authorities::trusted(layout, authorities::CLUSTER)?, Map::new());
+    let (trusted, mut data) = (
+        authorities::trusted(layout, authorities::CLUSTER)?,
+        Map::new(),
+    );
     for entry in etcd.folder(FOLDER).await? {
-        let (key, value) = (entry.key.trim_start_matches(FOLDER), str::from_utf8(&entry.value)?);
+        let (key, value) = (
+            entry.key.trim_start_matches(FOLDER),
+            str::from_utf8(&entry.value)?,
+        );
         if signed(&trusted, &map, key) != Some(value) {
             data.insert(key.into(), value.into());
-            data.insert(signature_key(key), signature::sign(layout, &entry.key, value)?.into());
+            data.insert(
+                signature_key(key),
+                signature::sign(layout, &entry.key, value)?.into(),
+            );
         }
     }
     if data.is_empty() {
@@ -125,7 +158,12 @@ pub async fn publish(layout: &Layout, etcd: &Etcd, admin: &Client) -> Result<()>
     if map["immutable"] == true {
         admin.delete(&path(), &json!({})).await?;
     }
-    ensure(admin, CONFIG_MAPS, &json!({"metadata": {"name": NAME}, "data": data})).await
+    ensure(
+        admin,
+        CONFIG_MAPS,
+        &json!({"metadata": {"name": NAME}, "data": data}),
+    )
+    .await
 }
 
 /// What a host needs before it can reach the API. This is a stored format.
@@ -148,7 +186,11 @@ pub struct Known {
 
 impl Known {
     pub fn load(layout: &Layout) -> Result<Self> {
-        if layout.is_lasting() { layout.read_json(FILE) } else { Ok(layout.read_json(FILE).unwrap_or_default()) }
+        if layout.is_lasting() {
+            layout.read_json(FILE)
+        } else {
+            Ok(layout.read_json(FILE).unwrap_or_default())
+        }
     }
 
     pub fn save(&self, layout: &Layout) -> Result<()> {
@@ -170,7 +212,10 @@ mod tests {
             Shared::parse(&layout, &map).unwrap().epoch
         };
         let (value, other) = (r#""a""#, r#""b""#);
-        assert_eq!(epoch(value, &sign(&layout, EPOCH, value)).as_deref(), Some("a"));
+        assert_eq!(
+            epoch(value, &sign(&layout, EPOCH, value)).as_deref(),
+            Some("a")
+        );
         for signature in [
             sign(&layout, EPOCH, other),
             sign(&layout, TOKEN_KEY, value),

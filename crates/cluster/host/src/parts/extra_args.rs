@@ -1,5 +1,8 @@
 //! The flags that a user adds to a part's own, and finding one among them.
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use std::env;
 
@@ -21,7 +24,9 @@ impl ExtraArgs {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|word| flag(word).is_some_and(|(found, _)| found == name))
+        self.0
+            .iter()
+            .any(|word| flag(word).is_some_and(|(found, _)| found == name))
     }
 
     /// The value that counts, which is the last. Not for boolean flags, which take no second word.
@@ -48,11 +53,13 @@ impl ExtraArgs {
     }
 }
 
-/// The name in a word that is a flag, and the value if the word has it. etcd takes one dash for two, and Kubernetes'
-/// programs take `_` for `-`.
+/// The name in a word that is a flag, and the value if the word has it. etcd takes one dash for
+/// two, and Kubernetes' programs take `_` for `-`.
 fn flag(word: &str) -> Option<(String, Option<&str>)> {
     let rest = word.strip_prefix("--").or_else(|| word.strip_prefix('-'))?;
-    let (name, value) = rest.split_once('=').map_or((rest, None), |(name, value)| (name, Some(value)));
+    let (name, value) = rest
+        .split_once('=')
+        .map_or((rest, None), |(name, value)| (name, Some(value)));
     Some((name.replace('_', "-"), value))
 }
 
@@ -62,8 +69,18 @@ mod tests {
 
     #[test]
     fn a_flag_is_found_however_it_is_spelt_and_the_last_counts() {
-        for text in ["--a-b=2", "--a-b 2", "-a-b=2", "--a_b=2", "--a-b=1 --other --a-b 2 --a-b-c=3"] {
-            assert_eq!(ExtraArgs::split(text).value("a-b").as_deref(), Some("2"), "{text}");
+        for text in [
+            "--a-b=2",
+            "--a-b 2",
+            "-a-b=2",
+            "--a_b=2",
+            "--a-b=1 --other --a-b 2 --a-b-c=3",
+        ] {
+            assert_eq!(
+                ExtraArgs::split(text).value("a-b").as_deref(),
+                Some("2"),
+                "{text}"
+            );
         }
         let mut args = ExtraArgs::split("--x --a k=v --y=--a --a=l=w --a");
         assert_eq!(args.take("a"), ["k=v", "l=w"]);

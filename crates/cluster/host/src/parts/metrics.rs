@@ -28,12 +28,15 @@ pub fn args(cluster: &Cluster) -> Vec<String> {
         ("listen", &format!("{}:{}", ADDRESS.0, ADDRESS.1)),
         ("tls-cert-file", &bundle),
         ("tls-private-key-file", &bundle),
-        ("requestheader-client-ca-file", &cluster.layout.pki("front-proxy-ca.crt")),
+        (
+            "requestheader-client-ca-file",
+            &cluster.layout.pki("front-proxy-ca.crt"),
+        ),
     ])
 }
 
-/// Registers the group only once its server answers, since discovery fails while a registered one doesn't. Returns
-/// when the API server passes requests on.
+/// Registers the group only once its server answers, since discovery fails while a registered one
+/// doesn't. Returns when the API server passes requests on.
 pub async fn register(cluster: &Cluster, client: &Client) -> Result<()> {
     // An ExternalName needs neither endpoints nor kube-proxy.
     let service = json!({"metadata": {"name": SERVICE}, "spec": {"type": "ExternalName", "externalName": "localhost"}});
@@ -47,8 +50,20 @@ pub async fn register(cluster: &Cluster, client: &Client) -> Result<()> {
         "service": {"namespace": "kube-system", "name": SERVICE, "port": ADDRESS.1},
         "caBundle": BASE64_STANDARD.encode(fs::read(cluster.layout.pki("ca.crt"))?),
     }});
-    persist("register metrics.k8s.io", || ensure(client, "/apis/apiregistration.k8s.io/v1/apiservices", &registration))
-        .await;
-    until(|| async { client.get_text("/apis/metrics.k8s.io/v1beta1").await.is_ok() }).await;
+    persist("register metrics.k8s.io", || {
+        ensure(
+            client,
+            "/apis/apiregistration.k8s.io/v1/apiservices",
+            &registration,
+        )
+    })
+    .await;
+    until(|| async {
+        client
+            .get_text("/apis/metrics.k8s.io/v1beta1")
+            .await
+            .is_ok()
+    })
+    .await;
     Ok(())
 }

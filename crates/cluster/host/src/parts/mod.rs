@@ -74,21 +74,32 @@ impl Part {
     }
 
     pub fn is_of_control_plane(self) -> bool {
-        matches!(self, Self::Etcd | Self::Apiserver | Self::Controllers | Self::Scheduler | Self::Metrics)
+        matches!(
+            self,
+            Self::Etcd | Self::Apiserver | Self::Controllers | Self::Scheduler | Self::Metrics
+        )
     }
 
     /// Reads the name of a part that either program can play.
     pub fn replaceable() -> impl TypedValueParser<Value = Self> {
-        PossibleValuesParser::new(["node", "scheduler", "controllers"]).try_map(|name| Self::from_str(&name, false))
+        PossibleValuesParser::new(["node", "scheduler", "controllers"])
+            .try_map(|name| Self::from_str(&name, false))
     }
 
     pub fn program_given(self, upstream: &[Self]) -> Program {
-        if upstream.contains(&self) { Program::Upstream } else { self.default_program() }
+        if upstream.contains(&self) {
+            Program::Upstream
+        } else {
+            self.default_program()
+        }
     }
 
     /// Ours wherever we have one.
     pub fn default_program(self) -> Program {
-        if matches!(self, Self::Node | Self::Scheduler | Self::Controllers | Self::Metrics) {
+        if matches!(
+            self,
+            Self::Node | Self::Scheduler | Self::Controllers | Self::Metrics
+        ) {
             Program::Ours
         } else {
             Program::Upstream
@@ -101,20 +112,33 @@ impl Part {
     }
 
     /// As [`Self::launch`], with `more` flags after those in the environment.
-    pub fn launch_with(self, cluster: &Cluster, program: Program, more: Vec<String>) -> Result<Launch> {
+    pub fn launch_with(
+        self,
+        cluster: &Cluster,
+        program: Program,
+        more: Vec<String>,
+    ) -> Result<Launch> {
         let (path, mut args) = match (program, self.default_program()) {
             (Program::Upstream, _) if self == Self::Metrics => bail!("{self} is always ours"),
-            (Program::Ours, _) if self == Self::Metrics => (cluster.plimsoll.clone(), vec!["metrics-api".into()]),
-            (Program::Upstream, _) => (cluster.tools.path(self.upstream_name())?.to_owned(), vec![]),
+            (Program::Ours, _) if self == Self::Metrics => {
+                (cluster.plimsoll.clone(), vec!["metrics-api".into()])
+            }
+            (Program::Upstream, _) => {
+                (cluster.tools.path(self.upstream_name())?.to_owned(), vec![])
+            }
             (Program::Ours, Program::Ours) => (cluster.plimsoll.clone(), vec![self.to_string()]),
-            (Program::Ours, Program::Upstream) => bail!("{self} is always upstream's {}", self.upstream_name()),
+            (Program::Ours, Program::Upstream) => {
+                bail!("{self} is always upstream's {}", self.upstream_name())
+            }
         };
         let config = |name| vec![format!("--config={}", cluster.layout.config(name))];
         args.extend(match self {
             Self::Etcd => control_plane::etcd_args(cluster)?,
             Self::Apiserver => control_plane::apiserver_args(cluster),
             Self::Controllers => control_plane::controllers_args(cluster, program),
-            Self::Scheduler => [config("scheduler.yaml"), control_plane::port_args(cluster)].concat(),
+            Self::Scheduler => {
+                [config("scheduler.yaml"), control_plane::port_args(cluster)].concat()
+            }
             Self::Containerd => config("containerd.toml"),
             Self::Node => node::node_args(cluster),
             Self::Proxy => config("proxy.yaml"),
@@ -123,44 +147,85 @@ impl Part {
         });
         let mut given = ExtraArgs::from_environment(self);
         given.0.extend(more);
-        args.extend(if self == Self::Apiserver { apiserver::prepare(cluster, given)? } else { given.0 });
-        Ok(Launch { program, path, args, env: self.environment(cluster) })
+        args.extend(if self == Self::Apiserver {
+            apiserver::prepare(cluster, given)?
+        } else {
+            given.0
+        });
+        Ok(Launch {
+            program,
+            path,
+            args,
+            env: self.environment(cluster),
+        })
     }
 
-    /// Little of the caller's environment is passed on: `ETCD_*` would configure etcd, and a proxy would be asked for
-    /// the node's own address. Only image pulls need one.
+    /// Little of the caller's environment is passed on: `ETCD_*` would configure etcd, and a proxy
+    /// would be asked for the node's own address. Only image pulls need one.
     fn environment(self, cluster: &Cluster) -> Vec<(OsString, OsString)> {
-        let pulls = self == Self::Containerd && (cluster.is_lasting() || cluster.outside_dns.is_some());
+        let pulls =
+            self == Self::Containerd && (cluster.is_lasting() || cluster.outside_dns.is_some());
         let passed = |name: &str| {
-            ["PLIMSOLL_", "RUST_", "SSL_CERT_", "GOGC", "GOMEMLIMIT", "GOMAXPROCS"]
-                .iter()
-                .any(|prefix| name.starts_with(prefix))
+            [
+                "PLIMSOLL_",
+                "RUST_",
+                "SSL_CERT_",
+                "GOGC",
+                "GOMEMLIMIT",
+                "GOMAXPROCS",
+            ]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
                 || pulls && name.to_lowercase().ends_with("_proxy")
         };
-        let mut variables: Vec<_> = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passed)).collect();
-        variables.push(("PATH".into(), format!("{}:{}", cluster.layout.file("bin"), SYSTEM_FOLDERS.join(":")).into()));
+        let mut variables: Vec<_> = env::vars_os()
+            .filter(|(name, _)| name.to_str().is_some_and(passed))
+            .collect();
+        variables.push((
+            "PATH".into(),
+            format!(
+                "{}:{}",
+                cluster.layout.file("bin"),
+                SYSTEM_FOLDERS.join(":")
+            )
+            .into(),
+        ));
         variables
     }
 }
 
-/// Writes every part's configuration, when the host starts. So a user's edits outlive a part's restart.
+/// Writes every part's configuration, when the host starts. So a user's edits outlive a part's
+/// restart.
 pub fn configure(cluster: &Cluster) -> Result<()> {
     let layout = &cluster.layout;
-    ["config/node.d", "config/cni", "manifests"].iter().try_for_each(|name| make_folder(&layout.file(name), 0o700))?;
+    ["config/node.d", "config/cni", "manifests"]
+        .iter()
+        .try_for_each(|name| make_folder(&layout.file(name), 0o700))?;
     link_programs(cluster)?;
     if !cluster.is_lasting() {
         // The only node takes the first part of the range, without waiting to be given it.
         let first = |(family, size): (&Family, u8)| IpNet::new(family.pods.network(), size);
         node::use_pod_ranges(
             cluster,
-            &cluster.node.families().zip([22, 64]).map(first).collect::<Result<Vec<_>, _>>()?,
+            &cluster
+                .node
+                .families()
+                .zip([22, 64])
+                .map(first)
+                .collect::<Result<Vec<_>, _>>()?,
         )?;
     }
     for (name, text) in [
-        ("scheduler.yaml", format!("{:#}\n", control_plane::scheduler_config(cluster))),
+        (
+            "scheduler.yaml",
+            format!("{:#}\n", control_plane::scheduler_config(cluster)),
+        ),
         ("containerd.toml", node::containerd_config(cluster)?),
         ("node.yaml", format!("{:#}\n", node::node_config(cluster))),
-        ("proxy.yaml", format!("{:#}\n", services::proxy_config(cluster))),
+        (
+            "proxy.yaml",
+            format!("{:#}\n", services::proxy_config(cluster)),
+        ),
         ("Corefile", services::dns_config(cluster)),
     ] {
         layout.write(&layout.config(name), &text)?;
@@ -172,7 +237,11 @@ pub fn configure(cluster: &Cluster) -> Result<()> {
 }
 
 fn make_folder(path: &str, mode: u32) -> Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(mode).create(path).with_context(|| format!("cannot create {path}"))
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(mode)
+        .create(path)
+        .with_context(|| format!("cannot create {path}"))
 }
 
 /// Fills the folder that comes first on the parts' PATH.
@@ -180,7 +249,9 @@ pub fn link_programs(cluster: &Cluster) -> Result<()> {
     let place = |name: &str| cluster.layout.file(&format!("bin/{name}"));
     make_folder(&place(""), 0o755)?;
     link(&cluster.plimsoll, &place("plimsoll"))?;
-    ON_PATH.iter().try_for_each(|name| link(cluster.tools.path(name)?, &place(name)))
+    ON_PATH
+        .iter()
+        .try_for_each(|name| link(cluster.tools.path(name)?, &place(name)))
 }
 
 fn link(target: &Path, path: &str) -> Result<()> {
@@ -192,16 +263,23 @@ fn link(target: &Path, path: &str) -> Result<()> {
     symlink(target, path).with_context(|| format!("cannot create {path}"))
 }
 
-/// Copies a user's KubeletConfigurations to where the agent merges them over ours, in place of earlier ones.
+/// Copies a user's KubeletConfigurations to where the agent merges them over ours, in place of
+/// earlier ones.
 pub fn add_node_configs(layout: &Layout, files: &[PathBuf]) -> Result<()> {
     let read = |path: &PathBuf| {
-        read_bounded(path).with_context(|| format!("cannot read the node configuration {}", path.display()))
+        read_bounded(path)
+            .with_context(|| format!("cannot read the node configuration {}", path.display()))
     };
     let name = |number: usize| layout.config(&format!("node.d/{number:03}-option.conf"));
     let texts = files.iter().map(read).collect::<Result<Vec<_>>>()?;
-    texts.iter().enumerate().try_for_each(|(number, text)| layout.write(&name(number), text))?;
+    texts
+        .iter()
+        .enumerate()
+        .try_for_each(|(number, text)| layout.write(&name(number), text))?;
     if !texts.is_empty() {
-        (texts.len()..).take_while(|&number| fs::remove_file(name(number)).is_ok()).count();
+        (texts.len()..)
+            .take_while(|&number| fs::remove_file(name(number)).is_ok())
+            .count();
     }
     Ok(())
 }
@@ -209,11 +287,20 @@ pub fn add_node_configs(layout: &Layout, files: &[PathBuf]) -> Result<()> {
 /// It may be a pipe, as from a shell's `<(...)`.
 fn read_bounded(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    let size = fs::File::open(path)?.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(size as u64 <= MAX_DOCUMENT_BYTES, "it is larger than the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20);
+    let size = fs::File::open(path)?
+        .take(MAX_DOCUMENT_BYTES + 1)
+        .read_to_end(&mut bytes)?;
+    ensure!(
+        size as u64 <= MAX_DOCUMENT_BYTES,
+        "it is larger than the limit of {} MiB",
+        MAX_DOCUMENT_BYTES >> 20
+    );
     text::decode(&bytes).map_err(|(_, cause)| anyhow!(cause))
 }
 
 fn flags(pairs: &[(&str, &str)]) -> Vec<String> {
-    pairs.iter().map(|(name, value)| format!("--{name}={value}")).collect()
+    pairs
+        .iter()
+        .map(|(name, value)| format!("--{name}={value}"))
+        .collect()
 }

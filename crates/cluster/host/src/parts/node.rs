@@ -19,15 +19,23 @@ const RESOLVED: &str = "/run/systemd/resolve/resolv.conf";
 /// Whether systemd owns this machine's cgroups.
 pub fn has_systemd() -> bool {
     // From another PID namespace, systemd would take our PID for some other process's.
-    fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n") && Path::new("/run/systemd/system").exists()
+    fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n")
+        && Path::new("/run/systemd/system").exists()
 }
 
 /// Version 2 of the format, which containerd reads from 1.6 on.
 pub fn containerd_config(cluster: &Cluster) -> Result<String> {
     // A JSON string is also a TOML string.
     let root = json!(cluster.containerd_root);
-    let (plugins, networks) = (json!(cluster.tools.path(tools::CNI)?), json!(cluster.layout.config("cni")));
-    let (pause, state, socket) = (images::PAUSE, cluster.containerd_state(), cluster.containerd_socket());
+    let (plugins, networks) = (
+        json!(cluster.tools.path(tools::CNI)?),
+        json!(cluster.layout.config("cni")),
+    );
+    let (pause, state, socket) = (
+        images::PAUSE,
+        cluster.containerd_state(),
+        cluster.containerd_socket(),
+    );
     let systemd = has_systemd();
     Ok(format!(
         r#"version = 2
@@ -60,18 +68,34 @@ options = {{ SystemdCgroup = {systemd} }}
 /// Tells the runtime this node's share of the pods' range. Until then the node isn't Ready.
 pub fn use_pod_ranges(cluster: &Cluster, own: &[IpNet]) -> Result<()> {
     let path = cluster.layout.config("cni/10-plimsoll.conflist");
-    if fs::read_to_string(&path).is_ok_and(|old| own.iter().any(|range| !old.contains(&json!(range).to_string()))) {
-        // The bridge has an address of the old range, and the plugin would refuse it. It may not exist.
-        let _ = cluster.tools.run("ip", &format!("link delete {BRIDGE}"), "");
+    if fs::read_to_string(&path).is_ok_and(|old| {
+        own.iter()
+            .any(|range| !old.contains(&json!(range).to_string()))
+    }) {
+        // The bridge has an address of the old range, and the plugin would refuse it. It may not
+        // exist.
+        let _ = cluster
+            .tools
+            .run("ip", &format!("link delete {BRIDGE}"), "");
     }
-    cluster.layout.write(&path, &format!("{:#}\n", cni_config(cluster, own)))
+    cluster
+        .layout
+        .write(&path, &format!("{:#}\n", cni_config(cluster, own)))
 }
 
 fn cni_config(cluster: &Cluster, own: &[IpNet]) -> Value {
     let ranges: Vec<_> = own.iter().map(|range| json!([{"subnet": range}])).collect();
-    let routes: Vec<_> = own.iter().zip(["0.0.0.0/0", "::/0"]).map(|(_, all)| json!({"dst": all})).collect();
+    let routes: Vec<_> = own
+        .iter()
+        .zip(["0.0.0.0/0", "::/0"])
+        .map(|(_, all)| json!({"dst": all}))
+        .collect();
     // A reboot frees every address.
-    let taken = if cluster.is_lasting() { "/run/plimsoll/addresses" } else { "/var/lib/cni/networks" };
+    let taken = if cluster.is_lasting() {
+        "/run/plimsoll/addresses"
+    } else {
+        "/var/lib/cni/networks"
+    };
     json!({"cniVersion": "1.0.0", "name": "plimsoll", "plugins": [
         {"type": "bridge", "bridge": BRIDGE, "isGateway": true, "hairpinMode": true,
          "ipam": {"type": "host-local", "ranges": ranges, "routes": routes, "dataDir": taken}},
@@ -85,7 +109,8 @@ pub fn node_config(cluster: &Cluster) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": format!("unix://{}", cluster.containerd_socket()),
         "cgroupDriver": if has_systemd() { "systemd" } else { "cgroupfs" },
-        // The join made a worker's. Another of its name would have dead tokens, and so no Services or DNS.
+        // The join made a worker's. Another of its name would have dead tokens, and so no Services
+        // or DNS.
         "registerNode": cluster.is_control_plane(),
         "failSwapOn": false,
         "maxPods": 250,

@@ -10,8 +10,9 @@ pub const PROXY_HEALTH: &str = "127.0.0.1:10256";
 pub const DNS_HEALTH: &str = "127.0.0.1:10262";
 
 pub fn proxy_config(cluster: &Cluster) -> Value {
-    // Without br_netfilter, a pod's reply would cross the bridge untranslated. Loading that module would change how
-    // the host's own bridges are filtered, so make the replies come back through the node instead.
+    // Without br_netfilter, a pod's reply would cross the bridge untranslated. Loading that module
+    // would change how the host's own bridges are filtered, so make the replies come back through
+    // the node instead.
     let bridge_is_filtered = Path::new("/proc/sys/net/bridge").exists();
     json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
@@ -28,8 +29,15 @@ pub fn proxy_config(cluster: &Cluster) -> Value {
 }
 
 pub fn dns_config(cluster: &Cluster) -> String {
-    let (address, kubeconfig) = (cluster.dns_address(), json!(cluster.layout.kubeconfig("dns")));
-    let forward = cluster.outside_dns.as_ref().map(|outside| format!("forward . {outside}")).unwrap_or_default();
+    let (address, kubeconfig) = (
+        cluster.dns_address(),
+        json!(cluster.layout.kubeconfig("dns")),
+    );
+    let forward = cluster
+        .outside_dns
+        .as_ref()
+        .map(|outside| format!("forward . {outside}"))
+        .unwrap_or_default();
     format!(
         ". {{
     bind {address}

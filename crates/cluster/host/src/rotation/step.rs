@@ -17,7 +17,10 @@ pub async fn take(host: &Host, rotation: &Rotation, renewing: &RwLock<()>) -> Re
     tracing::info!("replacing the authority: stage {stage}");
     let no_other_renewal = renewing.write().await;
     if cluster.is_control_plane() {
-        Keys::load(&Etcd::local(layout).await?, layout, rotation).await?.after(stage)?.write(layout)?;
+        Keys::load(&Etcd::local(layout).await?, layout, rotation)
+            .await?
+            .after(stage)?
+            .write(layout)?;
     } else {
         layout.write(&layout.pki("ca.crt"), &rotation.trust)?;
     }
@@ -28,16 +31,29 @@ pub async fn take(host: &Host, rotation: &Rotation, renewing: &RwLock<()>) -> Re
     }
     drop(no_other_renewal);
 
-    let theirs = host.supervisor.status().into_iter().filter(|(_, status)| status.program == Program::Upstream);
+    let theirs = host
+        .supervisor
+        .status()
+        .into_iter()
+        .filter(|(_, status)| status.program == Program::Upstream);
     let theirs = theirs.map(|(part, _)| part);
     let (parts, reason): (Vec<_>, _) = match stage {
         Stage::Sign => (
-            theirs.filter(|&part| part == Part::Apiserver || part.default_program() == Program::Ours).collect(),
+            theirs
+                .filter(|&part| part == Part::Apiserver || part.default_program() == Program::Ours)
+                .collect(),
             "it is slow to load a new client certificate",
         ),
-        _ => (theirs.filter(|&part| part != Part::Containerd).collect(), "it reads the authority only at start"),
+        _ => (
+            theirs.filter(|&part| part != Part::Containerd).collect(),
+            "it reads the authority only at start",
+        ),
     };
-    host.restart(&parts, &format!("the authority is being replaced (stage {stage}), and {reason}")).await?;
+    host.restart(
+        &parts,
+        &format!("the authority is being replaced (stage {stage}), and {reason}"),
+    )
+    .await?;
     if cluster.is_control_plane() {
         metrics::register(cluster, &credentials::client(layout, "admin").await?).await?;
     }
@@ -46,5 +62,8 @@ pub async fn take(host: &Host, rotation: &Rotation, renewing: &RwLock<()>) -> Re
 
 pub async fn confirm(client: &Client, node: &str, step: u64) -> Result<()> {
     let marks = json!({"metadata": {"annotations": {CONFIRMED: step.to_string()}}});
-    Ok(client.patch::<Value>(&node_path(node), Patch::Merge, &marks).await.map(drop)?)
+    Ok(client
+        .patch::<Value>(&node_path(node), Patch::Merge, &marks)
+        .await
+        .map(drop)?)
 }

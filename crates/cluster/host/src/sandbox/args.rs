@@ -11,7 +11,11 @@ use crate::commands::{Format, cert_lifetime};
 use crate::parts::{Part, Program};
 
 #[derive(clap::Args, Debug)]
-#[command(args_conflicts_with_subcommands = true, subcommand_value_name = "VERB", subcommand_help_heading = "Verbs")]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_value_name = "VERB",
+    subcommand_help_heading = "Verbs"
+)]
 pub struct Args {
     #[command(subcommand)]
     pub(super) verb: Option<Verb>,
@@ -27,7 +31,8 @@ pub struct Start {
     /// Leave no way out to the network
     #[arg(long)]
     pub offline: bool,
-    /// How many nodes. With more than one, each is a machine of its own that joins as a real one does
+    /// How many nodes. With more than one, each is a machine of its own that joins as a real one
+    /// does
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=16))]
     pub nodes: u8,
     /// How many of them run the control plane
@@ -184,7 +189,10 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     if (1..=32).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
         Ok(text.into())
     } else {
-        Err("a name is 1 to 32 lower-case letters, digits and dashes, and doesn't start with a dash")
+        Err(
+            "a name is 1 to 32 lower-case letters, digits and dashes, and doesn't start with a \
+             dash",
+        )
     }
 }
 

@@ -1,7 +1,8 @@
 //! Getting controllers on cgroup v2, where a cgroup that holds processes can't hand any down.
 //!
-//! systemd is asked for a delegated scope in the caller's slice. In that scope, or where there is no systemd, as in a
-//! container, the cgroup's processes move into a leaf for as long as a sandbox runs beside them.
+//! systemd is asked for a delegated scope in the caller's slice. In that scope, or where there is
+//! no systemd, as in a container, the cgroup's processes move into a leaf for as long as a sandbox
+//! runs beside them.
 
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
@@ -15,7 +16,8 @@ use super::cgroups;
 
 const CALLERS: &str = "plimsoll-callers";
 
-/// Where systemd owns the cgroups, replaces this process with the same command in a scope of its own.
+/// Where systemd owns the cgroups, replaces this process with the same command in a scope of its
+/// own.
 pub fn ask_systemd() -> Result<()> {
     if !cgroups::is_unified() || !crate::parts::node::has_systemd() {
         return Ok(());
@@ -25,8 +27,12 @@ pub fn ask_systemd() -> Result<()> {
     if own.ends_with(&unit) {
         return Ok(());
     }
-    // Newer versions would expand `${NAME}` in the user's command. Those that lack the option never do.
-    let help = Command::new("systemd-run").arg("--help").output().context("cannot run systemd-run")?;
+    // Newer versions would expand `${NAME}` in the user's command. Those that lack the option never
+    // do.
+    let help = Command::new("systemd-run")
+        .arg("--help")
+        .output()
+        .context("cannot run systemd-run")?;
     let expands = String::from_utf8_lossy(&help.stdout).contains("--expand-environment");
     let error = Command::new("systemd-run")
         .args(expands.then_some("--expand-environment=no"))
@@ -47,15 +53,25 @@ pub fn ask_systemd() -> Result<()> {
     Err(error).context("cannot run systemd-run, to get a cgroup from systemd")
 }
 
-/// The innermost slice of the system's manager. Those below a service belong to a user's own manager.
+/// The innermost slice of the system's manager. Those below a service belong to a user's own
+/// manager.
 fn slice(own: &Path) -> &str {
-    let names = own.strip_prefix(cgroups::ROOT).into_iter().flatten().filter_map(|name| name.to_str());
-    names.take_while(|name| name.ends_with(".slice")).last().unwrap_or("-.slice")
+    let names = own
+        .strip_prefix(cgroups::ROOT)
+        .into_iter()
+        .flatten()
+        .filter_map(|name| name.to_str());
+    names
+        .take_while(|name| name.ends_with(".slice"))
+        .last()
+        .unwrap_or("-.slice")
 }
 
 /// The cgroup that a process in `own` was in before any sandbox moved it.
 pub fn caller(own: &Path) -> &Path {
-    own.parent().filter(|_| own.ends_with(CALLERS)).unwrap_or(own)
+    own.parent()
+        .filter(|_| own.ends_with(CALLERS))
+        .unwrap_or(own)
 }
 
 /// Gives the children of `group` all its controllers.
@@ -63,14 +79,25 @@ pub fn hand_down(group: &Path) -> Result<()> {
     // More than once, because a process may fork while we move it.
     for _ in 0..100 {
         match switch_controllers(group, '+') {
-            Err(error) if matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::Unsupported) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::ResourceBusy | ErrorKind::Unsupported
+                ) =>
+            {
                 fs::create_dir_all(group.join(CALLERS))?;
                 move_processes(group, &group.join(CALLERS))?;
             }
-            result => return result.with_context(|| format!("cannot enable controllers in {}", group.display())),
+            result => {
+                return result
+                    .with_context(|| format!("cannot enable controllers in {}", group.display()));
+            }
         }
     }
-    bail!("cannot enable controllers in {}: it holds processes that can't be moved", group.display())
+    bail!(
+        "cannot enable controllers in {}: it holds processes that can't be moved",
+        group.display()
+    )
 }
 
 /// Undoes [`hand_down`] once the last sandbox has gone.
@@ -83,7 +110,10 @@ pub fn take_back(group: &Path) {
 
 pub fn switch_controllers(group: &Path, sign: char) -> io::Result<()> {
     let available = fs::read_to_string(group.join("cgroup.controllers"))?;
-    let change: Vec<_> = available.split_whitespace().map(|name| format!("{sign}{name}")).collect();
+    let change: Vec<_> = available
+        .split_whitespace()
+        .map(|name| format!("{sign}{name}"))
+        .collect();
     fs::write(group.join("cgroup.subtree_control"), change.join(" "))
 }
 
@@ -101,9 +131,13 @@ mod tests {
 
     #[test]
     fn the_slice_is_the_system_managers() {
-        let desktop = "/sys/fs/cgroup/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope";
+        let desktop =
+            "/sys/fs/cgroup/user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope";
         assert_eq!(slice(Path::new(desktop)), "user-1000.slice");
-        assert_eq!(slice(Path::new("/sys/fs/cgroup/system.slice/runner.service")), "system.slice");
+        assert_eq!(
+            slice(Path::new("/sys/fs/cgroup/system.slice/runner.service")),
+            "system.slice"
+        );
         assert_eq!(slice(Path::new("/sys/fs/cgroup/init.scope")), "-.slice");
     }
 }

@@ -17,18 +17,32 @@ use crate::tools;
 
 /// The command that `words` spell, or the user's shell if there are none.
 pub fn command(name: &str, layout: &Layout, words: &[OsString]) -> Result<Command> {
-    let shell = || env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
+    let shell = || {
+        env::var_os("SHELL")
+            .filter(|shell| !shell.is_empty())
+            .unwrap_or_else(|| "/bin/sh".into())
+    };
     let mut command = Command::new(words.first().cloned().unwrap_or_else(shell));
     let mut path = vec![PathBuf::from(layout.file("bin"))];
     path.extend(env::var_os("PATH").iter().flat_map(env::split_paths));
     path.push(tools::home());
     path.extend(tools::SYSTEM_FOLDERS.map(PathBuf::from));
-    command.args(words.iter().skip(1)).env("PATH", env::join_paths(path)?);
-    command.env("KUBECONFIG", layout.kubeconfig("admin")).env("KUBECACHEDIR", layout.config("kubectl-cache"));
-    command.env("PLIMSOLL_SANDBOX", name).env("CONTAINERD_ADDRESS", containerd_socket(layout));
+    command
+        .args(words.iter().skip(1))
+        .env("PATH", env::join_paths(path)?);
+    command
+        .env("KUBECONFIG", layout.kubeconfig("admin"))
+        .env("KUBECACHEDIR", layout.config("kubectl-cache"));
+    command
+        .env("PLIMSOLL_SANDBOX", name)
+        .env("CONTAINERD_ADDRESS", containerd_socket(layout));
     command.env(
         "PLIMSOLL_DATA_DIR",
-        if has_several_nodes(layout) { crate::folder::DEFAULT.as_ref() } else { layout.root() },
+        if has_several_nodes(layout) {
+            crate::folder::DEFAULT.as_ref()
+        } else {
+            layout.root()
+        },
     );
     Ok(command)
 }
@@ -43,14 +57,22 @@ pub fn containerd_socket(layout: &Layout) -> String {
 
 /// Says why a command didn't start, and returns the status that a shell would.
 pub fn not_started(command: &Command, error: &io::Error) -> u8 {
-    progress::print(format_args!("plimsoll sandbox: cannot run {}: {error}", command.get_program().display()));
-    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    progress::print(format_args!(
+        "plimsoll sandbox: cannot run {}: {error}",
+        command.get_program().display()
+    ));
+    if error.kind() == io::ErrorKind::NotFound {
+        127
+    } else {
+        126
+    }
 }
 
-/// Moves this process, which must have one thread, into the namespaces of `supervisor`. Children that
-/// [`Inside::place`] has prepared are then wholly inside.
+/// Moves this process, which must have one thread, into the namespaces of `supervisor`. Children
+/// that [`Inside::place`] has prepared are then wholly inside.
 pub fn join(supervisor: u32) -> Result<Inside> {
-    let open = |kind| File::open(format!("/proc/{supervisor}/ns/{kind}")).context("the sandbox has ended");
+    let open =
+        |kind| File::open(format!("/proc/{supervisor}/ns/{kind}")).context("the sandbox has ended");
     let cgroup_namespace = open("cgroup")?;
     let directory = env::current_dir();
     for namespace in ["net", "uts", "ipc", "pid", "mnt"].map(open) {
@@ -66,9 +88,13 @@ pub struct Inside {
 }
 
 impl Inside {
-    /// Puts the command's process into the sandbox's cgroups. We stay out, so as not to hold up their removal.
+    /// Puts the command's process into the sandbox's cgroups. We stay out, so as not to hold up
+    /// their removal.
     pub fn place(&self, command: &mut Command) -> Result<()> {
-        let (doors, namespace) = (cgroups::doors_from_inside()?, self.cgroup_namespace.try_clone()?);
+        let (doors, namespace) = (
+            cgroups::doors_from_inside()?,
+            self.cgroup_namespace.try_clone()?,
+        );
         let enter = move || {
             cgroups::join(&doors)?;
             Ok(move_into_link_name_space(namespace.as_fd(), None)?)

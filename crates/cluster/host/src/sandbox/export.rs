@@ -19,8 +19,14 @@ pub fn write(plan: &Plan, source: &Layout) -> Result<()> {
         // Every node has a balancer there, and so have we.
         let server = url(LOOPBACK, BALANCER_PORT);
         let trust = credentials::trusting(&server, &read(&source.pki("ca.crt"))?);
-        layout.write(&layout.kubeconfig(ANONYMOUS), &credentials::kubeconfig(&name, trust, json!({})))?;
-        layout.write(&layout.kubeconfig("admin"), &export_admin(source, &name, &server)?)?;
+        layout.write(
+            &layout.kubeconfig(ANONYMOUS),
+            &credentials::kubeconfig(&name, trust, json!({})),
+        )?;
+        layout.write(
+            &layout.kubeconfig("admin"),
+            &export_admin(source, &name, &server)?,
+        )?;
     }
     let path = layout.file("kubeconfig");
     layout.write(&path, &export_admin(source, &name, &plan.api_url)?)?;
@@ -28,14 +34,23 @@ pub fn write(plan: &Plan, source: &Layout) -> Result<()> {
     Ok(chown(&path, id("SUDO_UID"), id("SUDO_GID"))?)
 }
 
-/// Writes them again whenever the authority changes on one of these nodes. Each stage of a rotation works with the one
-/// before it, so the latest change is always right.
+/// Writes them again whenever the authority changes on one of these nodes. Each stage of a rotation
+/// works with the one before it, so the latest change is always right.
 pub async fn keep(plan: &Plan, sources: &[Layout]) {
     let changed = |source: &Layout| -> Option<SystemTime> {
-        let time = |name| std::fs::metadata(source.pki(name)).and_then(|file| file.modified()).ok();
+        let time = |name| {
+            std::fs::metadata(source.pki(name))
+                .and_then(|file| file.modified())
+                .ok()
+        };
         Some(time("ca.crt")?.max(time("ca.key")?))
     };
-    let latest = || sources.iter().filter_map(|source| Some((changed(source)?, source))).max_by_key(|(time, _)| *time);
+    let latest = || {
+        sources
+            .iter()
+            .filter_map(|source| Some((changed(source)?, source)))
+            .max_by_key(|(time, _)| *time)
+    };
     let mut written = latest().map(|(time, _)| time);
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;

@@ -1,4 +1,5 @@
-//! Sandboxes' folders. A lock on one marks it as alive, and the kernel drops that however its owner ends.
+//! Sandboxes' folders. A lock on one marks it as alive, and the kernel drops that however its owner
+//! ends.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;
@@ -24,8 +25,12 @@ pub struct Folder {
 
 pub fn parent() -> Result<PathBuf> {
     let chosen = env::var_os("PLIMSOLL_SANDBOXES").filter(|path| !path.is_empty());
-    let parent = std::path::absolute(chosen.unwrap_or_else(|| "/var/lib/plimsoll/sandboxes".into()))?;
-    ensure!(parent.as_os_str().len() <= LONGEST_PARENT, "PLIMSOLL_SANDBOXES is longer than {LONGEST_PARENT} bytes");
+    let parent =
+        std::path::absolute(chosen.unwrap_or_else(|| "/var/lib/plimsoll/sandboxes".into()))?;
+    ensure!(
+        parent.as_os_str().len() <= LONGEST_PARENT,
+        "PLIMSOLL_SANDBOXES is longer than {LONGEST_PARENT} bytes"
+    );
     ensure!(
         !mounts::is_hidden(&parent),
         "PLIMSOLL_SANDBOXES is in a folder that a sandbox hides: {}",
@@ -36,7 +41,9 @@ pub fn parent() -> Result<PathBuf> {
 
 pub fn layout(name: &str) -> Result<Layout> {
     let path = parent()?.join(name).into_os_string().into_string();
-    Ok(Layout::throwaway(path.map_err(|_| anyhow!("PLIMSOLL_SANDBOXES isn't UTF-8"))?))
+    Ok(Layout::throwaway(
+        path.map_err(|_| anyhow!("PLIMSOLL_SANDBOXES isn't UTF-8"))?,
+    ))
 }
 
 /// The names of all sandboxes that have a folder, alive or not.
@@ -45,8 +52,12 @@ pub fn names() -> Result<Vec<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
         entries => entries?,
     };
-    let sandboxes = entries.flatten().filter(|entry| entry.path().join(CGROUPS).exists());
-    let mut names: Vec<_> = sandboxes.filter_map(|entry| args::name(entry.file_name().to_str()?).ok()).collect();
+    let sandboxes = entries
+        .flatten()
+        .filter(|entry| entry.path().join(CGROUPS).exists());
+    let mut names: Vec<_> = sandboxes
+        .filter_map(|entry| args::name(entry.file_name().to_str()?).ok())
+        .collect();
     names.sort();
     Ok(names)
 }
@@ -55,7 +66,10 @@ impl Folder {
     /// Sweeps up after sandboxes that were killed, then claims `name`.
     pub fn create(name: &str) -> Result<Self> {
         let parent = parent()?;
-        let new: Vec<_> = parent.ancestors().take_while(|folder| !folder.exists()).collect();
+        let new: Vec<_> = parent
+            .ancestors()
+            .take_while(|folder| !folder.exists())
+            .collect();
         // Whatever the umask, since the user behind sudo must reach the kubeconfig.
         let open_up = |folder| fs::set_permissions(folder, Permissions::from_mode(0o755));
         let made = DirBuilder::new()
@@ -69,25 +83,38 @@ impl Folder {
         turn.lock()?;
         for leftover in names()? {
             if let Err(error) = Self::sweep(&leftover) {
-                progress::print(format_args!("plimsoll sandbox: cannot sweep up after {leftover}: {error:#}"));
+                progress::print(format_args!(
+                    "plimsoll sandbox: cannot sweep up after {leftover}: {error:#}"
+                ));
             }
         }
         let layout = layout(name)?;
         match fs::create_dir(layout.root()) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("a sandbox named {name} already exists"),
-            result => result.with_context(|| format!("cannot create {}", layout.root().display()))?,
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                bail!("a sandbox named {name} already exists")
+            }
+            result => {
+                result.with_context(|| format!("cannot create {}", layout.root().display()))?
+            }
         }
         fs::set_permissions(layout.root(), Permissions::from_mode(0o755))?;
         fs::write(layout.file(CGROUPS), "")?;
         let lock = File::open(layout.root())?;
         lock.lock()?;
-        Ok(Self { layout, _lock: lock })
+        Ok(Self {
+            layout,
+            _lock: lock,
+        })
     }
 
     fn sweep(name: &str) -> Result<()> {
         let layout = layout(name)?;
         match File::open(layout.root()) {
-            Ok(lock) if lock.try_lock().is_ok() && layout.root().exists() => Self { layout, _lock: lock }.remove(),
+            Ok(lock) if lock.try_lock().is_ok() && layout.root().exists() => Self {
+                layout,
+                _lock: lock,
+            }
+            .remove(),
             _ => Ok(()),
         }
     }
@@ -96,17 +123,26 @@ impl Folder {
     pub fn record_cgroups(&self, groups: &[PathBuf]) -> io::Result<()> {
         fs::write(
             self.layout.file(CGROUPS),
-            groups.iter().map(|group| format!("{}\n", group.display())).collect::<String>(),
+            groups
+                .iter()
+                .map(|group| format!("{}\n", group.display()))
+                .collect::<String>(),
         )
     }
 
-    /// Removes the cgroups, then the folder. The sandbox's own mounts were never in our namespace, but a user's may be.
+    /// Removes the cgroups, then the folder. The sandbox's own mounts were never in our namespace,
+    /// but a user's may be.
     pub fn remove(self) -> Result<()> {
         let record = PathBuf::from(self.layout.file(CGROUPS));
-        fs::read_to_string(&record)?.lines().try_for_each(|group| cgroups::remove(Path::new(group)))?;
+        fs::read_to_string(&record)?
+            .lines()
+            .try_for_each(|group| cgroups::remove(Path::new(group)))?;
         // The record goes last, so that a removal that is cut short is taken up again.
         if let Some(point) = removal::empty(self.layout.root(), &[CGROUPS], &[])?.first() {
-            bail!("{} stays, since something is mounted there", point.display());
+            bail!(
+                "{} stays, since something is mounted there",
+                point.display()
+            );
         }
         Ok(fs::remove_dir_all(self.layout.root())?)
     }

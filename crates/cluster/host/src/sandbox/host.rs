@@ -42,10 +42,16 @@ enum Event {
 }
 
 pub fn run(start: Start) -> Result<u8> {
-    ensure!(start.control_planes <= start.nodes, "--control-planes can't be more than --nodes, which counts them too");
+    ensure!(
+        start.control_planes <= start.nodes,
+        "--control-planes can't be more than --nodes, which counts them too"
+    );
     crate::commands::check_lifetime(start.cert_lifetime, &start.upstream)?;
-    let tools =
-        Tools::for_node(Role::ControlPlane, &start.upstream, if start.offline { &[] } else { &["slirp4netns"] })?;
+    let tools = Tools::for_node(
+        Role::ControlPlane,
+        &start.upstream,
+        if start.offline { &[] } else { &["slirp4netns"] },
+    )?;
     delegation::ask_systemd()?;
     let mut waiter = None;
     if start.detach {
@@ -56,7 +62,8 @@ pub fn run(start: Start) -> Result<u8> {
             if ready.read(&mut [0])? == 1 {
                 return Ok(0);
             }
-            let (_, status) = waitpid(Some(child), WaitOptions::empty())?.context("the sandbox vanished")?;
+            let (_, status) =
+                waitpid(Some(child), WaitOptions::empty())?.context("the sandbox vanished")?;
             return Ok(process::exit_code(ExitStatus::from_raw(status.as_raw())));
         }
         setsid()?;
@@ -69,9 +76,18 @@ pub fn run(start: Start) -> Result<u8> {
     let name = start.name.clone().unwrap_or_else(|| id.clone());
     let folder = Folder::create(&name)?;
     // The ID keeps apart the cgroups of sandboxes that have the same name under different parents.
-    let result = live(&start, &name, &format!("plimsoll-{name}-{id}"), &folder, tools, waiter);
+    let result = live(
+        &start,
+        &name,
+        &format!("plimsoll-{name}-{id}"),
+        &folder,
+        tools,
+        waiter,
+    );
     if let Err(error) = folder.remove() {
-        progress::print(format_args!("plimsoll sandbox: {error:#}. The next run will try again."));
+        progress::print(format_args!(
+            "plimsoll sandbox: {error:#}. The next run will try again."
+        ));
     }
     result
 }
@@ -93,10 +109,14 @@ fn live(
     let (plan, inherited) = Plan::prepare(start, name, &folder.layout, tools, far_end.into())?;
     let groups = cgroups::paths(cgroup)?;
     folder.record_cgroups(&groups)?;
-    let doors = groups.iter().map(|group| cgroups::create(group)).collect::<Result<_>>()?;
+    let doors = groups
+        .iter()
+        .map(|group| cgroups::create(group))
+        .collect::<Result<_>>()?;
     let events = watch(init_command(&plan, doors, inherited), channel.try_clone()?);
     // A supervisor that no longer listens is ending anyway.
-    let order = |order: Order| serde_json::to_string(&order).map(|line| drop(writeln!(&channel, "{line}")));
+    let order =
+        |order: Order| serde_json::to_string(&order).map(|line| drop(writeln!(&channel, "{line}")));
 
     let (mut init, mut failure, mut _way_out, mut is_starting) = (None, None, None, true);
     let status = loop {
@@ -104,9 +124,18 @@ fn live(
             Event::Spawned(pid) => {
                 let pid = pid?;
                 init = Pid::from_raw(pid.cast_signed());
-                (!start.offline).then(|| WayOut::open(&plan, pid)).transpose().map(|opened| _way_out = opened)
+                (!start.offline)
+                    .then(|| WayOut::open(&plan, pid))
+                    .transpose()
+                    .map(|opened| _way_out = opened)
             }
-            Event::Signal { number, from_terminal } => Ok(order(Order::Signal { number, from_terminal })?),
+            Event::Signal {
+                number,
+                from_terminal,
+            } => Ok(order(Order::Signal {
+                number,
+                from_terminal,
+            })?),
             Event::Report(Report::PartReady(part)) => {
                 progress.part_ready(&part);
                 Ok(())
@@ -114,7 +143,10 @@ fn live(
             Event::Report(Report::Ready(published)) => {
                 is_starting = false;
                 progress.ready(&plan, &published);
-                waiter.take().map_or(Ok(()), |waiter| detach(&plan, waiter)).and_then(|()| Ok(order(Order::Proceed)?))
+                waiter
+                    .take()
+                    .map_or(Ok(()), |waiter| detach(&plan, waiter))
+                    .and_then(|()| Ok(order(Order::Proceed)?))
             }
             Event::Report(Report::Failed(error)) => Err(anyhow!(error)),
             Event::Report(Report::Ending) => break wait_for_end(&events, &groups)?,
@@ -126,7 +158,8 @@ fn live(
             break wait_for_end(&events, &groups)?;
         }
     };
-    // Ctrl-C also reaches the start's helpers, such as ctr, whose end may be reported before the signal is.
+    // Ctrl-C also reaches the start's helpers, such as ctr, whose end may be reported before the
+    // signal is.
     if let Some(&number) = ASKED_TO_END.get().filter(|_| is_starting) {
         return Ok(128 + number as u8);
     }
@@ -137,7 +170,11 @@ fn init_command(plan: &Plan, doors: Vec<File>, inherited: Vec<OwnedFd>) -> Comma
     let mut command = Command::new(&plan.cluster.plimsoll);
     command.args(["sandbox", "init", &Plan::path(&plan.cluster.layout)]);
     if plan.command.is_none() {
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .current_dir("/");
     }
     // SAFETY: the closure only makes system calls.
     unsafe { command.pre_exec(move || cgroups::join(&doors)) };
@@ -153,7 +190,10 @@ fn watch(command: Command, channel: UnixStream) -> Receiver<Event> {
         let mut each = std::iter::repeat_with(process::next_signal);
         each.try_for_each(|(number, from_terminal)| {
             ASKED_TO_END.get_or_init(|| number);
-            signals.send(Event::Signal { number, from_terminal })
+            signals.send(Event::Signal {
+                number,
+                from_terminal,
+            })
         })
     });
     thread::spawn(move || attend(command, channel, &sender));
@@ -167,18 +207,24 @@ fn attend(command: Command, channel: UnixStream, events: &Sender<Event>) -> Opti
         Err(error) => return events.send(Event::Spawned(Err(error))).ok(),
     };
     events.send(Event::Spawned(Ok(child.id()))).ok()?;
-    for report in BufReader::new(channel).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+    for report in BufReader::new(channel)
+        .lines()
+        .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+    {
         events.send(Event::Report(report)).ok()?;
     }
     events.send(Event::Ended(child.wait())).ok()
 }
 
-/// The network namespace exists before process 1 does, so slirp4netns can never attach to the host's by mistake.
+/// The network namespace exists before process 1 does, so slirp4netns can never attach to the
+/// host's by mistake.
 pub fn spawn_in_namespaces(mut command: Command) -> Result<Child> {
     // SAFETY: the descriptor table isn't among the things unshared.
     unsafe { unshare_unsafe(UnshareFlags::NEWPID | UnshareFlags::NEWNET) }
         .context("cannot create namespaces (inside a container, it must be a privileged one)")?;
-    command.spawn().context("cannot start the sandbox's first process")
+    command
+        .spawn()
+        .context("cannot start the sandbox's first process")
 }
 
 fn wait_for_end(events: &Receiver<Event>, groups: &[PathBuf]) -> Result<ExitStatus> {
@@ -198,5 +244,7 @@ fn detach(plan: &Plan, mut waiter: PipeWriter) -> Result<()> {
     rustix::stdio::dup2_stdout(&null)?;
     rustix::stdio::dup2_stderr(&null)?;
     std::env::set_current_dir("/")?;
-    waiter.write_all(&[0]).context("the command that waited for the sandbox was interrupted")
+    waiter
+        .write_all(&[0])
+        .context("the command that waited for the sandbox was interrupted")
 }

@@ -1,4 +1,5 @@
-//! Process 1 of a sandbox: it sets the namespaces up, then only reaps orphans until the supervisor ends.
+//! Process 1 of a sandbox: it sets the namespaces up, then only reaps orphans until the supervisor
+//! ends.
 
 use std::fs;
 use std::io::Write;
@@ -16,7 +17,10 @@ use super::plan::{Plan, Report};
 use super::{FAILED, cgroups, inside, mounts, network, process};
 
 pub fn run(plan: &Path) -> Result<u8> {
-    ensure!(getpid().is_init(), "init is only for a new sandbox's process 1");
+    ensure!(
+        getpid().is_init(),
+        "init is only for a new sandbox's process 1"
+    );
     let plan: Plan = serde_json::from_slice(&fs::read(plan)?)?;
     // SAFETY: the host process passed this descriptor to us, and nothing else here knows of it.
     let channel = UnixStream::from(unsafe { process::adopt(plan.channel) }?);
@@ -38,7 +42,8 @@ pub fn report(mut channel: &UnixStream, report: &Report) {
 pub fn isolate(view: &View) -> Result<()> {
     // Read while the host's cgroup mounts and our own cgroups' paths still agree.
     let hierarchies = cgroups::hierarchies()?;
-    let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
+    let namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
     // SAFETY: the descriptor table isn't among the things unshared.
     unsafe { unshare_unsafe(namespaces) }.context("cannot create namespaces")?;
     let directory = std::env::current_dir();
@@ -50,7 +55,11 @@ pub fn isolate(view: &View) -> Result<()> {
 
 fn run_plan(plan: Plan, channel: UnixStream) -> Result<u8> {
     let (folder, node) = (&plan.cluster.layout, &plan.cluster.node);
-    let resolver = if plan.nodes > 1 { crate::cluster::LOCAL_DNS } else { node.ipv4.node };
+    let resolver = if plan.nodes > 1 {
+        crate::cluster::LOCAL_DNS
+    } else {
+        node.ipv4.node
+    };
     isolate(&View {
         folder,
         node,
@@ -59,11 +68,15 @@ fn run_plan(plan: Plan, channel: UnixStream) -> Result<u8> {
     })?;
     network::set_up(&plan)?;
 
-    // The supervisor waits for its own children by PID, so reaping all others takes a process apart.
+    // The supervisor waits for its own children by PID, so reaping all others takes a process
+    // apart.
     // SAFETY: no thread has been started.
-    let Some(supervisor) = unsafe { process::fork() }? else { return inside::run(&plan, &channel) };
+    let Some(supervisor) = unsafe { process::fork() }? else {
+        return inside::run(&plan, &channel);
+    };
     loop {
-        if let Some((_, status)) = wait(WaitOptions::empty())?.filter(|&(pid, _)| pid == supervisor) {
+        if let Some((_, status)) = wait(WaitOptions::empty())?.filter(|&(pid, _)| pid == supervisor)
+        {
             let status = ExitStatus::from_raw(status.as_raw());
             ensure!(status.signal().is_none(), "the supervisor ended ({status})");
             let code = process::exit_code(status);

@@ -1,4 +1,5 @@
-//! The supervisor's process: it brings the cluster up, runs COMMAND, and serves the control socket meanwhile.
+//! The supervisor's process: it brings the cluster up, runs COMMAND, and serves the control socket
+//! meanwhile.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -38,36 +39,71 @@ enum Nodes<'a> {
     Several(Fleet<'a>),
 }
 
-/// Returns the sandbox's exit status. Nothing is shut down in order: the end of process 1 kills all that is left.
+/// Returns the sandbox's exit status. Nothing is shut down in order: the end of process 1 kills all
+/// that is left.
 pub fn run(plan: &Plan, channel: &UnixStream) -> Result<u8> {
-    let log = File::options().create(true).append(true).open(plan.cluster.layout.file("logs/host.log"))?;
+    let log = File::options()
+        .create(true)
+        .append(true)
+        .open(plan.cluster.layout.file("logs/host.log"))?;
     let _log = plimsoll_base::logging::start_to(Box::new(log), 0);
     crate::util::block_on(supervise(plan, channel))
 }
 
 async fn supervise(plan: &Plan, channel: &UnixStream) -> Result<u8> {
-    // We share the terminal's process group, but act only on the signals that the host process passes on. A handler,
-    // unlike ignoring, isn't inherited by COMMAND.
-    for number in process::ENDING.into_iter().filter(|&number| !process::is_ignored(number)) {
+    // We share the terminal's process group, but act only on the signals that the host process
+    // passes on. A handler, unlike ignoring, isn't inherited by COMMAND.
+    for number in process::ENDING
+        .into_iter()
+        .filter(|&number| !process::is_ignored(number))
+    {
         drop(signal(SignalKind::from_raw(number))?);
     }
-    // SAFETY: the host process passed each of the plan's descriptors to us, and each is adopted once.
+    // SAFETY: the host process passed each of the plan's descriptors to us, and each is adopted
+    // once.
     let adopt = |fd| unsafe { process::adopt(fd) };
-    publish::forward(adopt(plan.api_listener)?, LOOPBACK, if plan.nodes > 1 { BALANCER_PORT } else { API_PORT })?;
-    let published = plan.listeners.iter().map(|&(fd, port)| publish::forward(adopt(fd)?, network::address(0), port));
+    publish::forward(
+        adopt(plan.api_listener)?,
+        LOOPBACK,
+        if plan.nodes > 1 {
+            BALANCER_PORT
+        } else {
+            API_PORT
+        },
+    )?;
+    let published = plan
+        .listeners
+        .iter()
+        .map(|&(fd, port)| publish::forward(adopt(fd)?, network::address(0), port));
     let published = RefCell::new(published.collect::<Result<_>>()?);
-    let archives = plan.archives.iter().map(|(name, fd)| Ok((name.clone(), adopt(*fd)?.into())));
+    let archives = plan
+        .archives
+        .iter()
+        .map(|(name, fd)| Ok((name.clone(), adopt(*fd)?.into())));
     let archives = archives.collect::<Result<_>>()?;
 
     let nodes = match plan.nodes {
-        1 => {
-            Nodes::One(export::write(plan, &plan.cluster.layout).and_then(|()| Host::new(plan.cluster.clone()))?.into())
-        }
+        1 => Nodes::One(
+            export::write(plan, &plan.cluster.layout)
+                .and_then(|()| Host::new(plan.cluster.clone()))?
+                .into(),
+        ),
         _ => Nodes::Several(Fleet::new(plan)),
     };
-    let (sandbox, listener) =
-        (Sandbox { plan, nodes, published, ready: Cell::new(false) }, control::listen(plan.cluster.layout.root())?);
-    let stopped = if plan.command.is_some() { 128 + libc::SIGTERM as u8 } else { 0 };
+    let (sandbox, listener) = (
+        Sandbox {
+            plan,
+            nodes,
+            published,
+            ready: Cell::new(false),
+        },
+        control::listen(plan.cluster.layout.root())?,
+    );
+    let stopped = if plan.command.is_some() {
+        128 + libc::SIGTERM as u8
+    } else {
+        0
+    };
     tokio::select! {
         status = Box::pin(sandbox.live(channel, archives)) => status,
         Err(error) = Box::pin(sandbox.attend()) => Err(error),
@@ -78,7 +114,9 @@ async fn supervise(plan: &Plan, channel: &UnixStream) -> Result<u8> {
 fn orders(channel: UnixStream) -> mpsc::UnboundedReceiver<Order> {
     let (sender, orders) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
-        let mut parsed = BufReader::new(channel).lines().map_while(|line| serde_json::from_str(&line.ok()?).ok());
+        let mut parsed = BufReader::new(channel)
+            .lines()
+            .map_while(|line| serde_json::from_str(&line.ok()?).ok());
         parsed.try_for_each(|order| sender.send(order))
     });
     orders
@@ -103,7 +141,10 @@ impl Sandbox<'_> {
         let start = async {
             match &self.nodes {
                 Nodes::One(host) => {
-                    bring_up(host, archives, Some(self.limit()), &|part| on_ready(part.to_string())).await
+                    bring_up(host, archives, Some(self.limit()), &|part| {
+                        on_ready(part.to_string())
+                    })
+                    .await
                 }
                 Nodes::Several(fleet) => fleet.bring_up(archives, self.limit(), &on_ready).await,
             }
@@ -118,9 +159,12 @@ impl Sandbox<'_> {
             Some(Order::Proceed) => {}
             order => return Ok(status_after(order)),
         }
-        let Some(words) = &plan.command else { return Ok(status_after(orders.recv().await)) };
+        let Some(words) = &plan.command else {
+            return Ok(status_after(orders.recv().await));
+        };
 
-        let mut command = tokio::process::Command::from(enter::command(&plan.name, &plan.cluster.layout, words)?);
+        let mut command =
+            tokio::process::Command::from(enter::command(&plan.name, &plan.cluster.layout, words)?);
         let mut child = match command.spawn() {
             Ok(child) => child,
             Err(error) => return Ok(enter::not_started(command.as_std(), &error)),
@@ -167,17 +211,26 @@ impl Sandbox<'_> {
             request => (network::node_name(0), request),
         };
         match (&self.nodes, request) {
-            (Nodes::One(host), request) if node == host.cluster.node.name => host.answer(request, self.limit()).await,
+            (Nodes::One(host), request) if node == host.cluster.node.name => {
+                host.answer(request, self.limit()).await
+            }
             (Nodes::One(_), _) => bail!("it has no node named {node}"),
             (Nodes::Several(fleet), request) => {
                 ensure!(self.ready.get(), "it is still starting");
                 match request {
-                    Request::StopNode(node) => fleet.cut_power(fleet.number(&node)?).await.map(|()| Value::Null),
-                    Request::StartNode(node) => {
-                        fleet.boot(fleet.number(&node)?, vec!["up".into()]).await.map(|()| Value::Null)
-                    }
+                    Request::StopNode(node) => fleet
+                        .cut_power(fleet.number(&node)?)
+                        .await
+                        .map(|()| Value::Null),
+                    Request::StartNode(node) => fleet
+                        .boot(fleet.number(&node)?, vec!["up".into()])
+                        .await
+                        .map(|()| Value::Null),
                     Request::Describe | Request::DescribeWithKeys => {
-                        bail!("this is no node: try `plimsoll sandbox exec {} --node node0`", self.plan.name)
+                        bail!(
+                            "this is no node: try `plimsoll sandbox exec {} --node node0`",
+                            self.plan.name
+                        )
                     }
                     request => fleet.ask(fleet.number(&node)?, request).await,
                 }
@@ -186,11 +239,20 @@ impl Sandbox<'_> {
     }
 
     fn status(&self) -> Status {
-        let (layout, node_name, node_ip) = (&self.plan.cluster.layout, network::node_name(0), network::address(0));
+        let (layout, node_name, node_ip) = (
+            &self.plan.cluster.layout,
+            network::node_name(0),
+            network::address(0),
+        );
         let (nodes, parts) = match &self.nodes {
             Nodes::Several(fleet) => (fleet.nodes(), Default::default()),
             Nodes::One(host) => {
-                let node = Node { name: node_name.clone(), ip: node_ip, role: host.cluster.node.role, on: true };
+                let node = Node {
+                    name: node_name.clone(),
+                    ip: node_ip,
+                    role: host.cluster.node.role,
+                    on: true,
+                };
                 (vec![node], host.supervisor.status())
             }
         };

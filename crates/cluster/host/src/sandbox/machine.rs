@@ -1,4 +1,5 @@
-//! Process 1 of one of several nodes. It stands in for a machine's init: it runs `plimsoll up` or `join` as a service.
+//! Process 1 of one of several nodes. It stands in for a machine's init: it runs `plimsoll up` or
+//! `join` as a service.
 
 use std::fs;
 use std::io::Read;
@@ -18,12 +19,26 @@ use crate::control;
 pub const ENDED: &str = "ended";
 
 pub fn run(plan: &Path, number: u8, args: &[String]) -> Result<u8> {
-    ensure!(getpid().is_init(), "machine is only for a new node's process 1");
+    ensure!(
+        getpid().is_init(),
+        "machine is only for a new node's process 1"
+    );
     let plan: Plan = serde_json::from_slice(&fs::read(plan)?)?;
-    let (hub, node) = (&plan.cluster, network::renumbered(&plan.cluster.node, number));
+    let (hub, node) = (
+        &plan.cluster,
+        network::renumbered(&plan.cluster.node, number),
+    );
     let folder = fleet::node_folder(&hub.layout, &node.name);
-    let logs = [hub.layout.file(&format!("logs/{}", node.name)).into(), folder.file("var-log/plimsoll").into()];
-    init::isolate(&View { folder: &folder, node: &node, logs, resolver: hub.outside_dns.clone() })?;
+    let logs = [
+        hub.layout.file(&format!("logs/{}", node.name)).into(),
+        folder.file("var-log/plimsoll").into(),
+    ];
+    init::isolate(&View {
+        folder: &folder,
+        node: &node,
+        logs,
+        resolver: hub.outside_dns.clone(),
+    })?;
     // It ends once we are plugged in.
     std::io::stdin().read_to_end(&mut Vec::new())?;
     network::set_up_machine(hub, &node)?;
@@ -31,7 +46,13 @@ pub fn run(plan: &Path, number: u8, args: &[String]) -> Result<u8> {
     let listener = control::listen(folder.root())?;
     std::thread::spawn(move || listener.incoming().for_each(drop));
 
-    let start = || Command::new(&hub.plimsoll).args(args).env_remove("PLIMSOLL_DATA_DIR").stdin(Stdio::null()).spawn();
+    let start = || {
+        Command::new(&hub.plimsoll)
+            .args(args)
+            .env_remove("PLIMSOLL_DATA_DIR")
+            .stdin(Stdio::null())
+            .spawn()
+    };
     let mut service = start()?.id();
     loop {
         match wait(WaitOptions::empty()) {

@@ -1,12 +1,12 @@
 //! `plimsoll sandbox`: a throwaway cluster in its own namespaces.
 //!
-//! Three processes make one. The *host* process ([`host`]) stays in the caller's namespaces, owns the folder and the
-//! cgroups, and does all the printing. Its child is process 1 of the new namespaces ([`init`]): when that ends, the
-//! kernel ends everything inside. Process 1 forks the *supervisor* ([`inside`]), which runs the parts and COMMAND, and
-//! answers the control socket.
+//! Three processes make one. The *host* process ([`host`]) stays in the caller's namespaces, owns
+//! the folder and the cgroups, and does all the printing. Its child is process 1 of the new
+//! namespaces ([`init`]): when that ends, the kernel ends everything inside. Process 1 forks the
+//! *supervisor* ([`inside`]), which runs the parts and COMMAND, and answers the control socket.
 //!
-//! With several nodes the supervisor runs no part. It keeps a [`fleet`] of [`machine`]s in namespaces below its own, and
-//! each of those runs `plimsoll up` or `plimsoll join`.
+//! With several nodes the supervisor runs no part. It keeps a [`fleet`] of [`machine`]s in
+//! namespaces below its own, and each of those runs `plimsoll up` or `plimsoll join`.
 
 mod args;
 pub(crate) mod cgroups;
@@ -35,7 +35,8 @@ pub use args::Args;
 #[cfg(test)]
 pub(crate) use network::settings;
 
-/// The status of the sandbox's own failures, as `env` and `chroot` have it: commands rarely use it themselves.
+/// The status of the sandbox's own failures, as `env` and `chroot` have it: commands rarely use it
+/// themselves.
 const FAILED: u8 = 125;
 
 /// Call this before any thread exists: it forks, and enters namespaces.
@@ -47,7 +48,10 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 fn dispatch(args: Args) -> Result<u8> {
-    ensure!(rustix::process::geteuid().is_root(), "it needs root, to make namespaces and cgroups: run it with sudo");
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "it needs root, to make namespaces and cgroups: run it with sudo"
+    );
     match args.verb {
         Some(verb) => verbs::run(verb),
         None => host::run(args.start),

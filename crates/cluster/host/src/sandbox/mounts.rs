@@ -55,7 +55,8 @@ pub struct View<'a> {
 pub fn set_up(view: &View, hierarchies: &[Hierarchy]) -> Result<()> {
     let layout = view.folder;
     // Nothing that we mount reaches the host, and what the host unmounts isn't held here.
-    mount::mount_change("/", Propagation::DOWNSTREAM | Propagation::REC).context("cannot isolate the mounts")?;
+    mount::mount_change("/", Propagation::DOWNSTREAM | Propagation::REC)
+        .context("cannot isolate the mounts")?;
     bind(&view.logs[0], &view.logs[1])?;
     let resolver = fs::canonicalize("/etc/resolv.conf");
 
@@ -66,8 +67,14 @@ pub fn set_up(view: &View, hierarchies: &[Hierarchy]) -> Result<()> {
     new_file_system("tmpfs", "/run", c"mode=755")?;
     fs::create_dir(IN_MEMORY)?;
     bind(layout.file("var-log"), "/var/log")?;
-    let mut own = vec![("kubelet", layout.file("kubelet")), ("plimsoll-volumes", layout.file("volumes"))];
-    own.extend(Some(("plimsoll-node", layout.file("data"))).filter(|(_, folder)| Path::new(folder).exists()));
+    let mut own = vec![
+        ("kubelet", layout.file("kubelet")),
+        ("plimsoll-volumes", layout.file("volumes")),
+    ];
+    own.extend(
+        Some(("plimsoll-node", layout.file("data")))
+            .filter(|(_, folder)| Path::new(folder).exists()),
+    );
     replace_var_lib(&own)?;
 
     for setting in MASKED_SETTINGS.map(|name| Path::new("/proc/sys").join(name)) {
@@ -76,18 +83,33 @@ pub fn set_up(view: &View, hierarchies: &[Hierarchy]) -> Result<()> {
         }
     }
     if let Ok(resolver) = resolver {
-        cover(&resolver, &view.resolver.iter().map(|address| format!("nameserver {address}\n")).collect::<String>())?;
+        cover(
+            &resolver,
+            &view
+                .resolver
+                .iter()
+                .map(|address| format!("nameserver {address}\n"))
+                .collect::<String>(),
+        )?;
     }
     if let Ok(hosts) = fs::read_to_string("/etc/hosts") {
-        cover(Path::new("/etc/hosts"), &format!("{} {}\n{hosts}", view.node.ipv4.node, view.node.name))?;
+        cover(
+            Path::new("/etc/hosts"),
+            &format!("{} {}\n{hosts}", view.node.ipv4.node, view.node.name),
+        )?;
     }
-    // Volumes with mount propagation need shared mounts. These form new peer groups, apart from the host's.
-    mount::mount_change("/", Propagation::SHARED | Propagation::REC).context("cannot share the mounts")
+    // Volumes with mount propagation need shared mounts. These form new peer groups, apart from the
+    // host's.
+    mount::mount_change("/", Propagation::SHARED | Propagation::REC)
+        .context("cannot share the mounts")
 }
 
 /// A new mount shows only what is below our cgroup namespace's root.
 fn mount_cgroups(hierarchies: &[Hierarchy]) -> Result<()> {
-    if hierarchies.iter().any(|hierarchy| hierarchy.mount_point == Path::new(cgroups::ROOT)) {
+    if hierarchies
+        .iter()
+        .any(|hierarchy| hierarchy.mount_point == Path::new(cgroups::ROOT))
+    {
         new_file_system("cgroup2", cgroups::ROOT, c"")?;
         fs::create_dir(cgroups::PARTS)?;
         fs::write(Path::new(cgroups::PARTS).join("cgroup.procs"), "0")?;
@@ -95,9 +117,18 @@ fn mount_cgroups(hierarchies: &[Hierarchy]) -> Result<()> {
             .context("cannot enable cgroup controllers");
     }
     new_file_system("tmpfs", cgroups::ROOT, c"mode=755")?;
-    for Hierarchy { mount_point, controllers, .. } in hierarchies {
+    for Hierarchy {
+        mount_point,
+        controllers,
+        ..
+    } in hierarchies
+    {
         fs::create_dir_all(mount_point)?;
-        let kind = if controllers.is_empty() { "cgroup2" } else { "cgroup" };
+        let kind = if controllers.is_empty() {
+            "cgroup2"
+        } else {
+            "cgroup"
+        };
         new_file_system(kind, mount_point, &CString::new(controllers.as_str())?)?;
         for alias in controllers.split(',').filter(|name| !name.contains('=')) {
             let alias = Path::new(cgroups::ROOT).join(alias);
@@ -109,21 +140,30 @@ fn mount_cgroups(hierarchies: &[Hierarchy]) -> Result<()> {
     Ok(())
 }
 
-/// The host may lack the folders that we need to mount on, so /var/lib is rebuilt in memory from the host's entries.
+/// The host may lack the folders that we need to mount on, so /var/lib is rebuilt in memory from
+/// the host's entries.
 fn replace_var_lib(own: &[(&str, impl AsRef<Path>)]) -> Result<()> {
     let draft = Path::new(IN_MEMORY).join("var-lib");
     fs::create_dir(&draft)?;
     new_file_system("tmpfs", &draft, c"mode=755")?;
     for entry in fs::read_dir("/var/lib")? {
         let entry = entry?;
-        let (source, target, kind) = (entry.path(), draft.join(entry.file_name()), entry.file_type()?);
+        let (source, target, kind) = (
+            entry.path(),
+            draft.join(entry.file_name()),
+            entry.file_type()?,
+        );
         if is_hidden(&source) {
             continue;
         } else if kind.is_symlink() {
             symlink(fs::read_link(source)?, target)?;
             continue;
         }
-        if kind.is_dir() { fs::create_dir(&target) } else { fs::write(&target, "") }?;
+        if kind.is_dir() {
+            fs::create_dir(&target)
+        } else {
+            fs::write(&target, "")
+        }?;
         bind(source, target)?;
     }
     for (name, folder) in own {
@@ -136,11 +176,18 @@ fn replace_var_lib(own: &[(&str, impl AsRef<Path>)]) -> Result<()> {
 /// Makes `path` read as `text`.
 fn cover(path: &Path, text: &str) -> Result<()> {
     // systemd-resolved keeps the resolver's file in /run, which is ours and empty by now.
-    let copy: PathBuf =
-        if path.starts_with("/run") { path.into() } else { format!("{IN_MEMORY}/covers{}", path.display()).into() };
+    let copy: PathBuf = if path.starts_with("/run") {
+        path.into()
+    } else {
+        format!("{IN_MEMORY}/covers{}", path.display()).into()
+    };
     copy.parent().map(fs::create_dir_all).transpose()?;
     fs::write(&copy, text)?;
-    if copy == path { Ok(()) } else { bind(copy, path) }
+    if copy == path {
+        Ok(())
+    } else {
+        bind(copy, path)
+    }
 }
 
 fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {

@@ -23,7 +23,11 @@ pub const HUB: u8 = 253;
 const UPLINK: &str = "tap0";
 
 pub fn node_name(number: u8) -> String {
-    if number == HUB { "sandbox".into() } else { format!("node{number}") }
+    if number == HUB {
+        "sandbox".into()
+    } else {
+        format!("node{number}")
+    }
 }
 
 pub fn address(number: u8) -> IpAddr {
@@ -37,16 +41,44 @@ fn address6(number: u8) -> IpAddr {
 /// Those of node0.
 pub fn settings(dual_stack: bool, cert_lifetime: Duration) -> Settings {
     let v4 = |second| IpNet::new_assert(Ipv4Addr::new(10, second, 0, 0).into(), 16);
-    let v6 = |third, size| IpNet::new_assert(Ipv6Addr::new(0xfd00, 0x10, third, 0, 0, 0, 0, 0).into(), size);
-    let ipv6 = dual_stack.then(|| Family { node: address6(0), pods: v6(0x244, 56), services: v6(0x96, 112) });
-    Settings::first(Family { node: address(0), pods: v4(244), services: v4(96) }, ipv6, cert_lifetime)
+    let v6 = |third, size| {
+        IpNet::new_assert(
+            Ipv6Addr::new(0xfd00, 0x10, third, 0, 0, 0, 0, 0).into(),
+            size,
+        )
+    };
+    let ipv6 = dual_stack.then(|| Family {
+        node: address6(0),
+        pods: v6(0x244, 56),
+        services: v6(0x96, 112),
+    });
+    Settings::first(
+        Family {
+            node: address(0),
+            pods: v4(244),
+            services: v4(96),
+        },
+        ipv6,
+        cert_lifetime,
+    )
 }
 
 /// The same, with another's name and addresses.
 pub fn renumbered(settings: &Settings, number: u8) -> Settings {
-    let ipv4 = Family { node: address(number), ..settings.ipv4 };
-    let ipv6 = settings.ipv6.map(|family| Family { node: address6(number), ..family });
-    Settings { name: node_name(number), ipv4, ipv6, ..settings.clone() }
+    let ipv4 = Family {
+        node: address(number),
+        ..settings.ipv4
+    };
+    let ipv6 = settings.ipv6.map(|family| Family {
+        node: address6(number),
+        ..family
+    });
+    Settings {
+        name: node_name(number),
+        ipv4,
+        ipv6,
+        ..settings.clone()
+    }
 }
 
 /// Call it in the new network namespace, with its own /proc.
@@ -55,13 +87,28 @@ pub fn set_up(plan: &Plan) -> Result<()> {
     // A new namespace may inherit the host's values.
     set("ipv4/ip_forward", "1")?;
     filter_bridges(if is_hub { "0" } else { "1" })?;
-    cluster.node.ipv6.map(|_| set("ipv6/conf/all/forwarding", "1")).transpose()?;
-    // With one node, eth0 is a bridge with no ports, so what is routed to it goes nowhere. That keeps stray traffic for
-    // pods and Services from leaving, and offline it is the default route that Kubernetes looks for.
-    let hardware = if is_hub { "address 02:00:00:00:00:fe " } else { "" };
+    cluster
+        .node
+        .ipv6
+        .map(|_| set("ipv6/conf/all/forwarding", "1"))
+        .transpose()?;
+    // With one node, eth0 is a bridge with no ports, so what is routed to it goes nowhere. That
+    // keeps stray traffic for pods and Services from leaving, and offline it is the default route
+    // that Kubernetes looks for.
+    let hardware = if is_hub {
+        "address 02:00:00:00:00:fe "
+    } else {
+        ""
+    };
     let mut script = format!("link add eth0 {hardware}type bridge\n") + &start(&cluster.node)?;
-    for (Family { pods, services, .. }, first) in cluster.node.families().zip([address(0), address6(0)]) {
-        let via = if is_hub { format!("via {first} ") } else { String::new() };
+    for (Family { pods, services, .. }, first) in
+        cluster.node.families().zip([address(0), address6(0)])
+    {
+        let via = if is_hub {
+            format!("via {first} ")
+        } else {
+            String::new()
+        };
         script += &format!("route add {pods} dev eth0\nroute add {services} {via}dev eth0\n");
     }
     if is_hub {
@@ -85,8 +132,17 @@ pub fn set_up(plan: &Plan) -> Result<()> {
 
 /// The same for one of several nodes, once it is plugged in. The rest is for `plimsoll up` to do.
 pub fn set_up_machine(hub: &Cluster, node: &Settings) -> Result<()> {
-    let defaults = hub.node.families().map(|family| format!("route add default via {}\n", family.node));
-    hub.tools.run("ip", "-batch -", &(start(node)? + &defaults.collect::<String>())).map(drop)
+    let defaults = hub
+        .node
+        .families()
+        .map(|family| format!("route add default via {}\n", family.node));
+    hub.tools
+        .run(
+            "ip",
+            "-batch -",
+            &(start(node)? + &defaults.collect::<String>()),
+        )
+        .map(drop)
 }
 
 /// Sets the host name, and returns the commands that give eth0 its addresses.
@@ -96,27 +152,36 @@ fn start(node: &Settings) -> Result<String> {
         set("ipv6/conf/all/disable_ipv6", "0")?;
         set("ipv6/conf/default/accept_dad", "0")?;
     }
-    let addresses =
-        node.families().zip(["24", "64 nodad"]).map(|(it, rest)| format!("address add {}/{rest} dev eth0\n", it.node));
+    let addresses = node
+        .families()
+        .zip(["24", "64 nodad"])
+        .map(|(it, rest)| format!("address add {}/{rest} dev eth0\n", it.node));
     Ok("link set lo up\nlink set eth0 up\n".to_owned() + &addresses.collect::<String>())
 }
 
 /// Gives the machine whose first process is `pid` a port of the hub, under the node's name.
 pub fn plug(hub: &Cluster, number: u8, pid: u32) -> Result<()> {
     // The same hardware address after a reboot, as the others remember it.
-    let (name, hardware) = (node_name(number), format!("02:00:00:00:00:{:02x}", number + 1));
+    let (name, hardware) = (
+        node_name(number),
+        format!("02:00:00:00:00:{:02x}", number + 1),
+    );
     let script = format!(
-        "link add {name} type veth peer name eth0 address {hardware} netns {pid}\nlink set {name} master eth0 up\n"
+        "link add {name} type veth peer name eth0 address {hardware} netns {pid}\nlink set {name} \
+         master eth0 up\n"
     );
     hub.tools.run("ip", "-batch -", &script).map(drop)
 }
 
 pub fn unplug(hub: &Cluster, number: u8) {
     // It may be gone already.
-    let _ = hub.tools.run("ip", &format!("link delete {}", node_name(number)), "");
+    let _ = hub
+        .tools
+        .run("ip", &format!("link delete {}", node_name(number)), "");
 }
 
-/// slirp4netns, which stays in the host's network and turns the sandbox's packets into ordinary connections.
+/// slirp4netns, which stays in the host's network and turns the sandbox's packets into ordinary
+/// connections.
 pub struct WayOut(Child);
 
 impl WayOut {
@@ -126,15 +191,29 @@ impl WayOut {
         let (mut ready, announcer) = pipe()?;
         let mut command = Command::new(plan.cluster.tools.path("slirp4netns")?);
         // Services that listen on the host's loopback count on being out of a pod's reach.
-        command.args(["--configure", "--mtu=65520", "--disable-host-loopback", "--netns-type=path"]);
-        command.arg(format!("--ready-fd={}", announcer.as_raw_fd())).arg(format!("/proc/{init}/ns/net")).arg(UPLINK);
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.args([
+            "--configure",
+            "--mtu=65520",
+            "--disable-host-loopback",
+            "--netns-type=path",
+        ]);
+        command
+            .arg(format!("--ready-fd={}", announcer.as_raw_fd()))
+            .arg(format!("/proc/{init}/ns/net"))
+            .arg(UPLINK);
+        command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         process::tie(&mut command, vec![announcer.into()]);
         let way_out = Self(command.spawn().context("cannot run slirp4netns")?);
         drop(command);
         if ready.read(&mut [0])? == 0 {
-            bail!("slirp4netns failed to start (--offline doesn't need it). Its log ends:\n{}", log_tail(&log_path, 0));
+            bail!(
+                "slirp4netns failed to start (--offline doesn't need it). Its log ends:\n{}",
+                log_tail(&log_path, 0)
+            );
         }
         Ok(way_out)
     }

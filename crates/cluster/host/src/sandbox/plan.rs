@@ -1,4 +1,5 @@
-//! What the host process prepares for the processes inside, and what the two sides then say to each other.
+//! What the host process prepares for the processes inside, and what the two sides then say to each
+//! other.
 
 use std::env;
 use std::ffi::OsString;
@@ -33,10 +34,12 @@ pub struct Plan {
     pub timeout_seconds: u32,
     /// None for a detached sandbox.
     pub command: Option<Vec<OsString>>,
-    /// The rest are descriptors that process 1 inherits. This one is the socket to the host process.
+    /// The rest are descriptors that process 1 inherits. This one is the socket to the host
+    /// process.
     pub channel: RawFd,
     pub archives: Vec<(String, RawFd)>,
-    /// Listeners in the host's network: the API's, and others with the node's port that each leads to.
+    /// Listeners in the host's network: the API's, and others with the node's port that each leads
+    /// to.
     pub api_listener: RawFd,
     pub listeners: Vec<(RawFd, u16)>,
 }
@@ -74,10 +77,17 @@ impl Plan {
         tools: Tools,
         channel: OwnedFd,
     ) -> Result<(Self, Vec<OwnedFd>)> {
-        ensure!(!start.dual_stack || Path::new("/proc/sys/net/ipv6").exists(), "--dual-stack: this kernel has no IPv6");
+        ensure!(
+            !start.dual_stack || Path::new("/proc/sys/net/ipv6").exists(),
+            "--dual-stack: this kernel has no IPv6"
+        );
         let first = network::settings(start.dual_stack, start.cert_lifetime);
         let cluster = Cluster {
-            node: if start.nodes > 1 { network::renumbered(&first, network::HUB) } else { first },
+            node: if start.nodes > 1 {
+                network::renumbered(&first, network::HUB)
+            } else {
+                first
+            },
             upstream: start.upstream.clone(),
             layout: layout.clone(),
             tools,
@@ -91,7 +101,10 @@ impl Plan {
             node_args: start.node_arg.clone(),
         };
         fill_folder(&cluster, start)?;
-        let logs = start.logs.clone().unwrap_or_else(|| layout.file("logs").into());
+        let logs = start
+            .logs
+            .clone()
+            .unwrap_or_else(|| layout.file("logs").into());
         let made = fs::create_dir_all(&logs).and_then(|()| logs.canonicalize());
         let logs = made.with_context(|| format!("cannot use {} for logs", logs.display()))?;
 
@@ -99,14 +112,19 @@ impl Plan {
         let mut pass = |fd: OwnedFd| inherited.push_mut(fd).as_raw_fd();
         let (mut archives, mut listeners) = (vec![], vec![]);
         for path in &start.image {
-            let file = File::open(path).with_context(|| format!("cannot read the image archive {}", path.display()))?;
+            let file = File::open(path)
+                .with_context(|| format!("cannot read the image archive {}", path.display()))?;
             archives.push((path.display().to_string(), pass(file.into())));
         }
         for mapping in &start.publish {
             listeners.push((pass(mapping.listen()?.into()), mapping.port));
         }
         // After the user's ports, so that this free one can't be among them.
-        let api = Mapping { host_port: 0, port: API_PORT }.listen()?;
+        let api = Mapping {
+            host_port: 0,
+            port: API_PORT,
+        }
+        .listen()?;
         let plan = Self {
             name: name.into(),
             cluster,
@@ -129,13 +147,18 @@ impl Plan {
 
 fn fill_folder(cluster: &Cluster, start: &Start) -> Result<()> {
     let layout = &cluster.layout;
-    for name in mounts::FOLDERS.into_iter().chain(["config", "config/node.d"]) {
+    for name in mounts::FOLDERS
+        .into_iter()
+        .chain(["config", "config/node.d"])
+    {
         DirBuilder::new().mode(0o700).create(layout.file(name))?;
     }
     DirBuilder::new().mode(0o755).create(layout.file("logs"))?;
     parts::add_node_configs(layout, &start.node_config)?;
     if start.nodes > 1 {
-        DirBuilder::new().mode(0o700).create(layout.file(fleet::FOLDER))?;
+        DirBuilder::new()
+            .mode(0o700)
+            .create(layout.file(fleet::FOLDER))?;
         return parts::link_programs(cluster);
     }
     Secrets::of_new_cluster()?.write(layout)?;

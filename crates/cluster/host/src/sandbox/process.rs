@@ -40,7 +40,9 @@ pub unsafe fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
 /// Has the child inherit `descriptors`, and be killed when the thread that spawns it ends.
 pub fn tie(command: &mut Command, descriptors: Vec<OwnedFd>) {
     let prepare = move || {
-        descriptors.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?;
+        descriptors
+            .iter()
+            .try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?;
         mask(libc::SIG_UNBLOCK, &ENDING);
         Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     };
@@ -66,15 +68,21 @@ fn signal_set(signals: &[i32]) -> libc::sigset_t {
     }
 }
 
-/// Waits for one of the [`ENDING`] signals, which must be blocked. Also says whether a key at the terminal sent it.
+/// Waits for one of the [`ENDING`] signals, which must be blocked. Also says whether a key at the
+/// terminal sent it.
 ///
-/// nohup and a script's `&` have us ignore what the terminal sends. A `kill -INT` aimed at us still counts.
+/// nohup and a script's `&` have us ignore what the terminal sends. A `kill -INT` aimed at us still
+/// counts.
 pub fn next_signal() -> (i32, bool) {
     loop {
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: both pointers are valid, and all zeroes is a valid siginfo_t.
-        let (number, info) =
-            unsafe { (libc::sigwaitinfo(&signal_set(&ENDING), info.as_mut_ptr()), info.assume_init()) };
+        let (number, info) = unsafe {
+            (
+                libc::sigwaitinfo(&signal_set(&ENDING), info.as_mut_ptr()),
+                info.assume_init(),
+            )
+        };
         let hang_up = number == libc::SIGHUP;
         let key = info.si_code == libc::SI_KERNEL && !hang_up;
         if number > 0 && !((key || hang_up) && is_ignored(number)) {
@@ -94,26 +102,36 @@ pub fn is_ignored(signal: i32) -> bool {
 
 /// A process's end as a shell reports it.
 pub fn exit_code(status: ExitStatus) -> u8 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).map_or(super::FAILED, |code| code as u8)
+    status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .map_or(super::FAILED, |code| code as u8)
 }
 
-/// Gives the terminal back to our process group when dropped. A shell in another PID namespace takes it, but can't
-/// name our group to return it.
+/// Gives the terminal back to our process group when dropped. A shell in another PID namespace
+/// takes it, but can't name our group to return it.
 pub struct Foreground(File);
 
 impl Foreground {
     pub fn remember() -> Option<Self> {
-        // A group that is led from outside our PID namespace has no number here, which rustix doesn't allow for.
+        // A group that is led from outside our PID namespace has no number here, which rustix
+        // doesn't allow for.
         // SAFETY: getpgrp takes nothing and can't fail.
         let own = Pid::from_raw(unsafe { libc::getpgrp() })?;
-        File::open("/dev/tty").ok().filter(|terminal| tcgetpgrp(terminal) == Ok(own)).map(Self)
+        File::open("/dev/tty")
+            .ok()
+            .filter(|terminal| tcgetpgrp(terminal) == Ok(own))
+            .map(Self)
     }
 }
 
 impl Drop for Foreground {
     fn drop(&mut self) {
-        // If the terminal's group is alive, we were put in the background and it is rightly another's.
-        if tcgetpgrp(&self.0).is_ok_and(|group| rustix::process::test_kill_process_group(group).is_ok()) {
+        // If the terminal's group is alive, we were put in the background and it is rightly
+        // another's.
+        if tcgetpgrp(&self.0)
+            .is_ok_and(|group| rustix::process::test_kill_process_group(group).is_ok())
+        {
             return;
         }
         mask(libc::SIG_BLOCK, &[libc::SIGTTOU]);

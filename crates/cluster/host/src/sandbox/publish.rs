@@ -1,7 +1,7 @@
 //! Forwarding TCP from the host's loopback into the sandbox.
 //!
-//! A socket stays in the network namespace where it was made, so the supervisor can accept on a listener that it was
-//! handed, and connect inside.
+//! A socket stays in the network namespace where it was made, so the supervisor can accept on a
+//! listener that it was handed, and connect inside.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -32,7 +32,10 @@ impl FromStr for Mapping {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (host_port, port) = text.split_once(':').unwrap_or((text, text));
         match (host_port.parse(), port.parse::<NonZeroU16>()) {
-            (Ok(host_port), Ok(port)) => Ok(Self { host_port, port: port.get() }),
+            (Ok(host_port), Ok(port)) => Ok(Self {
+                host_port,
+                port: port.get(),
+            }),
             _ => Err("expected PORT or HOST_PORT:PORT, with PORT from 1 to 65535"),
         }
     }
@@ -55,8 +58,14 @@ impl fmt::Display for Published {
 pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> {
     let listener = std::net::TcpListener::from(listener);
     listener.set_nonblocking(true)?;
-    let published = Published { address: listener.local_addr()?, port };
-    let (listener, target) = (TcpListener::from_std(listener)?, SocketAddr::new(node, port));
+    let published = Published {
+        address: listener.local_addr()?,
+        port,
+    };
+    let (listener, target) = (
+        TcpListener::from_std(listener)?,
+        SocketAddr::new(node, port),
+    );
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
@@ -70,7 +79,12 @@ pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> 
 }
 
 async fn relay(client: TcpStream, target: SocketAddr) -> std::io::Result<()> {
-    crate::relay::splice(client, TcpStream::connect(target).await?, &Default::default()).await
+    crate::relay::splice(
+        client,
+        TcpStream::connect(target).await?,
+        &Default::default(),
+    )
+    .await
 }
 
 #[cfg(test)]
@@ -79,8 +93,20 @@ mod tests {
 
     #[test]
     fn mappings() {
-        assert_eq!("80".parse(), Ok(Mapping { host_port: 80, port: 80 }));
-        assert_eq!("0:30080".parse(), Ok(Mapping { host_port: 0, port: 30080 }));
+        assert_eq!(
+            "80".parse(),
+            Ok(Mapping {
+                host_port: 80,
+                port: 80
+            })
+        );
+        assert_eq!(
+            "0:30080".parse(),
+            Ok(Mapping {
+                host_port: 0,
+                port: 30080
+            })
+        );
         for bad in ["", "0", "80:0", "65536", "a:80", "1:2:3"] {
             assert!(bad.parse::<Mapping>().is_err(), "{bad}");
         }

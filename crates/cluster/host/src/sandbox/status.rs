@@ -60,30 +60,67 @@ fn children(parent: u32) -> Result<HashMap<u32, u32>> {
     let child = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let status = fs::read_to_string(entry.path().join("status")).ok()?;
-        let last =
-            |field| status.lines().find_map(|line| line.strip_prefix(field)?.split('\t').next_back()?.parse().ok());
+        let last = |field| {
+            status.lines().find_map(|line| {
+                line.strip_prefix(field)?
+                    .split('\t')
+                    .next_back()?
+                    .parse()
+                    .ok()
+            })
+        };
         (last("PPid:")? == parent).then_some((last("NSpid:")?, pid))
     };
     Ok(fs::read_dir("/proc")?.flatten().filter_map(child).collect())
 }
 
 pub fn describe(status: &Status) -> Result<String> {
-    let mut text = format!("Sandbox:     {} ({})\n", status.name, if status.ready { "ready" } else { "starting" });
-    writeln!(text, "Kubeconfig:  {}\nLogs:        {}", status.kubeconfig, status.logs.display())?;
+    let mut text = format!(
+        "Sandbox:     {} ({})\n",
+        status.name,
+        if status.ready { "ready" } else { "starting" }
+    );
+    writeln!(
+        text,
+        "Kubeconfig:  {}\nLogs:        {}",
+        status.kubeconfig,
+        status.logs.display()
+    )?;
     for Node { name, ip, role, on } in &status.nodes {
-        let role = if *role == Role::Worker || status.nodes.len() == 1 { "" } else { ", control plane" };
-        writeln!(text, "Node:        {name} at {ip}{role}{}", if *on { "" } else { " (off)" })?;
+        let role = if *role == Role::Worker || status.nodes.len() == 1 {
+            ""
+        } else {
+            ", control plane"
+        };
+        writeln!(
+            text,
+            "Node:        {name} at {ip}{role}{}",
+            if *on { "" } else { " (off)" }
+        )?;
     }
     for published in &status.published {
         writeln!(text, "Published:   {published}")?;
     }
     if !status.parts.is_empty() {
-        writeln!(text, "\nPART         STATE       PROGRAM   PID      RESTARTS  LAST EXIT")?;
+        writeln!(
+            text,
+            "\nPART         STATE       PROGRAM   PID      RESTARTS  LAST EXIT"
+        )?;
     }
     for (name, part) in &status.parts {
-        let words = format!("{:<12}{:<10}", format!("{:?}", part.state), format!("{:?}", part.program)).to_lowercase();
+        let words = format!(
+            "{:<12}{:<10}",
+            format!("{:?}", part.state),
+            format!("{:?}", part.program)
+        )
+        .to_lowercase();
         let pid = part.pid.map_or("-".into(), |pid| pid.to_string());
-        writeln!(text, "{name:<13}{words}{pid:<9}{:<10}{}", part.restarts, part.last_exit.as_deref().unwrap_or("-"))?;
+        writeln!(
+            text,
+            "{name:<13}{words}{pid:<9}{:<10}{}",
+            part.restarts,
+            part.last_exit.as_deref().unwrap_or("-")
+        )?;
     }
     Ok(text)
 }

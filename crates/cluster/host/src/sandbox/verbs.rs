@@ -18,16 +18,31 @@ use crate::images;
 
 pub fn run(verb: Verb) -> Result<u8> {
     let tell = |name: &str, node: Option<String>, request: Request| {
-        let request = if let Some(node) = node { Request::ForNode(node, request.into()) } else { request };
+        let request = if let Some(node) = node {
+            Request::ForNode(node, request.into())
+        } else {
+            request
+        };
         connect(name)?.ask::<()>(&request, None)
     };
     match verb {
         Verb::Init { plan } => return init::run(&plan),
         Verb::Machine { plan, number, args } => return machine::run(&plan, number, &args),
-        Verb::Exec { target, node, command } => return exec(&target.name, node.as_deref(), &command),
+        Verb::Exec {
+            target,
+            node,
+            command,
+        } => return exec(&target.name, node.as_deref(), &command),
         Verb::List => {
-            let running = folder::names()?.into_iter().filter(|name| connect(name).is_ok());
-            stdout().write_all(running.map(|name| name + "\n").collect::<String>().as_bytes())?;
+            let running = folder::names()?
+                .into_iter()
+                .filter(|name| connect(name).is_ok());
+            stdout().write_all(
+                running
+                    .map(|name| name + "\n")
+                    .collect::<String>()
+                    .as_bytes(),
+            )?;
         }
         Verb::Status { target, output } => {
             let status = status::get(&target.name)?;
@@ -36,11 +51,17 @@ pub fn run(verb: Verb) -> Result<u8> {
                 Format::Text => write!(stdout(), "{}", status::describe(&status)?)?,
             }
         }
-        Verb::Load { target, node, archives } => load(&target.name, node.as_deref(), &archives)?,
+        Verb::Load {
+            target,
+            node,
+            archives,
+        } => load(&target.name, node.as_deref(), &archives)?,
         Verb::Publish { target, mapping } => {
             let (connection, listener) = (connect(&target.name)?, mapping.listen()?);
-            let published: Published =
-                connection.ask(&Request::Publish { port: mapping.port }, Some(listener.as_fd()))?;
+            let published: Published = connection.ask(
+                &Request::Publish { port: mapping.port },
+                Some(listener.as_fd()),
+            )?;
             writeln!(stdout(), "{}", published.address)?;
         }
         Verb::Stop(target) => {
@@ -50,9 +71,30 @@ pub fn run(verb: Verb) -> Result<u8> {
             // The host process holds the lock until it has cleaned up.
             folder.lock_shared()?;
         }
-        Verb::StopPart { target, part, node, kill } => tell(&target.name, node, Request::StopPart { part, kill })?,
-        Verb::StartPart { target, part, node, program, arg, no_wait } => {
-            tell(&target.name, node, Request::StartPart { part, program, args: arg, wait: !no_wait })?;
+        Verb::StopPart {
+            target,
+            part,
+            node,
+            kill,
+        } => tell(&target.name, node, Request::StopPart { part, kill })?,
+        Verb::StartPart {
+            target,
+            part,
+            node,
+            program,
+            arg,
+            no_wait,
+        } => {
+            tell(
+                &target.name,
+                node,
+                Request::StartPart {
+                    part,
+                    program,
+                    args: arg,
+                    wait: !no_wait,
+                },
+            )?;
         }
         Verb::StopNode { target, node } => tell(&target.name, None, Request::StopNode(node))?,
         Verb::StartNode { target, node } => tell(&target.name, None, Request::StartNode(node))?,
@@ -62,7 +104,9 @@ pub fn run(verb: Verb) -> Result<u8> {
 
 pub fn connect(name: &str) -> Result<Connection> {
     let connection = Connection::open(folder::layout(name)?.root());
-    connection.with_context(|| format!("no sandbox named {name} is running (see `plimsoll sandbox list`)"))
+    connection.with_context(|| {
+        format!("no sandbox named {name} is running (see `plimsoll sandbox list`)")
+    })
 }
 
 /// The PID of a process in the namespaces of the sandbox, or of one of its nodes.
@@ -71,7 +115,9 @@ fn resident(name: &str, node: Option<&str>) -> Result<u32> {
     match node {
         Some(node) if enter::has_several_nodes(&layout) || node != "node0" => {
             let machine = Connection::open(fleet::node_folder(&layout, node).root());
-            machine.with_context(|| format!("{name} has no node named {node} that is on"))?.pid()
+            machine
+                .with_context(|| format!("{name} has no node named {node} that is on"))?
+                .pid()
         }
         _ => sandbox.pid(),
     }
@@ -83,7 +129,10 @@ fn exec(name: &str, node: Option<&str>, words: &[OsString]) -> Result<u8> {
     enter::join(resident(name, node)?)?.place(&mut command)?;
     // The terminal sends these to the command too, and what they mean is for it to decide.
     process::mask(libc::SIG_BLOCK, &[libc::SIGINT, libc::SIGQUIT]);
-    Ok(command.status().map_or_else(|error| enter::not_started(&command, &error), process::exit_code))
+    Ok(command.status().map_or_else(
+        |error| enter::not_started(&command, &error),
+        process::exit_code,
+    ))
 }
 
 fn load(name: &str, node: Option<&str>, archives: &[PathBuf]) -> Result<()> {
@@ -118,8 +167,15 @@ fn load_everywhere(name: &str, archives: &[PathBuf]) -> Result<()> {
     for node in status::get(name)?.nodes {
         input.rewind()?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["sandbox", "load", name, "--node", &node.name, "--"]).args(archives).stdin(input.try_clone()?);
-        ensure!(command.status()?.success(), "cannot load into {}", node.name);
+        command
+            .args(["sandbox", "load", name, "--node", &node.name, "--"])
+            .args(archives)
+            .stdin(input.try_clone()?);
+        ensure!(
+            command.status()?.success(),
+            "cannot load into {}",
+            node.name
+        );
     }
     Ok(())
 }

@@ -5,12 +5,15 @@ use std::time::Duration;
 use crate::engine::*;
 
 const HOUR: i64 = 3600;
-/// A request that is answered long after its approval is overdue at once, and its requester must still get to read it.
+/// A request that is answered long after its approval is overdue at once, and its requester must
+/// still get to read it.
 const READING_TIME: Duration = Duration::from_secs(3600);
 
 pub fn start(cx: &Rc<Context>) {
     cx.on(SIGNING_REQUESTS, |cx, change| match change.new {
-        Some(request) if cx.store.is_listed(SIGNING_REQUESTS) => cx.wake_in(&request.key, READING_TIME),
+        Some(request) if cx.store.is_listed(SIGNING_REQUESTS) => {
+            cx.wake_in(&request.key, READING_TIME)
+        }
         _ => cx.wake(change.object.key.clone()),
     });
     cx.reconcile(SIGNING_REQUESTS, async |cx, request| {
@@ -23,8 +26,8 @@ pub fn start(cx: &Rc<Context>) {
     });
 }
 
-/// An hour after it was denied, failed, or approved and then issued; or after a day without any answer. One that is
-/// approved and waits for its signer is kept.
+/// An hour after it was denied, failed, or approved and then issued; or after a day without any
+/// answer. One that is approved and waits for its signer is kept.
 fn removal_time(created: i64, status: &Value) -> Option<i64> {
     let conditions = status["conditions"].items();
     if conditions.is_empty() {
@@ -35,7 +38,11 @@ fn removal_time(created: i64, status: &Value) -> Option<i64> {
         "Approved" => !status["certificate"].is_null(),
         _ => false,
     };
-    let settled = conditions.iter().filter(settles).filter_map(|condition| condition["lastUpdateTime"].time()).min()?;
+    let settled = conditions
+        .iter()
+        .filter(settles)
+        .filter_map(|condition| condition["lastUpdateTime"].time())
+        .min()?;
     Some(settled.saturating_add(HOUR))
 }
 
@@ -51,8 +58,18 @@ mod tests {
                 &json!({"conditions": [{"type": kind, "lastUpdateTime": stamp(5)}], "certificate": certificate}),
             )
         };
-        assert_eq!([with("Approved", None), with("example.com/Reviewed", None)], [None, None]);
-        assert_eq!([with("Approved", Some("AA==")), with("Denied", None), with("Failed", None)], [Some(5 + HOUR); 3]);
+        assert_eq!(
+            [with("Approved", None), with("example.com/Reviewed", None)],
+            [None, None]
+        );
+        assert_eq!(
+            [
+                with("Approved", Some("AA==")),
+                with("Denied", None),
+                with("Failed", None)
+            ],
+            [Some(5 + HOUR); 3]
+        );
         assert_eq!(removal_time(7, &json!({})), Some(7 + 24 * HOUR));
     }
 }

@@ -13,5 +13,7 @@ use crate::engine::{Json, Value};
 
 /// The bytes in a field, which need not be text. An absent field has none.
 fn decoded(field: &Value) -> Result<Vec<u8>, String> {
-    BASE64_STANDARD.decode(field.text()).map_err(|error| format!("it is not base64: {error}"))
+    BASE64_STANDARD
+        .decode(field.text())
+        .map_err(|error| format!("it is not base64: {error}"))
 }

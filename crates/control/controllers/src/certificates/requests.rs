@@ -25,8 +25,13 @@ fn vet(spec: &Value) -> Result<SigningRequest, String> {
         _ => return Ok(request),
     };
     let has = |usage: &str| spec["usages"].items().contains(&json!(usage));
-    let is_allowed = |usage: &&Value| [purpose, "digital signature", "key encipherment"].contains(&usage.text());
-    let problem = if let Some(usage) = spec["usages"].items().iter().find(|usage| !is_allowed(usage)) {
+    let is_allowed =
+        |usage: &&Value| [purpose, "digital signature", "key encipherment"].contains(&usage.text());
+    let problem = if let Some(usage) = spec["usages"]
+        .items()
+        .iter()
+        .find(|usage| !is_allowed(usage))
+    {
         format!("the usage {usage} is not allowed")
     } else if !has(purpose) || (is_for_node && !has("digital signature")) {
         format!("the usages must include \"{purpose}\", and for a node \"digital signature\"")
@@ -35,7 +40,9 @@ fn vet(spec: &Value) -> Result<SigningRequest, String> {
     } else if request.groups != ["system:nodes"] || !request.user.starts_with("system:node:") {
         "the subject must be system:node:NAME, in the one organization system:nodes".into()
     } else if request.other_names > 0 || request.hosts.is_empty() == (purpose == "server auth") {
-        "a node's serving certificate needs DNS names or addresses, and no other alternative names are allowed".into()
+        "a node's serving certificate needs DNS names or addresses, and no other alternative names \
+         are allowed"
+            .into()
     } else {
         return Ok(request);
     };
@@ -69,20 +76,36 @@ pub fn start_signing(cx: &Rc<Context>) {
     cx.reconcile(SIGNING_REQUESTS, async |cx, object| {
         let whole = object.json();
         let (spec, mut status) = (&whole["spec"], whole["status"].clone());
-        let is_due =
-            status.is("Approved") && !status.is("Denied") && !status.is("Failed") && status["certificate"].is_null();
-        let Some(signer) = is_due.then(|| cx.args.signing.authority(spec["signerName"].text())).flatten() else {
+        let is_due = status.is("Approved")
+            && !status.is("Denied")
+            && !status.is("Failed")
+            && status["certificate"].is_null();
+        let Some(signer) = is_due
+            .then(|| cx.args.signing.authority(spec["signerName"].text()))
+            .flatten()
+        else {
             return Ok(());
         };
         match vet(spec) {
             Ok(request) => {
-                let life = life(spec["expirationSeconds"].as_u64(), cx.args.signing.cluster_signing_duration);
+                let life = life(
+                    spec["expirationSeconds"].as_u64(),
+                    cx.args.signing.cluster_signing_duration,
+                );
                 let usages: Vec<_> = spec["usages"].items().iter().map(Json::text).collect();
                 let signed = signer.and_then(|signer| signer.sign(&request, &usages, life));
-                status["certificate"] =
-                    json!(BASE64_STANDARD.encode(signed.map_err(|cause| Error::Malformed(cause.to_string()))?));
+                status["certificate"] = json!(
+                    BASE64_STANDARD
+                        .encode(signed.map_err(|cause| Error::Malformed(cause.to_string()))?)
+                );
             }
-            Err(why) => drop(set_condition(&mut status, "Failed", "True", "SignerValidationFailure", &why)),
+            Err(why) => drop(set_condition(
+                &mut status,
+                "Failed",
+                "True",
+                "SignerValidationFailure",
+                &why,
+            )),
         }
         cx.put_status(object, whole, status).await
     });
@@ -90,8 +113,14 @@ pub fn start_signing(cx: &Rc<Context>) {
 
 /// A long life includes the minutes by which the certificate is backdated, and a short one doesn't.
 fn life(wanted: Option<u64>, longest: Duration) -> Duration {
-    let life = wanted.map_or(longest, |seconds| Duration::from_secs(seconds).max(SHORTEST_LIFE).min(longest));
-    if life < LONG_LIFE { life } else { life.saturating_sub(BACKDATE) }
+    let life = wanted.map_or(longest, |seconds| {
+        Duration::from_secs(seconds).max(SHORTEST_LIFE).min(longest)
+    });
+    if life < LONG_LIFE {
+        life
+    } else {
+        life.saturating_sub(BACKDATE)
+    }
 }
 
 #[cfg(test)]
@@ -105,8 +134,8 @@ mod tests {
 
     #[test]
     fn a_certificate_lasts_as_long_as_asked_within_the_limits() {
-        let lives =
-            [None, Some(1), Some(3600), Some(u64::MAX)].map(|it| life(it, Duration::from_secs(86400)).as_secs());
+        let lives = [None, Some(1), Some(3600), Some(u64::MAX)]
+            .map(|it| life(it, Duration::from_secs(86400)).as_secs());
         assert_eq!(lives, [86100, 600, 3600, 86100]);
     }
 }

@@ -60,8 +60,10 @@ impl Context {
         metrics: &Arc<Metrics>,
     ) -> Rc<Self> {
         let (rate_factor, burst_factor) = controller.request_factors();
-        let (rate, burst) =
-            (args.kube_api_qps.max(0.0) * rate_factor, args.kube_api_burst.saturating_mul(burst_factor));
+        let (rate, burst) = (
+            args.kube_api_qps.max(0.0) * rate_factor,
+            args.kube_api_burst.saturating_mul(burst_factor),
+        );
         let limiter = || Limiter::new(rate, burst);
         let (recorder, writer) = Recorder::detached(
             &store.client,
@@ -72,8 +74,8 @@ impl Context {
             EVENTS_WAITING,
         );
         tokio::task::spawn_local(writer);
-        let account =
-            Some(controller.account).filter(|it| !it.is_empty() && args.use_service_account_credentials == Some(true));
+        let account = Some(controller.account)
+            .filter(|it| !it.is_empty() && args.use_service_account_credentials == Some(true));
         Rc::new(Self {
             store: store.clone(),
             args: args.clone(),
@@ -93,7 +95,11 @@ impl Context {
         self.needs.borrow_mut().push(resource);
     }
 
-    pub fn on(self: &Rc<Self>, resource: &'static Resource, notice: impl Fn(&Self, &Change) + 'static) {
+    pub fn on(
+        self: &Rc<Self>,
+        resource: &'static Resource,
+        notice: impl Fn(&Self, &Change) + 'static,
+    ) {
         self.read(resource);
         self.listen(Some(resource), Box::new(notice));
     }
@@ -105,7 +111,10 @@ impl Context {
 
     fn listen(self: &Rc<Self>, resource: Option<&Resource>, notice: Notice) {
         let this = Rc::downgrade(self);
-        self.store.listen(resource, Rc::new(move |change| drop(this.upgrade().inspect(|this| notice(this, change)))));
+        self.store.listen(
+            resource,
+            Rc::new(move |change| drop(this.upgrade().inspect(|this| notice(this, change)))),
+        );
     }
 
     /// Each of these wakes its own key.
@@ -113,12 +122,15 @@ impl Context {
         self.on(resource, |cx, change| cx.wake(change.object.key.clone()));
     }
 
-    /// Each of `owned` wakes its controller among `owners`, or without one those that might adopt it.
+    /// Each of `owned` wakes its controller among `owners`, or without one those that might adopt
+    /// it.
     pub fn follow_owned(self: &Rc<Self>, owned: &'static Resource, owners: &'static Resource) {
         self.on(owned, move |cx, change| {
             for object in change.versions() {
                 match object.controller() {
-                    Some(owner) if owner.kind == owners.kind => cx.wake(object.key.beside(&owner.name)),
+                    Some(owner) if owner.kind == owners.kind => {
+                        cx.wake(object.key.beside(&owner.name))
+                    }
                     None if change.alters(|it| (it.labels.clone(), it.owners.clone())) => {
                         cx.wake_selecting(owners, object)
                     }
@@ -130,11 +142,16 @@ impl Context {
 
     pub fn wake_selecting(&self, resource: &Resource, object: &Object) {
         let candidates = self.store.within(resource, &object.key.namespace);
-        candidates.iter().filter(|it| it.selects(object)).for_each(|it| self.wake(it.key.clone()));
+        candidates
+            .iter()
+            .filter(|it| it.selects(object))
+            .for_each(|it| self.wake(it.key.clone()));
     }
 
     pub fn wake_all(&self, objects: Vec<Rc<Object>>) {
-        objects.iter().for_each(|object| self.wake(object.key.clone()));
+        objects
+            .iter()
+            .for_each(|object| self.wake(object.key.clone()));
     }
 
     pub fn wake(&self, key: Key) {
@@ -144,24 +161,32 @@ impl Context {
 
     /// Unless something wakes it sooner.
     pub fn wake_in(&self, key: &Key, pause: Duration) {
-        self.queue.borrow_mut().add_at(key.clone(), Instant::now() + pause.min(LONGEST_ALARM));
+        self.queue
+            .borrow_mut()
+            .add_at(key.clone(), Instant::now() + pause.min(LONGEST_ALARM));
         self.stirred.notify_one();
     }
 
     /// `time` is in seconds since 1970.
     pub fn wake_at(&self, key: &Key, time: i64) {
         let now = jiff::Timestamp::now();
-        let whole_seconds = Duration::from_secs(time.saturating_sub(now.as_second()).max(1).unsigned_abs());
+        let whole_seconds =
+            Duration::from_secs(time.saturating_sub(now.as_second()).max(1).unsigned_abs());
         let passed = Duration::from_millis(now.subsec_millisecond().unsigned_abs().into());
         self.wake_in(key, whole_seconds - passed + Duration::from_millis(1));
     }
 
-    /// For a look that has gone through this many objects. A look for each one's change would cost the square of their
-    /// number, so the key's next look waits for a time that grows with it, and serves all the changes that came meanwhile.
+    /// For a look that has gone through this many objects. A look for each one's change would cost
+    /// the square of their number, so the key's next look waits for a time that grows with it, and
+    /// serves all the changes that came meanwhile.
     pub fn rest(&self, key: &Key, objects: usize) {
         if objects >= RESTS_FROM {
-            let pause = REST_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX)).min(LONGEST_REST);
-            self.queue.borrow_mut().rest(key.clone(), Instant::now() + pause);
+            let pause = REST_PER_OBJECT
+                .saturating_mul(objects.try_into().unwrap_or(u32::MAX))
+                .min(LONGEST_REST);
+            self.queue
+                .borrow_mut()
+                .rest(key.clone(), Instant::now() + pause);
         }
     }
 
@@ -174,13 +199,26 @@ impl Context {
     }
 
     fn record(&self, about: &Object, severity: Severity, reason: &'static str, message: String) {
-        let (Cow::Borrowed(api_version), Cow::Borrowed(kind)) = (&about.resource.api_version, &about.resource.kind)
+        let (Cow::Borrowed(api_version), Cow::Borrowed(kind)) =
+            (&about.resource.api_version, &about.resource.kind)
         else {
             return;
         };
-        let (namespace, name, uid) = (about.key.namespace.to_string(), about.name().into(), about.uid.to_string());
-        let subject = Subject { api_version, kind, namespace, name, uid, field_path: String::new() };
-        self.recorder.record(subject, severity, reason.into(), message);
+        let (namespace, name, uid) = (
+            about.key.namespace.to_string(),
+            about.name().into(),
+            about.uid.to_string(),
+        );
+        let subject = Subject {
+            api_version,
+            kind,
+            namespace,
+            name,
+            uid,
+            field_path: String::new(),
+        };
+        self.recorder
+            .record(subject, severity, reason.into(), message);
     }
 
     /// Runs `reconcile` for each of these that is woken and still exists.
@@ -207,7 +245,11 @@ impl Context {
         self.spawn(1, reconcile);
     }
 
-    fn spawn(self: &Rc<Self>, width: usize, reconcile: impl AsyncFn(&Self, &Key) -> Outcome + 'static) {
+    fn spawn(
+        self: &Rc<Self>,
+        width: usize,
+        reconcile: impl AsyncFn(&Self, &Key) -> Outcome + 'static,
+    ) {
         let reconcile = Rc::new(reconcile);
         let boxed = move |cx: Rc<Self>, key: Key| {
             let reconcile = reconcile.clone();
@@ -227,25 +269,40 @@ impl Context {
         let (mut running, mut urgency) = (FuturesUnordered::new(), None);
         loop {
             while running.len() < width {
-                let Some(key) = self.queue.borrow_mut().take(Instant::now()) else { break };
-                running.push(reconcile(self.clone(), key.clone()).map(move |outcome| (key, outcome)));
+                let Some(key) = self.queue.borrow_mut().take(Instant::now()) else {
+                    break;
+                };
+                running
+                    .push(reconcile(self.clone(), key.clone()).map(move |outcome| (key, outcome)));
             }
             let depth = self.queue.borrow().depth();
             self.metrics.count(self.name, |tally| tally.depth = depth);
-            urgency = (depth > 0).then(|| urgency.take().unwrap_or_else(|| self.store.urgent_work.begin()));
-            let alarm = self.queue.borrow().next_alarm().filter(|_| running.len() < width);
+            urgency = (depth > 0).then(|| {
+                urgency
+                    .take()
+                    .unwrap_or_else(|| self.store.urgent_work.begin())
+            });
+            let alarm = self
+                .queue
+                .borrow()
+                .next_alarm()
+                .filter(|_| running.len() < width);
             tokio::select! {
                 Some((key, outcome)) = running.next() => self.finish(key, outcome),
                 () = self.stirred.notified() => {}
                 () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {}
             }
-            // Most looks find nothing to do and never wait, and a long queue of them must not hold up the watches.
+            // Most looks find nothing to do and never wait, and a long queue of them must not hold
+            // up the watches.
             tokio::task::coop::consume_budget().await;
         }
     }
 
     fn finish(&self, key: Key, outcome: Outcome) {
-        let failures = self.queue.borrow_mut().finish(key.clone(), outcome.is_err(), Instant::now());
+        let failures =
+            self.queue
+                .borrow_mut()
+                .finish(key.clone(), outcome.is_err(), Instant::now());
         self.queue.borrow_mut().shrink();
         self.metrics.count(self.name, |tally| {
             tally.done += 1;
@@ -254,7 +311,9 @@ impl Context {
         match outcome {
             // The same words from every key, so that the log folds them into one line.
             Err(error @ Error::Unreachable(_)) => tracing::warn!("{error}"),
-            Err(error) if failures == LOGGED_FROM => tracing::warn!("{}: {key}: {error}", self.name),
+            Err(error) if failures == LOGGED_FROM => {
+                tracing::warn!("{}: {key}: {error}", self.name)
+            }
             Err(error) => tracing::debug!("{}: {key}: {error}", self.name),
             Ok(()) => {}
         }

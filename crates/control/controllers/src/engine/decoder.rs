@@ -1,7 +1,7 @@
 //! From an object's JSON to what the cache keeps of it.
 //!
-//! An object that is missing from the cache would be taken for deleted. So whatever has a name and a UID is kept, if
-//! need be with nothing but its metadata.
+//! An object that is missing from the cache would be taken for deleted. So whatever has a name and
+//! a UID is kept, if need be with nothing but its metadata.
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
@@ -79,8 +79,12 @@ impl Decoder {
             created: metadata.creation_timestamp.map_or(0, |time| time.0),
             deleted: metadata.deletion_timestamp.map(|time| time.0),
             deletion_grace: metadata.deletion_grace_period_seconds,
-            labels: self.labels.get(&metadata.labels, Option::unwrap_or_default)?,
-            owners: self.owners.get(&metadata.owner_references, Option::unwrap_or_default)?,
+            labels: self
+                .labels
+                .get(&metadata.labels, Option::unwrap_or_default)?,
+            owners: self
+                .owners
+                .get(&metadata.owner_references, Option::unwrap_or_default)?,
             finalizers: metadata.finalizers.unwrap_or_default(),
             selector,
             body,
@@ -93,15 +97,23 @@ impl Decoder {
         parts: &Parts,
         text: &[u8],
     ) -> serde_json::Result<(Option<Selector>, Body)> {
-        let [spec, status] = [parts.spec, parts.status].map(|part| part.map_or("{}", RawValue::get).as_bytes());
+        let [spec, status] =
+            [parts.spec, parts.status].map(|part| part.map_or("{}", RawValue::get).as_bytes());
         let selector = match resource.keep {
             Keep::Selecting => serde_json::from_slice::<Selecting<Selector>>(spec)?.selector,
-            Keep::SelectingByLabels => serde_json::from_slice::<Selecting<Labels>>(spec)?.selector.map(Into::into),
+            Keep::SelectingByLabels => serde_json::from_slice::<Selecting<Labels>>(spec)?
+                .selector
+                .map(Into::into),
             _ => None,
         };
         let body = match resource.keep {
             Keep::Metadata => Body::None,
-            Keep::Pod => Body::Pod(Box::new(Pod::decode(parts.metadata.annotations, spec, status, &mut self.pods)?)),
+            Keep::Pod => Body::Pod(Box::new(Pod::decode(
+                parts.metadata.annotations,
+                spec,
+                status,
+                &mut self.pods,
+            )?)),
             _ => Body::Text(trimmed(text, resource)?.into_boxed_str().into()),
         };
         Ok((selector, body))
@@ -115,22 +127,30 @@ impl Decoder {
     }
 }
 
-/// Without what is large and of no use here. An update that lacks `managedFields` leaves them as they are, and a Node
-/// is only ever patched.
+/// Without what is large and of no use here. An update that lacks `managedFields` leaves them as
+/// they are, and a Node is only ever patched.
 fn trimmed(text: &[u8], resource: &Resource) -> serde_json::Result<String> {
     type Fields<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
     let mut fields: Fields = serde_json::from_slice(text)?;
     let without = |part: &str, field: &str| {
-        let mut inner: Fields = serde_json::from_slice(fields.get(part).map_or("{}", |raw| raw.get()).as_bytes())?;
+        let mut inner: Fields =
+            serde_json::from_slice(fields.get(part).map_or("{}", |raw| raw.get()).as_bytes())?;
         inner.remove(field);
         to_raw_value(&inner)
     };
     let metadata = without("metadata", "managedFields")?;
-    let status = resource.is(NODES).then(|| without("status", "images")).transpose()?;
+    let status = resource
+        .is(NODES)
+        .then(|| without("status", "images"))
+        .transpose()?;
     fields.insert("metadata".into(), &metadata);
     fields.extend(status.as_deref().map(|status| ("status".into(), status)));
     let text = serde_json::to_string(&fields)?;
-    Ok(if verbatim::needs_wrapping(&text) { verbatim::read(text.as_bytes())?.to_string() } else { text })
+    Ok(if verbatim::needs_wrapping(&text) {
+        verbatim::read(text.as_bytes())?.to_string()
+    } else {
+        text
+    })
 }
 
 #[cfg(test)]
@@ -144,11 +164,12 @@ mod tests {
     #[test]
     fn content_that_cannot_be_read_leaves_the_object_with_its_metadata() {
         let owners = json!([{"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u"}]);
-        let odd =
-            json!({"metadata": {"name": "odd", "ownerReferences": owners}, "spec": {"selector": 1, "volumes": 1}});
+        let odd = json!({"metadata": {"name": "odd", "ownerReferences": owners}, "spec": {"selector": 1, "volumes": 1}});
         for resource in [PODS, DEPLOYMENTS] {
             let object = Object::fixture(resource, &odd);
-            assert!(object.unreadable().is_some() && object.name() == "odd" && object.owners.len() == 1);
+            assert!(
+                object.unreadable().is_some() && object.name() == "odd" && object.owners.len() == 1
+            );
         }
     }
 

@@ -22,8 +22,19 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    pub fn new(own: &Client, anonymous: &Client, account: Option<&'static str>, limiter: Limiter) -> Self {
-        Self { own: own.clone(), anonymous: anonymous.clone(), account, bearer: Mutex::default(), limiter }
+    pub fn new(
+        own: &Client,
+        anonymous: &Client,
+        account: Option<&'static str>,
+        limiter: Limiter,
+    ) -> Self {
+        Self {
+            own: own.clone(),
+            anonymous: anonymous.clone(),
+            account,
+            bearer: Mutex::default(),
+            limiter,
+        }
     }
 
     /// `kinds` are the request's media type and the wanted answer's.
@@ -34,7 +45,11 @@ impl Identity {
         [kind, accept]: [&'static str; 2],
         body: Vec<u8>,
     ) -> Result<Vec<u8>, Error> {
-        self.ask(accept, async |client| client.call(method, path, kind, body).await).await.map(Into::into)
+        self.ask(accept, async |client| {
+            client.call(method, path, kind, body).await
+        })
+        .await
+        .map(Into::into)
     }
 
     /// Runs `request` in its turn, with a client that accepts this media type.
@@ -54,13 +69,20 @@ impl Identity {
     }
 
     async fn client(&self) -> Result<Client, Error> {
-        let Some(account) = self.account else { return Ok(self.own.clone()) };
+        let Some(account) = self.account else {
+            return Ok(self.own.clone());
+        };
         let mut bearer = self.bearer.lock().await;
         if let Some((client, _)) = bearer.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Ok(client.clone());
         }
-        let client = self.anonymous.bearing(&Box::pin(self.token(account)).await?)?;
-        *bearer = Some((client.clone(), Instant::now() + Duration::from_secs(TOKEN_SECONDS / 2)));
+        let client = self
+            .anonymous
+            .bearing(&Box::pin(self.token(account)).await?)?;
+        *bearer = Some((
+            client.clone(),
+            Instant::now() + Duration::from_secs(TOKEN_SECONDS / 2),
+        ));
         Ok(client)
     }
 
@@ -70,12 +92,20 @@ impl Identity {
             ignore(
                 409,
                 self.own
-                    .post::<Value>(&ACCOUNTS.collection("kube-system"), &json!({"metadata": {"name": account}}))
+                    .post::<Value>(
+                        &ACCOUNTS.collection("kube-system"),
+                        &json!({"metadata": {"name": account}}),
+                    )
                     .await,
             )?;
         }
-        let issued: Value =
-            self.own.post(&format!("{path}/token"), &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}})).await?;
+        let issued: Value = self
+            .own
+            .post(
+                &format!("{path}/token"),
+                &json!({"spec": {"expirationSeconds": TOKEN_SECONDS}}),
+            )
+            .await?;
         Ok(issued["status"]["token"].text().into())
     }
 }

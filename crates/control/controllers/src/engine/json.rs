@@ -39,7 +39,9 @@ impl Json for Value {
 
     /// Annotations hold their numbers as text.
     fn int_or(&self, default: i64) -> i64 {
-        self.as_i64().or_else(|| self.text().parse().ok()).unwrap_or(default)
+        self.as_i64()
+            .or_else(|| self.text().parse().ok())
+            .unwrap_or(default)
     }
 
     fn items(&self) -> &[Value] {
@@ -55,7 +57,11 @@ impl Json for Value {
     }
 
     fn condition(&self, kind: &str) -> &Value {
-        self["conditions"].items().iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+        self["conditions"]
+            .items()
+            .iter()
+            .find(|condition| condition["type"] == kind)
+            .unwrap_or(&Value::Null)
     }
 
     fn is(&self, kind: &str) -> bool {
@@ -69,7 +75,10 @@ impl Json for Value {
             Some(Err(error)) if *error.kind() == std::num::IntErrorKind::PosOverflow => i64::MAX,
             _ => return self.int(),
         };
-        let hundredths = percent.saturating_mul(whole).saturating_add(if rounds_up { 99 } else { 0 });
+        let hundredths =
+            percent
+                .saturating_mul(whole)
+                .saturating_add(if rounds_up { 99 } else { 0 });
         (hundredths / 100).clamp(i32::MIN.into(), i32::MAX.into())
     }
 
@@ -85,20 +94,33 @@ impl Json for Value {
     }
 
     fn retain(&mut self, keep: impl Fn(&Value) -> bool) {
-        self.as_array_mut().into_iter().for_each(|items| items.retain(&keep));
+        self.as_array_mut()
+            .into_iter()
+            .for_each(|items| items.retain(&keep));
     }
 
     fn says_the_same(&self, other: &Value) -> bool {
         match (self, other) {
             (Value::Array(own), Value::Array(theirs)) => {
-                own.len() == theirs.len() && own.iter().zip(theirs).all(|(own, theirs)| own.says_the_same(theirs))
+                own.len() == theirs.len()
+                    && own
+                        .iter()
+                        .zip(theirs)
+                        .all(|(own, theirs)| own.says_the_same(theirs))
             }
-            (Value::Object(_), Value::Object(_) | Value::Null) | (Value::Null, Value::Object(_)) => {
-                self.entries().all(|(key, value)| value.says_the_same(&other[key]))
-                    && other.entries().all(|(key, value)| self.get(key).is_some() || value.says_the_same(&Value::Null))
+            (Value::Object(_), Value::Object(_) | Value::Null)
+            | (Value::Null, Value::Object(_)) => {
+                self.entries()
+                    .all(|(key, value)| value.says_the_same(&other[key]))
+                    && other.entries().all(|(key, value)| {
+                        self.get(key).is_some() || value.says_the_same(&Value::Null)
+                    })
             }
             (Value::Null, value) | (value, Value::Null) => {
-                value.is_null() || *value == 0 || *value == "" || value.as_array().is_some_and(Vec::is_empty)
+                value.is_null()
+                    || *value == 0
+                    || *value == ""
+                    || value.as_array().is_some_and(Vec::is_empty)
             }
             _ => self == other,
         }
@@ -106,8 +128,17 @@ impl Json for Value {
 }
 
 /// Returns the condition, whose time of transition moves only with its state.
-pub fn set_condition<'a>(status: &'a mut Value, kind: &str, state: &str, reason: &str, message: &str) -> &'a mut Value {
-    let known = status["conditions"].items().iter().position(|condition| condition["type"] == kind);
+pub fn set_condition<'a>(
+    status: &'a mut Value,
+    kind: &str,
+    state: &str,
+    reason: &str,
+    message: &str,
+) -> &'a mut Value {
+    let known = status["conditions"]
+        .items()
+        .iter()
+        .position(|condition| condition["type"] == kind);
     let index = known.unwrap_or_else(|| {
         let end = status["conditions"].items().len();
         status["conditions"].push(json!({"type": kind}));
@@ -127,18 +158,33 @@ mod tests {
 
     #[test]
     fn what_the_server_leaves_out_is_no_difference_but_false_is() {
-        assert!(json!({"a": 0, "b": {"c": []}, "d": [{"e": ""}]}).says_the_same(&json!({"d": [{}]})));
-        assert!(!json!({"a": 1}).says_the_same(&json!({})) && !json!({}).says_the_same(&json!({"ready": false})));
+        assert!(
+            json!({"a": 0, "b": {"c": []}, "d": [{"e": ""}]}).says_the_same(&json!({"d": [{}]}))
+        );
+        assert!(
+            !json!({"a": 1}).says_the_same(&json!({}))
+                && !json!({}).says_the_same(&json!({"ready": false}))
+        );
     }
 
     #[test]
     fn shares_round_as_asked() {
         assert_eq!(
-            [json!("25%").share_of(10, true), json!("25%").share_of(10, false), json!(4).share_of(10, true)],
+            [
+                json!("25%").share_of(10, true),
+                json!("25%").share_of(10, false),
+                json!(4).share_of(10, true)
+            ],
             [3, 2, 4]
         );
         assert_eq!(json!("3000000000%").share_of(2, true), 60_000_000);
-        assert_eq!(json!("99999999999999999999%").share_of(2, true), i64::from(i32::MAX));
-        assert_eq!(json!(format!("{}%", i64::MAX)).share_of(i32::MAX.into(), true), i64::from(i32::MAX));
+        assert_eq!(
+            json!("99999999999999999999%").share_of(2, true),
+            i64::from(i32::MAX)
+        );
+        assert_eq!(
+            json!(format!("{}%", i64::MAX)).share_of(i32::MAX.into(), true),
+            i64::from(i32::MAX)
+        );
     }
 }

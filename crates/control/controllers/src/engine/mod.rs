@@ -1,4 +1,5 @@
-//! What all controllers stand on: the cache, a queue each, and requests whose answers go straight into the cache.
+//! What all controllers stand on: the cache, a queue each, and requests whose answers go straight
+//! into the cache.
 
 mod contact;
 mod context;

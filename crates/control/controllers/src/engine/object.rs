@@ -23,18 +23,30 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// Another name in the same namespace.
     pub fn beside(&self, name: &str) -> Self {
-        Self { namespace: self.namespace.clone(), name: name.into() }
+        Self {
+            namespace: self.namespace.clone(),
+            name: name.into(),
+        }
     }
 }
 
 impl fmt::Display for Key {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}{}{}", self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
+        write!(
+            out,
+            "{}{}{}",
+            self.namespace,
+            if self.namespace.is_empty() { "" } else { "/" },
+            self.name
+        )
     }
 }
 
@@ -83,7 +95,9 @@ pub(super) enum Body {
 impl Object {
     /// Null if only its metadata is kept.
     pub fn json(&self) -> Value {
-        let Body::Text(text) = &self.body else { return Value::Null };
+        let Body::Text(text) = &self.body else {
+            return Value::Null;
+        };
         self.parse().unwrap_or_else(|_| {
             // The slow reading is done once, and its result kept.
             let value = verbatim::read(text.borrow().as_bytes()).unwrap_or_default();
@@ -99,9 +113,14 @@ impl Object {
         }
     }
 
-    /// Why nothing but its metadata is known, although its kind is kept with more. Decide nothing by its content then.
+    /// Why nothing but its metadata is known, although its kind is kept with more. Decide nothing
+    /// by its content then.
     pub fn unreadable(&self) -> Option<&str> {
-        if let Body::Unreadable(why) = &self.body { Some(why) } else { None }
+        if let Body::Unreadable(why) = &self.body {
+            Some(why)
+        } else {
+            None
+        }
     }
 
     /// For any other object, that of an empty pod.
@@ -109,7 +128,11 @@ impl Object {
         thread_local! {
             static NONE: &'static Pod = Box::leak(Box::default());
         }
-        if let Body::Pod(pod) = &self.body { pod } else { NONE.with(|none| *none) }
+        if let Body::Pod(pod) = &self.body {
+            pod
+        } else {
+            NONE.with(|none| *none)
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -125,7 +148,8 @@ impl Object {
     }
 
     pub fn is_controlled_by(&self, owner: &Self) -> bool {
-        self.controller().is_some_and(|controller| controller.uid == owner.uid.as_str())
+        self.controller()
+            .is_some_and(|controller| controller.uid == owner.uid.as_str())
     }
 
     pub fn has_finalizer(&self, name: &str) -> bool {
@@ -133,12 +157,16 @@ impl Object {
     }
 
     pub fn selects(&self, other: &Self) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(&other.labels))
+        self.selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&other.labels))
     }
 
     /// The reference that makes it another's controller.
     pub fn as_owner(&self) -> Value {
-        let Resource { api_version, kind, .. } = &*self.resource;
+        let Resource {
+            api_version, kind, ..
+        } = &*self.resource;
         let (name, uid) = (self.name(), self.uid.as_str());
         json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true})
     }

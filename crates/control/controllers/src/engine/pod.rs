@@ -1,4 +1,5 @@
-//! What the controllers need to know of a pod. Pods are most of a cluster, so their text isn't kept.
+//! What the controllers need to know of a pod. Pods are most of a cluster, so their text isn't
+//! kept.
 
 #![deny(clippy::arithmetic_side_effects)]
 
@@ -92,13 +93,25 @@ impl PodParts {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Notes {
-    #[serde(rename = "controller.kubernetes.io/pod-deletion-cost", deserialize_with = "number")]
+    #[serde(
+        rename = "controller.kubernetes.io/pod-deletion-cost",
+        deserialize_with = "number"
+    )]
     pub deletion_cost: Option<i32>,
-    #[serde(rename = "batch.kubernetes.io/job-completion-index", deserialize_with = "number")]
+    #[serde(
+        rename = "batch.kubernetes.io/job-completion-index",
+        deserialize_with = "number"
+    )]
     pub index: Option<i32>,
-    #[serde(rename = "batch.kubernetes.io/job-index-failure-count", deserialize_with = "number")]
+    #[serde(
+        rename = "batch.kubernetes.io/job-index-failure-count",
+        deserialize_with = "number"
+    )]
     pub index_failures: Option<i32>,
-    #[serde(rename = "batch.kubernetes.io/job-index-ignored-failure-count", deserialize_with = "number")]
+    #[serde(
+        rename = "batch.kubernetes.io/job-index-ignored-failure-count",
+        deserialize_with = "number"
+    )]
     pub index_ignored_failures: Option<i32>,
 }
 
@@ -122,21 +135,42 @@ impl Pod {
         status_text: &[u8],
         shared: &mut PodParts,
     ) -> serde_json::Result<Self> {
-        let (spec, status): (Spec, Status) = (serde_json::from_slice(spec)?, serde_json::from_slice(status_text)?);
-        let condition = |kind| status.conditions.iter().find(|condition| condition.r#type == kind);
+        let (spec, status): (Spec, Status) = (
+            serde_json::from_slice(spec)?,
+            serde_json::from_slice(status_text)?,
+        );
+        let condition = |kind| {
+            status
+                .conditions
+                .iter()
+                .find(|condition| condition.r#type == kind)
+        };
         let since = |condition: &Condition| condition.last_transition_time.map_or(0, |time| time.0);
-        let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
+        let containers = || {
+            status
+                .container_statuses
+                .iter()
+                .chain(&status.init_container_statuses)
+        };
         let named = || {
-            let affinity: Value = serde_json::from_slice(spec.affinity.node_affinity?.get().as_bytes()).ok()?;
-            let terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].items();
+            let affinity: Value =
+                serde_json::from_slice(spec.affinity.node_affinity?.get().as_bytes()).ok()?;
+            let terms =
+                affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+                    .items();
             let mut rules = terms.iter().flat_map(|term| term["matchFields"].items());
-            match rules.find(|rule| rule["key"] == "metadata.name" && rule["operator"] == "In")?["values"].items() {
+            match rules.find(|rule| rule["key"] == "metadata.name" && rule["operator"] == "In")?
+                ["values"]
+                .items()
+            {
                 [name] => Some(name.text().into()),
                 _ => None,
             }
         };
         let volumes = || spec.volumes.iter();
-        let in_force: Vec<_> = containers().filter(|container| container.resources.is_some()).collect();
+        let in_force: Vec<_> = containers()
+            .filter(|container| container.resources.is_some())
+            .collect();
         Ok(Self {
             node: spec.node_name.as_ref().into(),
             target: if spec.node_name.is_empty() {
@@ -148,24 +182,37 @@ impl Pod {
             is_ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             ready_since: condition("Ready").map_or(0, since),
             started: status.start_time.map(|time| time.0),
-            has_run: status.phase == Phase::Running || containers().any(|container| container.id.is_some()),
+            has_run: status.phase == Phase::Running
+                || containers().any(|container| container.id.is_some()),
             restarts: containers().map(ContainerStatus::restarts).sum(),
-            ips: status.ips.iter().map(|entry| entry.ip.to_string()).collect(),
+            ips: status
+                .ips
+                .iter()
+                .map(|entry| entry.ip.to_string())
+                .collect(),
             hostname: spec.hostname.as_ref().into(),
             subdomain: spec.subdomain.as_ref().into(),
             claims: volumes()
                 .filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.to_string()))
                 .collect(),
-            ephemeral: volumes().filter(|it| it.ephemeral.is_some()).map(|it| it.name.to_string()).collect(),
+            ephemeral: volumes()
+                .filter(|it| it.ephemeral.is_some())
+                .map(|it| it.name.to_string())
+                .collect(),
             disrupted_since: condition("DisruptionTarget")
                 .filter(|it| it.status == "True" && it.reason != "TerminationByKubelet")
                 .map(since),
             notes: serde_json::from_slice(annotations.map_or("{}", RawValue::get).as_bytes())?,
             shape: shared.shapes.get(&spec, |shape| shape)?,
             in_force: shared.in_force.get(&in_force, |in_force| in_force)?,
-            is_resize_infeasible: condition("PodResizePending").is_some_and(|it| it.reason == "Infeasible"),
+            is_resize_infeasible: condition("PodResizePending")
+                .is_some_and(|it| it.reason == "Infeasible"),
             is_best_effort: status.qos_class == "BestEffort",
-            ending: if status.phase.has_ended() { String::from_utf8_lossy(status_text).into() } else { "".into() },
+            ending: if status.phase.has_ended() {
+                String::from_utf8_lossy(status_text).into()
+            } else {
+                "".into()
+            },
         })
     }
 }
@@ -174,7 +221,10 @@ type Raw<'a> = Option<&'a RawValue>;
 
 impl ContainerStatus<'_> {
     fn restarts(&self) -> i64 {
-        self.restart_count.and_then(|count| count.get().parse::<i32>().ok()).unwrap_or_default().into()
+        self.restart_count
+            .and_then(|count| count.get().parse::<i32>().ok())
+            .unwrap_or_default()
+            .into()
     }
 }
 

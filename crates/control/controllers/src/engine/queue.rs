@@ -59,7 +59,9 @@ impl Queue {
     }
 
     fn cancel_alarm(&mut self, key: &Key) {
-        self.alarm_of.remove_entry(key).map(|(key, at)| self.alarms.remove(&(at, key)));
+        self.alarm_of
+            .remove_entry(key)
+            .map(|(key, at)| self.alarms.remove(&(at, key)));
     }
 
     /// A look ends the key's alarm, so each look sets the next one that it needs.
@@ -85,12 +87,21 @@ impl Queue {
     /// Returns how often in a row the key has failed.
     pub fn finish(&mut self, key: Key, has_failed: bool, now: Instant) -> u32 {
         let is_stale = self.states.remove(&key) == Some(State::Stale);
-        let failures = if has_failed { self.failures.get(&key).map_or(1, |count| count.saturating_add(1)) } else { 0 };
+        let failures = if has_failed {
+            self.failures
+                .get(&key)
+                .map_or(1, |count| count.saturating_add(1))
+        } else {
+            0
+        };
         self.failures.remove(&key);
         if has_failed {
             self.failures.insert(key.clone(), failures);
             // Its own writes may be what made it stale, so that is no reason to hurry.
-            self.add_at(key, now + (FIRST_PAUSE * (1 << failures.min(16))).min(LONGEST_PAUSE));
+            self.add_at(
+                key,
+                now + (FIRST_PAUSE * (1 << failures.min(16))).min(LONGEST_PAUSE),
+            );
         } else if is_stale {
             self.add(key);
         }
@@ -131,20 +142,31 @@ mod tests {
         queue.finish(key.clone(), false, now);
         for failures in 1..20 {
             assert_eq!(queue.take(now + LONGEST_PAUSE), Some(key.clone()));
-            assert_eq!((queue.finish(key.clone(), true, now), queue.take(now)), (failures, None));
+            assert_eq!(
+                (queue.finish(key.clone(), true, now), queue.take(now)),
+                (failures, None)
+            );
         }
         assert_eq!(queue.next_alarm(), Some(now + LONGEST_PAUSE));
     }
 
     #[test]
     fn one_look_serves_all_the_changes_during_a_rest_and_other_keys_go_on() {
-        let (mut queue, [large, small], now) =
-            (Queue::default(), ["large", "small"].map(|name| Key::new("a", name)), Instant::now());
+        let (mut queue, [large, small], now) = (
+            Queue::default(),
+            ["large", "small"].map(|name| Key::new("a", name)),
+            Instant::now(),
+        );
         let until = now + Duration::from_secs(1);
         queue.rest(large.clone(), until);
         for _ in 0..3 {
-            [&large, &small].into_iter().for_each(|key| queue.add(key.clone()));
-            assert_eq!([queue.take(now), queue.take(now)], [Some(small.clone()), None]);
+            [&large, &small]
+                .into_iter()
+                .for_each(|key| queue.add(key.clone()));
+            assert_eq!(
+                [queue.take(now), queue.take(now)],
+                [Some(small.clone()), None]
+            );
             queue.finish(small.clone(), false, now);
         }
         assert_eq!(queue.next_alarm(), Some(until));

@@ -94,17 +94,29 @@ impl Resource {
         self.plural == other.plural && self.filter == other.filter && self.group() == other.group()
     }
 
-    /// Events are too many to watch, and are neither collected nor counted. A custom kind may have the same name.
+    /// Events are too many to watch, and are neither collected nor counted. A custom kind may have
+    /// the same name.
     pub fn is_event(&self) -> bool {
         self.plural == "events" && ["", "events.k8s.io"].contains(&self.group())
     }
 
     /// An empty namespace means all.
     pub fn collection(&self, namespace: &str) -> String {
-        let root = if self.group().is_empty() { "api" } else { "apis" };
+        let root = if self.group().is_empty() {
+            "api"
+        } else {
+            "apis"
+        };
         match namespace {
-            _ if namespace.is_empty() || !self.is_namespaced => format!("/{root}/{}/{}", self.api_version, self.plural),
-            _ => format!("/{root}/{}/namespaces/{}/{}", self.api_version, escape(namespace), self.plural),
+            _ if namespace.is_empty() || !self.is_namespaced => {
+                format!("/{root}/{}/{}", self.api_version, self.plural)
+            }
+            _ => format!(
+                "/{root}/{}/namespaces/{}/{}",
+                self.api_version,
+                escape(namespace),
+                self.plural
+            ),
         }
     }
 

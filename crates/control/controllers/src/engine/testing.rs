@@ -12,13 +12,22 @@ use super::{Object, Resource, Value};
 impl Object {
     /// Decoded as the cache decodes it.
     pub fn fixture(resource: &Resource, whole: &Value) -> Rc<Self> {
-        Rc::new(Decoder::default().decode(&Rc::new(resource.clone()), whole.to_string().as_bytes()).unwrap())
+        Rc::new(
+            Decoder::default()
+                .decode(&Rc::new(resource.clone()), whole.to_string().as_bytes())
+                .unwrap(),
+        )
     }
 }
 
 /// The same cases in every run.
 pub fn seeded(cases: u32) -> ProptestConfig {
-    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 /// With whether it lies in the future.
@@ -37,12 +46,30 @@ pub fn odd_time() -> impl Strategy<Value = (&'static str, bool)> {
 
 /// JSON text that is at or past the limits of a `Value`.
 pub fn odd_json() -> impl Strategy<Value = String> {
-    let leaves = select(vec!["1e999", "-1e999", r#""\udc00""#, r#"{"(verbatim JSON)":"1"}"#, "null"]);
+    let leaves = select(vec![
+        "1e999",
+        "-1e999",
+        r#""\udc00""#,
+        r#"{"(verbatim JSON)":"1"}"#,
+        "null",
+    ]);
     let nesting = select(vec![("[", "]"), (r#"{"a":"#, "}")]);
-    (leaves, nesting, select(vec![0, 31, 126, 127, 150, 2000]))
-        .prop_map(|(leaf, (open, close), depth)| format!("{}{leaf}{}", open.repeat(depth), close.repeat(depth)))
+    (leaves, nesting, select(vec![0, 31, 126, 127, 150, 2000])).prop_map(
+        |(leaf, (open, close), depth)| {
+            format!("{}{leaf}{}", open.repeat(depth), close.repeat(depth))
+        },
+    )
 }
 
 pub fn odd_quantity() -> impl Strategy<Value = &'static str> {
-    select(vec!["0", "1m", "1500m", "1Gi", "9223372036854775807", "8Ei", "1e30", "999999999999999999999999999999E"])
+    select(vec![
+        "0",
+        "1m",
+        "1500m",
+        "1Gi",
+        "9223372036854775807",
+        "8Ei",
+        "1e30",
+        "999999999999999999999999999999E",
+    ])
 }

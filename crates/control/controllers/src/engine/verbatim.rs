@@ -1,8 +1,9 @@
 //! Reading and writing any JSON that the API server accepts.
 //!
-//! Custom resources, a ControllerRevision's data and `fieldsV1` hold JSON of their users' choice. It may be nested 10,000
-//! deep, or have a number such as `1e999`, and then it fits no [`Value`]. No controller looks into such a part, so it is
-//! *wrapped*: its text is carried in a placeholder, and put back unchanged when the object is written.
+//! Custom resources, a ControllerRevision's data and `fieldsV1` hold JSON of their users' choice.
+//! It may be nested 10,000 deep, or have a number such as `1e999`, and then it fits no [`Value`].
+//! No controller looks into such a part, so it is *wrapped*: its text is carried in a placeholder,
+//! and put back unchanged when the object is written.
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
@@ -12,10 +13,11 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-/// The one key of a placeholder, which no label or annotation can have. A user's own object with this key is wrapped
-/// too, and so can't pass for a placeholder.
+/// The one key of a placeholder, which no label or annotation can have. A user's own object with
+/// this key is wrapped too, and so can't pass for a placeholder.
 const PLACEHOLDER: &str = "(verbatim JSON)";
-/// Wrapped at any depth, so that a pod template reads the same in a StatefulSet and in its revision.
+/// Wrapped at any depth, so that a pod template reads the same in a StatefulSet and in its
+/// revision.
 const MANAGED_FIELDS: &str = "fieldsV1";
 /// No built-in kind has a field nearly this deep.
 const MAX_DEPTH: usize = 32;
@@ -28,7 +30,11 @@ pub fn needs_wrapping(text: &str) -> bool {
 /// Fails only if the text isn't JSON.
 pub fn read(text: &[u8]) -> serde_json::Result<Value> {
     let text = String::from_utf8_lossy(text);
-    let plain = if needs_wrapping(&text) { None } else { serde_json::from_str(&text).ok() };
+    let plain = if needs_wrapping(&text) {
+        None
+    } else {
+        serde_json::from_str(&text).ok()
+    };
     match plain {
         Some(value) => Ok(value),
         None => Ok(read_part(serde_json::from_str(&text)?, MAX_DEPTH)),
@@ -37,40 +43,59 @@ pub fn read(text: &[u8]) -> serde_json::Result<Value> {
 
 fn read_part(part: &RawValue, depth_left: usize) -> Value {
     let text = part.get();
-    let read = depth_left.checked_sub(1).and_then(|depth_left| match text.as_bytes().first() {
-        Some(b'{') => {
-            let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
-            let read_field = |(name, field): (String, &RawValue)| {
-                let value = if name == MANAGED_FIELDS { wrap(field) } else { read_part(field, depth_left) };
-                (name, value)
-            };
-            (!fields.contains_key(PLACEHOLDER)).then(|| fields.into_iter().map(read_field).collect())
-        }
-        Some(b'[') => {
-            let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-            Some(items.into_iter().map(|item| read_part(item, depth_left)).collect())
-        }
-        _ => serde_json::from_str(text).ok(),
-    });
+    let read = depth_left
+        .checked_sub(1)
+        .and_then(|depth_left| match text.as_bytes().first() {
+            Some(b'{') => {
+                let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+                let read_field = |(name, field): (String, &RawValue)| {
+                    let value = if name == MANAGED_FIELDS {
+                        wrap(field)
+                    } else {
+                        read_part(field, depth_left)
+                    };
+                    (name, value)
+                };
+                (!fields.contains_key(PLACEHOLDER))
+                    .then(|| fields.into_iter().map(read_field).collect())
+            }
+            Some(b'[') => {
+                let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+                Some(
+                    items
+                        .into_iter()
+                        .map(|item| read_part(item, depth_left))
+                        .collect(),
+                )
+            }
+            _ => serde_json::from_str(text).ok(),
+        });
     read.unwrap_or_else(|| wrap(part))
 }
 
 fn wrap(part: &RawValue) -> Value {
     match part.get() {
-        // As the key of a label or an annotation, `fieldsV1` has plain text, which a controller may need.
-        text if text.starts_with('"') => serde_json::from_str(text).unwrap_or_else(|_| json!({PLACEHOLDER: text})),
+        // As the key of a label or an annotation, `fieldsV1` has plain text, which a controller may
+        // need.
+        text if text.starts_with('"') => {
+            serde_json::from_str(text).unwrap_or_else(|_| json!({PLACEHOLDER: text}))
+        }
         text => json!({PLACEHOLDER: text}),
     }
 }
 
-/// Escaped as Go does it, because upstream compares the bytes of a stored revision with those that it would write.
+/// Escaped as Go does it, because upstream compares the bytes of a stored revision with those that
+/// it would write.
 pub fn write(value: &Value) -> serde_json::Result<Vec<u8>> {
     let text = serde_json::to_string(&Unwrapped(value))?;
     let escape = |text: String, special: char| match text.contains(special) {
         true => text.replace(special, &format!("\\u{:04x}", u32::from(special))),
         false => text,
     };
-    Ok(['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(text, escape).into())
+    Ok(['<', '>', '&', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(text, escape)
+        .into())
 }
 
 struct Unwrapped<'a>(&'a Value);
@@ -81,7 +106,8 @@ impl Serialize for Unwrapped<'_> {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Unwrapped)),
             Value::Object(fields) => match placeholder_text(fields) {
                 Some(part) => part.serialize(serializer),
-                None => serializer.collect_map(fields.iter().map(|(name, field)| (name, Unwrapped(field)))),
+                None => serializer
+                    .collect_map(fields.iter().map(|(name, field)| (name, Unwrapped(field)))),
             },
             scalar => scalar.serialize(serializer),
         }
@@ -99,7 +125,13 @@ mod tests {
     #[test]
     fn what_fits_no_value_is_written_back_as_it_was_and_the_rest_can_be_read() {
         let deep = format!("{}1{}", r#"{"a":["#.repeat(4000), "]}".repeat(4000));
-        for odd in [&deep, "1e999", r#""\ud800""#, r#"{"\ud800":1}"#, r#"{"(verbatim JSON)":"5"}"#] {
+        for odd in [
+            &deep,
+            "1e999",
+            r#""\ud800""#,
+            r#"{"\ud800":1}"#,
+            r#"{"(verbatim JSON)":"5"}"#,
+        ] {
             let text = format!(r#"{{"spec":{{"odd":{odd},"replicas":3}}}}"#);
             let value = read(text.as_bytes()).unwrap();
             assert_eq!(value["spec"]["replicas"], 3);
@@ -111,7 +143,10 @@ mod tests {
 
     #[test]
     fn text_is_escaped_as_go_escapes_it() {
-        assert_eq!(write(&json!("a<>&\u{2028}\u{2029}")).unwrap(), br#""a\u003c\u003e\u0026\u2028\u2029""#);
+        assert_eq!(
+            write(&json!("a<>&\u{2028}\u{2029}")).unwrap(),
+            br#""a\u003c\u003e\u0026\u2028\u2029""#
+        );
     }
 
     #[test]
@@ -119,6 +154,9 @@ mod tests {
         let template = r#"{"metadata":{"labels":{"fieldsV1":"x"},"managedFields":[{"fieldsV1":{"a":{"b":1}}}]}}"#;
         let nested = read(format!(r#"{{"data":{{"spec":{template}}}}}"#).as_bytes()).unwrap();
         assert_eq!(nested["data"]["spec"], read(template.as_bytes()).unwrap());
-        assert_eq!(nested["data"]["spec"]["metadata"]["labels"]["fieldsV1"], "x");
+        assert_eq!(
+            nested["data"]["spec"]["metadata"]["labels"]["fieldsV1"],
+            "x"
+        );
     }
 }

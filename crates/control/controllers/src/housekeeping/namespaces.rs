@@ -9,7 +9,8 @@ use serde::de::IgnoredAny;
 
 use crate::engine::*;
 
-/// For this many seconds, an API server that hasn't seen the deletion yet may still admit an object.
+/// For this many seconds, an API server that hasn't seen the deletion yet may still admit an
+/// object.
 const ADMISSION_LAG: i64 = 5;
 const KINDS_AT_ONCE: usize = 4;
 /// A condition's message names no more problems than this.
@@ -17,7 +18,9 @@ const NAMED: usize = 100;
 
 pub fn start(cx: &Rc<Context>) {
     cx.on(NAMESPACES, |cx, change| {
-        if change.object.deleted.is_some() && change.alters(|it| (it.deleted, it.finalizers.clone())) {
+        if change.object.deleted.is_some()
+            && change.alters(|it| (it.deleted, it.finalizers.clone()))
+        {
             cx.wake(change.object.key.clone());
         }
     });
@@ -25,7 +28,10 @@ pub fn start(cx: &Rc<Context>) {
     cx.on_any(|cx, change| {
         let Object { resource, key, .. } = &**change.object;
         if change.new.is_none()
-            && let Some(namespace) = cx.store.named(NAMESPACES, &key.namespace).filter(|it| it.deleted.is_some())
+            && let Some(namespace) = cx
+                .store
+                .named(NAMESPACES, &key.namespace)
+                .filter(|it| it.deleted.is_some())
             && !cx.store.has_any_within(resource, &key.namespace)
         {
             cx.wake_at(&namespace.key, now());
@@ -58,8 +64,11 @@ struct Remains {
 
 async fn reconcile(cx: &Context, namespace: &Rc<Object>) -> Outcome {
     let mut whole = namespace.json();
-    let Some(since) = namespace.deleted.filter(|_| whole["spec"]["finalizers"].items().contains(&json!("kubernetes")))
-    else {
+    let Some(since) = namespace.deleted.filter(|_| {
+        whole["spec"]["finalizers"]
+            .items()
+            .contains(&json!("kubernetes"))
+    }) else {
         return Ok(());
     };
     let closed_at = since.saturating_add(ADMISSION_LAG);
@@ -72,12 +81,28 @@ async fn reconcile(cx: &Context, namespace: &Rc<Object>) -> Outcome {
             return Ok(());
         }
         let kinds = cx.store.discover().await?;
-        let namespaced = kinds.with_verbs(&["list", "delete"]).filter(|(resource, _)| resource.is_namespaced);
+        let namespaced = kinds
+            .with_verbs(&["list", "delete"])
+            .filter(|(resource, _)| resource.is_namespaced);
         let emptied = namespaced.map(async |(resource, verbs)| {
-            (resource, empty(cx, namespace, resource, verbs.iter().any(|verb| verb == "deletecollection")).await)
+            (
+                resource,
+                empty(
+                    cx,
+                    namespace,
+                    resource,
+                    verbs.iter().any(|verb| verb == "deletecollection"),
+                )
+                .await,
+            )
         });
-        let emptied: Vec<_> = futures::stream::iter(emptied).buffered(KINDS_AT_ONCE).collect().await;
-        emptied.into_iter().for_each(|(resource, left)| remains.note(resource, left));
+        let emptied: Vec<_> = futures::stream::iter(emptied)
+            .buffered(KINDS_AT_ONCE)
+            .collect()
+            .await;
+        emptied
+            .into_iter()
+            .for_each(|(resource, left)| remains.note(resource, left));
         remains.failing_groups.clone_from(&kinds.failing);
     }
     if remains.is_empty() {
@@ -100,8 +125,13 @@ impl Remains {
         let name = format!("{}.{}", resource.plural, resource.group());
         match left {
             Ok(left) => {
-                self.objects.extend((!left.is_empty()).then_some((name, left.len())));
-                for finalizer in left.into_iter().flat_map(|object| object.finalizers).flatten() {
+                self.objects
+                    .extend((!left.is_empty()).then_some((name, left.len())));
+                for finalizer in left
+                    .into_iter()
+                    .flat_map(|object| object.finalizers)
+                    .flatten()
+                {
                     let count = self.finalizers.entry(finalizer).or_default();
                     *count = count.saturating_add(1);
                 }
@@ -113,7 +143,10 @@ impl Remains {
 
     fn report(self, status: &mut Value) {
         let counted = |counts: &BTreeMap<String, usize>, verb| {
-            counts.iter().map(|(name, count)| format!("{name} {verb} {count} resource instances")).collect()
+            counts
+                .iter()
+                .map(|(name, count)| format!("{name} {verb} {count} resource instances"))
+                .collect()
         };
         for (kind, [reason, reason_if_fine], words, mut problems) in [
             (
@@ -144,7 +177,13 @@ impl Remains {
             problems.truncate(NAMED);
             match problems.is_empty() {
                 true => set_condition(status, kind, "False", reason_if_fine, ""),
-                false => set_condition(status, kind, "True", reason, &format!("{words}: {}", problems.join(", "))),
+                false => set_condition(
+                    status,
+                    kind,
+                    "True",
+                    reason,
+                    &format!("{words}: {}", problems.join(", ")),
+                ),
             };
         }
     }
@@ -159,14 +198,25 @@ async fn empty(
 ) -> Result<Vec<Content>, Error> {
     let collection = resource.collection(namespace.name());
     let found = list(cx, &collection).await?;
-    let alive: Vec<_> = found.iter().filter(|object| object.deletion_timestamp.is_none()).collect();
+    let alive: Vec<_> = found
+        .iter()
+        .filter(|object| object.deletion_timestamp.is_none())
+        .collect();
     if alive.is_empty() {
         return Ok(found);
     }
-    // The cache may be behind: there may be a new namespace of this name, or a restore may have undone the deletion.
-    let is_deleted = |live: Value| live["uid"] == namespace.uid.as_str() && !live["deletionTimestamp"].is_null();
-    if !cx.live(NAMESPACES, &namespace.key).await?.is_some_and(is_deleted) {
-        return Err(Error::Malformed("the namespace is no longer being deleted".into()));
+    // The cache may be behind: there may be a new namespace of this name, or a restore may have
+    // undone the deletion.
+    let is_deleted =
+        |live: Value| live["uid"] == namespace.uid.as_str() && !live["deletionTimestamp"].is_null();
+    if !cx
+        .live(NAMESPACES, &namespace.key)
+        .await?
+        .is_some_and(is_deleted)
+    {
+        return Err(Error::Malformed(
+            "the namespace is no longer being deleted".into(),
+        ));
     }
     let options = json!({"propagationPolicy": Propagation::Background});
     let mut one_by_one = !all_at_once;
@@ -177,8 +227,11 @@ async fn empty(
         one_by_one = true;
     }
     if one_by_one {
-        let paths = alive.iter().map(|object| resource.path(&Key::new(namespace.name(), &object.name)));
-        all(paths.map(async |path| ignore(404, cx.call(Method::DELETE, &path, &options).await))).await?;
+        let paths = alive
+            .iter()
+            .map(|object| resource.path(&Key::new(namespace.name(), &object.name)));
+        all(paths.map(async |path| ignore(404, cx.call(Method::DELETE, &path, &options).await)))
+            .await?;
     }
     list(cx, &collection).await
 }
@@ -189,5 +242,10 @@ fn is_unsupported(error: &Error) -> bool {
 }
 
 async fn list(cx: &Context, collection: &str) -> Result<Vec<Content>, Error> {
-    Ok(cx.list_metadata::<Listed>(collection).await?.into_iter().map(|object| object.metadata).collect())
+    Ok(cx
+        .list_metadata::<Listed>(collection)
+        .await?
+        .into_iter()
+        .map(|object| object.metadata)
+        .collect())
 }

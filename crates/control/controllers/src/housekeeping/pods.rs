@@ -1,4 +1,5 @@
-//! Removes the pods that no node agent will: those of a node that is gone or out of service, and old ended ones.
+//! Removes the pods that no node agent will: those of a node that is gone or out of service, and
+//! old ended ones.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -24,7 +25,10 @@ pub fn start(cx: &Rc<Context>) {
         if is_deleted_without_a_node(object) {
             cx.wake(object.key.clone());
         } else if !pod.node.is_empty()
-            && cx.store.named(NODES, &pod.node).is_none_or(|it| object.deleted.is_some() && is_out_of_service(&it))
+            && cx
+                .store
+                .named(NODES, &pod.node)
+                .is_none_or(|it| object.deleted.is_some() && is_out_of_service(&it))
         {
             cx.wake(Key::new("", &pod.node));
         }
@@ -38,7 +42,11 @@ pub fn start(cx: &Rc<Context>) {
     cx.run(async move |cx, key| match (&*key.namespace, &*key.name) {
         ("", "") => trim_ended(cx).await,
         ("", _) => clear_node(cx, key, &missing).await,
-        _ => match cx.store.get(PODS, key).filter(|pod| is_deleted_without_a_node(pod)) {
+        _ => match cx
+            .store
+            .get(PODS, key)
+            .filter(|pod| is_deleted_without_a_node(pod))
+        {
             Some(pod) => remove(cx, &pod, None).await,
             None => Ok(()),
         },
@@ -50,7 +58,9 @@ fn is_deleted_without_a_node(pod: &Object) -> bool {
 }
 
 fn is_out_of_service(node: &Object) -> bool {
-    taints(node).iter().any(|taint| taint.key == "node.kubernetes.io/out-of-service")
+    taints(node)
+        .iter()
+        .any(|taint| taint.key == "node.kubernetes.io/out-of-service")
         && !node.json()["status"].is("Ready")
 }
 
@@ -58,14 +68,23 @@ async fn clear_node(cx: &Context, key: &Key, missing: &RefCell<HashMap<Key, Inst
     let (mut pods, node) = (cx.store.on_node(&key.name), cx.store.get(NODES, key));
     if node.is_some() || pods.is_empty() {
         missing.borrow_mut().remove(key);
-        pods.retain(|pod| pod.deleted.is_some() && node.as_ref().is_some_and(|node| is_out_of_service(node)));
+        pods.retain(|pod| {
+            pod.deleted.is_some() && node.as_ref().is_some_and(|node| is_out_of_service(node))
+        });
         return all(pods.iter().map(|pod| remove(cx, pod, None))).await;
     }
-    let waited = missing.borrow_mut().entry(key.clone()).or_insert_with(Instant::now).elapsed();
+    let waited = missing
+        .borrow_mut()
+        .entry(key.clone())
+        .or_insert_with(Instant::now)
+        .elapsed();
     if let Some(left) = QUARANTINE.checked_sub(waited) {
         cx.wake_in(key, left);
     } else if cx.live(NODES, key).await?.is_none() {
-        all(pods.iter().map(|pod| remove(cx, pod, Some("PodGC: node no longer exists")))).await?;
+        all(pods
+            .iter()
+            .map(|pod| remove(cx, pod, Some("PodGC: node no longer exists"))))
+        .await?;
         cx.wake_in(key, QUARANTINE);
     }
     Ok(())
@@ -73,11 +92,23 @@ async fn clear_node(cx: &Context, key: &Key, missing: &RefCell<HashMap<Key, Inst
 
 /// Evicted pods go first, and then the oldest.
 async fn trim_ended(cx: &Context) -> Outcome {
-    let mut ended: Vec<_> =
-        cx.store.all(PODS).into_iter().filter(|it| it.pod().phase.has_ended() && it.deleted.is_none()).collect();
-    let excess = ended.len().saturating_sub(cx.args.terminated_pod_gc_threshold as usize);
+    let mut ended: Vec<_> = cx
+        .store
+        .all(PODS)
+        .into_iter()
+        .filter(|it| it.pod().phase.has_ended() && it.deleted.is_none())
+        .collect();
+    let excess = ended
+        .len()
+        .saturating_sub(cx.args.terminated_pod_gc_threshold as usize);
     if excess > 0 {
-        ended.sort_by_cached_key(|pod| (pod.pod().ending()["reason"] != "Evicted", pod.created, pod.key.name.clone()));
+        ended.sort_by_cached_key(|pod| {
+            (
+                pod.pod().ending()["reason"] != "Evicted",
+                pod.created,
+                pod.key.name.clone(),
+            )
+        });
     }
     all(ended.iter().take(excess).map(|pod| remove(cx, pod, None))).await
 }
@@ -87,8 +118,13 @@ async fn remove(cx: &Context, pod: &Object, why: Option<&str>) -> Outcome {
     if !pod.pod().phase.has_ended() {
         let mut status = json!({"phase": "Failed", "observedGeneration": pod.generation});
         if let Some(why) = why {
-            set_condition(&mut status, "DisruptionTarget", "True", "DeletionByPodGC", why)["observedGeneration"] =
-                json!(pod.generation);
+            set_condition(
+                &mut status,
+                "DisruptionTarget",
+                "True",
+                "DeletionByPodGC",
+                why,
+            )["observedGeneration"] = json!(pod.generation);
         }
         cx.amend(pod, "/status", json!({"status": status})).await?;
     }

@@ -25,7 +25,9 @@ pub fn start(cx: &Rc<Context>) {
         let roles = cx.store.all(CLUSTER_ROLES);
         cx.rest(key, roles.len());
         all(roles.iter().map(async |role| {
-            let Some(rule) = role.parse::<Role>()?.aggregation_rule else { return Ok(()) };
+            let Some(rule) = role.parse::<Role>()?.aggregation_rule else {
+                return Ok(());
+            };
             let rules = aggregate(role, &rule.cluster_role_selectors, &roles);
             if role.json()["rules"].items() == rules {
                 return Ok(());
@@ -38,10 +40,19 @@ pub fn start(cx: &Rc<Context>) {
 
 /// In the order of the selectors and then of the roles' names, each rule once.
 fn aggregate(role: &Object, selectors: &[Selector], roles: &[Rc<Object>]) -> Vec<Value> {
-    let selected = selectors.iter().flat_map(|selector| roles.iter().filter(|part| selector.matches(&part.labels)));
-    let (mut seen_roles, mut seen_rules, mut rules) = (HashSet::from([&role.uid]), HashSet::new(), Vec::new());
+    let selected = selectors
+        .iter()
+        .flat_map(|selector| roles.iter().filter(|part| selector.matches(&part.labels)));
+    let (mut seen_roles, mut seen_rules, mut rules) =
+        (HashSet::from([&role.uid]), HashSet::new(), Vec::new());
     for part in selected.filter(|part| seen_roles.insert(&part.uid)) {
-        rules.extend(part.json()["rules"].items().iter().filter(|rule| seen_rules.insert(rule.to_string())).cloned());
+        rules.extend(
+            part.json()["rules"]
+                .items()
+                .iter()
+                .filter(|rule| seen_rules.insert(rule.to_string()))
+                .cloned(),
+        );
     }
     rules
 }

@@ -10,7 +10,8 @@ const CAPACITY: usize = 1000;
 
 pub fn start(cx: &Rc<Context>) {
     backends::follow(cx);
-    // Endpoints that come before their Service, as in a restore from a backup, aren't left over from a deleted one.
+    // Endpoints that come before their Service, as in a restore from a backup, aren't left over
+    // from a deleted one.
     cx.on(ENDPOINTS, |cx, change| {
         if !cx.store.is_listed(ENDPOINTS) || cx.store.get(SERVICES, &change.object.key).is_some() {
             cx.wake(change.object.key.clone());
@@ -21,7 +22,8 @@ pub fn start(cx: &Rc<Context>) {
 
 /// Whether it serves as a lock for leader election, as before there were Leases.
 pub(super) fn is_lock(endpoints: &Object) -> bool {
-    !endpoints.json()["metadata"]["annotations"]["control-plane.alpha.kubernetes.io/leader"].is_null()
+    !endpoints.json()["metadata"]["annotations"]["control-plane.alpha.kubernetes.io/leader"]
+        .is_null()
 }
 
 async fn reconcile(cx: &Context, key: &Key) -> Outcome {
@@ -39,7 +41,9 @@ async fn reconcile(cx: &Context, key: &Key) -> Outcome {
     let mut found = backends::addresses(cx, &service, spec["ipFamilies"][0].text());
     let takes_all = spec["publishNotReadyAddresses"] == true;
     found.retain(|(pod, _)| takes_all || pod.deleted.is_none());
-    found.sort_by(|(a, first), (b, second)| (!a.pod().is_ready, first).cmp(&(!b.pod().is_ready, second)));
+    found.sort_by(|(a, first), (b, second)| {
+        (!a.pod().is_ready, first).cmp(&(!b.pod().is_ready, second))
+    });
     let is_over_capacity = found.len() > CAPACITY;
     cx.rest(key, found.len().saturating_add(spec["ports"].items().len()));
     found.truncate(CAPACITY);
@@ -54,13 +58,19 @@ async fn reconcile(cx: &Context, key: &Key) -> Outcome {
             let pod = object.pod();
             let node_name = Some(&pod.node).filter(|name| !name.is_empty());
             let hostname = backends::hostname(&service, pod);
-            let address =
-                json!({"ip": ip, "nodeName": node_name, "hostname": hostname, "targetRef": object.reference()});
-            subset[if takes_all || pod.is_ready { "addresses" } else { "notReadyAddresses" }].push(address);
+            let address = json!({"ip": ip, "nodeName": node_name, "hostname": hostname, "targetRef": object.reference()});
+            subset[if takes_all || pod.is_ready {
+                "addresses"
+            } else {
+                "notReadyAddresses"
+            }]
+            .push(address);
         }
         subsets.push(subset);
     }
-    let before = existing.as_ref().map_or_else(|| json!({"metadata": {"name": key.name}}), |it| it.json());
+    let before = existing
+        .as_ref()
+        .map_or_else(|| json!({"metadata": {"name": key.name}}), |it| it.json());
     let mut edited = before.clone();
     edited["subsets"] = subsets.into();
     edited["metadata"]["labels"] = backends::labels(&service, spec);
@@ -70,11 +80,17 @@ async fn reconcile(cx: &Context, key: &Key) -> Outcome {
         edited["metadata"]["annotations"][OVER_CAPACITY] = json!("truncated");
     }
     match existing {
-        Some(_) if edited.says_the_same(&before) && edited["metadata"]["labels"] == before["metadata"]["labels"] => {
+        Some(_)
+            if edited.says_the_same(&before)
+                && edited["metadata"]["labels"] == before["metadata"]["labels"] =>
+        {
             Ok(())
         }
         Some(existing) => cx.put(&existing, "", &edited).await.map(drop),
         None if super::slices::is_closed(cx, &key.namespace) => Ok(()),
-        None => cx.create(ENDPOINTS, &key.namespace, &edited).await.map(drop),
+        None => cx
+            .create(ENDPOINTS, &key.namespace, &edited)
+            .await
+            .map(drop),
     }
 }

@@ -1,4 +1,5 @@
-//! The controllers that say where a Service's pods are, and that give nodes their addresses for pods.
+//! The controllers that say where a Service's pods are, and that give nodes their addresses for
+//! pods.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 

@@ -12,7 +12,10 @@ pub fn start(cx: &Rc<Context>) {
     slices::follow(cx, MANAGER);
     cx.on(NODES, |cx, change| {
         if change.alters(|node| node.label(ZONE).to_owned()) {
-            cx.store.on_node(change.object.name()).iter().for_each(|pod| cx.wake_selecting(SERVICES, pod));
+            cx.store
+                .on_node(change.object.name())
+                .iter()
+                .for_each(|pod| cx.wake_selecting(SERVICES, pod));
         }
     });
     cx.reconcile(SERVICES, reconcile);
@@ -27,29 +30,49 @@ async fn reconcile(cx: &Context, service: &Rc<Object>) -> Outcome {
     }
     let modes = ["topology-mode", "topology-aware-hints"]
         .map(|it| &whole["metadata"]["annotations"][format!("service.kubernetes.io/{it}")]);
-    if modes.iter().any(|mode| mode.text().eq_ignore_ascii_case("auto")) {
-        let message =
-            "The topology mode Auto is not supported, so all zones are used. Set spec.trafficDistribution instead.";
+    if modes
+        .iter()
+        .any(|mode| mode.text().eq_ignore_ascii_case("auto"))
+    {
+        let message = "The topology mode Auto is not supported, so all zones are used. Set \
+                       spec.trafficDistribution instead.";
         cx.warn(service, "TopologyAwareHintsDisabled", message.into());
     }
     let takes_all = spec["publishNotReadyAddresses"] == true;
     for family in spec["ipFamilies"].items().iter().map(Json::text) {
         let mut found = backends::addresses(cx, service, family);
-        found.retain(|(object, _)| takes_all || cx.store.named(NODES, &object.pod().node).is_some());
+        found
+            .retain(|(object, _)| takes_all || cx.store.named(NODES, &object.pod().node).is_some());
         for (ports, members) in backends::by_ports(spec, &found) {
-            wanted.add(family, ports, members.into_iter().map(|backend| endpoint(cx, service, spec, backend)));
+            wanted.add(
+                family,
+                ports,
+                members
+                    .into_iter()
+                    .map(|backend| endpoint(cx, service, spec, backend)),
+            );
         }
         if !wanted.has(family) {
             wanted.add(family, Vec::new(), None);
         }
     }
-    slices::publish(cx, MANAGER, &service.key, Some((service, backends::labels(service, spec))), wanted).await
+    slices::publish(
+        cx,
+        MANAGER,
+        &service.key,
+        Some((service, backends::labels(service, spec))),
+        wanted,
+    )
+    .await
 }
 
 fn endpoint(cx: &Context, service: &Object, spec: &Value, (object, ip): &Backend) -> Value {
     let (pod, is_leaving) = (object.pod(), object.deleted.is_some());
     let node = cx.store.named(NODES, &pod.node);
-    let zone = node.as_ref().map(|node| node.label(ZONE)).filter(|zone| !zone.is_empty());
+    let zone = node
+        .as_ref()
+        .map(|node| node.label(ZONE))
+        .filter(|zone| !zone.is_empty());
     let is_ready = spec["publishNotReadyAddresses"] == true || (pod.is_ready && !is_leaving);
     let node_name = Some(&pod.node).filter(|name| !name.is_empty());
     let mut endpoint = json!({

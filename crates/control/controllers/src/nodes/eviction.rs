@@ -1,7 +1,8 @@
 //! Deletes the pods that don't tolerate a NoExecute taint of their node, or no longer do.
 //!
-//! A toleration's seconds are the node's time to come back. So they count by our own clock, and only while we are in
-//! contact with the API server: a taint's `timeAdded` may be from before an outage, and is anyone's to write.
+//! A toleration's seconds are the node's time to come back. So they count by our own clock, and
+//! only while we are in contact with the API server: a taint's `timeAdded` may be from before an
+//! outage, and is anyone's to write.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
@@ -61,7 +62,11 @@ pub fn start(cx: &Rc<Context>) {
 impl Evictor {
     fn notice_node(&self, cx: &Context, change: &Change) {
         let (name, mut known) = (&change.object.key.name, self.taints.borrow_mut());
-        let present = change.new.into_iter().flat_map(|node| taints(node)).filter(|taint| taint.effect == "NoExecute");
+        let present = change
+            .new
+            .into_iter()
+            .flat_map(|node| taints(node))
+            .filter(|taint| taint.effect == "NoExecute");
         let present: Vec<_> = present.collect();
         if known.remove(name).unwrap_or_default() != present {
             for pod in cx.store.on_node(name) {
@@ -78,7 +83,9 @@ impl Evictor {
     /// If the pod's time is yet to come, this sets an alarm for it.
     fn is_due(&self, cx: &Context, pod: &Object) -> bool {
         let stay = match self.taints.borrow().get(&*pod.pod().node) {
-            Some(taints) if pod.deleted.is_none() => stay(items(&pod.pod().shape.tolerations), taints),
+            Some(taints) if pod.deleted.is_none() => {
+                stay(items(&pod.pod().shape.tolerations), taints)
+            }
             _ => Stay::ForEver,
         };
         match stay {
@@ -88,8 +95,15 @@ impl Evictor {
             }
             Stay::For(length) => {
                 let now = Instant::now();
-                let new = Countdown { since: now, first_length: length };
-                let countdown = *self.countdowns.borrow_mut().entry(pod.key.clone()).or_insert(new);
+                let new = Countdown {
+                    since: now,
+                    first_length: length,
+                };
+                let countdown = *self
+                    .countdowns
+                    .borrow_mut()
+                    .entry(pod.key.clone())
+                    .or_insert(new);
                 let left = countdown.left(length, cx.store.contact.since(now), now);
                 if !left.is_zero() {
                     cx.wake_in(&pod.key, left);
@@ -105,14 +119,28 @@ impl Evictor {
             return Ok(());
         }
         let (mut status, message) = (json!({}), "Taint manager: deleting due to NoExecute taint");
-        let condition = set_condition(&mut status, "DisruptionTarget", "True", "DeletionByTaintManager", message);
+        let condition = set_condition(
+            &mut status,
+            "DisruptionTarget",
+            "True",
+            "DeletionByTaintManager",
+            message,
+        );
         condition["observedGeneration"] = json!(pod.generation);
         cx.amend(pod, "/status", json!({"status": status})).await?;
-        // An outage that had only just begun shows in how long that answer took. The disruption controller takes the
-        // condition off a pod that stays.
-        if cx.store.by_uid(pod.uid.as_str()).is_some_and(|pod| self.is_due(cx, &pod)) {
+        // An outage that had only just begun shows in how long that answer took. The disruption
+        // controller takes the condition off a pod that stays.
+        if cx
+            .store
+            .by_uid(pod.uid.as_str())
+            .is_some_and(|pod| self.is_due(cx, &pod))
+        {
             cx.delete(pod).await?;
-            cx.note(pod, "TaintManagerEviction", format!("Marking for deletion Pod {}", pod.key));
+            cx.note(
+                pod,
+                "TaintManagerEviction",
+                format!("Marking for deletion Pod {}", pod.key),
+            );
         }
         Ok(())
     }
@@ -120,19 +148,30 @@ impl Evictor {
 
 /// For each taint, the first toleration that matches it counts.
 fn stay(tolerations: &[Toleration], taints: &[Taint]) -> Stay {
-    let under = |taint| match tolerations.iter().find(|it| tolerates(std::slice::from_ref(it), taint)) {
+    let under = |taint| match tolerations
+        .iter()
+        .find(|it| tolerates(std::slice::from_ref(it), taint))
+    {
         None => Stay::NotAtAll,
-        Some(Toleration { toleration_seconds: None | Some(i64::MAX), .. }) => Stay::ForEver,
-        Some(Toleration { toleration_seconds: Some(seconds), .. }) => {
-            Stay::For(Duration::from_secs((*seconds).try_into().unwrap_or_default()))
-        }
+        Some(Toleration {
+            toleration_seconds: None | Some(i64::MAX),
+            ..
+        }) => Stay::ForEver,
+        Some(Toleration {
+            toleration_seconds: Some(seconds),
+            ..
+        }) => Stay::For(Duration::from_secs(
+            (*seconds).try_into().unwrap_or_default(),
+        )),
     };
     taints.iter().map(under).min().unwrap_or(Stay::ForEver)
 }
 
 impl Countdown {
     fn left(self, length: Duration, in_contact_since: Instant, now: Instant) -> Duration {
-        length.max(self.first_length).saturating_sub(now.duration_since(self.since.max(in_contact_since)))
+        length
+            .max(self.first_length)
+            .saturating_sub(now.duration_since(self.since.max(in_contact_since)))
     }
 }
 
@@ -150,10 +189,22 @@ mod tests {
     #[test]
     fn a_countdown_starts_over_after_an_outage_and_is_never_cut_short() {
         let start = Instant::now();
-        let (countdown, now) = (Countdown { since: start, first_length: seconds(300) }, start + seconds(290));
+        let (countdown, now) = (
+            Countdown {
+                since: start,
+                first_length: seconds(300),
+            },
+            start + seconds(290),
+        );
         assert_eq!(countdown.left(seconds(300), start, now), seconds(10));
-        assert_eq!(countdown.left(seconds(300), now - seconds(5), now), seconds(295));
-        assert_eq!([0, 400].map(|length| countdown.left(seconds(length), start, now)), [seconds(10), seconds(110)]);
+        assert_eq!(
+            countdown.left(seconds(300), now - seconds(5), now),
+            seconds(295)
+        );
+        assert_eq!(
+            [0, 400].map(|length| countdown.left(seconds(length), start, now)),
+            [seconds(10), seconds(110)]
+        );
     }
 
     proptest! {

@@ -1,6 +1,8 @@
-//! Nodes' health: their heartbeats, the taints for their conditions, and the readiness of a failed node's pods.
+//! Nodes' health: their heartbeats, the taints for their conditions, and the readiness of a failed
+//! node's pods.
 //!
-//! A key is a node's, or empty for the decision on whose pods to evict, which takes all nodes into account.
+//! A key is a node's, or empty for the decision on whose pods to evict, which takes all nodes into
+//! account.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
@@ -15,7 +17,8 @@ use super::zones::{Zone, ZoneName, zone_of};
 use crate::engine::*;
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
-/// Nodes that fail together are found to be silent up to a heartbeat apart, and the brakes must see them all.
+/// Nodes that fail together are found to be silent up to a heartbeat apart, and the brakes must see
+/// them all.
 const GATHERING: Duration = Duration::from_secs(5);
 
 /// What is known of a node beyond its object.
@@ -41,7 +44,10 @@ pub fn start(cx: &Rc<Context>) {
     let monitor = Rc::new(Monitor::default());
     let (by_lease, by_node, by_pod) = (monitor.clone(), monitor.clone(), monitor.clone());
     cx.on(LEASES, move |_, change| {
-        if let Some(lease) = change.new.filter(|lease| &*lease.key.namespace == LEASE_NAMESPACE) {
+        if let Some(lease) = change
+            .new
+            .filter(|lease| &*lease.key.namespace == LEASE_NAMESPACE)
+        {
             by_lease.with(lease.name(), |health| health.heard = Instant::now());
         }
     });
@@ -49,7 +55,10 @@ pub fn start(cx: &Rc<Context>) {
     // A pod may be reported Ready just after its node was found to have failed.
     cx.on(PODS, move |cx, change| {
         let pod = change.object.pod();
-        if change.new.is_some() && pod.is_ready && by_pod.with(&pod.node, |health| health.failed_since.is_some()) {
+        if change.new.is_some()
+            && pod.is_ready
+            && by_pod.with(&pod.node, |health| health.failed_since.is_some())
+        {
             cx.wake(Key::new("", &pod.node));
         }
     });
@@ -69,21 +78,33 @@ async fn taint(cx: &Context, node: &Object, whole: &Value, evicts: bool) -> Outc
     if taints == whole["spec"]["taints"].items() {
         return Ok(());
     }
-    ignore(404, cx.patch(node, "", json!({"spec": {"taints": taints}})).await)
+    ignore(
+        404,
+        cx.patch(node, "", json!({"spec": {"taints": taints}}))
+            .await,
+    )
 }
 
 impl Monitor {
     /// For a node that is gone, it does nothing and returns the default.
     fn with<T: Default>(&self, node: &str, action: impl FnOnce(&mut Health) -> T) -> T {
-        self.nodes.borrow_mut().get_mut(node).map(action).unwrap_or_default()
+        self.nodes
+            .borrow_mut()
+            .get_mut(node)
+            .map(action)
+            .unwrap_or_default()
     }
 
     fn notice(&self, cx: &Context, change: &Change) {
-        let [old, new] = [change.old, change.new].map(|node| node.map(|node| node.json()).unwrap_or_default());
+        let [old, new] =
+            [change.old, change.new].map(|node| node.map(|node| node.json()).unwrap_or_default());
         let (key, mut nodes) = (&change.object.key, self.nodes.borrow_mut());
         let has_turned = ready(&old)["status"] != ready(&new)["status"];
         cx.wake(key.clone());
-        if has_turned || is_evicting(&old) != is_evicting(&new) || change.alters(|node| node.labels.clone()) {
+        if has_turned
+            || is_evicting(&old) != is_evicting(&new)
+            || change.alters(|node| node.labels.clone())
+        {
             cx.wake_in(&Key::default(), gathering(cx));
         }
         if change.new.is_none() {
@@ -96,7 +117,8 @@ impl Monitor {
             marked: HashSet::new(),
             is_eviction_inherited: is_evicting(&new),
         });
-        health.failed_since = has_failed(&new).then(|| health.failed_since.unwrap_or_else(Instant::now));
+        health.failed_since =
+            has_failed(&new).then(|| health.failed_since.unwrap_or_else(Instant::now));
         health.is_eviction_inherited &= is_evicting(&new);
         if ready(&old)["lastHeartbeatTime"] != ready(&new)["lastHeartbeatTime"] {
             health.heard = Instant::now();
@@ -106,12 +128,18 @@ impl Monitor {
         }
     }
 
-    /// `None` once the node has been silent for too long. Silence counts only while it could have been heard.
+    /// `None` once the node has been silent for too long. Silence counts only while it could have
+    /// been heard.
     fn grace_left(&self, cx: &Context, node: &Object, whole: &Value) -> Option<Duration> {
         let (flags, now) = (&cx.args.nodes, Instant::now());
-        let grace =
-            if ready(whole).is_null() { flags.node_startup_grace_period } else { flags.node_monitor_grace_period };
-        let heard = self.with(node.name(), |health| Some(health.heard)).unwrap_or(now);
+        let grace = if ready(whole).is_null() {
+            flags.node_startup_grace_period
+        } else {
+            flags.node_monitor_grace_period
+        };
+        let heard = self
+            .with(node.name(), |health| Some(health.heard))
+            .unwrap_or(now);
         grace.checked_sub(now.duration_since(heard.max(cx.store.contact.since(now))))
     }
 
@@ -128,13 +156,20 @@ impl Monitor {
             return Ok(());
         }
         // An agent that still reports may know better, and then has the last word.
-        let is_marked = |pod: &Object| self.with(node.name(), |health| health.marked.contains(&pod.uid));
+        let is_marked =
+            |pod: &Object| self.with(node.name(), |health| health.marked.contains(&pod.uid));
         let mut pods = cx.store.on_node(node.name());
         pods.retain(|pod| pod.pod().is_ready && !is_marked(pod));
         all(pods.iter().map(async |pod| {
-            let condition = json!({"type": "Ready", "status": "False", "lastTransitionTime": stamp(now())});
+            let condition =
+                json!({"type": "Ready", "status": "False", "lastTransitionTime": stamp(now())});
             let metadata = json!({"resourceVersion": pod.version.to_string()});
-            cx.amend(pod, "/status", json!({"metadata": metadata, "status": {"conditions": [condition]}})).await?;
+            cx.amend(
+                pod,
+                "/status",
+                json!({"metadata": metadata, "status": {"conditions": [condition]}}),
+            )
+            .await?;
             if ready(&whole)["status"] == "False" {
                 self.with(node.name(), |health| health.marked.insert(pod.uid.clone()));
             }
@@ -153,10 +188,18 @@ impl Monitor {
             }
         };
         let leases = LEASES.collection(LEASE_NAMESPACE);
-        let path = format!("{leases}?fieldSelector=metadata.name%3D{}", escape(node.name()));
+        let path = format!(
+            "{leases}?fieldSelector=metadata.name%3D{}",
+            escape(node.name())
+        );
         let live = cx.store.look_up(&path).await.inspect_err(note_outage)?;
-        let live_version = live["items"][0]["metadata"]["resourceVersion"].text().parse().ok();
-        let cached = cx.store.get(LEASES, &Key::new(LEASE_NAMESPACE, node.name()));
+        let live_version = live["items"][0]["metadata"]["resourceVersion"]
+            .text()
+            .parse()
+            .ok();
+        let cached = cx
+            .store
+            .get(LEASES, &Key::new(LEASE_NAMESPACE, node.name()));
         if live_version != cached.map(|lease| lease.version) {
             self.with(node.name(), |health| health.heard = Instant::now());
         }
@@ -165,20 +208,34 @@ impl Monitor {
             cx.wake_in(&node.key, left);
             return Ok(());
         }
-        cx.patch(node, "/status", json!({"status": silent_status(whole)})).await?;
-        cx.note(node, "NodeNotReady", format!("Node {} status is now: NodeNotReady", node.name()));
+        cx.patch(node, "/status", json!({"status": silent_status(whole)}))
+            .await?;
+        cx.note(
+            node,
+            "NodeNotReady",
+            format!("Node {} status is now: NodeNotReady", node.name()),
+        );
         Ok(())
     }
 
-    /// Lets failed nodes lose their pods, the longest failed first, as fast as their zones' brakes allow.
+    /// Lets failed nodes lose their pods, the longest failed first, as fast as their zones' brakes
+    /// allow.
     async fn evict(&self, cx: &Context) -> Outcome {
         let (mut zones, mut failed) = (HashMap::<ZoneName, Zone>::new(), Vec::new());
         for node in cx.store.all(NODES) {
             let whole = node.json();
-            if !node.labels.contains_key("node.kubernetes.io/exclude-disruption") {
-                zones.entry(zone_of(&node.labels)).or_default().count(whole["status"].is("Ready"));
+            if !node
+                .labels
+                .contains_key("node.kubernetes.io/exclude-disruption")
+            {
+                zones
+                    .entry(zone_of(&node.labels))
+                    .or_default()
+                    .count(whole["status"].is("Ready"));
             }
-            failed.extend(has_failed(&whole).then(|| (ready(&whole)["lastTransitionTime"].time(), node)));
+            failed.extend(
+                has_failed(&whole).then(|| (ready(&whole)["lastTransitionTime"].time(), node)),
+            );
         }
         let is_all_down = !zones.is_empty() && zones.values().all(|zone| zone.is_down());
         failed.sort_by_key(|(since, _)| *since);
@@ -189,11 +246,23 @@ impl Monitor {
             if is_evicting(&whole) && !is_inherited && !is_all_down {
                 continue;
             }
-            let pause = zones.get(&zone).copied().unwrap_or_default().pause(&cx.args.nodes).filter(|_| !is_all_down);
+            let pause = zones
+                .get(&zone)
+                .copied()
+                .unwrap_or_default()
+                .pause(&cx.args.nodes)
+                .filter(|_| !is_all_down);
             let left = pause.and_then(|pause| {
-                let for_zone = self.evicted.borrow().get(&zone).and_then(|last| pause.checked_sub(last.elapsed()));
-                let failed_since = self.with(node.name(), |health| health.failed_since).filter(|_| !is_inherited);
-                for_zone.max(failed_since.and_then(|since| gathering(cx).checked_sub(since.elapsed())))
+                let for_zone = self
+                    .evicted
+                    .borrow()
+                    .get(&zone)
+                    .and_then(|last| pause.checked_sub(last.elapsed()));
+                let failed_since = self
+                    .with(node.name(), |health| health.failed_since)
+                    .filter(|_| !is_inherited);
+                for_zone
+                    .max(failed_since.and_then(|since| gathering(cx).checked_sub(since.elapsed())))
             });
             left.inspect(|left| cx.wake_in(&Key::default(), *left));
             let evicts = pause.is_some() && left.is_none();

@@ -1,4 +1,5 @@
-//! The controllers that notice a node's failure and move its pods off it, and that sum up nodes' profiles.
+//! The controllers that notice a node's failure and move its pods off it, and that sum up nodes'
+//! profiles.
 
 mod conditions;
 pub mod eviction;
@@ -30,6 +31,18 @@ pub fn taints(node: &Object) -> Vec<Taint> {
         value: Option<String>,
         effect: String,
     }
-    let taints = node.parse::<Node>().unwrap_or_default().spec.taints.into_iter();
-    taints.map(|Untimed { key, value, effect }| Taint { key, value, effect, time_added: None }).collect()
+    let taints = node
+        .parse::<Node>()
+        .unwrap_or_default()
+        .spec
+        .taints
+        .into_iter();
+    taints
+        .map(|Untimed { key, value, effect }| Taint {
+            key,
+            value,
+            effect,
+            time_added: None,
+        })
+        .collect()
 }

@@ -38,24 +38,44 @@ struct Summary {
 }
 
 fn summarise(cx: &Context, object: &Object, whole: &Value) -> Summary {
-    let (all, own) = (Vec::from_iter(cx.store.all(PROFILES).iter().map(|profile| profile.json())), fingerprint(whole));
+    let (all, own) = (
+        Vec::from_iter(cx.store.all(PROFILES).iter().map(|profile| profile.json())),
+        fingerprint(whole),
+    );
     let (mut nodes, mut summary) = (cx.store.all(NODES), Summary::default());
     nodes.sort_by(|one, other| one.name().cmp(other.name()));
     for node in nodes.iter().filter(|node| selects(whole, &node.labels)) {
         let (name, report) = (node.name().to_owned(), report(node));
-        let chosen = choose(&all, &node.labels).map_or("", |chosen| chosen["metadata"]["name"].text());
+        let chosen =
+            choose(&all, &node.labels).map_or("", |chosen| chosen["metadata"]["name"].text());
         summary.selected += 1;
         if chosen != object.name() {
-            summary.errors.entry(format!("the older profile {chosen} selects it too")).or_default().push(name);
+            summary
+                .errors
+                .entry(format!("the older profile {chosen} selects it too"))
+                .or_default()
+                .push(name);
         } else if (&*report.name, &report.fingerprint) != (chosen, &own) {
             summary.silent.push(name);
         } else if let Some(error) = report.error {
             summary.errors.entry(error).or_default().push(name);
         } else {
-            summary.ignored.extend(report.ignored.iter().map(|field| format!("kubeletconfig.experimental: {field}")));
-            report.notes.into_iter().for_each(|note| summary.notes.entry(note).or_default().push(name.clone()));
+            summary.ignored.extend(
+                report
+                    .ignored
+                    .iter()
+                    .map(|field| format!("kubeletconfig.experimental: {field}")),
+            );
+            report
+                .notes
+                .into_iter()
+                .for_each(|note| summary.notes.entry(note).or_default().push(name.clone()));
             if !report.pending_arguments.is_empty() {
-                summary.pending.entry(report.pending_arguments).or_default().push(name);
+                summary
+                    .pending
+                    .entry(report.pending_arguments)
+                    .or_default()
+                    .push(name);
             }
         }
     }
@@ -76,7 +96,12 @@ async fn reconcile(cx: &Context, object: &Rc<Object>) -> Outcome {
     if is_sound && object.deleted.is_none() {
         faults.extend(keep_class(cx, object, &class, &whole["spec"]["nodeSelector"]).await?);
     }
-    faults.extend(summary.errors.iter().map(|(error, nodes)| format!("{}: {error}", named(nodes))));
+    faults.extend(
+        summary
+            .errors
+            .iter()
+            .map(|(error, nodes)| format!("{}: {error}", named(nodes))),
+    );
     faults.truncate(NAMED);
 
     let waiting = Vec::from_iter(summary.pending.values().flatten().cloned());
@@ -84,18 +109,27 @@ async fn reconcile(cx: &Context, object: &Rc<Object>) -> Outcome {
         faults.is_empty() && summary.silent.is_empty(),
         match () {
             _ if !faults.is_empty() => None,
-            _ if !summary.silent.is_empty() => {
-                Some(("DeploymentStarting", format!("No report yet from {}", named(&summary.silent))))
-            }
-            _ if !waiting.is_empty() => {
-                Some(("AwaitingReboot", format!("Kernel arguments await a reboot of {}", named(&waiting))))
-            }
+            _ if !summary.silent.is_empty() => Some((
+                "DeploymentStarting",
+                format!("No report yet from {}", named(&summary.silent)),
+            )),
+            _ if !waiting.is_empty() => Some((
+                "AwaitingReboot",
+                format!("Kernel arguments await a reboot of {}", named(&waiting)),
+            )),
             _ => None,
         },
     );
-    let in_force = summary.selected - summary.silent.len() - summary.errors.values().map(Vec::len).sum::<usize>();
+    let in_force = summary.selected
+        - summary.silent.len()
+        - summary.errors.values().map(Vec::len).sum::<usize>();
     let count = format!("In force on {in_force} of {} nodes", summary.selected);
-    let fault = (!faults.is_empty()).then(|| (if is_sound { "NotApplied" } else { "Invalid" }, faults.join("; ")));
+    let fault = (!faults.is_empty()).then(|| {
+        (
+            if is_sound { "NotApplied" } else { "Invalid" },
+            faults.join("; "),
+        )
+    });
     let mut status = json!({
         "conditions": whole["status"]["conditions"],
         "observedGeneration": object.generation,
@@ -115,14 +149,19 @@ async fn reconcile(cx: &Context, object: &Rc<Object>) -> Outcome {
 }
 
 /// Says why the class can't be had, if it can't.
-async fn keep_class(cx: &Context, profile: &Object, name: &str, selector: &Value) -> Result<Option<String>, Error> {
+async fn keep_class(
+    cx: &Context,
+    profile: &Object,
+    name: &str,
+    selector: &Value,
+) -> Result<Option<String>, Error> {
     let Some(class) = cx.store.named(RUNTIME_CLASSES, name) else {
         let metadata = json!({"name": name, "ownerReferences": [profile.as_owner()]});
         let class = json!({"metadata": metadata, "handler": HANDLER, "scheduling": {"nodeSelector": selector}});
         return match cx.create(RUNTIME_CLASSES, "", &class).await {
-            Err(error) if error.code() == Some(422) => {
-                Ok(Some(format!("the RuntimeClass {name} was refused: {error}")))
-            }
+            Err(error) if error.code() == Some(422) => Ok(Some(format!(
+                "the RuntimeClass {name} was refused: {error}"
+            ))),
             created => created.map(|_| None),
         };
     };
@@ -142,7 +181,11 @@ async fn keep_class(cx: &Context, profile: &Object, name: &str, selector: &Value
 fn named(nodes: &[String]) -> String {
     match nodes {
         [one] => format!("node {one}"),
-        _ if nodes.len() > NAMED => format!("nodes {} and {} more", nodes[..NAMED].join(", "), nodes.len() - NAMED),
+        _ if nodes.len() > NAMED => format!(
+            "nodes {} and {} more",
+            nodes[..NAMED].join(", "),
+            nodes.len() - NAMED
+        ),
         _ => format!("nodes {}", nodes.join(", ")),
     }
 }

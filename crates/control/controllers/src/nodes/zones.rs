@@ -1,4 +1,5 @@
-//! The brakes on eviction. When many nodes fail at once, the fault is more likely the network's, or our own.
+//! The brakes on eviction. When many nodes fail at once, the fault is more likely the network's, or
+//! our own.
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
@@ -15,7 +16,10 @@ pub type ZoneName = [String; 2];
 pub fn zone_of(labels: &Labels) -> ZoneName {
     ["region", "zone"].map(|level| {
         let label = |prefix| labels.get(&format!("{prefix}.kubernetes.io/{level}"));
-        label("failure-domain.beta").or(label("topology")).cloned().unwrap_or_default()
+        label("failure-domain.beta")
+            .or(label("topology"))
+            .cloned()
+            .unwrap_or_default()
     })
 }
 
@@ -27,7 +31,11 @@ pub struct Zone {
 
 impl Zone {
     pub fn count(&mut self, is_ready: bool) {
-        let nodes = if is_ready { &mut self.ready } else { &mut self.failed };
+        let nodes = if is_ready {
+            &mut self.ready
+        } else {
+            &mut self.failed
+        };
         *nodes = nodes.saturating_add(1);
     }
 
@@ -35,12 +43,13 @@ impl Zone {
         self.ready == 0 && self.failed > 0
     }
 
-    /// Nodes a second whose pods may start to be evicted. A zone that is all down is left at the normal rate, since its
-    /// pods can go to the others.
+    /// Nodes a second whose pods may start to be evicted. A zone that is all down is left at the
+    /// normal rate, since its pods can go to the others.
     fn rate(self, flags: &NodeFlags) -> f64 {
         let size = self.ready.saturating_add(self.failed);
         // A quotient, since 0.55 times 100 is a little more than 55.
-        let is_unhealthy = self.failed > 2 && self.failed as f32 / size as f32 >= flags.unhealthy_zone_threshold;
+        let is_unhealthy =
+            self.failed > 2 && self.failed as f32 / size as f32 >= flags.unhealthy_zone_threshold;
         match is_unhealthy && !self.is_down() {
             false => flags.node_eviction_rate,
             true if size > flags.large_cluster_size_threshold => flags.secondary_node_eviction_rate,
@@ -77,14 +86,29 @@ mod tests {
     #[test]
     fn a_rate_that_is_no_positive_number_evicts_nothing() {
         for rate in ["0", "-1", "NaN", "1e-300"] {
-            let flags = Line::parse_from(["controllers", &format!("--node-eviction-rate={rate}")]).flags;
-            assert_eq!(Zone { ready: 9, failed: 1 }.pause(&flags), None, "{rate}");
+            let flags =
+                Line::parse_from(["controllers", &format!("--node-eviction-rate={rate}")]).flags;
+            assert_eq!(
+                Zone {
+                    ready: 9,
+                    failed: 1
+                }
+                .pause(&flags),
+                None,
+                "{rate}"
+            );
         }
     }
 
     #[test]
     fn the_older_labels_name_a_zone_too() {
-        let labels = [("failure-domain.beta.kubernetes.io/zone", "a"), ("topology.kubernetes.io/region", "r")];
-        assert_eq!(zone_of(&labels.map(|(key, value)| (key.into(), value.into())).into()), ["r", "a"]);
+        let labels = [
+            ("failure-domain.beta.kubernetes.io/zone", "a"),
+            ("topology.kubernetes.io/region", "r"),
+        ];
+        assert_eq!(
+            zone_of(&labels.map(|(key, value)| (key.into(), value.into())).into()),
+            ["r", "a"]
+        );
     }
 }

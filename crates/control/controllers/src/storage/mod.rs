@@ -14,11 +14,15 @@ const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
 /// Of a claim or a volume.
 pub fn class_of(object: &Value) -> &str {
-    object["metadata"]["annotations"][BETA_CLASS].as_str().unwrap_or(object["spec"]["storageClassName"].text())
+    object["metadata"]["annotations"][BETA_CLASS]
+        .as_str()
+        .unwrap_or(object["spec"]["storageClassName"].text())
 }
 
 /// The claim that a volume is bound or promised to.
 fn claim_of(volume: &Value) -> Option<Key> {
     let claim = &volume["spec"]["claimRef"];
-    claim.is_object().then(|| Key::new(claim["namespace"].text(), claim["name"].text()))
+    claim
+        .is_object()
+        .then(|| Key::new(claim["namespace"].text(), claim["name"].text()))
 }

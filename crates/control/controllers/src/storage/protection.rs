@@ -41,7 +41,8 @@ pub fn start_for_volumes(cx: &Rc<Context>) {
     });
 }
 
-/// A key without a name stands for all the deleted claims of its namespace, so that one list of pods serves them all.
+/// A key without a name stands for all the deleted claims of its namespace, so that one list of
+/// pods serves them all.
 pub fn start_for_claims(cx: &Rc<Context>) {
     cx.on(CLAIMS, |cx, change| match change.new {
         Some(claim) if is_held_by(claim, OF_CLAIMS) => cx.wake(claim.key.beside("")),
@@ -51,9 +52,17 @@ pub fn start_for_claims(cx: &Rc<Context>) {
     cx.on(PODS, |cx, change| {
         let pod = change.object;
         if change.new.is_none_or(|pod| pod.deletion_grace == Some(0)) {
-            let own = pod.pod().ephemeral.iter().map(|volume| ephemeral_claim(pod.name(), volume));
+            let own = pod
+                .pod()
+                .ephemeral
+                .iter()
+                .map(|volume| ephemeral_claim(pod.name(), volume));
             let mut claims = own.chain(pod.pod().claims.iter().cloned());
-            if claims.any(|name| cx.store.get(CLAIMS, &pod.key.beside(&name)).is_some_and(|it| it.deleted.is_some())) {
+            if claims.any(|name| {
+                cx.store
+                    .get(CLAIMS, &pod.key.beside(&name))
+                    .is_some_and(|it| it.deleted.is_some())
+            }) {
                 cx.wake(pod.key.beside(""));
             }
         }
@@ -71,8 +80,16 @@ pub(super) fn ephemeral_claim(pod: &str, volume: &str) -> String {
 
 async fn release_unused(cx: &Context, key: &Key) -> Outcome {
     let namespace = &*key.namespace;
-    let deleted = cx.store.within(CLAIMS, namespace).into_iter().filter(|claim| is_held_by(claim, OF_CLAIMS));
-    let mut unused = Unused(deleted.map(|claim| (claim.key.name.clone(), claim)).collect());
+    let deleted = cx
+        .store
+        .within(CLAIMS, namespace)
+        .into_iter()
+        .filter(|claim| is_held_by(claim, OF_CLAIMS));
+    let mut unused = Unused(
+        deleted
+            .map(|claim| (claim.key.name.clone(), claim))
+            .collect(),
+    );
     if !unused.0.is_empty() {
         let pods = cx.store.within(PODS, namespace);
         pods.iter().for_each(|pod| unused.strike_cached(pod));
@@ -84,7 +101,11 @@ async fn release_unused(cx: &Context, key: &Key) -> Outcome {
         pods.iter().for_each(|pod| unused.strike_live(pod));
         cx.rest(key, pods.len());
     }
-    all(unused.0.values().map(|claim| remove_finalizer(cx, claim, OF_CLAIMS))).await
+    all(unused
+        .0
+        .values()
+        .map(|claim| remove_finalizer(cx, claim, OF_CLAIMS)))
+    .await
 }
 
 /// Claims, by name, that no pod has been found to use so far. Only a pod with a node uses any.
@@ -94,9 +115,16 @@ impl Unused {
     fn strike_cached(&mut self, object: &Object) {
         let pod = object.pod();
         if !pod.node.is_empty() {
-            pod.claims.iter().for_each(|name| drop(self.0.remove(name.as_str())));
+            pod.claims
+                .iter()
+                .for_each(|name| drop(self.0.remove(name.as_str())));
             for volume in &pod.ephemeral {
-                self.strike_ephemeral(object.name(), object.uid.as_str(), object.deletion_grace, volume);
+                self.strike_ephemeral(
+                    object.name(),
+                    object.uid.as_str(),
+                    object.deletion_grace,
+                    volume,
+                );
             }
         }
     }
@@ -116,12 +144,22 @@ impl Unused {
         }
     }
 
-    /// A pod that has shut down may be waiting for this very claim, which it owns, to go. Only a grace period of 0 shows
-    /// that: a pod that is merely overdue may still be running on a node that is out of reach.
-    fn strike_ephemeral(&mut self, pod: &str, uid: &str, deletion_grace: Option<i64>, volume: &str) {
+    /// A pod that has shut down may be waiting for this very claim, which it owns, to go. Only a
+    /// grace period of 0 shows that: a pod that is merely overdue may still be running on a node
+    /// that is out of reach.
+    fn strike_ephemeral(
+        &mut self,
+        pod: &str,
+        uid: &str,
+        deletion_grace: Option<i64>,
+        volume: &str,
+    ) {
         let name = ephemeral_claim(pod, volume);
-        let is_own =
-            self.0.get(name.as_str()).and_then(|claim| claim.controller()).is_some_and(|owner| owner.uid == uid);
+        let is_own = self
+            .0
+            .get(name.as_str())
+            .and_then(|claim| claim.controller())
+            .is_some_and(|owner| owner.uid == uid);
         if is_own && deletion_grace != Some(0) {
             self.0.remove(name.as_str());
         }
@@ -180,7 +218,10 @@ mod tests {
             let (mut by_cache, mut by_list) = (unused(), unused());
             by_cache.strike_cached(&Object::fixture(PODS, &pod));
             by_list.strike_live(&serde_json::from_value(pod).unwrap());
-            assert_eq!([by_cache.0.len(), by_list.0.len()], [usize::from(is_released); 2]);
+            assert_eq!(
+                [by_cache.0.len(), by_list.0.len()],
+                [usize::from(is_released); 2]
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Pauses before replacing pods that keep failing. They are only in memory: a new leader starts from the shortest.
+//! Pauses before replacing pods that keep failing. They are only in memory: a new leader starts
+//! from the shortest.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -37,26 +38,53 @@ pub struct Brakes {
 }
 
 impl Brakes {
-    /// How long to wait yet before replacing this pod. It is 1 second for the first in a place, then 2, 4 and so on.
+    /// How long to wait yet before replacing this pod. It is 1 second for the first in a place,
+    /// then 2, 4 and so on.
     pub fn pause(&self, owner: &Uid, place: &str, failed: &Uid, now: Instant) -> Option<Duration> {
         self.sweep(now);
         let mut brakes = self.brakes.borrow_mut();
-        let first = || Brake { failed: failed.clone(), failures: 0, since: now };
-        let brake = brakes.entry((owner.clone(), place.to_owned())).or_insert_with(first);
+        let first = || Brake {
+            failed: failed.clone(),
+            failures: 0,
+            since: now,
+        };
+        let brake = brakes
+            .entry((owner.clone(), place.to_owned()))
+            .or_insert_with(first);
         if brake.failed != *failed {
-            let failures = if brake.is_recent(now) { brake.failures.saturating_add(1) } else { 0 };
-            *brake = Brake { failures, ..first() };
+            let failures = if brake.is_recent(now) {
+                brake.failures.saturating_add(1)
+            } else {
+                0
+            };
+            *brake = Brake {
+                failures,
+                ..first()
+            };
         }
-        Some(brake.pause().saturating_sub(now.duration_since(brake.since))).filter(|left| !left.is_zero())
+        Some(
+            brake
+                .pause()
+                .saturating_sub(now.duration_since(brake.since)),
+        )
+        .filter(|left| !left.is_zero())
     }
 
     pub fn release(&self, owner: &Uid, place: &str) {
-        self.brakes.borrow_mut().remove(&(owner.clone(), place.to_owned()));
+        self.brakes
+            .borrow_mut()
+            .remove(&(owner.clone(), place.to_owned()));
     }
 
     fn sweep(&self, now: Instant) {
-        if self.swept.get().is_none_or(|swept| now.duration_since(swept) >= SWEEP_PERIOD) {
-            self.brakes.borrow_mut().retain(|_, brake| brake.is_recent(now));
+        if self
+            .swept
+            .get()
+            .is_none_or(|swept| now.duration_since(swept) >= SWEEP_PERIOD)
+        {
+            self.brakes
+                .borrow_mut()
+                .retain(|_, brake| brake.is_recent(now));
             self.swept.set(Some(now));
         }
     }

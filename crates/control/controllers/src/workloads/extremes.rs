@@ -26,20 +26,59 @@ pub fn count(rng: &mut Rng) -> i64 {
 /// A number or a percentage, as `maxSurge` takes.
 pub fn share(rng: &mut Rng) -> Value {
     let number = count(rng);
-    if rng.bool() { json!(number) } else { json!(format!("{number}%")) }
+    if rng.bool() {
+        json!(number)
+    } else {
+        json!(format!("{number}%"))
+    }
 }
 
 pub fn time(rng: &mut Rng) -> &'static str {
-    pick(rng, &["0001-01-01T00:00:01Z", "1970-01-01T00:00:00Z", "2026-06-15T12:00:00Z", "9999-12-30T00:00:00Z"])
+    pick(
+        rng,
+        &[
+            "0001-01-01T00:00:01Z",
+            "1970-01-01T00:00:00Z",
+            "2026-06-15T12:00:00Z",
+            "9999-12-30T00:00:00Z",
+        ],
+    )
 }
 
 pub fn quantity(rng: &mut Rng) -> &'static str {
-    pick(rng, &["0", "1n", "1m", "250m", "1", "1Gi", "8Ei", "9223372036854775807", "1e100"])
+    pick(
+        rng,
+        &[
+            "0",
+            "1n",
+            "1m",
+            "250m",
+            "1",
+            "1Gi",
+            "8Ei",
+            "9223372036854775807",
+            "1e100",
+        ],
+    )
 }
 
 /// A pod in any phase, with extreme times, counts and annotations.
 pub fn pod(rng: &mut Rng, number: usize) -> Rc<Object> {
-    let mut note = || pick(rng, &["0", "1", "2", "-1", "2147483646", "2147483647", "-2147483648", "x"]);
+    let mut note = || {
+        pick(
+            rng,
+            &[
+                "0",
+                "1",
+                "2",
+                "-1",
+                "2147483646",
+                "2147483647",
+                "-2147483648",
+                "x",
+            ],
+        )
+    };
     let annotations = json!({
         "controller.kubernetes.io/pod-deletion-cost": note(),
         "batch.kubernetes.io/job-completion-index": note(),
@@ -59,9 +98,14 @@ pub fn pod(rng: &mut Rng, number: usize) -> Rc<Object> {
         "conditions": [ready], "containerStatuses": [{"name": "main", "restartCount": count(rng), "state": ended}],
     });
     let spec = json!({"nodeName": pick(rng, &["", "n1", "n2", "n3"]), "containers": [container]});
-    Object::fixture(PODS, &json!({"metadata": metadata, "spec": spec, "status": status}))
+    Object::fixture(
+        PODS,
+        &json!({"metadata": metadata, "spec": spec, "status": status}),
+    )
 }
 
 pub fn pods(rng: &mut Rng) -> Vec<Rc<Object>> {
-    (0..rng.usize(..12)).map(|number| pod(rng, number)).collect()
+    (0..rng.usize(..12))
+        .map(|number| pod(rng, number))
+        .collect()
 }

@@ -1,7 +1,8 @@
 //! Batching the changes to a large owner's pods.
 //!
-//! A look goes through all of an owner's pods, so a look for each change would cost the square of their number. A change
-//! therefore waits for a time that grows with that number, and one look serves all the changes that came meanwhile.
+//! A look goes through all of an owner's pods, so a look for each change would cost the square of
+//! their number. A change therefore waits for a time that grows with that number, and one look
+//! serves all the changes that came meanwhile.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -41,7 +42,9 @@ impl Pace {
         cx.on(PODS, move |cx, change| {
             for pod in change.versions() {
                 match pod.controller() {
-                    Some(owner) if owner.kind == owners.kind => pace.wake(cx, &pod.key.beside(&owner.name)),
+                    Some(owner) if owner.kind == owners.kind => {
+                        pace.wake(cx, &pod.key.beside(&owner.name))
+                    }
                     None if change.alters(|pod| (pod.labels.clone(), pod.owners.clone())) => {
                         cx.wake_selecting(owners, pod)
                     }
@@ -53,7 +56,10 @@ impl Pace {
 
     pub fn wake(&self, cx: &Context, owner: &Key) {
         match self.0.borrow().get(owner) {
-            Some(pods) => cx.wake_in(owner, WAIT_PER_POD.saturating_mul((*pods).try_into().unwrap_or(u32::MAX))),
+            Some(pods) => cx.wake_in(
+                owner,
+                WAIT_PER_POD.saturating_mul((*pods).try_into().unwrap_or(u32::MAX)),
+            ),
             None => cx.wake(owner.clone()),
         }
     }

@@ -23,7 +23,11 @@ type Youth = (i64, i64, i64);
 /// Higher for a pod that became Ready later, restarted more often, or was created later.
 fn youth(object: &Object) -> Youth {
     let pod = object.pod();
-    (if pod.is_ready { pod.ready_since } else { 0 }, pod.restarts, object.created)
+    (
+        if pod.is_ready { pod.ready_since } else { 0 },
+        pod.restarts,
+        object.created,
+    )
 }
 
 /// A Job's order, which loses the least work: the first pod is the first to go.
@@ -31,9 +35,9 @@ pub fn sort_by_work_done(pods: &mut [Rc<Object>]) {
     pods.sort_by_key(|pod| (progress(pod), Reverse(youth(pod))));
 }
 
-/// A ReplicaSet's order. First go those that have come least far, then the cheapest, then those in the fullest zone
-/// and on the fullest node, and then the youngest. `siblings` are the pods of a Deployment's other sets, which count on
-/// their nodes.
+/// A ReplicaSet's order. First go those that have come least far, then the cheapest, then those in
+/// the fullest zone and on the fullest node, and then the youngest. `siblings` are the pods of a
+/// Deployment's other sets, which count on their nodes.
 pub fn surplus(
     pods: &[Rc<Object>],
     siblings: &[Rc<Object>],
@@ -45,8 +49,18 @@ pub fn surplus(
     for object in pods {
         let (zone, node) = (zone_of(object), &*object.pod().node);
         increment(fullness.zones.entry(zone.clone()).or_default());
-        let worth = (progress(object), object.pod().notes.deletion_cost.unwrap_or(0));
-        classes.entry(worth).or_default().entry(zone).or_default().entry(node).or_default().push(object);
+        let worth = (
+            progress(object),
+            object.pod().notes.deletion_cost.unwrap_or(0),
+        );
+        classes
+            .entry(worth)
+            .or_default()
+            .entry(zone)
+            .or_default()
+            .entry(node)
+            .or_default()
+            .push(object);
     }
     for object in pods.iter().chain(siblings) {
         increment(fullness.nodes.entry(&object.pod().node).or_default());
@@ -72,8 +86,9 @@ fn increment(count: &mut usize) {
     *count = count.saturating_add(1);
 }
 
-/// Adds to `chosen` until it has `count` pods or the class has none left. Taking a pod changes the rank of only its own
-/// node and zone, so each of these waits in a heap and goes back in with its new rank.
+/// Adds to `chosen` until it has `count` pods or the class has none left. Taking a pod changes the
+/// rank of only its own node and zone, so each of these waits in a heap and goes back in with its
+/// new rank.
 fn take_from_the_fullest<'a>(
     mut class: Class<'a>,
     fullness: &mut Fullness<'a>,
@@ -83,13 +98,19 @@ fn take_from_the_fullest<'a>(
     let node_rank = |fullness: &Fullness, node: &'a str, pods: &[&Rc<Object>]| {
         Some((*fullness.nodes.get(node)?, youth(pods.last()?), node))
     };
-    let zone_rank = |fullness: &Fullness, zone: String, nodes: &BinaryHeap<(usize, Youth, &'a str)>| {
-        Some((*fullness.zones.get(&zone)?, *nodes.peek()?, zone))
-    };
+    let zone_rank =
+        |fullness: &Fullness, zone: String, nodes: &BinaryHeap<(usize, Youth, &'a str)>| {
+            Some((*fullness.zones.get(&zone)?, *nodes.peek()?, zone))
+        };
     let (mut zones, mut nodes_in) = (BinaryHeap::new(), HashMap::new());
     for (zone, nodes) in &mut class {
-        nodes.values_mut().for_each(|pods| pods.sort_by_key(|pod| youth(pod)));
-        let ranked = nodes.iter().filter_map(|(node, pods)| node_rank(fullness, node, pods)).collect();
+        nodes
+            .values_mut()
+            .for_each(|pods| pods.sort_by_key(|pod| youth(pod)));
+        let ranked = nodes
+            .iter()
+            .filter_map(|(node, pods)| node_rank(fullness, node, pods))
+            .collect();
         zones.extend(zone_rank(fullness, zone.clone(), &ranked));
         nodes_in.insert(zone.clone(), ranked);
     }
@@ -99,7 +120,9 @@ fn take_from_the_fullest<'a>(
         && let Some(nodes) = nodes_in.get_mut(&zone)
     {
         chosen.extend(pods.pop().cloned());
-        fullness.zones.insert(zone.clone(), in_zone.saturating_sub(1));
+        fullness
+            .zones
+            .insert(zone.clone(), in_zone.saturating_sub(1));
         fullness.nodes.insert(node, on_node.saturating_sub(1));
         nodes.pop();
         nodes.extend(node_rank(fullness, node, pods));
@@ -123,15 +146,30 @@ mod tests {
 
     #[test]
     fn a_pending_pod_goes_before_one_whose_state_is_unknown() {
-        let pods = [pod("a", "n1", "Unknown"), pod("b", "n1", "Running"), pod("c", "n2", "Pending")];
-        assert_eq!(names(&surplus(&pods, &[], |_| String::new(), 2)), ["c", "a"]);
+        let pods = [
+            pod("a", "n1", "Unknown"),
+            pod("b", "n1", "Running"),
+            pod("c", "n2", "Pending"),
+        ];
+        assert_eq!(
+            names(&surplus(&pods, &[], |_| String::new(), 2)),
+            ["c", "a"]
+        );
     }
 
     #[test]
     fn a_node_that_has_a_pod_of_another_set_gives_way_first() {
         let pods = [pod("a", "n1", "Running"), pod("b", "n2", "Running")];
         for (node, expected) in [("n1", "a"), ("n2", "b")] {
-            assert_eq!(names(&surplus(&pods, &[pod("new", node, "Running")], |_| String::new(), 1)), [expected]);
+            assert_eq!(
+                names(&surplus(
+                    &pods,
+                    &[pod("new", node, "Running")],
+                    |_| String::new(),
+                    1
+                )),
+                [expected]
+            );
         }
     }
 
@@ -145,9 +183,19 @@ mod tests {
             assert_eq!(chosen.len(), left.len());
             for pod in chosen {
                 let rank = |pod: &Rc<Object>| {
-                    let in_zone = left.iter().filter(|other| zone_of(other) == zone_of(pod)).count();
-                    let on_node = left.iter().filter(|other| other.pod().node == pod.pod().node).count();
-                    (progress(pod), pod.pod().notes.deletion_cost.unwrap_or(0), Reverse((in_zone, on_node, youth(pod))))
+                    let in_zone = left
+                        .iter()
+                        .filter(|other| zone_of(other) == zone_of(pod))
+                        .count();
+                    let on_node = left
+                        .iter()
+                        .filter(|other| other.pod().node == pod.pod().node)
+                        .count();
+                    (
+                        progress(pod),
+                        pod.pod().notes.deletion_cost.unwrap_or(0),
+                        Reverse((in_zone, on_node, youth(pod))),
+                    )
                 };
                 assert_eq!(Some(rank(&pod)), left.iter().map(rank).min());
                 left.retain(|other| other.uid != pod.uid);

@@ -1,4 +1,5 @@
-//! The arithmetic of moving pods from old sets to a new one. Each function takes one step from the sizes as they are.
+//! The arithmetic of moving pods from old sets to a new one. Each function takes one step from the
+//! sizes as they are.
 
 use std::cmp::Reverse;
 
@@ -15,7 +16,10 @@ impl Set {
     pub fn of(whole: &Value) -> Self {
         let size = whole["spec"]["replicas"].int();
         // Just after it was scaled down, its status still counts pods that are about to go.
-        Self { size, available: whole["status"]["availableReplicas"].int().min(size) }
+        Self {
+            size,
+            available: whole["status"]["availableReplicas"].int().min(size),
+        }
     }
 }
 
@@ -28,12 +32,23 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn rolling(wanted: i64, surge: &Value, unavailable: &Value) -> Self {
-        let (surge, unavailable) = (surge.share_of(wanted, true), unavailable.share_of(wanted, false));
-        Self { wanted, surge, unavailable: unavailable.max(i64::from(surge == 0)).min(wanted) }
+        let (surge, unavailable) = (
+            surge.share_of(wanted, true),
+            unavailable.share_of(wanted, false),
+        );
+        Self {
+            wanted,
+            surge,
+            unavailable: unavailable.max(i64::from(surge == 0)).min(wanted),
+        }
     }
 
     pub fn exact(wanted: i64) -> Self {
-        Self { wanted, surge: 0, unavailable: 0 }
+        Self {
+            wanted,
+            surge: 0,
+            unavailable: 0,
+        }
     }
 
     pub fn most(self) -> i64 {
@@ -47,18 +62,28 @@ impl Bounds {
 
 /// The new set's next size.
 pub fn grow(bounds: Bounds, new: Set, old: &[Set]) -> i64 {
-    let room = bounds.most().saturating_sub(old.iter().map(|set| set.size).sum());
+    let room = bounds
+        .most()
+        .saturating_sub(old.iter().map(|set| set.size).sum());
     room.max(new.size).min(bounds.wanted)
 }
 
-/// The old sets' next sizes. They come oldest first, and give up their unavailable pods before the others.
+/// The old sets' next sizes. They come oldest first, and give up their unavailable pods before the
+/// others.
 pub fn shrink(bounds: Bounds, new: Set, old: &[Set]) -> Vec<i64> {
-    let beyond_the_minimum =
-        |old_pods: i64| old_pods.saturating_add(new.available).saturating_sub(bounds.fewest_available()).max(0);
+    let beyond_the_minimum = |old_pods: i64| {
+        old_pods
+            .saturating_add(new.available)
+            .saturating_sub(bounds.fewest_available())
+            .max(0)
+    };
     let mut unavailable_to_go = beyond_the_minimum(old.iter().map(|set| set.size).sum());
     let mut available_to_go = beyond_the_minimum(old.iter().map(|set| set.available).sum());
     let next_size = |set: &Set| {
-        let size = set.size.saturating_sub(take(&mut unavailable_to_go, set.size.saturating_sub(set.available)));
+        let size = set.size.saturating_sub(take(
+            &mut unavailable_to_go,
+            set.size.saturating_sub(set.available),
+        ));
         size.saturating_sub(take(&mut available_to_go, size))
     };
     old.iter().map(next_size).collect()
@@ -71,12 +96,13 @@ fn take(stock: &mut i64, most: i64) -> i64 {
     taken
 }
 
-/// Spreads a change of scale over the sets of a rollout that is under way. Each comes with the total that it was last
-/// sized for, or 0 if that isn't known. The oldest is first.
+/// Spreads a change of scale over the sets of a rollout that is under way. Each comes with the
+/// total that it was last sized for, or 0 if that isn't known. The oldest is first.
 pub fn proportions(total: i64, sets: &[(i64, i64)]) -> Vec<i64> {
     let change = total.saturating_sub(sets.iter().map(|(size, _)| size).sum());
     let mut sets = sets.to_vec();
-    // The largest is served first. Among equals, the newest grows first and the oldest shrinks first.
+    // The largest is served first. Among equals, the newest grows first and the oldest shrinks
+    // first.
     let mut in_turn: Vec<_> = sets.iter_mut().collect();
     if change > 0 {
         in_turn.reverse();
@@ -99,7 +125,9 @@ pub fn proportions(total: i64, sets: &[(i64, i64)]) -> Vec<i64> {
     if let Some((largest, _)) = in_turn.into_iter().next() {
         *largest = largest.saturating_add(left);
     }
-    sets.into_iter().map(|(size, _)| size.clamp(0, i32::MAX.into())).collect()
+    sets.into_iter()
+        .map(|(size, _)| size.clamp(0, i32::MAX.into()))
+        .collect()
 }
 
 #[cfg(test)]
@@ -114,13 +142,25 @@ mod tests {
             (1..12).flat_map(|n| (0..4).flat_map(move |s| (0..4).map(move |u| (n, s, u))))
         {
             let bounds = Bounds::rolling(wanted, &surge.into(), &unavailable.into());
-            let (mut new, mut old) = (Set::default(), Set { size: wanted, available: wanted });
+            let (mut new, mut old) = (
+                Set::default(),
+                Set {
+                    size: wanted,
+                    available: wanted,
+                },
+            );
             for _ in 0..3 * wanted {
                 new.size = grow(bounds, new, &[old]);
                 assert!(new.size + old.size <= bounds.most(), "{bounds:?}");
                 let size = shrink(bounds, new, &[old])[0];
-                old = Set { size, available: size };
-                assert!(new.available + old.available >= bounds.fewest_available(), "{bounds:?}");
+                old = Set {
+                    size,
+                    available: size,
+                };
+                assert!(
+                    new.available + old.available >= bounds.fewest_available(),
+                    "{bounds:?}"
+                );
                 new.available = new.size.min(new.available + 1);
             }
             assert_eq!((new.available, old.size), (wanted, 0), "{bounds:?}");
@@ -129,8 +169,28 @@ mod tests {
 
     #[test]
     fn a_broken_set_goes_before_a_working_one() {
-        let (working, broken) = (Set { size: 8, available: 8 }, Set { size: 5, available: 0 });
-        assert_eq!(shrink(Bounds { wanted: 10, surge: 3, unavailable: 2 }, Set::default(), &[working, broken]), [8, 0]);
+        let (working, broken) = (
+            Set {
+                size: 8,
+                available: 8,
+            },
+            Set {
+                size: 5,
+                available: 0,
+            },
+        );
+        assert_eq!(
+            shrink(
+                Bounds {
+                    wanted: 10,
+                    surge: 3,
+                    unavailable: 2
+                },
+                Set::default(),
+                &[working, broken]
+            ),
+            [8, 0]
+        );
     }
 
     #[test]
@@ -146,17 +206,28 @@ mod tests {
             let bounds = Bounds::rolling(count(rng), &share(rng), &share(rng));
             let mut set = || {
                 let size = count(rng);
-                Set { size, available: count(rng).min(size) }
+                Set {
+                    size,
+                    available: count(rng).min(size),
+                }
             };
             let (new, old) = (set(), [set(), set(), set()]);
             let sizes = shrink(bounds, new, &old);
             let available = |sizes: &[i64]| -> i64 {
-                new.available + old.iter().zip(sizes).map(|(set, size)| set.available.min(*size)).sum::<i64>()
+                new.available
+                    + old
+                        .iter()
+                        .zip(sizes)
+                        .map(|(set, size)| set.available.min(*size))
+                        .sum::<i64>()
             };
             assert!(available(&sizes) >= bounds.fewest_available().min(available(&[LARGEST; 3])));
             let spread = proportions(bounds.most(), &old.map(|set| (set.size, set.available)));
             let all = [sizes, spread, vec![grow(bounds, new, &old), bounds.most()]].concat();
-            assert!(all.iter().all(|size| (0..=LARGEST).contains(size)), "{all:?}");
+            assert!(
+                all.iter().all(|size| (0..=LARGEST).contains(size)),
+                "{all:?}"
+            );
         });
     }
 }

@@ -1,7 +1,8 @@
 //! Whether two pod templates mean the same. Taking them for different replaces every pod.
 //!
-//! A ControllerRevision keeps its template as it was written, by whichever version of Kubernetes. Versions differ in
-//! the nulls that they write and the defaults that they fill in, and a quantity has several spellings.
+//! A ControllerRevision keeps its template as it was written, by whichever version of Kubernetes.
+//! Versions differ in the nulls that they write and the defaults that they fill in, and a quantity
+//! has several spellings.
 
 use plimsoll_model::Quantity;
 
@@ -11,30 +12,42 @@ pub fn is_same(one: &Value, other: &Value) -> bool {
     is_same_at("", "template", one, other)
 }
 
-/// Compares two values of `field`, which is part of `parent`. A list's items go by the name of the list.
+/// Compares two values of `field`, which is part of `parent`. A list's items go by the name of the
+/// list.
 fn is_same_at(parent: &str, field: &str, one: &Value, other: &Value) -> bool {
     match (one, other) {
         (Value::Object(_), Value::Object(_)) => have_same_fields(field, one, other),
         // Elsewhere an empty object has a meaning of its own: an empty selector selects everything.
         (Value::Object(_), Value::Null) | (Value::Null, Value::Object(_)) => {
-            matches!(field, "metadata" | "labels" | "annotations" | "resources" | "requests" | "limits")
-                && have_same_fields(field, one, other)
+            matches!(
+                field,
+                "metadata" | "labels" | "annotations" | "resources" | "requests" | "limits"
+            ) && have_same_fields(field, one, other)
         }
         (Value::Array(_) | Value::Null, Value::Array(_) | Value::Null) => {
             one.items().len() == other.items().len()
-                && one.items().iter().zip(other.items()).all(|(one, other)| is_same_at(parent, field, one, other))
+                && one
+                    .items()
+                    .iter()
+                    .zip(other.items())
+                    .all(|(one, other)| is_same_at(parent, field, one, other))
         }
         // Upstream writes a revision's numbers as floats, which rounds the largest.
         (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
-        (Value::String(one), Value::String(other)) if one != other && is_quantity(parent, field) => {
-            one.parse::<Quantity>().is_ok_and(|amount| other.parse() == Ok(amount))
+        (Value::String(one), Value::String(other))
+            if one != other && is_quantity(parent, field) =>
+        {
+            one.parse::<Quantity>()
+                .is_ok_and(|amount| other.parse() == Ok(amount))
         }
         _ => one == other,
     }
 }
 
 fn have_same_fields(parent: &str, one: &Value, other: &Value) -> bool {
-    let only_in_other = other.entries().filter(|(field, _)| one.get(field).is_none());
+    let only_in_other = other
+        .entries()
+        .filter(|(field, _)| one.get(field).is_none());
     one.entries().chain(only_in_other).all(|(field, _)| {
         let (own, theirs) = (&one[field], &other[field]);
         is_same_at(parent, field, own, theirs)
@@ -46,7 +59,9 @@ fn have_same_fields(parent: &str, one: &Value, other: &Value) -> bool {
 fn is_quantity(parent: &str, field: &str) -> bool {
     matches!(
         (parent, field),
-        ("requests" | "limits" | "overhead", _) | ("emptyDir", "sizeLimit") | ("resourceFieldRef", "divisor")
+        ("requests" | "limits" | "overhead", _)
+            | ("emptyDir", "sizeLimit")
+            | ("resourceFieldRef", "divisor")
     )
 }
 
@@ -98,7 +113,11 @@ fn default(parent: &str, field: &str, object: &Value) -> Value {
 fn pull_policy(image: &str) -> &'static str {
     let last_part = image.rsplit('/').next().unwrap_or_default();
     let tagged = last_part.split('@').next().unwrap_or_default();
-    if tagged.ends_with(":latest") || !last_part.contains(':') { "Always" } else { "IfNotPresent" }
+    if tagged.ends_with(":latest") || !last_part.contains(':') {
+        "Always"
+    } else {
+        "IfNotPresent"
+    }
 }
 
 #[cfg(test)]
@@ -118,17 +137,36 @@ mod tests {
     #[test]
     fn nulls_defaults_and_spellings_are_no_difference() {
         let claim = |metadata| json!({"volumes": [{"ephemeral": {"volumeClaimTemplate": {"metadata": metadata}}}]});
-        assert!(same(claim(json!({"creationTimestamp": null})), claim(json!({}))));
-        assert!(same(claim(json!({"creationTimestamp": null})), claim(Value::Null)));
-        assert!(same(json!({"tolerations": []}), json!({"dnsPolicy": "ClusterFirst", "securityContext": {}})));
+        assert!(same(
+            claim(json!({"creationTimestamp": null})),
+            claim(json!({}))
+        ));
+        assert!(same(
+            claim(json!({"creationTimestamp": null})),
+            claim(Value::Null)
+        ));
+        assert!(same(
+            json!({"tolerations": []}),
+            json!({"dnsPolicy": "ClusterFirst", "securityContext": {}})
+        ));
         let memory = |amount| container(json!({"resources": {"limits": {"memory": amount}}}));
         assert!(same(memory("1Gi"), memory("1073741824")));
-        let pulled = json!({"image": "host:5000/web", "imagePullPolicy": "Always", "resources": {}});
-        assert!(same(container(json!({"image": "host:5000/web"})), container(pulled)));
+        let pulled =
+            json!({"image": "host:5000/web", "imagePullPolicy": "Always", "resources": {}});
+        assert!(same(
+            container(json!({"image": "host:5000/web"})),
+            container(pulled)
+        ));
         let disk = |iscsi| json!({"volumes": [{"iscsi": iscsi}]});
-        assert!(same(disk(json!({"lun": 0})), disk(json!({"lun": 0, "iscsiInterface": "default"}))));
+        assert!(same(
+            disk(json!({"lun": 0})),
+            disk(json!({"lun": 0, "iscsiInterface": "default"}))
+        ));
         let grace = |seconds| json!({"terminationGracePeriodSeconds": seconds});
-        assert!(same(grace(json!(i64::MAX)), grace(json!(9223372036854776000u64))));
+        assert!(same(
+            grace(json!(i64::MAX)),
+            grace(json!(9223372036854776000u64))
+        ));
     }
 
     #[test]
@@ -137,11 +175,23 @@ mod tests {
         assert!(!same(memory("1Gi"), memory("1G")));
         let variable = |value| container(json!({"env": [{"name": "SIZE", "value": value}]}));
         assert!(!same(variable("1k"), variable("1000")));
-        assert!(!same(json!({"terminationGracePeriodSeconds": 0}), json!({})));
-        assert!(!same(json!({"automountServiceAccountToken": false}), json!({})));
-        assert!(!same(json!({"nodeSelector": {"edge": ""}}), json!({"nodeSelector": {}})));
+        assert!(!same(
+            json!({"terminationGracePeriodSeconds": 0}),
+            json!({})
+        ));
+        assert!(!same(
+            json!({"automountServiceAccountToken": false}),
+            json!({})
+        ));
+        assert!(!same(
+            json!({"nodeSelector": {"edge": ""}}),
+            json!({"nodeSelector": {}})
+        ));
         let spread = |selector| json!({"topologySpreadConstraints": [{"labelSelector": selector}]});
         assert!(!same(spread(json!({})), spread(Value::Null)));
-        assert!(!same(container(json!({"args": ["a", "b"]})), container(json!({"args": ["b", "a"]}))));
+        assert!(!same(
+            container(json!({"args": ["a", "b"]})),
+            container(json!({"args": ["b", "a"]}))
+        ));
     }
 }

@@ -20,29 +20,54 @@ const MAX_WARNINGS: usize = 5;
 
 impl Server {
     pub async fn answer(&self, chain: &[CertificateDer<'_>], request: Parts) -> Response {
-        self.try_answer(chain, &request).await.unwrap_or_else(status)
+        self.try_answer(chain, &request)
+            .await
+            .unwrap_or_else(status)
     }
 
-    async fn try_answer(&self, chain: &[CertificateDer<'_>], request: &Parts) -> Result<Response, Refusal> {
-        let user = self.front_proxy.identify(chain, &request.headers).map_err(|cause| {
-            tracing::warn!("refused a caller that isn't the front proxy: {cause}");
-            Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into())
-        })?;
+    async fn try_answer(
+        &self,
+        chain: &[CertificateDer<'_>],
+        request: &Parts,
+    ) -> Result<Response, Refusal> {
+        let user = self
+            .front_proxy
+            .identify(chain, &request.headers)
+            .map_err(|cause| {
+                tracing::warn!("refused a caller that isn't the front proxy: {cause}");
+                Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into())
+            })?;
         Caller::of(&request.extensions).vouch();
         let route = Route::parse(&request.uri);
         let verb = route.verb(&request.method);
         let (field, attributes) = route.attributes(&verb);
         if !self.access.allows(&user, field, attributes).await? {
-            let message = format!("User {:?} cannot {verb} {}", user.username, request.uri.path());
+            let message = format!(
+                "User {:?} cannot {verb} {}",
+                user.username,
+                request.uri.path()
+            );
             return Err(Refusal(StatusCode::FORBIDDEN, message));
         }
         if request.method != Method::GET || verb == "watch" {
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("{GROUP} serves get and list, not {verb}")));
+            return Err(Refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                format!("{GROUP} serves get and list, not {verb}"),
+            ));
         }
         match route {
-            Route::Metrics { resource, selection, .. } => {
-                let accepted = request.headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-                self.metrics(resource, &selection, accepted.contains("as=Table")).await
+            Route::Metrics {
+                resource,
+                selection,
+                ..
+            } => {
+                let accepted = request
+                    .headers
+                    .get(ACCEPT)
+                    .and_then(|value| value.to_str().ok())
+                    .unwrap_or_default();
+                self.metrics(resource, &selection, accepted.contains("as=Table"))
+                    .await
             }
             Route::Other(path) => match discovery::document(&path) {
                 Some(document) => Ok(reply::whole(reply::JSON, document.to_string())),
@@ -51,27 +76,49 @@ impl Server {
         }
     }
 
-    async fn metrics(&self, resource: Resource, selection: &Selection, as_table: bool) -> Result<Response, Refusal> {
+    async fn metrics(
+        &self,
+        resource: Resource,
+        selection: &Selection,
+        as_table: bool,
+    ) -> Result<Response, Refusal> {
         route::check_fields(&selection.fields)?;
-        let (nodes, pods) = self.select(resource, selection).await.map_err(|error| match error.code() {
-            Some(400) => Refusal::bad_request(error.to_string()),
-            _ => Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("can't list {}: {error}", resource.name())),
-        })?;
+        let (nodes, pods) = self
+            .select(resource, selection)
+            .await
+            .map_err(|error| match error.code() {
+                Some(400) => Refusal::bad_request(error.to_string()),
+                _ => Refusal(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    format!("can't list {}: {error}", resource.name()),
+                ),
+            })?;
         let summaries = self.nodes.summaries(&nodes).await;
         // An empty list would say that nothing runs.
-        if let Some(failure) = summaries.failures.first().filter(|_| summaries.by_node.is_empty()) {
+        if let Some(failure) = summaries
+            .failures
+            .first()
+            .filter(|_| summaries.by_node.is_empty())
+        {
             return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, failure.clone()));
         }
         let summary = |node: &str| summaries.by_node.get(node);
         let all: Vec<_> = match resource {
-            Resource::Nodes => {
-                nodes.iter().filter_map(|node| Metrics::of_node(node, summary(&node.metadata.name)?)).collect()
-            }
-            Resource::Pods => pods.iter().filter_map(|pod| Metrics::of_pod(pod, summary(pod.node())?)).collect(),
+            Resource::Nodes => nodes
+                .iter()
+                .filter_map(|node| Metrics::of_node(node, summary(&node.metadata.name)?))
+                .collect(),
+            Resource::Pods => pods
+                .iter()
+                .filter_map(|pod| Metrics::of_pod(pod, summary(pod.node())?))
+                .collect(),
         };
         let body = match (&selection.name, all.first()) {
             (Some(name), None) => {
-                return Err(Refusal::not_found(format!("{}.{GROUP} {name:?} not found", resource.name())));
+                return Err(Refusal::not_found(format!(
+                    "{}.{GROUP} {name:?} not found",
+                    resource.name()
+                )));
             }
             _ if as_table => resources::table(resource, &all),
             (Some(_), Some(one)) => one.object(resource),
@@ -79,8 +126,16 @@ impl Server {
         };
         let mut response = reply::whole(reply::JSON, body.to_string());
         for failure in summaries.failures.iter().take(MAX_WARNINGS) {
-            let text: String = failure.chars().filter(|c| matches!(c, ' '..='~')).take(256).collect();
-            response.headers_mut().extend(format!("299 - {}", json!(text)).parse().map(|value| (WARNING, value)));
+            let text: String = failure
+                .chars()
+                .filter(|c| matches!(c, ' '..='~'))
+                .take(256)
+                .collect();
+            response.headers_mut().extend(
+                format!("299 - {}", json!(text))
+                    .parse()
+                    .map(|value| (WARNING, value)),
+            );
         }
         Ok(response)
     }
@@ -96,9 +151,16 @@ impl Server {
         }
         let pods = selection.pods(&self.client).await?;
         let names: BTreeSet<_> = pods.iter().map(Pod::node).collect();
-        let Some(first) = names.first() else { return Ok(Default::default()) };
+        let Some(first) = names.first() else {
+            return Ok(Default::default());
+        };
         let name = (names.len() == 1).then(|| first.to_string());
-        let mut nodes = Selection { name, ..Selection::default() }.nodes(&self.client).await?;
+        let mut nodes = Selection {
+            name,
+            ..Selection::default()
+        }
+        .nodes(&self.client)
+        .await?;
         nodes.retain(|node| names.contains(node.metadata.name.as_str()));
         Ok((nodes, pods))
     }

@@ -12,7 +12,8 @@ pub fn document(path: &str) -> Option<Value> {
         ["", "apis"] => json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": [group]}),
         ["", "apis", GROUP] => group,
         ["", "apis", GROUP, VERSION] => {
-            // Without `watch` and `delete`, the garbage collector and the namespace controller leave these alone.
+            // Without `watch` and `delete`, the garbage collector and the namespace controller
+            // leave these alone.
             let resources = [Resource::Nodes, Resource::Pods].map(|resource| {
                 json!({
                     "name": resource.name(), "singularName": "", "kind": resource.kind(),
@@ -21,8 +22,11 @@ pub fn document(path: &str) -> Option<Value> {
             });
             json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": GROUP_VERSION, "resources": resources})
         }
-        // Nothing here is written, so no client needs a schema. The API server logs errors unless it gets these.
-        ["", "openapi", "v2"] => json!({"swagger": "2.0", "info": {"title": GROUP, "version": VERSION}, "paths": {}}),
+        // Nothing here is written, so no client needs a schema. The API server logs errors unless
+        // it gets these.
+        ["", "openapi", "v2"] => {
+            json!({"swagger": "2.0", "info": {"title": GROUP, "version": VERSION}, "paths": {}})
+        }
         ["", "openapi", "v3"] => json!({"paths": {}}),
         _ => return None,
     })

@@ -1,4 +1,5 @@
-//! Recognises the API server by its front-proxy certificate, and then believes whom its headers name.
+//! Recognises the API server by its front-proxy certificate, and then believes whom its headers
+//! name.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,7 +22,8 @@ struct ConfigMap {
 }
 
 pub struct FrontProxy {
-    /// The last good contents of the ConfigMap in which the API server publishes its `--requestheader-*` flags.
+    /// The last good contents of the ConfigMap in which the API server publishes its
+    /// `--requestheader-*` flags.
     published: watch::Receiver<Option<Trust>>,
     /// With these, whoever may write that ConfigMap can't add an authority.
     required: Option<Reloading<Authorities>>,
@@ -49,34 +51,55 @@ impl FrontProxy {
                     Event::Changed(map) => Some(map),
                     Event::Deleted(_) => None,
                 };
-                match map.ok_or("there is none".into()).and_then(|map| Trust::parse(&map.data)) {
+                match map
+                    .ok_or("there is none".into())
+                    .and_then(|map| Trust::parse(&map.data))
+                {
                     Ok(new) => drop(sender.send_replace(Some(new))),
-                    Err(cause) => tracing::warn!("waiting for a usable ConfigMap kube-system/{NAME}: {cause}"),
+                    Err(cause) => {
+                        tracing::warn!("waiting for a usable ConfigMap kube-system/{NAME}: {cause}")
+                    }
                 }
             }
         });
         let _ = trust.wait_for(Option::is_some).await;
-        Self { published: trust, required: ca_file.map(|file| Reloading::new(vec![file], Authorities::parse)) }
+        Self {
+            published: trust,
+            required: ca_file.map(|file| Reloading::new(vec![file], Authorities::parse)),
+        }
     }
 
     pub fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Result<User, Cause> {
         if let Some(required) = &self.required {
             let (leaf, intermediates) = chain.split_first().ok_or("it showed no certificate")?;
-            required.current().ok_or("--requestheader-client-ca-file is unusable")?.identify(leaf, intermediates)?;
+            required
+                .current()
+                .ok_or("--requestheader-client-ca-file is unusable")?
+                .identify(leaf, intermediates)?;
         }
-        self.published.borrow().as_ref().ok_or("no front proxy is known")?.identify(chain, headers)
+        self.published
+            .borrow()
+            .as_ref()
+            .ok_or("no front proxy is known")?
+            .identify(chain, headers)
     }
 }
 
 impl Trust {
     fn parse(data: &BTreeMap<String, String>) -> Result<Self, Cause> {
         let list = |key: &str| {
-            let parsed = data.get(key).filter(|text| !text.is_empty()).map(|text| serde_json::from_str(text));
-            let list: Option<Vec<String>> = parsed.unwrap_or(Ok(None)).map_err(|cause| format!("{key}: {cause}"))?;
+            let parsed = data
+                .get(key)
+                .filter(|text| !text.is_empty())
+                .map(|text| serde_json::from_str(text));
+            let list: Option<Vec<String>> = parsed
+                .unwrap_or(Ok(None))
+                .map_err(|cause| format!("{key}: {cause}"))?;
             Ok::<_, String>(list.unwrap_or_default())
         };
-        let pem =
-            data.get("requestheader-client-ca-file").ok_or("the API server has no --requestheader-client-ca-file")?;
+        let pem = data
+            .get("requestheader-client-ca-file")
+            .ok_or("the API server has no --requestheader-client-ca-file")?;
         Ok(Self {
             authorities: Authorities::parse(pem.as_bytes())?,
             names: list("requestheader-allowed-names")?,
@@ -93,20 +116,39 @@ impl Trust {
         if !self.names.is_empty() && !self.names.contains(&proxy) {
             return Err(format!("{proxy:?} is not among the front proxy's allowed names").into());
         }
-        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let text =
+            |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let values = |names: &[String]| -> Vec<_> {
-            names.iter().flat_map(|name| headers.get_all(name)).map(text).filter(|value| !value.is_empty()).collect()
+            names
+                .iter()
+                .flat_map(|name| headers.get_all(name))
+                .map(text)
+                .filter(|value| !value.is_empty())
+                .collect()
         };
         let mut user = User {
-            username: values(&self.username_headers).into_iter().next().ok_or("its headers name no user")?,
-            uid: values(&self.uid_headers).into_iter().next().unwrap_or_default(),
+            username: values(&self.username_headers)
+                .into_iter()
+                .next()
+                .ok_or("its headers name no user")?,
+            uid: values(&self.uid_headers)
+                .into_iter()
+                .next()
+                .unwrap_or_default(),
             groups: values(&self.group_headers),
             extra: BTreeMap::new(),
         };
-        for prefix in self.extra_prefixes.iter().map(|prefix| prefix.to_ascii_lowercase()) {
+        for prefix in self
+            .extra_prefixes
+            .iter()
+            .map(|prefix| prefix.to_ascii_lowercase())
+        {
             for (name, value) in headers {
                 if let Some(key) = name.as_str().strip_prefix(&prefix) {
-                    user.extra.entry(percent_decode_str(key).decode_utf8_lossy().into()).or_default().push(text(value));
+                    user.extra
+                        .entry(percent_decode_str(key).decode_utf8_lossy().into())
+                        .or_default()
+                        .push(text(value));
                 }
             }
         }
@@ -134,18 +176,51 @@ mod tests {
             ("group-headers", r#"["X-Group"]"#),
             ("extra-headers-prefix", r#"["X-Extra-"]"#),
         ];
-        let trust =
-            Trust::parse(&data.map(|(key, value)| (format!("requestheader-{key}"), value.into())).into()).unwrap();
-        let headers = [("x-user", "u"), ("x-group", "a"), ("x-group", "b"), ("x-extra-k%2fl", "v")];
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let trust = Trust::parse(
+            &data
+                .map(|(key, value)| (format!("requestheader-{key}"), value.into()))
+                .into(),
+        )
+        .unwrap();
+        let headers = [
+            ("x-user", "u"),
+            ("x-group", "a"),
+            ("x-group", "b"),
+            ("x-extra-k%2fl", "v"),
+        ];
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
         let identify = |authority: &Authority, user, headers: &HeaderMap| {
-            let leaf = authority.issue(Request { user, group: None, hosts: &[], usage: Usage::Client }, hour).unwrap();
-            trust.identify(&[CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).unwrap()], headers)
+            let leaf = authority
+                .issue(
+                    Request {
+                        user,
+                        group: None,
+                        hosts: &[],
+                        usage: Usage::Client,
+                    },
+                    hour,
+                )
+                .unwrap();
+            trust.identify(
+                &[CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).unwrap()],
+                headers,
+            )
         };
         let user = identify(&ours, "front", &headers).unwrap();
-        assert_eq!((user.username, user.groups.join(" ")), ("u".into(), "a b system:authenticated".into()));
+        assert_eq!(
+            (user.username, user.groups.join(" ")),
+            ("u".into(), "a b system:authenticated".into())
+        );
         assert_eq!(user.extra["k/l"], ["v"]);
-        assert!(identify(&ours, "back", &headers).unwrap_err().to_string().contains("allowed names"));
+        assert!(
+            identify(&ours, "back", &headers)
+                .unwrap_err()
+                .to_string()
+                .contains("allowed names")
+        );
         assert!(identify(&other, "front", &headers).is_err());
         assert!(identify(&ours, "front", &HeaderMap::new()).is_err());
         assert!(trust.identify(&[], &headers).is_err());

@@ -78,19 +78,28 @@ struct Server {
 pub fn run(args: Args) -> ExitCode {
     let _logging = plimsoll_base::logging::start(0);
     crate::run::<Error>("metrics-api", async {
-        start(Client::connect(args.kubeconfig.as_deref(), Options::default()).await?, &args.settings).await?;
+        start(
+            Client::connect(args.kubeconfig.as_deref(), Options::default()).await?,
+            &args.settings,
+        )
+        .await?;
         tokio::spawn(plimsoll_base::memory::give_back());
         std::future::pending().await
     })
 }
 
-/// Serves in the background, on the caller's runtime. The port opens only once callers can be recognised.
+/// Serves in the background, on the caller's runtime. The port opens only once callers can be
+/// recognised.
 pub async fn start(client: Client, settings: &Settings) -> Result<(), Error> {
-    let certificate = CertificateFiles::open(settings.tls_cert_file.clone(), settings.tls_private_key_file.clone());
+    let certificate = CertificateFiles::open(
+        settings.tls_cert_file.clone(),
+        settings.tls_private_key_file.clone(),
+    );
     let certificate = Arc::new(certificate.ok_or(Error::Certificate)?);
     let acceptor = tls::acceptor(crypto(), rustls::DEFAULT_VERSIONS, certificate, true)?;
     let server = Arc::new(Server {
-        front_proxy: FrontProxy::follow(&client, settings.requestheader_client_ca_file.clone()).await,
+        front_proxy: FrontProxy::follow(&client, settings.requestheader_client_ca_file.clone())
+            .await,
         access: AccessReviews::new(client.clone(), VERDICT_LIFETIME, VERDICT_LIFETIME),
         nodes: Nodes::new(client.clone()),
         client,

@@ -33,17 +33,27 @@ pub struct Summaries {
 
 impl Nodes {
     pub fn new(client: Client) -> Self {
-        Self { client, cache: Mutex::default() }
+        Self {
+            client,
+            cache: Mutex::default(),
+        }
     }
 
     pub async fn summaries(&self, nodes: &[Node]) -> Summaries {
         lock(&self.cache).retain(|_, entry| is_of_use(entry));
-        let asked: Vec<_> = nodes.iter().map(|node| async move { (node, self.summary(node).await) }).collect();
+        let asked: Vec<_> = nodes
+            .iter()
+            .map(|node| async move { (node, self.summary(node).await) })
+            .collect();
         let mut answers = stream::iter(asked).buffer_unordered(summary::AT_ONCE);
         let mut summaries = Summaries::default();
         while let Some((node, outcome)) = answers.next().await {
             match outcome {
-                Ok(summary) => drop(summaries.by_node.insert(node.metadata.name.clone(), summary)),
+                Ok(summary) => drop(
+                    summaries
+                        .by_node
+                        .insert(node.metadata.name.clone(), summary),
+                ),
                 Err(failure) => summaries.failures.push(failure),
             }
         }
@@ -54,22 +64,36 @@ impl Nodes {
         let name = &node.metadata.name;
         let entry = lock(&self.cache).entry(name.clone()).or_default().clone();
         let ask = || async {
-            let outcome = self.ask(node).await.map(Arc::new).map_err(|error| summary::failure(name, &error));
-            (Instant::now(), outcome.inspect_err(|failure| tracing::warn!("{failure}")))
+            let outcome = self
+                .ask(node)
+                .await
+                .map(Arc::new)
+                .map_err(|error| summary::failure(name, &error));
+            (
+                Instant::now(),
+                outcome.inspect_err(|failure| tracing::warn!("{failure}")),
+            )
         };
         entry.get_or_init(ask).await.1.clone()
     }
 
-    /// Directly: the way through the API server takes `nodes/proxy`, which also allows exec in every container.
+    /// Directly: the way through the API server takes `nodes/proxy`, which also allows exec in
+    /// every container.
     async fn ask(&self, node: &Node) -> Result<Summary, Error> {
-        let agent = node.agent().ok_or_else(|| Error::Unreachable("its status has no InternalIP and port".into()))?;
+        let agent = node
+            .agent()
+            .ok_or_else(|| Error::Unreachable("its status has no InternalIP and port".into()))?;
         Summary::fetch(&self.client.at(&format!("https://{agent}")).await?, "").await
     }
 }
 
 /// Whether it is fresh, or someone still waits for it.
 fn is_of_use(entry: &Entry) -> bool {
-    entry.get().map_or(Arc::strong_count(entry) > 1, |(time, _)| time.elapsed() < LIFETIME)
+    entry
+        .get()
+        .map_or(Arc::strong_count(entry) > 1, |(time, _)| {
+            time.elapsed() < LIFETIME
+        })
 }
 
 #[cfg(test)]

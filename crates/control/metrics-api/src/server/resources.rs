@@ -8,7 +8,8 @@ use super::route::Resource;
 use crate::objects::{Metadata, Node, Pod};
 use crate::summary::{Summary, Usage};
 
-/// A summary doesn't say over what time its CPU figure is the mean. Autoscalers use this to skip a pod's start.
+/// A summary doesn't say over what time its CPU figure is the mean. Autoscalers use this to skip a
+/// pod's start.
 const WINDOW: &str = "15s";
 
 pub struct Metrics<'a> {
@@ -26,7 +27,10 @@ struct Figures {
 
 impl Figures {
     fn of(usage: &Usage) -> Option<Self> {
-        Some(Self { nanocores: usage.cpu.usage_nano_cores?, bytes: usage.memory.working_set_bytes? })
+        Some(Self {
+            nanocores: usage.cpu.usage_nano_cores?,
+            bytes: usage.memory.working_set_bytes?,
+        })
     }
 
     fn quantities(self) -> Value {
@@ -41,21 +45,41 @@ impl Figures {
 impl<'a> Metrics<'a> {
     pub fn of_node(node: &'a Node, summary: &Summary) -> Option<Self> {
         let parts = vec![("", Figures::of(&summary.node)?)];
-        Some(Self { metadata: &node.metadata, time: summary.node.cpu.time?, parts })
+        Some(Self {
+            metadata: &node.metadata,
+            time: summary.node.cpu.time?,
+            parts,
+        })
     }
 
     /// `None` while a container lacks a figure: an autoscaler would take the rest for the whole.
     pub fn of_pod(pod: &'a Pod, summary: &'a Summary) -> Option<Self> {
         let containers = summary.pod(pod)?.containers();
-        let parts = containers.iter().map(|container| Some((container.name.as_str(), Figures::of(&container.usage)?)));
-        let time = containers.iter().filter_map(|container| container.usage.cpu.time).min()?;
-        Some(Self { metadata: &pod.metadata, time, parts: parts.collect::<Option<_>>()? })
+        let parts = containers
+            .iter()
+            .map(|container| Some((container.name.as_str(), Figures::of(&container.usage)?)));
+        let time = containers
+            .iter()
+            .filter_map(|container| container.usage.cpu.time)
+            .min()?;
+        Some(Self {
+            metadata: &pod.metadata,
+            time,
+            parts: parts.collect::<Option<_>>()?,
+        })
     }
 
     fn total(&self) -> Figures {
-        let sum =
-            |field: fn(&Figures) -> u64| self.parts.iter().map(|(_, part)| field(part)).fold(0, u64::saturating_add);
-        Figures { nanocores: sum(|part| part.nanocores), bytes: sum(|part| part.bytes) }
+        let sum = |field: fn(&Figures) -> u64| {
+            self.parts
+                .iter()
+                .map(|(_, part)| field(part))
+                .fold(0, u64::saturating_add)
+        };
+        Figures {
+            nanocores: sum(|part| part.nanocores),
+            bytes: sum(|part| part.bytes),
+        }
     }
 
     pub fn object(&self, resource: Resource) -> Value {
@@ -68,8 +92,10 @@ impl<'a> Metrics<'a> {
         match resource {
             Resource::Nodes => object["usage"] = self.total().quantities(),
             Resource::Pods => {
-                let containers =
-                    self.parts.iter().map(|(name, part)| json!({"name": name, "usage": part.quantities()}));
+                let containers = self
+                    .parts
+                    .iter()
+                    .map(|(name, part)| json!({"name": name, "usage": part.quantities()}));
                 object["containers"] = containers.collect();
             }
         }
@@ -84,11 +110,19 @@ pub fn list(resource: Resource, all: &[Metrics]) -> Value {
 
 /// What `kubectl get` prints. Each row has the whole object, for `--sort-by` and `--show-labels`.
 pub fn table(resource: Resource, all: &[Metrics]) -> Value {
-    let columns = [("Name", "name"), ("CPU", ""), ("Memory", ""), ("Window", "")]
-        .map(|(name, format)| json!({"name": name, "type": "string", "format": format}));
+    let columns = [
+        ("Name", "name"),
+        ("CPU", ""),
+        ("Memory", ""),
+        ("Window", ""),
+    ]
+    .map(|(name, format)| json!({"name": name, "type": "string", "format": format}));
     let row = |metrics: &Metrics| {
         let Figures { nanocores, bytes } = metrics.total();
-        let (cpu, memory) = (format!("{}m", nanocores.div_ceil(1_000_000)), format!("{}Ki", bytes / 1024));
+        let (cpu, memory) = (
+            format!("{}m", nanocores.div_ceil(1_000_000)),
+            format!("{}Ki", bytes / 1024),
+        );
         json!({"cells": [metrics.metadata.name, cpu, memory, WINDOW], "object": metrics.object(resource)})
     };
     let rows: Vec<_> = all.iter().map(row).collect();
@@ -116,10 +150,15 @@ mod tests {
             Metrics::of_pod(&pod, &summary).map(|metrics| metrics.object(Resource::Pods))
         };
         let whole = object(json!({"uid": "whole"})).unwrap();
-        assert_eq!(whole["containers"], json!([{"name": "a", "usage": {"cpu": "5n", "memory": "2Ki"}}]));
+        assert_eq!(
+            whole["containers"],
+            json!([{"name": "a", "usage": {"cpu": "5n", "memory": "2Ki"}}])
+        );
         assert_eq!(whole["timestamp"], "2030-01-01T00:00:00Z");
         assert_eq!(
-            object(json!({"uid": "mirror", "annotations": {"kubernetes.io/config.mirror": "whole"}})),
+            object(
+                json!({"uid": "mirror", "annotations": {"kubernetes.io/config.mirror": "whole"}})
+            ),
             Some(whole)
         );
         for uid in ["partial", "empty", "new"] {

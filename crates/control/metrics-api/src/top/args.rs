@@ -23,7 +23,13 @@ pub struct Args {
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 2, value_parser = value_parser!(u16).range(1..))]
     pub(super) interval: u16,
     /// With --watch, json is one line each time
-    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "table"
+    )]
     pub(super) output: Format,
     /// The cluster to look at [default: as kubectl finds it]
     #[arg(long, global = true, value_name = "FILE")]

@@ -55,8 +55,10 @@ async fn top(args: &Args) -> Result<(), Error> {
         }
         tokio::time::sleep(Duration::from_secs(args.interval.into())).await;
         // What worked once may work again, so a watch outlasts an outage.
-        frame =
-            gatherer.frame().await.unwrap_or_else(|error| Frame { rows: Vec::new(), notes: vec![error.to_string()] });
+        frame = gatherer.frame().await.unwrap_or_else(|error| Frame {
+            rows: Vec::new(),
+            notes: vec![error.to_string()],
+        });
     }
 }
 
@@ -68,8 +70,14 @@ fn show(args: &Args, gatherer: &Gatherer, frame: &Frame, said: &mut Vec<String>)
         return write_json(args, json!(frame.rows), &frame.notes);
     }
     if let Some(terminal) = terminal {
-        let terminal = Terminal { height: terminal.height.filter(|_| args.watch), ..terminal };
-        return write_screen(&table::draw(frame, gatherer.columns(), terminal), args.watch);
+        let terminal = Terminal {
+            height: terminal.height.filter(|_| args.watch),
+            ..terminal
+        };
+        return write_screen(
+            &table::draw(frame, gatherer.columns(), terminal),
+            args.watch,
+        );
     }
     for note in frame.notes.iter().filter(|note| !said.contains(note)) {
         writeln!(io::stderr(), "{}", printable(note))?;
@@ -81,15 +89,28 @@ fn show(args: &Args, gatherer: &Gatherer, frame: &Frame, said: &mut Vec<String>)
 }
 
 fn write_json(args: &Args, items: serde_json::Value, notes: &[String]) -> io::Result<()> {
-    let time = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let time = jiff::Timestamp::now()
+        .strftime("%Y-%m-%dT%H:%M:%SZ")
+        .to_string();
     let document = json!({"time": time, "items": items, "notes": notes});
-    if args.watch { writeln!(io::stdout(), "{document}") } else { writeln!(io::stdout(), "{document:#}") }
+    if args.watch {
+        writeln!(io::stdout(), "{document}")
+    } else {
+        writeln!(io::stdout(), "{document:#}")
+    }
 }
 
 /// Each line may be written over the last frame's, since clearing the screen first would flicker.
 fn write_screen(lines: &[String], overwrites: bool) -> io::Result<()> {
-    let (start, clear, end) = if overwrites { ("\x1b[H", "\x1b[2K", "\x1b[J") } else { ("", "", "") };
-    let text: String = lines.iter().map(|line| format!("{clear}{line}\n")).collect();
+    let (start, clear, end) = if overwrites {
+        ("\x1b[H", "\x1b[2K", "\x1b[J")
+    } else {
+        ("", "", "")
+    };
+    let text: String = lines
+        .iter()
+        .map(|line| format!("{clear}{line}\n"))
+        .collect();
     io::stdout().write_all(format!("{start}{text}{end}").as_bytes())?;
     io::stdout().flush()
 }
@@ -100,8 +121,13 @@ fn terminal() -> Option<Terminal> {
     if !io::stdout().is_terminal() || variable("TERM").as_deref() == Some("dumb") {
         return None;
     }
-    let size = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 0 && size.ws_row > 0);
-    let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default();
+    let size = rustix::termios::tcgetwinsize(io::stdout())
+        .ok()
+        .filter(|size| size.ws_col > 0 && size.ws_row > 0);
+    let locale = ["LC_ALL", "LC_CTYPE", "LANG"]
+        .into_iter()
+        .find_map(variable)
+        .unwrap_or_default();
     Some(Terminal {
         width: size.map_or(80, |size| size.ws_col.into()),
         height: size.map(|size| size.ws_row.into()),
@@ -112,5 +138,7 @@ fn terminal() -> Option<Terminal> {
 
 /// Containers' names and errors come from nodes, which must not be able to steer the terminal.
 fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
 }

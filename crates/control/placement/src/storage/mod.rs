@@ -1,4 +1,5 @@
-//! Persistent volumes: which nodes can have a pod's claims, and settling those that waited for their first user.
+//! Persistent volumes: which nodes can have a pod's claims, and settling those that waited for
+//! their first user.
 
 mod needs;
 mod objects;

@@ -96,8 +96,14 @@ impl From<Text> for Amount {
 
 /// Each with the name that it had before.
 const ZONE_LABELS: [[&str; 2]; 2] = [
-    ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"],
-    ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"],
+    [
+        "topology.kubernetes.io/zone",
+        "failure-domain.beta.kubernetes.io/zone",
+    ],
+    [
+        "topology.kubernetes.io/region",
+        "failure-domain.beta.kubernetes.io/region",
+    ],
 ];
 
 impl Claim {
@@ -106,7 +112,11 @@ impl Claim {
     }
 
     pub(super) fn class(&self) -> &str {
-        self.metadata.annotations.class.as_ref().unwrap_or(&self.spec.storage_class_name)
+        self.metadata
+            .annotations
+            .class
+            .as_ref()
+            .unwrap_or(&self.spec.storage_class_name)
     }
 
     pub(super) fn size(&self) -> Amount {
@@ -116,27 +126,49 @@ impl Claim {
 
 impl Volume {
     pub(super) fn is_reachable_from(&self, node: &Node) -> bool {
-        self.spec.node_affinity.required.as_ref().is_none_or(|any| selector_holds(any, &node.name, &node.labels))
+        self.spec
+            .node_affinity
+            .required
+            .as_ref()
+            .is_none_or(|any| selector_holds(any, &node.name, &node.labels))
     }
 
-    /// By the labels that said so before volumes had an affinity. A node with no such label is in every zone.
+    /// By the labels that said so before volumes had an affinity. A node with no such label is in
+    /// every zone.
     pub(super) fn is_in_zone_of(&self, node: &Node) -> bool {
         let agrees = |key: &str, current: &str| {
             let own = node.labels.get(key).or_else(|| node.labels.get(current));
-            let listed = |zones: &String| zones.split("__").any(|zone| own.is_some_and(|own| own == zone.trim()));
+            let listed = |zones: &String| {
+                zones
+                    .split("__")
+                    .any(|zone| own.is_some_and(|own| own == zone.trim()))
+            };
             self.metadata.labels.get(key).is_none_or(listed)
         };
-        ZONE_LABELS.iter().flatten().all(|key| !node.labels.contains_key(*key))
-            || ZONE_LABELS.iter().all(|[current, old]| agrees(current, current) && agrees(old, current))
+        ZONE_LABELS
+            .iter()
+            .flatten()
+            .all(|key| !node.labels.contains_key(*key))
+            || ZONE_LABELS
+                .iter()
+                .all(|[current, old]| agrees(current, current) && agrees(old, current))
     }
 
     pub fn is_promised_to(&self, claim: &Claim) -> bool {
-        let Metadata { namespace, name, uid, .. } = &claim.metadata;
-        let names = |to: &ClaimRef| (&to.namespace, &to.name) == (namespace, name) && ["", uid].contains(&&*to.uid);
+        let Metadata {
+            namespace,
+            name,
+            uid,
+            ..
+        } = &claim.metadata;
+        let names = |to: &ClaimRef| {
+            (&to.namespace, &to.name) == (namespace, name) && ["", uid].contains(&&*to.uid)
+        };
         self.spec.claim_ref.as_ref().is_some_and(names)
     }
 
-    /// Whether the claim may be given it. One that is reserved for the claim may be of any class, and have any labels.
+    /// Whether the claim may be given it. One that is reserved for the claim may be of any class,
+    /// and have any labels.
     pub fn suits(&self, claim: &Claim) -> bool {
         if self.is_promised_to(claim) {
             return self.could_hold(claim);
@@ -149,7 +181,12 @@ impl Volume {
 
     /// Whether it is of the class, kind and size that the claim asks for.
     pub fn could_serve(&self, claim: &Claim) -> bool {
-        self.metadata.annotations.class.as_ref().unwrap_or(&self.spec.storage_class_name) == claim.class()
+        self.metadata
+            .annotations
+            .class
+            .as_ref()
+            .unwrap_or(&self.spec.storage_class_name)
+            == claim.class()
             && self.could_hold(claim)
     }
 
@@ -158,7 +195,10 @@ impl Volume {
         own.capacity.storage >= claim.size()
             && (own.volume_mode == "Block") == (wanted.volume_mode == "Block")
             && own.volume_attributes_class_name == wanted.volume_attributes_class_name
-            && wanted.access_modes.iter().all(|mode| own.access_modes.contains(mode))
+            && wanted
+                .access_modes
+                .iter()
+                .all(|mode| own.access_modes.contains(mode))
             && self.metadata.deletion_timestamp.is_none()
     }
 
@@ -176,8 +216,13 @@ impl Volume {
             (&spec.azure_disk, "disk.csi.azure.com"),
             (&spec.cinder, "cinder.csi.openstack.org"),
         ];
-        let migrated = migrated.into_iter().find_map(|(source, driver)| source.as_ref().map(|_| driver));
-        let own = spec.csi.as_ref().map(|csi| (&*csi.driver, &*csi.volume_handle));
+        let migrated = migrated
+            .into_iter()
+            .find_map(|(source, driver)| source.as_ref().map(|_| driver));
+        let own = spec
+            .csi
+            .as_ref()
+            .map(|csi| (&*csi.driver, &*csi.volume_handle));
         own.or(migrated.map(|driver| (driver, &*self.metadata.name)))
     }
 }
@@ -187,7 +232,11 @@ impl Class {
         let holds = |term: &TopologySelectorTerm| {
             let rules = items(&term.match_label_expressions);
             !rules.is_empty()
-                && rules.iter().all(|it| node.labels.get(&it.key).is_some_and(|own| it.values.contains(own)))
+                && rules.iter().all(|it| {
+                    node.labels
+                        .get(&it.key)
+                        .is_some_and(|own| it.values.contains(own))
+                })
         };
         !["", "kubernetes.io/no-provisioner"].contains(&&*self.provisioner)
             && (self.allowed_topologies.is_empty() || self.allowed_topologies.iter().any(holds))
@@ -197,7 +246,13 @@ impl Class {
 impl Capacity {
     pub(super) fn holds(&self, claim: &Claim, node: &Node) -> bool {
         self.storage_class_name == claim.class()
-            && self.maximum_volume_size.or(self.capacity).is_some_and(|size| size >= claim.size())
-            && self.node_topology.as_ref().is_some_and(|selector| selector.matches(&node.labels))
+            && self
+                .maximum_volume_size
+                .or(self.capacity)
+                .is_some_and(|size| size >= claim.size())
+            && self
+                .node_topology
+                .as_ref()
+                .is_some_and(|selector| selector.matches(&node.labels))
     }
 }

@@ -1,4 +1,5 @@
-//! A waiting claim's way to its volume, from the decision until the volume controller has bound the two.
+//! A waiting claim's way to its volume, from the decision until the volume controller has bound the
+//! two.
 
 use super::objects::ClaimRef;
 use super::{Claim, Volume};
@@ -15,7 +16,8 @@ pub struct Reservation {
     pub claim_uid: String,
     /// `None` if one is to be provisioned.
     pub volume: Option<String>,
-    /// Of the object to change, which is the volume or else the claim. `None` if it says the right thing already.
+    /// Of the object to change, which is the volume or else the claim. `None` if it says the right
+    /// thing already.
     pub version: Option<String>,
 }
 
@@ -30,7 +32,10 @@ impl Reservation {
     pub(super) fn new(claim: &Claim, volume: Option<&Volume>) -> Self {
         let (changed, is_settled) = match volume {
             Some(volume) => (&volume.metadata, volume.is_promised_to(claim)),
-            None => (&claim.metadata, claim.metadata.annotations.selected_node.is_some()),
+            None => (
+                &claim.metadata,
+                claim.metadata.annotations.selected_node.is_some(),
+            ),
         };
         Self {
             namespace: claim.metadata.namespace.clone(),
@@ -47,27 +52,50 @@ impl Reservation {
 }
 
 impl Cluster {
-    /// Shows the reservation to later decisions before the API does. With `None` for the node, it takes that back.
-    /// An object that the API has changed since is left as it is.
+    /// Shows the reservation to later decisions before the API does. With `None` for the node, it
+    /// takes that back. An object that the API has changed since is left as it is.
     pub fn assume(&mut self, reservation: &Reservation, node: Option<&str>) {
-        let Reservation { namespace, claim, claim_uid, volume, version: Some(version) } = reservation else { return };
+        let Reservation {
+            namespace,
+            claim,
+            claim_uid,
+            volume,
+            version: Some(version),
+        } = reservation
+        else {
+            return;
+        };
         match volume {
             Some(name) => self.edit(|volumes: &mut Table<Volume>| {
-                let to = |_| ClaimRef { namespace: namespace.clone(), name: claim.clone(), uid: claim_uid.clone() };
-                let volume = volumes.get_mut("", name).filter(|it| it.metadata.resource_version == *version);
-                volume.map(|volume| volume.spec.claim_ref = node.map(to)).is_some()
+                let to = |_| ClaimRef {
+                    namespace: namespace.clone(),
+                    name: claim.clone(),
+                    uid: claim_uid.clone(),
+                };
+                let volume = volumes
+                    .get_mut("", name)
+                    .filter(|it| it.metadata.resource_version == *version);
+                volume
+                    .map(|volume| volume.spec.claim_ref = node.map(to))
+                    .is_some()
             }),
             None => self.edit(|claims: &mut Table<Claim>| {
-                let claim = claims.get_mut(namespace, claim).filter(|it| it.metadata.resource_version == *version);
-                claim.map(|claim| claim.metadata.annotations.selected_node = node.map(Into::into)).is_some()
+                let claim = claims
+                    .get_mut(namespace, claim)
+                    .filter(|it| it.metadata.resource_version == *version);
+                claim
+                    .map(|claim| claim.metadata.annotations.selected_node = node.map(Into::into))
+                    .is_some()
             }),
         }
     }
 
     pub fn progress(&self, reservation: &Reservation, node: &str) -> Progress {
         let (catalog, name) = (&self.catalog, &reservation.claim);
-        let claim =
-            catalog.claims.get(&reservation.namespace, name).filter(|it| it.metadata.uid == reservation.claim_uid);
+        let claim = catalog
+            .claims
+            .get(&reservation.namespace, name)
+            .filter(|it| it.metadata.uid == reservation.claim_uid);
         let (Some(claim), Some(node)) = (claim, self.node(node)) else {
             return Progress::Failed(format!("the node or the claim {name:?} is gone"));
         };
@@ -75,12 +103,22 @@ impl Cluster {
             return match catalog.volumes.get("", &claim.spec.volume_name) {
                 None => Progress::Waiting,
                 Some(volume) if volume.is_reachable_from(node) => Progress::Done,
-                Some(_) => Progress::Failed(format!("the claim {name:?} got a volume that {} can't reach", node.name)),
+                Some(_) => Progress::Failed(format!(
+                    "the claim {name:?} got a volume that {} can't reach",
+                    node.name
+                )),
             };
         }
         match &reservation.volume {
-            Some(volume) if !catalog.volumes.get("", volume).is_some_and(|volume| volume.is_promised_to(claim)) => {
-                Progress::Failed(format!("the volume {volume:?} is no longer promised to the claim {name:?}"))
+            Some(volume)
+                if !catalog
+                    .volumes
+                    .get("", volume)
+                    .is_some_and(|volume| volume.is_promised_to(claim)) =>
+            {
+                Progress::Failed(format!(
+                    "the volume {volume:?} is no longer promised to the claim {name:?}"
+                ))
             }
             // A provisioner removes the annotation to ask for another node.
             None if claim.metadata.annotations.selected_node.as_deref() != Some(&node.name) => {

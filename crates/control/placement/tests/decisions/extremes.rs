@@ -1,4 +1,5 @@
-//! Objects at the limits of what the API server accepts must not upset the placing of ordinary pods.
+//! Objects at the limits of what the API server accepts must not upset the placing of ordinary
+//! pods.
 
 use plimsoll_placement::catalog::{Namespace, Table};
 use plimsoll_placement::preempt;
@@ -7,7 +8,15 @@ use serde_json::{Value, json};
 use crate::random::Random;
 use crate::world::{World, node, pod, set};
 
-const AMOUNTS: [&str; 7] = ["0", "1n", "1", "9223372036854775807", "9223372036854775807m", "8Ei", "1e2000"];
+const AMOUNTS: [&str; 7] = [
+    "0",
+    "1n",
+    "1",
+    "9223372036854775807",
+    "9223372036854775807m",
+    "8Ei",
+    "1e2000",
+];
 const PRIORITIES: [i32; 4] = [i32::MIN, -1, 0, 1_000_000_000];
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -23,7 +32,11 @@ fn extreme_pod(random: &mut Random, name: &str) -> Value {
     };
     let mut pod = random.pod(name);
     pod["spec"]["containers"] = json!([container(random, "a"), container(random, "b")]);
-    pod["spec"]["initContainers"] = json!([set(container(random, "c"), "restartPolicy", json!("Always"))]);
+    pod["spec"]["initContainers"] = json!([set(
+        container(random, "c"),
+        "restartPolicy",
+        json!("Always")
+    )]);
     pod["spec"]["overhead"] = amounts(random);
     pod["spec"]["priority"] = json!(PRIORITIES[random.below(PRIORITIES.len())]);
     pod["spec"]["topologySpreadConstraints"] = json!([{
@@ -44,8 +57,16 @@ fn extreme_numbers_leave_an_empty_node_to_an_ordinary_pod() {
         let mut random = Random::new(seed, ["b", "c"]);
         let odd = |name| {
             let mut random = Random::new(seed, ["b", "c"]);
-            let node = set(node(name, 1), "status/allocatable", set(amounts(&mut random), "pods", json!("8Ei")));
-            set(node, "status/images", json!([{"names": ["web:latest"], "sizeBytes": i64::MAX}]))
+            let node = set(
+                node(name, 1),
+                "status/allocatable",
+                set(amounts(&mut random), "pods", json!("8Ei")),
+            );
+            set(
+                node,
+                "status/images",
+                json!([{"names": ["web:latest"], "sizeBytes": i64::MAX}]),
+            )
         };
         let mut world = World::new([odd("one"), odd("two")]);
         for step in 0..12 {
@@ -55,17 +76,28 @@ fn extreme_numbers_leave_an_empty_node_to_an_ordinary_pod() {
             } else if world.place(&pod).is_err() {
                 let (asker, question) = world.ask(&pod);
                 if let Ok(plan) = preempt(&world.cluster, &question, 1_800_000_000) {
-                    assert!(plan.victims.iter().all(|victim| victim.priority() < asker.priority()));
+                    assert!(
+                        plan.victims
+                            .iter()
+                            .all(|victim| victim.priority() < asker.priority())
+                    );
                 }
             }
         }
-        world.cluster.put_node(serde_json::from_value(node("empty", 4)).unwrap());
-        let ordinary = set(pod("ordinary", 1), "spec/nodeSelector", json!({"kubernetes.io/hostname": "empty"}));
+        world
+            .cluster
+            .put_node(serde_json::from_value(node("empty", 4)).unwrap());
+        let ordinary = set(
+            pod("ordinary", 1),
+            "spec/nodeSelector",
+            json!({"kubernetes.io/hostname": "empty"}),
+        );
         assert_eq!(world.node_for(&ordinary), "empty");
     }
 }
 
-/// Each of these fits in one object. Work that grew with the square of their length would take minutes.
+/// Each of these fits in one object. Work that grew with the square of their length would take
+/// minutes.
 #[test]
 fn very_long_lists_are_placed_and_so_are_their_neighbours() {
     let many = |count: usize, item: &dyn Fn(usize) -> Value| Value::from_iter((0..count).map(item));
@@ -80,28 +112,54 @@ fn very_long_lists_are_placed_and_so_are_their_neighbours() {
         json!([{"name": "v", "rbd": {"image": image, "monitors": monitors}}])
     };
     let labels = Value::from_iter((0..30_000).map(|index| (format!("l{index}"), "v")));
-    let selector =
-        json!({"matchExpressions": many(20_000, &|index| json!({"key": format!("m{index}"), "operator": "Exists"}))});
+    let selector = json!({"matchExpressions": many(20_000, &|index| json!({"key": format!("m{index}"), "operator": "Exists"}))});
     let shapes = [
-        ("spec/containers".into(), json!([{"name": "c", "ports": ports(1)}])),
-        ("spec/containers".into(), json!([{"name": "c", "ports": ports(30_001)}])),
+        (
+            "spec/containers".into(),
+            json!([{"name": "c", "ports": ports(1)}]),
+        ),
+        (
+            "spec/containers".into(),
+            json!([{"name": "c", "ports": ports(30_001)}]),
+        ),
         ("spec/initContainers".into(), many(12_000, &sidecar)),
         ("spec/volumes".into(), disk("one")),
         ("spec/volumes".into(), disk("two")),
-        (format!("spec/affinity/podAntiAffinity/{REQUIRED}"), many(15_000, &term)),
-        (format!("spec/affinity/podAntiAffinity/{REQUIRED}"), json!([{"topologyKey": "k", "labelSelector": selector}])),
+        (
+            format!("spec/affinity/podAntiAffinity/{REQUIRED}"),
+            many(15_000, &term),
+        ),
+        (
+            format!("spec/affinity/podAntiAffinity/{REQUIRED}"),
+            json!([{"topologyKey": "k", "labelSelector": selector}]),
+        ),
         (
             "spec/affinity/podAffinity/preferredDuringSchedulingIgnoredDuringExecution".into(),
-            many(12_000, &|index| json!({"weight": 100, "podAffinityTerm": term(index)})),
+            many(
+                12_000,
+                &|index| json!({"weight": 100, "podAffinityTerm": term(index)}),
+            ),
         ),
     ];
     let mut world = World::new([node("only", 64)]);
     for (index, (path, value)) in shapes.into_iter().enumerate() {
-        let long = set(set(pod(&format!("long{index}"), 0), &path, value), "metadata/labels", labels.clone());
+        let long = set(
+            set(pod(&format!("long{index}"), 0), &path, value),
+            "metadata/labels",
+            labels.clone(),
+        );
         assert_eq!(world.node_for(&long), "only", "{path}");
-        assert_eq!(world.node_for(&pod(&format!("ordinary{index}"), 1)), "only", "after {path}");
+        assert_eq!(
+            world.node_for(&pod(&format!("ordinary{index}"), 1)),
+            "only",
+            "after {path}"
+        );
     }
-    let same_port = set(pod("late", 0), "spec/containers", json!([{"name": "c", "ports": [{"hostPort": 60_000}]}]));
+    let same_port = set(
+        pod("late", 0),
+        "spec/containers",
+        json!([{"name": "c", "ports": [{"hostPort": 60_000}]}]),
+    );
     assert!(world.place(&same_port).unwrap_err().contains("free ports"));
 }
 
@@ -112,10 +170,17 @@ fn a_list_keeps_what_has_become_unreadable() {
     assert_eq!(world.node_for(&pod("small", 1)), "odd");
     assert!(world.place(&pod("large", 2)).is_err());
 
-    let namespace = |name| serde_json::from_value::<Namespace>(json!({"metadata": {"name": name}})).unwrap();
+    let namespace =
+        |name| serde_json::from_value::<Namespace>(json!({"metadata": {"name": name}})).unwrap();
     let mut table = Table::default();
     assert!(table.replace(vec![namespace("gone"), namespace("odd")], []));
     assert!(table.replace(Vec::new(), [("", "odd")]));
     assert!(!table.replace(Vec::new(), [("", "odd")]));
-    assert_eq!([table.remove(&namespace("gone")), table.remove(&namespace("odd"))], [false, true]);
+    assert_eq!(
+        [
+            table.remove(&namespace("gone")),
+            table.remove(&namespace("odd"))
+        ],
+        [false, true]
+    );
 }

@@ -1,4 +1,5 @@
-//! The hard constraints, checked the slow and obvious way on the JSON. It shares no code with the scheduler.
+//! The hard constraints, checked the slow and obvious way on the JSON. It shares no code with the
+//! scheduler.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +26,10 @@ fn label<'a>(object: &'a Value, key: &Value) -> &'a Value {
 fn amount(text: &Value) -> i64 {
     let text = text.as_str().unwrap_or("0");
     let scaled = [("m", 1), ("Mi", 1000 << 20), ("Gi", 1000 << 30), ("", 1000)];
-    scaled.iter().find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<i64>().ok()? * scale)).unwrap()
+    scaled
+        .iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<i64>().ok()? * scale))
+        .unwrap()
 }
 
 fn request(pod: &Value, resource: &str) -> i64 {
@@ -33,7 +37,11 @@ fn request(pod: &Value, resource: &str) -> i64 {
     let (mut sidecars, mut peak) = (0, 0);
     for init in list(&pod["spec"]["initContainers"]) {
         peak = peak.max(sidecars + of(init));
-        sidecars += if init["restartPolicy"] == "Always" { of(init) } else { 0 };
+        sidecars += if init["restartPolicy"] == "Always" {
+            of(init)
+        } else {
+            0
+        };
     }
     peak.max(sidecars + of(&pod["spec"]["containers"][0]))
 }
@@ -51,19 +59,30 @@ fn holds(rule: &Value, value: &Value) -> bool {
 fn selects(selector: &Value, object: &Value) -> bool {
     let mut pairs = selector["matchLabels"].as_object().into_iter().flatten();
     pairs.all(|(key, value)| object["metadata"]["labels"][key] == *value)
-        && list(&selector["matchExpressions"]).iter().all(|rule| holds(rule, label(object, &rule["key"])))
+        && list(&selector["matchExpressions"])
+            .iter()
+            .all(|rule| holds(rule, label(object, &rule["key"])))
 }
 
 fn wants(pod: &Value, node: &Value) -> bool {
     let terms = list(&pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
-    let by_name = |term: &Value| list(&term["matchFields"]).iter().all(|rule| holds(rule, &node["metadata"]["name"]));
+    let by_name = |term: &Value| {
+        list(&term["matchFields"])
+            .iter()
+            .all(|rule| holds(rule, &node["metadata"]["name"]))
+    };
     selects(&json!({"matchLabels": pod["spec"]["nodeSelector"]}), node)
-        && (terms.is_empty() || terms.iter().any(|term| selects(term, node) && by_name(term)))
+        && (terms.is_empty()
+            || terms
+                .iter()
+                .any(|term| selects(term, node) && by_name(term)))
 }
 
 fn tolerates(pod: &Value, node: &Value) -> bool {
     !list(&pod["spec"]["tolerations"]).is_empty()
-        || list(&node["spec"]["taints"]).iter().all(|taint| taint["effect"] == "PreferNoSchedule")
+        || list(&node["spec"]["taints"])
+            .iter()
+            .all(|taint| taint["effect"] == "PreferNoSchedule")
 }
 
 pub fn terms<'a>(pod: &'a Value, kind: &str) -> &'a [Value] {
@@ -93,7 +112,12 @@ impl Oracle {
     }
 
     fn has_room(&self, pod: &Value, name: &str) -> bool {
-        let here: Vec<_> = self.pods.iter().filter(|(_, node)| node == name).map(|(pod, _)| pod).collect();
+        let here: Vec<_> = self
+            .pods
+            .iter()
+            .filter(|(_, node)| node == name)
+            .map(|(pod, _)| pod)
+            .collect();
         let has = |resource: &str| amount(&self.nodes[name]["status"]["allocatable"][resource]);
         let port = |pod: &Value| pod["spec"]["containers"][0]["ports"][0].clone();
         let collide = |a: Value, b: Value| {
@@ -112,31 +136,51 @@ impl Oracle {
 
     /// The pods whose nodes exist, each with its node.
     fn housed(&self) -> impl Iterator<Item = (&Value, &Value)> {
-        self.pods.iter().filter_map(|(pod, node)| Some((pod, self.nodes.get(node)?)))
+        self.pods
+            .iter()
+            .filter_map(|(pod, node)| Some((pod, self.nodes.get(node)?)))
     }
 
     fn keeps_company(&self, pod: &Value, node: &Value) -> bool {
         let has_key = |term: &Value, node: &Value| !label(node, &term["topologyKey"]).is_null();
         let near = |term: &Value, there: &Value| {
-            has_key(term, node) && label(node, &term["topologyKey"]) == label(there, &term["topologyKey"])
+            has_key(term, node)
+                && label(node, &term["topologyKey"]) == label(there, &term["topologyKey"])
         };
         let repels = |owner: &Value, other: &Value, there: &Value| {
-            terms(owner, "podAntiAffinity").iter().any(|term| near(term, there) && matches(term, owner, other))
+            terms(owner, "podAntiAffinity")
+                .iter()
+                .any(|term| near(term, there) && matches(term, owner, other))
         };
         let wanted = terms(pod, "podAffinity");
         let is_friend = |other: &Value| wanted.iter().all(|term| matches(term, pod, other));
-        let friends: Vec<_> = self.housed().filter(|(other, _)| is_friend(other)).map(|(_, there)| there).collect();
-        let is_first = is_friend(pod) && !friends.iter().any(|there| wanted.iter().any(|term| has_key(term, there)));
-        !self.housed().any(|(other, there)| repels(pod, other, there) || repels(other, pod, there))
-            && wanted
+        let friends: Vec<_> = self
+            .housed()
+            .filter(|(other, _)| is_friend(other))
+            .map(|(_, there)| there)
+            .collect();
+        let is_first = is_friend(pod)
+            && !friends
                 .iter()
-                .all(|term| has_key(term, node) && (is_first || friends.iter().any(|there| near(term, there))))
+                .any(|there| wanted.iter().any(|term| has_key(term, there)));
+        !self
+            .housed()
+            .any(|(other, there)| repels(pod, other, there) || repels(other, pod, there))
+            && wanted.iter().all(|term| {
+                has_key(term, node) && (is_first || friends.iter().any(|there| near(term, there)))
+            })
     }
 
     fn keeps_spread(&self, pod: &Value, node: &Value) -> bool {
         let all = list(&pod["spec"]["topologySpreadConstraints"]);
-        let hard: Vec<_> = all.iter().filter(|rule| rule["whenUnsatisfiable"] == "DoNotSchedule").collect();
-        let is_labelled = |node: &Value| hard.iter().all(|rule| !label(node, &rule["topologyKey"]).is_null());
+        let hard: Vec<_> = all
+            .iter()
+            .filter(|rule| rule["whenUnsatisfiable"] == "DoNotSchedule")
+            .collect();
+        let is_labelled = |node: &Value| {
+            hard.iter()
+                .all(|rule| !label(node, &rule["topologyKey"]).is_null())
+        };
         let keeps = |rule: &&Value| {
             let mut selector = rule["labelSelector"].clone();
             for key in list(&rule["matchLabelKeys"]) {
@@ -155,8 +199,9 @@ impl Oracle {
                             && selector != json!({})
                             && selects(&selector, other)
                     });
-                    *counts.entry(label(there, &rule["topologyKey"]).to_string()).or_default() +=
-                        counted.count() as i64;
+                    *counts
+                        .entry(label(there, &rule["topologyKey"]).to_string())
+                        .or_default() += counted.count() as i64;
                 }
             }
             let enough = counts.len() as u64 >= rule["minDomains"].as_u64().unwrap_or(1);

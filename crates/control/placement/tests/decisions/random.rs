@@ -1,4 +1,5 @@
-//! Random nodes and pods that the API server accepts. They draw on few values, so that their rules meet often.
+//! Random nodes and pods that the API server accepts. They draw on few values, so that their rules
+//! meet often.
 
 use serde_json::{Value, json};
 
@@ -14,11 +15,17 @@ pub struct Random {
 
 impl Random {
     pub fn new(seed: u64, namespaces: [&str; 2]) -> Self {
-        Self { state: seed, namespaces: namespaces.map(Into::into) }
+        Self {
+            state: seed,
+            namespaces: namespaces.map(Into::into),
+        }
     }
 
     pub fn below(&mut self, bound: usize) -> usize {
-        self.state = self.state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.state = self
+            .state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.state >> 33) as usize % bound
     }
 
@@ -32,7 +39,11 @@ impl Random {
 
     /// Mostly none, and otherwise one or two.
     fn some(&mut self, rarity: usize, make: fn(&mut Self) -> Value) -> Vec<Value> {
-        let count = if self.one_in(rarity) { self.pick(&[1, 1, 2]) } else { 0 };
+        let count = if self.one_in(rarity) {
+            self.pick(&[1, 1, 2])
+        } else {
+            0
+        };
         (0..count).map(|_| make(self)).collect()
     }
 
@@ -44,7 +55,10 @@ impl Random {
             }
         }
         let effect = self.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule"]);
-        let taints = Vec::from_iter(self.one_in(4).then(|| json!({"key": "special", "effect": effect})));
+        let taints = Vec::from_iter(
+            self.one_in(4)
+                .then(|| json!({"key": "special", "effect": effect})),
+        );
         let size = json!({
             "cpu": self.pick(&["1", "2", "4"]), "memory": self.pick(&["2Gi", "8Gi"]), "pods": self.pick(&["3", "8", "110"]),
             "example.com/gpu": self.pick(&["0", "2"]), "hugepages-2Mi": self.pick(&["0", "1Gi"]),
@@ -69,7 +83,8 @@ impl Random {
             self.some(5, |random| json!({"weight": 1 + random.below(100), "preference": random.node_term()}))});
         let terms = self.some(5, Self::node_term);
         if !terms.is_empty() {
-            node_affinity["requiredDuringSchedulingIgnoredDuringExecution"] = json!({"nodeSelectorTerms": terms});
+            node_affinity["requiredDuringSchedulingIgnoredDuringExecution"] =
+                json!({"nodeSelectorTerms": terms});
         }
         let [near, far] = [6, 4].map(|rarity| {
             json!({
@@ -96,10 +111,10 @@ impl Random {
     fn container(&mut self) -> Value {
         let mut requests = json!({});
         if !self.one_in(4) {
-            requests =
-                json!({"cpu": self.pick(&["100m", "500m", "1500m"]), "memory": self.pick(&["128Mi", "1Gi", "3Gi"])});
+            requests = json!({"cpu": self.pick(&["100m", "500m", "1500m"]), "memory": self.pick(&["128Mi", "1Gi", "3Gi"])});
             if self.one_in(5) {
-                let (name, amount) = self.pick(&[("example.com/gpu", "1"), ("hugepages-2Mi", "512Mi")]);
+                let (name, amount) =
+                    self.pick(&[("example.com/gpu", "1"), ("hugepages-2Mi", "512Mi")]);
                 requests[name] = json!(amount);
             }
         }
@@ -120,21 +135,26 @@ impl Random {
             ("cores", "Gt", &["4"]),
             ("metadata.name", "In", &["n1"]),
         ]);
-        let list = if key == "metadata.name" { "matchFields" } else { "matchExpressions" };
+        let list = if key == "metadata.name" {
+            "matchFields"
+        } else {
+            "matchExpressions"
+        };
         json!({list: [{"key": key, "operator": operator, "values": values}]})
     }
 
     fn selector(&mut self) -> Value {
         match (self.below(10), self.pick(&APPS)) {
             (0, _) => json!({}),
-            (1, app) => json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": [app]}]}),
+            (1, app) => {
+                json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": [app]}]})
+            }
             (_, app) => json!({"matchLabels": {"app": app}}),
         }
     }
 
     fn pod_term(&mut self) -> Value {
-        let mut term =
-            json!({"labelSelector": self.selector(), "topologyKey": self.pick(&[HOST, HOST, KEYS[1], KEYS[2]])});
+        let mut term = json!({"labelSelector": self.selector(), "topologyKey": self.pick(&[HOST, HOST, KEYS[1], KEYS[2]])});
         match self.below(8) {
             0 => term["namespaces"] = json!([self.namespaces[1]]),
             1 => term["namespaceSelector"] = json!({}),

@@ -6,9 +6,18 @@ use serde_json::{Value, json};
 use crate::world::{World, node, pod, set};
 
 fn world() -> World {
-    let zoned = |name| set(node(name, 4), "metadata/labels", json!({"topology.kubernetes.io/zone": name}));
+    let zoned = |name| {
+        set(
+            node(name, 4),
+            "metadata/labels",
+            json!({"topology.kubernetes.io/zone": name}),
+        )
+    };
     let mut world = World::new(["a", "b"].map(zoned));
-    for (name, provisioner) in [("local", "kubernetes.io/no-provisioner"), ("cloud", "disks")] {
+    for (name, provisioner) in [
+        ("local", "kubernetes.io/no-provisioner"),
+        ("cloud", "disks"),
+    ] {
         let mode = "WaitForFirstConsumer";
         world.add::<Class>(json!({"metadata": {"name": name}, "provisioner": provisioner, "volumeBindingMode": mode}));
     }
@@ -16,7 +25,9 @@ fn world() -> World {
 }
 
 fn user(name: &str, claims: &[&str]) -> Value {
-    let volumes = claims.iter().map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}}));
+    let volumes = claims
+        .iter()
+        .map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}}));
     set(pod(name, 0), "spec/volumes", volumes.collect())
 }
 
@@ -27,11 +38,16 @@ fn claim(name: &str, class: &str, size: &str) -> Value {
 
 fn bound(name: &str) -> Value {
     let annotations = json!({"pv.kubernetes.io/bind-completed": "yes"});
-    set(set(claim(name, "", "1Gi"), "spec/volumeName", json!(name)), "metadata/annotations", annotations)
+    set(
+        set(claim(name, "", "1Gi"), "spec/volumeName", json!(name)),
+        "metadata/annotations",
+        annotations,
+    )
 }
 
 fn volume(name: &str, node: &str, size: &str) -> Value {
-    let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
+    let terms =
+        json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
     let spec = json!({
         "storageClassName": "local", "capacity": {"storage": size}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
         "csi": {"driver": "disks", "volumeHandle": name},
@@ -48,16 +64,39 @@ fn refuses(world: &mut World, pod: &Value, words: &str) {
 #[test]
 fn a_claim_that_is_of_no_use_anywhere_is_named() {
     let mut world = world();
-    refuses(&mut world, &user("p", &["data"]), "0/2 nodes are available: persistentvolumeclaim \"data\" not found.");
+    refuses(
+        &mut world,
+        &user("p", &["data"]),
+        "0/2 nodes are available: persistentvolumeclaim \"data\" not found.",
+    );
     world.add::<Claim>(claim("data", "", "1Gi"));
-    refuses(&mut world, &user("p", &["data"]), "pod has unbound immediate PersistentVolumeClaims");
-    let own = set(pod("p", 0), "spec/volumes", json!([{"name": "scratch", "ephemeral": {}}]));
-    refuses(&mut world, &own, "to create the persistentvolumeclaim \"p-scratch\"");
+    refuses(
+        &mut world,
+        &user("p", &["data"]),
+        "pod has unbound immediate PersistentVolumeClaims",
+    );
+    let own = set(
+        pod("p", 0),
+        "spec/volumes",
+        json!([{"name": "scratch", "ephemeral": {}}]),
+    );
+    refuses(
+        &mut world,
+        &own,
+        "to create the persistentvolumeclaim \"p-scratch\"",
+    );
     world.add::<Claim>(claim("p-scratch", "cloud", "1Gi"));
     refuses(&mut world, &own, "pod is not owner");
     let owners = json!([{"uid": "p", "controller": true}]);
-    world.add::<Claim>(set(claim("p-scratch", "cloud", "1Gi"), "metadata/ownerReferences", owners));
-    assert_eq!(world.place(&own).unwrap().reservations[0].claim, "p-scratch");
+    world.add::<Claim>(set(
+        claim("p-scratch", "cloud", "1Gi"),
+        "metadata/ownerReferences",
+        owners,
+    ));
+    assert_eq!(
+        world.place(&own).unwrap().reservations[0].claim,
+        "p-scratch"
+    );
 }
 
 #[test]
@@ -68,39 +107,66 @@ fn a_bound_claim_ties_the_pod_by_affinity_and_by_zone() {
     assert_eq!(world.node_for(&user("p", &["data"])), "b");
     let labels = json!({"failure-domain.beta.kubernetes.io/zone": "a__c"});
     world.add::<Volume>(set(volume("data", "b", "1Gi"), "metadata/labels", labels));
-    let both = "1 node(s) didn't match PersistentVolume's node affinity, 1 node(s) had no available volume zone";
+    let both = "1 node(s) didn't match PersistentVolume's node affinity, 1 node(s) had no \
+                available volume zone";
     refuses(&mut world, &user("q", &["data"]), both);
 }
 
 #[test]
 fn waiting_claims_get_the_smallest_volumes_of_one_node_and_each_only_once() {
     let mut world = world();
-    for (name, node, size) in [("a2", "a", "2Gi"), ("b9", "b", "9Gi"), ("b5", "b", "5Gi"), ("b1", "b", "1Gi")] {
+    for (name, node, size) in [
+        ("a2", "a", "2Gi"),
+        ("b9", "b", "9Gi"),
+        ("b5", "b", "5Gi"),
+        ("b1", "b", "1Gi"),
+    ] {
         world.add::<Volume>(volume(name, node, size));
     }
-    for (name, size) in [("small", "1Gi"), ("large", "4Gi"), ("next", "4Gi"), ("last", "4Gi")] {
+    for (name, size) in [
+        ("small", "1Gi"),
+        ("large", "4Gi"),
+        ("next", "4Gi"),
+        ("last", "4Gi"),
+    ] {
         world.add::<Claim>(claim(name, "local", size));
     }
     let mut volumes = |claims| {
-        let reservations = world.place(&user(&format!("{claims:?}"), claims)).unwrap().reservations;
-        reservations.into_iter().map(|reservation| reservation.volume.unwrap()).collect::<Vec<_>>()
+        let reservations = world
+            .place(&user(&format!("{claims:?}"), claims))
+            .unwrap()
+            .reservations;
+        reservations
+            .into_iter()
+            .map(|reservation| reservation.volume.unwrap())
+            .collect::<Vec<_>>()
     };
     assert_eq!(volumes(&["large", "small"][..]), ["b1", "b5"]);
     assert_eq!(volumes(&["next"]), ["b9"]);
-    refuses(&mut world, &user("p", &["last"]), "2 node(s) didn't find available persistent volumes to bind");
+    refuses(
+        &mut world,
+        &user("p", &["last"]),
+        "2 node(s) didn't find available persistent volumes to bind",
+    );
 }
 
 #[test]
 fn provisioning_needs_capacity_and_holds_later_users_to_its_node() {
     let mut world = world();
     world.add::<Claim>(claim("data", "cloud", "5Gi"));
-    world.add::<CsiDriver>(json!({"metadata": {"name": "disks"}, "spec": {"storageCapacity": true}}));
+    world.add::<CsiDriver>(
+        json!({"metadata": {"name": "disks"}, "spec": {"storageCapacity": true}}),
+    );
     let pool = |zone: &str, size: &str| {
         let topology = json!({"matchLabels": {"topology.kubernetes.io/zone": zone}});
         json!({"metadata": {"name": zone}, "storageClassName": "cloud", "nodeTopology": topology, "capacity": size})
     };
     world.add::<Capacity>(pool("a", "1Gi"));
-    refuses(&mut world, &user("p", &["data"]), "2 node(s) did not have enough free storage");
+    refuses(
+        &mut world,
+        &user("p", &["data"]),
+        "2 node(s) did not have enough free storage",
+    );
     world.add::<Capacity>(pool("b", "9Gi"));
     assert_eq!(world.node_for(&user("p", &["data"])), "b");
     world.add::<Capacity>(pool("a", "9Gi"));
@@ -116,11 +182,35 @@ fn attachments_are_limited_and_some_claims_and_disks_are_not_shared() {
         world.add::<Claim>(bound(name));
         world.add::<Volume>(volume(name, "a", "1Gi"));
     }
-    assert_eq!([world.node_for(&user("p", &["one"])), world.node_for(&user("q", &["one"]))], ["a", "a"]);
-    refuses(&mut world, &user("r", &["two"]), "1 node(s) exceed max volume count");
-    world.add::<Claim>(set(bound("one"), "spec/accessModes", json!(["ReadWriteOncePod"])));
-    refuses(&mut world, &user("r", &["one"]), "already in-use by another pod");
-    let direct = |name| set(pod(name, 0), "spec/volumes", json!([{"name": "disk", "iscsi": {"iqn": "x"}}]));
+    assert_eq!(
+        [
+            world.node_for(&user("p", &["one"])),
+            world.node_for(&user("q", &["one"]))
+        ],
+        ["a", "a"]
+    );
+    refuses(
+        &mut world,
+        &user("r", &["two"]),
+        "1 node(s) exceed max volume count",
+    );
+    world.add::<Claim>(set(
+        bound("one"),
+        "spec/accessModes",
+        json!(["ReadWriteOncePod"]),
+    ));
+    refuses(
+        &mut world,
+        &user("r", &["one"]),
+        "already in-use by another pod",
+    );
+    let direct = |name| {
+        set(
+            pod(name, 0),
+            "spec/volumes",
+            json!([{"name": "disk", "iscsi": {"iqn": "x"}}]),
+        )
+    };
     assert_ne!(world.node_for(&direct("s")), world.node_for(&direct("t")));
     refuses(&mut world, &direct("u"), "2 node(s) had no available disk");
 }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use plimsoll_model::Shared;
 use plimsoll_placement::catalog::Object;
-use plimsoll_placement::{Choice, Cluster, Diagnosis, Placer, Pod, Profile, Question, Reader, Standing};
+use plimsoll_placement::{
+    Choice, Cluster, Diagnosis, Placer, Pod, Profile, Question, Reader, Standing,
+};
 use serde_json::{Value, from_value, json};
 
 pub struct World {
@@ -15,19 +17,26 @@ pub struct World {
 }
 
 pub fn node(name: &str, cpu: u32) -> Value {
-    let allocatable = json!({"cpu": cpu.to_string(), "memory": format!("{}Gi", 4 * cpu), "pods": "250"});
+    let allocatable =
+        json!({"cpu": cpu.to_string(), "memory": format!("{}Gi", 4 * cpu), "pods": "250"});
     json!({"metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}}, "status": {"allocatable": allocatable}})
 }
 
 pub fn pod(name: &str, cpu: u32) -> Value {
-    let requests = if cpu == 0 { json!({}) } else { json!({"cpu": cpu.to_string()}) };
+    let requests = if cpu == 0 {
+        json!({})
+    } else {
+        json!({"cpu": cpu.to_string()})
+    };
     let main = json!({"name": "main", "image": "web", "resources": {"requests": requests}});
     json!({"metadata": {"namespace": "a", "name": name, "uid": name}, "spec": {"containers": [main]}})
 }
 
 /// Sets the value at a path such as `spec/priority`.
 pub fn set(mut object: Value, path: &str, value: Value) -> Value {
-    *path.split('/').fold(&mut object, |parent, key| &mut parent[key]) = value;
+    *path
+        .split('/')
+        .fold(&mut object, |parent, key| &mut parent[key]) = value;
     object
 }
 
@@ -38,21 +47,38 @@ impl World {
 
     pub fn with(profile: Profile, nodes: impl IntoIterator<Item = Value>) -> Self {
         let mut cluster = Cluster::default();
-        cluster.replace_nodes(nodes.into_iter().map(|node| from_value(node).unwrap()).collect(), []);
-        Self { cluster, placer: Placer::default(), reader: Reader::default(), profile: Shared::new(profile) }
+        cluster.replace_nodes(
+            nodes
+                .into_iter()
+                .map(|node| from_value(node).unwrap())
+                .collect(),
+            [],
+        );
+        Self {
+            cluster,
+            placer: Placer::default(),
+            reader: Reader::default(),
+            profile: Shared::new(profile),
+        }
     }
 
     pub fn add<T: Object>(&mut self, object: Value) {
-        self.cluster.edit::<T>(|table| table.put(from_value(object).unwrap()));
+        self.cluster
+            .edit::<T>(|table| table.put(from_value(object).unwrap()));
     }
 
     pub fn put(&mut self, pod: &Value, node: &str) {
-        self.cluster.put_pod(self.reader.pod(pod.to_string().as_bytes()).unwrap().pod, node);
+        self.cluster.put_pod(
+            self.reader.pod(pod.to_string().as_bytes()).unwrap().pod,
+            node,
+        );
     }
 
     pub fn ask(&mut self, pod: &Value) -> (Rc<Pod>, Rc<Question>) {
         let sighting = self.reader.pod(pod.to_string().as_bytes()).unwrap();
-        let Standing::Unbound(unbound) = sighting.standing else { panic!("{pod} has a node") };
+        let Standing::Unbound(unbound) = sighting.standing else {
+            panic!("{pod} has a node")
+        };
         let question = Question::new(&self.cluster, &sighting.pod, &unbound.wishes, &self.profile);
         (sighting.pod, Rc::new(question))
     }
@@ -63,7 +89,10 @@ impl World {
         let choice = self.placer.choose(&self.cluster, &question);
         let choice = choice.ok_or_else(|| Diagnosis::new(&self.cluster, &question).to_string())?;
         self.cluster.put_pod(pod, &choice.node);
-        choice.reservations.iter().for_each(|reservation| self.cluster.assume(reservation, Some(&choice.node)));
+        choice
+            .reservations
+            .iter()
+            .for_each(|reservation| self.cluster.assume(reservation, Some(&choice.node)));
         Ok(choice)
     }
 

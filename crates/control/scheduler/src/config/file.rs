@@ -81,30 +81,92 @@ optional! {
 }
 
 impl PluginArgs {
-    /// The fields that are set, each with the plugin that has it, and whether it has an effect here.
+    /// The fields that are set, each with the plugin that has it, and whether it has an effect
+    /// here.
     pub fn given(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> {
         let all = [
-            (self.scoring_strategy.is_some(), "scoringStrategy", "NodeResourcesFit", true),
-            (self.ignored_resources.is_some(), "ignoredResources", "NodeResourcesFit", true),
-            (self.ignored_resource_groups.is_some(), "ignoredResourceGroups", "NodeResourcesFit", true),
-            (self.resources.is_some(), "resources", "NodeResourcesBalancedAllocation", true),
-            (self.added_affinity.is_some(), "addedAffinity", "NodeAffinity", true),
-            (self.defaulting_type.is_some(), "defaultingType", "PodTopologySpread", true),
-            (self.default_constraints.is_some(), "defaultConstraints", "PodTopologySpread", true),
-            (self.hard_pod_affinity_weight.is_some(), "hardPodAffinityWeight", "InterPodAffinity", true),
+            (
+                self.scoring_strategy.is_some(),
+                "scoringStrategy",
+                "NodeResourcesFit",
+                true,
+            ),
+            (
+                self.ignored_resources.is_some(),
+                "ignoredResources",
+                "NodeResourcesFit",
+                true,
+            ),
+            (
+                self.ignored_resource_groups.is_some(),
+                "ignoredResourceGroups",
+                "NodeResourcesFit",
+                true,
+            ),
+            (
+                self.resources.is_some(),
+                "resources",
+                "NodeResourcesBalancedAllocation",
+                true,
+            ),
+            (
+                self.added_affinity.is_some(),
+                "addedAffinity",
+                "NodeAffinity",
+                true,
+            ),
+            (
+                self.defaulting_type.is_some(),
+                "defaultingType",
+                "PodTopologySpread",
+                true,
+            ),
+            (
+                self.default_constraints.is_some(),
+                "defaultConstraints",
+                "PodTopologySpread",
+                true,
+            ),
+            (
+                self.hard_pod_affinity_weight.is_some(),
+                "hardPodAffinityWeight",
+                "InterPodAffinity",
+                true,
+            ),
             (
                 self.ignore_preferred_terms_of_existing_pods.is_some(),
                 "ignorePreferredTermsOfExistingPods",
                 "InterPodAffinity",
                 true,
             ),
-            (self.bind_timeout_seconds.is_some(), "bindTimeoutSeconds", "VolumeBinding", true),
+            (
+                self.bind_timeout_seconds.is_some(),
+                "bindTimeoutSeconds",
+                "VolumeBinding",
+                true,
+            ),
             (self.shape.is_some(), "shape", "VolumeBinding", false),
-            (self.min_candidate_nodes_percentage.is_some(), "minCandidateNodesPercentage", "DefaultPreemption", false),
-            (self.min_candidate_nodes_absolute.is_some(), "minCandidateNodesAbsolute", "DefaultPreemption", false),
-            (self.filter_timeout.is_some(), "filterTimeout", "DynamicResources", false),
+            (
+                self.min_candidate_nodes_percentage.is_some(),
+                "minCandidateNodesPercentage",
+                "DefaultPreemption",
+                false,
+            ),
+            (
+                self.min_candidate_nodes_absolute.is_some(),
+                "minCandidateNodesAbsolute",
+                "DefaultPreemption",
+                false,
+            ),
+            (
+                self.filter_timeout.is_some(),
+                "filterTimeout",
+                "DynamicResources",
+                false,
+            ),
         ];
-        all.into_iter().filter_map(|(is_set, field, plugin, acts)| is_set.then_some((field, plugin, acts)))
+        all.into_iter()
+            .filter_map(|(is_set, field, plugin, acts)| is_set.then_some((field, plugin, acts)))
     }
 }
 

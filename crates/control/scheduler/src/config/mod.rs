@@ -49,21 +49,30 @@ struct Review {
 
 impl Review {
     fn place(&self, field: &str) -> Place {
-        self.source.as_ref().map_or(Place::Flag("config"), |source| source.place(field))
+        self.source
+            .as_ref()
+            .map_or(Place::Flag("config"), |source| source.place(field))
     }
 
     fn require(&self, holds: bool, field: &str, otherwise: impl Display) -> Result<(), Error> {
-        if holds { Ok(()) } else { Err(self.place(field).error(otherwise)) }
+        if holds {
+            Ok(())
+        } else {
+            Err(self.place(field).error(otherwise))
+        }
     }
 
     fn inert(&mut self, is_set: bool, field: &str) {
-        self.warnings.extend(is_set.then(|| format!("{}: has no effect here", self.place(field))));
+        self.warnings
+            .extend(is_set.then(|| format!("{}: has no effect here", self.place(field))));
     }
 
     /// As upstream, the file wins over these flags.
     fn prefer<T>(&mut self, from_file: Option<T>, flag: &str, from_flag: Option<T>) -> Option<T> {
         if from_file.is_some() && from_flag.is_some() {
-            self.warnings.push(format!("--{flag}: has no effect, since --config sets it too"));
+            self.warnings.push(format!(
+                "--{flag}: has no effect, since --config sets it too"
+            ));
         }
         from_file.or(from_flag)
     }
@@ -74,7 +83,13 @@ pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
         return Err(Place::Flag("write-config-to").error("is not supported"));
     }
     let warnings = args.inert.warnings().collect();
-    let (mut file, mut review) = (File::default(), Review { source: None, warnings });
+    let (mut file, mut review) = (
+        File::default(),
+        Review {
+            source: None,
+            warnings,
+        },
+    );
     if let Some(path) = &args.config {
         let document = read_document::<File>(path)?;
         (file, review.source) = (document.value, Some(document.source));
@@ -83,8 +98,16 @@ pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
             "apiVersion",
             format!("must be {API_VERSION}"),
         )?;
-        review.require(file.kind.as_deref() == Some(KIND), "kind", format!("must be {KIND}"))?;
-        review.require(items(&file.extenders).is_empty(), "extenders", "extenders are not supported")?;
+        review.require(
+            file.kind.as_deref() == Some(KIND),
+            "kind",
+            format!("must be {KIND}"),
+        )?;
+        review.require(
+            items(&file.extenders).is_empty(),
+            "extenders",
+            "extenders are not supported",
+        )?;
         profile::refuse_strangers(&file, &review)?;
         if let Some(place) = document.unknown_fields.into_iter().next() {
             return Err(place.error("no such field"));
@@ -93,41 +116,93 @@ pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
     let connection = file.client_connection.take().unwrap_or_default();
     for (is_set, field) in [
         (file.parallelism.is_some(), "parallelism"),
-        (file.percentage_of_nodes_to_score.is_some_and(|share| share % 100 != 0), "percentageOfNodesToScore"),
+        (
+            file.percentage_of_nodes_to_score
+                .is_some_and(|share| share % 100 != 0),
+            "percentageOfNodesToScore",
+        ),
         (file.enable_profiling == Some(true), "enableProfiling"),
-        (file.enable_contention_profiling == Some(true), "enableContentionProfiling"),
-        (file.delay_cache_until_active == Some(false), "delayCacheUntilActive"),
-        (connection.content_type.is_some(), "clientConnection.contentType"),
-        (connection.accept_content_types.is_some(), "clientConnection.acceptContentTypes"),
+        (
+            file.enable_contention_profiling == Some(true),
+            "enableContentionProfiling",
+        ),
+        (
+            file.delay_cache_until_active == Some(false),
+            "delayCacheUntilActive",
+        ),
+        (
+            connection.content_type.is_some(),
+            "clientConnection.contentType",
+        ),
+        (
+            connection.accept_content_types.is_some(),
+            "clientConnection.acceptContentTypes",
+        ),
     ] {
         review.inert(is_set, field);
     }
-    let (first, longest) = (file.pod_initial_backoff_seconds.unwrap_or(1), file.pod_max_backoff_seconds.unwrap_or(10));
+    let (first, longest) = (
+        file.pod_initial_backoff_seconds.unwrap_or(1),
+        file.pod_max_backoff_seconds.unwrap_or(10),
+    );
     review.require(first > 0, "podInitialBackoffSeconds", "must be at least 1")?;
-    review.require(longest >= first, "podMaxBackoffSeconds", "must be at least podInitialBackoffSeconds")?;
-    let resync = args.pod_max_in_unschedulable_pods_duration.unwrap_or(Duration::from_secs(300));
-    let [first_pause, longest_pause] = [first, longest].map(|seconds| Duration::from_secs(seconds.into()));
-    let kubeconfig = connection.kubeconfig.filter(|path| !path.is_empty()).map(PathBuf::from);
+    review.require(
+        longest >= first,
+        "podMaxBackoffSeconds",
+        "must be at least podInitialBackoffSeconds",
+    )?;
+    let resync = args
+        .pod_max_in_unschedulable_pods_duration
+        .unwrap_or(Duration::from_secs(300));
+    let [first_pause, longest_pause] =
+        [first, longest].map(|seconds| Duration::from_secs(seconds.into()));
+    let kubeconfig = connection
+        .kubeconfig
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from);
     let qps = review.prefer(connection.qps, "kube-api-qps", args.kube_api_qps);
     let burst = review.prefer(connection.burst, "kube-api-burst", args.kube_api_burst);
     Ok(Settings {
         kubeconfig: review.prefer(kubeconfig, "kubeconfig", args.kubeconfig.clone()),
         // Zero asks for the default, and less than zero for no limit.
-        qps: qps.filter(|qps| *qps != 0.0).map_or(50.0, |qps| if qps > 0.0 { qps.max(0.001) } else { 0.0 }),
+        qps: qps
+            .filter(|qps| *qps != 0.0)
+            .map_or(50.0, |qps| if qps > 0.0 { qps.max(0.001) } else { 0.0 }),
         burst: burst.filter(|burst| *burst > 0).unwrap_or(100),
-        election: election(file.leader_election.take().unwrap_or_default(), &args.election, &review)?,
+        election: election(
+            file.leader_election.take().unwrap_or_default(),
+            &args.election,
+            &review,
+        )?,
         profiles: profile::all(file.profiles.unwrap_or_default(), &mut review)?,
-        pacing: Pacing { first_pause, longest_pause, resync: resync.max(first_pause) },
+        pacing: Pacing {
+            first_pause,
+            longest_pause,
+            resync: resync.max(first_pause),
+        },
         warnings: review.warnings,
     })
 }
 
-fn election(file: LeaderElection, flags: &ElectionFlags, review: &Review) -> Result<Option<Election>, Error> {
+fn election(
+    file: LeaderElection,
+    flags: &ElectionFlags,
+    review: &Review,
+) -> Result<Option<Election>, Error> {
     let lock = file.resource_lock.unwrap_or_default();
-    review.require(["", "leases"].contains(&&*lock), "leaderElection.resourceLock", "must be leases")?;
-    let name = |given: Option<String>, default| given.filter(|name| !name.is_empty()).unwrap_or(default);
-    let span =
-        |given: Option<Span>, default| given.map(|span| span.0).filter(|span| !span.is_zero()).unwrap_or(default);
+    review.require(
+        ["", "leases"].contains(&&*lock),
+        "leaderElection.resourceLock",
+        "must be leases",
+    )?;
+    let name =
+        |given: Option<String>, default| given.filter(|name| !name.is_empty()).unwrap_or(default);
+    let span = |given: Option<Span>, default| {
+        given
+            .map(|span| span.0)
+            .filter(|span| !span.is_zero())
+            .unwrap_or(default)
+    };
     let default = Election::named("kube-scheduler");
     let written = Election {
         namespace: name(file.resource_namespace, default.namespace),
@@ -136,10 +211,17 @@ fn election(file: LeaderElection, flags: &ElectionFlags, review: &Review) -> Res
         renew_deadline: span(file.renew_deadline, default.renew_deadline),
         retry_period: span(file.retry_period, default.retry_period),
     };
-    let in_file = [file.lease_duration, file.renew_deadline, file.retry_period].iter().any(Option::is_some);
-    let place =
-        if in_file { review.place("leaderElection.renewDeadline") } else { Place::Flag("leader-elect-renew-deadline") };
-    flags.over(file.leader_elect != Some(false), written).map_err(|cause| place.error(cause))
+    let in_file = [file.lease_duration, file.renew_deadline, file.retry_period]
+        .iter()
+        .any(Option::is_some);
+    let place = if in_file {
+        review.place("leaderElection.renewDeadline")
+    } else {
+        Place::Flag("leader-elect-renew-deadline")
+    };
+    flags
+        .over(file.leader_elect != Some(false), written)
+        .map_err(|cause| place.error(cause))
 }
 
 #[cfg(test)]

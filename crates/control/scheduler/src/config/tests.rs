@@ -13,29 +13,57 @@ struct Line {
 
 fn load_with(flags: &str, body: &str) -> Result<Settings, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("apiVersion: {API_VERSION}\nkind: {KIND}\n{body}")).unwrap();
+    std::fs::write(
+        &file,
+        format!("apiVersion: {API_VERSION}\nkind: {KIND}\n{body}"),
+    )
+    .unwrap();
     let path = file.path().display().to_string();
-    let line = Line::try_parse_from(["scheduler", "--config", &path].into_iter().chain(flags.split_whitespace()));
+    let line = Line::try_parse_from(
+        ["scheduler", "--config", &path]
+            .into_iter()
+            .chain(flags.split_whitespace()),
+    );
     load(&line.unwrap().args).map_err(|error| error.to_string().replace(&path, "FILE"))
 }
 
 #[test]
 fn kubeadms_flags_are_taken_without_a_word() {
-    let flags = "--authentication-kubeconfig=/s.conf --authorization-kubeconfig=/s.conf --bind-address=127.0.0.1 \
-                 --kubeconfig=/s.conf --leader-elect=true";
+    let flags = "--authentication-kubeconfig=/s.conf --authorization-kubeconfig=/s.conf \
+                 --bind-address=127.0.0.1 --kubeconfig=/s.conf --leader-elect=true";
     let settings = load_with(flags, "").unwrap();
-    assert_eq!((settings.kubeconfig, settings.qps, settings.warnings), (Some("/s.conf".into()), 50.0, vec![]));
+    assert_eq!(
+        (settings.kubeconfig, settings.qps, settings.warnings),
+        (Some("/s.conf".into()), 50.0, vec![])
+    );
     assert_eq!(settings.election.unwrap().name, "kube-scheduler");
     assert_eq!(*settings.profiles[0].profile, Profile::default());
 }
 
 #[test]
 fn election_flags_override_the_file_and_connection_flags_do_not() {
-    let body = "clientConnection: {qps: 7}\nleaderElection: {resourceName: a, leaseDuration: 137s}\nparallelism: 4";
-    let settings = load_with("--kube-api-qps 9 --leader-elect-resource-name b --profiling", body).unwrap();
+    let body = "clientConnection: {qps: 7}\nleaderElection: {resourceName: a, leaseDuration: \
+                137s}\nparallelism: 4";
+    let settings = load_with(
+        "--kube-api-qps 9 --leader-elect-resource-name b --profiling",
+        body,
+    )
+    .unwrap();
     let election = settings.election.unwrap();
-    assert_eq!((settings.qps, &*election.name, election.lease_duration.as_secs()), (7.0, "b", 137));
-    for (warning, about) in settings.warnings.iter().zip(["--profiling", ":5: parallelism", "--kube-api-qps"]) {
+    assert_eq!(
+        (
+            settings.qps,
+            &*election.name,
+            election.lease_duration.as_secs()
+        ),
+        (7.0, "b", 137)
+    );
+    for (warning, about) in
+        settings
+            .warnings
+            .iter()
+            .zip(["--profiling", ":5: parallelism", "--kube-api-qps"])
+    {
         assert!(warning.contains(about), "{warning}");
     }
     assert_eq!(settings.warnings.len(), 3);
@@ -53,11 +81,16 @@ profiles:
   pluginConfig:
   - name: NodeResourcesFit
     args: {scoringStrategy: {type: MostAllocated, resources: [{name: example.com/gpu, weight: 3}]}}";
-    let [plain, packer] = &load_with("", body).unwrap().profiles[..] else { panic!("there should be two") };
+    let [plain, packer] = &load_with("", body).unwrap().profiles[..] else {
+        panic!("there should be two")
+    };
     assert_eq!(*plain.profile, Profile::default());
     let expected = Profile {
         name: "packer".into(),
-        weights: plimsoll_placement::Weights { fit: 5.0, ..Default::default() },
+        weights: plimsoll_placement::Weights {
+            fit: 5.0,
+            ..Default::default()
+        },
         strategy: Strategy::MostAllocated,
         scored: vec![("example.com/gpu".into(), 3)],
         preempts: false,
@@ -68,23 +101,45 @@ profiles:
 
 #[test]
 fn what_is_lacking_or_wrong_is_refused_by_name() {
-    let args = |plugin, args| format!("profiles:\n- pluginConfig:\n  - name: {plugin}\n    args: {args}");
+    let args =
+        |plugin, args| format!("profiles:\n- pluginConfig:\n  - name: {plugin}\n    args: {args}");
     for (body, error) in [
-        ("extenders: [{urlPrefix: x}]".into(), "FILE:3: extenders: extenders are not supported"),
+        (
+            "extenders: [{urlPrefix: x}]".into(),
+            "FILE:3: extenders: extenders are not supported",
+        ),
         ("\nprofile: []".into(), "FILE:4: profile: no such field"),
-        ("leaderElection: {renewDeadline: 20s}".into(), "FILE:3: leaderElection.renewDeadline: 20s must lie between"),
+        (
+            "leaderElection: {renewDeadline: 20s}".into(),
+            "FILE:3: leaderElection.renewDeadline: 20s must lie between",
+        ),
         (
             "leaderElection: {retryPeriod: soon}".into(),
             "FILE:3: leaderElection.retryPeriod: \"soon\" is not a duration",
         ),
-        ("profiles: [{schedulerName: a}, {schedulerName: a}]".into(), "profiles[1].schedulerName: is taken"),
-        ("profiles: [{plugins: {filter: {disabled: [{name: NodePorts}]}}}]".into(), "turning off NodePorts at filter"),
+        (
+            "profiles: [{schedulerName: a}, {schedulerName: a}]".into(),
+            "profiles[1].schedulerName: is taken",
+        ),
+        (
+            "profiles: [{plugins: {filter: {disabled: [{name: NodePorts}]}}}]".into(),
+            "turning off NodePorts at filter",
+        ),
         (
             args("Coscheduling", "{wait: 1}"),
             "FILE:5: profiles[0].pluginConfig[0].name: the plugin \"Coscheduling\" is not",
         ),
-        (args("NodeResourcesFit", "{scoringStrategy: {type: RequestedToCapacityRatio}}"), "Ratio\" is not supported"),
-        (args("NodeAffinity", "{hardPodAffinityWeight: 1}"), "FILE:6: profiles[0].pluginConfig[0].args.hardPodAff"),
+        (
+            args(
+                "NodeResourcesFit",
+                "{scoringStrategy: {type: RequestedToCapacityRatio}}",
+            ),
+            "Ratio\" is not supported",
+        ),
+        (
+            args("NodeAffinity", "{hardPodAffinityWeight: 1}"),
+            "FILE:6: profiles[0].pluginConfig[0].args.hardPodAff",
+        ),
     ] {
         let said = load_with("", &body).unwrap_err();
         assert!(said.contains(error), "{said}");

@@ -1,4 +1,5 @@
-//! From a decision to a bound pod. Its room is held from the start, and given up only when the binding surely failed.
+//! From a decision to a bound pod. Its room is held from the start, and given up only when the
+//! binding surely failed.
 
 use std::rc::Rc;
 
@@ -44,7 +45,9 @@ pub(super) struct Bound<'a> {
 
 impl<'a> Term<'a> {
     pub(super) fn place(&mut self, ticket: Ticket, Choice { node, reservations }: Choice) {
-        let Some(pending) = self.pending.get_mut(&ticket) else { return };
+        let Some(pending) = self.pending.get_mut(&ticket) else {
+            return;
+        };
         self.cluster.put_pod(pending.pod.clone(), &node);
         pending.reporting.cancel();
         let attempt = Attempt {
@@ -57,10 +60,15 @@ impl<'a> Term<'a> {
         if reservations.is_empty() {
             return self.bind(ticket);
         }
-        reservations.iter().for_each(|reservation| self.cluster.assume(reservation, Some(&node)));
+        reservations
+            .iter()
+            .for_each(|reservation| self.cluster.assume(reservation, Some(&node)));
         let writer = self.writer;
         self.write(Lane::Placing, async move {
-            let outcome = futures::future::try_join_all(reservations.iter().map(|it| writer.reserve(it, &node))).await;
+            let outcome = futures::future::try_join_all(
+                reservations.iter().map(|it| writer.reserve(it, &node)),
+            )
+            .await;
             move |term: &mut Self| match outcome {
                 Ok(_) => term.await_volumes(ticket),
                 Err(error) => term.fail(ticket, format!("binding volumes: {error}")),
@@ -69,13 +77,23 @@ impl<'a> Term<'a> {
     }
 
     fn attempt(&mut self, ticket: Ticket) -> Option<&mut Attempt> {
-        let Stage::Placed(attempt) = &mut self.pending.get_mut(&ticket)?.stage else { return None };
+        let Stage::Placed(attempt) = &mut self.pending.get_mut(&ticket)?.stage else {
+            return None;
+        };
         Some(attempt)
     }
 
     fn await_volumes(&mut self, ticket: Ticket) {
-        let Some(until) = self.pending.get(&ticket).map(|it| Instant::now() + it.served.volume_timeout) else { return };
-        let Some(attempt) = self.attempt(ticket) else { return };
+        let Some(until) = self
+            .pending
+            .get(&ticket)
+            .map(|it| Instant::now() + it.served.volume_timeout)
+        else {
+            return;
+        };
+        let Some(attempt) = self.attempt(ticket) else {
+            return;
+        };
         attempt.step = Step::AwaitingVolumes { until };
         self.awaiting_volumes.insert(ticket);
         self.timers.insert((until, ticket, Timer::Resume));
@@ -83,8 +101,13 @@ impl<'a> Term<'a> {
     }
 
     pub(super) fn check_volumes(&mut self, ticket: Ticket) {
-        let Some(Stage::Placed(attempt)) = self.pending.get(&ticket).map(|pending| &pending.stage) else { return };
-        let Step::AwaitingVolumes { until } = attempt.step else { return };
+        let Some(Stage::Placed(attempt)) = self.pending.get(&ticket).map(|pending| &pending.stage)
+        else {
+            return;
+        };
+        let Step::AwaitingVolumes { until } = attempt.step else {
+            return;
+        };
         let mut is_done = true;
         for reservation in &attempt.reservations {
             match self.cluster.progress(reservation, &attempt.node) {
@@ -92,9 +115,14 @@ impl<'a> Term<'a> {
                 Progress::Waiting if Instant::now() < until => is_done = false,
                 Progress::Waiting => {
                     let claim = &reservation.claim;
-                    return self.fail(ticket, format!("binding volumes: the claim {claim:?} wasn't bound in time"));
+                    return self.fail(
+                        ticket,
+                        format!("binding volumes: the claim {claim:?} wasn't bound in time"),
+                    );
                 }
-                Progress::Failed(why) => return self.fail(ticket, format!("binding volumes: {why}")),
+                Progress::Failed(why) => {
+                    return self.fail(ticket, format!("binding volumes: {why}"));
+                }
             }
         }
         if is_done {
@@ -104,19 +132,36 @@ impl<'a> Term<'a> {
     }
 
     fn bind(&mut self, ticket: Ticket) {
-        let Some(Pending { pod, served, queued, stage: Stage::Placed(attempt), .. }) =
-            self.pending.get_mut(&ticket).map(Box::as_mut)
+        let Some(Pending {
+            pod,
+            served,
+            queued,
+            stage: Stage::Placed(attempt),
+            ..
+        }) = self.pending.get_mut(&ticket).map(Box::as_mut)
         else {
             return;
         };
         attempt.step = Step::Binding;
-        let (writer, served, queued, pod, node) = (self.writer, *served, *queued, pod.clone(), attempt.node.clone());
+        let (writer, served, queued, pod, node) = (
+            self.writer,
+            *served,
+            *queued,
+            pod.clone(),
+            attempt.node.clone(),
+        );
         self.write(Lane::Placing, async move {
             let outcome = writer.bind(&pod, &node).await;
             move |term: &mut Self| match outcome {
-                Ok(()) => {
-                    term.bound(Bound { scheduler: &served.profile.name, pod, node, at: Timestamp::now() }, queued)
-                }
+                Ok(()) => term.bound(
+                    Bound {
+                        scheduler: &served.profile.name,
+                        pod,
+                        node,
+                        at: Timestamp::now(),
+                    },
+                    queued,
+                ),
                 Err(error) => term.refused(ticket, &error),
             }
         });
@@ -128,20 +173,39 @@ impl<'a> Term<'a> {
     }
 
     /// The API shows the pod on a node.
-    pub(super) fn confirmed(&mut self, Pending { pod, served, queued, stage, .. }: Pending<'a>, node: &str) {
-        let Stage::Placed(attempt) = stage else { return };
+    pub(super) fn confirmed(
+        &mut self,
+        Pending {
+            pod,
+            served,
+            queued,
+            stage,
+            ..
+        }: Pending<'a>,
+        node: &str,
+    ) {
+        let Stage::Placed(attempt) = stage else {
+            return;
+        };
         if *attempt.node != *node {
             self.release_volumes(&attempt);
         } else if attempt.is_uncertain && attempt.step == Step::Pausing {
             self.bound(
-                Bound { scheduler: &served.profile.name, pod, node: attempt.node, at: Timestamp::now() },
+                Bound {
+                    scheduler: &served.profile.name,
+                    pod,
+                    node: attempt.node,
+                    at: Timestamp::now(),
+                },
                 queued,
             );
         }
     }
 
     fn refused(&mut self, ticket: Ticket, error: &Error) {
-        let Some(attempt) = self.attempt(ticket) else { return };
+        let Some(attempt) = self.attempt(ticket) else {
+            return;
+        };
         attempt.is_uncertain |= is_passing(error) && !matches!(error.code(), Some(401 | 429));
         // A pod that is gone or bound will show as such on the watch before the pause is over.
         let is_moot = matches!(error.code(), Some(404 | 409));
@@ -167,7 +231,9 @@ impl<'a> Term<'a> {
     }
 
     fn give_up(&mut self, ticket: Ticket) {
-        let Some(pending) = self.pending.get_mut(&ticket) else { return };
+        let Some(pending) = self.pending.get_mut(&ticket) else {
+            return;
+        };
         self.cluster.remove_pod(&pending.pod.uid);
         if let Stage::Placed(attempt) = std::mem::replace(&mut pending.stage, Stage::Resting) {
             self.release_volumes(&attempt);
@@ -177,23 +243,36 @@ impl<'a> Term<'a> {
     }
 
     pub(super) fn release_volumes(&mut self, attempt: &Attempt) {
-        attempt.reservations.iter().for_each(|reservation| self.cluster.assume(reservation, None));
+        attempt
+            .reservations
+            .iter()
+            .for_each(|reservation| self.cluster.assume(reservation, None));
     }
 
     fn pause(&mut self, ticket: Ticket) {
-        let (Some(pending), pacing) = (self.pending.get_mut(&ticket), self.settings.pacing) else { return };
-        let pause = (pacing.first_pause * (1 << pending.failures.min(16))).min(pacing.longest_pause);
+        let (Some(pending), pacing) = (self.pending.get_mut(&ticket), self.settings.pacing) else {
+            return;
+        };
+        let pause =
+            (pacing.first_pause * (1 << pending.failures.min(16))).min(pacing.longest_pause);
         pending.failures += 1;
         self.resting.insert(ticket);
-        self.timers.insert((Instant::now() + pause, ticket, Timer::Resume));
+        self.timers
+            .insert((Instant::now() + pause, ticket, Timer::Resume));
     }
 
     pub(super) fn resume(&mut self, ticket: Ticket) {
-        let Some(pending) = self.pending.get(&ticket) else { return };
+        let Some(pending) = self.pending.get(&ticket) else {
+            return;
+        };
         match &pending.stage {
             Stage::Resting => self.enqueue(ticket),
             Stage::Placed(attempt) if attempt.step != Step::Pausing => self.check_volumes(ticket),
-            Stage::Placed(attempt) if self.cluster.still_admits(&self.question(pending), &attempt.node) => {
+            Stage::Placed(attempt)
+                if self
+                    .cluster
+                    .still_admits(&self.question(pending), &attempt.node) =>
+            {
                 self.resting.remove(&ticket);
                 self.bind(ticket);
             }
@@ -204,11 +283,34 @@ impl<'a> Term<'a> {
 
     pub(super) fn send_events(&mut self) {
         while self.has_room(Lane::Events) {
-            let Some(Bound { scheduler, pod, node, at }) = self.unannounced.pop_front() else { return };
+            let Some(Bound {
+                scheduler,
+                pod,
+                node,
+                at,
+            }) = self.unannounced.pop_front()
+            else {
+                return;
+            };
             let writer = self.writer;
             self.write(Lane::Events, async move {
-                let message = &format!("Successfully assigned {}/{} to {node}", pod.namespace(), pod.name);
-                writer.announce(Note { scheduler, pod: &pod, at, message }, "Scheduled", "Binding").await;
+                let message = &format!(
+                    "Successfully assigned {}/{} to {node}",
+                    pod.namespace(),
+                    pod.name
+                );
+                writer
+                    .announce(
+                        Note {
+                            scheduler,
+                            pod: &pod,
+                            at,
+                            message,
+                        },
+                        "Scheduled",
+                        "Binding",
+                    )
+                    .await;
                 |_: &mut Self| {}
             });
         }

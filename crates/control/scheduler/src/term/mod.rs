@@ -1,4 +1,5 @@
-//! One term of leadership: a single task that owns all state, and has many writes under way at once.
+//! One term of leadership: a single task that owns all state, and has many writes under way at
+//! once.
 
 mod bind;
 mod decide;
@@ -32,8 +33,8 @@ const UPDATES_AT_ONCE: usize = 256;
 /// The kinds of write, which can't starve each other.
 #[derive(Clone, Copy)]
 enum Lane {
-    /// Bindings, and all that makes room or volumes for them. No pod is decided on while this lane is full, so a
-    /// decision is never much older than its binding.
+    /// Bindings, and all that makes room or volumes for them. No pod is decided on while this lane
+    /// is full, so a decision is never much older than its binding.
     Placing,
     Reports,
     Events,
@@ -168,7 +169,9 @@ impl<'a> Term<'a> {
         }
         self.heed_changes(now);
         while self.may_decide() && now.elapsed() < SLICE {
-            let Some(ticket) = self.queue.pop() else { break };
+            let Some(ticket) = self.queue.pop() else {
+                break;
+            };
             self.decide(ticket);
             self.heed_changes(now);
         }
@@ -176,16 +179,32 @@ impl<'a> Term<'a> {
         self.send_events();
         let (active, unschedulable) = self.queue.sizes();
         let (backoff, gated, writes) = (self.resting.len(), self.gated.len(), self.writes.len());
-        self.metrics.figures().gauges = Gauges { active, backoff, unschedulable, gated, writes };
+        self.metrics.figures().gauges = Gauges {
+            active,
+            backoff,
+            unschedulable,
+            gated,
+            writes,
+        };
         let more_now = (self.may_decide() && self.queue.has_ready()).then_some(now);
-        [more_now, self.queue.next_alarm(), self.timers.first().map(|(at, ..)| *at)].into_iter().flatten().min()
+        [
+            more_now,
+            self.queue.next_alarm(),
+            self.timers.first().map(|(at, ..)| *at),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn heed_changes(&mut self, now: Instant) {
         let changes = self.cluster.take_hints();
         self.queue.stir(changes, now);
         if changes.overlap(Hints::STORAGE.and(Hints::NODES)) {
-            self.awaiting_volumes.clone().into_iter().for_each(|ticket| self.check_volumes(ticket));
+            self.awaiting_volumes
+                .clone()
+                .into_iter()
+                .for_each(|ticket| self.check_volumes(ticket));
         }
     }
 
@@ -197,13 +216,23 @@ impl<'a> Term<'a> {
         self.under_way[lane as usize] < lane.width(self.under_way[Lane::Placing as usize])
     }
 
-    fn write<S: FnOnce(&mut Self) + 'a>(&mut self, lane: Lane, request: impl Future<Output = S> + 'a) {
+    fn write<S: FnOnce(&mut Self) + 'a>(
+        &mut self,
+        lane: Lane,
+        request: impl Future<Output = S> + 'a,
+    ) {
         self.under_way[lane as usize] += 1;
-        self.writes.push(request.map(move |sequel| (lane, Box::new(sequel) as Sequel)).boxed_local());
+        self.writes.push(
+            request
+                .map(move |sequel| (lane, Box::new(sequel) as Sequel))
+                .boxed_local(),
+        );
     }
 
     fn enqueue(&mut self, ticket: Ticket) {
-        let Some(pending) = self.pending.get_mut(&ticket) else { return };
+        let Some(pending) = self.pending.get_mut(&ticket) else {
+            return;
+        };
         pending.stage = Stage::Queued;
         self.gated.remove(&ticket);
         self.resting.remove(&ticket);

@@ -22,8 +22,17 @@ impl Term<'_> {
             Update::Pods(Event::Listed(mut all), unreadable) => {
                 // Deletions that the watch missed show only as gaps in the list.
                 let unreadable: Vec<_> = unreadable.iter().map(|pod| Uid::new(&pod.uid)).collect();
-                let listed: HashSet<_> = all.iter().map(|sighting| &sighting.pod.uid).chain(&unreadable).collect();
-                let gone: Vec<_> = self.tickets.keys().filter(|uid| !listed.contains(uid)).cloned().collect();
+                let listed: HashSet<_> = all
+                    .iter()
+                    .map(|sighting| &sighting.pod.uid)
+                    .chain(&unreadable)
+                    .collect();
+                let gone: Vec<_> = self
+                    .tickets
+                    .keys()
+                    .filter(|uid| !listed.contains(uid))
+                    .cloned()
+                    .collect();
                 gone.iter().for_each(|uid| self.forget(uid));
                 self.cluster.retain_pods(|uid| listed.contains(uid));
                 drop(listed);
@@ -44,7 +53,8 @@ impl Term<'_> {
                 }
                 self.cluster.put_pod(pod.clone(), &node);
                 if pod.grace.is_some() {
-                    self.cluster.exit_begun(&pod.uid, jiff::Timestamp::now().as_second());
+                    self.cluster
+                        .exit_begun(&pod.uid, jiff::Timestamp::now().as_second());
                 }
             }
             Standing::Unbound(_) if pod.grace.is_some() => self.forget(&pod.uid),
@@ -56,7 +66,11 @@ impl Term<'_> {
     }
 
     fn admit(&mut self, pod: Rc<Pod>, unbound: Unbound) {
-        let Some(served) = self.settings.profiles.iter().find(|it| it.profile.name == unbound.wishes.scheduler())
+        let Some(served) = self
+            .settings
+            .profiles
+            .iter()
+            .find(|it| it.profile.name == unbound.wishes.scheduler())
         else {
             return;
         };
@@ -66,11 +80,24 @@ impl Term<'_> {
             self.cluster.nominate(&pod, node);
         }
         self.arrivals += 1;
-        let (ticket, is_gated) =
-            (Ticket(Reverse(pod.priority()), self.arrivals), unbound.wishes.gates().next().is_some());
+        let (ticket, is_gated) = (
+            Ticket(Reverse(pod.priority()), self.arrivals),
+            unbound.wishes.gates().next().is_some(),
+        );
         self.tickets.insert(pod.uid.clone(), ticket);
         let (queued, stage, reporting) = (Instant::now(), Stage::Gated, Default::default());
-        self.pending.insert(ticket, Box::new(Pending { pod, unbound, served, queued, stage, failures: 0, reporting }));
+        self.pending.insert(
+            ticket,
+            Box::new(Pending {
+                pod,
+                unbound,
+                served,
+                queued,
+                stage,
+                failures: 0,
+                reporting,
+            }),
+        );
         if is_gated {
             self.gated.insert(ticket);
         } else {
@@ -79,7 +106,9 @@ impl Term<'_> {
     }
 
     fn update(&mut self, ticket: Ticket, pod: Rc<Pod>, unbound: Unbound) {
-        let Some(pending) = self.pending.get_mut(&ticket) else { return };
+        let Some(pending) = self.pending.get_mut(&ticket) else {
+            return;
+        };
         let differs = !pending.pod.is_like(&pod) || pending.unbound.wishes != unbound.wishes;
         let is_gated = unbound.wishes.gates().next().is_some();
         pending.unbound = unbound;
@@ -108,7 +137,11 @@ impl<'a> Term<'a> {
     fn take(&mut self, uid: &Uid) -> Option<Box<Pending<'a>>> {
         let ticket = self.tickets.remove(uid)?;
         self.queue.remove(ticket);
-        for set in [&mut self.gated, &mut self.resting, &mut self.awaiting_volumes] {
+        for set in [
+            &mut self.gated,
+            &mut self.resting,
+            &mut self.awaiting_volumes,
+        ] {
             set.remove(&ticket);
         }
         if self.tickets.capacity() > 1024 + 8 * self.tickets.len() {

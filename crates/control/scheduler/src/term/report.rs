@@ -16,7 +16,8 @@ use crate::writer::{Mark, Note, is_passing};
 const AFTER_CONFLICT: Duration = Duration::from_millis(200);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
 
-/// A pod has one report under way at most, and of those that pile up behind it only the last is written.
+/// A pod has one report under way at most, and of those that pile up behind it only the last is
+/// written.
 #[derive(Default)]
 pub(super) struct Reporting {
     last: Option<Condition>,
@@ -35,15 +36,30 @@ impl Reporting {
 impl Term<'_> {
     /// Unless the pod was told just this last time.
     pub(super) fn report_once(&mut self, ticket: Ticket, reason: &'static str, message: Rc<str>) {
-        let last = self.pending.get(&ticket).and_then(|pending| pending.reporting.last.as_ref());
+        let last = self
+            .pending
+            .get(&ticket)
+            .and_then(|pending| pending.reporting.last.as_ref());
         if !last.is_some_and(|last| last.reason == reason && last.message == message) {
             self.report(ticket, reason, message);
         }
     }
 
     pub(super) fn report(&mut self, ticket: Ticket, reason: &'static str, message: Rc<str>) {
-        let Some(reporting) = self.pending.get_mut(&ticket).map(|pending| &mut pending.reporting) else { return };
-        (reporting.last, reporting.is_due) = (Some(Condition { reason: reason.into(), message }), true);
+        let Some(reporting) = self
+            .pending
+            .get_mut(&ticket)
+            .map(|pending| &mut pending.reporting)
+        else {
+            return;
+        };
+        (reporting.last, reporting.is_due) = (
+            Some(Condition {
+                reason: reason.into(),
+                message,
+            }),
+            true,
+        );
         if !std::mem::replace(&mut reporting.is_busy, true) {
             self.unreported.push_back(ticket);
         }
@@ -51,16 +67,37 @@ impl Term<'_> {
 
     pub(super) fn send_reports(&mut self) {
         while self.has_room(Lane::Reports) {
-            let Some(ticket) = self.unreported.pop_front() else { return };
-            let Some(pending) = self.pending.get_mut(&ticket) else { continue };
+            let Some(ticket) = self.unreported.pop_front() else {
+                return;
+            };
+            let Some(pending) = self.pending.get_mut(&ticket) else {
+                continue;
+            };
             let (reporting, unbound) = (&mut pending.reporting, &pending.unbound);
             reporting.is_busy = std::mem::take(&mut reporting.is_due);
-            let Some(condition) = reporting.last.clone().filter(|_| reporting.is_busy) else { continue };
-            let nominated = self.cluster.nomination(&pending.pod.uid).map(|node| Box::from(&**node));
-            let is_shown = unbound.condition.as_deref() == Some(&condition) && unbound.nominated == nominated;
-            let (mark, version) =
-                (Mark { condition, nominated, is_first: unbound.condition.is_none() }, unbound.version.clone());
-            let (writer, pod, served, count) = (self.writer, pending.pod.clone(), pending.served, reporting.count);
+            let Some(condition) = reporting.last.clone().filter(|_| reporting.is_busy) else {
+                continue;
+            };
+            let nominated = self
+                .cluster
+                .nomination(&pending.pod.uid)
+                .map(|node| Box::from(&**node));
+            let is_shown =
+                unbound.condition.as_deref() == Some(&condition) && unbound.nominated == nominated;
+            let (mark, version) = (
+                Mark {
+                    condition,
+                    nominated,
+                    is_first: unbound.condition.is_none(),
+                },
+                unbound.version.clone(),
+            );
+            let (writer, pod, served, count) = (
+                self.writer,
+                pending.pod.clone(),
+                pending.served,
+                reporting.count,
+            );
             self.write(Lane::Reports, async move {
                 let outcome = async {
                     if !is_shown {
@@ -68,7 +105,12 @@ impl Term<'_> {
                     }
                     let (scheduler, message) = (&served.profile.name, &mark.condition.message);
                     // The condition is what matters. An event that fails isn't written again.
-                    let note = Note { scheduler, pod: &pod, at: Timestamp::now(), message };
+                    let note = Note {
+                        scheduler,
+                        pod: &pod,
+                        at: Timestamp::now(),
+                        message,
+                    };
                     Ok(writer.complain(note, count).await.unwrap_or(count))
                 };
                 let outcome = outcome.await;
@@ -78,13 +120,24 @@ impl Term<'_> {
     }
 
     fn reported(&mut self, ticket: Ticket, outcome: Result<u32, Error>) {
-        let Some(reporting) = self.pending.get_mut(&ticket).map(|pending| &mut pending.reporting) else { return };
+        let Some(reporting) = self
+            .pending
+            .get_mut(&ticket)
+            .map(|pending| &mut pending.reporting)
+        else {
+            return;
+        };
         match outcome {
             Ok(count) => reporting.count = count,
             Err(error) if error.code() == Some(409) || is_passing(&error) => {
                 reporting.is_due = reporting.last.is_some();
-                let pause = if is_passing(&error) { AFTER_FAILURE } else { AFTER_CONFLICT };
-                self.timers.insert((Instant::now() + pause, ticket, Timer::Report));
+                let pause = if is_passing(&error) {
+                    AFTER_FAILURE
+                } else {
+                    AFTER_CONFLICT
+                };
+                self.timers
+                    .insert((Instant::now() + pause, ticket, Timer::Report));
                 return;
             }
             Err(error) if error.code() == Some(404) => {}

@@ -1,4 +1,5 @@
-//! Garbage collection of images: those unused for too long, and the longest unused while the disk is too full.
+//! Garbage collection of images: those unused for too long, and the longest unused while the disk
+//! is too full.
 
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
@@ -17,8 +18,15 @@ use crate::{context::Context, runtime::Error};
 const PERIOD: Duration = Duration::from_secs(300);
 
 pub async fn run(context: Arc<Context>) {
-    let period = context.settings.image_maximum_gc_age.map_or(PERIOD, |age| age.div_f64(2.0).min(PERIOD));
-    let _ = context.health.clone().wait_for(|health| health.connections > 0).await;
+    let period = context
+        .settings
+        .image_maximum_gc_age
+        .map_or(PERIOD, |age| age.div_f64(2.0).min(PERIOD));
+    let _ = context
+        .health
+        .clone()
+        .wait_for(|health| health.connections > 0)
+        .await;
     loop {
         if let Err(error) = collect(&context).await {
             context.node_event(Severity::Warning, "ImageGCFailed", error.to_string());
@@ -30,7 +38,11 @@ pub async fn run(context: Arc<Context>) {
 /// All images. An image's age counts from the first list that has it.
 pub async fn list(context: &Context) -> Result<Vec<Image>, Error> {
     let asked = Instant::now();
-    let images = context.runtime.call(context.runtime.images().list_images(Empty {})).await?.images;
+    let images = context
+        .runtime
+        .call(context.runtime.images().list_images(Empty {}))
+        .await?
+        .images;
     lock(&context.images.usage).note_listed(&images, asked, Instant::now());
     Ok(images)
 }
@@ -39,7 +51,9 @@ async fn collect(context: &Context) -> Result<(), Error> {
     let excess = excess(context).await?;
     let short = excess.saturating_sub(remove_unused(context, excess).await?.bytes);
     if short > 0 {
-        let message = format!("The image filesystem is {short} bytes too full, and no other image is eligible to go");
+        let message = format!(
+            "The image filesystem is {short} bytes too full, and no other image is eligible to go"
+        );
         context.node_event(Severity::Warning, "FreeDiskSpaceFailed", message);
     }
     Ok(())
@@ -61,7 +75,10 @@ async fn remove_unused(context: &Context, wanted: u64) -> Result<Removed, Error>
     let (settings, began) = (&context.settings, Instant::now());
     let (images, needed) = (list(context).await?, needed(context).await?);
     let (in_use, unused): (Vec<_>, Vec<_>) = images.iter().partition(|image| {
-        let mut names = [&image.id].into_iter().chain(&image.repo_tags).chain(&image.repo_digests);
+        let mut names = [&image.id]
+            .into_iter()
+            .chain(&image.repo_tags)
+            .chain(&image.repo_digests);
         image.pinned || names.any(|name| needed.contains(name))
     });
     let candidates = {
@@ -69,7 +86,10 @@ async fn remove_unused(context: &Context, wanted: u64) -> Result<Removed, Error>
         for image in in_use {
             usage.note_used(&image.id, now);
         }
-        let ages = Ages { minimum: settings.image_minimum_gc_age, maximum: settings.image_maximum_gc_age };
+        let ages = Ages {
+            minimum: settings.image_minimum_gc_age,
+            maximum: settings.image_maximum_gc_age,
+        };
         usage.candidates(&unused, ages, now)
     };
     Ok(remove_in_order(candidates, wanted, |image| remove(context, image, began)).await)
@@ -84,23 +104,35 @@ async fn remove_in_order<'a, F: Future<Output = bool>>(
     let mut removed = Removed::default();
     for Candidate { image, is_expired } in candidates {
         if (is_expired || removed.bytes < wanted) && remove(image).await {
-            removed = Removed { any: true, bytes: removed.bytes.saturating_add(image.size) };
+            removed = Removed {
+                any: true,
+                bytes: removed.bytes.saturating_add(image.size),
+            };
         }
     }
     removed
 }
 
-/// Says whether the image is gone. One that a pod has asked for since `chosen_at` stays: its container is on the way.
+/// Says whether the image is gone. One that a pod has asked for since `chosen_at` stays: its
+/// container is on the way.
 async fn remove(context: &Context, image: &Image, chosen_at: Instant) -> bool {
     if lock(&context.images.usage).was_used_since(&image.id, chosen_at) {
         return false;
     }
-    let (runtime, name) = (&context.runtime, image.repo_tags.first().unwrap_or(&image.id));
+    let (runtime, name) = (
+        &context.runtime,
+        image.repo_tags.first().unwrap_or(&image.id),
+    );
     tracing::info!("removing the unused image {name}");
     let left = async {
-        runtime.call(runtime.images().remove_image(ImageRequest::of(&image.id))).await?;
-        // If an image that stays counted as removed, eviction would remove it over and over, and never go on to a pod.
-        runtime.call(runtime.images().image_status(ImageRequest::of(&image.id))).await
+        runtime
+            .call(runtime.images().remove_image(ImageRequest::of(&image.id)))
+            .await?;
+        // If an image that stays counted as removed, eviction would remove it over and over, and
+        // never go on to a pod.
+        runtime
+            .call(runtime.images().image_status(ImageRequest::of(&image.id)))
+            .await
     };
     let cause = match left.await {
         Ok(status) if status.image.is_none() => {
@@ -110,24 +142,55 @@ async fn remove(context: &Context, image: &Image, chosen_at: Instant) -> bool {
         Ok(_) => "the runtime still has it".to_owned(),
         Err(error) => error.to_string(),
     };
-    context.node_event(Severity::Warning, "ImageGCFailed", format!("Can't remove the image {name}: {cause}"));
+    context.node_event(
+        Severity::Warning,
+        "ImageGCFailed",
+        format!("Can't remove the image {name}: {cause}"),
+    );
     false
 }
 
 /// The IDs and names of the images that containers and sandboxes use.
 async fn needed(context: &Context) -> Result<HashSet<String>, Error> {
     let runtime = &context.runtime;
-    let containers = runtime.call(runtime.pods().list_containers(ListContainersRequest::default())).await?.containers;
-    let names =
-        containers.into_iter().flat_map(|used| [used.image_id, used.image_ref, used.image.unwrap_or_default().image]);
+    let containers = runtime
+        .call(
+            runtime
+                .pods()
+                .list_containers(ListContainersRequest::default()),
+        )
+        .await?
+        .containers;
+    let names = containers.into_iter().flat_map(|used| {
+        [
+            used.image_id,
+            used.image_ref,
+            used.image.unwrap_or_default().image,
+        ]
+    });
     let mut needed: HashSet<_> = names.collect();
     // Older runtimes don't pin the sandbox's image.
-    let info = runtime.call(runtime.pods().status(RuntimeStatusRequest { verbose: true })).await?.info;
-    let config = info.get("config").and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
-    let configured = config.as_ref().and_then(|config| config["sandboxImage"].as_str());
-    let sandbox_images = configured.into_iter().chain(context.settings.pod_infra_container_image.as_deref());
+    let info = runtime
+        .call(
+            runtime
+                .pods()
+                .status(RuntimeStatusRequest { verbose: true }),
+        )
+        .await?
+        .info;
+    let config = info
+        .get("config")
+        .and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
+    let configured = config
+        .as_ref()
+        .and_then(|config| config["sandboxImage"].as_str());
+    let sandbox_images = configured
+        .into_iter()
+        .chain(context.settings.pod_infra_container_image.as_deref());
     for name in sandbox_images.filter(|name| Reference::parse(name).is_ok()) {
-        let status = runtime.call(runtime.images().image_status(ImageRequest::of(name))).await?;
+        let status = runtime
+            .call(runtime.images().image_status(ImageRequest::of(name)))
+            .await?;
         needed.extend(status.image.map(|image| image.id));
     }
     Ok(needed)
@@ -135,10 +198,24 @@ async fn needed(context: &Context) -> Result<HashSet<String>, Error> {
 
 async fn excess(context: &Context) -> Result<u64, Error> {
     let (settings, runtime) = (&context.settings, &context.runtime);
-    let filesystems = runtime.call(runtime.images().image_fs_info(Empty {})).await?.image_filesystems;
-    let folder = filesystems.into_iter().next().and_then(|usage| usage.fs_id).unwrap_or_default().mountpoint;
-    let Ok(disk) = machine::filesystem(Path::new(&folder)) else { return Ok(0) };
-    Ok(usage::excess(disk, settings.image_gc_high_threshold_percent, settings.image_gc_low_threshold_percent))
+    let filesystems = runtime
+        .call(runtime.images().image_fs_info(Empty {}))
+        .await?
+        .image_filesystems;
+    let folder = filesystems
+        .into_iter()
+        .next()
+        .and_then(|usage| usage.fs_id)
+        .unwrap_or_default()
+        .mountpoint;
+    let Ok(disk) = machine::filesystem(Path::new(&folder)) else {
+        return Ok(0);
+    };
+    Ok(usage::excess(
+        disk,
+        settings.image_gc_high_threshold_percent,
+        settings.image_gc_low_threshold_percent,
+    ))
 }
 
 #[cfg(test)]
@@ -150,9 +227,16 @@ mod tests {
     #[test]
     fn an_image_that_cannot_be_removed_is_passed_over_and_no_more_go_than_needed() {
         let ids = ["expired", "stuck", "next", "spared"];
-        let images = ids.map(|id| Image { id: id.into(), size: 100, ..Image::default() });
+        let images = ids.map(|id| Image {
+            id: id.into(),
+            size: 100,
+            ..Image::default()
+        });
         let attempts = |wanted| {
-            let candidates = images.iter().map(|image| Candidate { image, is_expired: image.id == "expired" });
+            let candidates = images.iter().map(|image| Candidate {
+                image,
+                is_expired: image.id == "expired",
+            });
             let mut tried = Vec::new();
             let removed = remove_in_order(candidates.collect(), wanted, |image| {
                 tried.push(image.id.as_str());

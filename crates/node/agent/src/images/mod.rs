@@ -17,7 +17,9 @@ use std::{
 pub use collect::{free, list, run as collect};
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_base::{Limiter, lock};
-use plimsoll_cri::v1::{AuthConfig, Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest};
+use plimsoll_cri::v1::{
+    AuthConfig, Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest,
+};
 use plimsoll_node_config::Settings;
 pub use reference::Reference;
 use tokio::{
@@ -42,7 +44,11 @@ pub struct Images {
 
 impl Images {
     pub fn new(settings: &Settings) -> Self {
-        let parallel = if settings.serialize_image_pulls { Some(1) } else { settings.max_parallel_image_pulls };
+        let parallel = if settings.serialize_image_pulls {
+            Some(1)
+        } else {
+            settings.max_parallel_image_pulls
+        };
         Self {
             slots: Semaphore::new(parallel.unwrap_or(Semaphore::MAX_PERMITS)),
             limiter: Limiter::new(settings.registry_pull_qps.into(), settings.registry_burst),
@@ -65,14 +71,27 @@ impl Images {
             scope.warn("InspectFailed", message.clone());
             Failure::new("InvalidImageName", message)
         })?;
-        let policy = container.image_pull_policy.as_deref().unwrap_or(reference.default_policy());
-        let present = async || if policy == "Always" { Ok(None) } else { self.inspect(scope, &reference.tagged).await };
+        let policy = container
+            .image_pull_policy
+            .as_deref()
+            .unwrap_or(reference.default_policy());
+        let present = async || {
+            if policy == "Always" {
+                Ok(None)
+            } else {
+                self.inspect(scope, &reference.tagged).await
+            }
+        };
         if let Some(image) = present().await? {
-            scope.note("Pulled", format!("Container image {name:?} already present on machine"));
+            scope.note(
+                "Pulled",
+                format!("Container image {name:?} already present on machine"),
+            );
             return Ok(image);
         }
         if policy == "Never" {
-            let message = format!("Container image {name:?} is not present with pull policy of Never");
+            let message =
+                format!("Container image {name:?} is not present with pull policy of Never");
             scope.warn("ErrImageNeverPull", message.clone());
             return Err(Failure::new("ErrImageNeverPull", message));
         }
@@ -96,21 +115,40 @@ impl Images {
                 let id = pulled.map_err(|error| failed(error.message))?;
                 self.changed.notify_one();
                 let image = self.inspect(scope, &id).await?;
-                (image.ok_or_else(|| failed("it was removed straight after the pull".into()))?, began.elapsed())
+                (
+                    image.ok_or_else(|| failed("it was removed straight after the pull".into()))?,
+                    began.elapsed(),
+                )
             }
         };
         let times = format!("{took:.0?} ({:.0?} including waiting)", asked.elapsed());
         scope.note(
             "Pulled",
-            format!("Successfully pulled image {name:?} in {times}. Image size: {} bytes.", image.size),
+            format!(
+                "Successfully pulled image {name:?} in {times}. Image size: {} bytes.",
+                image.size
+            ),
         );
         Ok(image)
     }
 
     async fn inspect(&self, scope: &Scope, name: &str) -> Result<Option<Image>, Failure> {
-        let answer =
-            scope.call("ImageStatus", scope.context.runtime.images().image_status(ImageRequest::of(name))).await;
-        let failed = |error| Failure::new("ImageInspectError", format!("Failed to inspect image {name:?}: {error}"));
+        let answer = scope
+            .call(
+                "ImageStatus",
+                scope
+                    .context
+                    .runtime
+                    .images()
+                    .image_status(ImageRequest::of(name)),
+            )
+            .await;
+        let failed = |error| {
+            Failure::new(
+                "ImageInspectError",
+                format!("Failed to inspect image {name:?}: {error}"),
+            )
+        };
         let image = answer.map_err(failed)?.image;
         if let Some(image) = &image
             && lock(&self.usage).note_used(&image.id, Instant::now())
@@ -123,7 +161,10 @@ impl Images {
     fn turn(&self, name: &str) -> Arc<tokio::sync::Mutex<()>> {
         let mut pulling = lock(&self.pulling);
         pulling.retain(|_, turn| turn.strong_count() > 0);
-        let turn = pulling.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        let turn = pulling
+            .get(name)
+            .and_then(Weak::upgrade)
+            .unwrap_or_default();
         pulling.insert(name.into(), Arc::downgrade(&turn));
         turn
     }
@@ -145,7 +186,11 @@ async fn pull(
         user_specified_image: name.into(),
     };
     loop {
-        let request = PullImageRequest { image: Some(spec.clone()), auth, sandbox_config: Some(sandbox.clone()) };
+        let request = PullImageRequest {
+            image: Some(spec.clone()),
+            auth,
+            sandbox_config: Some(sandbox.clone()),
+        };
         let pulled = scope.context.runtime.images().pull_image(request).await;
         auth = credentials.next();
         if pulled.is_ok() || auth.is_none() {

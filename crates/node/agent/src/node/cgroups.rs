@@ -1,4 +1,5 @@
-//! The cgroups above the pods': the limit on all pods together, and the CPU weight of the Burstable ones.
+//! The cgroups above the pods': the limit on all pods together, and the CPU weight of the Burstable
+//! ones.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,16 +10,25 @@ use tokio::sync::watch;
 use super::facts::unreserved;
 use crate::{context::Context, spec::resources::shares, task::publish};
 
-/// Returns after the first try, with what is wrong, if anything. It goes on trying, and then follows `burstable_cpu`.
-pub async fn keep(context: Arc<Context>, mut burstable_cpu: watch::Receiver<i64>) -> watch::Receiver<Option<String>> {
-    let Some(cgroups) = context.cgroups.clone() else { return watch::channel(None).1 };
+/// Returns after the first try, with what is wrong, if anything. It goes on trying, and then
+/// follows `burstable_cpu`.
+pub async fn keep(
+    context: Arc<Context>,
+    mut burstable_cpu: watch::Receiver<i64>,
+) -> watch::Receiver<Option<String>> {
+    let Some(cgroups) = context.cgroups.clone() else {
+        return watch::channel(None).1;
+    };
     let (sender, mut problem) = watch::channel(Some(String::new()));
     let limits = limits(&context);
     tokio::spawn(async move {
         let mut pauses = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
         while let Err(error) = cgroups.prepare(&limits).await {
             tracing::warn!("can't set up the pods' cgroups: {error}");
-            publish(&sender, Some(format!("can't set up the pods' cgroups: {error}")));
+            publish(
+                &sender,
+                Some(format!("can't set up the pods' cgroups: {error}")),
+            );
             pauses.wait().await;
         }
         publish(&sender, None);
@@ -38,7 +48,11 @@ pub async fn keep(context: Arc<Context>, mut burstable_cpu: watch::Receiver<i64>
 fn limits(context: &Context) -> Limits {
     let (settings, mut all) = (&context.settings, context.facts.borrow().capacity.clone());
     *all.entry("pid") = machine::pid_limit().unwrap_or_default() as i64;
-    let room = if settings.enforce_node_allocatable { unreserved(settings, &all) } else { all };
+    let room = if settings.enforce_node_allocatable {
+        unreserved(settings, &all)
+    } else {
+        all
+    };
     Limits {
         cpu_shares: shares(room.cpu),
         cpu_quota_us: None,

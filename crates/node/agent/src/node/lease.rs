@@ -14,9 +14,15 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 
 pub async fn renew_for_ever(context: Arc<Context>, shared: Client) {
     let client = shared.priority();
-    let period = Duration::from_secs_f64(f64::from(context.settings.node_lease_duration_seconds.max(1)) / 4.0);
+    let period = Duration::from_secs_f64(
+        f64::from(context.settings.node_lease_duration_seconds.max(1)) / 4.0,
+    );
     let mut pauses = Backoff::default();
-    let _ = context.facts.clone().wait_for(|facts| facts.uid.is_some()).await;
+    let _ = context
+        .facts
+        .clone()
+        .wait_for(|facts| facts.uid.is_some())
+        .await;
     loop {
         match tokio::time::timeout(period, renew(&context, &client)).await {
             Ok(Ok(_)) => {
@@ -36,7 +42,10 @@ pub async fn renew_for_ever(context: Arc<Context>, shared: Client) {
 }
 
 async fn renew(context: &Context, client: &Client) -> Result<IgnoredAny, Error> {
-    let (name, uid) = (&context.settings.node_name, context.facts.borrow().uid.as_ref().map(ToString::to_string));
+    let (name, uid) = (
+        &context.settings.node_name,
+        context.facts.borrow().uid.as_ref().map(ToString::to_string),
+    );
     let lease = json!({
         "metadata": {"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}]},
         "spec": {
@@ -45,7 +54,10 @@ async fn renew(context: &Context, client: &Client) -> Result<IgnoredAny, Error> 
             "renewTime": format!("{:.6}", Timestamp::now()),
         },
     });
-    match client.patch(&format!("{LEASES}/{}", escape(name)), Patch::Merge, &lease).await {
+    match client
+        .patch(&format!("{LEASES}/{}", escape(name)), Patch::Merge, &lease)
+        .await
+    {
         Err(error) if error.code() == Some(404) => client.post(LEASES, &lease).await,
         done => done,
     }

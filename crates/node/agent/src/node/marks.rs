@@ -9,30 +9,51 @@ use serde_json::{Map, Value, json};
 use super::facts::own_labels;
 
 /// A merge patch, if the Node differs. `report` is `None` until we know what to say of a profile.
-pub fn patch(node: &Node, settings: &Settings, ledger: &Ledger, report: Option<Option<&Report>>) -> Option<Value> {
+pub fn patch(
+    node: &Node,
+    settings: &Settings,
+    ledger: &Ledger,
+    report: Option<Option<&Report>>,
+) -> Option<Value> {
     let mut labels = own_labels(settings);
     labels.retain(|key, value| {
         !settings.node_labels.contains_key(key)
             && node.metadata.labels.as_ref().and_then(|all| all.get(key)) != Some(value)
     });
     let pinning = (ANNOTATION, ledger.is_active().then(|| ledger.publish()));
-    let profile = report.map(|report| (Report::ANNOTATION, report.map(|report| json!(report).to_string())));
-    let changed = profile.into_iter().chain([pinning]).filter(|(key, text)| annotation(node, key) != text.as_ref());
-    let annotations: Map<_, _> = changed.map(|(key, text)| (key.into(), json!(text))).collect();
+    let profile = report.map(|report| {
+        (
+            Report::ANNOTATION,
+            report.map(|report| json!(report).to_string()),
+        )
+    });
+    let changed = profile
+        .into_iter()
+        .chain([pinning])
+        .filter(|(key, text)| annotation(node, key) != text.as_ref());
+    let annotations: Map<_, _> = changed
+        .map(|(key, text)| (key.into(), json!(text)))
+        .collect();
     (!labels.is_empty() || !annotations.is_empty())
         .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
 }
 
 /// What to tell of a policy or of CPUs that differ from those that the Node shows.
 pub fn news(node: &Node, ledger: &Ledger) -> Option<String> {
-    let shown = annotation(node, ANNOTATION).and_then(|text| serde_json::from_slice::<Ledger>(text.as_bytes()).ok());
-    let describe = |ledger: &Ledger| match ledger.policy.static_cpus || ledger.policy.static_memory {
+    let shown = annotation(node, ANNOTATION)
+        .and_then(|text| serde_json::from_slice::<Ledger>(text.as_bytes()).ok());
+    let describe = |ledger: &Ledger| match ledger.policy.static_cpus || ledger.policy.static_memory
+    {
         true => format!("{}, on the CPUs {}", ledger.policy, ledger.machine.cpus()),
         false => "no pinning".into(),
     };
     let (before, now) = (describe(&shown.unwrap_or_default()), describe(ledger));
-    (before != now)
-        .then(|| format!("Now: {now}. Before: {before}. Containers keep the CPUs that still fit, and the others move."))
+    (before != now).then(|| {
+        format!(
+            "Now: {now}. Before: {before}. Containers keep the CPUs that still fit, and the \
+             others move."
+        )
+    })
 }
 
 fn annotation<'a>(node: &'a Node, key: &str) -> Option<&'a String> {

@@ -64,19 +64,24 @@ pub async fn run(
     gates: Gates,
     report: watch::Receiver<Option<Option<Report>>>,
 ) {
-    context
-        .pins
-        .misfits
-        .iter()
-        .for_each(|misfit| context.node_event(Severity::Warning, "PinningDegraded", misfit.clone()));
-    let Some(client) = context.client.clone() else { return };
+    context.pins.misfits.iter().for_each(|misfit| {
+        context.node_event(Severity::Warning, "PinningDegraded", misfit.clone())
+    });
+    let Some(client) = context.client.clone() else {
+        return;
+    };
     tokio::spawn(lease::renew_for_ever(context.clone(), client.clone()));
     let (settings, mut health) = (context.settings.clone(), context.health.clone());
-    let mut watch = client
-        .watch::<Box<Node>>(&format!("/api/v1/nodes?fieldSelector=metadata.name%3D{}", escape(&settings.node_name)));
+    let mut watch = client.watch::<Box<Node>>(&format!(
+        "/api/v1/nodes?fieldSelector=metadata.name%3D{}",
+        escape(&settings.node_name)
+    ));
     let (released, requested) = watch::channel(Vec::new());
     tokio::spawn(reclaim::run(context.clone(), client.clone(), requested));
-    tokio::spawn(provisioned::report_existing(context.clone(), client.clone()));
+    tokio::spawn(provisioned::report_existing(
+        context.clone(),
+        client.clone(),
+    ));
     let mut ips = super::address::follow(settings.clone(), facts.borrow().ips.clone());
     let mut keeper = Keeper {
         context: context.clone(),
@@ -131,7 +136,10 @@ pub async fn run(
             }
         };
         let now = Instant::now();
-        due = Some(due.filter(|due| *due > now).map_or(now + pause, |due: Instant| due.min(now + pause)));
+        due = Some(
+            due.filter(|due| *due > now)
+                .map_or(now + pause, |due: Instant| due.min(now + pause)),
+        );
     }
 }
 
@@ -147,16 +155,24 @@ impl Keeper {
             node.metadata.managed_fields = None;
             self.change_facts(|facts| facts.absorb(node));
             if let Some(shown) = node.status.as_ref().filter(|_| self.node.is_none()) {
-                let holds = |kind: &str| status::condition(shown, kind).is_some_and(|found| found.status == "True");
-                self.context.pressure.raise(Pressure::from_conditions(holds));
+                let holds = |kind: &str| {
+                    status::condition(shown, kind).is_some_and(|found| found.status == "True")
+                };
+                self.context
+                    .pressure
+                    .raise(Pressure::from_conditions(holds));
             }
             self.registered = true;
         }
-        publish(&self.released, node.as_deref().map(reclaim::requested).unwrap_or_default());
+        publish(
+            &self.released,
+            node.as_deref().map(reclaim::requested).unwrap_or_default(),
+        );
         self.node = Some(node);
     }
 
-    /// The Node exists, so it isn't registered again, and its lease is renewed. Its last readable version still holds.
+    /// The Node exists, so it isn't registered again, and its lease is renewed. Its last readable
+    /// version still holds.
     fn see_unreadable(&mut self, node: &Unreadable) {
         self.registered = true;
         self.change_facts(|facts| facts.uid = Some(Uid::new(&*node.uid)));
@@ -164,10 +180,17 @@ impl Keeper {
 
     async fn reconcile(&mut self) -> Result<(), Error> {
         let context = self.context.clone();
-        let Some(node) = self.node.clone().filter(|_| context.health.borrow().is_known()) else { return Ok(()) };
+        let Some(node) = self
+            .node
+            .clone()
+            .filter(|_| context.health.borrow().is_known())
+        else {
+            return Ok(());
+        };
         self.list_images().await;
         let Some(node) = node else {
-            // A Node that was deleted under us stays deleted until the next start: someone meant it.
+            // A Node that was deleted under us stays deleted until the next start: someone meant
+            // it.
             if context.settings.register_node && !self.registered {
                 return self.register().await;
             }
@@ -178,14 +201,23 @@ impl Keeper {
         let (marks, news) = {
             let (ledger, report) = (self.ledger.borrow(), self.report.borrow());
             (
-                marks::patch(&node, &context.settings, &ledger, report.as_ref().map(Option::as_ref)),
+                marks::patch(
+                    &node,
+                    &context.settings,
+                    &ledger,
+                    report.as_ref().map(Option::as_ref),
+                ),
                 marks::news(&node, &ledger),
             )
         };
         if let Some(marks) = marks {
-            let node = self.client.patch(&path(&context), Patch::Merge, &marks).await?;
+            let node = self
+                .client
+                .patch(&path(&context), Patch::Merge, &marks)
+                .await?;
             self.see(Some(node));
-            news.into_iter().for_each(|news| context.node_event(Severity::Normal, "PinningChanged", news));
+            news.into_iter()
+                .for_each(|news| context.node_event(Severity::Normal, "PinningChanged", news));
         }
 
         let shown = node.status.unwrap_or_default();
@@ -194,7 +226,14 @@ impl Keeper {
             return Ok(());
         }
         let patch = status::patch(ours.clone(), &shown, Timestamp::now());
-        let node = self.client.patch(&format!("{}/status", path(&context)), Patch::Strategic, &patch).await?;
+        let node = self
+            .client
+            .patch(
+                &format!("{}/status", path(&context)),
+                Patch::Strategic,
+                &patch,
+            )
+            .await?;
         self.see(Some(node));
         self.announce(&shown, &ours);
         self.report_due = Instant::now() + context.settings.node_status_report_frequency;
@@ -204,13 +243,18 @@ impl Keeper {
     fn status(&self, shown: &NodeStatus) -> NodeStatus {
         let (context, health) = (&self.context, self.context.health.borrow());
         // A restart of the agent must not take a Ready node out of service.
-        let was_ready = status::condition(shown, "Ready").is_some_and(|ready| ready.status == "True");
+        let was_ready =
+            status::condition(shown, "Ready").is_some_and(|ready| ready.status == "True");
         let problems = [
             health.runtime_problem.clone(),
             health.network_problem.clone(),
             self.gates.cgroups_ready.borrow().clone(),
-            (!was_ready && !*self.gates.mirrored.borrow()).then(|| "static pods have no mirror pods yet".into()),
-            self.gates.shutting_down.borrow().then(|| "node is shutting down".into()),
+            (!was_ready && !*self.gates.mirrored.borrow())
+                .then(|| "static pods have no mirror pods yet".into()),
+            self.gates
+                .shutting_down
+                .borrow()
+                .then(|| "node is shutting down".into()),
         ];
         status::build(&status::Inputs {
             settings: &context.settings,
@@ -228,7 +272,8 @@ impl Keeper {
         let nothing = NodeStatus::default();
         let mut node = status::patch(self.status(&nothing), &nothing, Timestamp::now());
         node["status"]["addresses"] = json!(status::addresses(settings, &self.facts.borrow()));
-        node["spec"] = json!({"taints": settings.register_with_taints, "providerID": settings.provider_id});
+        node["spec"] =
+            json!({"taints": settings.register_with_taints, "providerID": settings.provider_id});
         node["metadata"] = json!({
             "name": settings.node_name,
             "labels": facts::own_labels(settings),
@@ -243,20 +288,40 @@ impl Keeper {
     fn announce(&self, before: &NodeStatus, now: &NodeStatus) {
         let name = &self.context.settings.node_name;
         for (kind, yes, no) in [
-            ("MemoryPressure", "NodeHasInsufficientMemory", "NodeHasSufficientMemory"),
-            ("DiskPressure", "NodeHasDiskPressure", "NodeHasNoDiskPressure"),
-            ("PIDPressure", "NodeHasInsufficientPID", "NodeHasSufficientPID"),
+            (
+                "MemoryPressure",
+                "NodeHasInsufficientMemory",
+                "NodeHasSufficientMemory",
+            ),
+            (
+                "DiskPressure",
+                "NodeHasDiskPressure",
+                "NodeHasNoDiskPressure",
+            ),
+            (
+                "PIDPressure",
+                "NodeHasInsufficientPID",
+                "NodeHasSufficientPID",
+            ),
             ("Ready", "NodeReady", "NodeNotReady"),
         ] {
-            let [before, now] =
-                [before, now].map(|status| status::condition(status, kind).map(|found| found.status.as_str()));
+            let [before, now] = [before, now]
+                .map(|status| status::condition(status, kind).map(|found| found.status.as_str()));
             if before != now {
                 let reason = if now == Some("True") { yes } else { no };
-                self.context.node_event(Severity::Normal, reason, format!("Node {name} status is now: {reason}"));
+                self.context.node_event(
+                    Severity::Normal,
+                    reason,
+                    format!("Node {name} status is now: {reason}"),
+                );
             }
         }
         let boot = &self.system.boot_id;
-        if before.node_info.as_ref().is_some_and(|info| !info.boot_id.is_empty() && info.boot_id != *boot) {
+        if before
+            .node_info
+            .as_ref()
+            .is_some_and(|info| !info.boot_id.is_empty() && info.boot_id != *boot)
+        {
             self.context.node_event(
                 Severity::Warning,
                 "Rebooted",
@@ -269,7 +334,9 @@ impl Keeper {
     async fn list_images(&mut self) {
         if Instant::now() >= self.images_due {
             self.images_due = Instant::now() + IMAGES_PERIOD;
-            if let Ok(Ok(list)) = tokio::time::timeout(Duration::from_secs(2), images::list(&self.context)).await {
+            if let Ok(Ok(list)) =
+                tokio::time::timeout(Duration::from_secs(2), images::list(&self.context)).await
+            {
                 self.images = status::images(list, self.context.settings.node_status_max_images);
             }
         }
@@ -277,15 +344,28 @@ impl Keeper {
 
     /// Some network set-ups take the node's pod ranges from the runtime.
     async fn tell_runtime(&mut self, node: &Node) {
-        let ranges = node.spec.as_ref().map(|spec| items(&spec.pod_cidrs).join(",")).unwrap_or_default();
+        let ranges = node
+            .spec
+            .as_ref()
+            .map(|spec| items(&spec.pod_cidrs).join(","))
+            .unwrap_or_default();
         let news = (ranges, self.context.health.borrow().connections);
         if news.0.is_empty() || news == self.told {
             return;
         }
-        let network_config = Some(NetworkConfig { pod_cidr: news.0.clone() });
-        let request = UpdateRuntimeConfigRequest { runtime_config: Some(RuntimeConfig { network_config }) };
+        let network_config = Some(NetworkConfig {
+            pod_cidr: news.0.clone(),
+        });
+        let request = UpdateRuntimeConfigRequest {
+            runtime_config: Some(RuntimeConfig { network_config }),
+        };
         let mut runtime = self.context.runtime.pods();
-        match tokio::time::timeout(Duration::from_secs(2), runtime.update_runtime_config(request)).await {
+        match tokio::time::timeout(
+            Duration::from_secs(2),
+            runtime.update_runtime_config(request),
+        )
+        .await
+        {
             Ok(Ok(_)) => self.told = news,
             _ => tracing::warn!("can't tell the runtime the pod ranges {}", news.0),
         }

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{
-        ContainerImage, DaemonEndpoint, NodeAddress, NodeCondition, NodeDaemonEndpoints, NodeFeatures,
-        NodeRuntimeHandler, NodeRuntimeHandlerFeatures, NodeStatus, NodeSystemInfo,
+        ContainerImage, DaemonEndpoint, NodeAddress, NodeCondition, NodeDaemonEndpoints,
+        NodeFeatures, NodeRuntimeHandler, NodeRuntimeHandlerFeatures, NodeStatus, NodeSystemInfo,
     },
     apimachinery::pkg::apis::meta::v1::Time,
 };
@@ -50,24 +50,46 @@ pub fn system() -> NodeSystemInfo {
 pub fn addresses(settings: &Settings, facts: &Facts) -> Vec<NodeAddress> {
     let ips = facts.ips.iter().map(|ip| ("InternalIP", ip.to_string()));
     let all = ips.chain([("Hostname", settings.node_name.clone())]);
-    all.map(|(kind, address)| NodeAddress { type_: kind.into(), address }).collect()
+    all.map(|(kind, address)| NodeAddress {
+        type_: kind.into(),
+        address,
+    })
+    .collect()
 }
 
 /// The largest images, which the scheduler weighs.
 pub fn images(mut images: Vec<Image>, most: Option<usize>) -> Vec<ContainerImage> {
     images.sort_by(|a, b| (b.size, &a.id).cmp(&(a.size, &b.id)));
-    let shown = images.into_iter().take(most.unwrap_or(usize::MAX)).map(|mut image| {
-        image.repo_digests.sort();
-        image.repo_tags.sort();
-        let names: Vec<_> = image.repo_digests.into_iter().chain(image.repo_tags).take(NAMES_PER_IMAGE).collect();
-        ContainerImage { names: (!names.is_empty()).then_some(names), size_bytes: Some(image.size as i64) }
-    });
+    let shown = images
+        .into_iter()
+        .take(most.unwrap_or(usize::MAX))
+        .map(|mut image| {
+            image.repo_digests.sort();
+            image.repo_tags.sort();
+            let names: Vec<_> = image
+                .repo_digests
+                .into_iter()
+                .chain(image.repo_tags)
+                .take(NAMES_PER_IMAGE)
+                .collect();
+            ContainerImage {
+                names: (!names.is_empty()).then_some(names),
+                size_bytes: Some(image.size as i64),
+            }
+        });
     shown.collect()
 }
 
 /// Its conditions carry no times.
 pub fn build(inputs: &Inputs) -> NodeStatus {
-    let Inputs { settings, facts, health, pressure, problems, .. } = inputs;
+    let Inputs {
+        settings,
+        facts,
+        health,
+        pressure,
+        problems,
+        ..
+    } = inputs;
     let condition = |kind: &str, holds: bool, (reason, message): (&str, &str)| NodeCondition {
         type_: kind.into(),
         status: if holds { "True" } else { "False" }.into(),
@@ -81,8 +103,14 @@ pub fn build(inputs: &Inputs) -> NodeStatus {
         either(
             "MemoryPressure",
             pressure.memory,
-            ("KubeletHasInsufficientMemory", "kubelet has insufficient memory available"),
-            ("KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
+            (
+                "KubeletHasInsufficientMemory",
+                "kubelet has insufficient memory available",
+            ),
+            (
+                "KubeletHasSufficientMemory",
+                "kubelet has sufficient memory available",
+            ),
         ),
         either(
             "DiskPressure",
@@ -93,8 +121,14 @@ pub fn build(inputs: &Inputs) -> NodeStatus {
         either(
             "PIDPressure",
             pressure.pids,
-            ("KubeletHasInsufficientPID", "kubelet has insufficient PID available"),
-            ("KubeletHasSufficientPID", "kubelet has sufficient PID available"),
+            (
+                "KubeletHasInsufficientPID",
+                "kubelet has insufficient PID available",
+            ),
+            (
+                "KubeletHasSufficientPID",
+                "kubelet has sufficient PID available",
+            ),
         ),
         either(
             "Ready",
@@ -117,31 +151,48 @@ pub fn build(inputs: &Inputs) -> NodeStatus {
         allocatable: Some(facts.allocatable.to_list()),
         conditions: Some(conditions),
         daemon_endpoints: Some(NodeDaemonEndpoints {
-            kubelet_endpoint: Some(DaemonEndpoint { port: settings.port.into() }),
+            kubelet_endpoint: Some(DaemonEndpoint {
+                port: settings.port.into(),
+            }),
         }),
-        features: health.strict_groups.map(|has| NodeFeatures { supplemental_groups_policy: Some(has) }),
+        features: health.strict_groups.map(|has| NodeFeatures {
+            supplemental_groups_policy: Some(has),
+        }),
         images: Some(inputs.images.into()),
-        node_info: Some(NodeSystemInfo { container_runtime_version, ..inputs.system.clone() }),
+        node_info: Some(NodeSystemInfo {
+            container_runtime_version,
+            ..inputs.system.clone()
+        }),
         runtime_handlers: Some(handlers.collect()),
         ..NodeStatus::default()
     }
 }
 
 pub fn condition<'a>(status: &'a NodeStatus, kind: &str) -> Option<&'a NodeCondition> {
-    items(&status.conditions).iter().find(|condition| condition.type_ == kind)
+    items(&status.conditions)
+        .iter()
+        .find(|condition| condition.type_ == kind)
 }
 
 /// Whether the API shows all that we would write. Others' conditions and resources don't count.
 pub fn is_shown(ours: &NodeStatus, shown: &NodeStatus) -> bool {
     let covers = |ours: &Option<_>, shown: &Option<_>| {
         let shown = Resources::of(shown.as_ref());
-        Resources::of(ours.as_ref()).iter().all(|(name, amount)| shown.get(name) == amount)
+        Resources::of(ours.as_ref())
+            .iter()
+            .all(|(name, amount)| shown.get(name) == amount)
     };
     let same = |own: &NodeCondition| {
-        condition(shown, &own.type_)
-            .is_some_and(|seen| (&seen.status, &seen.reason, &seen.message) == (&own.status, &own.reason, &own.message))
+        condition(shown, &own.type_).is_some_and(|seen| {
+            (&seen.status, &seen.reason, &seen.message) == (&own.status, &own.reason, &own.message)
+        })
     };
-    let system = |status: &NodeStatus| status.node_info.clone().map(|info| NodeSystemInfo { swap: None, ..info });
+    let system = |status: &NodeStatus| {
+        status
+            .node_info
+            .clone()
+            .map(|info| NodeSystemInfo { swap: None, ..info })
+    };
     items(&ours.conditions).iter().all(same)
         && covers(&ours.capacity, &shown.capacity)
         && covers(&ours.allocatable, &shown.allocatable)
@@ -155,7 +206,9 @@ pub fn is_shown(ours: &NodeStatus, shown: &NodeStatus) -> bool {
 pub fn patch(mut ours: NodeStatus, shown: &NodeStatus, now: Timestamp) -> Value {
     for own in ours.conditions.iter_mut().flatten() {
         let since = condition(shown, &own.type_).filter(|seen| seen.status == own.status);
-        own.last_transition_time = since.and_then(|seen| seen.last_transition_time.clone()).or(Some(Time(now)));
+        own.last_transition_time = since
+            .and_then(|seen| seen.last_transition_time.clone())
+            .or(Some(Time(now)));
         own.last_heartbeat_time = Some(Time(now));
     }
     let mut status = json!(ours);

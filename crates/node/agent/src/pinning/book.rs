@@ -43,12 +43,19 @@ pub struct Place {
 
 impl Book {
     pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, ..Self::default() }
+        Self {
+            ledger,
+            ..Self::default()
+        }
     }
 
     /// Takes in a pod that was found in the runtime.
     pub fn recover(&mut self, tenant: Tenant) {
-        for resource in tenant.claims.values().flat_map(|claim| claim.devices.keys()) {
+        for resource in tenant
+            .claims
+            .values()
+            .flat_map(|claim| claim.devices.keys())
+        {
             self.ledger.devices.entry(resource.clone()).or_default();
         }
         self.guessed.insert(tenant.uid.clone());
@@ -58,10 +65,22 @@ impl Book {
 
     /// Takes in a pod that an earlier agent admitted.
     pub fn adopt(&mut self, uid: &Uid, name: String, needs: Vec<Need>) {
-        let claims = self.tenants.remove(uid).map(|found| found.claims).unwrap_or_default();
+        let claims = self
+            .tenants
+            .remove(uid)
+            .map(|found| found.claims)
+            .unwrap_or_default();
         self.unsettled |= self.guessed.remove(uid) || !needs.is_empty();
         if !needs.is_empty() {
-            self.tenants.insert(uid.clone(), Tenant { uid: uid.clone(), name, needs, claims });
+            self.tenants.insert(
+                uid.clone(),
+                Tenant {
+                    uid: uid.clone(),
+                    name,
+                    needs,
+                    claims,
+                },
+            );
         }
     }
 
@@ -69,7 +88,15 @@ impl Book {
         self.settle();
         self.ledger.admit(uid, &name, &needs)?;
         if !needs.is_empty() {
-            self.tenants.insert(uid.clone(), Tenant { uid: uid.clone(), name, needs, claims: BTreeMap::new() });
+            self.tenants.insert(
+                uid.clone(),
+                Tenant {
+                    uid: uid.clone(),
+                    name,
+                    needs,
+                    claims: BTreeMap::new(),
+                },
+            );
         }
         Ok(())
     }
@@ -83,7 +110,10 @@ impl Book {
 
     /// A container that no longer runs can be given what it went without.
     pub fn vacate(&mut self, has_ended: impl Fn(&Seat) -> bool) {
-        self.unsettled |= self.seats.iter().any(|seat| has_ended(seat) && self.tenants.contains_key(&seat.uid));
+        self.unsettled |= self
+            .seats
+            .iter()
+            .any(|seat| has_ended(seat) && self.tenants.contains_key(&seat.uid));
         self.seats.retain(|seat| !has_ended(seat));
     }
 
@@ -99,10 +129,18 @@ impl Book {
         }
         for tenant in self.tenants.values_mut() {
             // What a guess was given is no claim: it may be what another pod turns out to have had.
-            let grants = self.ledger.pods.get(&tenant.uid).into_iter().flat_map(|holder| &holder.grants);
+            let grants = self
+                .ledger
+                .pods
+                .get(&tenant.uid)
+                .into_iter()
+                .flat_map(|holder| &holder.grants);
             for grant in grants.filter(|_| !self.guessed.contains(&tenant.uid)) {
                 let claim = tenant.claims.entry(grant.container.clone()).or_default();
-                for (claimed, granted) in [(&mut claim.cpus, &grant.cpus), (&mut claim.mems, &grant.mems)] {
+                for (claimed, granted) in [
+                    (&mut claim.cpus, &grant.cpus),
+                    (&mut claim.mems, &grant.mems),
+                ] {
                     if !granted.is_empty() {
                         claimed.clone_from(granted);
                     }
@@ -112,61 +150,117 @@ impl Book {
             for seat in self.seats.iter().filter(|seat| seat.uid == tenant.uid) {
                 tenant.claims.entry(seat.container.clone()).or_default();
             }
-            for (container, Claim { standing, attached, .. }) in &mut tenant.claims {
+            for (
+                container,
+                Claim {
+                    standing, attached, ..
+                },
+            ) in &mut tenant.claims
+            {
                 *attached = self.attached.contains(&tenant.uid);
-                let runs = self.seats.iter().any(|seat| seat.uid == tenant.uid && seat.container == *container);
-                *standing = if runs { Standing::Running } else { Standing::Between };
+                let runs = self
+                    .seats
+                    .iter()
+                    .any(|seat| seat.uid == tenant.uid && seat.container == *container);
+                *standing = if runs {
+                    Standing::Running
+                } else {
+                    Standing::Between
+                };
             }
         }
-        self.ledger.settle(&Vec::from_iter(self.tenants.values().cloned()));
+        self.ledger
+            .settle(&Vec::from_iter(self.tenants.values().cloned()));
     }
 
     /// Whether a pod's containers are to have CPUs of their own.
     pub fn pins_cpus(&self, uid: &Uid) -> bool {
-        let needs = self.tenants.get(uid).into_iter().flat_map(|tenant| &tenant.needs);
+        let needs = self
+            .tenants
+            .get(uid)
+            .into_iter()
+            .flat_map(|tenant| &tenant.needs);
         self.ledger.policy.static_cpus && needs.into_iter().any(|need| need.amount("cpu") > 0)
     }
 
     /// Whether the node must know when a container runs.
     pub fn tracks(&self, uid: &Uid) -> bool {
         self.ledger.policy.static_cpus
-            || self.tenants.get(uid).is_some_and(|tenant| self.ledger.concerns(&tenant.needs))
+            || self
+                .tenants
+                .get(uid)
+                .is_some_and(|tenant| self.ledger.concerns(&tenant.needs))
     }
 
     /// Why a container can't start yet.
     pub fn lack(&self, uid: &Uid, container: &str) -> Option<String> {
-        let need = self.tenants.get(uid)?.needs.iter().find(|need| need.container == container)?;
+        let need = self
+            .tenants
+            .get(uid)?
+            .needs
+            .iter()
+            .find(|need| need.container == container)?;
         let grant = self.ledger.grant(uid, container);
-        self.ledger.counted(need).into_iter().find_map(|(resource, amount)| match &*resource {
-            _ if self.ledger.devices.get(&resource).is_some_and(Option::is_none) => {
-                Some(Refusal::NoPlugin(resource).to_string())
-            }
-            _ if grant.is_some_and(|grant| grant.has(&resource)) => None,
-            "cpu" => Some(format!("waiting for {amount} exclusive CPUs to come free")),
-            _ if is_memory(&resource) => Some(format!("waiting for {amount} bytes of {resource} to come free")),
-            _ => Some(format!("waiting for {amount} healthy devices of {resource}")),
-        })
+        self.ledger
+            .counted(need)
+            .into_iter()
+            .find_map(|(resource, amount)| match &*resource {
+                _ if self
+                    .ledger
+                    .devices
+                    .get(&resource)
+                    .is_some_and(Option::is_none) =>
+                {
+                    Some(Refusal::NoPlugin(resource).to_string())
+                }
+                _ if grant.is_some_and(|grant| grant.has(&resource)) => None,
+                "cpu" => Some(format!("waiting for {amount} exclusive CPUs to come free")),
+                _ if is_memory(&resource) => Some(format!(
+                    "waiting for {amount} bytes of {resource} to come free"
+                )),
+                _ => Some(format!(
+                    "waiting for {amount} healthy devices of {resource}"
+                )),
+            })
     }
 
     /// Where a container should be.
     pub fn place(&self, seat: &Seat) -> Place {
         let (ledger, now) = (&self.ledger, &seat.place);
-        let grant = ledger.grant(&seat.uid, &seat.container).cloned().unwrap_or_default();
+        let grant = ledger
+            .grant(&seat.uid, &seat.container)
+            .cloned()
+            .unwrap_or_default();
         let pinned = !grant.cpus.is_empty();
-        let shared =
-            if ledger.policy.static_cpus || !now.cpus.is_empty() { ledger.shared() } else { CpuSet::default() };
+        let shared = if ledger.policy.static_cpus || !now.cpus.is_empty() {
+            ledger.shared()
+        } else {
+            CpuSet::default()
+        };
         let stays = now.mems.is_empty() || self.guessed.contains(&seat.uid);
-        let anywhere = if stays { now.mems.clone() } else { ledger.machine.zone_numbers() };
+        let anywhere = if stays {
+            now.mems.clone()
+        } else {
+            ledger.machine.zone_numbers()
+        };
         Place {
             cpus: if pinned { grant.cpus } else { shared },
-            mems: if grant.mems.is_empty() { anywhere } else { grant.mems },
+            mems: if grant.mems.is_empty() {
+                anywhere
+            } else {
+                grant.mems
+            },
             unlimited: pinned || (now.unlimited && seat.quota == 0),
         }
     }
 
-    /// The containers that aren't where they should be. Until they are, they count as in both places.
+    /// The containers that aren't where they should be. Until they are, they count as in both
+    /// places.
     pub fn begin_moves(&mut self) -> Vec<(Seat, Place)> {
-        let (mut moves, places) = (Vec::new(), Vec::from_iter(self.seats.iter().map(|seat| self.place(seat))));
+        let (mut moves, places) = (
+            Vec::new(),
+            Vec::from_iter(self.seats.iter().map(|seat| self.place(seat))),
+        );
         for (seat, to) in self.seats.iter_mut().zip(places) {
             if seat.id.is_some() && (!seat.sure || seat.place != to) {
                 (seat.place.cpus, seat.sure) = (&seat.place.cpus | &to.cpus, false);
@@ -179,7 +273,9 @@ impl Book {
     /// The first other container that may still run on this one's own CPUs.
     pub fn intruder(&self, uid: &Uid, container: &str) -> Option<&Seat> {
         let own = &self.ledger.grant(uid, container)?.cpus;
-        self.seats.iter().find(|seat| seat.place.cpus.meets(own) && (&seat.uid, &*seat.container) != (uid, container))
+        self.seats.iter().find(|seat| {
+            seat.place.cpus.meets(own) && (&seat.uid, &*seat.container) != (uid, container)
+        })
     }
 
     /// Takes in a container that started without our knowing where.
@@ -203,22 +299,51 @@ mod tests {
 
     fn book(static_cpus: bool) -> Book {
         let cores = ["0", "1", "2", "3"].map(set).into();
-        let machine =
-            Machine { zones: [(0, Zone { cpus: set("0-3"), ..Zone::default() })].into(), cores, ..Machine::default() };
+        let machine = Machine {
+            zones: [(
+                0,
+                Zone {
+                    cpus: set("0-3"),
+                    ..Zone::default()
+                },
+            )]
+            .into(),
+            cores,
+            ..Machine::default()
+        };
         Book::new(Ledger {
-            policy: Policy { static_cpus, reserved: set("0"), ..Policy::default() },
+            policy: Policy {
+                static_cpus,
+                reserved: set("0"),
+                ..Policy::default()
+            },
             machine,
             ..Ledger::default()
         })
     }
 
     fn seat(name: &str, cpus: &str, unlimited: bool) -> Seat {
-        let place = Place { cpus: set(cpus), unlimited, ..Place::default() };
-        Seat { uid: Uid::new(name), container: "main".into(), id: Some(name.into()), place, sure: true, quota: 100_000 }
+        let place = Place {
+            cpus: set(cpus),
+            unlimited,
+            ..Place::default()
+        };
+        Seat {
+            uid: Uid::new(name),
+            container: "main".into(),
+            id: Some(name.into()),
+            place,
+            sure: true,
+            quota: 100_000,
+        }
     }
 
     fn one_cpu() -> Vec<Need> {
-        vec![Need { container: "main".into(), passing: false, amounts: [("cpu".into(), 1)].into() }]
+        vec![Need {
+            container: "main".into(),
+            passing: false,
+            amounts: [("cpu".into(), 1)].into(),
+        }]
     }
 
     #[test]
@@ -233,10 +358,25 @@ mod tests {
     #[test]
     fn a_pod_keeps_its_cpu_before_and_after_its_spec_is_seen() {
         let (mut book, uid) = (book(true), Uid::new("old"));
-        let claims = [("main".into(), Claim { cpus: set("3"), ..Claim::default() })].into();
-        book.recover(Tenant { uid: uid.clone(), name: "old".into(), needs: one_cpu(), claims });
+        let claims = [(
+            "main".into(),
+            Claim {
+                cpus: set("3"),
+                ..Claim::default()
+            },
+        )]
+        .into();
+        book.recover(Tenant {
+            uid: uid.clone(),
+            name: "old".into(),
+            needs: one_cpu(),
+            claims,
+        });
         book.find(seat("old", "3", true));
-        ["a", "b"].iter().for_each(|name| book.admit(&Uid::new(*name), (*name).into(), one_cpu()).unwrap());
+        ["a", "b"].iter().for_each(|name| {
+            book.admit(&Uid::new(*name), (*name).into(), one_cpu())
+                .unwrap()
+        });
         assert!(book.admit(&Uid::new("c"), "c".into(), one_cpu()).is_err());
         book.adopt(&uid, "old".into(), one_cpu());
         book.settle();
@@ -246,7 +386,8 @@ mod tests {
     #[test]
     fn without_the_policy_a_container_gets_all_cpus_and_its_quota_back() {
         let mut book = book(false);
-        book.seats.extend([seat("pinned", "3", true), seat("plain", "", false)]);
+        book.seats
+            .extend([seat("pinned", "3", true), seat("plain", "", false)]);
         let moves = Vec::from_iter(book.begin_moves().into_iter().map(|(_, to)| to));
         assert_eq!(moves, [seat("pinned", "0-3", false).place]);
     }

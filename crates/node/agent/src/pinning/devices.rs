@@ -1,4 +1,5 @@
-//! Making a pod's devices ready: before its sandbox, where network plugins look for them, and before each container.
+//! Making a pod's devices ready: before its sandbox, where network plugins look for them, and
+//! before each container.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,7 +21,10 @@ pub(super) type Held = BTreeMap<String, BTreeSet<String>>;
 
 fn held(scope: &Scope, container: &str) -> Held {
     let ledger = scope.context.pins.ledger.borrow();
-    ledger.grant(&scope.pod.uid(), container).map(|grant| grant.devices.clone()).unwrap_or_default()
+    ledger
+        .grant(&scope.pod.uid(), container)
+        .map(|grant| grant.devices.clone())
+        .unwrap_or_default()
 }
 
 /// What the plugin told this agent, an earlier one or kubelet about the container's devices.
@@ -28,16 +32,26 @@ async fn recall(scope: &Scope, container: &str, resource: &str) -> Option<Alloca
     let (uid, container, resource) = (scope.pod.uid(), container.to_owned(), resource.to_owned());
     let file = scope.context.paths.allocation(&uid, &container, &resource);
     let read = move || {
-        let own = std::fs::read(file).ok().and_then(|bytes| Allocation::from_bytes(&bytes));
+        let own = std::fs::read(file)
+            .ok()
+            .and_then(|bytes| Allocation::from_bytes(&bytes));
         Ok(own.or_else(|| takeover::Devices::read().allocation(&uid, &container, &resource)))
     };
     files::blocking(read).await.ok().flatten()
 }
 
-/// Calls the plugin's `Allocate` only once for a container and its devices, as kubelet does. Some plugins fail a second
-/// call.
-async fn allocate(scope: &Scope, container: &str, resource: &str, ids: &BTreeSet<String>) -> Result<Fitting, String> {
-    if let Some(fitting) = recall(scope, container, resource).await.and_then(|earlier| earlier.fitting(ids)) {
+/// Calls the plugin's `Allocate` only once for a container and its devices, as kubelet does. Some
+/// plugins fail a second call.
+async fn allocate(
+    scope: &Scope,
+    container: &str,
+    resource: &str,
+    ids: &BTreeSet<String>,
+) -> Result<Fitting, String> {
+    if let Some(fitting) = recall(scope, container, resource)
+        .await
+        .and_then(|earlier| earlier.fitting(ids))
+    {
         return Ok(fitting);
     }
     let mut call = pin!(scope.context.pins.plugins.allocate(resource, ids));
@@ -45,20 +59,29 @@ async fn allocate(scope: &Scope, container: &str, resource: &str, ids: &BTreeSet
         Ok(answer) => answer?,
         Err(_) => {
             let waited = SLOW.as_secs();
-            scope.warn(super::WAITING, format!("The device plugin for {resource} has not answered in {waited} s"));
+            scope.warn(
+                super::WAITING,
+                format!("The device plugin for {resource} has not answered in {waited} s"),
+            );
             call.await?
         }
     };
-    let file = scope.context.paths.allocation(&scope.pod.uid(), container, resource);
+    let file = scope
+        .context
+        .paths
+        .allocation(&scope.pod.uid(), container, resource);
     let bytes = Allocation::new(ids, &fitting).to_bytes();
     if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
-        tracing::warn!("pod {}: can't keep what the plugin for {resource} answered: {error}", scope.pod.full_name());
+        tracing::warn!(
+            "pod {}: can't keep what the plugin for {resource} answered: {error}",
+            scope.pod.full_name()
+        );
     }
     Ok(fitting)
 }
 
-/// Settles which devices the pod has, for good, and returns the sandbox's annotation that records them. Plugins have a
-/// say before its first sandbox.
+/// Settles which devices the pod has, for good, and returns the sandbox's annotation that records
+/// them. Plugins have a say before its first sandbox.
 pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, String> {
     let (pins, uid, mut all) = (&scope.context.pins, scope.pod.uid(), BTreeMap::new());
     if !pins.book.borrow().tracks(&uid) {
@@ -66,13 +89,21 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
     }
     let names = Vec::from_iter(scope.pod.members().map(|member| member.name().to_owned()));
     pins.settle();
-    names.iter().find_map(|name| pins.book.borrow().lack(&uid, name)).map_or(Ok(()), Err)?;
+    names
+        .iter()
+        .find_map(|name| pins.book.borrow().lack(&uid, name))
+        .map_or(Ok(()), Err)?;
     for name in &names {
         for (resource, ids) in held(scope, name).into_iter().filter(|_| is_first) {
             let among = pins.ledger.borrow().alternatives(&uid, name, &resource);
             // An earlier try at the sandbox may have had devices allocated already.
-            let chosen = match recall(scope, name, &resource).await.map(|earlier| earlier.ids()) {
-                Some(allocated) if allocated == ids || allocated.is_subset(&among) => Some(allocated),
+            let chosen = match recall(scope, name, &resource)
+                .await
+                .map(|earlier| earlier.ids())
+            {
+                Some(allocated) if allocated == ids || allocated.is_subset(&among) => {
+                    Some(allocated)
+                }
                 _ => pins.plugins.preferred(&resource, among, ids.len()).await,
             };
             if let Some(chosen) = chosen {
@@ -81,7 +112,11 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
         }
     }
     pins.edit(|book| book.attached.insert(uid.clone()));
-    for (name, held) in names.iter().map(|name| (name, held(scope, name))).filter(|(_, held)| !held.is_empty()) {
+    for (name, held) in names
+        .iter()
+        .map(|name| (name, held(scope, name)))
+        .filter(|(_, held)| !held.is_empty())
+    {
         for (resource, ids) in &held {
             allocate(scope, name, resource, ids).await?;
         }
@@ -99,7 +134,10 @@ impl Fittings {
         let (pins, uid) = (&scope.context.pins, scope.pod.uid());
         if pins.book.borrow().tracks(&uid) {
             pins.settle();
-            pins.book.borrow().lack(&uid, container).map_or(Ok(()), Err)?;
+            pins.book
+                .borrow()
+                .lack(&uid, container)
+                .map_or(Ok(()), Err)?;
         }
         let (held, mut all) = (held(scope, container), Vec::new());
         for (resource, ids) in &held {
@@ -110,27 +148,54 @@ impl Fittings {
     }
 
     pub fn variables(&self) -> BTreeMap<String, String> {
-        self.0.iter().flat_map(|fitting| fitting.variables.clone()).collect()
+        self.0
+            .iter()
+            .flat_map(|fitting| fitting.variables.clone())
+            .collect()
     }
 
-    /// Adds all but the variables. Where two plugins name the same thing the first counts, and a volume counts over both.
+    /// Adds all but the variables. Where two plugins name the same thing the first counts, and a
+    /// volume counts over both.
     pub fn fit(self, config: &mut ContainerConfig) {
-        let mut mounted: BTreeSet<_> = config.mounts.iter().map(|mount| mount.container_path.clone()).collect();
+        let mut mounted: BTreeSet<_> = config
+            .mounts
+            .iter()
+            .map(|mount| mount.container_path.clone())
+            .collect();
         let (mut linked, mut named) = (BTreeSet::new(), BTreeSet::new());
-        for Fitting { mounts, files, cdi, annotations, .. } in self.0 {
-            config.mounts.extend(mounts.into_iter().filter(|it| mounted.insert(it.inside.clone())).map(|it| Mount {
-                container_path: it.inside,
-                host_path: it.outside,
-                readonly: it.read_only,
-                ..Mount::default()
-            }));
-            config.devices.extend(files.into_iter().filter(|it| linked.insert(it.inside.clone())).map(|it| Device {
-                container_path: it.inside,
-                host_path: it.outside,
-                permissions: it.access,
-            }));
+        for Fitting {
+            mounts,
+            files,
+            cdi,
+            annotations,
+            ..
+        } in self.0
+        {
+            config.mounts.extend(
+                mounts
+                    .into_iter()
+                    .filter(|it| mounted.insert(it.inside.clone()))
+                    .map(|it| Mount {
+                        container_path: it.inside,
+                        host_path: it.outside,
+                        readonly: it.read_only,
+                        ..Mount::default()
+                    }),
+            );
+            config.devices.extend(
+                files
+                    .into_iter()
+                    .filter(|it| linked.insert(it.inside.clone()))
+                    .map(|it| Device {
+                        container_path: it.inside,
+                        host_path: it.outside,
+                        permissions: it.access,
+                    }),
+            );
             let cdi = cdi.into_iter().filter(|it| named.insert(it.name.clone()));
-            config.cdi_devices.extend(cdi.map(|it| CdiDevice { name: it.name }));
+            config
+                .cdi_devices
+                .extend(cdi.map(|it| CdiDevice { name: it.name }));
             for (key, value) in annotations {
                 config.annotations.entry(key).or_insert(value);
             }
@@ -146,14 +211,39 @@ mod tests {
 
     #[test]
     fn what_two_plugins_both_name_is_added_once_and_hides_no_volume() {
-        let mount = |inside: &str| plugin::Mount { inside: inside.into(), outside: "/plugin".into(), read_only: true };
-        let file = DeviceFile { inside: "/dev/control".into(), ..DeviceFile::default() };
-        let fitting =
-            Fitting { mounts: vec![mount("/driver"), mount("/data")], files: vec![file], ..Fitting::default() };
-        let volume = Mount { container_path: "/data".into(), host_path: "/volume".into(), ..Mount::default() };
-        let mut config = ContainerConfig { mounts: vec![volume], ..ContainerConfig::default() };
+        let mount = |inside: &str| plugin::Mount {
+            inside: inside.into(),
+            outside: "/plugin".into(),
+            read_only: true,
+        };
+        let file = DeviceFile {
+            inside: "/dev/control".into(),
+            ..DeviceFile::default()
+        };
+        let fitting = Fitting {
+            mounts: vec![mount("/driver"), mount("/data")],
+            files: vec![file],
+            ..Fitting::default()
+        };
+        let volume = Mount {
+            container_path: "/data".into(),
+            host_path: "/volume".into(),
+            ..Mount::default()
+        };
+        let mut config = ContainerConfig {
+            mounts: vec![volume],
+            ..ContainerConfig::default()
+        };
         Fittings(vec![fitting.clone(), fitting]).fit(&mut config);
-        let mounts = Vec::from_iter(config.mounts.iter().map(|it| (&*it.container_path, &*it.host_path)));
-        assert_eq!((mounts, config.devices.len()), (vec![("/data", "/volume"), ("/driver", "/plugin")], 1));
+        let mounts = Vec::from_iter(
+            config
+                .mounts
+                .iter()
+                .map(|it| (&*it.container_path, &*it.host_path)),
+        );
+        assert_eq!(
+            (mounts, config.devices.len()),
+            (vec![("/data", "/volume"), ("/driver", "/plugin")], 1)
+        );
     }
 }

@@ -1,6 +1,10 @@
-//! Exclusive CPUs, NUMA memory and devices. No file records who has what: the containers themselves tell.
+//! Exclusive CPUs, NUMA memory and devices. No file records who has what: the containers themselves
+//! tell.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 mod book;
 mod devices;
@@ -52,26 +56,37 @@ impl Pins {
     /// Named reserved CPUs take the place of the CPU in the other reservations, as in kubelet.
     pub fn new(settings: &mut Settings) -> Self {
         let machine = plimsoll_node_tuning::host::machine(Path::new("/"));
-        let unknown = machine
-            .as_ref()
-            .err()
-            .map(|error| format!("nothing is pinned, since the machine's layout is unknown: {error}"));
+        let unknown = machine.as_ref().err().map(|error| {
+            format!("nothing is pinned, since the machine's layout is unknown: {error}")
+        });
         if unknown.is_some() {
             settings.pinning = Policy::default();
         }
         let machine = machine.unwrap_or_default();
-        let [kube, system] =
-            [&settings.kube_reserved, &settings.system_reserved].map(|all| all.get("cpu").map_or(0, |cpu| cpu.milli()));
+        let [kube, system] = [&settings.kube_reserved, &settings.system_reserved]
+            .map(|all| all.get("cpu").map_or(0, |cpu| cpu.milli()));
         let count = (kube.saturating_add(system) as usize).div_ceil(1000);
         let (policy, mut misfits) = settings.pinning.fitted(&machine, count);
         misfits.extend(unknown);
         if !settings.pinning.reserved.is_empty() {
             settings.kube_reserved.remove("cpu");
-            settings.system_reserved.insert("cpu".into(), Quantity::from_value(policy.reserved.len() as i64));
+            settings.system_reserved.insert(
+                "cpu".into(),
+                Quantity::from_value(policy.reserved.len() as i64),
+            );
         }
-        let ledger = Ledger { policy, machine, ..Ledger::default() };
+        let ledger = Ledger {
+            policy,
+            machine,
+            ..Ledger::default()
+        };
         let book = watch::Sender::new(Book::new(ledger.clone()));
-        Self { book, ledger: watch::Sender::new(ledger), plugins: Plugins::default(), misfits }
+        Self {
+            book,
+            ledger: watch::Sender::new(ledger),
+            plugins: Plugins::default(),
+            misfits,
+        }
     }
 
     pub fn ledger(&self) -> watch::Receiver<Ledger> {
@@ -91,8 +106,8 @@ impl Pins {
         result
     }
 
-    /// For a pod that an earlier agent admitted. It counts from the next [`Self::settle`], so that of a batch of
-    /// such pods none takes what another has.
+    /// For a pod that an earlier agent admitted. It counts from the next [`Self::settle`], so that
+    /// of a batch of such pods none takes what another has.
     pub fn adopt(&self, pod: &Pod) {
         self.book.send_if_modified(|book| {
             book.adopt(&pod.uid(), pod.full_name(), Need::of(pod.spec()));
@@ -106,12 +121,19 @@ impl Pins {
 
     /// Why the pod must wait, unless it now has all that it needs.
     pub fn admit(&self, pod: &Pod) -> Option<Refusal> {
-        self.edit(|book| book.admit(&pod.uid(), pod.full_name(), Need::of(pod.spec())).err())
+        self.edit(|book| {
+            book.admit(&pod.uid(), pod.full_name(), Need::of(pod.spec()))
+                .err()
+        })
     }
 
     /// What [`Self::admit`] would say. It changes nothing.
     pub fn would_refuse(&self, pod: &Pod) -> Option<Refusal> {
-        self.ledger.borrow().clone().admit(&pod.uid(), &pod.full_name(), &Need::of(pod.spec())).err()
+        self.ledger
+            .borrow()
+            .clone()
+            .admit(&pod.uid(), &pod.full_name(), &Need::of(pod.spec()))
+            .err()
     }
 
     pub fn release(&self, uid: &Uid) {
@@ -122,7 +144,9 @@ impl Pins {
     pub fn is_resized(&self, old: &Pod, new: &Pod) -> bool {
         let ledger = self.ledger.borrow();
         let counted = |pod: &Pod| {
-            let needs = Need::of(pod.spec()).into_iter().map(|need| (ledger.counted(&need), need.container));
+            let needs = Need::of(pod.spec())
+                .into_iter()
+                .map(|need| (ledger.counted(&need), need.container));
             Vec::from_iter(needs.filter(|(amounts, _)| !amounts.is_empty()))
         };
         counted(old) != counted(new)
@@ -133,7 +157,10 @@ impl Pins {
     }
 
     pub fn is_pinned(&self, uid: &Uid, container: &str) -> bool {
-        self.ledger.borrow().grant(uid, container).is_some_and(|grant| grant.has("cpu"))
+        self.ledger
+            .borrow()
+            .grant(uid, container)
+            .is_some_and(|grant| grant.has("cpu"))
     }
 
     /// Keeps a sandbox's pause process on the reserved CPUs. CRI has no call for that.
@@ -148,18 +175,35 @@ impl Pins {
     }
 
     /// Takes in what a pod's worker has observed.
-    pub fn see<'a>(&self, pod: &Pod, settings: &Settings, sightings: impl Iterator<Item = Sighting<'a>>) {
+    pub fn see<'a>(
+        &self,
+        pod: &Pod,
+        settings: &Settings,
+        sightings: impl Iterator<Item = Sighting<'a>>,
+    ) {
         let uid = pod.uid();
         if !self.book.borrow().tracks(&uid) && self.book.borrow().seats.is_empty() {
             return;
         }
         self.edit(|book| {
-            for Sighting { id, container, runs } in sightings {
-                let quota =
-                    pod.member(container).map_or(0, |member| resources::quota_of(pod, &member.container, settings));
-                let is_starting = |seat: &Seat| seat.id.is_none() && seat.uid == uid && seat.container == container;
+            for Sighting {
+                id,
+                container,
+                runs,
+            } in sightings
+            {
+                let quota = pod.member(container).map_or(0, |member| {
+                    resources::quota_of(pod, &member.container, settings)
+                });
+                let is_starting = |seat: &Seat| {
+                    seat.id.is_none() && seat.uid == uid && seat.container == container
+                };
                 let is_new = runs && book.tracks(&uid) && !book.seats.iter().any(is_starting);
-                match book.seats.iter_mut().find(|seat| seat.id.as_deref() == Some(id)) {
+                match book
+                    .seats
+                    .iter_mut()
+                    .find(|seat| seat.id.as_deref() == Some(id))
+                {
                     Some(seat) if runs => seat.quota = quota,
                     Some(_) => book.vacate(|seat| seat.id.as_deref() == Some(id)),
                     None if is_new => {
@@ -168,7 +212,10 @@ impl Pins {
                             uid,
                             container,
                             id,
-                            place: Place { unlimited: true, ..Place::default() },
+                            place: Place {
+                                unlimited: true,
+                                ..Place::default()
+                            },
                             sure: false,
                             quota,
                         });

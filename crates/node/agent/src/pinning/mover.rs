@@ -35,8 +35,9 @@ pub async fn keep(context: Arc<Context>) {
                 moves = book.begin_moves();
                 false
             });
-            let outcomes =
-                stream::iter(moves).map(|(seat, to)| shift(context.clone(), seat, to)).buffer_unordered(AT_ONCE);
+            let outcomes = stream::iter(moves)
+                .map(|(seat, to)| shift(context.clone(), seat, to))
+                .buffer_unordered(AT_ONCE);
             if Box::pin(outcomes.fold(true, async |all, one| all && one)).await {
                 pauses.reset();
                 let _ = book.changed().await;
@@ -68,10 +69,21 @@ async fn shift(context: Arc<Context>, seat: Seat, to: Place) -> bool {
     if to.unlimited && !context.pins.is_pinned(&seat.uid, &seat.container) {
         linux.cpu_quota = 0;
     }
-    let request = UpdateContainerResourcesRequest { id: seat.id.clone().unwrap_or_default(), linux: Some(linux) };
-    let answer =
-        timeout(PATIENCE, context.runtime.call(context.runtime.pods().update_container_resources(request))).await;
-    match answer.map_err(|_| "no answer".into()).and_then(|answer| found(answer).map_err(|error| error.message)) {
+    let request = UpdateContainerResourcesRequest {
+        id: seat.id.clone().unwrap_or_default(),
+        linux: Some(linux),
+    };
+    let answer = timeout(
+        PATIENCE,
+        context
+            .runtime
+            .call(context.runtime.pods().update_container_resources(request)),
+    )
+    .await;
+    match answer
+        .map_err(|_| "no answer".into())
+        .and_then(|answer| found(answer).map_err(|error| error.message))
+    {
         Ok(exists) => context.pins.edit(|book| {
             book.vacate(|other| exists.is_none() && other.id == seat.id);
             if let Some(seat) = book.seats.iter_mut().find(|other| other.id == seat.id) {
@@ -91,14 +103,21 @@ async fn shift(context: Arc<Context>, seat: Seat, to: Place) -> bool {
     }
 }
 
-/// Since Linux 6.2 a container inherits the runtime's affinity, unless runc is new enough to reset it. Where systemd
-/// starts its services on the reserved CPUs, the shared containers would all run there.
+/// Since Linux 6.2 a container inherits the runtime's affinity, unless runc is new enough to reset
+/// it. Where systemd starts its services on the reserved CPUs, the shared containers would all run
+/// there.
 async fn unbind_runtime(context: &Context) {
     let endpoint = &context.settings.container_runtime_endpoint;
     let stream = UnixStream::connect(endpoint.strip_prefix("unix://").unwrap_or(endpoint)).await;
     // A socket that systemd made names systemd.
-    let process = stream.and_then(|stream| stream.peer_cred()).ok().and_then(|peer| peer.pid()).filter(|pid| *pid > 1);
-    if let Some(Err(error)) = process.map(|pid| affinity::set(pid, &context.pins.ledger.borrow().machine.cpus())) {
+    let process = stream
+        .and_then(|stream| stream.peer_cred())
+        .ok()
+        .and_then(|peer| peer.pid())
+        .filter(|pid| *pid > 1);
+    if let Some(Err(error)) =
+        process.map(|pid| affinity::set(pid, &context.pins.ledger.borrow().machine.cpus()))
+    {
         tracing::warn!("containers may inherit the runtime's CPU affinity: {error}");
     }
 }

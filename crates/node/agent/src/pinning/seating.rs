@@ -31,8 +31,12 @@ pub struct Ticket {
 impl Ticket {
     pub async fn take(scope: &Scope, container: &Container) -> Result<Self, String> {
         let (pins, uid, name) = (&scope.context.pins, scope.pod.uid(), &container.name);
-        let mut ticket =
-            Self { context: scope.context.clone(), uid: uid.clone(), container: name.clone(), resources: None };
+        let mut ticket = Self {
+            context: scope.context.clone(),
+            uid: uid.clone(),
+            container: name.clone(),
+            resources: None,
+        };
         if !pins.book.borrow().tracks(&uid) {
             return Ok(ticket);
         }
@@ -40,26 +44,46 @@ impl Ticket {
         pins.edit(|book| book.vacate(|seat| (&seat.uid, &seat.container) == (&uid, name)));
         pins.book.borrow().lack(&uid, name).map_or(Ok(()), Err)?;
         let quota = resources::quota_of(&scope.pod, container, &scope.context.settings);
-        let seat =
-            Seat { uid: uid.clone(), container: name.clone(), id: None, place: Place::default(), sure: true, quota };
+        let seat = Seat {
+            uid: uid.clone(),
+            container: name.clone(),
+            id: None,
+            place: Place::default(),
+            sure: true,
+            quota,
+        };
         let place = pins.book.borrow().place(&seat);
         ticket.resources = Some(mover::update(&seat, &place));
         pins.edit(|book| book.seats.push(Seat { place, ..seat }));
 
         let mut book = pins.book.subscribe();
-        let cleared = async { book.wait_for(|book| book.intruder(&uid, name).is_none()).await.map(drop) };
+        let cleared = async {
+            book.wait_for(|book| book.intruder(&uid, name).is_none())
+                .await
+                .map(drop)
+        };
         let _ = tokio::time::timeout(CLEARING, cleared).await;
-        let intruder =
-            book.borrow().intruder(&uid, name).map(|seat| format!("container {} of pod {}", seat.container, seat.uid));
-        intruder.map_or(Ok(ticket), |other| Err(format!("waiting for {other} to leave its CPUs")))
+        let intruder = book
+            .borrow()
+            .intruder(&uid, name)
+            .map(|seat| format!("container {} of pod {}", seat.container, seat.uid));
+        intruder.map_or(Ok(ticket), |other| {
+            Err(format!("waiting for {other} to leave its CPUs"))
+        })
     }
 
     pub fn fit(&self, config: &mut ContainerConfig) {
-        if let Some((own, all)) =
-            self.resources.as_ref().zip(config.linux.as_mut().and_then(|it| it.resources.as_mut()))
+        if let Some((own, all)) = self
+            .resources
+            .as_ref()
+            .zip(config.linux.as_mut().and_then(|it| it.resources.as_mut()))
         {
             (all.cpuset_cpus, all.cpuset_mems) = (own.cpuset_cpus.clone(), own.cpuset_mems.clone());
-            all.cpu_quota = if own.cpu_quota < 0 { own.cpu_quota } else { all.cpu_quota };
+            all.cpu_quota = if own.cpu_quota < 0 {
+                own.cpu_quota
+            } else {
+                all.cpu_quota
+            };
         }
     }
 
@@ -71,7 +95,10 @@ impl Ticket {
     pub fn punch(self, id: &str) {
         if self.resources.is_some() {
             self.context.pins.edit(|book| {
-                book.seats.iter_mut().filter(|seat| self.holds(seat)).for_each(|seat| seat.id = Some(id.into()))
+                book.seats
+                    .iter_mut()
+                    .filter(|seat| self.holds(seat))
+                    .for_each(|seat| seat.id = Some(id.into()))
             });
         }
     }
@@ -80,7 +107,9 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if self.resources.is_some() {
-            self.context.pins.edit(|book| book.vacate(|seat| self.holds(seat)));
+            self.context
+                .pins
+                .edit(|book| book.vacate(|seat| self.holds(seat)));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Opens the sockets for device plugins and for readers of pods' resources, and follows what the plugins offer.
+//! Opens the sockets for device plugins and for readers of pods' resources, and follows what the
+//! plugins offer.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -16,9 +17,11 @@ use crate::{
     takeover::Devices,
 };
 
-/// The resources that plugins have offered here. After a reboot it tells a pod to wait for its plugin.
+/// The resources that plugins have offered here. After a reboot it tells a pod to wait for its
+/// plugin.
 const OFFERED: &str = "devices.json";
-/// kubelet refuses to start if these don't fit its settings and the machine, and starts well without them.
+/// kubelet refuses to start if these don't fit its settings and the machine, and starts well
+/// without them.
 const CHECKPOINTS: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
 
 /// Holds the ID of the last boot in which a static policy was in force.
@@ -26,30 +29,64 @@ const PINNED: &str = "pinned";
 
 /// Whether a static policy is in force, or was since the boot, be it ours or kubelet's.
 pub(super) fn has_pinned(context: &Context) -> bool {
-    let (policy, read) = (&context.settings.pinning, |path| fs::read_to_string(path).unwrap_or_default());
+    let (policy, read) = (&context.settings.pinning, |path| {
+        fs::read_to_string(path).unwrap_or_default()
+    });
     policy.static_cpus
         || policy.static_memory
         || read(context.paths.cache(PINNED)) == machine::boot_id()
-        || CHECKPOINTS.iter().any(|file| read(context.paths.root.join(file)).to_lowercase().contains("\"static\""))
+        || CHECKPOINTS.iter().any(|file| {
+            read(context.paths.root.join(file))
+                .to_lowercase()
+                .contains("\"static\"")
+        })
 }
 
 pub fn open(context: &Arc<Context>, roster: Handle) {
-    let (pins, root, cache) = (&context.pins, &context.paths.root, context.paths.cache(OFFERED));
-    let kept = fs::read(&cache).ok().and_then(|text| serde_json::from_slice::<Vec<String>>(&text).ok());
-    let expected = kept.into_iter().flatten().chain(Devices::read().resources());
+    let (pins, root, cache) = (
+        &context.pins,
+        &context.paths.root,
+        context.paths.cache(OFFERED),
+    );
+    let kept = fs::read(&cache)
+        .ok()
+        .and_then(|text| serde_json::from_slice::<Vec<String>>(&text).ok());
+    let expected = kept
+        .into_iter()
+        .flatten()
+        .chain(Devices::read().resources());
     pins.edit(|book| book.offer(expected.map(|resource| (resource, None)).collect()));
 
     let residents = move || roster.pods().iter().filter_map(resident).collect();
-    let mark = || files::replace_private(&context.paths.cache(PINNED), machine::boot_id().as_bytes());
+    let mark =
+        || files::replace_private(&context.paths.cache(PINNED), machine::boot_id().as_bytes());
     let outcomes = [
-        ("note that containers are pinned", if has_pinned(context) { mark() } else { Ok(()) }),
+        (
+            "note that containers are pinned",
+            if has_pinned(context) { mark() } else { Ok(()) },
+        ),
         (
             "remove kubelet's checkpoints",
-            CHECKPOINTS.iter().try_for_each(|file| files::absent_ok(fs::remove_file(root.join(file)))),
+            CHECKPOINTS
+                .iter()
+                .try_for_each(|file| files::absent_ok(fs::remove_file(root.join(file)))),
         ),
-        ("serve device plugins", pins.plugins.listen(Path::new(DEVICE_PLUGINS))),
-        ("watch for device plugins", pins.plugins.discover(&root.join("plugins_registry"))),
-        ("serve pod resources", resources::serve(&root.join("pod-resources/kubelet.sock"), pins.ledger(), residents)),
+        (
+            "serve device plugins",
+            pins.plugins.listen(Path::new(DEVICE_PLUGINS)),
+        ),
+        (
+            "watch for device plugins",
+            pins.plugins.discover(&root.join("plugins_registry")),
+        ),
+        (
+            "serve pod resources",
+            resources::serve(
+                &root.join("pod-resources/kubelet.sock"),
+                pins.ledger(),
+                residents,
+            ),
+        ),
     ];
     for (what, outcome) in outcomes {
         outcome.unwrap_or_else(|error| tracing::warn!("can't {what}: {error}"));
@@ -64,14 +101,21 @@ pub fn open(context: &Arc<Context>, roster: Handle) {
                 book.ledger.devices.keys().cloned().collect()
             });
             let cache = cache.clone();
-            let kept = files::blocking(move || files::replace_private(&cache, &serde_json::to_vec(&names)?)).await;
-            kept.unwrap_or_else(|error| tracing::warn!("can't keep the list of device resources: {error}"));
+            let kept = files::blocking(move || {
+                files::replace_private(&cache, &serde_json::to_vec(&names)?)
+            })
+            .await;
+            kept.unwrap_or_else(|error| {
+                tracing::warn!("can't keep the list of device resources: {error}")
+            });
         }
     });
 }
 
 fn resident(PodView { pod, status, .. }: &PodView) -> Option<Resident> {
-    let lasting = pod.members().filter(|member| member.role == Role::Main || is_sidecar(&member.container));
+    let lasting = pod
+        .members()
+        .filter(|member| member.role == Role::Main || is_sidecar(&member.container));
     let containers = lasting.map(|member| member.name().into()).collect();
     let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     (!has_ended).then(|| Resident {

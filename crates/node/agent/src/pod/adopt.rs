@@ -1,5 +1,5 @@
-//! Recovers what an earlier agent knew about a pod's containers from the status that it reported, so that taking a pod
-//! over changes nothing.
+//! Recovers what an earlier agent knew about a pod's containers from the status that it reported,
+//! so that taking a pod over changes nothing.
 
 use std::collections::HashSet;
 
@@ -14,19 +14,28 @@ use super::{
 use crate::{manifest::Manifest, spec::resources::Size};
 
 pub fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    [&status.init_container_statuses, &status.container_statuses, &status.ephemeral_container_statuses]
-        .into_iter()
-        .flat_map(items)
+    [
+        &status.init_container_statuses,
+        &status.container_statuses,
+        &status.ephemeral_container_statuses,
+    ]
+    .into_iter()
+    .flat_map(items)
 }
 
 /// Without the runtime's name in front.
 fn bare(id: &Option<String>) -> &str {
-    id.as_deref().map_or("", |id| id.rsplit('/').next().unwrap_or(id))
+    id.as_deref()
+        .map_or("", |id| id.rsplit('/').next().unwrap_or(id))
 }
 
 /// Marks all that the first look at the runtime found as having been there before us.
 pub fn claim(observed: &mut Observed) {
-    for instance in observed.instances.iter_mut().filter(|instance| instance.started_at.is_some()) {
+    for instance in observed
+        .instances
+        .iter_mut()
+        .filter(|instance| instance.started_at.is_some())
+    {
         (instance.notes.adopted, instance.notes.post_start_done) = (true, true);
     }
 }
@@ -34,7 +43,11 @@ pub fn claim(observed: &mut Observed) {
 /// `prompt` says that nothing has been done to the pod since [`claim`].
 pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bool) {
     let members = pod.members_by_name();
-    let known: HashSet<_> = observed.instances.iter().map(|run| (run.name.clone(), run.attempt)).collect();
+    let known: HashSet<_> = observed
+        .instances
+        .iter()
+        .map(|run| (run.name.clone(), run.attempt))
+        .collect();
     let mut removed = Vec::new();
     for reported in container_statuses(status) {
         let (state, last) = (reported.state.as_ref(), reported.last_state.as_ref());
@@ -43,10 +56,14 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
         for instance in observed.named_mut(&reported.name) {
             instance.notes.start_answered |= shown(instance);
             // The runtime may have missed a kill that the earlier agent found.
-            let mut ends = [state, last].into_iter().filter_map(|state| state?.terminated.as_ref());
+            let mut ends = [state, last]
+                .into_iter()
+                .filter_map(|state| state?.terminated.as_ref());
             if let State::Exited(exit) = &mut instance.state
-                && ends
-                    .any(|end| bare(&end.container_id) == instance.id && end.reason.as_deref() == Some(kills::REASON))
+                && ends.any(|end| {
+                    bare(&end.container_id) == instance.id
+                        && end.reason.as_deref() == Some(kills::REASON)
+                })
             {
                 exit.reason = kills::REASON.into();
             }
@@ -55,8 +72,10 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
             }
             if shown(instance) && running.is_some() {
                 let notes = &mut instance.notes;
-                (notes.started, notes.ready) =
-                    (notes.started.or(reported.started), notes.ready.or(Some(reported.ready)));
+                (notes.started, notes.ready) = (
+                    notes.started.or(reported.started),
+                    notes.ready.or(Some(reported.ready)),
+                );
                 if prompt && reported.resources.is_some() {
                     notes.size = Size::of_requirements(&reported.resources);
                 }
@@ -78,7 +97,11 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
                 message: end.message.clone().unwrap_or_default(),
                 at: end.finished_at.as_ref().map(|time| time.0),
             };
-            Some((bare(&end.container_id).to_owned(), end.started_at.as_ref().map(|time| time.0), exit))
+            Some((
+                bare(&end.container_id).to_owned(),
+                end.started_at.as_ref().map(|time| time.0),
+                exit,
+            ))
         };
         let lost = running.map(|running| {
             (
@@ -88,15 +111,20 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
             )
         });
         let attempts = (0..=reported.restart_count.max(0) as u32).rev();
-        for ((id, started_at, exit), attempt) in ended(state).or(lost).into_iter().chain(ended(last)).zip(attempts) {
+        for ((id, started_at, exit), attempt) in ended(state)
+            .or(lost)
+            .into_iter()
+            .chain(ended(last))
+            .zip(attempts)
+        {
             if known.contains(&(reported.name.clone(), attempt)) {
                 continue;
             }
             // Times in a status are rounded down to seconds.
             let home = observed.sandboxes.iter().find(|sandbox| {
-                exit.at
-                    .or(started_at)
-                    .is_some_and(|at| at.duration_since(sandbox.created_at) > SignedDuration::from_secs(-1))
+                exit.at.or(started_at).is_some_and(|at| {
+                    at.duration_since(sandbox.created_at) > SignedDuration::from_secs(-1)
+                })
             });
             removed.push(Instance {
                 id,
@@ -105,11 +133,17 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
                 attempt,
                 state: State::Exited(exit),
                 started_at,
-                image: members.get(&*reported.name).map(|member| member.image().into()).unwrap_or_default(),
+                image: members
+                    .get(&*reported.name)
+                    .map(|member| member.image().into())
+                    .unwrap_or_default(),
                 image_shown: reported.image.clone(),
                 image_id: reported.image_id.clone(),
                 gone: true,
-                notes: Notes { start_answered: true, ..Notes::default() },
+                notes: Notes {
+                    start_answered: true,
+                    ..Notes::default()
+                },
                 ..Instance::default()
             });
         }

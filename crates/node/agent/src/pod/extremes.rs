@@ -1,5 +1,5 @@
-//! Pods that are extreme but valid, sent through decoding, the plan, the status and the runtime's configuration.
-//! A debug build panics on any overflow.
+//! Pods that are extreme but valid, sent through decoding, the plan, the status and the runtime's
+//! configuration. A debug build panics on any overflow.
 
 use std::path::Path;
 
@@ -38,7 +38,11 @@ fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
 }
 
 fn text(rng: &mut Rng) -> String {
-    let length = if rng.u8(..40) == 0 { 250_000 } else { pick(rng, &[0, 1, 63]) };
+    let length = if rng.u8(..40) == 0 {
+        250_000
+    } else {
+        pick(rng, &[0, 1, 63])
+    };
     pick(rng, &["$(", "$(A)", "$", "é", "\"\n"]).repeat(length)
 }
 
@@ -81,8 +85,10 @@ fn container_status(rng: &mut Rng, container: &Value) -> Value {
 
 /// A pod with a status, as the watch would decode it.
 pub fn pod(rng: &mut Rng) -> Pod {
-    let mains = Vec::from_iter((0..rng.u8(1..4)).map(|index| container(rng, format!("main-{index}"))));
-    let mut inits = Vec::from_iter((0..rng.u8(..3)).map(|index| container(rng, format!("{index:i>63}"))));
+    let mains =
+        Vec::from_iter((0..rng.u8(1..4)).map(|index| container(rng, format!("main-{index}"))));
+    let mut inits =
+        Vec::from_iter((0..rng.u8(..3)).map(|index| container(rng, format!("{index:i>63}"))));
     for init in &mut inits {
         init["restartPolicy"] = json!(rng.bool().then_some("Always"));
     }
@@ -121,7 +127,10 @@ pub fn pod(rng: &mut Rng) -> Pod {
 
 fn status_of(model: &Model, previous: &PodStatus, waiting: &[(String, Failure)]) -> PodStatus {
     status::build(&status::Inputs {
-        life: Lifecycle { pod: &model.pod, observed: &model.observed },
+        life: Lifecycle {
+            pod: &model.pod,
+            observed: &model.observed,
+        },
         previous,
         remote: previous,
         outcome: model.outcome(),
@@ -143,7 +152,9 @@ fn status_of(model: &Model, previous: &PodStatus, waiting: &[(String, Failure)])
 fn step(model: &mut Model) -> bool {
     let actions = model.plan().actions;
     let count = actions.len();
-    actions.into_iter().for_each(|action| drop(model.apply(action)));
+    actions
+        .into_iter()
+        .for_each(|action| drop(model.apply(action)));
     model.observed.sort();
     count > 0
 }
@@ -158,44 +169,102 @@ fn extreme_pods_run_and_end_with_a_valid_status() {
         for _ in 0..12 {
             step(&mut model);
             model.wall += SignedDuration::from_secs(pick(&mut rng, &[-100, 0, 1000]));
-            if let Some(run) = model.observed.instances.iter_mut().find(|run| run.is_live() && rng.bool()) {
-                run.state = State::Exited(Exit { code: rng.i32(0..2), at: Some(model.wall), ..Exit::default() });
+            if let Some(run) = model
+                .observed
+                .instances
+                .iter_mut()
+                .find(|run| run.is_live() && rng.bool())
+            {
+                run.state = State::Exited(Exit {
+                    code: rng.i32(0..2),
+                    at: Some(model.wall),
+                    ..Exit::default()
+                });
             }
         }
         let status = status_of(&model, &reported, &[]);
         let mut ran = adopt::container_statuses(&status).filter(|own| own.container_id.is_some());
         assert!(ran.all(|own| own.restart_count >= 0), "seed {seed}");
-        assert!(items(&status.conditions).iter().all(|own| own.message.iter().all(|text| text.len() < 1 << 16)));
+        assert!(
+            items(&status.conditions)
+                .iter()
+                .all(|own| own.message.iter().all(|text| text.len() < 1 << 16))
+        );
 
         model.end_by = Some(after(Instant::now(), model.pod.grace()));
-        assert!((0..20).any(|_| !step(&mut model)), "seed {seed}: the pod never ends");
-        assert!(model.observed.instances.iter().all(|run| !run.is_live()), "seed {seed}");
+        assert!(
+            (0..20).any(|_| !step(&mut model)),
+            "seed {seed}: the pod never ends"
+        );
+        assert!(
+            model.observed.instances.iter().all(|run| !run.is_live()),
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn extreme_pods_give_a_configuration_within_the_limits() {
-    let paths = Paths { root: "/root".into(), pod_logs: "/logs".into() };
-    let host = security::Host { seccomp_root: Path::new("/"), seccomp_default: false, also_masked: &[] };
-    let node = dns::Node { cluster_dns: &[], cluster_domain: "local", ips: &[], resolv_conf: None };
+    let paths = Paths {
+        root: "/root".into(),
+        pod_logs: "/logs".into(),
+    };
+    let host = security::Host {
+        seccomp_root: Path::new("/"),
+        seccomp_default: false,
+        also_masked: &[],
+    };
+    let node = dns::Node {
+        cluster_dns: &[],
+        cluster_domain: "local",
+        ips: &[],
+        resolv_conf: None,
+    };
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
         let pod = pod(&mut rng);
-        for path in [paths.logs(&pod), paths.log_link(&pod, &"c".repeat(63), &"1".repeat(64))] {
+        for path in [
+            paths.logs(&pod),
+            paths.log_link(&pod, &"c".repeat(63), &"1".repeat(64)),
+        ] {
             assert!(path.file_name().unwrap().len() <= 255, "seed {seed}");
         }
-        assert_ne!(paths.log_link(&pod, "c", "1"), paths.log_link(&pod, "c", "2"), "seed {seed}");
-        assert!(paths.logs(&pod).to_str().unwrap().ends_with(&format!("_{}", pod.uid())));
-        assert_eq!(dns::config(&pod, &node).0.options.len(), items(&pod.spec().readiness_gates).len());
+        assert_ne!(
+            paths.log_link(&pod, "c", "1"),
+            paths.log_link(&pod, "c", "2"),
+            "seed {seed}"
+        );
+        assert!(
+            paths
+                .logs(&pod)
+                .to_str()
+                .unwrap()
+                .ends_with(&format!("_{}", pod.uid()))
+        );
+        assert_eq!(
+            dns::config(&pod, &node).0.options.len(),
+            items(&pod.spec().readiness_gates).len()
+        );
         assert_eq!(support::lacking(&pod), [""; 0]);
-        let env = [("A".into(), downward::metadata(&pod, "metadata.annotations").unwrap())].into();
+        let env = [(
+            "A".into(),
+            downward::metadata(&pod, "metadata.annotations").unwrap(),
+        )]
+        .into();
         for member in pod.members() {
-            security::for_container(&pod, &member.container, &Default::default(), None, &host).unwrap();
+            security::for_container(&pod, &member.container, &Default::default(), None, &host)
+                .unwrap();
             let words = spec::expand_all(items(&member.container.args), &env);
-            assert!(words.unwrap_or_default().concat().len() <= 8 << 20, "seed {seed}");
+            assert!(
+                words.unwrap_or_default().concat().len() <= 8 << 20,
+                "seed {seed}"
+            );
             let resource = pick(&mut rng, &["limits.cpu", "requests.memory"]);
-            let wanted = serde_json::from_value(json!({"resource": resource, "divisor": pick(&mut rng, &AMOUNTS)}));
-            downward::resource(&pod, member.name(), &wanted.unwrap(), &Resources::default()).unwrap();
+            let wanted = serde_json::from_value(
+                json!({"resource": resource, "divisor": pick(&mut rng, &AMOUNTS)}),
+            );
+            downward::resource(&pod, member.name(), &wanted.unwrap(), &Resources::default())
+                .unwrap();
         }
     }
 }
@@ -204,13 +273,33 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
 #[test]
 fn a_pod_with_twenty_thousand_containers_gets_its_plan_and_status() {
     let names = Vec::from_iter((0..20_000).map(|index| format!("c{index}")));
-    let containers = Vec::from_iter(names.iter().map(|name| json!({"name": name, "image": "app:1"})));
+    let containers = Vec::from_iter(
+        names
+            .iter()
+            .map(|name| json!({"name": name, "image": "app:1"})),
+    );
     let mut model = Model::new(json!({"containers": containers}));
-    let running = Vec::from_iter(names.iter().map(|name| json!({"name": name, "state": {"running": {}}})));
+    let running = Vec::from_iter(
+        names
+            .iter()
+            .map(|name| json!({"name": name, "state": {"running": {}}})),
+    );
     let reported = serde_json::from_value(json!({"containerStatuses": running})).unwrap();
     adopt::recall(&mut model.observed, &model.pod, &reported, true);
     step(&mut model);
-    assert_eq!(Slots::default().admit(model.plan().actions, false, Instant::now()).len(), 1);
-    let waiting = Vec::from_iter(names.into_iter().map(|name| (name, Failure::new("ErrImagePull", ""))));
-    assert_eq!(items(&status_of(&model, &reported, &waiting).container_statuses).len(), 20_000);
+    assert_eq!(
+        Slots::default()
+            .admit(model.plan().actions, false, Instant::now())
+            .len(),
+        1
+    );
+    let waiting = Vec::from_iter(
+        names
+            .into_iter()
+            .map(|name| (name, Failure::new("ErrImagePull", ""))),
+    );
+    assert_eq!(
+        items(&status_of(&model, &reported, &waiting).container_statuses).len(),
+        20_000
+    );
 }

@@ -1,6 +1,10 @@
-//! One pod's life. Its worker observes the runtime, asks [`plan`] what to do, does that, and reports the status.
+//! One pod's life. Its worker observes the runtime, asks [`plan`] what to do, does that, and
+//! reports the status.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 mod act;
 mod adopt;
@@ -66,7 +70,11 @@ impl Remote {
         let version = pod.metadata.resource_version.take().unwrap_or_default();
         // A clone holds no spare capacity, which lists fresh from the decoder do.
         let status = pod.status.take().as_ref().cloned().unwrap_or_default();
-        Arc::new(Self { uid: Uid::of(&pod.metadata), version, status })
+        Arc::new(Self {
+            uid: Uid::of(&pod.metadata),
+            version,
+            status,
+        })
     }
 
     pub fn is_final(&self) -> bool {
@@ -94,11 +102,17 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(reason: &'static str, message: impl ToString) -> Self {
-        Self { reason, message: abridged(&message.to_string()).into() }
+        Self {
+            reason,
+            message: abridged(&message.to_string()).into(),
+        }
     }
 }
 
-/// The start of an error's text. It may quote a field of any length, and the pod must still fit in etcd with it.
+/// The start of an error's text. It may quote a field of any length, and the pod must still fit in
+/// etcd with it.
 fn abridged(message: &str) -> &str {
-    message.split_at(message.floor_char_boundary(LONGEST_MESSAGE)).0
+    message
+        .split_at(message.floor_char_boundary(LONGEST_MESSAGE))
+        .0
 }

@@ -16,7 +16,8 @@ pub struct Observed {
     /// By the container's name, and then newest first.
     pub instances: Vec<Instance>,
     pub fingerprint: Fingerprint,
-    /// How many processes the kernel had killed in the runs that are over. `None` before the first look.
+    /// How many processes the kernel had killed in the runs that are over. `None` before the first
+    /// look.
     pub past_kills: Option<u64>,
 }
 
@@ -25,7 +26,8 @@ pub struct Sandbox {
     pub id: String,
     pub attempt: u32,
     pub created_at: Timestamp,
-    /// Whether containers can run in it: the runtime calls it ready, and it has the network that the pod asks for.
+    /// Whether containers can run in it: the runtime calls it ready, and it has the network that
+    /// the pod asks for.
     pub ready: bool,
     pub pid: Option<i32>,
     pub ips: Vec<String>,
@@ -80,11 +82,17 @@ impl Exit {
     /// For a container that vanished, in upstream's words.
     pub fn unknown(at: Option<Timestamp>) -> Self {
         let message = "The container could not be located when the pod was terminated".into();
-        Self { code: 137, reason: "ContainerStatusUnknown".into(), message, at }
+        Self {
+            code: 137,
+            reason: "ContainerStatusUnknown".into(),
+            message,
+            at,
+        }
     }
 }
 
-/// What the runtime doesn't record. After a restart of the agent, [`super::adopt`] recovers it from the pod's status.
+/// What the runtime doesn't record. After a restart of the agent, [`super::adopt`] recovers it from
+/// the pod's status.
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
     /// The requests and limits that it runs with.
@@ -103,8 +111,8 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// A hook that we ran again after an earlier agent may fail only because it ran before. kubelet, which never repeats
-    /// one, would keep that container.
+    /// A hook that we ran again after an earlier agent may fail only because it ran before.
+    /// kubelet, which never repeats one, would keep that container.
     pub fn post_start_failed(&mut self) {
         if self.adopted {
             self.post_start_done = true;
@@ -133,8 +141,8 @@ impl Instance {
         matches!(self.state, State::Running | State::Unknown)
     }
 
-    /// Whether it never ran and never failed to: it is only created, or its start was cut short by the end of the
-    /// agent or the runtime. Such a run doesn't count.
+    /// Whether it never ran and never failed to: it is only created, or its start was cut short by
+    /// the end of the agent or the runtime. Such a run doesn't count.
     pub fn is_abortive(&self) -> bool {
         let failed_to_start = self.notes.start_answered && self.exit().is_some();
         !(self.started_at.is_some() || self.is_live() || self.gone || failed_to_start)
@@ -154,13 +162,23 @@ impl Observed {
 
     /// The same, with the abortive runs.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Instance> {
-        let first = self.instances.partition_point(|instance| *instance.name < *name);
-        self.instances.iter().skip(first).take_while(move |instance| instance.name == name)
+        let first = self
+            .instances
+            .partition_point(|instance| *instance.name < *name);
+        self.instances
+            .iter()
+            .skip(first)
+            .take_while(move |instance| instance.name == name)
     }
 
     pub fn named_mut(&mut self, name: &str) -> impl Iterator<Item = &mut Instance> {
-        let first = self.instances.partition_point(|instance| *instance.name < *name);
-        self.instances.iter_mut().skip(first).take_while(move |instance| instance.name == name)
+        let first = self
+            .instances
+            .partition_point(|instance| *instance.name < *name);
+        self.instances
+            .iter_mut()
+            .skip(first)
+            .take_while(move |instance| instance.name == name)
     }
 
     pub fn latest(&self, name: &str) -> Option<&Instance> {
@@ -168,12 +186,17 @@ impl Observed {
     }
 
     pub fn notes(&mut self, id: &str) -> Option<&mut Notes> {
-        self.instances.iter_mut().find(|instance| instance.id == id).map(|instance| &mut instance.notes)
+        self.instances
+            .iter_mut()
+            .find(|instance| instance.id == id)
+            .map(|instance| &mut instance.notes)
     }
 
     pub fn sort(&mut self) {
-        self.sandboxes.sort_by_key(|sandbox| std::cmp::Reverse((sandbox.attempt, sandbox.created_at)));
-        self.instances.sort_by(|a, b| (&a.name, b.attempt, a.gone).cmp(&(&b.name, a.attempt, b.gone)));
+        self.sandboxes
+            .sort_by_key(|sandbox| std::cmp::Reverse((sandbox.attempt, sandbox.created_at)));
+        self.instances
+            .sort_by(|a, b| (&a.name, b.attempt, a.gone).cmp(&(&b.name, a.attempt, b.gone)));
         self.sandboxes.shrink_to_fit();
         self.instances.shrink_to_fit();
     }

@@ -1,5 +1,5 @@
-//! What to do next for a pod. It does no I/O and reads no clock, and it asks for an action for as long as that is
-//! needed, whether or not it is under way.
+//! What to do next for a pod. It does no I/O and reads no clock, and it asks for an action for as
+//! long as that is needed, whether or not it is under way.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -102,8 +102,16 @@ pub struct Plan {
 }
 
 pub fn plan(inputs: &Inputs) -> Plan {
-    let life = Lifecycle { pod: inputs.pod, observed: inputs.observed };
-    let mut planner = Planner { inputs, life, members: inputs.pod.members_by_name(), plan: Plan::default() };
+    let life = Lifecycle {
+        pod: inputs.pod,
+        observed: inputs.observed,
+    };
+    let mut planner = Planner {
+        inputs,
+        life,
+        members: inputs.pod.members_by_name(),
+        plan: Plan::default(),
+    };
     match (inputs.end_by, inputs.observed.sandbox()) {
         (Some(_), _) => planner.end(),
         (None, Some(sandbox)) => planner.run(&sandbox.id),
@@ -128,7 +136,9 @@ impl Planner<'_> {
         }
         if !self.inputs.released {
             self.plan.actions.push(Action::Release);
-        } else if self.inputs.removed && observed.sandboxes.is_empty() && observed.instances.iter().all(|run| run.gone)
+        } else if self.inputs.removed
+            && observed.sandboxes.is_empty()
+            && observed.instances.iter().all(|run| run.gone)
         {
             self.plan.actions.push(Action::Purge);
         }
@@ -137,22 +147,38 @@ impl Planner<'_> {
     fn replace_sandbox(&mut self) {
         // As under kubelet, what still runs is left alone until a new sandbox can be made.
         let is_stopping = |run: &Instance| run.is_live() && run.notes.stopping_since.is_some();
-        let may_stop = self.inputs.may_run_sandbox || self.inputs.observed.instances.iter().any(is_stopping);
+        let may_stop =
+            self.inputs.may_run_sandbox || self.inputs.observed.instances.iter().any(is_stopping);
         if !may_stop || !self.stop_everything() || !self.inputs.may_run_sandbox {
             return;
         }
         self.plan.sandbox_due = self.life.sandbox_back_off(self.inputs.wall);
         if self.plan.sandbox_due.is_none() {
-            let attempt = self.inputs.observed.sandboxes.first().map_or(0, |last| last.attempt.saturating_add(1));
-            self.plan.actions.push(Action::RunSandbox { attempt, size: Size::of_pod(self.inputs.pod) });
+            let attempt = self
+                .inputs
+                .observed
+                .sandboxes
+                .first()
+                .map_or(0, |last| last.attempt.saturating_add(1));
+            self.plan.actions.push(Action::RunSandbox {
+                attempt,
+                size: Size::of_pod(self.inputs.pod),
+            });
         }
     }
 
-    /// Stops the containers, sidecars last and in reverse, and then the sandboxes. True once all that is done.
+    /// Stops the containers, sidecars last and in reverse, and then the sandboxes. True once all
+    /// that is done.
     fn stop_everything(&mut self) -> bool {
         let Inputs { pod, observed, .. } = self.inputs;
-        let sidecars = pod.container_names().zip(pod.members()).filter(|(_, member)| member.role == Role::Sidecar);
-        let places: BTreeMap<_, _> = sidecars.enumerate().map(|(place, (name, _))| (name, place)).collect();
+        let sidecars = pod
+            .container_names()
+            .zip(pod.members())
+            .filter(|(_, member)| member.role == Role::Sidecar);
+        let places: BTreeMap<_, _> = sidecars
+            .enumerate()
+            .map(|(place, (name, _))| (name, place))
+            .collect();
         let turn = |run: &Instance| places.get(&*run.name).copied().unwrap_or(usize::MAX);
         let live = || observed.instances.iter().filter(|run| run.is_live());
         let first = live().map(turn).max();
@@ -162,23 +188,38 @@ impl Planner<'_> {
         if first.is_some() {
             return false;
         }
-        let mut unstopped = observed.sandboxes.iter().filter(|sandbox| !sandbox.stopped).peekable();
+        let mut unstopped = observed
+            .sandboxes
+            .iter()
+            .filter(|sandbox| !sandbox.stopped)
+            .peekable();
         let done = unstopped.peek().is_none();
-        self.plan.actions.extend(unstopped.map(|sandbox| Action::StopSandbox { id: sandbox.id.clone() }));
+        self.plan
+            .actions
+            .extend(unstopped.map(|sandbox| Action::StopSandbox {
+                id: sandbox.id.clone(),
+            }));
         done
     }
 
     /// Runs the preStop hook, and once it is this container's `turn` signals it.
     fn stop(&mut self, run: &Instance, why: Option<String>, turn: bool) {
-        let container = self.members.get(&*run.name).map(|member| &*member.container);
+        let container = self
+            .members
+            .get(&*run.name)
+            .map(|member| &*member.container);
         let probe = match run.notes.unhealthy {
             Some(Unhealthy::Probe(kind)) => container.and_then(|container| kind.of(container)),
             _ => None,
         };
-        let grace =
-            probe.and_then(|probe| probe.termination_grace_period_seconds).map_or(self.inputs.pod.grace(), seconds);
+        let grace = probe
+            .and_then(|probe| probe.termination_grace_period_seconds)
+            .map_or(self.inputs.pod.grace(), seconds);
         let own = after(run.notes.stopping_since.unwrap_or(self.inputs.now), grace);
-        let by = self.inputs.end_by.map_or(own, |end| if probe.is_some() { end.min(own) } else { end });
+        let by = self
+            .inputs
+            .end_by
+            .map_or(own, |end| if probe.is_some() { end.min(own) } else { end });
         if run.notes.stopping_since.is_none() {
             let why = why.unwrap_or_else(|| format!("Stopping container {}", run.name));
             self.plan.stopping.push((run.id.clone(), why));
@@ -195,15 +236,28 @@ impl Planner<'_> {
     fn run(&mut self, sandbox: &str) {
         let Inputs { pod, observed, .. } = self.inputs;
         let is_current = |run: &Instance| {
-            run.sandbox == sandbox && observed.latest(&run.name).is_some_and(|latest| latest.id == run.id)
+            run.sandbox == sandbox
+                && observed
+                    .latest(&run.name)
+                    .is_some_and(|latest| latest.id == run.id)
         };
         // As under kubelet, a container that the spec doesn't name runs on until the pod ends.
-        for stray in observed.instances.iter().filter(|run| run.is_live() && !is_current(run)) {
+        for stray in observed
+            .instances
+            .iter()
+            .filter(|run| run.is_live() && !is_current(run))
+        {
             self.stop(stray, None, true);
         }
         for old in observed.sandboxes.iter().skip(1).filter(|old| !old.stopped) {
-            if observed.instances.iter().all(|run| run.sandbox != old.id || !run.is_live()) {
-                self.plan.actions.push(Action::StopSandbox { id: old.id.clone() });
+            if observed
+                .instances
+                .iter()
+                .all(|run| run.sandbox != old.id || !run.is_live())
+            {
+                self.plan
+                    .actions
+                    .push(Action::StopSandbox { id: old.id.clone() });
             }
         }
         let sized = self.resize();
@@ -226,9 +280,13 @@ impl Planner<'_> {
             }
             let first = self.life.here(&member).is_none() && member.role != Role::Ephemeral;
             // A new sandbox runs its init containers anew.
-            let wanted = run.is_none_or(|run| self.life.restarts(&member, run) || (first && member.role == Role::Init));
+            let wanted = run.is_none_or(|run| {
+                self.life.restarts(&member, run) || (first && member.role == Role::Init)
+            });
             if due && wanted && sized && self.inputs.may_start && !(first && held_up) {
-                held_up |= self.start(&member, run, sandbox) && first && !self.inputs.failing.contains(&member.name());
+                held_up |= self.start(&member, run, sandbox)
+                    && first
+                    && !self.inputs.failing.contains(&member.name());
             }
         }
     }
@@ -243,57 +301,88 @@ impl Planner<'_> {
             None if run.state == State::Unknown => Some("is in an unknown state"),
             None => self.life.outdated(member, run),
         };
-        // While the node's network or the pod's volumes aren't ready, kubelet restarts nothing. A probe may be failing for
-        // that very reason, and the container might not start again.
+        // While the node's network or the pod's volumes aren't ready, kubelet restarts nothing. A
+        // probe may be failing for that very reason, and the container might not start again.
         let may_restart = self.inputs.may_start && self.inputs.may_run_sandbox;
-        let must_stop = run.notes.stopping_since.is_some() || run.notes.unhealthy == Some(Unhealthy::PostStart);
+        let must_stop =
+            run.notes.stopping_since.is_some() || run.notes.unhealthy == Some(Unhealthy::PostStart);
         if cause.is_some() && !may_restart && !must_stop {
             return false;
         }
         if cause.is_some() || must_stop {
             let never = self.inputs.pod.spec().restart_policy.as_deref() == Some("Never");
-            let again = !never || member.role == Role::Sidecar || self.life.outdated(member, run).is_some();
+            let again =
+                !never || member.role == Role::Sidecar || self.life.outdated(member, run).is_some();
             let again = if again { ", will be restarted" } else { "" };
-            self.stop(run, cause.map(|cause| format!("Container {name} {cause}{again}")), true);
+            self.stop(
+                run,
+                cause.map(|cause| format!("Container {name} {cause}{again}")),
+                true,
+            );
             return false;
         }
         let hook = !self.life.is_up(member, run);
-        self.plan.actions.extend(hook.then(|| Action::PostStart { name: name.into(), id: run.id.clone() }));
+        self.plan.actions.extend(hook.then(|| Action::PostStart {
+            name: name.into(),
+            id: run.id.clone(),
+        }));
         hook
     }
 
     /// False if the container is backing off.
     fn start(&mut self, member: &Member, last: Option<&Instance>, sandbox: &str) -> bool {
         let (name, image) = (member.name().to_owned(), member.image().to_owned());
-        let crashed = last.filter(|last| member.role != Role::Init || !self.life.is_ready(member, last));
-        if let Some(back_off) =
-            crashed.and_then(|run| self.life.back_off(member, run, self.inputs.back_off_cap, self.inputs.wall))
-        {
+        let crashed =
+            last.filter(|last| member.role != Role::Init || !self.life.is_ready(member, last));
+        if let Some(back_off) = crashed.and_then(|run| {
+            self.life
+                .back_off(member, run, self.inputs.back_off_cap, self.inputs.wall)
+        }) {
             self.plan.back_offs.push((name, back_off));
             return false;
         }
         let attempt = last.map_or(0, |last| last.attempt.saturating_add(1));
         let crashes = crashed.map_or(0, |run| self.life.crashes(member, run));
-        let abortive = self.inputs.observed.named(member.name()).find(|run| run.is_abortive());
+        let abortive = self
+            .inputs
+            .observed
+            .named(member.name())
+            .find(|run| run.is_abortive());
         self.plan.actions.push(match abortive {
             Some(run)
                 if run.state != State::Created
                     || (&*run.sandbox, &run.image, run.attempt) != (sandbox, &image, attempt) =>
             {
-                Action::Remove { name, id: run.id.clone() }
+                Action::Remove {
+                    name,
+                    id: run.id.clone(),
+                }
             }
-            _ => Action::Start { name, image, attempt, crashes, created: abortive.map(|run| run.id.clone()) },
+            _ => Action::Start {
+                name,
+                image,
+                attempt,
+                crashes,
+                created: abortive.map(|run| run.id.clone()),
+            },
         });
         true
     }
 
     /// False while containers must wait for the pod's cgroup to get its new size.
     fn resize(&mut self) -> bool {
-        let Inputs { pod, observed, cgroup, .. } = self.inputs;
+        let Inputs {
+            pod,
+            observed,
+            cgroup,
+            ..
+        } = self.inputs;
         let mut containers = Vec::new();
         for member in pod.members() {
             let (run, size) = (observed.latest(member.name()), Size::of(&member.container));
-            let Some(run) = run.filter(|run| run.is_live() && run.notes.size != size) else { continue };
+            let Some(run) = run.filter(|run| run.is_live() && run.notes.size != size) else {
+                continue;
+            };
             if self.life.outdated(&member, run).is_some() {
                 // It is being stopped. The pod's cgroup can't shrink below it until then.
                 return true;
@@ -303,24 +392,37 @@ impl Planner<'_> {
         let whole = Size::of_pod(pod);
         let (in_place, due) = (!containers.is_empty(), *cgroup != Some(whole));
         if in_place || due {
-            self.plan.actions.push(Action::Resize { pod: whole, containers });
+            self.plan.actions.push(Action::Resize {
+                pod: whole,
+                containers,
+            });
         }
         in_place || !due
     }
 
-    /// Removes all but the two latest runs of each container, which `kubectl logs` may ask for, and empty sandboxes.
+    /// Removes all but the two latest runs of each container, which `kubectl logs` may ask for, and
+    /// empty sandboxes.
     fn tidy(&mut self) {
         let observed = self.inputs.observed;
         let everything = self.inputs.removed && self.inputs.released;
         let present = || observed.instances.iter().filter(|run| !run.gone);
         for run in present().filter(|run| !run.is_live()) {
             if everything || observed.runs(&run.name).skip(2).any(|old| old.id == run.id) {
-                self.plan.actions.push(Action::Remove { name: run.name.clone(), id: run.id.clone() });
+                self.plan.actions.push(Action::Remove {
+                    name: run.name.clone(),
+                    id: run.id.clone(),
+                });
             }
         }
-        for sandbox in observed.sandboxes.iter().skip(if everything { 0 } else { 1 }) {
+        for sandbox in observed
+            .sandboxes
+            .iter()
+            .skip(if everything { 0 } else { 1 })
+        {
             if sandbox.stopped && present().all(|run| run.sandbox != sandbox.id) {
-                self.plan.actions.push(Action::RemoveSandbox { id: sandbox.id.clone() });
+                self.plan.actions.push(Action::RemoveSandbox {
+                    id: sandbox.id.clone(),
+                });
             }
         }
     }

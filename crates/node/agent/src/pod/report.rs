@@ -1,5 +1,6 @@
-//! Keeps the API's copy of one pod's status equal to ours. One write is in flight at a time and always carries the
-//! latest status, so writes are merged and ordered for each pod, and parallel across pods.
+//! Keeps the API's copy of one pod's status equal to ours. One write is in flight at a time and
+//! always carries the latest status, so writes are merged and ordered for each pod, and parallel
+//! across pods.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,8 @@ use crate::manifest::{Manifest, after};
 
 /// Mere progress towards running is held back this long. A quick start then costs one write.
 const HOLD: Duration = Duration::from_millis(500);
-/// While the runtime is busy with starts, such writes would only slow them, and are held back up to this long.
+/// While the runtime is busy with starts, such writes would only slow them, and are held back up to
+/// this long.
 const HOLD_IN_RUSH: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -26,9 +28,7 @@ pub enum Write {
         status: Arc<PodStatus>,
     },
     /// Ends a graceful deletion.
-    Delete {
-        remote: Arc<Remote>,
-    },
+    Delete { remote: Arc<Remote> },
 }
 
 #[derive(Debug)]
@@ -76,7 +76,8 @@ impl Reporter {
         }
     }
 
-    /// The write to make now, or else when to ask again. With `delete`, the pod goes once its status is stored.
+    /// The write to make now, or else when to ask again. With `delete`, the pod goes once its
+    /// status is stored.
     pub fn next(
         &mut self,
         status: &Arc<PodStatus>,
@@ -84,7 +85,11 @@ impl Reporter {
         urgent_work: bool,
         now: Instant,
     ) -> Result<Write, Option<Instant>> {
-        let remote = self.remote.clone().filter(|_| !self.busy && !self.gone).ok_or(None)?;
+        let remote = self
+            .remote
+            .clone()
+            .filter(|_| !self.busy && !self.gone)
+            .ok_or(None)?;
         // A copy from the offline cache has no version, and says nothing of what the API holds now.
         if remote.version.is_empty() {
             return Err(None);
@@ -92,17 +97,26 @@ impl Reporter {
         if let Some(at) = self.retry_at.filter(|at| *at > now) {
             return Err(Some(at));
         }
-        let agreed = self.agreed.take().filter(|(sent, stored)| sent == status && stored.status == remote.status);
+        let agreed = self
+            .agreed
+            .take()
+            .filter(|(sent, stored)| sent == status && stored.status == remote.status);
         let write = if remote.status == **status || agreed.is_some() {
             // Holding the live copies lets the older ones go.
             (self.agreed, self.held_since) = (Some((status.clone(), remote.clone())), None);
             delete.then_some(Write::Delete { remote }).ok_or(None)?
         } else {
-            let due = after(*self.held_since.get_or_insert(now), if urgent_work { HOLD_IN_RUSH } else { HOLD });
+            let due = after(
+                *self.held_since.get_or_insert(now),
+                if urgent_work { HOLD_IN_RUSH } else { HOLD },
+            );
             if due > now && is_mere_progress(&remote.status, status) {
                 return Err(Some(due.min(after(now, HOLD.saturating_mul(2)))));
             }
-            Write::Status { remote, status: status.clone() }
+            Write::Status {
+                remote,
+                status: status.clone(),
+            }
         };
         (self.busy, self.held_since) = (true, None);
         Ok(write)
@@ -117,19 +131,30 @@ impl Reporter {
                 return self.see_own(&remote);
             }
             // A mirror pod may have been replaced since the write began.
-            Written::Gone(uid) => return self.gone |= self.remote.as_ref().is_some_and(|known| known.uid == uid),
+            Written::Gone(uid) => {
+                return self.gone |= self.remote.as_ref().is_some_and(|known| known.uid == uid);
+            }
             Written::Outdated(remote) => Some(remote),
             Written::Failed => None,
         };
-        // Taken whatever its version: after a restore of the cluster's data, the truth may be older than we knew.
-        if let Some(remote) = remote.filter(|new| self.remote.as_ref().is_some_and(|known| known.uid == new.uid)) {
+        // Taken whatever its version: after a restore of the cluster's data, the truth may be older
+        // than we knew.
+        if let Some(remote) = remote.filter(|new| {
+            self.remote
+                .as_ref()
+                .is_some_and(|known| known.uid == new.uid)
+        }) {
             self.remote = Some(remote);
         }
         self.retry_at = Some(after(now, self.pauses.step()));
     }
 
     fn see_own(&mut self, remote: &Arc<Remote>) {
-        if self.remote.as_ref().is_some_and(|known| known.uid == remote.uid) {
+        if self
+            .remote
+            .as_ref()
+            .is_some_and(|known| known.uid == remote.uid)
+        {
             self.see(Some(remote));
         }
     }
@@ -143,7 +168,9 @@ fn is_mere_progress(old: &PodStatus, new: &PodStatus) -> bool {
     pending(old)
         && pending(new)
         && !troubled
-        && items(&new.init_container_statuses).iter().all(|init| init.restart_count == 0)
+        && items(&new.init_container_statuses)
+            .iter()
+            .all(|init| init.restart_count == 0)
 }
 
 /// A pod as the server returns it, without the spec.
@@ -176,20 +203,38 @@ impl Write {
         let (uid, result) = match self {
             Self::Status { remote, status } => {
                 let (kind, patch) = patch::build(&remote, &status);
-                let answer = client.patch::<Answer>(&format!("{path}/status"), kind, &patch).await;
-                (remote.uid.clone(), answer.map(|answer| Written::Stored { sent: status, remote: answer.into() }))
+                let answer = client
+                    .patch::<Answer>(&format!("{path}/status"), kind, &patch)
+                    .await;
+                (
+                    remote.uid.clone(),
+                    answer.map(|answer| Written::Stored {
+                        sent: status,
+                        remote: answer.into(),
+                    }),
+                )
             }
             Self::Delete { remote } => {
-                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": remote.uid.as_str()}});
-                (remote.uid.clone(), client.delete(&path, &options).await.map(|()| Written::Gone(remote.uid.clone())))
+                let options =
+                    json!({"gracePeriodSeconds": 0, "preconditions": {"uid": remote.uid.as_str()}});
+                (
+                    remote.uid.clone(),
+                    client
+                        .delete(&path, &options)
+                        .await
+                        .map(|()| Written::Gone(remote.uid.clone())),
+                )
             }
         };
         let result = match result {
             Err(error) if error.code() == Some(409) => {
-                client.get::<Answer>(&path).await.map(|answer| match Arc::<Remote>::from(answer) {
-                    remote if remote.uid == uid => Written::Outdated(remote),
-                    _ => Written::Gone(uid.clone()),
-                })
+                client
+                    .get::<Answer>(&path)
+                    .await
+                    .map(|answer| match Arc::<Remote>::from(answer) {
+                        remote if remote.uid == uid => Written::Outdated(remote),
+                        _ => Written::Gone(uid.clone()),
+                    })
             }
             other => other,
         };

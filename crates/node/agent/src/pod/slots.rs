@@ -9,9 +9,11 @@ use tokio_util::sync::CancellationToken;
 use super::{Failure, plan::Action};
 use crate::{images::PULL_FAILED, manifest::after};
 
-/// An action that didn't fail and yet is asked for again waits ever longer, lest a confused runtime make us spin.
+/// An action that didn't fail and yet is asked for again waits ever longer, lest a confused runtime
+/// make us spin.
 const REPEAT: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
-/// How many of a pod's containers are started at once. One with thousands must leave time for other pods.
+/// How many of a pod's containers are started at once. One with thousands must leave time for other
+/// pods.
 const MOST_STARTS: usize = 16;
 
 /// What an action works on. Each takes one action at a time.
@@ -46,7 +48,10 @@ impl Action {
 
     /// Whether it takes away what other actions may still be building on.
     fn needs_quiet(&self) -> bool {
-        matches!(self, Self::RunSandbox { .. } | Self::StopSandbox { .. } | Self::Release | Self::Purge)
+        matches!(
+            self,
+            Self::RunSandbox { .. } | Self::StopSandbox { .. } | Self::Release | Self::Purge
+        )
     }
 }
 
@@ -62,9 +67,19 @@ struct Slot {
 pub struct Slots(HashMap<Target, Slot>);
 
 impl Slots {
-    /// Returns the wanted actions that can begin now, and asks those under way that are in their way to give up.
-    pub fn admit(&mut self, wanted: Vec<Action>, ending: bool, now: Instant) -> Vec<(Action, CancellationToken)> {
-        let by_target: HashMap<_, _> = wanted.iter().rev().map(|action| (action.target(), action)).collect();
+    /// Returns the wanted actions that can begin now, and asks those under way that are in their
+    /// way to give up.
+    pub fn admit(
+        &mut self,
+        wanted: Vec<Action>,
+        ending: bool,
+        now: Instant,
+    ) -> Vec<(Action, CancellationToken)> {
+        let by_target: HashMap<_, _> = wanted
+            .iter()
+            .rev()
+            .map(|action| (action.target(), action))
+            .collect();
         let is_clearing = ending || wanted.iter().any(Action::needs_quiet);
         self.0.retain(|target, slot| {
             let same = by_target.get(target).map(|action| **action == slot.action);
@@ -90,15 +105,26 @@ impl Slots {
         let mut starts = under_way().filter(|slot| slot.action.is_start()).count();
         let mut begun = Vec::new();
         for action in wanted {
-            if action.needs_quiet() && (is_busy || !begun.is_empty()) || action.is_start() && starts >= MOST_STARTS {
+            if action.needs_quiet() && (is_busy || !begun.is_empty())
+                || action.is_start() && starts >= MOST_STARTS
+            {
                 continue;
             }
-            let new = || Slot { action: action.clone(), running: None, failure: None, retry_at: None, pauses: None };
+            let new = || Slot {
+                action: action.clone(),
+                running: None,
+                failure: None,
+                retry_at: None,
+                pauses: None,
+            };
             let slot = self.0.entry(action.target()).or_insert_with(new);
             if slot.running.is_none() && slot.retry_at.is_none_or(|at| at <= now) {
                 slot.retry_at = None;
                 starts = starts.saturating_add(action.is_start().into());
-                begun.push((action, slot.running.insert(CancellationToken::new()).clone()));
+                begun.push((
+                    action,
+                    slot.running.insert(CancellationToken::new()).clone(),
+                ));
             }
         }
         self.0.shrink_to_fit();
@@ -106,19 +132,35 @@ impl Slots {
     }
 
     pub fn finish(&mut self, action: &Action, failure: Option<Failure>, now: Instant) {
-        let Some(slot) = self.0.get_mut(&action.target()).filter(|slot| slot.action == *action) else { return };
-        if slot.failure.as_ref().map(|(before, _)| before.reason) != failure.as_ref().map(|failure| failure.reason) {
+        let Some(slot) = self
+            .0
+            .get_mut(&action.target())
+            .filter(|slot| slot.action == *action)
+        else {
+            return;
+        };
+        if slot.failure.as_ref().map(|(before, _)| before.reason)
+            != failure.as_ref().map(|failure| failure.reason)
+        {
             slot.pauses = None;
         }
-        let pause = slot.pauses.get_or_insert_with(|| failure.as_ref().map_or(REPEAT, pauses)).step();
+        let pause = slot
+            .pauses
+            .get_or_insert_with(|| failure.as_ref().map_or(REPEAT, pauses))
+            .step();
         (slot.running, slot.retry_at) = (None, Some(after(now, pause)));
         slot.failure = failure.map(|failure| (failure, now));
     }
 
-    /// Lets actions be tried again at once, since something changed that may help. Registries are still spared.
+    /// Lets actions be tried again at once, since something changed that may help. Registries are
+    /// still spared.
     pub fn hurry(&mut self) {
         for slot in self.0.values_mut() {
-            if slot.failure.as_ref().is_none_or(|(failure, _)| failure.reason != PULL_FAILED) {
+            if slot
+                .failure
+                .as_ref()
+                .is_none_or(|(failure, _)| failure.reason != PULL_FAILED)
+            {
                 slot.retry_at = None;
             }
         }
@@ -126,11 +168,19 @@ impl Slots {
 
     /// Each action whose last try failed, with the cause and the time.
     pub fn failures(&self) -> impl Iterator<Item = (&Action, &Failure, Instant)> {
-        self.0.values().filter_map(|slot| slot.failure.as_ref().map(|(failure, at)| (&slot.action, failure, *at)))
+        self.0.values().filter_map(|slot| {
+            slot.failure
+                .as_ref()
+                .map(|(failure, at)| (&slot.action, failure, *at))
+        })
     }
 
     pub fn next_retry(&self, now: Instant) -> Option<Instant> {
-        self.0.values().filter_map(|slot| slot.retry_at).filter(|at| *at > now).min()
+        self.0
+            .values()
+            .filter_map(|slot| slot.retry_at)
+            .filter(|at| *at > now)
+            .min()
     }
 }
 
@@ -175,7 +225,11 @@ mod tests {
             crashes: 0,
             created: None,
         };
-        let (mut slots, now, wanted) = (Slots::default(), Instant::now(), Vec::from_iter((0..10_000).map(start)));
+        let (mut slots, now, wanted) = (
+            Slots::default(),
+            Instant::now(),
+            Vec::from_iter((0..10_000).map(start)),
+        );
         assert_eq!(slots.admit(wanted.clone(), false, now).len(), MOST_STARTS);
         slots.finish(&start(0), None, now);
         assert_eq!(slots.admit(wanted, false, now).len(), 1);

@@ -42,13 +42,29 @@ fn sidecar(name: &str) -> Value {
 
 impl Model {
     pub fn new(spec: Value) -> Self {
-        let (pod, wall) = (from_value(json!({"spec": spec})).unwrap(), Timestamp::from_second(1000).unwrap());
+        let (pod, wall) = (
+            from_value(json!({"spec": spec})).unwrap(),
+            Timestamp::from_second(1000).unwrap(),
+        );
         let observed = Observed::default();
-        Self { pod, observed, cgroup: None, end_by: None, released: false, has_volumes: true, has_network: true, wall }
+        Self {
+            pod,
+            observed,
+            cgroup: None,
+            end_by: None,
+            released: false,
+            has_volumes: true,
+            has_network: true,
+            wall,
+        }
     }
 
     pub fn outcome(&self) -> Option<Outcome> {
-        Lifecycle { pod: &self.pod, observed: &self.observed }.outcome()
+        Lifecycle {
+            pod: &self.pod,
+            observed: &self.observed,
+        }
+        .outcome()
     }
 
     pub fn plan(&self) -> Plan {
@@ -58,7 +74,9 @@ impl Model {
             observed: &self.observed,
             may_start: self.has_volumes,
             may_run_sandbox: self.has_volumes && self.has_network,
-            end_by: self.end_by.or(self.outcome().map(|_| now + self.pod.grace())),
+            end_by: self
+                .end_by
+                .or(self.outcome().map(|_| now + self.pod.grace())),
             released: self.released,
             removed: false,
             cgroup: self.cgroup,
@@ -69,7 +87,8 @@ impl Model {
         })
     }
 
-    /// Acts until the plan is empty, and returns what was done: steps apart by commas, and actions of one step by `+`.
+    /// Acts until the plan is empty, and returns what was done: steps apart by commas, and actions
+    /// of one step by `+`.
     fn settle(&mut self) -> String {
         let mut steps = Vec::new();
         for _ in 0..50 {
@@ -80,7 +99,8 @@ impl Model {
             if plan.actions.is_empty() {
                 return steps.join(", ");
             }
-            let mut step = Vec::from_iter(plan.actions.into_iter().map(|action| self.apply(action)));
+            let mut step =
+                Vec::from_iter(plan.actions.into_iter().map(|action| self.apply(action)));
             step.sort();
             steps.push(step.join(" + "));
             self.observed.sort();
@@ -93,13 +113,23 @@ impl Model {
         match action {
             Action::RunSandbox { attempt, size } => {
                 let id = format!("sandbox{attempt}");
-                let new = Sandbox { id: id.clone(), attempt, ready: true, created_at: self.wall, ..Sandbox::default() };
+                let new = Sandbox {
+                    id: id.clone(),
+                    attempt,
+                    ready: true,
+                    created_at: self.wall,
+                    ..Sandbox::default()
+                };
                 observed.sandboxes.push(new);
                 self.cgroup = Some(size);
                 id
             }
             Action::StopSandbox { id } => {
-                let sandbox = observed.sandboxes.iter_mut().find(|sandbox| sandbox.id == id).unwrap();
+                let sandbox = observed
+                    .sandboxes
+                    .iter_mut()
+                    .find(|sandbox| sandbox.id == id)
+                    .unwrap();
                 (sandbox.ready, sandbox.stopped) = (false, true);
                 format!("stop {id}")
             }
@@ -108,9 +138,20 @@ impl Model {
                 observed.instances.retain(|run| run.id != id);
                 format!("remove {id}")
             }
-            Action::Start { name, image, attempt, crashes, created } => {
-                observed.instances.retain(|run| Some(&run.id) != created.as_ref());
-                let (id, size) = (format!("{name}{attempt}"), Size::of(&self.pod.member(&name).unwrap().container));
+            Action::Start {
+                name,
+                image,
+                attempt,
+                crashes,
+                created,
+            } => {
+                observed
+                    .instances
+                    .retain(|run| Some(&run.id) != created.as_ref());
+                let (id, size) = (
+                    format!("{name}{attempt}"),
+                    Size::of(&self.pod.member(&name).unwrap().container),
+                );
                 observed.instances.push(Instance {
                     id: id.clone(),
                     name,
@@ -120,10 +161,17 @@ impl Model {
                     state: State::Running,
                     started_at: Some(self.wall),
                     image,
-                    notes: Notes { size, ..Notes::default() },
+                    notes: Notes {
+                        size,
+                        ..Notes::default()
+                    },
                     ..Instance::default()
                 });
-                if created.is_some() { format!("resume {id}") } else { id }
+                if created.is_some() {
+                    format!("resume {id}")
+                } else {
+                    id
+                }
             }
             Action::PostStart { id, .. } => {
                 observed.notes(&id).unwrap().post_start_done = true;
@@ -138,7 +186,9 @@ impl Model {
                 format!("stop {id}")
             }
             Action::Resize { pod, containers } => {
-                containers.iter().for_each(|(id, size)| observed.notes(id).unwrap().size = *size);
+                containers
+                    .iter()
+                    .for_each(|(id, size)| observed.notes(id).unwrap().size = *size);
                 self.cgroup = Some(pod);
                 format!("resize {}", containers.len())
             }
@@ -150,11 +200,19 @@ impl Model {
     }
 
     fn run(&mut self, id: &str) -> &mut Instance {
-        self.observed.instances.iter_mut().find(|run| run.id == id).unwrap()
+        self.observed
+            .instances
+            .iter_mut()
+            .find(|run| run.id == id)
+            .unwrap()
     }
 
     fn exit(&mut self, id: &str, code: i32) -> &mut Self {
-        self.run(id).state = State::Exited(Exit { code, at: Some(self.wall), ..Exit::default() });
+        self.run(id).state = State::Exited(Exit {
+            code,
+            at: Some(self.wall),
+            ..Exit::default()
+        });
         self
     }
 
@@ -171,7 +229,8 @@ impl Model {
 
 #[test]
 fn containers_start_in_order_and_sidecars_stop_last_in_reverse() {
-    let hooks = json!({"postStart": {"sleep": {"seconds": 1}}, "preStop": {"sleep": {"seconds": 1}}});
+    let hooks =
+        json!({"postStart": {"sleep": {"seconds": 1}}, "preStop": {"sleep": {"seconds": 1}}});
     let mut model = Model::new(json!({
         "initContainers": [with(sidecar("s"), "lifecycle", hooks.clone()), container("i"), sidecar("t")],
         "containers": [with(container("a"), "lifecycle", hooks), container("b")],
@@ -179,13 +238,18 @@ fn containers_start_in_order_and_sidecars_stop_last_in_reverse() {
     assert_eq!(model.settle(), "sandbox0, s0, postStart s0, i0");
     assert_eq!(model.exit("i0", 0).settle(), "t0, a0, postStart a0, b0");
     model.end_by = Some(Instant::now() + Duration::from_secs(30));
-    assert_eq!(model.settle(), "preStop a0 + preStop s0 + stop b0, stop a0, stop t0, stop s0, stop sandbox0, release");
+    assert_eq!(
+        model.settle(),
+        "preStop a0 + preStop s0 + stop b0, stop a0, stop t0, stop s0, stop sandbox0, release"
+    );
 }
 
 #[test]
 fn a_sidecar_that_crashes_later_holds_up_nothing() {
     let probed = with(sidecar("s"), "startupProbe", json!({"exec": {}}));
-    let mut model = Model::new(json!({"initContainers": [probed, container("i")], "containers": [container("a")]}));
+    let mut model = Model::new(
+        json!({"initContainers": [probed, container("i")], "containers": [container("a")]}),
+    );
     assert_eq!(model.settle(), "sandbox0, s0");
     model.run("s0").notes.started = Some(true);
     assert_eq!(model.settle(), "i0");
@@ -197,13 +261,27 @@ fn each_restart_policy() {
     for (policy, code, then, outcome) in [
         ("Always", 0, "a1", None),
         ("OnFailure", 1, "a1", None),
-        ("OnFailure", 0, "stop s0, stop sandbox0, release", Some(Outcome::Succeeded)),
-        ("Never", 1, "stop s0, stop sandbox0, release", Some(Outcome::Failed)),
+        (
+            "OnFailure",
+            0,
+            "stop s0, stop sandbox0, release",
+            Some(Outcome::Succeeded),
+        ),
+        (
+            "Never",
+            1,
+            "stop s0, stop sandbox0, release",
+            Some(Outcome::Failed),
+        ),
     ] {
         let spec = json!({"restartPolicy": policy, "initContainers": [sidecar("s")], "containers": [container("a")]});
         let mut model = Model::new(spec);
         model.settle();
-        assert_eq!((model.exit("a0", code).settle().as_str(), model.outcome()), (then, outcome), "{policy} {code}");
+        assert_eq!(
+            (model.exit("a0", code).settle().as_str(), model.outcome()),
+            (then, outcome),
+            "{policy} {code}"
+        );
     }
 }
 
@@ -213,12 +291,26 @@ fn the_back_off_doubles_to_its_cap_and_starts_over_after_a_good_run_or_a_new_ima
     model.settle();
     assert_eq!(model.exit("a0", 1).settle(), "a1");
     for (attempt, pause) in [(1, 10), (2, 20), (3, 30), (4, 30)] {
-        assert_eq!(model.exit(&format!("a{attempt}"), 1).pass(pause - 1).settle(), "");
-        assert_eq!(model.pass(1).settle(), format!("a{}, remove a{}", attempt + 1, attempt - 1));
+        assert_eq!(
+            model
+                .exit(&format!("a{attempt}"), 1)
+                .pass(pause - 1)
+                .settle(),
+            ""
+        );
+        assert_eq!(
+            model.pass(1).settle(),
+            format!("a{}, remove a{}", attempt + 1, attempt - 1)
+        );
     }
     assert_eq!(model.pass(600).exit("a5", 1).settle(), "a6, remove a4");
     assert_eq!(model.exit("a6", 1).settle(), "");
-    assert_eq!(model.edit(0, with(container("a"), "image", json!("app:2"))).settle(), "a7, remove a5");
+    assert_eq!(
+        model
+            .edit(0, with(container("a"), "image", json!("app:2")))
+            .settle(),
+        "a7, remove a5"
+    );
 }
 
 #[test]
@@ -237,10 +329,25 @@ fn a_lost_sandbox_is_replaced_unless_nothing_may_run_twice() {
 fn a_start_that_was_cut_short_is_no_restart() {
     for (state, answered, then) in [
         (State::Created, false, "resume a0"),
-        (State::Exited(Exit { code: 128, ..Exit::default() }), false, "remove a0, a0"),
-        (State::Exited(Exit { code: 128, ..Exit::default() }), true, "stop sandbox0, release"),
+        (
+            State::Exited(Exit {
+                code: 128,
+                ..Exit::default()
+            }),
+            false,
+            "remove a0, a0",
+        ),
+        (
+            State::Exited(Exit {
+                code: 128,
+                ..Exit::default()
+            }),
+            true,
+            "stop sandbox0, release",
+        ),
     ] {
-        let mut model = Model::new(json!({"restartPolicy": "Never", "containers": [container("a")]}));
+        let mut model =
+            Model::new(json!({"restartPolicy": "Never", "containers": [container("a")]}));
         model.settle();
         let run = model.run("a0");
         (run.state, run.started_at, run.notes.start_answered) = (state, None, answered);
@@ -250,12 +357,19 @@ fn a_start_that_was_cut_short_is_no_restart() {
 
 #[test]
 fn a_finished_container_that_the_runtime_forgot_does_not_run_again() {
-    let mut model = Model::new(json!({"restartPolicy": "OnFailure", "containers": [container("a"), container("b")]}));
+    let mut model = Model::new(
+        json!({"restartPolicy": "OnFailure", "containers": [container("a"), container("b")]}),
+    );
     let status = json!({"containerStatuses": [
         {"name": "a", "state": {"terminated": {"exitCode": 0}}},
         {"name": "b", "restartCount": 4, "containerID": "containerd://b4", "state": {"running": {}}},
     ]});
-    adopt::recall(&mut model.observed, &model.pod, &from_value(status).unwrap(), true);
+    adopt::recall(
+        &mut model.observed,
+        &model.pod,
+        &from_value(status).unwrap(),
+        true,
+    );
     assert_eq!(model.settle(), "sandbox0, b5");
 }
 
@@ -272,7 +386,10 @@ fn a_resize_restarts_only_where_the_policy_says_so() {
     let mut model = Model::new(json!({"containers": [sized("1", "1Gi")]}));
     model.settle();
     assert_eq!(model.edit(0, sized("2", "1Gi")).settle(), "resize 1");
-    assert_eq!(model.edit(0, sized("2", "2Gi")).settle(), "stop a0, resize 0, a1");
+    assert_eq!(
+        model.edit(0, sized("2", "2Gi")).settle(),
+        "stop a0, resize 0, a1"
+    );
 }
 
 #[test]
@@ -283,7 +400,10 @@ fn sandboxes_that_never_work_are_replaced_ever_more_slowly() {
         model.observed.sandboxes[0].ready = false;
         if pause > 0 {
             model.pass(pause - 1).settle();
-            assert_eq!(model.observed.sandboxes[0].attempt as usize, attempt, "too soon");
+            assert_eq!(
+                model.observed.sandboxes[0].attempt as usize, attempt,
+                "too soon"
+            );
             model.pass(1);
         }
         model.settle();
@@ -303,7 +423,11 @@ fn a_container_that_the_spec_does_not_name_runs_until_the_pod_ends() {
 #[test]
 fn a_post_start_hook_that_fails_only_stops_a_container_that_this_agent_started() {
     for (adopted, then) in [(true, ""), (false, "stop a0, a1, postStart a1")] {
-        let hooked = with(container("a"), "lifecycle", json!({"postStart": {"exec": {}}}));
+        let hooked = with(
+            container("a"),
+            "lifecycle",
+            json!({"postStart": {"exec": {}}}),
+        );
         let mut model = Model::new(json!({"containers": [hooked]}));
         model.settle();
         let notes = &mut model.run("a0").notes;
@@ -317,10 +441,22 @@ fn a_post_start_hook_that_fails_only_stops_a_container_that_this_agent_started()
 fn nothing_is_restarted_while_the_network_or_the_volumes_are_not_ready() {
     type Cause = fn(&mut Model);
     let causes: [(Cause, &str); 4] = [
-        (|model| model.run("a0").notes.unhealthy = Some(Unhealthy::Probe(Kind::Liveness)), "stop a0, a1"),
-        (|model| model.run("a0").state = State::Unknown, "stop a0, a1"),
-        (|model| model.run("a0").image = "app:0".into(), "stop a0, a1"),
-        (|model| model.observed.sandboxes[0].ready = false, "stop a0, stop sandbox0, sandbox1, a1"),
+        (
+            |model| model.run("a0").notes.unhealthy = Some(Unhealthy::Probe(Kind::Liveness)),
+            "stop a0, a1",
+        ),
+        (
+            |model| model.run("a0").state = State::Unknown,
+            "stop a0, a1",
+        ),
+        (
+            |model| model.run("a0").image = "app:0".into(),
+            "stop a0, a1",
+        ),
+        (
+            |model| model.observed.sandboxes[0].ready = false,
+            "stop a0, stop sandbox0, sandbox1, a1",
+        ),
     ];
     for (cause, then) in causes {
         for lacks_network in [true, false] {

@@ -20,7 +20,8 @@ use crate::{
 
 /// Reservations must leave pods this much memory.
 const LEAST_FOR_PODS: i64 = 256 << 20;
-/// An API server that is starting may not know the kind yet, so it takes this many 404s to believe that it is gone.
+/// An API server that is starting may not know the kind yet, so it takes this many 404s to believe
+/// that it is gone.
 const ABSENCES: u32 = 5;
 /// A profile that can't apply is tried again this often, since the cause may be on the node.
 const RETRY: Duration = Duration::from_secs(60);
@@ -31,11 +32,18 @@ enum Step {
 }
 
 /// Returns when the agent is to start again. `report` is `None` until we know what to say.
-pub async fn follow(context: Arc<Context>, in_force: InForce, report: watch::Sender<Option<Option<Report>>>) {
-    let Some(client) = &context.client else { return std::future::pending().await };
+pub async fn follow(
+    context: Arc<Context>,
+    in_force: InForce,
+    report: watch::Sender<Option<Option<Report>>>,
+) {
+    let Some(client) = &context.client else {
+        return std::future::pending().await;
+    };
     let (sender, mut profiles) = watch::channel(None);
     let _watcher = Task::spawn(watch_all(client.clone(), sender));
-    let (in_force, mut facts, mut retry, mut last) = (Arc::new(in_force), context.facts.clone(), None, None);
+    let (in_force, mut facts, mut retry, mut last) =
+        (Arc::new(in_force), context.facts.clone(), None, None);
     loop {
         tokio::select! {
             Ok(()) = profiles.changed() => {}
@@ -43,40 +51,68 @@ pub async fn follow(context: Arc<Context>, in_force: InForce, report: watch::Sen
             () = until(retry) => (retry, last) = (None, None),
         }
         let chosen = match (&*profiles.borrow(), &*facts.borrow()) {
-            (Some(all), facts) if facts.uid.is_some() => choose(all.values(), &facts.labels).cloned(),
+            (Some(all), facts) if facts.uid.is_some() => {
+                choose(all.values(), &facts.labels).cloned()
+            }
             _ => continue,
         };
-        let version = chosen.as_ref().map(|profile| (name(profile), fingerprint(profile)));
+        let version = chosen
+            .as_ref()
+            .map(|profile| (name(profile), fingerprint(profile)));
         if last.replace(version.clone()).as_ref() == Some(&version) {
             continue;
         }
         let (in_force, settings) = (in_force.clone(), context.settings.clone());
         let said = match files::blocking(move || in_force.consider(&settings, chosen)).await {
             Ok(Step::Say(said)) => said,
-            Ok(Step::Restart) => return tracing::info!("the node's profile has changed: starting again under it"),
+            Ok(Step::Restart) => {
+                return tracing::info!("the node's profile has changed: starting again under it");
+            }
             Err(error) => {
                 let (name, fingerprint) = version.unwrap_or_default();
-                Some(Report { name, fingerprint, error: Some(error.to_string()), ..Report::default() })
+                Some(Report {
+                    name,
+                    fingerprint,
+                    error: Some(error.to_string()),
+                    ..Report::default()
+                })
             }
         };
-        let error = said.as_ref().and_then(|said| Some(format!("Profile {}: {}", said.name, said.error.as_ref()?)));
+        let error = said
+            .as_ref()
+            .and_then(|said| Some(format!("Profile {}: {}", said.name, said.error.as_ref()?)));
         retry = error.as_ref().map(|_| Instant::now() + RETRY);
-        if let Some(error) = Some(publish(&report, Some(said))).filter(|is_news| *is_news).and(error) {
+        if let Some(error) = Some(publish(&report, Some(said)))
+            .filter(|is_news| *is_news)
+            .and(error)
+        {
             context.node_event(Severity::Warning, "ProfileNotApplied", error);
         }
     }
 }
 
 fn name(profile: &Value) -> String {
-    profile["metadata"]["name"].as_str().unwrap_or_default().into()
+    profile["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }
 
 /// Most clusters have no such kind, or don't let nodes read it, and that is no cause for complaint.
 async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<String, Value>>>) {
-    let (mut pauses, mut absences) = (Backoff::new(Duration::from_secs(1), Duration::from_secs(120)), 0);
+    let (mut pauses, mut absences) = (
+        Backoff::new(Duration::from_secs(1), Duration::from_secs(120)),
+        0,
+    );
     loop {
-        match client.get_text(&format!("{COLLECTION}?limit=1")).await.map_err(|error| error.code()) {
-            Err(Some(404)) if absences >= ABSENCES => drop(publish(&profiles, Some(BTreeMap::new()))),
+        match client
+            .get_text(&format!("{COLLECTION}?limit=1"))
+            .await
+            .map_err(|error| error.code())
+        {
+            Err(Some(404)) if absences >= ABSENCES => {
+                drop(publish(&profiles, Some(BTreeMap::new())))
+            }
             Err(Some(404)) => absences += 1,
             Err(Some(403)) => absences = 0,
             _ => {
@@ -85,15 +121,16 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
                 loop {
                     match watch.try_next().await {
                         Ok(Event::Listed(listed)) => {
-                            profiles.send_replace(Some(listed.into_iter().map(|it| (name(&it), it)).collect()));
+                            profiles.send_replace(Some(
+                                listed.into_iter().map(|it| (name(&it), it)).collect(),
+                            ));
                             pauses.reset();
                         }
-                        Ok(Event::Changed(it)) => {
-                            profiles.send_modify(|all| _ = all.get_or_insert_default().insert(name(&it), it))
-                        }
-                        Ok(Event::Deleted(it)) => {
-                            profiles.send_modify(|all| _ = all.get_or_insert_default().remove(&name(&it)))
-                        }
+                        Ok(Event::Changed(it)) => profiles.send_modify(|all| {
+                            _ = all.get_or_insert_default().insert(name(&it), it)
+                        }),
+                        Ok(Event::Deleted(it)) => profiles
+                            .send_modify(|all| _ = all.get_or_insert_default().remove(&name(&it))),
                         Err(error) if matches!(error.code(), Some(403 | 404)) => break,
                         Err(_) => {}
                     }
@@ -108,7 +145,10 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
 fn tell_boot_loader(settings: &Settings, arguments: &[String]) -> Option<String> {
     let written = (settings.write_kernel_arguments && affinity::is_the_host())
         .then(|| boot_loader::write(Path::new("/"), arguments));
-    let note = format!("the boot loader's kernel arguments are out of date: {}", written?.err()?);
+    let note = format!(
+        "the boot loader's kernel arguments are out of date: {}",
+        written?.err()?
+    );
     tracing::warn!("{note}");
     Some(note)
 }
@@ -123,17 +163,30 @@ impl InForce {
             }
             files::absent_ok(fs::remove_file(copy(settings)))?;
             tell_boot_loader(settings, &[]);
-            return Ok(if self.object.is_some() { Step::Restart } else { Step::Say(None) });
+            return Ok(if self.object.is_some() {
+                Step::Restart
+            } else {
+                Step::Say(None)
+            });
         };
         let sound = judge(&self.flags, &object).map_err(io::Error::other)?;
         let host = plimsoll_node_tuning::host::read(Path::new("/")).map_err(io::Error::other)?;
         none_of(sound.profile.misfits(&host)).map_err(io::Error::other)?;
         leaves_memory(&sound.loaded.settings)?;
         if self.object.as_ref().map(fingerprint) != Some(fingerprint(&object)) {
-            files::replace_private(&copy(settings), &serde_json::to_vec(&Stored { format: 1, profile: object })?)?;
+            files::replace_private(
+                &copy(settings),
+                &serde_json::to_vec(&Stored {
+                    format: 1,
+                    profile: object,
+                })?,
+            )?;
             return Ok(Step::Restart);
         }
-        let complaint = tell_boot_loader(settings, &sound.profile.kernel_arguments(host.vendor, &host.cpus));
+        let complaint = tell_boot_loader(
+            settings,
+            &sound.profile.kernel_arguments(host.vendor, &host.cpus),
+        );
         Ok(Step::Say(Some(Report {
             name: sound.profile.metadata.name.clone().unwrap_or_default(),
             fingerprint: fingerprint(&object),
@@ -147,12 +200,16 @@ impl InForce {
 
 fn leaves_memory(settings: &Settings) -> io::Result<()> {
     let all = machine::memory_bytes().map_err(io::Error::other)? as i64;
-    let reserved =
-        [&settings.kube_reserved, &settings.system_reserved].map(|it| it.get("memory").map_or(0, |it| it.value()));
-    let margin = settings.eviction_hard.get("memory.available").map_or(0, |threshold| threshold.of(all));
+    let reserved = [&settings.kube_reserved, &settings.system_reserved]
+        .map(|it| it.get("memory").map_or(0, |it| it.value()));
+    let margin = settings
+        .eviction_hard
+        .get("memory.available")
+        .map_or(0, |threshold| threshold.of(all));
     match reserved.into_iter().fold(margin, i64::saturating_add) {
         taken if taken > all - LEAST_FOR_PODS => Err(io::Error::other(format!(
-            "kubeReserved, systemReserved and evictionHard take {} MiB of this host's {}, and must leave {}",
+            "kubeReserved, systemReserved and evictionHard take {} MiB of this host's {}, and \
+             must leave {}",
             taken >> 20,
             all >> 20,
             LEAST_FOR_PODS >> 20

@@ -1,5 +1,6 @@
-//! The node's PerformanceProfile. It comes into force at one point only, the agent's start, from a copy on disk. So a
-//! new one is checked and stored, and then the agent starts again, which pods don't notice.
+//! The node's PerformanceProfile. It comes into force at one point only, the agent's start, from a
+//! copy on disk. So a new one is checked and stored, and then the agent starts again, which pods
+//! don't notice.
 
 mod follow;
 mod host;
@@ -47,20 +48,39 @@ pub fn load(flags: Flags) -> Result<(Loaded, InForce), plimsoll_node_config::Err
         let stored = serde_json::from_slice::<Stored>(&text).map_err(|error| error.to_string());
         match stored.and_then(|stored| Ok((judge(&flags, &stored.profile)?, stored.profile))) {
             Ok((sound, stored)) => (loaded, object) = (sound.loaded, Some(stored)),
-            Err(cause) => loaded.warnings.push(format!("{}: starting without this profile: {cause}", file.display())),
+            Err(cause) => loaded.warnings.push(format!(
+                "{}: starting without this profile: {cause}",
+                file.display()
+            )),
         }
     }
-    Ok((loaded, InForce { flags, object, notes: Vec::new() }))
+    Ok((
+        loaded,
+        InForce {
+            flags,
+            object,
+            notes: Vec::new(),
+        },
+    ))
 }
 
 /// It blocks.
 fn judge(flags: &Flags, object: &Value) -> Result<Sound, String> {
     let profile = parse(object)?;
     none_of(profile.problems())?;
-    let fields = profile.agent_config().map_err(|problem| problem.to_string())?;
-    let overlay = Overlay { source: "the profile's agent settings", fields: &fields };
+    let fields = profile
+        .agent_config()
+        .map_err(|problem| problem.to_string())?;
+    let overlay = Overlay {
+        source: "the profile's agent settings",
+        fields: &fields,
+    };
     let loaded = load_under(flags, Some(&overlay)).map_err(|error| error.to_string())?;
-    Ok(Sound { profile, loaded, ignored: overlay.ignored().cloned().collect() })
+    Ok(Sound {
+        profile,
+        loaded,
+        ignored: overlay.ignored().cloned().collect(),
+    })
 }
 
 fn parse(object: &Value) -> Result<Profile, String> {

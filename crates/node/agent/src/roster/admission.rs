@@ -63,51 +63,98 @@ pub enum Decision {
 
 impl Node<'_> {
     pub fn decide(&self, pod: &Pod) -> Decision {
-        let reject = |reason: &str, message| Decision::Reject { reason: reason.into(), message };
+        let reject = |reason: &str, message| Decision::Reject {
+            reason: reason.into(),
+            message,
+        };
         if let Some((reason, message)) = self.objection(pod) {
             return reject(reason, message);
         }
         let mut demand = Demand::of(pod.spec());
-        // An extended resource that the node doesn't know is someone else's to count, and devices are the ledger's.
-        let is_known = |name: &String| !name.contains('/') || self.facts.allocatable.other.contains_key(name);
-        let counts_storage = self.facts.allocatable.other.contains_key("ephemeral-storage");
-        demand.requests.other.retain(|name, _| is_known(name) && !self.facts.devices.contains(name));
-        demand.requests.other.retain(|name, _| counts_storage || name != "ephemeral-storage");
+        // An extended resource that the node doesn't know is someone else's to count, and devices
+        // are the ledger's.
+        let is_known =
+            |name: &String| !name.contains('/') || self.facts.allocatable.other.contains_key(name);
+        let counts_storage = self
+            .facts
+            .allocatable
+            .other
+            .contains_key("ephemeral-storage");
+        demand
+            .requests
+            .other
+            .retain(|name, _| is_known(name) && !self.facts.devices.contains(name));
+        demand
+            .requests
+            .other
+            .retain(|name, _| counts_storage || name != "ephemeral-storage");
         let misfits = |counts: &dyn Fn(&Holder) -> bool| {
-            let usage: Usage =
-                self.holders.iter().filter(|holder| counts(holder)).map(|holder| holder.demand).collect();
+            let usage: Usage = self
+                .holders
+                .iter()
+                .filter(|holder| counts(holder))
+                .map(|holder| holder.demand)
+                .collect();
             usage.misfits(&demand, &self.facts.allocatable)
         };
         // A static pod's new version waits for the old, whose files and ports it may share.
-        let namesake = pod.is_static() && self.holders.iter().any(|holder| holder.pod.full_name() == pod.full_name());
+        let namesake = pod.is_static()
+            && self
+                .holders
+                .iter()
+                .any(|holder| holder.pod.full_name() == pod.full_name());
         if misfits(&|_| true).is_empty() && !namesake {
             return Decision::Admit;
         }
         let misfits = misfits(&|holder| !holder.leaving);
-        let Some(misfit) = misfits.first() else { return Decision::Wait(Vec::new()) };
+        let Some(misfit) = misfits.first() else {
+            return Decision::Wait(Vec::new());
+        };
         if let Some(victims) = preemption::victims(pod, &misfits, self.holders) {
             return Decision::Wait(victims);
         }
         match misfit {
             Misfit::PortTaken => reject(
                 "NodePorts",
-                "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports".into(),
+                "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod \
+                 ports"
+                    .into(),
             ),
-            Misfit::Insufficient { resource, .. } => reject(&format!("OutOf{resource}"), shortage(misfit)),
+            Misfit::Insufficient { resource, .. } => {
+                reject(&format!("OutOf{resource}"), shortage(misfit))
+            }
         }
     }
 
-    /// The reason and message if a pod can't have the size that it now asks for. `holders` must leave it out.
+    /// The reason and message if a pod can't have the size that it now asks for. `holders` must
+    /// leave it out.
     pub fn resize(&self, pod: &Pod) -> Option<(&'static str, String)> {
-        let demand = Demand { ports: Vec::new(), ..Demand::of(pod.spec()) };
+        let demand = Demand {
+            ports: Vec::new(),
+            ..Demand::of(pod.spec())
+        };
         let resizable = |misfit: &Misfit| matches!(misfit, Misfit::Insufficient { resource, .. } if resource == "cpu" || resource == "memory");
-        let first = |usage: Usage| usage.misfits(&demand, &self.facts.allocatable).into_iter().find(resizable);
-        if let Some(Misfit::Insufficient { resource, requested, capacity, .. }) = first(Usage::default()) {
-            let message =
-                format!("Node didn't have enough capacity: {resource}, requested: {requested}, capacity: {capacity}");
+        let first = |usage: Usage| {
+            usage
+                .misfits(&demand, &self.facts.allocatable)
+                .into_iter()
+                .find(resizable)
+        };
+        if let Some(Misfit::Insufficient {
+            resource,
+            requested,
+            capacity,
+            ..
+        }) = first(Usage::default())
+        {
+            let message = format!(
+                "Node didn't have enough capacity: {resource}, requested: {requested}, capacity: \
+                 {capacity}"
+            );
             return Some(("Infeasible", message));
         }
-        first(self.holders.iter().map(|holder| holder.demand).collect()).map(|misfit| ("Deferred", shortage(&misfit)))
+        first(self.holders.iter().map(|holder| holder.demand).collect())
+            .map(|misfit| ("Deferred", shortage(&misfit)))
     }
 
     fn objection(&self, pod: &Pod) -> Option<(&'static str, String)> {
@@ -121,29 +168,49 @@ impl Node<'_> {
             taint.effect == "NoExecute" && !tolerates(items(&spec.tolerations), taint)
         };
         let mut sysctls = shared.iter().flat_map(|shared| items(&shared.sysctls));
-        let os_label = pod.metadata.labels.as_ref().and_then(|labels| labels.get("kubernetes.io/os"));
+        let os_label = pod
+            .metadata
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get("kubernetes.io/os"));
         Some(if os_label.is_some_and(|os| os != "linux") {
-            let message = "Failed to admit pod as the `kubernetes.io/os` label doesn't match node label";
+            let message =
+                "Failed to admit pod as the `kubernetes.io/os` label doesn't match node label";
             ("PodOSSelectorNodeLabelDoesNotMatch", message.into())
         } else if spec.os.as_ref().is_some_and(|os| os.name != "linux") {
-            ("PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS".into())
-        } else if let Some(message) = sysctls.find_map(|sysctl| self.forbidden(pod, &dotted(&sysctl.name))) {
+            (
+                "PodOSNotSupported",
+                "Failed to admit pod as the OS field doesn't match node OS".into(),
+            )
+        } else if let Some(message) =
+            sysctls.find_map(|sysctl| self.forbidden(pod, &dotted(&sysctl.name)))
+        {
             ("SysctlForbidden", format!("forbidden sysctl: {message}"))
         } else if !facts.apparmor && containers(spec).any(confined) {
-            ("AppArmor", "Cannot enforce AppArmor: AppArmor is not enabled on the host".into())
+            (
+                "AppArmor",
+                "Cannot enforce AppArmor: AppArmor is not enabled on the host".into(),
+            )
         } else if !self.strict_groups
-            && shared.is_some_and(|shared| shared.supplemental_groups_policy.as_deref() == Some("Strict"))
+            && shared.is_some_and(|shared| {
+                shared.supplemental_groups_policy.as_deref() == Some("Strict")
+            })
         {
             (
                 "SupplementalGroupsPolicyNotSupported",
                 "SupplementalGroupsPolicy=Strict is not supported in this node".into(),
             )
         } else if !selects_node(spec, self.name, &facts.labels) {
-            ("NodeAffinity", "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector".into())
+            (
+                "NodeAffinity",
+                "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
+                    .into(),
+            )
         } else if !pod.is_static() && facts.taints.iter().any(intolerable) {
             (
                 "TaintToleration",
-                "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate".into(),
+                "Predicate TaintToleration failed: node(s) had taints that the pod didn't tolerate"
+                    .into(),
             )
         } else {
             return None;
@@ -151,14 +218,31 @@ impl Node<'_> {
     }
 
     fn forbidden(&self, pod: &Pod, sysctl: &str) -> Option<String> {
-        let safe = SAFE_SYSCTLS.iter().any(|(name, since)| *name == sysctl && self.kernel >= *since);
-        let matches =
-            |pattern: String| pattern.strip_suffix('*').map_or(pattern == sysctl, |prefix| sysctl.starts_with(prefix));
+        let safe = SAFE_SYSCTLS
+            .iter()
+            .any(|(name, since)| *name == sysctl && self.kernel >= *since);
+        let matches = |pattern: String| {
+            pattern
+                .strip_suffix('*')
+                .map_or(pattern == sysctl, |prefix| sysctl.starts_with(prefix))
+        };
         let of_network = sysctl.starts_with("net.");
-        if !safe && !self.unsafe_sysctls.iter().any(|pattern| matches(dotted(pattern))) {
+        if !safe
+            && !self
+                .unsafe_sysctls
+                .iter()
+                .any(|pattern| matches(dotted(pattern)))
+        {
             Some(format!("{sysctl:?} not allowlisted"))
-        } else if if of_network { pod.on_host_network() } else { pod.spec().host_ipc == Some(true) } {
-            Some(format!("{sysctl:?} not allowed with host {} enabled", if of_network { "net" } else { "ipc" }))
+        } else if if of_network {
+            pod.on_host_network()
+        } else {
+            pod.spec().host_ipc == Some(true)
+        } {
+            Some(format!(
+                "{sysctl:?} not allowed with host {} enabled",
+                if of_network { "net" } else { "ipc" }
+            ))
         } else {
             None
         }
@@ -167,9 +251,15 @@ impl Node<'_> {
 
 fn shortage(misfit: &Misfit) -> String {
     match misfit {
-        Misfit::Insufficient { resource, requested, used, capacity } => {
+        Misfit::Insufficient {
+            resource,
+            requested,
+            used,
+            capacity,
+        } => {
             format!(
-                "Node didn't have enough resource: {resource}, requested: {requested}, used: {used}, capacity: {capacity}"
+                "Node didn't have enough resource: {resource}, requested: {requested}, used: \
+                 {used}, capacity: {capacity}"
             )
         }
         Misfit::PortTaken => "A host port is taken".into(),
@@ -191,13 +281,22 @@ mod tests {
 
     fn with_node<T>(pods: &[(Pod, bool)], ask: impl FnOnce(&Node) -> T) -> T {
         let mut facts = Facts::default();
-        facts.allocatable = Resources { cpu: 2000, memory: 0, other: [("pods".into(), 9)].into() };
+        facts.allocatable = Resources {
+            cpu: 2000,
+            memory: 0,
+            other: [("pods".into(), 9)].into(),
+        };
         let demands: Vec<_> = pods.iter().map(|(pod, _)| Demand::of(pod.spec())).collect();
-        let holders = Vec::from_iter(pods.iter().zip(&demands).map(|((pod, leaving), demand)| Holder {
-            pod,
-            demand,
-            leaving: *leaving,
-        }));
+        let holders =
+            Vec::from_iter(
+                pods.iter()
+                    .zip(&demands)
+                    .map(|((pod, leaving), demand)| Holder {
+                        pod,
+                        demand,
+                        leaving: *leaving,
+                    }),
+            );
         ask(&Node {
             name: "n",
             facts: &facts,
@@ -211,14 +310,21 @@ mod tests {
     #[test]
     fn a_pod_waits_for_room_that_is_being_freed() {
         let new = pod("new", "1", 0);
-        assert_eq!(with_node(&[(pod("old", "1500m", 0), true)], |node| node.decide(&new)), Decision::Wait(vec![]));
+        assert_eq!(
+            with_node(&[(pod("old", "1500m", 0), true)], |node| node.decide(&new)),
+            Decision::Wait(vec![])
+        );
         let decision = with_node(&[(pod("old", "1500m", 0), false)], |node| node.decide(&new));
         assert!(matches!(decision, Decision::Reject { reason, .. } if reason == "OutOfcpu"));
     }
 
     #[test]
     fn a_critical_pod_evicts_no_more_than_it_must() {
-        let pods = [(pod("small", "100m", 0), false), (pod("large", "1500m", 0), false), (pod("idle", "0", 0), false)];
+        let pods = [
+            (pod("small", "100m", 0), false),
+            (pod("large", "1500m", 0), false),
+            (pod("idle", "0", 0), false),
+        ];
         assert_eq!(
             with_node(&pods, |node| node.decide(&pod("new", "1", i32::MAX))),
             Decision::Wait(vec!["large".into()])
@@ -234,7 +340,10 @@ mod tests {
     }
 
     fn victims(pods: &[Pod], new: &Pod) -> Option<Vec<Uid>> {
-        match with_node(&Vec::from_iter(pods.iter().map(|pod| (pod.clone(), false))), |node| node.decide(new)) {
+        match with_node(
+            &Vec::from_iter(pods.iter().map(|pod| (pod.clone(), false))),
+            |node| node.decide(new),
+        ) {
             Decision::Wait(victims) => Some(victims),
             _ => None,
         }
@@ -242,21 +351,32 @@ mod tests {
 
     #[test]
     fn a_critical_pod_evicts_the_smallest_pod_that_suffices() {
-        let pods = [pod("tiny", "100m", 0), pod("enough", "400m", 0), pod("large", "1500m", 0)];
-        assert_eq!(victims(&pods, &pod("new", "300m", i32::MAX)), Some(vec!["enough".into()]));
+        let pods = [
+            pod("tiny", "100m", 0),
+            pod("enough", "400m", 0),
+            pod("large", "1500m", 0),
+        ];
+        assert_eq!(
+            victims(&pods, &pod("new", "300m", i32::MAX)),
+            Some(vec!["enough".into()])
+        );
     }
 
     #[test]
     fn a_critical_pod_evicts_another_only_if_that_ranks_lower() {
         let pods = [pod("critical", "2", 2_000_000_000)];
         assert_eq!(victims(&pods, &pod("new", "1", 2_000_000_000)), None);
-        assert_eq!(victims(&pods, &pod("new", "1", 2_000_001_000)), Some(vec!["critical".into()]));
+        assert_eq!(
+            victims(&pods, &pod("new", "1", 2_000_001_000)),
+            Some(vec!["critical".into()])
+        );
     }
 
     #[test]
     fn a_critical_pod_whose_host_port_is_taken_evicts_no_one() {
         let [old, new] = [pod("old", "2", 0), pod("new", "1", i32::MAX)].map(|mut pod| {
-            pod.spec.as_mut().unwrap().containers[0].ports = from_value(json!([{"hostPort": 80}])).unwrap();
+            pod.spec.as_mut().unwrap().containers[0].ports =
+                from_value(json!([{"hostPort": 80}])).unwrap();
             pod
         });
         assert_eq!(victims(&[old], &new), None);
@@ -272,7 +392,10 @@ mod tests {
                 let victim = others.iter().find(|other| other.uid() == victim).unwrap();
                 assert!(new.is_critical() && victim.priority() < new.priority());
             }
-            assert!(with_node(&[], |node| node.resize(new)).is_none_or(|(reason, _)| reason == "Infeasible"));
+            assert!(
+                with_node(&[], |node| node.resize(new))
+                    .is_none_or(|(reason, _)| reason == "Infeasible")
+            );
         }
     }
 }

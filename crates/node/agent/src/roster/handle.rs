@@ -56,7 +56,10 @@ impl Handle {
 
 impl plimsoll_node_server::Node for Handle {
     fn pods(&self) -> Vec<PodView> {
-        lock(&self.views).values().map(|view| view.borrow().clone()).collect()
+        lock(&self.views)
+            .values()
+            .map(|view| view.borrow().clone())
+            .collect()
     }
 
     fn find(&self, namespace: &str, name: &str) -> Option<watch::Receiver<PodView>> {
@@ -68,6 +71,10 @@ impl plimsoll_node_server::Node for Handle {
     }
 
     fn health(&self) -> Result<(), String> {
-        if *self.running.borrow() { Ok(()) } else { Err("the node's pods haven't been taken over yet".into()) }
+        if *self.running.borrow() {
+            Ok(())
+        } else {
+            Err("the node's pods haven't been taken over yet".into())
+        }
     }
 }

@@ -1,6 +1,10 @@
-//! Which pods are to be on the node. It follows their sources, admits them, and gives each a worker.
+//! Which pods are to be on the node. It follows their sources, admits them, and gives each a
+//! worker.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 mod admission;
 mod assign;
@@ -127,39 +131,69 @@ impl Roster {
         (roster, handle)
     }
 
-    /// Finds what runs here and what should, and checks that we can take it over. It changes nothing.
+    /// Finds what runs here and what should, and checks that we can take it over. It changes
+    /// nothing.
     pub fn look_around(&self) -> impl Future<Output = Result<Inherited, Error>> + use<> {
         let context = self.context.clone();
         async move {
             let mut pauses = Backoff::default();
             let survey = loop {
-                match pinning::recover(&context).and_then(|()| survey::take(&context)).await {
+                match pinning::recover(&context)
+                    .and_then(|()| survey::take(&context))
+                    .await
+                {
                     Ok(survey) => break survey,
                     Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
                 }
                 pauses.wait().await;
             };
-            let path = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", escape(&context.settings.node_name));
-            let mut watch = context.client.as_ref().map(|client| client.watch::<Box<Pod>>(&path));
+            let path = format!(
+                "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
+                escape(&context.settings.node_name)
+            );
+            let mut watch = context
+                .client
+                .as_ref()
+                .map(|client| client.watch::<Box<Pod>>(&path));
             let list = match &mut watch {
-                Some(watch) => tokio::time::timeout(FIRST_LIST, watch.try_next()).await.ok().and_then(Result::ok),
+                Some(watch) => tokio::time::timeout(FIRST_LIST, watch.try_next())
+                    .await
+                    .ok()
+                    .and_then(Result::ok),
                 None => None,
             };
             let folder = Folder::open(context.clone(), &survey);
             let statics = folder.statics().pods;
-            let listed = if let Some(Event::Listed(pods)) = &list { &pods[..] } else { &[] };
+            let listed = if let Some(Event::Listed(pods)) = &list {
+                &pods[..]
+            } else {
+                &[]
+            };
             takeover::check(
                 &context.paths,
                 &survey,
-                listed.iter().map(|pod| &**pod).chain(statics.iter().map(|pod| &**pod)),
+                listed
+                    .iter()
+                    .map(|pod| &**pod)
+                    .chain(statics.iter().map(|pod| &**pod)),
             )?;
-            Ok(Inherited { survey, folder, watch, list })
+            Ok(Inherited {
+                survey,
+                folder,
+                watch,
+                list,
+            })
         }
     }
 
     /// Returns only if a late first list shows that kubelet's pods can't be taken over.
     pub async fn run(mut self, inherited: Inherited) -> Result<(), Error> {
-        let Inherited { survey, folder, mut watch, list } = inherited;
+        let Inherited {
+            survey,
+            folder,
+            mut watch,
+            list,
+        } = inherited;
         self.found_at_start = survey.keys().cloned().collect();
         (self.inherited, self.statics) = (survey, folder.statics());
         self.share_mirrors();
@@ -171,7 +205,15 @@ impl Roster {
                 self.handle.mirrored.clone(),
             ));
         }
-        self.wanted.extend(self.statics.pods.iter().map(|pod| (pod.uid(), Wanted { pod: pod.clone(), remote: None })));
+        self.wanted.extend(self.statics.pods.iter().map(|pod| {
+            (
+                pod.uid(),
+                Wanted {
+                    pod: pod.clone(),
+                    remote: None,
+                },
+            )
+        }));
         let handle = self.handle.clone();
         tokio::spawn(folder.follow(move |statics| handle.send(Message::Statics(statics))));
         match list {
@@ -191,7 +233,8 @@ impl Roster {
         loop {
             let next = async { Some(watch.as_mut()?.next().await) };
             tokio::select! {
-                // First, so that a pod's room is free here before anyone who saw it end can ask for that room.
+                // First, so that a pod's room is free here before anyone who saw it end can ask for
+                // that room.
                 biased;
                 Some(message) = self.messages.recv() => self.receive(message).await,
                 Some(event) = next => self.api(event, unreadable(&watch)).await?,
@@ -202,13 +245,26 @@ impl Roster {
     }
 
     /// `unreadable` is what the watch can't decode at present.
-    async fn api(&mut self, event: Event<Box<Pod>>, unreadable: Vec<Unreadable>) -> Result<(), Error> {
+    async fn api(
+        &mut self,
+        event: Event<Box<Pod>>,
+        unreadable: Vec<Unreadable>,
+    ) -> Result<(), Error> {
         self.set_unreadable(unreadable);
         match event {
             Event::Listed(pods) => {
-                takeover::check(&self.context.paths, &self.inherited, pods.iter().map(|pod| &**pod))?;
-                let present: HashSet<_> = pods.iter().map(|pod| pod.uid()).chain(self.unreadable.clone()).collect();
-                self.wanted.retain(|uid, wanted| wanted.pod.is_static() || present.contains(uid));
+                takeover::check(
+                    &self.context.paths,
+                    &self.inherited,
+                    pods.iter().map(|pod| &**pod),
+                )?;
+                let present: HashSet<_> = pods
+                    .iter()
+                    .map(|pod| pod.uid())
+                    .chain(self.unreadable.clone())
+                    .collect();
+                self.wanted
+                    .retain(|uid, wanted| wanted.pod.is_static() || present.contains(uid));
                 self.mirrors.retain(|uid, _| self.unreadable.contains(uid));
                 for mut pod in pods {
                     self.note(&mut pod);
@@ -226,7 +282,10 @@ impl Roster {
                 // Its last version holds the grace period that the user asked for.
                 if let Some((last, entry)) = self.wanted.remove(&own).zip(self.workers.get(&own)) {
                     entry.desired.send_modify(|desired| {
-                        desired.pod = Arc::new(Pod { metadata: last.pod.metadata.clone(), ..(*desired.pod).clone() });
+                        desired.pod = Arc::new(Pod {
+                            metadata: last.pod.metadata.clone(),
+                            ..(*desired.pod).clone()
+                        });
                     });
                 }
                 self.assign(vec![uid]).await;
@@ -239,11 +298,21 @@ impl Roster {
     /// A pod that is new among them gets a warning, since it won't start or change.
     fn set_unreadable(&mut self, pods: Vec<Unreadable>) {
         let known = std::mem::take(&mut self.unreadable);
-        for Unreadable { namespace, name, uid, reason } in pods {
+        for Unreadable {
+            namespace,
+            name,
+            uid,
+            reason,
+        } in pods
+        {
             let uid = Uid::new(uid);
             if !known.contains(&uid) {
-                let pod = Pod { metadata: orphans::identity(&uid, &namespace, &name), ..Pod::default() };
-                let message = format!("The node can't read this pod, and leaves it as it is: {reason}");
+                let pod = Pod {
+                    metadata: orphans::identity(&uid, &namespace, &name),
+                    ..Pod::default()
+                };
+                let message =
+                    format!("The node can't read this pod, and leaves it as it is: {reason}");
                 Scope::of(&self.context, &Arc::new(pod)).warn("FailedValidation", message);
             }
             self.unreadable.insert(uid);
@@ -254,17 +323,33 @@ impl Roster {
     fn note(&mut self, pod: &mut Pod) -> Uid {
         let (uid, remote) = (pod.uid(), Remote::take(pod));
         if let Some(of) = pod.annotation(MIRROR).map(Uid::new) {
-            let mirror =
-                Mirror { path: pod.api_path(), of: of.clone(), deleting: pod.metadata.deletion_timestamp.is_some() };
+            let mirror = Mirror {
+                path: pod.api_path(),
+                of: of.clone(),
+                deleting: pod.metadata.deletion_timestamp.is_some(),
+            };
             self.mirrors.insert(uid, (mirror, remote));
             return of;
         }
         // Set here, so that no pod can pose as a static one.
-        pod.metadata.annotations.get_or_insert_default().insert(SOURCE.into(), "api".into());
-        let same = self.wanted.get(&uid).map(|wanted| &wanted.pod).filter(|known| ***known == *pod).cloned();
+        pod.metadata
+            .annotations
+            .get_or_insert_default()
+            .insert(SOURCE.into(), "api".into());
+        let same = self
+            .wanted
+            .get(&uid)
+            .map(|wanted| &wanted.pod)
+            .filter(|known| ***known == *pod)
+            .cloned();
         // A clone holds no spare capacity, which lists fresh from the decoder do.
-        self.wanted
-            .insert(uid.clone(), Wanted { pod: same.unwrap_or_else(|| Arc::new(pod.clone())), remote: Some(remote) });
+        self.wanted.insert(
+            uid.clone(),
+            Wanted {
+                pod: same.unwrap_or_else(|| Arc::new(pod.clone())),
+                remote: Some(remote),
+            },
+        );
         uid
     }
 
@@ -272,8 +357,15 @@ impl Roster {
         match message {
             Message::Statics(statics) => {
                 self.wanted.retain(|_, wanted| !wanted.pod.is_static());
-                self.wanted
-                    .extend(statics.pods.iter().map(|pod| (pod.uid(), Wanted { pod: pod.clone(), remote: None })));
+                self.wanted.extend(statics.pods.iter().map(|pod| {
+                    (
+                        pod.uid(),
+                        Wanted {
+                            pod: pod.clone(),
+                            remote: None,
+                        },
+                    )
+                }));
                 self.statics = statics;
                 self.assign_all().await;
                 self.sweep();
@@ -281,10 +373,13 @@ impl Roster {
             }
             Message::Surveyed(survey) => {
                 for (uid, entry) in &self.workers {
-                    let surveyed = survey.get(uid).map(|found| found.fingerprint).unwrap_or_default();
-                    entry
-                        .desired
-                        .send_if_modified(|desired| std::mem::replace(&mut desired.surveyed, surveyed) != surveyed);
+                    let surveyed = survey
+                        .get(uid)
+                        .map(|found| found.fingerprint)
+                        .unwrap_or_default();
+                    entry.desired.send_if_modified(|desired| {
+                        std::mem::replace(&mut desired.surveyed, surveyed) != surveyed
+                    });
                 }
                 self.remove_orphans(&survey);
                 self.share_mirrors();
@@ -296,16 +391,21 @@ impl Roster {
                 } else if let Some(entry) = self.workers.get_mut(&uid) {
                     (entry.claim, entry.released) = (None, true);
                 }
-                self.assign(self.waiting.iter().cloned().chain([uid]).collect()).await;
+                self.assign(self.waiting.iter().cloned().chain([uid]).collect())
+                    .await;
                 self.share_mirrors();
             }
             Message::End(uid, verdict) => self.end(&uid, verdict),
             Message::ShuttingDown(shutting_down) => {
                 self.shutting_down = shutting_down;
-                for entry in
-                    self.workers.values_mut().filter(|entry| !shutting_down && entry.desired.borrow().pod.is_static())
+                for entry in self
+                    .workers
+                    .values_mut()
+                    .filter(|entry| !shutting_down && entry.desired.borrow().pod.is_static())
                 {
-                    entry.desired.send_modify(|desired| drop(desired.verdict.take_if(|verdict| verdict.disruption)));
+                    entry.desired.send_modify(|desired| {
+                        drop(desired.verdict.take_if(|verdict| verdict.disruption))
+                    });
                     if std::mem::take(&mut entry.released) {
                         self.context.pins.adopt(&entry.desired.borrow().pod);
                     }
@@ -327,17 +427,39 @@ impl Roster {
     }
 
     fn share_mirrors(&self) {
-        let mirrors = self.mirrors.iter().map(|(uid, (mirror, _))| (uid.clone(), mirror.clone()));
-        let is_ending =
-            |uid: &Uid| self.workers.get(uid).is_some_and(|entry| entry.desired.borrow().removed && !entry.released);
-        let ending = self.mirrors.values().map(|(mirror, _)| mirror.of.clone()).filter(is_ending).collect();
+        let mirrors = self
+            .mirrors
+            .iter()
+            .map(|(uid, (mirror, _))| (uid.clone(), mirror.clone()));
+        let is_ending = |uid: &Uid| {
+            self.workers
+                .get(uid)
+                .is_some_and(|entry| entry.desired.borrow().removed && !entry.released)
+        };
+        let ending = self
+            .mirrors
+            .values()
+            .map(|(mirror, _)| mirror.of.clone())
+            .filter(is_ending)
+            .collect();
         let mirrors = self.listed.then(|| mirrors.collect());
-        publish(&self.mirror_state, mirrors::State { statics: self.statics.clone(), mirrors, ending });
+        publish(
+            &self.mirror_state,
+            mirrors::State {
+                statics: self.statics.clone(),
+                mirrors,
+                ending,
+            },
+        );
     }
 }
 
 fn unreadable(watch: &Option<Watch<Box<Pod>>>) -> Vec<Unreadable> {
-    watch.iter().flat_map(|watch| watch.unreadable()).cloned().collect()
+    watch
+        .iter()
+        .flat_map(|watch| watch.unreadable())
+        .cloned()
+        .collect()
 }
 
 /// Catches what no event told of, such as a container that someone removed by hand.

@@ -1,4 +1,5 @@
-//! Removes what is left of pods that no source wants. Each gets a worker like any other pod, with only a name to go by.
+//! Removes what is left of pods that no source wants. Each gets a worker like any other pod, with
+//! only a name to go by.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -24,9 +25,14 @@ struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    /// Whether a pod that no source shows is really gone. Only a source that has been read in full can say so.
+    /// Whether a pod that no source shows is really gone. Only a source that has been read in full
+    /// can say so.
     fn disown(&self, uid: &Uid, found: &Found) -> bool {
-        if found.is_static { self.statics.complete } else { self.listed && !self.unreadable.contains(uid) }
+        if found.is_static {
+            self.statics.complete
+        } else {
+            self.listed && !self.unreadable.contains(uid)
+        }
     }
 }
 
@@ -49,7 +55,11 @@ impl Roster {
     }
 
     fn sources(&self) -> Sources<'_> {
-        Sources { listed: self.listed, unreadable: &self.unreadable, statics: &self.statics }
+        Sources {
+            listed: self.listed,
+            unreadable: &self.unreadable,
+            statics: &self.statics,
+        }
     }
 
     /// Assigns every pod, and deals with what an earlier agent left in the runtime and on disk.
@@ -83,15 +93,37 @@ impl Roster {
         if self.workers.contains_key(uid) || self.wanted.contains_key(uid) {
             return;
         }
-        tracing::info!("removing what is left of the pod {}/{} ({uid})", found.namespace, found.name);
+        tracing::info!(
+            "removing what is left of the pod {}/{} ({uid})",
+            found.namespace,
+            found.name
+        );
         let metadata = ObjectMeta {
-            annotations: found.is_static.then(|| [(SOURCE.into(), "file".into())].into()),
+            annotations: found
+                .is_static
+                .then(|| [(SOURCE.into(), "file".into())].into()),
             ..identity(uid, &found.namespace, &found.name)
         };
-        // Only force removes a pod from the API while it runs. A static pod, such as etcd, gets the usual time.
-        let spec = PodSpec { termination_grace_period_seconds: (!found.is_static).then_some(0), ..PodSpec::default() };
-        let pod = Arc::new(Pod { metadata, spec: Some(spec), status: None });
-        self.spawn(uid, Desired { pod, removed: true, ..Desired::default() }, Some(Default::default()));
+        // Only force removes a pod from the API while it runs. A static pod, such as etcd, gets the
+        // usual time.
+        let spec = PodSpec {
+            termination_grace_period_seconds: (!found.is_static).then_some(0),
+            ..PodSpec::default()
+        };
+        let pod = Arc::new(Pod {
+            metadata,
+            spec: Some(spec),
+            status: None,
+        });
+        self.spawn(
+            uid,
+            Desired {
+                pod,
+                removed: true,
+                ..Desired::default()
+            },
+            Some(Default::default()),
+        );
     }
 }
 
@@ -103,8 +135,18 @@ mod tests {
     fn a_pod_is_no_orphan_while_its_source_is_unread_or_it_is_unreadable() {
         let (unreadable, statics) = (HashSet::from([Uid::new("odd")]), Statics::default());
         let disown = |listed, uid: &str, is_static| {
-            let sources = Sources { listed, unreadable: &unreadable, statics: &statics };
-            sources.disown(&Uid::new(uid), &Found { is_static, ..Found::default() })
+            let sources = Sources {
+                listed,
+                unreadable: &unreadable,
+                statics: &statics,
+            };
+            sources.disown(
+                &Uid::new(uid),
+                &Found {
+                    is_static,
+                    ..Found::default()
+                },
+            )
         };
         assert!(disown(true, "deleted", false));
         assert!(!disown(true, "odd", false));

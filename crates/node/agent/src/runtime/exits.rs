@@ -1,5 +1,5 @@
-//! Learns of a container's exit from the kernel, which works with every version of every runtime and costs nothing
-//! until then.
+//! Learns of a container's exit from the kernel, which works with every version of every runtime
+//! and costs nothing until then.
 
 use std::{collections::BTreeMap, os::fd::OwnedFd, path::Path};
 
@@ -17,26 +17,34 @@ pub fn pid_in(info: &BTreeMap<String, String>) -> Option<i32> {
     struct Info {
         pid: i32,
     }
-    serde_json::from_str::<Info>(info.get("info")?).ok().map(|info| info.pid).filter(|pid| *pid > 0)
+    serde_json::from_str::<Info>(info.get("info")?)
+        .ok()
+        .map(|info| info.pid)
+        .filter(|pid| *pid > 0)
 }
 
-/// Returns once the sandbox or container `id` may have ended, which is at once where there is no process to wait for.
+/// Returns once the sandbox or container `id` may have ended, which is at once where there is no
+/// process to wait for.
 pub async fn may_have_ended(id: &str, pid: Option<i32>) {
     if let Some(process) = pid.and_then(|pid| open(id, pid)) {
         let _ = process.readable().await;
     }
 }
 
-/// Kills what is left in the cgroup of a sandbox or container that the runtime calls ended. A start that was cut short
-/// can leave a process there, and containerd then refuses to remove the container until that has exited.
+/// Kills what is left in the cgroup of a sandbox or container that the runtime calls ended. A start
+/// that was cut short can leave a process there, and containerd then refuses to remove the
+/// container until that has exited.
 pub fn kill_strays(id: &str) {
-    let pids = files::names(Path::new("/proc")).into_iter().filter_map(|name| name.parse().ok());
+    let pids = files::names(Path::new("/proc"))
+        .into_iter()
+        .filter_map(|name| name.parse().ok());
     for process in pids.filter_map(|pid| process(id, pid)) {
         let _ = pidfd_send_signal(process, Signal::KILL);
     }
 }
 
-/// Whether this is a sandbox's pause process. For a runtime with virtual machines, it is one of many threads.
+/// Whether this is a sandbox's pause process. For a runtime with virtual machines, it is one of
+/// many threads.
 pub fn is_pause(id: &str, pid: i32) -> bool {
     process(id, pid).is_some() && files::names(Path::new(&format!("/proc/{pid}/task"))).len() == 1
 }
@@ -51,6 +59,7 @@ fn process(id: &str, pid: i32) -> Option<OwnedFd> {
 
 fn open(id: &str, pid: i32) -> Option<AsyncFd<OwnedFd>> {
     let process = process(id, pid)?;
-    // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
+    // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is
+    // registered.
     unsafe { AsyncFd::register_with_interest(process, Interest::READABLE) }.ok()
 }

@@ -34,7 +34,9 @@ impl Health {
 
     pub fn has_recursive_read_only(&self, handler: &str) -> bool {
         let handler = self.handlers.iter().find(|known| known.name == handler);
-        handler.and_then(|handler| handler.features).is_some_and(|features| features.recursive_read_only_mounts)
+        handler
+            .and_then(|handler| handler.features)
+            .is_some_and(|features| features.recursive_read_only_mounts)
     }
 }
 
@@ -53,7 +55,8 @@ pub async fn monitor(context: Arc<Context>, sender: watch::Sender<Health>) {
                 }
             }
         }
-        let well = connected && health.runtime_problem.is_none() && health.network_problem.is_none();
+        let well =
+            connected && health.runtime_problem.is_none() && health.network_problem.is_none();
         publish(&sender, health);
         if !well {
             pauses.wait().await;
@@ -69,23 +72,35 @@ pub async fn monitor(context: Arc<Context>, sender: watch::Sender<Health>) {
 
 async fn check(context: &Context, health: &mut Health, connected: bool) -> Result<(), Error> {
     let mut runtime = context.runtime.pods();
-    let answer = super::within(CHECK_LIMIT, runtime.status(RuntimeStatusRequest::default())).await?;
+    let answer =
+        super::within(CHECK_LIMIT, runtime.status(RuntimeStatusRequest::default())).await?;
     if !connected {
         let version = super::within(CHECK_LIMIT, runtime.version(Empty {})).await?;
-        tracing::info!("connected to {} {}", version.runtime_name, version.runtime_version);
+        tracing::info!(
+            "connected to {} {}",
+            version.runtime_name,
+            version.runtime_version
+        );
         (health.name, health.version) = (version.runtime_name, version.runtime_version);
         health.connections = health.connections.saturating_add(1);
     }
     let conditions = answer.status.unwrap_or_default().conditions;
-    let problem = |kind: &str, what: &str| match conditions.iter().find(|condition| condition.r#type == kind) {
-        Some(condition) if condition.status => None,
-        Some(bad) => Some(format!("{what} not ready: {kind}=false reason:{} message:{}", bad.reason, bad.message)),
-        None => Some(format!("{what} not ready: it reports no {kind} condition")),
-    };
+    let problem =
+        |kind: &str, what: &str| match conditions.iter().find(|condition| condition.r#type == kind)
+        {
+            Some(condition) if condition.status => None,
+            Some(bad) => Some(format!(
+                "{what} not ready: {kind}=false reason:{} message:{}",
+                bad.reason, bad.message
+            )),
+            None => Some(format!("{what} not ready: it reports no {kind} condition")),
+        };
     health.runtime_problem = problem("RuntimeReady", "container runtime");
     health.network_problem = problem("NetworkReady", "container runtime network");
     health.handlers = answer.runtime_handlers;
     health.handlers.sort_by(|a, b| a.name.cmp(&b.name));
-    health.strict_groups = answer.features.map(|features| features.supplemental_groups_policy);
+    health.strict_groups = answer
+        .features
+        .map(|features| features.supplemental_groups_policy);
     Ok(())
 }

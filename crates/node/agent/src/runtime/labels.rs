@@ -1,5 +1,5 @@
-//! The labels and annotations on sandboxes and containers. Running containers outlive the agent, so these are a
-//! stored format: add keys, and never change what one means.
+//! The labels and annotations on sandboxes and containers. Running containers outlive the agent, so
+//! these are a stored format: add keys, and never change what one means.
 
 pub const POD_NAME: &str = "io.kubernetes.pod.name";
 pub const POD_NAMESPACE: &str = "io.kubernetes.pod.namespace";
@@ -25,12 +25,14 @@ pub const CRASHES: &str = "io.plimsoll.crashes";
 /// On a sandbox: its containers' devices, as JSON, by container and then by resource.
 pub const DEVICES: &str = "io.plimsoll.devices";
 
-/// What kubelet 1.31 and later expects under [`HASH`], lest it restart the container: 32-bit FNV-1a over Go's debug
-/// print of the JSON of name and image.
+/// What kubelet 1.31 and later expects under [`HASH`], lest it restart the container: 32-bit FNV-1a
+/// over Go's debug print of the JSON of name and image.
 pub fn kubelet_hash(name: &str, image: &str) -> String {
     let json = serde_json::json!({"image": image, "name": name}).to_string();
     let bytes: Vec<_> = json.bytes().map(|byte| byte.to_string()).collect();
     let printed = format!("([]uint8)[{}]", bytes.join(" "));
-    let hash = printed.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let hash = printed.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
     format!("{hash:x}")
 }

@@ -1,6 +1,9 @@
 //! The container runtime: calls with deadlines, its health, and what it holds.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 pub mod exits;
 mod health;
@@ -42,8 +45,10 @@ pub struct Error {
 impl Error {
     /// Whether the call may have been cut short, rather than refused.
     pub fn is_interruption(&self) -> bool {
-        matches!(self.code, Code::Unavailable | Code::Cancelled | Code::Internal)
-            || self.message.contains("context canceled")
+        matches!(
+            self.code,
+            Code::Unavailable | Code::Cancelled | Code::Internal
+        ) || self.message.contains("context canceled")
     }
 
     /// Whether the answer was larger than the runtime sends, or than we take, in one message.
@@ -54,7 +59,10 @@ impl Error {
 
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        Self { code: status.code(), message: status.message().into() }
+        Self {
+            code: status.code(),
+            message: status.message().into(),
+        }
     }
 }
 
@@ -71,14 +79,20 @@ pub struct Runtime {
     limit: Duration,
     /// The runtime starts many pods sooner a few at a time than all at once.
     turns: Semaphore,
-    /// Read-locked by each call that makes something, and write-locked by an agent that is stopping.
+    /// Read-locked by each call that makes something, and write-locked by an agent that is
+    /// stopping.
     making: Arc<RwLock<()>>,
     /// On while such calls are under way.
     pub urgent_work: UrgentWork,
 }
 
 impl Runtime {
-    pub fn new(client: plimsoll_cri::Runtime, limit: Duration, cpus: usize, making: Arc<RwLock<()>>) -> Self {
+    pub fn new(
+        client: plimsoll_cri::Runtime,
+        limit: Duration,
+        cpus: usize,
+        making: Arc<RwLock<()>>,
+    ) -> Self {
         Self {
             client,
             limit,
@@ -104,9 +118,12 @@ impl Runtime {
         within(self.limit, Box::pin(call))
     }
 
-    /// How long a call may take. As under kubelet, a sandbox gets twice the usual time, since network plugins are slow.
+    /// How long a call may take. As under kubelet, a sandbox gets twice the usual time, since
+    /// network plugins are slow.
     fn limit_of(&self, what: &str, expected: Duration) -> Duration {
-        self.limit.saturating_mul(if what == "RunPodSandbox" { 2 } else { 1 }).saturating_add(expected)
+        self.limit
+            .saturating_mul(if what == "RunPodSandbox" { 2 } else { 1 })
+            .saturating_add(expected)
     }
 
     /// Runs `start` when few others are under way.
@@ -125,7 +142,12 @@ async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<tonic::Response<T>, Status>>,
 ) -> Result<T, Error> {
-    let late = |_| Status::deadline_exceeded(format!("the runtime gave no answer within {} s", limit.as_secs()));
+    let late = |_| {
+        Status::deadline_exceeded(format!(
+            "the runtime gave no answer within {} s",
+            limit.as_secs()
+        ))
+    };
     Ok(timeout(limit, call).await.map_err(late)??.into_inner())
 }
 
@@ -145,7 +167,10 @@ impl Scope {
         what: &'static str,
         call: impl Future<Output = Result<tonic::Response<T>, Status>>,
     ) -> Result<T, Error> {
-        let _held = (self.context.runtime.making.read().await, self.context.runtime.urgent_work.begin());
+        let _held = (
+            self.context.runtime.making.read().await,
+            self.context.runtime.urgent_work.begin(),
+        );
         self.call(what, call).await
     }
 
@@ -157,15 +182,24 @@ impl Scope {
         call: impl Future<Output = Result<tonic::Response<T>, Status>>,
     ) -> impl Future<Output = Result<T, Error>> {
         // Boxed, so that tasks that are mostly idle stay small.
-        let mut call = Box::pin(self.timed(what, within(self.context.runtime.limit_of(what, expected), call)));
+        let mut call = Box::pin(self.timed(
+            what,
+            within(self.context.runtime.limit_of(what, expected), call),
+        ));
         let patience = expected.saturating_add(STUCK);
         async move {
             if let Ok(done) = timeout(patience, &mut call).await {
                 return done;
             }
-            let whom = self.container.as_ref().map_or("the pod".into(), |name| format!("container {name}"));
+            let whom = self
+                .container
+                .as_ref()
+                .map_or("the pod".into(), |name| format!("container {name}"));
             let waited = patience.as_secs();
-            self.warn("RuntimeStuck", format!("The runtime has not answered {what} for {whom} in {waited} s"));
+            self.warn(
+                "RuntimeStuck",
+                format!("The runtime has not answered {what} for {whom} in {waited} s"),
+            );
             call.await
         }
     }
@@ -176,7 +210,12 @@ impl Scope {
         call: impl Future<Output = Result<T, Error>>,
     ) -> impl Future<Output = Result<T, Error>> {
         let began = Instant::now();
-        call.inspect(move |result| self.context.stats.meters.called(what, result.is_ok(), began.elapsed()))
+        call.inspect(move |result| {
+            self.context
+                .stats
+                .meters
+                .called(what, result.is_ok(), began.elapsed())
+        })
     }
 }
 
@@ -186,10 +225,23 @@ mod tests {
 
     #[test]
     fn a_sandbox_gets_four_minutes_and_other_calls_two_more_than_they_should_take() {
-        let runtime = Runtime::new(plimsoll_cri::Runtime::new(""), Duration::from_secs(120), 1, Arc::default());
-        let limit = |what, expected| runtime.limit_of(what, Duration::from_secs(expected)).as_secs();
+        let runtime = Runtime::new(
+            plimsoll_cri::Runtime::new(""),
+            Duration::from_secs(120),
+            1,
+            Arc::default(),
+        );
+        let limit = |what, expected| {
+            runtime
+                .limit_of(what, Duration::from_secs(expected))
+                .as_secs()
+        };
         assert_eq!(
-            [limit("RunPodSandbox", 0), limit("CreateContainer", 0), limit("StopContainer", 30)],
+            [
+                limit("RunPodSandbox", 0),
+                limit("CreateContainer", 0),
+                limit("StopContainer", 30)
+            ],
             [240, 120, 150]
         );
     }

@@ -5,7 +5,9 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use plimsoll_cri::v1::{ListContainersRequest, ListPodSandboxRequest, PodSandbox, PodSandboxFilter, PodSandboxState};
+use plimsoll_cri::v1::{
+    ListContainersRequest, ListPodSandboxRequest, PodSandbox, PodSandboxFilter, PodSandboxState,
+};
 use plimsoll_model::Uid;
 
 use super::{Error, labels};
@@ -44,13 +46,25 @@ impl Fingerprint {
 /// The pods that have files, logs or a cgroup on the node.
 pub fn pods_with_traces(context: &Context) -> HashSet<Uid> {
     let paths = &context.paths;
-    let logs = files::names(&paths.pod_logs).into_iter().filter_map(|name| name.splitn(3, '_').nth(2).map(Uid::new));
-    let cgroups = context.cgroups.iter().flat_map(|cgroups| cgroups.pods()).map(|(_, uid)| uid);
-    files::names(&paths.pods()).into_iter().map(Uid::new).chain(logs).chain(cgroups).filter(Uid::is_plain).collect()
+    let logs = files::names(&paths.pod_logs)
+        .into_iter()
+        .filter_map(|name| name.splitn(3, '_').nth(2).map(Uid::new));
+    let cgroups = context
+        .cgroups
+        .iter()
+        .flat_map(|cgroups| cgroups.pods())
+        .map(|(_, uid)| uid);
+    files::names(&paths.pods())
+        .into_iter()
+        .map(Uid::new)
+        .chain(logs)
+        .chain(cgroups)
+        .filter(Uid::is_plain)
+        .collect()
 }
 
-/// Every pod's sandboxes. They carry their pods' labels and annotations, so a dozen large pods are more than the runtime
-/// lists at once. Then it is asked about one pod at a time.
+/// Every pod's sandboxes. They carry their pods' labels and annotations, so a dozen large pods are
+/// more than the runtime lists at once. Then it is asked about one pod at a time.
 pub async fn sandboxes(context: &Context) -> Result<Vec<PodSandbox>, Error> {
     match list_sandboxes(context, BTreeMap::new()).await {
         Err(error) if error.is_too_large() => {}
@@ -58,41 +72,80 @@ pub async fn sandboxes(context: &Context) -> Result<Vec<PodSandbox>, Error> {
     }
     let mut all = Vec::new();
     for uid in pods_with_traces(context) {
-        for mut sandbox in list_sandboxes(context, [(labels::POD_UID.into(), uid.to_string())].into()).await? {
+        for mut sandbox in
+            list_sandboxes(context, [(labels::POD_UID.into(), uid.to_string())].into()).await?
+        {
+            sandbox.labels.retain(|key, _| {
+                [labels::POD_UID, labels::POD_NAME, labels::POD_NAMESPACE].contains(&&**key)
+            });
             sandbox
-                .labels
-                .retain(|key, _| [labels::POD_UID, labels::POD_NAME, labels::POD_NAMESPACE].contains(&&**key));
-            sandbox.annotations.retain(|key, _| key == SOURCE || key.starts_with("io.plimsoll."));
+                .annotations
+                .retain(|key, _| key == SOURCE || key.starts_with("io.plimsoll."));
             all.push(sandbox);
         }
     }
     Ok(all)
 }
 
-async fn list_sandboxes(context: &Context, label_selector: BTreeMap<String, String>) -> Result<Vec<PodSandbox>, Error> {
-    let request = ListPodSandboxRequest { filter: Some(PodSandboxFilter { label_selector }) };
-    Ok(context.runtime.call(context.runtime.pods().list_pod_sandbox(request)).await?.items)
+async fn list_sandboxes(
+    context: &Context,
+    label_selector: BTreeMap<String, String>,
+) -> Result<Vec<PodSandbox>, Error> {
+    let request = ListPodSandboxRequest {
+        filter: Some(PodSandboxFilter { label_selector }),
+    };
+    Ok(context
+        .runtime
+        .call(context.runtime.pods().list_pod_sandbox(request))
+        .await?
+        .items)
 }
 
 pub async fn take(context: &Context) -> Result<Survey, Error> {
     let (runtime, mut survey) = (&context.runtime, Survey::new());
     for sandbox in sandboxes(context).await? {
         // A sandbox without the label was made by hand, and is not a node agent's to remove.
-        let Some(uid) = sandbox.labels.get(labels::POD_UID).map(Uid::new).filter(Uid::is_plain) else { continue };
+        let Some(uid) = sandbox
+            .labels
+            .get(labels::POD_UID)
+            .map(Uid::new)
+            .filter(Uid::is_plain)
+        else {
+            continue;
+        };
         let found = survey.entry(uid).or_default();
         found.fingerprint.add(&sandbox.id, sandbox.state);
         if sandbox.created_at >= found.created_at {
             found.running = sandbox.state() == PodSandboxState::SandboxReady;
             let metadata = sandbox.metadata.unwrap_or_default();
-            (found.namespace, found.name, found.created_at) = (metadata.namespace, metadata.name, sandbox.created_at);
-            found.is_static = sandbox.annotations.get(SOURCE).is_some_and(|source| source == "file");
-            found.from_url = sandbox.annotations.get(SOURCE).is_some_and(|source| source == "http");
+            (found.namespace, found.name, found.created_at) =
+                (metadata.namespace, metadata.name, sandbox.created_at);
+            found.is_static = sandbox
+                .annotations
+                .get(SOURCE)
+                .is_some_and(|source| source == "file");
+            found.from_url = sandbox
+                .annotations
+                .get(SOURCE)
+                .is_some_and(|source| source == "http");
             found.manifest = sandbox.annotations.get(labels::MANIFEST).cloned();
             found.foreign = found.running && !sandbox.annotations.contains_key(labels::FORMAT);
         }
     }
-    for container in runtime.call(runtime.pods().list_containers(ListContainersRequest::default())).await?.containers {
-        if let Some(found) = container.labels.get(labels::POD_UID).and_then(|uid| survey.get_mut(&Uid::new(uid))) {
+    for container in runtime
+        .call(
+            runtime
+                .pods()
+                .list_containers(ListContainersRequest::default()),
+        )
+        .await?
+        .containers
+    {
+        if let Some(found) = container
+            .labels
+            .get(labels::POD_UID)
+            .and_then(|uid| survey.get_mut(&Uid::new(uid)))
+        {
             found.fingerprint.add(&container.id, container.state);
         }
     }

@@ -1,5 +1,5 @@
-//! The offline cache: a copy on disk of what pods need to start with the API out of reach. Any file may be missing
-//! or torn, and then counts as absent.
+//! The offline cache: a copy on disk of what pods need to start with the API out of reach. Any file
+//! may be missing or torn, and then counts as absent.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -52,7 +52,8 @@ impl Cache {
         Self(Some(shared))
     }
 
-    /// While this is off, changes wait in memory. So the pods that a shutdown ends are still cached as running.
+    /// While this is off, changes wait in memory. So the pods that a shutdown ends are still cached
+    /// as running.
     pub fn set_writing(&self, writing: bool) {
         if let Some(shared) = &self.0 {
             shared.writing.store(writing, Ordering::Relaxed);
@@ -65,7 +66,10 @@ impl Cache {
         if !self.is_on()
             && let Err(error) = files::absent_ok(fs::remove_dir_all(folder))
         {
-            tracing::warn!("can't remove the offline cache {}: {error}", folder.display());
+            tracing::warn!(
+                "can't remove the offline cache {}: {error}",
+                folder.display()
+            );
         }
     }
 
@@ -94,7 +98,9 @@ impl Cache {
     }
 
     pub fn all<T: DeserializeOwned>(&self, kind: &str) -> Vec<T> {
-        let Some(shared) = &self.0 else { return Vec::new() };
+        let Some(shared) = &self.0 else {
+            return Vec::new();
+        };
         let names = files::names(&shared.folder).into_iter();
         names
             .filter(|name| name.starts_with(kind) && name.ends_with(".json"))
@@ -142,7 +148,10 @@ async fn write(shared: Arc<Shared>) {
                 None => files::absent_ok(fs::remove_file(path)),
             });
             if let Err(error) = written.await {
-                tracing::warn!("can't write the offline cache {}: {error}", shared.folder.display());
+                tracing::warn!(
+                    "can't write the offline cache {}: {error}",
+                    shared.folder.display()
+                );
             }
         }
     }

@@ -1,4 +1,5 @@
-//! What pods read from the API besides their own spec. All of it outlasts an outage, and with the offline cache a reboot.
+//! What pods read from the API besides their own spec. All of it outlasts an outage, and with the
+//! offline cache a reboot.
 
 mod cache;
 pub mod claims;

@@ -1,5 +1,5 @@
-//! ConfigMaps, Secrets and RuntimeClasses: one watch for each, by name, for as long as a pod holds it. The Node
-//! authoriser allows no wider watch.
+//! ConfigMaps, Secrets and RuntimeClasses: one watch for each, by name, for as long as a pod holds
+//! it. The Node authoriser allows no wider watch.
 
 #![deny(clippy::indexing_slicing)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
@@ -28,8 +28,13 @@ pub(super) const PASSING: Duration = Duration::from_secs(2);
 pub struct Data {
     #[serde(flatten)]
     values: BTreeMap<String, ByteString>,
-    /// The keys that came from a ConfigMap's `binaryData`. They are stored under a name that no key can have.
-    #[serde(rename = "/binary", default, skip_serializing_if = "BTreeSet::is_empty")]
+    /// The keys that came from a ConfigMap's `binaryData`. They are stored under a name that no key
+    /// can have.
+    #[serde(
+        rename = "/binary",
+        default,
+        skip_serializing_if = "BTreeSet::is_empty"
+    )]
     pub binary_keys: BTreeSet<String>,
 }
 
@@ -57,8 +62,16 @@ pub struct Key {
 
 impl Key {
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        let namespace = if kind == Kind::RuntimeClass { "" } else { namespace };
-        Self { kind, namespace: namespace.into(), name: name.into() }
+        let namespace = if kind == Kind::RuntimeClass {
+            ""
+        } else {
+            namespace
+        };
+        Self {
+            kind,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     fn path(&self) -> String {
@@ -67,13 +80,21 @@ impl Key {
             Kind::Secret => format!("/api/v1/namespaces/{}/secrets", escape(&self.namespace)),
             Kind::RuntimeClass => "/apis/node.k8s.io/v1/runtimeclasses".into(),
         };
-        format!("{collection}?fieldSelector=metadata.name%3D{}", escape(&self.name))
+        format!(
+            "{collection}?fieldSelector=metadata.name%3D{}",
+            escape(&self.name)
+        )
     }
 }
 
 impl std::fmt::Display for Key {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} {:?}", format!("{:?}", self.kind).to_lowercase(), self.name)
+        write!(
+            out,
+            "{} {:?}",
+            format!("{:?}", self.kind).to_lowercase(),
+            self.name
+        )
     }
 }
 
@@ -117,7 +138,11 @@ pub struct Held {
 
 impl Objects {
     pub fn new(client: Option<Client>, cache: Cache) -> Self {
-        Self { client, cache, entries: Arc::default() }
+        Self {
+            client,
+            cache,
+            entries: Arc::default(),
+        }
     }
 
     pub fn hold(&self, key: Key) -> Held {
@@ -128,14 +153,25 @@ impl Objects {
                 None => State::Unreachable("the node has no kubeconfig".into()),
             };
             let (sender, state) = watch::channel(first);
-            let follow = |client| Task::spawn(follow(client, self.cache.clone(), key.clone(), sender));
+            let follow =
+                |client| Task::spawn(follow(client, self.cache.clone(), key.clone(), sender));
             let _watch = self.client.clone().map(follow);
             let (registry, cache) = (self.entries.clone(), self.cache.clone());
-            let entry = Arc::new(Entry { key: key.clone(), state, registry, cache, _watch });
+            let entry = Arc::new(Entry {
+                key: key.clone(),
+                state,
+                registry,
+                cache,
+                _watch,
+            });
             lock(&self.entries).insert(key, Arc::downgrade(&entry));
             entry
         });
-        Held { state: entry.state.clone(), entry, read: false }
+        Held {
+            state: entry.state.clone(),
+            entry,
+            read: false,
+        }
     }
 }
 
@@ -146,10 +182,18 @@ impl Held {
 
     /// The content, or `None` if there is no such object and it is optional.
     pub async fn get(&mut self, optional: bool) -> Result<Option<Arc<Data>>, String> {
-        // Only the first read counts as seeing a change, or a second volume would hide one from the first.
+        // Only the first read counts as seeing a change, or a second volume would hide one from the
+        // first.
         let mut aside = self.state.clone();
-        let receiver = if std::mem::replace(&mut self.read, true) { &mut aside } else { &mut self.state };
-        let state = receiver.wait_for(|state| *state != State::Loading).await.map(|state| state.clone());
+        let receiver = if std::mem::replace(&mut self.read, true) {
+            &mut aside
+        } else {
+            &mut self.state
+        };
+        let state = receiver
+            .wait_for(|state| *state != State::Loading)
+            .await
+            .map(|state| state.clone());
         match state {
             Ok(State::Known(None)) if !optional => Err(format!("{} not found", self.key())),
             Ok(State::Known(data)) => Ok(data),
@@ -177,14 +221,24 @@ struct Object {
 
 impl Object {
     fn into_data(self, kind: Kind) -> Data {
-        let texts = self.data.into_iter().flatten().chain(self.handler.map(|handler| ("handler".into(), handler)));
+        let texts = self
+            .data
+            .into_iter()
+            .flatten()
+            .chain(self.handler.map(|handler| ("handler".into(), handler)));
         let decode = |text: String| match kind {
             Kind::Secret => BASE64_STANDARD.decode(text).unwrap_or_default(),
             _ => text.into_bytes(),
         };
         let binary = self.binary_data.unwrap_or_default();
         let binary_keys = binary.keys().cloned().collect();
-        Data { values: texts.map(|(key, text)| (key, ByteString(decode(text)))).chain(binary).collect(), binary_keys }
+        Data {
+            values: texts
+                .map(|(key, text)| (key, ByteString(decode(text))))
+                .chain(binary)
+                .collect(),
+            binary_keys,
+        }
     }
 }
 
@@ -194,7 +248,8 @@ async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<St
     loop {
         let event = watch.try_next().await;
         if let (Ok(Event::Listed(_)), Some(unreadable)) = (&event, watch.unreadable().first()) {
-            // It exists, so an optional volume must not be emptied. Its last readable content still serves.
+            // It exists, so an optional volume must not be emptied. Its last readable content still
+            // serves.
             if !matches!(*sender.borrow(), State::Known(Some(_))) {
                 publish(&sender, State::Unreachable(unreadable.reason.clone()));
             }
@@ -208,7 +263,10 @@ async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<St
                 let passing = error.code() == Some(403) && began.elapsed() < PASSING;
                 if !passing && !matches!(*sender.borrow(), State::Known(_)) {
                     let cached = cache.get("object", &path).map(State::Known);
-                    publish(&sender, cached.unwrap_or_else(|| State::Unreachable(error.to_string())));
+                    publish(
+                        &sender,
+                        cached.unwrap_or_else(|| State::Unreachable(error.to_string())),
+                    );
                 }
                 continue;
             }
@@ -225,9 +283,15 @@ mod tests {
 
     #[test]
     fn cached_content_opens_with_and_without_binary_keys() {
-        for (stored, binary) in [(r#"{"a":"MQ=="}"#, false), (r#"{"a":"MQ==","/binary":["a"]}"#, true)] {
+        for (stored, binary) in [
+            (r#"{"a":"MQ=="}"#, false),
+            (r#"{"a":"MQ==","/binary":["a"]}"#, true),
+        ] {
             let data: Data = serde_json::from_str(stored).unwrap();
-            assert_eq!((data.len(), &data["a"].0[..], data.binary_keys.contains("a")), (1, &b"1"[..], binary));
+            assert_eq!(
+                (data.len(), &data["a"].0[..], data.binary_keys.contains("a")),
+                (1, &b"1"[..], binary)
+            );
             assert_eq!(serde_json::to_string(&data).unwrap(), stored);
         }
     }

@@ -14,7 +14,8 @@ use crate::task::until;
 
 /// How long a container's start waits for the first list.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// The offline cache holds all Services in one file, so the changes of this long are written together.
+/// The offline cache holds all Services in one file, so the changes of this long are written
+/// together.
 const SAVE_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,26 +59,51 @@ impl Services {
         Self(all)
     }
 
-    /// The `kubernetes` Service and, with `links`, those of `namespace`. Unless `wait`, it may give none.
-    pub async fn visible(&self, namespace: &str, links: bool, wait: bool) -> Result<Vec<Service>, String> {
-        if wait && tokio::time::timeout(PATIENCE, self.0.clone().wait_for(Option::is_some)).await.is_err() {
-            return Err("services have not yet been read at least once, cannot construct envvars".into());
+    /// The `kubernetes` Service and, with `links`, those of `namespace`. Unless `wait`, it may give
+    /// none.
+    pub async fn visible(
+        &self,
+        namespace: &str,
+        links: bool,
+        wait: bool,
+    ) -> Result<Vec<Service>, String> {
+        if wait
+            && tokio::time::timeout(PATIENCE, self.0.clone().wait_for(Option::is_some))
+                .await
+                .is_err()
+        {
+            return Err(
+                "services have not yet been read at least once, cannot construct envvars".into(),
+            );
         }
         let all = self.0.borrow();
         let of = |keep: &dyn Fn(&Name) -> bool| {
-            let kept = all.iter().flatten().filter(|(name, spec)| keep(name) && !spec.cluster_ip.is_empty());
-            kept.map(|(name, spec)| Service { metadata: name.clone(), spec: spec.clone() }).collect::<Vec<_>>()
+            let kept = all
+                .iter()
+                .flatten()
+                .filter(|(name, spec)| keep(name) && !spec.cluster_ip.is_empty());
+            kept.map(|(name, spec)| Service {
+                metadata: name.clone(),
+                spec: spec.clone(),
+            })
+            .collect::<Vec<_>>()
         };
         let mut visible = of(&|name| links && name.namespace == namespace);
-        if visible.iter().all(|service| service.metadata.name != "kubernetes") {
-            visible.extend(of(&|name| name.namespace == "default" && name.name == "kubernetes"));
+        if visible
+            .iter()
+            .all(|service| service.metadata.name != "kubernetes")
+        {
+            visible.extend(of(&|name| {
+                name.namespace == "default" && name.name == "kubernetes"
+            }));
         }
         Ok(visible)
     }
 }
 
 async fn follow(client: Client, cache: Cache, sender: watch::Sender<Option<All>>) {
-    let mut watch = client.watch::<Service>("/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone");
+    let mut watch =
+        client.watch::<Service>("/api/v1/services?fieldSelector=spec.clusterIP%21%3DNone");
     let mut save_at = None;
     loop {
         tokio::select! {
@@ -104,8 +130,16 @@ async fn follow(client: Client, cache: Cache, sender: watch::Sender<Option<All>>
 fn apply(all: &mut All, event: Event<Service>, unreadable: &[Unreadable]) {
     match event {
         Event::Listed(list) => {
-            let mut before = std::mem::replace(all, list.into_iter().map(|one| (one.metadata, one.spec)).collect());
-            let names = unreadable.iter().map(|one| Name { namespace: one.namespace.clone(), name: one.name.clone() });
+            let mut before = std::mem::replace(
+                all,
+                list.into_iter()
+                    .map(|one| (one.metadata, one.spec))
+                    .collect(),
+            );
+            let names = unreadable.iter().map(|one| Name {
+                namespace: one.namespace.clone(),
+                name: one.name.clone(),
+            });
             all.extend(names.filter_map(|name| before.remove_entry(&name)));
         }
         Event::Changed(service) => drop(all.insert(service.metadata, service.spec)),
@@ -119,9 +153,17 @@ mod tests {
 
     #[test]
     fn a_list_drops_what_is_gone_but_not_what_is_unreadable() {
-        let name = |name: &str| Name { namespace: "shop".into(), name: name.into() };
+        let name = |name: &str| Name {
+            namespace: "shop".into(),
+            name: name.into(),
+        };
         let mut all = All::from(["gone", "odd"].map(|one| (name(one), Spec::default())));
-        let odd = Unreadable { namespace: "shop".into(), name: "odd".into(), uid: "1".into(), reason: String::new() };
+        let odd = Unreadable {
+            namespace: "shop".into(),
+            name: "odd".into(),
+            uid: "1".into(),
+            reason: String::new(),
+        };
         apply(&mut all, Event::Listed(Vec::new()), &[odd]);
         assert_eq!(Vec::from_iter(all.into_keys()), [name("odd")]);
     }

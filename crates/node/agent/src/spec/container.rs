@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use plimsoll_cri::v1::{ContainerConfig, ContainerMetadata, Image, ImageSpec, KeyValue, LinuxContainerConfig};
+use plimsoll_cri::v1::{
+    ContainerConfig, ContainerMetadata, Image, ImageSpec, KeyValue, LinuxContainerConfig,
+};
 use plimsoll_model::items;
 
 use super::{downward::Addresses, env, expansion, mounts, resources, sandbox, security};
 use crate::{context::Scope, files, manifest::Manifest, runtime::labels, volumes::persistent};
 
-/// The annotations of all the node's containers must fit in one message of the runtime. Only a hook, a list of ports or a
-/// path that can't be mounted is ever longer, and kubelet reads the first two only for a pod that it no longer has.
+/// The annotations of all the node's containers must fit in one message of the runtime. Only a
+/// hook, a list of ports or a path that can't be mounted is ever longer, and kubelet reads the
+/// first two only for a pod that it no longer has.
 const LONGEST_ANNOTATION: usize = 4096;
 
 /// One run of a container.
@@ -40,20 +43,43 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
             also_masked: &facts.masked_paths,
         };
         LinuxContainerConfig {
-            security_context: Some(security::for_container(pod, container, &run.image, run.target.as_deref(), &host)?),
-            resources: Some(resources::for_container(pod, container, &facts.host(&context.settings))),
+            security_context: Some(security::for_container(
+                pod,
+                container,
+                &run.image,
+                run.target.as_deref(),
+                &host,
+            )?),
+            resources: Some(resources::for_container(
+                pod,
+                container,
+                &facts.host(&context.settings),
+            )),
         }
     };
     let mut labels = sandbox::identity(pod);
     labels.insert(labels::CONTAINER_NAME.into(), container.name.clone());
     let user_specified_image = container.image.clone().unwrap_or_default();
     let mut config = ContainerConfig {
-        metadata: Some(ContainerMetadata { name: container.name.clone(), attempt: run.attempt }),
-        image: Some(ImageSpec { image: run.image.id.clone(), user_specified_image, ..ImageSpec::default() }),
+        metadata: Some(ContainerMetadata {
+            name: container.name.clone(),
+            attempt: run.attempt,
+        }),
+        image: Some(ImageSpec {
+            image: run.image.id.clone(),
+            user_specified_image,
+            ..ImageSpec::default()
+        }),
         command: expand(&container.command)?,
         args: expand(&container.args)?,
         working_dir: container.working_dir.clone().unwrap_or_default(),
-        envs: env.iter().map(|(key, value)| KeyValue { key: key.clone(), value: value.clone() }).collect(),
+        envs: env
+            .iter()
+            .map(|(key, value)| KeyValue {
+                key: key.clone(),
+                value: value.clone(),
+            })
+            .collect(),
         labels,
         annotations: annotations(pod, &run),
         log_path: format!("{}/{}.log", container.name, run.attempt),
@@ -68,17 +94,34 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
     let recursive_read_only = context.health.borrow().has_recursive_read_only(&handler);
     let scope = scope.clone();
     let prepared = files::blocking(move || {
-        let Run { container, attempt, addresses, .. } = &run;
-        files::make_dirs(&scope.context.paths.logs(&scope.pod).join(&container.name), 0o755)?;
-        let inputs =
-            mounts::Inputs { container, attempt: *attempt, env: &env, pod_ips: &addresses.pod, recursive_read_only };
+        let Run {
+            container,
+            attempt,
+            addresses,
+            ..
+        } = &run;
+        files::make_dirs(
+            &scope.context.paths.logs(&scope.pod).join(&container.name),
+            0o755,
+        )?;
+        let inputs = mounts::Inputs {
+            container,
+            attempt: *attempt,
+            env: &env,
+            pod_ips: &addresses.pod,
+            recursive_read_only,
+        };
         Ok((
             mounts::prepare(&scope, &inputs)?,
             persistent::groups(&scope.context.paths.pod(&scope.pod.uid()), &scope.pod),
         ))
     });
     let (mounts, groups) = prepared.await.map_err(|error| error.to_string())?;
-    if let Some(security) = config.linux.as_mut().and_then(|linux| linux.security_context.as_mut()) {
+    if let Some(security) = config
+        .linux
+        .as_mut()
+        .and_then(|linux| linux.security_context.as_mut())
+    {
         security.supplemental_groups.extend(groups);
     }
     Ok(ContainerConfig { mounts, ..config })
@@ -87,18 +130,42 @@ pub async fn config(scope: &Scope, run: Run) -> Result<ContainerConfig, String> 
 fn annotations(pod: &Pod, run: &Run) -> BTreeMap<String, String> {
     let container = &run.container;
     let image = container.image.as_deref().unwrap_or_default();
-    let pre_stop = container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
+    let pre_stop = container
+        .lifecycle
+        .as_ref()
+        .and_then(|hooks| hooks.pre_stop.as_ref());
     let annotations = [
-        (labels::HASH, Some(labels::kubelet_hash(&container.name, image))),
+        (
+            labels::HASH,
+            Some(labels::kubelet_hash(&container.name, image)),
+        ),
         (labels::RESTART_COUNT, Some(run.attempt.to_string())),
-        (labels::MESSAGE_PATH, container.termination_message_path.clone()),
-        (labels::MESSAGE_POLICY, container.termination_message_policy.clone()),
+        (
+            labels::MESSAGE_PATH,
+            container.termination_message_path.clone(),
+        ),
+        (
+            labels::MESSAGE_POLICY,
+            container.termination_message_policy.clone(),
+        ),
         (labels::GRACE, Some(pod.grace().as_secs().to_string())),
-        (labels::PRE_STOP, pre_stop.and_then(|hook| serde_json::to_string(hook).ok())),
-        (labels::PORTS, container.ports.as_ref().and_then(|ports| serde_json::to_string(ports).ok())),
+        (
+            labels::PRE_STOP,
+            pre_stop.and_then(|hook| serde_json::to_string(hook).ok()),
+        ),
+        (
+            labels::PORTS,
+            container
+                .ports
+                .as_ref()
+                .and_then(|ports| serde_json::to_string(ports).ok()),
+        ),
         (labels::IMAGE, Some(image.into())),
         (labels::CRASHES, Some(run.crashes.to_string())),
     ];
     let fits = |value: &String| value.len() <= LONGEST_ANNOTATION;
-    annotations.into_iter().filter_map(|(key, value)| Some((key.into(), value.filter(fits)?))).collect()
+    annotations
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.into(), value.filter(fits)?)))
+        .collect()
 }

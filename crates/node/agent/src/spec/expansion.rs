@@ -2,7 +2,8 @@
 
 use super::env::Env;
 
-/// More than the kernel lets a program start with. Variables that double each other would otherwise fill our memory.
+/// More than the kernel lets a program start with. Variables that double each other would otherwise
+/// fill our memory.
 const MAX_BYTES: usize = 8 << 20;
 /// Besides its text, each word or variable takes a pointer and a closing zero byte.
 const BYTES_PER_ITEM: usize = 9;
@@ -14,13 +15,24 @@ pub struct Budget(usize);
 impl Budget {
     /// Counts one variable or word that consists of `parts`.
     pub fn spend(&mut self, parts: &[&[u8]]) -> Result<(), String> {
-        self.0 = parts.iter().map(|part| part.len()).chain([BYTES_PER_ITEM]).fold(self.0, usize::saturating_add);
-        if self.0 > MAX_BYTES { Err(too_large()) } else { Ok(()) }
+        self.0 = parts
+            .iter()
+            .map(|part| part.len())
+            .chain([BYTES_PER_ITEM])
+            .fold(self.0, usize::saturating_add);
+        if self.0 > MAX_BYTES {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn too_large() -> String {
-    format!("the environment, the command or its arguments expand to more than {} MiB", MAX_BYTES >> 20)
+    format!(
+        "the environment, the command or its arguments expand to more than {} MiB",
+        MAX_BYTES >> 20
+    )
 }
 
 /// Expands a command's words, within one limit for all of them.
@@ -42,24 +54,37 @@ pub fn expand(text: &str, env: &Env) -> Result<String, String> {
 pub fn expand_strictly(text: &str, env: &Env) -> Result<String, String> {
     let mut missing = std::collections::BTreeSet::new();
     let expanded = expand_with(text, |name| {
-        let value = env.get(name).map(String::as_str).filter(|value| !value.is_empty());
+        let value = env
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty());
         missing.extend(value.is_none().then(|| name.to_owned()));
         value
     })?;
     if missing.is_empty() {
         Ok(expanded)
     } else {
-        Err(format!("missing value for {}", Vec::from_iter(missing).join(", ")))
+        Err(format!(
+            "missing value for {}",
+            Vec::from_iter(missing).join(", ")
+        ))
     }
 }
 
-fn expand_with<'a>(text: &str, mut value_of: impl FnMut(&str) -> Option<&'a str>) -> Result<String, String> {
+fn expand_with<'a>(
+    text: &str,
+    mut value_of: impl FnMut(&str) -> Option<&'a str>,
+) -> Result<String, String> {
     let (mut expanded, mut rest) = (String::new(), text);
-    // Once a search for `)` has failed, so would all later ones. Repeating it would take quadratic time.
+    // Once a search for `)` has failed, so would all later ones. Repeating it would take quadratic
+    // time.
     let mut may_close = true;
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
-        let reference = after.strip_prefix('(').filter(|_| may_close).map(|inner| inner.split_once(')'));
+        let reference = after
+            .strip_prefix('(')
+            .filter(|_| may_close)
+            .map(|inner| inner.split_once(')'));
         may_close &= reference != Some(None);
         rest = match reference.flatten() {
             Some((name, rest)) => {
@@ -104,8 +129,16 @@ mod tests {
     #[test]
     fn refuses_to_grow_without_end() {
         let env = Env::from([("A".into(), "x".repeat(1 << 20))]);
-        assert!(expand(&"$(A)".repeat(100_000), &env).unwrap_err().contains("8 MiB"));
-        assert!(expand_all(&vec!["$(A)".into(); 100_000], &env).unwrap_err().contains("8 MiB"));
+        assert!(
+            expand(&"$(A)".repeat(100_000), &env)
+                .unwrap_err()
+                .contains("8 MiB")
+        );
+        assert!(
+            expand_all(&vec!["$(A)".into(); 100_000], &env)
+                .unwrap_err()
+                .contains("8 MiB")
+        );
     }
 
     /// In quadratic time, this would take a quarter of an hour.
@@ -119,6 +152,9 @@ mod tests {
     fn a_path_needs_every_variable_that_is_not_escaped() {
         let env = Env::from([("A".into(), "1".into()), ("EMPTY".into(), String::new())]);
         assert_eq!(expand_strictly("$(A)/$$(B)", &env).unwrap(), "1/$(B)");
-        assert_eq!(expand_strictly("$(EMPTY)/$(B)/$(B)", &env).unwrap_err(), "missing value for B, EMPTY");
+        assert_eq!(
+            expand_strictly("$(EMPTY)/$(B)/$(B)", &env).unwrap_err(),
+            "missing value for B, EMPTY"
+        );
     }
 }

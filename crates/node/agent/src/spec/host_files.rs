@@ -19,7 +19,11 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         .and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut bytes))
         .map_err(files::at(path))?;
     if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("{} is larger than {} MiB", path.display(), limit >> 20)));
+        return Err(io::Error::other(format!(
+            "{} is larger than {} MiB",
+            path.display(),
+            limit >> 20
+        )));
     }
     Ok(bytes)
 }
@@ -31,7 +35,10 @@ mod tests {
     #[test]
     fn an_endless_file_is_refused_and_an_empty_device_is_not() {
         let read = |path| read(Path::new(path), MAX_RESOLV_CONF).map_err(|error| error.to_string());
-        assert_eq!(read("/dev/zero").unwrap_err(), "/dev/zero is larger than 10 MiB");
+        assert_eq!(
+            read("/dev/zero").unwrap_err(),
+            "/dev/zero is larger than 10 MiB"
+        );
         assert_eq!(read("/dev/null").unwrap(), b"");
     }
 }

@@ -1,6 +1,9 @@
 //! From a pod's spec to what the runtime is asked for.
 
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 pub mod container;
 pub mod dns;

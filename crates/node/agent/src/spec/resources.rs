@@ -37,7 +37,10 @@ impl Size {
     }
 
     pub fn of_requirements(resources: &Option<ResourceRequirements>) -> Self {
-        Self::new(&Resources::requests(resources), &Resources::limits(resources))
+        Self::new(
+            &Resources::requests(resources),
+            &Resources::limits(resources),
+        )
     }
 
     pub fn of_pod(pod: &Pod) -> Self {
@@ -57,8 +60,14 @@ impl Size {
         let period = settings.cpu_cfs_quota_period;
         LinuxContainerResources {
             cpu_shares: shares(self.cpu_request) as i64,
-            cpu_quota: quota(self.cpu_limit, period).filter(|_| settings.cpu_cfs_quota).unwrap_or_default(),
-            cpu_period: if settings.cpu_cfs_quota { period.as_micros() as i64 } else { 0 },
+            cpu_quota: quota(self.cpu_limit, period)
+                .filter(|_| settings.cpu_cfs_quota)
+                .unwrap_or_default(),
+            cpu_period: if settings.cpu_cfs_quota {
+                period.as_micros() as i64
+            } else {
+                0
+            },
             memory_limit_in_bytes: self.memory_limit,
             ..Default::default()
         }
@@ -98,21 +107,36 @@ pub struct Host<'a> {
 }
 
 impl Host<'_> {
-    /// For each size that the node has, as the kernel names it: `2MB` for 2Mi. What asks for no pages may have none.
+    /// For each size that the node has, as the kernel names it: `2MB` for 2Mi. What asks for no
+    /// pages may have none.
     pub fn page_limits(&self, limits: &Resources) -> impl Iterator<Item = (String, u64)> {
-        self.huge_pages
-            .iter()
-            .map(|name| (name.trim_start_matches("hugepages-").replace('i', "B"), limits.get(name) as u64))
+        self.huge_pages.iter().map(|name| {
+            (
+                name.trim_start_matches("hugepages-").replace('i', "B"),
+                limits.get(name) as u64,
+            )
+        })
     }
 }
 
 fn effective_size(pod: &Pod, container: &Container) -> Size {
-    let (mut size, whole) = (Size::of(container), Resources::limits(&pod.spec().resources));
+    let (mut size, whole) = (
+        Size::of(container),
+        Resources::limits(&pod.spec().resources),
+    );
     // A container without limits of its own has the pod's, so that it sees them in its cgroup.
-    for (limit, fallback) in [(&mut size.cpu_limit, whole.cpu), (&mut size.memory_limit, whole.memory)] {
+    for (limit, fallback) in [
+        (&mut size.cpu_limit, whole.cpu),
+        (&mut size.memory_limit, whole.memory),
+    ] {
         *limit = if *limit > 0 { *limit } else { fallback };
     }
-    if container.resources.as_ref().and_then(|own| own.requests.as_ref()?.get("cpu")).is_none() {
+    if container
+        .resources
+        .as_ref()
+        .and_then(|own| own.requests.as_ref()?.get("cpu"))
+        .is_none()
+    {
         size.cpu_request = size.cpu_limit;
     }
     size
@@ -120,23 +144,34 @@ fn effective_size(pod: &Pod, container: &Container) -> Size {
 
 /// A container's CFS quota while it shares CPUs, or zero.
 pub fn quota_of(pod: &Pod, container: &Container, settings: &Settings) -> i64 {
-    effective_size(pod, container).to_runtime(settings).cpu_quota
+    effective_size(pod, container)
+        .to_runtime(settings)
+        .cpu_quota
 }
 
 pub fn for_container(pod: &Pod, container: &Container, host: &Host) -> LinuxContainerResources {
-    let (size, limits) = (effective_size(pod, container), Resources::limits(&container.resources));
+    let (size, limits) = (
+        effective_size(pod, container),
+        Resources::limits(&container.resources),
+    );
     let mut resources = size.to_runtime(host.settings);
-    resources.hugepage_limits =
-        host.page_limits(&limits).map(|(page_size, limit)| HugepageLimit { page_size, limit }).collect();
+    resources.hugepage_limits = host
+        .page_limits(&limits)
+        .map(|(page_size, limit)| HugepageLimit { page_size, limit })
+        .collect();
     resources.oom_score_adj = oom_score(pod, container, host.memory);
     // No container may swap.
     if host.swap_accounted && host.cgroup_v2 {
-        resources.unified.insert("memory.swap.max".into(), "0".into());
+        resources
+            .unified
+            .insert("memory.swap.max".into(), "0".into());
     } else if host.swap_accounted {
         resources.memory_swap_limit_in_bytes = size.memory_limit;
     }
     if host.cgroup_v2 && host.settings.single_process_oom_kill != Some(true) {
-        resources.unified.insert("memory.oom.group".into(), "1".into());
+        resources
+            .unified
+            .insert("memory.oom.group".into(), "1".into());
     }
     resources
 }
@@ -152,14 +187,27 @@ fn oom_score(pod: &Pod, container: &Container, node_memory: i64) -> i64 {
         Qos::BestEffort => 1000,
         Qos::Burstable => {
             let request = |container: &Container| Size::of(container).memory_request;
-            let all: Vec<_> = plimsoll_model::requests::containers(spec).map(request).collect();
+            let all: Vec<_> = plimsoll_model::requests::containers(spec)
+                .map(request)
+                .collect();
             let claimed = all.iter().copied().fold(0, i64::saturating_add);
-            let unclaimed = Resources::requests(&spec.resources).memory.saturating_sub(claimed).max(0);
+            let unclaimed = Resources::requests(&spec.resources)
+                .memory
+                .saturating_sub(claimed)
+                .max(0);
             // A sidecar must not die before the containers that it serves.
-            let floor = spec.containers.iter().map(request).min().filter(|_| is_sidecar(container));
+            let floor = spec
+                .containers
+                .iter()
+                .map(request)
+                .min()
+                .filter(|_| is_sidecar(container));
             let own = request(container).max(floor.unwrap_or(0));
             let bytes = own.saturating_add(unclaimed.checked_div(all.len() as i64).unwrap_or(0));
-            let thousandths = bytes.saturating_mul(1000).checked_div(node_memory).unwrap_or(1000);
+            let thousandths = bytes
+                .saturating_mul(1000)
+                .checked_div(node_memory)
+                .unwrap_or(1000);
             1000_i64.saturating_sub(thousandths).clamp(3, 999)
         }
     }
@@ -174,15 +222,22 @@ mod tests {
     #[test]
     fn cpu_stays_within_the_kernels_bounds() {
         assert_eq!([0, 250, i64::MAX].map(shares), [2, 256, 262_144]);
-        assert_eq!([0, 1, 1500].map(|cpu| quota(cpu, Duration::from_millis(100))), [None, Some(1000), Some(150_000)]);
+        assert_eq!(
+            [0, 1, 1500].map(|cpu| quota(cpu, Duration::from_millis(100))),
+            [None, Some(1000), Some(150_000)]
+        );
     }
 
     #[test]
     fn a_sidecar_is_killed_no_sooner_than_its_main_container() {
         let main = json!({"name": "main", "resources": {"requests": {"memory": "250"}}});
         let init = json!([{"name": "init"}, {"name": "side", "restartPolicy": "Always"}]);
-        let pod: Pod = from_value(json!({"spec": {"initContainers": init, "containers": [main]}})).unwrap();
-        let scores: Vec<_> = pod.members().map(|member| oom_score(&pod, &member.container, 1000)).collect();
+        let pod: Pod =
+            from_value(json!({"spec": {"initContainers": init, "containers": [main]}})).unwrap();
+        let scores: Vec<_> = pod
+            .members()
+            .map(|member| oom_score(&pod, &member.container, 1000))
+            .collect();
         assert_eq!(scores, [999, 750, 750]);
     }
 

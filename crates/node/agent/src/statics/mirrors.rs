@@ -41,9 +41,14 @@ pub struct State {
 }
 
 impl State {
-    /// A mirror stays until its pod has ended, so that the scheduler counts the pod and its logs can be read.
+    /// A mirror stays until its pod has ended, so that the scheduler counts the pod and its logs
+    /// can be read.
     fn is_outdated(&self, mirror: &Mirror) -> bool {
-        let namesake = self.statics.pods.iter().find(|pod| pod.api_path() == mirror.path);
+        let namesake = self
+            .statics
+            .pods
+            .iter()
+            .find(|pod| pod.api_path() == mirror.path);
         let is_wrong = namesake.map_or(self.statics.complete, |pod| pod.uid() != mirror.of);
         mirror.deleting || (is_wrong && !self.ending.contains(&mirror.of))
     }
@@ -62,24 +67,41 @@ pub async fn keep(
     let mut facts = context.facts.clone();
     let mut pauses = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
     loop {
-        let (now, node) = (state.borrow_and_update().clone(), facts.borrow_and_update().uid.clone());
+        let (now, node) = (
+            state.borrow_and_update().clone(),
+            facts.borrow_and_update().uid.clone(),
+        );
         let mut errors = Vec::new();
         if let Some((mirrors, node)) = now.mirrors.as_ref().zip(node) {
             for (uid, mirror) in mirrors {
                 if now.is_outdated(mirror) {
-                    let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid.as_str()}});
+                    let options =
+                        json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid.as_str()}});
                     errors.extend(
-                        client.delete(&mirror.path, &options).await.err().filter(|error| error.code() != Some(404)),
+                        client
+                            .delete(&mirror.path, &options)
+                            .await
+                            .err()
+                            .filter(|error| error.code() != Some(404)),
                     );
                 }
             }
             let stays = |mirror: &Mirror, pod: &Pod| {
-                mirror.path == pod.api_path() && (mirror.of == pod.uid() || !now.is_outdated(mirror))
+                mirror.path == pod.api_path()
+                    && (mirror.of == pod.uid() || !now.is_outdated(mirror))
             };
-            for pod in now.statics.pods.iter().filter(|pod| !mirrors.values().any(|mirror| stays(mirror, pod))) {
+            for pod in now
+                .statics
+                .pods
+                .iter()
+                .filter(|pod| !mirrors.values().any(|mirror| stays(mirror, pod)))
+            {
                 if let Err(error) = create(&context, &client, pod, &node).await {
                     if error.code() != Some(409) {
-                        tracing::warn!("can't make the mirror of the static pod {}: {error}", pod.full_name());
+                        tracing::warn!(
+                            "can't make the mirror of the static pod {}: {error}",
+                            pod.full_name()
+                        );
                     }
                     errors.push(error);
                 }
@@ -99,7 +121,12 @@ pub async fn keep(
     }
 }
 
-async fn create(context: &Context, client: &Client, pod: &Pod, node: &Uid) -> Result<IgnoredAny, Error> {
+async fn create(
+    context: &Context,
+    client: &Client,
+    pod: &Pod,
+    node: &Uid,
+) -> Result<IgnoredAny, Error> {
     let mut annotations = pod.metadata.annotations.clone().unwrap_or_default();
     annotations.remove(labels::MANIFEST);
     annotations.insert(MIRROR.into(), pod.uid().to_string());
@@ -108,5 +135,10 @@ async fn create(context: &Context, client: &Client, pod: &Pod, node: &Uid) -> Re
         "metadata": {"name": pod.name(), "labels": pod.metadata.labels, "annotations": annotations, "ownerReferences": [owner]},
         "spec": pod.spec,
     });
-    client.post(&format!("/api/v1/namespaces/{}/pods", escape(pod.namespace())), &mirror).await
+    client
+        .post(
+            &format!("/api/v1/namespaces/{}/pods", escape(pod.namespace())),
+            &mirror,
+        )
+        .await
 }

@@ -1,7 +1,7 @@
 //! Writes a set of files so that readers see all the old ones or all the new ones.
 //!
-//! The layout is the one that programs in pods watch for: each top-level name links into `..data`, which links to a
-//! dated folder. Swapping `..data` is the update.
+//! The layout is the one that programs in pods watch for: each top-level name links into `..data`,
+//! which links to a dated folder. Swapping `..data` is the update.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,18 +31,29 @@ pub struct File {
 /// By path within the volume.
 pub type Payload = BTreeMap<PathBuf, File>;
 
-/// `path` without `.` parts, if a file can have it, and it stays inside a volume and clear of our own names.
+/// `path` without `.` parts, if a file can have it, and it stays inside a volume and clear of our
+/// own names.
 pub fn checked(path: &str) -> Result<PathBuf, String> {
     if path.len() > LONGEST_PATH || path.split('/').any(|name| name.len() > LONGEST_NAME) {
-        let limits = format!("it may have {LONGEST_PATH} bytes, and each name in it {LONGEST_NAME}");
-        return Err(format!("the path that starts with \"{path:.60}\" is too long: {limits}"));
+        let limits =
+            format!("it may have {LONGEST_PATH} bytes, and each name in it {LONGEST_NAME}");
+        return Err(format!(
+            "the path that starts with \"{path:.60}\" is too long: {limits}"
+        ));
     }
-    let clean: PathBuf = Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
-    let inside = clean.components().all(|part| matches!(part, Component::Normal(_)));
+    let clean: PathBuf = Path::new(path)
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .collect();
+    let inside = clean
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)));
     if inside && !clean.as_os_str().is_empty() && !is_ours(clean.as_os_str()) {
         Ok(clean)
     } else {
-        Err(format!("invalid path {path:?}: it must be relative, and not hold or start with '..'"))
+        Err(format!(
+            "invalid path {path:?}: it must be relative, and not hold or start with '..'"
+        ))
     }
 }
 
@@ -50,8 +61,8 @@ pub fn is_written(folder: &Path) -> bool {
     folder.join(DATA).exists()
 }
 
-/// Makes `folder` hold `payload`, from whatever state an interrupted call left. A call that fails leaves the old
-/// content, and nothing of the new.
+/// Makes `folder` hold `payload`, from whatever state an interrupted call left. A call that fails
+/// leaves the old content, and nothing of the new.
 pub fn write(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> {
     let current = fs::read_link(folder.join(DATA)).ok();
     if !current.is_some_and(|current| holds(&folder.join(current), payload, group)) {
@@ -64,7 +75,11 @@ pub fn write(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result
 }
 
 fn swap_in(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> {
-    let dated = PathBuf::from(jiff::Timestamp::now().strftime("..%Y_%m_%d_%H_%M_%S.%N").to_string());
+    let dated = PathBuf::from(
+        jiff::Timestamp::now()
+            .strftime("..%Y_%m_%d_%H_%M_%S.%N")
+            .to_string(),
+    );
     fill(&folder.join(&dated), payload, group)?;
     let staged = folder.join("..data_tmp");
     symlink(&dated, &staged)?;
@@ -87,9 +102,13 @@ fn remove_stale(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Gives each of the payload's top-level names a link into `..data`, and removes the links of all others.
+/// Gives each of the payload's top-level names a link into `..data`, and removes the links of all
+/// others.
 fn link_names(folder: &Path, payload: &Payload) -> io::Result<()> {
-    let mut missing: BTreeSet<_> = payload.keys().filter_map(|path| path.iter().next()).collect();
+    let mut missing: BTreeSet<_> = payload
+        .keys()
+        .filter_map(|path| path.iter().next())
+        .collect();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name();
@@ -98,7 +117,9 @@ fn link_names(folder: &Path, payload: &Payload) -> io::Result<()> {
             fs::remove_file(entry.path())?;
         }
     }
-    missing.into_iter().try_for_each(|name| symlink(Path::new(DATA).join(name), folder.join(name)))
+    missing
+        .into_iter()
+        .try_for_each(|name| symlink(Path::new(DATA).join(name), folder.join(name)))
 }
 
 /// With an fsGroup, the group may read everything.
@@ -138,15 +159,23 @@ fn fill(folder: &Path, payload: &Payload, group: Option<u32>) -> io::Result<()> 
         files::set_mode(folder, if group.is_some() { 0o2755 } else { 0o755 })
     };
     let parents = payload.keys().flat_map(|path| path.ancestors().skip(1));
-    let parents: BTreeSet<_> = parents.filter(|parent| !parent.as_os_str().is_empty()).collect();
+    let parents: BTreeSet<_> = parents
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .collect();
     if let Some(both) = parents.iter().find(|parent| payload.contains_key(**parent)) {
-        return Err(io::Error::other(format!("the path {both:?} is used both as a file and as a folder")));
+        return Err(io::Error::other(format!(
+            "the path {both:?} is used both as a file and as a folder"
+        )));
     }
     make(folder)?;
-    parents.into_iter().try_for_each(|parent| make(&folder.join(parent)))?;
+    parents
+        .into_iter()
+        .try_for_each(|parent| make(&folder.join(parent)))?;
     for (path, file) in payload {
         // The cause comes first, since an event cuts a long message short.
-        let failed = |error: io::Error| io::Error::new(error.kind(), format!("{error}, in writing {path:?}"));
+        let failed = |error: io::Error| {
+            io::Error::new(error.kind(), format!("{error}, in writing {path:?}"))
+        };
         let path = folder.join(path);
         fs::write(&path, &file.content).map_err(failed)?;
         if file.owner.is_some() {
@@ -162,15 +191,27 @@ mod tests {
     use super::*;
 
     fn payload(files: &[(&str, &str)]) -> Payload {
-        let file = |text: &str| File { content: text.as_bytes().into(), mode: 0o644, owner: None };
-        files.iter().map(|(path, text)| (checked(path).unwrap(), file(text))).collect()
+        let file = |text: &str| File {
+            content: text.as_bytes().into(),
+            mode: 0o644,
+            owner: None,
+        };
+        files
+            .iter()
+            .map(|(path, text)| (checked(path).unwrap(), file(text)))
+            .collect()
     }
 
     #[test]
     fn an_update_swaps_one_link_and_leaves_nothing_old() {
         let folder = tempfile::tempdir().unwrap();
         let at = |path| folder.path().join(path);
-        write(folder.path(), &payload(&[("old", "1"), ("deep/er/file", "2")]), None).unwrap();
+        write(
+            folder.path(),
+            &payload(&[("old", "1"), ("deep/er/file", "2")]),
+            None,
+        )
+        .unwrap();
         fs::create_dir(at("..2020_interrupted")).unwrap();
         fs::create_dir(at("mount-point")).unwrap();
         let next = payload(&[("./deep/new", "3")]);
@@ -178,10 +219,19 @@ mod tests {
         assert_eq!(fs::read_to_string(at("deep/new")).unwrap(), "3");
         let dated = fs::read_link(at(DATA)).unwrap();
         let names = BTreeSet::from_iter(files::names(folder.path()));
-        assert_eq!(names, [dated.to_str().unwrap(), DATA, "deep", "mount-point"].map(String::from).into());
+        assert_eq!(
+            names,
+            [dated.to_str().unwrap(), DATA, "deep", "mount-point"]
+                .map(String::from)
+                .into()
+        );
 
         write(folder.path(), &next, None).unwrap();
-        assert_eq!(fs::read_link(at(DATA)).unwrap(), dated, "the same content was written again");
+        assert_eq!(
+            fs::read_link(at(DATA)).unwrap(),
+            dated,
+            "the same content was written again"
+        );
     }
 
     #[test]
@@ -192,9 +242,13 @@ mod tests {
         let before = names();
         // The first is found out before anything is written, and the second only after `a` is.
         let long = vec!["z".repeat(LONGEST_NAME); 16].join("/");
-        for (bad, words) in [("a/x", "both as a file and as a folder"), (&*long, "File name too long")] {
+        for (bad, words) in [
+            ("a/x", "both as a file and as a folder"),
+            (&*long, "File name too long"),
+        ] {
             fs::create_dir(folder.path().join("..2020_interrupted")).unwrap();
-            let error = write(folder.path(), &payload(&[("a", "new"), (bad, "new")]), None).unwrap_err();
+            let error =
+                write(folder.path(), &payload(&[("a", "new"), (bad, "new")]), None).unwrap_err();
             assert!(error.to_string().contains(words), "{error}");
             assert_eq!(names(), before);
         }
@@ -204,24 +258,48 @@ mod tests {
     #[test]
     fn any_paths_give_all_the_new_files_or_all_the_old_in_one_dated_folder() {
         let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
-        let parts = ["a", "b", ".", "é ", "x..", &"n".repeat(255), &"n".repeat(256)];
+        let parts = [
+            "a",
+            "b",
+            ".",
+            "é ",
+            "x..",
+            &"n".repeat(255),
+            &"n".repeat(256),
+        ];
         let mut shown = Payload::new();
         write(folder.path(), &shown, None).unwrap();
         for round in 0..300 {
             let mut next = Payload::new();
             for _ in 0..random.usize(..5) {
-                let path =
-                    Vec::from_iter((0..random.usize(1..4)).map(|_| parts[random.usize(..parts.len())])).join("/");
-                let file = File { content: round.to_string().as_bytes().into(), mode: 0o644, owner: None };
+                let path = Vec::from_iter(
+                    (0..random.usize(1..4)).map(|_| parts[random.usize(..parts.len())]),
+                )
+                .join("/");
+                let file = File {
+                    content: round.to_string().as_bytes().into(),
+                    mode: 0o644,
+                    owner: None,
+                };
                 next.extend(checked(&path).map(|path| (path, file)));
             }
             if write(folder.path(), &next, None).is_ok() {
                 shown = next;
             }
             for (path, file) in &shown {
-                assert_eq!(*fs::read(folder.path().join(path)).unwrap(), *file.content, "{path:?}");
+                assert_eq!(
+                    *fs::read(folder.path().join(path)).unwrap(),
+                    *file.content,
+                    "{path:?}"
+                );
             }
-            assert_eq!(files::names(folder.path()).iter().filter(|name| name.starts_with("..")).count(), 2);
+            assert_eq!(
+                files::names(folder.path())
+                    .iter()
+                    .filter(|name| name.starts_with(".."))
+                    .count(),
+                2
+            );
         }
     }
 

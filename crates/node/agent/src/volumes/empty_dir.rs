@@ -16,8 +16,8 @@ use rustix::{
 
 use crate::files;
 
-/// Makes `folder` unless it is there: in memory if it has a `size`, and owned by `group`. A kill at any point leaves
-/// it absent or whole.
+/// Makes `folder` unless it is there: in memory if it has a `size`, and owned by `group`. A kill at
+/// any point leaves it absent or whole.
 pub fn make(folder: &Path, size: Option<i64>, group: Option<u32>) -> io::Result<()> {
     if let Some(size) = size {
         make_in_memory(folder, size, group)?;
@@ -35,7 +35,9 @@ fn make_in_memory(folder: &Path, size: i64, group: Option<u32>) -> io::Result<()
     // `noswap` keeps Secrets off the disk. Linux refuses it before 6.4, and in a user namespace.
     let size = format!("size={}", size.max(1));
     match mount_once(folder, "tmpfs", &format!("{size},noswap"), group) {
-        Err(error) if error.kind() == Errno::INVAL.kind() => mount_once(folder, "tmpfs", &size, group),
+        Err(error) if error.kind() == Errno::INVAL.kind() => {
+            mount_once(folder, "tmpfs", &size, group)
+        }
         done => done,
     }
 }
@@ -53,10 +55,15 @@ pub fn page_size(spec: &PodSpec, suffix: &str) -> Result<i64, String> {
         .iter()
         .filter(|(_, amount)| *amount > 0)
         .filter_map(|(name, _)| bytes(name.strip_prefix("hugepages")?));
-    match Vec::from_iter(sizes.filter(|size| suffix.is_empty() || bytes(suffix) == Some(*size)))[..] {
+    match Vec::from_iter(sizes.filter(|size| suffix.is_empty() || bytes(suffix) == Some(*size)))[..]
+    {
         [size] => Ok(size),
-        [] => Err(format!("the medium HugePages{suffix} needs a container that requests such pages")),
-        _ => Err("the pod requests huge pages of several sizes, so the medium must name one".into()),
+        [] => Err(format!(
+            "the medium HugePages{suffix} needs a container that requests such pages"
+        )),
+        _ => {
+            Err("the pod requests huge pages of several sizes, so the medium must name one".into())
+        }
     }
 }
 
@@ -69,6 +76,11 @@ fn mount_once(folder: &Path, kind: &str, options: &str, group: Option<u32>) -> i
     if fs::metadata(folder)?.dev() != fs::metadata(folder.parent().unwrap_or(folder))?.dev() {
         return Ok(());
     }
-    let options = CString::new(format!("{options},mode={:o},gid={}", 0o1777 | inherited(group), group.unwrap_or(0)))?;
-    mount(kind, folder, kind, MountFlags::empty(), options.as_c_str()).map_err(|error| files::at(folder)(error.into()))
+    let options = CString::new(format!(
+        "{options},mode={:o},gid={}",
+        0o1777 | inherited(group),
+        group.unwrap_or(0)
+    ))?;
+    mount(kind, folder, kind, MountFlags::empty(), options.as_c_str())
+        .map_err(|error| files::at(folder)(error.into()))
 }

@@ -30,7 +30,9 @@ pub fn is_device(path: &Path) -> bool {
 /// Whether kubelet mounted a device for one of the pod's local volumes.
 pub fn has_device(pod_folder: &Path) -> bool {
     let root = pod_folder.ancestors().nth(2).unwrap_or(pod_folder);
-    files::names(&point(pod_folder, "")).iter().any(|name| root.join(DEVICES).join(name).exists())
+    files::names(&point(pod_folder, ""))
+        .iter()
+        .any(|name| root.join(DEVICES).join(name).exists())
 }
 
 /// Binds `folder` at `point`, unless that is done.
@@ -44,12 +46,18 @@ pub fn bind(
     let points = mounts::points()?;
     if !points.iter().any(|mounted| mounted == point) {
         if !fs::metadata(folder).map_err(files::at(folder))?.is_dir() {
-            return Err(io::Error::other(format!("{} is not a directory", folder.display())));
+            return Err(io::Error::other(format!(
+                "{} is not a directory",
+                folder.display()
+            )));
         }
         // Files don't change hands under another pod.
         let tail = Path::new(KIND).join(point.file_name().unwrap_or_default());
-        if let Some(ownership) = ownership.filter(|_| !points.iter().any(|other| other.ends_with(&tail))) {
-            // This comes first, so that a mount proves it done. The clone hides what is mounted inside, as the bind will.
+        if let Some(ownership) =
+            ownership.filter(|_| !points.iter().any(|other| other.ends_with(&tail)))
+        {
+            // This comes first, so that a mount proves it done. The clone hides what is mounted
+            // inside, as the bind will.
             ownership.apply(&open_tree(
                 CWD,
                 folder,
@@ -60,7 +68,10 @@ pub fn bind(
         mount_bind(folder, point).map_err(|error| files::at(folder)(error.into()))?;
     }
     let mut flags: MountFlags = options.iter().map(|option| flag(option, folder)).collect();
-    flags.set(MountFlags::RDONLY, read_only || flags.contains(MountFlags::RDONLY));
+    flags.set(
+        MountFlags::RDONLY,
+        read_only || flags.contains(MountFlags::RDONLY),
+    );
     if !flags.is_empty() {
         // A remount lifts each restriction that it doesn't repeat.
         let had = statvfs(point)?.f_flag;
@@ -70,7 +81,12 @@ pub fn bind(
             (StatVfsMountFlags::NODEV, MountFlags::NODEV),
             (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
         ];
-        flags.extend(restrictions.into_iter().filter(|(shown, _)| had.contains(*shown)).map(|(_, flag)| flag));
+        flags.extend(
+            restrictions
+                .into_iter()
+                .filter(|(shown, _)| had.contains(*shown))
+                .map(|(_, flag)| flag),
+        );
         mount_remount(point, flags | MountFlags::BIND, "")?;
     }
     Ok(())
@@ -88,7 +104,10 @@ fn flag(option: &str, folder: &Path) -> MountFlags {
         "relatime" => MountFlags::RELATIME,
         "strictatime" => MountFlags::STRICTATIME,
         _ => {
-            tracing::warn!("the mount option {option:?} has no effect on the folder {}", folder.display());
+            tracing::warn!(
+                "the mount option {option:?} has no effect on the folder {}",
+                folder.display()
+            );
             MountFlags::empty()
         }
     }
@@ -105,6 +124,9 @@ mod tests {
         fs::create_dir_all(point(&pod, "disk")).unwrap();
         assert_eq!(mounts::foreign_kinds(&pod), [""; 0]);
         fs::create_dir_all(root.path().join(DEVICES).join("disk")).unwrap();
-        assert_eq!(mounts::foreign_kinds(&pod), ["kubernetes.io~local-volume device"]);
+        assert_eq!(
+            mounts::foreign_kinds(&pod),
+            ["kubernetes.io~local-volume device"]
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Giving a volume's files to a pod's `fsGroup`. Each is opened first and changed after, so no link leads elsewhere.
+//! Giving a volume's files to a pod's `fsGroup`. Each is opened first and changed after, so no link
+//! leads elsewhere.
 
 use std::{
     fs, io,
@@ -28,7 +29,10 @@ impl Ownership {
     pub fn of(spec: &PodSpec) -> Option<Self> {
         let security = spec.security_context.as_ref()?;
         let trust_top = security.fs_group_change_policy.as_deref() == Some("OnRootMismatch");
-        Some(Self { group: security.fs_group? as u32, trust_top })
+        Some(Self {
+            group: security.fs_group? as u32,
+            trust_top,
+        })
     }
 
     pub fn apply(self, top: &OwnedFd) -> io::Result<()> {
@@ -45,7 +49,9 @@ impl Ownership {
         }
         if kind.is_dir() {
             if depth > DEEPEST {
-                return Err(io::Error::other(format!("can't apply fsGroup to folders nested over {DEEPEST} deep")));
+                return Err(io::Error::other(format!(
+                    "can't apply fsGroup to folders nested over {DEEPEST} deep"
+                )));
             }
             for entry in fs::read_dir(&path)? {
                 let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -55,12 +61,19 @@ impl Ownership {
                 }
             }
         }
-        // A folder comes after its content, so that a walk that was cut short leaves the top one wrong.
+        // A folder comes after its content, so that a walk that was cut short leaves the top one
+        // wrong.
         if !is_right {
             let mode = found.st_mode & 0o7777 | wanted;
             // The pod may well do without the file, and a file system may not know owners at all.
-            if let Err(error) = chown(&path, None, Some(self.group)).and_then(|()| files::set_mode(&path, mode)) {
-                tracing::warn!("can't give a file of a volume to the fsGroup {}: {}", self.group, error.kind());
+            if let Err(error) =
+                chown(&path, None, Some(self.group)).and_then(|()| files::set_mode(&path, mode))
+            {
+                tracing::warn!(
+                    "can't give a file of a volume to the fsGroup {}: {}",
+                    self.group,
+                    error.kind()
+                );
             }
         }
         Ok(())

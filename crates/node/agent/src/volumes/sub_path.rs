@@ -1,5 +1,6 @@
-//! Mounting a part of a volume. Containers can plant and swap symbolic links there at any moment, so each step is
-//! opened first and checked after, and what gets mounted is the open file, not its name.
+//! Mounting a part of a volume. Containers can plant and swap symbolic links there at any moment,
+//! so each step is opened first and checked after, and what gets mounted is the open file, not its
+//! name.
 
 use std::{
     fs, io,
@@ -16,7 +17,8 @@ use rustix::{
 use super::mounts;
 use crate::files;
 
-/// Binds `inner`, a path within `volume`, at `target`. Missing folders are made with the volume's own mode.
+/// Binds `inner`, a path within `volume`, at `target`. Missing folders are made with the volume's
+/// own mode.
 pub fn bind(volume: &Path, inner: &str, target: &Path) -> io::Result<()> {
     let source = open_within(volume, inner)?;
     // An earlier run of the container left its mount here.
@@ -38,7 +40,10 @@ pub(super) fn by_number(file: &OwnedFd) -> PathBuf {
 fn open_within(volume: &Path, inner: &str) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let mut current = openat(CWD, volume, flags, Mode::empty())?;
-    let (root, mode) = (fs::read_link(by_number(&current))?, fstat(&current)?.st_mode & 0o7777);
+    let (root, mode) = (
+        fs::read_link(by_number(&current))?,
+        fstat(&current)?.st_mode & 0o7777,
+    );
     for part in Path::new(inner).components() {
         let name = match part {
             Component::Normal(name) => name,
@@ -47,9 +52,15 @@ fn open_within(volume: &Path, inner: &str) -> io::Result<OwnedFd> {
             _ => return Err(io::Error::other("it must not be an absolute path")),
         };
         let mut opened = openat(&current, name, flags, Mode::empty());
-        let made = matches!(opened, Err(Errno::NOENT)) && mkdirat(&current, name, Mode::from_raw_mode(mode)).is_ok();
+        let made = matches!(opened, Err(Errno::NOENT))
+            && mkdirat(&current, name, Mode::from_raw_mode(mode)).is_ok();
         if opened.is_err() {
-            opened = openat(&current, name, flags | OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty());
+            opened = openat(
+                &current,
+                name,
+                flags | OFlags::DIRECTORY | OFlags::NOFOLLOW,
+                Mode::empty(),
+            );
         }
         current = opened?;
         if !fs::read_link(by_number(&current))?.starts_with(&root) {
@@ -75,12 +86,28 @@ mod tests {
         let volume = top.join("volume");
         fs::create_dir_all(volume.join("real")).unwrap();
         fs::create_dir(top.join("volume-next-door")).unwrap();
-        for (name, to) in [("in", "real"), ("up", ".."), ("near", "../volume-next-door"), ("dangling", "../absent")] {
+        for (name, to) in [
+            ("in", "real"),
+            ("up", ".."),
+            ("near", "../volume-next-door"),
+            ("dangling", "../absent"),
+        ] {
             symlink(to, volume.join(name)).unwrap();
         }
         let opened = open_within(&volume, "in/./new/er").unwrap();
-        assert_eq!(fs::read_link(by_number(&opened)).unwrap(), volume.join("real/new/er"));
-        for inner in ["up", "up/made", "near", "dangling", "dangling/made", "real/../..", "/real"] {
+        assert_eq!(
+            fs::read_link(by_number(&opened)).unwrap(),
+            volume.join("real/new/er")
+        );
+        for inner in [
+            "up",
+            "up/made",
+            "near",
+            "dangling",
+            "dangling/made",
+            "real/../..",
+            "/real",
+        ] {
             assert!(open_within(&volume, inner).is_err(), "{inner}");
         }
         assert_eq!(files::names(&top).len(), 2, "something was made outside");

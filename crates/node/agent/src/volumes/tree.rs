@@ -1,4 +1,5 @@
-//! Removing a folder without following a link or entering a mount, whatever the mount table showed a moment ago.
+//! Removing a folder without following a link or entering a mount, whatever the mount table showed
+//! a moment ago.
 
 use std::{
     fs,
@@ -31,12 +32,23 @@ fn remove_below(top: Option<&Path>, path: &Path, depth: usize) -> io::Result<()>
             done => return files::absent_ok(done),
         }
         if let Some(top) = top.filter(|_| depth > DEEPEST) {
-            return fs::rename(path, top.join(format!("deep-{}", jiff::Timestamp::now().as_nanosecond())));
+            return fs::rename(
+                path,
+                top.join(format!("deep-{}", jiff::Timestamp::now().as_nanosecond())),
+            );
         }
-        let folder = open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let folder = open(
+            path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         let here = by_number(&folder);
         for entry in fs::read_dir(&here)? {
-            remove_below(Some(top.unwrap_or(&here)), &entry?.path(), depth.saturating_add(1))?;
+            remove_below(
+                Some(top.unwrap_or(&here)),
+                &entry?.path(),
+                depth.saturating_add(1),
+            )?;
         }
     }
 }

@@ -8,7 +8,8 @@ pub struct Layout {
     /// Holds volumes and logs.
     pub node: u64,
     pub images: u64,
-    /// Holds containers' writable layers. It differs from the images' only in a split store, which CRI-O can have.
+    /// Holds containers' writable layers. It differs from the images' only in a split store, which
+    /// CRI-O can have.
     pub containers: u64,
 }
 
@@ -52,11 +53,23 @@ mod tests {
     #[test]
     fn in_a_split_store_writable_layers_count_where_they_are() {
         let held = |[node, images, containers]: [u64; 3], disk| {
-            let Contents { volumes_and_logs, layers, images } = Layout { node, images, containers }.contents(disk);
+            let Contents {
+                volumes_and_logs,
+                layers,
+                images,
+            } = Layout {
+                node,
+                images,
+                containers,
+            }
+            .contents(disk);
             [volumes_and_logs, layers, images]
         };
         let (single, dedicated, split, three) = ([1, 1, 1], [1, 2, 2], [1, 2, 1], [1, 2, 3]);
-        assert_eq!([held(single, Disk::Node), held(single, Disk::Images)], [[true; 3]; 2]);
+        assert_eq!(
+            [held(single, Disk::Node), held(single, Disk::Images)],
+            [[true; 3]; 2]
+        );
         assert_eq!(held(dedicated, Disk::Node), [true, false, false]);
         assert_eq!(held(dedicated, Disk::Images), [false, true, true]);
         assert_eq!(held(split, Disk::Node), [true, true, false]);

@@ -16,7 +16,8 @@ use tokio::time::Instant;
 use super::words::bytes;
 
 const STORAGE: &str = "ephemeral-storage";
-/// What others delete hides a pod's growth from the file system's figure, so each is scanned this often regardless.
+/// What others delete hides a pod's growth from the file system's figure, so each is scanned this
+/// often regardless.
 pub const SWEEP: Duration = Duration::from_secs(60);
 const WHILE_STARTING: Duration = Duration::from_secs(5);
 /// The rest after a scan, in multiples of the time that it took.
@@ -43,15 +44,32 @@ impl Limits {
     pub fn of(spec: &PodSpec) -> Option<Self> {
         let positive = |amount: i64| u64::try_from(amount).ok().filter(|amount| *amount > 0);
         let volumes = items(&spec.volumes).iter().filter_map(|volume| {
-            let on_disk = volume.empty_dir.as_ref().filter(|dir| dir.medium.as_deref().is_none_or(str::is_empty))?;
-            positive(Quantity::of(on_disk.size_limit.as_ref()?).value()).map(|limit| (volume.name.clone(), limit))
+            let on_disk = volume
+                .empty_dir
+                .as_ref()
+                .filter(|dir| dir.medium.as_deref().is_none_or(str::is_empty))?;
+            positive(Quantity::of(on_disk.size_limit.as_ref()?).value())
+                .map(|limit| (volume.name.clone(), limit))
         });
-        let limit_of = |container: &Container| positive(Resources::limits(&container.resources).get(STORAGE));
+        let limit_of =
+            |container: &Container| positive(Resources::limits(&container.resources).get(STORAGE));
         let is_limited = containers(spec).any(|container| limit_of(container).is_some());
-        let pod = is_limited.then(|| pod_limits(spec).get(STORAGE)).and_then(positive);
-        // As under kubelet, an init container or a sidecar isn't held to its own limit. That only adds to the pod's.
-        let containers = spec.containers.iter().filter_map(|one| Some((one.name.clone(), limit_of(one)?))).collect();
-        Some(Self { volumes: volumes.collect(), containers, pod }).filter(|limits| *limits != Self::default())
+        let pod = is_limited
+            .then(|| pod_limits(spec).get(STORAGE))
+            .and_then(positive);
+        // As under kubelet, an init container or a sidecar isn't held to its own limit. That only
+        // adds to the pod's.
+        let containers = spec
+            .containers
+            .iter()
+            .filter_map(|one| Some((one.name.clone(), limit_of(one)?)))
+            .collect();
+        Some(Self {
+            volumes: volumes.collect(),
+            containers,
+            pod,
+        })
+        .filter(|limits| *limits != Self::default())
     }
 
     /// Whether layers and logs count, and not just some volumes.
@@ -63,11 +81,15 @@ impl Limits {
         self.cover_everything() || self.volumes.contains_key(name)
     }
 
-    /// How much more the pod can write before it may be over a limit, or the message for its eviction. As upstream,
-    /// a container's own limit leaves out its layer where the runtime has a file system of its own.
+    /// How much more the pod can write before it may be over a limit, or the message for its
+    /// eviction. As upstream, a container's own limit leaves out its layer where the runtime has a
+    /// file system of its own.
     pub fn headroom(&self, used: &Footprint, layers_apart: bool) -> Result<u64, String> {
         let of = |list: &[(String, Usage)], name: Option<&str>| -> u64 {
-            list.iter().filter(|(own, _)| name.is_none_or(|name| own == name)).map(|(_, usage)| usage.bytes).sum()
+            list.iter()
+                .filter(|(own, _)| name.is_none_or(|name| own == name))
+                .map(|(_, usage)| usage.bytes)
+                .sum()
         };
         let mut headroom = u64::MAX;
         let mut check = |limit: u64, used: u64, say: &dyn Fn(String) -> String| {
@@ -75,19 +97,38 @@ impl Limits {
             headroom = headroom.min(limit.checked_sub(used).ok_or_else(over)?);
             Ok::<_, String>(())
         };
-        let volumes: HashMap<_, _> = used.volumes.iter().map(|(name, usage)| (name, usage.bytes)).collect();
+        let volumes: HashMap<_, _> = used
+            .volumes
+            .iter()
+            .map(|(name, usage)| (name, usage.bytes))
+            .collect();
         for (name, limit) in &self.volumes {
-            let say = |limit| format!("Usage of EmptyDir volume {name:?} exceeds the limit {limit:?}");
+            let say =
+                |limit| format!("Usage of EmptyDir volume {name:?} exceeds the limit {limit:?}");
             check(*limit, volumes.get(name).copied().unwrap_or_default(), &say)?;
         }
         if let Some(limit) = self.pod {
-            let say =
-                |limit| format!("Pod ephemeral local storage usage exceeds the total limit of containers {limit}");
-            check(limit, of(&used.volumes, None) + of(&used.logs, None) + of(&used.layers, None), &say)?;
+            let say = |limit| {
+                format!(
+                    "Pod ephemeral local storage usage exceeds the total limit of containers \
+                     {limit}"
+                )
+            };
+            check(
+                limit,
+                of(&used.volumes, None) + of(&used.logs, None) + of(&used.layers, None),
+                &say,
+            )?;
         }
         for (name, limit) in &self.containers {
-            let say = |limit| format!("Container {name} exceeded its local ephemeral storage limit {limit:?}");
-            let layer = if layers_apart { 0 } else { of(&used.layers, Some(name)) };
+            let say = |limit| {
+                format!("Container {name} exceeded its local ephemeral storage limit {limit:?}")
+            };
+            let layer = if layers_apart {
+                0
+            } else {
+                of(&used.layers, Some(name))
+            };
             check(*limit, of(&used.logs, Some(name)) + layer, &say)?;
         }
         Ok(headroom)
@@ -130,7 +171,17 @@ mod tests {
     }
 
     fn used(list: &[(&str, u64)]) -> Vec<(String, Usage)> {
-        list.iter().map(|(name, size)| (name.to_string(), Usage { bytes: size * MIB, inodes: 1 })).collect()
+        list.iter()
+            .map(|(name, size)| {
+                (
+                    name.to_string(),
+                    Usage {
+                        bytes: size * MIB,
+                        inodes: 1,
+                    },
+                )
+            })
+            .collect()
     }
 
     #[test]
@@ -141,29 +192,58 @@ mod tests {
             {"name": "c", "emptyDir": {"sizeLimit": "0"}},
         ]);
         let containers = json!([{"name": "c", "resources": {"requests": {STORAGE: "1Mi"}}}]);
-        assert_eq!(limits(json!({"containers": containers, "volumes": volumes})), None);
+        assert_eq!(
+            limits(json!({"containers": containers, "volumes": volumes})),
+            None
+        );
     }
 
     #[test]
     fn a_volume_may_be_full_but_no_more() {
-        let volumes = json!([{"name": "a", "emptyDir": {"sizeLimit": "5Mi"}}, {"name": "b", "emptyDir": {}}]);
+        let volumes =
+            json!([{"name": "a", "emptyDir": {"sizeLimit": "5Mi"}}, {"name": "b", "emptyDir": {}}]);
         let limits = limits(json!({"containers": [], "volumes": volumes})).unwrap();
-        assert!(limits.cover_volume("a") && !limits.cover_volume("b") && !limits.cover_everything());
+        assert!(
+            limits.cover_volume("a") && !limits.cover_volume("b") && !limits.cover_everything()
+        );
         let at = |size| {
-            limits.headroom(&Footprint { volumes: used(&[("a", size), ("b", 99)]), ..Footprint::default() }, false)
+            limits.headroom(
+                &Footprint {
+                    volumes: used(&[("a", size), ("b", 99)]),
+                    ..Footprint::default()
+                },
+                false,
+            )
         };
         assert_eq!((at(3), at(5)), (Ok(2 * MIB), Ok(0)));
-        assert_eq!(at(6).unwrap_err(), "Usage of EmptyDir volume \"a\" exceeds the limit \"5Mi\". It was using 6Mi. ");
+        assert_eq!(
+            at(6).unwrap_err(),
+            "Usage of EmptyDir volume \"a\" exceeds the limit \"5Mi\". It was using 6Mi. "
+        );
     }
 
     #[test]
     fn the_one_full_volume_is_found_among_as_many_as_a_pod_can_have() {
         let names = Vec::from_iter((0..60_000).map(|index| format!("v{index}")));
-        let volumes = Vec::from_iter(names.iter().map(|name| json!({"name": name, "emptyDir": {"sizeLimit": "1Mi"}})));
+        let volumes = Vec::from_iter(
+            names
+                .iter()
+                .map(|name| json!({"name": name, "emptyDir": {"sizeLimit": "1Mi"}})),
+        );
         let limits = limits(json!({"containers": [], "volumes": volumes})).unwrap();
         assert!(names.iter().all(|name| limits.cover_volume(name)));
-        let sizes = Vec::from_iter(names.iter().map(|name| (&**name, if name == "v59999" { 2 } else { 1 })));
-        let found = limits.headroom(&Footprint { volumes: used(&sizes), ..Footprint::default() }, false);
+        let sizes = Vec::from_iter(
+            names
+                .iter()
+                .map(|name| (&**name, if name == "v59999" { 2 } else { 1 })),
+        );
+        let found = limits.headroom(
+            &Footprint {
+                volumes: used(&sizes),
+                ..Footprint::default()
+            },
+            false,
+        );
         assert!(found.unwrap_err().contains("v59999"));
     }
 
@@ -172,12 +252,31 @@ mod tests {
         let container = |name| json!({"name": name, "resources": {"limits": {STORAGE: "10Mi"}}});
         let limits = limits(json!({"containers": [container("a"), container("b")]})).unwrap();
         let at = |volume, layer, apart| {
-            let (volumes, logs, layers) = (used(&[("v", volume)]), used(&[("a", 4)]), used(&[("a", layer), ("b", 1)]));
-            limits.headroom(&Footprint { volumes, logs, layers }, apart)
+            let (volumes, logs, layers) = (
+                used(&[("v", volume)]),
+                used(&[("a", 4)]),
+                used(&[("a", layer), ("b", 1)]),
+            );
+            limits.headroom(
+                &Footprint {
+                    volumes,
+                    logs,
+                    layers,
+                },
+                apart,
+            )
         };
         assert_eq!((at(0, 5, false), at(0, 7, true)), (Ok(MIB), Ok(6 * MIB)));
-        assert!(at(0, 7, false).unwrap_err().starts_with("Container a exceeded its local ephemeral storage limit"));
-        assert!(at(11, 5, true).unwrap_err().ends_with("total limit of containers 20Mi. It was using 21Mi. "));
+        assert!(
+            at(0, 7, false)
+                .unwrap_err()
+                .starts_with("Container a exceeded its local ephemeral storage limit")
+        );
+        assert!(
+            at(11, 5, true)
+                .unwrap_err()
+                .ends_with("total limit of containers 20Mi. It was using 21Mi. ")
+        );
     }
 
     #[test]
@@ -185,18 +284,52 @@ mod tests {
         let container = |name| json!({"name": name, "resources": {"limits": {STORAGE: "10Mi"}}});
         let mut sidecar = container("sidecar");
         sidecar["restartPolicy"] = json!("Always");
-        let limits = limits(json!({"containers": [container("main")], "initContainers": [sidecar]})).unwrap();
-        let at = |size| limits.headroom(&Footprint { logs: used(&[("sidecar", size)]), ..Footprint::default() }, false);
+        let limits =
+            limits(json!({"containers": [container("main")], "initContainers": [sidecar]}))
+                .unwrap();
+        let at = |size| {
+            limits.headroom(
+                &Footprint {
+                    logs: used(&[("sidecar", size)]),
+                    ..Footprint::default()
+                },
+                false,
+            )
+        };
         assert_eq!(at(15), Ok(5 * MIB));
         assert!(at(21).is_err());
     }
 
     #[test]
     fn a_pod_is_scanned_when_it_could_be_over_and_a_slow_scan_rests_longer() {
-        let scan =
-            Scan { ended: Instant::now(), took: Duration::from_millis(10), growth: 100, headroom: 50, partial: false };
-        assert_eq!([150, 151].map(|growth| (scan.next(growth) - scan.ended).as_millis()), [60_000, 200]);
-        assert_eq!(Scan { partial: true, ..scan }.next(0) - scan.ended, WHILE_STARTING);
-        assert_eq!(Scan { took: Duration::from_secs(5), ..scan }.next(0) - scan.ended, Duration::from_secs(100));
+        let scan = Scan {
+            ended: Instant::now(),
+            took: Duration::from_millis(10),
+            growth: 100,
+            headroom: 50,
+            partial: false,
+        };
+        assert_eq!(
+            [150, 151].map(|growth| (scan.next(growth) - scan.ended).as_millis()),
+            [60_000, 200]
+        );
+        assert_eq!(
+            Scan {
+                partial: true,
+                ..scan
+            }
+            .next(0)
+                - scan.ended,
+            WHILE_STARTING
+        );
+        assert_eq!(
+            Scan {
+                took: Duration::from_secs(5),
+                ..scan
+            }
+            .next(0)
+                - scan.ended,
+            Duration::from_secs(100)
+        );
     }
 }

@@ -20,17 +20,38 @@ pub struct Pressure {
 impl Pressure {
     /// From whether each of the Node's conditions, by its type, is true.
     pub fn from_conditions(holds: impl Fn(&str) -> bool) -> Self {
-        Self { memory: holds("MemoryPressure"), disk: holds("DiskPressure"), pids: holds("PIDPressure") }
+        Self {
+            memory: holds("MemoryPressure"),
+            disk: holds("DiskPressure"),
+            pids: holds("PIDPressure"),
+        }
     }
 
     /// Why the node takes no such pod now. Critical pods aren't to be asked about.
     pub fn refusal(self, spec: &PodSpec) -> Option<String> {
-        let named = [(self.memory, "MemoryPressure"), (self.disk, "DiskPressure"), (self.pids, "PIDPressure")];
-        let names: Vec<_> = named.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect();
+        let named = [
+            (self.memory, "MemoryPressure"),
+            (self.disk, "DiskPressure"),
+            (self.pids, "PIDPressure"),
+        ];
+        let names: Vec<_> = named
+            .into_iter()
+            .filter_map(|(holds, name)| holds.then_some(name))
+            .collect();
         let bears_memory_pressure = || {
-            let (key, effect) = ("node.kubernetes.io/memory-pressure".into(), "NoSchedule".into());
+            let (key, effect) = (
+                "node.kubernetes.io/memory-pressure".into(),
+                "NoSchedule".into(),
+            );
             Qos::of(spec) != Qos::BestEffort
-                || tolerates(items(&spec.tolerations), &Taint { key, effect, ..Taint::default() })
+                || tolerates(
+                    items(&spec.tolerations),
+                    &Taint {
+                        key,
+                        effect,
+                        ..Taint::default()
+                    },
+                )
         };
         let refused = self.disk || self.pids || (self.memory && !bears_memory_pressure());
         refused.then(|| format!("The node had condition: [{}]. ", names.join(" ")))
@@ -45,7 +66,8 @@ impl Pressure {
     }
 }
 
-/// Keeps each condition up for a while after its cause, so that the scheduler doesn't refill the node at once.
+/// Keeps each condition up for a while after its cause, so that the scheduler doesn't refill the
+/// node at once.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hold {
     pub shown: Pressure,
@@ -80,18 +102,45 @@ mod tests {
 
     use super::*;
 
-    const NONE: Pressure = Pressure { memory: false, disk: false, pids: false };
-    const MEMORY: Pressure = Pressure { memory: true, ..NONE };
+    const NONE: Pressure = Pressure {
+        memory: false,
+        disk: false,
+        pids: false,
+    };
+    const MEMORY: Pressure = Pressure {
+        memory: true,
+        ..NONE
+    };
     const DISK: Pressure = Pressure { disk: true, ..NONE };
 
     #[test]
     fn each_condition_outlasts_its_own_cause() {
         let (mut hold, start) = (Hold::default(), Instant::now());
-        let seen = [(0, MEMORY), (5, DISK), (9, NONE), (10, NONE), (15, NONE)].map(|(second, met)| {
-            (hold.note(met, start + Duration::from_secs(second), Duration::from_secs(10)), hold.shown)
-        });
-        let both = Pressure { disk: true, ..MEMORY };
-        assert_eq!(seen, [(true, MEMORY), (true, both), (false, both), (true, DISK), (true, NONE)]);
+        let seen =
+            [(0, MEMORY), (5, DISK), (9, NONE), (10, NONE), (15, NONE)].map(|(second, met)| {
+                (
+                    hold.note(
+                        met,
+                        start + Duration::from_secs(second),
+                        Duration::from_secs(10),
+                    ),
+                    hold.shown,
+                )
+            });
+        let both = Pressure {
+            disk: true,
+            ..MEMORY
+        };
+        assert_eq!(
+            seen,
+            [
+                (true, MEMORY),
+                (true, both),
+                (false, both),
+                (true, DISK),
+                (true, NONE)
+            ]
+        );
     }
 
     #[test]
@@ -111,9 +160,24 @@ mod tests {
             json!({"containers": [{"name": "c", "resources": {"requests": {"cpu": "1"}}}]}),
         ]
         .map(|spec| from_value(spec).unwrap());
-        let refused = |pressure: Pressure| specs.each_ref().map(|spec| pressure.refusal(spec).is_some());
-        assert_eq!([NONE, MEMORY, DISK].map(refused), [[false; 3], [true, false, false], [true; 3]]);
-        let message = Pressure { pids: true, ..MEMORY }.refusal(&specs[2]).unwrap();
-        assert_eq!(message, "The node had condition: [MemoryPressure PIDPressure]. ");
+        let refused = |pressure: Pressure| {
+            specs
+                .each_ref()
+                .map(|spec| pressure.refusal(spec).is_some())
+        };
+        assert_eq!(
+            [NONE, MEMORY, DISK].map(refused),
+            [[false; 3], [true, false, false], [true; 3]]
+        );
+        let message = Pressure {
+            pids: true,
+            ..MEMORY
+        }
+        .refusal(&specs[2])
+        .unwrap();
+        assert_eq!(
+            message,
+            "The node had condition: [MemoryPressure PIDPressure]. "
+        );
     }
 }

@@ -13,11 +13,22 @@ use super::{
 };
 
 fn amount() -> impl Strategy<Value = u64> {
-    prop_oneof![select(vec![0, 1, 1 << 30, i64::MAX as u64, u64::MAX]), any::<u64>()]
+    prop_oneof![
+        select(vec![0, 1, 1 << 30, i64::MAX as u64, u64::MAX]),
+        any::<u64>()
+    ]
 }
 
 fn quantity() -> impl Strategy<Value = &'static str> {
-    select(vec!["0", "1n", "1", "1Gi", "8Ei", "9223372036854775807", "1e30"])
+    select(vec![
+        "0",
+        "1n",
+        "1",
+        "1Gi",
+        "8Ei",
+        "9223372036854775807",
+        "1e30",
+    ])
 }
 
 proptest! {

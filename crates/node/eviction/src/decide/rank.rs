@@ -12,15 +12,21 @@ pub struct Claim {
     pub usage: Option<u64>,
 }
 
-/// Pods above their request go first, then those of the lowest priority, then the one furthest above its request.
-/// One that holds nothing, such as a pod that hasn't started, would free nothing and never goes.
+/// Pods above their request go first, then those of the lowest priority, then the one furthest
+/// above its request. One that holds nothing, such as a pod that hasn't started, would free nothing
+/// and never goes.
 pub fn first(claims: &[Claim]) -> Option<usize> {
     let order = |claim: &Claim| {
         let excess = i128::from(claim.usage.unwrap_or_default()) - i128::from(claim.request);
         (excess <= 0, claim.priority, Reverse(excess))
     };
-    let holders = claims.iter().enumerate().filter(|(_, claim)| claim.usage != Some(0));
-    holders.min_by_key(|(_, claim)| order(claim)).map(|(index, _)| index)
+    let holders = claims
+        .iter()
+        .enumerate()
+        .filter(|(_, claim)| claim.usage != Some(0));
+    holders
+        .min_by_key(|(_, claim)| order(claim))
+        .map(|(index, _)| index)
 }
 
 #[cfg(test)]
@@ -29,7 +35,11 @@ mod tests {
 
     #[test]
     fn by_request_then_priority_then_excess() {
-        let claim = |priority, request, usage| Claim { priority, request, usage: Some(usage) };
+        let claim = |priority, request, usage| Claim {
+            priority,
+            request,
+            usage: Some(usage),
+        };
         let expected = [
             claim(0, 0, 200),
             claim(0, 500, 600),
@@ -38,14 +48,22 @@ mod tests {
             claim(0, 500, 500),
             claim(0, 900, 800),
         ];
-        let mut left: Vec<_> = expected.into_iter().rev().chain([claim(-9, 0, 0)]).collect();
+        let mut left: Vec<_> = expected
+            .into_iter()
+            .rev()
+            .chain([claim(-9, 0, 0)])
+            .collect();
         let order: Vec<_> = std::iter::from_fn(|| Some(left.remove(first(&left)?))).collect();
         assert_eq!(order, expected);
     }
 
     #[test]
     fn pods_that_cannot_be_measured_go_by_priority_and_the_smaller_request() {
-        let claim = |priority, request| Claim { priority, request, usage: None };
+        let claim = |priority, request| Claim {
+            priority,
+            request,
+            usage: None,
+        };
         assert_eq!(first(&[claim(1, 0), claim(0, 9), claim(0, 5)]), Some(2));
     }
 }

@@ -8,7 +8,8 @@ pub enum Resource {
     Memory,
 }
 
-/// The file systems that Kubernetes calls nodefs, imagefs and containerfs. Any of them may be one and the same.
+/// The file systems that Kubernetes calls nodefs, imagefs and containerfs. Any of them may be one
+/// and the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disk {
     Node,
@@ -61,7 +62,8 @@ impl Signal {
         }
     }
 
-    /// The name under which its thresholds are set. As in kubelet, containerfs takes those of nodefs.
+    /// The name under which its thresholds are set. As in kubelet, containerfs takes those of
+    /// nodefs.
     pub fn setting(self) -> &'static str {
         match self {
             Self::ContainerBytes => Self::NodeBytes.name(),
@@ -89,7 +91,14 @@ impl Signal {
     }
 
     pub fn is_bytes(self) -> bool {
-        matches!(self, Self::Memory | Self::PodsMemory | Self::NodeBytes | Self::ImageBytes | Self::ContainerBytes)
+        matches!(
+            self,
+            Self::Memory
+                | Self::PodsMemory
+                | Self::NodeBytes
+                | Self::ImageBytes
+                | Self::ContainerBytes
+        )
     }
 
     pub fn disk(self) -> Option<Disk> {
@@ -129,7 +138,14 @@ impl Readings {
     pub fn of(levels: &[(Signal, u64, u64)]) -> Self {
         let mut readings = Self::default();
         for &(signal, available, capacity) in levels {
-            readings.set(signal, Some(Level { available, capacity, cache: 0 }));
+            readings.set(
+                signal,
+                Some(Level {
+                    available,
+                    capacity,
+                    cache: 0,
+                }),
+            );
         }
         readings
     }

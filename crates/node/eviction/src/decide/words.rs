@@ -4,9 +4,18 @@ use super::{rank::Claim, signal::Signal, thrash::Thrashing, thresholds::Breach};
 
 /// As a quantity in the largest unit that gives it exactly, or else in whole KiB.
 pub fn bytes(count: u64) -> String {
-    let units =
-        [("Gi", 1 << 30), ("Mi", 1 << 20), ("Ki", 1 << 10), ("G", 1_000_000_000), ("M", 1_000_000), ("k", 1000)];
-    match units.into_iter().find(|(_, size)| count >= *size && count.is_multiple_of(*size)) {
+    let units = [
+        ("Gi", 1 << 30),
+        ("Mi", 1 << 20),
+        ("Ki", 1 << 10),
+        ("G", 1_000_000_000),
+        ("M", 1_000_000),
+        ("k", 1000),
+    ];
+    match units
+        .into_iter()
+        .find(|(_, size)| count >= *size && count.is_multiple_of(*size))
+    {
         Some((unit, size)) => format!("{}{unit}", count / size),
         None if count >= 1 << 20 => format!("{}Ki", count >> 10),
         None => count.to_string(),
@@ -14,21 +23,48 @@ pub fn bytes(count: u64) -> String {
 }
 
 pub fn breach(breach: &Breach, claim: &Claim) -> String {
-    let Breach { signal, level, threshold, goal, grace, .. } = *breach;
-    let amount = |count: u64| if signal.is_bytes() { bytes(count) } else { count.to_string() };
-    let kind = grace.map_or("hard threshold".into(), |grace| format!("soft threshold, met for {grace:?}"));
-    let goal = if goal > threshold { format!(", to be brought up to {}", amount(goal)) } else { String::new() };
-    let scope = if signal == Signal::PodsPids { " in the pods' cgroup" } else { "" };
+    let Breach {
+        signal,
+        level,
+        threshold,
+        goal,
+        grace,
+        ..
+    } = *breach;
+    let amount = |count: u64| {
+        if signal.is_bytes() {
+            bytes(count)
+        } else {
+            count.to_string()
+        }
+    };
+    let kind = grace.map_or("hard threshold".into(), |grace| {
+        format!("soft threshold, met for {grace:?}")
+    });
+    let goal = if goal > threshold {
+        format!(", to be brought up to {}", amount(goal))
+    } else {
+        String::new()
+    };
+    let scope = if signal == Signal::PodsPids {
+        " in the pods' cgroup"
+    } else {
+        ""
+    };
     let usage = match claim.usage {
         Some(usage) if signal.is_bytes() => {
-            format!("The pod was using {}, request is {}. ", bytes(usage), bytes(claim.request))
+            format!(
+                "The pod was using {}, request is {}. ",
+                bytes(usage),
+                bytes(claim.request)
+            )
         }
         Some(usage) => format!("The pod was using {usage}. "),
         None => String::new(),
     };
     format!(
-        "The node was low on resource: {}. Threshold quantity: {}, available: {}. Signal: {}{scope} ({kind}), capacity: \
-         {}{goal}. {usage}",
+        "The node was low on resource: {}. Threshold quantity: {}, available: {}. Signal: \
+         {}{scope} ({kind}), capacity: {}{goal}. {usage}",
         signal.resource_name(),
         amount(threshold),
         amount(level.available),
@@ -38,19 +74,28 @@ pub fn breach(breach: &Breach, claim: &Claim) -> String {
 }
 
 pub fn thrashing(found: &Thrashing, claim: &Claim) -> String {
-    let Thrashing { signal, level, over } = found;
+    let Thrashing {
+        signal,
+        level,
+        over,
+    } = found;
     let whole = |count: u64| format!("{}Mi", count >> 20);
     let stall = match over.stall {
         Some(share) => format!("a pod waited for memory {:.0}% of the time", share * 100.0),
         None => "pressure stall figures are off".into(),
     };
     format!(
-        "The node was low on resource: memory. Its cache was thrashing: in {}s pods read {} again that had just been \
-         dropped, and {stall}. The cache had {} of {} {}. The pod was using {} with its cache, request is {}. ",
+        "The node was low on resource: memory. Its cache was thrashing: in {}s pods read {} again \
+         that had just been dropped, and {stall}. The cache had {} of {} {}. The pod was using {} \
+         with its cache, request is {}. ",
         over.time.as_secs(),
         whole(over.reread),
         whole(level.cache),
-        if *signal == Signal::PodsMemory { "the pods'" } else { "the node's" },
+        if *signal == Signal::PodsMemory {
+            "the pods'"
+        } else {
+            "the node's"
+        },
         whole(level.capacity),
         whole(claim.usage.unwrap_or_default()),
         bytes(claim.request),
@@ -64,8 +109,16 @@ mod tests {
     use super::*;
     use crate::decide::{MIB, signal::Level, thrash::Sample};
 
-    const CLAIM: Claim = Claim { priority: 0, request: 64 * MIB, usage: Some(300 * MIB + 4096) };
-    const LEVEL: Level = Level { available: 90 * MIB, capacity: 1024 * MIB, cache: 80 * MIB };
+    const CLAIM: Claim = Claim {
+        priority: 0,
+        request: 64 * MIB,
+        usage: Some(300 * MIB + 4096),
+    };
+    const LEVEL: Level = Level {
+        available: 90 * MIB,
+        capacity: 1024 * MIB,
+        cache: 80 * MIB,
+    };
 
     #[test]
     fn limits_read_as_they_were_written() {
@@ -76,30 +129,66 @@ mod tests {
     #[test]
     fn a_breach_gives_its_figures() {
         let (threshold, grace) = (100 * MIB, Some(Duration::from_secs(90)));
-        let soft = Breach { signal: Signal::Memory, level: LEVEL, threshold, goal: 150 * MIB, grace, new: true };
+        let soft = Breach {
+            signal: Signal::Memory,
+            level: LEVEL,
+            threshold,
+            goal: 150 * MIB,
+            grace,
+            new: true,
+        };
         assert_eq!(
             breach(&soft, &CLAIM),
-            "The node was low on resource: memory. Threshold quantity: 100Mi, available: 90Mi. Signal: memory.available \
-             (soft threshold, met for 90s), capacity: 1Gi, to be brought up to 150Mi. The pod was using 307204Ki, \
-             request is 64Mi. "
+            "The node was low on resource: memory. Threshold quantity: 100Mi, available: 90Mi. \
+             Signal: memory.available (soft threshold, met for 90s), capacity: 1Gi, to be brought \
+             up to 150Mi. The pod was using 307204Ki, request is 64Mi. "
         );
-        let level = Level { available: 7, capacity: 2048, cache: 0 };
-        let hard = Breach { signal: Signal::Pids, level, threshold: 9, goal: 9, grace: None, new: true };
+        let level = Level {
+            available: 7,
+            capacity: 2048,
+            cache: 0,
+        };
+        let hard = Breach {
+            signal: Signal::Pids,
+            level,
+            threshold: 9,
+            goal: 9,
+            grace: None,
+            new: true,
+        };
         assert_eq!(
-            breach(&hard, &Claim { usage: Some(1024), ..CLAIM }),
-            "The node was low on resource: pids. Threshold quantity: 9, available: 7. Signal: pid.available \
-             (hard threshold), capacity: 2048. The pod was using 1024. "
+            breach(
+                &hard,
+                &Claim {
+                    usage: Some(1024),
+                    ..CLAIM
+                }
+            ),
+            "The node was low on resource: pids. Threshold quantity: 9, available: 7. Signal: \
+             pid.available (hard threshold), capacity: 2048. The pod was using 1024. "
         );
     }
 
     #[test]
     fn thrashing_gives_its_figures() {
-        let over = Sample { time: Duration::from_secs(10), reread: 900 * MIB, stall: Some(0.42) };
+        let over = Sample {
+            time: Duration::from_secs(10),
+            reread: 900 * MIB,
+            stall: Some(0.42),
+        };
         assert_eq!(
-            thrashing(&Thrashing { signal: Signal::PodsMemory, level: LEVEL, over }, &CLAIM),
-            "The node was low on resource: memory. Its cache was thrashing: in 10s pods read 900Mi again that had just \
-             been dropped, and a pod waited for memory 42% of the time. The cache had 80Mi of the pods' 1024Mi. The pod \
-             was using 300Mi with its cache, request is 64Mi. "
+            thrashing(
+                &Thrashing {
+                    signal: Signal::PodsMemory,
+                    level: LEVEL,
+                    over
+                },
+                &CLAIM
+            ),
+            "The node was low on resource: memory. Its cache was thrashing: in 10s pods read \
+             900Mi again that had just been dropped, and a pod waited for memory 42% of the time. \
+             The cache had 80Mi of the pods' 1024Mi. The pod was using 300Mi with its cache, \
+             request is 64Mi. "
         );
     }
 }

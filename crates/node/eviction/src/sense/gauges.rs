@@ -36,9 +36,21 @@ struct Store {
 impl Gauges {
     pub fn new(settings: &Settings, reader: Reader, runtime: plimsoll_cri::Runtime) -> Self {
         let root = settings.root_dir.clone();
-        let logs = settings.pod_logs_dir.ancestors().find(|folder| folder.exists());
-        let logs = logs.filter(|logs| device(logs) != device(&root)).map(Path::to_owned);
-        Self { pods: reader.all_pods(), reader, runtime, root, logs, store: SetOnce::new() }
+        let logs = settings
+            .pod_logs_dir
+            .ancestors()
+            .find(|folder| folder.exists());
+        let logs = logs
+            .filter(|logs| device(logs) != device(&root))
+            .map(Path::to_owned);
+        Self {
+            pods: reader.all_pods(),
+            reader,
+            runtime,
+            root,
+            logs,
+            store: SetOnce::new(),
+        }
     }
 
     pub async fn find_store(&self) {
@@ -47,7 +59,9 @@ impl Gauges {
             if let Some(store) = self.ask_for_store().await {
                 return drop(self.store.set(store));
             }
-            tracing::warn!("the runtime hasn't said where its images are, so nothing is evicted for disk yet");
+            tracing::warn!(
+                "the runtime hasn't said where its images are, so nothing is evicted for disk yet"
+            );
             pauses.wait().await;
         }
     }
@@ -55,13 +69,27 @@ impl Gauges {
     async fn ask_for_store(&self) -> Option<Store> {
         let told = disk::runtime_store(&self.runtime).await?;
         // A folder may be made only with the first image.
-        let nearest = |folder: PathBuf| folder.ancestors().find(|folder| folder.exists()).map(Path::to_owned);
+        let nearest = |folder: PathBuf| {
+            folder
+                .ancestors()
+                .find(|folder| folder.exists())
+                .map(Path::to_owned)
+        };
         let (images, containers) = (nearest(told.images.0)?, nearest(told.containers.0)?);
-        let layout = Layout { node: device(&self.root)?, images: device(&images)?, containers: device(&containers)? };
-        Some(Store { images, containers, layout })
+        let layout = Layout {
+            node: device(&self.root)?,
+            images: device(&images)?,
+            containers: device(&containers)?,
+        };
+        Some(Store {
+            images,
+            containers,
+            layout,
+        })
     }
 
-    /// Waits until the runtime has told. A guess could remove images, or evict a pod, for a disk that they aren't on.
+    /// Waits until the runtime has told. A guess could remove images, or evict a pod, for a disk
+    /// that they aren't on.
     pub async fn layout(&self) -> Layout {
         self.store.wait().await.layout
     }
@@ -71,14 +99,22 @@ impl Gauges {
         match disk {
             Disk::Node => Some(&self.root),
             Disk::Images => Some(&self.store.get()?.images),
-            Disk::Containers => {
-                Some(&self.store.get().filter(|store| store.layout.has_own_container_disk())?.containers)
-            }
+            Disk::Containers => Some(
+                &self
+                    .store
+                    .get()
+                    .filter(|store| store.layout.has_own_container_disk())?
+                    .containers,
+            ),
         }
     }
 
     pub fn read(&self, signal: Signal) -> Option<Level> {
-        let level = |available, capacity| Level { available, capacity, cache: 0 };
+        let level = |available, capacity| Level {
+            available,
+            capacity,
+            cache: 0,
+        };
         let cache = |memory: &Memory| memory.reclaimable() + memory.unwritten;
         match signal {
             Signal::Memory => {
@@ -91,9 +127,15 @@ impl Gauges {
             Signal::PodsMemory => {
                 let pods = self.pods.as_ref()?;
                 let (limit, memory) = (pods.memory_limit()?, pods.memory()?);
-                Some(Level { cache: cache(&memory), ..level(limit.saturating_sub(held(&memory)), limit) })
+                Some(Level {
+                    cache: cache(&memory),
+                    ..level(limit.saturating_sub(held(&memory)), limit)
+                })
             }
-            Signal::Pids => self.reader.node_tasks().map(|(tasks, most)| level(most.saturating_sub(tasks), most)),
+            Signal::Pids => self
+                .reader
+                .node_tasks()
+                .map(|(tasks, most)| level(most.saturating_sub(tasks), most)),
             Signal::PodsPids => {
                 let pods = self.pods.as_ref()?;
                 let most = std::fs::read_to_string(pods.folder("pids")?.join("pids.max")).ok()?;
@@ -102,7 +144,10 @@ impl Gauges {
             }
             _ => {
                 let disk = disk::filesystem(self.folder(signal.disk()?)?).ok()?;
-                let (bytes, inodes) = ((disk.available_bytes, disk.capacity_bytes), (disk.free_inodes, disk.inodes));
+                let (bytes, inodes) = (
+                    (disk.available_bytes, disk.capacity_bytes),
+                    (disk.free_inodes, disk.inodes),
+                );
                 let (available, capacity) = if signal.is_bytes() { bytes } else { inodes };
                 // Such as btrfs's inodes, which have no limit.
                 (capacity > 0).then(|| level(available, capacity))
@@ -112,13 +157,21 @@ impl Gauges {
 
     /// The bytes left on each file system that pods write to.
     pub fn room(&self) -> [Option<u64>; 3] {
-        let apart = self.store.get().filter(|store| store.layout.containers != store.layout.node);
-        [Some(&self.root), self.logs.as_ref(), apart.map(|store| &store.containers)]
-            .map(|path| Some(disk::filesystem(path?).ok()?.available_bytes))
+        let apart = self
+            .store
+            .get()
+            .filter(|store| store.layout.containers != store.layout.node);
+        [
+            Some(&self.root),
+            self.logs.as_ref(),
+            apart.map(|store| &store.containers),
+        ]
+        .map(|path| Some(disk::filesystem(path?).ok()?.available_bytes))
     }
 }
 
-/// What only an eviction would free. A pod that writes a large file fills the cache with pages that await the disk.
+/// What only an eviction would free. A pod that writes a large file fills the cache with pages that
+/// await the disk.
 pub fn held(memory: &Memory) -> u64 {
     memory.working_set.saturating_sub(memory.unwritten)
 }

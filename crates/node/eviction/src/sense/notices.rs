@@ -1,4 +1,5 @@
-//! The kernel's notices that the pods' cgroup is running out of memory. Each is only a hint to look.
+//! The kernel's notices that the pods' cgroup is running out of memory. Each is only a hint to
+//! look.
 
 use std::{
     fs::{self, File},
@@ -19,9 +20,13 @@ pub struct Notices {
 }
 
 impl Notices {
-    /// Asks to be told when the cgroup has to reclaim, and on v1 when its usage passes one of `marks`. It blocks.
+    /// Asks to be told when the cgroup has to reclaim, and on v1 when its usage passes one of
+    /// `marks`. It blocks.
     pub fn open(group: &Cgroup, marks: &[u64]) -> io::Result<Self> {
-        let (folder, version) = (group.folder("memory").ok_or(io::ErrorKind::NotFound)?, group.version());
+        let (folder, version) = (
+            group.folder("memory").ok_or(io::ErrorKind::NotFound)?,
+            group.version(),
+        );
         let file = match version {
             Version::V1 => register(&folder, marks)?,
             // The other table counts pods that reach their own limits too.
@@ -32,9 +37,14 @@ impl Notices {
 
     /// Returns once there has been a notice since the last return.
     pub async fn next(&self) -> io::Result<()> {
-        let interest = if self.version == Version::V1 { Interest::READABLE } else { Interest::PRIORITY };
+        let interest = if self.version == Version::V1 {
+            Interest::READABLE
+        } else {
+            Interest::PRIORITY
+        };
         // Registered only while we wait: a cgroup that reclaims gives hundreds of notices a second.
-        // SAFETY: the descriptor is borrowed, so it stays open and the same for as long as it is registered.
+        // SAFETY: the descriptor is borrowed, so it stays open and the same for as long as it is
+        // registered.
         let waiting = unsafe { AsyncFd::register_with_interest(self.file.as_fd(), interest) }?;
         drop(waiting.ready(interest).await?);
         let mut buffer = [0; 256];
@@ -55,6 +65,8 @@ fn register(folder: &Path, marks: &[u64]) -> io::Result<File> {
     };
     // Usage stands still while a pod grows at the cost of cache, so reclaim is watched as well.
     ask("memory.pressure_level", "low,local")?;
-    marks.iter().try_for_each(|mark| ask("memory.usage_in_bytes", &mark.to_string()))?;
+    marks
+        .iter()
+        .try_for_each(|mark| ask("memory.usage_in_bytes", &mark.to_string()))?;
     Ok(event)
 }

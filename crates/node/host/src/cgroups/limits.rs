@@ -53,7 +53,11 @@ impl Limits {
 
     fn bounds(&self) -> [Option<u64>; 3] {
         let bound = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
-        [bound(self.cpu_quota_us), bound(self.memory_bytes), bound(self.pids).map(|pids| pids.min(MOST_PIDS))]
+        [
+            bound(self.cpu_quota_us),
+            bound(self.memory_bytes),
+            bound(self.pids).map(|pids| pids.min(MOST_PIDS)),
+        ]
     }
 
     pub(super) fn settings(&self, version: Version) -> Vec<Setting> {
@@ -61,12 +65,20 @@ impl Limits {
         let period = self.cpu_period_us;
         let limit = |controller, file, bound: Option<u64>, unbounded: &str| {
             let text = bound.map_or_else(|| unbounded.to_owned(), |bound| bound.to_string());
-            Setting { controller, file, text, is_default: bound.is_none() }
+            Setting {
+                controller,
+                file,
+                text,
+                is_default: bound.is_none(),
+            }
         };
         match version {
             Version::V1 => vec![
                 limit("cpu", "cpu.shares", Some(self.shares()), ""),
-                Setting { is_default: period == USUAL_PERIOD, ..limit("cpu", "cpu.cfs_period_us", Some(period), "") },
+                Setting {
+                    is_default: period == USUAL_PERIOD,
+                    ..limit("cpu", "cpu.cfs_period_us", Some(period), "")
+                },
                 limit("cpu", "cpu.cfs_quota_us", quota, "-1"),
                 limit("memory", "memory.limit_in_bytes", memory, "-1"),
                 limit("pids", "pids.max", pids, "max"),
@@ -87,14 +99,23 @@ impl Limits {
     /// A slice's properties. systemd's infinity is the greatest number.
     pub(super) fn properties(&self, version: Version) -> Vec<(&'static str, u64)> {
         let [quota, memory, pids] = self.bounds();
-        // systemd stores whole percents of a CPU, and rounding down would put a pod's limit below its containers'.
-        let per_second =
-            quota.map(|quota| quota.saturating_mul(100).div_ceil(self.cpu_period_us.max(1)).saturating_mul(10_000));
+        // systemd stores whole percents of a CPU, and rounding down would put a pod's limit below
+        // its containers'.
+        let per_second = quota.map(|quota| {
+            quota
+                .saturating_mul(100)
+                .div_ceil(self.cpu_period_us.max(1))
+                .saturating_mul(10_000)
+        });
         let (weight, memory_name) = match version {
             Version::V1 => (("CPUShares", self.shares()), "MemoryLimit"),
             Version::V2 => (("CPUWeight", self.weight()), "MemoryMax"),
         };
-        let limits = [("CPUQuotaPerSecUSec", per_second), (memory_name, memory), ("TasksMax", pids)];
+        let limits = [
+            ("CPUQuotaPerSecUSec", per_second),
+            (memory_name, memory),
+            ("TasksMax", pids),
+        ];
         let mut properties = vec![weight];
         // Left out where it can be, since systemd refuses it before version 242.
         if self.cpu_period_us != USUAL_PERIOD {
@@ -110,34 +131,74 @@ mod tests {
     use super::*;
 
     fn written(limits: Limits, version: Version) -> Vec<String> {
-        limits.settings(version).iter().map(|setting| format!("{}={}", setting.file, setting.text)).collect()
+        limits
+            .settings(version)
+            .iter()
+            .map(|setting| format!("{}={}", setting.file, setting.text))
+            .collect()
     }
 
     #[test]
     fn spells_limits_for_both_versions_and_for_systemd() {
-        let limits =
-            Limits { cpu_shares: 1024, cpu_quota_us: Some(123_400), memory_bytes: Some(4096), ..Limits::default() };
+        let limits = Limits {
+            cpu_shares: 1024,
+            cpu_quota_us: Some(123_400),
+            memory_bytes: Some(4096),
+            ..Limits::default()
+        };
         assert_eq!(
             written(limits, Version::V1).join(" "),
-            "cpu.shares=1024 cpu.cfs_period_us=100000 cpu.cfs_quota_us=123400 memory.limit_in_bytes=4096 pids.max=max"
+            "cpu.shares=1024 cpu.cfs_period_us=100000 cpu.cfs_quota_us=123400 \
+             memory.limit_in_bytes=4096 pids.max=max"
         );
         assert_eq!(
             written(limits, Version::V2),
-            ["cpu.weight=39", "cpu.max=123400 100000", "memory.max=4096", "pids.max=max"]
+            [
+                "cpu.weight=39",
+                "cpu.max=123400 100000",
+                "memory.max=4096",
+                "pids.max=max"
+            ]
         );
         let properties = limits.properties(Version::V2);
-        for property in [("CPUWeight", 39), ("CPUQuotaPerSecUSec", 1_240_000), ("TasksMax", u64::MAX)] {
-            assert!(properties.contains(&property), "{property:?} in {properties:?}");
+        for property in [
+            ("CPUWeight", 39),
+            ("CPUQuotaPerSecUSec", 1_240_000),
+            ("TasksMax", u64::MAX),
+        ] {
+            assert!(
+                properties.contains(&property),
+                "{property:?} in {properties:?}"
+            );
         }
     }
 
     #[test]
     fn keeps_within_what_the_kernel_takes() {
-        let most = Limits { cpu_shares: u64::MAX, pids: Some(i64::MAX), memory_bytes: Some(-1), ..Limits::default() };
+        let most = Limits {
+            cpu_shares: u64::MAX,
+            pids: Some(i64::MAX),
+            memory_bytes: Some(-1),
+            ..Limits::default()
+        };
         assert_eq!(
             written(most, Version::V2),
-            ["cpu.weight=10000", "cpu.max=max 100000", "memory.max=max", "pids.max=4194304"]
+            [
+                "cpu.weight=10000",
+                "cpu.max=max 100000",
+                "memory.max=max",
+                "pids.max=4194304"
+            ]
         );
-        assert_eq!(written(Limits { cpu_shares: 0, ..most }, Version::V2)[0], "cpu.weight=1");
+        assert_eq!(
+            written(
+                Limits {
+                    cpu_shares: 0,
+                    ..most
+                },
+                Version::V2
+            )[0],
+            "cpu.weight=1"
+        );
     }
 }

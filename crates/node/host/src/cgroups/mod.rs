@@ -42,7 +42,8 @@ pub struct Cgroups {
 }
 
 impl Cgroups {
-    /// Finds the host's cgroups, and changes nothing. `cgroup_root` is a path such as `/` with either driver.
+    /// Finds the host's cgroups, and changes nothing. `cgroup_root` is a path such as `/` with
+    /// either driver.
     pub async fn open(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
         let names = Names::new(driver, cgroup_root)?;
         let hierarchy = Arc::new(blocking(Hierarchy::find).await?);
@@ -51,14 +52,19 @@ impl Cgroups {
             Driver::Systemd if Path::new("/run/systemd/system").is_dir() => Some(Arc::default()),
             Driver::Systemd => return Err(Error::NoSystemd),
         };
-        Ok(Self { names, hierarchy, slices })
+        Ok(Self {
+            names,
+            hierarchy,
+            slices,
+        })
     }
 
     pub fn version(&self) -> Version {
         self.hierarchy.version
     }
 
-    /// Makes `kubepods` with these limits, and the QoS groups in it. It can be repeated while pods run.
+    /// Makes `kubepods` with these limits, and the QoS groups in it. It can be repeated while pods
+    /// run.
     pub async fn prepare(&self, limits: &Limits) -> Result<(), Error> {
         let [all, burstable, best_effort] = CLASSES.map(|qos| self.names.class(qos));
         if self.slices.is_none() {
@@ -68,18 +74,22 @@ impl Cgroups {
         // A host that lacks a controller still gets its groups, and the limits that it can hold.
         let limited = self.set(&all, limits).await;
         self.set(&best_effort, &Limits::default()).await?;
-        // The shares of pods that are already running must hold until the agent has counted them again.
+        // The shares of pods that are already running must hold until the agent has counted them
+        // again.
         if !self.hierarchy.exists(&burstable) {
             self.set(&burstable, &Limits::default()).await?;
         }
         limited?;
         match &self.slices {
-            Some(slices) if self.hierarchy.offers_cpuset(&Group::root()) => self.get_cpuset(slices, &best_effort).await,
+            Some(slices) if self.hierarchy.offers_cpuset(&Group::root()) => {
+                self.get_cpuset(slices, &best_effort).await
+            }
             _ => Ok(()),
         }
     }
 
-    /// systemd switches off the controllers that no unit needs, and does so in its own time: ask, look, and ask again.
+    /// systemd switches off the controllers that no unit needs, and does so in its own time: ask,
+    /// look, and ask again.
     async fn get_cpuset(&self, slices: &Slices, group: &Group) -> Result<(), Error> {
         for attempt in 0..8 {
             slices.ask_for_cpuset(group).await?;
@@ -88,12 +98,23 @@ impl Cgroups {
             }
             tokio::time::sleep(Duration::from_millis(10 << attempt)).await;
         }
-        Err(Error::NoController { controller: "cpuset", group: group.to_string() })
+        Err(Error::NoController {
+            controller: "cpuset",
+            group: group.to_string(),
+        })
     }
 
-    /// Sets the weight of all Burstable pods together, which is to be the sum of their CPU requests.
+    /// Sets the weight of all Burstable pods together, which is to be the sum of their CPU
+    /// requests.
     pub async fn set_burstable_shares(&self, cpu_shares: u64) -> Result<(), Error> {
-        self.set(&self.names.class(Qos::Burstable), &Limits { cpu_shares, ..Limits::default() }).await
+        self.set(
+            &self.names.class(Qos::Burstable),
+            &Limits {
+                cpu_shares,
+                ..Limits::default()
+            },
+        )
+        .await
     }
 
     /// A pod's cgroup as CRI's `cgroup_parent` takes it.
@@ -101,7 +122,8 @@ impl Cgroups {
         self.names.pod(qos, uid).to_string()
     }
 
-    /// The group that holds the pods of a class, in the same form. For Guaranteed it is `kubepods`, which holds all.
+    /// The group that holds the pods of a class, in the same form. For Guaranteed it is `kubepods`,
+    /// which holds all.
     pub fn class(&self, qos: Qos) -> String {
         self.names.class(qos).to_string()
     }
@@ -117,12 +139,22 @@ impl Cgroups {
     }
 
     /// Limits a pod's huge pages, in bytes for each size. systemd leaves this controller alone.
-    pub async fn limit_pages(&self, qos: Qos, uid: &Uid, limits: Vec<(String, u64)>) -> Result<(), Error> {
+    pub async fn limit_pages(
+        &self,
+        qos: Qos,
+        uid: &Uid,
+        limits: Vec<(String, u64)>,
+    ) -> Result<(), Error> {
         let (hierarchy, group) = (self.hierarchy.clone(), self.pod(qos, uid)?);
         if limits.is_empty() {
             return Ok(());
         }
-        blocking(move || limits.iter().try_for_each(|(size, bytes)| hierarchy.limit_pages(&group, size, *bytes))).await
+        blocking(move || {
+            limits
+                .iter()
+                .try_for_each(|(size, bytes)| hierarchy.limit_pages(&group, size, *bytes))
+        })
+        .await
     }
 
     /// Kills what is left in a pod's cgroup, and removes it. One that is gone is no error.
@@ -141,26 +173,44 @@ impl Cgroups {
     /// Every pod that has a cgroup, or the remains of one.
     pub fn pods(&self) -> Vec<(Qos, Uid)> {
         let of_class = |qos| {
-            let children = self.hierarchy.folders(&self.names.class(qos)).into_iter().flat_map(files::folders);
-            let uids: BTreeSet<_> = children.filter_map(|child| self.names.uid(qos, &child)).collect();
+            let children = self
+                .hierarchy
+                .folders(&self.names.class(qos))
+                .into_iter()
+                .flat_map(files::folders);
+            let uids: BTreeSet<_> = children
+                .filter_map(|child| self.names.uid(qos, &child))
+                .collect();
             uids.into_iter().map(move |uid| (qos, uid))
         };
         CLASSES.into_iter().flat_map(of_class).collect()
     }
 
     fn pod(&self, qos: Qos, uid: &Uid) -> Result<Group, Error> {
-        if uid.is_plain() { Ok(self.names.pod(qos, uid)) } else { Err(Error::Name(uid.to_string())) }
+        if uid.is_plain() {
+            Ok(self.names.pod(qos, uid))
+        } else {
+            Err(Error::Name(uid.to_string()))
+        }
     }
 
-    /// systemd keeps limits through a reload, but hides the kernel's refusals: so the files are written as well.
+    /// systemd keeps limits through a reload, but hides the kernel's refusals: so the files are
+    /// written as well.
     async fn set(&self, group: &Group, limits: &Limits) -> Result<(), Error> {
         let properties = || limits.properties(self.version());
         match &self.slices {
-            Some(slices) if self.hierarchy.exists(group) => slices.update(group, properties()).await?,
+            Some(slices) if self.hierarchy.exists(group) => {
+                slices.update(group, properties()).await?
+            }
             Some(slices) => slices.start(group, properties()).await?,
             None => {}
         }
-        let (hierarchy, group, limits, ours) = (self.hierarchy.clone(), group.clone(), *limits, self.slices.is_none());
+        let (hierarchy, group, limits, ours) = (
+            self.hierarchy.clone(),
+            group.clone(),
+            *limits,
+            self.slices.is_none(),
+        );
         blocking(move || {
             let new = ours && hierarchy.create(&group)?;
             hierarchy.write(&group, &limits, new)

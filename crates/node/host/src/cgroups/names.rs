@@ -27,7 +27,14 @@ impl Group {
     }
 
     pub fn parent(&self) -> Option<Self> {
-        (!self.0.is_empty()).then(|| Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned()))
+        (!self.0.is_empty()).then(|| {
+            Self(
+                self.0
+                    .rsplit_once('/')
+                    .map_or("", |(parent, _)| parent)
+                    .to_owned(),
+            )
+        })
     }
 
     fn child(&self, driver: Driver, part: &str) -> Self {
@@ -37,7 +44,11 @@ impl Group {
             (Driver::Systemd, None) => format!("{}.slice", part.replace('-', "_")),
             (Driver::Systemd, Some(parent)) => format!("{parent}-{}.slice", part.replace('-', "_")),
         };
-        Self(if self.0.is_empty() { name } else { format!("{}/{name}", self.0) })
+        Self(if self.0.is_empty() {
+            name
+        } else {
+            format!("{}/{name}", self.0)
+        })
     }
 }
 
@@ -56,13 +67,20 @@ pub(super) struct Names {
 impl Names {
     pub fn new(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
         let mut group = Group::root();
-        for part in cgroup_root.split('/').filter(|part| !["", "."].contains(part)).chain(["kubepods"]) {
+        for part in cgroup_root
+            .split('/')
+            .filter(|part| !["", "."].contains(part))
+            .chain(["kubepods"])
+        {
             if part == ".." {
                 return Err(Error::Name(part.to_owned()));
             }
             group = group.child(driver, part);
         }
-        Ok(Self { driver, kubepods: Arc::new(group) })
+        Ok(Self {
+            driver,
+            kubepods: Arc::new(group),
+        })
     }
 
     /// The group that holds the pods of a class. Guaranteed pods sit in `kubepods` itself.
@@ -82,7 +100,13 @@ impl Names {
     pub fn uid(&self, qos: Qos, folder: &str) -> Option<Uid> {
         let uid = match self.driver {
             Driver::Cgroupfs => Uid::new(folder.strip_prefix("pod")?),
-            Driver::Systemd => Uid::new(folder.strip_suffix(".slice")?.rsplit_once("-pod")?.1.replace('_', "-")),
+            Driver::Systemd => Uid::new(
+                folder
+                    .strip_suffix(".slice")?
+                    .rsplit_once("-pod")?
+                    .1
+                    .replace('_', "-"),
+            ),
         };
         (uid.is_plain() && self.pod(qos, &uid).name() == folder).then_some(uid)
     }
@@ -97,9 +121,24 @@ mod tests {
         let uid = Uid::new("ab-12");
         for (driver, root, qos, path) in [
             (Driver::Cgroupfs, "/", Qos::Guaranteed, "/kubepods/podab-12"),
-            (Driver::Cgroupfs, "", Qos::BestEffort, "/kubepods/besteffort/podab-12"),
-            (Driver::Cgroupfs, "/a-b/c/", Qos::Burstable, "/a-b/c/kubepods/burstable/podab-12"),
-            (Driver::Systemd, "/a-b", Qos::Guaranteed, "/a_b.slice/a_b-kubepods.slice/a_b-kubepods-podab_12.slice"),
+            (
+                Driver::Cgroupfs,
+                "",
+                Qos::BestEffort,
+                "/kubepods/besteffort/podab-12",
+            ),
+            (
+                Driver::Cgroupfs,
+                "/a-b/c/",
+                Qos::Burstable,
+                "/a-b/c/kubepods/burstable/podab-12",
+            ),
+            (
+                Driver::Systemd,
+                "/a-b",
+                Qos::Guaranteed,
+                "/a_b.slice/a_b-kubepods.slice/a_b-kubepods-podab_12.slice",
+            ),
             (
                 Driver::Systemd,
                 "/",
@@ -118,13 +157,21 @@ mod tests {
     #[test]
     fn other_folders_are_not_pods() {
         let names = Names::new(Driver::Systemd, "/").unwrap();
-        for folder in ["kubepods-burstable.slice", "other-pod1.slice", "kubepods-pod.slice", "pod1"] {
+        for folder in [
+            "kubepods-burstable.slice",
+            "other-pod1.slice",
+            "kubepods-pod.slice",
+            "pod1",
+        ] {
             assert_eq!(names.uid(Qos::Guaranteed, folder), None, "{folder}");
         }
     }
 
     #[test]
     fn the_root_stays_inside_the_hierarchy() {
-        assert!(matches!(Names::new(Driver::Cgroupfs, "/a/../.."), Err(Error::Name(_))));
+        assert!(matches!(
+            Names::new(Driver::Cgroupfs, "/a/../.."),
+            Err(Error::Name(_))
+        ));
     }
 }

@@ -22,20 +22,37 @@ pub(super) struct Slices {
 
 impl Default for Slices {
     fn default() -> Self {
-        Self { connection: Mutex::default(), turns: Semaphore::new(16) }
+        Self {
+            connection: Mutex::default(),
+            turns: Semaphore::new(16),
+        }
     }
 }
 
 impl Slices {
     /// Returns once the slice's cgroup exists.
-    pub async fn start(&self, group: &Group, limits: Vec<(&'static str, u64)>) -> Result<(), Error> {
+    pub async fn start(
+        &self,
+        group: &Group,
+        limits: Vec<(&'static str, u64)>,
+    ) -> Result<(), Error> {
         let unit = group.name();
         let mut properties = variants(&limits);
-        properties.extend(["CPUAccounting", "MemoryAccounting", "TasksAccounting"].map(|name| (name, true.into())));
+        properties.extend(
+            ["CPUAccounting", "MemoryAccounting", "TasksAccounting"]
+                .map(|name| (name, true.into())),
+        );
         // With the default dependencies, systemd would stop pods at the very start of a shutdown.
         properties.push(("DefaultDependencies", false.into()));
         let no_more_units: Vec<(&str, Properties)> = Vec::new();
-        match self.job("StartTransientUnit", unit, &(unit, "replace", properties, no_more_units)).await {
+        match self
+            .job(
+                "StartTransientUnit",
+                unit,
+                &(unit, "replace", properties, no_more_units),
+            )
+            .await
+        {
             Err(error) if bus::is_reply(&error, "org.freedesktop.systemd1.UnitExists") => {
                 self.update(group, limits).await?;
                 self.job("StartUnit", unit, &(unit, "replace")).await
@@ -44,18 +61,28 @@ impl Slices {
         }
     }
 
-    pub async fn update(&self, group: &Group, limits: Vec<(&'static str, u64)>) -> Result<(), Error> {
+    pub async fn update(
+        &self,
+        group: &Group,
+        limits: Vec<(&'static str, u64)>,
+    ) -> Result<(), Error> {
         self.set_properties(group, variants(&limits)).await
     }
 
-    /// A slice can't ask for a controller by name, only by a setting. This one allows every NUMA node, so binds nothing.
+    /// A slice can't ask for a controller by name, only by a setting. This one allows every NUMA
+    /// node, so binds nothing.
     pub async fn ask_for_cpuset(&self, group: &Group) -> Result<(), Error> {
-        let nodes = files::members("/sys/devices/system/node/possible").unwrap_or_else(|_| [0].into_iter().collect());
-        self.set_properties(group, vec![("AllowedMemoryNodes", mask(&nodes).into())]).await
+        let nodes = files::members("/sys/devices/system/node/possible")
+            .unwrap_or_else(|_| [0].into_iter().collect());
+        self.set_properties(group, vec![("AllowedMemoryNodes", mask(&nodes).into())])
+            .await
     }
 
     pub async fn stop(&self, group: &Group) -> Result<(), Error> {
-        match self.job("StopUnit", group.name(), &(group.name(), "replace")).await {
+        match self
+            .job("StopUnit", group.name(), &(group.name(), "replace"))
+            .await
+        {
             Err(error) if bus::is_reply(&error, "org.freedesktop.systemd1.NoSuchUnit") => Ok(()),
             outcome => outcome,
         }
@@ -64,8 +91,13 @@ impl Slices {
     async fn set_properties(&self, group: &Group, properties: Properties) -> Result<(), Error> {
         let until_reboot = true;
         let body = &(group.name(), until_reboot, properties);
-        self.retry(|connection| async move { SYSTEMD.call(&connection, "SetUnitProperties", body).await.map(drop) })
-            .await
+        self.retry(|connection| async move {
+            SYSTEMD
+                .call(&connection, "SetUnitProperties", body)
+                .await
+                .map(drop)
+        })
+        .await
     }
 
     /// Makes a call that queues a job for `unit`, and waits for the job's end.
@@ -74,13 +106,20 @@ impl Slices {
         B: Serialize + DynamicType + Sync,
     {
         self.retry(|connection| async move {
-            let mut ends = bus::listen(&connection, SYSTEMD.signal("JobRemoved").arg(2, unit)).await?;
+            let mut ends =
+                bus::listen(&connection, SYSTEMD.signal("JobRemoved").arg(2, unit)).await?;
             let reply = SYSTEMD.call(&connection, method, body).await?;
             let job: OwnedObjectPath = reply.body().deserialize().map_err(Error::bus(method))?;
-            while let Ok(Some(Ok(signal))) = tokio::time::timeout(bus::PATIENCE, ends.next()).await {
-                match signal.body().deserialize::<(u32, OwnedObjectPath, String, String)>() {
+            while let Ok(Some(Ok(signal))) = tokio::time::timeout(bus::PATIENCE, ends.next()).await
+            {
+                match signal
+                    .body()
+                    .deserialize::<(u32, OwnedObjectPath, String, String)>()
+                {
                     Ok((_, ended, _, result)) if ended == job && result == "done" => return Ok(()),
-                    Ok((_, ended, unit, result)) if ended == job => return Err(Error::Job { unit, result }),
+                    Ok((_, ended, unit, result)) if ended == job => {
+                        return Err(Error::Job { unit, result });
+                    }
                     _ => {}
                 }
             }
@@ -125,5 +164,8 @@ impl Slices {
 }
 
 fn variants(limits: &[(&'static str, u64)]) -> Properties {
-    limits.iter().map(|&(name, value)| (name, value.into())).collect()
+    limits
+        .iter()
+        .map(|&(name, value)| (name, value.into()))
+        .collect()
 }

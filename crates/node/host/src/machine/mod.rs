@@ -1,4 +1,5 @@
-//! Facts of the machine, for the Node's status. Each is read afresh, from the kernel or a small file.
+//! Facts of the machine, for the Node's status. Each is read afresh, from the kernel or a small
+//! file.
 
 mod network;
 
@@ -16,7 +17,12 @@ pub fn cpu_count() -> Result<usize, Error> {
 
 /// With the memory that is set aside as huge pages.
 pub fn memory_bytes() -> Result<u64, Error> {
-    files::parse("/proc/meminfo", |text| kibibytes(text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?))
+    files::parse("/proc/meminfo", |text| {
+        kibibytes(
+            text.lines()
+                .find_map(|line| line.strip_prefix("MemTotal:"))?,
+        )
+    })
 }
 
 /// The number of huge pages, by their size in bytes. A size with no pages is listed too.
@@ -27,7 +33,10 @@ pub fn huge_pages() -> BTreeMap<u64, u64> {
 /// The same for any `hugepages` folder, such as a NUMA node's.
 pub fn huge_pages_in(top: &Path) -> BTreeMap<u64, u64> {
     let pool = |name: String| {
-        Some((kibibytes(name.strip_prefix("hugepages-")?)?, files::number(top.join(&name).join("nr_hugepages")).ok()?))
+        Some((
+            kibibytes(name.strip_prefix("hugepages-")?)?,
+            files::number(top.join(&name).join("nr_hugepages")).ok()?,
+        ))
     };
     files::folders(top).filter_map(pool).collect()
 }
@@ -38,16 +47,22 @@ pub fn swap_is_on() -> bool {
 
 /// The most processes and threads that the kernel allows.
 pub fn pid_limit() -> Result<u64, Error> {
-    Ok(files::number("/proc/sys/kernel/pid_max")?.min(files::number("/proc/sys/kernel/threads-max")?))
+    Ok(files::number("/proc/sys/kernel/pid_max")?
+        .min(files::number("/proc/sys/kernel/threads-max")?))
 }
 
 pub fn kernel_version() -> String {
-    rustix::system::uname().release().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The distribution's name and version.
 pub fn os_image() -> String {
-    pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"])).unwrap_or("Linux").to_owned()
+    pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"]))
+        .unwrap_or("Linux")
+        .to_owned()
 }
 
 /// Empty if the host has none, like the next two.
@@ -58,7 +73,12 @@ pub fn machine_id() -> String {
 /// The firmware's name for the machine, or failing that the machine ID.
 pub fn system_uuid() -> String {
     let device_tree = ["/proc/device-tree/system-id", "/proc/device-tree/vm,uuid"];
-    first_of(&["/sys/class/dmi/id/product_uuid", device_tree[0], device_tree[1], "/etc/machine-id"])
+    first_of(&[
+        "/sys/class/dmi/id/product_uuid",
+        device_tree[0],
+        device_tree[1],
+        "/etc/machine-id",
+    ])
 }
 
 pub fn boot_id() -> String {
@@ -90,7 +110,8 @@ pub struct Filesystem {
 
 /// The file system that holds `path`.
 pub fn filesystem(path: &Path) -> Result<Filesystem, Error> {
-    let facts = rustix::fs::statvfs(path).map_err(|errno| Error::file("measure", path)(errno.into()))?;
+    let facts =
+        rustix::fs::statvfs(path).map_err(|errno| Error::file("measure", path)(errno.into()))?;
     Ok(Filesystem {
         capacity_bytes: facts.f_blocks.saturating_mul(facts.f_frsize),
         available_bytes: facts.f_bavail.saturating_mul(facts.f_frsize),
@@ -101,17 +122,22 @@ pub fn filesystem(path: &Path) -> Result<Filesystem, Error> {
 }
 
 pub fn apparmor_is_enabled() -> bool {
-    first_of(&["/sys/module/apparmor/parameters/enabled"]) == "Y" && Path::new("/sys/kernel/security/apparmor").exists()
+    first_of(&["/sys/module/apparmor/parameters/enabled"]) == "Y"
+        && Path::new("/sys/kernel/security/apparmor").exists()
 }
 
 /// Enforcing or permissive. Until a policy is loaded, every process has the context `kernel`.
 pub fn selinux_is_enabled() -> bool {
-    Path::new("/sys/fs/selinux/enforce").exists() && first_of(&["/proc/self/attr/current"]) != "kernel"
+    Path::new("/sys/fs/selinux/enforce").exists()
+        && first_of(&["/proc/self/attr/current"]) != "kernel"
 }
 
 /// The text of the first of these files that has any.
 fn first_of(paths: &[&str]) -> String {
-    let mut texts = paths.iter().flat_map(files::read).map(|text| text.trim_end_matches('\0').to_owned());
+    let mut texts = paths
+        .iter()
+        .flat_map(files::read)
+        .map(|text| text.trim_end_matches('\0').to_owned());
     texts.find(|text| !text.is_empty()).unwrap_or_default()
 }
 
@@ -130,16 +156,24 @@ mod tests {
     fn reads_the_kernels_and_the_distributions_spellings() {
         assert_eq!(kibibytes("   16384 kB"), Some(16 << 20));
         assert_eq!(kibibytes("2048kB"), Some(2 << 20));
-        assert_eq!(pretty_name("NAME=x\nPRETTY_NAME=\"Some OS 1 (one)\"\n"), Some("Some OS 1 (one)"));
+        assert_eq!(
+            pretty_name("NAME=x\nPRETTY_NAME=\"Some OS 1 (one)\"\n"),
+            Some("Some OS 1 (one)")
+        );
         assert_eq!(pretty_name("NAME=x\n"), None);
     }
 
     #[test]
     fn agrees_with_other_sources_on_this_machine() {
         assert!(cpu_count().unwrap() >= std::thread::available_parallelism().unwrap().get());
-        assert_eq!(kernel_version(), files::read("/proc/sys/kernel/osrelease").unwrap());
+        assert_eq!(
+            kernel_version(),
+            files::read("/proc/sys/kernel/osrelease").unwrap()
+        );
         assert_eq!(boot_id().len(), 36);
         let temporary = filesystem(&std::env::temp_dir()).unwrap();
-        assert!(temporary.capacity_bytes > 0 && temporary.available_bytes <= temporary.capacity_bytes);
+        assert!(
+            temporary.capacity_bytes > 0 && temporary.available_bytes <= temporary.capacity_bytes
+        );
     }
 }

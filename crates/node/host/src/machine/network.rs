@@ -20,27 +20,45 @@ pub struct DefaultAddresses {
 
 pub fn default_addresses() -> Result<DefaultAddresses, Error> {
     // A kernel without IPv6 lacks its files.
-    let [routes_v6, flags_v6] = ["ipv6_route", "if_inet6"].map(|file| files::read(format!("/proc/net/{file}")));
+    let [routes_v6, flags_v6] =
+        ["ipv6_route", "if_inet6"].map(|file| files::read(format!("/proc/net/{file}")));
     let mut assigned = assigned()?;
     let unsteady = unsteady(&flags_v6.unwrap_or_default());
     assigned.retain(|(_, address)| !unsteady.contains(address));
-    Ok(choose(&files::read("/proc/net/route")?, &routes_v6.unwrap_or_default(), &assigned))
+    Ok(choose(
+        &files::read("/proc/net/route")?,
+        &routes_v6.unwrap_or_default(),
+        &assigned,
+    ))
 }
 
 /// Every address of every interface.
 pub fn addresses() -> Result<Vec<IpAddr>, Error> {
-    Ok(assigned()?.into_iter().map(|(_, address)| address).collect())
+    Ok(assigned()?
+        .into_iter()
+        .map(|(_, address)| address)
+        .collect())
 }
 
 fn choose(routes_v4: &str, routes_v6: &str, assigned: &[(String, IpAddr)]) -> DefaultAddresses {
     let v4 = rows(routes_v4).filter_map(|row| match row[..] {
-        [interface, "00000000", _, flags, _, _, metric, "00000000", ..] => {
-            Some((metric.parse().ok()?, hex(flags)?, interface))
-        }
+        [
+            interface,
+            "00000000",
+            _,
+            flags,
+            _,
+            _,
+            metric,
+            "00000000",
+            ..,
+        ] => Some((metric.parse().ok()?, hex(flags)?, interface)),
         _ => None,
     });
     let v6 = rows(routes_v6).filter_map(|row| match row[..] {
-        [_, "00", _, _, _, metric, _, _, flags, interface] => Some((hex(metric)?, hex(flags)?, interface)),
+        [_, "00", _, _, _, metric, _, _, flags, interface] => {
+            Some((hex(metric)?, hex(flags)?, interface))
+        }
         _ => None,
     });
     let v4 = candidates(v4.collect(), assigned).find_map(|address| match address {
@@ -48,29 +66,46 @@ fn choose(routes_v4: &str, routes_v6: &str, assigned: &[(String, IpAddr)]) -> De
         _ => None,
     });
     let v6 = candidates(v6.collect(), assigned).find_map(|address| match address {
-        IpAddr::V6(address) if !address.is_loopback() && !address.is_unicast_link_local() => Some(address),
+        IpAddr::V6(address) if !address.is_loopback() && !address.is_unicast_link_local() => {
+            Some(address)
+        }
         _ => None,
     });
     DefaultAddresses { v4, v6 }
 }
 
-/// The addresses on the interfaces of default routes (metric, flags, interface), the best route first.
-/// Then those on loopback, where a host that routes over unnumbered links keeps its address.
-fn candidates(mut routes: Vec<(u32, u32, &str)>, assigned: &[(String, IpAddr)]) -> impl Iterator<Item = IpAddr> {
+/// The addresses on the interfaces of default routes (metric, flags, interface), the best route
+/// first. Then those on loopback, where a host that routes over unnumbered links keeps its address.
+fn candidates(
+    mut routes: Vec<(u32, u32, &str)>,
+    assigned: &[(String, IpAddr)],
+) -> impl Iterator<Item = IpAddr> {
     routes.retain(|(_, flags, _)| flags & (ROUTE_UP | ROUTE_REJECT) == ROUTE_UP);
     routes.sort_by_key(|(metric, ..)| *metric);
     let loopback = (!routes.is_empty()).then_some("lo");
-    let interfaces = routes.into_iter().map(|(.., interface)| interface).chain(loopback);
-    interfaces
-        .flat_map(move |wanted| assigned.iter().filter(move |(name, _)| name == wanted).map(|(_, address)| *address))
+    let interfaces = routes
+        .into_iter()
+        .map(|(.., interface)| interface)
+        .chain(loopback);
+    interfaces.flat_map(move |wanted| {
+        assigned
+            .iter()
+            .filter(move |(name, _)| name == wanted)
+            .map(|(_, address)| *address)
+    })
 }
 
 fn unsteady(if_inet6: &str) -> Vec<IpAddr> {
     let address = |row: Vec<&str>| match row[..] {
-        [address, _, _, _, flags, _] if hex(flags)? & ADDRESS_UNSTEADY != 0 => u128::from_str_radix(address, 16).ok(),
+        [address, _, _, _, flags, _] if hex(flags)? & ADDRESS_UNSTEADY != 0 => {
+            u128::from_str_radix(address, 16).ok()
+        }
         _ => None,
     };
-    rows(if_inet6).filter_map(address).map(|bits| Ipv6Addr::from(bits).into()).collect()
+    rows(if_inet6)
+        .filter_map(address)
+        .map(|bits| Ipv6Addr::from(bits).into())
+        .collect()
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
@@ -86,26 +121,50 @@ fn assigned() -> Result<Vec<(String, IpAddr)>, Error> {
     let mut first = ptr::null_mut();
     // SAFETY: `first` is a valid place for the list's head.
     if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        return Err(Error::file("list", "the network interfaces")(io::Error::last_os_error()));
+        return Err(Error::file("list", "the network interfaces")(
+            io::Error::last_os_error(),
+        ));
     }
     let mut assigned = Vec::new();
-    // SAFETY: until it is freed below, the list is ours and its links are valid or null. Each entry's name is a C string,
-    // and its address is null or the structure that its family says.
+    // SAFETY: until it is freed below, the list is ours and its links are valid or null. Each
+    // entry's name is a C string, and its address is null or the structure that its family says.
     unsafe {
         let mut next = first;
         while let Some(entry) = next.as_ref() {
-            let address = match entry.ifa_addr.as_ref().map(|address| i32::from(address.sa_family)) {
+            let address = match entry
+                .ifa_addr
+                .as_ref()
+                .map(|address| i32::from(address.sa_family))
+            {
                 Some(libc::AF_INET) => Some(
-                    entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned().sin_addr.s_addr.to_ne_bytes().into(),
+                    entry
+                        .ifa_addr
+                        .cast::<libc::sockaddr_in>()
+                        .read_unaligned()
+                        .sin_addr
+                        .s_addr
+                        .to_ne_bytes()
+                        .into(),
                 ),
-                Some(libc::AF_INET6) => {
-                    Some(entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned().sin6_addr.s6_addr.into())
-                }
+                Some(libc::AF_INET6) => Some(
+                    entry
+                        .ifa_addr
+                        .cast::<libc::sockaddr_in6>()
+                        .read_unaligned()
+                        .sin6_addr
+                        .s6_addr
+                        .into(),
+                ),
                 _ => None,
             };
             // An IPv4 address with a label is listed as `eth0:label`.
             let name = CStr::from_ptr(entry.ifa_name).to_string_lossy();
-            assigned.extend(address.map(|address| (name.split(':').next().unwrap_or_default().to_owned(), address)));
+            assigned.extend(address.map(|address| {
+                (
+                    name.split(':').next().unwrap_or_default().to_owned(),
+                    address,
+                )
+            }));
             next = entry.ifa_next;
         }
         libc::freeifaddrs(first);
@@ -118,11 +177,17 @@ mod tests {
     use super::*;
 
     fn on(pairs: &[(&str, &str)]) -> Vec<(String, IpAddr)> {
-        pairs.iter().map(|(name, address)| (name.to_string(), address.parse().unwrap())).collect()
+        pairs
+            .iter()
+            .map(|(name, address)| (name.to_string(), address.parse().unwrap()))
+            .collect()
     }
 
     fn route_v6(metric: &str, flags: &str, interface: &str) -> String {
-        format!("{0} 00 {0} 00 {0} {metric} 00000001 00000000 {flags} {interface}\n", "0".repeat(32))
+        format!(
+            "{0} 00 {0} 00 {0} {metric} 00000001 00000000 {flags} {interface}\n",
+            "0".repeat(32)
+        )
     }
 
     #[test]
@@ -140,26 +205,39 @@ mod tests {
             ("wlan0", "fe80::1"),
             ("wlan0", "2001:db8::7"),
         ]);
-        let expected = DefaultAddresses { v4: "192.0.2.7".parse().ok(), v6: "2001:db8::7".parse().ok() };
+        let expected = DefaultAddresses {
+            v4: "192.0.2.7".parse().ok(),
+            v6: "2001:db8::7".parse().ok(),
+        };
         assert_eq!(choose(v4, &v6, &assigned), expected);
     }
 
     #[test]
     fn falls_back_on_loopback_only_with_a_working_default_route() {
         let assigned = on(&[("lo", "::1"), ("lo", "2001:db8::1"), ("eth0", "fe80::1")]);
-        assert_eq!(choose("", &route_v6("00000400", "00000003", "eth0"), &assigned).v6, "2001:db8::1".parse().ok());
-        assert_eq!(choose("", &route_v6("ffffffff", "00200200", "lo"), &assigned), DefaultAddresses::default());
+        assert_eq!(
+            choose("", &route_v6("00000400", "00000003", "eth0"), &assigned).v6,
+            "2001:db8::1".parse().ok()
+        );
+        assert_eq!(
+            choose("", &route_v6("ffffffff", "00200200", "lo"), &assigned),
+            DefaultAddresses::default()
+        );
     }
 
     #[test]
     fn a_temporary_address_is_unsteady() {
-        let table =
-            "20010db8000000000000000000000001 02 40 00 01 eth0\n20010db8000000000000000000000002 02 40 00 80 eth0";
+        let table = "20010db8000000000000000000000001 02 40 00 01 \
+                     eth0\n20010db8000000000000000000000002 02 40 00 80 eth0";
         assert_eq!(unsteady(table), ["2001:db8::1".parse::<IpAddr>().unwrap()]);
     }
 
     #[test]
     fn lists_this_machines_loopback() {
-        assert!(assigned().unwrap().contains(&("lo".to_owned(), Ipv4Addr::LOCALHOST.into())));
+        assert!(
+            assigned()
+                .unwrap()
+                .contains(&("lo".to_owned(), Ipv4Addr::LOCALHOST.into()))
+        );
     }
 }

@@ -32,31 +32,62 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub async fn call<B>(self, connection: &Connection, method: &'static str, body: &B) -> Result<Message, Error>
+    pub async fn call<B>(
+        self,
+        connection: &Connection,
+        method: &'static str,
+        body: &B,
+    ) -> Result<Message, Error>
     where
         B: Serialize + DynamicType + Sync,
     {
-        within(method, connection.call_method(Some(self.name), self.path, Some(self.interface), method, body)).await
+        within(
+            method,
+            connection.call_method(
+                Some(self.name),
+                self.path,
+                Some(self.interface),
+                method,
+                body,
+            ),
+        )
+        .await
     }
 
     pub async fn property<T>(self, connection: &Connection, name: &'static str) -> Result<T, Error>
     where
         T: TryFrom<OwnedVariant, Error = zbus::Error>,
     {
-        let properties = Self { interface: "org.freedesktop.DBus.Properties", ..self };
-        let reply = properties.call(connection, "Get", &(self.interface, name)).await?;
-        reply.body().deserialize::<OwnedVariant>().and_then(T::try_from).map_err(Error::bus(name))
+        let properties = Self {
+            interface: "org.freedesktop.DBus.Properties",
+            ..self
+        };
+        let reply = properties
+            .call(connection, "Get", &(self.interface, name))
+            .await?;
+        reply
+            .body()
+            .deserialize::<OwnedVariant>()
+            .and_then(T::try_from)
+            .map_err(Error::bus(name))
     }
 
     pub fn signal<'a>(self, name: &'static str) -> Builder<'a> {
         let signals = MatchRule::builder().msg_type(zbus::message::Type::Signal);
-        signals.sender(self.name).path(self.path).interface(self.interface).member(name)
+        signals
+            .sender(self.name)
+            .path(self.path)
+            .interface(self.interface)
+            .member(name)
     }
 
     /// The bus's signal that this service has come or gone.
     pub fn restarts<'a>(self) -> Builder<'a> {
-        let bus =
-            Self { name: "org.freedesktop.DBus", path: "/org/freedesktop/DBus", interface: "org.freedesktop.DBus" };
+        let bus = Self {
+            name: "org.freedesktop.DBus",
+            path: "/org/freedesktop/DBus",
+            interface: "org.freedesktop.DBus",
+        };
         bus.signal("NameOwnerChanged").arg(0, self.name)
     }
 }
@@ -65,19 +96,33 @@ pub(crate) async fn connect() -> Result<Connection, Error> {
     within("Hello", Connection::system()).await
 }
 
-pub(crate) async fn listen(connection: &Connection, rule: Builder<'_>) -> Result<MessageStream, Error> {
+pub(crate) async fn listen(
+    connection: &Connection,
+    rule: Builder<'_>,
+) -> Result<MessageStream, Error> {
     let rule = rule.build().map_err(Error::bus("AddMatch"))?;
-    within("AddMatch", MessageStream::for_match_rule(rule, connection, None)).await
+    within(
+        "AddMatch",
+        MessageStream::for_match_rule(rule, connection, None),
+    )
+    .await
 }
 
-async fn within<T>(call: &'static str, answer: impl Future<Output = zbus::Result<T>>) -> Result<T, Error> {
+async fn within<T>(
+    call: &'static str,
+    answer: impl Future<Output = zbus::Result<T>>,
+) -> Result<T, Error> {
     let answer = tokio::time::timeout(PATIENCE, answer).await;
-    answer.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into())).map_err(Error::bus(call))
+    answer
+        .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
+        .map_err(Error::bus(call))
 }
 
 /// The name of the error that the other side answered with, if it answered.
 fn reply_name(error: &Error) -> Option<String> {
-    let Error::Bus { cause, .. } = error else { return None };
+    let Error::Bus { cause, .. } = error else {
+        return None;
+    };
     match &**cause {
         zbus::Error::MethodError(name, ..) => Some(name.to_string()),
         zbus::Error::FDO(standard) => Some(standard.name().to_string()),
@@ -91,7 +136,15 @@ pub(crate) fn is_reply(error: &Error, name: &str) -> bool {
 
 /// Whether a call failed because the bus or the service was away, and not because it was refused.
 pub(crate) fn may_pass(error: &Error) -> bool {
-    const AWAY: [&str; 7] =
-        [".NoReply", ".ServiceUnknown", ".NameHasNoOwner", ".Disconnected", ".TimedOut", ".Timeout", ".Spawn."];
-    matches!(error, Error::Bus { .. }) && reply_name(error).is_none_or(|name| AWAY.iter().any(|end| name.contains(end)))
+    const AWAY: [&str; 7] = [
+        ".NoReply",
+        ".ServiceUnknown",
+        ".NameHasNoOwner",
+        ".Disconnected",
+        ".TimedOut",
+        ".Timeout",
+        ".Spawn.",
+    ];
+    matches!(error, Error::Bus { .. })
+        && reply_name(error).is_none_or(|name| AWAY.iter().any(|end| name.contains(end)))
 }

@@ -1,4 +1,5 @@
-//! What the agent tells systemd as a service, and hears from it of a shutdown. Without systemd, telling does nothing.
+//! What the agent tells systemd as a service, and hears from it of a shutdown. Without systemd,
+//! telling does nothing.
 
 pub(crate) mod bus;
 pub mod shutdown;
@@ -22,14 +23,23 @@ pub fn notify_watchdog() {
     notify("WATCHDOG=1");
 }
 
-/// How often to call [`notify_watchdog`]: half of the unit's `WatchdogSec`. `None` if it has no watchdog.
+/// How often to call [`notify_watchdog`]: half of the unit's `WatchdogSec`. `None` if it has no
+/// watchdog.
 pub fn watchdog_interval() -> Option<Duration> {
-    interval(&env::var("WATCHDOG_USEC").ok()?, env::var("WATCHDOG_PID").ok().as_deref(), std::process::id())
+    interval(
+        &env::var("WATCHDOG_USEC").ok()?,
+        env::var("WATCHDOG_PID").ok().as_deref(),
+        std::process::id(),
+    )
 }
 
 fn interval(microseconds: &str, meant_for: Option<&str>, own_pid: u32) -> Option<Duration> {
     let ours = meant_for.is_none_or(|pid| pid.parse() == Ok(own_pid));
-    microseconds.parse().ok().filter(|&timeout| ours && timeout > 0).map(|timeout| Duration::from_micros(timeout) / 2)
+    microseconds
+        .parse()
+        .ok()
+        .filter(|&timeout| ours && timeout > 0)
+        .map(|timeout| Duration::from_micros(timeout) / 2)
 }
 
 fn notify(state: &str) {
@@ -58,7 +68,10 @@ mod tests {
     #[test]
     fn the_watchdog_is_ours_unless_it_names_another_process() {
         assert_eq!(interval("30000000", None, 7), Some(Duration::from_secs(15)));
-        assert_eq!(interval("30000000", Some("7"), 7), Some(Duration::from_secs(15)));
+        assert_eq!(
+            interval("30000000", Some("7"), 7),
+            Some(Duration::from_secs(15))
+        );
         assert_eq!(interval("30000000", Some("8"), 7), None);
         assert_eq!(interval("0", None, 7), None);
     }
@@ -67,7 +80,10 @@ mod tests {
     fn reaches_sockets_of_both_kinds() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("notify").to_str().unwrap().to_owned();
-        let by_name = (SocketAddr::from_abstract_name(&path).unwrap(), format!("@{path}"));
+        let by_name = (
+            SocketAddr::from_abstract_name(&path).unwrap(),
+            format!("@{path}"),
+        );
         for (address, socket) in [by_name, (SocketAddr::from_pathname(&path).unwrap(), path)] {
             let receiver = UnixDatagram::bind_addr(&address).unwrap();
             send(socket.as_ref(), "READY=1").unwrap();

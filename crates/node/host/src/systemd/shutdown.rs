@@ -15,7 +15,8 @@ use crate::{Error, files};
 /// kubelet's name for it, so that a node never has two that disagree.
 const DROP_IN: &str = "/etc/systemd/logind.conf.d/99-kubelet.conf";
 
-/// A delay lock on shutdown, kept through restarts of the bus and of logind. Dropping it lets the lock go.
+/// A delay lock on shutdown, kept through restarts of the bus and of logind. Dropping it lets the
+/// lock go.
 pub struct Inhibitor {
     held: Shared,
     changes: mpsc::UnboundedReceiver<bool>,
@@ -38,15 +39,27 @@ impl Shared {
 }
 
 impl Inhibitor {
-    /// Asks for `delay` at each shutdown. It works in the background: while logind is away it warns once, and keeps trying.
+    /// Asks for `delay` at each shutdown. It works in the background: while logind is away it warns
+    /// once, and keeps trying.
     pub fn start(delay: Duration) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
         let held = Shared::default();
-        let keeper = Keeper { wanted: delay, held: held.clone(), changes: sender, shutting_down: false, failures: 0 };
-        Self { held, changes, task: tokio::spawn(keeper.run()) }
+        let keeper = Keeper {
+            wanted: delay,
+            held: held.clone(),
+            changes: sender,
+            shutting_down: false,
+            failures: 0,
+        };
+        Self {
+            held,
+            changes,
+            task: tokio::spawn(keeper.run()),
+        }
     }
 
-    /// Waits until a shutdown begins (true) or is called off (false), when the lock is taken again. Safe to cancel.
+    /// Waits until a shutdown begins (true) or is called off (false), when the lock is taken again.
+    /// Safe to cancel.
     pub async fn next(&mut self) -> bool {
         match self.changes.recv().await {
             Some(shutting_down) => shutting_down,
@@ -85,7 +98,9 @@ impl Keeper {
         loop {
             if let Err(error) = self.follow().await {
                 if self.failures == 0 {
-                    tracing::warn!("pods may get no warning of a shutdown until logind answers: {error}");
+                    tracing::warn!(
+                        "pods may get no warning of a shutdown until logind answers: {error}"
+                    );
                 }
                 self.failures = self.failures.saturating_add(1);
             }
@@ -97,9 +112,13 @@ impl Keeper {
     async fn follow(&mut self) -> Result<(), Error> {
         let connection = bus::connect().await?;
         let shutdowns = bus::listen(&connection, LOGIND.signal("PrepareForShutdown")).await?;
-        let mut hints = futures::stream::select(shutdowns, bus::listen(&connection, LOGIND.restarts()).await?);
+        let mut hints = futures::stream::select(
+            shutdowns,
+            bus::listen(&connection, LOGIND.restarts()).await?,
+        );
         loop {
-            // Any local user can send us a signal, and one is lost while we reconnect: so logind is asked.
+            // Any local user can send us a signal, and one is lost while we reconnect: so logind is
+            // asked.
             let shutting_down = LOGIND.property(&connection, "PreparingForShutdown").await?;
             if std::mem::replace(&mut self.shutting_down, shutting_down) != shutting_down {
                 let _ = self.changes.send(shutting_down);
@@ -140,21 +159,35 @@ impl Keeper {
 }
 
 async fn allowed_delay(connection: &Connection) -> Result<Duration, Error> {
-    LOGIND.property(connection, "InhibitDelayMaxUSec").await.map(Duration::from_micros)
+    LOGIND
+        .property(connection, "InhibitDelayMaxUSec")
+        .await
+        .map(Duration::from_micros)
 }
 
 /// Returns the delay that logind ends up with, which another drop-in may hold down.
 async fn raise_delay(connection: &Connection, wanted: Duration) -> Result<Duration, Error> {
     let seconds = wanted.as_millis().div_ceil(1000);
     let text = format!(
-        "# Written by the node agent, from its shutdown grace period.\n[Login]\nInhibitDelayMaxSec={seconds}\n"
+        "# Written by the node agent, from its shutdown grace \
+         period.\n[Login]\nInhibitDelayMaxSec={seconds}\n"
     );
     let write = move || {
-        Path::new(DROP_IN).parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        Path::new(DROP_IN)
+            .parent()
+            .map_or(Ok(()), std::fs::create_dir_all)?;
         std::fs::write(DROP_IN, text)
     };
-    files::blocking(write).await.map_err(Error::file("write", DROP_IN))?;
-    SYSTEMD.call(connection, "KillUnit", &("systemd-logind.service", "main", libc::SIGHUP)).await?;
+    files::blocking(write)
+        .await
+        .map_err(Error::file("write", DROP_IN))?;
+    SYSTEMD
+        .call(
+            connection,
+            "KillUnit",
+            &("systemd-logind.service", "main", libc::SIGHUP),
+        )
+        .await?;
 
     // logind doesn't say when it has read its files again.
     let mut allowed = Duration::ZERO;

@@ -13,32 +13,53 @@ use crate::Server;
 use crate::reply::{self, Refusal, Request, Response};
 use crate::route::{Port, Route};
 
-pub(crate) async fn answer(server: &Server, port: Port, route: Route, request: Request) -> Result<Response, Refusal> {
+pub(crate) async fn answer(
+    server: &Server,
+    port: Port,
+    route: Route,
+    request: Request,
+) -> Result<Response, Refusal> {
     let not_found = || Refusal::not_found("404 page not found\n");
     if !route.is_on(port) {
         return Err(not_found());
     }
     if route.is_for_debugging() && !server.settings.enable_debugging_handlers {
-        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "Debug endpoints are disabled.\n".into()));
+        return Err(Refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "Debug endpoints are disabled.\n".into(),
+        ));
     }
     if !route.takes(request.method()) {
-        return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes no {}\n", request.method())));
+        return Err(Refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("this path takes no {}\n", request.method()),
+        ));
     }
     let query = Parameters::parse(request.uri().query().unwrap_or_default());
     let url = match route {
         Route::Unknown(_) => return Err(not_found()),
-        Route::Health(check) => return health::answer(server.node.health(), check.as_deref(), &query),
+        Route::Health(check) => {
+            return health::answer(server.node.health(), check.as_deref(), &query);
+        }
         Route::Pods => return pods::list(server),
         Route::Summary => return stats::summary(server, &query).await,
         Route::Metrics(page) => return stats::metrics(server, page).await,
-        Route::Config => return Ok(reply::whole(reply::JSON, server.settings.configz().to_owned())),
+        Route::Config => {
+            return Ok(reply::whole(
+                reply::JSON,
+                server.settings.configz().to_owned(),
+            ));
+        }
         Route::Logs(pod, container) => return logs::answer(server, &pod, &container, &query).await,
         Route::Exec(pod, container) => streams::exec(server, &pod, &container, &query).await?,
         Route::Attach(pod, container) => streams::attach(server, &pod, &container, &query).await?,
         Route::PortForward(pod) => streams::port_forward(server, &pod, &query).await?,
     };
     proxy::forward(request, &url).await.map_err(|cause| {
-        Refusal(StatusCode::BAD_GATEWAY, format!("can't reach the runtime's streaming server: {cause}"))
+        Refusal(
+            StatusCode::BAD_GATEWAY,
+            format!("can't reach the runtime's streaming server: {cause}"),
+        )
     })
 }
 
@@ -47,11 +68,18 @@ struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
     fn parse(query: &str) -> Self {
-        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+        Self(
+            form_urlencoded::parse(query.as_bytes())
+                .into_owned()
+                .collect(),
+        )
     }
 
     fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     fn get(&self, name: &'static str) -> Option<&str> {
@@ -60,6 +88,7 @@ impl Parameters {
 
     /// Kubernetes takes any value but `0` and `false` for yes.
     fn flag(&self, name: &'static str) -> bool {
-        self.get(name).is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+        self.get(name)
+            .is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 }

@@ -14,8 +14,12 @@ pub(super) fn list(server: &Server) -> Result<Response, Refusal> {
         if index > 0 {
             body.push(b',');
         }
-        let pod = Pod { status: Some(PodStatus::clone(&view.status)), ..Pod::clone(&view.pod) };
-        serde_json::to_writer(&mut body, &pod).map_err(|error| Refusal::failed(error.to_string()))?;
+        let pod = Pod {
+            status: Some(PodStatus::clone(&view.status)),
+            ..Pod::clone(&view.pod)
+        };
+        serde_json::to_writer(&mut body, &pod)
+            .map_err(|error| Refusal::failed(error.to_string()))?;
     }
     body.extend(b"]}\n");
     Ok(reply::whole(reply::JSON, body))
@@ -30,22 +34,48 @@ pub(super) fn find(server: &Server, pod: &PodName) -> Result<watch::Receiver<Pod
 
 pub(super) fn has_container(pod: &Pod, name: &str) -> bool {
     pod.spec.as_ref().is_some_and(|spec| {
-        spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(|container| container.name == name)
-            || spec.ephemeral_containers.iter().flatten().any(|container| container.name == name)
+        spec.containers
+            .iter()
+            .chain(spec.init_containers.iter().flatten())
+            .any(|container| container.name == name)
+            || spec
+                .ephemeral_containers
+                .iter()
+                .flatten()
+                .any(|container| container.name == name)
     })
 }
 
-pub(super) fn container_status<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
-    let lists = [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
-    lists.into_iter().flatten().flatten().find(|container| container.name == name)
+pub(super) fn container_status<'a>(
+    status: &'a PodStatus,
+    name: &str,
+) -> Option<&'a ContainerStatus> {
+    let lists = [
+        &status.container_statuses,
+        &status.init_container_statuses,
+        &status.ephemeral_container_statuses,
+    ];
+    lists
+        .into_iter()
+        .flatten()
+        .flatten()
+        .find(|container| container.name == name)
 }
 
 /// The runtime's own ID in a status's `containerd://ID`.
 pub(super) fn runtime_id(id: &Option<String>) -> Option<&str> {
-    id.as_deref()?.rsplit("://").next().filter(|id| !id.is_empty())
+    id.as_deref()?
+        .rsplit("://")
+        .next()
+        .filter(|id| !id.is_empty())
 }
 
 pub(super) fn running_id<'a>(status: &'a PodStatus, name: &str) -> Option<&'a str> {
     let container = container_status(status, name)?;
-    container.state.as_ref()?.running.as_ref().and(runtime_id(&container.container_id))
+    container
+        .state
+        .as_ref()?
+        .running
+        .as_ref()
+        .and(runtime_id(&container.container_id))
 }

@@ -1,4 +1,5 @@
-//! Joins a caller to the runtime's streaming server. After the upgrade we only copy bytes, be they SPDY or WebSocket.
+//! Joins a caller to the runtime's streaming server. After the upgrade we only copy bytes, be they
+//! SPDY or WebSocket.
 
 use std::io;
 use std::time::Duration;
@@ -33,13 +34,25 @@ pub(super) async fn forward(mut request: Request, url: &str) -> Result<Response,
 
 async fn ask(request: Request, url: &str) -> Result<http::Response<hyper::body::Incoming>, Cause> {
     // Some runtimes leave the scheme out.
-    let url: Uri = if url.starts_with("//") { format!("http:{url}").parse()? } else { url.parse()? };
-    let (Some("http"), Some(authority), Some(path)) = (url.scheme_str(), url.authority(), url.path_and_query()) else {
+    let url: Uri = if url.starts_with("//") {
+        format!("http:{url}").parse()?
+    } else {
+        url.parse()?
+    };
+    let (Some("http"), Some(authority), Some(path)) =
+        (url.scheme_str(), url.authority(), url.path_and_query())
+    else {
         return Err("its URL isn't plain http: turn off TLS streaming in the runtime".into());
     };
-    let stream = TcpStream::connect(format!("{}:{}", authority.host(), authority.port_u16().unwrap_or(80))).await?;
+    let stream = TcpStream::connect(format!(
+        "{}:{}",
+        authority.host(),
+        authority.port_u16().unwrap_or(80)
+    ))
+    .await?;
     stream.set_nodelay(true)?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
 
     let (mut head, _) = request.into_parts();
@@ -48,7 +61,9 @@ async fn ask(request: Request, url: &str) -> Result<http::Response<hyper::body::
     for name in [AUTHORIZATION, CONTENT_LENGTH, TRANSFER_ENCODING] {
         head.headers.remove(name);
     }
-    Ok(sender.send_request(http::Request::from_parts(head, Empty::<Bytes>::new())).await?)
+    Ok(sender
+        .send_request(http::Request::from_parts(head, Empty::<Bytes>::new()))
+        .await?)
 }
 
 async fn join(caller: OnUpgrade, runtime: OnUpgrade) -> Result<(), Cause> {

@@ -11,26 +11,58 @@ use crate::reply::{self, Refusal, Response};
 use crate::{PodView, Server};
 
 pub(super) async fn summary(server: &Server, query: &Parameters) -> Result<Response, Refusal> {
-    let only_cpu_and_memory = match query.get("only_cpu_and_memory").map(str::to_ascii_lowercase).as_deref() {
+    let only_cpu_and_memory = match query
+        .get("only_cpu_and_memory")
+        .map(str::to_ascii_lowercase)
+        .as_deref()
+    {
         Some("true" | "t" | "1") => true,
         Some("false" | "f" | "0" | "") | None => false,
         Some(other) => {
-            return Err(Refusal::bad_request(format!("only_cpu_and_memory is {other:?}, not true or false")));
+            return Err(Refusal::bad_request(format!(
+                "only_cpu_and_memory is {other:?}, not true or false"
+            )));
         }
     };
-    answer(server, Page::Summary { only_cpu_and_memory }, reply::JSON).await
+    answer(
+        server,
+        Page::Summary {
+            only_cpu_and_memory,
+        },
+        reply::JSON,
+    )
+    .await
 }
 
 pub(super) async fn metrics(server: &Server, page: Page) -> Result<Response, Refusal> {
     answer(server, page, "text/plain; version=0.0.4; charset=utf-8").await
 }
 
-async fn answer(server: &Server, page: Page, content_type: &'static str) -> Result<Response, Refusal> {
-    let subject = |PodView { pod, status, sandbox_id, .. }| Subject { pod, status, sandbox_id };
-    let pieces = server.stats.page(page, server.node.pods().into_iter().map(subject).collect()).await;
+async fn answer(
+    server: &Server,
+    page: Page,
+    content_type: &'static str,
+) -> Result<Response, Refusal> {
+    let subject = |PodView {
+                       pod,
+                       status,
+                       sandbox_id,
+                       ..
+                   }| Subject {
+        pod,
+        status,
+        sandbox_id,
+    };
+    let pieces = server
+        .stats
+        .page(page, server.node.pods().into_iter().map(subject).collect())
+        .await;
     let pieces = pieces.map_err(|error| match error {
         Error::Busy => Refusal(StatusCode::TOO_MANY_REQUESTS, error.to_string()),
         Error::Unreadable => Refusal::failed(error.to_string()),
     })?;
-    Ok(reply::streamed(content_type, StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync()))
+    Ok(reply::streamed(
+        content_type,
+        StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync(),
+    ))
 }

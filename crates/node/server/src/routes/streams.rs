@@ -8,42 +8,116 @@ use crate::Server;
 use crate::reply::Refusal;
 use crate::route::PodName;
 
-pub(super) async fn exec(server: &Server, pod: &PodName, name: &str, query: &Parameters) -> Result<String, Refusal> {
-    let Channels { stdin, stdout, stderr, tty } = Channels::parse(query)?;
+pub(super) async fn exec(
+    server: &Server,
+    pod: &PodName,
+    name: &str,
+    query: &Parameters,
+) -> Result<String, Refusal> {
+    let Channels {
+        stdin,
+        stdout,
+        stderr,
+        tty,
+    } = Channels::parse(query)?;
     let cmd: Vec<_> = query.all("command").map(Into::into).collect();
     if cmd.is_empty() {
         return Err(Refusal::bad_request("you must specify a command"));
     }
-    let request = ExecRequest { id: running(server, pod, name)?, cmd, tty, stdin, stdout, stderr };
+    let request = ExecRequest {
+        id: running(server, pod, name)?,
+        cmd,
+        tty,
+        stdin,
+        stdout,
+        stderr,
+    };
     let reply = in_time(server, server.runtime.runtime().exec(request)).await?;
-    Ok(reply.map_err(|error| Refusal::failed(error.message()))?.into_inner().url)
+    Ok(reply
+        .map_err(|error| Refusal::failed(error.message()))?
+        .into_inner()
+        .url)
 }
 
-pub(super) async fn attach(server: &Server, pod: &PodName, name: &str, query: &Parameters) -> Result<String, Refusal> {
-    let Channels { stdin, stdout, stderr, .. } = Channels::parse(query)?;
-    // Whether there is a terminal was settled when the container was made, whatever the caller believes.
-    let tty = pods::find(server, pod)?.borrow().pod.spec.as_ref().is_some_and(|spec| {
-        let mut lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        lasting.any(|container| container.name == name && container.tty == Some(true))
-            || spec.ephemeral_containers.iter().flatten().any(|debug| debug.name == name && debug.tty == Some(true))
-    });
-    let request = AttachRequest { id: running(server, pod, name)?, tty, stdin, stdout, stderr };
+pub(super) async fn attach(
+    server: &Server,
+    pod: &PodName,
+    name: &str,
+    query: &Parameters,
+) -> Result<String, Refusal> {
+    let Channels {
+        stdin,
+        stdout,
+        stderr,
+        ..
+    } = Channels::parse(query)?;
+    // Whether there is a terminal was settled when the container was made, whatever the caller
+    // believes.
+    let tty = pods::find(server, pod)?
+        .borrow()
+        .pod
+        .spec
+        .as_ref()
+        .is_some_and(|spec| {
+            let mut lasting = spec
+                .containers
+                .iter()
+                .chain(spec.init_containers.iter().flatten());
+            lasting.any(|container| container.name == name && container.tty == Some(true))
+                || spec
+                    .ephemeral_containers
+                    .iter()
+                    .flatten()
+                    .any(|debug| debug.name == name && debug.tty == Some(true))
+        });
+    let request = AttachRequest {
+        id: running(server, pod, name)?,
+        tty,
+        stdin,
+        stdout,
+        stderr,
+    };
     let reply = in_time(server, server.runtime.runtime().attach(request)).await?;
-    Ok(reply.map_err(|error| Refusal::failed(error.message()))?.into_inner().url)
+    Ok(reply
+        .map_err(|error| Refusal::failed(error.message()))?
+        .into_inner()
+        .url)
 }
 
-pub(super) async fn port_forward(server: &Server, pod: &PodName, query: &Parameters) -> Result<String, Refusal> {
+pub(super) async fn port_forward(
+    server: &Server,
+    pod: &PodName,
+    query: &Parameters,
+) -> Result<String, Refusal> {
     let port = ports(query)?;
     let sandbox = pods::find(server, pod)?.borrow().sandbox_id.clone();
-    let pod_sandbox_id = sandbox.ok_or_else(|| Refusal::failed(format!("pod {:?} isn't running", pod.name)))?;
-    let reply =
-        in_time(server, server.runtime.runtime().port_forward(PortForwardRequest { pod_sandbox_id, port })).await?;
-    Ok(reply.map_err(|error| Refusal::failed(error.message()))?.into_inner().url)
+    let pod_sandbox_id =
+        sandbox.ok_or_else(|| Refusal::failed(format!("pod {:?} isn't running", pod.name)))?;
+    let reply = in_time(
+        server,
+        server.runtime.runtime().port_forward(PortForwardRequest {
+            pod_sandbox_id,
+            port,
+        }),
+    )
+    .await?;
+    Ok(reply
+        .map_err(|error| Refusal::failed(error.message()))?
+        .into_inner()
+        .url)
 }
 
-pub(super) async fn in_time<T>(server: &Server, call: impl Future<Output = T>) -> Result<T, Refusal> {
+pub(super) async fn in_time<T>(
+    server: &Server,
+    call: impl Future<Output = T>,
+) -> Result<T, Refusal> {
     let limit = server.settings.runtime_request_timeout;
-    let late = |_| Refusal(StatusCode::GATEWAY_TIMEOUT, format!("the runtime gave no answer in {limit:?}"));
+    let late = |_| {
+        Refusal(
+            StatusCode::GATEWAY_TIMEOUT,
+            format!("the runtime gave no answer in {limit:?}"),
+        )
+    };
     tokio::time::timeout(limit, call).await.map_err(late)
 }
 
@@ -67,8 +141,15 @@ impl Channels {
         // A terminal has one output.
         let stderr = query.flag("error") && !tty;
         match stdin || stdout || stderr {
-            true => Ok(Self { stdin, stdout, stderr, tty }),
-            false => Err(Refusal::bad_request("you must specify at least 1 of stdin, stdout, stderr")),
+            true => Ok(Self {
+                stdin,
+                stdout,
+                stderr,
+                tty,
+            }),
+            false => Err(Refusal::bad_request(
+                "you must specify at least 1 of stdin, stdout, stderr",
+            )),
         }
     }
 }
@@ -77,9 +158,15 @@ impl Channels {
 fn ports(query: &Parameters) -> Result<Vec<i32>, Refusal> {
     let parse = |text: &str| match text.parse::<u16>() {
         Ok(port @ 1..) => Ok(port.into()),
-        _ => Err(Refusal::bad_request(format!("port {text:?} isn't a number from 1 to 65535"))),
+        _ => Err(Refusal::bad_request(format!(
+            "port {text:?} isn't a number from 1 to 65535"
+        ))),
     };
-    query.all("port").flat_map(|list| list.split(',')).map(parse).collect()
+    query
+        .all("port")
+        .flat_map(|list| list.split(','))
+        .map(parse)
+        .collect()
 }
 
 #[cfg(test)]
@@ -89,13 +176,24 @@ mod tests {
     #[test]
     fn a_terminal_has_no_separate_errors() {
         let channels = Channels::parse(&Parameters::parse("output=1&error=1&tty=1")).unwrap();
-        assert_eq!(channels, Channels { stdin: false, stdout: true, stderr: false, tty: true });
+        assert_eq!(
+            channels,
+            Channels {
+                stdin: false,
+                stdout: true,
+                stderr: false,
+                tty: true
+            }
+        );
         assert!(Channels::parse(&Parameters::parse("error=1&tty=1")).is_err());
     }
 
     #[test]
     fn ports_come_in_lists_and_repeats() {
-        assert_eq!(ports(&Parameters::parse("port=80%2C443&port=8080")).unwrap(), [80, 443, 8080]);
+        assert_eq!(
+            ports(&Parameters::parse("port=80%2C443&port=8080")).unwrap(),
+            [80, 443, 8080]
+        );
         for bad in ["port=0", "port=65536", "port=", "port=http"] {
             assert!(ports(&Parameters::parse(bad)).is_err(), "{bad}");
         }

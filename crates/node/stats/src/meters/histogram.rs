@@ -20,7 +20,10 @@ pub struct Histogram {
 
 impl Histogram {
     pub fn add(&mut self, took: Duration) {
-        if let Some(index) = BOUNDS.iter().position(|(millis, _)| took <= Duration::from_millis(*millis)) {
+        if let Some(index) = BOUNDS
+            .iter()
+            .position(|(millis, _)| took <= Duration::from_millis(*millis))
+        {
             self.buckets[index] = self.buckets[index].saturating_add(1);
         }
         self.count += 1;

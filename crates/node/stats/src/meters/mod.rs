@@ -53,14 +53,29 @@ pub struct Meters {
 }
 
 impl Meters {
-    /// `kind` is `Startup`, `Readiness` or `Liveness`. The counts go on across the container's restarts.
-    pub fn probed(&self, pod: Uid, container: &str, kind: &'static str, result: ProbeResult, took: Duration) {
+    /// `kind` is `Startup`, `Readiness` or `Liveness`. The counts go on across the container's
+    /// restarts.
+    pub fn probed(
+        &self,
+        pod: Uid,
+        container: &str,
+        kind: &'static str,
+        result: ProbeResult,
+        took: Duration,
+    ) {
         let mut all = lock(&self.probes);
         let probes = all.entry(pod).or_default();
-        let known = probes.iter().position(|probe| (&*probe.container, probe.kind) == (container, kind));
+        let known = probes
+            .iter()
+            .position(|probe| (&*probe.container, probe.kind) == (container, kind));
         let index = known.unwrap_or_else(|| {
             probes.reserve_exact(1);
-            probes.push(Probe { container: container.into(), kind, results: [0; 3], times: Histogram::default() });
+            probes.push(Probe {
+                container: container.into(),
+                kind,
+                results: [0; 3],
+                times: Histogram::default(),
+            });
             probes.len() - 1
         });
         probes[index].results[result as usize] += 1;
@@ -80,12 +95,17 @@ impl Meters {
         operation.times.add(took);
     }
 
-    /// For a pod whose containers have all started. Only the first call counts, and only if we made its first sandbox.
+    /// For a pod whose containers have all started. Only the first call counts, and only if we made
+    /// its first sandbox.
     pub fn started(&self, stopwatch: &mut Stopwatch) {
         if let Some(phases) = stopwatch.stop() {
             let mut starts = lock(&self.starts);
             starts.total.add(phases.iter().sum());
-            starts.phases.iter_mut().zip(phases).for_each(|(histogram, took)| histogram.add(took));
+            starts
+                .phases
+                .iter_mut()
+                .zip(phases)
+                .for_each(|(histogram, took)| histogram.add(took));
         }
     }
 }

@@ -27,7 +27,14 @@ struct Times {
 impl Stopwatch {
     pub fn start() -> Self {
         let now = Instant::now();
-        let times = Times { seen: now, volumes: None, sandbox: None, image: Duration::ZERO, counted: now, waiting: 0 };
+        let times = Times {
+            seen: now,
+            volumes: None,
+            sandbox: None,
+            image: Duration::ZERO,
+            counted: now,
+            waiting: 0,
+        };
         Self(Some(Arc::new(Mutex::new(times))))
     }
 
@@ -51,7 +58,12 @@ impl Stopwatch {
         let shared = self.0.take()?;
         let times = lock(&shared);
         let (volumes, sandbox) = (times.volumes?, times.sandbox?);
-        Some([volumes - times.seen, sandbox - volumes, times.image, sandbox.elapsed().saturating_sub(times.image)])
+        Some([
+            volumes - times.seen,
+            sandbox - volumes,
+            times.image,
+            sandbox.elapsed().saturating_sub(times.image),
+        ])
     }
 
     fn change(&self, change: impl FnOnce(&mut Times, Instant)) {
@@ -81,7 +93,10 @@ mod tests {
         stopwatch.sandbox_ready();
         tokio::join!(stopwatch.image(pass(3)), stopwatch.image(pass(5)));
         pass(4).await;
-        assert_eq!(stopwatch.stop(), Some([1, 2, 5, 4].map(Duration::from_secs)));
+        assert_eq!(
+            stopwatch.stop(),
+            Some([1, 2, 5, 4].map(Duration::from_secs))
+        );
         assert_eq!(stopwatch.stop(), None);
     }
 

@@ -1,4 +1,5 @@
-//! `/metrics/cadvisor`: the series that the usual dashboards draw, with cAdvisor's names and labels.
+//! `/metrics/cadvisor`: the series that the usual dashboards draw, with cAdvisor's names and
+//! labels.
 
 use super::out::{
     COUNTER, Family, GAUGE, Out,
@@ -22,7 +23,11 @@ struct Row<'a> {
 
 type Series<T, V> = (Family, fn(&T) -> V);
 
-const CPU_TIME: Family = Family("container_cpu_usage_seconds_total", COUNTER, "CPU time used");
+const CPU_TIME: Family = Family(
+    "container_cpu_usage_seconds_total",
+    COUNTER,
+    "CPU time used",
+);
 
 #[rustfmt::skip]
 const GROUPS: [Series<Figures, Option<Value>>; 17] = [
@@ -90,19 +95,29 @@ fn throttling(figures: &Figures) -> Option<Throttling> {
 pub async fn write(out: &mut Out, survey: &Survey) -> Option<()> {
     let rows = rows(survey);
     each(out, &rows, CPU_TIME, &|out, row| {
-        out.sample(CPU_TIME.0, &[&row.labels, "cpu=\"total\""], Nanos(row.figures.cpu.nanos))
+        out.sample(
+            CPU_TIME.0,
+            &[&row.labels, "cpu=\"total\""],
+            Nanos(row.figures.cpu.nanos),
+        )
     })
     .await?;
     for (family, pick) in GROUPS {
         each(out, &rows, family, &|out, row| {
-            pick(row.figures).into_iter().for_each(|value| out.sample(family.0, &[&row.labels], value))
+            pick(row.figures)
+                .into_iter()
+                .for_each(|value| out.sample(family.0, &[&row.labels], value))
         })
         .await?;
     }
     for (family, pick) in DISKS {
         each(out, &rows, family, &|out, row| {
             for disk in &row.figures.disks {
-                out.sample(family.0, &[&row.labels, &labels(&[("device", &disk.device)])], pick(disk));
+                out.sample(
+                    family.0,
+                    &[&row.labels, &labels(&[("device", &disk.device)])],
+                    pick(disk),
+                );
             }
         })
         .await?;
@@ -110,24 +125,56 @@ pub async fn write(out: &mut Out, survey: &Survey) -> Option<()> {
     for (family, pick) in NETWORKS {
         each(out, &rows, family, &|out, row| {
             for interface in row.interfaces {
-                out.sample(family.0, &[&row.labels, &labels(&[("interface", &interface.name)])], pick(interface));
+                out.sample(
+                    family.0,
+                    &[&row.labels, &labels(&[("interface", &interface.name)])],
+                    pick(interface),
+                );
             }
         })
         .await?;
     }
-    let start = Family("container_start_time_seconds", GAUGE, "When it started, since 1970");
-    each(out, &rows, start, &|out, row| row.started.iter().for_each(|time| out.sample(start.0, &[&row.labels], time)))
-        .await?;
-    let seen = Family("container_last_seen", GAUGE, "When it was read, in seconds since 1970");
-    each(out, &rows, seen, &|out, row| out.sample(seen.0, &[&row.labels], survey.time.as_second())).await?;
+    let start = Family(
+        "container_start_time_seconds",
+        GAUGE,
+        "When it started, since 1970",
+    );
+    each(out, &rows, start, &|out, row| {
+        row.started
+            .iter()
+            .for_each(|time| out.sample(start.0, &[&row.labels], time))
+    })
+    .await?;
+    let seen = Family(
+        "container_last_seen",
+        GAUGE,
+        "When it was read, in seconds since 1970",
+    );
+    each(out, &rows, seen, &|out, row| {
+        out.sample(seen.0, &[&row.labels], survey.time.as_second())
+    })
+    .await?;
 
     let node = &survey.node;
-    out.single(Family("machine_cpu_cores", GAUGE, "Logical CPUs"), &[], node.cpus.unwrap_or_default());
-    out.single(Family("machine_memory_bytes", GAUGE, "Memory"), &[], node.figures.memory_limit.unwrap_or_default());
+    out.single(
+        Family("machine_cpu_cores", GAUGE, "Logical CPUs"),
+        &[],
+        node.cpus.unwrap_or_default(),
+    );
+    out.single(
+        Family("machine_memory_bytes", GAUGE, "Memory"),
+        &[],
+        node.figures.memory_limit.unwrap_or_default(),
+    );
     Some(())
 }
 
-async fn each(out: &mut Out, rows: &[Row<'_>], family: Family, write: &(dyn Fn(&mut Out, &Row) + Sync)) -> Option<()> {
+async fn each(
+    out: &mut Out,
+    rows: &[Row<'_>],
+    family: Family,
+    write: &(dyn Fn(&mut Out, &Row) + Sync),
+) -> Option<()> {
     out.family(family);
     for row in rows {
         write(out, row);
@@ -151,19 +198,55 @@ fn rows(survey: &Survey) -> Vec<Row<'_>> {
     };
     let node = &survey.node;
     let mut rows = Vec::with_capacity(3 + 2 * survey.pods.len());
-    for figures in [&node.figures].into_iter().chain(&node.all_pods).chain(&node.agent) {
-        let interfaces = if rows.is_empty() { &node.interfaces[..] } else { &[] };
-        rows.push(Row { labels: row(figures, [""; 5]), figures, interfaces, started: None });
+    for figures in [&node.figures]
+        .into_iter()
+        .chain(&node.all_pods)
+        .chain(&node.agent)
+    {
+        let interfaces = if rows.is_empty() {
+            &node.interfaces[..]
+        } else {
+            &[]
+        };
+        rows.push(Row {
+            labels: row(figures, [""; 5]),
+            figures,
+            interfaces,
+            started: None,
+        });
     }
     for pod in &survey.pods {
         let (subject, figures) = (&pod.subject, &pod.figures);
         let labels = row(figures, [subject.namespace(), subject.name(), "", "", ""]);
-        let started = subject.status.start_time.as_ref().map(|time| time.0.as_second());
-        rows.push(Row { labels, figures, interfaces: &pod.interfaces, started });
+        let started = subject
+            .status
+            .start_time
+            .as_ref()
+            .map(|time| time.0.as_second());
+        rows.push(Row {
+            labels,
+            figures,
+            interfaces: &pod.interfaces,
+            started,
+        });
         for (container, figures) in pod.containers() {
             let (id, started) = running(container).unwrap_or_default();
-            let labels = row(figures, [subject.namespace(), subject.name(), &container.name, &container.image, id]);
-            rows.push(Row { labels, figures, interfaces: &[], started: Some(started) });
+            let labels = row(
+                figures,
+                [
+                    subject.namespace(),
+                    subject.name(),
+                    &container.name,
+                    &container.image,
+                    id,
+                ],
+            );
+            rows.push(Row {
+                labels,
+                figures,
+                interfaces: &[],
+                started: Some(started),
+            });
         }
     }
     rows

@@ -58,7 +58,12 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub fn new(node_name: String, reader: Reader, layout: impl Layout, runtime: plimsoll_cri::Runtime) -> Self {
+    pub fn new(
+        node_name: String,
+        reader: Reader,
+        layout: impl Layout,
+        runtime: plimsoll_cri::Runtime,
+    ) -> Self {
         Self {
             reader,
             meters: Meters::default(),
@@ -76,17 +81,32 @@ impl Stats {
         page: Page,
         mut pods: Vec<Subject>,
     ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>, Error> {
-        let turn = timeout(PATIENCE, self.turns.clone().acquire_owned()).await.map_err(|_| Error::Busy)?;
+        let turn = timeout(PATIENCE, self.turns.clone().acquire_owned())
+            .await
+            .map_err(|_| Error::Busy)?;
         subject::in_order(&mut pods);
         let (stats, (mut out, pieces)) = (self.clone(), Out::open());
         let survey = match page {
             Page::Probes | Page::Agent => None,
-            _ => Some(Arc::new(self.survey(page, std::mem::take(&mut pods)).await.ok_or(Error::Unreadable)?)),
+            _ => Some(Arc::new(
+                self.survey(page, std::mem::take(&mut pods))
+                    .await
+                    .ok_or(Error::Unreadable)?,
+            )),
         };
         let write = async move {
             match (page, survey) {
-                (Page::Summary { only_cpu_and_memory }, Some(survey)) => {
-                    let storage = if only_cpu_and_memory { None } else { stats.disks.measure(survey.clone()).await };
+                (
+                    Page::Summary {
+                        only_cpu_and_memory,
+                    },
+                    Some(survey),
+                ) => {
+                    let storage = if only_cpu_and_memory {
+                        None
+                    } else {
+                        stats.disks.measure(survey.clone()).await
+                    };
                     summary::write(&mut out, &stats, &survey, storage.as_ref()).await?
                 }
                 (Page::Resource, Some(survey)) => resource::write(&mut out, &survey).await?,
@@ -103,7 +123,9 @@ impl Stats {
 
     async fn survey(&self, page: Page, pods: Vec<Subject>) -> Option<Survey> {
         let depth = match page {
-            Page::Summary { only_cpu_and_memory: true } => Depth::Limits,
+            Page::Summary {
+                only_cpu_and_memory: true,
+            } => Depth::Limits,
             Page::Summary { .. } => Depth::Traffic,
             Page::Cadvisor => Depth::All,
             _ => Depth::Use,

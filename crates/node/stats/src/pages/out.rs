@@ -1,6 +1,7 @@
 //! Writes a page in pieces of bounded size, and Prometheus's text format in it.
 //!
-//! A metrics library would keep every series, with its labels, between scrapes, and build the whole text at once.
+//! A metrics library would keep every series, with its labels, between scrapes, and build the whole
+//! text at once.
 
 use std::{
     fmt::{self, Display},
@@ -49,10 +50,17 @@ impl Out {
                 None => Some(Err(io::ErrorKind::TimedOut.into())),
             })
         });
-        (Self { text: Vec::new(), pieces }, stream)
+        (
+            Self {
+                text: Vec::new(),
+                pieces,
+            },
+            stream,
+        )
     }
 
-    /// Hands on what is written if that is a piece's worth, which also lets the agent's other tasks run.
+    /// Hands on what is written if that is a piece's worth, which also lets the agent's other tasks
+    /// run.
     pub async fn pause(&mut self) -> Option<()> {
         if self.text.len() >= PIECE {
             let piece = std::mem::replace(&mut self.text, Vec::with_capacity(CAPACITY));
@@ -99,9 +107,14 @@ impl Out {
         let (comma, mut below) = (if labels.is_empty() { "" } else { "," }, 0);
         for ((_, bound), count) in BOUNDS.iter().zip(histogram.buckets) {
             below += u64::from(count);
-            self.print(format_args!("{name}_bucket{{{labels}{comma}le=\"{bound}\"}} {below}\n"));
+            self.print(format_args!(
+                "{name}_bucket{{{labels}{comma}le=\"{bound}\"}} {below}\n"
+            ));
         }
-        self.print(format_args!("{name}_bucket{{{labels}{comma}le=\"+Inf\"}} {}\n{name}", histogram.count));
+        self.print(format_args!(
+            "{name}_bucket{{{labels}{comma}le=\"+Inf\"}} {}\n{name}",
+            histogram.count
+        ));
         self.sample("_sum", &[labels], histogram.sum.as_secs_f64());
         self.print(format_args!("{name}"));
         self.sample("_count", &[labels], histogram.count);
@@ -112,18 +125,33 @@ impl Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Count(count) => count.fmt(f),
-            Self::Nanos(nanos) => write!(f, "{}.{:09}", nanos / 1_000_000_000, nanos % 1_000_000_000),
+            Self::Nanos(nanos) => {
+                write!(f, "{}.{:09}", nanos / 1_000_000_000, nanos % 1_000_000_000)
+            }
         }
     }
 }
 
 /// `a="x",b="y"`, with the values escaped.
 pub fn labels(pairs: &[(&str, &str)]) -> String {
-    let mut text = String::with_capacity(pairs.iter().map(|(name, value)| name.len() + value.len() + 4).sum());
+    let mut text = String::with_capacity(
+        pairs
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + 4)
+            .sum(),
+    );
     for (name, value) in pairs {
         text.extend([if text.is_empty() { "" } else { "," }, name, "=\""]);
-        if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
-            text.push_str(&value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+        if value
+            .bytes()
+            .any(|byte| matches!(byte, b'\\' | b'"' | b'\n'))
+        {
+            text.push_str(
+                &value
+                    .replace('\\', "\\\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', "\\n"),
+            );
         } else {
             text.push_str(value);
         }
@@ -142,18 +170,30 @@ mod tests {
 
     #[test]
     fn a_labels_value_stays_text() {
-        assert_eq!(labels(&[("a", "x\"} 1\nfake\\"), ("b", "")]), r#"a="x\"} 1\nfake\\",b="""#);
+        assert_eq!(
+            labels(&[("a", "x\"} 1\nfake\\"), ("b", "")]),
+            r#"a="x\"} 1\nfake\\",b="""#
+        );
     }
 
     #[test]
     fn buckets_add_up() {
         let (mut out, mut histogram) = (Out::open().0, Histogram::default());
-        [5, 6, 700_000].into_iter().for_each(|millis| histogram.add(Duration::from_millis(millis)));
+        [5, 6, 700_000]
+            .into_iter()
+            .for_each(|millis| histogram.add(Duration::from_millis(millis)));
         out.histogram("t", "", &histogram);
-        out.sample("s", &["", "a=\"b\"", "c=\"d\""], Value::Nanos(1_000_000_002));
+        out.sample(
+            "s",
+            &["", "a=\"b\"", "c=\"d\""],
+            Value::Nanos(1_000_000_002),
+        );
         let text = String::from_utf8(out.text).unwrap();
-        assert!(text.starts_with("t_bucket{le=\"0.001\"} 0\nt_bucket{le=\"0.005\"} 1\nt_bucket{le=\"0.01\"} 2\n"));
-        let end = "{le=\"600\"} 2\nt_bucket{le=\"+Inf\"} 3\nt_sum 700.011\nt_count 3\ns{a=\"b\",c=\"d\"} 1.000000002\n";
+        assert!(text.starts_with(
+            "t_bucket{le=\"0.001\"} 0\nt_bucket{le=\"0.005\"} 1\nt_bucket{le=\"0.01\"} 2\n"
+        ));
+        let end = "{le=\"600\"} 2\nt_bucket{le=\"+Inf\"} 3\nt_sum 700.011\nt_count \
+                   3\ns{a=\"b\",c=\"d\"} 1.000000002\n";
         assert!(text.ends_with(end), "{text}");
     }
 
@@ -167,7 +207,11 @@ mod tests {
             }
             out.finish().await
         });
-        let sizes: Vec<_> = pieces.map_ok(|piece| piece.len()).try_collect().await.unwrap();
+        let sizes: Vec<_> = pieces
+            .map_ok(|piece| piece.len())
+            .try_collect()
+            .await
+            .unwrap();
         assert_eq!(sizes, [33_000, 33_000, 33_000, 1_000]);
 
         let (out, pieces) = Out::open();

@@ -32,10 +32,16 @@ const SERIES: [([&str; 3], &str, &str, Pick); 3] = [
 pub async fn write(out: &mut Out, survey: &Survey) -> Option<()> {
     let (mut pods, mut containers, mut starts) = (Vec::new(), Vec::new(), Vec::new());
     for pod in &survey.pods {
-        let (namespace, name) = (("namespace", pod.subject.namespace()), ("pod", pod.subject.name()));
+        let (namespace, name) = (
+            ("namespace", pod.subject.namespace()),
+            ("pod", pod.subject.name()),
+        );
         pods.push((labels(&[namespace, name]), &pod.figures));
         for (container, figures) in pod.containers() {
-            containers.push((labels(&[("container", &container.name), namespace, name]), figures));
+            containers.push((
+                labels(&[("container", &container.name), namespace, name]),
+                figures,
+            ));
             starts.push(running(container).unwrap_or_default().1);
         }
     }
@@ -53,9 +59,24 @@ pub async fn write(out: &mut Out, survey: &Survey) -> Option<()> {
             }
         }
     }
-    let family = Family("container_start_time_seconds", GAUGE, "When the container started, since 1970");
+    let family = Family(
+        "container_start_time_seconds",
+        GAUGE,
+        "When the container started, since 1970",
+    );
     out.family(family);
-    containers.iter().zip(starts).for_each(|((labels, _), start)| out.sample(family.0, &[labels], start));
-    out.single(Family("resource_scrape_error", GAUGE, "Always 0: a failed reading fails the request"), &[], 0);
+    containers
+        .iter()
+        .zip(starts)
+        .for_each(|((labels, _), start)| out.sample(family.0, &[labels], start));
+    out.single(
+        Family(
+            "resource_scrape_error",
+            GAUGE,
+            "Always 0: a failed reading fails the request",
+        ),
+        &[],
+        0,
+    );
     Some(())
 }

@@ -9,9 +9,15 @@ use plimsoll_node_host::cgroups::Version;
 
 use super::{Host, text};
 
-/// What containerd, CRI-O and cri-dockerd put around a container's ID, with cgroupfs and with systemd.
-const NAMINGS: [(&str, &str); 5] =
-    [("", ""), ("cri-containerd-", ".scope"), ("crio-", ".scope"), ("crio-", ""), ("docker-", ".scope")];
+/// What containerd, CRI-O and cri-dockerd put around a container's ID, with cgroupfs and with
+/// systemd.
+const NAMINGS: [(&str, &str); 5] = [
+    ("", ""),
+    ("cri-containerd-", ".scope"),
+    ("crio-", ".scope"),
+    ("crio-", ""),
+    ("docker-", ".scope"),
+];
 
 /// A cgroup that may or may not exist. Its figures cover the groups below it.
 #[derive(Clone)]
@@ -34,22 +40,32 @@ impl Cgroup {
         self.host.version
     }
 
-    /// Where the files of `memory`, `cpu`, `cpuacct`, `pids` or `blkio` are. `unified` is for those that only v2 has.
+    /// Where the files of `memory`, `cpu`, `cpuacct`, `pids` or `blkio` are. `unified` is for those
+    /// that only v2 has.
     pub fn folder(&self, controller: &str) -> Option<PathBuf> {
-        Some(self.mount(controller)?.join(self.path.trim_start_matches('/')))
+        Some(
+            self.mount(controller)?
+                .join(self.path.trim_start_matches('/')),
+        )
     }
 
-    /// In a pod's cgroup, that of a container or a sandbox, by the runtime's ID without `containerd://`.
+    /// In a pod's cgroup, that of a container or a sandbox, by the runtime's ID without
+    /// `containerd://`.
     pub fn container(&self, id: &str) -> Option<Self> {
         let first = self.host.naming.load(Relaxed);
-        (first..first + NAMINGS.len()).map(|index| index % NAMINGS.len()).find_map(|index| {
-            let (before, after) = NAMINGS[index];
-            let group = Self::new(self.host.clone(), [&self.path, "/", before, id, after].concat());
-            (!id.is_empty() && group.folder("memory")?.exists()).then(|| {
-                self.host.naming.store(index, Relaxed);
-                group
+        (first..first + NAMINGS.len())
+            .map(|index| index % NAMINGS.len())
+            .find_map(|index| {
+                let (before, after) = NAMINGS[index];
+                let group = Self::new(
+                    self.host.clone(),
+                    [&self.path, "/", before, id, after].concat(),
+                );
+                (!id.is_empty() && group.folder("memory")?.exists()).then(|| {
+                    self.host.naming.store(index, Relaxed);
+                    group
+                })
             })
-        })
     }
 
     /// Processes and threads, which is what a limit on PIDs counts.
@@ -64,7 +80,8 @@ impl Cgroup {
         first("cgroup.procs").or_else(|| first("container/cgroup.procs"))
     }
 
-    /// The folder that holds what a container has written outside its volumes. `None` unless its root is an overlay.
+    /// The folder that holds what a container has written outside its volumes. `None` unless its
+    /// root is an overlay.
     pub fn writable_layer(&self) -> Option<PathBuf> {
         crate::disk::upper_folder(self.any_process()?)
     }
@@ -73,16 +90,33 @@ impl Cgroup {
         self.read(controller, file, text::number)
     }
 
-    pub(super) fn read<T>(&self, controller: &str, file: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    pub(super) fn read<T>(
+        &self,
+        controller: &str,
+        file: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Option<T> {
         text::record(self.file(controller, file)?, parse)
     }
 
     pub(super) fn file(&self, controller: &str, file: &str) -> Option<String> {
-        Some([self.mount(controller)?.to_str()?.trim_end_matches('/'), &self.path, "/", file].concat())
+        Some(
+            [
+                self.mount(controller)?.to_str()?.trim_end_matches('/'),
+                &self.path,
+                "/",
+                file,
+            ]
+            .concat(),
+        )
     }
 
     fn mount(&self, controller: &str) -> Option<&Path> {
-        self.host.mounts.iter().find(|(name, _)| *name == controller).map(|(_, path)| path.as_path())
+        self.host
+            .mounts
+            .iter()
+            .find(|(name, _)| *name == controller)
+            .map(|(_, path)| path.as_path())
     }
 }
 
@@ -95,8 +129,15 @@ impl Cgroup {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
         }
-        let mounts = ["memory", "cpu", "cpuacct", "pids", "blkio", "unified"].map(|name| (name, top.into())).into();
-        let host = Host { formula: super::Formula::Held, version, mounts, naming: 0.into() };
+        let mounts = ["memory", "cpu", "cpuacct", "pids", "blkio", "unified"]
+            .map(|name| (name, top.into()))
+            .into();
+        let host = Host {
+            formula: super::Formula::Held,
+            version,
+            mounts,
+            naming: 0.into(),
+        };
         Self::new(Arc::new(host), "/pod".into())
     }
 }
@@ -117,7 +158,8 @@ mod tests {
             ("crio-d/cgroup.procs", "4\n"),
         ];
         let pod = Cgroup::fake(top.path(), Version::V2, &files);
-        let found = ["d", "c", "b", "a", "e", ""].map(|id| pod.container(id).and_then(|group| group.any_process()));
+        let found = ["d", "c", "b", "a", "e", ""]
+            .map(|id| pod.container(id).and_then(|group| group.any_process()));
         assert_eq!(found, [Some(4), Some(3), Some(2), Some(1), None, None]);
     }
 }

@@ -34,7 +34,8 @@ impl Cgroup {
         Some(match self.version() {
             Version::V1 => CpuLimits {
                 shares: number("cpu.shares")?,
-                quota: number("cpu.cfs_quota_us").and_then(|quota| Some((quota, number("cpu.cfs_period_us")?))),
+                quota: number("cpu.cfs_quota_us")
+                    .and_then(|quota| Some((quota, number("cpu.cfs_period_us")?))),
             },
             Version::V2 => CpuLimits {
                 // Weights from 1 to 10,000 stand for shares from 2 to 262,144.
@@ -57,13 +58,29 @@ impl Cgroup {
 
     pub fn cpu(&self) -> Option<Cpu> {
         let stat = self.read("cpu", "cpu.stat", |text| {
-            let keys = ["usage_usec", "nr_periods", "nr_throttled", "throttled_usec", "throttled_time"];
+            let keys = [
+                "usage_usec",
+                "nr_periods",
+                "nr_throttled",
+                "throttled_usec",
+                "throttled_time",
+            ];
             let [micros, periods, throttled_periods, v2_micros, v1_nanos] = fields(text, keys);
-            let throttling = Throttling { periods, throttled_periods, throttled_nanos: v2_micros * 1000 + v1_nanos };
-            Some(Cpu { nanos: micros * 1000, throttling: text.contains("nr_periods").then_some(throttling) })
+            let throttling = Throttling {
+                periods,
+                throttled_periods,
+                throttled_nanos: v2_micros * 1000 + v1_nanos,
+            };
+            Some(Cpu {
+                nanos: micros * 1000,
+                throttling: text.contains("nr_periods").then_some(throttling),
+            })
         });
         match self.version() {
-            Version::V1 => Some(Cpu { nanos: self.cpu_time()?, throttling: stat.and_then(|stat| stat.throttling) }),
+            Version::V1 => Some(Cpu {
+                nanos: self.cpu_time()?,
+                throttling: stat.and_then(|stat| stat.throttling),
+            }),
             Version::V2 => stat,
         }
     }
@@ -75,12 +92,31 @@ mod tests {
 
     #[test]
     fn both_versions_give_nanoseconds() {
-        let v1 = [("cpuacct.usage", "5000\n"), ("cpu.stat", "nr_periods 9\nnr_throttled 3\nthrottled_time 2000\n")];
-        let v2 = [("cpu.stat", "usage_usec 5\nuser_usec 4\nnr_periods 9\nnr_throttled 3\nthrottled_usec 2\n")];
+        let v1 = [
+            ("cpuacct.usage", "5000\n"),
+            (
+                "cpu.stat",
+                "nr_periods 9\nnr_throttled 3\nthrottled_time 2000\n",
+            ),
+        ];
+        let v2 = [(
+            "cpu.stat",
+            "usage_usec 5\nuser_usec 4\nnr_periods 9\nnr_throttled 3\nthrottled_usec 2\n",
+        )];
         for (version, files) in [(Version::V1, &v1[..]), (Version::V2, &v2[..])] {
             let top = tempfile::tempdir().unwrap();
-            let throttling = Some(Throttling { periods: 9, throttled_periods: 3, throttled_nanos: 2000 });
-            assert_eq!(Cgroup::fake(top.path(), version, files).cpu(), Some(Cpu { nanos: 5000, throttling }));
+            let throttling = Some(Throttling {
+                periods: 9,
+                throttled_periods: 3,
+                throttled_nanos: 2000,
+            });
+            assert_eq!(
+                Cgroup::fake(top.path(), version, files).cpu(),
+                Some(Cpu {
+                    nanos: 5000,
+                    throttling
+                })
+            );
         }
     }
 }

@@ -30,20 +30,32 @@ pub struct Flow {
 }
 
 impl Cgroup {
-    /// v1 can't tell whose cached writes the kernel flushes, so it counts only direct and synchronous ones.
+    /// v1 can't tell whose cached writes the kernel flushes, so it counts only direct and
+    /// synchronous ones.
     pub(crate) fn disk_traffic(&self) -> Option<Vec<DiskTraffic>> {
         if self.version() == Version::V2 {
-            return self.read("blkio", "io.stat", |text| Some(text.lines().filter_map(v2_device).collect()));
+            return self.read("blkio", "io.stat", |text| {
+                Some(text.lines().filter_map(v2_device).collect())
+            });
         }
-        let mut devices: Vec<_> = self.read("blkio", "blkio.throttle.io_service_bytes_recursive", |text| {
-            let device = |(device, read_bytes, written_bytes): (&str, _, _)| DiskTraffic {
-                device: device.into(),
-                read_bytes,
-                written_bytes,
-                ..DiskTraffic::default()
-            };
-            Some(v1_devices(text).filter(|(_, read, written)| read + written > 0).map(device).collect())
-        })?;
+        let mut devices: Vec<_> = self.read(
+            "blkio",
+            "blkio.throttle.io_service_bytes_recursive",
+            |text| {
+                let device = |(device, read_bytes, written_bytes): (&str, _, _)| DiskTraffic {
+                    device: device.into(),
+                    read_bytes,
+                    written_bytes,
+                    ..DiskTraffic::default()
+                };
+                Some(
+                    v1_devices(text)
+                        .filter(|(_, read, written)| read + written > 0)
+                        .map(device)
+                        .collect(),
+                )
+            },
+        )?;
         if !devices.is_empty() {
             self.read("blkio", "blkio.throttle.io_serviced_recursive", |text| {
                 for (name, reads, writes) in v1_devices(text) {
@@ -58,7 +70,10 @@ impl Cgroup {
 }
 
 fn v2_device(line: &str) -> Option<DiskTraffic> {
-    let value = |key| line.split(' ').find_map(|word| text::number(word.strip_prefix(key)?));
+    let value = |key| {
+        line.split(' ')
+            .find_map(|word| text::number(word.strip_prefix(key)?))
+    };
     Some(DiskTraffic {
         device: line.split(' ').next()?.into(),
         read_bytes: value("rbytes=")?,
@@ -70,10 +85,17 @@ fn v2_device(line: &str) -> Option<DiskTraffic> {
 
 /// Each device's `Read` line comes straight before its `Write` line.
 fn v1_devices(table: &str) -> impl Iterator<Item = (&str, u64, u64)> {
-    table.lines().zip(table.lines().skip(1)).filter_map(|(first, second)| {
-        let (device, read) = first.split_once(" Read ")?;
-        Some((device, text::number(read)?, text::number(second.split_once(" Write ")?.1)?))
-    })
+    table
+        .lines()
+        .zip(table.lines().skip(1))
+        .filter_map(|(first, second)| {
+            let (device, read) = first.split_once(" Read ")?;
+            Some((
+                device,
+                text::number(read)?,
+                text::number(second.split_once(" Write ")?.1)?,
+            ))
+        })
 }
 
 /// `/dev/vda` for `254:0`.
@@ -84,20 +106,40 @@ pub(crate) fn device_name(number: &str) -> Option<String> {
 
 /// The interfaces that a process sees, without loopback and the host's ends of pods' links.
 pub(crate) fn interfaces(process: impl std::fmt::Display) -> Option<Vec<Interface>> {
-    text::table(format!("/proc/{process}/net/dev"), |text| Some(text.lines().filter_map(interface).collect()))
+    text::table(format!("/proc/{process}/net/dev"), |text| {
+        Some(text.lines().filter_map(interface).collect())
+    })
 }
 
 fn interface(line: &str) -> Option<Interface> {
     let (name, numbers) = line.trim_start().split_once(':')?;
-    if name == "lo" || ["veth", "cali", "lxc"].iter().any(|start| name.starts_with(start)) {
+    if name == "lo"
+        || ["veth", "cali", "lxc"]
+            .iter()
+            .any(|start| name.starts_with(start))
+    {
         return None;
     }
     let mut numbers = numbers.split_ascii_whitespace().filter_map(text::number);
     let mut flow = || {
-        let (bytes, packets, errors, dropped) = (numbers.next()?, numbers.next()?, numbers.next()?, numbers.next()?);
-        numbers.nth(3).map(|_| Flow { bytes, packets, errors, dropped })
+        let (bytes, packets, errors, dropped) = (
+            numbers.next()?,
+            numbers.next()?,
+            numbers.next()?,
+            numbers.next()?,
+        );
+        numbers.nth(3).map(|_| Flow {
+            bytes,
+            packets,
+            errors,
+            dropped,
+        })
     };
-    Some(Interface { received: flow()?, sent: flow()?, name: name.into() })
+    Some(Interface {
+        received: flow()?,
+        sent: flow()?,
+        name: name.into(),
+    })
 }
 
 #[cfg(test)]
@@ -111,21 +153,51 @@ mod tests {
                 "blkio.throttle.io_service_bytes_recursive",
                 "7:0 Read 0\n7:0 Write 0\n8:0 Read 10\n8:0 Write 20\nTotal 30\n",
             ),
-            ("blkio.throttle.io_serviced_recursive", "8:0 Read 1\n8:0 Write 2\n8:0 Sync 3\nTotal 3\n"),
+            (
+                "blkio.throttle.io_serviced_recursive",
+                "8:0 Read 1\n8:0 Write 2\n8:0 Sync 3\nTotal 3\n",
+            ),
         ];
-        let v2 = [("io.stat", "7:0 \n8:0 rbytes=10 wbytes=20 rios=1 wios=2 dbytes=0 dios=0\n")];
+        let v2 = [(
+            "io.stat",
+            "7:0 \n8:0 rbytes=10 wbytes=20 rios=1 wios=2 dbytes=0 dios=0\n",
+        )];
         for (version, files) in [(Version::V1, &v1[..]), (Version::V2, &v2[..])] {
             let top = tempfile::tempdir().unwrap();
-            let traffic = DiskTraffic { device: "8:0".into(), read_bytes: 10, written_bytes: 20, reads: 1, writes: 2 };
-            assert_eq!(Cgroup::fake(top.path(), version, files).disk_traffic(), Some(vec![traffic]));
+            let traffic = DiskTraffic {
+                device: "8:0".into(),
+                read_bytes: 10,
+                written_bytes: 20,
+                reads: 1,
+                writes: 2,
+            };
+            assert_eq!(
+                Cgroup::fake(top.path(), version, files).disk_traffic(),
+                Some(vec![traffic])
+            );
         }
     }
 
     #[test]
     fn reads_an_interface() {
         let found = interface("  eth0:1 2 3 4 0 0 0 0 5 6 7 8 0 0 0 0").unwrap();
-        assert_eq!((found.name.as_str(), found.received.bytes, found.received.dropped), ("eth0", 1, 4));
-        assert_eq!(found.sent, Flow { bytes: 5, packets: 6, errors: 7, dropped: 8 });
+        assert_eq!(
+            (
+                found.name.as_str(),
+                found.received.bytes,
+                found.received.dropped
+            ),
+            ("eth0", 1, 4)
+        );
+        assert_eq!(
+            found.sent,
+            Flow {
+                bytes: 5,
+                packets: 6,
+                errors: 7,
+                dropped: 8
+            }
+        );
         assert_eq!(interface("    lo: 1 2 3 4 0 0 0 0 5 6 7 8 0 0 0 0"), None);
     }
 }

@@ -38,7 +38,8 @@ pub struct Stall {
 }
 
 impl Cgroup {
-    /// `None` where the kernel keeps no such figures, and on v1 without a `unified` hierarchy beside it.
+    /// `None` where the kernel keeps no such figures, and on v1 without a `unified` hierarchy
+    /// beside it.
     pub fn pressure(&self, resource: Resource) -> Option<Pressure> {
         self.read("unified", &[resource.name(), ".pressure"].concat(), parse)
     }
@@ -46,24 +47,38 @@ impl Cgroup {
 
 pub(super) fn parse(text: &str) -> Option<Pressure> {
     let stall = |line: &str| {
-        let mut values = line.split(' ').filter_map(|word| Some(word.split_once('=')?.1));
+        let mut values = line
+            .split(' ')
+            .filter_map(|word| Some(word.split_once('=')?.1));
         let mut average = || values.next()?.parse().ok();
         let (avg10, avg60, avg300) = (average()?, average()?, average()?);
-        Some(Stall { avg10, avg60, avg300, total_micros: values.next()?.parse().ok()? })
+        Some(Stall {
+            avg10,
+            avg60,
+            avg300,
+            total_micros: values.next()?.parse().ok()?,
+        })
     };
     let mut lines = text.lines();
     // Older kernels have no second line for the CPU.
-    Some(Pressure { some: stall(lines.next()?)?, full: lines.next().and_then(stall).unwrap_or_default() })
+    Some(Pressure {
+        some: stall(lines.next()?)?,
+        full: lines.next().and_then(stall).unwrap_or_default(),
+    })
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn reads_both_lines() {
-        let text = "some avg10=0.25 avg60=1.50 avg300=0.10 total=29\nfull avg10=0.00 avg60=0.00 avg300=2.00 total=12\n";
+        let text = "some avg10=0.25 avg60=1.50 avg300=0.10 total=29\nfull avg10=0.00 avg60=0.00 \
+                    avg300=2.00 total=12\n";
         let pressure = super::parse(text).unwrap();
         assert_eq!((pressure.some.avg60, pressure.some.total_micros), (1.5, 29));
-        assert_eq!((pressure.full.avg300, pressure.full.total_micros), (2.0, 12));
+        assert_eq!(
+            (pressure.full.avg300, pressure.full.total_micros),
+            (2.0, 12)
+        );
         assert_eq!(super::parse(""), None);
     }
 }

@@ -7,7 +7,8 @@ use rustix::fs::{Mode, OFlags};
 /// Only a table is ever longer: the host's interfaces, with more than a hundred pods.
 const MOST: usize = 16 << 10;
 
-/// Hands a file's text to `parse`. The kernel may give a table one page at a time, so this reads to the end.
+/// Hands a file's text to `parse`. The kernel may give a table one page at a time, so this reads to
+/// the end.
 pub fn table<T>(path: impl rustix::path::Arg, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let (mut buffer, mut length) = ([0; MOST], 0);
@@ -52,13 +53,19 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         for length in [super::MOST - 1, super::MOST, 3 * super::MOST + 1] {
             std::fs::write(&file, "x".repeat(length)).unwrap();
-            assert_eq!(super::table(file.path(), |text| Some(text.len())), Some(length));
+            assert_eq!(
+                super::table(file.path(), |text| Some(text.len())),
+                Some(length)
+            );
         }
     }
 
     #[test]
     fn keys_match_whole() {
         let text = "file_mapped 7\nfile 3\nMemFree:   12 kB\nbroken x\n";
-        assert_eq!(super::fields(text, ["file", "MemFree:", "absent", "broken"]), [3, 12, 0, 0]);
+        assert_eq!(
+            super::fields(text, ["file", "MemFree:", "absent", "broken"]),
+            [3, 12, 0, 0]
+        );
     }
 }

@@ -79,26 +79,54 @@ pub struct Figures {
 impl PodFigures {
     /// Those that run.
     pub fn containers(&self) -> impl Iterator<Item = (&ContainerStatus, &Figures)> {
-        self.containers.iter().filter_map(|(index, figures)| Some((self.subject.containers().nth(*index)?, figures)))
+        self.containers
+            .iter()
+            .filter_map(|(index, figures)| Some((self.subject.containers().nth(*index)?, figures)))
     }
 }
 
 impl Survey {
     /// Blocks. A pod or container that ends meanwhile is left out.
     pub fn take(reader: &Reader, subjects: Vec<Subject>, depth: Depth) -> Option<Self> {
-        let mut taker = Taker { reader, depth, swap: machine::swap_is_on(), devices: Vec::new() };
+        let mut taker = Taker {
+            reader,
+            depth,
+            swap: machine::swap_is_on(),
+            devices: Vec::new(),
+        };
         let (time, node) = (Timestamp::now(), taker.node()?);
         let mut pods = Vec::with_capacity(subjects.len());
-        pods.extend(subjects.into_iter().filter_map(|subject| taker.pod(subject)));
+        pods.extend(
+            subjects
+                .into_iter()
+                .filter_map(|subject| taker.pod(subject)),
+        );
         Some(Self { time, node, pods })
     }
 
     fn figures_mut(&mut self) -> impl Iterator<Item = &mut Figures> {
-        let Node { figures, all_pods, agent, .. } = &mut self.node;
-        let pods = self.pods.iter_mut().flat_map(|PodFigures { figures, containers, .. }| {
-            [figures].into_iter().chain(containers.iter_mut().map(|(_, figures)| figures))
-        });
-        [figures].into_iter().chain(all_pods).chain(agent).chain(pods)
+        let Node {
+            figures,
+            all_pods,
+            agent,
+            ..
+        } = &mut self.node;
+        let pods = self.pods.iter_mut().flat_map(
+            |PodFigures {
+                 figures,
+                 containers,
+                 ..
+             }| {
+                [figures]
+                    .into_iter()
+                    .chain(containers.iter_mut().map(|(_, figures)| figures))
+            },
+        );
+        [figures]
+            .into_iter()
+            .chain(all_pods)
+            .chain(agent)
+            .chain(pods)
     }
 }
 
@@ -113,21 +141,39 @@ struct Taker<'a> {
 impl Taker<'_> {
     fn node(&self) -> Option<Node> {
         let reader = self.reader;
-        let NodeMemory { capacity, available, memory } = reader.node_memory_with_faults()?;
-        let mut figures =
-            Figures::new(reader.cgroup("/".into()), Cpu { nanos: reader.node_cpu()?, throttling: None }, memory);
+        let NodeMemory {
+            capacity,
+            available,
+            memory,
+        } = reader.node_memory_with_faults()?;
+        let mut figures = Figures::new(
+            reader.cgroup("/".into()),
+            Cpu {
+                nanos: reader.node_cpu()?,
+                throttling: None,
+            },
+            memory,
+        );
         (figures.memory_limit, figures.swap) = (Some(capacity), figures.group.swap(&memory));
         let (limits, traffic) = (self.depth >= Depth::Limits, self.depth >= Depth::Traffic);
         Some(Node {
             figures,
             available,
-            all_pods: reader.all_pods().filter(|_| limits).and_then(|group| self.group(group)),
+            all_pods: reader
+                .all_pods()
+                .filter(|_| limits)
+                .and_then(|group| self.group(group)),
             agent: limits.then(|| self.group(reader.own_cgroup()?)).flatten(),
             pressure: [Resource::Cpu, Resource::Memory, Resource::Io]
                 .map(|of| limits.then(|| reader.node_pressure(of))?),
-            interfaces: traffic.then(|| io::interfaces("self")).flatten().unwrap_or_default(),
+            interfaces: traffic
+                .then(|| io::interfaces("self"))
+                .flatten()
+                .unwrap_or_default(),
             tasks: traffic.then(|| reader.node_tasks()).flatten(),
-            cpus: (self.depth == Depth::All).then(|| Some(machine::cpu_count().ok()? as u64)).flatten(),
+            cpus: (self.depth == Depth::All)
+                .then(|| Some(machine::cpu_count().ok()? as u64))
+                .flatten(),
         })
     }
 
@@ -136,8 +182,10 @@ impl Taker<'_> {
         let mut figures = self.group(self.reader.pod(Qos::of(spec), &Uid::new(subject.uid()))?)?;
         let mut containers = Vec::with_capacity(subject.containers().filter_map(running).count());
         for (index, container) in subject.containers().enumerate() {
-            containers
-                .extend(running(container).and_then(|(id, _)| Some((index, self.container(&figures.group, id)?))));
+            containers.extend(
+                running(container)
+                    .and_then(|(id, _)| Some((index, self.container(&figures.group, id)?))),
+            );
         }
         let mut interfaces = None;
         if self.depth >= Depth::Traffic {
@@ -145,11 +193,23 @@ impl Taker<'_> {
         }
         if self.depth >= Depth::Traffic && spec.host_network != Some(true) {
             // The sandbox has one process, so its list is short. CRI-O may run it with none.
-            let sandbox = subject.sandbox_id.as_deref().and_then(|id| figures.group.container(id)?.any_process());
-            let process = sandbox.or_else(|| containers.iter().find_map(|(_, figures)| figures.group.any_process()));
+            let sandbox = subject
+                .sandbox_id
+                .as_deref()
+                .and_then(|id| figures.group.container(id)?.any_process());
+            let process = sandbox.or_else(|| {
+                containers
+                    .iter()
+                    .find_map(|(_, figures)| figures.group.any_process())
+            });
             interfaces = process.and_then(io::interfaces);
         }
-        Some(PodFigures { subject, figures, containers, interfaces: interfaces.unwrap_or_default() })
+        Some(PodFigures {
+            subject,
+            figures,
+            containers,
+            interfaces: interfaces.unwrap_or_default(),
+        })
     }
 
     fn container(&mut self, pod: &Cgroup, id: &str) -> Option<Figures> {
@@ -157,7 +217,10 @@ impl Taker<'_> {
         if self.depth == Depth::All {
             (figures.tasks, figures.oom_kills) = (figures.group.tasks(), figures.group.oom_kills());
             figures.disks = figures.group.disk_traffic().unwrap_or_default();
-            figures.disks.iter_mut().for_each(|disk| self.name_device(&mut disk.device));
+            figures
+                .disks
+                .iter_mut()
+                .for_each(|disk| self.name_device(&mut disk.device));
         }
         Some(figures)
     }
@@ -166,15 +229,34 @@ impl Taker<'_> {
         let limits = self.depth >= Depth::Limits;
         let memory = group.memory()?;
         let memory_limit = limits.then(|| group.memory_limit()).flatten();
-        let swap = if self.swap { group.swap(&memory) } else { Some(0) };
-        let cpu_limits = (self.depth == Depth::All).then(|| group.cpu_limits()).flatten();
-        let cpu = if limits { group.cpu()? } else { Cpu { nanos: group.cpu_time()?, throttling: None } };
-        Some(Figures { memory_limit, swap, cpu_limits, ..Figures::new(group, cpu, memory) })
+        let swap = if self.swap {
+            group.swap(&memory)
+        } else {
+            Some(0)
+        };
+        let cpu_limits = (self.depth == Depth::All)
+            .then(|| group.cpu_limits())
+            .flatten();
+        let cpu = if limits {
+            group.cpu()?
+        } else {
+            Cpu {
+                nanos: group.cpu_time()?,
+                throttling: None,
+            }
+        };
+        Some(Figures {
+            memory_limit,
+            swap,
+            cpu_limits,
+            ..Figures::new(group, cpu, memory)
+        })
     }
 
     fn name_device(&mut self, device: &mut String) {
         if !self.devices.iter().any(|(number, _)| number == device) {
-            self.devices.extend(io::device_name(device).map(|name| (device.clone(), name)));
+            self.devices
+                .extend(io::device_name(device).map(|name| (device.clone(), name)));
         }
         if let Some((_, name)) = self.devices.iter().find(|(number, _)| number == device) {
             device.replace_range(.., name);

@@ -1,4 +1,5 @@
-//! How many cores a cgroup is using, without polling: since the last request, or failing that, over a short wait.
+//! How many cores a cgroup is using, without polling: since the last request, or failing that, over
+//! a short wait.
 
 use std::{
     collections::HashMap,
@@ -8,7 +9,8 @@ use std::{
 use super::{Survey, key};
 use crate::Reader;
 
-/// A sample younger than this still gives the rate, and one older than that says too little about now.
+/// A sample younger than this still gives the rate, and one older than that says too little about
+/// now.
 const YOUNGEST: Duration = Duration::from_secs(1);
 const OLDEST: Duration = Duration::from_secs(90);
 
@@ -24,25 +26,38 @@ struct Sample {
 
 impl Sample {
     fn after(self, old: Option<Self>, least: Duration) -> Self {
-        let Some(old) = old.filter(|old| old.nanos <= self.nanos && self.at - old.at <= OLDEST) else { return self };
+        let Some(old) = old.filter(|old| old.nanos <= self.nanos && self.at - old.at <= OLDEST)
+        else {
+            return self;
+        };
         let passed = self.at - old.at;
         if passed <= least {
             return old;
         }
-        Self { rate: Some(((self.nanos - old.nanos) as f64 / passed.as_secs_f64()) as u64), ..self }
+        Self {
+            rate: Some(((self.nanos - old.nanos) as f64 / passed.as_secs_f64()) as u64),
+            ..self
+        }
     }
 }
 
 impl Rates {
-    /// The wait before [`Self::resample`]. Whole periods of the CPU quota keep a throttled container's rate true.
+    /// The wait before [`Self::resample`]. Whole periods of the CPU quota keep a throttled
+    /// container's rate true.
     pub const WAIT: Duration = Duration::from_millis(300);
 
     /// Fills in the rates that earlier samples give, and says whether that was all of them.
     pub fn apply(&mut self, survey: &mut Survey) -> bool {
         let mut kept = HashMap::with_capacity(self.0.len());
         for figures in survey.figures_mut() {
-            let (key, now) =
-                (key(figures.group.path()), Sample { at: figures.at, nanos: figures.cpu.nanos, rate: None });
+            let (key, now) = (
+                key(figures.group.path()),
+                Sample {
+                    at: figures.at,
+                    nanos: figures.cpu.nanos,
+                    rate: None,
+                },
+            );
             let sample = now.after(self.0.get(&key).copied(), YOUNGEST);
             figures.nano_cores = sample.rate;
             kept.insert(key, sample);
@@ -53,11 +68,23 @@ impl Rates {
 
     /// Reads the CPU time of the others again. Blocks.
     pub fn resample(&mut self, reader: &Reader, survey: &mut Survey) {
-        for figures in survey.figures_mut().filter(|figures| figures.nano_cores.is_none()) {
+        for figures in survey
+            .figures_mut()
+            .filter(|figures| figures.nano_cores.is_none())
+        {
             let path = figures.group.path();
-            let nanos = if path == "/" { reader.node_cpu() } else { figures.group.cpu_time() };
+            let nanos = if path == "/" {
+                reader.node_cpu()
+            } else {
+                figures.group.cpu_time()
+            };
             if let Some((nanos, sample)) = nanos.zip(self.0.get_mut(&key(path))) {
-                *sample = Sample { at: Instant::now(), nanos, rate: None }.after(Some(*sample), Duration::ZERO);
+                *sample = Sample {
+                    at: Instant::now(),
+                    nanos,
+                    rate: None,
+                }
+                .after(Some(*sample), Duration::ZERO);
                 figures.nano_cores = sample.rate;
             }
         }
@@ -70,9 +97,19 @@ mod tests {
 
     #[test]
     fn a_rate_takes_a_sample_of_the_right_age_from_the_same_group() {
-        let old = Sample { at: Instant::now(), nanos: 1_000, rate: Some(7) };
+        let old = Sample {
+            at: Instant::now(),
+            nanos: 1_000,
+            rate: Some(7),
+        };
         let rate = |millis, nanos| {
-            Sample { at: old.at + Duration::from_millis(millis), nanos, rate: None }.after(Some(old), YOUNGEST).rate
+            Sample {
+                at: old.at + Duration::from_millis(millis),
+                nanos,
+                rate: None,
+            }
+            .after(Some(old), YOUNGEST)
+            .rate
         };
         assert_eq!(rate(2_000, 1_000_001_000), Some(500_000_000));
         assert_eq!(rate(10, 2_000), Some(7));

@@ -22,24 +22,40 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match &self.0.content {
             Content::Scalar(value) => value.deserialize_any(visitor),
-            Content::List(items) => SeqDeserializer::new(items.iter().map(Decoder)).deserialize_any(visitor),
+            Content::List(items) => {
+                SeqDeserializer::new(items.iter().map(Decoder)).deserialize_any(visitor)
+            }
             Content::Map(entries) => {
-                let entries = entries.iter().map(|(key, node)| (key.as_str(), Decoder(node)));
+                let entries = entries
+                    .iter()
+                    .map(|(key, node)| (key.as_str(), Decoder(node)));
                 MapDeserializer::new(entries).deserialize_any(visitor)
             }
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.0.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         match (name, &self.0.content) {
             ("Quantity", Content::Scalar(value @ (Value::Number(_) | Value::String(_)))) => {
-                // k8s-openapi takes any text for a quantity, and by the time that it is used, its line is forgotten.
-                let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
-                text.parse::<plimsoll_model::Quantity>().map_err(de::Error::custom)?;
+                // k8s-openapi takes any text for a quantity, and by the time that it is used, its
+                // line is forgotten.
+                let text = value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+                text.parse::<plimsoll_model::Quantity>()
+                    .map_err(de::Error::custom)?;
                 visitor.visit_newtype_struct(text.into_deserializer())
             }
             _ => visitor.visit_newtype_struct(self),
@@ -50,9 +66,9 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
         match &self.0.content {
             Content::Scalar(Value::Null) => visitor.visit_str(""),
             // Its spelling is gone (1.10, 0644, yes), so turning it back into text would change it.
-            Content::Scalar(value @ (Value::Number(_) | Value::Bool(_))) => {
-                Err(de::Error::custom(format!("expected text, but this reads as {value}: put it in quotes")))
-            }
+            Content::Scalar(value @ (Value::Number(_) | Value::Bool(_))) => Err(de::Error::custom(
+                format!("expected text, but this reads as {value}: put it in quotes"),
+            )),
             _ => self.deserialize_any(visitor),
         }
     }

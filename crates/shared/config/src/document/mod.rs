@@ -13,7 +13,8 @@ use tree::Node;
 
 /// The size of the largest file that is read. The API server takes no larger object either.
 pub const MAX_DOCUMENT_BYTES: u64 = 3 << 20;
-/// How deep lists and maps may nest. A pod needs half of this, and twice as much overflows a debug build's stack.
+/// How deep lists and maps may nest. A pod needs half of this, and twice as much overflows a debug
+/// build's stack.
 pub const MAX_DOCUMENT_DEPTH: usize = 32;
 /// How many keys and values a file may hold, with its aliases expanded.
 pub const MAX_DOCUMENT_NODES: usize = 100_000;
@@ -38,13 +39,22 @@ pub struct Source {
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = text::read(path)?;
-        let root = tree::parse(&text).map_err(|(line, message)| Place::file(path, line).error(message))?;
-        Ok(Self { path: path.to_owned(), root })
+        let root =
+            tree::parse(&text).map_err(|(line, message)| Place::file(path, line).error(message))?;
+        Ok(Self {
+            path: path.to_owned(),
+            root,
+        })
     }
 
-    /// The place of a field such as `spec.containers[0].name`. A missing field gets the line of what should hold it.
+    /// The place of a field such as `spec.containers[0].name`. A missing field gets the line of
+    /// what should hold it.
     pub fn place(&self, field: &str) -> Place {
-        Place::File { path: self.path.clone(), line: Some(self.root.line_of(field)), field: field.to_owned() }
+        Place::File {
+            path: self.path.clone(),
+            line: Some(self.root.line_of(field)),
+            field: field.to_owned(),
+        }
     }
 }
 
@@ -63,9 +73,15 @@ pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<Document<T>, Er
     let decoder = serde_ignored::Deserializer::new(decode::Decoder(&source.root), &mut note);
     let value = serde_path_to_error::deserialize(decoder).map_err(|error| {
         let field = error.path().to_string();
-        source.place(if field == "." { "" } else { &field }).error(error.inner())
+        source
+            .place(if field == "." { "" } else { &field })
+            .error(error.inner())
     })?;
-    Ok(Document { value, unknown_fields, source })
+    Ok(Document {
+        value,
+        unknown_fields,
+        source,
+    })
 }
 
 fn spell(path: &serde_ignored::Path<'_>) -> String {
@@ -74,13 +90,19 @@ fn spell(path: &serde_ignored::Path<'_>) -> String {
         Path::Root => String::new(),
         Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
         Path::Map { parent, key } => join(&spell(parent), key),
-        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => spell(parent),
+        Path::Some { parent }
+        | Path::NewtypeStruct { parent }
+        | Path::NewtypeVariant { parent } => spell(parent),
     }
 }
 
 /// The path of the field `key` in the map at `parent`.
 pub fn join(parent: &str, key: &str) -> String {
-    if parent.is_empty() { key.to_owned() } else { format!("{parent}.{key}") }
+    if parent.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{parent}.{key}")
+    }
 }
 
 #[cfg(test)]

@@ -36,7 +36,13 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Document<Pod>, Error> {
 
 /// The error without its file's name.
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
-    read(bytes).unwrap_err().to_string().split_once(':').unwrap().1.to_owned()
+    read(bytes)
+        .unwrap_err()
+        .to_string()
+        .split_once(':')
+        .unwrap()
+        .1
+        .to_owned()
 }
 
 #[test]
@@ -51,7 +57,10 @@ fn takes_yaml_as_kubernetes_does() {
     assert_eq!(container["args"], serde_json::json!(["1.10", "0644", "no"]));
     assert_eq!(container["livenessProbe"]["httpGet"]["port"], 8080);
     assert_eq!(container["resources"]["limits"]["cpu"], "0.5");
-    assert_eq!(container["resources"]["requests"], serde_json::json!({"cpu": "1", "memory": "1048576"}));
+    assert_eq!(
+        container["resources"]["requests"],
+        serde_json::json!({"cpu": "1", "memory": "1048576"})
+    );
 }
 
 #[test]
@@ -77,11 +86,32 @@ fn every_way_of_saving_reads_the_same() {
 #[test]
 fn a_bad_value_is_named_by_line_and_field() {
     for (good, bad, start) in [
-        ("'1.10'", "1.10", "10: spec.containers[0].args[0]: expected text, but this reads as 1.1: put it in quotes"),
-        ("cpu: 0.5", "cpu: half", "12: spec.containers[0].resources.limits.cpu: \"half\" is not a quantity"),
-        ("0644\n", "rw\n", "19: spec.volumes[0].secret.defaultMode: invalid type"),
-        ("kind: Pod", "kind: Job", "1: invalid value: string \"Job\", expected Pod"),
-        ("  hostNetwork", "  volumes: []\n  hostNetwork", "17: duplicate"),
+        (
+            "'1.10'",
+            "1.10",
+            "10: spec.containers[0].args[0]: expected text, but this reads as 1.1: put it in \
+             quotes",
+        ),
+        (
+            "cpu: 0.5",
+            "cpu: half",
+            "12: spec.containers[0].resources.limits.cpu: \"half\" is not a quantity",
+        ),
+        (
+            "0644\n",
+            "rw\n",
+            "19: spec.volumes[0].secret.defaultMode: invalid type",
+        ),
+        (
+            "kind: Pod",
+            "kind: Job",
+            "1: invalid value: string \"Job\", expected Pod",
+        ),
+        (
+            "  hostNetwork",
+            "  volumes: []\n  hostNetwork",
+            "17: duplicate",
+        ),
         ("  volumes", "\tvolumes", "16: "),
         ("0644\n", "0644\n---\nkind: Pod\n", "21: a second document"),
         ("spec:", "\0spec:", "6: holds a zero byte"),
@@ -97,7 +127,10 @@ fn a_bad_value_is_named_by_line_and_field() {
 fn knows_the_line_of_every_field() {
     let document = read(POD.replace("livenessProbe", "livenesProbe")).unwrap();
     let line = |field| document.source.root.line_of(field);
-    assert_eq!(document.unknown_fields, [document.source.place("spec.containers[0].livenesProbe")]);
+    assert_eq!(
+        document.unknown_fields,
+        [document.source.place("spec.containers[0].livenesProbe")]
+    );
     assert_eq!(line("spec.containers[0].livenesProbe"), 14);
     assert_eq!(line("metadata.labels.app.kubernetes.io/name"), 5);
     assert_eq!(line("metadata.labels[app.kubernetes.io/name]"), 5);
@@ -106,17 +139,37 @@ fn knows_the_line_of_every_field() {
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    assert_eq!(refusal(vec![b' '; MAX_DOCUMENT_BYTES as usize + 1]), " larger than the limit of 3 MiB");
+    assert_eq!(
+        refusal(vec![b' '; MAX_DOCUMENT_BYTES as usize + 1]),
+        " larger than the limit of 3 MiB"
+    );
     let nested = |depth| format!("x: {}{}", "[".repeat(depth), "]".repeat(depth));
-    assert_eq!(read(nested(MAX_DOCUMENT_DEPTH - 1)).unwrap().unknown_fields.len(), 1);
+    assert_eq!(
+        read(nested(MAX_DOCUMENT_DEPTH - 1))
+            .unwrap()
+            .unknown_fields
+            .len(),
+        1
+    );
     for depth in [MAX_DOCUMENT_DEPTH, 100_000] {
-        assert_eq!(refusal(nested(depth)), "1: nested deeper than the limit of 32");
+        assert_eq!(
+            refusal(nested(depth)),
+            "1: nested deeper than the limit of 32"
+        );
     }
-    let chain: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    let chain: String = (1..40)
+        .map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1))
+        .collect();
     assert!(refusal(format!("a0: &a0 x\n{chain}")).contains("nested deeper than the limit of 32"));
     let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
-    let refusal = refusal(format!("a0: &a0 x\n{}", (1..10).map(level).collect::<String>()));
-    assert!(refusal.contains("more keys and values than the limit of 100000"), "{refusal}");
+    let refusal = refusal(format!(
+        "a0: &a0 x\n{}",
+        (1..10).map(level).collect::<String>()
+    ));
+    assert!(
+        refusal.contains("more keys and values than the limit of 100000"),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -124,5 +177,8 @@ fn a_pipe_is_refused_without_waiting_for_it() {
     let folder = tempfile::tempdir().unwrap();
     let pipe = folder.path().join("pod.yaml");
     rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RUSR).unwrap();
-    assert_eq!(read_document::<Pod>(&pipe).unwrap_err().message, "not a regular file");
+    assert_eq!(
+        read_document::<Pod>(&pipe).unwrap_err().message,
+        "not a regular file"
+    );
 }

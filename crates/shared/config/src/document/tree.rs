@@ -26,8 +26,14 @@ pub enum Content {
 pub(super) fn parse(text: &str) -> Result<Node, (Option<u64>, String)> {
     let mut documents = parse_all(text)?.into_iter();
     match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err((Some(second.line), "a second document starts here: a file holds one".to_owned())),
-        (first, None) => Ok(first.unwrap_or(Node { line: 1, content: Content::Scalar(Value::Null) })),
+        (_, Some(second)) => Err((
+            Some(second.line),
+            "a second document starts here: a file holds one".to_owned(),
+        )),
+        (first, None) => Ok(first.unwrap_or(Node {
+            line: 1,
+            content: Content::Scalar(Value::Null),
+        })),
     }
 }
 
@@ -43,12 +49,19 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     options.with_snippet = false;
 
-    let documents = serde_saphyr::from_str_multiple_with_options::<Spanned<Content>, Vec<_>>(text, options);
-    Ok(documents.map_err(|error| explain(&error))?.into_iter().map(Node::from).filter(|d| !d.is_null()).collect())
+    let documents =
+        serde_saphyr::from_str_multiple_with_options::<Spanned<Content>, Vec<_>>(text, options);
+    Ok(documents
+        .map_err(|error| explain(&error))?
+        .into_iter()
+        .map(Node::from)
+        .filter(|d| !d.is_null())
+        .collect())
 }
 
 fn explain(error: &serde_saphyr::Error) -> (Option<u64>, String) {
-    // A limit is met in the scanner, in the parser or inside an alias, and only the message is common to the three.
+    // A limit is met in the scanner, in the parser or inside an alias, and only the message is
+    // common to the three.
     let said = UserMessageFormatter.format_message(error);
     let message = if said.contains("breached: Depth") || said == "recursion limit exceeded" {
         format!("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}")
@@ -69,21 +82,28 @@ impl Node {
         match &self.content {
             Content::Scalar(value) => value.clone(),
             Content::List(items) => items.iter().map(Self::to_json).collect(),
-            Content::Map(entries) => entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect(),
+            Content::Map(entries) => entries
+                .iter()
+                .map(|(key, node)| (key.clone(), node.to_json()))
+                .collect(),
         }
     }
 
-    /// The line of the deepest node on the way to `path`. A key may hold dots, and may be written in brackets.
+    /// The line of the deepest node on the way to `path`. A key may hold dots, and may be written
+    /// in brackets.
     pub fn line_of(&self, path: &str) -> u64 {
         let path = path.strip_prefix('.').unwrap_or(path);
         let bracketed = path.strip_prefix('[').and_then(|rest| rest.split_once(']'));
         let step = match (&self.content, bracketed) {
-            (Content::List(items), Some((index, rest))) => {
-                index.parse().ok().and_then(|index: usize| items.get(index)).map(|node| (node, rest))
-            }
-            (Content::Map(entries), Some((name, rest))) => {
-                entries.iter().find(|(key, _)| key == name).map(|(_, node)| (node, rest))
-            }
+            (Content::List(items), Some((index, rest))) => index
+                .parse()
+                .ok()
+                .and_then(|index: usize| items.get(index))
+                .map(|node| (node, rest)),
+            (Content::Map(entries), Some((name, rest))) => entries
+                .iter()
+                .find(|(key, _)| key == name)
+                .map(|(_, node)| (node, rest)),
             (Content::Map(entries), None) => entries
                 .iter()
                 .filter_map(|(key, node)| Some((node, path.strip_prefix(key.as_str())?)))
@@ -97,7 +117,10 @@ impl Node {
 
 impl From<Spanned<Content>> for Node {
     fn from(spanned: Spanned<Content>) -> Self {
-        Self { line: spanned.referenced.line(), content: spanned.value }
+        Self {
+            line: spanned.referenced.line(),
+            content: spanned.value,
+        }
     }
 }
 
@@ -129,7 +152,11 @@ impl<'de> de::Visitor<'de> for Builder {
     /// JSON doesn't tell 110 from 110.0 or 1.1e2.
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Content, E> {
         let is_whole = value.fract() == 0.0 && value.abs() < 1e15;
-        Ok(Content::Scalar(if is_whole { (value as i64).into() } else { value.into() }))
+        Ok(Content::Scalar(if is_whole {
+            (value as i64).into()
+        } else {
+            value.into()
+        }))
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Content, E> {
@@ -147,7 +174,13 @@ impl<'de> de::Visitor<'de> for Builder {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
         let mut entries = Vec::new();
         while let Some((key, content)) = map.next_entry::<Spanned<String>, Content>()? {
-            entries.push((key.value, Node { line: key.referenced.line(), content }));
+            entries.push((
+                key.value,
+                Node {
+                    line: key.referenced.line(),
+                    content,
+                },
+            ));
         }
         Ok(Content::Map(entries))
     }

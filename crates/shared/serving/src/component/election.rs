@@ -36,17 +36,33 @@ impl ElectionFlags {
         if !self.leader_elect.unwrap_or(elects) {
             return Ok(None);
         }
-        let lease_duration = self.leader_elect_lease_duration.unwrap_or(base.lease_duration);
-        let renew_deadline = self.leader_elect_renew_deadline.unwrap_or(base.renew_deadline);
+        let lease_duration = self
+            .leader_elect_lease_duration
+            .unwrap_or(base.lease_duration);
+        let renew_deadline = self
+            .leader_elect_renew_deadline
+            .unwrap_or(base.renew_deadline);
         let retry_period = self.leader_elect_retry_period.unwrap_or(base.retry_period);
-        if retry_period.is_zero() || retry_period >= renew_deadline || renew_deadline >= lease_duration {
+        if retry_period.is_zero()
+            || retry_period >= renew_deadline
+            || renew_deadline >= lease_duration
+        {
             return Err(format!(
-                "{renew_deadline:?} must lie between the retry period, {retry_period:?}, which can't be zero, and the lease \
-                 duration, {lease_duration:?}"
+                "{renew_deadline:?} must lie between the retry period, {retry_period:?}, which \
+                 can't be zero, and the lease duration, {lease_duration:?}"
             ));
         }
-        let namespace = self.leader_elect_resource_namespace.clone().unwrap_or(base.namespace);
+        let namespace = self
+            .leader_elect_resource_namespace
+            .clone()
+            .unwrap_or(base.namespace);
         let name = self.leader_elect_resource_name.clone().unwrap_or(base.name);
-        Ok(Some(Election { namespace, name, lease_duration, renew_deadline, retry_period }))
+        Ok(Some(Election {
+            namespace,
+            name,
+            lease_duration,
+            renew_deadline,
+            retry_period,
+        }))
     }
 }

@@ -31,7 +31,8 @@ pub struct Flags {
     /// The authorities of callers' certificates [default: the cluster's]
     #[arg(long, value_name = "FILE")]
     pub(super) client_ca_file: Option<PathBuf>,
-    /// The identity that checks callers' tokens [default: the pod's. Outside a pod, tokens are ignored]
+    /// The identity that checks callers' tokens [default: the pod's. Outside a pod, tokens are
+    /// ignored]
     #[arg(long, value_name = "FILE")]
     pub(super) authentication_kubeconfig: Option<PathBuf>,
     /// Don't ask the cluster for its authorities
@@ -40,11 +41,17 @@ pub struct Flags {
     /// How long to remember whose a token is
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = span)]
     pub(super) authentication_token_webhook_cache_ttl: Duration,
-    /// The identity that asks what a caller may do [default: the pod's. Outside a pod, only system:masters may]
+    /// The identity that asks what a caller may do [default: the pod's. Outside a pod, only
+    /// system:masters may]
     #[arg(long, value_name = "FILE")]
     pub(super) authorization_kubeconfig: Option<PathBuf>,
     /// Paths that anyone may get. A final * matches any ending
-    #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "/healthz,/readyz,/livez")]
+    #[arg(
+        long,
+        value_name = "LIST",
+        value_delimiter = ',',
+        default_value = "/healthz,/readyz,/livez"
+    )]
     pub(super) authorization_always_allow_paths: Vec<String>,
     /// How long to remember a yes
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = span)]

@@ -18,8 +18,8 @@ use crate::review::{AccessReviews, TokenReviews};
 use crate::{Authorities, Recognition};
 
 /// Where the API server publishes whom it trusts.
-pub const PUBLISHED: &str =
-    "/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name%3Dextension-apiserver-authentication";
+pub const PUBLISHED: &str = "/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.\
+                             name%3Dextension-apiserver-authentication";
 
 enum Trust {
     File(Reloading<Authorities>),
@@ -35,43 +35,82 @@ pub(super) struct Gate {
 
 impl Gate {
     pub async fn new(flags: &Flags) -> Result<Self, Cause> {
-        let asker = client("authentication-kubeconfig", &flags.authentication_kubeconfig).await?;
+        let asker = client(
+            "authentication-kubeconfig",
+            &flags.authentication_kubeconfig,
+        )
+        .await?;
         let judge = client("authorization-kubeconfig", &flags.authorization_kubeconfig).await?;
         let trust = match &flags.client_ca_file {
-            Some(file) => Some(Trust::File(Reloading::new(vec![file.clone()], Authorities::parse))),
-            None => asker.as_ref().filter(|_| flags.authentication_skip_lookup != Some(true)).map(follow),
+            Some(file) => Some(Trust::File(Reloading::new(
+                vec![file.clone()],
+                Authorities::parse,
+            ))),
+            None => asker
+                .as_ref()
+                .filter(|_| flags.authentication_skip_lookup != Some(true))
+                .map(follow),
         };
-        let (yes, no) =
-            (flags.authorization_webhook_cache_authorized_ttl, flags.authorization_webhook_cache_unauthorized_ttl);
+        let (yes, no) = (
+            flags.authorization_webhook_cache_authorized_ttl,
+            flags.authorization_webhook_cache_unauthorized_ttl,
+        );
         Ok(Self {
             trust,
-            tokens: asker.map(|client| TokenReviews::new(client, flags.authentication_token_webhook_cache_ttl)),
+            tokens: asker.map(|client| {
+                TokenReviews::new(client, flags.authentication_token_webhook_cache_ttl)
+            }),
             access: judge.map(|client| AccessReviews::new(client, yes, no)),
             open_paths: flags.authorization_always_allow_paths.clone(),
         })
     }
 
-    pub async fn admit(&self, chain: &[CertificateDer<'static>], request: &Parts) -> Result<(), Refusal> {
+    pub async fn admit(
+        &self,
+        chain: &[CertificateDer<'static>],
+        request: &Parts,
+    ) -> Result<(), Refusal> {
         let path = request.uri.path();
         let authorities = self.trust.as_ref().map(|trust| match trust {
             Trust::File(file) => file.current(),
             Trust::Cluster(published) => published.borrow().clone(),
         });
-        let recognition = Recognition { authorities, tokens: self.tokens.as_ref(), anonymous: true };
+        let recognition = Recognition {
+            authorities,
+            tokens: self.tokens.as_ref(),
+            anonymous: true,
+        };
         let user = recognition.identify(chain, &request.headers).await?;
         if !user.is_anonymous() {
             Caller::of(&request.extensions).vouch();
         }
-        let is_open = |open: &String| open.strip_suffix('*').map_or(open == path, |start| path.starts_with(start));
-        if self.open_paths.iter().any(is_open) || user.groups.iter().any(|group| group == "system:masters") {
-            return Ok(());
-        }
-        if let Some(access) = &self.access
-            && access.allows(&user, "nonResourceAttributes", json!({"verb": "get", "path": path})).await?
+        let is_open = |open: &String| {
+            open.strip_suffix('*')
+                .map_or(open == path, |start| path.starts_with(start))
+        };
+        if self.open_paths.iter().any(is_open)
+            || user.groups.iter().any(|group| group == "system:masters")
         {
             return Ok(());
         }
-        Err(Refusal(StatusCode::FORBIDDEN, format!("forbidden: User {:?} cannot get path {path:?}\n", user.username)))
+        if let Some(access) = &self.access
+            && access
+                .allows(
+                    &user,
+                    "nonResourceAttributes",
+                    json!({"verb": "get", "path": path}),
+                )
+                .await?
+        {
+            return Ok(());
+        }
+        Err(Refusal(
+            StatusCode::FORBIDDEN,
+            format!(
+                "forbidden: User {:?} cannot get path {path:?}\n",
+                user.username
+            ),
+        ))
     }
 }
 
@@ -89,7 +128,8 @@ fn follow(client: &Client) -> Trust {
         #[serde(default)]
         data: BTreeMap<String, String>,
     }
-    let (mut maps, (publish, published)) = (client.watch::<ConfigMap>(PUBLISHED), watch::channel(None));
+    let (mut maps, (publish, published)) =
+        (client.watch::<ConfigMap>(PUBLISHED), watch::channel(None));
     tokio::spawn(async move {
         loop {
             let map = match maps.next().await {
@@ -97,9 +137,11 @@ fn follow(client: &Client) -> Trust {
                 Event::Changed(map) => Some(map),
                 Event::Deleted(_) => None,
             };
-            if let Some(Ok(new)) =
-                map.and_then(|map| Some(Authorities::parse(map.data.get("client-ca-file")?.as_bytes())))
-            {
+            if let Some(Ok(new)) = map.and_then(|map| {
+                Some(Authorities::parse(
+                    map.data.get("client-ca-file")?.as_bytes(),
+                ))
+            }) {
                 publish.send_replace(Some(new));
             }
         }

@@ -1,4 +1,5 @@
-//! What the scheduler and the controllers have in common: their flags, their runtime, and their port for health and metrics.
+//! What the scheduler and the controllers have in common: their flags, their runtime, and their
+//! port for health and metrics.
 
 mod election;
 mod flags;
@@ -29,12 +30,14 @@ use crate::{CertificateFiles, certificate, listen, tls};
 
 const SELF_SIGNED_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-/// With much under way, a program dozes this long before it looks for answers, and so takes them in by the dozen. Waking
-/// for each would cost more than all its other work.
+/// With much under way, a program dozes this long before it looks for answers, and so takes them in
+/// by the dozen. Waking for each would cost more than all its other work.
 const DOZE: Duration = Duration::from_millis(4);
 
 /// One thread, which dozes while `is_busy`.
-pub fn runtime(is_busy: impl Fn() -> bool + Send + Sync + 'static) -> std::io::Result<tokio::runtime::Runtime> {
+pub fn runtime(
+    is_busy: impl Fn() -> bool + Send + Sync + 'static,
+) -> std::io::Result<tokio::runtime::Runtime> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     builder.on_thread_park(move || {
         if is_busy() {
@@ -48,7 +51,9 @@ pub fn runtime(is_busy: impl Fn() -> bool + Send + Sync + 'static) -> std::io::R
 
 /// Prints the error, if there is one.
 pub fn exit(command: &str, result: Result<(), impl std::fmt::Display>) -> ExitCode {
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("plimsoll {command}: {error}");
     ExitCode::FAILURE
 }
@@ -62,19 +67,29 @@ pub trait Component: Send + Sync + 'static {
 }
 
 /// Serves in the background, on the caller's runtime.
-pub async fn serve(flags: &Flags, default_port: u16, component: Arc<dyn Component>) -> Result<(), Cause> {
-    let address = SocketAddr::new(flags.bind_address, flags.secure_port.unwrap_or(default_port));
+pub async fn serve(
+    flags: &Flags,
+    default_port: u16,
+    component: Arc<dyn Component>,
+) -> Result<(), Cause> {
+    let address = SocketAddr::new(
+        flags.bind_address,
+        flags.secure_port.unwrap_or(default_port),
+    );
     if address.port() == 0 {
         return Ok(());
     }
     let (acceptor, gate) = (acceptor(flags)?, Arc::new(Gate::new(flags).await?));
-    let listener =
-        listen::bind(address).map_err(|cause| format!("--secure-port: can't listen on {address}: {cause}"))?;
+    let listener = listen::bind(address)
+        .map_err(|cause| format!("--secure-port: can't listen on {address}: {cause}"))?;
     let handler = move |chain: listen::Chain, request: crate::reply::Request| {
         let (gate, component, (head, _)) = (gate.clone(), component.clone(), request.into_parts());
         let answer = async move {
             if ![Method::GET, Method::HEAD].contains(&head.method) {
-                return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n".into()));
+                return Err(Refusal(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "only GET is served\n".into(),
+                ));
             }
             gate.admit(&chain, &head).await?;
             match head.uri.path() {
@@ -83,7 +98,10 @@ pub async fn serve(flags: &Flags, default_port: u16, component: Arc<dyn Componen
                     Ok(()) => Ok(whole(TEXT, "ok")),
                     Err(awaited) => Err(Refusal::failed(format!("waiting for {awaited}\n"))),
                 },
-                "/metrics" => Ok(whole("text/plain; version=0.0.4; charset=utf-8", component.metrics())),
+                "/metrics" => Ok(whole(
+                    "text/plain; version=0.0.4; charset=utf-8",
+                    component.metrics(),
+                )),
                 _ => Err(Refusal::not_found("404 page not found\n")),
             }
         };
@@ -99,25 +117,41 @@ fn acceptor(flags: &Flags) -> Result<TlsAcceptor, Cause> {
         .clone()
         .zip(flags.tls_private_key_file.clone())
     {
-        Some((certificate, key)) => Arc::new(
-            CertificateFiles::open(certificate, key)
-                .ok_or("--tls-cert-file and --tls-private-key-file hold no usable certificate and key")?,
-        ),
+        Some((certificate, key)) => Arc::new(CertificateFiles::open(certificate, key).ok_or(
+            "--tls-cert-file and --tls-private-key-file hold no usable certificate and key",
+        )?),
         None => {
-            let request =
-                Request { user: "localhost", group: None, hosts: &["localhost", "127.0.0.1"], usage: Usage::Server };
-            let leaf =
-                Authority::generate("localhost-ca", SELF_SIGNED_LIFETIME)?.issue(request, SELF_SIGNED_LIFETIME)?;
-            Arc::new(SingleCertAndKey::from(certificate::parse(leaf.bundle().as_bytes())?))
+            let request = Request {
+                user: "localhost",
+                group: None,
+                hosts: &["localhost", "127.0.0.1"],
+                usage: Usage::Server,
+            };
+            let leaf = Authority::generate("localhost-ca", SELF_SIGNED_LIFETIME)?
+                .issue(request, SELF_SIGNED_LIFETIME)?;
+            Arc::new(SingleCertAndKey::from(certificate::parse(
+                leaf.bundle().as_bytes(),
+            )?))
         }
     };
     let mut provider = crypto();
     if !flags.tls_cipher_suites.is_empty() {
         // Go has ChaCha20's suites under two names, one without the hash.
-        let listed = |name: &str| flags.tls_cipher_suites.iter().any(|it| name == it || name == format!("{it}_SHA256"));
-        provider.cipher_suites.retain(|suite| suite.tls13().is_some() || suite.suite().as_str().is_some_and(listed));
+        let listed = |name: &str| {
+            flags
+                .tls_cipher_suites
+                .iter()
+                .any(|it| name == it || name == format!("{it}_SHA256"))
+        };
+        provider
+            .cipher_suites
+            .retain(|suite| suite.tls13().is_some() || suite.suite().as_str().is_some_and(listed));
     }
     let only_newest = flags.tls_min_version.as_deref() == Some("VersionTLS13");
-    let versions: &[_] = if only_newest { &[&rustls::version::TLS13] } else { rustls::DEFAULT_VERSIONS };
+    let versions: &[_] = if only_newest {
+        &[&rustls::version::TLS13]
+    } else {
+        rustls::DEFAULT_VERSIONS
+    };
     Ok(tls::acceptor(provider, versions, certificate, true)?)
 }

@@ -25,15 +25,31 @@ impl Page {
     /// Adds what every program tells. `election` has its name, and whether it leads.
     pub fn finish(mut self, election: Option<(&str, bool)>) -> String {
         if let Some((name, leads)) = election {
-            self.family("leader_election_master_status", "gauge", "1 for the leader, and 0 for a follower.");
+            self.family(
+                "leader_election_master_status",
+                "gauge",
+                "1 for the leader, and 0 for a follower.",
+            );
             self.sample(format_args!("{{name=\"{name}\"}}"), u8::from(leads));
         }
         let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
-        self.family("process_cpu_seconds_total", "counter", "The CPU time that this process has used.");
+        self.family(
+            "process_cpu_seconds_total",
+            "counter",
+            "The CPU time that this process has used.",
+        );
         self.sample("", cpu.as_secs_f64());
         let sizes = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        if let Some(pages) = sizes.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok()) {
-            self.family("process_resident_memory_bytes", "gauge", "The resident memory of this process.");
+        if let Some(pages) = sizes
+            .split(' ')
+            .nth(1)
+            .and_then(|pages| pages.parse::<usize>().ok())
+        {
+            self.family(
+                "process_resident_memory_bytes",
+                "gauge",
+                "The resident memory of this process.",
+            );
             self.sample("", pages * rustix::param::page_size());
         }
         self.text

@@ -1,6 +1,8 @@
 //! Each policy and option, by example.
 
-use plimsoll_topology::{Alignment, Claim, Device, Ledger, Need, Policy, Refusal, Standing, Tenant};
+use plimsoll_topology::{
+    Alignment, Claim, Device, Ledger, Need, Policy, Refusal, Standing, Tenant,
+};
 use serde_json::json;
 
 use crate::world::*;
@@ -12,9 +14,14 @@ fn only_guaranteed_containers_with_whole_cpus_are_pinned() {
         json!({"name": name, "resources": {"requests": size, "limits": size}})
     };
     let needs = |spec| Need::of(&serde_json::from_value(spec).unwrap());
-    let guaranteed = needs(json!({"containers": [container("whole", "2"), container("part", "1500m")]}));
+    let guaranteed =
+        needs(json!({"containers": [container("whole", "2"), container("part", "1500m")]}));
     assert_eq!(
-        Vec::from_iter(guaranteed.iter().map(|it| (it.amount("cpu"), it.amount("memory")))),
+        Vec::from_iter(
+            guaranteed
+                .iter()
+                .map(|it| (it.amount("cpu"), it.amount("memory")))
+        ),
         [(2, 1024), (0, 1024)]
     );
     let burstable = needs(json!({"containers": [container("whole", "2"), {"name": "free"}]}));
@@ -24,130 +31,294 @@ fn only_guaranteed_containers_with_whole_cpus_are_pinned() {
 #[test]
 fn whole_cores_come_first_and_odd_cpus_fill_broken_cores() {
     let mut ledger = ledger(machine(1, 1, 6, 2, true), pinning("0"));
-    let picks = [("a", 2), ("b", 1), ("c", 3), ("d", 1)].map(|(pod, cpus)| pin(&mut ledger, pod, cpus).unwrap());
+    let picks = [("a", 2), ("b", 1), ("c", 3), ("d", 1)]
+        .map(|(pod, cpus)| pin(&mut ledger, pod, cpus).unwrap());
     assert_eq!(picks, ["1,7", "6", "2-3,8", "9"]);
     assert_eq!(ledger.shared(), set("0,4-5,10-11"));
 }
 
 #[test]
 fn a_reservation_by_count_takes_the_first_cores() {
-    assert_eq!(pinning("").fitted(&machine(2, 1, 4, 2, true), 3), (pinning("0-1,8"), vec![]));
+    assert_eq!(
+        pinning("").fitted(&machine(2, 1, 4, 2, true), 3),
+        (pinning("0-1,8"), vec![])
+    );
     let (fitted, problems) = pinning("0,40").fitted(&many_sockets(), 0);
     assert_eq!(
         (fitted, &problems[..]),
-        (pinning("0"), &["the reserved CPUs 40 aren't among this node's, which are 0-23".into()][..])
+        (
+            pinning("0"),
+            &["the reserved CPUs 40 aren't among this node's, which are 0-23".into()][..]
+        )
     );
 }
 
 #[test]
 fn full_pcpus_only_refuses_parts_of_cores() {
-    let mut ledger = ledger(machine(1, 1, 4, 2, false), Policy { whole_cores: true, ..pinning("0,2") });
-    assert_eq!(pin(&mut ledger, "odd", 3).unwrap_err().reason(), "SMTAlignmentError");
+    let mut ledger = ledger(
+        machine(1, 1, 4, 2, false),
+        Policy {
+            whole_cores: true,
+            ..pinning("0,2")
+        },
+    );
+    assert_eq!(
+        pin(&mut ledger, "odd", 3).unwrap_err().reason(),
+        "SMTAlignmentError"
+    );
     let refusal = pin(&mut ledger, "large", 6).unwrap_err();
-    assert_eq!(refusal.to_string(), "container main asks for 6 exclusive CPUs in whole cores, and 4 are free");
+    assert_eq!(
+        refusal.to_string(),
+        "container main asks for 6 exclusive CPUs in whole cores, and 4 are free"
+    );
     assert_eq!(pin(&mut ledger, "even", 4).unwrap(), "4-7");
 }
 
 #[test]
 fn strict_reservation_keeps_a_cpu_for_the_others() {
-    let mut ledger = ledger(many_sockets(), Policy { strict: true, whole_cores: true, ..pinning("0-1,12-13") });
+    let mut ledger = ledger(
+        many_sockets(),
+        Policy {
+            strict: true,
+            whole_cores: true,
+            ..pinning("0-1,12-13")
+        },
+    );
     assert_eq!(ledger.shared(), set("2-11,14-23"));
-    assert!(matches!(pin(&mut ledger, "all", 20), Err(Refusal::LastSharedCpu { .. })));
+    assert!(matches!(
+        pin(&mut ledger, "all", 20),
+        Err(Refusal::LastSharedCpu { .. })
+    ));
     assert_eq!(pin(&mut ledger, "most", 19).unwrap(), "2-11,14-22");
     assert_eq!(ledger.shared(), set("23"));
 }
 
 #[test]
 fn a_large_container_is_packed_or_distributed() {
-    let picked =
-        |distribute| pin(&mut ledger(machine(2, 1, 4, 2, false), Policy { distribute, ..pinning("0-1") }), "a", 12);
-    assert_eq!([false, true].map(|distribute| picked(distribute).unwrap()), ["2-5,8-15", "2-13"]);
+    let picked = |distribute| {
+        pin(
+            &mut ledger(
+                machine(2, 1, 4, 2, false),
+                Policy {
+                    distribute,
+                    ..pinning("0-1")
+                },
+            ),
+            "a",
+            12,
+        )
+    };
+    assert_eq!(
+        [false, true].map(|distribute| picked(distribute).unwrap()),
+        ["2-5,8-15", "2-13"]
+    );
 }
 
 #[test]
 fn a_container_can_keep_to_one_cache() {
-    let picked = |by_cache| pin(&mut ledger(machine(1, 1, 8, 1, false), Policy { by_cache, ..pinning("0-1") }), "a", 3);
-    assert_eq!([false, true].map(|by_cache| picked(by_cache).unwrap()), ["2-4", "4-6"]);
+    let picked = |by_cache| {
+        pin(
+            &mut ledger(
+                machine(1, 1, 8, 1, false),
+                Policy {
+                    by_cache,
+                    ..pinning("0-1")
+                },
+            ),
+            "a",
+            3,
+        )
+    };
+    assert_eq!(
+        [false, true].map(|by_cache| picked(by_cache).unwrap()),
+        ["2-4", "4-6"]
+    );
 }
 
 #[test]
 fn the_topology_policies_differ_in_what_they_refuse() {
     let outcomes = |alignment| {
-        let two_free_each = ledger(machine(2, 1, 4, 1, false), Policy { alignment, ..pinning("0-1,4-5") });
-        let mut crowded = ledger(machine(2, 1, 4, 1, false), Policy { alignment, ..pinning("0") });
-        assert_eq!(["a", "b"].map(|pod| pin(&mut crowded, pod, 2).unwrap()), ["1-2", "4-5"]);
-        [two_free_each, crowded].map(|mut ledger| pin(&mut ledger, "new", 3).map_err(|refusal| refusal.reason()))
+        let two_free_each = ledger(
+            machine(2, 1, 4, 1, false),
+            Policy {
+                alignment,
+                ..pinning("0-1,4-5")
+            },
+        );
+        let mut crowded = ledger(
+            machine(2, 1, 4, 1, false),
+            Policy {
+                alignment,
+                ..pinning("0")
+            },
+        );
+        assert_eq!(
+            ["a", "b"].map(|pod| pin(&mut crowded, pod, 2).unwrap()),
+            ["1-2", "4-5"]
+        );
+        [two_free_each, crowded]
+            .map(|mut ledger| pin(&mut ledger, "new", 3).map_err(|refusal| refusal.reason()))
     };
-    let (spread, refused) = (|list: &str| Ok(list.to_owned()), Err("TopologyAffinityError"));
-    assert_eq!(outcomes(Alignment::None), [spread("2-3,6"), spread("3,6-7")]);
+    let (spread, refused) = (
+        |list: &str| Ok(list.to_owned()),
+        Err("TopologyAffinityError"),
+    );
+    assert_eq!(
+        outcomes(Alignment::None),
+        [spread("2-3,6"), spread("3,6-7")]
+    );
     assert_eq!(outcomes(Alignment::BestEffort), outcomes(Alignment::None));
-    assert_eq!(outcomes(Alignment::Restricted), [spread("2-3,6"), refused.clone()]);
-    assert_eq!(outcomes(Alignment::SingleNumaNode), [refused.clone(), refused]);
+    assert_eq!(
+        outcomes(Alignment::Restricted),
+        [spread("2-3,6"), refused.clone()]
+    );
+    assert_eq!(
+        outcomes(Alignment::SingleNumaNode),
+        [refused.clone(), refused]
+    );
 }
 
 #[test]
 fn the_pod_scope_aligns_containers_together() {
     let admitted = |pod_scope, cpus| {
-        let policy = Policy { alignment: Alignment::SingleNumaNode, pod_scope, ..pinning("0") };
+        let policy = Policy {
+            alignment: Alignment::SingleNumaNode,
+            pod_scope,
+            ..pinning("0")
+        };
         let mut ledger = ledger(machine(2, 1, 4, 1, false), policy);
         let needs = ["a", "b"].map(|name| need(name, &[("cpu", cpus)]));
-        ledger.admit(&"pod".into(), "pod", &needs).ok().map(|()| ledger.pinned().to_string())
+        ledger
+            .admit(&"pod".into(), "pod", &needs)
+            .ok()
+            .map(|()| ledger.pinned().to_string())
     };
-    assert_eq!([admitted(false, 2), admitted(true, 2)], [Some("1-2,4-5".into()), Some("4-7".into())]);
-    assert_eq!([admitted(false, 3), admitted(true, 3)], [Some("1-6".into()), None]);
+    assert_eq!(
+        [admitted(false, 2), admitted(true, 2)],
+        [Some("1-2,4-5".into()), Some("4-7".into())]
+    );
+    assert_eq!(
+        [admitted(false, 3), admitted(true, 3)],
+        [Some("1-6".into()), None]
+    );
 }
 
 #[test]
 fn later_containers_reuse_an_init_containers_cpus_but_not_a_sidecars() {
     let mut ledger = ledger(machine(1, 1, 5, 1, false), pinning("0"));
-    let needs = [("sidecar", 1), ("init", 3), ("main", 2)].map(|(name, cpus)| need(name, &[("cpu", cpus)]));
+    let needs =
+        [("sidecar", 1), ("init", 3), ("main", 2)].map(|(name, cpus)| need(name, &[("cpu", cpus)]));
     ledger.admit(&"pod".into(), "pod", &needs).unwrap();
     assert_eq!(
-        Vec::from_iter(ledger.pods[&"pod".into()].grants.iter().map(|it| it.cpus.to_string())),
+        Vec::from_iter(
+            ledger.pods[&"pod".into()]
+                .grants
+                .iter()
+                .map(|it| it.cpus.to_string())
+        ),
         ["1", "2-4", "2-3"]
     );
 }
 
 fn with_nics(ledger: &mut Ledger) {
-    let nic = |id: &str, healthy, zones| (id.to_owned(), Device { healthy, zones: set(zones) });
-    let nics = [nic("a", false, "0"), nic("b", true, "1"), nic("c", true, "1")];
-    ledger.devices.insert("example.com/nic".into(), Some(nics.into()));
+    let nic = |id: &str, healthy, zones| {
+        (
+            id.to_owned(),
+            Device {
+                healthy,
+                zones: set(zones),
+            },
+        )
+    };
+    let nics = [
+        nic("a", false, "0"),
+        nic("b", true, "1"),
+        nic("c", true, "1"),
+    ];
+    ledger
+        .devices
+        .insert("example.com/nic".into(), Some(nics.into()));
 }
 
 #[test]
 fn cpus_and_memory_follow_a_device() {
-    let policy = Policy { alignment: Alignment::SingleNumaNode, static_memory: true, ..pinning("0") };
+    let policy = Policy {
+        alignment: Alignment::SingleNumaNode,
+        static_memory: true,
+        ..pinning("0")
+    };
     let mut ledger = ledger(machine(2, 1, 4, 1, false), policy);
-    let needs = [need("main", &[("cpu", 3), ("memory", GIB), ("example.com/nic", 1)])];
+    let needs = [need(
+        "main",
+        &[("cpu", 3), ("memory", GIB), ("example.com/nic", 1)],
+    )];
     ledger.devices.insert("example.com/nic".into(), None);
-    assert_eq!(ledger.admit(&"a".into(), "a", &needs), Err(Refusal::NoPlugin("example.com/nic".into())));
+    assert_eq!(
+        ledger.admit(&"a".into(), "a", &needs),
+        Err(Refusal::NoPlugin("example.com/nic".into()))
+    );
     with_nics(&mut ledger);
     ledger.admit(&"a".into(), "a", &needs).unwrap();
     let grant = json!({"container": "main", "cpus": "4-6", "mems": "1", "memory": {"memory": GIB}, "devices": {"example.com/nic": ["b"]}});
     assert_eq!(json!(ledger.grant(&"a".into(), "main")), grant);
     assert_eq!(
-        ledger.admit(&"b".into(), "b", &needs).unwrap_err().to_string(),
+        ledger
+            .admit(&"b".into(), "b", &needs)
+            .unwrap_err()
+            .to_string(),
         "container main doesn't fit on 1 NUMA node(s) under the topology policy single-numa-node: \
          node 0 has 0 of the 1 of example.com/nic free, node 1 has 1 of the 3 exclusive CPUs free"
     );
     for (chosen, held) in [("a", "b"), ("c", "c")] {
-        ledger.exchange(&"a".into(), "main", "example.com/nic", [chosen.into()].into());
-        assert_eq!(ledger.grant(&"a".into(), "main").unwrap().devices["example.com/nic"], [held.into()].into());
+        ledger.exchange(
+            &"a".into(),
+            "main",
+            "example.com/nic",
+            [chosen.into()].into(),
+        );
+        assert_eq!(
+            ledger.grant(&"a".into(), "main").unwrap().devices["example.com/nic"],
+            [held.into()].into()
+        );
     }
-    assert_eq!(serde_json::from_str::<Ledger>(&ledger.publish()).unwrap(), ledger);
+    assert_eq!(
+        serde_json::from_str::<Ledger>(&ledger.publish()).unwrap(),
+        ledger
+    );
 }
 
 #[test]
 fn pinned_memory_never_straddles_another_containers_node() {
-    let mut ledger = ledger(machine(2, 1, 2, 1, false), Policy { static_memory: true, ..Policy::default() });
-    let mut admit = |pod: &str, gib| ledger.admit(&pod.into(), pod, &[need("main", &[("memory", gib * GIB)])]);
+    let mut ledger = ledger(
+        machine(2, 1, 2, 1, false),
+        Policy {
+            static_memory: true,
+            ..Policy::default()
+        },
+    );
+    let mut admit =
+        |pod: &str, gib| ledger.admit(&pod.into(), pod, &[need("main", &[("memory", gib * GIB)])]);
     admit("small", 1).unwrap();
-    assert!(matches!(admit("wide", 5), Err(Refusal::MemoryGroups { .. })));
+    assert!(matches!(
+        admit("wide", 5),
+        Err(Refusal::MemoryGroups { .. })
+    ));
     admit("whole", 4).unwrap();
 }
 
-fn tenant(name: &str, amounts: &[(&str, i64)], standing: Standing, cpus: &str, mems: &str) -> Tenant {
-    let claim = Claim { standing, cpus: set(cpus), mems: set(mems), ..Claim::default() };
+fn tenant(
+    name: &str,
+    amounts: &[(&str, i64)],
+    standing: Standing,
+    cpus: &str,
+    mems: &str,
+) -> Tenant {
+    let claim = Claim {
+        standing,
+        cpus: set(cpus),
+        mems: set(mems),
+        ..Claim::default()
+    };
     Tenant {
         uid: name.into(),
         name: name.into(),
@@ -164,15 +335,34 @@ fn a_new_reservation_moves_only_the_cpus_that_it_takes() {
         tenant("moved", &[("cpu", 2)], Standing::Running, "1-2", ""),
         tenant("stays", &[("cpu", 2)], Standing::Running, "3-4", ""),
     ]);
-    let cpus = ["stays", "moved", "between"].map(|pod| ledger.grant(&pod.into(), "main").unwrap().cpus.to_string());
+    let cpus = ["stays", "moved", "between"]
+        .map(|pod| ledger.grant(&pod.into(), "main").unwrap().cpus.to_string());
     assert_eq!(cpus, ["3-4", "2,5", ""]);
 }
 
 /// 131253: a NUMA node came back from a reboot with 4 MiB less, and kubelet wouldn't start.
 #[test]
 fn a_numa_node_that_shrank_keeps_what_still_fits() {
-    let mut ledger = ledger(machine(2, 1, 2, 1, false), Policy { static_memory: true, ..Policy::default() });
-    *ledger.machine.zones.get_mut(&0).unwrap().memory.get_mut("memory").unwrap() -= 4 << 20;
-    ledger.settle(&["a", "b"].map(|pod| tenant(pod, &[("memory", 2 * GIB)], Standing::Between, "", "0")));
-    assert_eq!(["a", "b"].map(|pod| ledger.grant(&pod.into(), "main").unwrap().mems.to_string()), ["0", "1"]);
+    let mut ledger = ledger(
+        machine(2, 1, 2, 1, false),
+        Policy {
+            static_memory: true,
+            ..Policy::default()
+        },
+    );
+    *ledger
+        .machine
+        .zones
+        .get_mut(&0)
+        .unwrap()
+        .memory
+        .get_mut("memory")
+        .unwrap() -= 4 << 20;
+    ledger.settle(
+        &["a", "b"].map(|pod| tenant(pod, &[("memory", 2 * GIB)], Standing::Between, "", "0")),
+    );
+    assert_eq!(
+        ["a", "b"].map(|pod| ledger.grant(&pod.into(), "main").unwrap().mems.to_string()),
+        ["0", "1"]
+    );
 }

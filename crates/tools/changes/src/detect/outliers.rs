@@ -1,5 +1,5 @@
-//! Runs that stand far from their neighbours, after which the series comes back: Hampel's filter, with a median for
-//! each side so that it leaves steps alone.
+//! Runs that stand far from their neighbours, after which the series comes back: Hampel's filter,
+//! with a median for each side so that it leaves steps alone.
 
 use super::noise::{deviation, quantile};
 
@@ -16,22 +16,38 @@ pub fn find(values: &[f64]) -> Vec<bool> {
     if share > 0.0 {
         // Where outliers are common they also come in longer bursts, and hide each other.
         let is_enough = |burst: &usize| count * share.powi(*burst as i32 + 1) < CHANCE;
-        mark(values, &mut found, limit, (2..LONGEST_BURST).find(is_enough).unwrap_or(LONGEST_BURST));
+        mark(
+            values,
+            &mut found,
+            limit,
+            (2..LONGEST_BURST).find(is_enough).unwrap_or(LONGEST_BURST),
+        );
     }
     found
 }
 
-/// Marks bursts of up to `burst` among the values that aren't marked yet, and returns how many it marked.
+/// Marks bursts of up to `burst` among the values that aren't marked yet, and returns how many it
+/// marked.
 fn mark(values: &[f64], found: &mut [bool], limit: f64, burst: usize) -> usize {
-    let (places, rest): (Vec<usize>, Vec<f64>) = values.iter().enumerate().filter(|(at, _)| !found[*at]).unzip();
-    let (width, Some(last)) = (2 * burst - 1, rest.len().checked_sub(1)) else { return 0 };
+    let (places, rest): (Vec<usize>, Vec<f64>) = values
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| !found[*at])
+        .unzip();
+    let (width, Some(last)) = (2 * burst - 1, rest.len().checked_sub(1)) else {
+        return 0;
+    };
     if last <= width {
         return 0;
     }
-    // The median of `width` values from each place on, with the newest value standing in for those to come.
+    // The median of `width` values from each place on, with the newest value standing in for those
+    // to come.
     let mut window = vec![0.0; width];
     let median = |from: usize| {
-        window.iter_mut().enumerate().for_each(|(offset, value)| *value = rest[last.min(from + offset)]);
+        window
+            .iter_mut()
+            .enumerate()
+            .for_each(|(offset, value)| *value = rest[last.min(from + offset)]);
         match window[..] {
             [a, b, c] => a.max(b).min(a.min(b).max(c)),
             _ => quantile(&mut window, 0.5),
@@ -51,8 +67,17 @@ fn mark(values: &[f64], found: &mut [bool], limit: f64, burst: usize) -> usize {
     marked
 }
 
-/// Whether the newest `count` runs, at the level `new`, may be more of the outliers seen among `runs` earlier ones.
-pub fn could_repeat(outliers: impl Iterator<Item = f64>, runs: usize, old: f64, new: f64, count: usize) -> bool {
-    let alike = outliers.filter(|value| (value - new).abs() < (value - old).abs()).count();
+/// Whether the newest `count` runs, at the level `new`, may be more of the outliers seen among
+/// `runs` earlier ones.
+pub fn could_repeat(
+    outliers: impl Iterator<Item = f64>,
+    runs: usize,
+    old: f64,
+    new: f64,
+    count: usize,
+) -> bool {
+    let alike = outliers
+        .filter(|value| (value - new).abs() < (value - old).abs())
+        .count();
     (alike as f64 / runs as f64).powf(count as f64) >= CHANCE
 }

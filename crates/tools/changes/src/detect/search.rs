@@ -1,4 +1,5 @@
-//! Which changes to put to the judge. Seeded binary segmentation proposes too many, and the weakest go one by one.
+//! Which changes to put to the judge. Seeded binary segmentation proposes too many, and the weakest
+//! go one by one.
 //!
 //! Bounds are the first index of each segment, and then the series' length.
 
@@ -27,13 +28,18 @@ pub fn bounds(judge: &Judge) -> Vec<usize> {
             break;
         }
     }
-    // In a short series a small change can starve a large one of runs, and both fall. The large one comes back here.
+    // In a short series a small change can starve a large one of runs, and both fall. The large one
+    // comes back here.
     split(judge, &prune(judge, &bounds))
 }
 
 /// The places where a change may cut the stretch `from..to`.
 fn cuts(sums: &Sums, from: usize, to: usize) -> std::ops::Range<usize> {
-    from + SHORTEST..if to == sums.values.len() { to } else { (to + 1).saturating_sub(SHORTEST) }
+    from + SHORTEST..if to == sums.values.len() {
+        to
+    } else {
+        (to + 1).saturating_sub(SHORTEST)
+    }
 }
 
 /// The best cut of each seeded interval, strongest first.
@@ -43,12 +49,21 @@ fn propose(sums: &Sums) -> Vec<usize> {
     let mut found = Vec::new();
     let mut length = count;
     while length >= 2 * SHORTEST {
-        for from in (0..count - length).step_by(length / 2).chain([count - length]) {
-            let (to, mean) = (from + length, sums.total(from..from + length) / length as f64);
+        for from in (0..count - length)
+            .step_by(length / 2)
+            .chain([count - length])
+        {
+            let (to, mean) = (
+                from + length,
+                sums.total(from..from + length) / length as f64,
+            );
             let (mut best, mut most) = (None, threshold);
             for cut in cuts(sums, from, to) {
                 let excess = sums.total(from..cut) - mean * (cut - from) as f64;
-                let (gain, weight) = (excess * excess * length as f64, ((cut - from) * (to - cut)) as f64);
+                let (gain, weight) = (
+                    excess * excess * length as f64,
+                    ((cut - from) * (to - cut)) as f64,
+                );
                 if gain > most * weight {
                     (best, most) = (Some(cut), gain / weight);
                 }
@@ -70,15 +85,22 @@ fn propose(sums: &Sums) -> Vec<usize> {
 /// Drops the weakest change until each of the rest stands between its neighbours.
 fn prune(judge: &Judge, bounds: &[usize]) -> Vec<usize> {
     let mut left: BTreeSet<usize> = bounds.iter().copied().collect();
-    let neighbours =
-        |left: &BTreeSet<usize>, cut| Some([*left.range(..cut).next_back()?, *left.range(cut + 1..).next()?]);
+    let neighbours = |left: &BTreeSet<usize>, cut| {
+        Some([
+            *left.range(..cut).next_back()?,
+            *left.range(cut + 1..).next()?,
+        ])
+    };
     // The bits of a positive number sort as it does.
     let weakness = |left: &BTreeSet<usize>, cut| {
         let [from, to] = neighbours(left, cut)?;
         let margin = judge.margin(&[from, cut, to]).0;
         (margin <= 0.0).then(|| (margin.abs().to_bits(), cut))
     };
-    let mut weak: BTreeSet<_> = bounds.iter().filter_map(|&cut| weakness(&left, cut)).collect();
+    let mut weak: BTreeSet<_> = bounds
+        .iter()
+        .filter_map(|&cut| weakness(&left, cut))
+        .collect();
     while let Some((_, cut)) = weak.pop_last() {
         let beside = neighbours(&left, cut).unwrap_or_default();
         for stale in beside.into_iter().filter_map(|cut| weakness(&left, cut)) {
@@ -90,7 +112,8 @@ fn prune(judge: &Judge, bounds: &[usize]) -> Vec<usize> {
     left.into_iter().collect()
 }
 
-/// Drops changes that stand only by leaning on each other, as the stairs of a slope and the two ends of a bump do.
+/// Drops changes that stand only by leaning on each other, as the stairs of a slope and the two
+/// ends of a bump do.
 fn prune_groups(judge: &Judge, bounds: &mut Vec<usize>) {
     for size in 2..=LARGEST_GROUP {
         let mut first = 0;
@@ -117,14 +140,19 @@ fn split(judge: &Judge, bounds: &[usize]) -> Vec<usize> {
     let (mut more, count) = (vec![0], judge.sums.values.len());
     for pair in bounds.windows(2) {
         let (from, to) = (pair[0], pair[1]);
-        // Changes among the newest runs cost less, so the best of those is tried beside the best of all.
+        // Changes among the newest runs cost less, so the best of those is tried beside the best of
+        // all.
         let earliest = [0, count.saturating_sub(NEWEST.len())];
-        let tries = earliest.into_iter().flat_map(|earliest| Model::ALL.map(|model| (earliest, model)));
+        let tries = earliest
+            .into_iter()
+            .flat_map(|earliest| Model::ALL.map(|model| (earliest, model)));
         let judged = tries.filter_map(|(earliest, model)| {
             let cut = best_cut(judge.sums, model, from, to, earliest)?;
             Some((judge.margin_with(&[from, cut, to], model), cut))
         });
-        let best = judged.filter(|(margin, _)| *margin > 0.0).max_by(|a, b| a.0.total_cmp(&b.0));
+        let best = judged
+            .filter(|(margin, _)| *margin > 0.0)
+            .max_by(|a, b| a.0.total_cmp(&b.0));
         more.extend(best.map(|(_, cut)| cut).into_iter().chain([to]));
     }
     more

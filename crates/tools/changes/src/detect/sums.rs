@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 pub struct Sums {
-    /// Centred, and scaled to at most 1, so that neither a large offset nor a large unit costs precision.
+    /// Centred, and scaled to at most 1, so that neither a large offset nor a large unit costs
+    /// precision.
     pub values: Vec<f64>,
     /// Of the noise in `values`.
     pub deviation: f64,
@@ -20,7 +21,8 @@ struct Totals {
     squared_steps: f64,
 }
 
-/// Sums of squares and products about a stretch's own means. Those of stretches that share a slope add up.
+/// Sums of squares and products about a stretch's own means. Those of stretches that share a slope
+/// add up.
 #[derive(Clone, Copy, Default)]
 pub struct Moments {
     pub xx: f64,
@@ -30,7 +32,11 @@ pub struct Moments {
 
 impl Moments {
     pub fn slope(self) -> f64 {
-        if self.xx > 0.0 { self.xy / self.xx } else { 0.0 }
+        if self.xx > 0.0 {
+            self.xy / self.xx
+        } else {
+            0.0
+        }
     }
 
     /// The squared error that the best line leaves.
@@ -43,15 +49,25 @@ impl std::ops::Add for Moments {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { xx: self.xx + other.xx, xy: self.xy + other.xy, yy: self.yy + other.yy }
+        Self {
+            xx: self.xx + other.xx,
+            xy: self.xy + other.xy,
+            yy: self.yy + other.yy,
+        }
     }
 }
 
 impl Sums {
     pub fn new(values: &[f64]) -> Self {
         let centre = super::mean(values);
-        let scale = values.iter().map(|value| (value - centre).abs()).fold(f64::MIN_POSITIVE, f64::max);
-        let values: Vec<f64> = values.iter().map(|value| (value - centre) / scale).collect();
+        let scale = values
+            .iter()
+            .map(|value| (value - centre).abs())
+            .fold(f64::MIN_POSITIVE, f64::max);
+        let values: Vec<f64> = values
+            .iter()
+            .map(|value| (value - centre) / scale)
+            .collect();
         let (mut totals, mut sum) = (Vec::with_capacity(values.len() + 1), Totals::default());
         totals.push(sum);
         for (place, value) in values.iter().enumerate() {
@@ -61,7 +77,13 @@ impl Sums {
             sum.squared_steps += (value - values[place.saturating_sub(1)]).powi(2);
             totals.push(sum);
         }
-        Self { deviation: super::noise::deviation(&values), values, centre, scale, totals }
+        Self {
+            deviation: super::noise::deviation(&values),
+            values,
+            centre,
+            scale,
+            totals,
+        }
     }
 
     pub fn total(&self, stretch: Range<usize>) -> f64 {
@@ -69,8 +91,15 @@ impl Sums {
     }
 
     pub fn moments(&self, stretch: Range<usize>) -> Moments {
-        let (from, to, count) = (self.totals[stretch.start], self.totals[stretch.end], stretch.len() as f64);
-        let (total, middle) = (to.values - from.values, (stretch.start + stretch.end - 1) as f64 / 2.0);
+        let (from, to, count) = (
+            self.totals[stretch.start],
+            self.totals[stretch.end],
+            stretch.len() as f64,
+        );
+        let (total, middle) = (
+            to.values - from.values,
+            (stretch.start + stretch.end - 1) as f64 / 2.0,
+        );
         Moments {
             xx: count * (count * count - 1.0) * (1.0 / 12.0),
             xy: to.by_place - from.by_place - middle * total,
@@ -80,7 +109,8 @@ impl Sums {
 
     /// The sum of squared differences between neighbouring residuals, about a line of this slope.
     pub fn roughness(&self, stretch: Range<usize>, slope: f64) -> f64 {
-        let squares = self.totals[stretch.end].squared_steps - self.totals[stretch.start + 1].squared_steps;
+        let squares =
+            self.totals[stretch.end].squared_steps - self.totals[stretch.start + 1].squared_steps;
         let rise = self.values[stretch.end - 1] - self.values[stretch.start];
         squares - 2.0 * slope * rise + (stretch.len() - 1) as f64 * slope * slope
     }
@@ -88,7 +118,13 @@ impl Sums {
     /// The best line's first and last values, in the series' own unit.
     pub fn line(&self, stretch: Range<usize>) -> (f64, f64) {
         let count = stretch.len() as f64;
-        let (middle, half) = (self.total(stretch.clone()) / count, self.moments(stretch).slope() * (count - 1.0) / 2.0);
-        (self.centre + self.scale * (middle - half), self.centre + self.scale * (middle + half))
+        let (middle, half) = (
+            self.total(stretch.clone()) / count,
+            self.moments(stretch).slope() * (count - 1.0) / 2.0,
+        );
+        (
+            self.centre + self.scale * (middle - half),
+            self.centre + self.scale * (middle + half),
+        )
     }
 }

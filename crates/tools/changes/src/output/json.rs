@@ -1,4 +1,5 @@
-//! Orion's JSON: an array of runs, each with its metrics and their changes. One metric takes one line.
+//! Orion's JSON: an array of runs, each with its metrics and their changes. One metric takes one
+//! line.
 
 use std::io::{Result, Write};
 
@@ -14,10 +15,20 @@ pub fn write(reports: &[Report], out: &mut impl Write) -> Result<()> {
     write!(out, "[")?;
     for report in reports {
         let start = |name| format!("\n      {}: {{\"value\": ", json!(name));
-        let starts: Vec<_> = report.findings.iter().map(|finding| start(&finding.metric.name)).collect();
+        let starts: Vec<_> = report
+            .findings
+            .iter()
+            .map(|finding| start(&finding.metric.name))
+            .collect();
         for (index, run) in report.table.runs.iter().enumerate() {
-            let (uuid, timestamp) = (json!(run.uuid), json!(run.timestamp.map(|time| time.as_second())));
-            write!(out, "{separator}\n  {{\n    \"uuid\": {uuid},\n    \"timestamp\": {timestamp},")?;
+            let (uuid, timestamp) = (
+                json!(run.uuid),
+                json!(run.timestamp.map(|time| time.as_second())),
+            );
+            write!(
+                out,
+                "{separator}\n  {{\n    \"uuid\": {uuid},\n    \"timestamp\": {timestamp},"
+            )?;
             separator = ",";
             if reports.len() > 1 {
                 write!(out, "\n    \"workload\": {},", json!(report.table.name))?;
@@ -25,7 +36,12 @@ pub fn write(reports: &[Report], out: &mut impl Write) -> Result<()> {
             for (name, value) in &run.fields {
                 let is_taken = OURS.contains(&&**name) && (name != "workload" || reports.len() > 1);
                 let prefix = if is_taken { "field." } else { "" };
-                write!(out, "\n    {}: {},", json!(format!("{prefix}{name}")), json!(value))?;
+                write!(
+                    out,
+                    "\n    {}: {},",
+                    json!(format!("{prefix}{name}")),
+                    json!(value)
+                )?;
             }
             write!(out, "\n    \"metrics\": {{")?;
             let mut changed = false;
@@ -38,7 +54,11 @@ pub fn write(reports: &[Report], out: &mut impl Write) -> Result<()> {
                     continue;
                 };
                 changed = true;
-                write!(out, ", \"percentage_change\": {}, \"labels\": []", json!(change.percent()))?;
+                write!(
+                    out,
+                    ", \"percentage_change\": {}, \"labels\": []",
+                    json!(change.percent())
+                )?;
                 match change.notes() {
                     notes if notes.is_empty() => write!(out, "}}")?,
                     notes => write!(out, ", \"notes\": {}}}", json!(notes))?,

@@ -39,19 +39,31 @@ impl Flat {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Leaf)> {
-        self.entries.iter().map(|(path, leaf)| (&self.paths[path.clone()], leaf))
+        self.entries
+            .iter()
+            .map(|(path, leaf)| (&self.paths[path.clone()], leaf))
     }
 
     pub fn get(&self, path: &str) -> Option<&Leaf> {
-        self.entries().find(|(each, _)| *each == path).map(|(_, leaf)| leaf)
+        self.entries()
+            .find(|(each, _)| *each == path)
+            .map(|(_, leaf)| leaf)
     }
 
     pub fn text(&self, path: &str) -> Option<&str> {
-        if let Leaf::Text(text) = self.get(path)? { Some(text) } else { None }
+        if let Leaf::Text(text) = self.get(path)? {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn number(&self, path: &str) -> Option<f64> {
-        if let Leaf::Number(number) = self.get(path)? { Some(*number) } else { None }
+        if let Leaf::Number(number) = self.get(path)? {
+            Some(*number)
+        } else {
+            None
+        }
     }
 
     fn push<E: Error>(&mut self, leaf: Leaf) -> Result<(), E> {
@@ -123,13 +135,18 @@ impl<'de> Visitor<'de> for &mut Flat {
                 texts.push(text);
             }
         }
-        if texts.is_empty() { Ok(()) } else { self.push(Leaf::Text(texts.join(", "))) }
+        if texts.is_empty() {
+            Ok(())
+        } else {
+            self.push(Leaf::Text(texts.join(", ")))
+        }
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let parent = self.current.len();
         while let Some(Name(name)) = map.next_key()? {
-            self.current.extend([if parent > 0 { "." } else { "" }, name.trim()]);
+            self.current
+                .extend([if parent > 0 { "." } else { "" }, name.trim()]);
             map.next_value_seed(&mut *self)?;
             self.current.truncate(parent);
         }

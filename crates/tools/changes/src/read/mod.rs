@@ -59,7 +59,10 @@ struct Place {
 
 impl Place {
     fn at(&self, line: usize) -> Self {
-        Self { file: self.file.clone(), line: Some(line) }
+        Self {
+            file: self.file.clone(),
+            line: Some(line),
+        }
     }
 
     fn error(&self, message: impl std::fmt::Display) -> Error {
@@ -82,10 +85,15 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(hints: Hints) -> Self {
-        Self { hints, room: MAX_BYTES, collector: Collector::default() }
+        Self {
+            hints,
+            room: MAX_BYTES,
+            collector: Collector::default(),
+        }
     }
 
-    /// A file, whose content tells its format, or a folder with kube-burner's results somewhere below it.
+    /// A file, whose content tells its format, or a folder with kube-burner's results somewhere
+    /// below it.
     pub fn path(&mut self, path: &Path) -> Result<(), Error> {
         if !path.is_dir() {
             return self.file(path, false);
@@ -93,7 +101,8 @@ impl Reader {
         let before = self.room;
         self.folder(path, 0)?;
         if self.room == before {
-            self.collector.warn(&whole(path), "holds none of kube-burner's .json files");
+            self.collector
+                .warn(&whole(path), "holds none of kube-burner's .json files");
         }
         Ok(())
     }
@@ -110,9 +119,12 @@ impl Reader {
 
     fn folder(&mut self, path: &Path, depth: usize) -> Result<(), Error> {
         if depth > MAX_FOLDER_DEPTH {
-            return Err(whole(path).error(format!("folders nest deeper than the limit of {MAX_FOLDER_DEPTH}")));
+            return Err(whole(path).error(format!(
+                "folders nest deeper than the limit of {MAX_FOLDER_DEPTH}"
+            )));
         }
-        let listed = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let listed =
+            fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut entries: Vec<_> = listed.map_err(|error| whole(path).error(error))?;
         entries.sort();
         for entry in entries {
@@ -133,24 +145,39 @@ impl Reader {
             let file = File::open(path)?;
             // A pipe has no size until it is read.
             let size = file.metadata()?.len();
-            if size > self.room { Ok(size) } else { file.take(self.room + 1).read_to_end(&mut bytes).map(|n| n as u64) }
+            if size > self.room {
+                Ok(size)
+            } else {
+                file.take(self.room + 1)
+                    .read_to_end(&mut bytes)
+                    .map(|n| n as u64)
+            }
         };
-        let left = self.room.checked_sub(read().map_err(|error| place.error(error))?);
-        self.room =
-            left.ok_or_else(|| place.error(format!("the input is over the limit of {} MiB", MAX_BYTES >> 20)))?;
+        let left = self
+            .room
+            .checked_sub(read().map_err(|error| place.error(error))?);
+        self.room = left.ok_or_else(|| {
+            place.error(format!(
+                "the input is over the limit of {} MiB",
+                MAX_BYTES >> 20
+            ))
+        })?;
         self.content(&place, &bytes, only_burner)
     }
 
     fn content(&mut self, place: &Place, bytes: &[u8], only_burner: bool) -> Result<(), Error> {
         let (mut text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
         if damaged {
-            // What Excel saves by default in much of the world. Numbers and dates are the same in any such code page.
+            // What Excel saves by default in much of the world. Numbers and dates are the same in
+            // any such code page.
             text = encoding_rs::WINDOWS_1252.decode(bytes).0;
-            self.collector.warn(place, "it isn't UTF-8, so names were read as Windows-1252");
+            self.collector
+                .warn(place, "it isn't UTF-8, so names were read as Windows-1252");
         }
         if let Some((before, _)) = text.split_once('\0') {
             let place = place.at(1 + before.matches('\n').count());
-            return Err(place.error("a zero byte shows that this isn't text: save it as CSV or JSON in UTF-8"));
+            return Err(place
+                .error("a zero byte shows that this isn't text: save it as CSV or JSON in UTF-8"));
         }
         let text = text.trim_start_matches('\u{feff}');
         if only_burner || json::is_json(text) {
@@ -162,11 +189,17 @@ impl Reader {
 }
 
 fn whole(path: &Path) -> Place {
-    Place { file: path.into(), line: None }
+    Place {
+        file: path.into(),
+        line: None,
+    }
 }
 
 /// A cell or a name, short enough for a message.
 fn quote(text: &str) -> String {
     let short: String = text.chars().take(60).collect();
-    format!("{short:?}{}", if short.len() < text.len() { "..." } else { "" })
+    format!(
+        "{short:?}{}",
+        if short.len() < text.len() { "..." } else { "" }
+    )
 }

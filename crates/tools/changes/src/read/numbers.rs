@@ -1,8 +1,9 @@
 //! Numbers as people write them: with a decimal point or comma, thousands apart, and a unit.
 
 const MISSING: [&str; 10] = ["", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null"];
-const UNITS: &str = "% ns us µs μs ms s sec secs seconds m min h B kB KB MB GB TB Ki Mi Gi Ti KiB MiB GiB TiB bytes \
-    cores mcores millicores /s ops/s req/s rps qps B/s kB/s MB/s MiB/s GB/s Mbps Gbps";
+const UNITS: &str = "% ns us µs μs ms s sec secs seconds m min h B kB KB MB GB TB Ki Mi Gi Ti KiB \
+                     MiB GiB TiB bytes cores mcores millicores /s ops/s req/s rps qps B/s kB/s \
+                     MB/s MiB/s GB/s Mbps Gbps";
 /// These only ever set thousands apart.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
@@ -21,10 +22,13 @@ pub struct Number<'a> {
 }
 
 pub fn is_missing(cell: &str) -> bool {
-    cell.len() <= 4 && (cell.eq_ignore_ascii_case("none") || MISSING.iter().any(|it| cell.eq_ignore_ascii_case(it)))
+    cell.len() <= 4
+        && (cell.eq_ignore_ascii_case("none")
+            || MISSING.iter().any(|it| cell.eq_ignore_ascii_case(it)))
 }
 
-/// Whether text begins as an amount does, such as `$12`, `3 apples` or `1m30s`, and is no version or hash.
+/// Whether text begins as an amount does, such as `$12`, `3 apples` or `1m30s`, and is no version
+/// or hash.
 pub fn is_like_amount(cell: &str) -> bool {
     let body = cell.trim_start_matches(|c: char| !c.is_alphanumeric());
     let is_hash = body.len() >= 7 && body.chars().all(|c| c.is_ascii_hexdigit());
@@ -41,21 +45,36 @@ impl<'a> Number<'a> {
             return None;
         }
         let number = match digits.parse::<f64>() {
-            Ok(value) if !digits.contains('.') => Self { with_point: Some(value), with_comma: Some(value), unit },
-            // The usual case, which needs no second look: only three digits after the point could be thousands.
-            Ok(value) if end < 5 || digits.as_bytes()[end - 4] != b'.' => {
-                Self { with_point: Some(value), with_comma: None, unit }
-            }
+            Ok(value) if !digits.contains('.') => Self {
+                with_point: Some(value),
+                with_comma: Some(value),
+                unit,
+            },
+            // The usual case, which needs no second look: only three digits after the point could
+            // be thousands.
+            Ok(value) if end < 5 || digits.as_bytes()[end - 4] != b'.' => Self {
+                with_point: Some(value),
+                with_comma: None,
+                unit,
+            },
             plain => {
                 let with_point = plain.ok().or_else(|| read(digits, '.', ','));
-                Self { with_point, with_comma: read(digits, ',', '.'), unit }
+                Self {
+                    with_point,
+                    with_comma: read(digits, ',', '.'),
+                    unit,
+                }
             }
         };
         number.with_point.or(number.with_comma).map(|_| number)
     }
 
     pub fn value(self, decimal: Decimal) -> Option<f64> {
-        if decimal == Decimal::Point { self.with_point } else { self.with_comma }
+        if decimal == Decimal::Point {
+            self.with_point
+        } else {
+            self.with_comma
+        }
     }
 
     /// The convention, if it fits only one.
@@ -74,12 +93,19 @@ impl<'a> Number<'a> {
 }
 
 fn read(text: &str, decimal: char, thousands: char) -> Option<f64> {
-    let (sign, text) = text.strip_prefix(['-', '−']).map_or((1.0, text.trim_start_matches('+')), |rest| (-1.0, rest));
+    let (sign, text) = text
+        .strip_prefix(['-', '−'])
+        .map_or((1.0, text.trim_start_matches('+')), |rest| (-1.0, rest));
     let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
-    let mut groups = whole.split(|c| c == thousands || SPACERS.contains(&c)).peekable();
+    let mut groups = whole
+        .split(|c| c == thousands || SPACERS.contains(&c))
+        .peekable();
     let (first, grouped) = (groups.next()?, groups.peek().is_some());
     if !first.bytes().all(|byte| byte.is_ascii_digit())
-        || grouped && (!(1..=3).contains(&first.len()) || first.starts_with('0') || groups.any(|it| it.len() != 3))
+        || grouped
+            && (!(1..=3).contains(&first.len())
+                || first.starts_with('0')
+                || groups.any(|it| it.len() != 3))
         || whole.contains(|c: char| c.is_alphabetic() || c == '-' || c == '+')
     {
         return None;
@@ -107,9 +133,22 @@ mod tests {
             ("1'234'567", Some(1_234_567.0), Some(1_234_567.0)),
         ] {
             let number = Number::parse(cell).unwrap();
-            assert_eq!((number.with_point, number.with_comma), (point, comma), "{cell}");
+            assert_eq!(
+                (number.with_point, number.with_comma),
+                (point, comma),
+                "{cell}"
+            );
         }
-        for cell in ["4.20.1", "1,2,3", "2025-07-01", "12 apples", "inf", "1a2b3c4", "12:30", "1 a2b"] {
+        for cell in [
+            "4.20.1",
+            "1,2,3",
+            "2025-07-01",
+            "12 apples",
+            "inf",
+            "1a2b3c4",
+            "12:30",
+            "1 a2b",
+        ] {
             assert_eq!(Number::parse(cell), None, "{cell}");
         }
     }

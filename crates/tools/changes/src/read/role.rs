@@ -1,10 +1,14 @@
 //! What a column's name says of it.
 
-const IDENTIFIERS: [&str; 11] = ["", "#", "index", "id", "run", "build", "commit", "sha", "pr", "version", "release"];
+const IDENTIFIERS: [&str; 11] = [
+    "", "#", "index", "id", "run", "build", "commit", "sha", "pr", "version", "release",
+];
 /// As a last word, each makes any name an identifier.
 const NAMING: [&str; 3] = ["id", "version", "number"];
 /// These do so only after one of `NUMBERED`, since `pod_num` may be a count.
-const COUNTING: [&str; 9] = ["#", "no", "no.", "nr", "nr.", "num", "number", "id", "index"];
+const COUNTING: [&str; 9] = [
+    "#", "no", "no.", "nr", "nr.", "num", "number", "id", "index",
+];
 const NUMBERED: [&str; 6] = ["build", "run", "job", "pr", "commit", "pipeline"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,7 +26,13 @@ impl Role {
     pub fn of(name: &str) -> Self {
         match () {
             () if is_among(name, &["uuid"]) => Self::Uuid,
-            () if is_among(name, &["timestamp", "@timestamp", "time stamp", "time_stamp"]) => Self::Timestamp,
+            () if is_among(
+                name,
+                &["timestamp", "@timestamp", "time stamp", "time_stamp"],
+            ) =>
+            {
+                Self::Timestamp
+            }
             () if is_among(name, &["date", "datetime", "time"]) => Self::Date,
             () if is_identifier(name) => Self::Identifier,
             () => Self::Other,
@@ -41,9 +51,17 @@ fn is_identifier(name: &str) -> bool {
     };
     let is_gap = |c: char| !c.is_alphanumeric();
     is_among(name, &IDENTIFIERS)
-        || ["Id", "ID", "Version", "Number"].iter().any(|ending| name.ends_with(ending))
-        || NAMING.iter().filter_map(before).any(|stem| stem.ends_with(is_gap))
-        || COUNTING.iter().filter_map(before).any(|stem| is_among(stem.trim_end_matches(is_gap), &NUMBERED))
+        || ["Id", "ID", "Version", "Number"]
+            .iter()
+            .any(|ending| name.ends_with(ending))
+        || NAMING
+            .iter()
+            .filter_map(before)
+            .any(|stem| stem.ends_with(is_gap))
+        || COUNTING
+            .iter()
+            .filter_map(before)
+            .any(|stem| is_among(stem.trim_end_matches(is_gap), &NUMBERED))
 }
 
 /// Whether one of `words` is in a name such as `Run date`, `created_at` or `startTime`.
@@ -55,5 +73,7 @@ pub fn has_word(name: &str, words: &[&str]) -> bool {
         }
         spaced.push(letter);
     }
-    spaced.split(|c: char| !c.is_alphanumeric()).any(|word| is_among(word, words))
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .any(|word| is_among(word, words))
 }

@@ -16,7 +16,10 @@ use plimsoll_changes::{
 /// The tables and the warnings, or the error.
 fn read_with(bytes: impl AsRef<[u8]>, hints: Hints) -> Result<(Vec<Table>, Vec<String>), String> {
     let mut reader = Reader::new(hints);
-    reader.bytes("runs.txt".as_ref(), bytes.as_ref()).and_then(|()| reader.finish()).map_err(|error| error.to_string())
+    reader
+        .bytes("runs.txt".as_ref(), bytes.as_ref())
+        .and_then(|()| reader.finish())
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]

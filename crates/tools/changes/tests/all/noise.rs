@@ -13,7 +13,8 @@ impl Noise {
 
     /// Around 100, with 5% Gaussian noise.
     pub fn series(&mut self, runs: usize) -> Vec<f64> {
-        let mut normal = || (-2.0 * self.uniform().ln()).sqrt() * (std::f64::consts::TAU * self.uniform()).cos();
+        let mut normal =
+            || (-2.0 * self.uniform().ln()).sqrt() * (std::f64::consts::TAU * self.uniform()).cos();
         (0..runs).map(|_| 100.0 + 5.0 * normal()).collect()
     }
 }

@@ -43,12 +43,21 @@ const PIECES: &[&str] = &[
 ];
 
 fn report_in_every_format(table: &Table) {
-    let report = [Gate { direction: Direction::Both, ..Gate::default() }.judge(table)];
+    let report = [Gate {
+        direction: Direction::Both,
+        ..Gate::default()
+    }
+    .judge(table)];
     for format in [Format::Text, Format::Json, Format::Junit, Format::Html] {
         let mut out = Vec::new();
         format.write(&report, &mut out).unwrap();
-        assert!(format != Format::Json || serde_json::from_slice::<serde_json::Value>(&out).is_ok());
-        assert!(!String::from_utf8(out).unwrap().contains("NaN"), "{format:?}");
+        assert!(
+            format != Format::Json || serde_json::from_slice::<serde_json::Value>(&out).is_ok()
+        );
+        assert!(
+            !String::from_utf8(out).unwrap().contains("NaN"),
+            "{format:?}"
+        );
     }
 }
 

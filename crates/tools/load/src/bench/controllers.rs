@@ -1,4 +1,5 @@
-//! Measures one controller manager in the sandbox that we are in, on Deployments that wait when it starts.
+//! Measures one controller manager in the sandbox that we are in, on Deployments that wait when it
+//! starts.
 
 use std::collections::HashSet;
 use std::future::pending;
@@ -40,13 +41,30 @@ struct Status {
 
 /// `program` is `ours` or `upstream`.
 pub async fn measure(deployments: u32, program: &str) -> Result<Figures> {
-    let (client, run) = (Client::connect(None, Options::default()).await?, new_uuid()?);
-    let ((cluster, images), namespace) = (cluster::describe(&client).await?, Namespace::create(&client, &run).await?);
+    let (client, run) = (
+        Client::connect(None, Options::default()).await?,
+        new_uuid()?,
+    );
+    let ((cluster, images), namespace) = (
+        cluster::describe(&client).await?,
+        Namespace::create(&client, &run).await?,
+    );
     namespace.accepts_pods().await?;
-    ["controllers", "node", "proxy", "dns"].into_iter().try_for_each(sandbox::kill_part)?;
-    client.delete("/api/v1/nodes", &json!({})).await.context("can't delete the sandbox's node")?;
+    ["controllers", "node", "proxy", "dns"]
+        .into_iter()
+        .try_for_each(sandbox::kill_part)?;
+    client
+        .delete("/api/v1/nodes", &json!({}))
+        .await
+        .context("can't delete the sandbox's node")?;
     let count = (deployments * REPLICAS).div_ceil(PODS_PER_NODE);
-    let nodes = Nodes { client: client.clone(), run, count, version: cluster.version, tainted: false };
+    let nodes = Nodes {
+        client: client.clone(),
+        run,
+        count,
+        version: cluster.version,
+        tainted: false,
+    };
     let mut simulation = Simulation::new(nodes.clone());
     nodes.add(pending()).await?;
     let path = format!("/apis/apps/v1/namespaces/{}/deployments", namespace.name());
@@ -56,14 +74,23 @@ pub async fn measure(deployments: u32, program: &str) -> Result<Figures> {
         let labels = json!({"app": format!("app-{index}")});
         let template = json!({"metadata": {"labels": labels}, "spec": spec});
         let spec = json!({"replicas": REPLICAS, "selector": {"matchLabels": labels}, "template": template});
-        client.post::<IgnoredAny>(&path, &json!({"metadata": {"name": labels["app"]}, "spec": spec})).await.map(drop)
+        client
+            .post::<IgnoredAny>(
+                &path,
+                &json!({"metadata": {"name": labels["app"]}, "spec": spec}),
+            )
+            .await
+            .map(drop)
     };
     stream::iter(0..deployments)
         .map(Ok)
         .try_for_each_concurrent(32, create)
         .await
         .context("can't create a Deployment")?;
-    let (mut watch, api_server) = (client.watch::<Deployment>(&path), sandbox::part("apiserver")?);
+    let (mut watch, api_server) = (
+        client.watch::<Deployment>(&path),
+        sandbox::part("apiserver")?,
+    );
     watch.try_next().await?;
     quiet(api_server).await?;
 
@@ -81,16 +108,27 @@ pub async fn measure(deployments: u32, program: &str) -> Result<Figures> {
             () = tokio::time::sleep(Duration::from_secs(120)) => bail!("nothing changed for two minutes"),
         };
         available.extend(
-            changed.into_iter().filter(|it| it.status.available_replicas == Some(REPLICAS)).map(|it| it.metadata.name),
+            changed
+                .into_iter()
+                .filter(|it| it.status.available_replicas == Some(REPLICAS))
+                .map(|it| it.metadata.name),
         );
     }
     let took = start.elapsed();
     // What either puts off, such as events, is counted too.
     quiet(api_server).await?;
-    let (cpu, served, memory) = (manager.cpu()?, api_server.cpu()? - before, manager.peak_resident_mib()?);
+    let (cpu, served, memory) = (
+        manager.cpu()?,
+        api_server.cpu()? - before,
+        manager.peak_resident_mib()?,
+    );
     let total = async |plural| {
-        let page: Page<IgnoredAny> =
-            client.get(&format!("/api/v1/namespaces/{}/{plural}?limit=1", namespace.name())).await?;
+        let page: Page<IgnoredAny> = client
+            .get(&format!(
+                "/api/v1/namespaces/{}/{plural}?limit=1",
+                namespace.name()
+            ))
+            .await?;
         anyhow::Ok((page.items.len() + page.metadata.remaining_item_count) as f64)
     };
     Ok(Figures::from([

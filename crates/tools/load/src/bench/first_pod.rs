@@ -18,18 +18,31 @@ use crate::quantiles::Quantiles;
 const STARTS: usize = 5;
 const UPSTREAM: &str = "node,scheduler,controllers";
 
-/// Ours and upstream's. `run` starts a sandbox with those parts of upstream's, and runs [`inside`] there.
+/// Ours and upstream's. `run` starts a sandbox with those parts of upstream's, and runs [`inside`]
+/// there.
 pub fn compare(run: impl Fn(&str, Option<&str>) -> Result<Figures>) -> Result<[Figures; 2]> {
     let mut samples = [Vec::new(), Vec::new()];
     // In turns, so that a slow spell of the machine falls on both.
     for number in 1..=STARTS {
-        for (times, (name, upstream)) in samples.iter_mut().zip([("ours", None), ("upstream", Some(UPSTREAM))]) {
+        for (times, (name, upstream)) in samples
+            .iter_mut()
+            .zip([("ours", None), ("upstream", Some(UPSTREAM))])
+        {
             let began = now()?;
-            let ready = run(&format!("start-{name}-{number}"), upstream)?.remove(&Row::FirstPod).context("no time")?;
-            times.push(Duration::try_from_secs_f64(ready - began).context("the clock was set back")?);
+            let ready = run(&format!("start-{name}-{number}"), upstream)?
+                .remove(&Row::FirstPod)
+                .context("no time")?;
+            times.push(
+                Duration::try_from_secs_f64(ready - began).context("the clock was set back")?,
+            );
         }
     }
-    Ok(samples.map(|times| Quantiles::of(times).map(|all| (Row::FirstPod, all.p50 / 1000.0)).into_iter().collect()))
+    Ok(samples.map(|times| {
+        Quantiles::of(times)
+            .map(|all| (Row::FirstPod, all.p50 / 1000.0))
+            .into_iter()
+            .collect()
+    }))
 }
 
 /// Starts a pod, and gives the time of day at which it was Ready.
@@ -37,7 +50,14 @@ pub async fn inside() -> Result<Figures> {
     let client = Client::connect(None, Options::default()).await?;
     let namespace = Namespace::create(&client, &new_uuid()?).await?;
     namespace.accepts_pods().await?;
-    agent::start(&namespace, "first", &pod_spec(Images::SANDBOX.pause, false), 1, Pace::ALL_AT_ONCE).await?;
+    agent::start(
+        &namespace,
+        "first",
+        &pod_spec(Images::SANDBOX.pause, false),
+        1,
+        Pace::ALL_AT_ONCE,
+    )
+    .await?;
     Ok(Figures::from([(Row::FirstPod, now()?)]))
 }
 

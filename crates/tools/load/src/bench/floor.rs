@@ -38,16 +38,26 @@ pub async fn measure(size: &Size) -> Result<Figures> {
     let quantiles = Quantiles::of(latencies).context("no samples")?;
 
     let start = Instant::now();
-    let starts = stream::iter(0..size.burst).map(|index| start_pod(runtime, format!("burst-{index}")));
-    starts.buffer_unordered(AT_A_TIME).try_collect::<Vec<_>>().await?;
+    let starts =
+        stream::iter(0..size.burst).map(|index| start_pod(runtime, format!("burst-{index}")));
+    starts
+        .buffer_unordered(AT_A_TIME)
+        .try_collect::<Vec<_>>()
+        .await?;
     let burst = start.elapsed().as_secs_f64();
-    Ok(Figures::from([(Row::Median, quantiles.p50), (Row::Slowest, quantiles.max), (Row::Burst, burst)]))
+    Ok(Figures::from([
+        (Row::Median, quantiles.p50),
+        (Row::Slowest, quantiles.max),
+        (Row::Burst, burst),
+    ]))
 }
 
 /// The three calls that no agent can do without. Returns the sandbox.
 async fn start_pod(runtime: &Runtime, name: String) -> Result<v1::Id> {
-    let namespace_options =
-        Some(v1::NamespaceOption { pid: v1::NamespaceMode::Container.into(), ..Default::default() });
+    let namespace_options = Some(v1::NamespaceOption {
+        pid: v1::NamespaceMode::Container.into(),
+        ..Default::default()
+    });
     let sandbox = v1::PodSandboxConfig {
         hostname: name.clone(),
         log_directory: format!("/var/log/pods/floor_{name}"),
@@ -59,22 +69,39 @@ async fn start_pod(runtime: &Runtime, name: String) -> Result<v1::Id> {
             }),
             ..Default::default()
         }),
-        metadata: Some(v1::PodSandboxMetadata { uid: name.clone(), name, namespace: "floor".into(), attempt: 0 }),
+        metadata: Some(v1::PodSandboxMetadata {
+            uid: name.clone(),
+            name,
+            namespace: "floor".into(),
+            attempt: 0,
+        }),
         ..Default::default()
     };
     let container = v1::ContainerConfig {
-        metadata: Some(v1::ContainerMetadata { name: "main".into(), attempt: 0 }),
-        image: Some(v1::ImageSpec { image: Images::SANDBOX.pause.into(), ..Default::default() }),
+        metadata: Some(v1::ContainerMetadata {
+            name: "main".into(),
+            attempt: 0,
+        }),
+        image: Some(v1::ImageSpec {
+            image: Images::SANDBOX.pause.into(),
+            ..Default::default()
+        }),
         log_path: "main.log".into(),
         linux: Some(v1::LinuxContainerConfig {
-            security_context: Some(v1::LinuxContainerSecurityContext { namespace_options, ..Default::default() }),
+            security_context: Some(v1::LinuxContainerSecurityContext {
+                namespace_options,
+                ..Default::default()
+            }),
             ..Default::default()
         }),
         ..Default::default()
     };
     std::fs::create_dir_all(&sandbox.log_directory)?;
     let mut client = runtime.runtime();
-    let request = v1::RunPodSandboxRequest { config: Some(sandbox.clone()), ..Default::default() };
+    let request = v1::RunPodSandboxRequest {
+        config: Some(sandbox.clone()),
+        ..Default::default()
+    };
     let pod = client.run_pod_sandbox(request).await?.into_inner();
     let request = v1::CreateContainerRequest {
         pod_sandbox_id: pod.id.clone(),

@@ -1,4 +1,5 @@
-//! `plimsoll bench`, which `scripts/bench` runs: our parts beside upstream's. `docs/benchmarks.md` has the method.
+//! `plimsoll bench`, which `scripts/bench` runs: our parts beside upstream's. `docs/benchmarks.md`
+//! has the method.
 
 mod agent;
 mod controllers;
@@ -25,14 +26,19 @@ use crate::load::simulated::nodes::check_room;
 
 /// Pods that are started one at a time come in rounds of this many, each on an empty node.
 const ROUND: usize = 10;
-/// Between one such pod being Ready and the next being created, so that no start overlaps the tail of another.
+/// Between one such pod being Ready and the next being created, so that no start overlaps the tail
+/// of another.
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// Measure our parts beside upstream's, each in a sandbox of its own
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "plain,scrape,probes,floor,start,scheduler,controllers")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "plain,scrape,probes,floor,start,scheduler,controllers"
+    )]
     sections: Vec<Section>,
     /// Which agents to measure
     #[arg(long, value_delimiter = ',', default_value = "ours,kubelet")]
@@ -109,7 +115,10 @@ impl Size {
     /// The pods in each round. The last round is a full one if there can be one.
     fn rounds(&self) -> impl Iterator<Item = usize> {
         let samples = usize::from(self.samples);
-        (0..samples).step_by(ROUND).map(move |done| ROUND.min(samples - done)).rev()
+        (0..samples)
+            .step_by(ROUND)
+            .map(move |done| ROUND.min(samples - done))
+            .rev()
     }
 
     /// On the node at rest: the last round and the burst.
@@ -143,14 +152,25 @@ fn bench(args: Args) -> Result<ExitCode> {
 
     check_room(args.scheduling.nodes, args.scheduling.pods).map_err(anyhow::Error::msg)?;
     println!("{}", machine()?);
-    if args.sections.iter().any(|section| ![Section::Start, Section::Scheduler, Section::Controllers].contains(section))
-    {
+    if args.sections.iter().any(|section| {
+        ![Section::Start, Section::Scheduler, Section::Controllers].contains(section)
+    }) {
         agents(&args)?;
     }
     if args.sections.contains(&Section::Start) {
-        let [figures, upstream] = &first_pod::compare(|name, parts| in_sandbox(&args, name, parts, "--inside start"))?;
-        let table = Table { burst: 0, subjects: ["Ours", "Upstream's"], figures, upstream, targets: true };
-        println!("\nA sandbox with our three parts, and with upstream's\n\n{}", table.render());
+        let [figures, upstream] =
+            &first_pod::compare(|name, parts| in_sandbox(&args, name, parts, "--inside start"))?;
+        let table = Table {
+            burst: 0,
+            subjects: ["Ours", "Upstream's"],
+            figures,
+            upstream,
+            targets: true,
+        };
+        println!(
+            "\nA sandbox with our three parts, and with upstream's\n\n{}",
+            table.render()
+        );
     }
     if args.sections.contains(&Section::Scheduler) {
         schedulers(&args)?;
@@ -162,27 +182,77 @@ fn bench(args: Args) -> Result<ExitCode> {
 }
 
 fn agents(args: &Args) -> Result<()> {
-    let Size { samples, burst, rest, .. } = args.size;
-    println!("{samples} pods one at a time, {burst} at once, then {} at rest for {rest} s", args.size.pods());
+    let Size {
+        samples,
+        burst,
+        rest,
+        ..
+    } = args.size;
+    println!(
+        "{samples} pods one at a time, {burst} at once, then {} at rest for {rest} s",
+        args.size.pods()
+    );
     let print = |title, subject, figures: &Figures, upstream: &Figures, targets| {
-        let table = Table { burst, subjects: [subject, "kubelet"], figures, upstream, targets };
+        let table = Table {
+            burst,
+            subjects: [subject, "kubelet"],
+            figures,
+            upstream,
+            targets,
+        };
         println!("\n{title}\n\n{}", table.render());
     };
     let mut plain = Comparison::default();
-    if let Some(section) = [Section::Scrape, Section::Plain].into_iter().find(|each| args.sections.contains(each)) {
+    if let Some(section) = [Section::Scrape, Section::Plain]
+        .into_iter()
+        .find(|each| args.sections.contains(each))
+    {
         plain = compare(args, section)?;
-        print("Pods that do nothing", "Ours", &plain.ours, &plain.upstream, true);
+        print(
+            "Pods that do nothing",
+            "Ours",
+            &plain.ours,
+            &plain.upstream,
+            true,
+        );
     }
     if args.sections.contains(&Section::Probes) {
         let probes = compare(args, Section::Probes)?;
-        print("With an HTTP readiness probe on every pod", "Ours", &probes.ours, &probes.upstream, false);
+        print(
+            "With an HTTP readiness probe on every pod",
+            "Ours",
+            &probes.ours,
+            &probes.upstream,
+            false,
+        );
     }
     if args.sections.contains(&Section::Floor) {
-        let floor = measure(args, Section::Floor, *args.agents.first().context("no agent")?)?;
-        print("The runtime alone, over CRI", "Floor", &floor, &plain.upstream, false);
+        let floor = measure(
+            args,
+            Section::Floor,
+            *args.agents.first().context("no agent")?,
+        )?;
+        print(
+            "The runtime alone, over CRI",
+            "Floor",
+            &floor,
+            &plain.upstream,
+            false,
+        );
         if let Some((ours, least)) = plain.ours.get(&Row::Median).zip(floor.get(&Row::Median)) {
-            let [figures, upstream] = &[ours, least].map(|median| Figures::from([(Row::OverFloor, *median)]));
-            println!("{}", Table { burst, subjects: ["Ours", "Floor"], figures, upstream, targets: true }.render());
+            let [figures, upstream] =
+                &[ours, least].map(|median| Figures::from([(Row::OverFloor, *median)]));
+            println!(
+                "{}",
+                Table {
+                    burst,
+                    subjects: ["Ours", "Floor"],
+                    figures,
+                    upstream,
+                    targets: true
+                }
+                .render()
+            );
         }
     }
     Ok(())
@@ -194,13 +264,31 @@ fn schedulers(args: &Args) -> Result<()> {
         if !args.schedulers.contains(&which) {
             return Ok(Figures::new());
         }
-        let options = format!("--inside scheduler --schedulers {name} --nodes {nodes} --pods {pods}");
+        let options =
+            format!("--inside scheduler --schedulers {name} --nodes {nodes} --pods {pods}");
         // Both sandboxes start alike. The scheduler that is measured starts later.
-        in_sandbox(args, &format!("scheduler-{name}"), Some("scheduler"), &options)
+        in_sandbox(
+            args,
+            &format!("scheduler-{name}"),
+            Some("scheduler"),
+            &options,
+        )
     };
-    let (figures, upstream) = (&side(Scheduler::Ours, "ours")?, &side(Scheduler::Upstream, "upstream")?);
-    let table = Table { burst: 0, subjects: ["Ours", "kube-scheduler"], figures, upstream, targets: true };
-    println!("\n{pods} pods that wait for {nodes} nodes when the scheduler starts\n\n{}", table.render());
+    let (figures, upstream) = (
+        &side(Scheduler::Ours, "ours")?,
+        &side(Scheduler::Upstream, "upstream")?,
+    );
+    let table = Table {
+        burst: 0,
+        subjects: ["Ours", "kube-scheduler"],
+        figures,
+        upstream,
+        targets: true,
+    };
+    println!(
+        "\n{pods} pods that wait for {nodes} nodes when the scheduler starts\n\n{}",
+        table.render()
+    );
     Ok(())
 }
 
@@ -210,35 +298,76 @@ fn managers(args: &Args) -> Result<()> {
         if args.controllers.iter().all(|wanted| wanted != name) {
             return Ok(Figures::new());
         }
-        let options = format!("--inside controllers --controllers {name} --deployments {deployments}");
+        let options =
+            format!("--inside controllers --controllers {name} --deployments {deployments}");
         in_sandbox(args, &format!("controllers-{name}"), None, &options)
     };
     let (figures, upstream) = (&side("ours")?, &side("upstream")?);
-    let table = Table { burst: 0, subjects: ["Ours", "kube-controller-manager"], figures, upstream, targets: true };
-    println!("\n{deployments} Deployments of 5 pods that wait when the controllers start\n\n{}", table.render());
+    let table = Table {
+        burst: 0,
+        subjects: ["Ours", "kube-controller-manager"],
+        figures,
+        upstream,
+        targets: true,
+    };
+    println!(
+        "\n{deployments} Deployments of 5 pods that wait when the controllers start\n\n{}",
+        table.render()
+    );
     Ok(())
 }
 
 fn compare(args: &Args, section: Section) -> Result<Comparison> {
-    let side = |agent| if args.agents.contains(&agent) { measure(args, section, agent) } else { Ok(Figures::new()) };
-    Ok(Comparison { ours: side(Agent::Ours)?, upstream: side(Agent::Kubelet)? })
+    let side = |agent| {
+        if args.agents.contains(&agent) {
+            measure(args, section, agent)
+        } else {
+            Ok(Figures::new())
+        }
+    };
+    Ok(Comparison {
+        ours: side(Agent::Ours)?,
+        upstream: side(Agent::Kubelet)?,
+    })
 }
 
 fn measure(args: &Args, section: Section, agent: Agent) -> Result<Figures> {
     let inside = format!("{section:?}").to_lowercase();
-    let name = if section == Section::Floor { inside.clone() } else { format!("{inside}-{agent:?}").to_lowercase() };
-    let Size { samples, burst, settle, rest } = args.size;
-    let options = format!("--inside {inside} --samples {samples} --burst {burst} --settle {settle} --rest {rest}");
-    in_sandbox(args, &name, (agent == Agent::Kubelet).then_some("node"), &options)
+    let name = if section == Section::Floor {
+        inside.clone()
+    } else {
+        format!("{inside}-{agent:?}").to_lowercase()
+    };
+    let Size {
+        samples,
+        burst,
+        settle,
+        rest,
+    } = args.size;
+    let options = format!(
+        "--inside {inside} --samples {samples} --burst {burst} --settle {settle} --rest {rest}"
+    );
+    in_sandbox(
+        args,
+        &name,
+        (agent == Agent::Kubelet).then_some("node"),
+        &options,
+    )
 }
 
-/// Measures from inside the sandbox, where no port forwarder lies between the client and the API server.
+/// Measures from inside the sandbox, where no port forwarder lies between the client and the API
+/// server.
 fn in_sandbox(args: &Args, name: &str, upstream: Option<&str>, options: &str) -> Result<Figures> {
-    let command: Vec<_> = ["bench"].into_iter().chain(options.split(' ')).map(String::from).collect();
+    let command: Vec<_> = ["bench"]
+        .into_iter()
+        .chain(options.split(' '))
+        .map(String::from)
+        .collect();
     let logs = args.logs.as_ref().map(|logs| logs.join(name));
     eprint!("Measuring {name} ... ");
     let start = Instant::now();
-    let output = sandbox::run_inside(upstream, logs.as_deref(), &command).with_context(|| format!("{name} failed"))?;
+    let output = sandbox::run_inside(upstream, logs.as_deref(), &command)
+        .with_context(|| format!("{name} failed"))?;
     eprintln!("took {} s", start.elapsed().as_secs());
     Ok(serde_json::from_slice(&output)?)
 }
@@ -246,16 +375,26 @@ fn in_sandbox(args: &Args, name: &str, upstream: Option<&str>, options: &str) ->
 /// What a reader needs to judge the figures, among it whether the machine was quiet.
 fn machine() -> Result<String> {
     let cpus = fs::read_to_string("/proc/cpuinfo")?;
-    let model = cpus.lines().find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
+    let model = cpus
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("model name")?.split_once(':')?.1.trim()));
     let load = fs::read_to_string("/proc/loadavg")?;
     Ok(format!(
         "{} CPUs ({}), Linux {}, cgroup v{}, load average {}, {} build",
         std::thread::available_parallelism()?,
         model.unwrap_or(std::env::consts::ARCH),
         rustix::system::uname().release().to_string_lossy(),
-        if fs::exists("/sys/fs/cgroup/cgroup.controllers")? { 2 } else { 1 },
+        if fs::exists("/sys/fs/cgroup/cgroup.controllers")? {
+            2
+        } else {
+            1
+        },
         load.split(' ').next().unwrap_or_default(),
-        if cfg!(debug_assertions) { "DEBUG" } else { "release" },
+        if cfg!(debug_assertions) {
+            "DEBUG"
+        } else {
+            "release"
+        },
     ))
 }
 
@@ -265,9 +404,21 @@ mod tests {
 
     #[test]
     fn the_last_round_stays_for_the_rest() {
-        for (samples, rounds, pods) in [(30, &[10, 10, 10][..], 110), (13, &[3, 10], 110), (4, &[4], 104)] {
-            let size = Size { samples, burst: 100, settle: 0, rest: 1 };
-            assert_eq!((&size.rounds().collect::<Vec<_>>()[..], size.pods()), (rounds, pods));
+        for (samples, rounds, pods) in [
+            (30, &[10, 10, 10][..], 110),
+            (13, &[3, 10], 110),
+            (4, &[4], 104),
+        ] {
+            let size = Size {
+                samples,
+                burst: 100,
+                settle: 0,
+                rest: 1,
+            };
+            assert_eq!(
+                (&size.rounds().collect::<Vec<_>>()[..], size.pods()),
+                (rounds, pods)
+            );
         }
     }
 }

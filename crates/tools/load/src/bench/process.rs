@@ -10,14 +10,25 @@ pub struct Process(pub i32);
 impl Process {
     /// Every process whose name starts with `prefix`.
     pub fn named(prefix: &str) -> Result<Vec<Self>> {
-        let pids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Ok(pids.map(Self).filter(|process| process.read("comm").is_ok_and(|name| name.starts_with(prefix))).collect())
+        let pids = fs::read_dir("/proc")?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Ok(pids
+            .map(Self)
+            .filter(|process| {
+                process
+                    .read("comm")
+                    .is_ok_and(|name| name.starts_with(prefix))
+            })
+            .collect())
     }
 
     /// User and system time of all its threads, and of the children that it has waited for.
     pub fn cpu(self) -> Result<Duration> {
-        let own = self.clock().with_context(|| format!("can't read the CPU clock of process {}", self.0))?;
-        let ticks = children_ticks(&self.read("stat")?).context("unexpected format of /proc/PID/stat")?;
+        let own = self
+            .clock()
+            .with_context(|| format!("can't read the CPU clock of process {}", self.0))?;
+        let ticks =
+            children_ticks(&self.read("stat")?).context("unexpected format of /proc/PID/stat")?;
         Ok(own + Duration::from_secs(ticks) / rustix::param::clock_ticks_per_second() as u32)
     }
 
@@ -39,11 +50,16 @@ impl Process {
     fn mib(self, file: &str, field: &str) -> Result<f64> {
         let text = self.read(file)?;
         let line = text.lines().find_map(|line| line.strip_prefix(field));
-        Ok(line.with_context(|| format!("no {field} in {file}"))?.trim_end_matches("kB").trim().parse::<f64>()?
+        Ok(line
+            .with_context(|| format!("no {field} in {file}"))?
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<f64>()?
             / 1024.0)
     }
 
-    /// In nanoseconds. `/proc` counts in ticks of 10 ms, and an idle agent may not use one in a minute.
+    /// In nanoseconds. `/proc` counts in ticks of 10 ms, and an idle agent may not use one in a
+    /// minute.
     fn clock(self) -> io::Result<Duration> {
         let mut clock = 0;
         // SAFETY: `clock` is valid for the one write that the call makes.
@@ -51,7 +67,10 @@ impl Process {
         if error != 0 {
             return Err(io::Error::from_raw_os_error(error));
         }
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
         // SAFETY: `time` is valid for the one write that the call makes.
         if unsafe { libc::clock_gettime(clock, &mut time) } != 0 {
             return Err(io::Error::last_os_error());
@@ -67,7 +86,12 @@ impl Process {
 
 /// `cutime` plus `cstime`. The name before them may hold spaces and brackets.
 fn children_ticks(stat: &str) -> Option<u64> {
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace().skip(13).map(|field| field.parse::<u64>().ok());
+    let mut fields = stat
+        .rsplit_once(')')?
+        .1
+        .split_whitespace()
+        .skip(13)
+        .map(|field| field.parse::<u64>().ok());
     Some(fields.next()?? + fields.next()??)
 }
 
@@ -77,7 +101,10 @@ mod tests {
 
     #[test]
     fn childrens_time_is_found_after_an_awkward_name() {
-        assert_eq!(children_ticks("7 (a) b) S 1 7 7 0 -1 4194560 10 20 30 40 100 200 3 4 20 0"), Some(7));
+        assert_eq!(
+            children_ticks("7 (a) b) S 1 7 7 0 -1 4194560 10 20 30 40 100 200 3 4 20 0"),
+            Some(7)
+        );
     }
 
     #[test]

@@ -27,8 +27,9 @@ pub fn run_inside(upstream: Option<&str>, logs: Option<&Path>, args: &[String]) 
 
 /// The process of one part of the sandbox that we are in.
 pub fn part(name: &str) -> Result<Process> {
-    let pid =
-        status()?["parts"][name]["pid"].as_i64().with_context(|| format!("the sandbox's {name} isn't running"))?;
+    let pid = status()?["parts"][name]["pid"]
+        .as_i64()
+        .with_context(|| format!("the sandbox's {name} isn't running"))?;
     Ok(Process(pid.try_into()?))
 }
 
@@ -42,7 +43,15 @@ pub fn kill_part(name: &str) -> Result<()> {
 
 /// Returns as soon as the process exists.
 pub fn start_part(name: &str, program: &str) -> Result<()> {
-    output(sandbox()?.args(["start-part", &own_name()?, name, "--program", program, "--no-wait"])).map(drop)
+    output(sandbox()?.args([
+        "start-part",
+        &own_name()?,
+        name,
+        "--program",
+        program,
+        "--no-wait",
+    ]))
+    .map(drop)
 }
 
 /// With one more argument. Returns once the part answers.
@@ -53,12 +62,25 @@ pub fn restart_part(name: &str, arg: &str) -> Result<()> {
 
 /// All that a part has logged.
 pub fn log(name: &str) -> Result<String> {
-    let path = format!("{}/logs/{name}.log", status()?["folder"].as_str().context("the sandbox has no folder")?);
-    Ok(String::from_utf8_lossy(&fs::read(&path).with_context(|| format!("can't read {path}"))?).into_owned())
+    let path = format!(
+        "{}/logs/{name}.log",
+        status()?["folder"]
+            .as_str()
+            .context("the sandbox has no folder")?
+    );
+    Ok(
+        String::from_utf8_lossy(&fs::read(&path).with_context(|| format!("can't read {path}"))?)
+            .into_owned(),
+    )
 }
 
 fn status() -> Result<Value> {
-    Ok(serde_json::from_slice(&output(sandbox()?.args(["status", &own_name()?, "-o", "json"]))?)?)
+    Ok(serde_json::from_slice(&output(sandbox()?.args([
+        "status",
+        &own_name()?,
+        "-o",
+        "json",
+    ]))?)?)
 }
 
 fn own_name() -> Result<String> {
@@ -67,12 +89,19 @@ fn own_name() -> Result<String> {
 
 fn sandbox() -> Result<Command> {
     let mut command = Command::new(env::current_exe()?);
-    command.arg("sandbox").stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+        .arg("sandbox")
+        .stdin(Stdio::null())
+        .stderr(Stdio::inherit());
     Ok(command)
 }
 
 fn output(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.output().context("can't run `plimsoll sandbox`")?;
-    ensure!(output.status.success(), "`plimsoll sandbox` ended with {}", output.status);
+    ensure!(
+        output.status.success(),
+        "`plimsoll sandbox` ended with {}",
+        output.status
+    );
     Ok(output.stdout)
 }

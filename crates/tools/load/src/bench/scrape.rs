@@ -20,17 +20,37 @@ const PATHS: [(&str, bool); 5] = [
 ];
 
 /// Over the whole periods that cover `window`, with the `pods` of `path` on the node.
-pub async fn millicores(client: &Client, agent: Process, path: &str, window: Duration) -> Result<f64> {
+pub async fn millicores(
+    client: &Client,
+    agent: Process,
+    path: &str,
+    window: Duration,
+) -> Result<f64> {
     let list: Value = client.get(path).await?;
     let pods = list["items"].as_array().context("no pods")?;
-    let names: Vec<_> = pods.iter().map(|pod| pod["metadata"]["name"].to_string()).collect();
-    let node = pods.first().and_then(|pod| pod["spec"]["nodeName"].as_str()).context("no pod is on a node")?;
+    let names: Vec<_> = pods
+        .iter()
+        .map(|pod| pod["metadata"]["name"].to_string())
+        .collect();
+    let node = pods
+        .first()
+        .and_then(|pod| pod["spec"]["nodeName"].as_str())
+        .context("no pod is on a node")?;
     let scrape = async |(path, names_pods): (&str, bool)| {
-        let text = client.get_text(&format!("/api/v1/nodes/{}/proxy/{path}", escape(node))).await;
+        let text = client
+            .get_text(&format!("/api/v1/nodes/{}/proxy/{path}", escape(node)))
+            .await;
         let text = text.with_context(|| format!("can't scrape /{path}"))?;
         // An agent that left pods out would look cheap.
-        let missing = names.iter().filter(|name| names_pods && !text.contains(name.as_str())).count();
-        ensure!(missing == 0, "/{path} left out {missing} of {} pods", names.len());
+        let missing = names
+            .iter()
+            .filter(|name| names_pods && !text.contains(name.as_str()))
+            .count();
+        ensure!(
+            missing == 0,
+            "/{path} left out {missing} of {} pods",
+            names.len()
+        );
         Ok(())
     };
     // Not counted: it opens the connection, and pays for whatever an agent does only once.

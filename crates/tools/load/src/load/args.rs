@@ -18,7 +18,8 @@ const DAY: u64 = 86_400;
 /// Put a workload on any cluster, and measure how soon its pods are Ready
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Example:\n  plimsoll load node-density --label commit=1a2b3c && plimsoll changes plimsoll-history.jsonl"
+    after_help = "Example:\n  plimsoll load node-density --label commit=1a2b3c && plimsoll \
+                  changes plimsoll-history.jsonl"
 )]
 pub struct Args {
     #[command(subcommand)]
@@ -34,12 +35,19 @@ pub(super) struct Common {
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) kubeconfig: Option<PathBuf>,
     /// The JSON Lines file that gets one record for this run
-    #[arg(long, global = true, value_name = "FILE", default_value = "plimsoll-history.jsonl")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "plimsoll-history.jsonl"
+    )]
     pub(super) history: PathBuf,
-    /// Gets a folder of kube-burner's documents for this run [default: plimsoll-results beside the history file]
+    /// Gets a folder of kube-burner's documents for this run [default: plimsoll-results beside the
+    /// history file]
     #[arg(long, global = true, value_name = "DIR")]
     pub(super) results: Option<PathBuf>,
-    /// Where a part serves its metrics, such as etcd=http://127.0.0.1:2381. Repeatable [default: looked for]
+    /// Where a part serves its metrics, such as etcd=http://127.0.0.1:2381. Repeatable [default:
+    /// looked for]
     #[arg(long, global = true, value_name = "PART=URL", value_parser = metrics)]
     pub(super) metrics: Vec<(Part, String)>,
     /// A note to keep in the record, such as commit=1a2b3c. Repeatable
@@ -54,7 +62,11 @@ pub(super) struct Common {
 impl Common {
     /// By default there is none if the history isn't kept in a file.
     pub fn results(&self) -> Option<PathBuf> {
-        let beside = || self.history.is_file().then(|| self.history.with_file_name("plimsoll-results"));
+        let beside = || {
+            self.history
+                .is_file()
+                .then(|| self.history.with_file_name("plimsoll-results"))
+        };
         self.results.clone().or_else(beside)
     }
 }
@@ -78,7 +90,10 @@ pub(super) enum Measured {
     #[command(after_help = "Example:\n  plimsoll load node-density --pods 200 --rate 20")]
     NodeDensity(Density),
     /// Namespaces of 4 DeploymentConfigs with 6 pods, 4 Services and 20 Secrets, ten at a time
-    #[command(after_help = "Example:\n  plimsoll load master-vertical --namespaces 500 --simulated-nodes 100")]
+    #[command(
+        after_help = "Example:\n  plimsoll load master-vertical --namespaces 500 \
+                      --simulated-nodes 100"
+    )]
     MasterVertical(Vertical),
     /// Your own manifests, once for each iteration
     #[command(after_help = CUSTOM_HELP)]
@@ -89,7 +104,8 @@ pub(super) enum Measured {
 }
 
 const CUSTOM_HELP: &str = "\
-Manifests may use {{.Iteration}}, {{.Replica}}, {{.Namespace}}, {{.UUID}}, {{.JobName}}, {{.PauseImage}} and what --set gives.
+Manifests may use {{.Iteration}}, {{.Replica}}, {{.Namespace}}, {{.UUID}}, {{.JobName}}, \
+                           {{.PauseImage}} and what --set gives.
 
 Example:
   plimsoll load custom shop.yaml --iterations 50 --rate 20 --churn 10 --set replicas=2";
@@ -99,9 +115,11 @@ impl Workload {
     pub fn check(&self) -> Result<(), String> {
         match self {
             Self::Measured(Measured::Scheduling(Scheduling { nodes, pods, .. }))
-            | Self::Measured(Measured::NodeDensity(Density { simulated_nodes: Some(nodes), pods, .. })) => {
-                check_room(*nodes, *pods)
-            }
+            | Self::Measured(Measured::NodeDensity(Density {
+                simulated_nodes: Some(nodes),
+                pods,
+                ..
+            })) => check_room(*nodes, *pods),
             _ => Ok(()),
         }
     }
@@ -177,8 +195,18 @@ pub(super) struct Custom {
 
 impl Custom {
     pub fn name(&self) -> String {
-        let stem = self.files.first().and_then(|file| file.file_stem()).unwrap_or_default().to_string_lossy();
-        self.name.clone().unwrap_or_else(|| stem.chars().take(63).map(|c| if fits_name(c) { c } else { '-' }).collect())
+        let stem = self
+            .files
+            .first()
+            .and_then(|file| file.file_stem())
+            .unwrap_or_default()
+            .to_string_lossy();
+        self.name.clone().unwrap_or_else(|| {
+            stem.chars()
+                .take(63)
+                .map(|c| if fits_name(c) { c } else { '-' })
+                .collect()
+        })
     }
 }
 
@@ -233,7 +261,9 @@ impl Limits {
     pub fn pace(&self) -> Pace {
         Pace {
             concurrency: self.concurrency.map_or(usize::MAX, |limit| limit as usize),
-            interval: self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rate.recip())),
+            interval: self
+                .rate
+                .map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rate.recip())),
             pause: Duration::ZERO,
         }
     }

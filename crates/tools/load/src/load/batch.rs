@@ -27,7 +27,11 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub const ALL_AT_ONCE: Self = Self { concurrency: usize::MAX, interval: Duration::ZERO, pause: Duration::ZERO };
+    pub const ALL_AT_ONCE: Self = Self {
+        concurrency: usize::MAX,
+        interval: Duration::ZERO,
+        pause: Duration::ZERO,
+    };
 }
 
 pub struct Batch<'a> {
@@ -40,7 +44,8 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Ends when every pod is Ready or never will be, or at the timeout. `progress` hears how many have got so far.
+    /// Ends when every pod is Ready or never will be, or at the timeout. `progress` hears how many
+    /// have got so far.
     pub async fn run(&self, namespace: &Namespace, progress: impl Fn(usize)) -> Result<Tracker> {
         let path = &namespace.pods();
         let mut watch = namespace.client().watch::<Pod>(path);
@@ -75,7 +80,8 @@ impl Batch<'_> {
                     let name = format!("{}-{created}", self.name);
                     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": self.spec});
                     let now = Instant::now();
-                    // From the plan, so that the timer's lateness doesn't add up, unless we were held back.
+                    // From the plan, so that the timer's lateness doesn't add up, unless we were
+                    // held back.
                     next_create = (next_create + self.pace.interval).max(now);
                     tracker.creating(name.clone(), now.into_std());
                     requests.push(async move {

@@ -9,8 +9,14 @@ pub struct Images {
 }
 
 impl Images {
-    pub const SANDBOX: Self = Self { pause: "plimsoll.local/pause:1", busybox: "plimsoll.local/busybox:1" };
-    pub const PUBLIC: Self = Self { pause: "registry.k8s.io/pause:3.10", busybox: "docker.io/library/busybox:1.37" };
+    pub const SANDBOX: Self = Self {
+        pause: "plimsoll.local/pause:1",
+        busybox: "plimsoll.local/busybox:1",
+    };
+    pub const PUBLIC: Self = Self {
+        pause: "registry.k8s.io/pause:3.10",
+        busybox: "docker.io/library/busybox:1.37",
+    };
 
     pub fn choose(self, probe: bool) -> &'static str {
         if probe { self.busybox } else { self.pause }

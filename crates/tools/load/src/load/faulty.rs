@@ -14,8 +14,13 @@ use tokio::{
 type Heard = Arc<Mutex<Vec<String>>>;
 
 /// `answer` gives the status and the body for a request.
-pub async fn server(answer: impl Fn(&str) -> (u16, Value) + Copy + Send + 'static) -> (Client, Heard) {
-    let (listener, heard) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Heard::default());
+pub async fn server(
+    answer: impl Fn(&str) -> (u16, Value) + Copy + Send + 'static,
+) -> (Client, Heard) {
+    let (listener, heard) = (
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        Heard::default(),
+    );
     let config = json!({
         "current-context": "it", "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         "clusters": [{"name": "it", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
@@ -28,22 +33,43 @@ pub async fn server(answer: impl Fn(&str) -> (u16, Value) + Copy + Send + 'stati
             tokio::spawn(serve(BufReader::new(stream), answer, log.clone()));
         }
     });
-    (Client::connect(Some(file.path()), Options::default()).await.unwrap(), heard)
+    (
+        Client::connect(Some(file.path()), Options::default())
+            .await
+            .unwrap(),
+        heard,
+    )
 }
 
 /// Until the connection ends.
-async fn serve(mut stream: BufReader<TcpStream>, answer: impl Fn(&str) -> (u16, Value), heard: Heard) -> Option<()> {
+async fn serve(
+    mut stream: BufReader<TcpStream>,
+    answer: impl Fn(&str) -> (u16, Value),
+    heard: Heard,
+) -> Option<()> {
     loop {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
-            stream.read_line(&mut head).await.ok().filter(|bytes| *bytes > 0)?;
+            stream
+                .read_line(&mut head)
+                .await
+                .ok()
+                .filter(|bytes| *bytes > 0)?;
         }
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        stream.read_exact(&mut vec![0; length.unwrap_or(0)]).await.ok()?;
+        let length = head
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        stream
+            .read_exact(&mut vec![0; length.unwrap_or(0)])
+            .await
+            .ok()?;
         let request = head.split_once(" HTTP/")?.0;
         lock(&heard).push(request.into());
         let (code, body) = answer(request);
-        let reply = format!("HTTP/1.1 {code} X\r\ncontent-length: {}\r\n\r\n{body}", body.to_string().len());
+        let reply = format!(
+            "HTTP/1.1 {code} X\r\ncontent-length: {}\r\n\r\n{body}",
+            body.to_string().len()
+        );
         stream.write_all(reply.as_bytes()).await.ok()?;
     }
 }

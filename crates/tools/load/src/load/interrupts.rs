@@ -5,14 +5,19 @@ use std::{pin::pin, time::Duration};
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// So that a signal that is sent twice, or a short `--timeout`, leaves nothing behind in a cluster that answers.
+/// So that a signal that is sent twice, or a short `--timeout`, leaves nothing behind in a cluster
+/// that answers.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Interrupts([Signal; 3]);
 
 impl Interrupts {
     pub fn catch() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?]))
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
     }
 
     pub async fn next(&mut self) {
@@ -34,7 +39,10 @@ impl Interrupts {
 }
 
 /// What `work` gave, unless it outlasted `stop` by more than a moment, and whether `stop` came.
-pub async fn with_grace<T>(work: impl Future<Output = T>, stop: impl Future<Output = ()>) -> (Option<T>, bool) {
+pub async fn with_grace<T>(
+    work: impl Future<Output = T>,
+    stop: impl Future<Output = ()>,
+) -> (Option<T>, bool) {
     let mut work = pin!(work);
     tokio::select! {
         done = &mut work => (Some(done), false),
@@ -50,8 +58,19 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn work_gets_a_moment_more_after_the_stop() {
-        for (seconds, outcome) in [(1, (Some(()), false)), (4, (Some(()), true)), (60, (None, true))] {
-            assert_eq!(with_grace(sleep(Duration::from_secs(seconds)), sleep(Duration::from_secs(2))).await, outcome);
+        for (seconds, outcome) in [
+            (1, (Some(()), false)),
+            (4, (Some(()), true)),
+            (60, (None, true)),
+        ] {
+            assert_eq!(
+                with_grace(
+                    sleep(Duration::from_secs(seconds)),
+                    sleep(Duration::from_secs(2))
+                )
+                .await,
+                outcome
+            );
         }
     }
 }

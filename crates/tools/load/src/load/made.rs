@@ -1,4 +1,5 @@
-//! What a run has made outside its namespaces, and those, so that it deletes all of that and nothing else.
+//! What a run has made outside its namespaces, and those, so that it deletes all of that and
+//! nothing else.
 
 use std::{
     collections::BTreeSet,
@@ -37,16 +38,29 @@ struct Object {
 
 impl Handle {
     fn of(collection: &str, Object { metadata }: Object) -> Self {
-        Self { path: format!("{collection}/{}", escape(&metadata.name)), uid: metadata.uid }
+        Self {
+            path: format!("{collection}/{}", escape(&metadata.name)),
+            uid: metadata.uid,
+        }
     }
 
     /// Fails if the name is taken, or if the object has a field that its kind lacks.
-    pub async fn create(client: &Client, collection: &str, body: &Value) -> Result<Self, plimsoll_api::Error> {
-        Ok(Self::of(collection, client.post(&format!("{collection}?fieldValidation=Strict"), body).await?))
+    pub async fn create(
+        client: &Client,
+        collection: &str,
+        body: &Value,
+    ) -> Result<Self, plimsoll_api::Error> {
+        Ok(Self::of(
+            collection,
+            client
+                .post(&format!("{collection}?fieldValidation=Strict"), body)
+                .await?,
+        ))
     }
 
     pub async fn delete(&self, client: &Client) -> Result<(), plimsoll_api::Error> {
-        let options = json!({"preconditions": {"uid": self.uid}, "propagationPolicy": "Background"});
+        let options =
+            json!({"preconditions": {"uid": self.uid}, "propagationPolicy": "Background"});
         match client.delete(&self.path, &options).await {
             Err(error) if matches!(error.code(), Some(404 | 409)) => Ok(()),
             other => other,
@@ -70,7 +84,14 @@ pub struct Made {
 impl Made {
     pub fn new(client: &Client, run: &str) -> Self {
         let (namespaces, objects, doubtful, creating) = Default::default();
-        Self { client: client.clone(), run: run.into(), namespaces, objects, doubtful, creating }
+        Self {
+            client: client.clone(),
+            run: run.into(),
+            namespaces,
+            objects,
+            doubtful,
+            creating,
+        }
     }
 
     /// Returns once it takes pods.
@@ -103,7 +124,10 @@ impl Made {
         collection: String,
         create: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let (guard, doubtful) = (self.creating.clone().read_owned().await, self.doubtful.clone());
+        let (guard, doubtful) = (
+            self.creating.clone().read_owned().await,
+            self.doubtful.clone(),
+        );
         let task = tokio::spawn(async move {
             let _guard = guard;
             create.await.inspect_err(|error| {
@@ -117,19 +141,36 @@ impl Made {
         task.await?
     }
 
-    /// Waits for the pods to go, and if `wholly` for the namespaces too, so that a run right after this one finds the
-    /// cluster as this one did.
-    pub async fn clean_up(&self, wholly: bool, timeout: Duration, interrupts: &mut Interrupts) -> Result<()> {
+    /// Waits for the pods to go, and if `wholly` for the namespaces too, so that a run right after
+    /// this one finds the cluster as this one did.
+    pub async fn clean_up(
+        &self,
+        wholly: bool,
+        timeout: Duration,
+        interrupts: &mut Interrupts,
+    ) -> Result<()> {
         let mut stop = pin!(async {
             interrupts.allow(tokio::time::sleep(timeout)).await;
         });
         let (deleted, stopped) = with_grace(self.delete_all(), &mut stop).await;
-        let namespaces = deleted
-            .with_context(|| format!("gave up the clean-up: what is left is labelled {}", self.selector()))??;
+        let namespaces = deleted.with_context(|| {
+            format!(
+                "gave up the clean-up: what is left is labelled {}",
+                self.selector()
+            )
+        })??;
         let gone = async {
             let all = || stream::iter(&namespaces).map(Ok);
-            all().try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::empty).await?;
-            if wholly { all().try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::gone).await } else { Ok(()) }
+            all()
+                .try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::empty)
+                .await?;
+            if wholly {
+                all()
+                    .try_for_each_concurrent(REQUESTS_IN_FLIGHT, Namespace::gone)
+                    .await
+            } else {
+                Ok(())
+            }
         };
         let waited = async {
             tokio::select! {
@@ -139,7 +180,9 @@ impl Made {
         };
         match if stopped { None } else { waited.await } {
             Some(Ok(())) => {}
-            Some(Err(error)) => say(&format!("Not waiting for it to go, which it does by itself: {error:#}")),
+            Some(Err(error)) => say(&format!(
+                "Not waiting for it to go, which it does by itself: {error:#}"
+            )),
             None => say("Some of it is still going. The cluster finishes that by itself."),
         }
         Ok(())
@@ -158,29 +201,52 @@ impl Made {
             [only] => say(&format!("Deleting the namespace {}", only.name())),
             all => say(&format!("Deleting {} namespaces", all.len())),
         }
-        let known = self.delete(namespaces.iter().map(Namespace::handle).chain(objects)).await;
+        let known = self
+            .delete(namespaces.iter().map(Namespace::handle).chain(objects))
+            .await;
         let strays = async { self.delete(self.strays().await?).await };
         known.and(strays.await).map(|()| namespaces)
     }
 
     /// All that has this run's label where a create's outcome is unknown.
     async fn strays(&self) -> Result<Vec<Handle>> {
-        let (collections, selector, mut found) = (lock(&self.doubtful).clone(), self.selector(), Vec::new());
+        let (collections, selector, mut found) =
+            (lock(&self.doubtful).clone(), self.selector(), Vec::new());
         for collection in collections {
-            let list = self.client.list::<Object>(&format!("{collection}?labelSelector={}", escape(&selector))).await;
-            let list = list.with_context(|| format!("can't tell if {collection} has more, labelled {selector}"))?;
-            found.extend(list.items.into_iter().map(|object| Handle::of(&collection, object)));
+            let list = self
+                .client
+                .list::<Object>(&format!("{collection}?labelSelector={}", escape(&selector)))
+                .await;
+            let list = list.with_context(|| {
+                format!("can't tell if {collection} has more, labelled {selector}")
+            })?;
+            found.extend(
+                list.items
+                    .into_iter()
+                    .map(|object| Handle::of(&collection, object)),
+            );
         }
         Ok(found)
     }
 
     async fn delete(&self, handles: impl IntoIterator<Item = Handle>) -> Result<()> {
-        let delete =
-            async |handle: Handle| Some(format!("{}: {}", handle.path, handle.delete(&self.client).await.err()?));
-        let deletes = stream::iter(handles).map(delete).buffer_unordered(REQUESTS_IN_FLIGHT);
+        let delete = async |handle: Handle| {
+            Some(format!(
+                "{}: {}",
+                handle.path,
+                handle.delete(&self.client).await.err()?
+            ))
+        };
+        let deletes = stream::iter(handles)
+            .map(delete)
+            .buffer_unordered(REQUESTS_IN_FLIGHT);
         let failures: Vec<_> = deletes.filter_map(std::future::ready).collect().await;
         if let Some(first) = failures.first() {
-            bail!("can't clean up {} objects, labelled {} ({first})", failures.len(), self.selector());
+            bail!(
+                "can't clean up {} objects, labelled {} ({first})",
+                failures.len(),
+                self.selector()
+            );
         }
         Ok(())
     }
@@ -198,11 +264,15 @@ mod tests {
             "DELETE /api/v1/namespaces/stored",
         ];
         for (code, requests) in [(504, &found[..]), (409, &[])] {
-            let (client, heard) = faulty::server(move |request| match request.starts_with("POST") {
-                true => (code, json!({})),
-                false => (200, json!({"items": [{"metadata": {"name": "stored", "uid": "u"}}]})),
-            })
-            .await;
+            let (client, heard) =
+                faulty::server(move |request| match request.starts_with("POST") {
+                    true => (code, json!({})),
+                    false => (
+                        200,
+                        json!({"items": [{"metadata": {"name": "stored", "uid": "u"}}]}),
+                    ),
+                })
+                .await;
             let made = Made::new(&client, "run");
             assert!(made.namespace("stored".into()).await.is_err());
             made.delete_all().await.unwrap();
@@ -217,7 +287,17 @@ mod tests {
             false => (403, json!("forbidden")),
         })
         .await;
-        let said = format!("{:#}", Made::new(&client, "run").namespace("new".into()).await.err().unwrap());
-        assert!(said.starts_with("can't watch service accounts: ") && said.contains("forbidden"), "{said}");
+        let said = format!(
+            "{:#}",
+            Made::new(&client, "run")
+                .namespace("new".into())
+                .await
+                .err()
+                .unwrap()
+        );
+        assert!(
+            said.starts_with("can't watch service accounts: ") && said.contains("forbidden"),
+            "{said}"
+        );
     }
 }

@@ -62,7 +62,10 @@ pub fn run(args: Args) -> ExitCode {
 async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
     let client = Client::connect(common.kubeconfig.as_deref(), Options::default()).await?;
     let (cluster, images) = cluster::describe(&client).await?;
-    say(&format!("Cluster: {} (Kubernetes {}, nodes: {})", cluster.server, cluster.version, cluster.nodes));
+    say(&format!(
+        "Cluster: {} (Kubernetes {}, nodes: {})",
+        cluster.server, cluster.version, cluster.nodes
+    ));
     let made = Made::new(&client, &history::new_uuid()?);
     let simulated = |count| Nodes {
         client: client.clone(),
@@ -76,7 +79,10 @@ async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
         Workload::Measured(options) => Job::new(options, &made, images, simulated).await?,
     };
     let mut history = History::open(&common.history)?;
-    let results = common.results().map(|folder| Results::open(&folder)).transpose()?;
+    let results = common
+        .results()
+        .map(|folder| Results::open(&folder))
+        .transpose()?;
     let mut record = Record {
         version: history::VERSION,
         uuid: made.run.clone(),
@@ -90,24 +96,52 @@ async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
         unmeasured: Default::default(),
     };
 
-    // From here on a signal waits its turn, so that none can come between making an object and knowing of it.
+    // From here on a signal waits its turn, so that none can come between making an object and
+    // knowing of it.
     let mut interrupts = Interrupts::catch()?;
     let mut simulation = job.nodes.clone().map(Simulation::new);
-    let outcome = on(simulation.as_mut(), measure(&job, &made, &common), &mut interrupts).await.map(|measured| {
+    let outcome = on(
+        simulation.as_mut(),
+        measure(&job, &made, &common),
+        &mut interrupts,
+    )
+    .await
+    .map(|measured| {
         let (report, usage) = measured?;
         // A closed pipe must cost neither the record nor the clean-up.
         _ = writeln!(stdout(), "{usage}\n{report}");
         (record.passed, record.unmeasured) = (report.not_ready() == 0, usage.unmeasured());
-        record.metrics = report.metrics().into_iter().chain(usage.metrics()).collect();
+        record.metrics = report
+            .metrics()
+            .into_iter()
+            .chain(usage.metrics())
+            .collect();
         history.append(&record)?;
-        say(&format!("Recorded run {} in {}", record.uuid, common.history.display()));
+        say(&format!(
+            "Recorded run {} in {}",
+            record.uuid,
+            common.history.display()
+        ));
         if let Some(results) = &results {
-            say(&format!("Wrote {}", results.write(&record, &report.tracker)?.display()));
+            say(&format!(
+                "Wrote {}",
+                results.write(&record, &report.tracker)?.display()
+            ));
         }
-        anyhow::Ok(if record.passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        anyhow::Ok(if record.passed {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     });
 
-    let cleaned = made.clean_up(!job.is_pods_alone(), Duration::from_secs(common.timeout), &mut interrupts).await;
+    let cleaned = made
+        .clean_up(
+            !job.is_pods_alone(),
+            Duration::from_secs(common.timeout),
+            &mut interrupts,
+        )
+        .await;
     let outcome = then(outcome.unwrap_or(Ok(INTERRUPTED.into())), cleaned);
     match simulation {
         Some(simulation) => then(outcome, simulation.remove(&mut interrupts).await),
@@ -122,7 +156,10 @@ async fn hold(nodes: Nodes) -> Result<ExitCode> {
     let outcome = match simulation.add(&mut interrupts).await {
         Some(Ok(())) => {
             say("The nodes are Ready. Ctrl-C removes them.");
-            interrupts.allow(simulation.failure()).await.map_or(Ok(ExitCode::SUCCESS), Err)
+            interrupts
+                .allow(simulation.failure())
+                .await
+                .map_or(Ok(ExitCode::SUCCESS), Err)
         }
         Some(Err(error)) => Err(error),
         None => Ok(INTERRUPTED.into()),
@@ -136,7 +173,9 @@ async fn on<T>(
     work: impl Future<Output = Result<T>>,
     interrupts: &mut Interrupts,
 ) -> Option<Result<T>> {
-    let Some(simulation) = simulation else { return interrupts.allow(work).await };
+    let Some(simulation) = simulation else {
+        return interrupts.allow(work).await;
+    };
     if let Err(error) = simulation.add(interrupts).await? {
         return Some(Err(error));
     }
@@ -147,14 +186,24 @@ async fn on<T>(
 }
 
 async fn measure(job: &Job, made: &Made, common: &Common) -> Result<(Report, Usage)> {
-    say(&format!("Creating {} pods in {}", job.pods(), job.home(&made.run)));
+    say(&format!(
+        "Creating {} pods in {}",
+        job.pods(),
+        job.home(&made.run)
+    ));
     let meter = Meter::start(&made.client, common.kubeconfig.as_deref(), &common.metrics).await;
     let progress = Progress::new(job.pods())?;
     let tracker = tokio::select! {
         tracker = job.run(made, Duration::from_secs(common.timeout), |settled| progress.set(settled)) => tracker?,
         never = progress.keep_showing() => match never {},
     };
-    Ok((Report { wanted: job.pods(), tracker }, meter.stop().await))
+    Ok((
+        Report {
+            wanted: job.pods(),
+            tracker,
+        },
+        meter.stop().await,
+    ))
 }
 
 /// The outcome of a run and of a clean-up after it, with neither's error lost.

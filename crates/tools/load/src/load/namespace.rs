@@ -35,7 +35,11 @@ impl Namespace {
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         let handle = Handle::create(client, NAMESPACES, &body).await;
         let handle = handle.with_context(|| format!("can't create the namespace {name}"))?;
-        Ok(Self { client: client.clone(), name, handle })
+        Ok(Self {
+            client: client.clone(),
+            name,
+            handle,
+        })
     }
 
     /// Once that is deleted it takes no new pod, and the cluster removes it whether or not we stay.
@@ -58,23 +62,45 @@ impl Namespace {
 
     /// The API server refuses pods until a controller has made the default service account.
     pub async fn accepts_pods(&self) -> Result<()> {
-        let path = format!("/api/v1/namespaces/{}/serviceaccounts?fieldSelector=metadata.name%3Ddefault", self.name);
-        let Ok(found) = timeout(SERVICE_ACCOUNT_TIMEOUT, self.count_until(&path, |count| count > 0)).await else {
-            bail!("the namespace {} got no default service account: is the controller manager running?", self.name);
+        let path = format!(
+            "/api/v1/namespaces/{}/serviceaccounts?fieldSelector=metadata.name%3Ddefault",
+            self.name
+        );
+        let Ok(found) = timeout(
+            SERVICE_ACCOUNT_TIMEOUT,
+            self.count_until(&path, |count| count > 0),
+        )
+        .await
+        else {
+            bail!(
+                "the namespace {} got no default service account: is the controller manager \
+                 running?",
+                self.name
+            );
         };
         found.context("can't watch service accounts")
     }
 
     /// Deletes its pods, and waits until their nodes have let go of them.
     pub async fn empty(&self) -> Result<()> {
-        self.client.delete(&self.pods(), &json!({})).await.context("can't delete the pods")?;
-        self.count_until(&self.pods(), |count| count == 0).await.context("can't watch pods")
+        self.client
+            .delete(&self.pods(), &json!({}))
+            .await
+            .context("can't delete the pods")?;
+        self.count_until(&self.pods(), |count| count == 0)
+            .await
+            .context("can't watch pods")
     }
 
     /// Waits until the cluster has removed it.
     pub async fn gone(&self) -> Result<()> {
-        let path = format!("/api/v1/namespaces?fieldSelector=metadata.name%3D{}", self.name);
-        self.count_until(&path, |count| count == 0).await.context("can't watch namespaces")
+        let path = format!(
+            "/api/v1/namespaces?fieldSelector=metadata.name%3D{}",
+            self.name
+        );
+        self.count_until(&path, |count| count == 0)
+            .await
+            .context("can't watch namespaces")
     }
 
     /// Returns once the number of objects at `path` is `enough`.
@@ -87,7 +113,12 @@ impl Namespace {
         let mut names = std::collections::HashSet::new();
         loop {
             match watching::next(&mut watch).await? {
-                Event::Listed(objects) => names = objects.into_iter().map(|object| object.metadata.name).collect(),
+                Event::Listed(objects) => {
+                    names = objects
+                        .into_iter()
+                        .map(|object| object.metadata.name)
+                        .collect()
+                }
                 Event::Changed(object) => _ = names.insert(object.metadata.name),
                 Event::Deleted(object) => _ = names.remove(&object.metadata.name),
             }

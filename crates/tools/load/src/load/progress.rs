@@ -14,7 +14,11 @@ pub struct Progress(ProgressBar);
 impl Progress {
     pub fn new(pods: usize) -> Result<Self> {
         let style = ProgressStyle::with_template("{bar:40} {pos}/{len} pods, {elapsed}")?;
-        Ok(Self(ProgressBar::new(pods as u64).with_style(style).with_finish(ProgressFinish::AndClear)))
+        Ok(Self(
+            ProgressBar::new(pods as u64)
+                .with_style(style)
+                .with_finish(ProgressFinish::AndClear),
+        ))
     }
 
     pub fn set(&self, settled: usize) {
@@ -25,10 +29,20 @@ impl Progress {
     pub async fn keep_showing(&self) -> Infallible {
         let bar = &self.0;
         loop {
-            tokio::time::sleep(if bar.is_hidden() { LOG_PERIOD } else { Duration::from_secs(1) }).await;
+            tokio::time::sleep(if bar.is_hidden() {
+                LOG_PERIOD
+            } else {
+                Duration::from_secs(1)
+            })
+            .await;
             bar.tick();
             if bar.is_hidden() {
-                say(&format!("{}/{} pods, {}s", bar.position(), bar.length().unwrap_or(0), bar.elapsed().as_secs()));
+                say(&format!(
+                    "{}/{} pods, {}s",
+                    bar.position(),
+                    bar.length().unwrap_or(0),
+                    bar.elapsed().as_secs()
+                ));
             }
         }
     }

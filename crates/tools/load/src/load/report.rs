@@ -21,32 +21,61 @@ impl Report {
     pub fn metrics(&self) -> BTreeMap<String, f64> {
         let mut metrics = BTreeMap::from([("pods_not_ready".to_owned(), self.not_ready() as f64)]);
         for (stage, quantiles) in self.stages() {
-            metrics.extend(quantiles.named().map(|(name, value)| (format!("{stage}_{name}_ms"), value)));
+            metrics.extend(
+                quantiles
+                    .named()
+                    .map(|(name, value)| (format!("{stage}_{name}_ms"), value)),
+            );
         }
-        metrics.extend(self.all_ready().map(|span| ("all_ready_ms".to_owned(), span)));
+        metrics.extend(
+            self.all_ready()
+                .map(|span| ("all_ready_ms".to_owned(), span)),
+        );
         metrics
     }
 
     /// Milliseconds from the first create until every pod was Ready, if that happened.
     pub fn all_ready(&self) -> Option<f64> {
-        self.tracker.span().filter(|_| self.not_ready() == 0).map(millis)
+        self.tracker
+            .span()
+            .filter(|_| self.not_ready() == 0)
+            .map(millis)
     }
 
     fn stages(&self) -> impl Iterator<Item = (&'static str, Quantiles)> {
-        Stage::ALL.into_iter().filter_map(|stage| Some((stage.name(), Quantiles::of(self.tracker.latencies(stage))?)))
+        Stage::ALL
+            .into_iter()
+            .filter_map(|stage| Some((stage.name(), Quantiles::of(self.tracker.latencies(stage))?)))
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "{:<16}{:>10}{:>10}{:>10}{:>10}", "ms from create", "P50", "P95", "P99", "max")?;
+        writeln!(
+            out,
+            "{:<16}{:>10}{:>10}{:>10}{:>10}",
+            "ms from create", "P50", "P95", "P99", "max"
+        )?;
         for (stage, Quantiles { p50, p95, p99, max }) in self.stages() {
-            writeln!(out, "{stage:<16}{p50:>10.1}{p95:>10.1}{p99:>10.1}{max:>10.1}")?;
+            writeln!(
+                out,
+                "{stage:<16}{p50:>10.1}{p95:>10.1}{p99:>10.1}{max:>10.1}"
+            )?;
         }
         if let Some(span) = self.all_ready() {
-            return write!(out, "{0} of {0} pods were Ready after {1:.2} s", self.wanted, span / 1000.0);
+            return write!(
+                out,
+                "{0} of {0} pods were Ready after {1:.2} s",
+                self.wanted,
+                span / 1000.0
+            );
         }
-        write!(out, "{} of {} pods never became Ready", self.not_ready(), self.wanted)?;
+        write!(
+            out,
+            "{} of {} pods never became Ready",
+            self.not_ready(),
+            self.wanted
+        )?;
         for (name, obstacle) in self.tracker.not_ready().take(CAUSES_SHOWN) {
             write!(out, "\n  {name}: {obstacle}")?;
         }

@@ -95,22 +95,38 @@ struct State {
 
 impl Pod {
     pub fn has_reached(&self, stage: Stage) -> bool {
-        let Status { conditions, container_statuses: containers, .. } = &self.status;
+        let Status {
+            conditions,
+            container_statuses: containers,
+            ..
+        } = &self.status;
         match stage {
             Stage::Scheduled => self.spec.node_name.is_some(),
-            Stage::Started => !containers.is_empty() && containers.iter().all(|each| each.state.running.is_some()),
+            Stage::Started => {
+                !containers.is_empty() && containers.iter().all(|each| each.state.running.is_some())
+            }
             // A Job's pod may finish before any status shows it Ready.
             Stage::Ready if self.status.phase == "Succeeded" => true,
-            Stage::Ready => conditions.iter().any(|each| each.r#type == "Ready" && each.status == "True"),
+            Stage::Ready => conditions
+                .iter()
+                .any(|each| each.r#type == "Ready" && each.status == "True"),
         }
     }
 
     /// Why it isn't Ready, in the cluster's words.
     fn obstacle(&self) -> String {
         let status = &self.status;
-        let waiting = status.container_statuses.iter().filter_map(|each| each.state.waiting.as_ref());
-        let unmet = status.conditions.iter().filter(|each| each.status != "True");
-        let others = waiting.chain(unmet).map(|each| (&each.reason, &each.message));
+        let waiting = status
+            .container_statuses
+            .iter()
+            .filter_map(|each| each.state.waiting.as_ref());
+        let unmet = status
+            .conditions
+            .iter()
+            .filter(|each| each.status != "True");
+        let others = waiting
+            .chain(unmet)
+            .map(|each| (&each.reason, &each.message));
         let mut causes = std::iter::once((&status.reason, &status.message)).chain(others);
         match causes.find(|(reason, _)| !reason.is_empty()) {
             Some((reason, message)) if message.is_empty() => reason.clone(),
@@ -138,7 +154,15 @@ impl Tracker {
     /// Call it just before sending the request.
     pub fn creating(&mut self, name: String, now: Instant) {
         let obstacle = "no such pod appeared".into();
-        self.pods.insert(name, Timeline { created: now, reached: [None; 3], settled: false, obstacle });
+        self.pods.insert(
+            name,
+            Timeline {
+                created: now,
+                reached: [None; 3],
+                settled: false,
+                obstacle,
+            },
+        );
     }
 
     pub fn changed(&mut self, pod: &Pod, now: Instant) {
@@ -147,9 +171,14 @@ impl Tracker {
 
     /// For a pod that is tracked under another name. Returns whether this settled it.
     pub fn changed_as(&mut self, name: &str, pod: &Pod, now: Instant) -> bool {
-        let Some(timeline) = self.pods.get_mut(name).filter(|timeline| !timeline.settled) else { return false };
+        let Some(timeline) = self.pods.get_mut(name).filter(|timeline| !timeline.settled) else {
+            return false;
+        };
         // A stage implies those before it, whether or not a status showed them.
-        let stages = Stage::ALL.iter().rposition(|stage| pod.has_reached(*stage)).map_or(0, |last| last + 1);
+        let stages = Stage::ALL
+            .iter()
+            .rposition(|stage| pod.has_reached(*stage))
+            .map_or(0, |last| last + 1);
         for reached in &mut timeline.reached[..stages] {
             reached.get_or_insert(now - timeline.created);
         }
@@ -176,19 +205,25 @@ impl Tracker {
 
     /// From the create, for each pod that got so far.
     pub fn latencies(&self, stage: Stage) -> impl Iterator<Item = Duration> {
-        self.pods.values().filter_map(move |timeline| timeline.reached[stage as usize])
+        self.pods
+            .values()
+            .filter_map(move |timeline| timeline.reached[stage as usize])
     }
 
     /// From the first create to the last Ready.
     pub fn span(&self) -> Option<Duration> {
         let first = self.pods.values().map(|timeline| timeline.created).min()?;
-        let ready = |timeline: &Timeline| Some(timeline.created + timeline.reached[Stage::Ready as usize]?);
+        let ready =
+            |timeline: &Timeline| Some(timeline.created + timeline.reached[Stage::Ready as usize]?);
         Some(self.pods.values().filter_map(ready).max()? - first)
     }
 
     /// Each created pod that never became Ready, and why.
     pub fn not_ready(&self) -> impl Iterator<Item = (&str, &str)> {
-        let pods = self.pods.iter().filter(|(_, timeline)| timeline.reached[Stage::Ready as usize].is_none());
+        let pods = self
+            .pods
+            .iter()
+            .filter(|(_, timeline)| timeline.reached[Stage::Ready as usize].is_none());
         pods.map(|(name, timeline)| (&**name, &*timeline.obstacle))
     }
 }
@@ -200,8 +235,10 @@ mod tests {
     use super::*;
 
     fn pod(name: &str, status: Value) -> Pod {
-        serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"nodeName": "n"}, "status": status}))
-            .unwrap()
+        serde_json::from_value(
+            json!({"metadata": {"name": name}, "spec": {"nodeName": "n"}, "status": status}),
+        )
+        .unwrap()
     }
 
     fn ready() -> Value {
@@ -215,14 +252,28 @@ mod tests {
         tracker.creating("a".into(), at(0));
         tracker.creating("b".into(), at(100));
         tracker.changed(&pod("a", json!({})), at(5));
-        tracker.changed(&pod("a", json!({"containerStatuses": [{"state": {"running": {}}}]})), at(70));
+        tracker.changed(
+            &pod(
+                "a",
+                json!({"containerStatuses": [{"state": {"running": {}}}]}),
+            ),
+            at(70),
+        );
         tracker.changed(&pod("a", ready()), at(90));
         tracker.changed(&pod("b", ready()), at(130));
         tracker.changed(&pod("a", ready()), at(500));
         tracker.changed(&pod("stranger", ready()), at(600));
-        let millis = |stage| tracker.latencies(stage).map(|each| each.as_millis()).collect::<Vec<_>>();
+        let millis = |stage| {
+            tracker
+                .latencies(stage)
+                .map(|each| each.as_millis())
+                .collect::<Vec<_>>()
+        };
         assert_eq!(Stage::ALL.map(millis), [[5, 30], [70, 30], [90, 30]]);
-        assert_eq!((tracker.settled(), tracker.span()), (2, Some(Duration::from_millis(130))));
+        assert_eq!(
+            (tracker.settled(), tracker.span()),
+            (2, Some(Duration::from_millis(130)))
+        );
     }
 
     #[test]
@@ -232,12 +283,23 @@ mod tests {
             tracker.creating(name.into(), now);
         }
         tracker.deleted("deleted");
-        tracker.changed(&pod("failed", json!({"phase": "Failed", "reason": "OutOfpods", "message": "full"})), now);
-        let waiting = json!({"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]});
+        tracker.changed(
+            &pod(
+                "failed",
+                json!({"phase": "Failed", "reason": "OutOfpods", "message": "full"}),
+            ),
+            now,
+        );
+        let waiting =
+            json!({"containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]});
         tracker.changed(&pod("waiting", waiting), now);
         assert_eq!(
             tracker.not_ready().collect::<Vec<_>>(),
-            [("deleted", "deleted by someone else"), ("failed", "OutOfpods: full"), ("waiting", "ErrImagePull")]
+            [
+                ("deleted", "deleted by someone else"),
+                ("failed", "OutOfpods: full"),
+                ("waiting", "ErrImagePull")
+            ]
         );
         assert_eq!((tracker.settled(), tracker.span()), (2, None));
     }

@@ -23,8 +23,8 @@ use crate::util::try_for;
 
 const PERIOD: Duration = Duration::from_secs(5);
 const PERIOD_WHEN_FULL: Duration = Duration::from_secs(1);
-/// Unless etcd is full, this much history stays. Without it, lists that go page by page would fail, and every watch
-/// that lags would have to list anew, just when the cluster is busiest.
+/// Unless etcd is full, this much history stays. Without it, lists that go page by page would fail,
+/// and every watch that lags would have to list anew, just when the cluster is busiest.
 const KEPT_HISTORY: Duration = Duration::from_secs(60);
 /// A member spends no more than a fifth of its time defragmenting.
 const REST_FACTOR: u32 = 4;
@@ -66,9 +66,16 @@ struct Upkeep<'a> {
 impl Upkeep<'_> {
     /// Takes one step, and returns how long to wait before the next.
     async fn look(&mut self) -> Result<Duration> {
-        let pid = self.host.supervisor.status().get(&Part::Etcd).and_then(|status| status.pid);
+        let pid = self
+            .host
+            .supervisor
+            .status()
+            .get(&Part::Etcd)
+            .and_then(|status| status.pid);
         // The supervisor and `status` tell of a member that doesn't answer.
-        let (Some(pid), Ok(usage)) = (pid, self.etcd.usage().await) else { return Ok(PERIOD_WHEN_FULL) };
+        let (Some(pid), Ok(usage)) = (pid, self.etcd.usage().await) else {
+            return Ok(PERIOD_WHEN_FULL);
+        };
         if usage.is_learner || usage.corrupt {
             return Ok(PERIOD);
         }
@@ -87,7 +94,11 @@ impl Upkeep<'_> {
             Step::Disarm => self.disarm(&situation.usage.member_id).await?,
             step => self.in_turn(step, &situation).await?,
         }
-        Ok(if situation.is_full() { PERIOD_WHEN_FULL } else { PERIOD })
+        Ok(if situation.is_full() {
+            PERIOD_WHEN_FULL
+        } else {
+            PERIOD
+        })
     }
 
     /// Returns the newest revision that is older than [`KEPT_HISTORY`], or 0.
@@ -97,7 +108,10 @@ impl Upkeep<'_> {
         while self.revisions.get(1).filter(is_old).is_some() {
             self.revisions.pop_front();
         }
-        self.revisions.front().filter(is_old).map_or(0, |(_, revision)| *revision)
+        self.revisions
+            .front()
+            .filter(is_old)
+            .map_or(0, |(_, revision)| *revision)
     }
 
     async fn limit(&mut self, pid: u32) -> Result<Option<u64>> {
@@ -108,12 +122,19 @@ impl Upkeep<'_> {
         self.limit = Some((pid, limit));
         // Whoever else starts etcd does so without the reserve.
         let reserve = &self.host.etcd_reserve;
-        reserve.set(reserve.get().filter(|reserve| limit >= Some(reserve.ceiling)));
+        reserve.set(
+            reserve
+                .get()
+                .filter(|reserve| limit >= Some(reserve.ceiling)),
+        );
         Ok(limit)
     }
 
     async fn compact(&mut self, revision: u64) -> Result<()> {
-        Etcd::patient(&self.host.cluster.layout).await?.compact(revision).await?;
+        Etcd::patient(&self.host.cluster.layout)
+            .await?
+            .compact(revision)
+            .await?;
         self.compacted = revision;
         Ok(())
     }
@@ -134,14 +155,28 @@ impl Upkeep<'_> {
         Ok(())
     }
 
-    /// For the steps during which the member doesn't answer. Out of turn it does nothing, and the next look tries again.
+    /// For the steps during which the member doesn't answer. Out of turn it does nothing, and the
+    /// next look tries again.
     async fn in_turn(&mut self, step: Step, situation: &Situation) -> Result<()> {
-        let urgency = if situation.is_full() { Urgency::Rescue(&situation.usage.member_id) } else { Urgency::Routine };
+        let urgency = if situation.is_full() {
+            Urgency::Rescue(&situation.usage.member_id)
+        } else {
+            Urgency::Routine
+        };
         if step == Step::Reclaim {
-            tracing::warn!("etcd is full at {}, so its history is being removed", BinaryBytes(situation.usage.size));
+            tracing::warn!(
+                "etcd is full at {}, so its history is being removed",
+                BinaryBytes(situation.usage.size)
+            );
             self.compact(situation.usage.revision).await?;
         }
-        let Some(turn) = self.etcd.take_turn(&self.host.cluster.node.name, urgency).await? else { return Ok(()) };
+        let Some(turn) = self
+            .etcd
+            .take_turn(&self.host.cluster.node.name, urgency)
+            .await?
+        else {
+            return Ok(());
+        };
         let outcome = match step {
             Step::Restart { limit, reserve } => self.restart(limit, reserve).await,
             _ => self.defragment().await,
@@ -160,28 +195,49 @@ impl Upkeep<'_> {
         // etcd writes a copy, and may crash if the disk fills meanwhile.
         let disk = rustix::fs::statvfs(&cluster.etcd_data)?;
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        ensure!(free > in_use, "defragmenting needs {} free in {}", BinaryBytes(in_use), cluster.etcd_data);
+        ensure!(
+            free > in_use,
+            "defragmenting needs {} free in {}",
+            BinaryBytes(in_use),
+            cluster.etcd_data
+        );
         let began = Instant::now();
         let outcome = Etcd::patient(&cluster.layout).await?.defragment().await;
         self.rests_until = Some(Instant::now() + PERIOD.max(began.elapsed() * REST_FACTOR));
         outcome?;
         let after = BinaryBytes(self.etcd.usage().await?.size);
-        tracing::info!("defragmented this node's etcd member, from {} to {after}", BinaryBytes(size));
+        tracing::info!(
+            "defragmented this node's etcd member, from {} to {after}",
+            BinaryBytes(size)
+        );
         Ok(())
     }
 
     async fn restart(&self, limit: u64, reserve: Option<Reserve>) -> Result<()> {
-        let Host { cluster, supervisor, etcd_reserve, .. } = self.host;
-        let launch =
-            Part::Etcd.launch_with(cluster, Program::Upstream, vec![format!("--quota-backend-bytes={limit}")])?;
+        let Host {
+            cluster,
+            supervisor,
+            etcd_reserve,
+            ..
+        } = self.host;
+        let launch = Part::Etcd.launch_with(
+            cluster,
+            Program::Upstream,
+            vec![format!("--quota-backend-bytes={limit}")],
+        )?;
         supervisor.replace(Part::Etcd, launch).await?;
         etcd_reserve.set(reserve);
         let reason = match reserve {
-            Some(_) => format!("live objects fill its quota, so it gets a reserve for deleting. {}", report::WAY_OUT),
+            Some(_) => format!(
+                "live objects fill its quota, so it gets a reserve for deleting. {}",
+                report::WAY_OUT
+            ),
             None => "it is below its quota again, and needs no reserve".into(),
         };
         supervisor.journal.record(Part::Etcd, &reason);
         // The turn lasts until it is back.
-        try_for(Duration::from_secs(60), || self.etcd.get("/plimsoll")).await.map(drop)
+        try_for(Duration::from_secs(60), || self.etcd.get("/plimsoll"))
+            .await
+            .map(drop)
     }
 }

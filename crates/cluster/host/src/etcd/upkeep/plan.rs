@@ -1,5 +1,8 @@
 //! What to do next about the size of this node's etcd member.
-#![cfg_attr(not(test), deny(clippy::indexing_slicing, clippy::arithmetic_side_effects))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
+)]
 
 use serde::{Deserialize, Serialize};
 
@@ -11,13 +14,14 @@ pub const NEARLY_FULL: u64 = 80;
 const WORTH_DEFRAGMENTING: u64 = 10;
 const RESERVE_ENDS_BELOW: u64 = 90;
 
-/// Room beyond the quota, for when live objects fill it. Without room an API server can't start, and nothing with a
-/// finalizer or a grace period can be deleted.
+/// Room beyond the quota, for when live objects fill it. Without room an API server can't start,
+/// and nothing with a finalizer or a grace period can be deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reserve {
     /// The user's, or etcd's default.
     pub quota: u64,
-    /// Where the reserve ends. It never moves, so a runaway writer can't make the database grow without bound.
+    /// Where the reserve ends. It never moves, so a runaway writer can't make the database grow
+    /// without bound.
     pub ceiling: u64,
 }
 
@@ -31,7 +35,8 @@ pub struct Situation {
     pub has_old_history: bool,
     /// Nothing has changed since the last [`Step::Reclaim`], so all that is left is live.
     pub is_reclaimed: bool,
-    /// Enough time has passed since the last defragmentation, during which the member answered nothing.
+    /// Enough time has passed since the last defragmentation, during which the member answered
+    /// nothing.
     pub is_rested: bool,
 }
 
@@ -61,14 +66,21 @@ impl Situation {
 
     pub fn next_step(&self) -> Step {
         let quota = self.reserve.map_or(self.limit, |reserve| reserve.quota);
-        if self.is_full() { self.rescue(quota) } else { self.prevent(quota) }
+        if self.is_full() {
+            self.rescue(quota)
+        } else {
+            self.prevent(quota)
+        }
     }
 
     fn prevent(&self, quota: u64) -> Step {
         let Usage { size, in_use, .. } = self.usage;
         let is_fragmented = reaches(size.saturating_sub(in_use), WORTH_DEFRAGMENTING, quota);
         if self.reserve.is_some() && !reaches(size, RESERVE_ENDS_BELOW, quota) {
-            Step::Restart { limit: quota, reserve: None }
+            Step::Restart {
+                limit: quota,
+                reserve: None,
+            }
         } else if self.has_old_history && reaches(in_use, COMPACT_FROM, quota) {
             Step::CompactOldHistory
         } else if self.is_rested && is_fragmented && reaches(size, NEARLY_FULL, quota) {
@@ -92,9 +104,19 @@ impl Situation {
         }
         match self.reserve {
             _ if !self.is_reclaimed => Step::Wait,
-            None => Step::Restart { limit: raised_limit, reserve: Some(Reserve { quota, ceiling: raised_limit }) },
-            // Past its limit, etcd refuses even the API server's deletes. The alarm stays, so nothing else gets in.
-            reserve if size >= self.limit => Step::Restart { limit: raised_limit, reserve },
+            None => Step::Restart {
+                limit: raised_limit,
+                reserve: Some(Reserve {
+                    quota,
+                    ceiling: raised_limit,
+                }),
+            },
+            // Past its limit, etcd refuses even the API server's deletes. The alarm stays, so
+            // nothing else gets in.
+            reserve if size >= self.limit => Step::Restart {
+                limit: raised_limit,
+                reserve,
+            },
             Some(_) => Step::Wait,
         }
     }
@@ -108,18 +130,41 @@ mod tests {
 
     /// Sizes are in MiB, of a quota of 128.
     fn rested(size: u64, in_use: u64, no_space: bool) -> Situation {
-        let usage = Usage { size: size * MIB, in_use: in_use * MIB, no_space, ..Usage::default() };
-        Situation { usage, limit: 128 * MIB, is_rested: true, ..Situation::default() }
+        let usage = Usage {
+            size: size * MIB,
+            in_use: in_use * MIB,
+            no_space,
+            ..Usage::default()
+        };
+        Situation {
+            usage,
+            limit: 128 * MIB,
+            is_rested: true,
+            ..Situation::default()
+        }
     }
 
     #[test]
     fn history_goes_before_the_quota_is_reached() {
-        let old = |situation| Situation { has_old_history: true, ..situation };
+        let old = |situation| Situation {
+            has_old_history: true,
+            ..situation
+        };
         assert_eq!(old(rested(80, 80, false)).next_step(), Step::Wait);
-        assert_eq!(old(rested(90, 90, false)).next_step(), Step::CompactOldHistory);
+        assert_eq!(
+            old(rested(90, 90, false)).next_step(),
+            Step::CompactOldHistory
+        );
         assert_eq!(rested(110, 105, false).next_step(), Step::Wait);
         assert_eq!(rested(110, 20, false).next_step(), Step::Defragment);
-        assert_eq!(Situation { is_rested: false, ..rested(110, 20, false) }.next_step(), Step::Wait);
+        assert_eq!(
+            Situation {
+                is_rested: false,
+                ..rested(110, 20, false)
+            }
+            .next_step(),
+            Step::Wait
+        );
     }
 
     #[test]
@@ -127,23 +172,76 @@ mod tests {
         assert_eq!(rested(127, 127, true).next_step(), Step::Reclaim);
         assert_eq!(rested(200, 20, false).next_step(), Step::Reclaim);
         assert_eq!(rested(20, 20, true).next_step(), Step::Disarm);
-        assert_eq!(Situation { is_reclaimed: true, ..rested(120, 120, true) }.next_step(), Step::Disarm);
+        assert_eq!(
+            Situation {
+                is_reclaimed: true,
+                ..rested(120, 120, true)
+            }
+            .next_step(),
+            Step::Disarm
+        );
         // History may be the cause, so this is no time for the reserve.
-        assert_eq!(Situation { is_rested: false, ..rested(128, 128, true) }.next_step(), Step::Wait);
+        assert_eq!(
+            Situation {
+                is_rested: false,
+                ..rested(128, 128, true)
+            }
+            .next_step(),
+            Step::Wait
+        );
     }
 
     #[test]
     fn live_data_gets_one_reserve_which_ends_when_there_is_room_again() {
-        let reserve = Some(Reserve { quota: 128 * MIB, ceiling: 136 * MIB });
-        let live = |size, no_space| Situation { is_reclaimed: true, ..rested(size, size, no_space) };
-        assert_eq!(live(127, true).next_step(), Step::Restart { limit: 136 * MIB, reserve });
-        let step = |size, no_space| Situation { limit: 136 * MIB, reserve, ..live(size, no_space) }.next_step();
+        let reserve = Some(Reserve {
+            quota: 128 * MIB,
+            ceiling: 136 * MIB,
+        });
+        let live = |size, no_space| Situation {
+            is_reclaimed: true,
+            ..rested(size, size, no_space)
+        };
+        assert_eq!(
+            live(127, true).next_step(),
+            Step::Restart {
+                limit: 136 * MIB,
+                reserve
+            }
+        );
+        let step = |size, no_space| {
+            Situation {
+                limit: 136 * MIB,
+                reserve,
+                ..live(size, no_space)
+            }
+            .next_step()
+        };
         assert_eq!(step(127, true), Step::Disarm);
         assert_eq!(step(135, true), Step::Wait);
-        assert_eq!(step(137, true), Step::Restart { limit: 145 * MIB, reserve });
-        assert_eq!(Situation { limit: 145 * MIB, reserve, ..live(137, true) }.next_step(), Step::Wait);
+        assert_eq!(
+            step(137, true),
+            Step::Restart {
+                limit: 145 * MIB,
+                reserve
+            }
+        );
+        assert_eq!(
+            Situation {
+                limit: 145 * MIB,
+                reserve,
+                ..live(137, true)
+            }
+            .next_step(),
+            Step::Wait
+        );
         assert_eq!(step(120, false), Step::Wait);
-        assert_eq!(step(100, false), Step::Restart { limit: 128 * MIB, reserve: None });
+        assert_eq!(
+            step(100, false),
+            Step::Restart {
+                limit: 128 * MIB,
+                reserve: None
+            }
+        );
     }
 
     #[test]
@@ -152,11 +250,23 @@ mod tests {
         let mut bytes = move || (random.u64(..) >> random.u32(2..64)).max(1);
         for _ in 0..20_000 {
             let (live, history, limit) = (bytes(), bytes(), bytes());
-            let usage = Usage { size: live + history, in_use: live + history, no_space: true, ..Usage::default() };
-            let mut now = Situation { usage, limit, is_rested: true, ..Situation::default() };
+            let usage = Usage {
+                size: live + history,
+                in_use: live + history,
+                no_space: true,
+                ..Usage::default()
+            };
+            let mut now = Situation {
+                usage,
+                limit,
+                is_rested: true,
+                ..Situation::default()
+            };
             for _ in 0..6 {
                 match now.next_step() {
-                    Step::Reclaim => (now.usage.size, now.usage.in_use, now.is_reclaimed) = (live, live, true),
+                    Step::Reclaim => {
+                        (now.usage.size, now.usage.in_use, now.is_reclaimed) = (live, live, true)
+                    }
                     Step::Disarm => now.usage.no_space = false,
                     Step::Restart { limit, reserve } => (now.limit, now.reserve) = (limit, reserve),
                     _ => {}

@@ -8,8 +8,8 @@ use super::plan::{NEARLY_FULL, Reserve, reaches};
 use crate::etcd::Etcd;
 use crate::etcd::space::Usage;
 
-pub const WAY_OUT: &str =
-    "Delete objects that you don't need, or raise the quota with --quota-backend-bytes in PLIMSOLL_ETCD_ARGS.";
+pub const WAY_OUT: &str = "Delete objects that you don't need, or raise the quota with \
+                           --quota-backend-bytes in PLIMSOLL_ETCD_ARGS.";
 
 #[derive(Debug, Serialize)]
 pub struct Database {
@@ -27,35 +27,47 @@ impl Database {
             None => etcd.quota().await?,
         };
         let reserve = reserve.map(|reserve| reserve.ceiling.saturating_sub(reserve.quota));
-        Ok(Self { usage: etcd.usage().await?, quota, reserve })
+        Ok(Self {
+            usage: etcd.usage().await?,
+            quota,
+            reserve,
+        })
     }
 
     pub fn summary(&self) -> String {
         let (size, in_use) = (BinaryBytes(self.usage.size), BinaryBytes(self.usage.in_use));
-        let quota = self.quota.map(|quota| format!(" of its quota of {}", BinaryBytes(quota))).unwrap_or_default();
+        let quota = self
+            .quota
+            .map(|quota| format!(" of its quota of {}", BinaryBytes(quota)))
+            .unwrap_or_default();
         format!("etcd's database takes {size}{quota}, and {in_use} of that is in use.")
     }
 
     pub fn warning(&self) -> Option<String> {
-        let is_nearly_full = self.quota.is_some_and(|quota| reaches(self.usage.size, NEARLY_FULL, quota));
+        let is_nearly_full = self
+            .quota
+            .is_some_and(|quota| reaches(self.usage.size, NEARLY_FULL, quota));
         Some(match self.reserve.map(BinaryBytes) {
-            _ if self.usage.corrupt => {
-                "etcd has raised its CORRUPT alarm: its members' data differ. Restore a snapshot.".into()
-            }
+            _ if self.usage.corrupt => "etcd has raised its CORRUPT alarm: its members' data \
+                                        differ. Restore a snapshot."
+                .into(),
             Some(_) if self.usage.no_space => format!(
-                "etcd is full of live objects, and takes only deletes of those that have no finalizer or grace period. \
-                 {WAY_OUT} Restarting the service gives it a new reserve for other writes."
+                "etcd is full of live objects, and takes only deletes of those that have no \
+                 finalizer or grace period. {WAY_OUT} Restarting the service gives it a new \
+                 reserve for other writes."
             ),
             Some(reserve) => {
-                format!("Live objects fill etcd's quota, so it runs on a reserve of {reserve} beyond that. {WAY_OUT}")
+                format!(
+                    "Live objects fill etcd's quota, so it runs on a reserve of {reserve} beyond \
+                     that. {WAY_OUT}"
+                )
             }
-            None if self.usage.no_space => {
-                "etcd has reached its quota, and refuses writes (alarm NOSPACE) until its history has been removed."
-                    .into()
-            }
+            None if self.usage.no_space => "etcd has reached its quota, and refuses writes (alarm \
+                                            NOSPACE) until its history has been removed."
+                .into(),
             None if is_nearly_full => format!(
-                "etcd is near its quota, at which it refuses writes. Its history is removed within a few minutes, and \
-                 what stays is live objects. {WAY_OUT}"
+                "etcd is near its quota, at which it refuses writes. Its history is removed \
+                 within a few minutes, and what stays is live objects. {WAY_OUT}"
             ),
             None => return None,
         })

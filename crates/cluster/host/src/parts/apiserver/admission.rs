@@ -12,14 +12,16 @@ use crate::objects::items;
 
 const FLAG: &str = "admission-control-config-file";
 
-/// What becomes of a pod that breaks the `baseline` level. It is chosen once for a cluster, and is a stored format.
+/// What becomes of a pod that breaks the `baseline` level. It is chosen once for a cluster, and is
+/// a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PodSecurity {
     /// It is refused
     Enforce,
     /// It is admitted with a warning
-    // A cluster whose settings don't say may have such pods already, and they must be able to start again.
+    // A cluster whose settings don't say may have such pods already, and they must be able to start
+    // again.
     #[default]
     Warn,
     /// It is admitted
@@ -52,7 +54,8 @@ pub(super) fn set_pod_security(setup: &mut Setup, mode: PodSecurity) -> Result<(
     if plugins.iter().any(|plugin| plugin["name"] == "PodSecurity") {
         return Ok(());
     }
-    // kube-system has labels instead of an exemption, under which no label of the user's would count there.
+    // kube-system has labels instead of an exemption, under which no label of the user's would
+    // count there.
     plugins.push(json!({"name": "PodSecurity", "configuration": {
         "apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
         "defaults": {"enforce": enforced, "warn": "baseline", "audit": "baseline"},
@@ -69,15 +72,28 @@ fn with_plugins(plugins: Vec<Value>) -> Value {
 /// The user's file at `path`, in a form that means the same in another folder.
 fn movable(path: &Path, mut config: Value) -> Result<Value> {
     // The API server also takes the bare settings of these two plugins.
-    let is_bare = ["imagePolicy", "podNodeSelectorPluginConfig"].iter().any(|key| config.get(key).is_some());
+    let is_bare = ["imagePolicy", "podNodeSelectorPluginConfig"]
+        .iter()
+        .any(|key| config.get(key).is_some());
     if is_bare {
-        let plugins = ["ImagePolicyWebhook", "PodNodeSelector"].map(|name| json!({"name": name, "path": path}));
+        let plugins = ["ImagePolicyWebhook", "PodNodeSelector"]
+            .map(|name| json!({"name": name, "path": path}));
         return Ok(with_plugins(plugins.into()));
     }
-    let Some(plugins) = config.get_mut("plugins").filter(|plugins| !plugins.is_null()) else { return Ok(config) };
-    let plugins = plugins.as_array_mut().with_context(|| format!("{}: plugins isn't a list", path.display()))?;
+    let Some(plugins) = config
+        .get_mut("plugins")
+        .filter(|plugins| !plugins.is_null())
+    else {
+        return Ok(config);
+    };
+    let plugins = plugins
+        .as_array_mut()
+        .with_context(|| format!("{}: plugins isn't a list", path.display()))?;
     let folder = path.parent().unwrap_or(path);
-    for own_file in plugins.iter_mut().filter_map(|plugin| plugin.get_mut("path")) {
+    for own_file in plugins
+        .iter_mut()
+        .filter_map(|plugin| plugin.get_mut("path"))
+    {
         if let Some(name) = own_file.as_str().filter(|name| !name.is_empty()) {
             *own_file = json!(folder.join(name));
         }

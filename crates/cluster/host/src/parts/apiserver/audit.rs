@@ -14,9 +14,11 @@ pub fn log_writes(setup: &mut Setup, log: &Path) {
     if !has_policy {
         setup.use_file("audit-policy-file", "audit-policy.yaml", policy());
     }
-    // Our bounds would delete the older files of a user's own log. And a policy that was written for a webhook may
-    // record Secrets, which must not land on this disk unasked.
-    if setup.given.has("audit-log-path") || has_policy && setup.given.has("audit-webhook-config-file") {
+    // Our bounds would delete the older files of a user's own log. And a policy that was written
+    // for a webhook may record Secrets, which must not land on this disk unasked.
+    if setup.given.has("audit-log-path")
+        || has_policy && setup.given.has("audit-webhook-config-file")
+    {
         return;
     }
     setup.defaults.extend([
@@ -29,10 +31,16 @@ pub fn log_writes(setup: &mut Setup, log: &Path) {
 /// The first rule that matches a request decides, and one that matches none isn't logged.
 fn policy() -> Value {
     let leases = json!([{"group": "coordination.k8s.io", "resources": ["leases"]}]);
-    let leaders = ["system:apiserver", "system:kube-controller-manager", "system:kube-scheduler"];
+    let leaders = [
+        "system:apiserver",
+        "system:kube-controller-manager",
+        "system:kube-scheduler",
+    ];
     let reviews = json!([{"group": "authentication.k8s.io"}, {"group": "authorization.k8s.io"}]);
-    let streams = json!([{"group": "", "resources": ["pods/exec", "pods/attach", "pods/portforward"]}]);
-    // A caller who fails to authenticate is in neither group, and so can't push the real entries out of the log.
+    let streams =
+        json!([{"group": "", "resources": ["pods/exec", "pods/attach", "pods/portforward"]}]);
+    // A caller who fails to authenticate is in neither group, and so can't push the real entries
+    // out of the log.
     let admitted = ["system:authenticated", "system:unauthenticated"];
     let writes = ["create", "update", "patch", "delete", "deletecollection"];
     json!({

@@ -1,7 +1,7 @@
 //! The API server's safe defaults, fitted around the flags that the user gives.
 //!
-//! It takes one file for each of authentication, admission and auditing. Where the user names one that leaves our
-//! concern open, it gets a copy of that file with our part added.
+//! It takes one file for each of authentication, admission and auditing. Where the user names one
+//! that leaves our concern open, it gets a copy of that file with our part added.
 
 mod admission;
 mod audit;
@@ -31,7 +31,11 @@ struct Setup {
 
 impl Setup {
     fn plan(pod_security: PodSecurity, audit_log: &Path, given: ExtraArgs) -> Result<Self> {
-        let mut setup = Self { defaults: vec!["--profiling=false".into()], given, files: vec![] };
+        let mut setup = Self {
+            defaults: vec!["--profiling=false".into()],
+            given,
+            files: vec![],
+        };
         authentication::limit_anonymous(&mut setup)?;
         admission::set_pod_security(&mut setup, pod_security)?;
         audit::log_writes(&mut setup, audit_log);
@@ -46,11 +50,18 @@ impl Setup {
 
     /// The file that the user named with `flag`, and its contents.
     fn given_file(&self, flag: &str) -> Result<Option<(PathBuf, Value)>> {
-        let Some(path) = self.given.value(flag).filter(|path| !path.is_empty()) else { return Ok(None) };
+        let Some(path) = self.given.value(flag).filter(|path| !path.is_empty()) else {
+            return Ok(None);
+        };
         let path = std::path::absolute(path)?;
-        let source = Source::read(&path).with_context(|| format!("cannot use the API server's --{flag}"))?;
+        let source =
+            Source::read(&path).with_context(|| format!("cannot use the API server's --{flag}"))?;
         let contents = source.root.to_json();
-        ensure!(contents.is_object(), "cannot use the API server's --{flag}: {} holds no object", path.display());
+        ensure!(
+            contents.is_object(),
+            "cannot use the API server's --{flag}: {} holds no object",
+            path.display()
+        );
         Ok(Some((path, contents)))
     }
 }
@@ -59,7 +70,11 @@ impl Setup {
 pub fn prepare(cluster: &Cluster, given: ExtraArgs) -> Result<Vec<String>> {
     let layout = &cluster.layout;
     let audit_log = layout.log(Part::Apiserver).with_file_name("audit.log");
-    let Setup { defaults: mut args, given, files } = Setup::plan(cluster.node.pod_security, &audit_log, given)?;
+    let Setup {
+        defaults: mut args,
+        given,
+        files,
+    } = Setup::plan(cluster.node.pod_security, &audit_log, given)?;
     for (flag, name, contents) in files {
         let path = layout.config(name);
         layout.write(&path, &format!("{contents:#}\n"))?;
@@ -69,7 +84,8 @@ pub fn prepare(cluster: &Cluster, given: ExtraArgs) -> Result<Vec<String>> {
     Ok(args)
 }
 
-/// The API server reloads its authentication file when that changes, so our copy has to follow the user's.
+/// The API server reloads its authentication file when that changes, so our copy has to follow the
+/// user's.
 pub fn refresh(cluster: &Cluster) -> Result<()> {
     let given = ExtraArgs::from_environment(Part::Apiserver);
     if given.has(AUTHENTICATION_FLAG) {

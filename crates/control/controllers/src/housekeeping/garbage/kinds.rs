@@ -31,16 +31,21 @@ async fn rediscover(store: Rc<Store>, is_complete: watch::Sender<bool>, changed:
         let mut pause = REDISCOVERY;
         match store.discover().await {
             Ok(kinds) => {
-                let all: Vec<_> =
-                    kinds.with(&["list", "watch", "delete"]).filter(|it| !it.is_event()).cloned().collect();
+                let all: Vec<_> = kinds
+                    .with(&["list", "watch", "delete"])
+                    .filter(|it| !it.is_event())
+                    .cloned()
+                    .collect();
                 if all != known {
                     is_complete.send_replace(false);
                     store.retain(|resource| {
-                        all.contains(resource) || kinds.failing.iter().any(|it| *it == resource.api_version)
+                        all.contains(resource)
+                            || kinds.failing.iter().any(|it| *it == resource.api_version)
                     });
                     all.iter().for_each(|resource| store.watch(resource));
                     let added = all.iter().filter(|resource| !known.contains(*resource));
-                    let listed = futures::future::join_all(added.map(|resource| store.listed(resource)));
+                    let listed =
+                        futures::future::join_all(added.map(|resource| store.listed(resource)));
                     let _ = tokio::time::timeout(LIST_TIMEOUT, listed).await;
                     is_complete.send_replace(true);
                     (known, pause) = (all, SHORT_PAUSE);

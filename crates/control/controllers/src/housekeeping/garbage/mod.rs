@@ -1,5 +1,5 @@
-//! The garbage collector: it deletes objects of any kind whose owners are gone, and carries out the deletion of an
-//! owner in the foreground, or without its dependents. Its keys are UIDs.
+//! The garbage collector: it deletes objects of any kind whose owners are gone, and carries out the
+//! deletion of an owner in the foreground, or without its dependents. Its keys are UIDs.
 
 mod kinds;
 mod owners;
@@ -27,7 +27,10 @@ pub fn start(cx: &Rc<Context>) {
         notice(cx, change);
     });
     cx.run(async move |cx, key| {
-        let _ = is_complete.clone().wait_for(|is_complete| *is_complete).await;
+        let _ = is_complete
+            .clone()
+            .wait_for(|is_complete| *is_complete)
+            .await;
         match cx.store.by_uid(&key.name) {
             Some(object) if object.deleted.is_none() => collect(cx, &owners, &object).await,
             Some(object) => finalise(cx, key, &object).await,
@@ -47,17 +50,27 @@ fn is_waiting(object: &Object) -> bool {
 fn notice(cx: &Context, change: &Change) {
     let object = change.object;
     if change.new.is_none() || (is_waiting(object) && change.alters(is_waiting)) {
-        cx.store.dependents(&object.uid).iter().for_each(|dependent| wake(cx, dependent.uid.as_str()));
+        cx.store
+            .dependents(&object.uid)
+            .iter()
+            .for_each(|dependent| wake(cx, dependent.uid.as_str()));
     }
     if change.alters(|it| it.owners.clone()) {
         let owners = change.old.iter().flat_map(|old| old.owners.iter());
         owners
-            .filter(|owner| cx.store.by_uid(&owner.uid).is_some_and(|it| it.deleted.is_some()))
+            .filter(|owner| {
+                cx.store
+                    .by_uid(&owner.uid)
+                    .is_some_and(|it| it.deleted.is_some())
+            })
             .for_each(|owner| wake(cx, &owner.uid));
     }
     let needs_a_look = match object.deleted {
         Some(_) => object.has_finalizer(FOREGROUND) || object.has_finalizer(ORPHAN),
-        None => object.owners.iter().any(|owner| cached(cx, object, owner).is_none_or(|it| is_waiting(&it))),
+        None => object
+            .owners
+            .iter()
+            .any(|owner| cached(cx, object, owner).is_none_or(|it| is_waiting(&it))),
     };
     if change.new.is_some() && needs_a_look {
         wake(cx, object.uid.as_str());
@@ -65,7 +78,11 @@ fn notice(cx: &Context, change: &Change) {
 }
 
 async fn set_owners(cx: &Context, object: &Object, owners: Vec<Owner>) -> Outcome {
-    ignore(404, cx.patch(object, "", json!({"metadata": {"ownerReferences": owners}})).await)
+    ignore(
+        404,
+        cx.patch(object, "", json!({"metadata": {"ownerReferences": owners}}))
+            .await,
+    )
 }
 
 async fn collect(cx: &Context, owners: &Owners, object: &Object) -> Outcome {
@@ -89,23 +106,49 @@ async fn collect(cx: &Context, owners: &Owners, object: &Object) -> Outcome {
 
 /// For an object that is being deleted.
 async fn finalise(cx: &Context, key: &Key, object: &Object) -> Outcome {
-    let Some(finalizer) = [ORPHAN, FOREGROUND].into_iter().find(|name| object.has_finalizer(name)) else {
+    let Some(finalizer) = [ORPHAN, FOREGROUND]
+        .into_iter()
+        .find(|name| object.has_finalizer(name))
+    else {
         return Ok(());
     };
     let names_it = |owner: &Owner| owner.uid == object.uid.as_str();
-    let blocks = |dependent: &Object| dependent.owners.iter().any(|it| names_it(it) && it.block_owner_deletion);
+    let blocks = |dependent: &Object| {
+        dependent
+            .owners
+            .iter()
+            .any(|it| names_it(it) && it.block_owner_deletion)
+    };
     if cx.store.creating.borrow().contains(&object.uid) {
         cx.wake_in(key, PAUSE);
         return Ok(());
     } else if finalizer == ORPHAN && cx.store.has_dependents(&object.uid) {
-        let others = |dependent: &Object| dependent.owners.iter().filter(|it| !names_it(it)).cloned().collect();
+        let others = |dependent: &Object| {
+            dependent
+                .owners
+                .iter()
+                .filter(|it| !names_it(it))
+                .cloned()
+                .collect()
+        };
         let dependents = cx.store.dependents(&object.uid);
-        all(dependents.iter().map(|dependent| set_owners(cx, dependent, others(dependent)))).await?;
+        all(dependents
+            .iter()
+            .map(|dependent| set_owners(cx, dependent, others(dependent))))
+        .await?;
         cx.wake_in(key, PAUSE);
         return Ok(());
     } else if cx.store.any_dependent(&object.uid, blocks) {
         return Ok(());
     }
-    let rest: Vec<_> = object.finalizers.iter().filter(|name| *name != finalizer).collect();
-    ignore(404, cx.patch(object, "", json!({"metadata": {"finalizers": rest}})).await)
+    let rest: Vec<_> = object
+        .finalizers
+        .iter()
+        .filter(|name| *name != finalizer)
+        .collect();
+    ignore(
+        404,
+        cx.patch(object, "", json!({"metadata": {"finalizers": rest}}))
+            .await,
+    )
 }

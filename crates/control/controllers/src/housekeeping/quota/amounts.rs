@@ -19,7 +19,12 @@ pub struct Amounts(BTreeMap<String, Quantity>);
 
 impl Amounts {
     pub fn of(list: Option<&ResourceList>) -> Self {
-        Self(list.into_iter().flatten().map(|(name, text)| (name.clone(), Quantity::of(text))).collect())
+        Self(
+            list.into_iter()
+                .flatten()
+                .map(|(name, text)| (name.clone(), Quantity::of(text)))
+                .collect(),
+        )
     }
 
     pub fn get(&self, name: &str) -> Quantity {
@@ -39,11 +44,15 @@ impl Amounts {
     }
 
     pub fn count(&mut self, name: &str, more: usize) {
-        self.add(name, Quantity::from_value(more.try_into().unwrap_or(i64::MAX)));
+        self.add(
+            name,
+            Quantity::from_value(more.try_into().unwrap_or(i64::MAX)),
+        );
     }
 
     pub fn add_all(&mut self, more: &Self) {
-        more.iter().for_each(|(name, amount)| self.add(name, amount));
+        more.iter()
+            .for_each(|(name, amount)| self.add(name, amount));
     }
 
     /// Raises the amount to at least `floor`.
@@ -52,6 +61,8 @@ impl Amounts {
     }
 
     pub fn raise_all(&mut self, floors: &Self) {
-        floors.iter().for_each(|(name, floor)| self.raise(name, floor));
+        floors
+            .iter()
+            .for_each(|(name, floor)| self.raise(name, floor));
     }
 }

@@ -12,14 +12,24 @@ const BY_DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
 const ALL_DEVICES: i64 = 32;
 
 pub fn is_used_by_services(name: &str) -> bool {
-    ["services", "count/services", "services.nodeports", "services.loadbalancers"].contains(&name)
+    [
+        "services",
+        "count/services",
+        "services.nodeports",
+        "services.loadbalancers",
+    ]
+    .contains(&name)
 }
 
 pub fn service_usage(service: &Value) -> Amounts {
     let (spec, mut usage) = (&service["spec"], Amounts::default());
     let is_balancer = spec["type"] == "LoadBalancer";
-    let has_all = spec["type"] == "NodePort" || (is_balancer && spec["allocateLoadBalancerNodePorts"] != false);
-    let ports = spec["ports"].items().iter().filter(|port| has_all || (is_balancer && port["nodePort"].int() != 0));
+    let has_all = spec["type"] == "NodePort"
+        || (is_balancer && spec["allocateLoadBalancerNodePorts"] != false);
+    let ports = spec["ports"]
+        .items()
+        .iter()
+        .filter(|port| has_all || (is_balancer && port["nodePort"].int() != 0));
     usage.count("services", 1);
     usage.count("count/services", 1);
     usage.count("services.nodeports", ports.count());
@@ -28,17 +38,24 @@ pub fn service_usage(service: &Value) -> Amounts {
 }
 
 pub fn is_used_by_claims(name: &str) -> bool {
-    let in_any_class = name.rsplit_once(BY_STORAGE_CLASS).map_or(name, |(_, rest)| rest);
-    name == "count/persistentvolumeclaims" || ["persistentvolumeclaims", "requests.storage"].contains(&in_any_class)
+    let in_any_class = name
+        .rsplit_once(BY_STORAGE_CLASS)
+        .map_or(name, |(_, rest)| rest);
+    name == "count/persistentvolumeclaims"
+        || ["persistentvolumeclaims", "requests.storage"].contains(&in_any_class)
 }
 
 pub fn claim_usage(claim: &Value) -> Amounts {
     let bytes = |list: &Value| Quantity::from_value(quantity(&list["storage"]).value());
     // An expansion that was taken back may have used the space all the same.
-    let size = bytes(&claim["spec"]["resources"]["requests"]).max(bytes(&claim["status"]["allocatedResources"]));
+    let size = bytes(&claim["spec"]["resources"]["requests"])
+        .max(bytes(&claim["status"]["allocatedResources"]));
     let (class, mut usage) = (class_of(claim), Amounts::default());
     usage.count("count/persistentvolumeclaims", 1);
-    for prefix in [String::new()].into_iter().chain((!class.is_empty()).then(|| format!("{class}{BY_STORAGE_CLASS}"))) {
+    for prefix in [String::new()]
+        .into_iter()
+        .chain((!class.is_empty()).then(|| format!("{class}{BY_STORAGE_CLASS}")))
+    {
         usage.count(&format!("{prefix}persistentvolumeclaims"), 1);
         usage.add(&format!("{prefix}requests.storage"), size);
     }
@@ -52,9 +69,14 @@ pub fn is_used_by_resource_claims(name: &str) -> bool {
 pub fn resource_claim_usage(claim: &Value) -> Amounts {
     let mut usage = Amounts::default();
     for request in claim["spec"]["devices"]["requests"].items() {
-        // Any of the alternatives may be the one that is granted, so each class counts with its largest.
+        // Any of the alternatives may be the one that is granted, so each class counts with its
+        // largest.
         let mut most = Amounts::default();
-        for choice in request["firstAvailable"].items().iter().chain(request.get("exactly")) {
+        for choice in request["firstAvailable"]
+            .items()
+            .iter()
+            .chain(request.get("exactly"))
+        {
             let devices = match choice["allocationMode"].text() {
                 "ExactCount" => choice["count"].int(),
                 "All" => ALL_DEVICES,
@@ -81,7 +103,11 @@ mod tests {
             "spec": {"storageClassName": "fast", "resources": {"requests": {"storage": "1500m"}}},
             "status": {"allocatedResources": {"storage": "1"}},
         }));
-        let names = ["requests.storage", "fast.storageclass.storage.k8s.io/requests.storage", "persistentvolumeclaims"];
+        let names = [
+            "requests.storage",
+            "fast.storageclass.storage.k8s.io/requests.storage",
+            "persistentvolumeclaims",
+        ];
         assert_eq!(
             names.map(|name| (is_used_by_claims(name), usage.get(name).value())),
             [(true, 2), (true, 2), (true, 1)]
@@ -90,8 +116,7 @@ mod tests {
 
     #[test]
     fn devices_count_by_class_and_alternatives_by_their_largest() {
-        let some =
-            |class: &str, count: i64| json!({"deviceClassName": class, "allocationMode": "ExactCount", "count": count});
+        let some = |class: &str, count: i64| json!({"deviceClassName": class, "allocationMode": "ExactCount", "count": count});
         let requests = json!([
             {"exactly": some("gpu", 2)},
             {"exactly": {"deviceClassName": "nic", "allocationMode": "All"}},
@@ -99,7 +124,8 @@ mod tests {
             {"exactly": some("huge", i64::MAX)},
         ]);
         let usage = resource_claim_usage(&json!({"spec": {"devices": {"requests": requests}}}));
-        let devices = ["gpu", "nic", "huge"].map(|class| usage.get(&format!("{class}{BY_DEVICE_CLASS}")).value());
+        let devices = ["gpu", "nic", "huge"]
+            .map(|class| usage.get(&format!("{class}{BY_DEVICE_CLASS}")).value());
         assert_eq!(devices, [6, 32, i64::MAX]);
     }
 }

@@ -1,7 +1,8 @@
 //! What a pod uses of a quota.
 //!
-//! This is not the sum by which a pod fits a node. A quota counts the limits that are set even if another container has
-//! none, and during a resize the larger of what a container has and what it asks for.
+//! This is not the sum by which a pod fits a node. A quota counts the limits that are set even if
+//! another container has none, and during a resize the larger of what a container has and what it
+//! asks for.
 
 use std::collections::HashMap;
 
@@ -23,22 +24,34 @@ enum Side {
 
 impl Side {
     fn of(self, resources: Option<&ResourceRequirements>) -> Amounts {
-        Amounts::of(resources.and_then(|it| if self == Self::Requests { &it.requests } else { &it.limits }.as_ref()))
+        Amounts::of(resources.and_then(|it| {
+            if self == Self::Requests {
+                &it.requests
+            } else {
+                &it.limits
+            }
+            .as_ref()
+        }))
     }
 }
 
 /// Whether pods are what uses the quota's resource of this name.
 pub fn is_used_by_pods(name: &str) -> bool {
     let is_plain = |resource: &str| COMPUTE.contains(&resource) || resource.starts_with(HUGE_PAGES);
-    let is_extended = |resource: &str| resource.contains('/') && !resource.contains("kubernetes.io/");
+    let is_extended =
+        |resource: &str| resource.contains('/') && !resource.contains("kubernetes.io/");
     ["pods", "count/pods"].contains(&name)
         || is_plain(name)
-        || name.strip_prefix("requests.").is_some_and(|resource| is_plain(resource) || is_extended(resource))
-        || name.strip_prefix("limits.").is_some_and(|resource| COMPUTE.contains(&resource))
+        || name
+            .strip_prefix("requests.")
+            .is_some_and(|resource| is_plain(resource) || is_extended(resource))
+        || name
+            .strip_prefix("limits.")
+            .is_some_and(|resource| COMPUTE.contains(&resource))
 }
 
-/// The last second in which a deleted pod counts. One on a lost node stays for ever, and mustn't keep its replacement
-/// out. Like upstream, this allows the grace period a second time.
+/// The last second in which a deleted pod counts. One on a lost node stays for ever, and mustn't
+/// keep its replacement out. Like upstream, this allows the grace period a second time.
 pub fn counts_until(pod: &Object) -> Option<i64> {
     Some(pod.deleted?.saturating_add(pod.deletion_grace?))
 }
@@ -74,9 +87,14 @@ fn usage(pod: &Pod) -> Amounts {
 }
 
 fn pod_total(pod: &Pod, side: Side) -> Amounts {
-    let statuses: HashMap<_, _> = pod.in_force.iter().map(|status| (&status.name, status)).collect();
-    let resizable =
-        |container: &Container| container_total(pod, container, statuses.get(&container.name).copied(), side);
+    let statuses: HashMap<_, _> = pod
+        .in_force
+        .iter()
+        .map(|status| (&status.name, status))
+        .collect();
+    let resizable = |container: &Container| {
+        container_total(pod, container, statuses.get(&container.name).copied(), side)
+    };
     let (mut running, mut total) = (Amounts::default(), Amounts::default());
     for container in items(&pod.shape.init_containers) {
         if is_sidecar(container) {
@@ -88,10 +106,15 @@ fn pod_total(pod: &Pod, side: Side) -> Amounts {
             total.raise(name, amount.saturating_add(running.get(name)));
         }
     }
-    pod.shape.containers.iter().for_each(|container| running.add_all(&resizable(container)));
+    pod.shape
+        .containers
+        .iter()
+        .for_each(|container| running.add_all(&resizable(container)));
     total.raise_all(&running);
     // What is set for the pod as a whole stands in for the sum.
-    side.of(pod.shape.resources.as_ref()).iter().for_each(|(name, amount)| total.set(name, amount));
+    side.of(pod.shape.resources.as_ref())
+        .iter()
+        .for_each(|(name, amount)| total.set(name, amount));
     for (name, overhead) in Amounts::of(pod.shape.overhead.as_ref()).iter() {
         if side == Side::Requests || total.get(name) != Quantity::default() {
             total.add(name, overhead);
@@ -100,7 +123,12 @@ fn pod_total(pod: &Pod, side: Side) -> Amounts {
     total
 }
 
-fn container_total(pod: &Pod, container: &Container, status: Option<&ContainerResources>, side: Side) -> Amounts {
+fn container_total(
+    pod: &Pod,
+    container: &Container,
+    status: Option<&ContainerResources>,
+    side: Side,
+) -> Amounts {
     let wanted = side.of(container.resources.as_ref());
     let Some(status) = status else { return wanted };
     let mut most = side.of(status.resources.as_ref());
@@ -140,7 +168,10 @@ mod tests {
             "overhead": {"cpu": "10m", "memory": "1Mi"},
         });
         let names = ["cpu", "limits.cpu", "requests.memory", "limits.memory"];
-        assert_eq!(used(json!({"spec": spec}), names), ["3010m", "3010m", "1Mi", "0"]);
+        assert_eq!(
+            used(json!({"spec": spec}), names),
+            ["3010m", "3010m", "1Mi", "0"]
+        );
         let spec = json!({"containers": [cpu("a", "1")], "resources": {"requests": {"cpu": "2", "memory": "1500m"}}});
         assert_eq!(used(json!({"spec": spec}), names), ["2", "1", "1500m", "0"]);
     }
@@ -150,9 +181,11 @@ mod tests {
         let during = |wanted: &str, reason: &str| {
             let mut status = cpu("a", "2");
             status["allocatedResources"] = json!({"cpu": "3"});
-            let status =
-                json!({"containerStatuses": [status], "conditions": [{"type": "PodResizePending", "reason": reason}]});
-            used(json!({"spec": {"containers": [cpu("a", wanted)]}, "status": status}), ["cpu", "limits.cpu"])
+            let status = json!({"containerStatuses": [status], "conditions": [{"type": "PodResizePending", "reason": reason}]});
+            used(
+                json!({"spec": {"containers": [cpu("a", wanted)]}, "status": status}),
+                ["cpu", "limits.cpu"],
+            )
         };
         assert_eq!(during("1", "Deferred"), ["3", "2"]);
         assert_eq!(during("9", "Deferred"), ["9", "9"]);
@@ -165,15 +198,30 @@ mod tests {
             let metadata = json!({"deletionTimestamp": stamp(now() - seconds), "deletionGracePeriodSeconds": 1000});
             used(json!({"metadata": metadata}), ["pods", "count/pods"])
         };
-        assert_eq!([overdue_by(500), overdue_by(1500)], [["1", "1"], ["0", "1"]]);
+        assert_eq!(
+            [overdue_by(500), overdue_by(1500)],
+            [["1", "1"], ["0", "1"]]
+        );
     }
 
     #[test]
     fn only_the_names_that_upstream_counts_are_counted() {
-        let counted =
-            ["hugepages-2Mi", "requests.hugepages-2Mi", "requests.example.com/gpu", "limits.ephemeral-storage"];
-        let not = ["limits.example.com/gpu", "example.com/gpu", "requests.storage", "requests.kubernetes.io/x"];
-        assert_eq!((counted.map(is_used_by_pods), not.map(is_used_by_pods)), ([true; 4], [false; 4]));
+        let counted = [
+            "hugepages-2Mi",
+            "requests.hugepages-2Mi",
+            "requests.example.com/gpu",
+            "limits.ephemeral-storage",
+        ];
+        let not = [
+            "limits.example.com/gpu",
+            "example.com/gpu",
+            "requests.storage",
+            "requests.kubernetes.io/x",
+        ];
+        assert_eq!(
+            (counted.map(is_used_by_pods), not.map(is_used_by_pods)),
+            ([true; 4], [false; 4])
+        );
     }
 
     proptest! {

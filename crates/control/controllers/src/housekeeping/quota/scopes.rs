@@ -16,13 +16,19 @@ struct Scope<'a> {
 
 impl<'a> Scopes<'a> {
     pub fn of(spec: &'a Value) -> Self {
-        let plain =
-            spec["scopes"].items().iter().map(|name| Scope { name: name.text(), operator: "Exists", values: &[] });
-        let selected = spec["scopeSelector"]["matchExpressions"].items().iter().map(|rule| Scope {
-            name: rule["scopeName"].text(),
-            operator: rule["operator"].text(),
-            values: rule["values"].items(),
+        let plain = spec["scopes"].items().iter().map(|name| Scope {
+            name: name.text(),
+            operator: "Exists",
+            values: &[],
         });
+        let selected = spec["scopeSelector"]["matchExpressions"]
+            .items()
+            .iter()
+            .map(|rule| Scope {
+                name: rule["scopeName"].text(),
+                operator: rule["operator"].text(),
+                values: rule["values"].items(),
+            });
         Self(plain.chain(selected).collect())
     }
 
@@ -36,9 +42,12 @@ impl<'a> Scopes<'a> {
             "NotTerminating" => pod.shape.active_deadline_seconds.is_none(),
             "BestEffort" => pod.is_best_effort,
             "NotBestEffort" => !pod.is_best_effort,
-            "PriorityClass" => scope.selects(pod.shape.priority_class_name.as_deref().unwrap_or_default()),
-            "CrossNamespacePodAffinity" => affinity_terms(&pod.shape)
-                .any(|term| term.namespace_selector.is_some() || !items(&term.namespaces).is_empty()),
+            "PriorityClass" => {
+                scope.selects(pod.shape.priority_class_name.as_deref().unwrap_or_default())
+            }
+            "CrossNamespacePodAffinity" => affinity_terms(&pod.shape).any(|term| {
+                term.namespace_selector.is_some() || !items(&term.namespaces).is_empty()
+            }),
             _ => false,
         })
     }
@@ -49,7 +58,9 @@ impl<'a> Scopes<'a> {
         let has_none = classes.iter().all(|class| class.is_empty());
         self.0.iter().all(|scope| {
             scope.name == "VolumeAttributesClass"
-                && classes.iter().any(|class| (has_none || !class.is_empty()) && scope.selects(class))
+                && classes
+                    .iter()
+                    .any(|class| (has_none || !class.is_empty()) && scope.selects(class))
         })
     }
 }
@@ -77,20 +88,30 @@ impl Scope<'_> {
 }
 
 fn affinity_terms(spec: &PodSpec) -> impl Iterator<Item = &PodAffinityTerm> {
-    let near = spec.affinity.iter().flat_map(|it| &it.pod_affinity).map(|it| {
-        (
-            &it.required_during_scheduling_ignored_during_execution,
-            &it.preferred_during_scheduling_ignored_during_execution,
-        )
-    });
-    let far = spec.affinity.iter().flat_map(|it| &it.pod_anti_affinity).map(|it| {
-        (
-            &it.required_during_scheduling_ignored_during_execution,
-            &it.preferred_during_scheduling_ignored_during_execution,
-        )
-    });
+    let near = spec
+        .affinity
+        .iter()
+        .flat_map(|it| &it.pod_affinity)
+        .map(|it| {
+            (
+                &it.required_during_scheduling_ignored_during_execution,
+                &it.preferred_during_scheduling_ignored_during_execution,
+            )
+        });
+    let far = spec
+        .affinity
+        .iter()
+        .flat_map(|it| &it.pod_anti_affinity)
+        .map(|it| {
+            (
+                &it.required_during_scheduling_ignored_during_execution,
+                &it.preferred_during_scheduling_ignored_during_execution,
+            )
+        });
     near.chain(far).flat_map(|(required, preferred)| {
-        items(required).iter().chain(items(preferred).iter().map(|it| &it.pod_affinity_term))
+        items(required)
+            .iter()
+            .chain(items(preferred).iter().map(|it| &it.pod_affinity_term))
     })
 }
 
@@ -106,7 +127,10 @@ mod tests {
             Scopes::of(&json!({"scopeSelector": {"matchExpressions": [rule]}})).include_claim(claim)
         };
         let moving = json!({"spec": {"volumeAttributesClassName": "gold"}, "status": {"currentVolumeAttributesClassName": "tin"}});
-        assert_eq!(["gold", "tin", "lead"].map(|class| includes("In", class, &moving)), [true, true, false]);
+        assert_eq!(
+            ["gold", "tin", "lead"].map(|class| includes("In", class, &moving)),
+            [true, true, false]
+        );
         assert!(!includes("DoesNotExist", "", &moving) && includes("NotIn", "gold", &json!({})));
     }
 }

@@ -40,9 +40,13 @@ impl Memory {
     /// Another autoscaler that has some of these pods. The two would undo each other's work.
     fn rival(&self, scaler: &Key, pods: &[Rc<Object>]) -> Option<Key> {
         let selectors = self.selectors.borrow();
-        let neighbours = selectors.range(scaler.beside("")..).take_while(|(key, _)| key.namespace == scaler.namespace);
+        let neighbours = selectors
+            .range(scaler.beside("")..)
+            .take_while(|(key, _)| key.namespace == scaler.namespace);
         let mut others = neighbours.filter(|(key, _)| *key != scaler);
-        others.find(|(_, selector)| pods.iter().any(|pod| selector.matches(&pod.labels))).map(|(key, _)| key.clone())
+        others
+            .find(|(_, selector)| pods.iter().any(|pod| selector.matches(&pod.labels)))
+            .map(|(key, _)| key.clone())
     }
 }
 
@@ -59,16 +63,32 @@ pub fn start(cx: &Rc<Context>) {
     cx.read(PODS);
     cx.reconcile(AUTOSCALERS, async move |cx, scaler| {
         cx.wake_in(&scaler.key, cx.args.autoscaling.period);
-        let (whole, mut history) =
-            (scaler.json(), memory.histories.borrow_mut().remove(&scaler.key).unwrap_or_default());
+        let (whole, mut history) = (
+            scaler.json(),
+            memory
+                .histories
+                .borrow_mut()
+                .remove(&scaler.key)
+                .unwrap_or_default(),
+        );
         let mut status = whole["status"].clone();
-        if let Err((kind, reason, message)) =
-            scale(cx, scaler, &whole["spec"], &mut status, &mut history, &memory).await
+        if let Err((kind, reason, message)) = scale(
+            cx,
+            scaler,
+            &whole["spec"],
+            &mut status,
+            &mut history,
+            &memory,
+        )
+        .await
         {
             set_condition(&mut status, kind, "False", reason, &message);
             cx.warn(scaler, reason, message);
         }
-        memory.histories.borrow_mut().insert(scaler.key.clone(), history);
+        memory
+            .histories
+            .borrow_mut()
+            .insert(scaler.key.clone(), history);
         if cx.store.by_uid(scaler.uid.as_str()).is_none() {
             memory.forget(&scaler.key);
         }
@@ -86,18 +106,31 @@ async fn scale(
 ) -> Result<(), Failure> {
     let (target, now) = (&spec["scaleTargetRef"], now());
     let found = async {
-        let resource = cx.store.resolve(target["apiVersion"].text(), target["kind"].text()).await?;
+        let resource = cx
+            .store
+            .resolve(target["apiVersion"].text(), target["kind"].text())
+            .await?;
         let path = resource.path(&scaler.key.beside(target["name"].text())) + "/scale";
         Ok::<_, Error>((cx.call(Method::GET, &path, &Value::Null).await?, path))
     };
-    let (scale, path) = found
-        .await
-        .map_err(|error| ("AbleToScale", "FailedGetScale", format!("can't get the target's scale: {error}")))?;
-    let (current, range) = (scale["spec"]["replicas"].int(), spec["minReplicas"].int_or(1)..=spec["maxReplicas"].int());
+    let (scale, path) = found.await.map_err(|error| {
+        (
+            "AbleToScale",
+            "FailedGetScale",
+            format!("can't get the target's scale: {error}"),
+        )
+    })?;
+    let (current, range) = (
+        scale["spec"]["replicas"].int(),
+        spec["minReplicas"].int_or(1)..=spec["maxReplicas"].int(),
+    );
     let within = |replicas: i64| replicas.max(*range.start()).min(*range.end());
     history.begin(current, now);
     status["currentReplicas"] = json!(current);
-    let mut ability = ("ReadyForNewScale", "recommended size matches current size".to_owned());
+    let mut ability = (
+        "ReadyForNewScale",
+        "recommended size matches current size".to_owned(),
+    );
     let mut why = String::new();
     let desired = if current == 0 && *range.start() > 0 {
         set_condition(
@@ -109,12 +142,20 @@ async fn scale(
         );
         0
     } else if !range.contains(&current) {
-        let bound = if current > *range.end() { "above Spec.MaxReplicas" } else { "below Spec.MinReplicas" };
+        let bound = if current > *range.end() {
+            "above Spec.MaxReplicas"
+        } else {
+            "below Spec.MinReplicas"
+        };
         why = format!("Current number of replicas {bound}");
         within(current)
     } else {
         let (wanted, metric) = recommend(cx, scaler, spec, &scale, status, memory).await?;
-        why = if wanted > current { format!("{metric} above target") } else { "All metrics below target".into() };
+        why = if wanted > current {
+            format!("{metric} above target")
+        } else {
+            "All metrics below target".into()
+        };
         set_condition(
             status,
             "ScalingActive",
@@ -130,23 +171,40 @@ async fn scale(
             now,
         );
         if stable != wanted {
-            let reason = if stable > wanted { "ScaleDownStabilized" } else { "ScaleUpStabilized" };
-            ability = (reason, "recent recommendations differ from the present one, and still hold".into());
+            let reason = if stable > wanted {
+                "ScaleDownStabilized"
+            } else {
+                "ScaleUpStabilized"
+            };
+            ability = (
+                reason,
+                "recent recommendations differ from the present one, and still hold".into(),
+            );
         }
         let paced = history.pace(&spec["behavior"], current, stable, now);
         let (state, reason, message) = match within(paced) {
-            desired if desired == stable => {
-                ("False", "DesiredWithinRange", "the desired count is within the acceptable range")
-            }
-            desired if desired == *range.end() => {
-                ("True", "TooManyReplicas", "the desired count is more than the maximum")
-            }
-            desired if desired == *range.start() && stable < desired => {
-                ("True", "TooFewReplicas", "the desired count is less than the minimum")
-            }
+            desired if desired == stable => (
+                "False",
+                "DesiredWithinRange",
+                "the desired count is within the acceptable range",
+            ),
+            desired if desired == *range.end() => (
+                "True",
+                "TooManyReplicas",
+                "the desired count is more than the maximum",
+            ),
+            desired if desired == *range.start() && stable < desired => (
+                "True",
+                "TooFewReplicas",
+                "the desired count is less than the minimum",
+            ),
             _ => (
                 "True",
-                if stable > current { "ScaleUpLimit" } else { "ScaleDownLimit" },
+                if stable > current {
+                    "ScaleUpLimit"
+                } else {
+                    "ScaleDownLimit"
+                },
                 "the count may not change this fast",
             ),
         };
@@ -157,11 +215,24 @@ async fn scale(
     if desired != current {
         write_scale(cx, &path, scale, desired)
             .await
-            .map_err(|error| ("AbleToScale", "FailedUpdateScale", format!("can't scale the target: {error}")))?;
+            .map_err(|error| {
+                (
+                    "AbleToScale",
+                    "FailedUpdateScale",
+                    format!("can't scale the target: {error}"),
+                )
+            })?;
         history.record_change(current, desired, now);
         status["lastScaleTime"] = stamp(now);
-        ability = ("SucceededRescale", format!("the target's scale was set to {desired}"));
-        cx.note(scaler, "SuccessfulRescale", format!("New size: {desired}; reason: {why}"));
+        ability = (
+            "SucceededRescale",
+            format!("the target's scale was set to {desired}"),
+        );
+        cx.note(
+            scaler,
+            "SuccessfulRescale",
+            format!("New size: {desired}; reason: {why}"),
+        );
     }
     set_condition(status, "AbleToScale", "True", ability.0, &ability.1);
     Ok(())
@@ -184,7 +255,8 @@ async fn write_scale(cx: &Context, path: &str, mut scale: Value, replicas: i64) 
     }
 }
 
-/// The most replicas that any metric calls for, and which. While one can't be read, the others may only scale up.
+/// The most replicas that any metric calls for, and which. While one can't be read, the others may
+/// only scale up.
 async fn recommend(
     cx: &Context,
     scaler: &Object,
@@ -203,7 +275,10 @@ async fn recommend(
     };
     let mut pods = cx.store.within(PODS, namespace);
     pods.retain(|pod| parsed.matches(&pod.labels));
-    memory.selectors.borrow_mut().insert(scaler.key.clone(), parsed);
+    memory
+        .selectors
+        .borrow_mut()
+        .insert(scaler.key.clone(), parsed);
     if let Some(rival) = memory.rival(&scaler.key, &pods) {
         return Err((
             "ScalingActive",
@@ -211,13 +286,24 @@ async fn recommend(
             format!("the autoscaler {rival} controls some of the same pods"),
         ));
     }
-    let [down, up] = ["scaleDown", "scaleUp"].map(|way| match &spec["behavior"][way]["tolerance"] {
-        Value::Null => cx.args.autoscaling.tolerance,
-        own => usage::milli(own) as f64 / 1000.0,
-    });
-    let (current, running) = (scale["spec"]["replicas"].int(), scale["status"]["replicas"].int());
-    let workload =
-        Workload { cx, namespace, selector, pods: &pods, current, running, tolerance: Tolerance { down, up } };
+    let [down, up] =
+        ["scaleDown", "scaleUp"].map(|way| match &spec["behavior"][way]["tolerance"] {
+            Value::Null => cx.args.autoscaling.tolerance,
+            own => usage::milli(own) as f64 / 1000.0,
+        });
+    let (current, running) = (
+        scale["spec"]["replicas"].int(),
+        scale["status"]["replicas"].int(),
+    );
+    let workload = Workload {
+        cx,
+        namespace,
+        selector,
+        pods: &pods,
+        current,
+        running,
+        tolerance: Tolerance { down, up },
+    };
     let (mut most, mut problem) = (None, None);
     status["currentMetrics"] = json!([]);
     for metric in spec["metrics"].items() {
@@ -239,6 +325,10 @@ async fn recommend(
             Ok(most)
         }
         (_, Some(problem)) => Err(problem),
-        (None, None) => Err(("ScalingActive", "InvalidMetricSourceType", "the autoscaler has no metrics".into())),
+        (None, None) => Err((
+            "ScalingActive",
+            "InvalidMetricSourceType",
+            "the autoscaler has no metrics".into(),
+        )),
     }
 }

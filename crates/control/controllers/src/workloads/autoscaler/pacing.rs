@@ -13,11 +13,15 @@ pub struct History {
 }
 
 fn recent(entries: &[(i64, i64)], seconds: i64, now: i64) -> impl Iterator<Item = i64> {
-    entries.iter().filter(move |(time, _)| *time > now.saturating_sub(seconds)).map(|(_, replicas)| *replicas)
+    entries
+        .iter()
+        .filter(move |(time, _)| *time > now.saturating_sub(seconds))
+        .map(|(_, replicas)| *replicas)
 }
 
 impl History {
-    /// A new history takes the present scale for the last recommendation, so that a restart hastens no scale-down.
+    /// A new history takes the present scale for the last recommendation, so that a restart hastens
+    /// no scale-down.
     pub fn begin(&mut self, current: i64, now: i64) {
         if self.recommended.is_empty() {
             self.recommended.push((now, current));
@@ -25,18 +29,34 @@ impl History {
     }
 
     pub fn record_change(&mut self, from: i64, to: i64, now: i64) {
-        self.changes.retain(|(time, _)| *time > now.saturating_sub(MEMORY));
+        self.changes
+            .retain(|(time, _)| *time > now.saturating_sub(MEMORY));
         self.changes.push((now, to.saturating_sub(from)));
     }
 
-    /// The recommendation that has held throughout the window. Without a `behavior` it is the window's highest.
-    pub fn stabilise(&mut self, behavior: &Value, default_window: i64, current: i64, wanted: i64, now: i64) -> i64 {
-        self.recommended.retain(|(time, _)| *time > now.saturating_sub(MEMORY.max(default_window)));
-        let window = |way: &str, default: i64| behavior[way]["stabilizationWindowSeconds"].int_or(default);
-        let highest = recent(&self.recommended, window("scaleDown", default_window), now).fold(wanted, i64::max);
+    /// The recommendation that has held throughout the window. Without a `behavior` it is the
+    /// window's highest.
+    pub fn stabilise(
+        &mut self,
+        behavior: &Value,
+        default_window: i64,
+        current: i64,
+        wanted: i64,
+        now: i64,
+    ) -> i64 {
+        self.recommended
+            .retain(|(time, _)| *time > now.saturating_sub(MEMORY.max(default_window)));
+        let window =
+            |way: &str, default: i64| behavior[way]["stabilizationWindowSeconds"].int_or(default);
+        let highest = recent(&self.recommended, window("scaleDown", default_window), now)
+            .fold(wanted, i64::max);
         let lowest = recent(&self.recommended, window("scaleUp", 0), now).fold(wanted, i64::min);
         self.recommended.push((now, wanted));
-        if behavior.is_null() { highest } else { current.max(lowest).min(highest) }
+        if behavior.is_null() {
+            highest
+        } else {
+            current.max(lowest).min(highest)
+        }
     }
 
     /// As near to `wanted` as the policies allow.
@@ -47,7 +67,8 @@ impl History {
         let is_up = wanted > current;
         let rules = &behavior[if is_up { "scaleUp" } else { "scaleDown" }];
         let limit = |policy: &Value| {
-            let start = current.saturating_sub(recent(&self.changes, policy["periodSeconds"].int(), now).sum());
+            let start = current
+                .saturating_sub(recent(&self.changes, policy["periodSeconds"].int(), now).sum());
             let value = policy["value"].int();
             match (policy["type"] == "Pods", is_up) {
                 (true, true) => start.saturating_add(value),
@@ -63,7 +84,9 @@ impl History {
             ("Min", true) | (_, false) => limits.min(),
             (_, true) => limits.max(),
         };
-        limit.unwrap_or(wanted).clamp(current.min(wanted), current.max(wanted))
+        limit
+            .unwrap_or(wanted)
+            .clamp(current.min(wanted), current.max(wanted))
     }
 }
 
@@ -77,12 +100,19 @@ mod tests {
     fn scaling_down_waits_out_the_window_and_policies_count_recent_changes() {
         let mut history = History::default();
         history.begin(8, 0);
-        assert_eq!([0, 299, 300].map(|now| history.stabilise(&Value::Null, 300, 8, 2, now)), [8, 8, 2]);
+        assert_eq!(
+            [0, 299, 300].map(|now| history.stabilise(&Value::Null, 300, 8, 2, now)),
+            [8, 8, 2]
+        );
         assert_eq!(history.pace(&Value::Null, 3, 99, 300), 6);
         let policy = |kind, value| json!({"type": kind, "value": value, "periodSeconds": 60});
-        let behavior = json!({"scaleDown": {"policies": [policy("Pods", 4), policy("Percent", 10)]}});
+        let behavior =
+            json!({"scaleDown": {"policies": [policy("Pods", 4), policy("Percent", 10)]}});
         history.record_change(80, 77, 300);
-        assert_eq!([301, 360].map(|now| history.pace(&behavior, 77, 1, now)), [72, 69]);
+        assert_eq!(
+            [301, 360].map(|now| history.pace(&behavior, 77, 1, now)),
+            [72, 69]
+        );
     }
 
     #[test]
@@ -92,7 +122,10 @@ mod tests {
             history.stabilise(&behavior, 300, 2, 20, 0);
             history.stabilise(&behavior, 300, 4, 5, 15)
         };
-        assert_eq!([after_a_peak(Value::Null), after_a_peak(json!({}))], [20, 5]);
+        assert_eq!(
+            [after_a_peak(Value::Null), after_a_peak(json!({}))],
+            [20, 5]
+        );
     }
 
     #[test]
@@ -102,7 +135,12 @@ mod tests {
             let rules = json!({"policies": [policy], "selectPolicy": pick(rng, &["Max", "Min", "Disabled"])});
             let (mut history, current, wanted) = (History::default(), count(rng), count(rng));
             history.record_change(count(rng), count(rng), 0);
-            let paced = history.pace(&json!({"scaleUp": rules, "scaleDown": rules}), current, wanted, 1);
+            let paced = history.pace(
+                &json!({"scaleUp": rules, "scaleDown": rules}),
+                current,
+                wanted,
+                1,
+            );
             assert!((current.min(wanted)..=current.max(wanted)).contains(&paced));
         });
     }

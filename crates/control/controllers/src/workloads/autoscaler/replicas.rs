@@ -50,20 +50,37 @@ pub struct Load {
 }
 
 impl Load {
-    /// Of the pods for which `usage` gives an amount. `None` if there are none, or they request nothing.
-    fn of(samples: &[Sample], target: Target, usage: impl Fn(&Sample) -> Option<i64>) -> Option<Self> {
-        let counted: Vec<_> = samples.iter().filter_map(|sample| Some((usage(sample)?, sample.request))).collect();
+    /// Of the pods for which `usage` gives an amount. `None` if there are none, or they request
+    /// nothing.
+    fn of(
+        samples: &[Sample],
+        target: Target,
+        usage: impl Fn(&Sample) -> Option<i64>,
+    ) -> Option<Self> {
+        let counted: Vec<_> = samples
+            .iter()
+            .filter_map(|sample| Some((usage(sample)?, sample.request)))
+            .collect();
         let used: i128 = counted.iter().map(|(used, _)| i128::from(*used)).sum();
-        let requested: i128 = counted.iter().map(|(_, request)| i128::from(*request)).sum();
+        let requested: i128 = counted
+            .iter()
+            .map(|(_, request)| i128::from(*request))
+            .sum();
         let average = used.checked_div(counted.len() as i128)? as i64;
         let (utilization, ratio) = match target {
             Target::AverageValue(target) => (None, average as f64 / target as f64),
             Target::Utilization(target) => {
-                let percent = i32::try_from(used.saturating_mul(100).checked_div(requested)?).unwrap_or(i32::MAX);
+                let percent = i32::try_from(used.saturating_mul(100).checked_div(requested)?)
+                    .unwrap_or(i32::MAX);
                 (Some(percent), f64::from(percent) / target as f64)
             }
         };
-        Some(Self { average, utilization, ratio, pods: counted.len() })
+        Some(Self {
+            average,
+            utilization,
+            ratio,
+            pods: counted.len(),
+        })
     }
 }
 
@@ -72,13 +89,28 @@ fn round_up(replicas: f64) -> i64 {
 }
 
 /// For a metric that each pod has. Returns the load that is known too, or `None` if none is.
-pub fn from_pods(current: i64, samples: &[Sample], target: Target, tolerance: Tolerance) -> Option<(i64, Load)> {
-    let known = |sample: &Sample| if let Usage::Known(used) = sample.usage { Some(used) } else { None };
+pub fn from_pods(
+    current: i64,
+    samples: &[Sample],
+    target: Target,
+    tolerance: Tolerance,
+) -> Option<(i64, Load)> {
+    let known = |sample: &Sample| {
+        if let Usage::Known(used) = sample.usage {
+            Some(used)
+        } else {
+            None
+        }
+    };
     let seen = Load::of(samples, target, known)?;
     let (is_rising, is_falling) = (seen.ratio > 1.0, seen.ratio < 1.0);
     let has = |usage| samples.iter().any(|sample| sample.usage == usage);
     if !(has(Usage::Missing) || (is_rising && has(Usage::Unready))) {
-        let replicas = if tolerance.covers(seen.ratio) { current } else { round_up(seen.ratio * seen.pods as f64) };
+        let replicas = if tolerance.covers(seen.ratio) {
+            current
+        } else {
+            round_up(seen.ratio * seen.pods as f64)
+        };
         return Some((replicas, seen));
     }
     // What isn't known is taken to speak against the change.
@@ -94,11 +126,24 @@ pub fn from_pods(current: i64, samples: &[Sample], target: Target, tolerance: To
     let replicas = round_up(careful.ratio * careful.pods as f64);
     let is_reversed = (careful.ratio > 1.0 && (is_falling || replicas < current))
         || (careful.ratio < 1.0 && (is_rising || replicas > current));
-    Some((if is_reversed || tolerance.covers(careful.ratio) { current } else { replicas }, seen))
+    Some((
+        if is_reversed || tolerance.covers(careful.ratio) {
+            current
+        } else {
+            replicas
+        },
+        seen,
+    ))
 }
 
 /// For one value that should fall as more pods are ready, such as a latency.
-pub fn from_value(current: i64, ready: usize, value: i64, target: i64, tolerance: Tolerance) -> i64 {
+pub fn from_value(
+    current: i64,
+    ready: usize,
+    value: i64,
+    target: i64,
+    tolerance: Tolerance,
+) -> i64 {
     match value as f64 / target as f64 {
         ratio if current == 0 => round_up(ratio),
         ratio if tolerance.covers(ratio) => current,
@@ -107,9 +152,18 @@ pub fn from_value(current: i64, ready: usize, value: i64, target: i64, tolerance
 }
 
 /// For one value that the `running` pods share, such as the length of a queue.
-pub fn from_shared_value(running: i64, value: i64, target_for_each: i64, tolerance: Tolerance) -> i64 {
+pub fn from_shared_value(
+    running: i64,
+    value: i64,
+    target_for_each: i64,
+    tolerance: Tolerance,
+) -> i64 {
     let (value, target) = (value as f64, target_for_each as f64);
-    if tolerance.covers(value / (target * running as f64)) { running } else { round_up(value / target) }
+    if tolerance.covers(value / (target * running as f64)) {
+        running
+    } else {
+        round_up(value / target)
+    }
 }
 
 #[cfg(test)]
@@ -122,20 +176,45 @@ mod tests {
 
     /// Each pod requests 1000, and should use half.
     fn replicas(current: i64, usages: &[Usage]) -> Option<i64> {
-        let samples: Vec<_> = usages.iter().map(|usage| Sample { request: 1000, usage: *usage }).collect();
-        from_pods(current, &samples, Target::Utilization(50), TOLERANCE).map(|(replicas, _)| replicas)
+        let samples: Vec<_> = usages
+            .iter()
+            .map(|usage| Sample {
+                request: 1000,
+                usage: *usage,
+            })
+            .collect();
+        from_pods(current, &samples, Target::Utilization(50), TOLERANCE)
+            .map(|(replicas, _)| replicas)
     }
 
     #[test]
     fn what_is_unknown_speaks_against_a_change() {
-        assert_eq!([replicas(2, &[Known(1000); 2]), replicas(5, &[Known(100); 5])], [Some(4), Some(1)]);
-        assert_eq!([replicas(2, &[Known(1000), Unready]), replicas(2, &[Known(50), Missing])], [Some(2); 2]);
+        assert_eq!(
+            [
+                replicas(2, &[Known(1000); 2]),
+                replicas(5, &[Known(100); 5])
+            ],
+            [Some(4), Some(1)]
+        );
+        assert_eq!(
+            [
+                replicas(2, &[Known(1000), Unready]),
+                replicas(2, &[Known(50), Missing])
+            ],
+            [Some(2); 2]
+        );
         assert_eq!(replicas(1, &[Unready]), None);
     }
 
     #[test]
     fn utilization_counts_in_whole_percent() {
-        assert_eq!([replicas(2, &[Known(559); 2]), replicas(2, &[Known(1009); 2])], [Some(2), Some(4)]);
+        assert_eq!(
+            [
+                replicas(2, &[Known(559); 2]),
+                replicas(2, &[Known(1009); 2])
+            ],
+            [Some(2), Some(4)]
+        );
     }
 
     #[test]
@@ -145,23 +224,44 @@ mod tests {
 
     #[test]
     fn single_values() {
-        assert_eq!([0, 4].map(|current| from_value(current, 3, 250, 100, TOLERANCE)), [3, 8]);
-        assert_eq!([0, 5, 6].map(|running| from_shared_value(running, 520, 100, TOLERANCE)), [6, 5, 6]);
+        assert_eq!(
+            [0, 4].map(|current| from_value(current, 3, 250, 100, TOLERANCE)),
+            [3, 8]
+        );
+        assert_eq!(
+            [0, 5, 6].map(|running| from_shared_value(running, 520, 100, TOLERANCE)),
+            [6, 5, 6]
+        );
     }
 
     #[test]
     fn extreme_metrics_give_a_valid_count() {
         for_seeds(2000, |rng| {
-            let [one, other, target] = [(); 3].map(|()| pick(rng, &[i64::MIN, -1, 0, 1, 1000, i64::MAX]));
-            let sample =
-                |_| Sample { request: other.max(0), usage: pick(rng, &[Known(one), Known(1), Unready, Missing]) };
+            let [one, other, target] =
+                [(); 3].map(|()| pick(rng, &[i64::MIN, -1, 0, 1, 1000, i64::MAX]));
+            let sample = |_| Sample {
+                request: other.max(0),
+                usage: pick(rng, &[Known(one), Known(1), Unready, Missing]),
+            };
             let samples: Vec<_> = (0..3).map(sample).collect();
             let (current, percent) = (count(rng), count(rng).max(1));
-            let targets = [Target::Utilization(percent), Target::AverageValue(target.max(1))];
-            let of_pods = targets.iter().filter_map(|target| from_pods(current, &samples, *target, TOLERANCE));
-            let of_values =
-                [from_value(current, 3, one, target, TOLERANCE), from_shared_value(current, one, target, TOLERANCE)];
-            assert!(of_pods.map(|(replicas, _)| replicas).chain(of_values).all(|it| (0..=LARGEST).contains(&it)));
+            let targets = [
+                Target::Utilization(percent),
+                Target::AverageValue(target.max(1)),
+            ];
+            let of_pods = targets
+                .iter()
+                .filter_map(|target| from_pods(current, &samples, *target, TOLERANCE));
+            let of_values = [
+                from_value(current, 3, one, target, TOLERANCE),
+                from_shared_value(current, one, target, TOLERANCE),
+            ];
+            assert!(
+                of_pods
+                    .map(|(replicas, _)| replicas)
+                    .chain(of_values)
+                    .all(|it| (0..=LARGEST).contains(&it))
+            );
         });
     }
 }

@@ -1,7 +1,8 @@
 //! CronJobs. A Job is named after the minute that it is for, so none is made twice.
 //!
-//! The concurrency policy sees only the Jobs in `status.active`, which are those that the schedule started. A Job that was
-//! started by hand has the CronJob for its owner too, but is never replaced and holds no run back.
+//! The concurrency policy sees only the Jobs in `status.active`, which are those that the schedule
+//! started. A Job that was started by hand has the CronJob for its owner too, but is never replaced
+//! and holds no run back.
 
 mod schedule;
 
@@ -17,9 +18,15 @@ const SCHEDULED: &str = "batch.kubernetes.io/cronjob-scheduled-timestamp";
 const INSTANTIATE: &str = "cronjob.kubernetes.io/instantiate";
 
 pub fn start(cx: &Rc<Context>) {
-    cx.on(CRON_JOBS, |cx, change| match change.old.zip(change.new).and_then(|(old, new)| rescheduled(old, new)) {
-        Some(time) => cx.wake_at(&change.object.key, time),
-        None => cx.wake(change.object.key.clone()),
+    cx.on(CRON_JOBS, |cx, change| {
+        match change
+            .old
+            .zip(change.new)
+            .and_then(|(old, new)| rescheduled(old, new))
+        {
+            Some(time) => cx.wake_at(&change.object.key, time),
+            None => cx.wake(change.object.key.clone()),
+        }
     });
     cx.follow_owned(JOBS, CRON_JOBS);
     cx.reconcile(CRON_JOBS, reconcile);
@@ -29,15 +36,20 @@ fn schedule_of(spec: &Value) -> Result<Schedule, String> {
     Schedule::parse(spec["schedule"].text(), spec["timeZone"].as_str())
 }
 
-/// The next time, if the schedule was edited. A look before then would find past times of the new schedule missed, and
-/// start a Job for them, or replace one.
+/// The next time, if the schedule was edited. A look before then would find past times of the new
+/// schedule missed, and start a Job for them, or replace one.
 fn rescheduled(old: &Object, new: &Object) -> Option<i64> {
     if old.generation == new.generation {
         return None;
     }
     let (old, new) = (old.json(), new.json());
-    let is_edited = ["schedule", "timeZone"].iter().any(|field| old["spec"][field] != new["spec"][field]);
-    schedule_of(&new["spec"]).ok().filter(|_| is_edited)?.next(now())
+    let is_edited = ["schedule", "timeZone"]
+        .iter()
+        .any(|field| old["spec"][field] != new["spec"][field]);
+    schedule_of(&new["spec"])
+        .ok()
+        .filter(|_| is_edited)?
+        .next(now())
 }
 
 /// What is read of a Job.
@@ -55,7 +67,9 @@ impl Run {
         let whole = job.json();
         let (status, annotations) = (&whole["status"], &whole["metadata"]["annotations"]);
         Self {
-            result: ending(status).map_or("", |condition| condition["type"].text()).to_owned(),
+            result: ending(status)
+                .map_or("", |condition| condition["type"].text())
+                .to_owned(),
             started: status["startTime"].time(),
             completed: status["completionTime"].time(),
             is_manual: annotations[INSTANTIATE] == "manual" && annotations[SCHEDULED].is_null(),
@@ -68,13 +82,23 @@ async fn reconcile(cx: &Context, cron: &Rc<Object>) -> Outcome {
     let whole = cron.json();
     let (spec, mut status) = (&whole["spec"], whole["status"].clone());
     let mut active = still_active(cx, cron, &status).await?;
-    let runs: Vec<_> = ownership::controlled(cx, cron, JOBS).into_iter().map(Run::of).collect();
+    let runs: Vec<_> = ownership::controlled(cx, cron, JOBS)
+        .into_iter()
+        .map(Run::of)
+        .collect();
     let successes = runs.iter().filter_map(|run| run.completed);
-    status["lastSuccessfulTime"] = json!(successes.chain(status["lastSuccessfulTime"].time()).max().map(stamp));
+    status["lastSuccessfulTime"] = json!(
+        successes
+            .chain(status["lastSuccessfulTime"].time())
+            .max()
+            .map(stamp)
+    );
     let mut outcome = Ok(());
     if cron.deleted.is_none() && spec["suspend"] != true {
         match schedule_of(spec) {
-            Ok(schedule) => outcome = start_due(cx, cron, spec, &schedule, &mut status, &mut active).await,
+            Ok(schedule) => {
+                outcome = start_due(cx, cron, spec, &schedule, &mut status, &mut active).await
+            }
             Err(why) => cx.warn(cron, "UnparseableSchedule", why),
         }
     }
@@ -85,44 +109,90 @@ async fn reconcile(cx: &Context, cron: &Rc<Object>) -> Outcome {
     };
     status["active"] = active.iter().map(reference).collect();
     let mut expired = beyond_history(&runs, "Complete", &spec["successfulJobsHistoryLimit"]);
-    expired.extend(beyond_history(&runs, "Failed", &spec["failedJobsHistoryLimit"]));
+    expired.extend(beyond_history(
+        &runs,
+        "Failed",
+        &spec["failedJobsHistoryLimit"],
+    ));
     // A Job goes only once the status has its time, or that time could come due again.
     cx.put_status(cron, whole, status).await?;
-    all(expired.into_iter().map(|job| delete(cx, cron, job))).await.and(outcome)
+    all(expired.into_iter().map(|job| delete(cx, cron, job)))
+        .await
+        .and(outcome)
 }
 
 /// The Jobs of `status.active` that still exist, and haven't finished.
-async fn still_active(cx: &Context, cron: &Object, status: &Value) -> Result<Vec<Rc<Object>>, Error> {
+async fn still_active(
+    cx: &Context,
+    cron: &Object,
+    status: &Value,
+) -> Result<Vec<Rc<Object>>, Error> {
     let mut active = Vec::new();
-    for reference in status["active"].items().iter().filter(|reference| !reference["name"].text().is_empty()) {
+    for reference in status["active"]
+        .items()
+        .iter()
+        .filter(|reference| !reference["name"].text().is_empty())
+    {
         let (name, uid) = (reference["name"].text(), reference["uid"].text());
         let key = cron.key.beside(name);
-        match cx.store.get(JOBS, &key).filter(|job| job.uid.as_str() == uid).map(Run::of) {
+        match cx
+            .store
+            .get(JOBS, &key)
+            .filter(|job| job.uid.as_str() == uid)
+            .map(Run::of)
+        {
             // Plimsoll 0.1.0 listed manual Jobs as active.
-            Some(run) if run.result.is_empty() => active.extend((!run.is_manual).then_some(run.job)),
-            Some(run) => {
-                cx.note(cron, "SawCompletedJob", format!("Saw completed job: {name}, condition: {}", run.result))
+            Some(run) if run.result.is_empty() => {
+                active.extend((!run.is_manual).then_some(run.job))
             }
-            None if cx.live(JOBS, &key).await?.is_some_and(|job| job["uid"] == uid) => {
-                return Err(Error::Malformed(format!("the active Job {key} isn't in the cache yet")));
+            Some(run) => cx.note(
+                cron,
+                "SawCompletedJob",
+                format!("Saw completed job: {name}, condition: {}", run.result),
+            ),
+            None if cx
+                .live(JOBS, &key)
+                .await?
+                .is_some_and(|job| job["uid"] == uid) =>
+            {
+                return Err(Error::Malformed(format!(
+                    "the active Job {key} isn't in the cache yet"
+                )));
             }
-            None => cx.note(cron, "MissingJob", format!("Active job went missing: {name}")),
+            None => cx.note(
+                cron,
+                "MissingJob",
+                format!("Active job went missing: {name}"),
+            ),
         }
     }
     Ok(active)
 }
 
-/// Of the Jobs with this result, all but the `limit` that started last. One that never started counts as the latest.
+/// Of the Jobs with this result, all but the `limit` that started last. One that never started
+/// counts as the latest.
 fn beyond_history<'a>(runs: &'a [Run], result: &str, limit: &Value) -> Vec<&'a Rc<Object>> {
-    let mut ended: Vec<_> = runs.iter().filter(|run| run.result == result && run.job.deleted.is_none()).collect();
+    let mut ended: Vec<_> = runs
+        .iter()
+        .filter(|run| run.result == result && run.job.deleted.is_none())
+        .collect();
     ended.sort_by_key(|run| (run.started.unwrap_or(i64::MAX), run.job.name()));
     let limit = usize::try_from(limit.int_or(i64::MAX)).unwrap_or(usize::MAX);
-    ended.into_iter().rev().skip(limit).map(|run| &run.job).collect()
+    ended
+        .into_iter()
+        .rev()
+        .skip(limit)
+        .map(|run| &run.job)
+        .collect()
 }
 
 async fn delete(cx: &Context, cron: &Object, job: &Object) -> Outcome {
     cx.delete(job).await?;
-    cx.note(cron, "SuccessfulDelete", format!("Deleted job {}", job.name()));
+    cx.note(
+        cron,
+        "SuccessfulDelete",
+        format!("Deleted job {}", job.name()),
+    );
     Ok(())
 }
 
@@ -134,10 +204,17 @@ async fn start_due(
     status: &mut Value,
     active: &mut Vec<Rc<Object>>,
 ) -> Outcome {
-    let (now, last) = (now(), status["lastScheduleTime"].time().unwrap_or(cron.created));
+    let (now, last) = (
+        now(),
+        status["lastScheduleTime"].time().unwrap_or(cron.created),
+    );
     let due = schedule.latest(last, now);
     schedule
-        .next(if let Schedule::Every(_) = schedule { due.unwrap_or(last) } else { now })
+        .next(if let Schedule::Every(_) = schedule {
+            due.unwrap_or(last)
+        } else {
+            now
+        })
         .inspect(|next| cx.wake_at(&cron.key, *next));
     let Some(due) = due else { return Ok(()) };
     let key = cron.key.beside(&format!("{}-{}", cron.name(), due / 60));
@@ -152,11 +229,19 @@ async fn start_due(
         return Ok(());
     }
     if now.saturating_sub(due) > spec["startingDeadlineSeconds"].int_or(i64::MAX) {
-        cx.warn(cron, "MissSchedule", format!("Missed scheduled time to start a job: {}", stamp(due).text()));
+        cx.warn(
+            cron,
+            "MissSchedule",
+            format!(
+                "Missed scheduled time to start a job: {}",
+                stamp(due).text()
+            ),
+        );
         return Ok(());
     }
     if spec["concurrencyPolicy"] == "Forbid" && !active.is_empty() {
-        let message = "Not starting job because prior execution is running and concurrency policy is Forbid";
+        let message =
+            "Not starting job because prior execution is running and concurrency policy is Forbid";
         cx.note(cron, "JobAlreadyActive", message.into());
         return Ok(());
     }
@@ -164,7 +249,10 @@ async fn start_due(
         all(active.iter().map(|job| delete(cx, cron, job))).await?;
         active.clear();
     }
-    match cx.create(JOBS, &key.namespace, &render(cron, spec, &key.name, due)).await {
+    match cx
+        .create(JOBS, &key.namespace, &render(cron, spec, &key.name, due))
+        .await
+    {
         Ok(job) => active.push(job),
         Err(error) if pod_set::is_terminating(&error) => return Ok(()),
         Err(error) => {
@@ -172,7 +260,11 @@ async fn start_due(
             return Err(error);
         }
     }
-    cx.note(cron, "SuccessfulCreate", format!("Created job {}", key.name));
+    cx.note(
+        cron,
+        "SuccessfulCreate",
+        format!("Created job {}", key.name),
+    );
     status["lastScheduleTime"] = stamp(due);
     Ok(())
 }
@@ -203,10 +295,24 @@ mod tests {
     fn the_history_keeps_the_jobs_that_started_last() {
         let run = |(name, started): (&str, Option<i64>)| {
             let status = json!({"startTime": started.map(stamp), "conditions": [{"type": "Failed", "status": "True"}]});
-            Run::of(Object::fixture(JOBS, &json!({"metadata": {"name": name}, "status": status})))
+            Run::of(Object::fixture(
+                JOBS,
+                &json!({"metadata": {"name": name}, "status": status}),
+            ))
         };
-        let runs = [("resumed", Some(30)), ("never", None), ("first", Some(10)), ("second", Some(20))].map(run);
-        let expired = |limit| beyond_history(&runs, "Failed", &limit).iter().map(|job| job.name()).collect::<Vec<_>>();
+        let runs = [
+            ("resumed", Some(30)),
+            ("never", None),
+            ("first", Some(10)),
+            ("second", Some(20)),
+        ]
+        .map(run);
+        let expired = |limit| {
+            beyond_history(&runs, "Failed", &limit)
+                .iter()
+                .map(|job| job.name())
+                .collect::<Vec<_>>()
+        };
         assert_eq!(expired(json!(2)), ["second", "first"]);
         assert!(expired(Value::Null).is_empty());
     }

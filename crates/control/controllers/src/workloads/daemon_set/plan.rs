@@ -36,7 +36,8 @@ pub enum Strategy {
     OnDelete,
     /// Each old pod goes before its successor comes, with at most this many nodes unavailable.
     Replace(usize),
-    /// Each old pod stays until its successor is available, with at most this many nodes running both.
+    /// Each old pod stays until its successor is available, with at most this many nodes running
+    /// both.
     Surge(usize),
 }
 
@@ -47,11 +48,20 @@ pub struct Steps<P> {
     pub delete: Vec<P>,
 }
 
-/// A rollout goes on only once every node has the pods that it should have. So it stops while new pods are refused.
+/// A rollout goes on only once every node has the pods that it should have. So it stops while new
+/// pods are refused.
 pub fn plan<P: Copy>(places: &[Place<P>], strategy: Strategy) -> Steps<P> {
-    let mut steps = Steps { create: Vec::new(), delete: Vec::new() };
+    let mut steps = Steps {
+        create: Vec::new(),
+        delete: Vec::new(),
+    };
     for (position, place) in places.iter().enumerate() {
-        repair(position, place, matches!(strategy, Strategy::Surge(_)), &mut steps);
+        repair(
+            position,
+            place,
+            matches!(strategy, Strategy::Surge(_)),
+            &mut steps,
+        );
     }
     if steps.create.is_empty() && steps.delete.is_empty() {
         match strategy {
@@ -65,13 +75,17 @@ pub fn plan<P: Copy>(places: &[Place<P>], strategy: Strategy) -> Steps<P> {
 
 impl<P> Place<P> {
     fn staying(&self) -> impl Iterator<Item = &Daemon<P>> {
-        self.daemons.iter().filter(|daemon| daemon.state != State::Terminating)
+        self.daemons
+            .iter()
+            .filter(|daemon| daemon.state != State::Terminating)
     }
 
     /// Its pod of the latest revision, and that of an earlier one. `None` if it has two of either.
     fn new_and_old(&self) -> Option<[Option<&Daemon<P>>; 2]> {
         let only = |is_updated: bool| {
-            let mut found = self.staying().filter(|daemon| daemon.is_updated == is_updated);
+            let mut found = self
+                .staying()
+                .filter(|daemon| daemon.is_updated == is_updated);
             let first = found.next();
             found.next().is_none().then_some(first)
         };
@@ -83,7 +97,11 @@ impl<P> Place<P> {
 fn repair<P: Copy>(position: usize, place: &Place<P>, may_surge: bool, steps: &mut Steps<P>) {
     let (mut new, mut old) = (None, None);
     for daemon in place.staying() {
-        let kept = if may_surge && daemon.is_updated { &mut new } else { &mut old };
+        let kept = if may_surge && daemon.is_updated {
+            &mut new
+        } else {
+            &mut old
+        };
         match daemon.state {
             State::BackingOff if place.may_stay => {}
             State::Active if place.may_stay && kept.is_none() => *kept = Some(daemon),
@@ -95,7 +113,9 @@ fn repair<P: Copy>(position: usize, place: &Place<P>, may_surge: bool, steps: &m
     {
         steps.delete.push(old.pod);
     }
-    let is_in_the_way = |daemon: &Daemon<P>| !may_surge || matches!(daemon.state, State::Active | State::BackingOff);
+    let is_in_the_way = |daemon: &Daemon<P>| {
+        !may_surge || matches!(daemon.state, State::Active | State::BackingOff)
+    };
     if place.should_run && !place.daemons.iter().any(is_in_the_way) {
         steps.create.push(position);
     }
@@ -103,7 +123,10 @@ fn repair<P: Copy>(position: usize, place: &Place<P>, may_surge: bool, steps: &m
 
 fn replace<P: Copy>(places: &[Place<P>], max_unavailable: usize, steps: &mut Steps<P>) {
     let (mut allowance, mut candidates) = (max_unavailable, Vec::new());
-    for place in places.iter().filter(|place| place.should_run || !place.daemons.is_empty()) {
+    for place in places
+        .iter()
+        .filter(|place| place.should_run || !place.daemons.is_empty())
+    {
         match place.new_and_old() {
             Some([Some(new), None]) if new.is_available => continue,
             Some([None, Some(old)]) if old.is_available => {
@@ -134,8 +157,11 @@ fn surge<P: Copy>(places: &[Place<P>], max_surge: usize, steps: &mut Steps<P>) {
         }
     }
     steps.create.extend(candidates.into_iter().take(allowance));
-    // An old pod that will get no successor goes only while more pods are available than are wanted.
-    let serving = places.iter().filter_map(|place| place.new_and_old().and_then(|[new, old]| old.or(new)));
+    // An old pod that will get no successor goes only while more pods are available than are
+    // wanted.
+    let serving = places
+        .iter()
+        .filter_map(|place| place.new_and_old().and_then(|[new, old]| old.or(new)));
     let available = serving.filter(|daemon| daemon.is_available).count();
     let spare = available.saturating_sub(places.iter().filter(|place| place.should_run).count());
     steps.delete.extend(unwanted.into_iter().take(spare));
@@ -147,8 +173,9 @@ mod tests {
     use super::*;
     use crate::workloads::extremes;
 
-    /// A word for each node, with a letter for each pod: **a**vailable, **r**eady, **s**tarting, **t**erminating,
-    /// **e**nded or **b**acking off. Capitals are of the latest revision. `!` marks a `NoSchedule` taint, `-` no pod.
+    /// A word for each node, with a letter for each pod: **a**vailable, **r**eady, **s**tarting,
+    /// **t**erminating, **e**nded or **b**acking off. Capitals are of the latest revision. `!`
+    /// marks a `NoSchedule` taint, `-` no pod.
     fn places(nodes: &str) -> Vec<Place<(usize, char)>> {
         let daemon = |node, letter: char| Daemon {
             pod: (node, letter),
@@ -165,7 +192,11 @@ mod tests {
         let place = |(node, word): (usize, &str)| Place {
             should_run: !word.contains('!'),
             may_stay: true,
-            daemons: word.chars().filter(char::is_ascii_alphabetic).map(|letter| daemon(node, letter)).collect(),
+            daemons: word
+                .chars()
+                .filter(char::is_ascii_alphabetic)
+                .map(|letter| daemon(node, letter))
+                .collect(),
         };
         nodes.split(' ').enumerate().map(place).collect()
     }
@@ -173,8 +204,15 @@ mod tests {
     /// `+NODE` for a new pod, and the node and letter of each that is deleted.
     fn steps(nodes: &str, strategy: Strategy) -> String {
         let Steps { create, delete } = plan(&places(nodes), strategy);
-        let deleted = delete.iter().map(|(node, letter)| format!("{node}{letter}"));
-        create.iter().map(|node| format!("+{node}")).chain(deleted).collect::<Vec<_>>().join(" ")
+        let deleted = delete
+            .iter()
+            .map(|(node, letter)| format!("{node}{letter}"));
+        create
+            .iter()
+            .map(|node| format!("+{node}"))
+            .chain(deleted)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]
@@ -186,7 +224,13 @@ mod tests {
 
     #[test]
     fn a_node_whose_pod_failed_or_is_leaving_or_missing_counts_as_unavailable() {
-        for (nodes, expected) in [("B a a", ""), ("E a a", "0E"), ("t a a", ""), ("!t a a", ""), ("- a s", "+0")] {
+        for (nodes, expected) in [
+            ("B a a", ""),
+            ("E a a", "0E"),
+            ("t a a", ""),
+            ("!t a a", ""),
+            ("- a s", "+0"),
+        ] {
             assert_eq!(steps(nodes, Replace(1)), expected, "{nodes}");
         }
         assert_eq!(steps("s a a", Replace(1)), "0s");
@@ -211,13 +255,30 @@ mod tests {
     #[test]
     fn no_plan_leaves_more_nodes_unavailable_than_allowed() {
         extremes::for_seeds(2000, |rng| {
-            let word = |_| extremes::pick(rng, &["a", "a", "a", "A", "s", "S", "r", "t", "B", "E", "b", "-", "tS"]);
+            let word = |_| {
+                extremes::pick(
+                    rng,
+                    &[
+                        "a", "a", "a", "A", "s", "S", "r", "t", "B", "E", "b", "-", "tS",
+                    ],
+                )
+            };
             let nodes = (0..8).map(word).collect::<Vec<_>>().join(" ");
             let limit = extremes::pick(rng, &[1, 2, 5, usize::MAX]);
-            let unavailable = nodes.split(' ').filter(|word| !word.contains(['a', 'A'])).count();
+            let unavailable = nodes
+                .split(' ')
+                .filter(|word| !word.contains(['a', 'A']))
+                .count();
             let taken_down = |strategy| steps(&nodes, strategy).matches(['a', 'A']).count();
-            assert!(taken_down(Replace(limit)) <= limit.saturating_sub(unavailable), "{nodes}");
-            assert_eq!(taken_down(Surge(limit)) + taken_down(OnDelete), 0, "{nodes}");
+            assert!(
+                taken_down(Replace(limit)) <= limit.saturating_sub(unavailable),
+                "{nodes}"
+            );
+            assert_eq!(
+                taken_down(Surge(limit)) + taken_down(OnDelete),
+                0,
+                "{nodes}"
+            );
         });
     }
 }

@@ -1,4 +1,5 @@
-//! A Deployment's ReplicaSets, with the labels and annotations that kubectl and upstream's controller read.
+//! A Deployment's ReplicaSets, with the labels and annotations that kubectl and upstream's
+//! controller read.
 
 use crate::engine::*;
 use crate::workloads::pod_set::{digest, is_terminating};
@@ -27,7 +28,10 @@ pub(super) struct Set {
 
 impl Set {
     fn new(object: Rc<Object>) -> Self {
-        Self { whole: object.json(), object }
+        Self {
+            whole: object.json(),
+            object,
+        }
     }
 
     fn number(&self, annotation: &str) -> Option<i64> {
@@ -91,13 +95,20 @@ fn plain(template: &Value) -> Value {
 
 impl<'a> Rollout<'a> {
     pub fn new(cx: &'a Context, deployment: &'a Object, sets: Vec<Rc<Object>>) -> Self {
-        let (whole, sets): (_, Vec<_>) = (deployment.json(), sets.into_iter().map(Set::new).collect());
+        let (whole, sets): (_, Vec<_>) =
+            (deployment.json(), sets.into_iter().map(Set::new).collect());
         let (spec, template) = (&whole["spec"], plain(&whole["spec"]["template"]));
         let bounds = match &spec["strategy"]["rollingUpdate"] {
             Value::Null => Bounds::exact(spec["replicas"].int()),
-            rolling => Bounds::rolling(spec["replicas"].int(), &rolling["maxSurge"], &rolling["maxUnavailable"]),
+            rolling => Bounds::rolling(
+                spec["replicas"].int(),
+                &rolling["maxSurge"],
+                &rolling["maxUnavailable"],
+            ),
         };
-        let newest = sets.iter().position(|set| template::is_same(&plain(&set.whole["spec"]["template"]), &template));
+        let newest = sets
+            .iter()
+            .position(|set| template::is_same(&plain(&set.whole["spec"]["template"]), &template));
         Self {
             cx,
             deployment,
@@ -115,14 +126,24 @@ impl<'a> Rollout<'a> {
         self.whole["spec"]["strategy"]["type"] != "Recreate"
     }
 
-    /// Makes `set` the latest revision, with the Deployment's annotations. Returns whether it wasn't before.
+    /// Makes `set` the latest revision, with the Deployment's annotations. Returns whether it
+    /// wasn't before.
     fn promote(&self, set: &mut Value) -> bool {
-        let others = self.sets.iter().enumerate().filter(|(index, _)| Some(*index) != self.newest);
-        let next = others.map(|(_, set)| set.revision()).max().unwrap_or_default().saturating_add(1);
+        let others = self
+            .sets
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| Some(*index) != self.newest);
+        let next = others
+            .map(|(_, set)| set.revision())
+            .max()
+            .unwrap_or_default()
+            .saturating_add(1);
         set["spec"]["minReadySeconds"] = json!(self.whole["spec"]["minReadySeconds"].int());
         let notes = &mut set["metadata"]["annotations"];
-        for (key, value) in
-            self.whole["metadata"]["annotations"].entries().filter(|(key, _)| !NOT_COPIED.contains(&key.as_str()))
+        for (key, value) in self.whole["metadata"]["annotations"]
+            .entries()
+            .filter(|(key, _)| !NOT_COPIED.contains(&key.as_str()))
         {
             notes[key] = value.clone();
         }
@@ -130,8 +151,11 @@ impl<'a> Rollout<'a> {
             return false;
         }
         if notes[REVISION].is_string() {
-            let mut earlier: Vec<_> =
-                notes[HISTORY].text().split_terminator(',').chain([notes[REVISION].text()]).collect();
+            let mut earlier: Vec<_> = notes[HISTORY]
+                .text()
+                .split_terminator(',')
+                .chain([notes[REVISION].text()])
+                .collect();
             earlier.drain(..earlier.len().saturating_sub(HISTORY_KEPT));
             notes[HISTORY] = json!(earlier.join(","));
         }
@@ -140,7 +164,9 @@ impl<'a> Rollout<'a> {
     }
 
     pub async fn refresh_newest(&mut self) -> Outcome {
-        let Some(index) = self.newest else { return Ok(()) };
+        let Some(index) = self.newest else {
+            return Ok(());
+        };
         let mut edited = self.sets[index].whole.clone();
         self.has_begun = self.promote(&mut edited);
         self.save(index, edited).await
@@ -190,21 +216,35 @@ impl<'a> Rollout<'a> {
             return self.resize(index, size).await;
         }
         let (deployment, collisions) = (self.deployment, self.status["collisionCount"].int());
-        let (mut template, mut selector) =
-            (plain(&self.whole["spec"]["template"]), self.whole["spec"]["selector"].clone());
+        let (mut template, mut selector) = (
+            plain(&self.whole["spec"]["template"]),
+            self.whole["spec"]["selector"].clone(),
+        );
         let hash = digest(&format!("{template} {collisions}"), 10);
         let name = format!("{:.242}-{hash}", deployment.name());
-        if self.cx.store.get(REPLICA_SETS, &deployment.key.beside(&name)).is_some() {
+        if self
+            .cx
+            .store
+            .get(REPLICA_SETS, &deployment.key.beside(&name))
+            .is_some()
+        {
             self.status["collisionCount"] = json!(collisions.saturating_add(1));
             return Ok(());
         }
-        (template["metadata"]["labels"][HASH], selector["matchLabels"][HASH]) = (json!(hash), json!(hash));
-        let metadata =
-            json!({"name": name, "labels": template["metadata"]["labels"], "ownerReferences": [deployment.as_owner()]});
-        let mut set = json!({"metadata": metadata, "spec": {"selector": selector, "template": template}});
+        (
+            template["metadata"]["labels"][HASH],
+            selector["matchLabels"][HASH],
+        ) = (json!(hash), json!(hash));
+        let metadata = json!({"name": name, "labels": template["metadata"]["labels"], "ownerReferences": [deployment.as_owner()]});
+        let mut set =
+            json!({"metadata": metadata, "spec": {"selector": selector, "template": template}});
         self.promote(&mut set);
         self.set_size(&mut set, size);
-        match self.cx.create(REPLICA_SETS, &deployment.key.namespace, &set).await {
+        match self
+            .cx
+            .create(REPLICA_SETS, &deployment.key.namespace, &set)
+            .await
+        {
             Ok(created) => {
                 let index = self.sets.len();
                 (self.newest, self.has_begun) = (Some(index), true);

@@ -1,7 +1,8 @@
 //! Which of each Job's pods still need a look.
 //!
-//! A Job keeps its pods after they have been counted. Going through them all at each look would cost the square of its
-//! completions, so only the first look does. After that a pod is open again only if it changes.
+//! A Job keeps its pods after they have been counted. Going through them all at each look would
+//! cost the square of its completions, so only the first look does. After that a pod is open again
+//! only if it changes.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,10 +22,16 @@ struct Record {
 
 impl Record {
     /// The pods that stay open. `get` is asked only for those that were.
-    fn look(&mut self, job: &Object, mut get: impl FnMut(&Key) -> Option<Rc<Object>>) -> Vec<Rc<Object>> {
-        let is_open = |pod: &Rc<Object>| pod.is_controlled_by(job) && !(is_counted(pod) && job.selects(pod));
+    fn look(
+        &mut self,
+        job: &Object,
+        mut get: impl FnMut(&Key) -> Option<Rc<Object>>,
+    ) -> Vec<Rc<Object>> {
+        let is_open =
+            |pod: &Rc<Object>| pod.is_controlled_by(job) && !(is_counted(pod) && job.selects(pod));
         let mut pods = Vec::new();
-        self.open.retain(|key| get(key).filter(is_open).map(|pod| pods.push(pod)).is_some());
+        self.open
+            .retain(|key| get(key).filter(is_open).map(|pod| pods.push(pod)).is_some());
         pods
     }
 }
@@ -58,8 +65,15 @@ impl OpenPods {
         let mut records = self.0.borrow_mut();
         let record = records.entry(job.uid.clone()).or_insert_with(|| {
             let (pods, mut backoff) = (ownership::controlled(cx, job, PODS), Backoff::default());
-            backoff.record(pods.iter().filter(|pod| is_counted(pod) && pod.deleted.is_none()), now());
-            Record { open: pods.iter().map(|pod| pod.key.clone()).collect(), backoff }
+            backoff.record(
+                pods.iter()
+                    .filter(|pod| is_counted(pod) && pod.deleted.is_none()),
+                now(),
+            );
+            Record {
+                open: pods.iter().map(|pod| pod.key.clone()).collect(),
+                backoff,
+            }
         });
         record.look(job, |key| cx.store.get(PODS, key))
     }
@@ -67,7 +81,9 @@ impl OpenPods {
     /// Takes in pods that have just been counted, and returns the Job's back-off.
     pub fn count(&self, job: &Object, pods: &[Rc<Object>]) -> Backoff {
         let mut records = self.0.borrow_mut();
-        let Some(record) = records.get_mut(&job.uid) else { return Backoff::default() };
+        let Some(record) = records.get_mut(&job.uid) else {
+            return Backoff::default();
+        };
         record.backoff.record(pods, now());
         record.backoff
     }
@@ -85,12 +101,16 @@ mod tests {
         let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "long", "uid": "long", "controller": true});
         let (mut record, mut pods) = (Record::default(), BTreeMap::new());
         for name in (0..1000).map(|number| number.to_string()) {
-            for (phase, finalizers, open) in
-                [("Running", json!([FINALIZER]), 1), ("Succeeded", json!([FINALIZER]), 1), ("Succeeded", json!([]), 0)]
-            {
-                let metadata =
-                    json!({"name": name, "labels": labels, "ownerReferences": [owner], "finalizers": finalizers});
-                let pod = Object::fixture(PODS, &json!({"metadata": metadata, "status": {"phase": phase}}));
+            for (phase, finalizers, open) in [
+                ("Running", json!([FINALIZER]), 1),
+                ("Succeeded", json!([FINALIZER]), 1),
+                ("Succeeded", json!([]), 0),
+            ] {
+                let metadata = json!({"name": name, "labels": labels, "ownerReferences": [owner], "finalizers": finalizers});
+                let pod = Object::fixture(
+                    PODS,
+                    &json!({"metadata": metadata, "status": {"phase": phase}}),
+                );
                 record.open.insert(pod.key.clone());
                 pods.insert(pod.key.clone(), pod);
                 let mut reads = 0;

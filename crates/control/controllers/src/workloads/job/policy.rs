@@ -16,7 +16,10 @@ pub enum Action {
 pub fn judge(spec: &Value, pod: &str, ending: &Value) -> Action {
     for (index, rule) in spec["podFailurePolicy"]["rules"].items().iter().enumerate() {
         let codes = &rule["onExitCodes"];
-        let containers = ending["containerStatuses"].items().iter().chain(ending["initContainerStatuses"].items());
+        let containers = ending["containerStatuses"]
+            .items()
+            .iter()
+            .chain(ending["initContainerStatuses"].items());
         let by_code = containers
             .filter(|it| codes["containerName"].is_null() || codes["containerName"] == it["name"])
             .find_map(|it| {
@@ -24,9 +27,16 @@ pub fn judge(spec: &Value, pod: &str, ending: &Value) -> Action {
                 let matches = !codes.is_null()
                     && code.int() != 0
                     && codes["values"].items().contains(code) == (codes["operator"] == "In");
-                matches.then(|| format!("Container {} for pod {pod} failed with exit code {code}", it["name"].text()))
+                matches.then(|| {
+                    format!(
+                        "Container {} for pod {pod} failed with exit code {code}",
+                        it["name"].text()
+                    )
+                })
             });
-        let holds = |pattern: &&Value| ending.condition(pattern["type"].text())["status"] == pattern["status"];
+        let holds = |pattern: &&Value| {
+            ending.condition(pattern["type"].text())["status"] == pattern["status"]
+        };
         let by_condition = || {
             rule["onPodConditions"]
                 .items()
@@ -34,7 +44,9 @@ pub fn judge(spec: &Value, pod: &str, ending: &Value) -> Action {
                 .find(holds)
                 .map(|it| format!("Pod {pod} has condition {}", it["type"].text()))
         };
-        let Some(why) = by_code.or_else(by_condition) else { continue };
+        let Some(why) = by_code.or_else(by_condition) else {
+            continue;
+        };
         return match rule["action"].text() {
             "FailJob" => Action::FailJob(format!("{why} matching FailJob rule at index {index}")),
             "FailIndex" => Action::FailIndex,
@@ -66,26 +78,53 @@ pub fn verdict(spec: &Value, tally: &Tally) -> Option<(bool, &'static str, Strin
     let (lost, done) = (tally.failed_indexes.count(), &tally.completed_indexes);
     let is_met = |rule: &Value| {
         let enough = rule["succeededCount"].int_or(i64::MAX);
-        let Some(text) = rule["succeededIndexes"].as_str() else { return done.count() >= enough.max(1) };
+        let Some(text) = rule["succeededIndexes"].as_str() else {
+            return done.count() >= enough.max(1);
+        };
         let named = Indexes::parse(text, completions.unwrap_or_default());
-        done.count() > 0 && named.count() > 0 && done.count_in_common(&named) >= enough.min(named.count())
+        done.count() > 0
+            && named.count() > 0
+            && done.count_in_common(&named) >= enough.min(named.count())
     };
     let failure = |reason, message: &str| Some((false, reason, message.to_owned()));
     if let Some(why) = &tally.fatal {
         failure("PodFailurePolicy", why)
     } else if tally.failed > limit || (restarts_count && tally.restarts >= limit.max(1)) {
-        failure("BackoffLimitExceeded", "Job has reached the specified backoff limit")
+        failure(
+            "BackoffLimitExceeded",
+            "Job has reached the specified backoff limit",
+        )
     } else if tally.is_overdue {
-        failure("DeadlineExceeded", "Job was active longer than specified deadline")
+        failure(
+            "DeadlineExceeded",
+            "Job was active longer than specified deadline",
+        )
     } else if lost > spec["maxFailedIndexes"].int_or(i64::MAX) {
-        failure("MaxFailedIndexesExceeded", "Job has exceeded the specified maximal number of failed indexes")
+        failure(
+            "MaxFailedIndexesExceeded",
+            "Job has exceeded the specified maximal number of failed indexes",
+        )
     } else if lost > 0 && Some(lost.saturating_add(done.count())) >= completions {
         failure("FailedIndexes", "Job has failed indexes")
-    } else if let Some(index) = spec["successPolicy"]["rules"].items().iter().position(is_met) {
-        Some((true, "SuccessPolicy", format!("Matched rules at index {index}")))
+    } else if let Some(index) = spec["successPolicy"]["rules"]
+        .items()
+        .iter()
+        .position(is_met)
+    {
+        Some((
+            true,
+            "SuccessPolicy",
+            format!("Matched rules at index {index}"),
+        ))
     } else {
         let is_done = tally.succeeded >= completions.unwrap_or(1) && tally.active == 0;
-        is_done.then(|| (true, "CompletionsReached", "Reached expected number of succeeded pods".into()))
+        is_done.then(|| {
+            (
+                true,
+                "CompletionsReached",
+                "Reached expected number of succeeded pods".into(),
+            )
+        })
     }
 }
 
@@ -106,26 +145,38 @@ mod tests {
             [Action::Count, Action::Count, Action::FailIndex]
         );
         assert_eq!(
-            judge(&spec, "p", &json!({"conditions": [{"type": "DisruptionTarget", "status": "True"}]})),
+            judge(
+                &spec,
+                "p",
+                &json!({"conditions": [{"type": "DisruptionTarget", "status": "True"}]})
+            ),
             Action::Ignore
         );
     }
 
     #[test]
     fn a_success_policy_counts_only_its_indexes() {
-        let spec =
-            json!({"completions": 9, "successPolicy": {"rules": [{"succeededIndexes": "0-2", "succeededCount": 2}]}});
-        assert_eq!([reason(&spec, "0,5"), reason(&spec, "0,2")], [None, Some("SuccessPolicy")]);
+        let spec = json!({"completions": 9, "successPolicy": {"rules": [{"succeededIndexes": "0-2", "succeededCount": 2}]}});
+        assert_eq!(
+            [reason(&spec, "0,5"), reason(&spec, "0,2")],
+            [None, Some("SuccessPolicy")]
+        );
     }
 
     #[test]
     fn no_success_policy_is_met_before_the_first_success() {
         let spec = json!({"completions": 9, "successPolicy": {"rules": [{"succeededCount": 0}]}});
-        assert_eq!([reason(&spec, ""), reason(&spec, "4")], [None, Some("SuccessPolicy")]);
+        assert_eq!(
+            [reason(&spec, ""), reason(&spec, "4")],
+            [None, Some("SuccessPolicy")]
+        );
     }
 
     fn reason(spec: &Value, completed: &str) -> Option<&'static str> {
-        let tally = Tally { completed_indexes: Indexes::parse(completed, 9), ..Tally::default() };
+        let tally = Tally {
+            completed_indexes: Indexes::parse(completed, 9),
+            ..Tally::default()
+        };
         verdict(spec, &tally).map(|(_, reason, _)| reason)
     }
 }

@@ -21,20 +21,26 @@ impl Member {
     }
 }
 
-/// Ordinals, in the order in which to act on them. Each step is taken only if those before it succeeded, so that no
-/// running pod goes while the API server refuses new ones.
+/// Ordinals, in the order in which to act on them. Each step is taken only if those before it
+/// succeeded, so that no running pod goes while the API server refuses new ones.
 #[derive(Debug, Default, PartialEq)]
 pub struct Steps {
     /// Pods that have ended, and must go before they can be created again.
     pub restart: Vec<i64>,
     pub create: Vec<i64>,
-    /// Whether it is the turn of the pods beyond `replicas`. Until then, their claims aren't marked to go with them.
+    /// Whether it is the turn of the pods beyond `replicas`. Until then, their claims aren't marked
+    /// to go with them.
     pub scales_down: bool,
     pub delete: Vec<i64>,
 }
 
 /// `updates_from` is the lowest ordinal that is rolled to the latest revision.
-pub fn plan(range: Range<i64>, members: &BTreeMap<i64, Member>, in_order: bool, updates_from: i64) -> Steps {
+pub fn plan(
+    range: Range<i64>,
+    members: &BTreeMap<i64, Member>,
+    in_order: bool,
+    updates_from: i64,
+) -> Steps {
     let mut steps = Steps::default();
     for ordinal in range.clone() {
         let member = members.get(&ordinal);
@@ -48,10 +54,17 @@ pub fn plan(range: Range<i64>, members: &BTreeMap<i64, Member>, in_order: bool, 
         }
     }
     steps.scales_down = true;
-    let surplus = || members.iter().filter(|(ordinal, _)| !range.contains(ordinal));
-    let first_unwell = surplus().find(|(_, member)| !member.is_well()).map(|(ordinal, _)| ordinal);
+    let surplus = || {
+        members
+            .iter()
+            .filter(|(ordinal, _)| !range.contains(ordinal))
+    };
+    let first_unwell = surplus()
+        .find(|(_, member)| !member.is_well())
+        .map(|(ordinal, _)| ordinal);
     for (ordinal, member) in surplus().rev() {
-        if !member.is_leaving && (!in_order || member.is_available || first_unwell == Some(ordinal)) {
+        if !member.is_leaving && (!in_order || member.is_available || first_unwell == Some(ordinal))
+        {
             steps.delete.push(*ordinal);
         }
         if in_order {
@@ -59,7 +72,12 @@ pub fn plan(range: Range<i64>, members: &BTreeMap<i64, Member>, in_order: bool, 
         }
     }
     for ordinal in (updates_from.max(range.start)..range.end).rev() {
-        let Some(member) = members.get(&ordinal).filter(|it| !it.is_leaving && !it.has_ended) else { break };
+        let Some(member) = members
+            .get(&ordinal)
+            .filter(|it| !it.is_leaving && !it.has_ended)
+        else {
+            break;
+        };
         steps.delete.extend((!member.is_updated).then_some(ordinal));
         if !member.is_updated || !member.is_available {
             break;
@@ -73,7 +91,8 @@ mod tests {
     use super::*;
     use crate::workloads::extremes;
 
-    /// One letter for each ordinal: well, old, starting, leaving but still available, failed, or none.
+    /// One letter for each ordinal: well, old, starting, leaving but still available, failed, or
+    /// none.
     fn members(first: i64, pods: &str) -> BTreeMap<i64, Member> {
         let member = |letter| Member {
             is_leaving: letter == 'l',
@@ -81,8 +100,12 @@ mod tests {
             is_available: "wol".contains(letter),
             is_updated: letter != 'o',
         };
-        let present = (first..).zip(pods.chars()).filter(|(_, letter)| *letter != '-');
-        present.map(|(ordinal, letter)| (ordinal, member(letter))).collect()
+        let present = (first..)
+            .zip(pods.chars())
+            .filter(|(_, letter)| *letter != '-');
+        present
+            .map(|(ordinal, letter)| (ordinal, member(letter)))
+            .collect()
     }
 
     /// The ordinals to create, and those to delete.
@@ -120,10 +143,27 @@ mod tests {
         extremes::for_seeds(500, |rng| {
             let first = extremes::count(rng);
             let range = first..first + extremes::count(rng);
-            let pods: String = (0..6).map(|_| extremes::pick(rng, &['w', 'o', 's', 'l', 'f', '-'])).collect();
-            let steps = plan(range.clone(), &members(first, &pods), rng.bool(), first + extremes::count(rng));
-            assert!(steps.create.len() <= BURST && steps.create.iter().all(|ordinal| range.contains(ordinal)));
-            assert!(steps.delete.iter().filter(|ordinal| range.contains(ordinal)).count() <= 1);
+            let pods: String = (0..6)
+                .map(|_| extremes::pick(rng, &['w', 'o', 's', 'l', 'f', '-']))
+                .collect();
+            let steps = plan(
+                range.clone(),
+                &members(first, &pods),
+                rng.bool(),
+                first + extremes::count(rng),
+            );
+            assert!(
+                steps.create.len() <= BURST
+                    && steps.create.iter().all(|ordinal| range.contains(ordinal))
+            );
+            assert!(
+                steps
+                    .delete
+                    .iter()
+                    .filter(|ordinal| range.contains(ordinal))
+                    .count()
+                    <= 1
+            );
         });
     }
 }

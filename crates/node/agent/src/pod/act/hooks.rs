@@ -21,22 +21,32 @@ enum Fault {
     Hook(String),
     /// The runtime was away, which is not the container's fault.
     Runtime(String),
-    /// kubelet could have sent the request, and this agent can't. That isn't the container's fault either.
+    /// kubelet could have sent the request, and this agent can't. That isn't the container's fault
+    /// either.
     Unsent(String),
 }
 
 impl Job {
     pub(super) async fn post_start(&self, name: &str, id: &str) -> Result<(), Halt> {
         let member = self.scope.pod.member(name).ok_or(Halt::Cancelled)?;
-        let Some(hook) = member.container.lifecycle.as_ref().and_then(|hooks| hooks.post_start.as_ref()) else {
+        let Some(hook) = member
+            .container
+            .lifecycle
+            .as_ref()
+            .and_then(|hooks| hooks.post_start.as_ref())
+        else {
             return Ok(());
         };
-        match self.unless_cancelled(self.hook(&member.container, id, hook)).await? {
+        match self
+            .unless_cancelled(self.hook(&member.container, id, hook))
+            .await?
+        {
             Ok(()) => Ok(()),
             Err(Fault::Runtime(cause)) => Err(Failure::new("RunContainerError", cause).into()),
-            Err(Fault::Unsent(cause)) => {
-                Err(self.complain("FailedPostStartHook", "The container waits for its postStart hook")(cause))
-            }
+            Err(Fault::Unsent(cause)) => Err(self.complain(
+                "FailedPostStartHook",
+                "The container waits for its postStart hook",
+            )(cause)),
             Err(Fault::Hook(cause)) => {
                 self.hook_failed("FailedPostStartHook", "PostStartHook", &cause);
                 Err(Failure::new(POST_START_FAILED, "PostStartHook failed").into())
@@ -47,10 +57,24 @@ impl Job {
     /// The container is stopped afterwards however the hook does.
     pub(super) async fn pre_stop(&self, name: &str, id: &str, by: Instant) -> Result<(), Halt> {
         let member = self.scope.pod.member(name).ok_or(Halt::Cancelled)?;
-        let hook = member.container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref());
-        let Some(hook) = hook.filter(|_| by > Instant::now()) else { return Ok(()) };
-        match self.unless_cancelled(tokio::time::timeout_at(by, self.hook(&member.container, id, hook))).await? {
-            Ok(Err(Fault::Runtime(cause))) => return Err(Failure::new("KillContainerError", cause).into()),
+        let hook = member
+            .container
+            .lifecycle
+            .as_ref()
+            .and_then(|hooks| hooks.pre_stop.as_ref());
+        let Some(hook) = hook.filter(|_| by > Instant::now()) else {
+            return Ok(());
+        };
+        match self
+            .unless_cancelled(tokio::time::timeout_at(
+                by,
+                self.hook(&member.container, id, hook),
+            ))
+            .await?
+        {
+            Ok(Err(Fault::Runtime(cause))) => {
+                return Err(Failure::new("KillContainerError", cause).into());
+            }
             Ok(Err(Fault::Hook(cause) | Fault::Unsent(cause))) => {
                 self.hook_failed("FailedPreStopHook", "PreStopHook", &cause)
             }
@@ -65,14 +89,35 @@ impl Job {
         self.scope.warn(reason, format!("{hook} failed"));
     }
 
-    async fn hook(&self, container: &Container, id: &str, hook: &LifecycleHandler) -> Result<(), Fault> {
+    async fn hook(
+        &self,
+        container: &Container,
+        id: &str,
+        hook: &LifecycleHandler,
+    ) -> Result<(), Fault> {
         if let Some(exec) = &hook.exec {
-            let request = ExecSyncRequest { id: id.into(), cmd: items(&exec.command).into(), timeout: 0 };
-            match self.scope.context.runtime.pods().exec_sync(request).await.map(tonic::Response::into_inner) {
+            let request = ExecSyncRequest {
+                id: id.into(),
+                cmd: items(&exec.command).into(),
+                timeout: 0,
+            };
+            match self
+                .scope
+                .context
+                .runtime
+                .pods()
+                .exec_sync(request)
+                .await
+                .map(tonic::Response::into_inner)
+            {
                 Ok(done) if done.exit_code == 0 => Ok(()),
                 Ok(done) => {
-                    let output = String::from_utf8_lossy(done.stderr.get(..1024).unwrap_or(&done.stderr));
-                    Err(Fault::Hook(format!("exited with {}: {output:?}", done.exit_code)))
+                    let output =
+                        String::from_utf8_lossy(done.stderr.get(..1024).unwrap_or(&done.stderr));
+                    Err(Fault::Hook(format!(
+                        "exited with {}: {output:?}",
+                        done.exit_code
+                    )))
                 }
                 Err(status) => match crate::runtime::Error::from(status) {
                     error if error.is_interruption() => Err(Fault::Runtime(error.message)),
@@ -82,30 +127,47 @@ impl Job {
         } else if let Some(get) = &hook.http_get {
             let ip = self.addresses.pod.first().map_or("", String::as_str);
             http::url(get, container, ip).map_err(|fault| Fault::Hook(fault.to_string()))?;
-            self.http_hook(container, get, ip).await.map_err(|fault| match fault {
-                probes::Fault::Erred(cause) => Fault::Unsent(cause),
-                fault => Fault::Hook(fault.to_string()),
-            })
+            self.http_hook(container, get, ip)
+                .await
+                .map_err(|fault| match fault {
+                    probes::Fault::Erred(cause) => Fault::Unsent(cause),
+                    fault => Fault::Hook(fault.to_string()),
+                })
         } else if let Some(sleep) = &hook.sleep {
             tokio::time::sleep(seconds(sleep.seconds)).await;
             Ok(())
         } else {
-            Err(Fault::Hook("only exec, httpGet and sleep can be hooks".into()))
+            Err(Fault::Hook(
+                "only exec, httpGet and sleep can be hooks".into(),
+            ))
         }
     }
 
-    /// Any answer will do. Like kubelet, this asks again without TLS if the server turns out not to speak it.
-    async fn http_hook(&self, container: &Container, get: &HTTPGetAction, ip: &str) -> Result<(), probes::Fault> {
-        let mut reply = match http::get(get, container, ip, "kube-lifecycle", http::MAX_HEADERS).await {
+    /// Any answer will do. Like kubelet, this asks again without TLS if the server turns out not to
+    /// speak it.
+    async fn http_hook(
+        &self,
+        container: &Container,
+        get: &HTTPGetAction,
+        ip: &str,
+    ) -> Result<(), probes::Fault> {
+        let mut reply = match http::get(get, container, ip, "kube-lifecycle", http::MAX_HEADERS)
+            .await
+        {
             Err(probes::Fault::NotTls) => {
-                let mut plain = HTTPGetAction { scheme: None, ..get.clone() };
+                let mut plain = HTTPGetAction {
+                    scheme: None,
+                    ..get.clone()
+                };
                 // Credentials must not travel in the clear.
                 plain
                     .http_headers
                     .get_or_insert_default()
                     .retain(|own| !own.name.eq_ignore_ascii_case("authorization"));
-                let reply = http::get(&plain, container, ip, "kube-lifecycle", http::MAX_HEADERS).await?;
-                let message = "The HTTPS lifecycle hook got an HTTP response, and succeeded when tried again with HTTP";
+                let reply =
+                    http::get(&plain, container, ip, "kube-lifecycle", http::MAX_HEADERS).await?;
+                let message = "The HTTPS lifecycle hook got an HTTP response, and succeeded when \
+                               tried again with HTTP";
                 self.scope.warn("LifecycleHTTPFallback", message.into());
                 reply
             }

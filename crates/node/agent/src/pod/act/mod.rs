@@ -66,8 +66,15 @@ impl Job {
             Action::RunSandbox { attempt, size } => self.run_sandbox(*attempt, *size).await,
             Action::StopSandbox { id } => self.stop_sandbox(id).await,
             Action::RemoveSandbox { id } => self.remove_sandbox(id).await,
-            Action::Start { name, attempt, crashes, created, .. } => {
-                self.start(name, *attempt, *crashes, created.clone(), &mut answered).await
+            Action::Start {
+                name,
+                attempt,
+                crashes,
+                created,
+                ..
+            } => {
+                self.start(name, *attempt, *crashes, created.clone(), &mut answered)
+                    .await
             }
             Action::PostStart { name, id } => self.post_start(name, id).await,
             Action::PreStop { name, id, by } => self.pre_stop(name, id, *by).await,
@@ -78,14 +85,28 @@ impl Job {
             Action::Purge => self.purge().await,
         };
         match result {
-            Ok(()) => Done { answered, ..Done::default() },
-            Err(Halt::Cancelled) => Done { answered, cancelled: true, failure: None },
-            Err(Halt::Failed(failure)) => Done { answered, cancelled: false, failure: Some(failure) },
+            Ok(()) => Done {
+                answered,
+                ..Done::default()
+            },
+            Err(Halt::Cancelled) => Done {
+                answered,
+                cancelled: true,
+                failure: None,
+            },
+            Err(Halt::Failed(failure)) => Done {
+                answered,
+                cancelled: false,
+                failure: Some(failure),
+            },
         }
     }
 
     async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        self.cancel.run_until_cancelled(work).await.ok_or(Halt::Cancelled)
+        self.cancel
+            .run_until_cancelled(work)
+            .await
+            .ok_or(Halt::Cancelled)
     }
 
     /// Turns an error into an event, and a failure that is tried again.
@@ -98,19 +119,43 @@ impl Job {
     }
 
     async fn stop(&self, id: &str, by: Instant) -> Result<(), Halt> {
-        let grace =
-            if self.kill { Duration::ZERO } else { by.saturating_duration_since(Instant::now()).max(LEAST_GRACE) };
-        let request = StopContainerRequest { id: id.into(), timeout: grace.as_secs_f64().ceil() as i64 };
+        let grace = if self.kill {
+            Duration::ZERO
+        } else {
+            by.saturating_duration_since(Instant::now())
+                .max(LEAST_GRACE)
+        };
+        let request = StopContainerRequest {
+            id: id.into(),
+            timeout: grace.as_secs_f64().ceil() as i64,
+        };
         let mut runtime = self.scope.context.runtime.pods();
         let stopped = self
-            .unless_cancelled(self.scope.slow_call("StopContainer", grace, runtime.stop_container(request)))
+            .unless_cancelled(self.scope.slow_call(
+                "StopContainer",
+                grace,
+                runtime.stop_container(request),
+            ))
             .await?;
-        found(stopped).map(drop).map_err(self.complain("FailedKillPod", "error killing container"))
+        found(stopped)
+            .map(drop)
+            .map_err(self.complain("FailedKillPod", "error killing container"))
     }
 
     async fn stop_sandbox(&self, id: &str) -> Result<(), Halt> {
-        let stopped =
-            self.scope.call("StopPodSandbox", self.scope.context.runtime.pods().stop_pod_sandbox(Id::of(id))).await;
-        found(stopped).map(drop).map_err(self.complain("FailedKillPod", "error killing pod"))
+        let stopped = self
+            .scope
+            .call(
+                "StopPodSandbox",
+                self.scope
+                    .context
+                    .runtime
+                    .pods()
+                    .stop_pod_sandbox(Id::of(id)),
+            )
+            .await;
+        found(stopped)
+            .map(drop)
+            .map_err(self.complain("FailedKillPod", "error killing pod"))
     }
 }

@@ -1,6 +1,8 @@
 //! Starting a sandbox, and a container in it.
 
-use plimsoll_cri::v1::{CreateContainerRequest, Id, RunPodSandboxRequest, UpdateContainerResourcesRequest};
+use plimsoll_cri::v1::{
+    CreateContainerRequest, Id, RunPodSandboxRequest, UpdateContainerResourcesRequest,
+};
 use plimsoll_model::items;
 
 use super::{Halt, Job};
@@ -18,14 +20,24 @@ impl Job {
         let (scope, context) = (&self.scope, &self.scope.context);
         let failed = || self.complain("FailedCreatePodSandBox", "Failed to create pod sandbox");
         if attempt > 0 {
-            scope.note("SandboxChanged", "Pod sandbox changed, it will be killed and re-created.".into());
+            scope.note(
+                "SandboxChanged",
+                "Pod sandbox changed, it will be killed and re-created.".into(),
+            );
         }
-        let runtime_handler = self.unless_cancelled(sandbox::handler(scope)).await?.map_err(failed())?;
+        let runtime_handler = self
+            .unless_cancelled(sandbox::handler(scope))
+            .await?
+            .map_err(failed())?;
         let (mut config, warnings) = sandbox::config(scope, attempt).map_err(failed())?;
-        let devices = self.unless_cancelled(Box::pin(pinning::attach(scope, attempt == 0))).await?;
-        config
-            .annotations
-            .extend(devices.map_err(self.refuse(pinning::WAITING))?.map(|all| (labels::DEVICES.into(), all)));
+        let devices = self
+            .unless_cancelled(Box::pin(pinning::attach(scope, attempt == 0)))
+            .await?;
+        config.annotations.extend(
+            devices
+                .map_err(self.refuse(pinning::WAITING))?
+                .map(|all| (labels::DEVICES.into(), all)),
+        );
         for (reason, message) in warnings {
             scope.warn(reason, message);
         }
@@ -40,8 +52,16 @@ impl Job {
                 files::blocking(move || files::make_dirs(&logs, 0o755))
                     .await
                     .map_err(|error| failed()(error.to_string()))?;
-                let request = RunPodSandboxRequest { config: Some(config), runtime_handler };
-                let made = scope.making_call("RunPodSandbox", context.runtime.pods().run_pod_sandbox(request)).await;
+                let request = RunPodSandboxRequest {
+                    config: Some(config),
+                    runtime_handler,
+                };
+                let made = scope
+                    .making_call(
+                        "RunPodSandbox",
+                        context.runtime.pods().run_pod_sandbox(request),
+                    )
+                    .await;
                 made.map(drop).map_err(|error| failed()(error.message))
             })
             .await
@@ -62,16 +82,25 @@ impl Job {
             Some(id) => self.resume(member, id).await?,
             None => self.create(member, attempt, crashes).await?,
         };
-        let log = context.paths.logs(&scope.pod).join(name).join(format!("{attempt}.log"));
-        let (links, link) = (context.paths.log_links().to_owned(), context.paths.log_link(&scope.pod, name, &id));
+        let log = context
+            .paths
+            .logs(&scope.pod)
+            .join(name)
+            .join(format!("{attempt}.log"));
+        let (links, link) = (
+            context.paths.log_links().to_owned(),
+            context.paths.log_link(&scope.pod, name, &id),
+        );
         let linked = files::blocking(move || {
             files::make_dirs(&links, 0o755)?;
             files::absent_ok(std::fs::remove_file(&link))?;
             std::os::unix::fs::symlink(log, &link).map_err(files::at(&link))
         });
         let mut runtime = context.runtime.pods();
-        let (started, linked) =
-            tokio::join!(scope.making_call("StartContainer", runtime.start_container(Id::of(&id))), linked);
+        let (started, linked) = tokio::join!(
+            scope.making_call("StartContainer", runtime.start_container(Id::of(&id))),
+            linked
+        );
         ticket.punch(&id);
         if let Err(error) = linked {
             tracing::warn!("pod {}: can't link its log: {error}", scope.pod.full_name());
@@ -79,8 +108,12 @@ impl Job {
         if let Err(error) = &started
             && (error.is_interruption() || resumed)
         {
-            // The start may be an earlier agent's that is still under way. The next look tells how it went.
-            tracing::info!("pod {}: the start of {name} was cut short: {error}", scope.pod.full_name());
+            // The start may be an earlier agent's that is still under way. The next look tells how
+            // it went.
+            tracing::info!(
+                "pod {}: the start of {name} was cut short: {error}",
+                scope.pod.full_name()
+            );
             return Err(Halt::Cancelled);
         }
         *answered = Some(id);
@@ -90,23 +123,41 @@ impl Job {
     }
 
     async fn ticket(&self, member: &Member<'_>) -> Result<Ticket, Halt> {
-        let ticket = self.unless_cancelled(Box::pin(Ticket::take(&self.scope, &member.container))).await?;
+        let ticket = self
+            .unless_cancelled(Box::pin(Ticket::take(&self.scope, &member.container)))
+            .await?;
         ticket.map_err(self.refuse(pinning::WAITING))
     }
 
     /// For a container that was created and never started. Its CPUs may have gone to another since.
     async fn resume(&self, member: Member<'_>, id: String) -> Result<(String, Ticket), Halt> {
-        let (ticket, mut runtime) = (self.ticket(&member).await?, self.scope.context.runtime.pods());
+        let (ticket, mut runtime) = (
+            self.ticket(&member).await?,
+            self.scope.context.runtime.pods(),
+        );
         if ticket.resources.is_some() {
-            let request = UpdateContainerResourcesRequest { id: id.clone(), linux: ticket.resources.clone() };
-            let updated =
-                self.scope.call("UpdateContainerResources", runtime.update_container_resources(request)).await;
+            let request = UpdateContainerResourcesRequest {
+                id: id.clone(),
+                linux: ticket.resources.clone(),
+            };
+            let updated = self
+                .scope
+                .call(
+                    "UpdateContainerResources",
+                    runtime.update_container_resources(request),
+                )
+                .await;
             updated.map_err(self.refuse("RunContainerError"))?;
         }
         Ok((id, ticket))
     }
 
-    async fn create(&self, member: Member<'_>, attempt: u32, crashes: u32) -> Result<(String, Ticket), Halt> {
+    async fn create(
+        &self,
+        member: Member<'_>,
+        attempt: u32,
+        crashes: u32,
+    ) -> Result<(String, Ticket), Halt> {
         let (scope, context, name) = (&self.scope, &self.scope.context, member.name());
         let home = self.observed.sandbox().ok_or(Halt::Cancelled)?;
         let unusable = || self.refuse::<String>("CreateContainerConfigError");
@@ -115,14 +166,30 @@ impl Job {
             &context.health.borrow().name,
             context.pins.pins_cpus(&scope.pod.uid()),
         );
-        support::message(&lacking).map_or(Ok(()), Err).map_err(self.refuse(support::REASON))?;
-        let mut ephemerals = items(&scope.pod.spec().ephemeral_containers).iter().enumerate();
+        support::message(&lacking)
+            .map_or(Ok(()), Err)
+            .map_err(self.refuse(support::REASON))?;
+        let mut ephemerals = items(&scope.pod.spec().ephemeral_containers)
+            .iter()
+            .enumerate();
         let mut target = None;
         if let Some((index, ephemeral)) = ephemerals.find(|(_, ephemeral)| ephemeral.name == name) {
-            let lacking = support::in_container(&format!("spec.ephemeralContainers[{index}]"), &member.container);
-            support::message(&lacking).map_or(Ok(()), Err).map_err(self.refuse(support::REASON))?;
-            if let Some(other) = ephemeral.target_container_name.as_deref().filter(|other| !other.is_empty()) {
-                let run = self.observed.latest(other).ok_or_else(|| format!("unable to find target container {other}"));
+            let lacking = support::in_container(
+                &format!("spec.ephemeralContainers[{index}]"),
+                &member.container,
+            );
+            support::message(&lacking)
+                .map_or(Ok(()), Err)
+                .map_err(self.refuse(support::REASON))?;
+            if let Some(other) = ephemeral
+                .target_container_name
+                .as_deref()
+                .filter(|other| !other.is_empty())
+            {
+                let run = self
+                    .observed
+                    .latest(other)
+                    .ok_or_else(|| format!("unable to find target container {other}"));
                 target = Some(run.map_err(unusable())?.id.clone());
             }
         }
@@ -135,8 +202,15 @@ impl Job {
             .map_err(self.refuse(pinning::WAITING))?;
         let variables = fittings.variables();
         let container = member.container.clone().into_owned();
-        let run =
-            container::Run { container, attempt, crashes, image, addresses: self.addresses.clone(), target, variables };
+        let run = container::Run {
+            container,
+            attempt,
+            crashes,
+            image,
+            addresses: self.addresses.clone(),
+            target,
+            variables,
+        };
         let mut config = container::config(scope, run).await.map_err(unusable())?;
         let ticket = self.ticket(&member).await?;
         ticket.fit(&mut config);
@@ -149,7 +223,12 @@ impl Job {
             config: Some(config),
             sandbox_config: Some(sandbox),
         };
-        let made = scope.making_call("CreateContainer", context.runtime.pods().create_container(request)).await;
+        let made = scope
+            .making_call(
+                "CreateContainer",
+                context.runtime.pods().create_container(request),
+            )
+            .await;
         let id = made.map_err(self.refuse("CreateContainerError"))?.id;
         scope.note("Created", format!("Created container: {name}"));
         Ok((id, ticket))
@@ -159,7 +238,8 @@ impl Job {
     fn refuse<E: ToString>(&self, reason: &'static str) -> impl FnOnce(E) -> Halt {
         move |error| {
             let failure = Failure::new(reason, error);
-            self.scope.warn("Failed", format!("Error: {}", failure.message));
+            self.scope
+                .warn("Failed", format!("Error: {}", failure.message));
             failure.into()
         }
     }

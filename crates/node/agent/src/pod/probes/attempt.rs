@@ -23,7 +23,8 @@ use crate::{manifest::after, spec::expand_all};
 const MAX_OUTPUT: usize = 10 << 10;
 /// How often in a row a probe is tried while it errs.
 const TRIES: usize = 3;
-/// hyper sets up its room for headers anew for every answer, so room for the most would double the cost of each probe.
+/// hyper sets up its room for headers anew for every answer, so room for the most would double the
+/// cost of each probe.
 const USUAL_HEADERS: usize = 100;
 
 #[derive(Debug, PartialEq)]
@@ -61,44 +62,89 @@ pub async fn ask(prober: &Prober, container: &Container, probe: &Probe, limit: D
     once().await
 }
 
-pub(super) async fn over_network(probe: &Probe, container: &Container, ip: &str, limit: Duration) -> Answer {
+pub(super) async fn over_network(
+    probe: &Probe,
+    container: &Container,
+    ip: &str,
+    limit: Duration,
+) -> Answer {
     let answer = match probe {
-        Probe { http_get: Some(get), .. } => Some(match web(get, container, ip, limit, USUAL_HEADERS).await {
+        Probe {
+            http_get: Some(get),
+            ..
+        } => Some(match web(get, container, ip, limit, USUAL_HEADERS).await {
             Err(Fault::NeedsRoom) => web(get, container, ip, limit, http::MAX_HEADERS).await,
             answer => answer,
         }),
-        Probe { tcp_socket: Some(socket), .. } => timeout(limit, tcp(socket, container, ip)).await.ok(),
-        Probe { grpc: Some(call), .. } => timeout(limit, grpc(call, container, ip, limit)).await.ok(),
+        Probe {
+            tcp_socket: Some(socket),
+            ..
+        } => timeout(limit, tcp(socket, container, ip)).await.ok(),
+        Probe {
+            grpc: Some(call), ..
+        } => timeout(limit, grpc(call, container, ip, limit)).await.ok(),
         _ => Some(Err(Fault::erred("it has no handler"))),
     };
-    answer.unwrap_or_else(|| Err(late(limit))).unwrap_or_else(Answer::from)
+    answer
+        .unwrap_or_else(|| Err(late(limit)))
+        .unwrap_or_else(Answer::from)
 }
 
 fn late(limit: Duration) -> Fault {
-    Fault::Failed(format!("context deadline exceeded: no answer within {}s", limit.as_secs()))
+    Fault::Failed(format!(
+        "context deadline exceeded: no answer within {}s",
+        limit.as_secs()
+    ))
 }
 
-/// The runtime enforces the limit, by killing the process. We wait for that, so that processes can't pile up. A child
-/// that outlives the kill keeps the runtime from answering, and then we hang up after `runtimeRequestTimeout` more.
-async fn exec(prober: &Prober, container: &Container, action: &ExecAction, limit: Duration) -> Answer {
-    let env =
-        items(&container.env).iter().map(|var| (var.name.clone(), var.value.clone().unwrap_or_default())).collect();
+/// The runtime enforces the limit, by killing the process. We wait for that, so that processes
+/// can't pile up. A child that outlives the kill keeps the runtime from answering, and then we hang
+/// up after `runtimeRequestTimeout` more.
+async fn exec(
+    prober: &Prober,
+    container: &Container,
+    action: &ExecAction,
+    limit: Duration,
+) -> Answer {
+    let env = items(&container.env)
+        .iter()
+        .map(|var| (var.name.clone(), var.value.clone().unwrap_or_default()))
+        .collect();
     let cmd = match expand_all(items(&action.command), &env) {
         Ok(cmd) => cmd,
         Err(cause) => return Answer::Unknown(cause),
     };
     let mut shown = cmd.join(" ");
     shown.truncate(shown.floor_char_boundary(MAX_OUTPUT));
-    let request = ExecSyncRequest { id: prober.id.clone(), cmd, timeout: limit.as_secs() as i64 };
+    let request = ExecSyncRequest {
+        id: prober.id.clone(),
+        cmd,
+        timeout: limit.as_secs() as i64,
+    };
     let (scope, began) = (&prober.scope, Instant::now());
-    match scope.slow_call("ExecSync", limit, scope.context.runtime.pods().exec_sync(request)).await {
+    match scope
+        .slow_call(
+            "ExecSync",
+            limit,
+            scope.context.runtime.pods().exec_sync(request),
+        )
+        .await
+    {
         Ok(done) if done.exit_code == 0 => Answer::Passed,
         Ok(done) => {
-            let output: Vec<_> = done.stdout.into_iter().chain(done.stderr).take(MAX_OUTPUT).collect();
+            let output: Vec<_> = done
+                .stdout
+                .into_iter()
+                .chain(done.stderr)
+                .take(MAX_OUTPUT)
+                .collect();
             Answer::Failed(String::from_utf8_lossy(&output).into())
         }
         Err(error) if error.code == Code::DeadlineExceeded && began.elapsed() >= limit => {
-            Answer::Failed(format!("command timed out: {shown:?} timed out after {}s", limit.as_secs()))
+            Answer::Failed(format!(
+                "command timed out: {shown:?} timed out after {}s",
+                limit.as_secs()
+            ))
         }
         Err(error) => Answer::Unknown(error.message),
     }
@@ -112,41 +158,75 @@ async fn web(
     room: usize,
 ) -> Result<Answer, Fault> {
     let deadline = after(Instant::now(), limit);
-    let mut reply =
-        timeout_at(deadline, http::get(get, container, ip, "kube-probe", room)).await.map_err(|_| late(limit))??;
+    let mut reply = timeout_at(deadline, http::get(get, container, ip, "kube-probe", room))
+        .await
+        .map_err(|_| late(limit))??;
     // As under kubelet, an answer whose body breaks off or stalls counts neither way.
-    let unread = |cause: &dyn std::fmt::Display| Fault::Erred(format!("can't read the answer's body: {cause}"));
-    timeout_at(deadline, reply.drain()).await.map_err(|late| unread(&late))?.map_err(|error| unread(&error))?;
+    let unread = |cause: &dyn std::fmt::Display| {
+        Fault::Erred(format!("can't read the answer's body: {cause}"))
+    };
+    timeout_at(deadline, reply.drain())
+        .await
+        .map_err(|late| unread(&late))?
+        .map_err(|error| unread(&error))?;
     Ok(match reply.code() {
         200..300 => Answer::Passed,
-        code @ 300..400 => Answer::Doubtful(format!("Probe terminated redirects with statuscode: {code}")),
+        code @ 300..400 => Answer::Doubtful(format!(
+            "Probe terminated redirects with statuscode: {code}"
+        )),
         code => Answer::Failed(format!("HTTP probe failed with statuscode: {code}")),
     })
 }
 
 async fn tcp(socket: &TCPSocketAction, container: &Container, ip: &str) -> Result<Answer, Fault> {
-    let (host, port) = (dial::host(&socket.host, ip)?, dial::port(&socket.port, container)?);
+    let (host, port) = (
+        dial::host(&socket.host, ip)?,
+        dial::port(&socket.port, container)?,
+    );
     // Saying goodbye first lets the server read a plain end rather than a reset.
     let _ = dial::connect(host, port).await?.shutdown().await;
     Ok(Answer::Passed)
 }
 
-async fn grpc(call: &GRPCAction, container: &Container, ip: &str, limit: Duration) -> Result<Answer, Fault> {
-    let (host, port) = (dial::host(&None, ip)?, dial::port(&IntOrString::Int(call.port), container)?);
-    let channel = Channel::over(dial::connect_within(limit, host, port).await?).await.map_err(Fault::failed)?;
-    let mut question = tonic::Request::new(Question { service: call.service.clone().unwrap_or_default() });
-    question.metadata_mut().insert("user-agent", tonic::metadata::MetadataValue::from_static("kube-probe/1.34"));
-    let answer = HealthClient::new(channel).check(question).await.map_err(|status| match status.code() {
-        Code::Unimplemented => {
-            Fault::failed("this server does not implement the grpc health protocol (grpc.health.v1.Health)")
-        }
-        code => Fault::Failed(format!("health rpc probe failed: {code:?}: {}", status.message())),
-    })?;
+async fn grpc(
+    call: &GRPCAction,
+    container: &Container,
+    ip: &str,
+    limit: Duration,
+) -> Result<Answer, Fault> {
+    let (host, port) = (
+        dial::host(&None, ip)?,
+        dial::port(&IntOrString::Int(call.port), container)?,
+    );
+    let channel = Channel::over(dial::connect_within(limit, host, port).await?)
+        .await
+        .map_err(Fault::failed)?;
+    let mut question = tonic::Request::new(Question {
+        service: call.service.clone().unwrap_or_default(),
+    });
+    question.metadata_mut().insert(
+        "user-agent",
+        tonic::metadata::MetadataValue::from_static("kube-probe/1.34"),
+    );
+    let answer = HealthClient::new(channel)
+        .check(question)
+        .await
+        .map_err(|status| match status.code() {
+            Code::Unimplemented => Fault::failed(
+                "this server does not implement the grpc health protocol (grpc.health.v1.Health)",
+            ),
+            code => Fault::Failed(format!(
+                "health rpc probe failed: {code:?}: {}",
+                status.message()
+            )),
+        })?;
     let state = match answer.into_inner().status() {
         Serving::Yes => return Ok(Answer::Passed),
         Serving::No => "NOT_SERVING",
         Serving::NoSuchService => "SERVICE_UNKNOWN",
         Serving::Unknown => "UNKNOWN",
     };
-    Ok(Answer::Failed(format!("service unhealthy (responded with {state:?})")))
+    Ok(Answer::Failed(format!(
+        "service unhealthy (responded with {state:?})"
+    )))
 }

@@ -38,18 +38,28 @@ impl Reply {
     }
 
     fn location(&self) -> Option<String> {
-        let location = self.response.headers().get(header::LOCATION).filter(|location| !location.is_empty())?;
-        matches!(self.code(), 301..=303 | 307 | 308).then(|| String::from_utf8_lossy(location.as_bytes()).into())
+        let location = self
+            .response
+            .headers()
+            .get(header::LOCATION)
+            .filter(|location| !location.is_empty())?;
+        matches!(self.code(), 301..=303 | 307 | 308)
+            .then(|| String::from_utf8_lossy(location.as_bytes()).into())
     }
 
-    /// Reads the start of the body, so that the server isn't cut off while it writes a short answer.
+    /// Reads the start of the body, so that the server isn't cut off while it writes a short
+    /// answer.
     pub async fn drain(&mut self) -> Result<(), hyper::Error> {
         let framing = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
-        let ends_with_connection = framing.iter().all(|name| !self.response.headers().contains_key(name));
+        let ends_with_connection = framing
+            .iter()
+            .all(|name| !self.response.headers().contains_key(name));
         let mut left = MAX_BODY;
         while left > 0 {
             match self.response.body_mut().frame().await {
-                Some(Ok(frame)) => left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len)),
+                Some(Ok(frame)) => {
+                    left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len))
+                }
                 // Many servers close a TLS connection without saying so first.
                 Some(Err(error)) if ends_with_connection && is_early_end(&error) => break,
                 Some(Err(error)) => return Err(error),
@@ -61,23 +71,45 @@ impl Reply {
 }
 
 fn is_early_end(error: &hyper::Error) -> bool {
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 /// Errs where kubelet can't make a request of the action either.
 pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Url, Fault> {
-    let (host, port) = (dial::host(&action.host, ip)?, dial::port(&action.port, container)?);
+    let (host, port) = (
+        dial::host(&action.host, ip)?,
+        dial::port(&action.port, container)?,
+    );
     // The API server takes any text as a host, such as `http://localhost`.
-    let is_ipv6 = host.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
-    if !is_ipv6 && host.contains(|letter: char| letter.is_ascii_control() || NOT_IN_HOST.contains(letter)) {
-        return Err(Fault::Erred(format!("\"{host:.253}\" is not a host name or an IP address")));
+    let is_ipv6 = host
+        .split('%')
+        .next()
+        .is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
+    if !is_ipv6
+        && host.contains(|letter: char| letter.is_ascii_control() || NOT_IN_HOST.contains(letter))
+    {
+        return Err(Fault::Erred(format!(
+            "\"{host:.253}\" is not a host name or an IP address"
+        )));
     }
-    let scheme = action.scheme.as_deref().filter(|scheme| !scheme.is_empty()).unwrap_or("http");
-    Ok(Url::new(scheme, host, port, action.path.as_deref().unwrap_or_default()))
+    let scheme = action
+        .scheme
+        .as_deref()
+        .filter(|scheme| !scheme.is_empty())
+        .unwrap_or("http");
+    Ok(Url::new(
+        scheme,
+        host,
+        port,
+        action.path.as_deref().unwrap_or_default(),
+    ))
 }
 
-/// Follows redirects as long as they stay on the same host. `room` is how many headers an answer may have.
+/// Follows redirects as long as they stay on the same host. `room` is how many headers an answer
+/// may have.
 pub async fn get(
     action: &HTTPGetAction,
     container: &Container,
@@ -88,9 +120,14 @@ pub async fn get(
     let (mut url, mut headers) = (url(action, container, ip)?, headers(action, agent)?);
     let has_own_referer = headers.contains_key(header::REFERER);
     for _ in 0..MAX_REDIRECTS {
-        let mut reply = fetch(&url, headers.clone(), room).await.map_err(|fault| fault.of(&url))?;
-        let Some(location) = reply.location() else { return Ok(reply) };
-        let unreadable = || Fault::Failed(format!("failed to parse Location header {location:?}")).of(&url);
+        let mut reply = fetch(&url, headers.clone(), room)
+            .await
+            .map_err(|fault| fault.of(&url))?;
+        let Some(location) = reply.location() else {
+            return Ok(reply);
+        };
+        let unreadable =
+            || Fault::Failed(format!("failed to parse Location header {location:?}")).of(&url);
         let (next, is_absolute) = url.follow(&location).ok_or_else(unreadable)?;
         if next.host() != url.host() {
             return Ok(reply);
@@ -101,7 +138,10 @@ pub async fn get(
             headers.remove(header::HOST);
         }
         if !has_own_referer {
-            headers.insert(header::REFERER, HeaderValue::try_from(url.to_string()).map_err(Fault::erred)?);
+            headers.insert(
+                header::REFERER,
+                HeaderValue::try_from(url.to_string()).map_err(Fault::erred)?,
+            );
         }
         url = next;
     }
@@ -111,46 +151,68 @@ pub async fn get(
 fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, Fault> {
     let (own, mut headers) = (items(&action.http_headers), HeaderMap::new());
     if own.len() > MAX_HEADERS {
-        return Err(Fault::Erred(format!("it has {} headers, and at most {MAX_HEADERS} can be sent", own.len())));
+        return Err(Fault::Erred(format!(
+            "it has {} headers, and at most {MAX_HEADERS} can be sent",
+            own.len()
+        )));
     }
     for own in own {
         let name = HeaderName::try_from(&own.name).map_err(Fault::erred)?;
         let value = HeaderValue::try_from(own.value.trim_matches([' ', '\t']));
-        let value = value.map_err(|_| Fault::Failed(format!("invalid header field value for {:?}", own.name)))?;
+        let value = value
+            .map_err(|_| Fault::Failed(format!("invalid header field value for {:?}", own.name)))?;
         headers.try_append(name, value).map_err(Fault::erred)?;
     }
     // Room for those that are added later.
     headers.try_reserve(8).map_err(Fault::erred)?;
     let agent = HeaderValue::try_from(format!("{agent}/1.34")).map_err(Fault::erred)?;
-    for (name, default) in [(header::USER_AGENT, agent), (header::ACCEPT, HeaderValue::from_static("*/*"))] {
+    for (name, default) in [
+        (header::USER_AGENT, agent),
+        (header::ACCEPT, HeaderValue::from_static("*/*")),
+    ] {
         // An empty value asks for no such header.
         if headers.entry(&name).or_insert(default).is_empty() {
             headers.remove(name);
         }
     }
     // The request has no body, whatever the pod says.
-    for name in [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::TRAILER] {
+    for name in [
+        header::CONTENT_LENGTH,
+        header::TRANSFER_ENCODING,
+        header::TRAILER,
+    ] {
         headers.remove(name);
     }
     let close = HeaderValue::from_static("close");
-    if !headers.get_all(header::CONNECTION).iter().any(|value| value == close) {
+    if !headers
+        .get_all(header::CONNECTION)
+        .iter()
+        .any(|value| value == close)
+    {
         headers.append(header::CONNECTION, close);
     }
     Ok(headers)
 }
 
 async fn fetch(url: &Url, mut headers: HeaderMap, room: usize) -> Result<Reply, Fault> {
-    let port = url.port().ok_or_else(|| Fault::failed("unsupported protocol scheme or port"))?;
+    let port = url
+        .port()
+        .ok_or_else(|| Fault::failed("unsupported protocol scheme or port"))?;
     let host = match headers.remove(header::HOST).filter(|host| !host.is_empty()) {
         Some(own) => own,
         None => HeaderValue::try_from(&url.authority).map_err(Fault::erred)?,
     };
     if let Some(user) = &url.user {
-        let pair: Vec<u8> = percent_decode_str(user).chain((!user.contains(':')).then_some(b':')).collect();
-        let basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair))).map_err(Fault::erred)?;
+        let pair: Vec<u8> = percent_decode_str(user)
+            .chain((!user.contains(':')).then_some(b':'))
+            .collect();
+        let basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair)))
+            .map_err(Fault::erred)?;
         headers.entry(header::AUTHORIZATION).or_insert(basic);
     }
-    let mut request = Request::get(url.path_and_query()).body(Empty::new()).map_err(Fault::erred)?;
+    let mut request = Request::get(url.path_and_query())
+        .body(Empty::new())
+        .map_err(Fault::erred)?;
     *request.headers_mut() = headers;
 
     let stream = dial::connect(url.host(), port).await?;
@@ -183,7 +245,10 @@ async fn over_http_1(
     // Never shut down from our side: whoever closes first is left with the socket in TIME_WAIT.
     let _connection = Task::spawn(async { drop(connection.without_shutdown().await) });
     match sender.send_request(request).await {
-        Ok(response) => Ok(Reply { response, _connection }),
+        Ok(response) => Ok(Reply {
+            response,
+            _connection,
+        }),
         Err(error) if error.is_parse_too_large() && room < MAX_HEADERS => Err(Fault::NeedsRoom),
         Err(error) if error.is_parse_too_large() => Err(Fault::erred(error)),
         Err(error) => Err(Fault::failed(error)),
@@ -195,14 +260,22 @@ async fn over_http_2(
     mut request: Request<Empty<Bytes>>,
     host: HeaderValue,
 ) -> Result<Reply, Fault> {
-    let uri = http::Uri::builder().scheme("https").authority(host.as_bytes()).path_and_query(request.uri().to_string());
+    let uri = http::Uri::builder()
+        .scheme("https")
+        .authority(host.as_bytes())
+        .path_and_query(request.uri().to_string());
     *request.uri_mut() = uri.build().map_err(Fault::erred)?;
     request.headers_mut().remove(header::CONNECTION);
     let mut builder = http2::Builder::new(TokioExecutor::new());
-    let handshake = builder.max_header_list_size(MAX_HTTP_2_HEADER_BYTES).handshake(TokioIo::new(stream));
+    let handshake = builder
+        .max_header_list_size(MAX_HTTP_2_HEADER_BYTES)
+        .handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
     let _connection = Task::spawn(async { drop(connection.await) });
-    Ok(Reply { response: sender.send_request(request).await.map_err(Fault::failed)?, _connection })
+    Ok(Reply {
+        response: sender.send_request(request).await.map_err(Fault::failed)?,
+        _connection,
+    })
 }
 
 #[cfg(test)]
@@ -215,7 +288,13 @@ mod tests {
     async fn an_answer_that_comes_before_the_request_counts() {
         let (client, mut server) = tokio::io::duplex(1024);
         server.write_all(b"HTTP/1.1 200 OK\n\n").await.unwrap();
-        let reply = over_http_1(client, Request::new(Empty::new()), HeaderValue::from_static("pod"), MAX_HEADERS).await;
+        let reply = over_http_1(
+            client,
+            Request::new(Empty::new()),
+            HeaderValue::from_static("pod"),
+            MAX_HEADERS,
+        )
+        .await;
         assert_eq!(reply.unwrap().code(), 200);
     }
 }

@@ -1,7 +1,8 @@
 //! Looks up the host names that probes and hooks give.
 //!
-//! A lookup takes one of the threads that also do the agent's file work, and keeps it after its probe has timed out. With
-//! a name server that doesn't answer, a few probes would soon have them all. So lookups are shared, and limited.
+//! A lookup takes one of the threads that also do the agent's file work, and keeps it after its
+//! probe has timed out. With a name server that doesn't answer, a few probes would soon have them
+//! all. So lookups are shared, and limited.
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +29,10 @@ pub async fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, Fault> 
     if let Ok(ip) = host.parse::<IpAddr>() {
         return Ok(vec![(ip, port).into()]);
     }
-    let mut found = share(&LOOKUPS, host, |host| Ok((host, 0).to_socket_addrs()?.collect())).await?;
+    let mut found = share(&LOOKUPS, host, |host| {
+        Ok((host, 0).to_socket_addrs()?.collect())
+    })
+    .await?;
     found.iter_mut().for_each(|address| address.set_port(port));
     Ok(found)
 }
@@ -45,12 +49,16 @@ async fn share(
             lock(lookups).remove(&host);
             found
         });
-        task.map(|ended| ended.unwrap_or_else(|error| Err(error.to_string()))).boxed().shared()
+        task.map(|ended| ended.unwrap_or_else(|error| Err(error.to_string())))
+            .boxed()
+            .shared()
     };
     let lookup = {
         let mut all = lock(lookups);
         if all.len() >= MOST_AT_ONCE && !all.contains_key(host) {
-            return Err(Fault::Erred(format!("the node is still looking up {MOST_AT_ONCE} other host names")));
+            return Err(Fault::Erred(format!(
+                "the node is still looking up {MOST_AT_ONCE} other host names"
+            )));
         }
         all.entry(host.into()).or_insert_with(begin).clone()
     };
@@ -85,11 +93,19 @@ mod tests {
         let under_way = Vec::from_iter(lock(&LOOKUPS).values().cloned());
         answered.wait();
         futures::future::join_all(under_way).await;
-        assert_eq!((BEGUN.load(Ordering::Relaxed), refused, lock(&LOOKUPS).len()), (MOST_AT_ONCE, 40, 0));
+        assert_eq!(
+            (BEGUN.load(Ordering::Relaxed), refused, lock(&LOOKUPS).len()),
+            (MOST_AT_ONCE, 40, 0)
+        );
     }
 
     #[tokio::test]
     async fn a_name_gives_its_addresses_with_the_port() {
-        assert!(addresses("localhost", 80).await.unwrap().contains(&([127, 0, 0, 1], 80).into()));
+        assert!(
+            addresses("localhost", 80)
+                .await
+                .unwrap()
+                .contains(&([127, 0, 0, 1], 80).into())
+        );
     }
 }

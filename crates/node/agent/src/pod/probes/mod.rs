@@ -98,9 +98,17 @@ struct Streak {
 impl Streak {
     /// The verdict, once the streak is long enough for one.
     fn add(&mut self, passed: bool, probe: &Probe) -> Option<bool> {
-        self.length = if passed == self.passed { self.length.saturating_add(1) } else { 1 };
+        self.length = if passed == self.passed {
+            self.length.saturating_add(1)
+        } else {
+            1
+        };
         self.passed = passed;
-        let needed = if passed { positive(probe.success_threshold, 1) } else { positive(probe.failure_threshold, 3) };
+        let needed = if passed {
+            positive(probe.success_threshold, 1)
+        } else {
+            positive(probe.failure_threshold, 3)
+        };
         (self.length >= needed).then_some(passed)
     }
 }
@@ -121,30 +129,53 @@ impl Prober {
             Answer::Failed(_) => ProbeResult::Failed,
             Answer::Unknown(_) => ProbeResult::Unknown,
         };
-        self.scope.context.stats.meters.probed(self.scope.pod.uid(), container, kind, result, took);
+        self.scope
+            .context
+            .stats
+            .meters
+            .probed(self.scope.pod.uid(), container, kind, result, took);
     }
 
     /// Tells `report` of each change of verdict.
     pub async fn run(self, report: impl Fn(bool)) {
-        let Some(member) = self.scope.container.as_ref().and_then(|name| self.scope.pod.member(name)) else { return };
+        let Some(member) = self
+            .scope
+            .container
+            .as_ref()
+            .and_then(|name| self.scope.pod.member(name))
+        else {
+            return;
+        };
         let (member, kind) = (Box::new(member), self.kind);
-        let Some(probe) = kind.of(&member.container) else { return };
-        let (period, limit) =
-            (seconds(positive(probe.period_seconds, 10)), seconds(positive(probe.timeout_seconds, 1)));
-        let age = Duration::try_from(Timestamp::now().duration_since(self.started_at)).unwrap_or_default();
-        let (delay, now) = (seconds(probe.initial_delay_seconds.unwrap_or(0)), Instant::now());
+        let Some(probe) = kind.of(&member.container) else {
+            return;
+        };
+        let (period, limit) = (
+            seconds(positive(probe.period_seconds, 10)),
+            seconds(positive(probe.timeout_seconds, 1)),
+        );
+        let age = Duration::try_from(Timestamp::now().duration_since(self.started_at))
+            .unwrap_or_default();
+        let (delay, now) = (
+            seconds(probe.initial_delay_seconds.unwrap_or(0)),
+            Instant::now(),
+        );
         let mut due = match age.checked_sub(delay) {
             None => after(now, delay.saturating_sub(age)),
             Some(late) if self.settled => {
                 let into_period = late.as_nanos().checked_rem(period.as_nanos()).unwrap_or(0);
-                after(now, period.saturating_sub(Duration::from_nanos(into_period as u64)))
+                after(
+                    now,
+                    period.saturating_sub(Duration::from_nanos(into_period as u64)),
+                )
             }
             Some(_) => now,
         };
         // No program listens the instant that it starts, so a try then can only help.
         let mut lenient = delay.is_zero() && age < period && !self.settled;
         let mut eager =
-            (kind == Kind::Readiness && !self.settled && positive(probe.success_threshold, 1) == 1).then_some(EAGER);
+            (kind == Kind::Readiness && !self.settled && positive(probe.success_threshold, 1) == 1)
+                .then_some(EAGER);
         let (mut streak, mut verdict, mut next) = (Streak::default(), None, due);
         loop {
             tokio::time::sleep_until(next).await;
@@ -157,20 +188,25 @@ impl Prober {
             }
             match answer {
                 _ if excused => {}
-                Answer::Unknown(cause) => self.scope.warn("Unhealthy", format!("{kind:?} probe errored: {cause}")),
+                Answer::Unknown(cause) => self
+                    .scope
+                    .warn("Unhealthy", format!("{kind:?} probe errored: {cause}")),
                 answer => {
                     match &answer {
-                        Answer::Failed(cause) => {
-                            self.scope.warn("Unhealthy", format!("{kind:?} probe failed: {cause}"))
-                        }
-                        Answer::Doubtful(cause) => {
-                            self.scope.warn("ProbeWarning", format!("{kind:?} probe warning: {cause}"))
-                        }
+                        Answer::Failed(cause) => self
+                            .scope
+                            .warn("Unhealthy", format!("{kind:?} probe failed: {cause}")),
+                        Answer::Doubtful(cause) => self
+                            .scope
+                            .warn("ProbeWarning", format!("{kind:?} probe warning: {cause}")),
                         _ => {}
                     }
                     let passed = !matches!(answer, Answer::Failed(_));
                     eager = eager.filter(|_| !passed);
-                    if let Some(new) = streak.add(passed, probe).filter(|new| verdict != Some(*new)) {
+                    if let Some(new) = streak
+                        .add(passed, probe)
+                        .filter(|new| verdict != Some(*new))
+                    {
                         verdict = Some(new);
                         report(new);
                     }
@@ -182,7 +218,9 @@ impl Prober {
                 due = after(due, period).max(now);
             }
             next = eager.map_or(due, |pause| due.min(after(now, pause)));
-            eager = eager.map(|pause| pause.saturating_mul(2)).filter(|pause| *pause < period);
+            eager = eager
+                .map(|pause| pause.saturating_mul(2))
+                .filter(|pause| *pause < period);
         }
     }
 }
@@ -193,8 +231,18 @@ mod tests {
 
     #[test]
     fn a_verdict_takes_an_unbroken_streak() {
-        let (probe, mut streak) = (Probe { success_threshold: Some(2), ..Probe::default() }, Streak::default());
-        let verdicts = [true, true, false, false, true, false, false, false].map(|passed| streak.add(passed, &probe));
-        assert_eq!(verdicts, [None, Some(true), None, None, None, None, None, Some(false)]);
+        let (probe, mut streak) = (
+            Probe {
+                success_threshold: Some(2),
+                ..Probe::default()
+            },
+            Streak::default(),
+        );
+        let verdicts = [true, true, false, false, true, false, false, false]
+            .map(|passed| streak.add(passed, &probe));
+        assert_eq!(
+            verdicts,
+            [None, Some(true), None, None, None, None, None, Some(false)]
+        );
     }
 }

@@ -20,7 +20,13 @@ use super::attempt::{Answer, over_network};
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 
 async fn probe(handler: Value) -> Answer {
-    over_network(&from_value(handler).unwrap(), &Container::default(), "127.0.0.1", Duration::from_secs(100)).await
+    over_network(
+        &from_value(handler).unwrap(),
+        &Container::default(),
+        "127.0.0.1",
+        Duration::from_secs(100),
+    )
+    .await
 }
 
 /// Returns the request, in lower case. A TLS stream is dropped without its closing message.
@@ -34,22 +40,43 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, text: &str) -> Stri
 
 /// A server whose certificate is nonsense.
 fn acceptor() -> TlsAcceptor {
-    let key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, &ring::rand::SystemRandom::new()).unwrap();
+    let key = EcdsaKeyPair::generate_pkcs8(
+        &ECDSA_P256_SHA256_ASN1_SIGNING,
+        &ring::rand::SystemRandom::new(),
+    )
+    .unwrap();
     let crypto = Arc::new(plimsoll_node_certs::crypto());
-    let key = crypto.key_provider.load_private_key(PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into()).unwrap();
+    let key = crypto
+        .key_provider
+        .load_private_key(PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into())
+        .unwrap();
     let certificate = SingleCertAndKey::from(CertifiedKey::new(vec![vec![0].into()], key));
-    let builder = rustls::ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions().unwrap();
-    Arc::new(builder.with_no_client_auth().with_cert_resolver(Arc::new(certificate))).into()
+    let builder = rustls::ServerConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    Arc::new(
+        builder
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(certificate)),
+    )
+    .into()
 }
 
-/// Probes a server that gives these answers in turn, and returns the requests too. `PORT` in an answer is its port.
+/// Probes a server that gives these answers in turn, and returns the requests too. `PORT` in an
+/// answer is its port.
 async fn probe_server(mut get: Value, answers: &[&str]) -> (Answer, Vec<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (port, secure) = (listener.local_addr().unwrap().port(), get["scheme"] == "HTTPS");
+    let (port, secure) = (
+        listener.local_addr().unwrap().port(),
+        get["scheme"] == "HTTPS",
+    );
     get["port"] = port.into();
     let server = async {
         let mut requests = Vec::new();
-        for text in answers.iter().map(|text| text.replace("PORT", &port.to_string())) {
+        for text in answers
+            .iter()
+            .map(|text| text.replace("PORT", &port.to_string()))
+        {
             let (stream, _) = listener.accept().await.unwrap();
             requests.push(match secure {
                 true => answer(acceptor().accept(stream).await.unwrap(), &text).await,
@@ -63,7 +90,8 @@ async fn probe_server(mut get: Value, answers: &[&str]) -> (Answer, Vec<String>)
 
 #[tokio::test]
 async fn a_probe_that_cannot_be_made_errs_and_does_not_fail() {
-    let many = Vec::from_iter((0..26_000).map(|index| json!({"name": format!("h{index}"), "value": "x"})));
+    let many =
+        Vec::from_iter((0..26_000).map(|index| json!({"name": format!("h{index}"), "value": "x"})));
     for handler in [
         json!({"httpGet": {"port": "unknown"}}),
         json!({"tcpSocket": {"port": "unknown"}}),
@@ -77,13 +105,20 @@ async fn a_probe_that_cannot_be_made_errs_and_does_not_fail() {
         json!({"httpGet": {"port": 1, "path": "p".repeat(1 << 20)}}),
     ] {
         let answer = probe(handler).await;
-        assert!(matches!(&answer, Answer::Unknown(cause) if cause.len() < 2000), "{answer:?}");
+        assert!(
+            matches!(&answer, Answer::Unknown(cause) if cause.len() < 2000),
+            "{answer:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_body_that_breaks_off_errs_and_a_missing_answer_fails() {
-    let (answer, _) = probe_server(json!({}), &["HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nok"]).await;
+    let (answer, _) = probe_server(
+        json!({}),
+        &["HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nok"],
+    )
+    .await;
     assert!(matches!(answer, Answer::Unknown(_)), "{answer:?}");
     let (answer, _) = probe_server(json!({}), &[""]).await;
     assert!(matches!(answer, Answer::Failed(_)), "{answer:?}");
@@ -92,25 +127,48 @@ async fn a_body_that_breaks_off_errs_and_a_missing_answer_fails() {
 #[tokio::test]
 async fn answers_that_kubelet_takes_pass() {
     let many: String = (0..500).map(|index| format!("H{index}: x\r\n")).collect();
-    for (headers, requests) in [(&*many, 2), ("Spaced : x\r\n", 1), ("Folded: x\r\n y\r\n", 1)] {
+    for (headers, requests) in [
+        (&*many, 2),
+        ("Spaced : x\r\n", 1),
+        ("Folded: x\r\n y\r\n", 1),
+    ] {
         let text = format!("HTTP/1.1 200 OK\r\n{headers}Content-Length: 0\r\n\r\n");
-        assert_eq!(probe_server(json!({}), &vec![&*text; requests]).await.0, Answer::Passed);
+        assert_eq!(
+            probe_server(json!({}), &vec![&*text; requests]).await.0,
+            Answer::Passed
+        );
     }
     let without_length = "HTTP/1.0 200 OK\r\n\r\nok";
-    assert_eq!(probe_server(json!({"scheme": "HTTPS"}), &[without_length]).await.0, Answer::Passed);
+    assert_eq!(
+        probe_server(json!({"scheme": "HTTPS"}), &[without_length])
+            .await
+            .0,
+        Answer::Passed
+    );
 }
 
 #[tokio::test]
 async fn the_pods_host_header_goes_only_with_relative_redirects() {
     let moved = |to| format!("HTTP/1.1 302 Found\r\nLocation: {to}\r\nContent-Length: 0\r\n\r\n");
-    let headers = [json!({"name": "Host", "value": "app.test"}), json!({"name": "Content-Length", "value": "5"})];
+    let headers = [
+        json!({"name": "Host", "value": "app.test"}),
+        json!({"name": "Content-Length", "value": "5"}),
+    ];
     let get = json!({"path": "http://ignored/a/b", "httpHeaders": headers});
-    let (answer, requests) = probe_server(get, &[&moved("../c"), &moved("http://127.0.0.1:PORT/d"), OK]).await;
+    let (answer, requests) = probe_server(
+        get,
+        &[&moved("../c"), &moved("http://127.0.0.1:PORT/d"), OK],
+    )
+    .await;
     assert_eq!(answer, Answer::Passed);
-    for (request, (path, host)) in requests.iter().zip([("/a/b", "app.test"), ("/c", "app.test"), ("/d", "127.0.0.1:")])
-    {
+    for (request, (path, host)) in requests.iter().zip([
+        ("/a/b", "app.test"),
+        ("/c", "app.test"),
+        ("/d", "127.0.0.1:"),
+    ]) {
         assert!(
-            request.starts_with(&format!("get {path} ")) && request.contains(&format!("host: {host}")),
+            request.starts_with(&format!("get {path} "))
+                && request.contains(&format!("host: {host}")),
             "{request}"
         );
         assert!(!request.contains("content-length"), "{request}");
@@ -123,9 +181,19 @@ async fn the_pods_host_header_goes_only_with_relative_redirects() {
 async fn a_grpc_probe_waits_for_a_server_that_is_about_to_listen() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let mut asking = std::pin::pin!(probe(json!({"grpc": {"port": socket.local_addr().unwrap().port()}})));
-    assert!(tokio::time::timeout(Duration::from_millis(100), &mut asking).await.is_err(), "a refusal ended it");
+    let mut asking = std::pin::pin!(probe(
+        json!({"grpc": {"port": socket.local_addr().unwrap().port()}})
+    ));
+    assert!(
+        tokio::time::timeout(Duration::from_millis(100), &mut asking)
+            .await
+            .is_err(),
+        "a refusal ended it"
+    );
     let listener = socket.listen(1).unwrap();
     let (answer, ()) = tokio::join!(asking, async { drop(listener.accept().await.unwrap()) });
-    assert!(matches!(&answer, Answer::Failed(cause) if !cause.contains("refused")), "{answer:?}");
+    assert!(
+        matches!(&answer, Answer::Failed(cause) if !cause.contains("refused")),
+        "{answer:?}"
+    );
 }

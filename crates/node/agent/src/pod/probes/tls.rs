@@ -18,9 +18,12 @@ pub const HTTP_2: &[u8] = b"h2";
 static CONNECTOR: LazyLock<Result<TlsConnector, Error>> = LazyLock::new(|| {
     let mut crypto = plimsoll_node_certs::crypto();
     crypto.kx_groups.push(&NamedP521);
-    let builder =
-        rustls::ClientConfig::builder_with_provider(Arc::new(crypto)).with_safe_default_protocol_versions()?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer)).with_no_client_auth();
+    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(crypto))
+        .with_safe_default_protocol_versions()?;
+    let mut config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyServer))
+        .with_no_client_auth();
     config.alpn_protocols = vec![HTTP_2.into(), b"http/1.1".into()];
     // Each try makes a whole handshake, as a new client would.
     config.resumption = rustls::client::Resumption::disabled();
@@ -29,21 +32,34 @@ static CONNECTOR: LazyLock<Result<TlsConnector, Error>> = LazyLock::new(|| {
 
 pub async fn connect(host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>, Fault> {
     let name = ServerName::try_from(host.to_owned()).map_err(Fault::erred)?;
-    let connected = CONNECTOR.clone().map_err(Fault::erred)?.connect(name, stream).await;
-    connected.map_err(|error| match error.get_ref().and_then(|cause| cause.downcast_ref::<Error>()) {
-        Some(Error::InvalidMessage(InvalidMessage::InvalidContentType)) => Fault::NotTls,
-        // kubelet knows more ciphers and curves, so this server may well be healthy.
-        Some(
-            Error::AlertReceived(AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity)
-            | Error::PeerIncompatible(_)
-            | Error::General(_),
-        ) => Fault::Erred(format!("the server and this agent may share no TLS cipher or curve: {error}")),
-        _ => Fault::failed(error),
+    let connected = CONNECTOR
+        .clone()
+        .map_err(Fault::erred)?
+        .connect(name, stream)
+        .await;
+    connected.map_err(|error| {
+        match error
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Error>())
+        {
+            Some(Error::InvalidMessage(InvalidMessage::InvalidContentType)) => Fault::NotTls,
+            // kubelet knows more ciphers and curves, so this server may well be healthy.
+            Some(
+                Error::AlertReceived(
+                    AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity,
+                )
+                | Error::PeerIncompatible(_)
+                | Error::General(_),
+            ) => Fault::Erred(format!(
+                "the server and this agent may share no TLS cipher or curve: {error}"
+            )),
+            _ => Fault::failed(error),
+        }
     })
 }
 
-/// Under TLS 1.2, a server uses a P-521 certificate only if the client names that curve. It comes last in our list, so
-/// that the keys are exchanged on another.
+/// Under TLS 1.2, a server uses a P-521 certificate only if the client names that curve. It comes
+/// last in our list, so that the keys are exchanged on another.
 #[derive(Debug)]
 struct NamedP521;
 
@@ -93,7 +109,9 @@ impl ServerCertVerifier for AnyServer {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         // Signatures aren't checked, so they may also be of a kind that we couldn't check.
-        let mut schemes = plimsoll_node_certs::crypto().signature_verification_algorithms.supported_schemes();
+        let mut schemes = plimsoll_node_certs::crypto()
+            .signature_verification_algorithms
+            .supported_schemes();
         schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
         schemes
     }

@@ -1,7 +1,7 @@
 //! A stream that has nothing to read until something has been written to it.
 //!
-//! The simplest servers, such as `nc -l`, answer as soon as they accept. hyper takes an answer that arrives before it has
-//! sent the request for a broken connection.
+//! The simplest servers, such as `nc -l`, answer as soon as they accept. hyper takes an answer that
+//! arrives before it has sent the request for a broken connection.
 
 use std::{
     io,
@@ -19,12 +19,20 @@ pub struct WriteFirst<S> {
 
 impl<S> WriteFirst<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, has_written: false, reader: None }
+        Self {
+            stream,
+            has_written: false,
+            reader: None,
+        }
     }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for WriteFirst<S> {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        into: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         if !self.has_written {
             self.reader = Some(task.waker().clone());
             return Poll::Pending;
@@ -34,7 +42,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for WriteFirst<S> {
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for WriteFirst<S> {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.has_written = true;
         if let Some(reader) = self.reader.take() {
             reader.wake();

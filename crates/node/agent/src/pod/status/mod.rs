@@ -1,5 +1,5 @@
-//! A pod's status, as a pure function of what its worker knows. The words are upstream's, since people and programs
-//! match on them.
+//! A pod's status, as a pure function of what its worker knows. The words are upstream's, since
+//! people and programs match on them.
 
 mod conditions;
 mod containers;
@@ -61,11 +61,20 @@ fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
 pub fn in_node_order(ips: &[String], host: &[String]) -> Vec<String> {
     let is_v6 = |ip: &String| ip.parse::<IpAddr>().is_ok_and(|ip| ip.is_ipv6());
     let first = host.first().is_some_and(is_v6);
-    [first, !first].into_iter().filter_map(|v6| ips.iter().find(|ip| is_v6(ip) == v6).cloned()).collect()
+    [first, !first]
+        .into_iter()
+        .filter_map(|v6| ips.iter().find(|ip| is_v6(ip) == v6).cloned())
+        .collect()
 }
 
 pub fn build(inputs: &Inputs) -> PodStatus {
-    let Inputs { life, previous, remote, addresses, .. } = inputs;
+    let Inputs {
+        life,
+        previous,
+        remote,
+        addresses,
+        ..
+    } = inputs;
     let pod = life.pod;
     let phase = match inputs.outcome {
         Some(Outcome::Succeeded) => "Succeeded",
@@ -73,7 +82,10 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         None if life.has_run_every_main() => "Running",
         None => "Pending",
     };
-    let (reason, message) = match (inputs.verdict.filter(|_| inputs.outcome.is_some()), inputs.obstacle) {
+    let (reason, message) = match (
+        inputs.verdict.filter(|_| inputs.outcome.is_some()),
+        inputs.obstacle,
+    ) {
         (Some(verdict), _) => (Some(verdict.reason.clone()), Some(verdict.message.clone())),
         (None, Some((reason, message))) => (Some(reason.into()), Some(message.into())),
         // Whoever ended the pod said why.
@@ -94,22 +106,50 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         non_empty(statuses)
     };
     // A pod keeps showing its last address after its sandbox has given that up.
-    let pod_ips =
-        non_empty(addresses.pod.iter().map(|ip| PodIP { ip: ip.clone() }).collect()).or(previous.pod_ips.clone());
-    // No one else may move the start time, from which the pod's deadline counts. A static pod's is on its mirror.
-    let start_times = if pod.is_static() { [remote, previous] } else { [previous, remote] };
-    let start_time = start_times.into_iter().find_map(|status| status.start_time.clone());
+    let pod_ips = non_empty(
+        addresses
+            .pod
+            .iter()
+            .map(|ip| PodIP { ip: ip.clone() })
+            .collect(),
+    )
+    .or(previous.pod_ips.clone());
+    // No one else may move the start time, from which the pod's deadline counts. A static pod's is
+    // on its mirror.
+    let start_times = if pod.is_static() {
+        [remote, previous]
+    } else {
+        [previous, remote]
+    };
+    let start_time = start_times
+        .into_iter()
+        .find_map(|status| status.start_time.clone());
     let mut status = PodStatus {
         phase: Some(phase.into()),
         reason,
         message,
         observed_generation: pod.metadata.generation,
         host_ip: addresses.host.first().cloned(),
-        host_ips: non_empty(addresses.host.iter().map(|ip| HostIP { ip: ip.clone() }).collect()),
-        pod_ip: pod_ips.iter().flatten().next().map(|first| first.ip.clone()),
+        host_ips: non_empty(
+            addresses
+                .host
+                .iter()
+                .map(|ip| HostIP { ip: ip.clone() })
+                .collect(),
+        ),
+        pod_ip: pod_ips
+            .iter()
+            .flatten()
+            .next()
+            .map(|first| first.ip.clone()),
         pod_ips,
-        qos_class: remote.qos_class.clone().or(Some(Qos::of(pod.spec()).as_str().into())),
-        start_time: start_time.or(Some(time(inputs.now))).filter(|_| !inputs.is_held),
+        qos_class: remote
+            .qos_class
+            .clone()
+            .or(Some(Qos::of(pod.spec()).as_str().into())),
+        start_time: start_time
+            .or(Some(time(inputs.now)))
+            .filter(|_| !inputs.is_held),
         init_container_statuses: of(&[Role::Init, Role::Sidecar]),
         container_statuses: of(&[Role::Main]),
         ephemeral_container_statuses: of(&[Role::Ephemeral]),

@@ -1,4 +1,5 @@
-//! The worker's part between the plan and the runtime: beginning actions, and taking in their results.
+//! The worker's part between the plan and the runtime: beginning actions, and taking in their
+//! results.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -26,12 +27,20 @@ impl Worker {
                 notes.start_answered = true;
             }
         }
-        let failing = self.slots.failures().filter_map(|(action, ..)| match action {
-            Action::Start { name, .. } => Some(name.as_str()),
-            _ => None,
-        });
+        let failing = self
+            .slots
+            .failures()
+            .filter_map(|(action, ..)| match action {
+                Action::Start { name, .. } => Some(name.as_str()),
+                _ => None,
+            });
         let failing: HashSet<_> = failing.collect();
-        let network_problem = context.health.borrow().network_problem.clone().filter(|_| !pod.on_host_network());
+        let network_problem = context
+            .health
+            .borrow()
+            .network_problem
+            .clone()
+            .filter(|_| !pod.on_host_network());
         // A new ephemeral container may be the first to mount a volume.
         let served = |served: &k8s_openapi::api::core::v1::Pod| {
             served.container_names().count() == pod.container_names().count()
@@ -40,20 +49,28 @@ impl Worker {
             pod: &pod,
             observed: &self.observed,
             may_start: matches!(&self.volumes, Volumes::Kept(_, Some(Readiness::For(version))) if served(version)),
-            may_run_sandbox: network_problem.is_none() && matches!(self.volumes, Volumes::Kept(_, Some(_))),
+            may_run_sandbox: network_problem.is_none()
+                && matches!(self.volumes, Volumes::Kept(_, Some(_))),
             end_by: self.ending.as_ref().map(|ending| ending.by),
             released: self.ending.as_ref().is_some_and(|ending| ending.released),
             removed: self.desired.removed,
             cgroup: self.cgroup,
             failing: &failing,
-            back_off_cap: context.settings.crash_loop_back_off.max_container_restart_period,
+            back_off_cap: context
+                .settings
+                .crash_loop_back_off
+                .max_container_restart_period,
             now,
             wall,
         });
-        if let Some(problem) = network_problem.filter(|_| self.ending.is_none() && self.observed.sandbox().is_none())
+        if let Some(problem) =
+            network_problem.filter(|_| self.ending.is_none() && self.observed.sandbox().is_none())
             && self.is_news("network".into(), String::new())
         {
-            self.scope.warn("NetworkNotReady", format!("network is not ready: {problem}"));
+            self.scope.warn(
+                "NetworkNotReady",
+                format!("network is not ready: {problem}"),
+            );
         }
         for (id, why) in plan.stopping {
             if let Some(run) = self.observed.instances.iter_mut().find(|run| run.id == id) {
@@ -61,26 +78,50 @@ impl Worker {
                 self.scope.container(&run.name).note("Killing", why);
             }
         }
-        let instant_of = |due: Timestamp| after(now, Duration::try_from(due.duration_since(wall)).unwrap_or_default());
+        let instant_of = |due: Timestamp| {
+            after(
+                now,
+                Duration::try_from(due.duration_since(wall)).unwrap_or_default(),
+            )
+        };
         if let Some(due) = plan.sandbox_due {
             self.wake_at(instant_of(due));
         }
         for (name, back_off) in &plan.back_offs {
             self.wake_at(instant_of(back_off.until));
             if self.is_news(format!("restart {name}"), back_off.until.to_string()) {
-                let message = format!("Back-off restarting failed container {name} in pod {}", pod.long_name());
+                let message = format!(
+                    "Back-off restarting failed container {name} in pod {}",
+                    pod.long_name()
+                );
                 self.scope.container(name).warn("BackOff", message);
             }
         }
 
-        plan.actions.retain(|action| *action != Action::Release || matches!(self.volumes, Volumes::Unneeded));
+        plan.actions.retain(|action| {
+            *action != Action::Release || matches!(self.volumes, Volumes::Unneeded)
+        });
         let mut snapshot = None;
         for (action, cancel) in self.slots.admit(plan.actions, self.ending.is_some(), now) {
-            let kill = self.desired.verdict.as_ref().is_some_and(|verdict| verdict.grace == Some(Duration::ZERO));
-            let (scope, observed) =
-                (self.scope.clone(), snapshot.get_or_insert_with(|| Arc::new(self.observed.clone())).clone());
-            let job =
-                Job { scope, observed, addresses: self.addresses(), kill, cancel, stopwatch: self.stopwatch.clone() };
+            let kill = self
+                .desired
+                .verdict
+                .as_ref()
+                .is_some_and(|verdict| verdict.grace == Some(Duration::ZERO));
+            let (scope, observed) = (
+                self.scope.clone(),
+                snapshot
+                    .get_or_insert_with(|| Arc::new(self.observed.clone()))
+                    .clone(),
+            );
+            let job = Job {
+                scope,
+                observed,
+                addresses: self.addresses(),
+                kill,
+                cancel,
+                stopwatch: self.stopwatch.clone(),
+            };
             let inbox = self.inbox.clone();
             tokio::spawn(async move {
                 let done = job.run(&action).await;
@@ -104,11 +145,19 @@ impl Worker {
         match &action {
             Action::PostStart { id, .. } | Action::PreStop { id, .. } => {
                 if let Some(notes) = self.observed.notes(id) {
-                    if done.failure.as_ref().is_some_and(|failure| failure.reason == POST_START_FAILED) {
+                    if done
+                        .failure
+                        .as_ref()
+                        .is_some_and(|failure| failure.reason == POST_START_FAILED)
+                    {
                         notes.post_start_failed();
                     }
                     let after = matches!(action, Action::PostStart { .. });
-                    *if after { &mut notes.post_start_done } else { &mut notes.pre_stop_done } |= succeeded;
+                    *if after {
+                        &mut notes.post_start_done
+                    } else {
+                        &mut notes.pre_stop_done
+                    } |= succeeded;
                 }
             }
             _ if !succeeded => {}
@@ -127,7 +176,9 @@ impl Worker {
             }
             Action::Resize { pod, containers } => {
                 self.cgroup = Some(*pod);
-                containers.iter().for_each(|(id, size)| self.set_size(id, *size));
+                containers
+                    .iter()
+                    .for_each(|(id, size)| self.set_size(id, *size));
             }
             Action::Release | Action::Purge => {
                 if let Some(ending) = &mut self.ending {
@@ -137,7 +188,10 @@ impl Worker {
             }
             _ => {}
         }
-        self.stale |= !matches!(action, Action::Resize { .. } | Action::Release | Action::Purge);
+        self.stale |= !matches!(
+            action,
+            Action::Resize { .. } | Action::Release | Action::Purge
+        );
         self.slots.finish(&action, done.failure, Instant::now());
     }
 
@@ -148,7 +202,15 @@ impl Worker {
     }
 
     pub(super) fn addresses(&self) -> Addresses {
-        let host: Vec<_> = self.scope.context.facts.borrow().ips.iter().map(ToString::to_string).collect();
+        let host: Vec<_> = self
+            .scope
+            .context
+            .facts
+            .borrow()
+            .ips
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         let pod = match self.observed.sandboxes.first() {
             _ if self.scope.pod.on_host_network() => host.clone(),
             Some(sandbox) => in_node_order(&sandbox.ips, &host),

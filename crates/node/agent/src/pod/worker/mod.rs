@@ -41,7 +41,8 @@ use crate::{
 
 /// The offline cache's name for pods.
 const CACHED: &str = "pod";
-/// All pods share one thread. After a step that takes longer, as with thousands of containers, others get their turn.
+/// All pods share one thread. After a step that takes longer, as with thousands of containers,
+/// others get their turn.
 const LONG_STEP: Duration = Duration::from_millis(50);
 /// Even a pod that is deleted by force has this long for its preStop hooks, as under kubelet.
 const SHORTEST_GRACE: Duration = Duration::from_secs(1);
@@ -91,7 +92,8 @@ pub struct Worker {
     /// Whether the runtime must be asked before the next plan.
     stale: bool,
     recheck: Recheck,
-    /// Whether the runtime has been asked yet, and whether the API's status has been read into what it said.
+    /// Whether the runtime has been asked yet, and whether the API's status has been read into what
+    /// it said.
     looked: bool,
     recalled: bool,
     unsupported: Option<String>,
@@ -123,8 +125,18 @@ impl Worker {
         tell: impl Fn(Milestone) + Send + Sync + 'static,
     ) -> watch::Receiver<PodView> {
         let first = desired.borrow().clone();
-        let status = Arc::new(first.remote.as_ref().map(|remote| remote.status.clone()).unwrap_or_default());
-        let (view, viewer) = watch::channel(PodView { pod: first.pod.clone(), status, sandbox_id: None });
+        let status = Arc::new(
+            first
+                .remote
+                .as_ref()
+                .map(|remote| remote.status.clone())
+                .unwrap_or_default(),
+        );
+        let (view, viewer) = watch::channel(PodView {
+            pod: first.pod.clone(),
+            status,
+            sandbox_id: None,
+        });
         let (inbox, messages) = mpsc::unbounded_channel();
         let worker = Self {
             scope: Scope::of(context, &first.pod),
@@ -166,7 +178,10 @@ impl Worker {
         mut desired: watch::Receiver<Desired>,
         mut messages: mpsc::UnboundedReceiver<Message>,
     ) {
-        let (mut health, mut ledger) = (self.scope.context.health.clone(), self.scope.context.pins.ledger());
+        let (mut health, mut ledger) = (
+            self.scope.context.health.clone(),
+            self.scope.context.pins.ledger(),
+        );
         let mut pauses = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
         self.reporter.see(self.desired.remote.as_ref());
         if let Some(fields) = self.unsupported.clone().filter(|_| !self.is_to_end()) {
@@ -213,17 +228,35 @@ impl Worker {
                 self.receive(message);
             }
         }
-        self.scope.context.cache.remove(CACHED, self.scope.pod.uid().as_str());
-        self.scope.context.stats.meters.forget(&self.scope.pod.uid());
+        self.scope
+            .context
+            .cache
+            .remove(CACHED, self.scope.pod.uid().as_str());
+        self.scope
+            .context
+            .stats
+            .meters
+            .forget(&self.scope.pod.uid());
         (self.tell)(Milestone::Gone);
     }
 
     fn take_in(&mut self, observed: Observed) {
         (self.observed, self.stale) = (observed, false);
         self.recheck.looked(&self.observed, Instant::now());
-        let started = self.observed.instances.iter().filter(|run| run.state != State::Created);
-        let sightings = started.map(|run| Sighting { id: &run.id, container: &run.name, runs: run.is_live() });
-        self.scope.context.pins.see(&self.scope.pod, &self.scope.context.settings, sightings);
+        let started = self
+            .observed
+            .instances
+            .iter()
+            .filter(|run| run.state != State::Created);
+        let sightings = started.map(|run| Sighting {
+            id: &run.id,
+            container: &run.name,
+            runs: run.is_live(),
+        });
+        self.scope
+            .context
+            .pins
+            .see(&self.scope.pod, &self.scope.context.settings, sightings);
         if !self.looked {
             adopt::claim(&mut self.observed);
             self.recall();
@@ -233,7 +266,12 @@ impl Worker {
 
     fn recall(&mut self) {
         if let Some(remote) = self.reporter.remote().filter(|_| !self.recalled) {
-            adopt::recall(&mut self.observed, &self.scope.pod, &remote.status, !self.looked);
+            adopt::recall(
+                &mut self.observed,
+                &self.scope.pod,
+                &remote.status,
+                !self.looked,
+            );
             self.recalled = true;
         }
     }
@@ -248,12 +286,14 @@ impl Worker {
             self.act(now, wall);
         }
         let ip = self.addresses().pod.into_iter().next().unwrap_or_default();
-        self.watchers.follow(&self.scope, &self.observed, &ip, &self.inbox);
+        self.watchers
+            .follow(&self.scope, &self.observed, &ip, &self.inbox);
         self.show(now, wall);
     }
 
     fn want(&mut self, desired: Desired) {
-        self.stale |= desired.surveyed != self.desired.surveyed && desired.surveyed != self.observed.fingerprint;
+        self.stale |= desired.surveyed != self.desired.surveyed
+            && desired.surveyed != self.observed.fingerprint;
         if !Arc::ptr_eq(&desired.pod, &self.desired.pod) {
             self.slots.hurry();
         }
@@ -265,7 +305,9 @@ impl Worker {
         match message {
             Message::MayHaveEnded(id) => self.recheck.doubt(id, Instant::now()),
             Message::Probed(id, kind, passed) => {
-                let Some(notes) = self.observed.notes(&id) else { return };
+                let Some(notes) = self.observed.notes(&id) else {
+                    return;
+                };
                 match (kind, passed) {
                     (Kind::Readiness, _) => notes.ready = Some(passed),
                     (Kind::Startup, true) => notes.started = Some(true),
@@ -275,7 +317,10 @@ impl Worker {
             }
             Message::Mounted(Readiness::Never(field)) => {
                 self.unsupported = support::message(&[field]);
-                self.scope.warn(support::REASON, self.unsupported.clone().unwrap_or_default());
+                self.scope.warn(
+                    support::REASON,
+                    self.unsupported.clone().unwrap_or_default(),
+                );
             }
             Message::Mounted(readiness) => {
                 if let Volumes::Kept(_, served) = &mut self.volumes {
@@ -294,29 +339,53 @@ impl Worker {
     }
 
     fn life(&self) -> Lifecycle<'_> {
-        Lifecycle { pod: &self.scope.pod, observed: &self.observed }
+        Lifecycle {
+            pod: &self.scope.pod,
+            observed: &self.observed,
+        }
     }
 
     /// Whether someone has ended the pod. A static pod's mirror has no say in that.
     fn is_to_end(&self) -> bool {
         let (desired, pod) = (&self.desired, &self.scope.pod);
-        let reported = !pod.is_static() && self.reporter.remote().is_some_and(|remote| remote.is_final());
-        desired.removed || desired.verdict.is_some() || pod.metadata.deletion_timestamp.is_some() || reported
+        let reported = !pod.is_static()
+            && self
+                .reporter
+                .remote()
+                .is_some_and(|remote| remote.is_final());
+        desired.removed
+            || desired.verdict.is_some()
+            || pod.metadata.deletion_timestamp.is_some()
+            || reported
     }
 
     fn consider_ending(&mut self, now: Instant, wall: Timestamp) {
         let pod = self.scope.pod.clone();
         let mut verdict = self.desired.verdict.clone();
         // A shutdown that was called off lets static pods run again.
-        let reprieved =
-            |ending: &Ending| ending.released && ending.verdict.as_ref().is_some_and(|verdict| verdict.disruption);
+        let reprieved = |ending: &Ending| {
+            ending.released
+                && ending
+                    .verdict
+                    .as_ref()
+                    .is_some_and(|verdict| verdict.disruption)
+        };
         if pod.is_static() && !self.is_to_end() && self.ending.as_ref().is_some_and(reprieved) {
             self.ending = None;
         }
         let finished = self.life().outcome().is_some() && pod.members().next().is_some();
-        let began = self.view.borrow().status.start_time.as_ref().map(|start| start.0);
-        if let Some((limit, began)) =
-            pod.spec().active_deadline_seconds.zip(began).filter(|_| self.ending.is_none() && !finished)
+        let began = self
+            .view
+            .borrow()
+            .status
+            .start_time
+            .as_ref()
+            .map(|start| start.0);
+        if let Some((limit, began)) = pod
+            .spec()
+            .active_deadline_seconds
+            .zip(began)
+            .filter(|_| self.ending.is_none() && !finished)
         {
             let age = Duration::try_from(wall.duration_since(began)).unwrap_or_default();
             match seconds(limit).checked_sub(age) {
@@ -336,8 +405,19 @@ impl Worker {
         }
         if self.ending.is_some() || finished || verdict.is_some() || self.is_to_end() {
             let own = pod.grace().max(SHORTEST_GRACE);
-            let by = after(now, verdict.as_ref().and_then(|verdict| verdict.grace).map_or(own, |grace| grace.min(own)));
-            let first = || Ending { by, verdict: verdict.filter(|_| !finished), released: false, purged: false };
+            let by = after(
+                now,
+                verdict
+                    .as_ref()
+                    .and_then(|verdict| verdict.grace)
+                    .map_or(own, |grace| grace.min(own)),
+            );
+            let first = || Ending {
+                by,
+                verdict: verdict.filter(|_| !finished),
+                released: false,
+                purged: false,
+            };
             let ending = self.ending.get_or_insert_with(first);
             ending.by = ending.by.min(by);
             let by = ending.by;
@@ -347,7 +427,8 @@ impl Worker {
         }
     }
 
-    /// Keeps the volumes and the objects behind variables for as long as a container may still need them.
+    /// Keeps the volumes and the objects behind variables for as long as a container may still need
+    /// them.
     fn attend_volumes(&mut self) {
         let pod = &self.scope.pod;
         let running = self.observed.instances.iter().any(|run| run.is_live());
@@ -355,18 +436,27 @@ impl Worker {
             && self.unsupported.is_none()
             && (running || !(self.ending.is_some() || self.is_to_end()));
         // A pod that has run before may have finished, and must not get its volumes back.
-        let known = self.looked || self.reporter.remote().is_some_and(|remote| remote.status.start_time.is_none());
+        let known = self.looked
+            || self
+                .reporter
+                .remote()
+                .is_some_and(|remote| remote.status.start_time.is_none());
         match &mut self.volumes {
             Volumes::Unneeded if wanted && known => {
                 let (sender, pods) = watch::channel(pod.clone());
                 let (scope, inbox) = (self.scope.clone(), self.inbox.clone());
                 tokio::spawn(async move {
-                    volumes::keep(scope, pods, |readiness| drop(inbox.send(Message::Mounted(readiness)))).await;
+                    volumes::keep(scope, pods, |readiness| {
+                        drop(inbox.send(Message::Mounted(readiness)))
+                    })
+                    .await;
                     let _ = inbox.send(Message::Unattended);
                 });
                 self.volumes = Volumes::Kept(Some(sender), None);
-                self.objects =
-                    referenced_objects(pod).into_iter().map(|key| self.scope.context.objects.hold(key)).collect();
+                self.objects = referenced_objects(pod)
+                    .into_iter()
+                    .map(|key| self.scope.context.objects.hold(key))
+                    .collect();
             }
             Volumes::Kept(Some(sender), _) if wanted => drop(publish(sender, pod.clone())),
             Volumes::Kept(sender, _) => (*sender, self.objects) = (None, Vec::new()),

@@ -1,4 +1,5 @@
-//! The worker's part between what it knows and what others see: the node's own port, the API and the offline cache.
+//! The worker's part between what it knows and what others see: the node's own port, the API and
+//! the offline cache.
 
 use std::{sync::Arc, time::Duration};
 
@@ -36,26 +37,47 @@ impl Worker {
             }
             _ => self.status(&previous, &waiting, ended, wall),
         };
-        let status = if status == *previous { previous } else { Arc::new(status) };
+        let status = if status == *previous {
+            previous
+        } else {
+            Arc::new(status)
+        };
         if matches!(status.phase.as_deref(), Some("Running" | "Succeeded")) {
             context.stats.meters.started(&mut self.stopwatch);
         }
         let sandbox_id = self.observed.sandbox().map(|sandbox| sandbox.id.clone());
         let changed = self.view.send_if_modified(|view| {
-            let same =
-                Arc::ptr_eq(&view.pod, &pod) && Arc::ptr_eq(&view.status, &status) && view.sandbox_id == sandbox_id;
-            *view = PodView { pod: pod.clone(), status: status.clone(), sandbox_id };
+            let same = Arc::ptr_eq(&view.pod, &pod)
+                && Arc::ptr_eq(&view.status, &status)
+                && view.sandbox_id == sandbox_id;
+            *view = PodView {
+                pod: pod.clone(),
+                status: status.clone(),
+                sandbox_id,
+            };
             !same
         });
         if self.desired.removed {
             return context.cache.remove(CACHED, pod.uid().as_str());
         }
-        if (changed || !self.cached) && context.cache.is_on() && self.desired.admitted && !pod.is_static() {
-            context.cache.put(CACHED, pod.uid().as_str(), &Pod { status: Some((*status).clone()), ..(*pod).clone() });
+        if (changed || !self.cached)
+            && context.cache.is_on()
+            && self.desired.admitted
+            && !pod.is_static()
+        {
+            context.cache.put(
+                CACHED,
+                pod.uid().as_str(),
+                &Pod {
+                    status: Some((*status).clone()),
+                    ..(*pod).clone()
+                },
+            );
             self.cached = true;
         }
 
-        let has_news = self.desired.admitted || self.desired.held.is_some() || self.ending.is_some();
+        let has_news =
+            self.desired.admitted || self.desired.held.is_some() || self.ending.is_some();
         let Some(client) = context.client.clone().filter(|_| has_news) else {
             return;
         };
@@ -67,25 +89,56 @@ impl Worker {
         ) {
             Ok(write) => {
                 let inbox = self.inbox.clone();
-                tokio::spawn(async move { drop(inbox.send(Message::Reported(write.send(&client, &pod).await))) });
+                tokio::spawn(async move {
+                    drop(inbox.send(Message::Reported(write.send(&client, &pod).await)))
+                });
             }
             Err(Some(later)) => self.wake_at(later),
             Err(None) => {}
         }
     }
 
-    fn status(&self, previous: &PodStatus, waiting: &[(String, Failure)], ended: bool, now: Timestamp) -> PodStatus {
+    fn status(
+        &self,
+        previous: &PodStatus,
+        waiting: &[(String, Failure)],
+        ended: bool,
+        now: Timestamp,
+    ) -> PodStatus {
         let (nothing, health) = (PodStatus::default(), self.scope.context.health.borrow());
-        let remote = self.reporter.remote().map_or(&nothing, |remote| &remote.status);
-        let verdict = self.ending.as_ref().and_then(|ending| ending.verdict.as_ref());
-        let outcome = match remote.phase.as_deref().filter(|_| !self.scope.pod.is_static()) {
+        let remote = self
+            .reporter
+            .remote()
+            .map_or(&nothing, |remote| &remote.status);
+        let verdict = self
+            .ending
+            .as_ref()
+            .and_then(|ending| ending.verdict.as_ref());
+        let outcome = match remote
+            .phase
+            .as_deref()
+            .filter(|_| !self.scope.pod.is_static())
+        {
             Some("Succeeded") => Some(Outcome::Succeeded),
             Some("Failed") => Some(Outcome::Failed),
-            _ => ended.then(|| if verdict.is_some() { Outcome::Failed } else { self.life().result() }),
+            _ => ended.then(|| {
+                if verdict.is_some() {
+                    Outcome::Failed
+                } else {
+                    self.life().result()
+                }
+            }),
         };
-        let resize_error = self.slots.failures().find(|(action, ..)| matches!(action, Action::Resize { .. }));
-        let held =
-            self.desired.held.as_ref().filter(|_| self.ending.is_none()).map(|(reason, message)| (*reason, &**message));
+        let resize_error = self
+            .slots
+            .failures()
+            .find(|(action, ..)| matches!(action, Action::Resize { .. }));
+        let held = self
+            .desired
+            .held
+            .as_ref()
+            .filter(|_| self.ending.is_none())
+            .map(|(reason, message)| (*reason, &**message));
         status::build(&status::Inputs {
             life: self.life(),
             previous,
@@ -93,7 +146,11 @@ impl Worker {
             outcome,
             ending: self.ending.is_some(),
             verdict,
-            obstacle: self.unsupported.as_deref().map(|fields| (support::REASON, fields)).or(held),
+            obstacle: self
+                .unsupported
+                .as_deref()
+                .map(|fields| (support::REASON, fields))
+                .or(held),
             is_held: held.is_some(),
             waiting,
             resize_pending: self.desired.resize_pending.as_ref(),
@@ -108,21 +165,50 @@ impl Worker {
     /// Why containers, by name, aren't starting.
     fn waiting(&mut self, now: Instant) -> Vec<(String, Failure)> {
         let pod = self.scope.pod.clone();
-        let backing_off = self.back_offs.iter().map(|(name, BackOff { length, until })| {
-            let (minutes, seconds) = (length.as_secs() / 60, length.as_secs() % 60);
-            let length = if minutes > 0 { format!("{minutes}m{seconds}s") } else { format!("{seconds}s") };
-            let message = format!("back-off {length} restarting failed container={name} pod={}", pod.long_name());
-            (name.clone(), Failure::new("CrashLoopBackOff", format!("{message}; next try at {until:.0}")))
-        });
+        let backing_off = self
+            .back_offs
+            .iter()
+            .map(|(name, BackOff { length, until })| {
+                let (minutes, seconds) = (length.as_secs() / 60, length.as_secs() % 60);
+                let length = if minutes > 0 {
+                    format!("{minutes}m{seconds}s")
+                } else {
+                    format!("{seconds}s")
+                };
+                let message = format!(
+                    "back-off {length} restarting failed container={name} pod={}",
+                    pod.long_name()
+                );
+                (
+                    name.clone(),
+                    Failure::new(
+                        "CrashLoopBackOff",
+                        format!("{message}; next try at {until:.0}"),
+                    ),
+                )
+            });
         let mut waiting: Vec<_> = backing_off.collect();
-        let sandbox = self.slots.failures().find(|(action, ..)| matches!(action, Action::RunSandbox { .. }));
-        if let Some((_, failure, _)) = sandbox.filter(|(_, failure, _)| failure.reason == pinning::WAITING) {
-            waiting.extend(pod.members().map(|member| (member.name().into(), failure.clone())));
+        let sandbox = self
+            .slots
+            .failures()
+            .find(|(action, ..)| matches!(action, Action::RunSandbox { .. }));
+        if let Some((_, failure, _)) =
+            sandbox.filter(|(_, failure, _)| failure.reason == pinning::WAITING)
+        {
+            waiting.extend(
+                pod.members()
+                    .map(|member| (member.name().into(), failure.clone())),
+            );
         }
-        let failed = self.slots.failures().filter_map(|(action, failure, at)| match action {
-            Action::Start { name, image, .. } => Some((name.clone(), image.clone(), failure.clone(), at)),
-            _ => None,
-        });
+        let failed = self
+            .slots
+            .failures()
+            .filter_map(|(action, failure, at)| match action {
+                Action::Start { name, image, .. } => {
+                    Some((name.clone(), image.clone(), failure.clone(), at))
+                }
+                _ => None,
+            });
         for (name, image, mut failure, at) in failed.collect::<Vec<_>>() {
             let shown_until = after(at, PULL_ERROR_SHOWN);
             if failure.reason == PULL_FAILED && now < shown_until {
@@ -132,7 +218,10 @@ impl Worker {
                 if self.is_news(format!("pull {name}"), format!("{at:?}")) {
                     self.scope.container(&name).note("BackOff", message.clone());
                 }
-                failure = Failure::new("ImagePullBackOff", format!("{message}: {PULL_FAILED}: {}", failure.message));
+                failure = Failure::new(
+                    "ImagePullBackOff",
+                    format!("{message}: {PULL_FAILED}: {}", failure.message),
+                );
             }
             waiting.push((name, failure));
         }
@@ -143,7 +232,10 @@ impl Worker {
 /// Whether a final status was complete. Someone else may have set only the phase.
 fn is_settled(status: &PodStatus) -> bool {
     let running = |container: &k8s_openapi::api::core::v1::ContainerStatus| {
-        container.state.as_ref().is_some_and(|state| state.running.is_some())
+        container
+            .state
+            .as_ref()
+            .is_some_and(|state| state.running.is_some())
     };
     status.start_time.is_some() && !crate::pod::adopt::container_statuses(status).any(running)
 }

@@ -36,20 +36,35 @@ pub async fn measure(size: &Size, which: Scheduler) -> Result<Figures> {
     let scene = Scene::set(size).await?;
     let bindings = Bindings::prepare(&scene).await?;
     let earlier_lines = sandbox::log("scheduler")?.lines().count();
-    let others = [sandbox::part("apiserver")?, sandbox::part("etcd")?, Process(std::process::id().try_into()?)];
+    let others = [
+        sandbox::part("apiserver")?,
+        sandbox::part("etcd")?,
+        Process(std::process::id().try_into()?),
+    ];
     quiet(others[0]).await?;
     eprint!("set up in {} s, ", began.elapsed().as_secs());
 
     let before = cpu(others)?;
     let start = Instant::now();
-    sandbox::start_part("scheduler", if which == Scheduler::Ours { "ours" } else { "upstream" })?;
+    sandbox::start_part(
+        "scheduler",
+        if which == Scheduler::Ours {
+            "ours"
+        } else {
+            "upstream"
+        },
+    )?;
     let run = async {
         let scheduler = sandbox::part("scheduler")?;
         let work = async {
             bindings.all().await;
             let bound = start.elapsed();
             let read = || Ok((start.elapsed(), scheduler.cpu()?, cpu(others)?));
-            anyhow::Ok((bound, progress::at_last_event(&scene, read).await?, scheduler.peak_resident_mib()?))
+            anyhow::Ok((
+                bound,
+                progress::at_last_event(&scene, read).await?,
+                scheduler.peak_resident_mib()?,
+            ))
         };
         tokio::select! {
             done = work => done,
@@ -64,12 +79,17 @@ pub async fn measure(size: &Size, which: Scheduler) -> Result<Figures> {
     let log = sandbox::log("scheduler")?;
     let lines: Vec<_> = log.lines().skip(earlier_lines).collect();
     let (bound, (recorded, scheduler, after), memory) = outcome.with_context(|| {
-        format!("the scheduler's log ends:\n{}\nNot all was done", lines[lines.len().saturating_sub(10)..].join("\n"))
+        format!(
+            "the scheduler's log ends:\n{}\nNot all was done",
+            lines[lines.len().saturating_sub(10)..].join("\n")
+        )
     })?;
 
     let per_pod = |time: Duration| time.as_secs_f64() * 1e6 / f64::from(size.pods);
-    let [api_server, etcd, client] = std::array::from_fn(|index| per_pod(after[index] - before[index]));
-    let (events, (least, most)) = tokio::try_join!(scene.scheduled_events(), scene.least_and_most())?;
+    let [api_server, etcd, client] =
+        std::array::from_fn(|index| per_pod(after[index] - before[index]));
+    let (events, (least, most)) =
+        tokio::try_join!(scene.scheduled_events(), scene.least_and_most())?;
     Ok(Figures::from([
         (Row::SchedulerCpu, per_pod(scheduler)),
         (Row::PeakMemory, memory),
@@ -89,7 +109,8 @@ fn cpu([first, second, third]: [Process; 3]) -> Result<[Duration; 3]> {
     Ok([first.cpu()?, second.cpu()?, third.cpu()?])
 }
 
-/// Waits out what the API server still has to do after its start and the set-up, which no one should pay for.
+/// Waits out what the API server still has to do after its start and the set-up, which no one
+/// should pay for.
 pub(super) async fn quiet(api_server: Process) -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(500);
     for _ in 0..120 {

@@ -1,5 +1,5 @@
-//! Tells when a scheduler is done, at next to no cost. A watch of every pod would take CPU from it and from the API
-//! server, and more from a scheduler whose encoding isn't the watch's.
+//! Tells when a scheduler is done, at next to no cost. A watch of every pod would take CPU from it
+//! and from the API server, and more from a scheduler whose encoding isn't the watch's.
 
 use std::time::{Duration, Instant};
 
@@ -25,11 +25,17 @@ pub struct Bindings {
 impl Bindings {
     /// Call it before the scheduler starts.
     pub async fn prepare(scene: &Scene) -> Result<Self> {
-        let (client, unbound) = (scene.namespace.client(), format!("{}?{UNBOUND}", scene.namespace.pods()));
+        let (client, unbound) = (
+            scene.namespace.client(),
+            format!("{}?{UNBOUND}", scene.namespace.pods()),
+        );
         let name = pod_name(scene.pods - 1 - scene.pods / 50);
         let mut marker = client.watch(&format!("{unbound},metadata.name%3D{name}"));
         marker.try_next().await.context("can't list pods")?;
-        Ok(Self { marker, rest: client.watch(&unbound) })
+        Ok(Self {
+            marker,
+            rest: client.watch(&unbound),
+        })
     }
 
     /// Returns when the last pod is bound, in whatever order they are.
@@ -51,12 +57,18 @@ async fn until_empty(watch: &mut Watch<IgnoredAny>) {
     }
 }
 
-/// What `read` gave just after the last event was written. A scheduler may drop events, so silence ends the wait too.
+/// What `read` gave just after the last event was written. A scheduler may drop events, so silence
+/// ends the wait too.
 pub async fn at_last_event<T>(scene: &Scene, read: impl Fn() -> Result<T>) -> Result<T> {
     // With no selector, etcd counts the rest without reading it.
     let path = format!("{}?limit=1", scene.events());
     let count = async || {
-        let page: Page<IgnoredAny> = scene.namespace.client().get(&path).await.context("can't count the events")?;
+        let page: Page<IgnoredAny> = scene
+            .namespace
+            .client()
+            .get(&path)
+            .await
+            .context("can't count the events")?;
         anyhow::Ok(page.items.len() + page.metadata.remaining_item_count)
     };
     let (mut events, mut reading, mut since) = (count().await?, read()?, Instant::now());

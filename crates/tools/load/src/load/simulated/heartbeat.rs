@@ -29,14 +29,23 @@ pub async fn renew_leases(nodes: Nodes) -> Result<()> {
         Some((Ok(nodes.name(index)), (ticks, (index + 1) % nodes.count)))
     });
     let renew = |name: String| async move {
-        let (path, renewal) = (format!("{LEASES}/{name}"), json!({"spec": {"renewTime": renew_time()}}));
-        let renewed = persist(|| nodes.client.patch::<IgnoredAny>(&path, Patch::Merge, &renewal)).await;
+        let (path, renewal) = (
+            format!("{LEASES}/{name}"),
+            json!({"spec": {"renewTime": renew_time()}}),
+        );
+        let renewed = persist(|| {
+            nodes
+                .client
+                .patch::<IgnoredAny>(&path, Patch::Merge, &renewal)
+        })
+        .await;
         renewed.with_context(|| format!("can't renew the lease of {name}"))
     };
     due.try_for_each_concurrent(REQUESTS_IN_FLIGHT, renew).await
 }
 
-/// Once a lease has lapsed, as it does when we are cut off or suspended, only a new status makes its node Ready again.
+/// Once a lease has lapsed, as it does when we are cut off or suspended, only a new status makes
+/// its node Ready again.
 pub async fn stay_ready(nodes: Nodes) -> Result<()> {
     #[derive(Deserialize)]
     struct Node {
@@ -50,12 +59,22 @@ pub async fn stay_ready(nodes: Nodes) -> Result<()> {
     }
     let mut watch = nodes.client.watch::<Node>(&nodes.path());
     loop {
-        for Node { metadata: Metadata { name, .. }, status } in
-            changed(&mut watch).await.context("can't watch nodes")?
+        for Node {
+            metadata: Metadata { name, .. },
+            status,
+        } in changed(&mut watch).await.context("can't watch nodes")?
         {
             if !is_ready(&status.conditions) {
-                let (path, status) = (format!("{NODES}/{name}/status"), json!({"status": {"conditions": healthy()}}));
-                let written = persist(|| nodes.client.patch::<IgnoredAny>(&path, Patch::Strategic, &status)).await;
+                let (path, status) = (
+                    format!("{NODES}/{name}/status"),
+                    json!({"status": {"conditions": healthy()}}),
+                );
+                let written = persist(|| {
+                    nodes
+                        .client
+                        .patch::<IgnoredAny>(&path, Patch::Strategic, &status)
+                })
+                .await;
                 written.with_context(|| format!("can't write the status of {name}"))?;
             }
         }

@@ -24,7 +24,8 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// Adds nothing to the cluster yet. The duties come first, since adding many nodes can outlast a lease.
+    /// Adds nothing to the cluster yet. The duties come first, since adding many nodes can outlast
+    /// a lease.
     pub fn new(nodes: Nodes) -> Self {
         let mut duties = JoinSet::new();
         duties.spawn(heartbeat::renew_leases(nodes.clone()));
@@ -35,7 +36,11 @@ impl Simulation {
 
     /// `None` if a signal came first. However it ends, call [`Self::remove`].
     pub async fn add(&self, interrupts: &mut Interrupts) -> Option<Result<()>> {
-        say(&format!("Adding {} simulated nodes, labelled {}", self.nodes.count, self.nodes.selector()));
+        say(&format!(
+            "Adding {} simulated nodes, labelled {}",
+            self.nodes.count,
+            self.nodes.selector()
+        ));
         let mut interrupted = false;
         let stop = async {
             interrupts.next().await;
@@ -58,17 +63,27 @@ impl Simulation {
     pub async fn remove(mut self, interrupts: &mut Interrupts) -> Result<()> {
         self.duties.shutdown().await;
         say("Removing the simulated nodes");
-        let left = || Err(anyhow!("gave up the clean-up: run `kubectl delete nodes -l {}`", self.nodes.selector()));
-        with_grace(self.nodes.remove(), interrupts.next()).await.0.unwrap_or_else(left)
+        let left = || {
+            Err(anyhow!(
+                "gave up the clean-up: run `kubectl delete nodes -l {}`",
+                self.nodes.selector()
+            ))
+        };
+        with_grace(self.nodes.remove(), interrupts.next())
+            .await
+            .0
+            .unwrap_or_else(left)
     }
 }
 
 /// Whether trying again may help.
 fn passes(error: &plimsoll_api::Error) -> bool {
-    matches!(error, plimsoll_api::Error::Unreachable(_)) || matches!(error.code(), Some(429 | 500..))
+    matches!(error, plimsoll_api::Error::Unreachable(_))
+        || matches!(error.code(), Some(429 | 500..))
 }
 
-/// Repeats a write through an outage. An object that has gone or changed needs none: its watch tells what is next.
+/// Repeats a write through an outage. An object that has gone or changed needs none: its watch
+/// tells what is next.
 async fn persist<T, F>(write: impl Fn() -> F) -> Result<(), plimsoll_api::Error>
 where
     F: Future<Output = Result<T, plimsoll_api::Error>>,
@@ -102,7 +117,9 @@ struct Condition {
 }
 
 fn is_ready(conditions: &[Condition]) -> bool {
-    conditions.iter().any(|each| each.r#type == "Ready" && each.status == "True")
+    conditions
+        .iter()
+        .any(|each| each.r#type == "Ready" && each.status == "True")
 }
 
 /// In the API's form.

@@ -35,7 +35,9 @@ pub struct Nodes {
 pub fn check_room(nodes: u32, pods: u32) -> Result<(), String> {
     let needed = pods.div_ceil(PODS_PER_NODE);
     if nodes < needed {
-        return Err(format!("{pods} pods need {needed} simulated nodes or more: one holds {PODS_PER_NODE}"));
+        return Err(format!(
+            "{pods} pods need {needed} simulated nodes or more: one holds {PODS_PER_NODE}"
+        ));
     }
     Ok(())
 }
@@ -65,18 +67,23 @@ impl Nodes {
         spec["terminationGracePeriodSeconds"] = json!(0);
     }
 
-    /// After `stop` or an error it lets the requests under way finish, or a node might appear after the removal.
+    /// After `stop` or an error it lets the requests under way finish, or a node might appear after
+    /// the removal.
     pub async fn add(&self, stop: impl Future<Output = ()>) -> Result<()> {
         let failure = &OnceCell::new();
         let names = stream::iter(0..self.count).map(|index| self.name(index));
-        let names = names.take_until(stop).take_while(|_| ready(failure.get().is_none()));
+        let names = names
+            .take_until(stop)
+            .take_while(|_| ready(failure.get().is_none()));
         let add = |name: String| async move {
             if let Err(error) = self.add_one(&name).await {
                 _ = failure.set(format!("can't add the node {name}: {error}"));
             }
         };
         names.for_each_concurrent(REQUESTS_IN_FLIGHT, add).await;
-        failure.get().map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure}")))
+        failure
+            .get()
+            .map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure}")))
     }
 
     async fn add_one(&self, name: &str) -> Result<(), plimsoll_api::Error> {
@@ -88,19 +95,29 @@ impl Nodes {
             "spec": {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": renew_time()},
         });
         self.client.post::<IgnoredAny>(LEASES, &lease).await?;
-        // The API server taints every new node as not ready, and a controller would take its time to undo that.
+        // The API server taints every new node as not ready, and a controller would take its time
+        // to undo that.
         let taints = json!({"spec": node["spec"]});
-        self.client.patch::<IgnoredAny>(&format!("{NODES}/{name}"), Patch::Merge, &taints).await.map(drop)
+        self.client
+            .patch::<IgnoredAny>(&format!("{NODES}/{name}"), Patch::Merge, &taints)
+            .await
+            .map(drop)
     }
 
-    /// It has none of the well-known labels. With `kubernetes.io/os` it would draw DaemonSets, and with a host name or a
-    /// zone it would count as an empty domain in real pods' spread constraints, tainted or not.
+    /// It has none of the well-known labels. With `kubernetes.io/os` it would draw DaemonSets, and
+    /// with a host name or a zone it would count as an empty domain in real pods' spread
+    /// constraints, tainted or not.
     fn node(&self, name: &str) -> Value {
-        let effects = if self.tainted { &["NoSchedule", "NoExecute"][..] } else { &[] };
-        let taints: Vec<_> =
-            effects.iter().map(|effect| json!({"key": SIMULATED, "value": "true", "effect": effect})).collect();
-        let room =
-            json!({"cpu": "32", "memory": "128Gi", "ephemeral-storage": "1Ti", "pods": PODS_PER_NODE.to_string()});
+        let effects = if self.tainted {
+            &["NoSchedule", "NoExecute"][..]
+        } else {
+            &[]
+        };
+        let taints: Vec<_> = effects
+            .iter()
+            .map(|effect| json!({"key": SIMULATED, "value": "true", "effect": effect}))
+            .collect();
+        let room = json!({"cpu": "32", "memory": "128Gi", "ephemeral-storage": "1Ti", "pods": PODS_PER_NODE.to_string()});
         json!({
             "apiVersion": "v1", "kind": "Node",
             "metadata": {"name": name, "labels": {
@@ -122,24 +139,38 @@ impl Nodes {
         }
         let removal = async {
             let nodes = self.client.list::<Node>(&self.path()).await?.items;
-            let paths = nodes.iter().flat_map(|node| [NODES, LEASES].map(|at| format!("{at}/{}", node.metadata.name)));
+            let paths = nodes
+                .iter()
+                .flat_map(|node| [NODES, LEASES].map(|at| format!("{at}/{}", node.metadata.name)));
             let delete = |path: String| async move {
                 match self.client.delete(&path, &json!({})).await {
                     Err(error) if error.code() == Some(404) => Ok(()),
                     other => other,
                 }
             };
-            stream::iter(paths).map(Ok).try_for_each_concurrent(REQUESTS_IN_FLIGHT, delete).await
+            stream::iter(paths)
+                .map(Ok)
+                .try_for_each_concurrent(REQUESTS_IN_FLIGHT, delete)
+                .await
         };
-        removal.await.with_context(|| format!("can't clean up: run `kubectl delete nodes -l {}`", self.selector()))
+        removal.await.with_context(|| {
+            format!(
+                "can't clean up: run `kubectl delete nodes -l {}`",
+                self.selector()
+            )
+        })
     }
 }
 
 /// The conditions of a node with nothing wrong.
 pub(super) fn healthy() -> Value {
     let now = now();
-    let conditions =
-        [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
+    let conditions = [
+        ("Ready", "True"),
+        ("MemoryPressure", "False"),
+        ("DiskPressure", "False"),
+        ("PIDPressure", "False"),
+    ];
     let condition = |(kind, status)| {
         json!({
             "type": kind, "status": status, "reason": "Simulated", "message": "simulated by plimsoll load",
@@ -158,6 +189,10 @@ mod tests {
     #[test]
     fn pods_that_fill_the_nodes_fit_and_one_more_does_not() {
         assert_eq!(super::check_room(2, 500), Ok(()));
-        assert!(super::check_room(2, 501).unwrap_err().contains("need 3 simulated nodes"));
+        assert!(
+            super::check_room(2, 501)
+                .unwrap_err()
+                .contains("need 3 simulated nodes")
+        );
     }
 }

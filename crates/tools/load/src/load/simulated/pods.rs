@@ -67,7 +67,8 @@ struct Status {
 enum Step {
     Run,
     Remove,
-    /// It tolerates every taint, and didn't ask for a simulated node. Called Ready, it could make a rollout end a real pod.
+    /// It tolerates every taint, and didn't ask for a simulated node. Called Ready, it could make a
+    /// rollout end a real pod.
     LeavePending,
 }
 
@@ -80,15 +81,28 @@ fn plan(pod: &Pod, prefix: &str) -> Option<Step> {
         // Only a finalizer holds it now.
         Some(0) => None,
         Some(_) => Some(Step::Remove),
-        None if matches!(&*pod.status.phase, "Succeeded" | "Failed") || is_ready(&pod.status.conditions) => None,
-        None if pod.spec.tolerations.iter().any(|each| each.key == SIMULATED) => Some(Step::Run),
+        None if matches!(&*pod.status.phase, "Succeeded" | "Failed")
+            || is_ready(&pod.status.conditions) =>
+        {
+            None
+        }
+        None if pod
+            .spec
+            .tolerations
+            .iter()
+            .any(|each| each.key == SIMULATED) =>
+        {
+            Some(Step::Run)
+        }
         None => Some(Step::LeavePending),
     }
 }
 
 pub async fn keep(nodes: Nodes) -> Result<()> {
     // A selector can't name several nodes.
-    let mut watch = nodes.client.watch::<Pod>("/api/v1/pods?fieldSelector=spec.nodeName%21%3D");
+    let mut watch = nodes
+        .client
+        .watch::<Pod>("/api/v1/pods?fieldSelector=spec.nodeName%21%3D");
     let (prefix, mut warned) = (nodes.prefix(), false);
     let (mut waiting, mut requests) = (VecDeque::new(), FuturesUnordered::new());
     loop {
@@ -117,7 +131,13 @@ pub async fn keep(nodes: Nodes) -> Result<()> {
 }
 
 async fn take(client: &Client, pod: Pod, step: Step) -> Result<()> {
-    let Metadata { namespace, name, uid, resource_version, .. } = &pod.metadata;
+    let Metadata {
+        namespace,
+        name,
+        uid,
+        resource_version,
+        ..
+    } = &pod.metadata;
     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
     if step == Step::Remove {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
@@ -136,14 +156,29 @@ fn running(spec: &Spec, now: &str) -> Value {
     let status = |container: &Container, runs: bool| {
         let state = match runs {
             true => json!({"running": {"startedAt": now}}),
-            false => json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}}),
+            false => {
+                json!({"terminated": {"exitCode": 0, "reason": "Completed", "startedAt": now, "finishedAt": now}})
+            }
         };
         json!({"name": container.name, "image": container.image, "ready": true, "started": runs, "state": state})
     };
-    let conditions = ["PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
-    let init: Vec<_> = spec.init_containers.iter().map(|each| status(each, each.restart_policy == "Always")).collect();
-    let main: Vec<_> = spec.containers.iter().map(|each| status(each, true)).collect();
+    let conditions = [
+        "PodReadyToStartContainers",
+        "Initialized",
+        "ContainersReady",
+        "Ready",
+    ]
+    .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
+    let init: Vec<_> = spec
+        .init_containers
+        .iter()
+        .map(|each| status(each, each.restart_policy == "Always"))
+        .collect();
+    let main: Vec<_> = spec
+        .containers
+        .iter()
+        .map(|each| status(each, true))
+        .collect();
     json!({
         "phase": "Running", "startTime": now, "conditions": conditions,
         "initContainerStatuses": init, "containerStatuses": main,
@@ -157,15 +192,22 @@ mod tests {
     #[test]
     fn only_pods_that_asked_for_our_nodes_are_run() {
         let step = |node: &str, key: &str, grace: Option<i64>, status: Value| {
-            let spec = json!({"nodeName": node, "tolerations": [{"key": key, "operator": "Exists"}]});
+            let spec =
+                json!({"nodeName": node, "tolerations": [{"key": key, "operator": "Exists"}]});
             let pod = json!({"metadata": {"deletionGracePeriodSeconds": grace}, "spec": spec, "status": status});
             plan(&serde_json::from_value(pod).unwrap(), "sim-")
         };
         let ready = |status| json!({"conditions": [{"type": "Ready", "status": status}]});
         assert_eq!(step("sim-1", SIMULATED, None, json!({})), Some(Step::Run));
-        assert_eq!(step("sim-1", SIMULATED, None, ready("False")), Some(Step::Run));
+        assert_eq!(
+            step("sim-1", SIMULATED, None, ready("False")),
+            Some(Step::Run)
+        );
         assert_eq!(step("sim-1", SIMULATED, None, ready("True")), None);
-        assert_eq!(step("sim-1", SIMULATED, None, json!({"phase": "Failed"})), None);
+        assert_eq!(
+            step("sim-1", SIMULATED, None, json!({"phase": "Failed"})),
+            None
+        );
         assert_eq!(step("sim-1", "", None, json!({})), Some(Step::LeavePending));
         assert_eq!(step("sim-1", "", Some(30), json!({})), Some(Step::Remove));
         assert_eq!(step("sim-1", SIMULATED, Some(0), json!({})), None);

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// A port that the cluster's authority vouches for gets our credentials. Any other gets at most our client
-/// certificate, of which it can make no use, as it could of a token.
+/// A port that the cluster's authority vouches for gets our credentials. Any other gets at most our
+/// client certificate, of which it can make no use, as it could of a token.
 pub async fn connect(cluster: &Client, kubeconfig: Option<&Path>, url: &str) -> Result<Client> {
     if !url.starts_with("https:") {
         return with(json!({"server": url}), json!({})).await;
@@ -28,12 +28,20 @@ pub async fn connect(cluster: &Client, kubeconfig: Option<&Path>, url: &str) -> 
     if let Some(fields) = user.as_object_mut() {
         fields.retain(|name, _| name.starts_with("client-"));
     }
-    with(json!({"server": url, "insecure-skip-tls-verify": true}), user).await
+    with(
+        json!({"server": url, "insecure-skip-tls-verify": true}),
+        user,
+    )
+    .await
 }
 
 /// Otherwise it trusts any certificate, or all that a public authority signed.
 fn has_own_authority(config: &Config) -> bool {
-    !config.accept_invalid_certs && config.root_cert.as_ref().is_some_and(|authorities| !authorities.is_empty())
+    !config.accept_invalid_certs
+        && config
+            .root_cert
+            .as_ref()
+            .is_some_and(|authorities| !authorities.is_empty())
 }
 
 /// The kubeconfig stays in memory, as it may hold a key.
@@ -63,7 +71,12 @@ mod tests {
         ] {
             let mut config = Config::new("https://127.0.0.1:6443".parse().unwrap());
             (config.root_cert, config.accept_invalid_certs) = (authorities, skips_check);
-            assert_eq!(has_own_authority(&config), vouches, "{:?} {skips_check}", config.root_cert);
+            assert_eq!(
+                has_own_authority(&config),
+                vouches,
+                "{:?} {skips_check}",
+                config.root_cert
+            );
         }
     }
 }

@@ -35,21 +35,37 @@ fn parse(file: &Path, text: &str, values: &Values) -> Result<Vec<Template>> {
     let documents = tree::parse_all(&variables::mark(text));
     let documents = documents.map_err(|(line, message)| Place::file(file, line).error(message))?;
     let objects: Vec<_> = documents.iter().flat_map(items).collect();
-    ensure!(!objects.is_empty(), "{}: the file holds no object", file.display());
+    ensure!(
+        !objects.is_empty(),
+        "{}: the file holds no object",
+        file.display()
+    );
     let one = |node: &Node| {
         let origin = Place::file(file, Some(node.line)).to_string();
-        check_variables(node, values).map_err(|(line, problem)| Place::file(file, Some(line)).error(problem))?;
+        check_variables(node, values)
+            .map_err(|(line, problem)| Place::file(file, Some(line)).error(problem))?;
         let body = variables::fill(&node.to_json(), values);
         let copies = check(&body).map_err(|error| error.context(origin.clone()))?;
-        Ok(Template { origin, body, copies })
+        Ok(Template {
+            origin,
+            body,
+            copies,
+        })
     };
     objects.into_iter().map(one).collect()
 }
 
 /// `kubectl get` writes several objects as one List.
 fn items(document: &Node) -> &[Node] {
-    let Content::Map(fields) = &document.content else { return std::slice::from_ref(document) };
-    let field = |name: &str| fields.iter().find(|(key, _)| key == name).map(|(_, node)| &node.content);
+    let Content::Map(fields) = &document.content else {
+        return std::slice::from_ref(document);
+    };
+    let field = |name: &str| {
+        fields
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, node)| &node.content)
+    };
     match (field("kind"), field("items")) {
         (Some(Content::Scalar(kind)), Some(Content::List(items))) if kind == "List" => items,
         _ => std::slice::from_ref(document),
@@ -58,34 +74,67 @@ fn items(document: &Node) -> &[Node] {
 
 fn check_variables(node: &Node, values: &Values) -> Result<(), (u64, String)> {
     let check = |text: &str, line| match variables::unknown(text, values) {
-        Some("") => Err((line, "only a variable, such as {{.Iteration}}, may stand in {{ }}".to_owned())),
-        Some(name) => Err((line, format!("the variable {name} has no value: give --set {name}=VALUE"))),
+        Some("") => Err((
+            line,
+            "only a variable, such as {{.Iteration}}, may stand in {{ }}".to_owned(),
+        )),
+        Some(name) => Err((
+            line,
+            format!("the variable {name} has no value: give --set {name}=VALUE"),
+        )),
         None => Ok(()),
     };
     match &node.content {
         Content::Scalar(value) => check(value.as_str().unwrap_or_default(), node.line),
-        Content::List(items) => items.iter().try_for_each(|item| check_variables(item, values)),
-        Content::Map(fields) => {
-            fields.iter().try_for_each(|(key, node)| check(key, node.line).and_then(|()| check_variables(node, values)))
-        }
+        Content::List(items) => items
+            .iter()
+            .try_for_each(|item| check_variables(item, values)),
+        Content::Map(fields) => fields.iter().try_for_each(|(key, node)| {
+            check(key, node.line).and_then(|()| check_variables(node, values))
+        }),
     }
 }
 
 /// Returns its number of copies.
 fn check(object: &Value) -> Result<usize> {
     for field in ["apiVersion", "kind"] {
-        ensure!(object[field].as_str().is_some_and(|text| !text.is_empty()), "an object needs its {field}");
+        ensure!(
+            object[field].as_str().is_some_and(|text| !text.is_empty()),
+            "an object needs its {field}"
+        );
     }
-    let (metadata, pod) = (&object["metadata"], kinds::pod_pointer(object).unwrap_or_default());
-    ensure!(metadata["name"].is_string() || metadata["generateName"].is_string(), "an object needs a metadata.name");
-    for path in ["/metadata/labels".into(), format!("{pod}/metadata"), format!("{pod}/metadata/labels")] {
-        let is_map = object.pointer(&path).is_none_or(|value| value.is_object() || value.is_null());
+    let (metadata, pod) = (
+        &object["metadata"],
+        kinds::pod_pointer(object).unwrap_or_default(),
+    );
+    ensure!(
+        metadata["name"].is_string() || metadata["generateName"].is_string(),
+        "an object needs a metadata.name"
+    );
+    for path in [
+        "/metadata/labels".into(),
+        format!("{pod}/metadata"),
+        format!("{pod}/metadata/labels"),
+    ] {
+        let is_map = object
+            .pointer(&path)
+            .is_none_or(|value| value.is_object() || value.is_null());
         ensure!(is_map, "{} must be a map", path[1..].replace('/', "."));
     }
-    let is_ours =
-        |name: &Value| name.is_null() || name.as_str().is_some_and(|it| variables::is_mark_of(it, "Namespace"));
-    ensure!(is_ours(&metadata["namespace"]), "leave out metadata.namespace: objects go into the run's own namespaces");
-    ensure!(object["kind"] != "Namespace", "leave out the Namespace: the run makes its own");
+    let is_ours = |name: &Value| {
+        name.is_null()
+            || name
+                .as_str()
+                .is_some_and(|it| variables::is_mark_of(it, "Namespace"))
+    };
+    ensure!(
+        is_ours(&metadata["namespace"]),
+        "leave out metadata.namespace: objects go into the run's own namespaces"
+    );
+    ensure!(
+        object["kind"] != "Namespace",
+        "leave out the Namespace: the run makes its own"
+    );
     kinds::count(&metadata["annotations"][COPIES], COPIES)
 }
 
@@ -104,24 +153,46 @@ mod tests {
     #[test]
     fn variables_are_values_and_never_structure() {
         let templates = parsed(concat!(
-            "metadata: {name: a-{{.Iteration}}-{{ .Replica }}, annotations: {plimsoll.io/copies: '{{.count}}'}}\n",
-            "spec: [{{.count}}, \"{{.count}}\", {{.Iteration}}, {{.text}}, {k{{.count}}: '{{\"{{\"}} x }}'}] # {{ if }}\n",
+            "metadata: {name: a-{{.Iteration}}-{{ .Replica }}, annotations: {plimsoll.io/copies: \
+             '{{.count}}'}}\n",
+            "spec: [{{.count}}, \"{{.count}}\", {{.Iteration}}, {{.text}}, {k{{.count}}: \
+             '{{\"{{\"}} x }}'}] # {{ if }}\n",
             "---\n{kind: List, items: [{apiVersion: v1, kind: Other, metadata: {name: b}}]}",
         ));
-        let [first, second] = &templates.unwrap()[..] else { panic!("expected two objects") };
+        let [first, second] = &templates.unwrap()[..] else {
+            panic!("expected two objects")
+        };
         let body = variables::fill(&first.body, &[("Iteration", "7"), ("Replica", "2")].into());
-        assert_eq!(body["spec"], json!([3, "3", 7, "a: b\n\"{{.count}}", {"k3": "{{ x }}"}]));
-        assert_eq!((&body["metadata"]["name"], first.copies), (&json!("a-7-2"), 3));
+        assert_eq!(
+            body["spec"],
+            json!([3, "3", 7, "a: b\n\"{{.count}}", {"k3": "{{ x }}"}])
+        );
+        assert_eq!(
+            (&body["metadata"]["name"], first.copies),
+            (&json!("a-7-2"), 3)
+        );
         assert_eq!((&*second.origin, second.copies), ("w.yaml:6", 1));
     }
 
     #[test]
     fn a_mistake_is_told_with_its_line() {
         for (rest, said) in [
-            ("metadata:\n  name: {{.nmae}}", "w.yaml:4: the variable nmae has no value"),
-            ("metadata:\n  name: {{randAlphaNum 5}}", "w.yaml:4: only a variable"),
-            ("metadata: {name: a, namespace: kube-system}", "w.yaml:1: leave out metadata.namespace"),
-            ("metadata: {name: a, labels: [x]}", "w.yaml:1: metadata.labels must be a map"),
+            (
+                "metadata:\n  name: {{.nmae}}",
+                "w.yaml:4: the variable nmae has no value",
+            ),
+            (
+                "metadata:\n  name: {{randAlphaNum 5}}",
+                "w.yaml:4: only a variable",
+            ),
+            (
+                "metadata: {name: a, namespace: kube-system}",
+                "w.yaml:1: leave out metadata.namespace",
+            ),
+            (
+                "metadata: {name: a, labels: [x]}",
+                "w.yaml:1: metadata.labels must be a map",
+            ),
             ("metadata: a", "w.yaml:1: an object needs a metadata.name"),
             ("metadata: {name: [}", "w.yaml:3: "),
         ] {
@@ -134,10 +205,19 @@ mod tests {
     fn any_braces_give_objects_or_an_error() {
         let pieces = ["{{", "}}", ".count", "\"", "é", "{", "\n"];
         for choice in 0..pieces.len().pow(4) {
-            let text: String = (0..4).map(|place| pieces[choice / pieces.len().pow(place) % pieces.len()]).collect();
-            assert_eq!(variables::mark(&text).lines().count(), text.lines().count(), "{text}");
+            let text: String = (0..4)
+                .map(|place| pieces[choice / pieces.len().pow(place) % pieces.len()])
+                .collect();
+            assert_eq!(
+                variables::mark(&text).lines().count(),
+                text.lines().count(),
+                "{text}"
+            );
             let result = parsed(&format!("metadata: {{name: a}}\nx: {text}"));
-            assert!(result.as_ref().map_or_else(|error| error.starts_with("w.yaml:"), |found| found.len() == 1));
+            assert!(result.as_ref().map_or_else(
+                |error| error.starts_with("w.yaml:"),
+                |found| found.len() == 1
+            ));
         }
     }
 }

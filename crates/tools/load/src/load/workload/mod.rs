@@ -67,21 +67,36 @@ impl Workload {
         size: Size,
         nodes: Option<&Nodes>,
     ) -> Result<Self> {
-        let Size { iterations, per_namespace, at_once } = size;
+        let Size {
+            iterations,
+            per_namespace,
+            at_once,
+        } = size;
         let (mut discovery, mut objects) = (Discovery::new(&made.client), Vec::new());
         for mut template in templates {
-            let collection = discovery.find(&template.body).await.context(template.origin.clone())?;
+            let collection = discovery
+                .find(&template.body)
+                .await
+                .context(template.origin.clone())?;
             let pods = kinds::pods(&template.body).context(template.origin.clone())?;
             template.body["metadata"]["labels"][RUN_LABEL] = json!(made.run);
             if let Some(pod) = kinds::pod_template(&mut template.body) {
                 pod["metadata"]["labels"][RUN_LABEL] = json!(made.run);
-                nodes.iter().for_each(|nodes| nodes.attract(&mut pod["spec"]));
+                nodes
+                    .iter()
+                    .for_each(|nodes| nodes.attract(&mut pod["spec"]));
             }
-            objects.push(Object { template, collection, pods });
+            objects.push(Object {
+                template,
+                collection,
+                pods,
+            });
         }
         let churn = Churn {
             iterations: (iterations as usize * usize::from(how.churn.unwrap_or(0))).div_ceil(100),
-            cycles: how.churn.map_or(0, |_| how.churn_cycles.unwrap_or(1) as usize),
+            cycles: how
+                .churn
+                .map_or(0, |_| how.churn_cycles.unwrap_or(1) as usize),
             delay: Duration::from_secs(how.churn_delay.unwrap_or(0)),
         };
         let workload = Self {
@@ -96,14 +111,25 @@ impl Workload {
     }
 
     fn check(&self) -> Result<()> {
-        let objects = self.objects.iter().map(|object| object.template.copies).sum::<usize>() * self.creations();
-        ensure!(self.pods() > 0, "the workload leads to no pod, so there is nothing to measure");
+        let objects = self
+            .objects
+            .iter()
+            .map(|object| object.template.copies)
+            .sum::<usize>()
+            * self.creations();
+        ensure!(
+            self.pods() > 0,
+            "the workload leads to no pod, so there is nothing to measure"
+        );
         for (count, limit, what) in [
             (self.pods(), MAX_PODS as usize, "pods"),
             (objects, MAX_OBJECTS, "objects"),
             (self.namespaces(), MAX_NAMESPACES, "namespaces"),
         ] {
-            ensure!(count <= limit, "the workload has {count} {what}, and the limit is {limit}");
+            ensure!(
+                count <= limit,
+                "the workload has {count} {what}, and the limit is {limit}"
+            );
         }
         Ok(())
     }
@@ -118,7 +144,10 @@ impl Workload {
     }
 
     fn pods_in_iteration(&self) -> usize {
-        self.objects.iter().map(|object| object.pods * object.template.copies).sum()
+        self.objects
+            .iter()
+            .map(|object| object.pods * object.template.copies)
+            .sum()
     }
 
     fn creations(&self) -> usize {

@@ -32,18 +32,35 @@ struct Expected<T> {
 
 impl<T: Clone> Slots<T> {
     pub fn new() -> Self {
-        Self { tracker: Tracker::default(), objects: Vec::new(), names: HashSet::new(), pods: HashMap::new() }
+        Self {
+            tracker: Tracker::default(),
+            objects: Vec::new(),
+            names: HashSet::new(),
+            pods: HashMap::new(),
+        }
     }
 
     /// Call it just before creating the object. Returns the number that its pods must carry.
     pub fn expect(&mut self, name: &str, pods: usize, held: &T, now: Instant) -> usize {
-        // The tracker knows pods by name, and two objects may be described alike, as when the server names them.
+        // The tracker knows pods by name, and two objects may be described alike, as when the
+        // server names them.
         let is_taken = pods > 0 && !self.names.insert(name.into());
-        let name = &if is_taken { format!("{name} (object {})", self.objects.len()) } else { name.into() };
+        let name = &if is_taken {
+            format!("{name} (object {})", self.objects.len())
+        } else {
+            name.into()
+        };
         let slot = |pod| {
-            let name = if pods == 1 { name.to_owned() } else { format!("{name}, pod {pod}") };
+            let name = if pods == 1 {
+                name.to_owned()
+            } else {
+                format!("{name}, pod {pod}")
+            };
             self.tracker.creating(name.clone(), now);
-            Slot { name, _held: held.clone() }
+            Slot {
+                name,
+                _held: held.clone(),
+            }
         };
         let free = (1..=pods).rev().map(slot).collect();
         self.objects.push(Expected { free, living: 0 });
@@ -60,7 +77,12 @@ impl<T: Clone> Slots<T> {
             Event::Deleted(pod) => self.deleted(&pod.metadata.uid),
             Event::Listed(pods) => {
                 let listed: HashSet<_> = pods.iter().map(|pod| &pod.metadata.uid).collect();
-                let gone: Vec<_> = self.pods.keys().filter(|uid| !listed.contains(uid)).cloned().collect();
+                let gone: Vec<_> = self
+                    .pods
+                    .keys()
+                    .filter(|uid| !listed.contains(uid))
+                    .cloned()
+                    .collect();
                 gone.iter().for_each(|uid| self.deleted(uid));
                 pods.iter().for_each(|pod| self.changed(pod, now));
             }
@@ -69,18 +91,28 @@ impl<T: Clone> Slots<T> {
 
     /// A pod beyond those expected, such as one in the place of a failed one, gets no slot.
     fn changed(&mut self, pod: &Pod, now: Instant) {
-        let Some(object) = pod.metadata.object().filter(|object| *object < self.objects.len()) else { return };
-        let (_, slot) = self.pods.entry(pod.metadata.uid.clone()).or_insert_with(|| {
-            self.objects[object].living += 1;
-            (object, self.objects[object].free.pop())
-        });
+        let Some(object) = pod
+            .metadata
+            .object()
+            .filter(|object| *object < self.objects.len())
+        else {
+            return;
+        };
+        let (_, slot) = self
+            .pods
+            .entry(pod.metadata.uid.clone())
+            .or_insert_with(|| {
+                self.objects[object].living += 1;
+                (object, self.objects[object].free.pop())
+            });
         slot.take_if(|slot| self.tracker.changed_as(&slot.name, pod, now));
     }
 
     fn deleted(&mut self, uid: &str) {
         if let Some((object, slot)) = self.pods.remove(uid) {
             self.objects[object].living -= 1;
-            slot.iter().for_each(|slot| self.tracker.deleted(&slot.name));
+            slot.iter()
+                .for_each(|slot| self.tracker.deleted(&slot.name));
         }
     }
 }
@@ -108,9 +140,18 @@ mod tests {
         slots.observe(Event::Changed(pod("a", "False")), start);
         slots.observe(Event::Changed(pod("b", "False")), start);
         assert_eq!(Rc::strong_count(&held), 3);
-        slots.observe(Event::Listed(vec![pod("a", "True"), pod("c", "True")]), later);
-        assert_eq!(slots.tracker.latencies(Stage::Ready).collect::<Vec<_>>(), [later - start]);
-        assert_eq!(slots.tracker.not_ready().collect::<Vec<_>>(), [("web, pod 2", "deleted by someone else")]);
+        slots.observe(
+            Event::Listed(vec![pod("a", "True"), pod("c", "True")]),
+            later,
+        );
+        assert_eq!(
+            slots.tracker.latencies(Stage::Ready).collect::<Vec<_>>(),
+            [later - start]
+        );
+        assert_eq!(
+            slots.tracker.not_ready().collect::<Vec<_>>(),
+            [("web, pod 2", "deleted by someone else")]
+        );
         assert_eq!((Rc::strong_count(&held), slots.has_pods(0)), (1, true));
         slots.observe(Event::Listed(Vec::new()), later);
         assert!(!slots.has_pods(0));
@@ -119,9 +160,22 @@ mod tests {
     #[test]
     fn objects_that_are_described_alike_are_tracked_apart() {
         let (now, mut slots) = (Instant::now(), Slots::new());
-        assert_eq!([slots.expect("Pod", 1, &(), now), slots.expect("Pod", 1, &(), now)], [0, 1]);
+        assert_eq!(
+            [
+                slots.expect("Pod", 1, &(), now),
+                slots.expect("Pod", 1, &(), now)
+            ],
+            [0, 1]
+        );
         slots.observe(Event::Changed(pod("a", "True")), now);
         assert_eq!(slots.tracker.latencies(Stage::Ready).count(), 1);
-        assert_eq!(slots.tracker.not_ready().map(|(name, _)| name).collect::<Vec<_>>(), ["Pod (object 1)"]);
+        assert_eq!(
+            slots
+                .tracker
+                .not_ready()
+                .map(|(name, _)| name)
+                .collect::<Vec<_>>(),
+            ["Pod (object 1)"]
+        );
     }
 }

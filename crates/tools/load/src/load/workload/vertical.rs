@@ -13,8 +13,16 @@ pub fn templates(image: &str, deployments: bool) -> Vec<Template> {
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"key": key}})
     };
     let app = |(index, replicas)| app(&format!("app{index}"), replicas, image, deployments);
-    let bodies = (0..SECRETS).map(secret).chain(REPLICAS.into_iter().enumerate().flat_map(app));
-    bodies.map(|body| Template { origin: "master-vertical".into(), body, copies: 1 }).collect()
+    let bodies = (0..SECRETS)
+        .map(secret)
+        .chain(REPLICAS.into_iter().enumerate().flat_map(app));
+    bodies
+        .map(|body| Template {
+            origin: "master-vertical".into(),
+            body,
+            copies: 1,
+        })
+        .collect()
 }
 
 /// A Service, and what keeps its pods. They request nothing.
