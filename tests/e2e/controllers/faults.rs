@@ -117,7 +117,7 @@ pub fn a_frozen_leader_does_no_harm_and_leads_again(ns: &Namespace) {
     history.wait_all("some pods", |pods| pods.len() >= 8);
     signal(Signal::STOP);
     let (program, own) = (
-        env!("CARGO_BIN_EXE_plimsoll"),
+        crate::harness::binary(),
         sandbox.folder.join("config/controllers.kubeconfig"),
     );
     let flags = format!(

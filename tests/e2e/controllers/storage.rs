@@ -5,10 +5,7 @@ use std::process::Command;
 
 use crate::harness::*;
 
-const CHART: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../tests/e2e/controllers/chart"
-);
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/controllers/chart");
 
 /// Runs `remove`, and waits until the claim's volume and its folder are gone.
 fn is_reclaimed_by(ns: &Namespace, claim: &str, remove: impl FnOnce()) {

@@ -8,7 +8,7 @@ const SIMULATED: &str = "plimsoll.io/simulated";
 pub fn simulate(sandbox: &Sandbox) {
     sandbox.sh(&format!(
         "setsid '{}' load nodes --nodes 3 >/dev/null 2>&1 &",
-        env!("CARGO_BIN_EXE_plimsoll")
+        crate::harness::binary()
     ));
     let usable = |node: &Value| {
         node["spec"]["taints"]

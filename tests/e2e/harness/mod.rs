@@ -25,7 +25,7 @@ mod turns;
 mod wait;
 
 pub use api::{Api, block_on};
-pub use command::{Outcome, Run, plimsoll};
+pub use command::{Outcome, Run, binary, plimsoll};
 pub use history::History;
 pub use image::Image;
 pub use manifest::{BUSYBOX, IDLE, Manifest, PAUSE, container, idle_pod, object, one_shot, pod};

@@ -14,7 +14,7 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
     let lent = [
         (
             "binary",
-            env!("CARGO_BIN_EXE_plimsoll"),
+            crate::harness::binary(),
             "/usr/local/bin/plimsoll",
         ),
         ("lib", "/lib", "/lib"),

@@ -162,7 +162,7 @@ impl<'a> Stage<'a> {
     /// Starts one more scheduler, which ends with the sandbox, and returns its process ID in there.
     pub fn start_another(&self, flags: &str) -> String {
         let (program, log) = (
-            env!("CARGO_BIN_EXE_plimsoll"),
+            crate::harness::binary(),
             self.sandbox.folder.join("logs/other.log"),
         );
         self.sandbox.sh(&format!(
