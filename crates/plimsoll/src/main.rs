@@ -12,9 +12,9 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 #[command(name = "plimsoll", version)]
 enum Command {
     /// Run a throwaway cluster in its own namespaces
-    Sandbox(Box<plimsoll_cluster::sandbox::Args>),
+    Sandbox(Box<plimsoll_sandbox::Args>),
     #[command(flatten)]
-    Lasting(Box<plimsoll_cluster::commands::Command>),
+    Lasting(Box<plimsoll_host::commands::Command>),
     /// Run the node agent, in place of kubelet and with its flags
     Node(Box<plimsoll_agent::Args>),
     /// Run the scheduler, in place of kube-scheduler and with its flags
@@ -63,8 +63,8 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     match chosen {
-        Command::Sandbox(args) => plimsoll_cluster::sandbox::run(*args),
-        Command::Lasting(command) => plimsoll_cluster::commands::run(*command),
+        Command::Sandbox(args) => plimsoll_sandbox::run(*args),
+        Command::Lasting(command) => plimsoll_host::commands::run(*command),
         Command::Node(args) => plimsoll_agent::run(*args),
         Command::Scheduler(args) => plimsoll_scheduler::run(*args),
         Command::Controllers(args) => plimsoll_controllers::run(*args),

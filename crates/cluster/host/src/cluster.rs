@@ -262,12 +262,24 @@ pub fn url(address: IpAddr, port: u16) -> String {
 }
 
 #[cfg(test)]
+pub fn example_settings(dual_stack: bool, cert_lifetime: Duration) -> Settings {
+    let family = |node: &str, pods: &str, services: &str| Family {
+        node: node.parse().unwrap(),
+        pods: pods.parse().unwrap(),
+        services: services.parse().unwrap(),
+    };
+    let ipv4 = family("192.0.2.1", "10.244.0.0/16", "10.96.0.0/16");
+    let ipv6 = family("fd00:192:2::1", "fd00:10:244::/56", "fd00:10:96::/112");
+    Settings::first(ipv4, dual_stack.then_some(ipv6), cert_lifetime)
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_node_needs_a_plain_name_and_an_address_of_its_own_in_each_family() {
-        let first = crate::sandbox::settings(false, YEAR);
+        let first = crate::cluster::example_settings(false, YEAR);
         let try_as = |name: &str, address: &str| {
             first.for_node(name, Role::Worker, &[address.parse().unwrap()])
         };
@@ -299,7 +311,7 @@ mod tests {
         }
         let disguised = ["192.0.2.7", "::ffff:10.96.0.1"].map(|address| address.parse().unwrap());
         assert!(
-            crate::sandbox::settings(true, YEAR)
+            crate::cluster::example_settings(true, YEAR)
                 .for_node("a", Role::Worker, &disguised)
                 .is_err()
         );

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::args::Command;
 use self::args::{DataDir, TokenArgs};
-pub(crate) use self::args::{Format, cert_lifetime, check_lifetime};
+pub use self::args::{Format, cert_lifetime, check_lifetime};
 use crate::cluster::{Cluster, Role};
 use crate::control::{Connection, Request};
 use crate::credentials::{self, authorities};
@@ -140,7 +140,7 @@ async fn token(args: TokenArgs) -> Result<()> {
 }
 
 /// The arguments that join the control-plane node whose files are in `layout`.
-pub(crate) fn join_args(
+pub fn join_args(
     layout: &Layout,
     server: std::net::IpAddr,
     token: &Token,

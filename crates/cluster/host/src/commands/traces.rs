@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::mount::{UnmountFlags, unmount};
 
+use crate::cgroups;
 use crate::cluster::{Cluster, LOOPBACK};
 use crate::layout::{LASTING_LOGS, Layout};
-use crate::sandbox::cgroups;
 use crate::tools::Tools;
 use crate::{parts, removal};
 

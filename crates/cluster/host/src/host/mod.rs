@@ -322,7 +322,7 @@ mod tests {
         let layout = Layout::lasting(folder.path().to_str().unwrap().into());
         Known::default().save(&layout).unwrap();
         let host = Host::new(Cluster {
-            node: crate::sandbox::settings(false, crate::cluster::YEAR),
+            node: crate::cluster::example_settings(false, crate::cluster::YEAR),
             layout: layout.clone(),
             tools: Default::default(),
             plimsoll: "/new/plimsoll".into(),

@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn nothing_else_in_a_node_changes_its_route() {
-        let families = [crate::sandbox::settings(false, crate::cluster::YEAR).ipv4];
+        let families = [crate::cluster::example_settings(false, crate::cluster::YEAR).ipv4];
         let mut random = fastrand::Rng::with_seed(13);
         for _ in 0..20 {
             let odd = [

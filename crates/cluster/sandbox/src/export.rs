@@ -8,9 +8,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::plan::Plan;
-use crate::cluster::{BALANCER_PORT, LOOPBACK, url};
-use crate::credentials::{self, ANONYMOUS, export_admin};
-use crate::layout::{Layout, read};
+use plimsoll_host::cluster::{BALANCER_PORT, LOOPBACK, url};
+use plimsoll_host::credentials::{self, ANONYMOUS, export_admin};
+use plimsoll_host::layout::{Layout, read};
 
 /// Writes them from the files of a control-plane node.
 pub fn write(plan: &Plan, source: &Layout) -> Result<()> {

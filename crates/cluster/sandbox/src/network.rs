@@ -12,9 +12,9 @@ use ipnet::IpNet;
 
 use super::plan::Plan;
 use super::process;
-use crate::cluster::{Cluster, Family, LOCAL_DNS, Settings};
-use crate::host::network::{filter_bridges, set};
-use crate::supervisor::log_tail;
+use plimsoll_host::cluster::{Cluster, Family, LOCAL_DNS, Settings};
+use plimsoll_host::host::network::{filter_bridges, set};
+use plimsoll_host::supervisor::log_tail;
 
 /// Where slirp4netns relays to the host's resolver.
 pub const OUTSIDE_DNS: &str = "10.0.2.3";

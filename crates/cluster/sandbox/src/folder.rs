@@ -10,8 +10,8 @@ use std::{env, io};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::{args, cgroups, mounts, progress};
-use crate::layout::Layout;
-use crate::removal;
+use plimsoll_host::layout::Layout;
+use plimsoll_host::removal;
 
 /// Lists the sandbox's cgroups, one a line. Only a folder that has this file is ever swept.
 const CGROUPS: &str = "sandbox-cgroups";

@@ -23,9 +23,9 @@ use super::network::{self, WayOut};
 use super::plan::{Order, Plan, Report};
 use super::progress::{self, Progress};
 use super::{cgroups, delegation, process};
-use crate::cluster::Role;
-use crate::parts::Part;
-use crate::tools::Tools;
+use plimsoll_host::cluster::Role;
+use plimsoll_host::parts::Part;
+use plimsoll_host::tools::Tools;
 
 /// The first signal that asked us to end.
 static ASKED_TO_END: OnceLock<i32> = OnceLock::new();
@@ -46,7 +46,7 @@ pub fn run(start: Start) -> Result<u8> {
         start.control_planes <= start.nodes,
         "--control-planes can't be more than --nodes, which counts them too"
     );
-    crate::commands::check_lifetime(start.cert_lifetime, &start.upstream)?;
+    plimsoll_host::commands::check_lifetime(start.cert_lifetime, &start.upstream)?;
     let tools = Tools::for_node(
         Role::ControlPlane,
         &start.upstream,
@@ -72,7 +72,7 @@ pub fn run(start: Start) -> Result<u8> {
     // From here on there is something to clean up, so signals wait until we ask for them.
     process::mask(libc::SIG_BLOCK, &process::ENDING);
     let _foreground = process::Foreground::remember();
-    let id = crate::util::random_hex(8)?;
+    let id = plimsoll_host::util::random_hex(8)?;
     let name = start.name.clone().unwrap_or_else(|| id.clone());
     let folder = Folder::create(&name)?;
     // The ID keeps apart the cgroups of sandboxes that have the same name under different parents.

@@ -56,7 +56,7 @@ pub fn isolate(view: &View) -> Result<()> {
 fn run_plan(plan: Plan, channel: UnixStream) -> Result<u8> {
     let (folder, node) = (&plan.cluster.layout, &plan.cluster.node);
     let resolver = if plan.nodes > 1 {
-        crate::cluster::LOCAL_DNS
+        plimsoll_host::cluster::LOCAL_DNS
     } else {
         node.ipv4.node
     };

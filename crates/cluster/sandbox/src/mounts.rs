@@ -10,8 +10,8 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags as Propagation, Unmo
 
 use super::cgroups::{self, Hierarchy};
 use super::delegation;
-use crate::cluster::Settings;
-use crate::layout::Layout;
+use plimsoll_host::cluster::Settings;
+use plimsoll_host::layout::Layout;
 
 /// A folder in memory, for state whose every write would otherwise wait for the disk.
 pub const IN_MEMORY: &str = "/run/plimsoll";
@@ -32,7 +32,7 @@ const HIDDEN: [&str; 8] = [
     "/var/lib/cni",
     "/var/lib/containerd",
     "/var/lib/plimsoll-volumes",
-    crate::folder::DEFAULT,
+    plimsoll_host::folder::DEFAULT,
 ];
 
 pub fn is_hidden(path: &Path) -> bool {

@@ -20,17 +20,17 @@ use super::network::{self, node_name};
 use super::plan::Plan;
 use super::status::Node;
 use super::{cgroups, export, machine, mounts};
-use crate::cluster::Role;
-use crate::control::{Connection, Request};
-use crate::host::balancer::Balancer;
-use crate::host::bring_up::Archive;
-use crate::host::{self, Description};
-use crate::joining::token::Token;
-use crate::layout::{Layout, exists};
-use crate::objects::shared::Known;
-use crate::supervisor::{State, log_tail};
-use crate::util::{joined, pause, persist, until};
-use crate::{commands, credentials, parts};
+use plimsoll_host::cluster::Role;
+use plimsoll_host::control::{Connection, Request};
+use plimsoll_host::host::balancer::Balancer;
+use plimsoll_host::host::bring_up::Archive;
+use plimsoll_host::host::{self, Description};
+use plimsoll_host::joining::token::Token;
+use plimsoll_host::layout::{Layout, exists};
+use plimsoll_host::objects::shared::Known;
+use plimsoll_host::supervisor::{State, log_tail};
+use plimsoll_host::util::{joined, pause, persist, until};
+use plimsoll_host::{commands, credentials, parts};
 
 pub const FOLDER: &str = "nodes";
 

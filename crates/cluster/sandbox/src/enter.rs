@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 use rustix::thread::move_into_link_name_space;
 
 use super::{cgroups, fleet, process, progress};
-use crate::layout::{Layout, exists};
-use crate::tools;
+use plimsoll_host::layout::{Layout, exists};
+use plimsoll_host::tools;
 
 /// The command that `words` spell, or the user's shell if there are none.
 pub fn command(name: &str, layout: &Layout, words: &[OsString]) -> Result<Command> {
@@ -39,7 +39,7 @@ pub fn command(name: &str, layout: &Layout, words: &[OsString]) -> Result<Comman
     command.env(
         "PLIMSOLL_DATA_DIR",
         if has_several_nodes(layout) {
-            crate::folder::DEFAULT.as_ref()
+            plimsoll_host::folder::DEFAULT.as_ref()
         } else {
             layout.root()
         },
@@ -52,7 +52,7 @@ pub fn has_several_nodes(layout: &Layout) -> bool {
 }
 
 pub fn containerd_socket(layout: &Layout) -> String {
-    crate::cluster::containerd_socket(has_several_nodes(layout))
+    plimsoll_host::cluster::containerd_socket(has_several_nodes(layout))
 }
 
 /// Says why a command didn't start, and returns the status that a shell would.

@@ -21,11 +21,11 @@ use super::plan::{Order, Plan, Report};
 use super::publish::{self, Published};
 use super::status::{Node, Status};
 use super::{FAILED, enter, export, network, process};
-use crate::cluster::{API_PORT, BALANCER_PORT, LOOPBACK};
-use crate::control::{self, Request};
-use crate::host::Host;
-use crate::host::bring_up::{Archive, bring_up};
-use crate::supervisor::GRACE;
+use plimsoll_host::cluster::{API_PORT, BALANCER_PORT, LOOPBACK};
+use plimsoll_host::control::{self, Request};
+use plimsoll_host::host::Host;
+use plimsoll_host::host::bring_up::{Archive, bring_up};
+use plimsoll_host::supervisor::GRACE;
 
 struct Sandbox<'a> {
     plan: &'a Plan,
@@ -47,7 +47,7 @@ pub fn run(plan: &Plan, channel: &UnixStream) -> Result<u8> {
         .append(true)
         .open(plan.cluster.layout.file("logs/host.log"))?;
     let _log = plimsoll_base::logging::start_to(Box::new(log), 0);
-    crate::util::block_on(supervise(plan, channel))
+    plimsoll_host::util::block_on(supervise(plan, channel))
 }
 
 async fn supervise(plan: &Plan, channel: &UnixStream) -> Result<u8> {

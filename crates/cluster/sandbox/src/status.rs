@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::publish::Published;
 use super::verbs::connect;
-use crate::cluster::Role;
-use crate::control::Request;
-use crate::parts::Part;
-use crate::supervisor::PartStatus;
+use plimsoll_host::cluster::Role;
+use plimsoll_host::control::Request;
+use plimsoll_host::parts::Part;
+use plimsoll_host::supervisor::PartStatus;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

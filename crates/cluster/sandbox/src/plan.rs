@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 use super::args::Start;
 use super::publish::{Mapping, Published};
 use super::{fleet, mounts, network};
-use crate::cluster::{API_PORT, Cluster};
-use crate::credentials::authorities::Secrets;
-use crate::layout::Layout;
-use crate::tools::Tools;
-use crate::{host, parts};
+use plimsoll_host::cluster::{API_PORT, Cluster};
+use plimsoll_host::credentials::authorities::Secrets;
+use plimsoll_host::layout::Layout;
+use plimsoll_host::tools::Tools;
+use plimsoll_host::{host, parts};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Plan {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::Subcommand;
 
 use super::publish::Mapping;
-use crate::commands::{Format, cert_lifetime};
-use crate::parts::{Part, Program};
+use plimsoll_host::commands::{Format, cert_lifetime};
+use plimsoll_host::parts::{Part, Program};
 
 #[derive(clap::Args, Debug)]
 #[command(

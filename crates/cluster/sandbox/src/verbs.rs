@@ -12,9 +12,9 @@ use anyhow::{Context, Result, ensure};
 use super::args::Verb;
 use super::publish::Published;
 use super::{enter, fleet, folder, init, machine, process, status};
-use crate::commands::Format;
-use crate::control::{Connection, Request};
-use crate::images;
+use plimsoll_host::commands::Format;
+use plimsoll_host::control::{Connection, Request};
+use plimsoll_host::images;
 
 pub fn run(verb: Verb) -> Result<u8> {
     let tell = |name: &str, node: Option<String>, request: Request| {

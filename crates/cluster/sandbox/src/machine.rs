@@ -13,7 +13,7 @@ use rustix::process::{WaitOptions, getpid, wait};
 use super::mounts::View;
 use super::plan::Plan;
 use super::{fleet, init, network};
-use crate::control;
+use plimsoll_host::control;
 
 /// In the node's folder once its service has exited, which only a signal's victim is spared.
 pub const ENDED: &str = "ended";

@@ -79,7 +79,7 @@ pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> 
 }
 
 async fn relay(client: TcpStream, target: SocketAddr) -> std::io::Result<()> {
-    crate::relay::splice(
+    plimsoll_host::relay::splice(
         client,
         TcpStream::connect(target).await?,
         &Default::default(),
