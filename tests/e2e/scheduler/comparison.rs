@@ -1,9 +1,9 @@
 //! Both schedulers on the same random clusters. Each pod is tried alone, so that no choice of node
 //! affects the next.
 
-use super::random::Random;
 use super::stage::*;
 use crate::harness::*;
+use plimsoll_random_objects::Random;
 
 const NODE_COUNT: usize = 6;
 const RESIDENTS: usize = 12;

@@ -7,8 +7,6 @@ mod faults;
 mod placing;
 mod port;
 mod preemption;
-#[path = "../../../crates/control/placement/tests/decisions/random.rs"]
-mod random;
 mod stage;
 mod volumes;
 mod why;

@@ -5,8 +5,8 @@ use plimsoll_placement::catalog::{Namespace, Table};
 use plimsoll_placement::preempt;
 use serde_json::{Value, json};
 
-use crate::random::Random;
 use crate::world::{World, node, pod, set};
+use plimsoll_random_objects::Random;
 
 const AMOUNTS: [&str; 7] = [
     "0",

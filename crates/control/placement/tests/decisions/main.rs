@@ -6,7 +6,6 @@ mod oracle;
 mod pinning;
 mod preemption;
 mod properties;
-mod random;
 mod scores;
 mod volumes;
 mod world;

@@ -5,8 +5,8 @@ use plimsoll_placement::{Diagnosis, Placer, preempt};
 use serde_json::{Value, from_value, json};
 
 use crate::oracle::{Oracle, terms};
-use crate::random::Random;
 use crate::world::{World, set};
+use plimsoll_random_objects::Random;
 
 const NODES: usize = 8;
 const STEPS: usize = 120;
