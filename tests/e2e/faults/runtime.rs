@@ -1,6 +1,6 @@
 //! Looking at containerd, and doing it harm, behind the agent's back.
 
-use plimsoll_cri::{Runtime, v1};
+use plimsoll_cri::RuntimeClient;
 
 use crate::harness::*;
 
@@ -12,25 +12,11 @@ pub fn ids_of(sandbox: &Sandbox, pod: &Value) -> Vec<String> {
         ("namespace", pod["metadata"]["namespace"].text()),
     ];
     let labels = labels.map(|(key, value)| (format!("io.kubernetes.pod.{key}"), value.to_owned()));
-    let pods = Some(v1::PodSandboxFilter {
-        label_selector: labels.clone().into(),
-    });
-    let containers = Some(v1::ContainerFilter {
-        label_selector: labels.into(),
-    });
-    let mut client = connect(sandbox).runtime();
-    let pods = block_on(client.list_pod_sandbox(v1::ListPodSandboxRequest { filter: pods }))
-        .unwrap()
-        .into_inner();
-    let containers =
-        block_on(client.list_containers(v1::ListContainersRequest { filter: containers })).unwrap();
-    let containers = containers
-        .into_inner()
-        .containers
-        .into_iter()
-        .map(|container| container.id);
+    let client = connect(sandbox);
+    let pods = block_on(client.list_pod_sandboxes_with(labels.clone().into())).unwrap();
+    let containers = block_on(client.list_containers_with(labels.into())).unwrap();
+    let containers = containers.into_iter().map(|container| container.id);
     let mut ids: Vec<_> = pods
-        .items
         .into_iter()
         .map(|pod| pod.id)
         .chain(containers)
@@ -39,8 +25,8 @@ pub fn ids_of(sandbox: &Sandbox, pod: &Value) -> Vec<String> {
     ids
 }
 
-pub fn connect(sandbox: &Sandbox) -> Runtime {
-    Runtime::new(
+pub fn connect(sandbox: &Sandbox) -> RuntimeClient {
+    RuntimeClient::new(
         sandbox
             .path("/run/containerd/containerd.sock")
             .to_str()

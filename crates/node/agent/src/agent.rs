@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use plimsoll_api::events::{Recorder, Severity};
 use plimsoll_base::{Backoff, Limiter};
-use plimsoll_cri::v1::{self, Empty};
+use plimsoll_cri::{RuntimeClient, v1};
 use plimsoll_node_config::{CgroupDriver, Settings};
 use plimsoll_node_eviction::Conditions;
 use plimsoll_node_host::{
@@ -18,7 +18,7 @@ use plimsoll_node_stats::{Formula, Reader, Stats};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::{RwLock, watch},
+    sync::watch,
 };
 
 use crate::{
@@ -31,7 +31,7 @@ use crate::{
     pinning::{self, Pins},
     profile::{self, InForce},
     roster,
-    runtime::{self, Health, Runtime},
+    runtime::{self, Health, StartLimiter},
     shutdown,
     sources::{Cache, Objects, Services},
     volumes,
@@ -55,9 +55,9 @@ pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let making = Arc::<RwLock<()>>::default();
+    let starts = Arc::new(StartLimiter::new(machine::cpu_count()?));
     let mut end = tokio::select! {
-        result = serve(settings, in_force, making.clone()) => result.map(|()| End::Outdated)?,
+        result = serve(settings, in_force, starts.clone()) => result.map(|()| End::Outdated)?,
         _ = terminate.recv() => End::Stopped,
         _ = interrupt.recv() => End::Stopped,
     };
@@ -65,8 +65,7 @@ pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
         tracing::info!("stopping; pods keep running");
         systemd::notify_stopping();
     }
-    // The lock is never given back, so that no further start begins.
-    std::mem::forget(tokio::time::timeout(LAST_STARTS, making.write()).await);
+    starts.close(LAST_STARTS).await;
     if terminate
         .recv()
         .now_or_never()
@@ -82,7 +81,7 @@ pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
 async fn serve(
     mut settings: Settings,
     mut in_force: InForce,
-    making: Arc<RwLock<()>>,
+    starts: Arc<StartLimiter>,
 ) -> Result<(), Error> {
     let paths = prepare_process(&settings)?;
     tracing::info!(
@@ -109,16 +108,11 @@ async fn serve(
         is_direct: false,
     };
     let client = plimsoll_node_certs::connect(&settings, options).await?;
-    let mut cri = plimsoll_cri::Runtime::new(&settings.container_runtime_endpoint);
+    let mut cri = RuntimeClient::new(&settings.container_runtime_endpoint);
     if settings.image_service_endpoint != settings.container_runtime_endpoint {
         cri = cri.with_image_service(&settings.image_service_endpoint);
     }
-    let runtime = Runtime::new(
-        cri.clone(),
-        settings.runtime_request_timeout,
-        machine::cpu_count()?,
-        making,
-    );
+    let runtime = cri.with_timeout(settings.runtime_request_timeout);
     systemd::notify_ready();
 
     let driver = cgroup_driver(&settings, &runtime).await;
@@ -152,7 +146,7 @@ async fn serve(
                     "kubelet",
                     &settings.node_name,
                     limiter,
-                    runtime.urgent_work.clone(),
+                    starts.urgent_work.clone(),
                 )
             })
             .unwrap_or_default(),
@@ -172,6 +166,7 @@ async fn serve(
         stats: stats.clone(),
         paths,
         runtime,
+        starts,
         cgroups,
         cache,
         pins,
@@ -187,7 +182,7 @@ async fn serve(
     let options = plimsoll_node_server::Options {
         settings,
         client,
-        runtime: cri,
+        runtime: cri.clone(),
         node,
         stats,
         certificate,
@@ -210,7 +205,7 @@ async fn serve(
     );
     pinning::open(&context, handle.clone());
     let cgroups_ready = node::keep_cgroups(context.clone(), handle.burstable_cpu()).await;
-    eviction::start(&context, handle.clone(), reader);
+    eviction::start(&context, handle.clone(), reader, cri);
     pinning::keep(context.clone()).await;
     let gates = node::Gates {
         cgroups_ready,
@@ -263,16 +258,16 @@ fn prepare_process(settings: &Settings) -> Result<Paths, Error> {
 }
 
 /// Waits for the runtime. Its own driver counts, if it is new enough to name one.
-async fn cgroup_driver(settings: &Settings, runtime: &Runtime) -> Driver {
+async fn cgroup_driver(settings: &Settings, runtime: &RuntimeClient) -> Driver {
     let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
     let named = loop {
-        match runtime.call(runtime.pods().runtime_config(Empty {})).await {
+        match runtime.runtime_config().await {
             Ok(config) => {
                 break config
                     .linux
                     .map(|linux| linux.cgroup_driver() == v1::CgroupDriver::Systemd);
             }
-            Err(error) if error.code == plimsoll_cri::Code::Unimplemented => break None,
+            Err(error) if error.code() == plimsoll_cri::Code::Unimplemented => break None,
             Err(error) => tracing::warn!("waiting for the container runtime: {error}"),
         }
         pauses.wait().await;

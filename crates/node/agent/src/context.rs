@@ -1,12 +1,13 @@
 //! What every pod on the node shares.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{
     Client,
     events::{Recorder, Severity, Subject},
 };
+use plimsoll_cri::{CallObserver, RuntimeClient};
 use plimsoll_node_config::Settings;
 use plimsoll_node_eviction::Conditions;
 use plimsoll_node_host::cgroups::Cgroups;
@@ -20,7 +21,7 @@ use crate::{
     node::Facts,
     paths::Paths,
     pinning::Pins,
-    runtime::{Health, Runtime},
+    runtime::{Health, StartLimiter},
     sources::{Cache, Objects, Services},
 };
 
@@ -30,7 +31,8 @@ pub struct Context {
     /// `None` on a standalone node.
     pub client: Option<Client>,
     pub events: Recorder,
-    pub runtime: Runtime,
+    pub runtime: RuntimeClient,
+    pub starts: Arc<StartLimiter>,
     pub health: watch::Receiver<Health>,
     pub facts: watch::Receiver<Facts>,
     /// `None` where `cgroupsPerQOS` is off.
@@ -53,7 +55,30 @@ pub struct Scope {
     pub container: Option<String>,
 }
 
+impl CallObserver for Scope {
+    fn stuck(&self, method: &'static str, waited: Duration) {
+        let whom = self
+            .container
+            .as_ref()
+            .map_or("the pod".into(), |name| format!("container {name}"));
+        let waited = waited.as_secs();
+        self.warn(
+            "RuntimeStuck",
+            format!("The runtime has not answered {method} for {whom} in {waited} s"),
+        );
+    }
+
+    fn finished(&self, method: &'static str, succeeded: bool, took: Duration) {
+        self.context.stats.meters.called(method, succeeded, took);
+    }
+}
+
 impl Scope {
+    /// The client for calls on behalf of this pod or container. If one hangs, an event says so.
+    pub fn runtime(&self) -> RuntimeClient {
+        self.context.runtime.with_observer(self.clone())
+    }
+
     pub fn of(context: &Arc<Context>, pod: &Arc<Pod>) -> Self {
         Self {
             context: context.clone(),

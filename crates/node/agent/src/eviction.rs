@@ -4,8 +4,9 @@ use std::{cmp::Reverse, collections::HashSet, fs, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_api::events::Severity;
-use plimsoll_cri::v1::{
-    Container, ContainerFilter, ContainerState, Id, ListContainersRequest, StatusRequest,
+use plimsoll_cri::{
+    Error, RuntimeClient, found,
+    v1::{Container, ContainerState},
 };
 use plimsoll_model::items;
 use plimsoll_node_eviction::{Eviction, Places, REASON, Tenant};
@@ -18,7 +19,7 @@ use crate::{
     manifest::Manifest,
     pod::Verdict,
     roster::Handle,
-    runtime::{Error, found, labels},
+    runtime::labels,
     volumes,
 };
 
@@ -27,8 +28,8 @@ struct Agent {
     roster: Handle,
 }
 
-pub fn start(context: &Arc<Context>, roster: Handle, reader: Reader) {
-    let (settings, runtime) = (context.settings.clone(), context.runtime.client.clone());
+pub fn start(context: &Arc<Context>, roster: Handle, reader: Reader, runtime: RuntimeClient) {
+    let settings = context.settings.clone();
     let agent = Agent {
         context: context.clone(),
         roster,
@@ -149,16 +150,7 @@ async fn remove_dead(scope: &Scope, keep_latest: bool) -> bool {
     let mut any = false;
     let removed = async {
         let label_selector = [(labels::POD_UID.into(), scope.pod.uid().to_string())].into();
-        let request = ListContainersRequest {
-            filter: Some(ContainerFilter { label_selector }),
-        };
-        let all = scope
-            .call(
-                "ListContainers",
-                scope.context.runtime.pods().list_containers(request),
-            )
-            .await?
-            .containers;
+        let all = scope.runtime().list_containers_with(label_selector).await?;
         for run in removable(&all, keep_latest) {
             remove(scope, run).await?;
             any = true;
@@ -194,18 +186,11 @@ fn name(run: &Container) -> &str {
 }
 
 async fn remove(scope: &Scope, run: &Container) -> Result<(), Error> {
-    let (paths, mut runtime) = (&scope.context.paths, scope.context.runtime.pods());
-    let request = StatusRequest {
-        id: run.id.clone(),
-        verbose: false,
-    };
-    let status = found(
-        scope
-            .call("ContainerStatus", runtime.container_status(request))
-            .await,
-    )?;
-    let log = status
-        .and_then(|answer| answer.status)
+    let paths = &scope.context.paths;
+    let runtime = scope.runtime();
+    let log = runtime
+        .container_status(&run.id)
+        .await?
         .map(|status| status.log_path);
     let log = log.filter(|log| Path::new(log).starts_with(paths.logs(&scope.pod)));
     let link = paths.log_link(&scope.pod, name(run), &run.id);
@@ -222,12 +207,7 @@ async fn remove(scope: &Scope, run: &Container) -> Result<(), Error> {
             format!("can't remove a dead container's logs: {error}"),
         );
     }
-    found(
-        scope
-            .call("RemoveContainer", runtime.remove_container(Id::of(&run.id)))
-            .await,
-    )
-    .map(drop)
+    found(runtime.remove_container(&run.id).await).map(drop)
 }
 
 #[cfg(test)]

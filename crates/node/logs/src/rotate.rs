@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use plimsoll_cri::Runtime;
-use plimsoll_cri::v1::Id;
+use plimsoll_cri::RuntimeClient;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::changes::Change;
@@ -24,13 +23,13 @@ const REOPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps each tracked log to `max_files` files, the live one included, of about `max_size` bytes.
 #[derive(Clone)]
 pub struct Rotator {
-    runtime: Runtime,
+    runtime: RuntimeClient,
     max_size: u64,
     max_files: usize,
 }
 
 impl Rotator {
-    pub fn start(runtime: Runtime, max_size: u64, max_files: usize) -> Self {
+    pub fn start(runtime: RuntimeClient, max_size: u64, max_files: usize) -> Self {
         Self {
             runtime,
             max_size: max_size.max(1),
@@ -45,12 +44,10 @@ impl Rotator {
             let (runtime, container_id) = (rotator.runtime.clone(), id.clone());
             // Boxed, so that a container at rest doesn't carry the call's large state.
             Box::pin(async move {
-                let mut client = runtime.runtime();
-                let call = client.reopen_container_log(Id::of(container_id));
-                let reply = timeout(REOPEN_TIMEOUT, call).await?;
-                reply
-                    .map(drop)
-                    .map_err(|status| io::Error::other(status.message().to_owned()))
+                let call = runtime.reopen_container_log(&container_id);
+                timeout(REOPEN_TIMEOUT, call)
+                    .await?
+                    .map_err(io::Error::other)
             })
         };
         Guard::spawn(keep_small(

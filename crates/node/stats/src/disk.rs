@@ -12,7 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use plimsoll_cri::v1::{Empty, FilesystemUsage, Id, ImageFsInfoResponse};
+use plimsoll_cri::v1::{FilesystemUsage, ImageFsInfoResponse};
 pub use plimsoll_node_host::machine::{Filesystem, filesystem};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 
@@ -124,15 +124,8 @@ pub(crate) fn upper_folder(pid: u32) -> Option<PathBuf> {
 
 /// A container's writable layer as the runtime last measured it, for where
 /// [`crate::Cgroup::writable_layer`] finds none.
-pub async fn layer_by_runtime(runtime: &plimsoll_cri::Runtime, id: &str) -> Option<Usage> {
-    let layer = runtime
-        .runtime()
-        .container_stats(Id::of(id))
-        .await
-        .ok()?
-        .into_inner()
-        .stats?
-        .writable_layer?;
+pub async fn layer_by_runtime(runtime: &plimsoll_cri::RuntimeClient, id: &str) -> Option<Usage> {
+    let layer = runtime.container_stats(id).await.ok()??.writable_layer?;
     Some(Usage {
         bytes: layer.used_bytes?.value,
         inodes: layer.inodes_used.unwrap_or_default().value,
@@ -170,15 +163,8 @@ impl RuntimeStore {
     }
 }
 
-pub async fn runtime_store(runtime: &plimsoll_cri::Runtime) -> Option<RuntimeStore> {
-    RuntimeStore::of(
-        runtime
-            .images()
-            .image_fs_info(Empty {})
-            .await
-            .ok()?
-            .into_inner(),
-    )
+pub async fn runtime_store(runtime: &plimsoll_cri::RuntimeClient) -> Option<RuntimeStore> {
+    RuntimeStore::of(runtime.image_fs_info().await.ok()?)
 }
 
 #[cfg(test)]

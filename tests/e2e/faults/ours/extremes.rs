@@ -85,14 +85,10 @@ fn the_agent_starts_with_more_in_its_sandboxes_than_the_runtime_lists_at_once() 
         let steady = Steady::watch(ns, &["kept"]);
         sandbox.stop("node");
         ns.kubectl(&["delete", "pod", "orphan", "--force"]);
-        let mut client = runtime::connect(sandbox).runtime();
-        let ids = ["one", "two"].map(|name| {
-            block_on(client.run_pod_sandbox(ballast(name)))
-                .unwrap()
-                .into_inner()
-                .id
-        });
-        let all = block_on(client.list_pod_sandbox(v1::ListPodSandboxRequest::default()));
+        let client = runtime::connect(sandbox);
+        let ids =
+            ["one", "two"].map(|name| block_on(client.run_pod_sandbox(ballast(name))).unwrap());
+        let all = block_on(client.list_pod_sandboxes());
         assert_eq!(all.map(drop).unwrap_err().code(), Code::ResourceExhausted);
 
         sandbox.start("node");
@@ -101,8 +97,8 @@ fn the_agent_starts_with_more_in_its_sandboxes_than_the_runtime_lists_at_once() 
             runtime::ids_of(sandbox, &orphan).is_empty().then_some(())
         });
         for id in ids {
-            block_on(client.stop_pod_sandbox(v1::Id::of(&id))).unwrap();
-            block_on(client.remove_pod_sandbox(v1::Id::of(id))).unwrap();
+            block_on(client.stop_pod_sandbox(&id)).unwrap();
+            block_on(client.remove_pod_sandbox(&id)).unwrap();
         }
     });
 }

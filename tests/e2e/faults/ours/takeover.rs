@@ -208,28 +208,15 @@ fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
         .unwrap()
         .0
         .to_owned();
-    let mut client = runtime::connect(sandbox).runtime();
+    let client = runtime::connect(sandbox);
     let twin = block_on(async {
-        let containers = client
-            .list_containers(v1::ListContainersRequest::default())
-            .await?
-            .into_inner()
-            .containers;
+        let containers = client.list_containers().await?;
         let listed = containers
             .into_iter()
             .find(|container| container.id == id)
             .unwrap();
-        let request = v1::StatusRequest {
-            id: id.into(),
-            verbose: false,
-        };
-        let status = client
-            .container_status(request)
-            .await?
-            .into_inner()
-            .status
-            .unwrap();
-        client.remove_container(v1::Id::of(id)).await?;
+        let status = client.container_status(id).await?.unwrap();
+        client.remove_container(id).await?;
 
         let mut annotations = status.annotations;
         annotations.insert("io.kubernetes.container.hash".into(), "0ddba11".into());
@@ -278,8 +265,8 @@ fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
             config: Some(config),
             sandbox_config: Some(sandbox_config),
         };
-        let twin = client.create_container(request).await?.into_inner();
-        client.start_container(twin.clone()).await.map(|_| twin.id)
+        let twin = client.create_container(request).await?;
+        client.start_container(&twin).await.map(|()| twin)
     });
     twin.unwrap()
 }

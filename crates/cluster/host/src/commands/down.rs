@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
-use plimsoll_cri::Runtime;
-use plimsoll_cri::v1::{Id, ListContainersRequest, ListPodSandboxRequest, StopContainerRequest};
+use plimsoll_cri::RuntimeClient;
+
 use serde_json::json;
 
 use super::args::DownArgs;
@@ -30,7 +30,7 @@ use crate::util::try_for;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// In seconds. A drain gives each pod the time that it asks for.
-const CONTAINER_GRACE: i64 = 10;
+const CONTAINER_GRACE: Duration = Duration::from_secs(10);
 
 pub async fn run(args: DownArgs) -> Result<()> {
     need_root()?;
@@ -186,34 +186,16 @@ async fn end_pods(cluster: &Cluster) -> Result<()> {
             Part::Containerd.launch(cluster, Program::Upstream)?,
         )
         .await?;
-    let runtime = Runtime::new(&cluster.containerd_socket());
+    let runtime = RuntimeClient::new(&cluster.containerd_socket());
     let end_all = || async {
-        let containers = runtime
-            .runtime()
-            .list_containers(ListContainersRequest::default())
-            .await?
-            .into_inner()
-            .containers;
-        let stop = async |id| {
-            runtime
-                .runtime()
-                .stop_container(StopContainerRequest {
-                    id,
-                    timeout: CONTAINER_GRACE,
-                })
-                .await
-        };
+        let containers = runtime.list_containers().await?;
+        let stop = async |id: String| runtime.stop_container(&id, CONTAINER_GRACE).await;
         // One that fails here is killed with its pod.
         join_all(containers.into_iter().map(|container| stop(container.id))).await;
-        let pods = runtime
-            .runtime()
-            .list_pod_sandbox(ListPodSandboxRequest::default())
-            .await?
-            .into_inner()
-            .items;
+        let pods = runtime.list_pod_sandboxes().await?;
         let remove = async |id: String| {
-            runtime.runtime().stop_pod_sandbox(Id::of(&id)).await?;
-            runtime.runtime().remove_pod_sandbox(Id::of(id)).await
+            runtime.stop_pod_sandbox(&id).await?;
+            runtime.remove_pod_sandbox(&id).await
         };
         Ok(try_join_all(pods.into_iter().map(|pod| remove(pod.id)))
             .await

@@ -5,7 +5,7 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 use plimsoll_api::events::Severity;
 use plimsoll_base::lock;
-use plimsoll_cri::v1::{Empty, Image, ImageRequest, ListContainersRequest, RuntimeStatusRequest};
+use plimsoll_cri::{Error, v1::Image};
 use plimsoll_node_host::machine;
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use super::{
     Reference,
     usage::{self, Ages, Candidate},
 };
-use crate::{context::Context, runtime::Error};
+use crate::context::Context;
 
 const PERIOD: Duration = Duration::from_secs(300);
 
@@ -38,11 +38,7 @@ pub async fn run(context: Arc<Context>) {
 /// All images. An image's age counts from the first list that has it.
 pub async fn list(context: &Context) -> Result<Vec<Image>, Error> {
     let asked = Instant::now();
-    let images = context
-        .runtime
-        .call(context.runtime.images().list_images(Empty {}))
-        .await?
-        .images;
+    let images = context.runtime.list_images().await?;
     lock(&context.images.usage).note_listed(&images, asked, Instant::now());
     Ok(images)
 }
@@ -125,17 +121,13 @@ async fn remove(context: &Context, image: &Image, chosen_at: Instant) -> bool {
     );
     tracing::info!("removing the unused image {name}");
     let left = async {
-        runtime
-            .call(runtime.images().remove_image(ImageRequest::of(&image.id)))
-            .await?;
+        runtime.remove_image(&image.id).await?;
         // If an image that stays counted as removed, eviction would remove it over and over, and
         // never go on to a pod.
-        runtime
-            .call(runtime.images().image_status(ImageRequest::of(&image.id)))
-            .await
+        runtime.image_status(&image.id).await
     };
     let cause = match left.await {
-        Ok(status) if status.image.is_none() => {
+        Ok(None) => {
             context.images.changed.notify_one();
             return true;
         }
@@ -153,14 +145,7 @@ async fn remove(context: &Context, image: &Image, chosen_at: Instant) -> bool {
 /// The IDs and names of the images that containers and sandboxes use.
 async fn needed(context: &Context) -> Result<HashSet<String>, Error> {
     let runtime = &context.runtime;
-    let containers = runtime
-        .call(
-            runtime
-                .pods()
-                .list_containers(ListContainersRequest::default()),
-        )
-        .await?
-        .containers;
+    let containers = runtime.list_containers().await?;
     let names = containers.into_iter().flat_map(|used| {
         [
             used.image_id,
@@ -170,14 +155,7 @@ async fn needed(context: &Context) -> Result<HashSet<String>, Error> {
     });
     let mut needed: HashSet<_> = names.collect();
     // Older runtimes don't pin the sandbox's image.
-    let info = runtime
-        .call(
-            runtime
-                .pods()
-                .status(RuntimeStatusRequest { verbose: true }),
-        )
-        .await?
-        .info;
+    let info = runtime.status(true).await?.info;
     let config = info
         .get("config")
         .and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
@@ -188,20 +166,15 @@ async fn needed(context: &Context) -> Result<HashSet<String>, Error> {
         .into_iter()
         .chain(context.settings.pod_infra_container_image.as_deref());
     for name in sandbox_images.filter(|name| Reference::parse(name).is_ok()) {
-        let status = runtime
-            .call(runtime.images().image_status(ImageRequest::of(name)))
-            .await?;
-        needed.extend(status.image.map(|image| image.id));
+        let status = runtime.image_status(name).await?;
+        needed.extend(status.map(|image| image.id));
     }
     Ok(needed)
 }
 
 async fn excess(context: &Context) -> Result<u64, Error> {
     let (settings, runtime) = (&context.settings, &context.runtime);
-    let filesystems = runtime
-        .call(runtime.images().image_fs_info(Empty {}))
-        .await?
-        .image_filesystems;
+    let filesystems = runtime.image_fs_info().await?.image_filesystems;
     let folder = filesystems
         .into_iter()
         .next()

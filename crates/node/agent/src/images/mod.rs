@@ -17,9 +17,7 @@ use std::{
 pub use collect::{free, list, run as collect};
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_base::{Limiter, lock};
-use plimsoll_cri::v1::{
-    AuthConfig, Image, ImageRequest, ImageSpec, PodSandboxConfig, PullImageRequest,
-};
+use plimsoll_cri::v1::{AuthConfig, Image, ImageSpec, PodSandboxConfig, PullImageRequest};
 use plimsoll_node_config::Settings;
 pub use reference::Reference;
 use tokio::{
@@ -28,7 +26,7 @@ use tokio::{
 };
 
 use self::usage::Usage;
-use crate::{context::Scope, pod::Failure, runtime};
+use crate::{context::Scope, pod::Failure};
 
 pub const PULL_FAILED: &str = "ErrImagePull";
 
@@ -112,7 +110,7 @@ impl Images {
                     Failure::new(PULL_FAILED, cause)
                 };
                 let pulled = pull(scope, &reference, name, sandbox, credentials).await;
-                let id = pulled.map_err(|error| failed(error.message))?;
+                let id = pulled.map_err(|error| failed(error.to_string()))?;
                 self.changed.notify_one();
                 let image = self.inspect(scope, &id).await?;
                 (
@@ -133,23 +131,14 @@ impl Images {
     }
 
     async fn inspect(&self, scope: &Scope, name: &str) -> Result<Option<Image>, Failure> {
-        let answer = scope
-            .call(
-                "ImageStatus",
-                scope
-                    .context
-                    .runtime
-                    .images()
-                    .image_status(ImageRequest::of(name)),
-            )
-            .await;
+        let answer = scope.runtime().image_status(name).await;
         let failed = |error| {
             Failure::new(
                 "ImageInspectError",
                 format!("Failed to inspect image {name:?}: {error}"),
             )
         };
-        let image = answer.map_err(failed)?.image;
+        let image = answer.map_err(failed)?;
         if let Some(image) = &image
             && lock(&self.usage).note_used(&image.id, Instant::now())
         {
@@ -177,7 +166,7 @@ async fn pull(
     name: &str,
     sandbox: &PodSandboxConfig,
     credentials: Vec<AuthConfig>,
-) -> Result<String, runtime::Error> {
+) -> Result<String, plimsoll_cri::Error> {
     let mut credentials = credentials.into_iter();
     let mut auth = credentials.next();
     let spec = ImageSpec {
@@ -191,10 +180,10 @@ async fn pull(
             auth,
             sandbox_config: Some(sandbox.clone()),
         };
-        let pulled = scope.context.runtime.images().pull_image(request).await;
+        let pulled = scope.context.runtime.pull_image(request).await;
         auth = credentials.next();
         if pulled.is_ok() || auth.is_none() {
-            return Ok(pulled?.into_inner().id);
+            return pulled;
         }
     }
 }

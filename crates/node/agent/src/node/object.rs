@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeAddress, NodeStatus, NodeSystemInfo};
 use plimsoll_api::{Client, Error, Event, Patch, Unreadable, escape, events::Severity};
 use plimsoll_base::Backoff;
-use plimsoll_cri::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
+
 use plimsoll_model::{Uid, items};
 use plimsoll_node_eviction::Pressure;
 use plimsoll_profile::Report;
@@ -353,16 +353,10 @@ impl Keeper {
         if news.0.is_empty() || news == self.told {
             return;
         }
-        let network_config = Some(NetworkConfig {
-            pod_cidr: news.0.clone(),
-        });
-        let request = UpdateRuntimeConfigRequest {
-            runtime_config: Some(RuntimeConfig { network_config }),
-        };
-        let mut runtime = self.context.runtime.pods();
+
         match tokio::time::timeout(
             Duration::from_secs(2),
-            runtime.update_runtime_config(request),
+            self.context.runtime.update_pod_cidr(news.0.clone()),
         )
         .await
         {

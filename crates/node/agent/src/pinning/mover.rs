@@ -4,12 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use plimsoll_base::Backoff;
-use plimsoll_cri::v1::{LinuxContainerResources, UpdateContainerResourcesRequest};
+use plimsoll_cri::{found, v1::LinuxContainerResources};
 use plimsoll_node_host::affinity;
 use tokio::{net::UnixStream, time::timeout};
 
 use super::book::{Place, Seat};
-use crate::{context::Context, runtime::found};
+use crate::context::Context;
 
 const AT_ONCE: usize = 4;
 /// One container that hangs holds up the next round for this long.
@@ -69,20 +69,15 @@ async fn shift(context: Arc<Context>, seat: Seat, to: Place) -> bool {
     if to.unlimited && !context.pins.is_pinned(&seat.uid, &seat.container) {
         linux.cpu_quota = 0;
     }
-    let request = UpdateContainerResourcesRequest {
-        id: seat.id.clone().unwrap_or_default(),
-        linux: Some(linux),
-    };
+    let id = seat.id.as_deref().unwrap_or_default();
     let answer = timeout(
         PATIENCE,
-        context
-            .runtime
-            .call(context.runtime.pods().update_container_resources(request)),
+        context.runtime.update_container_resources(id, linux),
     )
     .await;
     match answer
         .map_err(|_| "no answer".into())
-        .and_then(|answer| found(answer).map_err(|error| error.message))
+        .and_then(|answer| found(answer).map_err(|error| error.to_string()))
     {
         Ok(exists) => context.pins.edit(|book| {
             book.vacate(|other| exists.is_none() && other.id == seat.id);

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_cri::v1::{
-    self, ContainerState, ListContainersRequest, PodSandboxState, StatusRequest,
+use plimsoll_cri::{
+    Error,
+    v1::{self, ContainerState, PodSandboxState},
 };
 use plimsoll_model::{CpuSet, Uid};
 use plimsoll_topology::{Amounts, Claim, Need, Tenant};
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::{
     context::Context,
-    runtime::{Error, labels, survey},
+    runtime::{labels, survey},
     takeover::Devices,
 };
 
@@ -116,14 +117,7 @@ impl Findings {
 
     async fn read_containers(&mut self, context: &Context, has_pinned: bool) -> Result<(), Error> {
         let runtime = &context.runtime;
-        let mut listed = runtime
-            .call(
-                runtime
-                    .pods()
-                    .list_containers(ListContainersRequest::default()),
-            )
-            .await?
-            .containers;
+        let mut listed = runtime.list_containers().await?;
         // Only the last of each container's runs tells: the one that is running, or else the
         // newest.
         let runs = |run: &v1::Container| {
@@ -193,19 +187,11 @@ impl Findings {
 
 /// A container that the runtime can't tell of counts as one that was never pinned.
 async fn resources(context: &Context, id: &str) -> Result<v1::LinuxContainerResources, Error> {
-    let request = StatusRequest {
-        id: id.into(),
-        verbose: false,
-    };
-    match context
-        .runtime
-        .call(context.runtime.pods().container_status(request))
-        .await
-    {
-        Err(error) if error.code == plimsoll_cri::Code::Unavailable => Err(error),
+    match context.runtime.container_status(id).await {
+        Err(error) if error.code() == plimsoll_cri::Code::Unavailable => Err(error),
         answer => Ok(answer
             .ok()
-            .and_then(|answer| answer.status?.resources?.linux)
+            .and_then(|answer| answer?.resources?.linux)
             .unwrap_or_default()),
     }
 }

@@ -8,9 +8,9 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_cri::v1::{
-    self, ContainerFilter, ContainerState, ImageRequest, ListContainersRequest,
-    ListPodSandboxRequest, NamespaceMode, PodSandboxFilter, PodSandboxState, StatusRequest,
+use plimsoll_cri::{
+    Error, found,
+    v1::{self, ContainerState, NamespaceMode, PodSandboxState},
 };
 
 use super::{
@@ -21,7 +21,7 @@ use crate::{
     context::Scope,
     files,
     manifest::Manifest,
-    runtime::{Error, exits, found, labels},
+    runtime::{exits, labels},
     spec::resources::Size,
 };
 
@@ -32,18 +32,10 @@ const LOG_MESSAGE_BYTES: usize = 2048;
 
 pub async fn observe(scope: &Scope, before: &Observed) -> Result<Observed, Error> {
     let label_selector = BTreeMap::from([(labels::POD_UID.into(), scope.pod.uid().to_string())]);
-    let sandboxes = ListPodSandboxRequest {
-        filter: Some(PodSandboxFilter {
-            label_selector: label_selector.clone(),
-        }),
-    };
-    let containers = ListContainersRequest {
-        filter: Some(ContainerFilter { label_selector }),
-    };
-    let (mut one, mut other) = (scope.context.runtime.pods(), scope.context.runtime.pods());
+    let runtime = scope.runtime();
     let (sandboxes, containers) = tokio::try_join!(
-        scope.call("ListPodSandbox", one.list_pod_sandbox(sandboxes)),
-        scope.call("ListContainers", other.list_containers(containers)),
+        runtime.list_pod_sandboxes_with(label_selector.clone()),
+        runtime.list_containers_with(label_selector)
     )?;
 
     let mut now = Observed::default();
@@ -54,7 +46,7 @@ pub async fn observe(scope: &Scope, before: &Observed) -> Result<Observed, Error
         .map(|run| (&*run.id, run))
         .collect();
     let mut has_exit = false;
-    for listed in containers.containers {
+    for listed in containers {
         now.fingerprint.add(&listed.id, listed.state);
         match known.get(&*listed.id).copied() {
             Some(known) if is_unchanged(&known.state, listed.state()) => {
@@ -66,7 +58,7 @@ pub async fn observe(scope: &Scope, before: &Observed) -> Result<Observed, Error
             }
         }
     }
-    for listed in sandboxes.items {
+    for listed in sandboxes {
         now.fingerprint.add(&listed.id, listed.state);
         let known = before.sandboxes.iter().find(|known| known.id == listed.id);
         now.sandboxes
@@ -125,18 +117,14 @@ fn time(nanoseconds: i64) -> Option<Timestamp> {
 /// A verbose status holds the PID, but also all variables and arguments, twice and escaped. Where
 /// that is too large we do without the PID, and poll for the exit.
 async fn status_of<T, F: Future<Output = Result<T, Error>>>(
-    request: StatusRequest,
-    ask: impl Fn(StatusRequest) -> F,
+    verbose: bool,
+    ask: impl Fn(bool) -> F,
 ) -> Result<Option<T>, Error> {
-    let brief = StatusRequest {
-        verbose: false,
-        ..request.clone()
-    };
-    match found(ask(request).await) {
+    match found(ask(verbose).await) {
         Err(error) if error.is_too_large() => {}
         answer => return answer,
     }
-    found(Box::pin(ask(brief)).await)
+    found(Box::pin(ask(false)).await)
 }
 
 /// With `doubt`, a sandbox that was ready is looked at again: a container may have ended for lack
@@ -155,19 +143,9 @@ async fn sandbox(
         }));
     }
     let known_pid = known.and_then(|known| known.pid);
-    let request = StatusRequest {
-        id: listed.id.clone(),
-        verbose: ready && known_pid.is_none(),
-    };
-    let ask = |request: StatusRequest| async move {
-        scope
-            .call(
-                "PodSandboxStatus",
-                scope.context.runtime.pods().pod_sandbox_status(request),
-            )
-            .await
-    };
-    let Some(answer) = status_of(request, ask).await? else {
+    let runtime = scope.runtime();
+    let ask = |verbose| runtime.pod_sandbox_status(&listed.id, verbose);
+    let Some(answer) = status_of(ready && known_pid.is_none(), ask).await? else {
         return Ok(None);
     };
     let pid = exits::pid_in(&answer.info)
@@ -227,19 +205,9 @@ async fn instance(
         .as_ref()
         .map_or("", |metadata| &metadata.name);
     let scope = &scope.container(name);
-    let request = StatusRequest {
-        id: listed.id.clone(),
-        verbose: listed.state() == ContainerState::ContainerRunning,
-    };
-    let ask = |request: StatusRequest| async move {
-        scope
-            .call(
-                "ContainerStatus",
-                scope.context.runtime.pods().container_status(request),
-            )
-            .await
-    };
-    let answer = status_of(request, ask).await?;
+    let runtime = scope.runtime();
+    let ask = |verbose| runtime.inspect_container(&listed.id, verbose);
+    let answer = status_of(listed.state() == ContainerState::ContainerRunning, ask).await?;
     let Some((Some(status), info)) = answer.map(|answer| (answer.status, answer.info)) else {
         return Ok(None);
     };
@@ -344,19 +312,9 @@ async fn image_of(
     {
         return Ok(wanted.into());
     }
-    let present = match scope
-        .call(
-            "ImageStatus",
-            scope
-                .context
-                .runtime
-                .images()
-                .image_status(ImageRequest::of(wanted)),
-        )
-        .await
-    {
+    let present = match scope.runtime().image_status(wanted).await {
         Err(error) if error.is_interruption() => return Err(error),
-        answer => answer.ok().and_then(|answer| answer.image),
+        answer => answer.ok().flatten(),
     };
     let same = present.is_some_and(|image| {
         [used, &listed.image_ref]

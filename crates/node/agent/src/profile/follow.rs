@@ -111,7 +111,7 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
             .map_err(|error| error.code())
         {
             Err(Some(404)) if absences >= ABSENCES => {
-                drop(publish(&profiles, Some(BTreeMap::new())))
+                publish(&profiles, Some(BTreeMap::new()));
             }
             Err(Some(404)) => absences += 1,
             Err(Some(403)) => absences = 0,

@@ -3,10 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_base::Backoff;
-use plimsoll_cri::v1::{Empty, RuntimeHandler, RuntimeStatusRequest};
+use plimsoll_cri::{Error, v1::RuntimeHandler};
 use tokio::{sync::watch, time::Instant};
 
-use super::Error;
 use crate::{context::Context, task::publish};
 
 /// The runtime may be away this long, as for an upgrade, before the node stops being Ready.
@@ -65,17 +64,16 @@ pub async fn monitor(context: Arc<Context>, sender: watch::Sender<Health>) {
         pauses.reset();
         tokio::select! {
             () = tokio::time::sleep(context.settings.node_status_update_frequency) => {}
-            () = context.runtime.client.disconnected() => connected = false,
+            () = context.runtime.disconnected() => connected = false,
         }
     }
 }
 
 async fn check(context: &Context, health: &mut Health, connected: bool) -> Result<(), Error> {
-    let mut runtime = context.runtime.pods();
-    let answer =
-        super::within(CHECK_LIMIT, runtime.status(RuntimeStatusRequest::default())).await?;
+    let runtime = context.runtime.with_timeout(CHECK_LIMIT);
+    let answer = runtime.status(false).await?;
     if !connected {
-        let version = super::within(CHECK_LIMIT, runtime.version(Empty {})).await?;
+        let version = runtime.version().await?;
         tracing::info!(
             "connected to {} {}",
             version.runtime_name,

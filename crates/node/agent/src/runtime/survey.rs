@@ -1,16 +1,17 @@
 //! One look at every pod in the runtime: at start, and as the slow resync.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use plimsoll_cri::v1::{
-    ListContainersRequest, ListPodSandboxRequest, PodSandbox, PodSandboxFilter, PodSandboxState,
+use plimsoll_cri::{
+    Error,
+    v1::{PodSandbox, PodSandboxState},
 };
 use plimsoll_model::Uid;
 
-use super::{Error, labels};
+use super::labels;
 use crate::{context::Context, files, manifest::SOURCE};
 
 pub type Survey = HashMap<Uid, Found>;
@@ -66,14 +67,16 @@ pub fn pods_with_traces(context: &Context) -> HashSet<Uid> {
 /// Every pod's sandboxes. They carry their pods' labels and annotations, so a dozen large pods are
 /// more than the runtime lists at once. Then it is asked about one pod at a time.
 pub async fn sandboxes(context: &Context) -> Result<Vec<PodSandbox>, Error> {
-    match list_sandboxes(context, BTreeMap::new()).await {
+    match context.runtime.list_pod_sandboxes().await {
         Err(error) if error.is_too_large() => {}
         all => return all,
     }
     let mut all = Vec::new();
     for uid in pods_with_traces(context) {
-        for mut sandbox in
-            list_sandboxes(context, [(labels::POD_UID.into(), uid.to_string())].into()).await?
+        for mut sandbox in context
+            .runtime
+            .list_pod_sandboxes_with([(labels::POD_UID.into(), uid.to_string())].into())
+            .await?
         {
             sandbox.labels.retain(|key, _| {
                 [labels::POD_UID, labels::POD_NAME, labels::POD_NAMESPACE].contains(&&**key)
@@ -85,20 +88,6 @@ pub async fn sandboxes(context: &Context) -> Result<Vec<PodSandbox>, Error> {
         }
     }
     Ok(all)
-}
-
-async fn list_sandboxes(
-    context: &Context,
-    label_selector: BTreeMap<String, String>,
-) -> Result<Vec<PodSandbox>, Error> {
-    let request = ListPodSandboxRequest {
-        filter: Some(PodSandboxFilter { label_selector }),
-    };
-    Ok(context
-        .runtime
-        .call(context.runtime.pods().list_pod_sandbox(request))
-        .await?
-        .items)
 }
 
 pub async fn take(context: &Context) -> Result<Survey, Error> {
@@ -132,15 +121,7 @@ pub async fn take(context: &Context) -> Result<Survey, Error> {
             found.foreign = found.running && !sandbox.annotations.contains_key(labels::FORMAT);
         }
     }
-    for container in runtime
-        .call(
-            runtime
-                .pods()
-                .list_containers(ListContainersRequest::default()),
-        )
-        .await?
-        .containers
-    {
+    for container in runtime.list_containers().await? {
         if let Some(found) = container
             .labels
             .get(labels::POD_UID)

@@ -5,18 +5,13 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Node;
 use plimsoll_api::{Client, events::Severity};
 use plimsoll_base::Backoff;
-use plimsoll_cri::v1::{ContainerState, ListContainersRequest, StatusRequest};
+use plimsoll_cri::v1::ContainerState;
 use plimsoll_model::local_volumes::{RELEASED_PREFIX, REMOVED, REQUESTED};
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use super::{persistent, provisioned::folder, tree};
-use crate::{
-    context::Context,
-    files, node,
-    runtime::{self, found},
-    task::until,
-};
+use crate::{context::Context, files, node, task::until};
 
 const FAILED: &str = "VolumeFailedDelete";
 
@@ -113,26 +108,14 @@ async fn remove(
 
 /// Whether a container has the volume or a subPath of it. This finds the pods that left no note,
 /// such as kubelet's.
-async fn is_mounted(context: &Context, name: &str) -> Result<bool, runtime::Error> {
+async fn is_mounted(context: &Context, name: &str) -> Result<bool, plimsoll_cri::Error> {
     let runtime = &context.runtime;
-    let listed = runtime
-        .call(
-            runtime
-                .pods()
-                .list_containers(ListContainersRequest::default()),
-        )
-        .await?;
+    let listed = runtime.list_containers().await?;
     for container in listed
-        .containers
         .into_iter()
         .filter(|one| one.state() != ContainerState::ContainerExited)
     {
-        let request = StatusRequest {
-            id: container.id,
-            verbose: false,
-        };
-        let status = found(runtime.call(runtime.pods().container_status(request)).await)?
-            .and_then(|it| it.status);
+        let status = runtime.container_status(&container.id).await?;
         if status
             .iter()
             .flat_map(|it| &it.mounts)

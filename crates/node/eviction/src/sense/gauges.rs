@@ -17,7 +17,7 @@ use crate::decide::{
 
 pub struct Gauges {
     pub reader: Reader,
-    pub runtime: plimsoll_cri::Runtime,
+    pub runtime: plimsoll_cri::RuntimeClient,
     pub pods: Option<Cgroup>,
     root: PathBuf,
     /// Set if the logs are on another file system than `root`.
@@ -34,7 +34,7 @@ struct Store {
 }
 
 impl Gauges {
-    pub fn new(settings: &Settings, reader: Reader, runtime: plimsoll_cri::Runtime) -> Self {
+    pub fn new(settings: &Settings, reader: Reader, runtime: plimsoll_cri::RuntimeClient) -> Self {
         let root = settings.root_dir.clone();
         let logs = settings
             .pod_logs_dir

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
-use plimsoll_cri::v1::StatusRequest;
+
 use plimsoll_node_logs::Query;
 
 use super::pods::{self, runtime_id};
@@ -46,15 +46,10 @@ pub(super) async fn answer(
             "unable to retrieve container logs for {id}: {cause}"
         ))
     };
-    let request = StatusRequest {
-        id: id.clone(),
-        verbose: false,
-    };
-    let reply =
-        streams::in_time(server, server.runtime.runtime().container_status(request)).await?;
+
+    let reply = streams::in_time(server, server.runtime.inspect_container(&id, false)).await?;
     let status = reply
-        .map_err(|error| lost(error.message()))?
-        .into_inner()
+        .map_err(|error| lost(&error.to_string()))?
         .status
         .unwrap_or_default();
     let path = status.log_path;

@@ -32,11 +32,8 @@ pub(super) async fn exec(
         stdout,
         stderr,
     };
-    let reply = in_time(server, server.runtime.runtime().exec(request)).await?;
-    Ok(reply
-        .map_err(|error| Refusal::failed(error.message()))?
-        .into_inner()
-        .url)
+    let reply = in_time(server, server.runtime.exec(request)).await?;
+    reply.map_err(|error| Refusal::failed(error.to_string()))
 }
 
 pub(super) async fn attach(
@@ -77,11 +74,8 @@ pub(super) async fn attach(
         stdout,
         stderr,
     };
-    let reply = in_time(server, server.runtime.runtime().attach(request)).await?;
-    Ok(reply
-        .map_err(|error| Refusal::failed(error.message()))?
-        .into_inner()
-        .url)
+    let reply = in_time(server, server.runtime.attach(request)).await?;
+    reply.map_err(|error| Refusal::failed(error.to_string()))
 }
 
 pub(super) async fn port_forward(
@@ -95,16 +89,13 @@ pub(super) async fn port_forward(
         sandbox.ok_or_else(|| Refusal::failed(format!("pod {:?} isn't running", pod.name)))?;
     let reply = in_time(
         server,
-        server.runtime.runtime().port_forward(PortForwardRequest {
+        server.runtime.port_forward(PortForwardRequest {
             pod_sandbox_id,
             port,
         }),
     )
     .await?;
-    Ok(reply
-        .map_err(|error| Refusal::failed(error.message()))?
-        .into_inner()
-        .url)
+    reply.map_err(|error| Refusal::failed(error.to_string()))
 }
 
 pub(super) async fn in_time<T>(

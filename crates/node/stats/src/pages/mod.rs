@@ -62,7 +62,7 @@ impl Stats {
         node_name: String,
         reader: Reader,
         layout: impl Layout,
-        runtime: plimsoll_cri::Runtime,
+        runtime: plimsoll_cri::RuntimeClient,
     ) -> Self {
         Self {
             reader,

@@ -51,7 +51,7 @@ pub struct PodStorage {
 /// What is kept between requests.
 pub struct Disks {
     layout: Box<dyn Layout>,
-    runtime: plimsoll_cri::Runtime,
+    runtime: plimsoll_cri::RuntimeClient,
     known: Mutex<HashMap<u64, Entry>>,
     /// Held by the task that does the slow jobs.
     slow: Arc<tokio::sync::Mutex<()>>,
@@ -70,7 +70,7 @@ enum Job {
 }
 
 impl Disks {
-    pub fn new(layout: Box<dyn Layout>, runtime: plimsoll_cri::Runtime) -> Self {
+    pub fn new(layout: Box<dyn Layout>, runtime: plimsoll_cri::RuntimeClient) -> Self {
         Self {
             layout,
             runtime,
@@ -257,7 +257,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_small_folder_is_scanned_at_once_a_large_one_later_and_neither_again_soon() {
-        let disks = Disks::new(Box::new(()), plimsoll_cri::Runtime::new("/absent"));
+        let disks = Disks::new(Box::new(()), plimsoll_cri::RuntimeClient::new("/absent"));
         let (folder, mut jobs) = (tempfile::tempdir().unwrap(), Vec::new());
         let inodes = |key, jobs: &mut _| {
             disks

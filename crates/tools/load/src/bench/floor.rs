@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use plimsoll_cri::{Runtime, v1};
+use plimsoll_cri::{RuntimeClient, v1};
 use tokio::time::sleep;
 
 use super::{
@@ -20,13 +20,13 @@ const AT_A_TIME: usize = 4;
 pub async fn measure(size: &Size) -> Result<Figures> {
     // An agent would remove these pods as orphans.
     sandbox::stop_part("node")?;
-    let runtime = &Runtime::new("unix:///run/containerd/containerd.sock");
+    let runtime = &RuntimeClient::new("unix:///run/containerd/containerd.sock");
 
-    let (mut latencies, mut running) = (Vec::<Duration>::new(), Vec::<v1::Id>::new());
+    let (mut latencies, mut running) = (Vec::<Duration>::new(), Vec::<String>::new());
     for pods in size.rounds() {
         for pod in running.drain(..) {
-            runtime.runtime().stop_pod_sandbox(pod.clone()).await?;
-            runtime.runtime().remove_pod_sandbox(pod).await?;
+            runtime.stop_pod_sandbox(&pod).await?;
+            runtime.remove_pod_sandbox(&pod).await?;
         }
         for _ in 0..pods {
             sleep(PAUSE).await;
@@ -53,7 +53,7 @@ pub async fn measure(size: &Size) -> Result<Figures> {
 }
 
 /// The three calls that no agent can do without. Returns the sandbox.
-async fn start_pod(runtime: &Runtime, name: String) -> Result<v1::Id> {
+async fn start_pod(runtime: &RuntimeClient, name: String) -> Result<String> {
     let namespace_options = Some(v1::NamespaceOption {
         pid: v1::NamespaceMode::Container.into(),
         ..Default::default()
@@ -97,18 +97,18 @@ async fn start_pod(runtime: &Runtime, name: String) -> Result<v1::Id> {
         ..Default::default()
     };
     std::fs::create_dir_all(&sandbox.log_directory)?;
-    let mut client = runtime.runtime();
+
     let request = v1::RunPodSandboxRequest {
         config: Some(sandbox.clone()),
         ..Default::default()
     };
-    let pod = client.run_pod_sandbox(request).await?.into_inner();
+    let pod = runtime.run_pod_sandbox(request).await?;
     let request = v1::CreateContainerRequest {
-        pod_sandbox_id: pod.id.clone(),
+        pod_sandbox_id: pod.clone(),
         config: Some(container),
         sandbox_config: Some(sandbox),
     };
-    let container = client.create_container(request).await?.into_inner();
-    client.start_container(container).await?;
+    let container = runtime.create_container(request).await?;
+    runtime.start_container(&container).await?;
     Ok(pod)
 }

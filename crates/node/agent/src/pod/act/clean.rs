@@ -2,16 +2,11 @@
 
 use std::fs;
 
-use plimsoll_cri::v1::Id;
+use plimsoll_cri::{Error, found};
 use plimsoll_model::Qos;
 
 use super::{Halt, Job};
-use crate::{
-    files,
-    manifest::Manifest,
-    runtime::{self, found},
-    volumes::mounts,
-};
+use crate::{files, manifest::Manifest, runtime, volumes::mounts};
 
 const FAILED: &str = "FailedCleanUp";
 
@@ -44,40 +39,21 @@ impl Job {
                 .await
                 .map_err(self.complain(FAILED, "can't remove a container's files"))?;
         }
-        let removed = scope
-            .call(
-                "RemoveContainer",
-                context.runtime.pods().remove_container(Id::of(id)),
-            )
-            .await;
+        let removed = scope.runtime().remove_container(id).await;
         self.removed(id, removed)
             .await
             .map_err(self.complain(FAILED, "can't remove a container"))
     }
 
     pub(super) async fn remove_sandbox(&self, id: &str) -> Result<(), Halt> {
-        let removed = self
-            .scope
-            .call(
-                "RemovePodSandbox",
-                self.scope
-                    .context
-                    .runtime
-                    .pods()
-                    .remove_pod_sandbox(Id::of(id)),
-            )
-            .await;
+        let removed = self.scope.runtime().remove_pod_sandbox(id).await;
         self.removed(id, removed)
             .await
             .map_err(self.complain(FAILED, "can't remove a sandbox"))
     }
 
     /// After a refusal, clears the way for the next try.
-    async fn removed<T>(
-        &self,
-        id: &str,
-        answer: Result<T, runtime::Error>,
-    ) -> Result<(), runtime::Error> {
+    async fn removed<T>(&self, id: &str, answer: Result<T, Error>) -> Result<(), Error> {
         let (result, id) = (found(answer).map(drop), id.to_owned());
         if result.as_ref().is_err_and(|error| !error.is_interruption()) {
             let _ = tokio::task::spawn_blocking(move || runtime::exits::kill_strays(&id)).await;

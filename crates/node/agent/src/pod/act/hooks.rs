@@ -1,7 +1,7 @@
 //! Lifecycle hooks.
 
 use k8s_openapi::api::core::v1::{Container, HTTPGetAction, LifecycleHandler};
-use plimsoll_cri::v1::ExecSyncRequest;
+
 use plimsoll_model::items;
 use tokio::time::Instant;
 
@@ -96,19 +96,12 @@ impl Job {
         hook: &LifecycleHandler,
     ) -> Result<(), Fault> {
         if let Some(exec) = &hook.exec {
-            let request = ExecSyncRequest {
-                id: id.into(),
-                cmd: items(&exec.command).into(),
-                timeout: 0,
-            };
             match self
                 .scope
                 .context
                 .runtime
-                .pods()
-                .exec_sync(request)
+                .exec_sync(id, items(&exec.command).into(), None)
                 .await
-                .map(tonic::Response::into_inner)
             {
                 Ok(done) if done.exit_code == 0 => Ok(()),
                 Ok(done) => {
@@ -119,10 +112,8 @@ impl Job {
                         done.exit_code
                     )))
                 }
-                Err(status) => match crate::runtime::Error::from(status) {
-                    error if error.is_interruption() => Err(Fault::Runtime(error.message)),
-                    error => Err(Fault::Hook(error.message)),
-                },
+                Err(error) if error.is_interruption() => Err(Fault::Runtime(error.to_string())),
+                Err(error) => Err(Fault::Hook(error.to_string())),
             }
         } else if let Some(get) = &hook.http_get {
             let ip = self.addresses.pod.first().map_or("", String::as_str);

@@ -8,13 +8,13 @@ mod start;
 use std::{sync::Arc, time::Duration};
 
 pub use hooks::POST_START_FAILED;
-use plimsoll_cri::v1::{Id, StopContainerRequest};
+use plimsoll_cri::found;
 use plimsoll_node_stats::Stopwatch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, observed::Observed, plan::Action};
-use crate::{context::Scope, runtime::found, spec::downward::Addresses};
+use crate::{context::Scope, spec::downward::Addresses};
 
 /// A container gets this long between the signal and the kill, even after a slow preStop hook.
 const LEAST_GRACE: Duration = Duration::from_secs(2);
@@ -125,17 +125,9 @@ impl Job {
             by.saturating_duration_since(Instant::now())
                 .max(LEAST_GRACE)
         };
-        let request = StopContainerRequest {
-            id: id.into(),
-            timeout: grace.as_secs_f64().ceil() as i64,
-        };
-        let mut runtime = self.scope.context.runtime.pods();
+        let runtime = self.scope.runtime();
         let stopped = self
-            .unless_cancelled(self.scope.slow_call(
-                "StopContainer",
-                grace,
-                runtime.stop_container(request),
-            ))
+            .unless_cancelled(runtime.stop_container(id, grace))
             .await?;
         found(stopped)
             .map(drop)
@@ -143,17 +135,7 @@ impl Job {
     }
 
     async fn stop_sandbox(&self, id: &str) -> Result<(), Halt> {
-        let stopped = self
-            .scope
-            .call(
-                "StopPodSandbox",
-                self.scope
-                    .context
-                    .runtime
-                    .pods()
-                    .stop_pod_sandbox(Id::of(id)),
-            )
-            .await;
+        let stopped = self.scope.runtime().stop_pod_sandbox(id).await;
         found(stopped)
             .map(drop)
             .map_err(self.complain("FailedKillPod", "error killing pod"))

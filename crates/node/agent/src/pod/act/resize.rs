@@ -1,6 +1,5 @@
 //! Changing requests and limits in place.
 
-use plimsoll_cri::v1::UpdateContainerResourcesRequest;
 use plimsoll_model::{Qos, requests::pod_requests};
 
 use super::{Halt, Job};
@@ -95,18 +94,13 @@ impl Job {
             if context.pins.is_pinned(&pod.uid(), &run.name) {
                 linux.cpu_quota = -1;
             }
-            let request = UpdateContainerResourcesRequest {
-                id: run.id.clone(),
-                linux: Some(linux),
-            };
+
             let scope = self.scope.container(&run.name);
             let updated = scope
-                .call(
-                    "UpdateContainerResources",
-                    context.runtime.pods().update_container_resources(request),
-                )
+                .runtime()
+                .update_container_resources(&run.id, linux)
                 .await;
-            updated.map_err(|error| failed()(error.message))?;
+            updated.map_err(|error| failed()(error.to_string()))?;
         }
         self.size_cgroup(whole).await?;
         if !runs.is_empty() {

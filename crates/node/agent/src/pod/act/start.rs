@@ -1,8 +1,6 @@
 //! Starting a sandbox, and a container in it.
 
-use plimsoll_cri::v1::{
-    CreateContainerRequest, Id, RunPodSandboxRequest, UpdateContainerResourcesRequest,
-};
+use plimsoll_cri::v1::{CreateContainerRequest, RunPodSandboxRequest};
 use plimsoll_model::items;
 
 use super::{Halt, Job};
@@ -42,8 +40,8 @@ impl Job {
             scope.warn(reason, message);
         }
         context
-            .runtime
-            .in_turn(async {
+            .starts
+            .with_permit(async {
                 if self.cancel.is_cancelled() {
                     return Err(Halt::Cancelled);
                 }
@@ -56,13 +54,11 @@ impl Job {
                     config: Some(config),
                     runtime_handler,
                 };
-                let made = scope
-                    .making_call(
-                        "RunPodSandbox",
-                        context.runtime.pods().run_pod_sandbox(request),
-                    )
+                let made = context
+                    .starts
+                    .track(scope.runtime().run_pod_sandbox(request))
                     .await;
-                made.map(drop).map_err(|error| failed()(error.message))
+                made.map(drop).map_err(|error| failed()(error.to_string()))
             })
             .await
     }
@@ -96,11 +92,9 @@ impl Job {
             files::absent_ok(std::fs::remove_file(&link))?;
             std::os::unix::fs::symlink(log, &link).map_err(files::at(&link))
         });
-        let mut runtime = context.runtime.pods();
-        let (started, linked) = tokio::join!(
-            scope.making_call("StartContainer", runtime.start_container(Id::of(&id))),
-            linked
-        );
+        let runtime = scope.runtime();
+        let (started, linked) =
+            tokio::join!(context.starts.track(runtime.start_container(&id)), linked);
         ticket.punch(&id);
         if let Err(error) = linked {
             tracing::warn!("pod {}: can't link its log: {error}", scope.pod.full_name());
@@ -131,21 +125,12 @@ impl Job {
 
     /// For a container that was created and never started. Its CPUs may have gone to another since.
     async fn resume(&self, member: Member<'_>, id: String) -> Result<(String, Ticket), Halt> {
-        let (ticket, mut runtime) = (
-            self.ticket(&member).await?,
-            self.scope.context.runtime.pods(),
-        );
-        if ticket.resources.is_some() {
-            let request = UpdateContainerResourcesRequest {
-                id: id.clone(),
-                linux: ticket.resources.clone(),
-            };
+        let ticket = self.ticket(&member).await?;
+        if let Some(resources) = ticket.resources.clone() {
             let updated = self
                 .scope
-                .call(
-                    "UpdateContainerResources",
-                    runtime.update_container_resources(request),
-                )
+                .runtime()
+                .update_container_resources(&id, resources)
                 .await;
             updated.map_err(self.refuse("RunContainerError"))?;
         }
@@ -223,13 +208,11 @@ impl Job {
             config: Some(config),
             sandbox_config: Some(sandbox),
         };
-        let made = scope
-            .making_call(
-                "CreateContainer",
-                context.runtime.pods().create_container(request),
-            )
+        let made = context
+            .starts
+            .track(scope.runtime().create_container(request))
             .await;
-        let id = made.map_err(self.refuse("CreateContainerError"))?.id;
+        let id = made.map_err(self.refuse("CreateContainerError"))?;
         scope.note("Created", format!("Created container: {name}"));
         Ok((id, ticket))
     }

@@ -9,7 +9,6 @@ use k8s_openapi::{
 use plimsoll_cri::{
     Channel, Code,
     health::{Question, Serving, health_client::HealthClient},
-    v1::ExecSyncRequest,
 };
 use plimsoll_model::items;
 use tokio::{
@@ -116,18 +115,11 @@ async fn exec(
     };
     let mut shown = cmd.join(" ");
     shown.truncate(shown.floor_char_boundary(MAX_OUTPUT));
-    let request = ExecSyncRequest {
-        id: prober.id.clone(),
-        cmd,
-        timeout: limit.as_secs() as i64,
-    };
+
     let (scope, began) = (&prober.scope, Instant::now());
     match scope
-        .slow_call(
-            "ExecSync",
-            limit,
-            scope.context.runtime.pods().exec_sync(request),
-        )
+        .runtime()
+        .exec_sync(&prober.id, cmd, Some(limit))
         .await
     {
         Ok(done) if done.exit_code == 0 => Answer::Passed,
@@ -140,13 +132,13 @@ async fn exec(
                 .collect();
             Answer::Failed(String::from_utf8_lossy(&output).into())
         }
-        Err(error) if error.code == Code::DeadlineExceeded && began.elapsed() >= limit => {
+        Err(error) if error.code() == Code::DeadlineExceeded && began.elapsed() >= limit => {
             Answer::Failed(format!(
                 "command timed out: {shown:?} timed out after {}s",
                 limit.as_secs()
             ))
         }
-        Err(error) => Answer::Unknown(error.message),
+        Err(error) => Answer::Unknown(error.to_string()),
     }
 }
 
