@@ -46,7 +46,7 @@ pub fn run(plan: &Plan, channel: &UnixStream) -> Result<u8> {
         .create(true)
         .append(true)
         .open(plan.cluster.layout.file("logs/host.log"))?;
-    let _log = plimsoll_base::logging::start_to(Box::new(log), 0);
+    let _log = plimsoll_base::logging::start_to(Box::new(log), 0, Default::default());
     plimsoll_host::util::block_on(supervise(plan, channel))
 }
 

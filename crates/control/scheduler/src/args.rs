@@ -36,6 +36,9 @@ pub struct Args {
     /// 4 or more adds a log line for each decision
     #[arg(short, long, value_name = "LEVEL", default_value_t = 0)]
     pub(crate) v: u32,
+    /// The format of the log: text or json
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub(crate) logging_format: plimsoll_base::logging::Format,
     #[arg(long, hide = true)]
     pub(crate) write_config_to: Option<PathBuf>,
     #[command(flatten)]

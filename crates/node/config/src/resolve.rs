@@ -39,6 +39,9 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         register_with_taints: from.or_empty("registerWithTaints")?,
         provider_id: from.text("providerID")?,
         verbosity: from.get("logging.verbosity")?,
+        log_format: required(from, "logging.format")?
+            .parse()
+            .map_err(|error| from.place("logging.format").error(error))?,
 
         image_service_endpoint: from
             .text("imageServiceEndpoint")?

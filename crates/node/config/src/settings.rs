@@ -28,6 +28,7 @@ pub struct Settings {
     pub register_with_taints: Vec<Taint>,
     pub provider_id: Option<String>,
     pub verbosity: u32,
+    pub log_format: plimsoll_base::logging::Format,
 
     pub container_runtime_endpoint: String,
     /// The runtime's endpoint, unless another was given.

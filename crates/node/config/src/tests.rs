@@ -196,6 +196,19 @@ fn some_zeros_are_meant() {
 }
 
 #[test]
+fn the_log_format_comes_from_the_file_or_the_flag() {
+    use plimsoll_base::logging::Format;
+    let format = |body, line| with_file(body, line).map(|loaded| loaded.settings.log_format);
+    assert_eq!(format("logging: {format: ''}", ""), Ok(Format::Text));
+    assert_eq!(format("logging: {format: json}", ""), Ok(Format::Json));
+    assert_eq!(format("", "--logging-format=json"), Ok(Format::Json));
+    assert_eq!(
+        format("", "--logging-format=xml").unwrap_err().to_string(),
+        "--logging-format: unsupported log format \"xml\": use text or json"
+    );
+}
+
+#[test]
 fn flags_are_spelled_as_in_go() {
     for line in ["-v=2", "-v 2", "--v=2", "--v 2", "-v2", "-v=9 -v=2"] {
         assert_eq!(with_file("", line).unwrap().settings.verbosity, 2, "{line}");

@@ -150,7 +150,7 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             let object = line.object.get().as_bytes();
             if line.kind == "ERROR" {
                 let code = serde_json::from_slice::<kube::core::Status>(object)?.code;
-                return Err(Error::refusal(code, object));
+                return Err(Error::from_response(code, object));
             }
             let mut metadata = Metadata::of(object)?;
             source.version = Some(std::mem::take(&mut metadata.resource_version));

@@ -317,7 +317,7 @@ fn start(
         ));
         return Ok(());
     }
-    let _log = plimsoll_base::logging::start(0);
+    let _log = plimsoll_base::logging::start(0, Default::default());
     traces::claim(&cluster)?;
     network::prepare(&cluster)?;
     block_on(live(Host::new(cluster)?, archives))

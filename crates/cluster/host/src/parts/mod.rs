@@ -14,11 +14,11 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
-use plimsoll_config::document::{MAX_DOCUMENT_BYTES, text};
+use plimsoll_config::text::{self, MAX_FILE_BYTES};
 use serde::{Deserialize, Serialize};
 
 pub use self::extra_args::ExtraArgs;
@@ -288,14 +288,14 @@ pub fn add_node_configs(layout: &Layout, files: &[PathBuf]) -> Result<()> {
 fn read_bounded(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let size = fs::File::open(path)?
-        .take(MAX_DOCUMENT_BYTES + 1)
+        .take(MAX_FILE_BYTES + 1)
         .read_to_end(&mut bytes)?;
     ensure!(
-        size as u64 <= MAX_DOCUMENT_BYTES,
+        size as u64 <= MAX_FILE_BYTES,
         "it is larger than the limit of {} MiB",
-        MAX_DOCUMENT_BYTES >> 20
+        MAX_FILE_BYTES >> 20
     );
-    text::decode(&bytes).map_err(|(_, cause)| anyhow!(cause))
+    Ok(text::decode(&bytes)?.into_owned())
 }
 
 fn flags(pairs: &[(&str, &str)]) -> Vec<String> {

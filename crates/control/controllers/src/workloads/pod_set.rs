@@ -134,6 +134,7 @@ pub fn is_uncertain(error: &Error) -> bool {
         code,
         reason,
         message,
+        ..
     } = error
     else {
         return true;
@@ -235,13 +236,8 @@ mod tests {
 
     #[test]
     fn a_refusal_by_admission_leaves_no_doubt() {
-        let refusal = |code, reason: &str, message: &str| {
-            is_uncertain(&Error::Status {
-                code,
-                reason: reason.into(),
-                message: message.into(),
-            })
-        };
+        let refusal =
+            |code, reason: &str, message: &str| is_uncertain(&Error::status(code, reason, message));
         assert!(!refusal(
             500,
             "InternalError",

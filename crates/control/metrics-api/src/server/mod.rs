@@ -34,6 +34,9 @@ pub struct Args {
     /// Its identity, towards both the API server and the nodes [default: as kubectl finds it]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// The format of the log: text or json
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    logging_format: plimsoll_base::logging::Format,
     #[command(flatten)]
     settings: Settings,
 }
@@ -76,7 +79,7 @@ struct Server {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let _logging = plimsoll_base::logging::start(0);
+    let _logging = plimsoll_base::logging::start(0, args.logging_format);
     crate::run::<Error>("metrics-api", async {
         start(
             Client::connect(args.kubeconfig.as_deref(), Options::default()).await?,

@@ -1,18 +1,15 @@
 //! The one reader of YAML and JSON files: configuration and static pod manifests.
 
 mod decode;
-pub mod text;
 pub mod tree;
 
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Place};
+use crate::{Error, Place, text};
 use tree::Node;
 
-/// The size of the largest file that is read. The API server takes no larger object either.
-pub const MAX_DOCUMENT_BYTES: u64 = 3 << 20;
 /// How deep lists and maps may nest. A pod needs half of this, and twice as much overflows a debug
 /// build's stack.
 pub const MAX_DOCUMENT_DEPTH: usize = 32;

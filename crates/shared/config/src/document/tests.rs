@@ -68,11 +68,10 @@ fn every_way_of_saving_reads_the_same() {
     let clean = read(POD).unwrap().value;
     let marked = format!("\u{feff}{}", POD.replace('\n', "\r\n"));
     let json = serde_json::to_string_pretty(&clean).unwrap();
-    let forms: [Vec<u8>; 8] = [
+    let forms: [Vec<u8>; 7] = [
         marked.clone().into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        POD.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("# licence\n---\n{POD}---\n# nothing more\n").into(),
         json.replace("  ", "\t").replace("420", "420.0").into(),
         format!("\u{feff}{json}").into(),
@@ -120,6 +119,8 @@ fn a_bad_value_is_named_by_line_and_field() {
         assert!(refusal.starts_with(start), "{refusal}");
     }
     assert!(refusal(b"kind: Pod\nmetadata: {name: caf\xe9}").starts_with("2: not UTF-8"));
+    let unmarked: Vec<u8> = POD.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(refusal(unmarked).contains("UTF-16 without a byte-order mark"));
     assert_eq!(refusal("# nothing\n"), " the file is empty");
 }
 
@@ -140,7 +141,7 @@ fn knows_the_line_of_every_field() {
 #[test]
 fn input_past_a_limit_is_refused() {
     assert_eq!(
-        refusal(vec![b' '; MAX_DOCUMENT_BYTES as usize + 1]),
+        refusal(vec![b' '; text::MAX_FILE_BYTES as usize + 1]),
         " larger than the limit of 3 MiB"
     );
     let nested = |depth| format!("x: {}{}", "[".repeat(depth), "]".repeat(depth));

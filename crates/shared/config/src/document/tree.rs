@@ -42,7 +42,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DOCUMENT_DEPTH;
     budget.max_nodes = MAX_DOCUMENT_NODES;
-    budget.max_total_scalar_bytes = 2 * super::MAX_DOCUMENT_BYTES as usize;
+    budget.max_total_scalar_bytes = 2 * crate::text::MAX_FILE_BYTES as usize;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
     options.legacy_octal_numbers = true;

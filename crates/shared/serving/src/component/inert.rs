@@ -9,7 +9,7 @@ const SWITCHES: &str = "authentication-tolerate-lookup-failure contention-profil
                         permit-address-sharing permit-port-sharing profiling";
 const VALUES: &str = "allow-metric-labels allow-metric-labels-manifest cert-dir disabled-metrics emulated-version \
      feature-gates http2-max-streams-per-connection kube-api-content-type log-flush-frequency \
-     log-json-info-buffer-size log-text-info-buffer-size logging-format \
+     log-json-info-buffer-size log-text-info-buffer-size \
      requestheader-allowed-names requestheader-client-ca-file requestheader-extra-headers-prefix \
      requestheader-group-headers requestheader-uid-headers requestheader-username-headers \
      show-hidden-metrics-for-version tls-sni-cert-key vmodule";

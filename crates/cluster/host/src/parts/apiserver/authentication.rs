@@ -75,7 +75,7 @@ fn take_oidc_flags(given: &mut ExtraArgs) -> Result<Option<Value>> {
         jwt["claimMappings"]["groups"] = json!({"claim": groups_claim, "prefix": groups_prefix});
     }
     if !ca_file.is_empty() {
-        let authority = plimsoll_config::document::text::read(ca_file.as_ref());
+        let authority = plimsoll_config::text::read(ca_file.as_ref());
         jwt["issuer"]["certificateAuthority"] =
             authority.context("cannot use --oidc-ca-file")?.into();
     }

@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use plimsoll_config::{
     Place,
-    document::{
-        text,
-        tree::{self, Content, Node},
-    },
+    document::tree::{self, Content, Node},
+    text,
 };
 use serde_json::Value;
 
