@@ -1,6 +1,5 @@
 //! The two images that need no registry, and loading archives into containerd.
 
-use std::fs;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
@@ -16,8 +15,9 @@ pub const BUSYBOX: &str = "plimsoll.local/busybox:1";
 const PAUSE_SCRIPT: &str = "trap 'exit 0' TERM INT; while :; do sleep 2147483647 & wait; done";
 
 /// An archive in Docker's format with both images, which share one layer.
-pub fn built_in(busybox: &Path) -> Result<Vec<u8>> {
+pub async fn built_in(busybox: &Path) -> Result<Vec<u8>> {
     let layer = layer(busybox)
+        .await
         .with_context(|| format!("cannot make an image from {}", busybox.display()))?;
     let digest = crate::util::sha256(&layer);
     let config = |command: Value| {
@@ -42,7 +42,7 @@ pub fn built_in(busybox: &Path) -> Result<Vec<u8>> {
     Ok(archive.into_inner()?)
 }
 
-fn layer(busybox: &Path) -> Result<Vec<u8>> {
+async fn layer(busybox: &Path) -> Result<Vec<u8>> {
     let mut layer = Builder::new(Vec::new());
     for (folder, mode) in [
         ("bin/", 0o755),
@@ -64,8 +64,19 @@ fn layer(busybox: &Path) -> Result<Vec<u8>> {
         0o644,
         b"root:x:0:\nnogroup:x:65534:\n",
     )?;
-    add(&mut layer, "bin/busybox", 0o755, &fs::read(busybox)?)?;
-    let applets = String::from_utf8(Command::new(busybox).arg("--list").output()?.stdout)?;
+    add(
+        &mut layer,
+        "bin/busybox",
+        0o755,
+        &tokio::fs::read(busybox).await?,
+    )?;
+    let applets = String::from_utf8(
+        tokio::process::Command::new(busybox)
+            .arg("--list")
+            .output()
+            .await?
+            .stdout,
+    )?;
     for applet in applets.lines().filter(|&applet| applet != "busybox") {
         layer.append_link(
             &mut header(EntryType::Symlink, 0o777, 0),

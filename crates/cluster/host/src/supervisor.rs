@@ -128,9 +128,20 @@ impl Supervisor {
     }
 
     pub async fn start(&self, part: Part, launch: Launch) -> Result<Started> {
+        self.start_after(part, launch, async {}).await
+    }
+
+    /// Starts a part after `preparation`, during which no one else can start it.
+    pub async fn start_after(
+        &self,
+        part: Part,
+        launch: Launch,
+        preparation: impl Future<Output = ()>,
+    ) -> Result<Started> {
         let slot = self.slot(part)?;
         let mut keeper = slot.keeper.lock().await;
         ensure!(keeper.is_none(), "{part} is already running");
+        preparation.await;
         self.begin(part, launch, &mut keeper)
     }
 

@@ -94,8 +94,19 @@ impl Tools {
     }
 
     /// The output of a program that must succeed. `args` are split at spaces.
-    pub fn run(&self, name: &str, args: &str, input: &str) -> Result<String> {
-        crate::util::feed(Command::new(self.path(name)?).args(args.split(' ')), input)
+    pub async fn run(&self, name: &str, args: &str, input: &str) -> Result<String> {
+        crate::util::run(self.command(name, args)?, input).await
+    }
+
+    /// As [`Self::run`], for code that runs before the async runtime starts.
+    pub fn run_blocking(&self, name: &str, args: &str, input: &str) -> Result<String> {
+        crate::util::run_blocking(&mut self.command(name, args)?, input)
+    }
+
+    fn command(&self, name: &str, args: &str) -> Result<Command> {
+        let mut command = Command::new(self.path(name)?);
+        command.args(args.split(' '));
+        Ok(command)
     }
 
     pub fn path(&self, name: &str) -> Result<&Path> {

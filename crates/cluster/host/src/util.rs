@@ -1,7 +1,8 @@
 //! Small things that many modules need: waiting, retrying, digests and running a program.
 
-use std::io::{Write, pipe};
-use std::process::Command;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::process::{Command, Output};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -95,23 +96,38 @@ pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>, separator: &str) 
         .join(separator)
 }
 
-/// The output of a program that must succeed.
-pub fn feed(command: &mut Command, input: &str) -> Result<String> {
-    let name = command.get_program().display().to_string();
-    let (reader, mut writer) = pipe()?;
-    let text = input.to_owned();
-    // A pipe holds only so much. Short input needs no thread, which matters to a process that is
-    // yet to fork.
-    if text.len() < 4096 {
-        writer.write_all(text.as_bytes())?;
-        drop(writer);
-    } else {
-        std::thread::spawn(move || writer.write_all(text.as_bytes()));
-    }
-    let output = command
-        .stdin(reader)
-        .output()
-        .with_context(|| format!("cannot run {name}"))?;
+/// Runs a program that must succeed, and returns its standard output.
+pub async fn run(mut command: Command, input: &str) -> Result<String> {
+    command.stdin(memory_file(input.as_bytes())?);
+    let mut command = tokio::process::Command::from(command);
+    let output = command.output().await;
+    standard_output(command.as_std(), output)
+}
+
+/// As [`run`], for code that runs before the async runtime starts.
+pub fn run_blocking(command: &mut Command, input: &str) -> Result<String> {
+    debug_assert!(
+        tokio::runtime::Handle::try_current().is_err(),
+        "waiting here would stop every other task of the host"
+    );
+    let output = command.stdin(memory_file(input.as_bytes())?).output();
+    standard_output(command, output)
+}
+
+/// A file in memory with these contents. Unlike a pipe, it needs no one to write while it is read.
+pub fn memory_file(contents: &[u8]) -> std::io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create(
+        "input",
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
+    file.write_all(contents)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+fn standard_output(command: &Command, output: std::io::Result<Output>) -> Result<String> {
+    let name = command.get_program().display();
+    let output = output.with_context(|| format!("cannot run {name}"))?;
     ensure!(
         output.status.success(),
         "{name} failed: {}",

@@ -360,7 +360,7 @@ impl<'a> Fleet<'a> {
             .join()
             .map_err(|_| anyhow!("cannot start a node"))??;
         let child = machine.insert(child);
-        network::plug(hub, number, child.id())?;
+        network::plug(hub, number, child.id()).await?;
         drop(child.stdin.take());
         Ok(())
     }
@@ -371,7 +371,7 @@ impl<'a> Fleet<'a> {
         let Some(mut child) = machine.take() else {
             return Ok(());
         };
-        network::unplug(&self.plan.cluster, number);
+        network::unplug(&self.plan.cluster, number).await;
         let groups = Self::cgroups(number)?;
         let end = move || {
             child.kill()?;

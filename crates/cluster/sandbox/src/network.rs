@@ -117,7 +117,7 @@ pub fn set_up(plan: &Plan) -> Result<()> {
     if cluster.outside_dns.is_none() {
         script += "route add default dev eth0\n";
     }
-    cluster.tools.run("ip", "-batch -", &script)?;
+    cluster.tools.run_blocking("ip", "-batch -", &script)?;
     if cluster.outside_dns.is_some() {
         // One rule for all pods: the bridge plugin's own masquerading would run iptables for each.
         let rules = format!(
@@ -125,7 +125,7 @@ pub fn set_up(plan: &Plan) -> Result<()> {
              add chain ip plimsoll out {{ type nat hook postrouting priority 100; }}
              add rule ip plimsoll out oifname {UPLINK} masquerade\n"
         );
-        cluster.tools.run("nft", "-f -", &rules)?;
+        cluster.tools.run_blocking("nft", "-f -", &rules)?;
     }
     Ok(())
 }
@@ -137,7 +137,7 @@ pub fn set_up_machine(hub: &Cluster, node: &Settings) -> Result<()> {
         .families()
         .map(|family| format!("route add default via {}\n", family.node));
     hub.tools
-        .run(
+        .run_blocking(
             "ip",
             "-batch -",
             &(start(node)? + &defaults.collect::<String>()),
@@ -160,7 +160,7 @@ fn start(node: &Settings) -> Result<String> {
 }
 
 /// Gives the machine whose first process is `pid` a port of the hub, under the node's name.
-pub fn plug(hub: &Cluster, number: u8, pid: u32) -> Result<()> {
+pub async fn plug(hub: &Cluster, number: u8, pid: u32) -> Result<()> {
     // The same hardware address after a reboot, as the others remember it.
     let (name, hardware) = (
         node_name(number),
@@ -170,14 +170,15 @@ pub fn plug(hub: &Cluster, number: u8, pid: u32) -> Result<()> {
         "link add {name} type veth peer name eth0 address {hardware} netns {pid}\nlink set {name} \
          master eth0 up\n"
     );
-    hub.tools.run("ip", "-batch -", &script).map(drop)
+    hub.tools.run("ip", "-batch -", &script).await.map(drop)
 }
 
-pub fn unplug(hub: &Cluster, number: u8) {
+pub async fn unplug(hub: &Cluster, number: u8) {
     // It may be gone already.
     let _ = hub
         .tools
-        .run("ip", &format!("link delete {}", node_name(number)), "");
+        .run("ip", &format!("link delete {}", node_name(number)), "")
+        .await;
 }
 
 /// slirp4netns, which stays in the host's network and turns the sandbox's packets into ordinary

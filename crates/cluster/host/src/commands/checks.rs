@@ -111,7 +111,7 @@ fn kernel(is_root: bool) -> Vec<String> {
         Tools::find(&[name], &[])
             .ok()
             .filter(|_| is_root)
-            .map(|tools| tools.run(name, args, ""))
+            .map(|tools| tools.run_blocking(name, args, ""))
     };
     let has_overlay =
         || fs::read_to_string("/proc/filesystems").is_ok_and(|all| all.contains("\toverlay\n"));
@@ -153,7 +153,7 @@ fn ports(role: Role) -> Option<String> {
 fn routes(needs: &Needs) -> Result<Vec<String>> {
     let tools = Tools::find(&["ip"], &[])?;
     let ask = |args: &str| {
-        anyhow::Ok(serde_json::from_str::<Value>(&tools.run(
+        anyhow::Ok(serde_json::from_str::<Value>(&tools.run_blocking(
             "ip",
             &format!("-j {args}"),
             "",

@@ -96,7 +96,7 @@ pub async fn run(args: DownArgs) -> Result<()> {
     }
     if is_owner {
         end_pods(&cluster).await?;
-        traces::remove(&cluster)?;
+        traces::remove(&cluster).await?;
     }
     let name = &cluster.node.name;
     if !args.purge {
@@ -183,7 +183,7 @@ async fn end_pods(cluster: &Cluster) -> Result<()> {
     supervisor
         .start(
             Part::Containerd,
-            Part::Containerd.launch(cluster, Program::Upstream)?,
+            Part::Containerd.launch(cluster, Program::Upstream).await?,
         )
         .await?;
     let runtime = RuntimeClient::new(&cluster.containerd_socket());

@@ -20,7 +20,7 @@ use crate::keys::state::State;
 use crate::layout::Layout;
 use crate::objects::shared::Known;
 use crate::tools::Tools;
-use crate::util::{feed, random_hex};
+use crate::util::{random_hex, run_blocking};
 
 const MANIFEST: &str = "cluster.json";
 const DATABASE: &str = "etcd.db";
@@ -118,7 +118,7 @@ fn save(cluster: &Cluster, file: &Path) -> Result<()> {
         })
     };
     let plan_before = plan()?;
-    feed(
+    run_blocking(
         command
             .args(["--cert", &identity, "--key", &identity, "snapshot", "save"])
             .arg(&database),
@@ -225,13 +225,13 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
         // From 3.5 on. Versions then never go back, and every watch that was open is told to start
         // over.
         if tools
-            .run(tool, "snapshot restore --help", "")
+            .run_blocking(tool, "snapshot restore --help", "")
             .is_ok_and(|help| help.contains("--bump-revision"))
         {
             command.args(["--bump-revision=1000000000", "--mark-compacted"]);
         }
         // A new ID, so that no member of the old cluster takes this one for its peer.
-        feed(command.args(["--initial-cluster-token", &epoch]), "")
+        run_blocking(command.args(["--initial-cluster-token", &epoch]), "")
     };
     let unpacked = unpack();
     let _ = std::fs::remove_file(&database);

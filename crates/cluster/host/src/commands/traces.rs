@@ -67,10 +67,10 @@ pub fn is_agent_running() -> bool {
 }
 
 /// Once the pods have ended.
-pub fn remove(cluster: &Cluster) -> Result<()> {
-    crate::host::network::remove(cluster);
+pub async fn remove(cluster: &Cluster) -> Result<()> {
+    crate::host::network::remove(cluster).await;
     unmount_below(&[AGENT, cluster.containerd_state()].map(Path::new))?;
-    remove_cgroups()?;
+    remove_cgroups().await?;
     ["containerd", "addresses"]
         .iter()
         .try_for_each(|name| empty(&Path::new(RUN).join(name), &[], &[]))
@@ -129,10 +129,12 @@ fn unmount_below(folders: &[&Path]) -> Result<()> {
     })
 }
 
-fn remove_cgroups() -> Result<()> {
+async fn remove_cgroups() -> Result<()> {
     if parts::node::has_systemd() {
         // It fails if there is none.
-        let _ = Tools::find(&["systemctl"], &[])?.run("systemctl", "stop kubepods.slice", "");
+        let _ = Tools::find(&["systemctl"], &[])?
+            .run("systemctl", "stop kubepods.slice", "")
+            .await;
     }
     let names = ["kubepods", "kubepods.slice"];
     let groups = cgroups::hierarchies()?

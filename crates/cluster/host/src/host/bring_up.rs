@@ -1,14 +1,14 @@
 //! Starting every part, each as soon as what it needs is there, until the node can run pods.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use plimsoll_api::Client;
-use rustix::fs::{MemfdFlags, memfd_create};
+
 use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, watch};
@@ -263,7 +263,7 @@ impl BringUp<'_> {
             // kube-proxy backs off for a second or more if its Node has no address yet.
             wait_for(client, &node, |node| node["status"]["addresses"].is_array()).await?;
             if self.cluster.is_lasting() {
-                network::remove_empty_endpoint_chains(self.cluster);
+                network::remove_empty_endpoint_chains(self.cluster).await;
             }
             self.run(Part::Proxy, vec![], self.services_work()).await
         };
@@ -285,7 +285,9 @@ impl BringUp<'_> {
         flags: Vec<String>,
         ready: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let launch = part.launch(self.cluster, self.cluster.program(part))?;
+        let launch = part
+            .launch(self.cluster, self.cluster.program(part))
+            .await?;
         let first = Launch {
             args: [launch.args.clone(), flags].concat(),
             ..launch.clone()
@@ -316,9 +318,8 @@ impl BringUp<'_> {
     }
 
     async fn import_built_in(&self) -> Result<()> {
-        let mut archive = File::from(memfd_create("images", MemfdFlags::CLOEXEC)?);
-        archive.write_all(&images::built_in(self.cluster.tools.path("busybox")?)?)?;
-        archive.rewind()?;
+        let busybox = self.cluster.tools.path("busybox")?;
+        let archive = crate::util::memory_file(&images::built_in(busybox).await?)?;
         self.import("the built-in images", archive).await
     }
 

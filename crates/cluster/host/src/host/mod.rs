@@ -10,7 +10,7 @@ pub mod system_namespace;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ use crate::layout::exists;
 use crate::objects::shared::Known;
 use crate::parts::{self, Part, Program, health};
 use crate::restarts::Restart;
-use crate::supervisor::{GRACE, PartStatus, State, Supervisor, log_tail};
+use crate::supervisor::{GRACE, Launch, PartStatus, Started, State, Supervisor, log_tail};
 use crate::util::{persist, until};
 
 const LONGEST_LOG: u64 = 16 << 20;
@@ -206,21 +206,14 @@ impl Host {
         wait: Option<Duration>,
     ) -> Result<()> {
         let cluster = &self.cluster;
-        let launch = part.launch_with(
-            cluster,
-            program.unwrap_or(self.supervisor.program(part)?),
-            args,
-        )?;
-        if part == Part::Proxy
-            && self
-                .supervisor
-                .status()
-                .get(&part)
-                .is_some_and(|it| it.state == State::Stopped)
-        {
-            network::remove_empty_endpoint_chains(cluster);
-        }
-        let started = self.supervisor.start(part, launch).await?;
+        let launch = part
+            .launch_with(
+                cluster,
+                program.unwrap_or(self.supervisor.program(part)?),
+                args,
+            )
+            .await?;
+        let started = self.start(part, launch).await?;
         self.supervisor
             .journal
             .record(part, "it was stopped and started by hand");
@@ -234,6 +227,15 @@ impl Host {
         }
     }
 
+    async fn start(&self, part: Part, launch: Launch) -> Result<Started> {
+        let preparation = async {
+            if part == Part::Proxy {
+                network::remove_empty_endpoint_chains(&self.cluster).await;
+            }
+        };
+        self.supervisor.start_after(part, launch, preparation).await
+    }
+
     /// Restarts those of `parts` that run, for a recorded reason, and waits until each answers.
     pub async fn restart(&self, parts: &[Part], reason: &str) -> Result<()> {
         let running = self
@@ -242,22 +244,17 @@ impl Host {
             .into_iter()
             .filter(|(_, status)| status.state != State::Stopped);
         let chosen: Vec<_> = running.filter(|(part, _)| parts.contains(part)).collect();
-        let launches = chosen
-            .iter()
-            .map(|(part, status)| part.launch(&self.cluster, status.program));
-        let launches = launches.collect::<Result<Vec<_>>>()?;
+        let mut launches = Vec::new();
+        for (part, status) in &chosen {
+            launches.push(part.launch(&self.cluster, status.program).await?);
+        }
         for (part, _) in chosen.iter().rev() {
             self.supervisor.stop(*part, GRACE).await?;
         }
         for ((part, _), launch) in chosen.into_iter().zip(launches) {
             self.supervisor.journal.record(part, reason);
-            if part == Part::Proxy {
-                network::remove_empty_endpoint_chains(&self.cluster);
-            }
-            persist("start a part", || {
-                self.supervisor.start(part, launch.clone())
-            })
-            .await;
+
+            persist("start a part", || self.start(part, launch.clone())).await;
             health::answers(&self.cluster, part).await?;
         }
         Ok(())
@@ -304,7 +301,7 @@ impl Host {
             for log in logs.filter(|log| log.metadata().is_ok_and(|file| file.len() > LONGEST_LOG))
             {
                 // With no room for the copy, the truncation matters all the more.
-                let _ = fs::copy(&log, log.with_added_extension("1"));
+                let _ = tokio::fs::copy(&log, log.with_added_extension("1")).await;
                 let _ = File::create(&log);
             }
         }
@@ -342,7 +339,7 @@ mod tests {
                 .ends_with("use /new/plimsoll")
         );
         let description = ask(Request::DescribeWithKeys).await.unwrap();
-        fs::remove_file(layout.pki(ring::FILE)).unwrap();
+        std::fs::remove_file(layout.pki(ring::FILE)).unwrap();
         assert_eq!(ask(Request::Describe).await.unwrap(), description);
     }
 }

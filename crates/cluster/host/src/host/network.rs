@@ -52,7 +52,7 @@ pub fn prepare(cluster: &Cluster) -> Result<()> {
             .try_for_each(|link| fs::write(link.path().join("accept_ra"), "2"))?;
         set("ipv6/conf/all/forwarding", "1")?;
     }
-    tools.run(
+    tools.run_blocking(
         "ip",
         &format!("address replace {LOCAL_DNS}/32 dev lo scope host"),
         "",
@@ -76,24 +76,24 @@ pub fn prepare(cluster: &Cluster) -> Result<()> {
         // With no default route, a connection to a Service would fail before kube-proxy's rules saw
         // it.
         if tools
-            .run("ip", &format!("route get {}", family.api_service()), "")
+            .run_blocking("ip", &format!("route get {}", family.api_service()), "")
             .is_err()
         {
-            tools.run(
+            tools.run_blocking(
                 "ip",
                 &format!("route replace {services} dev lo src {node} proto {SERVICE_ROUTES}"),
                 "",
             )?;
         }
     }
-    tools.run("nft", "-f -", &rules)?;
+    tools.run_blocking("nft", "-f -", &rules)?;
     // Docker has all forwarded packets dropped.
     if tools
-        .run("iptables", "-w -S FORWARD", "")
+        .run_blocking("iptables", "-w -S FORWARD", "")
         .is_ok_and(|rules| rules.contains("-P FORWARD DROP"))
     {
         for rule in forward_rules(cluster) {
-            let change = |how| tools.run("iptables", &format!("-w {how} {rule}"), "");
+            let change = |how| tools.run_blocking("iptables", &format!("-w {how} {rule}"), "");
             change("-C").or_else(|_| change("-I"))?;
         }
     }
@@ -103,11 +103,13 @@ pub fn prepare(cluster: &Cluster) -> Result<()> {
 /// Call while kube-proxy is stopped. It empties a former endpoint's chain some time before it
 /// deletes that, and its next run takes any endpoint's chain that exists for filled. So an endpoint
 /// that returns would stay unreachable.
-pub fn remove_empty_endpoint_chains(cluster: &Cluster) {
-    let nft = |args: &str, input: &str| cluster.tools.run("nft", args, input);
+pub async fn remove_empty_endpoint_chains(cluster: &Cluster) {
+    let nft = async |args: &str, input: &str| cluster.tools.run("nft", args, input).await;
     for (_, ip) in cluster.node.families().zip(["ip", "ip6"]) {
         // There is no table at a first start.
-        let table = nft(&format!("list table {ip} kube-proxy"), "").unwrap_or_default();
+        let table = nft(&format!("list table {ip} kube-proxy"), "")
+            .await
+            .unwrap_or_default();
         let lines = || table.lines().map(str::trim);
         let empty = lines()
             .zip(lines().skip(1))
@@ -120,8 +122,8 @@ pub fn remove_empty_endpoint_chains(cluster: &Cluster) {
         // One that a Service leads to already can't be deleted alone. kube-proxy then writes all
         // its rules anew.
         if !script.is_empty()
-            && let Err(error) =
-                nft("-f -", &script).or_else(|_| nft(&format!("delete table {ip} kube-proxy"), ""))
+            && nft("-f -", &script).await.is_err()
+            && let Err(error) = nft(&format!("delete table {ip} kube-proxy"), "").await
         {
             tracing::warn!("cannot remove kube-proxy's empty chains: {error:#}");
         }
@@ -139,7 +141,7 @@ fn forward_rules(cluster: &Cluster) -> [String; 2] {
 
 /// Undoes all but the kernel's settings, on which others may have come to rely. What isn't there is
 /// passed over.
-pub fn remove(cluster: &Cluster) {
+pub async fn remove(cluster: &Cluster) {
     let mut commands = vec![
         ("ip", format!("link delete {BRIDGE}")),
         ("ip", format!("address delete {LOCAL_DNS}/32 dev lo")),
@@ -155,7 +157,7 @@ pub fn remove(cluster: &Cluster) {
             .map(|table| ("nft", format!("delete table {table}"))),
     );
     commands.extend(forward_rules(cluster).map(|rule| ("iptables", format!("-w -D {rule}"))));
-    commands
-        .iter()
-        .for_each(|(program, args)| drop(cluster.tools.run(program, args, "")));
+    for (program, args) in commands {
+        let _ = cluster.tools.run(program, &args, "").await;
+    }
 }

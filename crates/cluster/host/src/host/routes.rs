@@ -110,7 +110,7 @@ pub async fn follow(cluster: &Cluster, client: &Client) {
             _ = resync.tick() => true,
         };
         if let Some(nodes) = nodes.as_ref().filter(|_| has_changed)
-            && let Err(error) = apply(cluster, nodes, watch.unreadable().is_empty())
+            && let Err(error) = apply(cluster, nodes, watch.unreadable().is_empty()).await
         {
             tracing::warn!(
                 "cannot route to every node's pods, for which all nodes must be on one link: \
@@ -120,13 +120,13 @@ pub async fn follow(cluster: &Cluster, client: &Client) {
     }
 }
 
-fn apply(
+async fn apply(
     cluster: &Cluster,
     nodes: &BTreeMap<String, Routes>,
     knows_every_node: bool,
 ) -> Result<()> {
     if let Some(own) = nodes.get(&cluster.node.name).filter(|own| !own.is_empty()) {
-        use_pod_ranges(cluster, &own.keys().copied().collect::<Vec<_>>())?;
+        use_pod_ranges(cluster, &own.keys().copied().collect::<Vec<_>>()).await?;
     }
     let others = nodes
         .iter()
@@ -135,7 +135,7 @@ fn apply(
     let wanted = others.map(|(range, via)| (*range, *via)).collect();
     let script = changes(
         &wanted,
-        &present(&cluster.tools, cluster.node.families().count())?,
+        &present(&cluster.tools, cluster.node.families().count()).await?,
         knows_every_node,
     );
     if script.is_empty() {
@@ -144,6 +144,7 @@ fn apply(
         cluster
             .tools
             .run("ip", "-force -batch -", &script)
+            .await
             .map(drop)
     }
 }
@@ -167,7 +168,7 @@ fn changes(wanted: &Routes, present: &Routes, knows_every_node: bool) -> String 
     script
 }
 
-fn present(tools: &Tools, families: usize) -> Result<Routes> {
+async fn present(tools: &Tools, families: usize) -> Result<Routes> {
     #[derive(Deserialize)]
     struct Route {
         dst: String,
@@ -175,11 +176,15 @@ fn present(tools: &Tools, families: usize) -> Result<Routes> {
     }
     let mut routes = Routes::new();
     for version in ["-4", "-6"].into_iter().take(families) {
-        let listed: Vec<Route> = serde_json::from_str(&tools.run(
-            "ip",
-            &format!("-j {version} route show proto {POD_ROUTES}"),
-            "",
-        )?)?;
+        let listed: Vec<Route> = serde_json::from_str(
+            &tools
+                .run(
+                    "ip",
+                    &format!("-j {version} route show proto {POD_ROUTES}"),
+                    "",
+                )
+                .await?,
+        )?;
         routes.extend(
             listed
                 .into_iter()
@@ -199,6 +204,30 @@ mod tests {
         all.iter()
             .map(|(range, via)| (range.parse().unwrap(), via.parse().ok()))
             .collect()
+    }
+
+    #[tokio::test]
+    async fn the_host_goes_on_while_ip_runs() {
+        let folder = tempfile::tempdir().unwrap();
+        let ip = folder.path().join("ip");
+        // It answers only once another task on this thread has seen it start.
+        let script = r#"#!/bin/sh
+touch "$0.started"
+timeout 20 sh -c 'until [ -e "$0.seen" ]; do sleep 0.01; done' "$0" && echo []"#;
+        // A child writes it, since a file that another test's fork holds open can't be run.
+        let mut install = std::process::Command::new("sh");
+        install
+            .args(["-c", r#"cat >"$0" && chmod +x "$0""#])
+            .arg(&ip);
+        crate::util::run(install, script).await.unwrap();
+
+        let tools = serde_json::from_value(json!({"ip": ip})).unwrap();
+        let other_task = async {
+            crate::util::until(|| async { ip.with_extension("started").exists() }).await;
+            std::fs::write(ip.with_extension("seen"), "").unwrap();
+        };
+        let (routes, ()) = tokio::join!(present(&tools, 1), other_task);
+        assert_eq!(routes.unwrap(), Routes::new());
     }
 
     #[test]

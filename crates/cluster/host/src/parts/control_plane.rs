@@ -9,8 +9,8 @@ use crate::credentials::FRONT_PROXY_USER;
 use crate::etcd;
 use crate::keys::ring;
 
-pub fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
-    let version = cluster.tools.run("etcd", "--version", "")?;
+pub async fn etcd_args(cluster: &Cluster) -> Result<Vec<String>> {
+    let version = cluster.tools.run("etcd", "--version", "").await?;
     let (bundle, ca) = (
         cluster.layout.pki("etcd.pem"),
         cluster.layout.pki("etcd-ca.crt"),

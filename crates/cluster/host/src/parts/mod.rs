@@ -107,12 +107,12 @@ impl Part {
     }
 
     /// The command for this part. Where either program can play it, both take the same flags.
-    pub fn launch(self, cluster: &Cluster, program: Program) -> Result<Launch> {
-        self.launch_with(cluster, program, vec![])
+    pub async fn launch(self, cluster: &Cluster, program: Program) -> Result<Launch> {
+        self.launch_with(cluster, program, vec![]).await
     }
 
     /// As [`Self::launch`], with `more` flags after those in the environment.
-    pub fn launch_with(
+    pub async fn launch_with(
         self,
         cluster: &Cluster,
         program: Program,
@@ -133,7 +133,7 @@ impl Part {
         };
         let config = |name| vec![format!("--config={}", cluster.layout.config(name))];
         args.extend(match self {
-            Self::Etcd => control_plane::etcd_args(cluster)?,
+            Self::Etcd => control_plane::etcd_args(cluster).await?,
             Self::Apiserver => control_plane::apiserver_args(cluster),
             Self::Controllers => control_plane::controllers_args(cluster, program),
             Self::Scheduler => {
@@ -205,7 +205,7 @@ pub fn configure(cluster: &Cluster) -> Result<()> {
     if !cluster.is_lasting() {
         // The only node takes the first part of the range, without waiting to be given it.
         let first = |(family, size): (&Family, u8)| IpNet::new(family.pods.network(), size);
-        node::use_pod_ranges(
+        node::write_cni_config(
             cluster,
             &cluster
                 .node

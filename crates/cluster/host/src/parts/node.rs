@@ -66,7 +66,7 @@ options = {{ SystemdCgroup = {systemd} }}
 }
 
 /// Tells the runtime this node's share of the pods' range. Until then the node isn't Ready.
-pub fn use_pod_ranges(cluster: &Cluster, own: &[IpNet]) -> Result<()> {
+pub async fn use_pod_ranges(cluster: &Cluster, own: &[IpNet]) -> Result<()> {
     let path = cluster.layout.config("cni/10-plimsoll.conflist");
     if fs::read_to_string(&path).is_ok_and(|old| {
         own.iter()
@@ -76,8 +76,14 @@ pub fn use_pod_ranges(cluster: &Cluster, own: &[IpNet]) -> Result<()> {
         // exist.
         let _ = cluster
             .tools
-            .run("ip", &format!("link delete {BRIDGE}"), "");
+            .run("ip", &format!("link delete {BRIDGE}"), "")
+            .await;
     }
+    write_cni_config(cluster, own)
+}
+
+pub fn write_cni_config(cluster: &Cluster, own: &[IpNet]) -> Result<()> {
+    let path = cluster.layout.config("cni/10-plimsoll.conflist");
     cluster
         .layout
         .write(&path, &format!("{:#}\n", cni_config(cluster, own)))

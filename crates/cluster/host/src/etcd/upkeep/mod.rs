@@ -220,11 +220,13 @@ impl Upkeep<'_> {
             etcd_reserve,
             ..
         } = self.host;
-        let launch = Part::Etcd.launch_with(
-            cluster,
-            Program::Upstream,
-            vec![format!("--quota-backend-bytes={limit}")],
-        )?;
+        let launch = Part::Etcd
+            .launch_with(
+                cluster,
+                Program::Upstream,
+                vec![format!("--quota-backend-bytes={limit}")],
+            )
+            .await?;
         supervisor.replace(Part::Etcd, launch).await?;
         etcd_reserve.set(reserve);
         let reason = match reserve {
