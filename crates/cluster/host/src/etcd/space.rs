@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Etcd;
@@ -13,7 +13,31 @@ use crate::objects::{items, text};
 
 /// Rewriting gigabytes on a slow disk takes minutes.
 const SLOW_CALL: Duration = Duration::from_secs(15 * 60);
-const NO_SPACE: &str = "NOSPACE";
+/// The gateway's HTTP status for gRPC's `ResourceExhausted`.
+const RESOURCE_EXHAUSTED: u16 = 429;
+/// The gateway's HTTP status for gRPC's `OutOfRange`.
+const OUT_OF_RANGE: u16 = 400;
+
+/// The kinds of alarm that a member can raise.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Alarm {
+    NoSpace,
+    Corrupt,
+}
+
+impl Alarm {
+    /// The alarms in a member's status, which lists them in protobuf's text format, such as
+    /// `memberID:1 alarm:NOSPACE`. Unlike the call for alarms, the status needs no quorum.
+    fn in_status(status: &Value) -> Vec<Self> {
+        let parse = |entry: &Value| {
+            let (_, rest) = text(entry).split_once("alarm:")?;
+            let name = rest.split_whitespace().next()?;
+            Self::deserialize(json!(name)).ok()
+        };
+        items(&status["errors"]).iter().filter_map(parse).collect()
+    }
+}
 
 /// One member's database. Sizes are in bytes.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -40,8 +64,8 @@ fn number(value: &Value) -> u64 {
     text(value).parse().unwrap_or_default()
 }
 
-pub fn is_out_of_space(error: &anyhow::Error) -> bool {
-    error.to_string().contains("database space exceeded")
+fn status_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<plimsoll_api::Error>()?.code()
 }
 
 impl Etcd {
@@ -56,16 +80,12 @@ impl Etcd {
 
     pub async fn usage(&self) -> Result<Usage> {
         let status = self.call("maintenance/status", json!({})).await?;
-        let has_alarm = |kind| {
-            items(&status["errors"])
-                .iter()
-                .any(|error| text(error).contains(kind))
-        };
+        let alarms = Alarm::in_status(&status);
         Ok(Usage {
             size: number(&status["dbSize"]),
             in_use: number(&status["dbSizeInUse"]),
-            no_space: has_alarm(NO_SPACE),
-            corrupt: has_alarm("CORRUPT"),
+            no_space: alarms.contains(&Alarm::NoSpace),
+            corrupt: alarms.contains(&Alarm::Corrupt),
             revision: number(&status["header"]["revision"]),
             is_learner: status["isLearner"] == true,
             member_id: text(&status["header"]["member_id"]).into(),
@@ -94,9 +114,26 @@ impl Etcd {
             .await
         {
             // It waits for the earlier compaction before it says so.
-            Err(error) if error.to_string().contains("has been compacted") => Ok(()),
+            Err(error) if self.is_already_compacted(&error, revision).await => Ok(()),
             outcome => outcome.map(drop).context("cannot compact etcd"),
         }
+    }
+
+    /// Whether a compaction was refused because an earlier one covers `revision`. etcd gives the
+    /// same code for a revision that it has yet to reach.
+    async fn is_already_compacted(&self, error: &anyhow::Error, revision: u64) -> bool {
+        status_code(error) == Some(OUT_OF_RANGE)
+            && self
+                .usage()
+                .await
+                .is_ok_and(|usage| !usage.is_learner && usage.revision >= revision)
+    }
+
+    /// Whether a write was refused because etcd is full. etcd gives the same code when it is
+    /// overloaded, but only a full one raises the alarm, and does so before it answers.
+    pub async fn is_out_of_space(&self, error: &anyhow::Error) -> bool {
+        status_code(error) == Some(RESOURCE_EXHAUSTED)
+            && self.usage().await.is_ok_and(|usage| usage.no_space)
     }
 
     /// Rewrites this member's file without its free pages. It answers no read meanwhile.
@@ -114,17 +151,35 @@ impl Etcd {
             .await?;
         let alarms = items(&listed["alarms"])
             .iter()
-            .filter(|alarm| alarm["alarm"] == NO_SPACE);
+            .filter(|alarm| alarm["alarm"] == json!(Alarm::NoSpace));
         Ok(alarms
             .map(|alarm| number(&alarm["memberID"]).to_string())
             .collect())
     }
 
     pub async fn disarm(&self, member_id: &str) -> Result<()> {
-        let request = json!({"action": "DEACTIVATE", "memberID": member_id, "alarm": NO_SPACE});
+        let request =
+            json!({"action": "DEACTIVATE", "memberID": member_id, "alarm": Alarm::NoSpace});
         self.call("maintenance/alarm", request)
             .await
             .map(drop)
             .context("cannot disarm etcd's alarm")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_alarms_count_among_the_errors_in_a_status() {
+        let alarms = |errors: &[&str]| Alarm::in_status(&json!({"errors": errors}));
+        assert_eq!(alarms(&["memberID:7 alarm:NOSPACE "]), [Alarm::NoSpace]);
+        assert_eq!(
+            alarms(&["etcdserver: no leader", "alarm:CORRUPT"]),
+            [Alarm::Corrupt]
+        );
+        assert_eq!(alarms(&["no NOSPACE here", "memberID:7 alarm:NONE"]), []);
+        assert_eq!(Alarm::in_status(&json!({})), []);
     }
 }

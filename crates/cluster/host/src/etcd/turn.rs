@@ -9,7 +9,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::space::is_out_of_space;
 use super::{Etcd, Member};
 
 const KEY: &str = "/plimsoll/maintenance";
@@ -53,14 +52,14 @@ impl Etcd {
         let voters = self.voters().await?;
         let turn = match (self.lock(holder).await, urgency) {
             // A full etcd can't store a lock, so the members go by the clock.
-            (Err(error), Urgency::Rescue(own)) if is_out_of_space(&error) => {
+            (Err(error), Urgency::Rescue(own)) if self.is_out_of_space(&error).await => {
                 let position = voters.iter().position(|member| member.id == own);
                 let now = usize::try_from(crate::util::now()).unwrap_or_default();
                 position
                     .filter(|&at| is_own_slot(now, at, voters.len()))
                     .map(|_| Turn { lease: None })
             }
-            (Err(error), Urgency::Routine) if is_out_of_space(&error) => None,
+            (Err(error), Urgency::Routine) if self.is_out_of_space(&error).await => None,
             (outcome, _) => outcome?,
         };
         let Some(turn) = turn else { return Ok(None) };
