@@ -3,7 +3,11 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     let descriptors = protox::compile(
-        ["plugin.proto", "registry.proto", "resources.proto"],
+        [
+            "device_plugin.proto",
+            "plugin_registration.proto",
+            "pod_resources.proto",
+        ],
         ["proto"],
     )?;
     tonic_prost_build::configure()

@@ -7,14 +7,14 @@ use futures::FutureExt;
 use plimsoll_api::events::{Recorder, Severity};
 use plimsoll_base::{Backoff, Limiter};
 use plimsoll_cri::{RuntimeClient, v1};
-use plimsoll_node_config::{CgroupDriver, Settings};
-use plimsoll_node_eviction::Conditions;
+use plimsoll_node_config::{CgroupDriver, NodeSettings};
+use plimsoll_node_eviction::PressureConditions;
 use plimsoll_node_host::{
-    cgroups::{Cgroups, Driver},
+    cgroups::{CgroupManager, Driver},
     machine, systemd,
 };
-use plimsoll_node_logs::Rotator;
-use plimsoll_node_stats::{Formula, Reader, Stats};
+use plimsoll_node_logs::LogRotator;
+use plimsoll_node_stats::{StatsProvider, StatsReader, WorkingSetFormula};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -50,7 +50,7 @@ pub enum End {
     Outdated,
 }
 
-pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
+pub async fn run(settings: NodeSettings, in_force: InForce) -> Result<End, Error> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -79,7 +79,7 @@ pub async fn run(settings: Settings, in_force: InForce) -> Result<End, Error> {
 
 /// Returns when the node has another profile.
 async fn serve(
-    mut settings: Settings,
+    mut settings: NodeSettings,
     mut in_force: InForce,
     starts: Arc<StartLimiter>,
 ) -> Result<(), Error> {
@@ -117,7 +117,7 @@ async fn serve(
 
     let driver = cgroup_driver(&settings, &runtime).await;
     let cgroups = if settings.cgroups_per_qos {
-        Some(Cgroups::open(driver, &settings.cgroup_root).await?)
+        Some(CgroupManager::open(driver, &settings.cgroup_root).await?)
     } else {
         None
     };
@@ -126,12 +126,12 @@ async fn serve(
     let cache = Cache::open(paths.cache(OFFLINE), settings.offline_cache);
     let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);
     let formula = if settings.kubelet_working_set {
-        Formula::Kubelet
+        WorkingSetFormula::Kubelet
     } else {
-        Formula::Held
+        WorkingSetFormula::Unreclaimable
     };
-    let reader = Reader::new(cgroups.clone(), formula);
-    let stats = Arc::new(Stats::new(
+    let reader = StatsReader::new(cgroups.clone(), formula);
+    let stats = Arc::new(StatsProvider::new(
         settings.node_name.clone(),
         reader.clone(),
         paths.clone(),
@@ -150,12 +150,12 @@ async fn serve(
                 )
             })
             .unwrap_or_default(),
-        rotator: Rotator::start(
+        rotator: LogRotator::new(
             cri.clone(),
             settings.container_log_max_size,
             settings.container_log_max_files,
         ),
-        pressure: Conditions::new(settings.eviction_pressure_transition_period),
+        pressure: PressureConditions::new(settings.eviction_pressure_transition_period),
         images: Images::new(&settings),
         objects: Objects::new(client.clone(), cache.clone()),
         services: Services::start(client.as_ref(), cache.clone()),
@@ -177,9 +177,9 @@ async fn serve(
     let (roster, handle) = roster::Roster::new(context.clone());
     let addresses = watch::Sender::new(node::addresses(&settings, &facts.borrow()));
     let certificate =
-        plimsoll_node_certs::serving(&settings, client.clone(), addresses.subscribe())?;
+        plimsoll_node_certs::serving_certificate(&settings, client.clone(), addresses.subscribe())?;
     let node = Arc::new(handle.clone());
-    let options = plimsoll_node_server::Options {
+    let options = plimsoll_node_server::ServerOptions {
         settings,
         client,
         runtime: cri.clone(),
@@ -221,7 +221,7 @@ async fn serve(
     }
 }
 
-fn prepare_process(settings: &Settings) -> Result<Paths, Error> {
+fn prepare_process(settings: &NodeSettings) -> Result<Paths, Error> {
     if !rustix::process::geteuid().is_root() {
         return Err(Error::Refused(
             "it needs root, to mount volumes and make cgroups".into(),
@@ -258,7 +258,7 @@ fn prepare_process(settings: &Settings) -> Result<Paths, Error> {
 }
 
 /// Waits for the runtime. Its own driver counts, if it is new enough to name one.
-async fn cgroup_driver(settings: &Settings, runtime: &RuntimeClient) -> Driver {
+async fn cgroup_driver(settings: &NodeSettings, runtime: &RuntimeClient) -> Driver {
     let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
     let named = loop {
         match runtime.runtime_config().await {

@@ -8,11 +8,11 @@ use plimsoll_api::{
     events::{Recorder, Severity, Subject},
 };
 use plimsoll_cri::{CallObserver, RuntimeClient};
-use plimsoll_node_config::Settings;
-use plimsoll_node_eviction::Conditions;
-use plimsoll_node_host::cgroups::Cgroups;
-use plimsoll_node_logs::Rotator;
-use plimsoll_node_stats::Stats;
+use plimsoll_node_config::NodeSettings;
+use plimsoll_node_eviction::PressureConditions;
+use plimsoll_node_host::cgroups::CgroupManager;
+use plimsoll_node_logs::LogRotator;
+use plimsoll_node_stats::StatsProvider;
 use tokio::sync::watch;
 
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
 };
 
 pub struct Context {
-    pub settings: Arc<Settings>,
+    pub settings: Arc<NodeSettings>,
     pub paths: Paths,
     /// `None` on a standalone node.
     pub client: Option<Client>,
@@ -36,11 +36,11 @@ pub struct Context {
     pub health: watch::Receiver<Health>,
     pub facts: watch::Receiver<Facts>,
     /// `None` where `cgroupsPerQOS` is off.
-    pub cgroups: Option<Cgroups>,
-    pub pressure: Conditions,
-    pub stats: Arc<Stats>,
+    pub cgroups: Option<CgroupManager>,
+    pub pressure: PressureConditions,
+    pub stats: Arc<StatsProvider>,
     pub images: Images,
-    pub rotator: Rotator,
+    pub rotator: LogRotator,
     pub cache: Cache,
     pub objects: Objects,
     pub services: Services,
@@ -69,7 +69,10 @@ impl CallObserver for Scope {
     }
 
     fn finished(&self, method: &'static str, succeeded: bool, took: Duration) {
-        self.context.stats.meters.called(method, succeeded, took);
+        self.context
+            .stats
+            .metrics
+            .record_runtime_operation(method, succeeded, took);
     }
 }
 

@@ -9,9 +9,9 @@ use plimsoll_cri::{
     v1::{Container, ContainerState},
 };
 use plimsoll_model::items;
-use plimsoll_node_eviction::{Eviction, Places, REASON, Tenant};
+use plimsoll_node_eviction::{ActivePod, Eviction, PodStoragePaths, REASON};
 use plimsoll_node_server::PodView;
-use plimsoll_node_stats::Reader;
+use plimsoll_node_stats::StatsReader;
 
 use crate::{
     context::{Context, Scope},
@@ -28,7 +28,7 @@ struct Agent {
     roster: Handle,
 }
 
-pub fn start(context: &Arc<Context>, roster: Handle, reader: Reader, runtime: RuntimeClient) {
+pub fn start(context: &Arc<Context>, roster: Handle, reader: StatsReader, runtime: RuntimeClient) {
     let settings = context.settings.clone();
     let agent = Agent {
         context: context.clone(),
@@ -37,8 +37,8 @@ pub fn start(context: &Arc<Context>, roster: Handle, reader: Reader, runtime: Ru
     plimsoll_node_eviction::start(agent, settings, reader, runtime, context.pressure.clone());
 }
 
-impl plimsoll_node_eviction::Node for Agent {
-    fn tenants(&self) -> Vec<Tenant> {
+impl plimsoll_node_eviction::NodeAgent for Agent {
+    fn active_pods(&self) -> Vec<ActivePod> {
         let views = self
             .roster
             .views()
@@ -46,7 +46,7 @@ impl plimsoll_node_eviction::Node for Agent {
             .map(|view| view.borrow().clone())
             .filter(|view| !has_ended(view));
         views
-            .map(|view| Tenant {
+            .map(|view| ActivePod {
                 critical: view.pod.is_critical(),
                 pod: view.pod,
                 status: view.status,
@@ -54,13 +54,13 @@ impl plimsoll_node_eviction::Node for Agent {
             .collect()
     }
 
-    fn places(&self, pod: &Pod) -> Places {
+    fn storage_paths(&self, pod: &Pod) -> PodStoragePaths {
         let folder = self.context.paths.pod(&pod.uid());
         let volumes = items(&pod.spec().volumes).iter().filter_map(|volume| {
             let path = volumes::path(&folder, volume).filter(|_| is_ephemeral_storage(volume))?;
             Some((volume.name.clone(), path))
         });
-        Places {
+        PodStoragePaths {
             volumes: volumes.collect(),
             logs: self.context.paths.logs(pod),
         }
@@ -120,14 +120,14 @@ impl plimsoll_node_eviction::Node for Agent {
     }
 
     async fn remove_unused_images(&self, bytes: u64) -> bool {
-        let failed = |error: &Error| self.warn("ImageGCFailed", error.to_string());
+        let failed = |error: &Error| self.record_warning("ImageGCFailed", error.to_string());
         images::free(&self.context, bytes)
             .await
             .inspect_err(failed)
             .unwrap_or_default()
     }
 
-    fn warn(&self, reason: &'static str, message: String) {
+    fn record_warning(&self, reason: &'static str, message: String) {
         self.context.node_event(Severity::Warning, reason, message);
     }
 }

@@ -75,7 +75,7 @@ impl Paths {
     }
 }
 
-impl plimsoll_node_stats::Layout for Paths {
+impl plimsoll_node_stats::PodDirectories for Paths {
     fn root(&self) -> &Path {
         &self.root
     }

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_api::events::Severity;
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::systemd::shutdown::Inhibitor;
 use tokio::{sync::watch, time::Instant};
 
@@ -19,7 +19,7 @@ use crate::{
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// Each stage's lowest priority, and its time.
-fn stages(settings: &Settings) -> Vec<(i32, Duration)> {
+fn stages(settings: &NodeSettings) -> Vec<(i32, Duration)> {
     let critical = settings.shutdown_grace_period_critical_pods;
     match &settings.shutdown_grace_period_by_pod_priority[..] {
         [] => vec![

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::{ByteString, api::core::v1::Pod};
 use plimsoll_model::Uid;
-use plimsoll_node_plugins::Allocation;
+use plimsoll_node_plugins::DeviceAllocation;
 use serde::Deserialize;
 
 use crate::{
@@ -63,13 +63,18 @@ impl Devices {
         self.registered_devices.unwrap_or_default().into_keys()
     }
 
-    pub fn allocation(self, pod: &Uid, container: &str, resource: &str) -> Option<Allocation> {
+    pub fn allocation(
+        self,
+        pod: &Uid,
+        container: &str,
+        resource: &str,
+    ) -> Option<DeviceAllocation> {
         let mut all = self.pod_device_entries?.into_iter();
         let own = all.find(|it| {
             (&*it.pod, &*it.container_name, &*it.resource_name)
                 == (pod.as_str(), container, resource)
         })?;
-        Some(Allocation::with_answer(
+        Some(DeviceAllocation::with_encoded_response(
             &own.ids(),
             own.alloc_resp.unwrap_or_default().0,
         ))

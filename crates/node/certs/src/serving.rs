@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
 use plimsoll_api::Client;
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_pki::{Reloading, read_all};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -49,8 +49,8 @@ impl ResolvesServerCert for Sources {
 
 /// With `serverTLSBootstrap`, it asks for a certificate for `addresses` in the background, once
 /// there are any.
-pub fn serving(
-    settings: &Arc<Settings>,
+pub fn serving_certificate(
+    settings: &Arc<NodeSettings>,
     client: Option<Client>,
     addresses: watch::Receiver<Vec<NodeAddress>>,
 ) -> Result<ServingCertificate, Error> {
@@ -90,7 +90,7 @@ pub fn serving(
 
 /// `kubelet.crt` and `kubelet.key`, made if need be. One that only bridges the wait for an issued
 /// one isn't saved.
-fn own(settings: &Settings) -> Result<Pair, Cause> {
+fn own(settings: &NodeSettings) -> Result<Pair, Cause> {
     let files = ["kubelet.crt", "kubelet.key"].map(|name| settings.cert_dir.join(name));
     let cause = match read_all(&files).and_then(|pem| Pair::parse(&pem)) {
         Ok(pair) => return Ok(pair),

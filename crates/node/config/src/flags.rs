@@ -8,11 +8,11 @@ use crate::kind::Kind;
 
 /// The flags that were given, as typed. [`load`](crate::load) gives them their meaning.
 #[derive(Clone, Debug, Default)]
-pub struct Flags {
+pub struct KubeletFlags {
     pub(crate) given: Vec<(&'static Field, Vec<String>)>,
 }
 
-impl Args for Flags {
+impl Args for KubeletFlags {
     fn augment_args(command: Command) -> Command {
         let has_flag = |field: &&Field| !field.flag.is_empty();
         command
@@ -39,7 +39,7 @@ impl Args for Flags {
     }
 }
 
-impl FromArgMatches for Flags {
+impl FromArgMatches for KubeletFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let uses = |field: &'static Field| {
             Some((
@@ -98,7 +98,7 @@ fn value_name(kind: Kind) -> &'static str {
 
 fn help(field: &Field) -> String {
     let about = match field.flag {
-        "config" => "A KubeletConfiguration file, in YAML or JSON. Flags override it",
+        "config" => "A KubeletConfiguration file, in YAML or JSON. KubeletFlags override it",
         "config-dir" => {
             "A folder of .conf files that override --config, in the order of their names"
         }

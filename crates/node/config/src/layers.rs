@@ -12,7 +12,7 @@ use crate::document::tree::{Content, Node};
 use crate::document::{MAX_DOCUMENT_DEPTH, Source, join};
 use crate::fields::{self, Field};
 use crate::kind::{Kind, describe};
-use crate::{Error, Flags, Overlay, Place};
+use crate::{Error, KubeletFlags, Place, ProfileOverlay};
 
 const TYPE: [(&str, &str); 2] = [
     ("apiVersion", "kubelet.config.k8s.io/v1beta1"),
@@ -33,7 +33,7 @@ enum Maps {
 }
 
 impl Layers {
-    pub fn stack(flags: &Flags) -> Result<Self, Error> {
+    pub fn stack(flags: &KubeletFlags) -> Result<Self, Error> {
         let mut flags_alone = Self::default();
         flags_alone.add_flags(flags)?;
 
@@ -269,7 +269,7 @@ impl Layers {
         Ok(())
     }
 
-    pub fn add_overlay(&mut self, overlay: &Overlay) -> Result<(), Error> {
+    pub fn add_overlay(&mut self, overlay: &ProfileOverlay) -> Result<(), Error> {
         let is_meant = |field: &Field, value: &Value| {
             !value.is_null() && (field.zero_counts || !field.kind.is_zero(value))
         };
@@ -291,7 +291,7 @@ impl Layers {
         Ok(())
     }
 
-    fn add_flags(&mut self, flags: &Flags) -> Result<(), Error> {
+    fn add_flags(&mut self, flags: &KubeletFlags) -> Result<(), Error> {
         for (field, uses) in &flags.given {
             let place = Place::Flag(field.flag);
             let uses: Vec<_> = uses.iter().map(String::as_str).collect();

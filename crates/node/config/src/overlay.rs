@@ -15,13 +15,13 @@ const OPEN: &str = "allowedUnsafeSysctls containerLogMaxFiles containerLogMaxSiz
      systemReserved topologyManagerPolicy topologyManagerScope";
 
 /// Fields of a `KubeletConfiguration`.
-pub struct Overlay<'a> {
+pub struct ProfileOverlay<'a> {
     /// What errors name in place of a file.
     pub source: &'a str,
     pub fields: &'a Map<String, Value>,
 }
 
-impl Overlay<'_> {
+impl ProfileOverlay<'_> {
     pub(crate) fn taken(&self) -> impl Iterator<Item = (&'static Field, &Value)> {
         self.fields
             .iter()

@@ -11,7 +11,7 @@ use crate::layers::Layers;
 use crate::settings::*;
 use crate::{Error, duration, fields, pinning, syntax};
 
-pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error> {
+pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, Error> {
     let runtime = required(from, "containerRuntimeEndpoint")?;
     let port = |key| from.get(key).map(|port: u16| (port != 0).then_some(port));
     let folder = |key| {
@@ -22,7 +22,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<Settings, Error
         from.or_empty("shutdownGracePeriodByPodPriority")?;
     by_priority.sort_by_key(|period| period.priority);
 
-    Ok(Settings {
+    Ok(NodeSettings {
         kubeconfig: from.path("kubeconfig")?,
         bootstrap_kubeconfig: from.path("bootstrap-kubeconfig")?,
         cert_dir: folder("cert-dir")?,

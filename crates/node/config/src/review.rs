@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::layers::Layers;
-use crate::{Authentication, AuthorizationMode, Error, Settings, fields, syntax};
+use crate::{Authentication, AuthorizationMode, Error, NodeSettings, fields, syntax};
 
 /// Refuses settings that contradict each other, and security settings that would not be enforced.
-pub(crate) fn refuse(from: &Layers, settings: &Settings) -> Result<(), Error> {
+pub(crate) fn refuse(from: &Layers, settings: &NodeSettings) -> Result<(), Error> {
     let levels: Vec<String> = from.or_empty("enforceNodeAllocatable")?;
     let verification = from.text("imagePullCredentialsVerificationPolicy")?;
     let s = settings;
@@ -72,7 +72,7 @@ fn fits_one_node(addresses: &[IpAddr]) -> bool {
 }
 
 /// One line for each setting that does less than it would in kubelet, or that leaves the node open.
-pub(crate) fn warnings(from: &Layers, settings: &Settings) -> Result<Vec<String>, Error> {
+pub(crate) fn warnings(from: &Layers, settings: &NodeSettings) -> Result<Vec<String>, Error> {
     let mut warnings = Vec::new();
     let mut warn = |key, message: &str| warnings.push(format!("{}: {message}", from.place(key)));
     for field in fields::INERT.iter().filter(|field| from.is_changed(field)) {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 /// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where
 /// there is no field.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct NodeSettings {
     /// Without one the agent is standalone, and runs only static pods.
     pub kubeconfig: Option<PathBuf>,
     pub bootstrap_kubeconfig: Option<PathBuf>,
@@ -143,7 +143,7 @@ pub struct Settings {
     pub(crate) configz: String,
 }
 
-impl Settings {
+impl NodeSettings {
     /// The JSON body of `/configz`: `{"kubeletconfig": {...}}`.
     pub fn configz(&self) -> &str {
         &self.configz

@@ -9,16 +9,18 @@ use super::*;
 
 const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 
-fn parse(line: &str) -> Result<Flags, clap::Error> {
+fn parse(line: &str) -> Result<KubeletFlags, clap::Error> {
     let words = ["node", "--hostname-override=node0"]
         .into_iter()
         .chain(line.split_whitespace());
-    Flags::from_arg_matches(&Flags::augment_args(Command::new("node")).try_get_matches_from(words)?)
+    KubeletFlags::from_arg_matches(
+        &KubeletFlags::augment_args(Command::new("node")).try_get_matches_from(words)?,
+    )
 }
 
 /// Loads with these files in a folder, which is `@` in the command line and is left out of
 /// messages.
-fn load_from(files: &[(&str, &str)], line: &str) -> Result<Loaded, String> {
+fn load_from(files: &[(&str, &str)], line: &str) -> Result<LoadedSettings, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, body) in files {
         let path = folder.path().join(name);
@@ -35,13 +37,13 @@ fn load_from(files: &[(&str, &str)], line: &str) -> Result<Loaded, String> {
     Ok(loaded)
 }
 
-pub fn with_file(body: &str, line: &str) -> Result<Loaded, String> {
+pub fn with_file(body: &str, line: &str) -> Result<LoadedSettings, String> {
     load_from(&[("k.yaml", body)], &format!("--config @k.yaml {line}"))
 }
 
 #[test]
 fn the_table_is_sound() {
-    Flags::augment_args(Command::new("node")).debug_assert();
+    KubeletFlags::augment_args(Command::new("node")).debug_assert();
     for field in fields::all() {
         assert!(
             std::ptr::eq(fields::find(field.key()).unwrap(), field),
@@ -74,8 +76,8 @@ fn the_node_is_closed_unless_flags_open_it() {
     use AuthorizationMode::{AlwaysAllow, Webhook};
     // Whether anonymous callers and tokens are recognised, who decides what they may do, and the
     // read-only port.
-    let access = |loaded: Loaded| {
-        let Settings {
+    let access = |loaded: LoadedSettings| {
+        let NodeSettings {
             authentication: who,
             authorization,
             read_only_port,
@@ -274,7 +276,7 @@ fn drop_ins_merge_in_order_between_the_file_and_the_flags() {
         ("d/30.conf", "evictionHard: {memory.available: 1Gi}"),
         ("d/40.conf.bak", "maxPods: 4"),
     ];
-    let Loaded {
+    let LoadedSettings {
         settings: s,
         warnings,
     } = load_from(&files, "--config @k.yaml --config-dir @d --port 5").unwrap();
@@ -330,7 +332,7 @@ fn eviction_is_set_by_signal() {
     let line = "--eviction-soft memory.available<1Ki --eviction-soft-grace-period \
                 memory.available=1m30s --eviction-minimum-reclaim \
                 nodefs.available=5%,memory.available=0 --eviction-max-pod-grace-period=-1";
-    let Loaded {
+    let LoadedSettings {
         settings: s,
         warnings,
     } = with_file("evictionPressureTransitionPeriod: 0s", line).unwrap();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::decide::pressure::{Hold, Pressure};
+use crate::decide::pressure::{Hold, NodePressure};
 
 /// A condition that no threshold raised holds at least this long, by when every signal has been
 /// measured.
@@ -12,12 +12,12 @@ const LEAST_RAISED: Duration = Duration::from_secs(5);
 
 /// Clones share one state.
 #[derive(Clone)]
-pub struct Conditions {
+pub struct PressureConditions {
     state: watch::Sender<Hold>,
     transition: Duration,
 }
 
-impl Conditions {
+impl PressureConditions {
     /// A condition stays for `transition` after its cause has gone.
     pub fn new(transition: Duration) -> Self {
         Self {
@@ -26,12 +26,12 @@ impl Conditions {
         }
     }
 
-    pub fn current(&self) -> Pressure {
+    pub fn current(&self) -> NodePressure {
         self.state.borrow().shown
     }
 
     /// Returns once the conditions differ from `known`.
-    pub async fn differ_from(&self, known: Pressure) {
+    pub async fn changed_from(&self, known: NodePressure) {
         drop(
             self.state
                 .subscribe()
@@ -42,13 +42,13 @@ impl Conditions {
 
     /// Raises conditions as if their causes had just been seen. With what the Node shows, this
     /// carries on from the agent that ran before.
-    pub fn raise(&self, raised: Pressure) {
+    pub fn raise(&self, raised: NodePressure) {
         self.state.send_if_modified(|hold| {
             hold.extend(raised, Instant::now() + self.transition.max(LEAST_RAISED))
         });
     }
 
-    pub(crate) fn note(&self, met: Pressure, now: Instant) {
+    pub(crate) fn note(&self, met: NodePressure, now: Instant) {
         self.state
             .send_if_modified(|hold| hold.note(met, now, self.transition));
     }

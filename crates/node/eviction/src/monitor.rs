@@ -9,10 +9,10 @@ use tokio::{
 };
 
 use crate::{
-    Conditions, Node, Shared,
+    NodeAgent, PressureConditions, Shared,
     decide::{
         pace,
-        pressure::Pressure,
+        pressure::NodePressure,
         signal::{Readings, Resource, Signal},
         thresholds::{self, Policy, Rule, Urgency},
     },
@@ -27,7 +27,7 @@ const GROWTH_STEP: u64 = 1 << 20;
 
 pub struct Monitor<N> {
     shared: Arc<Shared<N>>,
-    conditions: Conditions,
+    conditions: PressureConditions,
     rules: Vec<Rule>,
     readings: Readings,
     pause: Duration,
@@ -44,10 +44,10 @@ pub struct Monitor<N> {
     grown: u64,
 }
 
-impl<N: Node> Monitor<N> {
+impl<N: NodeAgent> Monitor<N> {
     pub fn new(
         shared: Arc<Shared<N>>,
-        conditions: Conditions,
+        conditions: PressureConditions,
         growth: Option<watch::Sender<u64>>,
     ) -> Self {
         let settings = &shared.settings;
@@ -130,13 +130,13 @@ impl<N: Node> Monitor<N> {
         if let Some(found) = self
             .churn
             .look(&self.readings, &shared.gauges.reader, || {
-                shared.node.tenants()
+                shared.node.active_pods()
             })
             .await
         {
-            self.conditions.raise(Pressure {
+            self.conditions.raise(NodePressure {
                 memory: true,
-                ..Pressure::default()
+                ..NodePressure::default()
             });
             self.announce(found.signal);
             self.begin(Cause::Thrashing(found));
@@ -144,7 +144,7 @@ impl<N: Node> Monitor<N> {
     }
 
     fn announce(&self, signal: Signal) {
-        self.shared.node.warn(
+        self.shared.node.record_warning(
             "EvictionThresholdMet",
             format!("Attempting to reclaim {}", signal.resource_name()),
         );

@@ -6,7 +6,7 @@ use plimsoll_model::Uid;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    Eviction, Node, Shared, Tenant,
+    ActivePod, Eviction, NodeAgent, Shared,
     decide::limits::{Limits, SWEEP, Scan},
     sense,
 };
@@ -17,7 +17,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const SLACK: Duration = Duration::from_millis(500);
 
 /// `growth` counts the bytes by which the file systems have grown.
-pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receiver<u64>) {
+pub async fn enforce<N: NodeAgent>(shared: Arc<Shared<N>>, mut growth: watch::Receiver<u64>) {
     // `None` for a pod that is being evicted.
     let mut scans: HashMap<Uid, Option<Scan>> = HashMap::new();
     loop {
@@ -25,7 +25,7 @@ pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receive
         let grown = *growth.borrow_and_update();
         for tenant in shared
             .node
-            .tenants()
+            .active_pods()
             .into_iter()
             .filter(|tenant| !tenant.critical)
         {
@@ -52,15 +52,20 @@ pub async fn enforce<N: Node>(shared: Arc<Shared<N>>, mut growth: watch::Receive
 }
 
 /// How much more the pod may write, or its eviction if it is over a limit.
-pub async fn headroom<N: Node>(
+pub async fn headroom<N: NodeAgent>(
     shared: &Shared<N>,
-    tenant: &Tenant,
+    tenant: &ActivePod,
     limits: &Limits,
 ) -> Result<u64, Eviction> {
     let layout = shared.gauges.layout().await;
-    let (mut places, all) = (shared.node.places(&tenant.pod), limits.cover_everything());
-    places.volumes.retain(|(name, _)| limits.cover_volume(name));
-    let used = sense::footprint(&shared.gauges, tenant, places, all, all).await;
+    let (mut storage_paths, all) = (
+        shared.node.storage_paths(&tenant.pod),
+        limits.cover_everything(),
+    );
+    storage_paths
+        .volumes
+        .retain(|(name, _)| limits.cover_volume(name));
+    let used = sense::footprint(&shared.gauges, tenant, storage_paths, all, all).await;
     let headroom = limits.headroom(&used, layout.is_dedicated());
     headroom.map_err(|message| Eviction {
         message,
@@ -69,9 +74,9 @@ pub async fn headroom<N: Node>(
     })
 }
 
-async fn check<N: Node>(
+async fn check<N: NodeAgent>(
     shared: &Arc<Shared<N>>,
-    tenant: &Tenant,
+    tenant: &ActivePod,
     limits: &Limits,
     growth: u64,
 ) -> Option<Scan> {

@@ -9,7 +9,7 @@ use plimsoll_node_stats::Cgroup;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    Eviction, Node, Shared, Tenant,
+    ActivePod, Eviction, NodeAgent, Shared,
     decide::{
         layout::Contents,
         limits::Limits,
@@ -52,7 +52,7 @@ impl Cause {
 }
 
 /// False if there was nothing to be done.
-pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool {
+pub async fn relieve<N: NodeAgent>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool {
     let signal = cause.signal();
     let contents = match signal.disk() {
         Some(disk) => Some(shared.gauges.layout().await.contents(disk)),
@@ -63,10 +63,10 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
     {
         return true;
     }
-    let tenants = shared.evictable();
+    let active_pods = shared.evictable();
     let mut usage = match contents {
-        Some(contents) => shared.disk_usage(signal, contents, &tenants).await,
-        None => shared.cgroup_usage(&cause, &tenants).await,
+        Some(contents) => shared.disk_usage(signal, contents, &active_pods).await,
+        None => shared.cgroup_usage(&cause, &active_pods).await,
     };
     if let Cause::Thrashing(found) = &cause {
         usage
@@ -75,7 +75,7 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
             .filter(|usage| !found.is_eased_by(**usage))
             .for_each(|usage| *usage = 0);
     }
-    let claims = Vec::from_iter(tenants.iter().zip(usage).map(|(tenant, usage)| {
+    let claims = Vec::from_iter(active_pods.iter().zip(usage).map(|(tenant, usage)| {
         Claim {
             priority: tenant.spec().priority.unwrap_or_default(),
             request: pod_requests(tenant.spec())
@@ -85,7 +85,7 @@ pub async fn relieve<N: Node>(shared: Arc<Shared<N>>, mut cause: Cause) -> bool 
         }
     }));
     let Some((tenant, claim)) =
-        rank::first(&claims).and_then(|first| tenants.get(first).zip(claims.get(first)))
+        rank::first(&claims).and_then(|first| active_pods.get(first).zip(claims.get(first)))
     else {
         tracing::warn!(
             "the node is low on {}, but has no pod that may be evicted",
@@ -138,12 +138,12 @@ fn grace((hard, resource): Urgency, most_if_soft: Option<Duration>) -> Option<Du
     }
 }
 
-impl<N: Node> Shared<N> {
-    fn evictable(&self) -> Vec<Tenant> {
-        let (mut tenants, mut stuck) = (self.node.tenants(), lock(&self.stuck));
-        stuck.retain(|uid| tenants.iter().any(|tenant| tenant.uid() == *uid));
-        tenants.retain(|tenant| !tenant.critical && !stuck.contains(&tenant.uid()));
-        tenants
+impl<N: NodeAgent> Shared<N> {
+    fn evictable(&self) -> Vec<ActivePod> {
+        let (mut active_pods, mut stuck) = (self.node.active_pods(), lock(&self.stuck));
+        stuck.retain(|uid| active_pods.iter().any(|tenant| tenant.uid() == *uid));
+        active_pods.retain(|tenant| !tenant.critical && !stuck.contains(&tenant.uid()));
+        active_pods
     }
 
     /// A pod that is over its own limit on storage goes in any case, and that may spare all others.
@@ -194,7 +194,7 @@ impl<N: Node> Shared<N> {
     }
 
     /// What each pod has of the memory or the process IDs that are short.
-    async fn cgroup_usage(&self, cause: &Cause, tenants: &[Tenant]) -> Vec<Option<u64>> {
+    async fn cgroup_usage(&self, cause: &Cause, active_pods: &[ActivePod]) -> Vec<Option<u64>> {
         let read: fn(&Cgroup) -> Option<u64> = match (cause, cause.signal().resource()) {
             // Cache that is fought over is in use.
             (Cause::Thrashing(_), _) => |group| Some(group.memory()?.usage),
@@ -202,7 +202,7 @@ impl<N: Node> Shared<N> {
             _ => Cgroup::tasks,
         };
         let groups = Vec::from_iter(
-            tenants
+            active_pods
                 .iter()
                 .map(|tenant| tenant.cgroup(&self.gauges.reader)),
         );
@@ -220,7 +220,7 @@ impl<N: Node> Shared<N> {
         &self,
         signal: Signal,
         contents: Contents,
-        tenants: &[Tenant],
+        active_pods: &[ActivePod],
     ) -> Vec<Option<u64>> {
         let Contents {
             volumes_and_logs,
@@ -230,7 +230,7 @@ impl<N: Node> Shared<N> {
         if !volumes_and_logs && !layers {
             // Images are shared, so no pod's part can be measured. Ending one still lets its images
             // go.
-            return tenants
+            return active_pods
                 .iter()
                 .map(|tenant| {
                     if tenant.holds_an_image() {
@@ -242,11 +242,17 @@ impl<N: Node> Shared<N> {
                 .collect();
         }
         let mut all = Vec::new();
-        for tenant in tenants {
-            let mut places = self.node.places(&tenant.pod);
-            places.volumes.retain(|_| volumes_and_logs);
-            let found =
-                sense::footprint(&self.gauges, tenant, places, volumes_and_logs, layers).await;
+        for tenant in active_pods {
+            let mut storage_paths = self.node.storage_paths(&tenant.pod);
+            storage_paths.volumes.retain(|_| volumes_and_logs);
+            let found = sense::footprint(
+                &self.gauges,
+                tenant,
+                storage_paths,
+                volumes_and_logs,
+                layers,
+            )
+            .await;
             let parts = found.volumes.iter().chain(&found.logs).chain(&found.layers);
             let used: u64 = parts
                 .map(|(_, usage)| {
@@ -264,7 +270,7 @@ impl<N: Node> Shared<N> {
         all
     }
 
-    async fn evict(&self, tenant: &Tenant, eviction: Eviction) {
+    async fn evict(&self, tenant: &ActivePod, eviction: Eviction) {
         let own = tenant
             .spec()
             .termination_grace_period_seconds

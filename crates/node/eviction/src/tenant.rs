@@ -4,17 +4,17 @@ use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
 use plimsoll_model::{Qos, Uid};
-use plimsoll_node_stats::{Cgroup, Reader};
+use plimsoll_node_stats::{Cgroup, StatsReader};
 
 #[derive(Clone)]
-pub struct Tenant {
+pub struct ActivePod {
     pub pod: Arc<Pod>,
     pub status: Arc<PodStatus>,
     /// Never to be evicted.
     pub critical: bool,
 }
 
-impl Tenant {
+impl ActivePod {
     pub(crate) fn uid(&self) -> Uid {
         Uid::of(&self.pod.metadata)
     }
@@ -24,7 +24,7 @@ impl Tenant {
         self.pod.spec.as_ref().unwrap_or(&EMPTY)
     }
 
-    pub(crate) fn cgroup(&self, reader: &Reader) -> Option<Cgroup> {
+    pub(crate) fn cgroup(&self, reader: &StatsReader) -> Option<Cgroup> {
         reader.pod(Qos::of(self.spec()), &self.uid())
     }
 
@@ -79,7 +79,7 @@ mod tests {
             "initContainerStatuses": [container("init", json!({"terminated": {}}))],
             "containerStatuses": [container("main", json!({"running": {}}))],
         });
-        let tenant = Tenant {
+        let tenant = ActivePod {
             pod: Arc::default(),
             status: Arc::new(from_value(status).unwrap()),
             critical: false,

@@ -15,7 +15,7 @@ const UNITS: [&str; 3] = ["init.scope", "system.slice", "user.slice"];
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// False in a sandbox or a container, where the kernel's settings are someone else's.
-pub fn is_the_host() -> bool {
+pub fn in_host_pid_namespace() -> bool {
     std::fs::read_link("/proc/self/ns/pid")
         .is_ok_and(|namespace| namespace == Path::new(FIRST_PID_NAMESPACE))
 }

@@ -26,7 +26,7 @@ pub fn number(path: impl AsRef<Path>) -> Result<u64, Error> {
 }
 
 /// The members of a list such as `0-3,8`.
-pub fn members(path: impl AsRef<Path>) -> Result<CpuSet, Error> {
+pub fn cpu_set(path: impl AsRef<Path>) -> Result<CpuSet, Error> {
     parse(path, |list| list.parse().ok())
 }
 

@@ -22,14 +22,14 @@ const REOPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Keeps each tracked log to `max_files` files, the live one included, of about `max_size` bytes.
 #[derive(Clone)]
-pub struct Rotator {
+pub struct LogRotator {
     runtime: RuntimeClient,
     max_size: u64,
     max_files: usize,
 }
 
-impl Rotator {
-    pub fn start(runtime: RuntimeClient, max_size: u64, max_files: usize) -> Self {
+impl LogRotator {
+    pub fn new(runtime: RuntimeClient, max_size: u64, max_files: usize) -> Self {
         Self {
             runtime,
             max_size: max_size.max(1),

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Method, StatusCode};
 use plimsoll_api::Client;
-use plimsoll_node_config::{AuthorizationMode, Settings};
+use plimsoll_node_config::{AuthorizationMode, NodeSettings};
 use plimsoll_pki::Reloading;
 use plimsoll_serving::review::{AccessReviews, TokenReviews};
 use plimsoll_serving::{Authorities, Recognition};
@@ -23,7 +23,7 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn new(settings: &Settings, client: Option<Client>) -> Result<Self, Error> {
+    pub fn new(settings: &NodeSettings, client: Option<Client>) -> Result<Self, Error> {
         let client = |field| client.clone().ok_or(Error::WebhookWithoutApi(field));
         let authentication = &settings.authentication;
         let tokens = match authentication.webhook.enabled {

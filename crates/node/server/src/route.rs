@@ -81,7 +81,7 @@ impl Route {
         }
     }
 
-    /// Permission on any one of these subresources of the Node is enough.
+    /// Permission on any one of these subresources of the PodProvider is enough.
     pub fn subresources(&self) -> &'static [&'static str] {
         match self {
             Self::Health(_) => &["healthz", "proxy"],

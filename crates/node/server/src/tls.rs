@@ -1,6 +1,6 @@
 //! The TLS configuration of the secure port.
 
-use plimsoll_node_config::{Settings, TlsVersion};
+use plimsoll_node_config::{NodeSettings, TlsVersion};
 use rustls::SupportedCipherSuite;
 use rustls::version::{TLS12, TLS13};
 use tokio_rustls::TlsAcceptor;
@@ -8,7 +8,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{Error, ServingCertificate};
 
 pub(crate) fn acceptor(
-    settings: &Settings,
+    settings: &NodeSettings,
     certificate: &ServingCertificate,
 ) -> Result<TlsAcceptor, Error> {
     let mut provider = plimsoll_node_certs::crypto();

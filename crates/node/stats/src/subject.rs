@@ -7,13 +7,14 @@ use std::{
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus, Volume};
 
-pub struct Subject {
+#[derive(Clone)]
+pub struct PodView {
     pub pod: Arc<Pod>,
     pub status: Arc<PodStatus>,
     pub sandbox_id: Option<String>,
 }
 
-pub trait Layout: Send + Sync + 'static {
+pub trait PodDirectories: Send + Sync + 'static {
     /// A folder on the file system that holds the pods' volumes.
     fn root(&self) -> &Path;
     /// It has a folder for each container.
@@ -21,7 +22,7 @@ pub trait Layout: Send + Sync + 'static {
     fn volume(&self, pod: &Pod, volume: &Volume) -> Option<PathBuf>;
 }
 
-impl Subject {
+impl PodView {
     pub(crate) fn name(&self) -> &str {
         self.pod.metadata.name.as_deref().unwrap_or_default()
     }
@@ -63,9 +64,9 @@ pub(crate) fn running(container: &ContainerStatus) -> Option<(&str, i64)> {
 
 /// Sorts pods by name. Series are told apart by that, so of two with one name, only the one that
 /// runs stays.
-pub(crate) fn in_order(pods: &mut Vec<Subject>) {
+pub(crate) fn in_order(pods: &mut Vec<PodView>) {
     // Sorting borrowed keys keeps this from allocating.
-    fn key(pod: &Subject) -> (&str, &str, bool) {
+    fn key(pod: &PodView) -> (&str, &str, bool) {
         (pod.namespace(), pod.name(), pod.sandbox_id.is_none())
     }
     pods.sort_unstable_by(|a, b| key(a).cmp(&key(b)));

@@ -23,7 +23,7 @@ pub fn read(root: &Path) -> Result<Host, Error> {
     Ok(Host {
         vendor: Vendor::of(id.trim(), &optional("sys/devices/cpu/caps/pmu_name")),
         machine: machine(root)?,
-        cpus: files::members(root.join(CPUS).join("present"))?,
+        cpus: files::cpu_set(root.join(CPUS).join("present"))?,
         page_sizes: huge_pages_in(&root.join(PAGES))
             .keys()
             .map(|bytes| bytes >> 10)
@@ -37,13 +37,13 @@ pub fn read(root: &Path) -> Result<Host, Error> {
 }
 
 pub fn machine(root: &Path) -> Result<Machine, Error> {
-    let mut online = files::members(root.join(CPUS).join("online"))?;
+    let mut online = files::cpu_set(root.join(CPUS).join("online"))?;
     // A sandbox may have been given only some of them.
     for file in [
         "sys/fs/cgroup/cpuset.cpus.effective",
         "sys/fs/cgroup/cpuset/cpuset.effective_cpus",
     ] {
-        if let Some(usable) = files::members(root.join(file))
+        if let Some(usable) = files::cpu_set(root.join(file))
             .ok()
             .filter(|usable| usable.meets(&online))
         {
@@ -53,7 +53,7 @@ pub fn machine(root: &Path) -> Result<Machine, Error> {
     // A CPU whose neighbours the kernel doesn't name stands alone.
     let groups = |file: &str| {
         let group = |cpu| {
-            files::members(root.join(format!("{CPUS}/cpu{cpu}/{file}")))
+            files::cpu_set(root.join(format!("{CPUS}/cpu{cpu}/{file}")))
                 .unwrap_or([cpu].into_iter().collect())
         };
         let mut groups = Vec::from_iter(BTreeSet::from_iter(
@@ -67,7 +67,7 @@ pub fn machine(root: &Path) -> Result<Machine, Error> {
         files::folders(root.join(NODES)).filter_map(|name| name.strip_prefix("node")?.parse().ok())
     {
         let folder = root.join(format!("{NODES}/node{number}"));
-        let cpus = &files::members(folder.join("cpulist"))? & &online;
+        let cpus = &files::cpu_set(folder.join("cpulist"))? & &online;
         zones.insert(
             number,
             Zone {

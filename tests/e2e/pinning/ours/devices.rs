@@ -2,8 +2,8 @@
 //! the real ones.
 
 use plimsoll_cri::Channel;
-use plimsoll_node_plugins::wire::resources::{
-    Nothing, pod_resources_lister_client::PodResourcesListerClient,
+use plimsoll_node_plugins::proto::pod_resources::{
+    Empty, pod_resources_lister_client::PodResourcesListerClient,
 };
 
 use super::plugin::{CARD, Plugin};
@@ -42,7 +42,7 @@ fn listed(sandbox: &Sandbox) -> Vec<String> {
             .unwrap(),
     );
     let mut all = Vec::new();
-    for pod in block_on(PodResourcesListerClient::new(channel).list(Nothing {}))
+    for pod in block_on(PodResourcesListerClient::new(channel).list(Empty {}))
         .unwrap()
         .into_inner()
         .pods
@@ -51,13 +51,13 @@ fn listed(sandbox: &Sandbox) -> Vec<String> {
             .containers
             .iter()
             .flat_map(|container| &container.devices)
-            .filter(|it| it.resource == CARD)
+            .filter(|it| it.resource_name == CARD)
         {
             all.push(format!(
                 "{}={}@{}",
                 pod.name,
-                devices.ids.join(","),
-                devices.near.as_ref().unwrap().zones[0].number
+                devices.device_ids.join(","),
+                devices.topology.as_ref().unwrap().nodes[0].id
             ));
         }
     }

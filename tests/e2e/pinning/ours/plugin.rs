@@ -5,11 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use futures::stream::{self, BoxStream};
 use plimsoll_cri::Channel;
-use plimsoll_node_plugins::socket;
-use plimsoll_node_plugins::wire::plugin::device_plugin_server::{DevicePlugin, DevicePluginServer};
-use plimsoll_node_plugins::wire::plugin::registration_client::RegistrationClient;
-use plimsoll_node_plugins::wire::plugin::*;
-use plimsoll_node_plugins::wire::registry::{self, Identity, Verdict, registration_server};
+use plimsoll_node_plugins::grpc;
+use plimsoll_node_plugins::proto::device_plugin::device_plugin_server::{
+    DevicePlugin, DevicePluginServer,
+};
+use plimsoll_node_plugins::proto::device_plugin::registration_client::RegistrationClient;
+use plimsoll_node_plugins::proto::device_plugin::*;
+use plimsoll_node_plugins::proto::plugin_registration::{
+    self, PluginInfo, RegistrationStatus, registration_server,
+};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::{Request, Response, Status};
@@ -50,7 +54,7 @@ impl Plugin {
         block_on(async {
             plugin
                 .servers
-                .spawn(socket::serve(&plugin.socket, service).unwrap())
+                .spawn(grpc::serve(&plugin.socket, service).unwrap())
         });
         plugin
     }
@@ -58,12 +62,12 @@ impl Plugin {
     /// Calls the agent.
     pub fn register(self) -> Self {
         let channel = Channel::unix(self.socket.with_file_name("kubelet.sock").to_str().unwrap());
-        let introduction = Introduction {
+        let request = RegisterRequest {
             version: "v1beta1".into(),
-            socket_name: "cards.sock".into(),
-            resource: CARD.into(),
+            endpoint: "cards.sock".into(),
+            resource_name: CARD.into(),
         };
-        block_on(RegistrationClient::new(channel).register(introduction)).unwrap();
+        block_on(RegistrationClient::new(channel).register(request)).unwrap();
         self
     }
 
@@ -71,7 +75,7 @@ impl Plugin {
     pub fn advertise(mut self, sandbox: &Sandbox) -> Self {
         let path = sandbox.path("/var/lib/kubelet/plugins_registry/cards.sock");
         let service = registration_server::RegistrationServer::new(self.cards.clone());
-        block_on(async { self.servers.spawn(socket::serve(&path, service).unwrap()) });
+        block_on(async { self.servers.spawn(grpc::serve(&path, service).unwrap()) });
         self
     }
 
@@ -83,35 +87,38 @@ impl Plugin {
 
 #[tonic::async_trait]
 impl registration_server::Registration for Cards {
-    async fn get_info(&self, _: Request<registry::Nothing>) -> Answer<Identity> {
+    async fn get_info(&self, _: Request<plugin_registration::Empty>) -> Answer<PluginInfo> {
         let versions = vec!["v1beta1".into()];
-        Ok(Identity {
-            kind: "DevicePlugin".into(),
-            resource: CARD.into(),
-            socket: SOCKET.into(),
-            versions,
+        Ok(PluginInfo {
+            plugin_type: "DevicePlugin".into(),
+            name: CARD.into(),
+            endpoint: SOCKET.into(),
+            supported_versions: versions,
         }
         .into())
     }
 
-    async fn notify_registration_status(&self, _: Request<Verdict>) -> Answer<registry::Nothing> {
-        Ok(registry::Nothing {}.into())
+    async fn notify_registration_status(
+        &self,
+        _: Request<RegistrationStatus>,
+    ) -> Answer<plugin_registration::Empty> {
+        Ok(plugin_registration::Empty {}.into())
     }
 }
 
 #[tonic::async_trait]
 impl DevicePlugin for Cards {
-    type ListAndWatchStream = BoxStream<'static, Result<Inventory, Status>>;
+    type ListAndWatchStream = BoxStream<'static, Result<ListAndWatchResponse, Status>>;
 
-    async fn get_device_plugin_options(&self, _: Request<Nothing>) -> Answer<Options> {
-        Ok(Options {
-            wants_pre_start: true,
-            has_preferences: true,
+    async fn get_device_plugin_options(&self, _: Request<Empty>) -> Answer<DevicePluginOptions> {
+        Ok(DevicePluginOptions {
+            pre_start_required: true,
+            get_preferred_allocation_available: true,
         }
         .into())
     }
 
-    async fn list_and_watch(&self, _: Request<Nothing>) -> Answer<Self::ListAndWatchStream> {
+    async fn list_and_watch(&self, _: Request<Empty>) -> Answer<Self::ListAndWatchStream> {
         let mut broken = self.broken.subscribe();
         broken.mark_changed();
         Ok(Response::new(Box::pin(stream::unfold(
@@ -126,34 +133,37 @@ impl DevicePlugin for Cards {
                     }
                     .into()
                 };
-                let near = Some(Zones {
-                    zones: vec![Zone { number: 0 }],
+                let topology = Some(TopologyInfo {
+                    nodes: vec![NumaNode { id: 0 }],
                 });
-                let items = IDS
-                    .map(|id| Item {
+                let devices = IDS
+                    .map(|id| Device {
                         id: id.into(),
                         health: health(id),
-                        near: near.clone(),
+                        topology: topology.clone(),
                     })
                     .into();
-                Some((Ok(Inventory { items }), broken))
+                Some((Ok(ListAndWatchResponse { devices }), broken))
             },
         ))))
     }
 
-    async fn get_preferred_allocation(&self, request: Request<Choices>) -> Answer<IdsByContainer> {
-        let choose = |mut choice: Choice| {
-            choice.among.sort();
-            Ids {
+    async fn get_preferred_allocation(
+        &self,
+        request: Request<PreferredAllocationRequest>,
+    ) -> Answer<DeviceIdsByContainer> {
+        let choose = |mut choice: ContainerPreferredAllocationRequest| {
+            choice.available_ids.sort();
+            DeviceIds {
                 ids: choice
-                    .among
+                    .available_ids
                     .into_iter()
                     .rev()
-                    .take(choice.count as usize)
+                    .take(choice.allocation_size as usize)
                     .collect(),
             }
         };
-        Ok(IdsByContainer {
+        Ok(DeviceIdsByContainer {
             containers: request
                 .into_inner()
                 .containers
@@ -164,7 +174,7 @@ impl DevicePlugin for Cards {
         .into())
     }
 
-    async fn allocate(&self, request: Request<IdsByContainer>) -> Answer<Fittings> {
+    async fn allocate(&self, request: Request<DeviceIdsByContainer>) -> Answer<AllocateResponse> {
         self.allocated.lock().unwrap().extend(
             request
                 .get_ref()
@@ -172,22 +182,22 @@ impl DevicePlugin for Cards {
                 .iter()
                 .flat_map(|one| one.ids.clone()),
         );
-        let file = |id| DeviceFile {
-            inside: format!("/dev/card-{id}"),
-            outside: "/dev/zero".into(),
-            access: "r".into(),
+        let file = |id| DeviceSpec {
+            container_path: format!("/dev/card-{id}"),
+            host_path: "/dev/zero".into(),
+            permissions: "r".into(),
         };
-        let fit = |Ids { ids }| Fitting {
-            variables: [("CARDS".into(), ids.join(","))].into(),
-            files: ids.into_iter().map(file).collect(),
+        let fit = |DeviceIds { ids }| ContainerAllocateResponse {
+            envs: [("CARDS".into(), ids.join(","))].into(),
+            devices: ids.into_iter().map(file).collect(),
             mounts: vec![Mount {
-                inside: "/driver".into(),
-                outside: "/var/lib/kubelet/device-plugins".into(),
+                container_path: "/driver".into(),
+                host_path: "/var/lib/kubelet/device-plugins".into(),
                 read_only: true,
             }],
-            ..Fitting::default()
+            ..ContainerAllocateResponse::default()
         };
-        Ok(Fittings {
+        Ok(AllocateResponse {
             containers: request
                 .into_inner()
                 .containers
@@ -198,8 +208,8 @@ impl DevicePlugin for Cards {
         .into())
     }
 
-    async fn pre_start_container(&self, request: Request<Ids>) -> Answer<Nothing> {
+    async fn pre_start_container(&self, request: Request<DeviceIds>) -> Answer<Empty> {
         self.reset.lock().unwrap().extend(request.into_inner().ids);
-        Ok(Nothing {}.into())
+        Ok(Empty {}.into())
     }
 }

@@ -18,7 +18,7 @@ pub use collect::{free, list, run as collect};
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_base::{Limiter, lock};
 use plimsoll_cri::v1::{AuthConfig, Image, ImageSpec, PodSandboxConfig, PullImageRequest};
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 pub use reference::Reference;
 use tokio::{
     sync::{Notify, Semaphore},
@@ -41,7 +41,7 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &NodeSettings) -> Self {
         let parallel = if settings.serialize_image_pulls {
             Some(1)
         } else {

@@ -5,18 +5,18 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::machine;
 use tokio::sync::watch;
 
 use crate::{files, task::publish};
 
-fn are_configured(settings: &Settings) -> bool {
+fn are_configured(settings: &NodeSettings) -> bool {
     settings.node_ips.iter().any(|ip| !ip.is_unspecified())
 }
 
 /// Those of `--node-ip`, or else one that the node's name leads to, or else the default route's.
-pub async fn find(settings: &Settings) -> Vec<IpAddr> {
+pub async fn find(settings: &NodeSettings) -> Vec<IpAddr> {
     if are_configured(settings) {
         return settings.node_ips.clone();
     }
@@ -54,7 +54,7 @@ pub async fn find(settings: &Settings) -> Vec<IpAddr> {
 
 /// A node without a fixed address may get one late, or a new one. It has a task of its own, so that
 /// a slow resolver holds up nothing else.
-pub fn follow(settings: Arc<Settings>, first: Vec<IpAddr>) -> watch::Receiver<Vec<IpAddr>> {
+pub fn follow(settings: Arc<NodeSettings>, first: Vec<IpAddr>) -> watch::Receiver<Vec<IpAddr>> {
     let (sender, receiver) = watch::channel(first);
     if !are_configured(&settings) {
         tokio::spawn(async move {

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_base::Backoff;
-use plimsoll_node_host::{cgroups::Limits, machine};
+use plimsoll_node_host::{cgroups::CgroupLimits, machine};
 use tokio::sync::watch;
 
 use super::facts::unreserved;
@@ -23,7 +23,7 @@ pub async fn keep(
     let limits = limits(&context);
     tokio::spawn(async move {
         let mut pauses = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
-        while let Err(error) = cgroups.prepare(&limits).await {
+        while let Err(error) = cgroups.create_qos_cgroups(&limits).await {
             tracing::warn!("can't set up the pods' cgroups: {error}");
             publish(
                 &sender,
@@ -45,7 +45,7 @@ pub async fn keep(
     problem
 }
 
-fn limits(context: &Context) -> Limits {
+fn limits(context: &Context) -> CgroupLimits {
     let (settings, mut all) = (&context.settings, context.facts.borrow().capacity.clone());
     *all.entry("pid") = machine::pid_limit().unwrap_or_default() as i64;
     let room = if settings.enforce_node_allocatable {
@@ -53,7 +53,7 @@ fn limits(context: &Context) -> Limits {
     } else {
         all
     };
-    Limits {
+    CgroupLimits {
         cpu_shares: shares(room.cpu),
         cpu_quota_us: None,
         cpu_period_us: settings.cpu_cfs_quota_period.as_micros() as u64,

@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::Path};
 
 use k8s_openapi::api::core::v1::{Node, Taint};
 use plimsoll_model::{Quantity, Resources, Uid, selectors::Labels};
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::machine;
 use plimsoll_topology::Devices;
 
@@ -31,7 +31,7 @@ pub struct Facts {
 }
 
 /// The labels that say what the node is. They are kept right for as long as it runs.
-pub fn own_labels(settings: &Settings) -> Labels {
+pub fn own_labels(settings: &NodeSettings) -> Labels {
     let architecture = machine::architecture();
     let labels = [
         ("kubernetes.io/hostname", settings.node_name.as_str()),
@@ -49,7 +49,7 @@ pub fn own_labels(settings: &Settings) -> Labels {
 
 impl Facts {
     pub async fn of_machine(
-        settings: &Settings,
+        settings: &NodeSettings,
         paths: &Paths,
     ) -> Result<Self, plimsoll_node_host::Error> {
         let cpus = machine::cpu_count()? as i64;
@@ -159,7 +159,7 @@ impl Facts {
         }
     }
 
-    pub fn host<'a>(&self, settings: &'a Settings) -> Host<'a> {
+    pub fn host<'a>(&self, settings: &'a NodeSettings) -> Host<'a> {
         let pools = self
             .capacity
             .other
@@ -177,7 +177,7 @@ impl Facts {
 }
 
 /// What is left of `capacity` after the reservations for the system and for Kubernetes.
-pub fn unreserved(settings: &Settings, capacity: &Resources) -> Resources {
+pub fn unreserved(settings: &NodeSettings, capacity: &Resources) -> Resources {
     let mut left = capacity.clone();
     for (name, amount) in settings
         .kube_reserved

@@ -1,7 +1,7 @@
 //! The labels and annotations that the agent keeps on its Node.
 
 use k8s_openapi::api::core::v1::Node;
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_profile::Report;
 use plimsoll_topology::{ANNOTATION, Ledger};
 use serde_json::{Map, Value, json};
@@ -11,7 +11,7 @@ use super::facts::own_labels;
 /// A merge patch, if the Node differs. `report` is `None` until we know what to say of a profile.
 pub fn patch(
     node: &Node,
-    settings: &Settings,
+    settings: &NodeSettings,
     ledger: &Ledger,
     report: Option<Option<&Report>>,
 ) -> Option<Value> {

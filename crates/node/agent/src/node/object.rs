@@ -8,7 +8,7 @@ use plimsoll_api::{Client, Error, Event, Patch, Unreadable, escape, events::Seve
 use plimsoll_base::Backoff;
 
 use plimsoll_model::{Uid, items};
-use plimsoll_node_eviction::Pressure;
+use plimsoll_node_eviction::NodePressure;
 use plimsoll_profile::Report;
 use plimsoll_topology::Ledger;
 use serde_json::json;
@@ -119,7 +119,7 @@ pub async fn run(
             Ok(()) = keeper.gates.shutting_down.changed() => {}
             Ok(()) = keeper.ledger.changed() => {}
             Ok(()) = keeper.report.changed() => {}
-            () = context.pressure.differ_from(pressure) => {}
+            () = context.pressure.changed_from(pressure) => {}
             () = context.images.changed.notified() => keeper.images_due = Instant::now(),
             () = until(due.or(Some(Instant::now()))) => {}
         }
@@ -160,7 +160,7 @@ impl Keeper {
                 };
                 self.context
                     .pressure
-                    .raise(Pressure::from_conditions(holds));
+                    .raise(NodePressure::from_conditions(holds));
             }
             self.registered = true;
         }

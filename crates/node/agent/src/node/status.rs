@@ -10,8 +10,8 @@ use k8s_openapi::{
 };
 use plimsoll_cri::v1::Image;
 use plimsoll_model::{Resources, items};
-use plimsoll_node_config::Settings;
-use plimsoll_node_eviction::Pressure;
+use plimsoll_node_config::NodeSettings;
+use plimsoll_node_eviction::NodePressure;
 use plimsoll_node_host::machine;
 use serde_json::{Value, json};
 
@@ -23,12 +23,12 @@ const VERSION: &str = concat!("v1.34.0+plimsoll.", env!("CARGO_PKG_VERSION"));
 const NAMES_PER_IMAGE: usize = 5;
 
 pub struct Inputs<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a NodeSettings,
     pub facts: &'a Facts,
     pub health: &'a Health,
     pub system: &'a NodeSystemInfo,
     pub images: &'a [ContainerImage],
-    pub pressure: Pressure,
+    pub pressure: NodePressure,
     /// Why the node isn't Ready. None means that it is.
     pub problems: &'a [String],
 }
@@ -47,7 +47,7 @@ pub fn system() -> NodeSystemInfo {
     }
 }
 
-pub fn addresses(settings: &Settings, facts: &Facts) -> Vec<NodeAddress> {
+pub fn addresses(settings: &NodeSettings, facts: &Facts) -> Vec<NodeAddress> {
     let ips = facts.ips.iter().map(|ip| ("InternalIP", ip.to_string()));
     let all = ips.chain([("Hostname", settings.node_name.clone())]);
     all.map(|(kind, address)| NodeAddress {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
-use plimsoll_node_plugins::{Allocation, wire::plugin::Fitting};
+use plimsoll_node_plugins::{DeviceAllocation, proto::device_plugin::ContainerAllocateResponse};
 use serde_json::json;
 
 use crate::{context::Scope, files, manifest::Manifest, takeover};
@@ -28,13 +28,13 @@ fn held(scope: &Scope, container: &str) -> Held {
 }
 
 /// What the plugin told this agent, an earlier one or kubelet about the container's devices.
-async fn recall(scope: &Scope, container: &str, resource: &str) -> Option<Allocation> {
+async fn recall(scope: &Scope, container: &str, resource: &str) -> Option<DeviceAllocation> {
     let (uid, container, resource) = (scope.pod.uid(), container.to_owned(), resource.to_owned());
     let file = scope.context.paths.allocation(&uid, &container, &resource);
     let read = move || {
         let own = std::fs::read(file)
             .ok()
-            .and_then(|bytes| Allocation::from_bytes(&bytes));
+            .and_then(|bytes| DeviceAllocation::from_bytes(&bytes));
         Ok(own.or_else(|| takeover::Devices::read().allocation(&uid, &container, &resource)))
     };
     files::blocking(read).await.ok().flatten()
@@ -47,30 +47,30 @@ async fn allocate(
     container: &str,
     resource: &str,
     ids: &BTreeSet<String>,
-) -> Result<Fitting, String> {
+) -> Result<ContainerAllocateResponse, String> {
     if let Some(fitting) = recall(scope, container, resource)
         .await
-        .and_then(|earlier| earlier.fitting(ids))
+        .and_then(|earlier| earlier.response_for(ids))
     {
         return Ok(fitting);
     }
     let mut call = pin!(scope.context.pins.plugins.allocate(resource, ids));
     let fitting = match tokio::time::timeout(SLOW, &mut call).await {
-        Ok(answer) => answer?,
+        Ok(answer) => answer.map_err(|error| error.to_string())?,
         Err(_) => {
             let waited = SLOW.as_secs();
             scope.warn(
                 super::WAITING,
                 format!("The device plugin for {resource} has not answered in {waited} s"),
             );
-            call.await?
+            call.await.map_err(|error| error.to_string())?
         }
     };
     let file = scope
         .context
         .paths
         .allocation(&scope.pod.uid(), container, resource);
-    let bytes = Allocation::new(ids, &fitting).to_bytes();
+    let bytes = DeviceAllocation::new(ids, &fitting).to_bytes();
     if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
         tracing::warn!(
             "pod {}: can't keep what the plugin for {resource} answered: {error}",
@@ -104,7 +104,11 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
                 Some(allocated) if allocated == ids || allocated.is_subset(&among) => {
                     Some(allocated)
                 }
-                _ => pins.plugins.preferred(&resource, among, ids.len()).await,
+                _ => {
+                    pins.plugins
+                        .preferred_allocation(&resource, among, ids.len())
+                        .await
+                }
             };
             if let Some(chosen) = chosen {
                 pins.edit(|book| book.ledger.exchange(&uid, name, &resource, chosen));
@@ -126,7 +130,7 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
 }
 
 /// What a container needs in order to use its devices.
-pub struct Fittings(Vec<Fitting>);
+pub struct Fittings(Vec<ContainerAllocateResponse>);
 
 impl Fittings {
     /// For each run, which is when plugins that want to reset their devices do so.
@@ -142,7 +146,10 @@ impl Fittings {
         let (held, mut all) = (held(scope, container), Vec::new());
         for (resource, ids) in &held {
             all.push(allocate(scope, container, resource, ids).await?);
-            pins.plugins.pre_start(resource, ids).await?;
+            pins.plugins
+                .pre_start(resource, ids)
+                .await
+                .map_err(|error| error.to_string())?;
         }
         Ok(Self(all))
     }
@@ -150,7 +157,7 @@ impl Fittings {
     pub fn variables(&self) -> BTreeMap<String, String> {
         self.0
             .iter()
-            .flat_map(|fitting| fitting.variables.clone())
+            .flat_map(|fitting| fitting.envs.clone())
             .collect()
     }
 
@@ -163,10 +170,10 @@ impl Fittings {
             .map(|mount| mount.container_path.clone())
             .collect();
         let (mut linked, mut named) = (BTreeSet::new(), BTreeSet::new());
-        for Fitting {
+        for ContainerAllocateResponse {
             mounts,
-            files,
-            cdi,
+            devices: files,
+            cdi_devices: cdi,
             annotations,
             ..
         } in self.0
@@ -174,10 +181,10 @@ impl Fittings {
             config.mounts.extend(
                 mounts
                     .into_iter()
-                    .filter(|it| mounted.insert(it.inside.clone()))
+                    .filter(|it| mounted.insert(it.container_path.clone()))
                     .map(|it| Mount {
-                        container_path: it.inside,
-                        host_path: it.outside,
+                        container_path: it.container_path,
+                        host_path: it.host_path,
                         readonly: it.read_only,
                         ..Mount::default()
                     }),
@@ -185,11 +192,11 @@ impl Fittings {
             config.devices.extend(
                 files
                     .into_iter()
-                    .filter(|it| linked.insert(it.inside.clone()))
+                    .filter(|it| linked.insert(it.container_path.clone()))
                     .map(|it| Device {
-                        container_path: it.inside,
-                        host_path: it.outside,
-                        permissions: it.access,
+                        container_path: it.container_path,
+                        host_path: it.host_path,
+                        permissions: it.permissions,
                     }),
             );
             let cdi = cdi.into_iter().filter(|it| named.insert(it.name.clone()));
@@ -205,25 +212,25 @@ impl Fittings {
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_node_plugins::wire::plugin::{self, DeviceFile};
+    use plimsoll_node_plugins::proto::device_plugin::{self, DeviceSpec};
 
     use super::*;
 
     #[test]
     fn what_two_plugins_both_name_is_added_once_and_hides_no_volume() {
-        let mount = |inside: &str| plugin::Mount {
-            inside: inside.into(),
-            outside: "/plugin".into(),
+        let mount = |inside: &str| device_plugin::Mount {
+            container_path: inside.into(),
+            host_path: "/plugin".into(),
             read_only: true,
         };
-        let file = DeviceFile {
-            inside: "/dev/control".into(),
-            ..DeviceFile::default()
+        let file = DeviceSpec {
+            container_path: "/dev/control".into(),
+            ..DeviceSpec::default()
         };
-        let fitting = Fitting {
+        let fitting = ContainerAllocateResponse {
             mounts: vec![mount("/driver"), mount("/data")],
-            files: vec![file],
-            ..Fitting::default()
+            devices: vec![file],
+            ..ContainerAllocateResponse::default()
         };
         let volume = Mount {
             container_path: "/data".into(),

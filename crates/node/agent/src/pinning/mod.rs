@@ -17,9 +17,9 @@ use std::path::Path;
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_model::{Quantity, Uid};
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::affinity;
-use plimsoll_node_plugins::Plugins;
+use plimsoll_node_plugins::DeviceManager;
 use plimsoll_topology::{Ledger, Need, Policy, Refusal};
 use tokio::sync::watch;
 
@@ -40,7 +40,7 @@ pub struct Pins {
     book: watch::Sender<Book>,
     /// The book's, for those who needn't wake for each container.
     ledger: watch::Sender<Ledger>,
-    plugins: Plugins,
+    plugins: DeviceManager,
     /// How the configured policy had to give way to the machine.
     pub misfits: Vec<String>,
 }
@@ -54,7 +54,7 @@ pub struct Sighting<'a> {
 
 impl Pins {
     /// Named reserved CPUs take the place of the CPU in the other reservations, as in kubelet.
-    pub fn new(settings: &mut Settings) -> Self {
+    pub fn new(settings: &mut NodeSettings) -> Self {
         let machine = plimsoll_node_tuning::host::machine(Path::new("/"));
         let unknown = machine.as_ref().err().map(|error| {
             format!("nothing is pinned, since the machine's layout is unknown: {error}")
@@ -84,7 +84,7 @@ impl Pins {
         Self {
             book,
             ledger: watch::Sender::new(ledger),
-            plugins: Plugins::default(),
+            plugins: DeviceManager::default(),
             misfits,
         }
     }
@@ -178,7 +178,7 @@ impl Pins {
     pub fn see<'a>(
         &self,
         pod: &Pod,
-        settings: &Settings,
+        settings: &NodeSettings,
         sightings: impl Iterator<Item = Sighting<'a>>,
     ) {
         let uid = pod.uid();

@@ -5,8 +5,11 @@ use std::{fs, path::Path, sync::Arc};
 
 use plimsoll_model::requests::is_sidecar;
 use plimsoll_node_host::machine;
-use plimsoll_node_plugins::resources::{self, Resident};
-use plimsoll_node_server::{Node, PodView};
+use plimsoll_node_plugins::{
+    plugin_watcher,
+    pod_resources::{self, ListedPod},
+};
+use plimsoll_node_server::{PodProvider, PodView};
 
 use crate::{
     context::Context,
@@ -73,15 +76,18 @@ pub fn open(context: &Arc<Context>, roster: Handle) {
         ),
         (
             "serve device plugins",
-            pins.plugins.listen(Path::new(DEVICE_PLUGINS)),
+            pins.plugins.serve_registration(Path::new(DEVICE_PLUGINS)),
         ),
         (
             "watch for device plugins",
-            pins.plugins.discover(&root.join("plugins_registry")),
+            plugin_watcher::start(
+                &root.join("plugins_registry"),
+                vec![Box::new(pins.plugins.clone())],
+            ),
         ),
         (
             "serve pod resources",
-            resources::serve(
+            pod_resources::serve(
                 &root.join("pod-resources/kubelet.sock"),
                 pins.ledger(),
                 residents,
@@ -92,7 +98,7 @@ pub fn open(context: &Arc<Context>, roster: Handle) {
         outcome.unwrap_or_else(|error| tracing::warn!("can't {what}: {error}"));
     }
 
-    let (context, mut offered) = (context.clone(), pins.plugins.offered());
+    let (context, mut offered) = (context.clone(), pins.plugins.watch_devices());
     tokio::spawn(async move {
         while offered.changed().await.is_ok() {
             let devices = offered.borrow_and_update().clone();
@@ -112,13 +118,13 @@ pub fn open(context: &Arc<Context>, roster: Handle) {
     });
 }
 
-fn resident(PodView { pod, status, .. }: &PodView) -> Option<Resident> {
+fn resident(PodView { pod, status, .. }: &PodView) -> Option<ListedPod> {
     let lasting = pod
         .members()
         .filter(|member| member.role == Role::Main || is_sidecar(&member.container));
     let containers = lasting.map(|member| member.name().into()).collect();
     let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    (!has_ended).then(|| Resident {
+    (!has_ended).then(|| ListedPod {
         uid: pod.uid(),
         namespace: pod.namespace().into(),
         name: pod.name().into(),

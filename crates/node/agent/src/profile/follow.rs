@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc, time::Duration};
 
 use plimsoll_api::{Client, Event, events::Severity};
 use plimsoll_base::Backoff;
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
 use plimsoll_node_tuning::boot_loader;
 use plimsoll_profile::{COLLECTION, Report, choose, fingerprint};
@@ -142,8 +142,8 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
 }
 
 /// It blocks. Says what went wrong.
-fn tell_boot_loader(settings: &Settings, arguments: &[String]) -> Option<String> {
-    let written = (settings.write_kernel_arguments && affinity::is_the_host())
+fn tell_boot_loader(settings: &NodeSettings, arguments: &[String]) -> Option<String> {
+    let written = (settings.write_kernel_arguments && affinity::in_host_pid_namespace())
         .then(|| boot_loader::write(Path::new("/"), arguments));
     let note = format!(
         "the boot loader's kernel arguments are out of date: {}",
@@ -155,7 +155,7 @@ fn tell_boot_loader(settings: &Settings, arguments: &[String]) -> Option<String>
 
 impl InForce {
     /// It blocks.
-    fn consider(&self, settings: &Settings, chosen: Option<Value>) -> io::Result<Step> {
+    fn consider(&self, settings: &NodeSettings, chosen: Option<Value>) -> io::Result<Step> {
         let Some(object) = chosen else {
             if self.object.is_some() {
                 // An agent that couldn't start must not be asked to.
@@ -198,7 +198,7 @@ impl InForce {
     }
 }
 
-fn leaves_memory(settings: &Settings) -> io::Result<()> {
+fn leaves_memory(settings: &NodeSettings) -> io::Result<()> {
     let all = machine::memory_bytes().map_err(io::Error::other)? as i64;
     let reserved = [&settings.kube_reserved, &settings.system_reserved]
         .map(|it| it.get("memory").map_or(0, |it| it.value()));

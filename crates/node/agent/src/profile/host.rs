@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use plimsoll_node_config::Settings;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
 use plimsoll_node_tuning::{Tuner, host};
 
@@ -11,8 +11,8 @@ use crate::{files, paths::Paths};
 
 impl InForce {
     /// Whatever fails here, the agent starts.
-    pub async fn tune(&mut self, settings: &Settings, paths: &Paths) {
-        if !affinity::is_the_host() {
+    pub async fn tune(&mut self, settings: &NodeSettings, paths: &Paths) {
+        if !affinity::in_host_pid_namespace() {
             self.notes.push(
                 "the host is left as it is, since the agent runs in a sandbox or a container"
                     .into(),
@@ -26,7 +26,7 @@ impl InForce {
             .for_each(|note| tracing::warn!("profile: {note}"));
     }
 
-    async fn tune_host(&mut self, settings: &Settings, paths: &Paths) -> io::Result<()> {
+    async fn tune_host(&mut self, settings: &NodeSettings, paths: &Paths) -> io::Result<()> {
         let tuner = Tuner {
             root: "/".into(),
             record: paths.cache("tuning.json"),

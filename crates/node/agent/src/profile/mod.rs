@@ -7,7 +7,9 @@ mod host;
 
 use std::{fs, path::PathBuf};
 
-use plimsoll_node_config::{Flags, Loaded, Overlay, Settings, load_under};
+use plimsoll_node_config::{
+    KubeletFlags, LoadedSettings, NodeSettings, ProfileOverlay, load_with_overlay,
+};
 use plimsoll_profile::{Problem, Profile};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +18,7 @@ pub use self::follow::follow;
 
 /// The profile that the agent started with, and what it takes to try another.
 pub struct InForce {
-    flags: Flags,
+    flags: KubeletFlags,
     /// As the API had it.
     object: Option<Value>,
     /// What the host didn't take.
@@ -32,16 +34,16 @@ struct Stored {
 /// A profile that is sound by itself, with the settings under it.
 struct Sound {
     profile: Profile,
-    loaded: Loaded,
+    loaded: LoadedSettings,
     ignored: Vec<String>,
 }
 
-fn copy(settings: &Settings) -> PathBuf {
+fn copy(settings: &NodeSettings) -> PathBuf {
     settings.root_dir.join("plimsoll/profile.json")
 }
 
 /// The settings under the last good profile. A copy that can't be used is passed over.
-pub fn load(flags: Flags) -> Result<(Loaded, InForce), plimsoll_node_config::Error> {
+pub fn load(flags: KubeletFlags) -> Result<(LoadedSettings, InForce), plimsoll_node_config::Error> {
     let mut loaded = plimsoll_node_config::load(&flags)?;
     let (file, mut object) = (copy(&loaded.settings), None);
     if let Ok(text) = fs::read(&file) {
@@ -65,17 +67,17 @@ pub fn load(flags: Flags) -> Result<(Loaded, InForce), plimsoll_node_config::Err
 }
 
 /// It blocks.
-fn judge(flags: &Flags, object: &Value) -> Result<Sound, String> {
+fn judge(flags: &KubeletFlags, object: &Value) -> Result<Sound, String> {
     let profile = parse(object)?;
     none_of(profile.problems())?;
     let fields = profile
         .agent_config()
         .map_err(|problem| problem.to_string())?;
-    let overlay = Overlay {
+    let overlay = ProfileOverlay {
         source: "the profile's agent settings",
         fields: &fields,
     };
-    let loaded = load_under(flags, Some(&overlay)).map_err(|error| error.to_string())?;
+    let loaded = load_with_overlay(flags, Some(&overlay)).map_err(|error| error.to_string())?;
     Ok(Sound {
         profile,
         loaded,

@@ -253,7 +253,7 @@ impl Roster {
             .context
             .pressure
             .current()
-            .refusal(pod.spec())
+            .admission_failure(pod.spec())
             .filter(|_| !pod.is_critical())
         {
             return Decision::Reject {

@@ -54,7 +54,7 @@ impl Handle {
     }
 }
 
-impl plimsoll_node_server::Node for Handle {
+impl plimsoll_node_server::PodProvider for Handle {
     fn pods(&self) -> Vec<PodView> {
         lock(&self.views)
             .values()
@@ -70,11 +70,11 @@ impl plimsoll_node_server::Node for Handle {
         lock(&self.views).values().find(named).cloned()
     }
 
-    fn health(&self) -> Result<(), String> {
+    fn health(&self) -> Result<(), plimsoll_node_server::HealthError> {
         if *self.running.borrow() {
             Ok(())
         } else {
-            Err("the node's pods haven't been taken over yet".into())
+            Err(plimsoll_node_server::HealthError::NotSynced)
         }
     }
 }

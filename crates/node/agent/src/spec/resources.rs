@@ -8,8 +8,8 @@ use plimsoll_model::{
     Qos, Resources,
     requests::{is_sidecar, pod_limits, pod_requests},
 };
-use plimsoll_node_config::Settings;
-use plimsoll_node_host::cgroups::Limits;
+use plimsoll_node_config::NodeSettings;
+use plimsoll_node_host::cgroups::CgroupLimits;
 
 use crate::manifest::{CRITICAL_PRIORITY, Manifest};
 
@@ -56,7 +56,7 @@ impl Size {
     }
 
     /// In the runtime's terms.
-    pub fn to_runtime(self, settings: &Settings) -> LinuxContainerResources {
+    pub fn to_runtime(self, settings: &NodeSettings) -> LinuxContainerResources {
         let period = settings.cpu_cfs_quota_period;
         LinuxContainerResources {
             cpu_shares: shares(self.cpu_request) as i64,
@@ -74,9 +74,9 @@ impl Size {
     }
 
     /// For the cgroup of a whole pod.
-    pub fn to_cgroup(self, settings: &Settings) -> Limits {
+    pub fn to_cgroup(self, settings: &NodeSettings) -> CgroupLimits {
         let period = settings.cpu_cfs_quota_period;
-        Limits {
+        CgroupLimits {
             cpu_shares: shares(self.cpu_request),
             cpu_quota_us: quota(self.cpu_limit, period).filter(|_| settings.cpu_cfs_quota),
             cpu_period_us: period.as_micros() as u64,
@@ -97,7 +97,7 @@ fn quota(milli_cpu: i64, period: Duration) -> Option<i64> {
 
 /// What a container's settings depend on besides the pod.
 pub struct Host<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a NodeSettings,
     pub memory: i64,
     /// The resources of those sizes that the node has pages of.
     pub huge_pages: Vec<String>,
@@ -143,7 +143,7 @@ fn effective_size(pod: &Pod, container: &Container) -> Size {
 }
 
 /// A container's CFS quota while it shares CPUs, or zero.
-pub fn quota_of(pod: &Pod, container: &Container, settings: &Settings) -> i64 {
+pub fn quota_of(pod: &Pod, container: &Container, settings: &NodeSettings) -> i64 {
     effective_size(pod, container)
         .to_runtime(settings)
         .cpu_quota

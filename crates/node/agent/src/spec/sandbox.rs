@@ -106,7 +106,7 @@ pub fn config(
         cgroup_parent: context
             .cgroups
             .iter()
-            .map(|cgroups| cgroups.parent(Qos::of(spec), &pod.uid()))
+            .map(|cgroups| cgroups.pod_cgroup_parent(Qos::of(spec), &pod.uid()))
             .collect(),
         security_context: Some(security::for_sandbox(pod, settings.seccomp_default)),
         sysctls: sysctls

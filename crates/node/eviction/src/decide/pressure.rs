@@ -11,13 +11,13 @@ use super::signal::Resource;
 const RESOURCES: [Resource; 3] = [Resource::Disk, Resource::Pids, Resource::Memory];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pressure {
+pub struct NodePressure {
     pub memory: bool,
     pub disk: bool,
     pub pids: bool,
 }
 
-impl Pressure {
+impl NodePressure {
     /// From whether each of the Node's conditions, by its type, is true.
     pub fn from_conditions(holds: impl Fn(&str) -> bool) -> Self {
         Self {
@@ -28,7 +28,7 @@ impl Pressure {
     }
 
     /// Why the node takes no such pod now. Critical pods aren't to be asked about.
-    pub fn refusal(self, spec: &PodSpec) -> Option<String> {
+    pub fn admission_failure(self, spec: &PodSpec) -> Option<String> {
         let named = [
             (self.memory, "MemoryPressure"),
             (self.disk, "DiskPressure"),
@@ -70,13 +70,13 @@ impl Pressure {
 /// node at once.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hold {
-    pub shown: Pressure,
+    pub shown: NodePressure,
     until: [Option<Instant>; 3],
 }
 
 impl Hold {
     /// Takes in one look at the node. Like the next, it says whether a condition changed.
-    pub fn note(&mut self, met: Pressure, now: Instant, transition: Duration) -> bool {
+    pub fn note(&mut self, met: NodePressure, now: Instant, transition: Duration) -> bool {
         let before = self.shown;
         for (resource, until) in RESOURCES.into_iter().zip(self.until) {
             *self.shown.of(resource) = until.is_some_and(|until| now < until);
@@ -85,7 +85,7 @@ impl Hold {
         self.shown != before
     }
 
-    pub fn extend(&mut self, mut raised: Pressure, to: Instant) -> bool {
+    pub fn extend(&mut self, mut raised: NodePressure, to: Instant) -> bool {
         let before = self.shown;
         for (resource, until) in RESOURCES.into_iter().zip(&mut self.until) {
             if *raised.of(resource) {
@@ -102,16 +102,16 @@ mod tests {
 
     use super::*;
 
-    const NONE: Pressure = Pressure {
+    const NONE: NodePressure = NodePressure {
         memory: false,
         disk: false,
         pids: false,
     };
-    const MEMORY: Pressure = Pressure {
+    const MEMORY: NodePressure = NodePressure {
         memory: true,
         ..NONE
     };
-    const DISK: Pressure = Pressure { disk: true, ..NONE };
+    const DISK: NodePressure = NodePressure { disk: true, ..NONE };
 
     #[test]
     fn each_condition_outlasts_its_own_cause() {
@@ -127,7 +127,7 @@ mod tests {
                     hold.shown,
                 )
             });
-        let both = Pressure {
+        let both = NodePressure {
             disk: true,
             ..MEMORY
         };
@@ -160,20 +160,20 @@ mod tests {
             json!({"containers": [{"name": "c", "resources": {"requests": {"cpu": "1"}}}]}),
         ]
         .map(|spec| from_value(spec).unwrap());
-        let refused = |pressure: Pressure| {
+        let refused = |pressure: NodePressure| {
             specs
                 .each_ref()
-                .map(|spec| pressure.refusal(spec).is_some())
+                .map(|spec| pressure.admission_failure(spec).is_some())
         };
         assert_eq!(
             [NONE, MEMORY, DISK].map(refused),
             [[false; 3], [true, false, false], [true; 3]]
         );
-        let message = Pressure {
+        let message = NodePressure {
             pids: true,
             ..MEMORY
         }
-        .refusal(&specs[2])
+        .admission_failure(&specs[2])
         .unwrap();
         assert_eq!(
             message,

@@ -6,7 +6,7 @@ use plimsoll_node_config::Threshold;
 use tokio::time::Instant;
 
 use super::{
-    pressure::Pressure,
+    pressure::NodePressure,
     signal::{Level, Readings, Resource, Signal},
 };
 
@@ -122,8 +122,12 @@ fn amount(threshold: &Threshold, level: Level) -> u64 {
 }
 
 /// The conditions that the readings raise, and the breaches, the most urgent first.
-pub fn observe(rules: &mut [Rule], readings: &Readings, now: Instant) -> (Pressure, Vec<Breach>) {
-    let (mut met, mut breaches) = (Pressure::default(), Vec::new());
+pub fn observe(
+    rules: &mut [Rule],
+    readings: &Readings,
+    now: Instant,
+) -> (NodePressure, Vec<Breach>) {
+    let (mut met, mut breaches) = (NodePressure::default(), Vec::new());
     for rule in rules {
         breaches.extend(rule.observe(readings.get(rule.signal), now));
         *met.of(rule.signal.resource()) |= rule.met_since.is_some();
@@ -172,7 +176,7 @@ mod tests {
             let readings = Readings::of(&[(signal, available, 1000)]);
             let (met, breaches) =
                 observe(&mut rules, &readings, start + Duration::from_secs(second));
-            (met != Pressure::default(), !breaches.is_empty())
+            (met != NodePressure::default(), !breaches.is_empty())
         };
         steps.iter().map(step).collect()
     }
@@ -290,7 +294,7 @@ mod tests {
         );
         assert_eq!(
             observe(&mut rules, &Readings::default(), now),
-            (Pressure::default(), vec![])
+            (NodePressure::default(), vec![])
         );
     }
 }

@@ -3,12 +3,12 @@
 
 use std::fs;
 
-use plimsoll_node_stats::{Cgroup, Reader, Resource};
+use plimsoll_node_stats::{Cgroup, Resource, StatsReader};
 use tokio::time::Instant;
 
 use super::blocking;
 use crate::{
-    Tenant,
+    ActivePod,
     decide::{
         signal::Readings,
         thrash::{self, Counters, Episode, Thrashing},
@@ -37,8 +37,8 @@ impl Churn {
     pub async fn look(
         &mut self,
         readings: &Readings,
-        reader: &Reader,
-        tenants: impl FnOnce() -> Vec<Tenant>,
+        reader: &StatsReader,
+        active_pods: impl FnOnce() -> Vec<ActivePod>,
     ) -> Option<Thrashing> {
         let Some((signal, level)) = thrash::full(readings) else {
             *self = Self::default();
@@ -61,9 +61,9 @@ impl Churn {
             };
             return None;
         }
-        let (reader, tenants) = (reader.clone(), tenants());
+        let (reader, active_pods) = (reader.clone(), active_pods());
         let pods = blocking(move || {
-            Vec::from_iter(tenants.iter().filter_map(|pod| counters(pod, &reader)))
+            Vec::from_iter(active_pods.iter().filter_map(|pod| counters(pod, &reader)))
         })
         .await;
         let before = std::mem::replace(&mut self.pods, pods);
@@ -79,7 +79,7 @@ impl Churn {
     }
 }
 
-fn counters(tenant: &Tenant, reader: &Reader) -> Option<Counters> {
+fn counters(tenant: &ActivePod, reader: &StatsReader) -> Option<Counters> {
     let group = tenant.cgroup(reader)?;
     let table = fs::read_to_string(group.folder("memory")?.join("memory.stat")).ok()?;
     let mut containers = tenant

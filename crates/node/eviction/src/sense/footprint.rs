@@ -5,26 +5,30 @@ use std::time::Duration;
 use plimsoll_node_stats::disk;
 
 use super::{Gauges, blocking};
-use crate::{Places, Tenant, decide::limits::Footprint};
+use crate::{ActivePod, PodStoragePaths, decide::limits::Footprint};
 
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Of the volumes in `places`, and of the containers' logs and layers if those are asked for.
+/// Of the volumes in `storage_paths`, and of the containers' logs and layers if those are asked for.
 pub async fn footprint(
     gauges: &Gauges,
-    tenant: &Tenant,
-    places: Places,
+    tenant: &ActivePod,
+    storage_paths: PodStoragePaths,
     logs: bool,
     layers: bool,
 ) -> Footprint {
     let (group, own) = (tenant.cgroup(&gauges.reader), tenant.clone());
     let mut found = blocking(move || {
-        let volumes = places
+        let volumes = storage_paths
             .volumes
             .into_iter()
             .filter_map(|(name, folder)| Some((name, disk::usage(&folder)?)));
-        let log =
-            |(name, _): (&str, _)| Some((name.to_owned(), disk::usage(&places.logs.join(name))?));
+        let log = |(name, _): (&str, _)| {
+            Some((
+                name.to_owned(),
+                disk::usage(&storage_paths.logs.join(name))?,
+            ))
+        };
         let layer = |(name, id): (&str, _)| {
             Some((
                 name.to_owned(),

@@ -6,8 +6,8 @@ use std::{
 };
 
 use plimsoll_base::Backoff;
-use plimsoll_node_config::Settings;
-use plimsoll_node_stats::{Cgroup, Memory, Reader, disk};
+use plimsoll_node_config::NodeSettings;
+use plimsoll_node_stats::{Cgroup, Memory, StatsReader, disk};
 use tokio::sync::SetOnce;
 
 use crate::decide::{
@@ -16,7 +16,7 @@ use crate::decide::{
 };
 
 pub struct Gauges {
-    pub reader: Reader,
+    pub reader: StatsReader,
     pub runtime: plimsoll_cri::RuntimeClient,
     pub pods: Option<Cgroup>,
     root: PathBuf,
@@ -34,7 +34,11 @@ struct Store {
 }
 
 impl Gauges {
-    pub fn new(settings: &Settings, reader: Reader, runtime: plimsoll_cri::RuntimeClient) -> Self {
+    pub fn new(
+        settings: &NodeSettings,
+        reader: StatsReader,
+        runtime: plimsoll_cri::RuntimeClient,
+    ) -> Self {
         let root = settings.root_dir.clone();
         let logs = settings
             .pod_logs_dir

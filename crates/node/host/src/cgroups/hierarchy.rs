@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::names::Group;
-use super::{Limits, Version};
+use super::{CgroupLimits, Version};
 use crate::{Error, files};
 
 const TOP: &str = "/sys/fs/cgroup";
@@ -138,7 +138,7 @@ impl Hierarchy {
         Ok(())
     }
 
-    /// Limits a group's huge pages of one size, such as `2MB`. A kernel without the controller is
+    /// CgroupLimits a group's huge pages of one size, such as `2MB`. A kernel without the controller is
     /// passed over.
     pub fn limit_pages(&self, group: &Group, size: &str, bytes: u64) -> Result<(), Error> {
         let Ok(folder) = self.folder("hugetlb", group) else {
@@ -163,7 +163,7 @@ impl Hierarchy {
     }
 
     /// Tries every limit, so that one that the kernel refuses doesn't leave the others unset.
-    pub fn write(&self, group: &Group, limits: &Limits, new: bool) -> Result<(), Error> {
+    pub fn write(&self, group: &Group, limits: &CgroupLimits, new: bool) -> Result<(), Error> {
         let mut result = Ok(());
         for setting in limits
             .settings(self.version)
@@ -261,13 +261,13 @@ cgroup /sys/fs/cgroup/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0";
             mounts,
         };
         hierarchy
-            .write(&Group::root(), &Limits::default(), false)
+            .write(&Group::root(), &CgroupLimits::default(), false)
             .unwrap();
 
-        let limits = Limits {
+        let limits = CgroupLimits {
             memory_bytes: Some(4096),
             pids: Some(1000),
-            ..Limits::default()
+            ..CgroupLimits::default()
         };
         let error = hierarchy.write(&Group::root(), &limits, false).unwrap_err();
         assert_eq!(

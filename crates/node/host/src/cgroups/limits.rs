@@ -10,7 +10,7 @@ const MOST_PIDS: u64 = 1 << 22;
 
 /// `None`, or a negative number, is no limit.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Limits {
+pub struct CgroupLimits {
     /// 1024 for each CPU requested.
     pub cpu_shares: u64,
     pub cpu_quota_us: Option<i64>,
@@ -20,7 +20,7 @@ pub struct Limits {
 }
 
 /// Those of a BestEffort pod: the least weight, and no limit.
-impl Default for Limits {
+impl Default for CgroupLimits {
     fn default() -> Self {
         Self {
             cpu_shares: LEAST_SHARES,
@@ -41,7 +41,7 @@ pub(super) struct Setting {
     pub is_default: bool,
 }
 
-impl Limits {
+impl CgroupLimits {
     fn shares(&self) -> u64 {
         self.cpu_shares.clamp(LEAST_SHARES, MOST_SHARES)
     }
@@ -130,7 +130,7 @@ impl Limits {
 mod tests {
     use super::*;
 
-    fn written(limits: Limits, version: Version) -> Vec<String> {
+    fn written(limits: CgroupLimits, version: Version) -> Vec<String> {
         limits
             .settings(version)
             .iter()
@@ -140,11 +140,11 @@ mod tests {
 
     #[test]
     fn spells_limits_for_both_versions_and_for_systemd() {
-        let limits = Limits {
+        let limits = CgroupLimits {
             cpu_shares: 1024,
             cpu_quota_us: Some(123_400),
             memory_bytes: Some(4096),
-            ..Limits::default()
+            ..CgroupLimits::default()
         };
         assert_eq!(
             written(limits, Version::V1).join(" "),
@@ -175,11 +175,11 @@ mod tests {
 
     #[test]
     fn keeps_within_what_the_kernel_takes() {
-        let most = Limits {
+        let most = CgroupLimits {
             cpu_shares: u64::MAX,
             pids: Some(i64::MAX),
             memory_bytes: Some(-1),
-            ..Limits::default()
+            ..CgroupLimits::default()
         };
         assert_eq!(
             written(most, Version::V2),
@@ -192,7 +192,7 @@ mod tests {
         );
         assert_eq!(
             written(
-                Limits {
+                CgroupLimits {
                     cpu_shares: 0,
                     ..most
                 },

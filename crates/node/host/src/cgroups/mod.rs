@@ -16,7 +16,7 @@ use plimsoll_model::{Qos, Uid};
 use crate::Error;
 use crate::files::{self, blocking};
 use hierarchy::Hierarchy;
-pub use limits::Limits;
+pub use limits::CgroupLimits;
 use names::{Group, Names};
 use slices::Slices;
 
@@ -35,13 +35,13 @@ pub enum Version {
 
 /// The pods' part of the host's cgroups. Clones are cheap, and share one connection to systemd.
 #[derive(Clone)]
-pub struct Cgroups {
+pub struct CgroupManager {
     names: Names,
     hierarchy: Arc<Hierarchy>,
     slices: Option<Arc<Slices>>,
 }
 
-impl Cgroups {
+impl CgroupManager {
     /// Finds the host's cgroups, and changes nothing. `cgroup_root` is a path such as `/` with
     /// either driver.
     pub async fn open(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
@@ -65,7 +65,7 @@ impl Cgroups {
 
     /// Makes `kubepods` with these limits, and the QoS groups in it. It can be repeated while pods
     /// run.
-    pub async fn prepare(&self, limits: &Limits) -> Result<(), Error> {
+    pub async fn create_qos_cgroups(&self, limits: &CgroupLimits) -> Result<(), Error> {
         let [all, burstable, best_effort] = CLASSES.map(|qos| self.names.class(qos));
         if self.slices.is_none() {
             let (hierarchy, group) = (self.hierarchy.clone(), all.clone());
@@ -73,11 +73,11 @@ impl Cgroups {
         }
         // A host that lacks a controller still gets its groups, and the limits that it can hold.
         let limited = self.set(&all, limits).await;
-        self.set(&best_effort, &Limits::default()).await?;
+        self.set(&best_effort, &CgroupLimits::default()).await?;
         // The shares of pods that are already running must hold until the agent has counted them
         // again.
         if !self.hierarchy.exists(&burstable) {
-            self.set(&burstable, &Limits::default()).await?;
+            self.set(&burstable, &CgroupLimits::default()).await?;
         }
         limited?;
         match &self.slices {
@@ -109,16 +109,16 @@ impl Cgroups {
     pub async fn set_burstable_shares(&self, cpu_shares: u64) -> Result<(), Error> {
         self.set(
             &self.names.class(Qos::Burstable),
-            &Limits {
+            &CgroupLimits {
                 cpu_shares,
-                ..Limits::default()
+                ..CgroupLimits::default()
             },
         )
         .await
     }
 
     /// A pod's cgroup as CRI's `cgroup_parent` takes it.
-    pub fn parent(&self, qos: Qos, uid: &Uid) -> String {
+    pub fn pod_cgroup_parent(&self, qos: Qos, uid: &Uid) -> String {
         self.names.pod(qos, uid).to_string()
     }
 
@@ -134,12 +134,12 @@ impl Cgroups {
     }
 
     /// Makes a pod's cgroup, or changes its limits.
-    pub async fn set_pod(&self, qos: Qos, uid: &Uid, limits: &Limits) -> Result<(), Error> {
+    pub async fn set_pod(&self, qos: Qos, uid: &Uid, limits: &CgroupLimits) -> Result<(), Error> {
         self.set(&self.pod(qos, uid)?, limits).await
     }
 
-    /// Limits a pod's huge pages, in bytes for each size. systemd leaves this controller alone.
-    pub async fn limit_pages(
+    /// CgroupLimits a pod's huge pages, in bytes for each size. systemd leaves this controller alone.
+    pub async fn set_huge_page_limits(
         &self,
         qos: Qos,
         uid: &Uid,
@@ -196,7 +196,7 @@ impl Cgroups {
 
     /// systemd keeps limits through a reload, but hides the kernel's refusals: so the files are
     /// written as well.
-    async fn set(&self, group: &Group, limits: &Limits) -> Result<(), Error> {
+    async fn set(&self, group: &Group, limits: &CgroupLimits) -> Result<(), Error> {
         let properties = || limits.properties(self.version());
         match &self.slices {
             Some(slices) if self.hierarchy.exists(group) => {

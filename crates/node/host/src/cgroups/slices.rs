@@ -1,4 +1,4 @@
-//! Cgroups as systemd's transient slices.
+//! CgroupManager as systemd's transient slices.
 
 use std::time::Duration;
 
@@ -72,7 +72,7 @@ impl Slices {
     /// A slice can't ask for a controller by name, only by a setting. This one allows every NUMA
     /// node, so binds nothing.
     pub async fn ask_for_cpuset(&self, group: &Group) -> Result<(), Error> {
-        let nodes = files::members("/sys/devices/system/node/possible")
+        let nodes = files::cpu_set("/sys/devices/system/node/possible")
             .unwrap_or_else(|_| [0].into_iter().collect());
         self.set_properties(group, vec![("AllowedMemoryNodes", mask(&nodes).into())])
             .await

@@ -12,7 +12,7 @@ pub use network::{DefaultAddresses, addresses, default_addresses};
 
 /// The CPUs that are online, whatever the agent's own affinity.
 pub fn cpu_count() -> Result<usize, Error> {
-    files::members("/sys/devices/system/cpu/online").map(|cpus| cpus.len())
+    files::cpu_set("/sys/devices/system/cpu/online").map(|cpus| cpus.len())
 }
 
 /// With the memory that is set aside as huge pages.

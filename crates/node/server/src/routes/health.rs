@@ -4,7 +4,7 @@ use super::Parameters;
 use crate::reply::{self, Refusal, Response};
 
 pub(super) fn answer(
-    agent: Result<(), String>,
+    agent: Result<(), crate::HealthError>,
     only: Option<&str>,
     query: &Parameters,
 ) -> Result<Response, Refusal> {
@@ -42,12 +42,18 @@ mod tests {
 
     #[test]
     fn a_stuck_agent_fails_every_view_that_includes_it() {
-        let ask = |only, query| answer(Err("stuck".into()), only, &Parameters::parse(query));
+        let ask = |only, query| {
+            answer(
+                Err(crate::HealthError::NotSynced),
+                only,
+                &Parameters::parse(query),
+            )
+        };
         assert!(
             ask(None, "")
                 .unwrap_err()
                 .1
-                .contains("[-]syncloop failed: stuck")
+                .contains("[-]syncloop failed: the node's pods haven't been taken over yet")
         );
         assert_eq!(ask(Some("syncloop"), "").unwrap_err().0, 500);
         assert_eq!(ask(Some("other"), "").unwrap_err().0, 404);

@@ -4,11 +4,11 @@ use futures::TryStreamExt;
 use http::StatusCode;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
-use plimsoll_node_stats::{Error, Page, Subject};
+use plimsoll_node_stats::{Error, Page};
 
 use super::Parameters;
+use crate::Server;
 use crate::reply::{self, Refusal, Response};
-use crate::{PodView, Server};
 
 pub(super) async fn summary(server: &Server, query: &Parameters) -> Result<Response, Refusal> {
     let only_cpu_and_memory = match query
@@ -43,20 +43,7 @@ async fn answer(
     page: Page,
     content_type: &'static str,
 ) -> Result<Response, Refusal> {
-    let subject = |PodView {
-                       pod,
-                       status,
-                       sandbox_id,
-                       ..
-                   }| Subject {
-        pod,
-        status,
-        sandbox_id,
-    };
-    let pieces = server
-        .stats
-        .page(page, server.node.pods().into_iter().map(subject).collect())
-        .await;
+    let pieces = server.stats.page(page, server.node.pods()).await;
     let pieces = pieces.map_err(|error| match error {
         Error::Busy => Refusal(StatusCode::TOO_MANY_REQUESTS, error.to_string()),
         Error::Unreadable => Refusal::failed(error.to_string()),

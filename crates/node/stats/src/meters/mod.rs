@@ -14,7 +14,7 @@ use plimsoll_model::Uid;
 
 pub(crate) use histogram::{BOUNDS, Histogram};
 pub(crate) use stopwatch::PHASES;
-pub use stopwatch::Stopwatch;
+pub use stopwatch::PodStartTimer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProbeResult {
@@ -46,16 +46,16 @@ pub(crate) struct Starts {
 }
 
 #[derive(Default)]
-pub struct Meters {
+pub struct AgentMetrics {
     pub(crate) probes: Mutex<HashMap<Uid, Vec<Probe>>>,
     pub(crate) operations: Mutex<BTreeMap<&'static str, Operation>>,
     pub(crate) starts: Mutex<Starts>,
 }
 
-impl Meters {
+impl AgentMetrics {
     /// `kind` is `Startup`, `Readiness` or `Liveness`. The counts go on across the container's
     /// restarts.
-    pub fn probed(
+    pub fn record_probe(
         &self,
         pod: Uid,
         container: &str,
@@ -83,12 +83,12 @@ impl Meters {
     }
 
     /// For a pod that is gone.
-    pub fn forget(&self, pod: &Uid) {
+    pub fn remove_pod(&self, pod: &Uid) {
         lock(&self.probes).remove(pod);
     }
 
     /// A call to the runtime, by CRI's name for it.
-    pub fn called(&self, name: &'static str, succeeded: bool, took: Duration) {
+    pub fn record_runtime_operation(&self, name: &'static str, succeeded: bool, took: Duration) {
         let mut all = lock(&self.operations);
         let operation = all.entry(name).or_default();
         operation.errors += u64::from(!succeeded);
@@ -97,7 +97,7 @@ impl Meters {
 
     /// For a pod whose containers have all started. Only the first call counts, and only if we made
     /// its first sandbox.
-    pub fn started(&self, stopwatch: &mut Stopwatch) {
+    pub fn record_pod_start(&self, stopwatch: &mut PodStartTimer) {
         if let Some(phases) = stopwatch.stop() {
             let mut starts = lock(&self.starts);
             starts.total.add(phases.iter().sum());

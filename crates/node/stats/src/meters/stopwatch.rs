@@ -12,7 +12,7 @@ pub const PHASES: [&str; 4] = ["volumes", "sandbox", "image", "containers"];
 
 /// Clones share one time. Once stopped it holds nothing.
 #[derive(Clone)]
-pub struct Stopwatch(Option<Arc<Mutex<Times>>>);
+pub struct PodStartTimer(Option<Arc<Mutex<Times>>>);
 
 struct Times {
     seen: Instant,
@@ -24,7 +24,7 @@ struct Times {
     waiting: u32,
 }
 
-impl Stopwatch {
+impl PodStartTimer {
     pub fn start() -> Self {
         let now = Instant::now();
         let times = Times {
@@ -47,7 +47,7 @@ impl Stopwatch {
     }
 
     /// Counts the time that `work` takes as a wait for an image.
-    pub async fn image<T>(&self, work: impl Future<Output = T>) -> T {
+    pub async fn time_image_pull<T>(&self, work: impl Future<Output = T>) -> T {
         self.change(|times, _| times.waiting += 1);
         let result = work.await;
         self.change(|times, _| times.waiting -= 1);
@@ -85,13 +85,16 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn pulls_side_by_side_count_once_and_a_pod_is_timed_once() {
         let pass = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
-        let mut stopwatch = Stopwatch::start();
+        let mut stopwatch = PodStartTimer::start();
         pass(1).await;
         stopwatch.volumes_ready();
         pass(2).await;
         stopwatch.volumes_ready();
         stopwatch.sandbox_ready();
-        tokio::join!(stopwatch.image(pass(3)), stopwatch.image(pass(5)));
+        tokio::join!(
+            stopwatch.time_image_pull(pass(3)),
+            stopwatch.time_image_pull(pass(5))
+        );
         pass(4).await;
         assert_eq!(
             stopwatch.stop(),
@@ -102,7 +105,7 @@ mod tests {
 
     #[test]
     fn an_adopted_pod_is_not_timed() {
-        let mut stopwatch = Stopwatch::start();
+        let mut stopwatch = PodStartTimer::start();
         stopwatch.volumes_ready();
         assert_eq!(stopwatch.stop(), None);
     }

@@ -9,12 +9,12 @@ use rustix::{
 };
 
 use super::{
-    Stats,
+    StatsProvider,
     out::{COUNTER, Family, GAUGE, HISTOGRAM, Out, Value::Nanos, labels},
 };
-use crate::{Subject, meters::PHASES};
+use crate::{PodView, meters::PHASES};
 
-pub async fn write(out: &mut Out, stats: &Stats, pods: &[Subject]) -> Option<()> {
+pub async fn write(out: &mut Out, stats: &StatsProvider, pods: &[PodView]) -> Option<()> {
     process(out, stats).await?;
     let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
     out.single(
@@ -34,7 +34,7 @@ pub async fn write(out: &mut Out, stats: &Stats, pods: &[Subject]) -> Option<()>
     );
     census(out, pods);
 
-    let starts = lock(&stats.meters.starts).clone();
+    let starts = lock(&stats.metrics.starts).clone();
     let total = "From first seeing a pod until all its containers have started";
     let total = Family("kubelet_pod_start_duration_seconds", HISTOGRAM, total);
     out.family(total);
@@ -56,7 +56,7 @@ pub async fn write(out: &mut Out, stats: &Stats, pods: &[Subject]) -> Option<()>
     Some(())
 }
 
-async fn process(out: &mut Out, stats: &Stats) -> Option<()> {
+async fn process(out: &mut Out, stats: &StatsProvider) -> Option<()> {
     let read = || {
         (
             std::fs::read_to_string("/proc/self/statm").unwrap_or_default(),
@@ -127,7 +127,7 @@ fn open_files() -> u64 {
     size.unwrap_or_else(|| std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64)
 }
 
-fn census(out: &mut Out, pods: &[Subject]) {
+fn census(out: &mut Out, pods: &[PodView]) {
     let running = pods.iter().filter(|pod| pod.sandbox_id.is_some()).count();
     out.single(
         Family(
@@ -141,7 +141,7 @@ fn census(out: &mut Out, pods: &[Subject]) {
 
     let states = || {
         pods.iter()
-            .flat_map(Subject::containers)
+            .flat_map(PodView::containers)
             .filter_map(|container| container.state.as_ref())
     };
     let containers = Family(
@@ -168,7 +168,7 @@ fn census(out: &mut Out, pods: &[Subject]) {
     );
     out.family(active);
     for (label, wanted) in [(r#"static="""#, false), (r#"static="true""#, true)] {
-        let counts = |pod: &&Subject| {
+        let counts = |pod: &&PodView| {
             let source = pod
                 .pod
                 .metadata
@@ -182,8 +182,8 @@ fn census(out: &mut Out, pods: &[Subject]) {
     }
 }
 
-fn operations(out: &mut Out, stats: &Stats) {
-    let all = lock(&stats.meters.operations);
+fn operations(out: &mut Out, stats: &StatsProvider) {
+    let all = lock(&stats.metrics.operations);
     let labelled: Vec<_> = all
         .iter()
         .map(|(name, of)| (labels(&[("operation_type", &operation_type(name))]), of))

@@ -20,7 +20,7 @@ use tokio::{
 
 use self::out::Out;
 use crate::{
-    Layout, Meters, Reader, Subject, subject,
+    AgentMetrics, PodDirectories, PodView, StatsReader, subject,
     survey::{Depth, Disks, Rates, Survey},
 };
 
@@ -46,9 +46,9 @@ pub enum Error {
     Unreadable,
 }
 
-pub struct Stats {
-    pub reader: Reader,
-    pub meters: Meters,
+pub struct StatsProvider {
+    pub reader: StatsReader,
+    pub metrics: AgentMetrics,
     node_name: String,
     started: Timestamp,
     disks: Arc<Disks>,
@@ -57,16 +57,16 @@ pub struct Stats {
     turns: Arc<Semaphore>,
 }
 
-impl Stats {
+impl StatsProvider {
     pub fn new(
         node_name: String,
-        reader: Reader,
-        layout: impl Layout,
+        reader: StatsReader,
+        layout: impl PodDirectories,
         runtime: plimsoll_cri::RuntimeClient,
     ) -> Self {
         Self {
             reader,
-            meters: Meters::default(),
+            metrics: AgentMetrics::default(),
             node_name,
             started: Timestamp::now(),
             disks: Arc::new(Disks::new(Box::new(layout), runtime)),
@@ -79,7 +79,7 @@ impl Stats {
     pub async fn page(
         self: &Arc<Self>,
         page: Page,
-        mut pods: Vec<Subject>,
+        mut pods: Vec<PodView>,
     ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>, Error> {
         let turn = timeout(PATIENCE, self.turns.clone().acquire_owned())
             .await
@@ -111,7 +111,7 @@ impl Stats {
                 }
                 (Page::Resource, Some(survey)) => resource::write(&mut out, &survey).await?,
                 (_, Some(survey)) => cadvisor::write(&mut out, &survey).await?,
-                (Page::Probes, None) => probes::write(&mut out, &stats.meters, &pods).await?,
+                (Page::Probes, None) => probes::write(&mut out, &stats.metrics, &pods).await?,
                 (_, None) => agent::write(&mut out, &stats, &pods).await?,
             }
             drop(turn);
@@ -121,7 +121,7 @@ impl Stats {
         Ok(pieces)
     }
 
-    async fn survey(&self, page: Page, pods: Vec<Subject>) -> Option<Survey> {
+    async fn survey(&self, page: Page, pods: Vec<PodView>) -> Option<Survey> {
         let depth = match page {
             Page::Summary {
                 only_cpu_and_memory: true,

@@ -4,7 +4,7 @@ use plimsoll_base::lock;
 use plimsoll_model::Uid;
 
 use super::out::{COUNTER, Family, HISTOGRAM, Out, labels};
-use crate::{Meters, Subject};
+use crate::{AgentMetrics, PodView};
 
 const RESULTS: Family = Family("prober_probe_total", COUNTER, "Tries of a probe, by result");
 const TIMES: Family = Family(
@@ -13,7 +13,7 @@ const TIMES: Family = Family(
     "How long the tries of a probe took",
 );
 
-pub async fn write(out: &mut Out, meters: &Meters, pods: &[Subject]) -> Option<()> {
+pub async fn write(out: &mut Out, meters: &AgentMetrics, pods: &[PodView]) -> Option<()> {
     for family in [RESULTS, TIMES] {
         out.family(family);
         for pod in pods {

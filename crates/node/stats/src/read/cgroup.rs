@@ -133,7 +133,7 @@ impl Cgroup {
             .map(|name| (name, top.into()))
             .into();
         let host = Host {
-            formula: super::Formula::Held,
+            formula: super::WorkingSetFormula::Unreclaimable,
             version,
             mounts,
             naming: 0.into(),

@@ -6,9 +6,9 @@ use super::{Cgroup, node, text::fields};
 
 /// What the working set means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Formula {
+pub enum WorkingSetFormula {
     /// Usage without reclaimable slab, and without clean cache that nothing maps.
-    Held,
+    Unreclaimable,
     /// Usage without the inactive cache.
     Kubelet,
 }
@@ -18,13 +18,13 @@ pub enum Formula {
 pub struct Memory {
     /// The kernel's raw figure.
     pub usage: u64,
-    /// By the node's [`Formula`].
+    /// By the node's [`WorkingSetFormula`].
     pub working_set: u64,
     /// Clean page cache that nothing maps.
     pub reclaimable_cache: u64,
     /// Directory entries, inodes and the like.
     pub reclaimable_slab: u64,
-    /// Of a [`Formula::Held`] working set, the cache that can be dropped once it has been written
+    /// Of a [`WorkingSetFormula::Unreclaimable`] working set, the cache that can be dropped once it has been written
     /// to disk.
     pub unwritten: u64,
     /// Anonymous memory.
@@ -52,7 +52,7 @@ impl Memory {
     }
 
     /// Fills in the working set and the reclaimable parts.
-    pub(super) fn split(mut self, formula: Formula, files: FileCache, slab: u64) -> Self {
+    pub(super) fn split(mut self, formula: WorkingSetFormula, files: FileCache, slab: u64) -> Self {
         let on_disk = files.active + files.inactive;
         // The rest of the cache is shared or locked memory, and the kernel doesn't say how much of
         // that is mapped. Taking it to be none would count as much clean cache as a database has
@@ -66,14 +66,14 @@ impl Memory {
         let spare = self.usage.saturating_sub(self.rss);
         self.reclaimable_cache = unmapped.saturating_sub(files.dirty).min(spare);
         self.reclaimable_slab = slab.min(spare - self.reclaimable_cache);
-        if formula == Formula::Held {
+        if formula == WorkingSetFormula::Unreclaimable {
             self.unwritten = unmapped
                 .saturating_sub(self.reclaimable_cache)
                 .min(spare - self.reclaimable());
         }
         self.working_set = match formula {
-            Formula::Held => self.usage - self.reclaimable(),
-            Formula::Kubelet => self.usage.saturating_sub(files.inactive),
+            WorkingSetFormula::Unreclaimable => self.usage - self.reclaimable(),
+            WorkingSetFormula::Kubelet => self.usage.saturating_sub(files.inactive),
         };
         self
     }
@@ -272,7 +272,7 @@ mod tests {
             };
             memory
                 .split(
-                    Formula::Held,
+                    WorkingSetFormula::Unreclaimable,
                     FileCache {
                         active: 100,
                         inactive: 500,
@@ -328,7 +328,7 @@ mod tests {
             usage: 1000,
             ..Memory::default()
         }
-        .split(Formula::Kubelet, files, 200);
+        .split(WorkingSetFormula::Kubelet, files, 200);
         assert_eq!((memory.working_set, memory.reclaimable()), (900, 900));
     }
 
@@ -344,7 +344,7 @@ mod tests {
             rss: 300,
             ..Memory::default()
         }
-        .split(Formula::Held, files, 5000);
+        .split(WorkingSetFormula::Unreclaimable, files, 5000);
         assert_eq!((memory.working_set, memory.reclaimable()), (300, 700));
     }
 }

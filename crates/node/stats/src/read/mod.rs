@@ -15,34 +15,34 @@ use std::{
 };
 
 use plimsoll_model::{Qos, Uid};
-use plimsoll_node_host::cgroups::{Cgroups, Version};
+use plimsoll_node_host::cgroups::{CgroupManager, Version};
 
 pub use cgroup::Cgroup;
 pub use cpu::{Cpu, CpuLimits, Throttling};
 pub use io::{DiskTraffic, Interface};
-pub use memory::{Formula, Memory};
+pub use memory::{Memory, WorkingSetFormula};
 pub use node::NodeMemory;
 pub use pressure::{Pressure, Resource, Stall};
 
 /// The way to the node's figures and its cgroups'. Clones are cheap.
 #[derive(Clone)]
-pub struct Reader {
+pub struct StatsReader {
     host: Arc<Host>,
     /// `None` where `cgroupsPerQOS` is off.
-    cgroups: Option<Cgroups>,
+    cgroups: Option<CgroupManager>,
 }
 
 struct Host {
-    formula: Formula,
+    formula: WorkingSetFormula,
     version: Version,
     mounts: Vec<(&'static str, PathBuf)>,
     /// Which way of naming a container's cgroup was right last time.
     naming: AtomicUsize,
 }
 
-impl Reader {
-    pub fn new(cgroups: Option<Cgroups>, formula: Formula) -> Self {
-        let version = cgroups.as_ref().map_or(Version::V2, Cgroups::version);
+impl StatsReader {
+    pub fn new(cgroups: Option<CgroupManager>, formula: WorkingSetFormula) -> Self {
+        let version = cgroups.as_ref().map_or(Version::V2, CgroupManager::version);
         let mount = |controller| Some((controller, cgroups.as_ref()?.mount(controller).ok()?));
         let mut mounts: Vec<_> = ["memory", "cpu", "cpuacct", "pids", "blkio"]
             .into_iter()
@@ -101,7 +101,7 @@ impl Reader {
                 self.cgroups
                     .as_ref()
                     .filter(|_| uid.is_plain())?
-                    .parent(qos, uid),
+                    .pod_cgroup_parent(qos, uid),
             ),
         )
     }

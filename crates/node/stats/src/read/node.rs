@@ -3,7 +3,7 @@
 use plimsoll_node_host::{cgroups::Version, machine};
 
 use super::{
-    Cgroup, Formula, Memory, Pressure, Reader, Resource,
+    Cgroup, Memory, Pressure, Resource, StatsReader, WorkingSetFormula,
     memory::FileCache,
     pressure,
     text::{self, fields},
@@ -17,7 +17,7 @@ pub struct NodeMemory {
     pub memory: Memory,
 }
 
-impl Reader {
+impl StatsReader {
     /// The cgroup that the node is confined to, if it runs in a container or a sandbox.
     pub fn enclosure(&self) -> Option<Cgroup> {
         let top = self.cgroup("/".into());
@@ -109,7 +109,7 @@ pub(super) fn reclaimable_slab() -> Option<u64> {
     })
 }
 
-fn of_machine(meminfo: &str, formula: Formula) -> NodeMemory {
+fn of_machine(meminfo: &str, formula: WorkingSetFormula) -> NodeMemory {
     let bytes = |keys| fields::<4>(meminfo, keys).map(|kibibytes| kibibytes << 10);
     let [capacity, free, huge, slab] =
         bytes(["MemTotal:", "MemFree:", "Hugetlb:", "SReclaimable:"]);
@@ -122,11 +122,11 @@ fn of_machine(meminfo: &str, formula: Formula) -> NodeMemory {
     // Huge pages are a resource of their own: neither used nor available. Kubelet sees only what
     // the root cgroup does.
     let (usage, room) = match formula {
-        Formula::Held => (
+        WorkingSetFormula::Unreclaimable => (
             capacity.saturating_sub(free + huge),
             capacity.saturating_sub(huge),
         ),
-        Formula::Kubelet => (rss + cache, capacity),
+        WorkingSetFormula::Kubelet => (rss + cache, capacity),
     };
     let files = FileCache {
         active,
@@ -158,12 +158,12 @@ mod tests {
         let meminfo = "MemTotal: 1000 kB\nMemFree: 100 kB\nCached: 400 kB\nActive(file): 300 \
                        kB\nInactive(file): 50 kB\nDirty: 10 kB\nAnonPages: 200 kB\nMapped: 90 \
                        kB\nSReclaimable: 60 kB\nHugetlb: 200 kB\n";
-        let held = of_machine(meminfo, Formula::Held);
+        let held = of_machine(meminfo, WorkingSetFormula::Unreclaimable);
         assert_eq!(
             (held.available >> 10, held.memory.working_set >> 10),
             (100 + 300 + 60, 340)
         );
-        let kubelet = of_machine(meminfo, Formula::Kubelet);
+        let kubelet = of_machine(meminfo, WorkingSetFormula::Kubelet);
         assert_eq!(
             (kubelet.available >> 10, kubelet.memory.working_set >> 10),
             (450, 550)
@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn reads_this_machine_without_cgroups() {
-        let reader = Reader::new(None, Formula::Held);
+        let reader = StatsReader::new(None, WorkingSetFormula::Unreclaimable);
         let node = reader.node_memory_with_faults().unwrap();
         assert_eq!(node.capacity, machine::memory_bytes().unwrap());
         assert!(

@@ -14,9 +14,9 @@ pub use rates::Rates;
 pub use storage::{Disks, PodStorage, Storage};
 
 use crate::{
-    Cgroup, Cpu, Memory, NodeMemory, Pressure, Reader, Resource,
+    Cgroup, Cpu, Memory, NodeMemory, Pressure, Resource, StatsReader,
     read::{CpuLimits, DiskTraffic, Interface, io},
-    subject::{Subject, running},
+    subject::{PodView, running},
 };
 
 /// Each takes in the ones before.
@@ -53,9 +53,9 @@ pub struct Node {
 }
 
 pub struct PodFigures {
-    pub subject: Subject,
+    pub subject: PodView,
     pub figures: Figures,
-    /// Each with its place among [`Subject::containers`].
+    /// Each with its place among [`PodView::containers`].
     containers: Vec<(usize, Figures)>,
     pub interfaces: Vec<Interface>,
 }
@@ -87,7 +87,7 @@ impl PodFigures {
 
 impl Survey {
     /// Blocks. A pod or container that ends meanwhile is left out.
-    pub fn take(reader: &Reader, subjects: Vec<Subject>, depth: Depth) -> Option<Self> {
+    pub fn take(reader: &StatsReader, subjects: Vec<PodView>, depth: Depth) -> Option<Self> {
         let mut taker = Taker {
             reader,
             depth,
@@ -131,7 +131,7 @@ impl Survey {
 }
 
 struct Taker<'a> {
-    reader: &'a Reader,
+    reader: &'a StatsReader,
     depth: Depth,
     swap: bool,
     /// Names by number.
@@ -177,7 +177,7 @@ impl Taker<'_> {
         })
     }
 
-    fn pod(&mut self, subject: Subject) -> Option<PodFigures> {
+    fn pod(&mut self, subject: PodView) -> Option<PodFigures> {
         let spec = subject.pod.spec.as_ref()?;
         let mut figures = self.group(self.reader.pod(Qos::of(spec), &Uid::new(subject.uid()))?)?;
         let mut containers = Vec::with_capacity(subject.containers().filter_map(running).count());

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Survey, key};
-use crate::Reader;
+use crate::StatsReader;
 
 /// A sample younger than this still gives the rate, and one older than that says too little about
 /// now.
@@ -67,7 +67,7 @@ impl Rates {
     }
 
     /// Reads the CPU time of the others again. Blocks.
-    pub fn resample(&mut self, reader: &Reader, survey: &mut Survey) {
+    pub fn resample(&mut self, reader: &StatsReader, survey: &mut Survey) {
         for figures in survey
             .figures_mut()
             .filter(|figures| figures.nano_cores.is_none())

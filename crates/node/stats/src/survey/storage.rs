@@ -14,7 +14,7 @@ use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{PodFigures, Survey, key};
 use crate::{
-    Layout,
+    PodDirectories,
     disk::{self, Filesystem, Usage},
     subject::running,
 };
@@ -50,10 +50,10 @@ pub struct PodStorage {
 
 /// What is kept between requests.
 pub struct Disks {
-    layout: Box<dyn Layout>,
+    layout: Box<dyn PodDirectories>,
     runtime: plimsoll_cri::RuntimeClient,
     known: Mutex<HashMap<u64, Entry>>,
-    /// Held by the task that does the slow jobs.
+    /// Unreclaimable by the task that does the slow jobs.
     slow: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -70,7 +70,7 @@ enum Job {
 }
 
 impl Disks {
-    pub fn new(layout: Box<dyn Layout>, runtime: plimsoll_cri::RuntimeClient) -> Self {
+    pub fn new(layout: Box<dyn PodDirectories>, runtime: plimsoll_cri::RuntimeClient) -> Self {
         Self {
             layout,
             runtime,
@@ -241,7 +241,7 @@ mod tests {
 
     use super::*;
 
-    impl Layout for () {
+    impl PodDirectories for () {
         fn root(&self) -> &Path {
             Path::new("/")
         }

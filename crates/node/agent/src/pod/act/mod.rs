@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use hooks::POST_START_FAILED;
 use plimsoll_cri::found;
-use plimsoll_node_stats::Stopwatch;
+use plimsoll_node_stats::PodStartTimer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -28,7 +28,7 @@ pub struct Job {
     pub kill: bool,
     /// Ends the parts that only wait: pulls, hooks and grace periods.
     pub cancel: CancellationToken,
-    pub stopwatch: Stopwatch,
+    pub stopwatch: PodStartTimer,
 }
 
 #[derive(Default)]

@@ -35,7 +35,7 @@ impl Job {
             .set_pod(qos, &uid, &size.to_cgroup(&context.settings))
             .await
         {
-            Ok(()) => cgroups.limit_pages(qos, &uid, pages).await,
+            Ok(()) => cgroups.set_huge_page_limits(qos, &uid, pages).await,
             failure => failure,
         };
         set.map_err(self.complain(

@@ -180,7 +180,9 @@ impl Job {
         }
         let (sandbox, _) = sandbox::config(scope, home.attempt).map_err(unusable())?;
         let image = Box::pin(context.images.ensure(scope, &member.container, &sandbox));
-        let image = self.unless_cancelled(self.stopwatch.image(image)).await??;
+        let image = self
+            .unless_cancelled(self.stopwatch.time_image_pull(image))
+            .await??;
         let fittings = self
             .unless_cancelled(Box::pin(Fittings::get(scope, name)))
             .await?

@@ -129,11 +129,13 @@ impl Prober {
             Answer::Failed(_) => ProbeResult::Failed,
             Answer::Unknown(_) => ProbeResult::Unknown,
         };
-        self.scope
-            .context
-            .stats
-            .meters
-            .probed(self.scope.pod.uid(), container, kind, result, took);
+        self.scope.context.stats.metrics.record_probe(
+            self.scope.pod.uid(),
+            container,
+            kind,
+            result,
+            took,
+        );
     }
 
     /// Tells `report` of each change of verdict.

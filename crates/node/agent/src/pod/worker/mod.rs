@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use plimsoll_base::Backoff;
 use plimsoll_node_server::PodView;
-use plimsoll_node_stats::Stopwatch;
+use plimsoll_node_stats::PodStartTimer;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -110,7 +110,7 @@ pub struct Worker {
     cached: bool,
     watchers: Watchers,
     reporter: Reporter,
-    stopwatch: Stopwatch,
+    stopwatch: PodStartTimer,
     /// The back-offs and pull failures that last had an event, by what they are about.
     announced: HashMap<String, String>,
     /// The next time at which something is due.
@@ -160,7 +160,7 @@ impl Worker {
             cached: false,
             watchers: Watchers::default(),
             reporter: Reporter::default(),
-            stopwatch: Stopwatch::start(),
+            stopwatch: PodStartTimer::start(),
             announced: HashMap::new(),
             alarm: None,
         };
@@ -235,8 +235,8 @@ impl Worker {
         self.scope
             .context
             .stats
-            .meters
-            .forget(&self.scope.pod.uid());
+            .metrics
+            .remove_pod(&self.scope.pod.uid());
         (self.tell)(Milestone::Gone);
     }
 

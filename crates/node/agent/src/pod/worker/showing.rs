@@ -43,7 +43,7 @@ impl Worker {
             Arc::new(status)
         };
         if matches!(status.phase.as_deref(), Some("Running" | "Succeeded")) {
-            context.stats.meters.started(&mut self.stopwatch);
+            context.stats.metrics.record_pod_start(&mut self.stopwatch);
         }
         let sandbox_id = self.observed.sandbox().map(|sandbox| sandbox.id.clone());
         let changed = self.view.send_if_modified(|view| {

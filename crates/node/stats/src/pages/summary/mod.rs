@@ -11,7 +11,7 @@ use plimsoll_model::items;
 use rustix::time::{ClockId, clock_gettime};
 
 use self::shapes::*;
-use super::{Stats, out::Out};
+use super::{StatsProvider, out::Out};
 use crate::{
     disk::{Filesystem, Usage},
     read::Interface,
@@ -22,7 +22,7 @@ use crate::{
 /// Without `storage`, it has only CPU and memory.
 pub async fn write(
     out: &mut Out,
-    stats: &Stats,
+    stats: &StatsProvider,
     survey: &Survey,
     storage: Option<&Storage>,
 ) -> Option<()> {
@@ -53,7 +53,7 @@ struct Shaper<'a> {
 }
 
 impl<'a> Shaper<'a> {
-    fn node(&self, stats: &'a Stats, survey: &'a Survey) -> NodeStats<'a> {
+    fn node(&self, stats: &'a StatsProvider, survey: &'a Survey) -> NodeStats<'a> {
         let (node, time) = (&survey.node, self.time);
         let uptime = Duration::from_secs(clock_gettime(ClockId::Boottime).tv_sec as u64);
         let booted = Time(survey.time.checked_sub(uptime).unwrap_or_default());

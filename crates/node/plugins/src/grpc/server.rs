@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tonic::body::Body;
 use tower::Service;
 
-use crate::authority;
+use super::authority;
 
 /// Takes the place of any socket that is there. Dropping the future hangs up on every client.
 pub fn serve<S>(path: &Path, service: S) -> io::Result<impl Future<Output = ()> + use<S>>
