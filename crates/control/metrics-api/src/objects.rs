@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use plimsoll_api::{Client, Error, escape};
-use plimsoll_topology::Ledger;
+use plimsoll_topology::NodeAllocations;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Deserialize, Serialize)]
@@ -83,8 +83,8 @@ struct Address {
 }
 
 impl Node {
-    pub fn ledger(&self) -> Option<Ledger> {
-        Ledger::published(
+    pub fn ledger(&self) -> Option<NodeAllocations> {
+        NodeAllocations::from_annotation(
             self.metadata.annotations.pinning.as_deref(),
             &self.status.node_info.kubelet_version,
         )

@@ -4,12 +4,12 @@
 use std::collections::BTreeMap;
 
 use plimsoll_model::selectors::{Labels, Selector};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use plimsoll_model::storage::{PersistentVolume, PersistentVolumeClaim, Present};
+use serde::de::DeserializeOwned;
 
 use crate::Hints;
 use crate::pod::Kin;
-use crate::storage::{Capacity, Claim, Class, CsiDriver, CsiNode, Volume};
+use crate::storage::{Capacity, Class, CsiDriver, CsiNode};
 
 pub trait Object: DeserializeOwned + PartialEq + 'static {
     /// Its collection in the API.
@@ -51,8 +51,8 @@ catalog! {
     replica_sets: ReplicaSet = "/apis/apps/v1/replicasets", Hints::NEIGHBOURS, false;
     stateful_sets: StatefulSet = "/apis/apps/v1/statefulsets", Hints::NEIGHBOURS, false;
     budgets: Budget = "/apis/policy/v1/poddisruptionbudgets", Hints::NONE, false;
-    claims: Claim = "/api/v1/persistentvolumeclaims", Hints::STORAGE, false;
-    volumes: Volume = "/api/v1/persistentvolumes", Hints::STORAGE, false;
+    claims: PersistentVolumeClaim = "/api/v1/persistentvolumeclaims", Hints::STORAGE, false;
+    volumes: PersistentVolume = "/api/v1/persistentvolumes", Hints::STORAGE, false;
     classes: Class = "/apis/storage.k8s.io/v1/storageclasses", Hints::STORAGE, false;
     csi_nodes: CsiNode = "/apis/storage.k8s.io/v1/csinodes", Hints::STORAGE, false;
     csi_drivers: CsiDriver = "/apis/storage.k8s.io/v1/csidrivers", Hints::STORAGE, false;
@@ -213,14 +213,4 @@ fields! {
     struct Budget { metadata: Named, spec: BudgetSpec, status: BudgetStatus, }
     struct BudgetSpec { selector: Option<Selector>, }
     struct BudgetStatus { disruptions_allowed: i64, disrupted_pods: BTreeMap<String, Present>, }
-}
-
-/// A value of which only the presence matters.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Present;
-
-impl<'de> Deserialize<'de> for Present {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        IgnoredAny::deserialize(deserializer).map(|_| Self)
-    }
 }

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{ContainerImage, Taint};
 use plimsoll_model::Resources;
 use plimsoll_model::requests::ResourceList;
 use plimsoll_model::selectors::Labels;
-use plimsoll_topology::Ledger;
+use plimsoll_topology::NodeAllocations;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
@@ -24,7 +24,7 @@ pub struct Node {
     pub(crate) unschedulable: bool,
     pub(crate) allocatable: Resources,
     /// What its agent has published of exclusive CPUs, NUMA memory and devices.
-    pub(crate) ledger: Option<Rc<Ledger>>,
+    pub(crate) ledger: Option<Rc<NodeAllocations>>,
     /// With their sizes, sorted.
     pub(crate) images: Vec<(ImageId, i64)>,
 }
@@ -124,7 +124,7 @@ impl From<Object> for Node {
         }
         images.sort_unstable();
         images.dedup_by_key(|(id, _)| *id);
-        let ledger = Ledger::published(
+        let ledger = NodeAllocations::from_annotation(
             metadata.annotations.pinning.as_deref(),
             &status.node_info.kubelet_version,
         );

@@ -1,13 +1,17 @@
 //! Tries a pod on a node's published ledger, by the rule that its agent admits by.
 
 use plimsoll_model::Uid;
-use plimsoll_topology::{Ledger, Need};
+use plimsoll_topology::{ExclusiveRequest, NodeAllocations};
 
 use crate::host::Load;
 use crate::{Pod, Reason};
 
-pub(crate) fn objection(published: &Ledger, load: &Load, needs: &[Need]) -> Option<Reason> {
-    if !published.concerns(needs) {
+pub(crate) fn objection(
+    published: &NodeAllocations,
+    load: &Load,
+    needs: &[ExclusiveRequest],
+) -> Option<Reason> {
+    if !published.manages_any(needs) {
         return None;
     }
     // By name, since a static pod has another UID on its node than its mirror has.

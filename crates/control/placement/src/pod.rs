@@ -11,7 +11,7 @@ use plimsoll_model::fit::Demand;
 use plimsoll_model::requests::pod_requests;
 use plimsoll_model::selectors::{Labels, Selector};
 use plimsoll_model::{Resources, Uid, items};
-use plimsoll_topology::Need;
+use plimsoll_topology::ExclusiveRequest;
 use serde::Deserialize;
 
 use crate::node::ImageId;
@@ -74,7 +74,7 @@ pub(crate) struct Footprint {
     pub namespace: String,
     pub demand: Demand,
     /// What a node that pins would give it for itself.
-    pub needs: Vec<Need>,
+    pub needs: Vec<ExclusiveRequest>,
     /// CPU and memory with [`ASSUMED`] filled in.
     pub weight: [i64; 2],
     pub priority: i32,
@@ -137,7 +137,7 @@ impl Footprint {
             list.retain(|name, _| held.get(name) > 0);
             container.resources.get_or_insert_default().requests = Some(list);
         }
-        let (demand, needs) = (Demand::of(&spec), Need::of(&spec));
+        let (demand, needs) = (Demand::of(&spec), ExclusiveRequest::for_pod(&spec));
         for container in spec
             .init_containers
             .iter_mut()

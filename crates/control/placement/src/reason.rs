@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use plimsoll_topology::Refusal;
+use plimsoll_topology::AllocationError;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -20,7 +20,7 @@ pub enum Reason {
     },
     /// `hopeless` says that it would be so on an empty node too.
     Pinning {
-        refusal: Box<Refusal>,
+        refusal: Box<AllocationError>,
         hopeless: bool,
     },
     DiskInUse,

@@ -1,7 +1,7 @@
 //! Every flag and `KubeletConfiguration` field of kubelet 1.34: its names, its type and its
 //! default.
 
-use plimsoll_topology::{Alignment, Policy};
+use plimsoll_topology::{AllocationPolicy, TopologyPolicy};
 
 use crate::kind::Kind::{
     self, Any, Bool, Duration, Gates, Int, Joined, LastList, List, Map, Path, Taints, Text,
@@ -74,7 +74,10 @@ const THRESHOLDS: Kind = Map('<', |signal, text| threshold(signal, text).map(dro
 const GRACE_PERIODS: Kind = Map('=', |signal, text| grace_period(signal, text).map(drop));
 const RECLAIMS: Kind = Map('=', |signal, text| reclaim(signal, text).map(drop));
 const CPU_OPTIONS: Kind = Map('=', |name, text| {
-    Policy::default().set_option(name, text).map(drop)
+    AllocationPolicy::default()
+        .set_option(name, text)
+        .map(drop)
+        .map_err(|error| error.to_string())
 });
 const MODE: Kind = Text(|text| one_of(text, &["Webhook", "AlwaysAllow"]));
 const TLS: Kind = Text(|text| {
@@ -171,7 +174,7 @@ pub(crate) static ACTING: &[Field] = &[
     field("reservedSystemCPUs", "reserved-cpus", Any, "").or_zero(),
     field("memoryManagerPolicy", "memory-manager-policy", Text(|text| one_of(text, &["None", "Static"])), "None"),
     field("reservedMemory", "reserved-memory", Joined, ""),
-    field("topologyManagerPolicy", "topology-manager-policy", Text(|text| one_of(text, &Alignment::NAMES)), "none"),
+    field("topologyManagerPolicy", "topology-manager-policy", Text(|text| one_of(text, &TopologyPolicy::NAMES)), "none"),
     field("topologyManagerScope", "topology-manager-scope", Text(|text| one_of(text, &["container", "pod"])), "container"),
     field("kubeReserved", "kube-reserved", RESERVED, ""),
     field("systemReserved", "system-reserved", RESERVED, ""),

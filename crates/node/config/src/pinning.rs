@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use plimsoll_model::{CpuSet, Quantity};
-use plimsoll_topology::{Amounts, Policy, is_memory};
+use plimsoll_topology::{AllocationPolicy, ResourceAmounts, is_memory};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -20,17 +20,17 @@ struct Reservation {
     limits: BTreeMap<String, Value>,
 }
 
-pub(crate) fn policy(from: &Layers) -> Result<Policy, Error> {
+pub(crate) fn policy(from: &Layers) -> Result<AllocationPolicy, Error> {
     let reserved = text(&from.value("reservedSystemCPUs")).parse::<CpuSet>();
     let memory = reserved_memory(from.value("reservedMemory"));
-    let mut policy = Policy {
+    let mut policy = AllocationPolicy {
         static_cpus: from.value("cpuManagerPolicy") == "static",
-        reserved: reserved.map_err(|error| from.place("reservedSystemCPUs").error(error))?,
-        alignment: from.get("topologyManagerPolicy")?,
+        reserved_cpus: reserved.map_err(|error| from.place("reservedSystemCPUs").error(error))?,
+        topology_policy: from.get("topologyManagerPolicy")?,
         pod_scope: from.value("topologyManagerScope") == "pod",
         static_memory: from.value("memoryManagerPolicy") == "Static",
         reserved_memory: memory.map_err(|message| from.place("reservedMemory").error(message))?,
-        ..Policy::default()
+        ..AllocationPolicy::default()
     };
     if policy.static_cpus {
         for (name, value) in from.or_empty::<BTreeMap<String, String>>(OPTIONS)? {
@@ -43,7 +43,7 @@ pub(crate) fn policy(from: &Layers) -> Result<Policy, Error> {
 }
 
 /// Names each option that is set to no effect.
-pub(crate) fn warnings(from: &Layers, policy: &Policy) -> Result<Vec<String>, Error> {
+pub(crate) fn warnings(from: &Layers, policy: &AllocationPolicy) -> Result<Vec<String>, Error> {
     let warning = |(name, value): (String, String)| match policy.clone().set_option(&name, &value) {
         _ if !policy.static_cpus => Some(format!(
             "{name} has no effect unless cpuManagerPolicy is static"
@@ -69,7 +69,7 @@ fn text(value: &Value) -> String {
     }
 }
 
-fn reserved_memory(value: Value) -> Result<BTreeMap<u32, Amounts>, String> {
+fn reserved_memory(value: Value) -> Result<BTreeMap<u32, ResourceAmounts>, String> {
     let reservations = match value {
         Value::Null => Vec::new(),
         Value::String(flag) => flag
@@ -79,7 +79,7 @@ fn reserved_memory(value: Value) -> Result<BTreeMap<u32, Amounts>, String> {
             .collect::<Result<_, _>>()?,
         list => serde_json::from_value(list).map_err(|error| error.to_string())?,
     };
-    let mut all = BTreeMap::<u32, Amounts>::new();
+    let mut all = BTreeMap::<u32, ResourceAmounts>::new();
     for Reservation { numa_node, limits } in reservations {
         for (name, amount) in limits {
             if !is_memory(&name) {

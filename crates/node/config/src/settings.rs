@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_model::Quantity;
-use plimsoll_topology::Policy;
+use plimsoll_topology::AllocationPolicy;
 use serde::Deserialize;
 
 /// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where
@@ -88,7 +88,7 @@ pub struct NodeSettings {
     /// `None` leaves it to the cgroup version: one process dies on v1, the whole container on v2.
     pub single_process_oom_kill: Option<bool>,
     /// As it was given, whatever the machine has.
-    pub pinning: Policy,
+    pub pinning: AllocationPolicy,
     /// By `cpu`, `memory`, `ephemeral-storage` and `pid`.
     pub kube_reserved: BTreeMap<String, Quantity>,
     pub system_reserved: BTreeMap<String, Quantity>,

@@ -400,7 +400,7 @@ fn the_pinning_policy_reads_the_same_from_a_file_and_from_flags() {
                  1:hugepages-2Mi=2Mi";
     let policy = with_file(body, "").unwrap().settings.pinning;
     assert_eq!(policy, with_file("", flags).unwrap().settings.pinning);
-    assert!(policy.static_cpus && policy.whole_cores && policy.reserved.contains(0));
+    assert!(policy.static_cpus && policy.full_pcpus_only && policy.reserved_cpus.contains(0));
     assert_eq!(policy.reserved_memory[&1]["hugepages-2Mi"], 2 << 20);
 }
 

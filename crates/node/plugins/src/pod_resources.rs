@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_topology::{Amounts, Grant, Ledger};
+use plimsoll_topology::{ContainerAllocation, NodeAllocations, ResourceAmounts};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
@@ -28,14 +28,14 @@ pub struct ListedPod {
 }
 
 struct PodResourcesService {
-    allocations: watch::Receiver<Ledger>,
+    allocations: watch::Receiver<NodeAllocations>,
     list_pods: Box<dyn Fn() -> Vec<ListedPod> + Send + Sync>,
 }
 
 /// Serves the API in the background, on a socket at `path`.
 pub fn serve(
     path: &Path,
-    allocations: watch::Receiver<Ledger>,
+    allocations: watch::Receiver<NodeAllocations>,
     list_pods: impl Fn() -> Vec<ListedPod> + Send + Sync + 'static,
 ) -> io::Result<()> {
     let service = PodResourcesListerServer::new(PodResourcesService {
@@ -76,13 +76,13 @@ impl PodResourcesLister for PodResourcesService {
         let allocations = &*self.allocations.borrow();
         Ok(Response::new(AllocatableResources {
             devices: healthy_devices(allocations),
-            cpu_ids: ids(&(&allocations.free() | &allocations.pinned())),
+            cpu_ids: ids(&(&allocations.free_cpus() | &allocations.exclusive_cpus())),
             memory: allocatable_memory(allocations),
         }))
     }
 }
 
-fn healthy_devices(allocations: &Ledger) -> Vec<ContainerDevices> {
+fn healthy_devices(allocations: &NodeAllocations) -> Vec<ContainerDevices> {
     let mut healthy = Vec::new();
     for (resource, devices) in &allocations.devices {
         for (id, device) in devices.iter().flatten() {
@@ -95,13 +95,13 @@ fn healthy_devices(allocations: &Ledger) -> Vec<ContainerDevices> {
 }
 
 /// Each NUMA node's memory less what is reserved. It is listed only under the static memory policy.
-fn allocatable_memory(allocations: &Ledger) -> Vec<ContainerMemory> {
+fn allocatable_memory(allocations: &NodeAllocations) -> Vec<ContainerMemory> {
     let policy = &allocations.policy;
     if !policy.static_memory {
         return Vec::new();
     }
     let mut allocatable = Vec::new();
-    for (id, numa_node) in &allocations.machine.zones {
+    for (id, numa_node) in &allocations.machine.numa_nodes {
         let mut amounts = numa_node.memory.clone();
         for (resource, reserved) in policy.reserved_memory.get(id).into_iter().flatten() {
             if let Some(bytes) = amounts.get_mut(resource) {
@@ -113,10 +113,10 @@ fn allocatable_memory(allocations: &Ledger) -> Vec<ContainerMemory> {
     allocatable
 }
 
-fn pod_resources(allocations: &Ledger, pod: ListedPod) -> PodResources {
-    let nothing = Grant::default();
+fn pod_resources(allocations: &NodeAllocations, pod: ListedPod) -> PodResources {
+    let nothing = ContainerAllocation::default();
     let container_resources = |name: String| {
-        let assigned = allocations.grant(&pod.uid, &name).unwrap_or(&nothing);
+        let assigned = allocations.container(&pod.uid, &name).unwrap_or(&nothing);
         let mut devices = Vec::new();
         for (resource, device_ids) in &assigned.devices {
             for id in device_ids {
@@ -138,7 +138,7 @@ fn pod_resources(allocations: &Ledger, pod: ListedPod) -> PodResources {
     }
 }
 
-fn container_device(allocations: &Ledger, resource: &str, id: &str) -> ContainerDevices {
+fn container_device(allocations: &NodeAllocations, resource: &str, id: &str) -> ContainerDevices {
     let device = allocations
         .devices
         .get(resource)
@@ -146,11 +146,11 @@ fn container_device(allocations: &Ledger, resource: &str, id: &str) -> Container
     ContainerDevices {
         resource_name: resource.into(),
         device_ids: vec![id.into()],
-        topology: device.and_then(|device| topology(&device.zones)),
+        topology: device.and_then(|device| topology(&device.numa_nodes)),
     }
 }
 
-fn container_memory(amounts: &Amounts, numa_nodes: &CpuSet) -> Vec<ContainerMemory> {
+fn container_memory(amounts: &ResourceAmounts, numa_nodes: &CpuSet) -> Vec<ContainerMemory> {
     amounts
         .iter()
         .filter(|(_, bytes)| **bytes > 0)

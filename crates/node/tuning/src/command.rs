@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use plimsoll_model::CpuSet;
-use plimsoll_profile::{Host, Profile, Tuning, Vendor};
+use plimsoll_profile::{CpuVendor, HostInfo, HostTuning, PerformanceProfile};
 use serde_json::{Map, Value, json};
 
 use crate::{file, host};
@@ -81,13 +81,13 @@ fn complaints(errors: impl IntoIterator<Item = impl Display>) -> Complaints {
     errors.into_iter().map(|error| error.to_string()).collect()
 }
 
-fn this_host() -> Result<Host, Complaints> {
+fn this_host() -> Result<HostInfo, Complaints> {
     host::read(Path::new("/")).map_err(|error| complaints([error]))
 }
 
-fn read(path: &Path, host: Option<&Host>) -> Result<Profile, Complaints> {
+fn read(path: &Path, host: Option<&HostInfo>) -> Result<PerformanceProfile, Complaints> {
     let document = file::read(path, host).map_err(complaints)?;
-    for field in document.value.ignored() {
+    for field in document.value.ignored_fields() {
         eprintln!(
             "{}: accepted, but Plimsoll doesn't act on it",
             document.source.place(&field)
@@ -122,12 +122,16 @@ fn render(
     let mut host = match make {
         None => this_host()?,
         Some(make) => {
-            let vendor =
-                [Vendor::Intel, Vendor::RecentIntel, Vendor::Amd, Vendor::Arm][make as usize];
-            Host {
+            let vendor = [
+                CpuVendor::Intel,
+                CpuVendor::RecentIntel,
+                CpuVendor::Amd,
+                CpuVendor::Arm,
+            ][make as usize];
+            HostInfo {
                 vendor,
                 cpus: cpus.unwrap_or_default(),
-                ..Host::default()
+                ..HostInfo::default()
             }
         }
     };
@@ -138,7 +142,7 @@ fn render(
             .agent_config()
             .map_err(|problem| vec![problem.message])?,
     );
-    let Tuning {
+    let HostTuning {
         settings,
         housekeeping,
         shielded,
@@ -163,7 +167,7 @@ fn render(
             lines.extend(
                 (!shielded.is_empty()).then(|| format!("Interrupts stay off the CPUs {shielded}")),
             );
-            let (arguments, lines, Host { vendor, cpus, .. }) =
+            let (arguments, lines, HostInfo { vendor, cpus, .. }) =
                 (arguments.join(" "), lines.join("\n"), host);
             format!(
                 "# Kernel arguments, for an {vendor} host with the CPUs {cpus}\n{arguments}\n\n# \

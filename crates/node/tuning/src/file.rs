@@ -4,15 +4,18 @@ use std::path::Path;
 
 use plimsoll_config::document::{Document, read_document};
 use plimsoll_config::{Error, Place};
-use plimsoll_profile::{FIELDS, Host, Profile};
+use plimsoll_profile::{HostInfo, PerformanceProfile, SPEC_FIELDS};
 
 /// Whether it fits `host` is asked only of a profile that is sound by itself.
-pub(crate) fn read(path: &Path, host: Option<&Host>) -> Result<Document<Profile>, Vec<Error>> {
-    let document = read_document::<Profile>(path).map_err(|error| vec![error])?;
+pub(crate) fn read(
+    path: &Path,
+    host: Option<&HostInfo>,
+) -> Result<Document<PerformanceProfile>, Vec<Error>> {
+    let document = read_document::<PerformanceProfile>(path).map_err(|error| vec![error])?;
     let mut errors = Vec::from_iter(document.unknown_fields.iter().cloned().map(unknown));
-    let mut problems = document.value.problems();
+    let mut problems = document.value.validate();
     if let Some(host) = host.filter(|_| problems.is_empty()) {
-        problems = document.value.misfits(host);
+        problems = document.value.validate_for_host(host);
     }
     errors.extend(
         problems
@@ -59,7 +62,7 @@ fn nearest(field: &str) -> Option<String> {
         "metadata.annotations",
         "spec",
     ];
-    let known = FIELDS
+    let known = SPEC_FIELDS
         .split_whitespace()
         .map(|path| format!("spec.{path}"))
         .chain(top.map(Into::into));

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use plimsoll_model::{CpuSet, Quantity};
 use plimsoll_node_host::{Error, files, machine::huge_pages_in};
-use plimsoll_profile::{Host, Vendor};
-use plimsoll_topology::{Amounts, Machine, Zone};
+use plimsoll_profile::{CpuVendor, HostInfo};
+use plimsoll_topology::{MachineTopology, NumaNode, ResourceAmounts};
 
 pub(crate) const CPUS: &str = "sys/devices/system/cpu";
 pub(crate) const NODES: &str = "sys/devices/system/node";
 const PAGES: &str = "sys/kernel/mm/hugepages";
 
-pub fn read(root: &Path) -> Result<Host, Error> {
+pub fn read(root: &Path) -> Result<HostInfo, Error> {
     let optional = |file| files::read(root.join(file)).unwrap_or_default();
     let cpus = files::read(root.join("proc/cpuinfo"))?;
     let id = cpus
@@ -20,9 +20,9 @@ pub fn read(root: &Path) -> Result<Host, Error> {
         .find_map(|line| line.strip_prefix("vendor_id")?.split_once(':'))
         .unwrap_or_default()
         .1;
-    Ok(Host {
-        vendor: Vendor::of(id.trim(), &optional("sys/devices/cpu/caps/pmu_name")),
-        machine: machine(root)?,
+    Ok(HostInfo {
+        vendor: CpuVendor::of(id.trim(), &optional("sys/devices/cpu/caps/pmu_name")),
+        machine: read_topology(root)?,
         cpus: files::cpu_set(root.join(CPUS).join("present"))?,
         page_sizes: huge_pages_in(&root.join(PAGES))
             .keys()
@@ -36,7 +36,7 @@ pub fn read(root: &Path) -> Result<Host, Error> {
     })
 }
 
-pub fn machine(root: &Path) -> Result<Machine, Error> {
+pub fn read_topology(root: &Path) -> Result<MachineTopology, Error> {
     let mut online = files::cpu_set(root.join(CPUS).join("online"))?;
     // A sandbox may have been given only some of them.
     for file in [
@@ -62,39 +62,39 @@ pub fn machine(root: &Path) -> Result<Machine, Error> {
         groups.sort_by_key(CpuSet::first);
         groups
     };
-    let mut zones = BTreeMap::new();
+    let mut numa_nodes = BTreeMap::new();
     for number in
         files::folders(root.join(NODES)).filter_map(|name| name.strip_prefix("node")?.parse().ok())
     {
         let folder = root.join(format!("{NODES}/node{number}"));
         let cpus = &files::cpu_set(folder.join("cpulist"))? & &online;
-        zones.insert(
+        numa_nodes.insert(
             number,
-            Zone {
+            NumaNode {
                 cpus,
                 memory: memory(&folder.join("meminfo"), &folder.join("hugepages"))?,
             },
         );
     }
     // A kernel can be built without NUMA.
-    if zones.is_empty() {
-        zones.insert(
+    if numa_nodes.is_empty() {
+        numa_nodes.insert(
             0,
-            Zone {
+            NumaNode {
                 cpus: online.clone(),
                 memory: memory(&root.join("proc/meminfo"), &root.join(PAGES))?,
             },
         );
     }
-    Ok(Machine {
-        zones,
+    Ok(MachineTopology {
+        numa_nodes,
         sockets: groups("topology/core_siblings_list"),
         caches: groups("cache/index3/shared_cpu_list"),
         cores: groups("topology/thread_siblings_list"),
     })
 }
 
-fn memory(info: &Path, pages: &Path) -> Result<Amounts, Error> {
+fn memory(info: &Path, pages: &Path) -> Result<ResourceAmounts, Error> {
     let all = files::parse(info, |text| {
         files::kibibytes(
             text.lines()
@@ -108,7 +108,7 @@ fn memory(info: &Path, pages: &Path) -> Result<Amounts, Error> {
             (size * count) as i64,
         )
     };
-    let mut amounts: Amounts = huge_pages_in(pages).into_iter().map(pool).collect();
+    let mut amounts: ResourceAmounts = huge_pages_in(pages).into_iter().map(pool).collect();
     amounts.insert("memory".into(), all as i64 - amounts.values().sum::<i64>());
     Ok(amounts)
 }
@@ -144,7 +144,7 @@ mod tests {
             ("NODES/node1/meminfo", "Node 1 MemTotal: 0 kB"),
             ("NODES/power/async", "disabled"),
         ]);
-        let Host {
+        let HostInfo {
             vendor,
             machine,
             cpus,
@@ -154,16 +154,16 @@ mod tests {
         } = read(root.path()).unwrap();
         assert_eq!(
             (vendor, cpus.len(), page_sizes, kernel_arguments.len()),
-            (Vendor::RecentIntel, 4, [2048].into(), 2)
+            (CpuVendor::RecentIntel, 4, [2048].into(), 2)
         );
         assert_eq!(spelled(&machine.cores), "0,2 1");
         assert_eq!(spelled(&machine.sockets), "0 1 2");
         assert_eq!(
-            spelled(machine.zones.values().map(|zone| &zone.cpus)),
+            spelled(machine.numa_nodes.values().map(|zone| &zone.cpus)),
             "0,2 1"
         );
         assert_eq!(
-            machine.zones[&0].memory,
+            machine.numa_nodes[&0].memory,
             [
                 ("hugepages-2Mi".into(), 6 << 20),
                 ("memory".into(), 4 << 20)
@@ -178,10 +178,13 @@ mod tests {
             ("CPUS/online", "0-1"),
             ("proc/meminfo", "MemTotal: 1024 kB"),
         ]);
-        let zone = Zone {
+        let zone = NumaNode {
             cpus: "0-1".parse().unwrap(),
             memory: [("memory".into(), 1 << 20)].into(),
         };
-        assert_eq!(machine(root.path()).unwrap().zones, [(0, zone)].into());
+        assert_eq!(
+            read_topology(root.path()).unwrap().numa_nodes,
+            [(0, zone)].into()
+        );
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use plimsoll_model::CpuSet;
 use plimsoll_node_host::files;
-use plimsoll_profile::Tuning;
+use plimsoll_profile::HostTuning;
 use serde::{Deserialize, Serialize};
 
 const INTERRUPTS: &str = "proc/irq";
@@ -15,8 +15,8 @@ const INTERRUPTS: &str = "proc/irq";
 pub struct Tuner {
     pub root: PathBuf,
     /// Where the values from before are kept. Without it they come back only with a reboot.
-    pub record: PathBuf,
-    pub boot: String,
+    pub state_file: PathBuf,
+    pub boot_id: String,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -33,14 +33,14 @@ impl Tuner {
     }
 
     fn before(&self) -> Option<BTreeMap<String, String>> {
-        let record: Record = serde_json::from_slice(&fs::read(&self.record).ok()?).ok()?;
-        (record.boot == self.boot).then_some(record.files)
+        let record: Record = serde_json::from_slice(&fs::read(&self.state_file).ok()?).ok()?;
+        (record.boot == self.boot_id).then_some(record.files)
     }
 
     /// Sets what `tuning` has, and gives all else its value from before. Returns what the kernel
     /// didn't take. A setting that this kernel lacks is passed over. It can be cut short, and
     /// repeated.
-    pub fn apply(&self, tuning: Option<&Tuning>) -> io::Result<Vec<String>> {
+    pub fn apply(&self, tuning: Option<&HostTuning>) -> io::Result<Vec<String>> {
         let (mut before, mut notes, mut fixed) = (self.before().unwrap_or_default(), Vec::new(), 0);
         let mut wanted = tuning
             .map(|tuning| self.wanted(tuning, &before))
@@ -72,7 +72,7 @@ impl Tuner {
             );
         }
         if tuning.is_none() {
-            fs::remove_file(&self.record)?;
+            fs::remove_file(&self.state_file)?;
         }
         Ok(notes)
     }
@@ -86,7 +86,7 @@ impl Tuner {
 
     fn wanted(
         &self,
-        tuning: &Tuning,
+        tuning: &HostTuning,
         before: &BTreeMap<String, String>,
     ) -> BTreeMap<String, String> {
         let mut wanted: BTreeMap<_, _> = tuning
@@ -160,20 +160,20 @@ impl Tuner {
         let (record, staged) = (
             Record {
                 format: 1,
-                boot: self.boot.clone(),
+                boot: self.boot_id.clone(),
                 files: before.clone(),
             },
-            self.record.with_extension("new"),
+            self.state_file.with_extension("new"),
         );
-        fs::create_dir_all(self.record.parent().unwrap_or(&self.record))?;
+        fs::create_dir_all(self.state_file.parent().unwrap_or(&self.state_file))?;
         fs::write(&staged, serde_json::to_vec(&record)?)?;
-        fs::rename(staged, &self.record)
+        fs::rename(staged, &self.state_file)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_profile::Setting;
+    use plimsoll_profile::KernelSetting;
 
     use super::*;
     use crate::fixture::tree;
@@ -189,12 +189,12 @@ mod tests {
         ("proc/irq/9/smp_affinity_list", "3"),
     ];
 
-    fn tuning(shielded: &str, settings: &[(&str, &str)]) -> Tuning {
-        let settings = settings.iter().map(|(file, value)| Setting {
+    fn tuning(shielded: &str, settings: &[(&str, &str)]) -> HostTuning {
+        let settings = settings.iter().map(|(file, value)| KernelSetting {
             file: (*file).into(),
             value: (*value).into(),
         });
-        Tuning {
+        HostTuning {
             settings: settings.collect(),
             housekeeping: "0-1".parse().unwrap(),
             shielded: shielded.parse().unwrap(),
@@ -210,8 +210,8 @@ mod tests {
         let root = tree(&FILES);
         let tuner = Tuner {
             root: root.path().into(),
-            record: root.path().join("state/tuning.json"),
-            boot: "one".into(),
+            state_file: root.path().join("state/tuning.json"),
+            boot_id: "one".into(),
         };
         let first = tuning(
             "2-3",
@@ -239,10 +239,10 @@ mod tests {
         let root = tree(&FILES);
         let tuner = |boot: &str| Tuner {
             root: root.path().into(),
-            record: root.path().join("tuning.json"),
-            boot: boot.into(),
+            state_file: root.path().join("tuning.json"),
+            boot_id: boot.into(),
         };
-        fs::write(&tuner("one").record, "{\"format").unwrap();
+        fs::write(&tuner("one").state_file, "{\"format").unwrap();
         tuner("one")
             .apply(Some(&tuning("", &[(FILES[0].0, "10")])))
             .unwrap();

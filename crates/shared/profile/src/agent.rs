@@ -1,20 +1,20 @@
 //! The node agent's settings that follow from a profile.
 
 use plimsoll_model::Quantity;
-use plimsoll_topology::Alignment;
+use plimsoll_topology::TopologyPolicy;
 use serde_json::{Map, Value, json};
 
-use crate::{Problem, Profile, spec::KUBELET};
+use crate::{InvalidField, PerformanceProfile, spec::KUBELET};
 
 /// The default hard eviction threshold for memory.
 const EVICTION_MARGIN: i64 = 100 << 20;
 
-impl Profile {
+impl PerformanceProfile {
     /// Fields of a `KubeletConfiguration`: those of the annotation, with the profile's own written
     /// over them.
-    pub fn agent_config(&self) -> Result<Map<String, Value>, Problem> {
+    pub fn agent_config(&self) -> Result<Map<String, Value>, InvalidField> {
         let problem =
-            |message: String| Problem::new(format!("metadata.annotations.{KUBELET}"), message);
+            |message: String| InvalidField::new(format!("metadata.annotations.{KUBELET}"), message);
         let given = serde_json::from_str(self.annotation(KUBELET).unwrap_or("{}"));
         let mut config: Map<String, Value> =
             given.map_err(|error| problem(format!("is not a JSON object: {error}")))?;
@@ -22,7 +22,7 @@ impl Profile {
             .spec
             .numa
             .topology_policy
-            .unwrap_or(Alignment::BestEffort);
+            .unwrap_or(TopologyPolicy::BestEffort);
         let mut fill = |section: &str, key: &str, default: &str| {
             let entries = config
                 .entry(section)
@@ -31,7 +31,7 @@ impl Profile {
             let entries = entries.ok_or_else(|| problem(format!("{section} is not a map")))?;
             Ok(entries.entry(key).or_insert_with(|| default.into()).clone())
         };
-        if alignment == Alignment::SingleNumaNode {
+        if alignment == TopologyPolicy::SingleNumaNode {
             fill("cpuManagerPolicyOptions", "full-pcpus-only", "true")?;
         }
         let mut reserved = EVICTION_MARGIN;
@@ -47,7 +47,7 @@ impl Profile {
                     .value(),
             );
         }
-        if alignment.is_binding() {
+        if alignment.is_enforced() {
             config.insert("memoryManagerPolicy".into(), "Static".into());
             let limits =
                 json!({"memory": format!("{}Mi", (reserved.max(0) as u64).div_ceil(1 << 20))});

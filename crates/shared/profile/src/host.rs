@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, fmt};
 
 use plimsoll_model::CpuSet;
-use plimsoll_topology::Machine;
+use plimsoll_topology::MachineTopology;
 
 #[derive(Clone, Debug, Default)]
-pub struct Host {
-    pub vendor: Vendor,
-    pub machine: Machine,
+pub struct HostInfo {
+    pub vendor: CpuVendor,
+    pub machine: MachineTopology,
     /// With those that are offline.
     pub cpus: CpuSet,
     /// The sizes of huge pages that its kernel has, in KiB.
@@ -18,7 +18,7 @@ pub struct Host {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Vendor {
+pub enum CpuVendor {
     /// One whose own frequency driver is best left off: Skylake or older, or one that doesn't say,
     /// as in most guests.
     #[default]
@@ -28,7 +28,7 @@ pub enum Vendor {
     Arm,
 }
 
-impl Vendor {
+impl CpuVendor {
     /// From `vendor_id` in `/proc/cpuinfo`, and the name of the performance monitoring unit.
     pub fn of(id: &str, pmu: &str) -> Self {
         let old = [
@@ -48,7 +48,7 @@ impl Vendor {
     }
 }
 
-impl fmt::Display for Vendor {
+impl fmt::Display for CpuVendor {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(["Intel", "Intel", "AMD", "Arm"][*self as usize])
     }

@@ -3,14 +3,14 @@
 
 use plimsoll_model::CpuSet;
 
-use crate::{Host, Profile, Vendor};
+use crate::{CpuVendor, HostInfo, PerformanceProfile};
 
 const LOW_LATENCY: &str = "skew_tick=1 tsc=reliable rcupdate.rcu_normal_after_boot=1 \
                            rcutree.nohz_full_patience_delay=1000";
 
-impl Profile {
+impl PerformanceProfile {
     /// `cpus` are all that the host has.
-    pub fn kernel_arguments(&self, vendor: Vendor, cpus: &CpuSet) -> Vec<String> {
+    pub fn kernel_arguments(&self, vendor: CpuVendor, cpus: &CpuSet) -> Vec<String> {
         let (spec, hints, isolated) = (
             &self.spec,
             &self.spec.workload_hints,
@@ -19,8 +19,8 @@ impl Profile {
         let others = cpus - isolated;
         let listed = Vec::from_iter(others.iter().map(|cpu| cpu.to_string())).join(",");
         let (x86, intel) = (
-            vendor != Vendor::Arm,
-            matches!(vendor, Vendor::Intel | Vendor::RecentIntel),
+            vendor != CpuVendor::Arm,
+            matches!(vendor, CpuVendor::Intel | CpuVendor::RecentIntel),
         );
         let (real_time, hungry) = (self.is_real_time(), hints.high_power_consumption);
         let domain = if spec.cpu.balance_isolated == Some(false) {
@@ -31,8 +31,8 @@ impl Profile {
         let frequency = match vendor {
             _ if hints.per_pod_power_management => "passive",
             _ if spec.hardware_tuning.is_some() => "active",
-            Vendor::Amd => "guided",
-            Vendor::RecentIntel => "active",
+            CpuVendor::Amd => "guided",
+            CpuVendor::RecentIntel => "active",
             _ => "disable",
         };
         let groups: [(bool, &str); 16] = [
@@ -93,7 +93,7 @@ impl Profile {
     }
 
     /// Those that the running kernel wasn't started with, each once.
-    pub fn pending_arguments(&self, host: &Host) -> Vec<String> {
+    pub fn pending_arguments(&self, host: &HostInfo) -> Vec<String> {
         let mut pending = Vec::new();
         for argument in self.kernel_arguments(host.vendor, &host.cpus) {
             pending.extend(

@@ -6,12 +6,12 @@ use serde_json::Value;
 
 use crate::spec::KUBELET;
 
-pub const COLLECTION: &str = "/apis/performance.openshift.io/v2/performanceprofiles";
+pub const PROFILES_PATH: &str = "/apis/performance.openshift.io/v2/performanceprofiles";
 
 /// Its JSON is on the Node, where other releases read it: add fields, and change none.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Report {
+pub struct ProfileReport {
     pub name: String,
     /// Of the version that this is about.
     pub fingerprint: String,
@@ -25,7 +25,7 @@ pub struct Report {
     pub ignored: Vec<String>,
 }
 
-impl Report {
+impl ProfileReport {
     pub const ANNOTATION: &str = "plimsoll.io/profile";
 }
 
@@ -40,7 +40,7 @@ pub fn fingerprint(profile: &Value) -> String {
     format!("{hash:016x}")
 }
 
-pub fn selects(profile: &Value, node: &Labels) -> bool {
+pub fn selects_node(profile: &Value, node: &Labels) -> bool {
     let selector = profile["spec"]["nodeSelector"]
         .as_object()
         .filter(|selector| !selector.is_empty());
@@ -51,7 +51,7 @@ pub fn selects(profile: &Value, node: &Labels) -> bool {
 }
 
 /// Of several that select a node, the oldest counts, so that a new one changes nothing there.
-pub fn choose<'a>(
+pub fn profile_for_node<'a>(
     profiles: impl IntoIterator<Item = &'a Value>,
     node: &Labels,
 ) -> Option<&'a Value> {
@@ -60,6 +60,6 @@ pub fn choose<'a>(
     };
     profiles
         .into_iter()
-        .filter(|profile| selects(profile, node))
+        .filter(|profile| selects_node(profile, node))
         .min_by_key(age)
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use plimsoll_model::{CpuSet, selectors::Labels};
-use plimsoll_topology::Alignment;
+use plimsoll_topology::TopologyPolicy;
 use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) const KUBELET: &str = "kubeletconfig.experimental";
 
 /// Every field of the spec, for suggesting the right one. `[]` stands for any item of a list.
-pub const FIELDS: &str = "additionalKernelArgs cpu cpu.reserved cpu.isolated cpu.balanceIsolated cpu.offlined \
+pub const SPEC_FIELDS: &str = "additionalKernelArgs cpu cpu.reserved cpu.isolated cpu.balanceIsolated cpu.offlined \
      cpu.shared cpu.ovsDpdk globallyDisableIrqLoadBalancing hardwareTuning \
      hardwareTuning.isolatedCpuFreq hardwareTuning.reservedCpuFreq hugepages \
      hugepages.defaultHugepagesSize hugepages.pages hugepages.pages[].size \
@@ -32,7 +32,7 @@ macro_rules! sections {
 }
 
 sections! {
-    pub struct Profile {
+    pub struct PerformanceProfile {
         pub api_version: String,
         pub kind: String,
         pub metadata: ObjectMeta,
@@ -85,7 +85,7 @@ sections! {
         #[serde(rename = "deviceID")] pub device_id: Option<String>,
     }
     pub(crate) struct Numa {
-        pub topology_policy: Option<Alignment>,
+        pub topology_policy: Option<TopologyPolicy>,
     }
     pub(crate) struct RealTimeKernel {
         pub enabled: bool,
@@ -111,7 +111,7 @@ pub(crate) fn page_kib(size: &str) -> Option<u64> {
     BTreeMap::from(sizes).get(size).copied()
 }
 
-impl Profile {
+impl PerformanceProfile {
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata
             .annotations
@@ -125,7 +125,7 @@ impl Profile {
     }
 
     /// The fields and annotations that it sets, and that Plimsoll takes no account of.
-    pub fn ignored(&self) -> Vec<String> {
+    pub fn ignored_fields(&self) -> Vec<String> {
         let Spec {
             cpu,
             net,

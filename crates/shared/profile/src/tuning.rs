@@ -2,7 +2,7 @@
 
 use plimsoll_model::CpuSet;
 
-use crate::{Host, Profile, spec::page_kib};
+use crate::{HostInfo, PerformanceProfile, spec::page_kib};
 
 const ALWAYS: [(&str, &str); 7] = [
     ("proc/sys/net/ipv4/tcp_fastopen", "3"),
@@ -30,8 +30,8 @@ const WORK_QUEUES: [&str; 2] = [
 ];
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tuning {
-    pub settings: Vec<Setting>,
+pub struct HostTuning {
+    pub settings: Vec<KernelSetting>,
     /// Where systemd and its services run.
     pub housekeeping: CpuSet,
     /// Interrupts are kept off these.
@@ -39,16 +39,16 @@ pub struct Tuning {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Setting {
+pub struct KernelSetting {
     /// From the root.
     pub file: String,
     pub value: String,
 }
 
-impl Profile {
-    pub fn tuning(&self, host: &Host) -> Tuning {
+impl PerformanceProfile {
+    pub fn tuning(&self, host: &HostInfo) -> HostTuning {
         let (spec, housekeeping) = (&self.spec, &host.cpus - &self.spec.cpu.isolated);
-        let setting = |file: &str, value: &str| Setting {
+        let setting = |file: &str, value: &str| KernelSetting {
             file: file.into(),
             value: value.into(),
         };
@@ -92,7 +92,7 @@ impl Profile {
         } else {
             CpuSet::default()
         };
-        Tuning {
+        HostTuning {
             settings,
             housekeeping,
             shielded,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use plimsoll_model::CpuSet;
 
-use crate::{API_VERSION, Host, KIND, Profile, spec::page_kib};
+use crate::{API_VERSION, HostInfo, KIND, PerformanceProfile, spec::page_kib};
 
 /// Huge pages must leave this much of the machine, and a tenth as much of each NUMA node.
 const LEAST_PLAIN_MEMORY: u64 = 2 << 30;
@@ -12,13 +12,13 @@ const LEAST_PLAIN_MEMORY: u64 = 2 << 30;
 const MOST_ADDITIONAL_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Problem {
+pub struct InvalidField {
     /// Such as `spec.hugepages.pages[0].size`.
     pub field: String,
     pub message: String,
 }
 
-impl Problem {
+impl InvalidField {
     pub fn new(field: impl ToString, message: impl ToString) -> Self {
         Self {
             field: field.to_string(),
@@ -27,23 +27,23 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for InvalidField {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}: {}", self.field, self.message)
     }
 }
 
 #[derive(Default)]
-struct Findings(Vec<Problem>);
+struct Findings(Vec<InvalidField>);
 
 impl Findings {
     fn note(&mut self, is_wrong: bool, field: impl fmt::Display, message: impl ToString) {
         self.0
-            .extend(is_wrong.then(|| Problem::new(format!("spec.{field}"), message)));
+            .extend(is_wrong.then(|| InvalidField::new(format!("spec.{field}"), message)));
     }
 }
 
-impl Profile {
+impl PerformanceProfile {
     fn cpu_sets(&self) -> [(&'static str, &CpuSet); 5] {
         let cpu = &self.spec.cpu;
         let [reserved, isolated] = [
@@ -71,7 +71,7 @@ impl Profile {
     }
 
     /// All that is wrong with it on any host.
-    pub fn problems(&self) -> Vec<Problem> {
+    pub fn validate(&self) -> Vec<InvalidField> {
         let (spec, sets, mut found) = (&self.spec, self.cpu_sets(), Findings::default());
         for (index, (field, set)) in sets.iter().enumerate() {
             found.note(index < 2 && set.is_empty(), field, "must name some CPUs");
@@ -156,13 +156,15 @@ impl Profile {
             .into_iter()
             .filter(|(_, given, expected)| given != expected);
         found.0.extend(
-            foreign.map(|(field, _, expected)| Problem::new(field, format!("must be {expected}"))),
+            foreign.map(|(field, _, expected)| {
+                InvalidField::new(field, format!("must be {expected}"))
+            }),
         );
         found.0.extend(
             self.metadata
                 .name
                 .is_none()
-                .then(|| Problem::new("metadata.name", "is missing")),
+                .then(|| InvalidField::new("metadata.name", "is missing")),
         );
         found.0
     }
@@ -224,7 +226,7 @@ impl Profile {
     }
 
     /// Why a sound profile can't apply to this host.
-    pub fn misfits(&self, host: &Host) -> Vec<Problem> {
+    pub fn validate_for_host(&self, host: &HostInfo) -> Vec<InvalidField> {
         let (mut found, online, huge) = (
             Findings::default(),
             host.machine.cpus(),
@@ -253,16 +255,16 @@ impl Profile {
             );
             let absent = pages
                 .node
-                .filter(|node| !host.machine.zones.contains_key(node));
+                .filter(|node| !host.machine.numa_nodes.contains_key(node));
             found.note(
                 absent.is_some(),
                 field("node"),
-                format!("this host's NUMA nodes are {}", host.machine.zone_numbers()),
+                format!("this host's NUMA nodes are {}", host.machine.numa_ids()),
             );
         }
         let zones = host
             .machine
-            .zones
+            .numa_nodes
             .iter()
             .map(|(number, zone)| (Some(*number), zone.memory.values().sum::<i64>() as u64));
         let whole = (None, zones.clone().map(|(_, bytes)| bytes).sum());

@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use plimsoll_model::CpuSet;
 use serde::{Deserialize, Serialize};
 
-/// By the name of a resource.
-pub type Amounts = BTreeMap<String, i64>;
+/// Amounts by resource name: whole CPUs, bytes of memory, or a count of devices.
+pub type ResourceAmounts = BTreeMap<String, i64>;
 
-/// Only CPUs that are online are in it.
+/// A machine's NUMA nodes, sockets, caches and cores. It holds only the CPUs that are online.
+///
+/// Sets of NUMA node IDs are written as a [`CpuSet`] too, as the kernel writes them.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
-pub struct Machine {
-    /// The NUMA nodes, by their number.
-    pub zones: BTreeMap<u32, Zone>,
+pub struct MachineTopology {
+    /// The NUMA nodes by ID.
+    #[serde(rename = "zones")]
+    pub numa_nodes: BTreeMap<u32, NumaNode>,
+    /// The CPUs of each socket.
     pub sockets: Vec<CpuSet>,
     /// The CPUs that share each last-level cache.
     pub caches: Vec<CpuSet>,
@@ -21,57 +25,53 @@ pub struct Machine {
     pub cores: Vec<CpuSet>,
 }
 
-/// A NUMA node.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(default)]
-pub struct Zone {
+pub struct NumaNode {
     pub cpus: CpuSet,
-    /// Bytes of `memory` and of each `hugepages-SIZE`. The first leaves out the others.
-    pub memory: Amounts,
+    /// Bytes of `memory` and of each `hugepages-SIZE`. `memory` doesn't include the huge pages.
+    pub memory: ResourceAmounts,
 }
 
+/// Whether a resource is plain memory or huge pages.
 pub fn is_memory(resource: &str) -> bool {
     resource == "memory" || resource.starts_with("hugepages-")
 }
 
-impl Machine {
+impl MachineTopology {
     pub fn cpus(&self) -> CpuSet {
-        self.zones.values().map(|zone| &zone.cpus).collect()
+        self.numa_nodes.values().map(|node| &node.cpus).collect()
     }
 
-    pub fn zone_numbers(&self) -> CpuSet {
-        self.zones.keys().copied().collect()
+    /// The IDs of all NUMA nodes.
+    pub fn numa_ids(&self) -> CpuSet {
+        self.numa_nodes.keys().copied().collect()
     }
 
-    pub fn cpus_in(&self, zones: &CpuSet) -> CpuSet {
-        zones
+    /// The CPUs of these NUMA nodes.
+    pub fn cpus_of(&self, numa_ids: &CpuSet) -> CpuSet {
+        let nodes = numa_ids.iter().filter_map(|id| self.numa_nodes.get(&id));
+        nodes.map(|node| &node.cpus).collect()
+    }
+
+    /// The IDs of the NUMA nodes that have any of these CPUs.
+    pub fn numa_ids_of(&self, cpus: &CpuSet) -> CpuSet {
+        self.numa_nodes
             .iter()
-            .filter_map(|zone| Some(&self.zones.get(&zone)?.cpus))
+            .filter(|(_, node)| node.cpus.meets(cpus))
+            .map(|(id, _)| *id)
             .collect()
     }
 
-    pub fn zones_of(&self, cpus: &CpuSet) -> CpuSet {
-        self.zones
-            .iter()
-            .filter(|(_, zone)| zone.cpus.meets(cpus))
-            .map(|(number, _)| *number)
-            .collect()
+    /// The number of threads of the largest core, and at least 1.
+    pub fn threads_per_core(&self) -> usize {
+        self.cores.iter().map(CpuSet::len).fold(1, usize::max)
     }
 
-    /// Of the largest core.
-    pub fn threads(&self) -> usize {
-        self.cores
-            .iter()
-            .map(CpuSet::len)
-            .max()
-            .unwrap_or_default()
-            .max(1)
-    }
-
-    /// Those of `cpus` whose siblings are all among them. A core with fewer threads than others is
-    /// never whole.
+    /// Those of `cpus` whose sibling threads are all in `cpus` too. A core with fewer threads than
+    /// the others never counts as whole.
     pub fn whole_cores(&self, cpus: &CpuSet) -> CpuSet {
-        let threads = self.threads();
+        let threads = self.threads_per_core();
         self.cores
             .iter()
             .filter(|core| core.len() == threads && core.is_within(cpus))

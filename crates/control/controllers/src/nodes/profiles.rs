@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_profile::{HANDLER, Profile, Report, choose, fingerprint, selects};
+use plimsoll_profile::{
+    PerformanceProfile, ProfileReport, RUNTIME_HANDLER, fingerprint, profile_for_node, selects_node,
+};
 
 use crate::engine::*;
 
@@ -21,8 +23,8 @@ pub fn start(cx: &Rc<Context>) {
     cx.reconcile(PROFILES, reconcile);
 }
 
-fn report(node: &Object) -> Report {
-    let text = node.json()["metadata"]["annotations"][Report::ANNOTATION].take();
+fn report(node: &Object) -> ProfileReport {
+    let text = node.json()["metadata"]["annotations"][ProfileReport::ANNOTATION].take();
     serde_json::from_slice(text.text().as_bytes()).unwrap_or_default()
 }
 
@@ -44,10 +46,13 @@ fn summarise(cx: &Context, object: &Object, whole: &Value) -> Summary {
     );
     let (mut nodes, mut summary) = (cx.store.all(NODES), Summary::default());
     nodes.sort_by(|one, other| one.name().cmp(other.name()));
-    for node in nodes.iter().filter(|node| selects(whole, &node.labels)) {
+    for node in nodes
+        .iter()
+        .filter(|node| selects_node(whole, &node.labels))
+    {
         let (name, report) = (node.name().to_owned(), report(node));
-        let chosen =
-            choose(&all, &node.labels).map_or("", |chosen| chosen["metadata"]["name"].text());
+        let chosen = profile_for_node(&all, &node.labels)
+            .map_or("", |chosen| chosen["metadata"]["name"].text());
         summary.selected += 1;
         if chosen != object.name() {
             summary
@@ -85,10 +90,10 @@ fn summarise(cx: &Context, object: &Object, whole: &Value) -> Summary {
 async fn reconcile(cx: &Context, object: &Rc<Object>) -> Outcome {
     let (whole, class) = (object.json(), format!("performance-{}", object.name()));
     let (mut summary, mut faults) = (summarise(cx, object, &whole), Vec::new());
-    match object.parse::<Profile>() {
+    match object.parse::<PerformanceProfile>() {
         Ok(profile) => {
-            faults.extend(profile.problems().iter().map(ToString::to_string));
-            summary.ignored.extend(profile.ignored());
+            faults.extend(profile.validate().iter().map(ToString::to_string));
+            summary.ignored.extend(profile.ignored_fields());
         }
         Err(error) => faults.push(error.to_string()),
     }
@@ -157,7 +162,7 @@ async fn keep_class(
 ) -> Result<Option<String>, Error> {
     let Some(class) = cx.store.named(RUNTIME_CLASSES, name) else {
         let metadata = json!({"name": name, "ownerReferences": [profile.as_owner()]});
-        let class = json!({"metadata": metadata, "handler": HANDLER, "scheduling": {"nodeSelector": selector}});
+        let class = json!({"metadata": metadata, "handler": RUNTIME_HANDLER, "scheduling": {"nodeSelector": selector}});
         return match cx.create(RUNTIME_CLASSES, "", &class).await {
             Err(error) if error.code() == Some(422) => Ok(Some(format!(
                 "the RuntimeClass {name} was refused: {error}"

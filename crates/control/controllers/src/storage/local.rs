@@ -9,7 +9,7 @@
 use plimsoll_model::local_volumes::{
     CREATED, CREATED_PREFIX, FOLDER, PROVISIONER, RELEASED_PREFIX, REMOVED, REQUESTED,
 };
-use plimsoll_placement::storage::SELECTED_NODE;
+use plimsoll_model::storage::SELECTED_NODE;
 
 use super::{BOUND_BY_CONTROLLER, PROVISIONED_BY, class_of};
 use crate::engine::*;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_api::Client;
 use plimsoll_model::CpuSet;
-use plimsoll_topology::Ledger;
+use plimsoll_topology::NodeAllocations;
 use serde_json::{Value, json};
 
 use super::args::{Args, Format};
@@ -70,47 +70,52 @@ pub async fn show(client: &Client, args: &Args, name: Option<String>) -> Result<
 
 /// The pod, the container and its CPUs, from the lowest CPU up. Init containers come last, as
 /// others reuse theirs.
-fn pinned(ledger: &Ledger) -> Vec<(&str, &str, &CpuSet)> {
+fn pinned(ledger: &NodeAllocations) -> Vec<(&str, &str, &CpuSet)> {
     let mut all = Vec::from_iter(
         ledger
             .pods
             .values()
-            .flat_map(|pod| pod.grants.iter().map(|grant| (&pod.name, grant))),
+            .flat_map(|pod| pod.containers.iter().map(|grant| (&pod.name, grant))),
     );
     all.retain(|(_, grant)| grant.has("cpu"));
-    all.sort_by_key(|(_, grant)| (grant.passing, grant.cpus.first()));
+    all.sort_by_key(|(_, grant)| (grant.is_init, grant.cpus.first()));
     all.into_iter()
         .map(|(pod, grant)| (&**pod, &*grant.container, &grant.cpus))
         .collect()
 }
 
-fn item(node: &str, ledger: Option<&Ledger>) -> Value {
+fn item(node: &str, ledger: Option<&NodeAllocations>) -> Value {
     let Some(ledger) = ledger else {
         return json!({"node": node, "pins": false});
     };
     let pinned = pinned(ledger)
         .into_iter()
         .map(|(pod, container, cpus)| json!({"pod": pod, "container": container, "cpus": cpus}));
-    let zones = ledger.machine.zones.iter();
+    let zones = ledger.machine.numa_nodes.iter();
     let zones =
-        zones.map(|(number, zone)| json!({"number": number, "cpus": zone.cpus, "free": &zone.cpus & &ledger.free()}));
-    let (reserved, shared) = (&ledger.policy.reserved, ledger.shared());
+        zones.map(|(number, zone)| json!({"number": number, "cpus": zone.cpus, "free": &zone.cpus & &ledger.free_cpus()}));
+    let (reserved, shared) = (&ledger.policy.reserved_cpus, ledger.shared_cpus());
     json!({"node": node, "pins": true, "reserved": reserved, "shared": shared, "pinned": Vec::from_iter(pinned), "numaNodes": Vec::from_iter(zones)})
 }
 
-fn draw(node: &str, ledger: Option<&Ledger>, screen: Terminal) -> Vec<String> {
+fn draw(node: &str, ledger: Option<&NodeAllocations>, screen: Terminal) -> Vec<String> {
     let title = screen.paint(BOLD, &printable(node));
     let Some(ledger) = ledger else {
         return vec![format!("{title}  Plimsoll pins no CPUs here")];
     };
     let marks = MARKS.chars().chain(std::iter::repeat('#'));
-    let mut uses = vec![('R', DIM, ledger.policy.reserved.clone(), "reserved".into())];
+    let mut uses = vec![(
+        'R',
+        DIM,
+        ledger.policy.reserved_cpus.clone(),
+        "reserved".into(),
+    )];
     uses.extend(
         marks
             .zip(pinned(ledger))
             .map(|(mark, (pod, name, cpus))| (mark, YELLOW, cpus.clone(), format!("{pod} {name}"))),
     );
-    uses.push(('.', "", ledger.shared(), "shared".into()));
+    uses.push(('.', "", ledger.shared_cpus(), "shared".into()));
     let cell = |cpu| {
         uses.iter()
             .find(|it| it.2.contains(cpu))
@@ -118,10 +123,10 @@ fn draw(node: &str, ledger: Option<&Ledger>, screen: Terminal) -> Vec<String> {
     };
 
     let mut lines = vec![format!("{title}  {}", ledger.policy)];
-    let (threads, free) = (ledger.machine.threads(), ledger.free());
+    let (threads, free) = (ledger.machine.threads_per_core(), ledger.free_cpus());
     for (number, zone) in ledger
         .machine
-        .zones
+        .numa_nodes
         .iter()
         .filter(|(_, zone)| !zone.cpus.is_empty())
     {

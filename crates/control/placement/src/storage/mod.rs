@@ -6,5 +6,5 @@ mod objects;
 mod reservation;
 
 pub(crate) use needs::Needs;
-pub use objects::{Capacity, Claim, Class, CsiDriver, CsiNode, Volume};
-pub use reservation::{Progress, Reservation, SELECTED_NODE};
+pub use objects::{Capacity, Class, CsiDriver, CsiNode};
+pub use reservation::{Progress, Reservation};

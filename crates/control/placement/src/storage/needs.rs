@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use plimsoll_model::items;
+use plimsoll_model::storage::{ClaimPhase, PersistentVolume, PersistentVolumeClaim};
 
-use super::{Claim, Class, Reservation, Volume};
+use super::{Class, Reservation};
 use crate::catalog::Catalog;
 use crate::host::Load;
 use crate::pod::{ClaimUse, Footprint};
@@ -12,19 +13,19 @@ use crate::{Node, Question, Reason};
 
 pub(crate) struct Needs<'a> {
     catalog: &'a Catalog,
-    claims: Vec<&'a Claim>,
+    claims: Vec<&'a PersistentVolumeClaim>,
     /// The volume of each bound claim, if it exists.
-    bound: Vec<Option<&'a Volume>>,
+    bound: Vec<Option<&'a PersistentVolume>>,
     /// The smallest first, so that it doesn't take the volume that a larger one needs.
     waiting: Vec<Waiting<'a>>,
 }
 
 /// A claim that waits for its first user.
 struct Waiting<'a> {
-    claim: &'a Claim,
+    claim: &'a PersistentVolumeClaim,
     class: &'a Class,
     /// The smallest first.
-    volumes: Vec<&'a Volume>,
+    volumes: Vec<&'a PersistentVolume>,
 }
 
 impl<'a> Needs<'a> {
@@ -54,17 +55,17 @@ impl<'a> Needs<'a> {
             }
             let class = catalog
                 .classes
-                .get("", claim.class())
+                .get("", claim.storage_class())
                 .filter(|_| claim.spec.volume_name.is_empty());
             let class = class.filter(|class| class.volume_binding_mode == "WaitForFirstConsumer");
             let class = class.ok_or("pod has unbound immediate PersistentVolumeClaims")?;
             let mut volumes: Vec<_> = catalog
                 .volumes
                 .all()
-                .filter(|volume| volume.suits(claim))
+                .filter(|volume| volume.matches_claim(claim))
                 .collect();
-            if volumes.iter().any(|volume| volume.is_promised_to(claim)) {
-                volumes.retain(|volume| volume.is_promised_to(claim));
+            if volumes.iter().any(|volume| volume.is_bound_to(claim)) {
+                volumes.retain(|volume| volume.is_bound_to(claim));
             }
             volumes.sort_by_key(|volume| volume.spec.capacity.storage);
             this.waiting.push(Waiting {
@@ -73,11 +74,12 @@ impl<'a> Needs<'a> {
                 volumes,
             });
         }
-        this.waiting.sort_by_key(|waiting| waiting.claim.size());
+        this.waiting
+            .sort_by_key(|waiting| waiting.claim.requested_size());
         Ok(this)
     }
 
-    fn exclusive(&self) -> impl Iterator<Item = &&Claim> {
+    fn exclusive(&self) -> impl Iterator<Item = &&PersistentVolumeClaim> {
         self.claims.iter().filter(|claim| {
             claim
                 .spec
@@ -108,7 +110,8 @@ impl<'a> Needs<'a> {
         }
         let of_bound = self.bound.iter().find_map(|volume| match volume {
             None => Some(Reason::VolumeMissing),
-            Some(volume) => (!volume.is_reachable_from(node)).then_some(Reason::VolumeAffinity),
+            Some(volume) => (!volume.matches_node_affinity(&node.name, &node.labels))
+                .then_some(Reason::VolumeAffinity),
         });
         let mut reasons: Vec<_> = of_bound
             .into_iter()
@@ -119,7 +122,7 @@ impl<'a> Needs<'a> {
                 .bound
                 .iter()
                 .flatten()
-                .all(|volume| volume.is_in_zone_of(node))
+                .all(|volume| volume.matches_node_zone(&node.labels))
         {
             reasons.push(Reason::VolumeZone);
         }
@@ -136,8 +139,8 @@ impl<'a> Needs<'a> {
         } in &self.waiting
         {
             let selected = claim.metadata.annotations.selected_node.as_deref();
-            let is_open = |volume: &&Volume| {
-                volume.is_reachable_from(node)
+            let is_open = |volume: &&PersistentVolume| {
+                volume.matches_node_affinity(&node.name, &node.labels)
                     && made.iter().all(|taken| !taken.takes(&volume.metadata.name))
             };
             let volume = volumes
@@ -201,7 +204,7 @@ fn usable<'a>(
     catalog: &'a Catalog,
     question: &Question,
     used: &ClaimUse,
-) -> Result<&'a Claim, String> {
+) -> Result<&'a PersistentVolumeClaim, String> {
     let (namespace, name) = (&question.kin.namespace, &used.name);
     let claim = catalog
         .claims
@@ -213,7 +216,7 @@ fn usable<'a>(
             ),
             false => format!("persistentvolumeclaim {name:?} not found"),
         })?;
-    if claim.status.phase == "Lost" {
+    if claim.status.phase == ClaimPhase::Lost {
         let volume = &claim.spec.volume_name;
         return Err(format!(
             "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {volume:?}"
@@ -237,11 +240,14 @@ fn usable<'a>(
 }
 
 /// The driver of a claim's volume, and a name for the volume, even if it is yet to be made.
-fn attachment<'a>(catalog: &'a Catalog, claim: &'a Claim) -> Option<(&'a str, &'a str)> {
+fn attachment<'a>(
+    catalog: &'a Catalog,
+    claim: &'a PersistentVolumeClaim,
+) -> Option<(&'a str, &'a str)> {
     match catalog.volumes.get("", &claim.spec.volume_name) {
-        Some(volume) => volume.attachment(),
+        Some(volume) => volume.csi_driver_and_handle(),
         None => Some((
-            &catalog.classes.get("", claim.class())?.provisioner,
+            &catalog.classes.get("", claim.storage_class())?.provisioner,
             &claim.metadata.uid,
         )),
     }

@@ -1,13 +1,10 @@
 //! A waiting claim's way to its volume, from the decision until the volume controller has bound the
 //! two.
 
-use super::objects::ClaimRef;
-use super::{Claim, Volume};
+use plimsoll_model::storage::{ClaimRef, PersistentVolume, PersistentVolumeClaim};
+
 use crate::Cluster;
 use crate::catalog::Table;
-
-/// The annotation that tells a provisioner where a claim's volume is wanted.
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
@@ -29,9 +26,9 @@ pub enum Progress {
 }
 
 impl Reservation {
-    pub(super) fn new(claim: &Claim, volume: Option<&Volume>) -> Self {
+    pub(super) fn new(claim: &PersistentVolumeClaim, volume: Option<&PersistentVolume>) -> Self {
         let (changed, is_settled) = match volume {
-            Some(volume) => (&volume.metadata, volume.is_promised_to(claim)),
+            Some(volume) => (&volume.metadata, volume.is_bound_to(claim)),
             None => (
                 &claim.metadata,
                 claim.metadata.annotations.selected_node.is_some(),
@@ -66,7 +63,7 @@ impl Cluster {
             return;
         };
         match volume {
-            Some(name) => self.edit(|volumes: &mut Table<Volume>| {
+            Some(name) => self.edit(|volumes: &mut Table<PersistentVolume>| {
                 let to = |_| ClaimRef {
                     namespace: namespace.clone(),
                     name: claim.clone(),
@@ -79,7 +76,7 @@ impl Cluster {
                     .map(|volume| volume.spec.claim_ref = node.map(to))
                     .is_some()
             }),
-            None => self.edit(|claims: &mut Table<Claim>| {
+            None => self.edit(|claims: &mut Table<PersistentVolumeClaim>| {
                 let claim = claims
                     .get_mut(namespace, claim)
                     .filter(|it| it.metadata.resource_version == *version);
@@ -102,7 +99,9 @@ impl Cluster {
         if claim.is_bound() {
             return match catalog.volumes.get("", &claim.spec.volume_name) {
                 None => Progress::Waiting,
-                Some(volume) if volume.is_reachable_from(node) => Progress::Done,
+                Some(volume) if volume.matches_node_affinity(&node.name, &node.labels) => {
+                    Progress::Done
+                }
                 Some(_) => Progress::Failed(format!(
                     "the claim {name:?} got a volume that {} can't reach",
                     node.name
@@ -114,7 +113,7 @@ impl Cluster {
                 if !catalog
                     .volumes
                     .get("", volume)
-                    .is_some_and(|volume| volume.is_promised_to(claim)) =>
+                    .is_some_and(|volume| volume.is_bound_to(claim)) =>
             {
                 Progress::Failed(format!(
                     "the volume {volume:?} is no longer promised to the claim {name:?}"

@@ -1,6 +1,7 @@
 //! What claims demand of a node.
 
-use plimsoll_placement::storage::{Capacity, Claim, Class, CsiDriver, CsiNode, Volume};
+use plimsoll_model::storage::{PersistentVolume, PersistentVolumeClaim};
+use plimsoll_placement::storage::{Capacity, Class, CsiDriver, CsiNode};
 use serde_json::{Value, json};
 
 use crate::world::{World, node, pod, set};
@@ -69,7 +70,7 @@ fn a_claim_that_is_of_no_use_anywhere_is_named() {
         &user("p", &["data"]),
         "0/2 nodes are available: persistentvolumeclaim \"data\" not found.",
     );
-    world.add::<Claim>(claim("data", "", "1Gi"));
+    world.add::<PersistentVolumeClaim>(claim("data", "", "1Gi"));
     refuses(
         &mut world,
         &user("p", &["data"]),
@@ -85,10 +86,10 @@ fn a_claim_that_is_of_no_use_anywhere_is_named() {
         &own,
         "to create the persistentvolumeclaim \"p-scratch\"",
     );
-    world.add::<Claim>(claim("p-scratch", "cloud", "1Gi"));
+    world.add::<PersistentVolumeClaim>(claim("p-scratch", "cloud", "1Gi"));
     refuses(&mut world, &own, "pod is not owner");
     let owners = json!([{"uid": "p", "controller": true}]);
-    world.add::<Claim>(set(
+    world.add::<PersistentVolumeClaim>(set(
         claim("p-scratch", "cloud", "1Gi"),
         "metadata/ownerReferences",
         owners,
@@ -102,11 +103,11 @@ fn a_claim_that_is_of_no_use_anywhere_is_named() {
 #[test]
 fn a_bound_claim_ties_the_pod_by_affinity_and_by_zone() {
     let mut world = world();
-    world.add::<Claim>(bound("data"));
-    world.add::<Volume>(volume("data", "b", "1Gi"));
+    world.add::<PersistentVolumeClaim>(bound("data"));
+    world.add::<PersistentVolume>(volume("data", "b", "1Gi"));
     assert_eq!(world.node_for(&user("p", &["data"])), "b");
     let labels = json!({"failure-domain.beta.kubernetes.io/zone": "a__c"});
-    world.add::<Volume>(set(volume("data", "b", "1Gi"), "metadata/labels", labels));
+    world.add::<PersistentVolume>(set(volume("data", "b", "1Gi"), "metadata/labels", labels));
     let both = "1 node(s) didn't match PersistentVolume's node affinity, 1 node(s) had no \
                 available volume zone";
     refuses(&mut world, &user("q", &["data"]), both);
@@ -121,7 +122,7 @@ fn waiting_claims_get_the_smallest_volumes_of_one_node_and_each_only_once() {
         ("b5", "b", "5Gi"),
         ("b1", "b", "1Gi"),
     ] {
-        world.add::<Volume>(volume(name, node, size));
+        world.add::<PersistentVolume>(volume(name, node, size));
     }
     for (name, size) in [
         ("small", "1Gi"),
@@ -129,7 +130,7 @@ fn waiting_claims_get_the_smallest_volumes_of_one_node_and_each_only_once() {
         ("next", "4Gi"),
         ("last", "4Gi"),
     ] {
-        world.add::<Claim>(claim(name, "local", size));
+        world.add::<PersistentVolumeClaim>(claim(name, "local", size));
     }
     let mut volumes = |claims| {
         let reservations = world
@@ -153,7 +154,7 @@ fn waiting_claims_get_the_smallest_volumes_of_one_node_and_each_only_once() {
 #[test]
 fn provisioning_needs_capacity_and_holds_later_users_to_its_node() {
     let mut world = world();
-    world.add::<Claim>(claim("data", "cloud", "5Gi"));
+    world.add::<PersistentVolumeClaim>(claim("data", "cloud", "5Gi"));
     world.add::<CsiDriver>(
         json!({"metadata": {"name": "disks"}, "spec": {"storageCapacity": true}}),
     );
@@ -179,8 +180,8 @@ fn attachments_are_limited_and_some_claims_and_disks_are_not_shared() {
     let drivers = json!([{"name": "disks", "allocatable": {"count": 1}}]);
     world.add::<CsiNode>(json!({"metadata": {"name": "a"}, "spec": {"drivers": drivers}}));
     for name in ["one", "two"] {
-        world.add::<Claim>(bound(name));
-        world.add::<Volume>(volume(name, "a", "1Gi"));
+        world.add::<PersistentVolumeClaim>(bound(name));
+        world.add::<PersistentVolume>(volume(name, "a", "1Gi"));
     }
     assert_eq!(
         [
@@ -194,7 +195,7 @@ fn attachments_are_limited_and_some_claims_and_disks_are_not_shared() {
         &user("r", &["two"]),
         "1 node(s) exceed max volume count",
     );
-    world.add::<Claim>(set(
+    world.add::<PersistentVolumeClaim>(set(
         bound("one"),
         "spec/accessModes",
         json!(["ReadWriteOncePod"]),

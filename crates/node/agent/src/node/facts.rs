@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use plimsoll_model::{Quantity, Resources, Uid, selectors::Labels};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::machine;
-use plimsoll_topology::Devices;
+use plimsoll_topology::DevicesByResource;
 
 use crate::{files, paths::Paths, spec::resources::Host};
 
@@ -149,7 +149,7 @@ impl Facts {
     }
 
     /// A resource whose plugin is away has no devices.
-    pub fn count(&mut self, devices: &Devices) {
+    pub fn count(&mut self, devices: &DevicesByResource) {
         self.devices = devices.keys().cloned().collect();
         for (resource, known) in devices {
             let all = known.iter().flatten();

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::Node;
 use plimsoll_node_config::NodeSettings;
-use plimsoll_profile::Report;
-use plimsoll_topology::{ANNOTATION, Ledger};
+use plimsoll_profile::ProfileReport;
+use plimsoll_topology::NodeAllocations;
 use serde_json::{Map, Value, json};
 
 use super::facts::own_labels;
@@ -12,18 +12,21 @@ use super::facts::own_labels;
 pub fn patch(
     node: &Node,
     settings: &NodeSettings,
-    ledger: &Ledger,
-    report: Option<Option<&Report>>,
+    ledger: &NodeAllocations,
+    report: Option<Option<&ProfileReport>>,
 ) -> Option<Value> {
     let mut labels = own_labels(settings);
     labels.retain(|key, value| {
         !settings.node_labels.contains_key(key)
             && node.metadata.labels.as_ref().and_then(|all| all.get(key)) != Some(value)
     });
-    let pinning = (ANNOTATION, ledger.is_active().then(|| ledger.publish()));
+    let pinning = (
+        NodeAllocations::ANNOTATION,
+        ledger.is_active().then(|| ledger.to_annotation()),
+    );
     let profile = report.map(|report| {
         (
-            Report::ANNOTATION,
+            ProfileReport::ANNOTATION,
             report.map(|report| json!(report).to_string()),
         )
     });
@@ -39,14 +42,14 @@ pub fn patch(
 }
 
 /// What to tell of a policy or of CPUs that differ from those that the Node shows.
-pub fn news(node: &Node, ledger: &Ledger) -> Option<String> {
-    let shown = annotation(node, ANNOTATION)
-        .and_then(|text| serde_json::from_slice::<Ledger>(text.as_bytes()).ok());
-    let describe = |ledger: &Ledger| match ledger.policy.static_cpus || ledger.policy.static_memory
-    {
-        true => format!("{}, on the CPUs {}", ledger.policy, ledger.machine.cpus()),
-        false => "no pinning".into(),
-    };
+pub fn news(node: &Node, ledger: &NodeAllocations) -> Option<String> {
+    let shown = annotation(node, NodeAllocations::ANNOTATION)
+        .and_then(|text| serde_json::from_slice::<NodeAllocations>(text.as_bytes()).ok());
+    let describe =
+        |ledger: &NodeAllocations| match ledger.policy.static_cpus || ledger.policy.static_memory {
+            true => format!("{}, on the CPUs {}", ledger.policy, ledger.machine.cpus()),
+            false => "no pinning".into(),
+        };
     let (before, now) = (describe(&shown.unwrap_or_default()), describe(ledger));
     (before != now).then(|| {
         format!(

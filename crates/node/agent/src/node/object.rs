@@ -9,8 +9,8 @@ use plimsoll_base::Backoff;
 
 use plimsoll_model::{Uid, items};
 use plimsoll_node_eviction::NodePressure;
-use plimsoll_profile::Report;
-use plimsoll_topology::Ledger;
+use plimsoll_profile::ProfileReport;
+use plimsoll_topology::NodeAllocations;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
@@ -42,8 +42,8 @@ struct Keeper {
     client: Client,
     facts: watch::Sender<Facts>,
     gates: Gates,
-    ledger: watch::Receiver<Ledger>,
-    report: watch::Receiver<Option<Option<Report>>>,
+    ledger: watch::Receiver<NodeAllocations>,
+    report: watch::Receiver<Option<Option<ProfileReport>>>,
     system: NodeSystemInfo,
     images: Vec<ContainerImage>,
     images_due: Instant,
@@ -62,7 +62,7 @@ pub async fn run(
     facts: watch::Sender<Facts>,
     addresses: watch::Sender<Vec<NodeAddress>>,
     gates: Gates,
-    report: watch::Receiver<Option<Option<Report>>>,
+    report: watch::Receiver<Option<Option<ProfileReport>>>,
 ) {
     context.pins.misfits.iter().for_each(|misfit| {
         context.node_event(Severity::Warning, "PinningDegraded", misfit.clone())

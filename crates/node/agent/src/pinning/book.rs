@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_topology::{Claim, Devices, Ledger, Need, Refusal, Standing, Tenant, is_memory};
+use plimsoll_topology::{
+    AdmittedPod, AllocationError, DevicesByResource, ExclusiveRequest, NodeAllocations,
+    ObservedAllocation, RunState, is_memory,
+};
 
 #[derive(Default)]
 pub struct Book {
-    pub ledger: Ledger,
+    pub ledger: NodeAllocations,
     /// The admitted pods that could need something, under any policy.
-    tenants: BTreeMap<Uid, Tenant>,
+    tenants: BTreeMap<Uid, AdmittedPod>,
     /// Those whose spec hasn't been seen yet. Their needs are guessed from their containers.
     guessed: BTreeSet<Uid>,
     /// Those whose devices are theirs for good.
@@ -42,7 +45,7 @@ pub struct Place {
 }
 
 impl Book {
-    pub fn new(ledger: Ledger) -> Self {
+    pub fn new(ledger: NodeAllocations) -> Self {
         Self {
             ledger,
             ..Self::default()
@@ -50,9 +53,9 @@ impl Book {
     }
 
     /// Takes in a pod that was found in the runtime.
-    pub fn recover(&mut self, tenant: Tenant) {
+    pub fn recover(&mut self, tenant: AdmittedPod) {
         for resource in tenant
-            .claims
+            .observed
             .values()
             .flat_map(|claim| claim.devices.keys())
         {
@@ -64,37 +67,42 @@ impl Book {
     }
 
     /// Takes in a pod that an earlier agent admitted.
-    pub fn adopt(&mut self, uid: &Uid, name: String, needs: Vec<Need>) {
-        let claims = self
+    pub fn adopt(&mut self, uid: &Uid, name: String, requests: Vec<ExclusiveRequest>) {
+        let observed = self
             .tenants
             .remove(uid)
-            .map(|found| found.claims)
+            .map(|found| found.observed)
             .unwrap_or_default();
-        self.unsettled |= self.guessed.remove(uid) || !needs.is_empty();
-        if !needs.is_empty() {
+        self.unsettled |= self.guessed.remove(uid) || !requests.is_empty();
+        if !requests.is_empty() {
             self.tenants.insert(
                 uid.clone(),
-                Tenant {
+                AdmittedPod {
                     uid: uid.clone(),
                     name,
-                    needs,
-                    claims,
+                    requests,
+                    observed,
                 },
             );
         }
     }
 
-    pub fn admit(&mut self, uid: &Uid, name: String, needs: Vec<Need>) -> Result<(), Refusal> {
+    pub fn admit(
+        &mut self,
+        uid: &Uid,
+        name: String,
+        requests: Vec<ExclusiveRequest>,
+    ) -> Result<(), AllocationError> {
         self.settle();
-        self.ledger.admit(uid, &name, &needs)?;
-        if !needs.is_empty() {
+        self.ledger.admit(uid, &name, &requests)?;
+        if !requests.is_empty() {
             self.tenants.insert(
                 uid.clone(),
-                Tenant {
+                AdmittedPod {
                     uid: uid.clone(),
                     name,
-                    needs,
-                    claims: BTreeMap::new(),
+                    requests,
+                    observed: BTreeMap::new(),
                 },
             );
         }
@@ -117,7 +125,7 @@ impl Book {
         self.seats.retain(|seat| !has_ended(seat));
     }
 
-    pub fn offer(&mut self, devices: Devices) {
+    pub fn offer(&mut self, devices: DevicesByResource) {
         self.ledger.devices.extend(devices);
         self.unsettled = true;
     }
@@ -134,9 +142,9 @@ impl Book {
                 .pods
                 .get(&tenant.uid)
                 .into_iter()
-                .flat_map(|holder| &holder.grants);
+                .flat_map(|holder| &holder.containers);
             for grant in grants.filter(|_| !self.guessed.contains(&tenant.uid)) {
-                let claim = tenant.claims.entry(grant.container.clone()).or_default();
+                let claim = tenant.observed.entry(grant.container.clone()).or_default();
                 for (claimed, granted) in [
                     (&mut claim.cpus, &grant.cpus),
                     (&mut claim.mems, &grant.mems),
@@ -148,39 +156,41 @@ impl Book {
                 claim.devices.extend(grant.devices.clone());
             }
             for seat in self.seats.iter().filter(|seat| seat.uid == tenant.uid) {
-                tenant.claims.entry(seat.container.clone()).or_default();
+                tenant.observed.entry(seat.container.clone()).or_default();
             }
             for (
                 container,
-                Claim {
-                    standing, attached, ..
+                ObservedAllocation {
+                    run_state,
+                    attached,
+                    ..
                 },
-            ) in &mut tenant.claims
+            ) in &mut tenant.observed
             {
                 *attached = self.attached.contains(&tenant.uid);
                 let runs = self
                     .seats
                     .iter()
                     .any(|seat| seat.uid == tenant.uid && seat.container == *container);
-                *standing = if runs {
-                    Standing::Running
+                *run_state = if runs {
+                    RunState::Running
                 } else {
-                    Standing::Between
+                    RunState::Stopped
                 };
             }
         }
         self.ledger
-            .settle(&Vec::from_iter(self.tenants.values().cloned()));
+            .reconcile(&Vec::from_iter(self.tenants.values().cloned()));
     }
 
     /// Whether a pod's containers are to have CPUs of their own.
     pub fn pins_cpus(&self, uid: &Uid) -> bool {
-        let needs = self
+        let requests = self
             .tenants
             .get(uid)
             .into_iter()
-            .flat_map(|tenant| &tenant.needs);
-        self.ledger.policy.static_cpus && needs.into_iter().any(|need| need.amount("cpu") > 0)
+            .flat_map(|tenant| &tenant.requests);
+        self.ledger.policy.static_cpus && requests.into_iter().any(|need| need.amount("cpu") > 0)
     }
 
     /// Whether the node must know when a container runs.
@@ -189,7 +199,7 @@ impl Book {
             || self
                 .tenants
                 .get(uid)
-                .is_some_and(|tenant| self.ledger.concerns(&tenant.needs))
+                .is_some_and(|tenant| self.ledger.manages_any(&tenant.requests))
     }
 
     /// Why a container can't start yet.
@@ -197,21 +207,19 @@ impl Book {
         let need = self
             .tenants
             .get(uid)?
-            .needs
+            .requests
             .iter()
             .find(|need| need.container == container)?;
-        let grant = self.ledger.grant(uid, container);
-        self.ledger
-            .counted(need)
-            .into_iter()
-            .find_map(|(resource, amount)| match &*resource {
+        let grant = self.ledger.container(uid, container);
+        self.ledger.managed_amounts(need).into_iter().find_map(
+            |(resource, amount)| match &*resource {
                 _ if self
                     .ledger
                     .devices
                     .get(&resource)
                     .is_some_and(Option::is_none) =>
                 {
-                    Some(Refusal::NoPlugin(resource).to_string())
+                    Some(AllocationError::PluginNotRegistered(resource).to_string())
                 }
                 _ if grant.is_some_and(|grant| grant.has(&resource)) => None,
                 "cpu" => Some(format!("waiting for {amount} exclusive CPUs to come free")),
@@ -221,19 +229,20 @@ impl Book {
                 _ => Some(format!(
                     "waiting for {amount} healthy devices of {resource}"
                 )),
-            })
+            },
+        )
     }
 
     /// Where a container should be.
     pub fn place(&self, seat: &Seat) -> Place {
         let (ledger, now) = (&self.ledger, &seat.place);
         let grant = ledger
-            .grant(&seat.uid, &seat.container)
+            .container(&seat.uid, &seat.container)
             .cloned()
             .unwrap_or_default();
         let pinned = !grant.cpus.is_empty();
         let shared = if ledger.policy.static_cpus || !now.cpus.is_empty() {
-            ledger.shared()
+            ledger.shared_cpus()
         } else {
             CpuSet::default()
         };
@@ -241,7 +250,7 @@ impl Book {
         let anywhere = if stays {
             now.mems.clone()
         } else {
-            ledger.machine.zone_numbers()
+            ledger.machine.numa_ids()
         };
         Place {
             cpus: if pinned { grant.cpus } else { shared },
@@ -272,7 +281,7 @@ impl Book {
 
     /// The first other container that may still run on this one's own CPUs.
     pub fn intruder(&self, uid: &Uid, container: &str) -> Option<&Seat> {
-        let own = &self.ledger.grant(uid, container)?.cpus;
+        let own = &self.ledger.container(uid, container)?.cpus;
         self.seats.iter().find(|seat| {
             seat.place.cpus.meets(own) && (&seat.uid, &*seat.container) != (uid, container)
         })
@@ -289,7 +298,7 @@ impl Book {
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_topology::{Machine, Policy, Zone};
+    use plimsoll_topology::{AllocationPolicy, MachineTopology, NumaNode};
 
     use super::*;
 
@@ -299,26 +308,26 @@ mod tests {
 
     fn book(static_cpus: bool) -> Book {
         let cores = ["0", "1", "2", "3"].map(set).into();
-        let machine = Machine {
-            zones: [(
+        let machine = MachineTopology {
+            numa_nodes: [(
                 0,
-                Zone {
+                NumaNode {
                     cpus: set("0-3"),
-                    ..Zone::default()
+                    ..NumaNode::default()
                 },
             )]
             .into(),
             cores,
-            ..Machine::default()
+            ..MachineTopology::default()
         };
-        Book::new(Ledger {
-            policy: Policy {
+        Book::new(NodeAllocations {
+            policy: AllocationPolicy {
                 static_cpus,
-                reserved: set("0"),
-                ..Policy::default()
+                reserved_cpus: set("0"),
+                ..AllocationPolicy::default()
             },
             machine,
-            ..Ledger::default()
+            ..NodeAllocations::default()
         })
     }
 
@@ -338,10 +347,10 @@ mod tests {
         }
     }
 
-    fn one_cpu() -> Vec<Need> {
-        vec![Need {
+    fn one_cpu() -> Vec<ExclusiveRequest> {
+        vec![ExclusiveRequest {
             container: "main".into(),
-            passing: false,
+            is_init: false,
             amounts: [("cpu".into(), 1)].into(),
         }]
     }
@@ -358,19 +367,19 @@ mod tests {
     #[test]
     fn a_pod_keeps_its_cpu_before_and_after_its_spec_is_seen() {
         let (mut book, uid) = (book(true), Uid::new("old"));
-        let claims = [(
+        let observed = [(
             "main".into(),
-            Claim {
+            ObservedAllocation {
                 cpus: set("3"),
-                ..Claim::default()
+                ..ObservedAllocation::default()
             },
         )]
         .into();
-        book.recover(Tenant {
+        book.recover(AdmittedPod {
             uid: uid.clone(),
             name: "old".into(),
-            needs: one_cpu(),
-            claims,
+            requests: one_cpu(),
+            observed,
         });
         book.find(seat("old", "3", true));
         ["a", "b"].iter().for_each(|name| {

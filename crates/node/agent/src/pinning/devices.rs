@@ -22,7 +22,7 @@ pub(super) type Held = BTreeMap<String, BTreeSet<String>>;
 fn held(scope: &Scope, container: &str) -> Held {
     let ledger = scope.context.pins.ledger.borrow();
     ledger
-        .grant(&scope.pod.uid(), container)
+        .container(&scope.pod.uid(), container)
         .map(|grant| grant.devices.clone())
         .unwrap_or_default()
 }
@@ -95,7 +95,10 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
         .map_or(Ok(()), Err)?;
     for name in &names {
         for (resource, ids) in held(scope, name).into_iter().filter(|_| is_first) {
-            let among = pins.ledger.borrow().alternatives(&uid, name, &resource);
+            let among = pins
+                .ledger
+                .borrow()
+                .candidate_devices(&uid, name, &resource);
             // An earlier try at the sandbox may have had devices allocated already.
             let chosen = match recall(scope, name, &resource)
                 .await
@@ -111,7 +114,10 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
                 }
             };
             if let Some(chosen) = chosen {
-                pins.edit(|book| book.ledger.exchange(&uid, name, &resource, chosen));
+                pins.edit(|book| {
+                    book.ledger
+                        .use_preferred_devices(&uid, name, &resource, chosen)
+                });
             }
         }
     }

@@ -20,7 +20,7 @@ use plimsoll_model::{Quantity, Uid};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::affinity;
 use plimsoll_node_plugins::DeviceManager;
-use plimsoll_topology::{Ledger, Need, Policy, Refusal};
+use plimsoll_topology::{AllocationError, AllocationPolicy, ExclusiveRequest, NodeAllocations};
 use tokio::sync::watch;
 
 use self::book::{Book, Place, Seat};
@@ -39,7 +39,7 @@ pub const WAITING: &str = "WaitingForResources";
 pub struct Pins {
     book: watch::Sender<Book>,
     /// The book's, for those who needn't wake for each container.
-    ledger: watch::Sender<Ledger>,
+    ledger: watch::Sender<NodeAllocations>,
     plugins: DeviceManager,
     /// How the configured policy had to give way to the machine.
     pub misfits: Vec<String>,
@@ -55,30 +55,30 @@ pub struct Sighting<'a> {
 impl Pins {
     /// Named reserved CPUs take the place of the CPU in the other reservations, as in kubelet.
     pub fn new(settings: &mut NodeSettings) -> Self {
-        let machine = plimsoll_node_tuning::host::machine(Path::new("/"));
+        let machine = plimsoll_node_tuning::host::read_topology(Path::new("/"));
         let unknown = machine.as_ref().err().map(|error| {
             format!("nothing is pinned, since the machine's layout is unknown: {error}")
         });
         if unknown.is_some() {
-            settings.pinning = Policy::default();
+            settings.pinning = AllocationPolicy::default();
         }
         let machine = machine.unwrap_or_default();
         let [kube, system] = [&settings.kube_reserved, &settings.system_reserved]
             .map(|all| all.get("cpu").map_or(0, |cpu| cpu.milli()));
         let count = (kube.saturating_add(system) as usize).div_ceil(1000);
-        let (policy, mut misfits) = settings.pinning.fitted(&machine, count);
+        let (policy, mut misfits) = settings.pinning.fit_to_machine(&machine, count);
         misfits.extend(unknown);
-        if !settings.pinning.reserved.is_empty() {
+        if !settings.pinning.reserved_cpus.is_empty() {
             settings.kube_reserved.remove("cpu");
             settings.system_reserved.insert(
                 "cpu".into(),
-                Quantity::from_value(policy.reserved.len() as i64),
+                Quantity::from_value(policy.reserved_cpus.len() as i64),
             );
         }
-        let ledger = Ledger {
+        let ledger = NodeAllocations {
             policy,
             machine,
-            ..Ledger::default()
+            ..NodeAllocations::default()
         };
         let book = watch::Sender::new(Book::new(ledger.clone()));
         Self {
@@ -89,7 +89,7 @@ impl Pins {
         }
     }
 
-    pub fn ledger(&self) -> watch::Receiver<Ledger> {
+    pub fn ledger(&self) -> watch::Receiver<NodeAllocations> {
         self.ledger.subscribe()
     }
 
@@ -110,7 +110,11 @@ impl Pins {
     /// of a batch of such pods none takes what another has.
     pub fn adopt(&self, pod: &Pod) {
         self.book.send_if_modified(|book| {
-            book.adopt(&pod.uid(), pod.full_name(), Need::of(pod.spec()));
+            book.adopt(
+                &pod.uid(),
+                pod.full_name(),
+                ExclusiveRequest::for_pod(pod.spec()),
+            );
             false
         });
     }
@@ -120,19 +124,27 @@ impl Pins {
     }
 
     /// Why the pod must wait, unless it now has all that it needs.
-    pub fn admit(&self, pod: &Pod) -> Option<Refusal> {
+    pub fn admit(&self, pod: &Pod) -> Option<AllocationError> {
         self.edit(|book| {
-            book.admit(&pod.uid(), pod.full_name(), Need::of(pod.spec()))
-                .err()
+            book.admit(
+                &pod.uid(),
+                pod.full_name(),
+                ExclusiveRequest::for_pod(pod.spec()),
+            )
+            .err()
         })
     }
 
     /// What [`Self::admit`] would say. It changes nothing.
-    pub fn would_refuse(&self, pod: &Pod) -> Option<Refusal> {
+    pub fn would_refuse(&self, pod: &Pod) -> Option<AllocationError> {
         self.ledger
             .borrow()
             .clone()
-            .admit(&pod.uid(), &pod.full_name(), &Need::of(pod.spec()))
+            .admit(
+                &pod.uid(),
+                &pod.full_name(),
+                &ExclusiveRequest::for_pod(pod.spec()),
+            )
             .err()
     }
 
@@ -144,9 +156,9 @@ impl Pins {
     pub fn is_resized(&self, old: &Pod, new: &Pod) -> bool {
         let ledger = self.ledger.borrow();
         let counted = |pod: &Pod| {
-            let needs = Need::of(pod.spec())
+            let needs = ExclusiveRequest::for_pod(pod.spec())
                 .into_iter()
-                .map(|need| (ledger.counted(&need), need.container));
+                .map(|need| (ledger.managed_amounts(&need), need.container));
             Vec::from_iter(needs.filter(|(amounts, _)| !amounts.is_empty()))
         };
         counted(old) != counted(new)
@@ -159,7 +171,7 @@ impl Pins {
     pub fn is_pinned(&self, uid: &Uid, container: &str) -> bool {
         self.ledger
             .borrow()
-            .grant(uid, container)
+            .container(uid, container)
             .is_some_and(|grant| grant.has("cpu"))
     }
 
@@ -168,7 +180,7 @@ impl Pins {
         let policy = &self.ledger.borrow().policy;
         if policy.static_cpus
             && exits::is_pause(sandbox, pid)
-            && let Err(error) = affinity::set(pid, &policy.reserved)
+            && let Err(error) = affinity::set(pid, &policy.reserved_cpus)
         {
             tracing::warn!("a pause process stays free to run on pinned CPUs: {error}");
         }

@@ -8,7 +8,7 @@ use plimsoll_cri::{
     v1::{self, ContainerState, PodSandboxState},
 };
 use plimsoll_model::{CpuSet, Uid};
-use plimsoll_topology::{Amounts, Claim, Need, Tenant};
+use plimsoll_topology::{AdmittedPod, ExclusiveRequest, ObservedAllocation, ResourceAmounts};
 
 use super::{
     book::{Place, Seat},
@@ -26,7 +26,7 @@ const GUARANTEED_SCORE: i64 = -997;
 
 #[derive(Default)]
 struct Findings {
-    tenants: BTreeMap<Uid, Tenant>,
+    tenants: BTreeMap<Uid, AdmittedPod>,
     attached: Vec<Uid>,
     seats: Vec<Seat>,
 }
@@ -63,26 +63,28 @@ impl Findings {
         uid: &Uid,
         marks: &BTreeMap<String, String>,
         container: &str,
-        amounts: Amounts,
-    ) -> &mut Claim {
+        amounts: ResourceAmounts,
+    ) -> &mut ObservedAllocation {
         let [namespace, name] = [labels::POD_NAMESPACE, labels::POD_NAME]
             .map(|key| marks.get(key).map_or("", String::as_str));
-        let empty = Tenant {
+        let empty = AdmittedPod {
             uid: uid.clone(),
             name: format!("{namespace}/{name}"),
-            needs: Vec::new(),
-            claims: BTreeMap::new(),
+            requests: Vec::new(),
+            observed: BTreeMap::new(),
         };
-        let Tenant { needs, claims, .. } = self.tenants.entry(uid.clone()).or_insert(empty);
-        match needs.iter_mut().find(|need| need.container == container) {
+        let AdmittedPod {
+            requests, observed, ..
+        } = self.tenants.entry(uid.clone()).or_insert(empty);
+        match requests.iter_mut().find(|need| need.container == container) {
             Some(need) => need.amounts.extend(amounts),
-            None => needs.push(Need {
+            None => requests.push(ExclusiveRequest {
                 container: container.into(),
                 amounts,
-                ..Need::default()
+                ..ExclusiveRequest::default()
             }),
         }
-        claims.entry(container.into()).or_default()
+        observed.entry(container.into()).or_default()
     }
 
     async fn read_sandboxes(&mut self, context: &Context) -> Result<(), Error> {
@@ -145,15 +147,15 @@ impl Findings {
                 let is_pinned = !cpus.is_empty()
                     && linux.cpu_shares == (cpus.len() as i64).saturating_mul(1024)
                     && (linux.cpu_quota < 0 || linux.oom_score_adj == GUARANTEED_SCORE);
-                let amounts = Amounts::from_iter(
+                let amounts = ResourceAmounts::from_iter(
                     (is_pinned && runs(&run)).then(|| ("cpu".into(), cpus.len() as i64)),
                 );
                 let claim = self.claim(&uid, &run.labels, &container, amounts);
                 // A container that was let go has all NUMA nodes, and must not claim them as one
                 // group.
                 let machine = &context.pins.ledger.borrow().machine;
-                let is_free = mems == machine.zone_numbers()
-                    && !(is_pinned && machine.zones_of(&cpus) == mems);
+                let is_free = mems == machine.numa_ids()
+                    && !(is_pinned && machine.numa_ids_of(&cpus) == mems);
                 (claim.cpus, claim.mems) = (
                     cpus.clone(),
                     if is_free {

@@ -7,7 +7,7 @@ use plimsoll_base::Backoff;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
 use plimsoll_node_tuning::boot_loader;
-use plimsoll_profile::{COLLECTION, Report, choose, fingerprint};
+use plimsoll_profile::{PROFILES_PATH, ProfileReport, fingerprint, profile_for_node};
 use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 
@@ -27,7 +27,7 @@ const ABSENCES: u32 = 5;
 const RETRY: Duration = Duration::from_secs(60);
 
 enum Step {
-    Say(Option<Report>),
+    Say(Option<ProfileReport>),
     Restart,
 }
 
@@ -35,7 +35,7 @@ enum Step {
 pub async fn follow(
     context: Arc<Context>,
     in_force: InForce,
-    report: watch::Sender<Option<Option<Report>>>,
+    report: watch::Sender<Option<Option<ProfileReport>>>,
 ) {
     let Some(client) = &context.client else {
         return std::future::pending().await;
@@ -52,7 +52,7 @@ pub async fn follow(
         }
         let chosen = match (&*profiles.borrow(), &*facts.borrow()) {
             (Some(all), facts) if facts.uid.is_some() => {
-                choose(all.values(), &facts.labels).cloned()
+                profile_for_node(all.values(), &facts.labels).cloned()
             }
             _ => continue,
         };
@@ -70,11 +70,11 @@ pub async fn follow(
             }
             Err(error) => {
                 let (name, fingerprint) = version.unwrap_or_default();
-                Some(Report {
+                Some(ProfileReport {
                     name,
                     fingerprint,
                     error: Some(error.to_string()),
-                    ..Report::default()
+                    ..ProfileReport::default()
                 })
             }
         };
@@ -106,7 +106,7 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
     );
     loop {
         match client
-            .get_text(&format!("{COLLECTION}?limit=1"))
+            .get_text(&format!("{PROFILES_PATH}?limit=1"))
             .await
             .map_err(|error| error.code())
         {
@@ -116,7 +116,7 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
             Err(Some(404)) => absences += 1,
             Err(Some(403)) => absences = 0,
             _ => {
-                let mut watch = client.watch::<Value>(COLLECTION);
+                let mut watch = client.watch::<Value>(PROFILES_PATH);
                 absences = 0;
                 loop {
                     match watch.try_next().await {
@@ -171,7 +171,7 @@ impl InForce {
         };
         let sound = judge(&self.flags, &object).map_err(io::Error::other)?;
         let host = plimsoll_node_tuning::host::read(Path::new("/")).map_err(io::Error::other)?;
-        none_of(sound.profile.misfits(&host)).map_err(io::Error::other)?;
+        none_of(sound.profile.validate_for_host(&host)).map_err(io::Error::other)?;
         leaves_memory(&sound.loaded.settings)?;
         if self.object.as_ref().map(fingerprint) != Some(fingerprint(&object)) {
             files::replace_private(
@@ -187,7 +187,7 @@ impl InForce {
             settings,
             &sound.profile.kernel_arguments(host.vendor, &host.cpus),
         );
-        Ok(Step::Say(Some(Report {
+        Ok(Step::Say(Some(ProfileReport {
             name: sound.profile.metadata.name.clone().unwrap_or_default(),
             fingerprint: fingerprint(&object),
             error: None,

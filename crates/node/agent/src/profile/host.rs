@@ -29,8 +29,8 @@ impl InForce {
     async fn tune_host(&mut self, settings: &NodeSettings, paths: &Paths) -> io::Result<()> {
         let tuner = Tuner {
             root: "/".into(),
-            record: paths.cache("tuning.json"),
-            boot: machine::boot_id(),
+            state_file: paths.cache("tuning.json"),
+            boot_id: machine::boot_id(),
         };
         let profile = self
             .object
@@ -45,7 +45,7 @@ impl InForce {
         none_of(
             profile
                 .iter()
-                .flat_map(|profile| profile.misfits(&host))
+                .flat_map(|profile| profile.validate_for_host(&host))
                 .collect(),
         )
         .map_err(io::Error::other)?;

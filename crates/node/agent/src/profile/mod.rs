@@ -10,7 +10,7 @@ use std::{fs, path::PathBuf};
 use plimsoll_node_config::{
     KubeletFlags, LoadedSettings, NodeSettings, ProfileOverlay, load_with_overlay,
 };
-use plimsoll_profile::{Problem, Profile};
+use plimsoll_profile::{InvalidField, PerformanceProfile};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ struct Stored {
 
 /// A profile that is sound by itself, with the settings under it.
 struct Sound {
-    profile: Profile,
+    profile: PerformanceProfile,
     loaded: LoadedSettings,
     ignored: Vec<String>,
 }
@@ -69,7 +69,7 @@ pub fn load(flags: KubeletFlags) -> Result<(LoadedSettings, InForce), plimsoll_n
 /// It blocks.
 fn judge(flags: &KubeletFlags, object: &Value) -> Result<Sound, String> {
     let profile = parse(object)?;
-    none_of(profile.problems())?;
+    none_of(profile.validate())?;
     let fields = profile
         .agent_config()
         .map_err(|problem| problem.to_string())?;
@@ -85,14 +85,14 @@ fn judge(flags: &KubeletFlags, object: &Value) -> Result<Sound, String> {
     })
 }
 
-fn parse(object: &Value) -> Result<Profile, String> {
+fn parse(object: &Value) -> Result<PerformanceProfile, String> {
     serde_json::from_slice(object.to_string().as_bytes()).map_err(|error| error.to_string())
 }
 
-fn none_of(problems: Vec<Problem>) -> Result<(), String> {
+fn none_of(problems: Vec<InvalidField>) -> Result<(), String> {
     if problems.is_empty() {
         Ok(())
     } else {
-        Err(Vec::from_iter(problems.iter().take(5).map(Problem::to_string)).join("; "))
+        Err(Vec::from_iter(problems.iter().take(5).map(InvalidField::to_string)).join("; "))
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Pod, PodStatus, ResourceRequirements};
 use plimsoll_base::lock;
 use plimsoll_model::{Qos, Uid, fit::Demand, requests::containers};
 use plimsoll_node_host::machine;
-use plimsoll_topology::Refusal;
+use plimsoll_topology::AllocationError;
 use tokio::sync::watch;
 
 use super::{
@@ -199,7 +199,7 @@ impl Roster {
 
     /// A pod whose CPUs, memory or devices are refused waits: its controller would only replace a
     /// failed one with another like it. Any other is admitted.
-    fn hold(&mut self, refusal: Option<Refusal>, desired: &mut Desired) {
+    fn hold(&mut self, refusal: Option<AllocationError>, desired: &mut Desired) {
         let held = refusal.map(|refusal| (refusal.reason(), refusal.to_string()));
         if let Some((reason, message)) = &held {
             self.waiting.insert(desired.pod.uid());

@@ -58,7 +58,10 @@ pub async fn handler(scope: &Scope) -> Result<String, String> {
         .iter()
         .any(|known| known.name == handler);
     Ok(
-        if class.starts_with("performance-") && handler == plimsoll_profile::HANDLER && !is_listed {
+        if class.starts_with("performance-")
+            && handler == plimsoll_profile::RUNTIME_HANDLER
+            && !is_listed
+        {
             String::new()
         } else {
             handler

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 pub use allocation::DeviceAllocation;
 use plimsoll_base::lock;
 use plimsoll_cri::Channel;
-use plimsoll_topology::{Device, Devices};
+use plimsoll_topology::{DeviceInfo, DevicesByResource};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
@@ -39,7 +39,7 @@ pub enum DevicePluginError {
 pub struct DeviceManager {
     /// The connected plugins, by resource name.
     endpoints: Arc<Mutex<BTreeMap<String, Endpoint>>>,
-    devices: watch::Sender<Devices>,
+    devices: watch::Sender<DevicesByResource>,
 }
 
 /// The connection to one plugin.
@@ -55,7 +55,7 @@ struct Endpoint {
 impl DeviceManager {
     /// Follows the devices of every resource. A resource stays listed once it has been offered,
     /// with `None` for its devices while its plugin is disconnected.
-    pub fn watch_devices(&self) -> watch::Receiver<Devices> {
+    pub fn watch_devices(&self) -> watch::Receiver<DevicesByResource> {
         self.devices.subscribe()
     }
 
@@ -180,12 +180,12 @@ fn device_ids(ids: &BTreeSet<String>) -> DeviceIds {
     }
 }
 
-fn device_by_id(reported: device_plugin::Device) -> (String, Device) {
+fn device_by_id(reported: device_plugin::Device) -> (String, DeviceInfo) {
     let nodes = reported.topology.unwrap_or_default().nodes;
     let node_ids = nodes.iter().filter_map(|node| u32::try_from(node.id).ok());
-    let device = Device {
+    let device = DeviceInfo {
         healthy: reported.health == "Healthy",
-        zones: node_ids.collect(),
+        numa_nodes: node_ids.collect(),
     };
     (reported.id, device)
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use plimsoll_model::{CpuSet, Uid};
 use plimsoll_topology::{
-    Alignment, Claim, Device, Grant, Ledger, Machine, Need, Policy, Refusal, Standing, Tenant,
+    AdmittedPod, AllocationError, AllocationPolicy, ContainerAllocation, DeviceInfo,
+    ExclusiveRequest, MachineTopology, NodeAllocations, ObservedAllocation, RunState,
+    TopologyPolicy,
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -19,12 +21,12 @@ enum Step {
     Exit(usize),
     /// The agent starts again. Each number says what became of one container's claim.
     Crash(Vec<u8>),
-    Configure(Policy, usize),
+    Configure(AllocationPolicy, usize),
     /// These CPUs go offline, and all others are online.
     Unplug(Vec<u32>),
 }
 
-fn machines() -> impl Strategy<Value = Machine> {
+fn machines() -> impl Strategy<Value = MachineTopology> {
     let zones = prop_oneof![4 => 1..=2u32, 2 => Just(4), 1 => Just(8), 1 => Just(16)];
     let shapes = (
         zones,
@@ -45,12 +47,12 @@ fn machines() -> impl Strategy<Value = Machine> {
     prop_oneof![1 => Just(many_sockets()), 1 => Just(machine(4, 1, 64, 2, true)), 6 => shaped]
 }
 
-fn policies() -> impl Strategy<Value = Policy> {
+fn policies() -> impl Strategy<Value = AllocationPolicy> {
     let alignments = [
-        Alignment::None,
-        Alignment::BestEffort,
-        Alignment::Restricted,
-        Alignment::SingleNumaNode,
+        TopologyPolicy::None,
+        TopologyPolicy::BestEffort,
+        TopologyPolicy::Restricted,
+        TopologyPolicy::SingleNumaNode,
     ];
     let parts = (
         prop::bool::weighted(0.9),
@@ -63,23 +65,23 @@ fn policies() -> impl Strategy<Value = Policy> {
             static_cpus,
             reserved,
             [
-                whole_cores,
-                strict,
-                distribute,
-                by_cache,
+                full_pcpus_only,
+                strict_cpu_reservation,
+                distribute_across_numa,
+                align_by_uncore_cache,
                 pod_scope,
                 static_memory,
             ],
             at,
         )| {
-            Policy {
+            AllocationPolicy {
                 static_cpus,
-                reserved: reserved.into_iter().collect(),
-                whole_cores,
-                strict,
-                distribute,
-                by_cache,
-                alignment: alignments[at],
+                reserved_cpus: reserved.into_iter().collect(),
+                full_pcpus_only,
+                strict_cpu_reservation,
+                distribute_across_numa,
+                align_by_uncore_cache,
+                topology_policy: alignments[at],
                 pod_scope,
                 static_memory,
                 reserved_memory: [(0, [("memory".into(), GIB)].into())].into(),
@@ -101,10 +103,10 @@ fn steps() -> impl Strategy<Value = Step> {
 }
 
 struct Node {
-    built: Machine,
-    wanted: (Policy, usize),
-    ledger: Ledger,
-    pods: BTreeMap<Uid, Vec<Need>>,
+    built: MachineTopology,
+    wanted: (AllocationPolicy, usize),
+    ledger: NodeAllocations,
+    pods: BTreeMap<Uid, Vec<ExclusiveRequest>>,
 }
 
 impl Node {
@@ -138,7 +140,7 @@ impl Node {
                 .into_iter()
                 .flatten();
                 groups
-                    .chain(machine.zones.values_mut().map(|zone| &mut zone.cpus))
+                    .chain(machine.numa_nodes.values_mut().map(|zone| &mut zone.cpus))
                     .for_each(|it| *it = &*it - &gone);
                 self.ledger.machine = machine;
                 self.restart(&[0]);
@@ -147,7 +149,7 @@ impl Node {
     }
 
     fn admit(&mut self, uid: Uid, containers: &[(bool, i64, i64, i64)]) {
-        let needs = containers
+        let requests = containers
             .iter()
             .enumerate()
             .map(|(index, (init, cpus, gib, nics))| {
@@ -165,21 +167,24 @@ impl Node {
                     &Vec::from_iter(amounts.into_iter().filter(|(_, amount)| *amount > 0)),
                 )
             });
-        let (needs, before) = (Vec::from_iter(needs), self.ledger.clone());
-        let outcome = self.ledger.admit(&uid, "pod", &needs);
-        let Ledger {
+        let (requests, before) = (Vec::from_iter(requests), self.ledger.clone());
+        let outcome = self.ledger.admit(&uid, "pod", &requests);
+        let NodeAllocations {
             policy, machine, ..
         } = &self.ledger;
         if let Err(refusal) = outcome {
             assert_eq!(self.ledger, before, "a refusal changed the ledger");
-            let all_cpus: i64 = needs.iter().map(|need| need.amount("cpu")).sum();
-            let for_cpus = matches!(&refusal, Refusal::Short { resource, whole_cores: false, .. } if resource == "cpu");
+            let all_cpus: i64 = requests.iter().map(|need| need.amount("cpu")).sum();
+            let for_cpus = matches!(&refusal, AllocationError::Insufficient { resource, full_pcpus_only: false, .. } if resource == "cpu");
             assert!(
-                !for_cpus || all_cpus > before.free().len() as i64,
+                !for_cpus || all_cpus > before.free_cpus().len() as i64,
                 "{refusal}, with {} free",
-                before.free()
+                before.free_cpus()
             );
-            assert!(policy.alignment.is_binding() || !matches!(refusal, Refusal::Unaligned { .. }));
+            assert!(
+                policy.topology_policy.is_enforced()
+                    || !matches!(refusal, AllocationError::TopologyAffinity { .. })
+            );
             return;
         }
         assert!(
@@ -189,24 +194,24 @@ impl Node {
                 .all(|(other, holder)| self.ledger.pods[other] == *holder),
             "an admission moved a pod"
         );
-        for need in needs
+        for need in requests
             .iter()
-            .filter(|need| !self.ledger.counted(need).is_empty())
+            .filter(|need| !self.ledger.managed_amounts(need).is_empty())
         {
-            let grant = self.ledger.grant(&uid, &need.container).unwrap();
+            let grant = self.ledger.container(&uid, &need.container).unwrap();
             assert!(
                 self.ledger
-                    .counted(need)
+                    .managed_amounts(need)
                     .keys()
                     .all(|resource| grant.has(resource))
             );
-            assert!(!policy.whole_cores || machine.whole_cores(&grant.cpus) == grant.cpus);
+            assert!(!policy.full_pcpus_only || machine.whole_cores(&grant.cpus) == grant.cpus);
             assert!(
-                policy.alignment != Alignment::SingleNumaNode
-                    || (&machine.zones_of(&grant.cpus) | &grant.mems).len() <= 1
+                policy.topology_policy != TopologyPolicy::SingleNumaNode
+                    || (&machine.numa_ids_of(&grant.cpus) | &grant.mems).len() <= 1
             );
         }
-        self.pods.insert(uid, needs);
+        self.pods.insert(uid, requests);
     }
 
     /// A fate of 0 to 5 is a container that runs where it should. The others are what a crash at a
@@ -214,24 +219,24 @@ impl Node {
     fn restart(&mut self, fates: &[u8]) {
         let (before, mut fates) = (self.ledger.clone(), fates.iter().cycle());
         let mut tenants = Vec::new();
-        for (uid, needs) in &self.pods {
-            let claim = |need: &Need| {
-                let Grant {
+        for (uid, requests) in &self.pods {
+            let claim = |need: &ExclusiveRequest| {
+                let ContainerAllocation {
                     cpus,
                     mems,
                     devices,
                     ..
                 } = before
-                    .grant(uid, &need.container)
+                    .container(uid, &need.container)
                     .cloned()
                     .unwrap_or_default();
                 let cpus = if cpus.is_empty() {
-                    before.shared()
+                    before.shared_cpus()
                 } else {
                     cpus
                 };
-                let own = Claim {
-                    standing: Standing::Running,
+                let own = ObservedAllocation {
+                    run_state: RunState::Running,
                     cpus,
                     mems,
                     devices,
@@ -239,21 +244,25 @@ impl Node {
                 };
                 let claim = match fates.next().unwrap() {
                     0..=5 => own,
-                    6 | 7 => Claim {
-                        standing: Standing::Between,
+                    6 | 7 => ObservedAllocation {
+                        run_state: RunState::Stopped,
                         ..own
                     },
-                    8 => Claim::default(),
-                    9 => Claim {
+                    8 => ObservedAllocation::default(),
+                    9 => ObservedAllocation {
                         cpus: CpuSet::default(),
                         mems: CpuSet::default(),
                         ..own
                     },
-                    10 => Claim {
-                        cpus: before.pinned().iter().take(own.cpus.len()).collect(),
+                    10 => ObservedAllocation {
+                        cpus: before
+                            .exclusive_cpus()
+                            .iter()
+                            .take(own.cpus.len())
+                            .collect(),
                         ..own
                     },
-                    _ => Claim {
+                    _ => ObservedAllocation {
                         cpus: own.cpus.iter().map(|cpu| cpu * 7).collect(),
                         mems: set("40"),
                         ..own
@@ -261,40 +270,45 @@ impl Node {
                 };
                 (need.container.clone(), claim)
             };
-            tenants.push(Tenant {
+            tenants.push(AdmittedPod {
                 uid: uid.clone(),
                 name: "pod".into(),
-                needs: needs.clone(),
-                claims: needs.iter().map(claim).collect(),
+                requests: requests.clone(),
+                observed: requests.iter().map(claim).collect(),
             });
         }
-        self.ledger.policy = self.wanted.0.fitted(&self.ledger.machine, self.wanted.1).0;
-        self.ledger.settle(&tenants);
+        self.ledger.policy = self
+            .wanted
+            .0
+            .fit_to_machine(&self.ledger.machine, self.wanted.1)
+            .0;
+        self.ledger.reconcile(&tenants);
 
-        let claims = || {
+        let observed = || {
             tenants
                 .iter()
-                .flat_map(|tenant| tenant.needs.iter().map(move |need| (tenant, need)))
+                .flat_map(|tenant| tenant.requests.iter().map(move |need| (tenant, need)))
         };
-        let truthful = claims().all(|(tenant, need)| {
+        let truthful = observed().all(|(tenant, need)| {
             let (claim, old) = (
-                &tenant.claims[&need.container],
-                before.grant(&tenant.uid, &need.container),
+                &tenant.observed[&need.container],
+                before.container(&tenant.uid, &need.container),
             );
             need.amount("cpu") == 0
-                || (claim.standing == Standing::Running
+                || (claim.run_state == RunState::Running
                     && old.is_some_and(|old| old.cpus == claim.cpus && old.has("cpu")))
         });
-        let pinnable = &self.ledger.machine.cpus() - &self.ledger.policy.reserved;
-        let roomy = !self.ledger.policy.strict || !pinnable.is_within(&before.pinned());
+        let pinnable = &self.ledger.machine.cpus() - &self.ledger.policy.reserved_cpus;
+        let roomy = !self.ledger.policy.strict_cpu_reservation
+            || !pinnable.is_within(&before.exclusive_cpus());
         for (tenant, need) in
-            claims().filter(|(_, need)| need.amount("cpu") > 0 && self.ledger.policy.static_cpus)
+            observed().filter(|(_, need)| need.amount("cpu") > 0 && self.ledger.policy.static_cpus)
         {
             let (old, new) = (
-                &tenant.claims[&need.container].cpus,
+                &tenant.observed[&need.container].cpus,
                 &self
                     .ledger
-                    .grant(&tenant.uid, &need.container)
+                    .container(&tenant.uid, &need.container)
                     .unwrap()
                     .cpus,
             );
@@ -303,14 +317,14 @@ impl Node {
                 "{old} still fitted, and became {new}"
             );
             assert!(
-                !new.is_empty() || need.amount("cpu") >= self.ledger.free().len() as i64,
+                !new.is_empty() || need.amount("cpu") >= self.ledger.free_cpus().len() as i64,
                 "it could have been pinned"
             );
         }
     }
 
     fn check(&self) {
-        let Ledger {
+        let NodeAllocations {
             policy,
             machine,
             pods,
@@ -322,7 +336,7 @@ impl Node {
         );
         let grants = Vec::from_iter(
             pods.iter()
-                .flat_map(|(uid, holder)| holder.grants.iter().map(move |grant| (uid, grant))),
+                .flat_map(|(uid, holder)| holder.containers.iter().map(move |grant| (uid, grant))),
         );
         for (index, (uid, grant)) in grants.iter().enumerate() {
             let need = self.pods[*uid]
@@ -330,10 +344,14 @@ impl Node {
                 .find(|need| need.container == grant.container)
                 .unwrap();
             assert!([0, need.amount("cpu")].contains(&(grant.cpus.len() as i64)));
-            assert!(grant.cpus.is_within(&(&machine.cpus() - &policy.reserved)));
+            assert!(
+                grant
+                    .cpus
+                    .is_within(&(&machine.cpus() - &policy.reserved_cpus))
+            );
             for (_, later) in grants[index + 1..]
                 .iter()
-                .filter(|(other, _)| other != uid || !grant.passing)
+                .filter(|(other, _)| other != uid || !grant.is_init)
             {
                 assert!(
                     !grant.cpus.meets(&later.cpus),
@@ -350,17 +368,21 @@ impl Node {
             }
             let beside = grants
                 .iter()
-                .filter(|(_, other)| !other.passing && other.mems == grant.mems);
+                .filter(|(_, other)| !other.is_init && other.mems == grant.mems);
             let held: i64 = beside.flat_map(|(_, other)| other.memory.values()).sum();
             assert!(
                 held <= grant.mems.len() as i64 * 4 * GIB - i64::from(grant.mems.contains(0)) * GIB
             );
         }
-        let (shared, pinned) = (self.ledger.shared(), self.ledger.pinned());
+        let (shared, pinned) = (self.ledger.shared_cpus(), self.ledger.exclusive_cpus());
         assert!(!shared.is_empty() && !shared.meets(&pinned));
-        assert!(!(policy.static_cpus && policy.strict && shared.meets(&policy.reserved)));
+        assert!(
+            !(policy.static_cpus
+                && policy.strict_cpu_reservation
+                && shared.meets(&policy.reserved_cpus))
+        );
         assert_eq!(
-            &(&shared | &pinned) | &policy.reserved,
+            &(&shared | &pinned) | &policy.reserved_cpus,
             machine.cpus(),
             "CPUs leaked"
         );
@@ -380,8 +402,8 @@ proptest! {
 
     #[test]
     fn no_cpu_is_given_twice_or_leaked(built in machines(), policy in policies(), steps in vec(steps(), 1..30)) {
-        let mut ledger = ledger(built.clone(), policy.fitted(&built, 1).0);
-        let nic = |id: u32| (id.to_string(), Device { healthy: id != 3, zones: CpuSet::from_iter([id % built.zones.len() as u32]) });
+        let mut ledger = ledger(built.clone(), policy.fit_to_machine(&built, 1).0);
+        let nic = |id: u32| (id.to_string(), DeviceInfo { healthy: id != 3, numa_nodes: CpuSet::from_iter([id % built.numa_nodes.len() as u32]) });
         ledger.devices.insert(NIC.into(), Some((0..8).map(nic).collect()));
         let mut node = Node { built, wanted: (policy, 1), ledger, pods: BTreeMap::new() };
         for (number, step) in steps.into_iter().enumerate() {

@@ -1,7 +1,9 @@
 //! Machines and pods, in few words.
 
 use plimsoll_model::CpuSet;
-use plimsoll_topology::{Ledger, Machine, Need, Policy, Refusal, Zone};
+use plimsoll_topology::{
+    AllocationError, AllocationPolicy, ExclusiveRequest, MachineTopology, NodeAllocations, NumaNode,
+};
 
 pub const GIB: i64 = 1 << 30;
 
@@ -17,7 +19,7 @@ pub fn machine(
     cores_per_socket: u32,
     threads: u32,
     apart: bool,
-) -> Machine {
+) -> MachineTopology {
     let count = zones * sockets_per_zone * cores_per_socket;
     let core = |core| {
         (0..threads)
@@ -32,12 +34,12 @@ pub fn machine(
     };
     let cores: Vec<CpuSet> = (0..count).map(core).collect();
     let groups = |size: u32| Vec::from_iter(cores.chunks(size as usize).map(CpuSet::from_iter));
-    let zone = |cpus| Zone {
+    let zone = |cpus| NumaNode {
         cpus,
         memory: [("memory".into(), 4 * GIB)].into(),
     };
-    Machine {
-        zones: (0..)
+    MachineTopology {
+        numa_nodes: (0..)
             .zip(
                 groups(sockets_per_zone * cores_per_socket)
                     .into_iter()
@@ -51,41 +53,45 @@ pub fn machine(
 }
 
 /// 24 sockets of one core, in one NUMA node.
-pub fn many_sockets() -> Machine {
+pub fn many_sockets() -> MachineTopology {
     machine(1, 24, 1, 1, false)
 }
 
-pub fn pinning(reserved: &str) -> Policy {
-    Policy {
+pub fn pinning(reserved: &str) -> AllocationPolicy {
+    AllocationPolicy {
         static_cpus: true,
-        reserved: set(reserved),
-        ..Policy::default()
+        reserved_cpus: set(reserved),
+        ..AllocationPolicy::default()
     }
 }
 
-pub fn ledger(machine: Machine, policy: Policy) -> Ledger {
-    Ledger {
+pub fn ledger(machine: MachineTopology, policy: AllocationPolicy) -> NodeAllocations {
+    NodeAllocations {
         machine,
         policy,
-        ..Ledger::default()
+        ..NodeAllocations::default()
     }
 }
 
 /// A name that starts with `init` makes it an init container.
-pub fn need(container: &str, amounts: &[(&str, i64)]) -> Need {
+pub fn need(container: &str, amounts: &[(&str, i64)]) -> ExclusiveRequest {
     let amounts = amounts
         .iter()
         .map(|(name, amount)| (name.to_string(), *amount))
         .collect();
-    Need {
+    ExclusiveRequest {
         container: container.into(),
-        passing: container.starts_with("init"),
+        is_init: container.starts_with("init"),
         amounts,
     }
 }
 
 /// Admits a pod of one container, and returns its CPUs.
-pub fn pin(ledger: &mut Ledger, pod: &str, cpus: i64) -> Result<String, Refusal> {
+pub fn pin(ledger: &mut NodeAllocations, pod: &str, cpus: i64) -> Result<String, AllocationError> {
     ledger.admit(&pod.into(), pod, &[need("main", &[("cpu", cpus)])])?;
-    Ok(ledger.grant(&pod.into(), "main").unwrap().cpus.to_string())
+    Ok(ledger
+        .container(&pod.into(), "main")
+        .unwrap()
+        .cpus
+        .to_string())
 }

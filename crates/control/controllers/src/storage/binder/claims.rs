@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::cmp::Reverse;
 
-use plimsoll_placement::storage::{Claim, SELECTED_NODE, Volume};
+use plimsoll_model::storage::{PersistentVolume, PersistentVolumeClaim, SELECTED_NODE};
 
 use super::index::Index;
 use super::volumes::set_phase;
@@ -16,7 +16,7 @@ const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 const SIZE_BEFORE_RESIZE: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 
 pub async fn settle(cx: &Context, index: &RefCell<Index>, claim: &Rc<Object>) -> Outcome {
-    let (whole, wanted) = (claim.json(), claim.parse::<Claim>()?);
+    let (whole, wanted) = (claim.json(), claim.parse::<PersistentVolumeClaim>()?);
     let named = whole["spec"]["volumeName"].text();
     let was_bound = !whole["metadata"]["annotations"][BIND_COMPLETED].is_null();
     if named.is_empty() && !was_bound {
@@ -29,14 +29,14 @@ pub async fn settle(cx: &Context, index: &RefCell<Index>, claim: &Rc<Object>) ->
     let volume = cx
         .store
         .named(VOLUMES, named)
-        .map(|volume| Ok::<_, Error>((volume.parse::<Volume>()?, volume)))
+        .map(|volume| Ok::<_, Error>((volume.parse::<PersistentVolume>()?, volume)))
         .transpose()?;
     let (reason, message) = match volume {
-        Some((offer, volume)) if offer.is_promised_to(&wanted) => {
+        Some((offer, volume)) if offer.is_bound_to(&wanted) => {
             return bind(cx, claim, &volume).await;
         }
         Some((offer, volume)) if claim_of(&volume.json()).is_none() => {
-            if was_bound || offer.could_serve(&wanted) {
+            if was_bound || offer.satisfies_claim(&wanted) {
                 return bind(cx, claim, &volume).await;
             }
             (
@@ -114,15 +114,21 @@ async fn find_volume(
     cx: &Context,
     index: &RefCell<Index>,
     claim: &Rc<Object>,
-    wanted: &Claim,
+    wanted: &PersistentVolumeClaim,
 ) -> Outcome {
     let whole = claim.json();
     let class = class_named_by(cx, &whole);
     let found = {
         let index = index.borrow();
         let reserved = index.reserved_for(&claim.key).filter_map(|key| {
-            let offer = cx.store.get(VOLUMES, key)?.parse::<Volume>().ok()?;
-            offer.suits(wanted).then(|| (offer.excess(), key))
+            let offer = cx
+                .store
+                .get(VOLUMES, key)?
+                .parse::<PersistentVolume>()
+                .ok()?;
+            offer
+                .matches_claim(wanted)
+                .then(|| (offer.best_fit_key(), key))
         });
         // For a claim that waits for its pod, the scheduler chooses among the free ones.
         let free = || {
@@ -265,16 +271,16 @@ mod tests {
 
     #[test]
     fn a_reserved_volume_suits_its_claim_in_any_class_but_not_at_any_size() {
-        let claim: Claim = serde_json::from_value(json!({
+        let claim: PersistentVolumeClaim = serde_json::from_value(json!({
             "metadata": {"namespace": "n", "name": "data"},
             "spec": {"storageClassName": "local", "selector": {"matchLabels": {"a": "b"}}, "resources": {"requests": {"storage": "2"}}},
         }))
         .unwrap();
         let suits = |size: &str| {
             let spec = json!({"claimRef": {"namespace": "n", "name": "data"}, "capacity": {"storage": size}});
-            serde_json::from_value::<Volume>(json!({"spec": spec}))
+            serde_json::from_value::<PersistentVolume>(json!({"spec": spec}))
                 .unwrap()
-                .suits(&claim)
+                .matches_claim(&claim)
         };
         assert_eq!(["1", "2", "8Ei"].map(suits), [false, true, true]);
     }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_placement::storage::{Claim, Volume};
+use plimsoll_model::storage::{PersistentVolume, PersistentVolumeClaim};
 
 use crate::engine::*;
 use crate::storage::claim_of;
@@ -28,9 +28,9 @@ pub struct Index {
     /// From a volume to the claims whose `volumeName` names it.
     requested: Links,
     /// Those that name no claim.
-    free_volumes: BTreeMap<Key, Volume>,
+    free_volumes: BTreeMap<Key, PersistentVolume>,
     /// Those that name no volume.
-    open_claims: BTreeMap<Key, Claim>,
+    open_claims: BTreeMap<Key, PersistentVolumeClaim>,
 }
 
 fn volume_of(claim: &Object) -> Option<Key> {
@@ -73,7 +73,7 @@ impl Index {
         if let Some(claim) = new.and_then(|volume| claim_of(&volume.json())) {
             self.reserved.0.insert((claim.clone(), key.clone()));
             concerned.push(claim);
-        } else if let Some(Ok(volume)) = new.map(Object::parse::<Volume>) {
+        } else if let Some(Ok(volume)) = new.map(Object::parse::<PersistentVolume>) {
             self.free_volumes.insert(key.clone(), volume);
         }
         concerned
@@ -98,19 +98,19 @@ impl Index {
         };
         self.open_claims
             .iter()
-            .filter(|(_, claim)| volume.suits(claim))
+            .filter(|(_, claim)| volume.matches_claim(claim))
             .map(|(key, _)| key.clone())
             .collect()
     }
 
     /// The one that wastes the least.
-    pub fn best_free_volume(&self, claim: &Claim) -> Option<&Key> {
+    pub fn best_free_volume(&self, claim: &PersistentVolumeClaim) -> Option<&Key> {
         let suitable = self
             .free_volumes
             .iter()
-            .filter(|(_, volume)| volume.suits(claim));
+            .filter(|(_, volume)| volume.matches_claim(claim));
         suitable
-            .min_by_key(|(_, volume)| volume.excess())
+            .min_by_key(|(_, volume)| volume.best_fit_key())
             .map(|(key, _)| key)
     }
 }
