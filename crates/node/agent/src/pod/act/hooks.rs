@@ -121,7 +121,7 @@ impl Job {
             self.http_hook(container, get, ip)
                 .await
                 .map_err(|fault| match fault {
-                    probes::Fault::Erred(cause) => Fault::Unsent(cause),
+                    fault if fault.is_inconclusive() => Fault::Unsent(fault.to_string()),
                     fault => Fault::Hook(fault.to_string()),
                 })
         } else if let Some(sleep) = &hook.sleep {
@@ -141,11 +141,11 @@ impl Job {
         container: &Container,
         get: &HTTPGetAction,
         ip: &str,
-    ) -> Result<(), probes::Fault> {
+    ) -> Result<(), probes::ProbeError> {
         let mut reply = match http::get(get, container, ip, "kube-lifecycle", http::MAX_HEADERS)
             .await
         {
-            Err(probes::Fault::NotTls) => {
+            Err(probes::ProbeError::NotTls) => {
                 let mut plain = HTTPGetAction {
                     scheme: None,
                     ..get.clone()

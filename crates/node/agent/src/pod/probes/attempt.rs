@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{Fault, Prober, dial, http};
+use super::{ProbeError, Prober, dial, http};
 use crate::{manifest::after, spec::expand_all};
 
 const MAX_OUTPUT: usize = 10 << 10;
@@ -36,11 +36,12 @@ pub enum Answer {
     Unknown(String),
 }
 
-impl From<Fault> for Answer {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Erred(cause) => Self::Unknown(cause),
-            fault => Self::Failed(fault.to_string()),
+impl From<ProbeError> for Answer {
+    fn from(fault: ProbeError) -> Self {
+        if fault.is_inconclusive() {
+            Self::Unknown(fault.to_string())
+        } else {
+            Self::Failed(fault.to_string())
         }
     }
 }
@@ -72,7 +73,9 @@ pub(super) async fn over_network(
             http_get: Some(get),
             ..
         } => Some(match web(get, container, ip, limit, USUAL_HEADERS).await {
-            Err(Fault::NeedsRoom) => web(get, container, ip, limit, http::MAX_HEADERS).await,
+            Err(ProbeError::TooManyResponseHeaders) => {
+                web(get, container, ip, limit, http::MAX_HEADERS).await
+            }
             answer => answer,
         }),
         Probe {
@@ -82,18 +85,11 @@ pub(super) async fn over_network(
         Probe {
             grpc: Some(call), ..
         } => timeout(limit, grpc(call, container, ip, limit)).await.ok(),
-        _ => Some(Err(Fault::erred("it has no handler"))),
+        _ => Some(Err(ProbeError::NoHandler)),
     };
     answer
-        .unwrap_or_else(|| Err(late(limit)))
+        .unwrap_or(Err(ProbeError::Timeout(limit)))
         .unwrap_or_else(Answer::from)
-}
-
-fn late(limit: Duration) -> Fault {
-    Fault::Failed(format!(
-        "context deadline exceeded: no answer within {}s",
-        limit.as_secs()
-    ))
 }
 
 /// The runtime enforces the limit, by killing the process. We wait for that, so that processes
@@ -148,19 +144,17 @@ async fn web(
     ip: &str,
     limit: Duration,
     room: usize,
-) -> Result<Answer, Fault> {
+) -> Result<Answer, ProbeError> {
     let deadline = after(Instant::now(), limit);
     let mut reply = timeout_at(deadline, http::get(get, container, ip, "kube-probe", room))
         .await
-        .map_err(|_| late(limit))??;
+        .map_err(|_| ProbeError::Timeout(limit))??;
     // As under kubelet, an answer whose body breaks off or stalls counts neither way.
-    let unread = |cause: &dyn std::fmt::Display| {
-        Fault::Erred(format!("can't read the answer's body: {cause}"))
-    };
+
     timeout_at(deadline, reply.drain())
         .await
-        .map_err(|late| unread(&late))?
-        .map_err(|error| unread(&error))?;
+        .map_err(|late| ProbeError::UnreadableBody(late.into()))?
+        .map_err(|error| ProbeError::UnreadableBody(error.into()))?;
     Ok(match reply.code() {
         200..300 => Answer::Passed,
         code @ 300..400 => Answer::Doubtful(format!(
@@ -170,7 +164,11 @@ async fn web(
     })
 }
 
-async fn tcp(socket: &TCPSocketAction, container: &Container, ip: &str) -> Result<Answer, Fault> {
+async fn tcp(
+    socket: &TCPSocketAction,
+    container: &Container,
+    ip: &str,
+) -> Result<Answer, ProbeError> {
     let (host, port) = (
         dial::host(&socket.host, ip)?,
         dial::port(&socket.port, container)?,
@@ -185,14 +183,14 @@ async fn grpc(
     container: &Container,
     ip: &str,
     limit: Duration,
-) -> Result<Answer, Fault> {
+) -> Result<Answer, ProbeError> {
     let (host, port) = (
         dial::host(&None, ip)?,
         dial::port(&IntOrString::Int(call.port), container)?,
     );
     let channel = Channel::over(dial::connect_within(limit, host, port).await?)
         .await
-        .map_err(Fault::failed)?;
+        .map_err(ProbeError::transport)?;
     let mut question = tonic::Request::new(Question {
         service: call.service.clone().unwrap_or_default(),
     });
@@ -204,13 +202,11 @@ async fn grpc(
         .check(question)
         .await
         .map_err(|status| match status.code() {
-            Code::Unimplemented => Fault::failed(
-                "this server does not implement the grpc health protocol (grpc.health.v1.Health)",
-            ),
-            code => Fault::Failed(format!(
-                "health rpc probe failed: {code:?}: {}",
-                status.message()
-            )),
+            Code::Unimplemented => ProbeError::NoGrpcHealthService,
+            code => ProbeError::GrpcStatus {
+                code,
+                message: status.message().to_owned(),
+            },
         })?;
     let state = match answer.into_inner().status() {
         Serving::Yes => return Ok(Answer::Passed),

@@ -7,9 +7,10 @@ use plimsoll_base::Backoff;
 use plimsoll_model::items;
 use tokio::{net::TcpStream, time::Instant};
 
-use super::{Fault, lookup};
+use super::{error::ProbeError, lookup};
 
-pub fn port(wanted: &IntOrString, container: &Container) -> Result<u16, Fault> {
+/// Resolves a port's number or name against the container's ports.
+pub fn port(wanted: &IntOrString, container: &Container) -> Result<u16, ProbeError> {
     let number = match wanted {
         IntOrString::Int(number) => *number,
         IntOrString::String(name) => {
@@ -17,52 +18,52 @@ pub fn port(wanted: &IntOrString, container: &Container) -> Result<u16, Fault> {
                 .iter()
                 .find(|port| port.name.as_ref() == Some(name));
             let number = named.map(|port| port.container_port).or(name.parse().ok());
-            number
-                .ok_or_else(|| Fault::Erred(format!("the container has no port named {name:?}")))?
+            number.ok_or_else(|| ProbeError::UnknownPortName(name.clone()))?
         }
     };
     let valid = u16::try_from(number).ok().filter(|number| *number > 0);
-    valid.ok_or_else(|| Fault::Erred(format!("invalid port number: {number}")))
+    valid.ok_or(ProbeError::InvalidPort(number))
 }
 
-/// The host that a probe or hook names, or else the pod's address.
-pub fn host<'a>(named: &'a Option<String>, pod_ip: &'a str) -> Result<&'a str, Fault> {
+/// Returns the host that a probe or hook names, or else the pod's IP address.
+pub fn host<'a>(named: &'a Option<String>, pod_ip: &'a str) -> Result<&'a str, ProbeError> {
     let host = named
         .as_deref()
         .into_iter()
         .chain([pod_ip])
         .find(|host| !host.is_empty());
-    host.ok_or_else(|| Fault::erred("the pod has no address"))
+    host.ok_or(ProbeError::NoPodIp)
 }
 
-/// A connection that ends with a reset, and so leaves no socket in TIME_WAIT on either side.
-pub async fn connect(host: &str, port: u16) -> Result<TcpStream, Fault> {
+/// Opens a connection that closes with a reset, so that neither side is left in TIME_WAIT.
+pub async fn connect(host: &str, port: u16) -> Result<TcpStream, ProbeError> {
     let addresses = lookup::addresses(host, port).await?;
     let stream = TcpStream::connect(addresses.as_slice())
         .await
-        .map_err(|error| {
-            let cause = error
-                .to_string()
-                .split(" (os")
-                .next()
-                .unwrap_or_default()
-                .to_lowercase();
-            Fault::Failed(format!("dial tcp {host}:{port}: connect: {cause}"))
+        .map_err(|cause| ProbeError::Connect {
+            host: host.to_owned(),
+            port,
+            cause,
         })?;
-    rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).map_err(Fault::erred)?;
+    rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO))
+        .map_err(ProbeError::client)?;
     Ok(stream)
 }
 
-/// Tries again after a refusal for as long as `limit` allows, as kubelet's gRPC client does.
-pub async fn connect_within(limit: Duration, host: &str, port: u16) -> Result<TcpStream, Fault> {
-    let (began, mut pauses) = (
-        Instant::now(),
-        Backoff::new(Duration::from_millis(25), Duration::from_secs(1)),
-    );
+/// Retries a refused connection until `limit` has passed, as kubelet's gRPC client does.
+pub async fn connect_within(
+    limit: Duration,
+    host: &str,
+    port: u16,
+) -> Result<TcpStream, ProbeError> {
+    let began = Instant::now();
+    let mut backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
     loop {
-        let pause = pauses.step();
+        let pause = backoff.step();
         match connect(host, port).await {
-            Err(Fault::Failed(_)) if began.elapsed().saturating_add(pause) < limit => {
+            Err(error)
+                if !error.is_inconclusive() && began.elapsed().saturating_add(pause) < limit =>
+            {
                 tokio::time::sleep(pause).await
             }
             outcome => return outcome,

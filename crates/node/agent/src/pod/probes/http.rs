@@ -16,17 +16,17 @@ use percent_encoding::percent_decode_str;
 use plimsoll_model::items;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Fault, dial, tls, url::Url, write_first::WriteFirst};
+use super::{dial, error::ProbeError, tls, url::Url, write_first::WriteFirst};
 use crate::task::Task;
 
 const NOT_IN_HOST: &str = " #/:?@[\\]^`{|}";
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY: usize = 10 << 10;
-/// Of a request, and of an answer. A header map panics when it grows beyond about twice as many.
+/// The most headers in a request or a response. A `HeaderMap` panics at about twice as many.
 pub const MAX_HEADERS: usize = 10_000;
 const MAX_HTTP_2_HEADER_BYTES: u32 = 256 << 10;
 
-/// An answer whose body is still to be read.
+/// A response whose body is still to be read. Dropping it closes the connection.
 pub struct Reply {
     response: Response<Incoming>,
     _connection: Task,
@@ -47,8 +47,7 @@ impl Reply {
             .then(|| String::from_utf8_lossy(location.as_bytes()).into())
     }
 
-    /// Reads the start of the body, so that the server isn't cut off while it writes a short
-    /// answer.
+    /// Reads the start of the body, so that the server isn't cut off while it writes a short response.
     pub async fn drain(&mut self) -> Result<(), hyper::Error> {
         let framing = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
         let ends_with_connection = framing
@@ -60,7 +59,7 @@ impl Reply {
                 Some(Ok(frame)) => {
                     left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len))
                 }
-                // Many servers close a TLS connection without saying so first.
+                // Many servers close a TLS connection without sending `close_notify`.
                 Some(Err(error)) if ends_with_connection && is_early_end(&error) => break,
                 Some(Err(error)) => return Err(error),
                 None => break,
@@ -77,12 +76,10 @@ fn is_early_end(error: &hyper::Error) -> bool {
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
-/// Errs where kubelet can't make a request of the action either.
-pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Url, Fault> {
-    let (host, port) = (
-        dial::host(&action.host, ip)?,
-        dial::port(&action.port, container)?,
-    );
+/// Builds the action's URL. It fails wherever kubelet can't build a request either.
+pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Url, ProbeError> {
+    let host = dial::host(&action.host, ip)?;
+    let port = dial::port(&action.port, container)?;
     // The API server takes any text as a host, such as `http://localhost`.
     let is_ipv6 = host
         .split('%')
@@ -91,9 +88,7 @@ pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Ur
     if !is_ipv6
         && host.contains(|letter: char| letter.is_ascii_control() || NOT_IN_HOST.contains(letter))
     {
-        return Err(Fault::Erred(format!(
-            "\"{host:.253}\" is not a host name or an IP address"
-        )));
+        return Err(ProbeError::InvalidHost(host.to_owned()));
     }
     let scheme = action
         .scheme
@@ -108,26 +103,26 @@ pub fn url(action: &HTTPGetAction, container: &Container, ip: &str) -> Result<Ur
     ))
 }
 
-/// Follows redirects as long as they stay on the same host. `room` is how many headers an answer
-/// may have.
+/// Sends the action's request, and follows redirects as long as they stay on the same host.
+/// `max_headers` is how many headers a response may have.
 pub async fn get(
     action: &HTTPGetAction,
     container: &Container,
     ip: &str,
     agent: &str,
-    room: usize,
-) -> Result<Reply, Fault> {
-    let (mut url, mut headers) = (url(action, container, ip)?, headers(action, agent)?);
+    max_headers: usize,
+) -> Result<Reply, ProbeError> {
+    let mut url = url(action, container, ip)?;
+    let mut headers = headers(action, agent)?;
     let has_own_referer = headers.contains_key(header::REFERER);
     for _ in 0..MAX_REDIRECTS {
-        let mut reply = fetch(&url, headers.clone(), room)
+        let mut reply = fetch(&url, headers.clone(), max_headers)
             .await
-            .map_err(|fault| fault.of(&url))?;
+            .map_err(|error| error.with_url(&url))?;
         let Some(location) = reply.location() else {
             return Ok(reply);
         };
-        let unreadable =
-            || Fault::Failed(format!("failed to parse Location header {location:?}")).of(&url);
+        let unreadable = || ProbeError::InvalidLocation(location.clone()).with_url(&url);
         let (next, is_absolute) = url.follow(&location).ok_or_else(unreadable)?;
         if next.host() != url.host() {
             return Ok(reply);
@@ -140,32 +135,35 @@ pub async fn get(
         if !has_own_referer {
             headers.insert(
                 header::REFERER,
-                HeaderValue::try_from(url.to_string()).map_err(Fault::erred)?,
+                HeaderValue::try_from(url.to_string()).map_err(ProbeError::client)?,
             );
         }
         url = next;
     }
-    Err(Fault::Failed(format!("stopped after {MAX_REDIRECTS} redirects")).of(&url))
+    Err(ProbeError::TooManyRedirects(MAX_REDIRECTS).with_url(&url))
 }
 
-fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, Fault> {
-    let (own, mut headers) = (items(&action.http_headers), HeaderMap::new());
-    if own.len() > MAX_HEADERS {
-        return Err(Fault::Erred(format!(
-            "it has {} headers, and at most {MAX_HEADERS} can be sent",
-            own.len()
-        )));
+/// Builds the request's headers: the pod's own, and kubelet's defaults for the rest.
+fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, ProbeError> {
+    let configured = items(&action.http_headers);
+    if configured.len() > MAX_HEADERS {
+        return Err(ProbeError::TooManyRequestHeaders {
+            count: configured.len(),
+            limit: MAX_HEADERS,
+        });
     }
-    for own in own {
-        let name = HeaderName::try_from(&own.name).map_err(Fault::erred)?;
+    let mut headers = HeaderMap::new();
+    for own in configured {
+        let name = HeaderName::try_from(&own.name).map_err(ProbeError::client)?;
         let value = HeaderValue::try_from(own.value.trim_matches([' ', '\t']));
-        let value = value
-            .map_err(|_| Fault::Failed(format!("invalid header field value for {:?}", own.name)))?;
-        headers.try_append(name, value).map_err(Fault::erred)?;
+        let value = value.map_err(|_| ProbeError::InvalidHeaderValue(own.name.clone()))?;
+        headers
+            .try_append(name, value)
+            .map_err(ProbeError::client)?;
     }
-    // Room for those that are added later.
-    headers.try_reserve(8).map_err(Fault::erred)?;
-    let agent = HeaderValue::try_from(format!("{agent}/1.34")).map_err(Fault::erred)?;
+    // Reserving can fail gracefully, while the inserts that follow would panic.
+    headers.try_reserve(8).map_err(ProbeError::client)?;
+    let agent = HeaderValue::try_from(format!("{agent}/1.34")).map_err(ProbeError::client)?;
     for (name, default) in [
         (header::USER_AGENT, agent),
         (header::ACCEPT, HeaderValue::from_static("*/*")),
@@ -194,36 +192,35 @@ fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, Fault> {
     Ok(headers)
 }
 
-async fn fetch(url: &Url, mut headers: HeaderMap, room: usize) -> Result<Reply, Fault> {
-    let port = url
-        .port()
-        .ok_or_else(|| Fault::failed("unsupported protocol scheme or port"))?;
+/// Makes one request on a new connection.
+async fn fetch(url: &Url, mut headers: HeaderMap, max_headers: usize) -> Result<Reply, ProbeError> {
+    let port = url.port().ok_or(ProbeError::UnsupportedUrl)?;
     let host = match headers.remove(header::HOST).filter(|host| !host.is_empty()) {
         Some(own) => own,
-        None => HeaderValue::try_from(&url.authority).map_err(Fault::erred)?,
+        None => HeaderValue::try_from(&url.authority).map_err(ProbeError::client)?,
     };
     if let Some(user) = &url.user {
         let pair: Vec<u8> = percent_decode_str(user)
             .chain((!user.contains(':')).then_some(b':'))
             .collect();
         let basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(pair)))
-            .map_err(Fault::erred)?;
+            .map_err(ProbeError::client)?;
         headers.entry(header::AUTHORIZATION).or_insert(basic);
     }
     let mut request = Request::get(url.path_and_query())
         .body(Empty::new())
-        .map_err(Fault::erred)?;
+        .map_err(ProbeError::client)?;
     *request.headers_mut() = headers;
 
     let stream = dial::connect(url.host(), port).await?;
     if url.scheme == "http" {
-        return over_http_1(stream, request, host, room).await;
+        return over_http_1(stream, request, host, max_headers).await;
     }
     let stream = Box::pin(tls::connect(url.host(), stream)).await?;
     if stream.get_ref().1.alpn_protocol() == Some(tls::HTTP_2) {
         Box::pin(over_http_2(stream, request, host)).await
     } else {
-        Box::pin(over_http_1(stream, request, host, room)).await
+        Box::pin(over_http_1(stream, request, host, max_headers)).await
     }
 }
 
@@ -231,17 +228,17 @@ async fn over_http_1(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     mut request: Request<Empty<Bytes>>,
     host: HeaderValue,
-    room: usize,
-) -> Result<Reply, Fault> {
+    max_headers: usize,
+) -> Result<Reply, ProbeError> {
     request.headers_mut().insert(header::HOST, host);
     let handshake = http1::Builder::new()
         .title_case_headers(true)
-        .max_headers(room)
+        .max_headers(max_headers)
         .allow_spaces_after_header_name_in_responses(true)
         .allow_obsolete_multiline_headers_in_responses(true)
         .ignore_invalid_headers_in_responses(true)
         .handshake(TokioIo::new(WriteFirst::new(stream)));
-    let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
+    let (mut sender, connection) = handshake.await.map_err(ProbeError::transport)?;
     // Never shut down from our side: whoever closes first is left with the socket in TIME_WAIT.
     let _connection = Task::spawn(async { drop(connection.without_shutdown().await) });
     match sender.send_request(request).await {
@@ -249,9 +246,11 @@ async fn over_http_1(
             response,
             _connection,
         }),
-        Err(error) if error.is_parse_too_large() && room < MAX_HEADERS => Err(Fault::NeedsRoom),
-        Err(error) if error.is_parse_too_large() => Err(Fault::erred(error)),
-        Err(error) => Err(Fault::failed(error)),
+        Err(error) if error.is_parse_too_large() && max_headers < MAX_HEADERS => {
+            Err(ProbeError::TooManyResponseHeaders)
+        }
+        Err(error) if error.is_parse_too_large() => Err(ProbeError::client(error)),
+        Err(error) => Err(ProbeError::transport(error)),
     }
 }
 
@@ -259,21 +258,24 @@ async fn over_http_2(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     mut request: Request<Empty<Bytes>>,
     host: HeaderValue,
-) -> Result<Reply, Fault> {
+) -> Result<Reply, ProbeError> {
     let uri = http::Uri::builder()
         .scheme("https")
         .authority(host.as_bytes())
         .path_and_query(request.uri().to_string());
-    *request.uri_mut() = uri.build().map_err(Fault::erred)?;
+    *request.uri_mut() = uri.build().map_err(ProbeError::client)?;
     request.headers_mut().remove(header::CONNECTION);
     let mut builder = http2::Builder::new(TokioExecutor::new());
     let handshake = builder
         .max_header_list_size(MAX_HTTP_2_HEADER_BYTES)
         .handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(Fault::failed)?;
+    let (mut sender, connection) = handshake.await.map_err(ProbeError::transport)?;
     let _connection = Task::spawn(async { drop(connection.await) });
     Ok(Reply {
-        response: sender.send_request(request).await.map_err(Fault::failed)?,
+        response: sender
+            .send_request(request)
+            .await
+            .map_err(ProbeError::transport)?,
         _connection,
     })
 }

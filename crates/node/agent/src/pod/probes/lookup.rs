@@ -1,14 +1,14 @@
 //! Looks up the host names that probes and hooks give.
 //!
-//! A lookup takes one of the threads that also do the agent's file work, and keeps it after its
-//! probe has timed out. With a name server that doesn't answer, a few probes would soon have them
-//! all. So lookups are shared, and limited.
+//! A lookup blocks one of the threads that also do the agent's file work, even after its probe has
+//! timed out. If the name server doesn't answer, a few probes would soon block all those threads.
+//! So probes of one name share a lookup, and the number of lookups is limited.
 
 use std::{
     collections::BTreeMap,
     io,
     net::{IpAddr, SocketAddr, ToSocketAddrs},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
 use futures::{
@@ -17,14 +17,17 @@ use futures::{
 };
 use plimsoll_base::lock;
 
-use super::Fault;
+use super::error::ProbeError;
 
-const MOST_AT_ONCE: usize = 16;
+const MAX_CONCURRENT_LOOKUPS: usize = 16;
 
-/// The lookups that are under way, by name.
-type Lookups = Mutex<BTreeMap<String, Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>>>;
+/// A lookup that several probes can await.
+type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, Arc<io::Error>>>>;
+/// The lookups in progress, by host name.
+type Lookups = Mutex<BTreeMap<String, Lookup>>;
 
-pub async fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, Fault> {
+/// Resolves a host name or an IP address to socket addresses with this port.
+pub async fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, ProbeError> {
     static LOOKUPS: Lookups = Mutex::new(BTreeMap::new());
     if let Ok(ip) = host.parse::<IpAddr>() {
         return Ok(vec![(ip, port).into()]);
@@ -33,36 +36,44 @@ pub async fn addresses(host: &str, port: u16) -> Result<Vec<SocketAddr>, Fault> 
         Ok((host, 0).to_socket_addrs()?.collect())
     })
     .await?;
-    found.iter_mut().for_each(|address| address.set_port(port));
+    for address in &mut found {
+        address.set_port(port);
+    }
     Ok(found)
 }
 
+/// Joins the lookup of `host` that is in progress, or starts one with `look_up`.
 async fn share(
     lookups: &'static Lookups,
     host: &str,
     look_up: impl FnOnce(&str) -> io::Result<Vec<SocketAddr>> + Send + 'static,
-) -> Result<Vec<SocketAddr>, Fault> {
+) -> Result<Vec<SocketAddr>, ProbeError> {
     let begin = || {
         let host = host.to_owned();
         let task = tokio::task::spawn_blocking(move || {
-            let found = look_up(&host).map_err(|error| format!("dial tcp: lookup {host}: {error}"));
+            let found = look_up(&host);
             lock(lookups).remove(&host);
             found
         });
-        task.map(|ended| ended.unwrap_or_else(|error| Err(error.to_string())))
-            .boxed()
-            .shared()
+        task.map(|ended| {
+            ended
+                .unwrap_or_else(|error| Err(error.into()))
+                .map_err(Arc::new)
+        })
+        .boxed()
+        .shared()
     };
     let lookup = {
         let mut all = lock(lookups);
-        if all.len() >= MOST_AT_ONCE && !all.contains_key(host) {
-            return Err(Fault::Erred(format!(
-                "the node is still looking up {MOST_AT_ONCE} other host names"
-            )));
+        if all.len() >= MAX_CONCURRENT_LOOKUPS && !all.contains_key(host) {
+            return Err(ProbeError::TooManyLookups(MAX_CONCURRENT_LOOKUPS));
         }
         all.entry(host.into()).or_insert_with(begin).clone()
     };
-    lookup.await.map_err(Fault::Failed)
+    lookup.await.map_err(|cause| ProbeError::Lookup {
+        host: host.to_owned(),
+        cause,
+    })
 }
 
 #[cfg(test)]
@@ -78,7 +89,7 @@ mod tests {
     async fn lookups_that_hang_take_one_thread_for_each_name_up_to_a_limit() {
         static LOOKUPS: Lookups = Mutex::new(BTreeMap::new());
         static BEGUN: AtomicUsize = AtomicUsize::new(0);
-        let answered = Arc::new(Barrier::new(MOST_AT_ONCE + 1));
+        let answered = Arc::new(Barrier::new(MAX_CONCURRENT_LOOKUPS + 1));
         let mut refused = 0;
         for name in (0..20).cycle().take(200) {
             let answered = answered.clone();
@@ -88,14 +99,14 @@ mod tests {
                 Ok(Vec::new())
             };
             let outcome = share(&LOOKUPS, &name.to_string(), hang).now_or_never();
-            refused += usize::from(matches!(outcome, Some(Err(Fault::Erred(_)))));
+            refused += usize::from(matches!(outcome, Some(Err(ProbeError::TooManyLookups(_)))));
         }
-        let under_way = Vec::from_iter(lock(&LOOKUPS).values().cloned());
+        let in_progress = Vec::from_iter(lock(&LOOKUPS).values().cloned());
         answered.wait();
-        futures::future::join_all(under_way).await;
+        futures::future::join_all(in_progress).await;
         assert_eq!(
             (BEGUN.load(Ordering::Relaxed), refused, lock(&LOOKUPS).len()),
-            (MOST_AT_ONCE, 40, 0)
+            (MAX_CONCURRENT_LOOKUPS, 40, 0)
         );
     }
 

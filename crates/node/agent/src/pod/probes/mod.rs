@@ -2,6 +2,7 @@
 
 mod attempt;
 mod dial;
+mod error;
 pub mod http;
 mod lookup;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use plimsoll_node_stats::ProbeResult;
 use tokio::time::Instant;
 
 use self::attempt::Answer;
+pub use self::error::ProbeError;
 use crate::{
     context::Scope,
     manifest::{Manifest, after, seconds},
@@ -39,41 +41,6 @@ impl Kind {
             Self::Startup => container.startup_probe.as_ref(),
             Self::Readiness => container.readiness_probe.as_ref(),
             Self::Liveness => container.liveness_probe.as_ref(),
-        }
-    }
-}
-
-/// Why a request to a container got no answer.
-#[derive(Debug, thiserror::Error)]
-pub enum Fault {
-    /// The container is to blame.
-    #[error("{0}")]
-    Failed(String),
-    /// The request couldn't be made, which says nothing about the container.
-    #[error("{0}")]
-    Erred(String),
-    #[error("http: server gave HTTP response to HTTPS client")]
-    NotTls,
-    #[error("the answer has more headers than there was room for")]
-    NeedsRoom,
-}
-
-impl Fault {
-    fn failed(cause: impl ToString) -> Self {
-        Self::Failed(cause.to_string())
-    }
-
-    fn erred(cause: impl ToString) -> Self {
-        Self::Erred(cause.to_string())
-    }
-
-    /// Names the URL, up to a length that suits an event.
-    fn of(self, url: &url::Url) -> Self {
-        let named = |cause| format!("Get \"{:.1024}\": {cause}", url.to_string());
-        match self {
-            Self::Failed(cause) => Self::Failed(named(cause)),
-            Self::Erred(cause) => Self::Erred(named(cause)),
-            Self::NotTls | Self::NeedsRoom => self,
         }
     }
 }

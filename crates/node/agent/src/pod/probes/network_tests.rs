@@ -29,9 +29,11 @@ async fn probe(handler: Value) -> Answer {
     .await
 }
 
-/// Returns the request, in lower case. A TLS stream is dropped without its closing message.
+/// Reads a request, sends `text`, and returns the request in lower case. A TLS stream is dropped
+/// without `close_notify`.
 async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, text: &str) -> String {
-    let (mut stream, mut request) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut request = String::new();
     while stream.read_line(&mut request).await.unwrap() > 2 {}
     stream.write_all(text.as_bytes()).await.unwrap();
     stream.flush().await.unwrap();
@@ -45,7 +47,7 @@ fn acceptor() -> TlsAcceptor {
         &ring::rand::SystemRandom::new(),
     )
     .unwrap();
-    let crypto = Arc::new(plimsoll_node_certs::crypto());
+    let crypto = Arc::new(plimsoll_pki::crypto());
     let key = crypto
         .key_provider
         .load_private_key(PrivatePkcs8KeyDer::from(key.as_ref().to_vec()).into())
@@ -62,14 +64,12 @@ fn acceptor() -> TlsAcceptor {
     .into()
 }
 
-/// Probes a server that gives these answers in turn, and returns the requests too. `PORT` in an
-/// answer is its port.
+/// Probes a server that sends these responses in order, and also returns the requests that it got.
+/// `PORT` in a response stands for the server's port.
 async fn probe_server(mut get: Value, answers: &[&str]) -> (Answer, Vec<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (port, secure) = (
-        listener.local_addr().unwrap().port(),
-        get["scheme"] == "HTTPS",
-    );
+    let port = listener.local_addr().unwrap().port();
+    let secure = get["scheme"] == "HTTPS";
     get["port"] = port.into();
     let server = async {
         let mut requests = Vec::new();
@@ -92,6 +92,7 @@ async fn probe_server(mut get: Value, answers: &[&str]) -> (Answer, Vec<String>)
 async fn a_probe_that_cannot_be_made_errs_and_does_not_fail() {
     let many =
         Vec::from_iter((0..26_000).map(|index| json!({"name": format!("h{index}"), "value": "x"})));
+    let long = "h".repeat(1 << 20);
     for handler in [
         json!({"httpGet": {"port": "unknown"}}),
         json!({"tcpSocket": {"port": "unknown"}}),
@@ -101,7 +102,7 @@ async fn a_probe_that_cannot_be_made_errs_and_does_not_fail() {
         json!({"httpGet": {"port": 1, "host": "localhost:1"}}),
         json!({"httpGet": {"port": 1, "host": "localhost "}}),
         json!({"httpGet": {"port": 1, "httpHeaders": many}}),
-        json!({"httpGet": {"port": 1, "httpHeaders": [{"name": "h".repeat(1 << 20), "value": ""}]}}),
+        json!({"httpGet": {"port": 1, "httpHeaders": [{"name": long, "value": ""}]}}),
         json!({"httpGet": {"port": 1, "path": "p".repeat(1 << 20)}}),
     ] {
         let answer = probe(handler).await;

@@ -1,4 +1,4 @@
-//! TLS for probes and hooks, which take any certificate.
+//! TLS for probes and hooks, which accept any certificate.
 
 use std::sync::{Arc, LazyLock};
 
@@ -11,30 +11,31 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::Fault;
+use super::error::ProbeError;
 
 pub const HTTP_2: &[u8] = b"h2";
 
 static CONNECTOR: LazyLock<Result<TlsConnector, Error>> = LazyLock::new(|| {
-    let mut crypto = plimsoll_node_certs::crypto();
-    crypto.kx_groups.push(&NamedP521);
+    let mut crypto = plimsoll_pki::crypto();
+    crypto.kx_groups.push(&AdvertisedP521);
     let builder = rustls::ClientConfig::builder_with_provider(Arc::new(crypto))
         .with_safe_default_protocol_versions()?;
     let mut config = builder
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyServer))
+        .with_custom_certificate_verifier(Arc::new(SkipVerification))
         .with_no_client_auth();
     config.alpn_protocols = vec![HTTP_2.into(), b"http/1.1".into()];
-    // Each try makes a whole handshake, as a new client would.
+    // Each attempt makes a full handshake, as a new client would.
     config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config).into())
 });
 
-pub async fn connect(host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>, Fault> {
-    let name = ServerName::try_from(host.to_owned()).map_err(Fault::erred)?;
+/// Makes the TLS handshake on `stream`, and offers HTTP/2 and HTTP/1.1.
+pub async fn connect(host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>, ProbeError> {
+    let name = ServerName::try_from(host.to_owned()).map_err(ProbeError::client)?;
     let connected = CONNECTOR
         .clone()
-        .map_err(Fault::erred)?
+        .map_err(ProbeError::client)?
         .connect(name, stream)
         .await;
     connected.map_err(|error| {
@@ -42,7 +43,7 @@ pub async fn connect(host: &str, stream: TcpStream) -> Result<TlsStream<TcpStrea
             .get_ref()
             .and_then(|cause| cause.downcast_ref::<Error>())
         {
-            Some(Error::InvalidMessage(InvalidMessage::InvalidContentType)) => Fault::NotTls,
+            Some(Error::InvalidMessage(InvalidMessage::InvalidContentType)) => ProbeError::NotTls,
             // kubelet knows more ciphers and curves, so this server may well be healthy.
             Some(
                 Error::AlertReceived(
@@ -50,20 +51,19 @@ pub async fn connect(host: &str, stream: TcpStream) -> Result<TlsStream<TcpStrea
                 )
                 | Error::PeerIncompatible(_)
                 | Error::General(_),
-            ) => Fault::Erred(format!(
-                "the server and this agent may share no TLS cipher or curve: {error}"
-            )),
-            _ => Fault::failed(error),
+            ) => ProbeError::NoCommonCipher(error),
+            _ => ProbeError::transport(error),
         }
     })
 }
 
-/// Under TLS 1.2, a server uses a P-521 certificate only if the client names that curve. It comes
-/// last in our list, so that the keys are exchanged on another.
+/// Advertises the curve P-521 without implementing it. Under TLS 1.2, a server uses a P-521
+/// certificate only if the client lists that curve. It comes last in the list, so that the key
+/// exchange uses another curve.
 #[derive(Debug)]
-struct NamedP521;
+struct AdvertisedP521;
 
-impl SupportedKxGroup for NamedP521 {
+impl SupportedKxGroup for AdvertisedP521 {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
         Err(Error::General("keys can't be exchanged on P-521".into()))
     }
@@ -75,9 +75,9 @@ impl SupportedKxGroup for NamedP521 {
 
 /// Kubernetes defines probes as not checking the server's certificate.
 #[derive(Debug)]
-struct AnyServer;
+struct SkipVerification;
 
-impl ServerCertVerifier for AnyServer {
+impl ServerCertVerifier for SkipVerification {
     fn verify_server_cert(
         &self,
         _: &CertificateDer,
@@ -108,8 +108,8 @@ impl ServerCertVerifier for AnyServer {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        // Signatures aren't checked, so they may also be of a kind that we couldn't check.
-        let mut schemes = plimsoll_node_certs::crypto()
+        // Signatures aren't checked, so the list can include a scheme that ring can't verify.
+        let mut schemes = plimsoll_pki::crypto()
             .signature_verification_algorithms
             .supported_schemes();
         schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
