@@ -40,14 +40,33 @@ add_packages() {
   apt_install "$@"
 }
 
+# binary_path debug|release prints where Cargo puts the binary.
+binary_path() {
+  cargo metadata --no-deps --format-version 1 | sed 's|.*"target_directory":"\([^"]*\)".*|\1/'"$1"'/plimsoll|'
+}
+
 # build debug|release builds the binary, and prints its path.
 build() (
   cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
   need_cargo
   say "Building"
   cargo build --locked -p plimsoll --profile "${1/debug/dev}" || exit
-  cargo metadata --no-deps --format-version 1 | sed 's|.*"target_directory":"\([^"]*\)".*|\1/'"$1"'/plimsoll|'
+  binary_path "$1"
 )
+
+# build_for_tests TARGETS... builds with clippy as the compiler, and makes the result the binary under test, whatever
+# PLIMSOLL_BIN said. It always names the whole workspace: with -p, dependencies get other features and are built again.
+build_for_tests() {
+  export RUSTC_WORKSPACE_WRAPPER=$PWD/scripts/clippy-compiler
+  cargo build --locked --workspace "$@"
+  PLIMSOLL_BIN=$(binary_path debug)
+  export PLIMSOLL_BIN
+}
+
+# run_tests ARGS... runs `cargo test` on what build_for_tests has built.
+run_tests() {
+  cargo test --locked --workspace --no-fail-fast --config "target.'cfg(unix)'.runner = 'scripts/test-runner'" "$@"
+}
 
 # Prints PLIMSOLL_BIN, or else the path of a fresh release build.
 release_binary() {

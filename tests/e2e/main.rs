@@ -22,3 +22,4 @@ mod scheduler;
 mod server;
 mod stats;
 mod top;
+mod validation;

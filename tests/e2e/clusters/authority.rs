@@ -3,7 +3,7 @@
 use super::machine::{Cluster, DATA, restarts};
 use crate::harness::*;
 
-pub fn is_replaced_in_stages(cluster: &Cluster) {
+pub fn the_authority_is_replaced_in_stages(cluster: &Cluster) {
     let (ns, machines) = (cluster.namespace(), cluster.machines());
     let (first, worker) = (&machines[0], machines.last().unwrap());
     let pod = ns.run(idle_pod("bystander").spec(worker.only()));

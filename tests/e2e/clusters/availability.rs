@@ -10,149 +10,176 @@ use super::guard;
 use super::machine::{Cluster, DATA, LEASES, Machine, restarts, web};
 use crate::harness::*;
 
+/// The Leases of the parts that elect a leader.
 const ELECTED: [&str; 2] = ["kube-scheduler", "kube-controller-manager"];
-/// The lease time, plus ten seconds.
-const TAKE_OVER: Duration = Duration::from_secs(25);
+/// How long a failover may take: the lease duration, plus ten seconds.
+const FAILOVER: Duration = Duration::from_secs(25);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     PowerCut,
     CutOff,
     EtcdKilled,
 }
 
+impl Fault {
+    fn inject(self, cluster: &Cluster, victim: &Machine) {
+        match self {
+            Self::PowerCut => victim.cut_power(),
+            Self::CutOff => victim.link(false),
+            Self::EtcdKilled => {
+                let args = ["etcd", "--node", &victim.name, "--kill"];
+                cluster.control("stop-part").args(args).run().success();
+            }
+        }
+    }
+
+    fn repair(self, cluster: &Cluster, victim: &Machine) {
+        match self {
+            Self::PowerCut => victim.boot(),
+            Self::CutOff => victim.link(true),
+            Self::EtcdKilled => {
+                let args = ["etcd", "--node", &victim.name];
+                cluster.control("start-part").args(args).run().success();
+            }
+        }
+    }
+}
+
+/// A node has no record once its Node was deleted and has registered again. Its etcd member must
+/// outlast faults all the same.
+pub fn delete_the_first_nodes_record(cluster: &Cluster) {
+    guard::ready(cluster, 3);
+    cluster.kubectl(&[
+        "--namespace=kube-system",
+        "delete",
+        "configmap/plimsoll-node-node0",
+    ]);
+}
+
+/// At first the leader is node0, which also leads etcd and gets the test's own requests.
 pub fn no_fault_loses_a_write_or_stops_the_load(cluster: &Cluster) {
     let ns = cluster.namespace();
-    let leader = || {
-        let lease = cluster
-            .api
-            .get(&format!("{LEASES}/kube-controller-manager"));
-        cluster
-            .machines()
-            .into_iter()
-            .find(|it| lease["spec"]["holderIdentity"].text().starts_with(&it.name))
-            .unwrap()
+    fail_under_load(cluster, &ns, &leader(cluster), Fault::PowerCut, true);
+    fail_under_load(cluster, &ns, &leader(cluster), Fault::CutOff, long());
+    assert_eq!(restarts(&cluster.machine(3).status()), [""; 0]);
+}
+
+/// Only the long form has this test. In the short one, the many tests that start together keep the
+/// CPUs so busy that they would decide the time.
+pub fn new_leaders_work_within_25_seconds_of_any_fault(cluster: &Cluster) {
+    let ns = cluster.namespace();
+    let fail = |victim: Machine, fault: Fault| {
+        let drains = victim.name == "node0";
+        let failover = fail_under_load(cluster, &ns, &victim, fault, drains);
+        assert!(
+            failover < FAILOVER,
+            "{fault:?} of {}: {failover:?}",
+            victim.name
+        );
     };
-    // The first node leads etcd too, and the test's own requests go to it.
-    under_load(cluster, &ns, &leader(), Fault::PowerCut, true);
-    under_load(cluster, &ns, &leader(), Fault::CutOff, long());
-    for fault in [Fault::PowerCut, Fault::CutOff, Fault::EtcdKilled]
-        .into_iter()
-        .filter(|_| long())
-    {
-        (0..3).for_each(|number| {
-            under_load(cluster, &ns, &cluster.machine(number), fault, number == 0)
-        });
+    fail(leader(cluster), Fault::PowerCut);
+    fail(leader(cluster), Fault::CutOff);
+    for fault in [Fault::PowerCut, Fault::CutOff, Fault::EtcdKilled] {
+        for number in 0..3 {
+            fail(cluster.machine(number), fault);
+        }
     }
     assert_eq!(restarts(&cluster.machine(3).status()), [""; 0]);
 }
 
-fn under_load(cluster: &Cluster, ns: &Namespace, victim: &Machine, fault: Fault, drains: bool) {
-    let changes = || {
-        ELECTED.map(|name| {
-            cluster.api.get(&format!("{LEASES}/{name}"))["spec"]["leaseTransitions"]
-                .as_u64()
-                .unwrap()
-        })
-    };
-    let (before, load, pods, worker) = (changes(), Load::default(), ns.pods(), cluster.machine(3));
-    let other = cluster
-        .machines()
-        .into_iter()
-        .find(|other| other.name != victim.name)
-        .unwrap();
-    let part = |verb, flags: &[&str]| {
-        cluster
-            .control(verb)
-            .args(["etcd", "--node", &victim.name])
-            .args(flags)
-            .run()
-            .success()
-    };
-    std::thread::scope(|scope| {
+fn is_held_by(lease: &Value, machine: &Machine) -> bool {
+    lease["spec"]["holderIdentity"]
+        .text()
+        .starts_with(&machine.name)
+}
+
+/// The node whose controllers lead.
+fn leader(cluster: &Cluster) -> Machine<'_> {
+    let lease = cluster
+        .api
+        .get(&format!("{LEASES}/kube-controller-manager"));
+    let mut machines = cluster.machines().into_iter();
+    machines
+        .find(|machine| is_held_by(&lease, machine))
+        .unwrap()
+}
+
+/// Reads the Leases of [`ELECTED`]. A request may fail while a control-plane node is away.
+fn leases(cluster: &Cluster) -> [Value; 2] {
+    ELECTED.map(|name| {
+        let path = format!("{LEASES}/{name}");
+        eventually("the Lease", || block_on(cluster.api.client.get(&path)).ok())
+    })
+}
+
+/// Injects a fault while writes go on, repairs it, and checks that nothing was lost. With `drains`,
+/// it also tries to drain another node during the fault and after it. Returns how long it took until
+/// new pods were made and bound again.
+fn fail_under_load(
+    cluster: &Cluster,
+    ns: &Namespace,
+    victim: &Machine,
+    fault: Fault,
+    drains: bool,
+) -> Duration {
+    let leases_before = leases(cluster);
+    let load = Load::default();
+    let pods = ns.pods();
+    let worker = cluster.machine(3);
+    let other = cluster.machine(if victim.name == "node0" { 1 } else { 0 });
+
+    let failover = std::thread::scope(|scope| {
         let _ends_the_load = load.start(scope, ns, &worker);
         load.wait_for_more(&pods);
-        match fault {
-            Fault::PowerCut => victim.cut_power(),
-            Fault::CutOff => victim.link(false),
-            Fault::EtcdKilled => drop(part("stop-part", &["--kill"])),
-        }
-        // Its pod takes the controllers to make it, and the scheduler to bind it.
-        let (began, name) = (
-            Instant::now(),
-            format!("after-{}", load.written.lock().unwrap()[0]),
-        );
-        let [deployment, _] = web(&name, &worker);
-        let path = format!("/apis/apps/v1/namespaces/{}/deployments", ns.name);
-        eventually("a write", || write(ns, &path, &deployment).then_some(()));
-        pods.wait("new leaders to work", |pod| {
-            pod["metadata"]["labels"]["app"] == name && pod.is("PodScheduled")
-        });
+        fault.inject(cluster, victim);
+        let name = format!("after-{}", load.config_maps.lock().unwrap()[0]);
+        let failover = time_until_scheduled(ns, &pods, &name, &worker);
         println!(
-            "{fault:?} of {}: the leaders work after {:.1?}",
-            victim.name,
-            began.elapsed()
-        );
-        // Beside the short forms of all the other tests, the time says more of them.
-        assert!(
-            !long() || began.elapsed() < TAKE_OVER,
-            "{:?}",
-            began.elapsed()
+            "{fault:?} of {}: the leaders work after {failover:.1?}",
+            victim.name
         );
         load.wait_for_more(&pods);
+        failover
     });
+    if fault != Fault::EtcdKilled {
+        for lease in leases(cluster) {
+            assert!(!is_held_by(&lease, victim), "no one took over: {lease}");
+        }
+    }
     if drains {
         guard::a_drain_is_refused(cluster, &other);
     }
-    match fault {
-        Fault::PowerCut => victim.boot(),
-        Fault::CutOff => victim.link(true),
-        Fault::EtcdKilled => drop(part("start-part", &[])),
-    }
+    fault.repair(cluster, victim);
     victim.ready();
     guard::ready(cluster, 3);
     if drains {
         guard::a_drain_succeeds(cluster, &other);
     }
 
-    // The victim's own copy has them all too.
-    let own = [
-        "--server=https://127.0.0.1:6443",
-        "-n",
-        &ns.name,
-        "get",
-        "configmaps,pods",
-        "-o",
-        "name",
-    ];
-    let listed = eventually("its API server", || {
-        Some(victim.command(&["kubectl"]).args(own).run()).filter(|it| it.status.success())
-    });
-    let (maps, made) = (
-        load.written.into_inner().unwrap(),
-        load.pods.into_inner().unwrap(),
-    );
-    for name in maps
-        .iter()
-        .map(|name| format!("configmap/{name}"))
-        .chain(made.iter().map(|name| format!("pod/{name}")))
-    {
+    load.assert_nothing_was_lost(ns, &pods, victim);
+    let transitions = |lease: &Value| lease["spec"]["leaseTransitions"].as_u64().unwrap();
+    for (before, after) in leases_before.iter().zip(&leases(cluster)) {
         assert!(
-            listed.stdout.lines().any(|line| line == name),
-            "{name} was lost"
+            transitions(after) - transitions(before) <= 1,
+            "{fault:?} of {}: {before} became {after}",
+            victim.name
         );
     }
-    pods.wait_all("the load's pods", |all| {
-        made.iter()
-            .all(|name| all.iter().any(|pod| pod.name() == name && pod.is("Ready")))
-    });
-    let after = changes();
-    assert!(
-        (0..2).all(|at| after[at] - before[at] <= 1),
-        "{fault:?} of {}: {before:?} became {after:?}",
-        victim.name
-    );
     ns.kubectl(&["delete", "deployments,pods", "--all", "--wait=false"]);
+    failover
+}
+
+/// Creates a Deployment, whose pod takes working controllers to make and a scheduler to bind.
+fn time_until_scheduled(ns: &Namespace, pods: &History, name: &str, worker: &Machine) -> Duration {
+    let began = Instant::now();
+    let [deployment, _] = web(name, worker);
+    let path = ns.collection("apps", "deployments");
+    eventually("a write", || write(ns, &path, &deployment).then_some(()));
+    pods.wait("new leaders to work", |pod| {
+        pod["metadata"]["labels"]["app"] == name && pod.is("PodScheduled")
+    });
+    began.elapsed()
 }
 
 /// Whether the object is known to be there now.
@@ -164,14 +191,14 @@ pub fn write(ns: &Namespace, path: &str, object: &Value) -> bool {
 /// Steady writes, some of them pods, and the names of those that were acknowledged.
 #[derive(Default)]
 struct Load {
-    written: Mutex<Vec<String>>,
+    config_maps: Mutex<Vec<String>>,
     pods: Mutex<Vec<String>>,
     ended: AtomicBool,
 }
 
-pub struct Ending<'a>(pub &'a AtomicBool);
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
-impl Drop for Ending<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -183,13 +210,13 @@ impl Load {
         scope: &'a std::thread::Scope<'a, '_>,
         ns: &'a Namespace,
         worker: &'a Machine,
-    ) -> Ending<'a> {
+    ) -> SetOnDrop<'a> {
         let run = jiff::Timestamp::now().as_second();
         scope.spawn(move || {
             for number in (0..).take_while(|_| !self.ended.load(Ordering::Relaxed)) {
                 let name = format!("w{run}-{number}");
                 if write(ns, &ns.path("configmaps"), &object("ConfigMap", &name)) {
-                    self.written.lock().unwrap().push(name.clone());
+                    self.config_maps.lock().unwrap().push(name.clone());
                 }
                 if number % 25 == 0
                     && write(ns, &ns.path("pods"), &idle_pod(&name).spec(worker.only()))
@@ -200,7 +227,31 @@ impl Load {
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
-        Ending(&self.ended)
+        SetOnDrop(&self.ended)
+    }
+
+    /// Every acknowledged write must be in the victim's own copy of the data, and each pod must run.
+    fn assert_nothing_was_lost(self, ns: &Namespace, pods: &History, victim: &Machine) {
+        let mut list = victim.command(&["kubectl", "--server=https://127.0.0.1:6443"]);
+        list.args(["-n", &ns.name, "get", "configmaps,pods", "-o", "name"]);
+        let listed = eventually("its API server", || {
+            Some(list.run()).filter(|outcome| outcome.status.success())
+        });
+        let config_maps = self.config_maps.into_inner().unwrap();
+        let created_pods = self.pods.into_inner().unwrap();
+        for (kind, names) in [("configmap", &config_maps), ("pod", &created_pods)] {
+            for name in names {
+                let object = format!("{kind}/{name}");
+                assert!(
+                    listed.stdout.lines().any(|line| line == object),
+                    "{object} was lost"
+                );
+            }
+        }
+        pods.wait_all("the load's pods", |all| {
+            let is_ready = |name| all.iter().any(|pod| pod.name() == name && pod.is("Ready"));
+            created_pods.iter().all(is_ready)
+        });
     }
 
     /// Until a pod that the load has yet to make is Ready.
@@ -215,7 +266,7 @@ impl Load {
     }
 }
 
-fn members(machine: &Machine, count: usize) {
+fn wait_for_members(machine: &Machine, count: usize) {
     eventually(&format!("{count} healthy members"), || {
         let status = machine.status();
         let is_well = |member: &Value| member["healthy"] == true && member["learner"] == false;
@@ -253,7 +304,7 @@ pub fn a_server_that_stalls_again_keeps_its_connections_for_a_while(cluster: &Cl
     };
     let stall_until_cut = |mut client: Child| {
         signal("STOP");
-        eventually_within(TAKE_OVER, "the watch to be cut", || {
+        eventually_within(FAILOVER, "the watch to be cut", || {
             client.try_wait().unwrap()
         });
         signal("CONT");
@@ -292,7 +343,7 @@ pub fn a_member_that_lost_its_disk_enters_anew(cluster: &Cluster) {
     first.signal_host("TERM");
     first.spawn("up");
     first.ready();
-    members(&first, 3);
+    wait_for_members(&first, 3);
     assert!(first.log("host").contains("enters as a new member"));
     guard::ready(cluster, 3);
 }
@@ -310,13 +361,13 @@ pub fn control_planes_leave(cluster: &Cluster) {
             .success()
             .then_some(())
     });
-    members(&first, 2);
+    wait_for_members(&first, 2);
     eventually("the first to know", || {
         (first.status()["controlPlanes"].items().len() == 2).then_some(())
     });
 
     first.plimsoll("down").success();
-    members(&second, 1);
+    wait_for_members(&second, 1);
     first.sh(&format!("test -d {DATA}/etcd/member"));
     assert!(
         first
@@ -340,7 +391,7 @@ pub fn control_planes_leave(cluster: &Cluster) {
                 .trim_start_matches("plimsoll "),
         );
         first.ready();
-        members(&second, 2);
+        wait_for_members(&second, 2);
         guard::ready(cluster, 2);
     }
 }

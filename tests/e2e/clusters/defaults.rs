@@ -90,7 +90,7 @@ fn the_api_server_hides_from_strangers_and_logs_writes_without_bodies() {
     assert!(!ns.sandbox.log("audit").contains("not-for-the-log"));
 }
 
-pub fn a_sandbox_stays_open(cluster: &Cluster) {
+pub fn a_sandbox_admits_privileged_pods(cluster: &Cluster) {
     let outcome = try_privileged_pod(&cluster.machine(0), "default");
     assert_eq!(outcome.stderr, "");
     outcome.success();
@@ -163,7 +163,7 @@ pub fn a_new_cluster_enforces_the_baseline_on_each_server(cluster: &Cluster) {
     second.plimsoll("down --purge").success();
 }
 
-pub fn a_restore_keeps_the_choice_beside_the_users_own_files(cluster: &Cluster) {
+pub fn a_restore_keeps_pod_security_beside_the_users_own_files(cluster: &Cluster) {
     let first = cluster.machine(0);
     first.plimsoll("down --purge --force").success();
     first
@@ -201,7 +201,7 @@ pub fn a_restore_keeps_the_choice_beside_the_users_own_files(cluster: &Cluster) 
     });
 }
 
-pub fn a_cluster_whose_settings_do_not_say_only_warns(cluster: &Cluster) {
+pub fn a_cluster_without_a_pod_security_setting_only_warns(cluster: &Cluster) {
     let first = cluster.machine(0);
     // Such a cluster has no labels on kube-system, and may have a webhook that refuses them.
     let webhook = json!({

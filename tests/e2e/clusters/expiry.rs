@@ -44,12 +44,7 @@ pub fn a_cluster_that_was_off_comes_back(cluster: &Cluster) {
         "ok"
     );
     let is_recovery = |it: &Value| {
-        it["spec"]["username"] == RECOVERY
-            && it["metadata"]["creationTimestamp"]
-                .text()
-                .parse::<jiff::Timestamp>()
-                .unwrap()
-                > off
+        it["spec"]["username"] == RECOVERY && it["metadata"]["creationTimestamp"].time() > off
     };
     assert!(
         cluster

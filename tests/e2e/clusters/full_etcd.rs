@@ -10,8 +10,10 @@ const QUOTA: u64 = 16 << 20;
 const LEAST_ROOM: u64 = 512 << 10;
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
-pub fn with_a_small_quota() -> Builder {
-    Sandbox::builder().etcd_arg(&format!("--quota-backend-bytes={QUOTA}"))
+pub fn start_with_a_small_quota() -> Cluster {
+    let control_planes = if long() { 3 } else { 2 };
+    let builder = Sandbox::builder().etcd_arg(&format!("--quota-backend-bytes={QUOTA}"));
+    Cluster::start_with(control_planes, control_planes, builder)
 }
 
 /// Small beside the quota, since etcd's file grows by several values at a time.

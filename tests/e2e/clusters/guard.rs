@@ -28,7 +28,7 @@ pub fn ready(cluster: &Cluster, count: usize) -> Vec<Value> {
 }
 
 /// A probe costs the guard no CPU time and no page at all, so no number of them can make it grow.
-pub fn costs_almost_nothing(cluster: &Cluster) {
+pub fn a_quorum_guard_costs_almost_nothing(cluster: &Cluster) {
     let guard = ready(cluster, 3)
         .into_iter()
         .find(|pod| pod["spec"]["nodeName"] == "node0")

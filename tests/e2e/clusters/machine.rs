@@ -71,13 +71,7 @@ impl Cluster {
             "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases",
             jiff::Timestamp::now(),
         );
-        let is_later = |lease: &Value| {
-            lease["spec"]["renewTime"]
-                .text()
-                .parse::<jiff::Timestamp>()
-                .unwrap()
-                > now
-        };
+        let is_later = |lease: &Value| lease["spec"]["renewTime"].time() > now;
         self.api
             .wait(leases, &machine.name, "a heartbeat", is_later);
     }
@@ -91,15 +85,26 @@ impl Deref for Cluster {
     }
 }
 
+impl Fixture for Cluster {
+    fn after_scenario(&self) {
+        self.sandbox.after_scenario();
+    }
+}
+
 impl Drop for Cluster {
     fn drop(&mut self) {
-        for machine in self.machines().iter().filter(|_| std::thread::panicking()) {
+        if !std::thread::panicking() {
+            return;
+        }
+        for machine in self.machines() {
             for part in ["host", "node", "controllers", "dns"] {
-                let log = machine.log(part);
+                let log = self
+                    .try_log(&format!("{}/{part}", machine.name))
+                    .unwrap_or_default();
                 eprintln!("--- the end of {part}'s log on {}", machine.name);
-                log.lines()
-                    .skip(log.lines().count().saturating_sub(12))
-                    .for_each(|line| eprintln!("{line:.300}"));
+                for line in log.lines().skip(log.lines().count().saturating_sub(12)) {
+                    eprintln!("{line:.300}");
+                }
             }
         }
     }
@@ -194,6 +199,7 @@ impl Machine<'_> {
         ));
     }
 
+    #[track_caller]
     pub fn log(&self, part: &str) -> String {
         self.sandbox.log(&format!("{}/{part}", self.name))
     }

@@ -28,7 +28,7 @@ fn purge(machine: &Machine, answer: &str) -> Outcome {
 }
 
 /// It leaves both machines empty.
-pub fn asks_before_it_deletes_volumes(cluster: &Cluster) {
+pub fn a_purge_asks_before_it_deletes_volumes(cluster: &Cluster) {
     let (ns, [first, worker]) = (
         cluster.namespace(),
         [0, 1].map(|number| cluster.machine(number)),

@@ -48,7 +48,7 @@ impl Drop for Stream {
     }
 }
 
-pub fn nothing_restarts_and_no_request_fails(cluster: &Cluster) {
+pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
     let (ns, [first, worker]) = (
         cluster.namespace(),
         [0, 1].map(|number| cluster.machine(number)),
@@ -153,17 +153,11 @@ pub fn nothing_restarts_and_no_request_fails(cluster: &Cluster) {
             (restarts(&after), &after["parts"], &after["leaders"]),
             (vec![], &before["parts"], &before["leaders"])
         );
-        for part in [
-            "host",
-            "apiserver",
-            "etcd",
-            "controllers",
-            "scheduler",
-            "node",
-            "proxy",
-            "dns",
-            "metrics",
-        ] {
+        let mut parts = vec!["host", "node", "proxy", "dns"];
+        if machine.name == first.name {
+            parts.extend(["apiserver", "etcd", "controllers", "scheduler", "metrics"]);
+        }
+        for part in parts {
             let is_bad = |line: &&str| {
                 [
                     "has expired",

@@ -3,7 +3,7 @@
 use super::machine::{Cluster, restarts, web};
 use crate::harness::*;
 
-pub fn bring_the_workloads_back(cluster: &Cluster) {
+pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
     let (ns, [first, worker]) = (
         cluster.namespace(),
         [0, 1].map(|number| cluster.machine(number)),

@@ -3,10 +3,11 @@
 use super::support::*;
 use crate::harness::*;
 
-pub fn rolls_scales_and_falls_back(ns: &Namespace) {
+pub fn a_deployment_config_rolls_scales_and_falls_back(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let (api, configs) = (
-        &ns.sandbox.api,
-        collection(ns, "apps.openshift.io", "deploymentconfigs"),
+        &sandbox.api,
+        ns.collection("apps.openshift.io", "deploymentconfigs"),
     );
     let change = |spec: Value| {
         ns.kubectl(&[

@@ -8,64 +8,13 @@ use crate::harness::*;
 
 const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/controllers.yaml");
 
-/// 72593. Returns the check, so that other scenarios can use the time.
-pub fn start_rejections(sandbox: &Sandbox) -> impl FnOnce() {
-    let ns = sandbox.namespace();
-    let history = ns.pods();
-    // The real node lacks the label that the pods select.
-    ns.create([workload(
-        "ReplicaSet",
-        "doomed",
-        json!({"replicas": 5, "template": {"spec": {"nodeName": NODE}}}),
-    )]);
-    move || {
-        let born = |pod: &Value| {
-            pod["metadata"]["creationTimestamp"]
-                .text()
-                .parse::<jiff::Timestamp>()
-                .unwrap()
-                .as_second()
-        };
-        let first = born(&history.wait("a pod", |_| true));
-        history.wait("a try after the first 20 seconds", |pod| {
-            born(pod) > first + 20
-        });
-        let early = history
-            .versions()
-            .into_iter()
-            .filter(|pod| born(pod) <= first + 20)
-            .map(|pod| pod.uid().to_owned());
-        let early = early.collect::<std::collections::HashSet<_>>().len();
-        println!("{early} pods were made in the first 20 seconds");
-        assert!((6..=10).contains(&early), "{early}");
-        history.wait_all("few failed pods to be kept", |pods| pods.len() <= 3);
-        let is_told = |set: &Value| {
-            set.condition("ReplicaFailure")["message"]
-                .text()
-                .contains("NodeAffinity")
-        };
-        ns.sandbox.api.wait(
-            &collection(&ns, "apps", "replicasets"),
-            "doomed",
-            "the condition",
-            is_told,
-        );
-        ns.patch(
-            "replicaset/doomed",
-            json!({"spec": {"template": {"spec": {"nodeName": null}}}}),
-        );
-        ns.pods().wait_all("all five to run", |pods| {
-            pods.iter().filter(|pod| pod.is("Ready")).count() == 5
-        });
-    }
-}
-
-pub fn kills_at_any_moment_make_nothing_twice(ns: &Namespace) {
+pub fn kills_at_any_moment_make_nothing_twice(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let (history, rounds) = (ns.pods(), if long() { 30 } else { 5 });
     for round in 0..rounds {
-        let controllers = Pid::from_raw(ns.sandbox.pid("controllers").try_into().unwrap()).unwrap();
-        ns.sandbox.api.post(
-            &collection(ns, "apps", "deployments"),
+        let controllers = Pid::from_raw(sandbox.pid("controllers").try_into().unwrap()).unwrap();
+        sandbox.api.post(
+            &ns.collection("apps", "deployments"),
             &workload("Deployment", &format!("w{round}"), json!({"replicas": 12})),
         );
         history.wait_all("part of the work", |pods| {
@@ -73,15 +22,15 @@ pub fn kills_at_any_moment_make_nothing_twice(ns: &Namespace) {
         });
         // They would otherwise finish the work while the command that kills them starts.
         kill_process(controllers, Signal::STOP).unwrap();
-        restart(ns.sandbox, "ours", &[]);
+        restart(sandbox, "ours", &[]);
     }
     settled(ns, 12 * rounds);
     assert_eq!(
         (
             ever(&history),
-            ns.sandbox
+            sandbox
                 .api
-                .list(&collection(ns, "apps", "replicasets"))
+                .list(&ns.collection("apps", "replicasets"))
                 .len()
         ),
         (12 * rounds, rounds)
@@ -90,8 +39,9 @@ pub fn kills_at_any_moment_make_nothing_twice(ns: &Namespace) {
 
 /// 49260. The leader is frozen halfway through making pods, under a Lease and the rights that
 ///        `deploy/` gives.
-pub fn a_frozen_leader_does_no_harm_and_leads_again(ns: &Namespace) {
-    let sandbox = ns.sandbox;
+pub fn a_frozen_leader_does_no_harm_and_leads_again(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
+
     sandbox.kubectl(&["apply", "-f", MANIFEST]);
     let election = [
         "--leader-elect",
@@ -117,7 +67,7 @@ pub fn a_frozen_leader_does_no_harm_and_leads_again(ns: &Namespace) {
     history.wait_all("some pods", |pods| pods.len() >= 8);
     signal(Signal::STOP);
     let (program, own) = (
-        crate::harness::binary(),
+        binary(),
         sandbox.folder.join("config/controllers.kubeconfig"),
     );
     let flags = format!(
@@ -143,11 +93,9 @@ pub fn a_frozen_leader_does_no_harm_and_leads_again(ns: &Namespace) {
 }
 
 /// 48638, and the controllers' part of 119483. The port answers throughout.
-pub fn silent_connections_are_redialled_and_a_new_authority_is_published(ns: &Namespace) {
-    let (sandbox, link) = (
-        ns.sandbox,
-        SlowLink::open(ns.sandbox, std::time::Duration::ZERO),
-    );
+pub fn silent_connections_are_redialled_and_a_new_authority_is_published(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
+    let link = SlowLink::open(sandbox, std::time::Duration::ZERO);
     let read = |file: &str| std::fs::read_to_string(sandbox.folder.join(file)).unwrap();
     let (kubeconfig, bundle) = (
         sandbox.folder.join("config/linked.kubeconfig"),

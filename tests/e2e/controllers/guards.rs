@@ -1,6 +1,5 @@
 //! What upstream's controllers keep, ours keep too.
 
-use super::support::*;
 use crate::harness::*;
 
 const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
@@ -158,7 +157,7 @@ fn endpoints_outlast_a_selector_and_may_come_before_their_service() {
     let ns = Namespace::shared();
     let (api, slices) = (
         &ns.sandbox.api,
-        collection(&ns, "discovery.k8s.io", "endpointslices"),
+        ns.collection("discovery.k8s.io", "endpointslices"),
     );
     let managed = json!({"labels": {"endpoints.kubernetes.io/managed-by": "endpoint-controller"}});
     let service = |name: &str| {

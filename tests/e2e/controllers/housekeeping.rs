@@ -11,7 +11,7 @@ fn owned_by(name: &str, owners: &[&Value]) -> Value {
 #[test]
 fn custom_resources_are_collected_by_all_three_policies_and_go_with_their_namespace() {
     let ns = Namespace::shared();
-    let (api, widgets) = (&ns.sandbox.api, collection(&ns, "example.com", "widgets"));
+    let (api, widgets) = (&ns.sandbox.api, ns.collection("example.com", "widgets"));
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
     api.post(
@@ -136,7 +136,7 @@ fn a_quota_holds_a_set_back_until_a_pod_frees_its_share() {
         json!({"template": template("web").main(sized)}),
     )
     .spec(unplaced())]);
-    let set = api.history_of(&collection(&ns, "apps", "replicasets"), "web");
+    let set = api.history_of(&ns.collection("apps", "replicasets"), "web");
     set.wait("the refusal", |it| {
         it.condition("ReplicaFailure")["message"]
             .text()
@@ -175,7 +175,7 @@ fn endpoints_by_hand_are_mirrored_and_a_change_rewrites_one_slice() {
     let slices = ns
         .sandbox
         .api
-        .history(&collection(&ns, "discovery.k8s.io", "endpointslices"));
+        .history(&ns.collection("discovery.k8s.io", "endpointslices"));
     let subsets = |hosts: std::ops::Range<u8>| json!({"subsets": [{"ports": [{"port": 80}], "addresses": hosts.map(|it| json!({"ip": format!("192.0.2.{it}")})).collect::<Vec<_>>()}]});
     let holds = |count: usize| {
         slices

@@ -48,7 +48,7 @@ fn reaches(ns: &Namespace, condition: &str, reason: &str) -> Value {
     let found = ns
         .sandbox
         .api
-        .wait(&collection(ns, "batch", "jobs"), "job", condition, |job| {
+        .wait(&ns.collection("batch", "jobs"), "job", condition, |job| {
             job.is(condition)
         });
     assert_eq!(found.condition(condition)["reason"], reason);
@@ -75,7 +75,7 @@ fn pods_are_counted_once_even_if_deleted_and_the_job_expires() {
     ns.patch("job/job", json!({"spec": {"ttlSecondsAfterFinished": 1}}));
     ns.sandbox
         .api
-        .history(&collection(&ns, "batch", "jobs"))
+        .history(&ns.collection("batch", "jobs"))
         .wait_all("the Job to expire", <[Value]>::is_empty);
 }
 
@@ -86,7 +86,7 @@ fn a_failure_is_retried_after_a_pause_and_up_to_the_limit() {
     let first = running(&ns, 1).remove(0);
     end(&ns, &first, 1, 7);
     let second = running(&ns, 1).remove(0);
-    let time = |text: &Value| text.text().parse::<jiff::Timestamp>().unwrap().as_second();
+    let time = |text: &Value| text.time().as_second();
     let failed = time(&ns.pod(first.name()).container("main")["state"]["terminated"]["finishedAt"]);
     assert!(time(&second["metadata"]["creationTimestamp"]) >= failed + 10);
     end(&ns, &second, 1, 0);
@@ -165,24 +165,16 @@ fn a_cron_job_keeps_its_time_zone() {
         cron["status"]["lastSuccessfulTime"].is_string() && cron["status"]["active"].is_null()
     };
     let cron = ns.sandbox.api.wait(
-        &collection(&ns, "batch", "cronjobs"),
+        &ns.collection("batch", "cronjobs"),
         "cron",
         "its success",
         is_done,
     );
-    let minute = cron["status"]["lastScheduleTime"]
-        .text()
-        .parse::<jiff::Timestamp>()
-        .unwrap()
-        .as_second()
-        / 60;
+    let minute = cron["status"]["lastScheduleTime"].time().as_second() / 60;
     assert!(
         ns.sandbox
             .api
-            .find(&format!(
-                "{}/cron-{minute}",
-                collection(&ns, "batch", "jobs")
-            ))
+            .find(&format!("{}/cron-{minute}", ns.collection("batch", "jobs")))
             .is_some()
     );
     ns.kubectl(&["delete", "cronjob/cron"]);

@@ -17,12 +17,18 @@ fn has_taint(node: &Value, effect: &str) -> bool {
         .any(|it| it["key"] == "node.kubernetes.io/unreachable" && it["effect"] == effect)
 }
 
-pub fn fail_alone_and_together(ns: &Namespace) {
-    let (sandbox, api) = (ns.sandbox, &ns.sandbox.api);
-    ["node", "proxy", "dns", "metrics", "containerd"]
-        .into_iter()
-        .for_each(|part| sandbox.kill(part));
+pub fn start_without_a_real_node() -> Sandbox {
+    let sandbox = Sandbox::builder().start();
+    for part in ["node", "proxy", "dns", "metrics", "containerd"] {
+        sandbox.kill(part);
+    }
     sandbox.kubectl(&["delete", "node", NODE]);
+    sandbox
+}
+
+pub fn one_lost_node_loses_its_pods_and_many_keep_theirs(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
+    let api = &sandbox.api;
     let flags = [
         "--node-monitor-grace-period=8s",
         "--node-eviction-rate=10",
@@ -87,7 +93,7 @@ pub fn fail_alone_and_together(ns: &Namespace) {
             ranges
                 .iter()
                 .flat_map(|it| it["spec"]["podCIDRs"].items())
-                .map(Status::text)
+                .map(ObjectExt::text)
                 .collect::<std::collections::HashSet<_>>()
                 .len(),
             10

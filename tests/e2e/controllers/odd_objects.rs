@@ -26,7 +26,7 @@ fn a_deep_custom_resource_is_counted_collected_orphaned_and_goes_with_its_namesp
         &definition,
     );
     eventually("the kind to be served", || {
-        api.find(&collection(&ns, "deep.example.com", "events"))
+        api.find(&ns.collection("deep.example.com", "events"))
     });
     let get = |name: &str, field: &str| {
         ns.kubectl(&[
@@ -108,7 +108,7 @@ fn a_revision_that_is_not_text_hides_no_other() {
     let ns = Namespace::shared();
     let (api, revisions) = (
         &ns.sandbox.api,
-        collection(&ns, "apps", "controllerrevisions"),
+        ns.collection("apps", "controllerrevisions"),
     );
     let seen = api.history(&revisions);
     let odd =

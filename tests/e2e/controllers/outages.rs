@@ -52,9 +52,10 @@ fn freeze_api_server(ns: &Namespace, length: Duration) -> Instant {
     thaw
 }
 
-pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namespace) {
+pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     restart(
-        ns.sandbox,
+        sandbox,
         "ours",
         &[&format!(
             "--node-monitor-grace-period={}s",
@@ -62,10 +63,7 @@ pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namesp
         )],
     );
     add_node_with_pod(ns, "quiet");
-    let (node, pod) = (
-        ns.sandbox.api.history_of(NODES, "quiet"),
-        ns.history("quiet"),
-    );
+    let (node, pod) = (sandbox.api.history_of(NODES, "quiet"), ns.history("quiet"));
     set_taint(ns, "quiet", "example.com/repair", "2020-01-01T00:00:00Z");
     report(ns, "quiet", "True");
     node.wait("the controllers to have seen it", |node| node.is("Ready"));
@@ -91,10 +89,11 @@ pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(ns: &Namesp
 }
 
 /// With this grace period, an outage is noticed only after 12 seconds.
-pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(ns: &Namespace) {
-    restart(ns.sandbox, "ours", &["--node-monitor-grace-period=32s"]);
+pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
+    restart(sandbox, "ours", &["--node-monitor-grace-period=32s"]);
     add_node_with_pod(ns, "late");
-    let (node, pod) = (ns.sandbox.api.history_of(NODES, "late"), ns.history("late"));
+    let (node, pod) = (sandbox.api.history_of(NODES, "late"), ns.history("late"));
     report(ns, "late", "True");
     node.wait("the controllers to have seen it", |node| {
         node.is("Ready") && node["spec"]["taints"].is_null()
@@ -117,13 +116,14 @@ pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(ns: &N
 
 /// The API server answers each write of this node's status with an error of its own, as it does in
 /// an outage.
-pub fn a_node_that_cannot_be_written_holds_up_no_eviction(ns: &Namespace) {
+pub fn a_node_that_cannot_be_written_holds_up_no_eviction(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let (api, hooks) = (
-        &ns.sandbox.api,
+        &sandbox.api,
         "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
     );
     restart(
-        ns.sandbox,
+        sandbox,
         "ours",
         &[
             "--node-monitor-grace-period=2s",
@@ -164,8 +164,9 @@ pub fn a_node_that_cannot_be_written_holds_up_no_eviction(ns: &Namespace) {
     ]);
 }
 
-pub fn a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(ns: &Namespace) {
-    ns.sandbox.kill("controllers");
+pub fn a_new_leader_starts_tolerations_over_and_spares_a_failed_zone(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
+    sandbox.kill("controllers");
     for (name, state) in [
         ("healthy", "True"),
         ("lost-1", "Unknown"),
@@ -183,7 +184,7 @@ pub fn a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(ns: &Nam
         "2020-01-01T00:00:00Z",
     );
     let (pod, start) = (ns.history("healthy"), Instant::now());
-    restart(ns.sandbox, "ours", &["--node-monitor-grace-period=1h"]);
+    restart(sandbox, "ours", &["--node-monitor-grace-period=1h"]);
     pod.wait("the eviction", |pod| !is_alive(pod));
     assert!(
         start.elapsed() >= PERIOD,
@@ -191,7 +192,7 @@ pub fn a_new_leader_starts_tolerations_over_and_applies_the_brakes_anew(ns: &Nam
         start.elapsed()
     );
     // Most of a small zone has failed, so none of its nodes is to lose its pods.
-    ns.sandbox
+    sandbox
         .api
         .wait(NODES, "lost-1", "the eviction to be called off", |node| {
             node["spec"]["taints"]

@@ -1,7 +1,6 @@
 //! The controller's count of a quota, against the one that the API server keeps as it admits the
 //! objects.
 
-use super::support::*;
 use crate::harness::*;
 
 #[test]
@@ -69,7 +68,7 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
     let devices =
         json!({"metadata": {"name": "devices"}, "spec": {"devices": {"requests": requests}}});
     api.post(
-        &collection(&ns, "resource.k8s.io", "resourceclaims"),
+        &ns.collection("resource.k8s.io", "resourceclaims"),
         &devices,
     );
     assert_eq!(

@@ -40,7 +40,7 @@ fn a_webhook_that_is_down_shows_in_a_sets_status_and_stops_no_jobs_deadline() {
         "{set}"
     );
     let job = api.wait(
-        &collection(&ns, "batch", "jobs"),
+        &ns.collection("batch", "jobs"),
         "job",
         "its deadline",
         |job| job.is("Failed"),

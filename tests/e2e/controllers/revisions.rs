@@ -10,7 +10,7 @@ fn add_revision(ns: &Namespace, set: &Value, number: i64, data: Value) {
     let revision = json!({"metadata": metadata, "revision": number, "data": data});
     ns.sandbox
         .api
-        .post(&collection(ns, "apps", "controllerrevisions"), &revision);
+        .post(&ns.collection("apps", "controllerrevisions"), &revision);
 }
 
 #[test]
@@ -20,7 +20,7 @@ fn a_revision_whose_data_is_no_template_stops_and_rolls_nothing() {
         ns.pods(),
         ns.sandbox
             .api
-            .history(&collection(&ns, "apps", "controllerrevisions")),
+            .history(&ns.collection("apps", "controllerrevisions")),
     );
     ns.create([unplaced_workload(
         "StatefulSet",
@@ -65,7 +65,7 @@ fn a_set_goes_back_to_the_template_of_a_revision_that_cannot_be_renumbered() {
     add_revision(&ns, &set, 0, json!({"spec": {"template": template}}));
     // A later revision's adoption shows that the controllers have seen that one.
     let witness = json!({"metadata": {"name": "witness", "labels": {"app": "db"}}, "revision": 0, "data": {}});
-    let revisions = collection(&ns, "apps", "controllerrevisions");
+    let revisions = ns.collection("apps", "controllerrevisions");
     ns.sandbox.api.post(&revisions, &witness);
     ns.sandbox
         .api

@@ -30,14 +30,16 @@ fn extremes(history: &History, from: usize, counts: impl Fn(&Value) -> bool) -> 
         now.insert(pod.uid().to_owned(), is_alive(&pod) && counts(&pod));
         now.values().filter(|counted| **counted).count()
     });
-    totals
-        .skip_while(|total| *total < from)
-        .fold((usize::MAX, 0), |(least, most), total| {
-            (least.min(total), most.max(total))
-        })
+    let totals: Vec<_> = totals.skip_while(|total| *total < from).collect();
+    let fewest = totals
+        .iter()
+        .min()
+        .expect("there never were that many pods");
+    (*fewest, *totals.iter().max().unwrap())
 }
 
-pub fn kubectl_drives_a_deployment(ns: &Namespace) {
+pub fn kubectl_drives_a_deployment(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let web = "deployment/web";
     ns.create([workload(
         "Deployment",
@@ -47,9 +49,7 @@ pub fn kubectl_drives_a_deployment(ns: &Namespace) {
     finish(ns, web);
     let (history, sets) = (
         ns.pods(),
-        ns.sandbox
-            .api
-            .history(&collection(ns, "apps", "replicasets")),
+        sandbox.api.history(&ns.collection("apps", "replicasets")),
     );
     ns.kubectl(&["set", "image", web, "main=second"]);
     finish(ns, web);
@@ -88,7 +88,8 @@ pub fn kubectl_drives_a_deployment(ns: &Namespace) {
     assert_eq!(revisions(ns, web), [3, 4, 5]);
 }
 
-pub fn recreate_waits_for_the_old_pods_and_a_stuck_rollout_times_out(ns: &Namespace) {
+pub fn recreate_waits_for_the_old_pods_and_a_stuck_rollout_times_out(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let spec =
         json!({"replicas": 3, "strategy": {"type": "Recreate"}, "progressDeadlineSeconds": 2});
     ns.create([workload("Deployment", "db", spec)]);
@@ -99,8 +100,8 @@ pub fn recreate_waits_for_the_old_pods_and_a_stuck_rollout_times_out(ns: &Namesp
         it.condition("Progressing")["reason"] == "ProgressDeadlineExceeded"
             && it["status"]["updatedReplicas"] == 3
     };
-    ns.sandbox.api.wait(
-        &collection(ns, "apps", "deployments"),
+    sandbox.api.wait(
+        &ns.collection("apps", "deployments"),
         "db",
         "its deadline",
         is_late,
@@ -123,7 +124,8 @@ pub fn recreate_waits_for_the_old_pods_and_a_stuck_rollout_times_out(ns: &Namesp
     );
 }
 
-pub fn stateful_and_daemon_sets_roll_and_roll_back(ns: &Namespace) {
+pub fn stateful_and_daemon_sets_roll_and_roll_back(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     for (kind, spec) in [
         ("StatefulSet", json!({"replicas": 3})),
         ("DaemonSet", json!({})),
@@ -154,7 +156,8 @@ pub fn stateful_and_daemon_sets_roll_and_roll_back(ns: &Namespace) {
 }
 
 /// 98215. The oldest pods are the ones that crowd a zone.
-pub fn scaling_down_takes_from_the_fullest_zone(ns: &Namespace) {
+pub fn scaling_down_takes_from_the_fullest_zone(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let zoned = |zone: &str| json!({"template": {"spec": {"nodeSelector": {ZONE: zone}}}});
     ns.create([workload(
         "ReplicaSet",
@@ -180,7 +183,8 @@ pub fn scaling_down_takes_from_the_fullest_zone(ns: &Namespace) {
 }
 
 /// 66811.
-pub fn a_drain_waits_for_a_budget_that_names_the_blocker(ns: &Namespace) {
+pub fn a_drain_waits_for_a_budget_that_names_the_blocker(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let budget = object("PodDisruptionBudget", "web").with(json!({"apiVersion": "policy/v1"}));
     let stray = idle_pod("stray")
         .metadata(json!({"labels": {"app": "web"}}))
@@ -211,14 +215,15 @@ pub fn a_drain_waits_for_a_budget_that_names_the_blocker(ns: &Namespace) {
     ns.kubectl(&["uncordon", &node]);
 }
 
-pub fn either_program_takes_over_without_rolling_a_pod(ns: &Namespace) {
+pub fn either_program_takes_over_without_rolling_a_pod(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let kinds = ["Deployment", "StatefulSet", "DaemonSet"];
     let (history, mut names) = (ns.pods(), Vec::new());
     for (round, program) in ["upstream", "ours", "upstream", "ours"]
         .into_iter()
         .enumerate()
     {
-        restart(ns.sandbox, program, &[]);
+        restart(sandbox, program, &[]);
         for kind in kinds.into_iter().filter(|_| round < 2) {
             let name = format!("{program}-{}", kind.to_lowercase());
             ns.create([workload(kind, &name, json!({}))]);

@@ -29,7 +29,8 @@ fn claim_templates() -> Value {
 }
 
 /// Needs three simulated nodes.
-pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(ns: &Namespace) {
+pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(sandbox: &Sandbox) {
+    let ns = &sandbox.namespace();
     let history = ns.pods();
     ns.create([unplaced_workload("DaemonSet", "agent", json!({}))]);
     history
@@ -37,8 +38,8 @@ pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(ns: &Namespace) {
         .iter()
         .for_each(|pod| make_ready(ns, pod.name()));
     let is_available = |set: &Value| set["status"]["numberAvailable"] == 3;
-    ns.sandbox.api.wait(
-        &collection(ns, "apps", "daemonsets"),
+    sandbox.api.wait(
+        &ns.collection("apps", "daemonsets"),
         "agent",
         "all to be available",
         is_available,
@@ -57,7 +58,7 @@ pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(ns: &Namespace) {
         failed.borrow_mut().insert(pod.uid().to_owned());
     }
     assert_eq!(
-        ns.sandbox
+        sandbox
             .api
             .list(&ns.path("pods"))
             .iter()
@@ -72,8 +73,8 @@ pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(ns: &Namespace) {
 fn a_job_started_by_hand_is_not_replaced_and_holds_no_run_back() {
     let ns = Namespace::shared();
     let (crons, jobs) = (
-        collection(&ns, "batch", "cronjobs"),
-        collection(&ns, "batch", "jobs"),
+        ns.collection("batch", "cronjobs"),
+        ns.collection("batch", "jobs"),
     );
     let job = json!({"template": template("job").spec(json!({"restartPolicy": "Never"}))})
         .with(unplaced());
@@ -114,7 +115,7 @@ fn a_template_in_another_spelling_rolls_nothing() {
         "db",
         json!({"replicas": 0, "template": {"spec": volumes}}),
     );
-    let sets = collection(&ns, "apps", "statefulsets");
+    let sets = ns.collection("apps", "statefulsets");
     let mut template =
         ns.sandbox.api.post(&format!("{sets}?dryRun=All"), &set)["spec"]["template"].take();
     // As Kubernetes 1.33 wrote it, and without one default.
@@ -140,7 +141,7 @@ fn a_template_in_another_spelling_rolls_nothing() {
     ]);
     let is_adopted = |revision: &Value| revision["metadata"]["ownerReferences"].is_array();
     ns.sandbox.api.wait(
-        &collection(&ns, "apps", "controllerrevisions"),
+        &ns.collection("apps", "controllerrevisions"),
         "witness",
         "its adoption",
         is_adopted,
@@ -191,7 +192,7 @@ fn an_expired_replica_set_with_the_orphan_finalizer_leaves_its_dependents() {
     let sets = ns
         .sandbox
         .api
-        .history(&collection(&ns, "apps", "replicasets"));
+        .history(&ns.collection("apps", "replicasets"));
     ns.create([unplaced_workload(
         "Deployment",
         "web",
@@ -223,7 +224,7 @@ fn a_budget_without_a_limit_allows_no_eviction() {
         budget.spec(json!({"selector": {}})),
     ]);
     make_ready(&ns, "web");
-    let budgets = collection(&ns, "policy", "poddisruptionbudgets");
+    let budgets = ns.collection("policy", "poddisruptionbudgets");
     let budget = ns.sandbox.api.wait(&budgets, "web", "a healthy pod", |it| {
         it["status"]["currentHealthy"] == 1
     });
@@ -239,7 +240,7 @@ fn a_budget_follows_a_change_of_scale_that_changes_no_pod() {
         unplaced_workload("StatefulSet", "db", json!({})),
         budget.spec(spec),
     ]);
-    let budgets = collection(&ns, "policy", "poddisruptionbudgets");
+    let budgets = ns.collection("policy", "poddisruptionbudgets");
     // The first pod is never Ready, so no other comes.
     for replicas in [1, 3, 5] {
         ns.patch("statefulset/db", json!({"spec": {"replicas": replicas}}));
@@ -268,7 +269,7 @@ fn a_stateful_set_whose_new_pods_are_refused_keeps_its_old_ones_and_makes_one_cl
                 .api
                 .list(&ns.path("pods"))
                 .iter()
-                .map(Status::uid)
+                .map(ObjectExt::uid)
                 .collect::<Vec<_>>(),
             [first.uid()]
         );
@@ -301,7 +302,7 @@ fn a_claim_is_marked_to_go_with_its_pod_only_when_the_scale_down_goes_ahead() {
                 && set["status"]["replicas"] == 2
         };
         ns.sandbox.api.wait(
-            &collection(&ns, "apps", "statefulsets"),
+            &ns.collection("apps", "statefulsets"),
             "db",
             "its count of Ready pods",
             has,

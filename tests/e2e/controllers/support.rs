@@ -5,10 +5,10 @@ use crate::harness::*;
 const SIMULATED: &str = "plimsoll.io/simulated";
 
 /// Adds three simulated nodes in the zones a, b and c. They end with the sandbox.
-pub fn simulate(sandbox: &Sandbox) {
+pub fn add_simulated_nodes(sandbox: &Sandbox) {
     sandbox.sh(&format!(
         "setsid '{}' load nodes --nodes 3 >/dev/null 2>&1 &",
-        crate::harness::binary()
+        binary()
     ));
     let usable = |node: &Value| {
         node["spec"]["taints"]
@@ -57,10 +57,6 @@ pub fn unplaced() -> Value {
     json!({"template": {"spec": {"schedulerName": "none"}}})
 }
 
-pub fn collection(ns: &Namespace, group: &str, plural: &str) -> String {
-    format!("/apis/{group}/v1/namespaces/{}/{plural}", ns.name)
-}
-
 pub fn is_alive(pod: &Value) -> bool {
     pod["metadata"]["deletionTimestamp"].is_null()
         && !["Failed", "Succeeded"].contains(&pod.phase())
@@ -79,7 +75,7 @@ pub fn ever(history: &History) -> usize {
     history
         .versions()
         .iter()
-        .map(Status::uid)
+        .map(ObjectExt::uid)
         .collect::<std::collections::HashSet<_>>()
         .len()
 }
@@ -106,7 +102,7 @@ pub fn observed(ns: &Namespace, plural: &str, name: &str) -> Value {
     let is_observed =
         |it: &Value| it["status"]["observedGeneration"] == it["metadata"]["generation"];
     ns.sandbox.api.wait(
-        &collection(ns, "apps", plural),
+        &ns.collection("apps", plural),
         name,
         "its spec to be observed",
         is_observed,

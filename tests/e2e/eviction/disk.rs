@@ -1,20 +1,38 @@
 //! Disk thresholds, with the node's files and its images each on a small tmpfs.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::node::{Kind, Node, bound, figure};
+use super::node::{TestNode, ThresholdKind, bound, figure};
+use super::pids;
 use crate::harness::*;
 
-pub const BYTES: (&str, &str) = ("nodefs.available", "50%");
-pub const INODES: (&str, &str) = ("nodefs.inodesFree", "2000");
+const BYTES: (&str, &str) = ("nodefs.available", "50%");
+const INODES: (&str, &str) = ("nodefs.inodesFree", "2000");
 const UNUSED: &str = "plimsoll.local/unused:1";
 const LARGE: &str = "plimsoll.local/large:1";
 /// The default of `imageMinimumGCAge`.
 const MINIMUM_AGE: Duration = Duration::from_secs(120);
 const RUNTIME: &str = "/run/plimsoll/containerd";
 
-/// It leaves the agent stopped.
-pub fn shrink(sandbox: &Sandbox) {
+pub fn start_small_node() -> TestNode {
+    let sandbox = Sandbox::builder().start();
+    shrink_file_systems(&sandbox);
+    let config = pids::reserve_all_but_200(&sandbox);
+    let mut node = TestNode::new(sandbox, config);
+    node.add_bystanders(1);
+    node
+}
+
+pub fn use_hard_thresholds(node: &TestNode) {
+    node.configure(ThresholdKind::Hard.thresholds(&[BYTES, INODES, pids::PIDS]));
+}
+
+pub fn use_soft_thresholds(node: &TestNode) {
+    node.configure(ThresholdKind::Soft.thresholds(&[BYTES, INODES, pids::PIDS]));
+}
+
+/// Moves the node's files and its images to a small tmpfs each, and leaves the agent stopped.
+fn shrink_file_systems(sandbox: &Sandbox) {
     sandbox.stop("node");
     sandbox.stop("containerd");
     for (folder, size) in [("/var/lib/kubelet", "96m"), (RUNTIME, "128m")] {
@@ -39,8 +57,16 @@ fn available(sandbox: &Sandbox, folder: &str) -> u64 {
     (disk.f_bavail * disk.f_frsize) >> 20
 }
 
+pub fn a_hard_threshold_frees_bytes(node: &TestNode) {
+    bytes_are_freed(node, ThresholdKind::Hard);
+}
+
+pub fn a_soft_threshold_frees_bytes(node: &TestNode) {
+    bytes_are_freed(node, ThresholdKind::Soft);
+}
+
 /// The larger pod stays, since it is within its request.
-pub fn bytes_are_freed(node: &Node, kind: Kind) {
+fn bytes_are_freed(node: &TestNode, kind: ThresholdKind) {
     let (ns, name) = (&node.ns, kind.name("writer"));
     let within = with_volume(
         "within",
@@ -63,7 +89,7 @@ pub fn bytes_are_freed(node: &Node, kind: Kind) {
 }
 
 /// By rank the other pod would go, since only it is above its request.
-pub fn a_pod_over_its_own_limit_goes_alone(node: &Node) {
+pub fn a_pod_over_its_own_limit_goes_alone(node: &TestNode) {
     let ns = &node.ns;
     let other = ns.run(with_volume(
         "other",
@@ -84,7 +110,15 @@ pub fn a_pod_over_its_own_limit_goes_alone(node: &Node) {
     ns.delete("other");
 }
 
-pub fn inodes_are_freed(node: &Node, kind: Kind) {
+pub fn a_hard_threshold_frees_inodes(node: &TestNode) {
+    inodes_are_freed(node, ThresholdKind::Hard);
+}
+
+pub fn a_soft_threshold_frees_inodes(node: &TestNode) {
+    inodes_are_freed(node, ThresholdKind::Soft);
+}
+
+fn inodes_are_freed(node: &TestNode, kind: ThresholdKind) {
     let name = kind.name("toucher");
     let words = [
         "low on resource: inodes. Threshold quantity: 2000,",
@@ -97,22 +131,30 @@ pub fn inodes_are_freed(node: &Node, kind: Kind) {
     node.spared(&[]);
 }
 
-/// `meanwhile` runs while the images come of age.
-pub fn the_dead_and_the_unused_go_before_a_pod(node: &Node, meanwhile: impl FnOnce()) {
-    let (ns, sandbox) = (&node.ns, node.ns.sandbox);
+/// Sets a threshold for images, and starts a pod. An agent that has started a pod has listed the
+/// images, and their age counts from then. Another scenario can run while they age.
+pub fn let_the_images_age(node: &TestNode) {
+    let ns = &node.ns;
     let settings = json!({"evictionPressureTransitionPeriod": "1h"});
     node.configure(
-        Kind::Hard
+        ThresholdKind::Hard
             .thresholds(&[("imagefs.available", "32Mi")])
             .with(settings),
     );
     ns.run(
         bound("large", "dd if=/dev/zero of=/tmp/file bs=1M count=1").main(json!({"image": LARGE})),
     );
-    // An agent that has started a pod has listed the images, and their age counts from then.
-    let of_age = Instant::now() + MINIMUM_AGE;
-    meanwhile();
-    std::thread::sleep(of_age.saturating_duration_since(Instant::now()));
+}
+
+pub fn dead_containers_and_unused_images_go_before_a_pod(node: &TestNode) {
+    let ns = &node.ns;
+    let sandbox = ns.sandbox;
+    // The API's times are rounded down to whole seconds.
+    let ready_since = ns.pod("large").condition("Ready")["lastTransitionTime"].time();
+    let old_enough = ready_since + MINIMUM_AGE + Duration::from_secs(1);
+    eventually_within(2 * MINIMUM_AGE, "the images to be old enough", || {
+        (jiff::Timestamp::now() > old_enough).then_some(())
+    });
 
     let finished = one_shot("finished", "dd if=/dev/zero of=/tmp/file bs=1M count=12")
         .spec(json!({"nodeName": NODE}));

@@ -1,6 +1,6 @@
 //! Pods' own limits on local storage, on a node that has room.
 
-use super::node::{Node, bound};
+use super::node::{TestNode, bound};
 use crate::harness::*;
 
 fn write(file: &str, mebibytes: u32) -> String {
@@ -11,7 +11,7 @@ fn limit(amount: &str) -> Value {
     json!({"resources": {"limits": {"ephemeral-storage": amount}}})
 }
 
-pub fn are_enforced(node: &Node) {
+pub fn a_pods_storage_limits_are_enforced(node: &TestNode) {
     let (ns, history) = (&node.ns, node.history());
     let (plain, sized) = (
         json!({"emptyDir": {}}),

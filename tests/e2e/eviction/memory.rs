@@ -2,20 +2,24 @@
 //! pods hold 284.
 
 use super::{
-    node::{Kind, Node, bound, figure},
+    node::{TestNode, ThresholdKind, bound, figure},
     reaction,
 };
 use crate::harness::*;
+use crate::pods::support::quantity;
 
 const LOW: &str = "The node was low on resource: memory. Threshold quantity: 100Mi, available: ";
 const MIB: i64 = 1 << 20;
 
-pub fn small(sandbox: &Sandbox) -> Value {
-    let capacity: plimsoll_model::Quantity = sandbox.node()["status"]["capacity"]["memory"]
-        .text()
-        .parse()
-        .unwrap();
-    json!({"kubeReserved": {"memory": (capacity.value() - 384 * MIB).to_string()}})
+pub fn start_small_node() -> TestNode {
+    let sandbox = Sandbox::builder().start();
+    let capacity = quantity(&sandbox.node()["status"]["capacity"]["memory"]);
+    let reserved = (capacity.value() - 384 * MIB).to_string();
+    TestNode::new(sandbox, json!({"kubeReserved": {"memory": reserved}}))
+}
+
+pub fn add_idle_pods(node: &mut TestNode) {
+    node.add_bystanders(5);
 }
 
 /// A script that takes this much anonymous memory as fast as it can, and keeps it: a buffer that no
@@ -33,7 +37,7 @@ fn stubborn(name: &str, script: &str) -> Value {
     bound(name, &script).spec(json!({"terminationGracePeriodSeconds": 600}))
 }
 
-pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &Node) {
+pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &TestNode) {
     let (ns, history) = (&node.ns, node.history());
     let script = "dd if=/dev/zero of=/data/file bs=1M count=300 conv=fsync; cat /data/file \
                   /data/file /data/file | wc -c";
@@ -75,7 +79,7 @@ pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &Node) {
 }
 
 /// Under the pressure that the scenario above leaves.
-pub fn pressure_refuses_pods_and_outlasts_a_restart(node: &Node) {
+pub fn pressure_refuses_pods_and_outlasts_a_restart(node: &TestNode) {
     let (ns, history) = (&node.ns, node.history());
     let since = ns.sandbox.node().condition("MemoryPressure")["lastTransitionTime"].clone();
     node.configure(json!({"evictionPressureTransitionPeriod": "1h", "maxPods": 99}));
@@ -99,7 +103,7 @@ pub fn pressure_refuses_pods_and_outlasts_a_restart(node: &Node) {
 }
 
 /// At first the reader's cache is still there, so usage hardly moves while the working set grows.
-pub fn a_pod_that_fills_memory_is_killed_alone(node: &Node) {
+pub fn a_pod_that_fills_memory_is_killed_alone(node: &TestNode) {
     let others = [&node.ns.pod("reader"), &node.ns.pod("taken")];
     for round in 0..if long() { 10 } else { 1 } {
         let name = format!("hog-{round}");
@@ -122,7 +126,7 @@ pub fn a_pod_that_fills_memory_is_killed_alone(node: &Node) {
 
 /// It is the only pod above its request, which would otherwise put it first. The idle pods would
 /// come before the modest one too, so this runs on a node that has none.
-pub fn a_critical_pod_is_spared(node: &Node) {
+pub fn a_critical_pod_is_spared(node: &TestNode) {
     let ns = &node.ns;
     let critical = ns.run(
         bound("critical", &hold(200)).spec(json!({"priorityClassName": "system-node-critical"})),
@@ -140,13 +144,13 @@ pub fn a_critical_pod_is_spared(node: &Node) {
     ns.delete("critical");
 }
 
-pub fn a_soft_threshold_gives_time_unless_a_hard_one_is_met(node: &Node) {
+pub fn a_soft_threshold_gives_time_unless_a_hard_one_is_met(node: &TestNode) {
     let (ns, soft) = (
         &node.ns,
-        Kind::Soft.thresholds(&[("allocatableMemory.available", "250Mi")]),
+        ThresholdKind::Soft.thresholds(&[("allocatableMemory.available", "250Mi")]),
     );
     node.configure(soft.with(json!({"evictionMaxPodGracePeriod": 600})));
-    let words = ["Threshold quantity: 250Mi", Kind::Soft.words()];
+    let words = ["Threshold quantity: 250Mi", ThresholdKind::Soft.words()];
     let polite = bound("polite", &hold(150)).spec(json!({"terminationGracePeriodSeconds": 600}));
     let pod = node.relieves("MemoryPressure", "polite", &words, || ns.create([polite]));
     assert_eq!(pod.container("main")["state"]["terminated"]["exitCode"], 0);
@@ -169,9 +173,9 @@ pub fn a_soft_threshold_gives_time_unless_a_hard_one_is_met(node: &Node) {
 
 /// The sandbox's own cgroup is capped, so that what other tests use doesn't count. Only a hard
 /// threshold would hold for the pods' cgroup too.
-pub fn the_nodes_own_memory_is_a_signal_too(node: &Node) {
+pub fn the_nodes_own_memory_is_a_signal_too(node: &TestNode) {
     let sandbox = node.ns.sandbox;
-    node.configure(Kind::Soft.thresholds(&[("memory.available", "600Mi")]));
+    node.configure(ThresholdKind::Soft.thresholds(&[("memory.available", "600Mi")]));
     let summary = sandbox.api.get(&format!(
         "/api/v1/nodes/{NODE}/proxy/stats/summary?only_cpu_and_memory=true"
     ));

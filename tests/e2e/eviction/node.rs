@@ -2,19 +2,28 @@
 
 use crate::harness::*;
 
-pub struct Node<'a> {
-    pub ns: Namespace<'a>,
-    base: Value,
+pub struct TestNode {
+    pub ns: Namespace<'static>,
+    /// The fields of the KubeletConfiguration that all scenarios share.
+    base_config: Value,
+    /// The idle pods, as they were when they had started.
     bystanders: Vec<Value>,
+    sandbox: StaticSandbox,
+}
+
+impl Fixture for TestNode {
+    fn after_scenario(&self) {
+        self.sandbox.after_scenario();
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum ThresholdKind {
     Hard,
     Soft,
 }
 
-impl Kind {
+impl ThresholdKind {
     /// The settings for these signals and amounts.
     pub fn thresholds(self, list: &[(&str, &str)]) -> Value {
         let each = |grace: Option<&str>| {
@@ -48,14 +57,15 @@ pub fn bound(name: &str, script: &str) -> Value {
     pod(name, &format!("{script}\n{IDLE}")).spec(json!({"nodeName": NODE}))
 }
 
-impl<'a> Node<'a> {
-    /// `base` holds the settings that all scenarios share.
-    pub fn new(sandbox: &'a Sandbox, base: Value) -> Self {
-        let base = base.with(json!({"evictionPressureTransitionPeriod": "2s"}));
+impl TestNode {
+    /// Restarts the sandbox's agent with `base_config`.
+    pub fn new(sandbox: Sandbox, base_config: Value) -> Self {
+        let sandbox = StaticSandbox::new(sandbox);
         let node = Self {
-            ns: sandbox.namespace(),
-            base,
+            ns: sandbox.get().namespace(),
+            base_config: base_config.with(json!({"evictionPressureTransitionPeriod": "2s"})),
             bystanders: Vec::new(),
+            sandbox,
         };
         node.configure(json!({}));
         node
@@ -69,15 +79,12 @@ impl<'a> Node<'a> {
 
     /// Restarts the agent with these settings over the shared ones.
     pub fn configure(&self, fields: Value) {
-        self.ns
-            .sandbox
-            .set_node_config(self.base.clone().with(fields));
-        self.ns.sandbox.stop("node");
-        self.ns.sandbox.start("node");
+        self.sandbox
+            .reconfigure_agent(self.base_config.clone().with(fields));
     }
 
     pub fn history(&self) -> History {
-        self.ns.sandbox.api.history_of("/api/v1/nodes", NODE)
+        self.sandbox.api.history_of("/api/v1/nodes", NODE)
     }
 
     /// Waits until the node takes any pod.
@@ -87,9 +94,7 @@ impl<'a> Node<'a> {
         let is_calm = |node: &Value| {
             node["spec"]["taints"].is_null() && !conditions.iter().any(|kind| node.is(kind))
         };
-        self.ns
-            .sandbox
-            .wait_node("no pressure and no taint", is_calm);
+        self.sandbox.wait_node("no pressure and no taint", is_calm);
     }
 
     /// Runs `cause`, which must raise the condition and its taint and have `victim` evicted for the

@@ -1,11 +1,12 @@
 //! Process IDs, in a pods' cgroup that may have 200.
 
-use super::node::{Kind, Node, bound, figure};
+use super::node::{TestNode, ThresholdKind, bound, figure};
 use crate::harness::*;
 
 pub const PIDS: (&str, &str) = ("pid.available", "100");
 
-pub fn few(sandbox: &Sandbox) -> Value {
+/// The configuration that leaves the pods 200 process IDs.
+pub fn reserve_all_but_200(sandbox: &Sandbox) -> Value {
     let most: u64 = sandbox
         .sh("cd /proc/sys/kernel; sort -n pid_max threads-max | head -n 1")
         .parse()
@@ -13,7 +14,15 @@ pub fn few(sandbox: &Sandbox) -> Value {
     json!({"kubeReserved": {"pid": (most - 200).to_string()}})
 }
 
-pub fn are_freed(node: &Node, kind: Kind) {
+pub fn a_hard_threshold_frees_pids(node: &TestNode) {
+    pids_are_freed(node, ThresholdKind::Hard);
+}
+
+pub fn a_soft_threshold_frees_pids(node: &TestNode) {
+    pids_are_freed(node, ThresholdKind::Soft);
+}
+
+fn pids_are_freed(node: &TestNode, kind: ThresholdKind) {
     let name = kind.name("forks");
     let words = [
         "low on resource: pids. Threshold quantity: 100,",

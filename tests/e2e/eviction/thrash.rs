@@ -1,19 +1,17 @@
 //! A thrashing cache, in the same small cgroup, with files on a real disk. No threshold is met
 //! here.
 
-use std::io::Write;
-
 use super::{
     memory::hold,
-    node::{Node, bound},
+    node::{TestNode, bound},
 };
 use crate::harness::*;
 
 /// A script that reads 60 files of 4 MiB at random, each often enough to count as in use. On a fast
 /// disk it takes several readers to stall a pod. Where no stalls are needed, one that pauses spares
 /// other tests' CPU.
-fn churn(stalls: bool) -> String {
-    let (readers, pause) = if stalls { (6, "") } else { (1, "sleep 0.1") };
+fn churn(has_psi: bool) -> String {
+    let (readers, pause) = if has_psi { (6, "") } else { (1, "sleep 0.1") };
     format!(
         "cd /data; for i in `seq 0 59`; do dd if=/dev/zero of=$i bs=1M count=4 conv=fsync \
          2>/dev/null; done
@@ -33,32 +31,39 @@ fn on_disk(name: &str, script: &str) -> Value {
     bound(name, &script.replace('$', "$$")).volume("data", json!({"emptyDir": {}}))
 }
 
-pub fn is_relieved(node: &Node) {
-    let has_stalls =
-        "cd /sys/fs/cgroup; cat memory.pressure unified/memory.pressure 2>/dev/null || true";
-    if node.ns.sandbox.sh(has_stalls).is_empty() {
-        // The test runner would swallow what a test that passes prints with `println!`.
-        writeln!(
-            std::io::stderr(),
-            "NOT TESTED: thrashing by pressure stall figures, which cgroups lack here"
-        )
-        .unwrap();
-    } else {
-        if long() {
-            the_harmless_evict_no_one(node, true);
-        }
-        the_pod_that_squeezes_the_cache_goes(node, true);
-    }
-    the_harmless_evict_no_one(node, false);
+pub fn with_psi_harmless_reading_evicts_no_one(node: &TestNode) {
+    assert_has_psi(node);
+    harmless_reading_evicts_no_one(node, true);
+}
+
+pub fn with_psi_the_pod_that_squeezes_the_cache_goes(node: &TestNode) {
+    assert_has_psi(node);
+    the_pod_that_squeezes_the_cache_goes(node, true);
+}
+
+pub fn without_psi_harmless_reading_evicts_no_one(node: &TestNode) {
+    harmless_reading_evicts_no_one(node, false);
+}
+
+pub fn without_psi_the_pod_that_squeezes_the_cache_goes(node: &TestNode) {
     the_pod_that_squeezes_the_cache_goes(node, false);
+}
+
+fn assert_has_psi(node: &TestNode) {
+    let script = "cd /sys/fs/cgroup; cat memory.pressure unified/memory.pressure 2>&- || true";
+    assert!(
+        !node.ns.sandbox.sh(script).is_empty(),
+        "this test needs pressure stall information in cgroups. Boot with psi=1 and with cgroup v2 \
+         or the hybrid layout, or leave it out with `--skip with_psi`"
+    );
 }
 
 /// Starts the pods. Without `stalls`, the kernel then stops keeping pressure stall figures for any
 /// pod.
-fn run(ns: &Namespace, pods: [Value; 2], stalls: bool) -> [Value; 2] {
+fn run(ns: &Namespace, pods: [Value; 2], has_psi: bool) -> [Value; 2] {
     ns.create(pods.clone());
     let pods = pods.map(|pod| ns.ready(pod.name()));
-    if !stalls {
+    if !has_psi {
         let groups = "/sys/fs/cgroup/kubepods/*/pod* /sys/fs/cgroup/unified/kubepods/*/pod*";
         ns.sandbox.sh(&format!(
             "for g in {groups}; do [ ! -e $g/memory.pressure ] || echo 0 >$g/cgroup.pressure; done"
@@ -69,11 +74,11 @@ fn run(ns: &Namespace, pods: [Value; 2], stalls: bool) -> [Value; 2] {
 
 /// One pod thrashes within its own limit, while another fills the cgroup with a file that it wrote
 /// and reads once.
-fn the_harmless_evict_no_one(node: &Node, stalls: bool) {
+fn harmless_reading_evicts_no_one(node: &TestNode, has_psi: bool) {
     let (ns, history) = (&node.ns, node.history());
-    let confined = on_disk("confined", &churn(stalls))
+    let confined = on_disk("confined", &churn(has_psi))
         .main(json!({"resources": {"limits": {"memory": "64Mi"}}}));
-    let [confined, streamer] = run(ns, [confined, on_disk("streamer", "")], stalls);
+    let [confined, streamer] = run(ns, [confined, on_disk("streamer", "")], has_psi);
     // 16 seconds, for longer than it takes to find thrashing, and twice the size of the cgroup.
     let stream = "dd if=/dev/zero of=/data/file bs=1M count=800 conv=fsync 2>/dev/null
         for i in $(seq 0 79); do dd if=/data/file bs=1M count=10 skip=${i}0 2>/dev/null; sleep \
@@ -96,8 +101,8 @@ fn the_harmless_evict_no_one(node: &Node, stalls: bool) {
     ns.kubectl(&["delete", "pod", "confined", "streamer"]);
 }
 
-fn the_pod_that_squeezes_the_cache_goes(node: &Node, stalls: bool) {
-    let evidence = if stalls {
+fn the_pod_that_squeezes_the_cache_goes(node: &TestNode, has_psi: bool) {
+    let evidence = if has_psi {
         "a pod waited for memory"
     } else {
         "pressure stall figures are off"
@@ -112,9 +117,9 @@ fn the_pod_that_squeezes_the_cache_goes(node: &Node, stalls: bool) {
                 &node.ns,
                 [
                     bound("squeezer", &hold(250)),
-                    on_disk("churner", &churn(stalls)),
+                    on_disk("churner", &churn(has_psi)),
                 ],
-                stalls,
+                has_psi,
             );
         },
     );

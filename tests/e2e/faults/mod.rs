@@ -1,7 +1,6 @@
 //! The node agent under real faults. Numbers in comments are those of reports against
 //! kubernetes/kubernetes.
 
-pub mod breakable;
 mod notes;
 mod ours;
 mod pods;

@@ -1,7 +1,6 @@
 //! Trouble with running pods that either agent must get through.
 
 use super::SOON;
-use super::breakable::alone;
 use super::notes::probe;
 use crate::harness::*;
 
@@ -45,7 +44,7 @@ fn a_status_that_someone_else_changed_is_put_right() {
 /// 136839: pods waited while the volumes of short-lived pods came and went.
 #[test]
 fn no_pod_waits_for_the_volumes_of_others() {
-    alone(|_, ns| {
+    with_exclusive_sandbox(|_, ns| {
         let with_volumes = |pod: Value, settings: &str| {
             let pod = pod.volume("scratch", json!({"emptyDir": {"medium": "Memory"}}));
             pod.volume("settings", json!({"configMap": {"name": settings}}))

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::LazyLock;
+
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -11,24 +11,6 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::DEADLINE;
-
-/// The path of the binary under test: `PLIMSOLL_BIN`, or the one that Cargo has built with these
-/// tests.
-pub fn binary() -> &'static str {
-    static PATH: LazyLock<String> = LazyLock::new(|| {
-        std::env::var("PLIMSOLL_BIN").unwrap_or_else(|_| {
-            let tests = std::env::current_exe().unwrap();
-            let profile = tests.ancestors().nth(2).unwrap();
-            profile.join("plimsoll").display().to_string()
-        })
-    });
-    &PATH
-}
-
-/// A command that runs the binary under test.
-pub fn plimsoll() -> Command {
-    Command::new(binary())
-}
 
 /// How a program ended, and what it wrote.
 #[derive(Debug)]

@@ -142,7 +142,7 @@ impl History {
             .iter()
             .flatten()
             .take(20)
-            .map(super::report::brief)
+            .map(super::report::one_line)
             .collect();
         panic!(
             "waited {limit:?} for {what} at {}, which holds:\n{}",

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use super::{DEADLINE, History, Outcome, Run, Sandbox, Status, block_on, object, report};
+use super::{DEADLINE, History, ObjectExt, Outcome, Run, Sandbox, block_on, object, report};
 
 pub struct Namespace<'a> {
     pub sandbox: &'a Sandbox,
@@ -62,6 +62,11 @@ impl Namespace<'_> {
     /// The API path of something in the core group, such as `pods` or `pods/web/status`.
     pub fn path(&self, rest: &str) -> String {
         format!("/api/v1/namespaces/{}/{rest}", self.name)
+    }
+
+    /// The API path of a collection in version `v1` of another group, such as `apps`.
+    pub fn collection(&self, group: &str, plural: &str) -> String {
+        format!("/apis/{group}/v1/namespaces/{}/{plural}", self.name)
     }
 
     pub fn kubectl_command(&self) -> Command {
@@ -237,22 +242,14 @@ impl Namespace<'_> {
     /// Deleting the namespace itself would have the controller manager list every kind, many times
     /// over.
     fn delete_workloads(&self) {
-        let workloads = [
-            "apps/v1 deployments",
-            "apps/v1 daemonsets",
-            "apps/v1 statefulsets",
-            "batch/v1 jobs",
-        ];
-        let workloads = workloads.map(|kind| {
-            format!(
-                "/apis/{}",
-                kind.replace(' ', &format!("/namespaces/{}/", self.name))
-            )
-        });
-        for path in workloads
-            .into_iter()
-            .chain([self.path("services"), self.path("pods")])
-        {
+        for path in [
+            self.collection("apps", "deployments"),
+            self.collection("apps", "daemonsets"),
+            self.collection("apps", "statefulsets"),
+            self.collection("batch", "jobs"),
+            self.path("services"),
+            self.path("pods"),
+        ] {
             let options = json!({"propagationPolicy": "Background"});
             let delete = async {
                 tokio::time::timeout(DEADLINE, self.sandbox.api.client.delete(&path, &options))
@@ -275,6 +272,9 @@ impl Drop for Namespace<'_> {
         }
         if self.shared {
             self.delete_workloads();
+        }
+        if !std::thread::panicking() {
+            self.sandbox.assert_no_write_was_refused();
         }
     }
 }

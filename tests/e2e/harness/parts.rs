@@ -67,6 +67,15 @@ impl Sandbox {
         self.start_agent(agent);
     }
 
+    /// Restarts the agent with these fields in its KubeletConfiguration, in place of those of an
+    /// earlier call. With no fields, it is configured as it was when the sandbox started.
+    #[track_caller]
+    pub fn reconfigure_agent(&self, fields: Value) {
+        self.set_node_config(fields);
+        self.stop("node");
+        self.start("node");
+    }
+
     /// The process ID of a running part, as the test sees it.
     #[track_caller]
     pub fn pid(&self, part: &str) -> u32 {

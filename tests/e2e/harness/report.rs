@@ -1,14 +1,14 @@
-//! What a failed test prints.
+//! What a failed test prints. Nothing here may panic, since a panic is already under way.
 
 use serde_json::Value;
 
-use super::{DEADLINE, Sandbox, Status, block_on};
+use super::{DEADLINE, ObjectExt, Sandbox, block_on};
 
-const LOG_LINES: usize = 30;
-const OBJECTS: usize = 40;
+const MAX_LOG_LINES: usize = 30;
+const MAX_OBJECTS: usize = 40;
 
-/// An object on one line.
-pub(super) fn brief(object: &Value) -> String {
+/// Describes an object on one line.
+pub(super) fn one_line(object: &Value) -> String {
     if let Some(about) = object.get("involvedObject") {
         return format!(
             "{} {} x{}: {}",
@@ -22,44 +22,41 @@ pub(super) fn brief(object: &Value) -> String {
     format!("{}: {object}", object.name())
 }
 
-/// The pods and events of a namespace, and what the agent said of it. It never panics, since a
-/// panic is under way.
+/// Prints the pods and events of a namespace, and the agent's log lines that name it.
 pub(super) fn namespace(sandbox: &Sandbox, name: &str) {
     for kind in ["pods", "events"] {
         eprintln!("--- {kind} in {name}");
-        let path = format!("/api/v1/namespaces/{name}/{kind}");
-        match block_on(async {
-            tokio::time::timeout(DEADLINE / 12, sandbox.api.client.get::<Value>(&path)).await
-        }) {
-            Ok(Ok(list)) => {
-                list["items"].items().iter().take(OBJECTS).for_each(|item| {
-                    match item.get("status") {
-                        Some(status) => eprintln!("{}: {status}", item.name()),
-                        None => eprintln!("{}", brief(item)),
-                    }
-                })
-            }
-            Ok(Err(error)) => eprintln!("{error}"),
-            Err(_) => eprintln!("the API server doesn't answer"),
+        collection(sandbox, &format!("/api/v1/namespaces/{name}/{kind}"));
+    }
+    let log = sandbox.try_log("node").unwrap_or_default();
+    let lines = log.lines().filter(|line| line.contains(name)).collect();
+    last_lines(&format!("the agent's log on {name}"), lines);
+}
+
+fn collection(sandbox: &Sandbox, path: &str) {
+    let request = sandbox.api.client.get::<Value>(path);
+    let list = match block_on(async { tokio::time::timeout(DEADLINE / 12, request).await }) {
+        Ok(Ok(list)) => list,
+        Ok(Err(error)) => return eprintln!("{error}"),
+        Err(_) => return eprintln!("the API server doesn't answer"),
+    };
+    for item in list["items"].items().iter().take(MAX_OBJECTS) {
+        match item.get("status") {
+            Some(status) => eprintln!("{}: {status}", item.name()),
+            None => eprintln!("{}", one_line(item)),
         }
     }
-    let log = sandbox.log("node");
-    tail(
-        &format!("the agent's log on {name}"),
-        log.lines().filter(|line| line.contains(name)).collect(),
-    );
 }
 
+/// Prints the end of the agent's log.
 pub(super) fn agent_log(sandbox: &Sandbox) {
-    tail(
-        "the end of the agent's log",
-        sandbox.log("node").lines().collect(),
-    );
+    let log = sandbox.try_log("node").unwrap_or_default();
+    last_lines("the end of the agent's log", log.lines().collect());
 }
 
-fn tail(title: &str, lines: Vec<&str>) {
+fn last_lines(title: &str, lines: Vec<&str>) {
     eprintln!("--- {title}");
-    lines[lines.len().saturating_sub(LOG_LINES)..]
-        .iter()
-        .for_each(|line| eprintln!("{line:.400}"));
+    for line in &lines[lines.len().saturating_sub(MAX_LOG_LINES)..] {
+        eprintln!("{line:.400}");
+    }
 }

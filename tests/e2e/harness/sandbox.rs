@@ -6,7 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::start::Process;
-use super::{Api, Image, Manifest, Run, Status, plimsoll, report};
+use super::validation::WriteChecker;
+use super::{Api, Image, Manifest, ObjectExt, Run, plimsoll, report};
 
 pub const NODE: &str = "node0";
 pub const NODE_IP: &str = "192.0.2.1";
@@ -18,6 +19,7 @@ pub struct Sandbox {
     pub api: Api,
     kubeconfig: PathBuf,
     kubectl: PathBuf,
+    write_checker: WriteChecker,
     pub(super) process: Process,
 }
 
@@ -25,9 +27,10 @@ impl Sandbox {
     pub(super) fn new(name: String, kubectl: PathBuf, process: Process) -> Self {
         let status = status(&name);
         let kubeconfig = PathBuf::from(status["kubeconfig"].text());
-        let folder = status["folder"].text().into();
+        let folder = PathBuf::from(status["folder"].text());
         Self {
             name,
+            write_checker: WriteChecker::new(folder.join("logs")),
             folder,
             api: Api::connect(&kubeconfig),
             kubeconfig,
@@ -84,10 +87,23 @@ impl Sandbox {
         format!("/proc/{}/root{path}", self.status()["pid"]).into()
     }
 
-    /// All that a part has logged.
+    /// All that a part has logged. A missing log fails the test, which would otherwise take it for
+    /// proof that something wasn't logged.
+    #[track_caller]
     pub fn log(&self, part: &str) -> String {
-        let bytes = std::fs::read(self.folder.join(format!("logs/{part}.log"))).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
+        self.try_log(part)
+            .unwrap_or_else(|error| panic!("the log of {part}: {error}"))
+    }
+
+    pub fn try_log(&self, part: &str) -> std::io::Result<String> {
+        let bytes = std::fs::read(self.folder.join(format!("logs/{part}.log")))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Fails if the API server has refused a field that one of our parts wrote, since the last call.
+    #[track_caller]
+    pub fn assert_no_write_was_refused(&self) {
+        self.write_checker.assert_none_refused();
     }
 
     #[track_caller]
@@ -146,15 +162,11 @@ impl Sandbox {
     /// Writes a static pod to `NAMESPACE-NAME.yaml`, and returns that file name and the mirror
     /// pod's name.
     pub fn static_pod(&self, namespace: &str, pod: Value) -> (String, String) {
-        let names = (
-            format!("{namespace}-{}.yaml", pod.name()),
-            format!("{}-{NODE}", pod.name()),
-        );
-        self.write_manifest(
-            &names.0,
-            &pod.metadata(json!({"namespace": namespace})).to_string(),
-        );
-        names
+        let file = format!("{namespace}-{}.yaml", pod.name());
+        let mirror = format!("{}-{NODE}", pod.name());
+        let pod = pod.metadata(json!({"namespace": namespace}));
+        self.write_manifest(&file, &pod.to_string());
+        (file, mirror)
     }
 }
 
@@ -162,6 +174,8 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         if std::thread::panicking() {
             report::agent_log(self);
+        } else {
+            self.assert_no_write_was_refused();
         }
     }
 }

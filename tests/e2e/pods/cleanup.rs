@@ -79,9 +79,7 @@ fn an_unused_image_goes_at_its_maximum_age() {
     assert_contains(&images(), unused);
 
     // Only now, so that the pod's images can't age before it starts.
-    sandbox.set_node_config(json!({"imageMinimumGCAge": "1s", "imageMaximumGCAge": "3s"}));
-    sandbox.stop("node");
-    sandbox.start("node");
+    sandbox.reconfigure_agent(json!({"imageMinimumGCAge": "1s", "imageMaximumGCAge": "3s"}));
     // kubelet looks every five minutes.
     let limit = Duration::from_secs(if Agent::under_test() == Agent::Kubelet {
         300

@@ -23,6 +23,6 @@ fn a_mirror_stays_until_its_static_pod_has_ended() {
     ns.sandbox.remove_manifest(&file);
     let found = ns.sandbox.api.find(&ns.path(&format!("pods/{name}")));
     host.touch("go");
-    assert_eq!(found.as_ref().map(Status::uid), Some(mirror.uid()));
+    assert_eq!(found.as_ref().map(ObjectExt::uid), Some(mirror.uid()));
     ns.gone(&name);
 }

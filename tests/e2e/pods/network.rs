@@ -1,6 +1,6 @@
 //! Addresses, names and ports.
 
-use std::io::Write;
+use tempfile::NamedTempFile;
 
 use super::support::*;
 use crate::harness::*;
@@ -98,26 +98,40 @@ fn the_hosts_file_has_the_pods_names_and_aliases() {
     assert_contains(&output, "192.0.2.7\ttea.example\tpot.example");
 }
 
-/// The two share a sandbox, since each would otherwise pay for its own.
-#[test]
-fn dns_policies_and_dual_stack_follow_the_nodes_settings() {
-    let mut resolv = tempfile::NamedTempFile::new().unwrap();
-    write!(
-        resolv,
-        "# The node's\nnameserver 192.0.2.53\nsearch node.example\noptions timeout:3\n"
-    )
-    .unwrap();
-    let config = json!({"resolvConf": resolv.path(), "clusterDNS": ["192.0.2.54"]});
-    let sandbox = Sandbox::builder()
-        .arg("--dual-stack")
-        .node_config(config)
-        .start();
-    let ns = sandbox.namespace();
-    check_dns_policies(&ns);
-    check_dual_stack(&ns);
+/// A sandbox with IPv4 and IPv6, and with name servers of its own.
+struct DualStackNode {
+    sandbox: Sandbox,
+    _resolv_conf: NamedTempFile,
 }
 
-fn check_dns_policies(ns: &Namespace) {
+impl DualStackNode {
+    fn start() -> Self {
+        let resolv_conf = NamedTempFile::new().unwrap();
+        let text = "# The node's\nnameserver 192.0.2.53\nsearch node.example\noptions timeout:3\n";
+        std::fs::write(&resolv_conf, text).unwrap();
+        let config = json!({"resolvConf": resolv_conf.path(), "clusterDNS": ["192.0.2.54"]});
+        let builder = Sandbox::builder().arg("--dual-stack").node_config(config);
+        Self {
+            sandbox: builder.start(),
+            _resolv_conf: resolv_conf,
+        }
+    }
+}
+
+impl Fixture for DualStackNode {
+    fn after_scenario(&self) {
+        self.sandbox.after_scenario();
+    }
+}
+
+scenarios! {
+    mod on_a_dual_stack_node: DualStackNode = DualStackNode::start();
+    test super::dns_policies_follow_the_nodes_settings;
+    test super::a_pod_has_an_address_of_each_family;
+}
+
+fn dns_policies_follow_the_nodes_settings(node: &DualStackNode) {
+    let ns = node.sandbox.namespace();
     let search = format!(
         "search {}.svc.cluster.local svc.cluster.local cluster.local node.example",
         ns.name
@@ -154,7 +168,8 @@ fn check_dns_policies(ns: &Namespace) {
     }
 }
 
-fn check_dual_stack(ns: &Namespace) {
+fn a_pod_has_an_address_of_each_family(node: &DualStackNode) {
+    let ns = node.sandbox.namespace();
     let node_ips = [NODE_IP, "fd00:192:2::1"];
     let node = ns.sandbox.node();
     let internal = node["status"]["addresses"]

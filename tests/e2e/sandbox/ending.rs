@@ -7,6 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{offline_sandbox, traces};
+use crate::harness::validation::WriteChecker;
 use crate::harness::*;
 
 #[test]
@@ -20,9 +21,7 @@ fn a_sweep_crosses_no_mount() {
     let script =
         "mount --bind \"$1\" \"$2\"; exec \"$0\" sandbox --offline --image /no/such.tar -- true";
     let mut command = std::process::Command::new("unshare");
-    command
-        .args(["--mount", "sh", "-ec", script])
-        .arg(plimsoll().get_program());
+    command.args(["--mount", "sh", "-ec", script]).arg(binary());
     command
         .arg(precious.path())
         .arg(dead.join("volumes/share"))
@@ -85,6 +84,7 @@ fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
         traces::processes(&name).is_empty().then_some(())
     });
     assert!(folder.exists());
+    WriteChecker::new(folder.join("logs")).assert_none_refused();
 
     let mut command = offline_sandbox(&name);
     command
@@ -117,7 +117,9 @@ fn the_example_answers_and_a_signal_to_a_running_command_leaves_nothing() {
     let _slot = Slot::take();
     let name = format!("example-{}", std::process::id());
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/hello.sh");
+    let logs = tempfile::tempdir().unwrap();
     let mut command = offline_sandbox(&name);
+    command.arg("--logs").arg(logs.path());
     command
         .args([
             "--quiet",
@@ -148,4 +150,5 @@ fn the_example_answers_and_a_signal_to_a_running_command_leaves_nothing() {
         Some(130)
     );
     assert_eq!(traces::processes(&name), [""; 0]);
+    WriteChecker::new(logs.path().into()).assert_none_refused();
 }

@@ -12,7 +12,7 @@ use crate::harness::*;
 fn it_needs_root() {
     // By descriptor, because the folders on the way to the binary may be closed to other users.
     let mut command = Command::new("/proc/self/fd/1");
-    command.stdout(fs::File::open(plimsoll().get_program()).unwrap());
+    command.stdout(fs::File::open(binary()).unwrap());
     let output = command
         .args(["sandbox", "--offline"])
         .uid(65534)

@@ -1,17 +1,28 @@
-//! A CI job's use of a detached sandbox, from start to stop. One test, because a start is costly.
+//! A CI job's use of a detached sandbox, from start to stop.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use super::{http_get, node_port_service, offline_sandbox, traces, web_pod};
+use crate::harness::validation::WriteChecker;
 use crate::harness::*;
 
 const IMAGE: &str = "plimsoll.test/preloaded:1";
 
-/// Stops the sandbox even if the test fails.
+scenarios! {
+    mod a_detached_sandbox: Session = Session::start();
+    test super::the_api_server_takes_flags_from_the_environment;
+    test super::a_second_sandbox_of_the_same_name_is_refused;
+    test super::a_service_answers_on_both_families;
+    test super::parts_come_back_and_containers_stay needs a_service_answers_on_both_families;
+    test super::a_stop_leaves_only_the_logs needs a_service_answers_on_both_families;
+}
+
+/// The name of a detached sandbox. Dropping it stops the sandbox, even if a test has failed.
 struct Detached(String);
 
 impl Drop for Detached {
@@ -32,77 +43,61 @@ impl Detached {
     }
 }
 
-#[test]
-fn a_detached_sandbox_serves_heals_stops_and_keeps_its_logs() {
-    let _slot = Slot::take();
-    let work = tempfile::tempdir().unwrap();
-    fs::write(work.path().join("image.tar"), Image::new(IMAGE).archive()).unwrap();
-    let sandbox = Detached(format!("detached-{}", std::process::id()));
-    let mut start = offline_sandbox(&sandbox.0);
-    start.args([
-        "--detach",
-        "--logs=logs",
-        "--image=image.tar",
-        "--publish=0:30080",
-        "--dual-stack",
-        "--images-on-disk",
-    ]);
-    start.env(
-        "PLIMSOLL_APISERVER_ARGS",
-        " --profiling=true  --event-ttl=2h",
-    );
-    let kubeconfig = start.current_dir(work.path()).run().success();
-    let api = Api::connect(Path::new(&kubeconfig));
-    assert!(
-        block_on(api.client.get_text("/debug/pprof/symbol"))
-            .unwrap()
-            .contains("num_symbols")
-    );
-    let arguments = fs::read_to_string(format!(
-        "/proc/{}/cmdline",
-        sandbox.status()["parts"]["apiserver"]["pid"]
-    ));
-    assert!(
-        arguments
-            .unwrap()
-            .split('\0')
-            .any(|argument| argument == "--event-ttl=2h")
-    );
-    let folder = Path::new(&kubeconfig).parent().unwrap();
-    let refusal = offline_sandbox(&sandbox.0).arg("--detach").run().failure();
-    assert!(refusal.contains("already exists"), "{refusal}");
+struct Session {
+    sandbox: Detached,
+    api: Api,
+    kubeconfig: PathBuf,
+    write_checker: WriteChecker,
+    /// The job's working directory, which gets the logs.
+    work: TempDir,
+    _slot: Slot,
+}
 
-    serves_both_families(&sandbox, &api);
-    parts_come_back_and_containers_stay(&sandbox, &api);
-
-    let groups = traces::cgroups(folder);
-    sandbox.verb("stop").run().success();
-    assert_eq!(traces::processes(&sandbox.0), [""; 0]);
-    assert!(!folder.exists() && !groups.iter().any(|group| group.exists()));
-    for part in [
-        "etcd",
-        "apiserver",
-        "controllers",
-        "scheduler",
-        "containerd",
-        "node",
-        "proxy",
-        "dns",
-        "metrics",
-    ] {
-        assert!(
-            work.path()
-                .join(format!("logs/{part}.log"))
-                .metadata()
-                .unwrap()
-                .len()
-                > 0,
-            "{part}"
+impl Session {
+    fn start() -> Self {
+        let slot = Slot::take();
+        let work = tempfile::tempdir().unwrap();
+        fs::write(work.path().join("image.tar"), Image::new(IMAGE).archive()).unwrap();
+        let sandbox = Detached(format!("detached-{}", std::process::id()));
+        let mut start = offline_sandbox(&sandbox.0);
+        start.args(["--detach", "--logs=logs", "--image=image.tar"]);
+        start.args(["--publish=0:30080", "--dual-stack", "--images-on-disk"]);
+        start.env(
+            "PLIMSOLL_APISERVER_ARGS",
+            " --profiling=true  --event-ttl=2h",
         );
+        let kubeconfig = PathBuf::from(start.current_dir(work.path()).run().success());
+        Self {
+            sandbox,
+            api: Api::connect(&kubeconfig),
+            kubeconfig,
+            write_checker: WriteChecker::new(work.path().join("logs")),
+            work,
+            _slot: slot,
+        }
     }
 }
 
-fn serves_both_families(sandbox: &Detached, api: &Api) {
+impl Fixture for Session {
+    fn after_scenario(&self) {
+        self.write_checker.assert_none_refused();
+    }
+}
+
+fn the_api_server_takes_flags_from_the_environment(Session { sandbox, api, .. }: &Session) {
+    let profile = block_on(api.client.get_text("/debug/pprof/symbol")).unwrap();
+    assert!(profile.contains("num_symbols"));
+    let pid = &sandbox.status()["parts"]["apiserver"]["pid"];
+    let arguments = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap();
+    assert!(arguments.split('\0').any(|it| it == "--event-ttl=2h"));
+}
+
+fn a_second_sandbox_of_the_same_name_is_refused(Session { sandbox, .. }: &Session) {
+    let refusal = offline_sandbox(&sandbox.0).arg("--detach").run().failure();
+    assert!(refusal.contains("already exists"), "{refusal}");
+}
+
+fn a_service_answers_on_both_families(Session { sandbox, api, .. }: &Session) {
     let mut service = node_port_service("web").spec(json!({"ipFamilyPolicy": "RequireDualStack"}));
     service["spec"]["ports"][0]["nodePort"] = json!(30080);
     let service = api.post("/api/v1/namespaces/default/services", &service);
@@ -130,7 +125,7 @@ fn serves_both_families(sandbox: &Detached, api: &Api) {
     assert_eq!(answer.success(), "web");
 }
 
-fn parts_come_back_and_containers_stay(sandbox: &Detached, api: &Api) {
+fn parts_come_back_and_containers_stay(Session { sandbox, api, .. }: &Session) {
     let pods = "/api/v1/namespaces/default/pods";
     // It may answer before its status says so.
     let container = api
@@ -192,4 +187,26 @@ fn parts_come_back_and_containers_stay(sandbox: &Detached, api: &Api) {
         api.get(&format!("{pods}/web")).container_id("main"),
         container
     );
+}
+
+fn a_stop_leaves_only_the_logs(session: &Session) {
+    let folder = session.kubeconfig.parent().unwrap();
+    let cgroups = traces::cgroups(folder);
+    session.sandbox.verb("stop").run().success();
+    assert_eq!(traces::processes(&session.sandbox.0), [""; 0]);
+    assert!(!folder.exists() && !cgroups.iter().any(|cgroup| cgroup.exists()));
+    for part in [
+        "etcd",
+        "apiserver",
+        "controllers",
+        "scheduler",
+        "containerd",
+        "node",
+        "proxy",
+        "dns",
+        "metrics",
+    ] {
+        let log = session.work.path().join(format!("logs/{part}.log"));
+        assert!(log.metadata().unwrap().len() > 0, "{part}");
+    }
 }

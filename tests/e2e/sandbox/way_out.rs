@@ -4,6 +4,7 @@
 use std::process::Command;
 
 use super::agent_options;
+use crate::harness::validation::{STRICT, WriteChecker};
 use crate::harness::*;
 
 /// One server listens on every address of the host, which include one of the Services' range and
@@ -38,8 +39,8 @@ fn pods_reach_the_outside_but_not_the_hosts_loopback_and_cluster_ranges_stay_ins
         .current_dir(work.path())
         .args(["--net", "sh", "-ec", HOST, "host"]);
     command
-        .arg(plimsoll().get_program())
-        .arg("sandbox")
+        .env(STRICT[0], STRICT[1])
+        .args([binary(), "sandbox", "--logs=logs"])
         .args(agent_options());
     let outcome = command
         .args(["--", "sh", "-ec", COMMAND, "command", BUSYBOX, POD])
@@ -49,4 +50,5 @@ fn pods_reach_the_outside_but_not_the_hosts_loopback_and_cluster_ranges_stay_ins
         "{outcome:?}"
     );
     assert_eq!(outcome.status.code(), Some(7));
+    WriteChecker::new(work.path().join("logs")).assert_none_refused();
 }

@@ -1,7 +1,7 @@
 //! Both schedulers on the same random clusters. Each pod is tried alone, so that no choice of node
 //! affects the next.
 
-use super::stage::*;
+use super::cluster::*;
 use crate::harness::*;
 use plimsoll_random_objects::Random;
 
@@ -9,34 +9,34 @@ const NODE_COUNT: usize = 6;
 const RESIDENTS: usize = 12;
 const PROBES: usize = 30;
 
-pub fn run(stage: &Stage) {
+pub fn run(cluster: &SchedulerCluster) {
     let (mut placed, mut refused) = (0, 0);
-    stage.sandbox.stop("scheduler");
+    cluster.sandbox.stop("scheduler");
     for seed in 0..if long() { 30 } else { 4 } {
-        let mut random = Random::new(seed, [&stage.red.name, &stage.ns.name]);
-        (0..NODE_COUNT).for_each(|number| stage.add_node(random.node(&format!("n{number}"))));
+        let mut random = Random::new(seed, [&cluster.red.name, &cluster.ns.name]);
+        (0..NODE_COUNT).for_each(|number| cluster.add_node(random.node(&format!("n{number}"))));
         for number in 0..RESIDENTS {
             let node = format!("n{}", random.below(NODE_COUNT));
             let pod = random
                 .pod(&format!("resident-{number}"))
                 .spec(json!({"nodeName": node}));
-            stage.api.post(&collection(&pod), &pod);
+            cluster.api.post(&collection(&pod), &pod);
         }
         let probes: Vec<_> = (0..PROBES)
             .map(|number| random.pod(&format!("probe-{number}")))
             .collect();
-        let ours = with(stage, "ours", || {
+        let ours = with(cluster, "ours", || {
             probes
                 .iter()
-                .map(|pod| verdict(stage, pod))
+                .map(|pod| verdict(cluster, pod))
                 .collect::<Vec<_>>()
         });
-        with(stage, "upstream", || {
+        with(cluster, "upstream", || {
             for (pod, ours) in probes.iter().zip(ours) {
                 // kube-scheduler may see a pod before it has seen the deletion of the one before.
-                let theirs = Some(verdict(stage, pod))
+                let theirs = Some(verdict(cluster, pod))
                     .filter(|it| *it == ours)
-                    .unwrap_or_else(|| verdict(stage, pod));
+                    .unwrap_or_else(|| verdict(cluster, pod));
                 assert_eq!(ours, theirs, "seed {seed}: {pod}");
                 *if ours.is_ok() {
                     &mut placed
@@ -45,7 +45,7 @@ pub fn run(stage: &Stage) {
                 } += 1;
             }
         });
-        stage.clear();
+        cluster.clear();
     }
     println!("both placed {placed} pods, and refused {refused} in the same words");
     assert!(
@@ -54,15 +54,15 @@ pub fn run(stage: &Stage) {
     );
 }
 
-fn with<T>(stage: &Stage, program: &str, work: impl FnOnce() -> T) -> T {
-    stage
+fn with<T>(cluster: &SchedulerCluster, program: &str, work: impl FnOnce() -> T) -> T {
+    cluster
         .sandbox
         .control("start-part")
         .args(["scheduler", "--program", program])
         .run()
         .success();
     let result = work();
-    stage.sandbox.kill("scheduler");
+    cluster.sandbox.kill("scheduler");
     result
 }
 
@@ -74,14 +74,14 @@ fn collection(pod: &Value) -> String {
 }
 
 /// The error is the count of nodes by reason.
-fn verdict(stage: &Stage, pod: &Value) -> Result<(), String> {
-    stage.api.post(&collection(pod), pod);
-    let judged = stage
+fn verdict(cluster: &SchedulerCluster, pod: &Value) -> Result<(), String> {
+    cluster.api.post(&collection(pod), pod);
+    let judged = cluster
         .api
         .wait(&collection(pod), pod.name(), "a verdict", |pod| {
             !pod.condition("PodScheduled").is_null()
         });
-    stage.remove(&format!("{}/{}", collection(pod), pod.name()));
+    cluster.remove(&format!("{}/{}", collection(pod), pod.name()));
     if judged.is("PodScheduled") {
         Ok(())
     } else {

@@ -1,5 +1,6 @@
 //! The manifest in `deploy/`, with the rights that it grants and no more.
 
+use crate::harness::validation::{STRICT, is_refused_write};
 use crate::harness::*;
 
 const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/scheduler.yaml");
@@ -12,11 +13,7 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
     sandbox.kubectl(&["apply", "--validate=strict", "-f", MANIFEST]);
     // In place of an image with the binary in it, the node lends its own, and its libraries.
     let lent = [
-        (
-            "binary",
-            crate::harness::binary(),
-            "/usr/local/bin/plimsoll",
-        ),
+        ("binary", binary(), "/usr/local/bin/plimsoll"),
         ("lib", "/lib", "/lib"),
         ("lib64", "/lib64", "/lib64"),
     ];
@@ -31,7 +28,10 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
             )
         })
         .unzip();
-    let spec = json!({"volumes": volumes, "containers": [{"name": "scheduler", "image": BUSYBOX, "volumeMounts": mounts}]});
+    let env = json!([{"name": STRICT[0], "value": STRICT[1]}]);
+    let container =
+        json!({"name": "scheduler", "image": BUSYBOX, "env": env, "volumeMounts": mounts});
+    let spec = json!({"volumes": volumes, "containers": [container]});
     let patch = json!({"spec": {"template": {"spec": spec}}}).to_string();
     let deployed = |args: &[&str]| sandbox.kubectl(&[&["--namespace=kube-system"], args].concat());
     deployed(&["patch", "deployment/plimsoll-scheduler", "-p", &patch]);
@@ -42,7 +42,7 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
         ns.event("guest", "Scheduled", "Successfully assigned")["reportingComponent"],
         "plimsoll"
     );
-    ns.create([super::stage::sized("giant", "1000").spec(json!({"schedulerName": "plimsoll"}))]);
+    ns.create([super::cluster::sized("giant", "1000").spec(json!({"schedulerName": "plimsoll"}))]);
     ns.event("giant", "FailedScheduling", "Insufficient cpu");
     let pods = deployed(&[
         "get",
@@ -56,5 +56,6 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
         logs.contains("leading as") && logs.contains("following") && !logs.contains("forbidden"),
         "{logs}"
     );
+    assert!(!logs.lines().any(is_refused_write), "{logs}");
     sandbox.kubectl(&["delete", "--wait=false", "-f", MANIFEST]);
 }

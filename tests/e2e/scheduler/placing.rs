@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::stage::*;
+use super::cluster::*;
 use crate::harness::*;
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Adds the pods, and counts them by the nodes that they get.
-fn spread(stage: &Stage, pods: impl Iterator<Item = Value>) -> Vec<usize> {
-    let names: Vec<_> = pods.map(|pod| stage.add(pod).name().to_owned()).collect();
-    let all = stage.ns.pods().wait_all("every pod's node", |pods| {
+fn spread(cluster: &SchedulerCluster, pods: impl Iterator<Item = Value>) -> Vec<usize> {
+    let names: Vec<_> = pods.map(|pod| cluster.add(pod).name().to_owned()).collect();
+    let all = cluster.ns.pods().wait_all("every pod's node", |pods| {
         pods.iter().all(|pod| !node_of(pod).is_empty())
     });
     let mut counts = BTreeMap::new();
@@ -24,46 +24,48 @@ fn spread(stage: &Stage, pods: impl Iterator<Item = Value>) -> Vec<usize> {
 }
 
 /// By the sizes that are assumed for them, ten such pods fill a node.
-pub fn pods_without_requests_spread_evenly(stage: &Stage) {
+pub fn pods_without_requests_spread_evenly(cluster: &SchedulerCluster) {
     let each = if long() { 125 } else { 25 };
-    stage.add_nodes((0..10).map(|number| node(&format!("n{number}"), "1")));
+    cluster.add_nodes((0..10).map(|number| node(&format!("n{number}"), "1")));
     assert_eq!(
         spread(
-            stage,
+            cluster,
             (0..10 * each).map(|number| idle_pod(&format!("p{number}")))
         ),
         [each; 10]
     );
     let message = format!(
         "Successfully assigned {}/p0 to {}",
-        stage.ns.name,
-        stage.bound("p0")
+        cluster.ns.name,
+        cluster.bound("p0")
     );
     assert_eq!(
-        stage.ns.event("p0", "Scheduled", &message)["reportingComponent"],
+        cluster.ns.event("p0", "Scheduled", &message)["reportingComponent"],
         "default-scheduler"
     );
     assert!(
-        stage.sandbox.log("scheduler").lines().count() < 5,
+        cluster.sandbox.log("scheduler").lines().count() < 5,
         "{}",
-        stage.sandbox.log("scheduler")
+        cluster.sandbox.log("scheduler")
     );
 }
 
-pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(stage: &Stage) {
-    let ns = &stage.ns;
-    stage.add_nodes([
+pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(
+    cluster: &SchedulerCluster,
+) {
+    let ns = &cluster.ns;
+    cluster.add_nodes([
         node("a", "2"),
         node("b", "2").spec(json!({"taints": [{"key": "k", "effect": "NoSchedule"}]})),
     ]);
-    assert_eq!(stage.place(sized("tenant", "1")), "a");
+    assert_eq!(cluster.place(sized("tenant", "1")), "a");
     let (versions, events) = (ns.history("large"), ns.events("large"));
-    stage.add(sized("large", "2"));
+    cluster.add(sized("large", "2"));
     let message = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated \
                    taint(s). preemption: 0/2 nodes are available: 1 No preemption victims found \
                    for incoming pod, 1 Preemption is not helpful for scheduling.";
     assert_eq!(
-        stage.waits("large", message).condition("PodScheduled")["reason"],
+        cluster.waits("large", message).condition("PodScheduled")["reason"],
         "Unschedulable"
     );
     let event = events.wait("the event", |event| event["reason"] == "FailedScheduling");
@@ -73,15 +75,15 @@ pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(stage:
     );
 
     for number in 0..20 {
-        stage.api.patch(
+        cluster.api.patch(
             &format!("{NODES}/a"),
             &json!({"metadata": {"annotations": {"beat": number.to_string()}}}),
         );
-        assert_eq!(stage.place(idle_pod(&format!("bystander-{number}"))), "a");
+        assert_eq!(cluster.place(idle_pod(&format!("bystander-{number}"))), "a");
     }
     assert_eq!((versions.versions().len(), events.versions().len()), (2, 1));
 
-    stage.add_node(node("c", "1"));
+    cluster.add_node(node("c", "1"));
     let again = events.wait("the new count of nodes", |event| {
         event["message"]
             .text()
@@ -91,39 +93,39 @@ pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(stage:
         again.uid() == event.uid() && again["count"].as_u64() > Some(1),
         "{again}"
     );
-    stage.remove(&ns.path("pods/tenant"));
-    assert_eq!(stage.bound("large"), "a");
+    cluster.remove(&ns.path("pods/tenant"));
+    assert_eq!(cluster.bound("large"), "a");
     assert_eq!(ns.pod("large")["status"]["conditions"].items().len(), 1);
 }
 
-pub fn gates_other_schedulers_and_resource_claims(stage: &Stage) {
-    stage.add_nodes([node("a", "1")]);
-    stage.add(idle_pod("gated").spec(json!({"schedulingGates": [{"name": "wait"}]})));
-    stage.add(idle_pod("foreign").spec(json!({"schedulerName": "other"})));
-    stage.add(
+pub fn gates_other_schedulers_and_resource_claims_hold_a_pod_back(cluster: &SchedulerCluster) {
+    cluster.add_nodes([node("a", "1")]);
+    cluster.add(idle_pod("gated").spec(json!({"schedulingGates": [{"name": "wait"}]})));
+    cluster.add(idle_pod("foreign").spec(json!({"schedulerName": "other"})));
+    cluster.add(
         idle_pod("claimant")
             .spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})),
     );
-    stage.waits("claimant", "spec.resourceClaims is not supported");
-    assert_eq!(stage.place(idle_pod("later")), "a");
+    cluster.waits("claimant", "spec.resourceClaims is not supported");
+    assert_eq!(cluster.place(idle_pod("later")), "a");
     assert_eq!(
-        stage.ns.pod("gated").condition("PodScheduled")["reason"],
+        cluster.ns.pod("gated").condition("PodScheduled")["reason"],
         "SchedulingGated"
     );
     assert_eq!(
-        stage.ns.pod("foreign").condition("PodScheduled"),
+        cluster.ns.pod("foreign").condition("PodScheduled"),
         &Value::Null
     );
-    stage
+    cluster
         .ns
         .patch("pod/gated", json!({"spec": {"schedulingGates": null}}));
-    assert_eq!(stage.bound("gated"), "a");
+    assert_eq!(cluster.bound("gated"), "a");
 }
 
 /// 98215. Old pods crowd one zone, and a fourth zone is tainted.
-pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(stage: &Stage) {
+pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(cluster: &SchedulerCluster) {
     let zoned = |name| node(name, "4").metadata(json!({"labels": {ZONE: name}}));
-    stage.add_nodes([
+    cluster.add_nodes([
         zoned("a"),
         zoned("b"),
         zoned("c"),
@@ -140,23 +142,26 @@ pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(stage: &St
     };
     assert_eq!(
         spread(
-            stage,
+            cluster,
             (0..4).map(|number| replica("old", number, "Honor").spec(json!({"nodeName": "a"})))
         ),
         [4]
     );
     assert_eq!(
-        spread(stage, (0..9).map(|number| replica("new", number, "Honor"))),
+        spread(
+            cluster,
+            (0..9).map(|number| replica("new", number, "Honor"))
+        ),
         [3, 3, 3]
     );
-    stage.add(replica("new", 9, "Ignore"));
-    stage.waits(
+    cluster.add(replica("new", 9, "Ignore"));
+    cluster.waits(
         "new-9",
         "3 node(s) didn't match pod topology spread constraints",
     );
 }
 
-pub fn a_refused_binding_frees_its_room(stage: &Stage) {
+pub fn a_refused_binding_frees_its_room(cluster: &SchedulerCluster) {
     let (group, name) = (
         "/apis/admissionregistration.k8s.io/v1",
         json!({"name": "veto"}),
@@ -164,22 +169,22 @@ pub fn a_refused_binding_frees_its_room(stage: &Stage) {
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
     let veto = json!({"expression": "request.name != 'vetoed'", "message": "not this one"});
     let policy = json!({"metadata": name, "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [veto]}});
-    stage
+    cluster
         .api
         .post(&format!("{group}/validatingadmissionpolicies"), &policy);
     let binding =
         json!({"metadata": name, "spec": {"policyName": "veto", "validationActions": ["Deny"]}});
-    stage.api.post(
+    cluster.api.post(
         &format!("{group}/validatingadmissionpolicybindings"),
         &binding,
     );
     let trial = json!({"metadata": {"name": "vetoed"}, "target": {"name": "a"}});
     eventually("the policy to hold", || {
         let answer = block_on(
-            stage
+            cluster
                 .api
                 .client
-                .post::<Value>(&stage.ns.path("pods/vetoed/binding"), &trial),
+                .post::<Value>(&cluster.ns.path("pods/vetoed/binding"), &trial),
         );
         answer
             .unwrap_err()
@@ -187,30 +192,30 @@ pub fn a_refused_binding_frees_its_room(stage: &Stage) {
             .contains("not this one")
             .then_some(())
     });
-    stage.add_nodes([node("a", "1")]);
-    stage.add(sized("vetoed", "1"));
+    cluster.add_nodes([node("a", "1")]);
+    cluster.add(sized("vetoed", "1"));
     assert_eq!(
-        stage
+        cluster
             .waits("vetoed", "not this one")
             .condition("PodScheduled")["reason"],
         "SchedulerError"
     );
-    assert_eq!(stage.place(sized("next", "1")), "a");
-    stage.remove(&format!("{group}/validatingadmissionpolicybindings/veto"));
-    stage.remove(&stage.ns.path("pods/next"));
-    assert_eq!(stage.bound("vetoed"), "a");
+    assert_eq!(cluster.place(sized("next", "1")), "a");
+    cluster.remove(&format!("{group}/validatingadmissionpolicybindings/veto"));
+    cluster.remove(&cluster.ns.path("pods/next"));
+    assert_eq!(cluster.bound("vetoed"), "a");
 }
 
-pub fn profiles_have_their_own_strategies(stage: &Stage) {
+pub fn profiles_have_their_own_strategies(cluster: &SchedulerCluster) {
     let fit =
         json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
-    stage.configure(json!({"profiles": [{"schedulerName": "default-scheduler"}, {"schedulerName": "packer", "pluginConfig": [fit]}]}));
-    stage.add_nodes(["a", "b", "c"].map(|name| node(name, "4")));
+    cluster.configure(json!({"profiles": [{"schedulerName": "default-scheduler"}, {"schedulerName": "packer", "pluginConfig": [fit]}]}));
+    cluster.add_nodes(["a", "b", "c"].map(|name| node(name, "4")));
     let pods = |scheduler: &'static str| {
         (0..6).map(move |number| {
             idle_pod(&format!("{scheduler}-{number}")).spec(json!({"schedulerName": scheduler}))
         })
     };
-    assert_eq!(spread(stage, pods("default-scheduler")), [2, 2, 2]);
-    assert_eq!(spread(stage, pods("packer")), [6]);
+    assert_eq!(spread(cluster, pods("default-scheduler")), [2, 2, 2]);
+    assert_eq!(spread(cluster, pods("packer")), [6]);
 }

@@ -1,24 +1,24 @@
 //! `/healthz`, `/readyz` and `/metrics`.
 
-use super::stage::*;
+use super::cluster::*;
 use crate::harness::*;
 
-pub fn is_guarded_as_upstreams(stage: &Stage) {
-    let (sandbox, ns) = (stage.sandbox, &stage.ns);
+pub fn the_port_is_guarded_as_upstreams_is(cluster: &SchedulerCluster) {
+    let (sandbox, ns) = (cluster.sandbox, &cluster.ns);
     sandbox.stop("scheduler");
     let own = sandbox
         .folder
         .join("config/scheduler.kubeconfig")
         .display()
         .to_string();
-    stage.start_another(&format!(
+    cluster.start_another(&format!(
         "--authentication-kubeconfig={own} --authorization-kubeconfig={own} \
          --bind-address=127.0.0.1 --kubeconfig={own} --leader-elect=true \
          --authorization-webhook-cache-unauthorized-ttl=0s"
     ));
-    stage.add_nodes([node("a", "1")]);
-    stage.add(sized("large", "2"));
-    stage.waits("large", "Insufficient cpu");
+    cluster.add_nodes([node("a", "1")]);
+    cluster.add(sized("large", "2"));
+    cluster.waits("large", "Insufficient cpu");
 
     let get = |path: &str, identity: &[&str]| {
         let mut command = sandbox.command("kubectl");

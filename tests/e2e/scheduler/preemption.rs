@@ -1,10 +1,10 @@
 //! Making room. With no agent, a victim stays Terminating until the test removes it.
 
-use super::stage::*;
+use super::cluster::*;
 use crate::harness::*;
 
-fn urgent(stage: &Stage, name: &str, cpu: &str) -> Value {
-    stage.api.post(
+fn urgent(cluster: &SchedulerCluster, name: &str, cpu: &str) -> Value {
+    cluster.api.post(
         "/apis/scheduling.k8s.io/v1/priorityclasses",
         &json!({"metadata": {"name": name}, "value": 1000}),
     );
@@ -15,28 +15,28 @@ fn is_deleted(pod: &Value) -> bool {
     !pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-pub fn takes_the_least_and_heeds_budgets(stage: &Stage) {
-    let ns = &stage.ns;
+pub fn preemption_takes_the_least_and_heeds_budgets(cluster: &SchedulerCluster) {
+    let ns = &cluster.ns;
     let budget = json!({"metadata": {"name": "all"}, "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "guarded"}}}});
-    stage.api.post(
+    cluster.api.post(
         &format!(
             "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
             ns.name
         ),
         &budget,
     );
-    stage.add_nodes([node("a", "2"), node("b", "3")]);
+    cluster.add_nodes([node("a", "2"), node("b", "3")]);
     for (name, cpu, node) in [
         ("guarded", "2", "a"),
         ("small-1", "1", "b"),
         ("small-2", "1", "b"),
         ("small-3", "1", "b"),
     ] {
-        stage.add(
+        cluster.add(
             sized(name, cpu).spec(json!({"nodeName": node, "terminationGracePeriodSeconds": 600})),
         );
     }
-    let uid = stage.add(urgent(stage, "vip", "2")).uid().to_owned();
+    let uid = cluster.add(urgent(cluster, "vip", "2")).uid().to_owned();
     ns.wait("vip", "its nomination", |pod| {
         pod["status"]["nominatedNodeName"] == "b"
     });
@@ -58,30 +58,30 @@ pub fn takes_the_least_and_heeds_budgets(stage: &Stage) {
             &format!("Preempted by pod {uid} on node b"),
         );
     }
-    stage.remove(&ns.path(&format!("pods/{}", victims[0].name())));
-    stage.add(sized("opportunist", "1"));
-    stage.waits("opportunist", "2 Insufficient cpu");
-    stage.remove(&ns.path(&format!("pods/{}", victims[1].name())));
-    assert_eq!(stage.bound("vip"), "b");
-    assert!(!stage.api.list(&ns.path("pods")).iter().any(is_deleted));
+    cluster.remove(&ns.path(&format!("pods/{}", victims[0].name())));
+    cluster.add(sized("opportunist", "1"));
+    cluster.waits("opportunist", "2 Insufficient cpu");
+    cluster.remove(&ns.path(&format!("pods/{}", victims[1].name())));
+    assert_eq!(cluster.bound("vip"), "b");
+    assert!(!cluster.api.list(&ns.path("pods")).iter().any(is_deleted));
 }
 
 /// 95752.
-pub fn a_stuck_victim_ends_the_nomination(stage: &Stage) {
-    let ns = &stage.ns;
-    stage.add_nodes([node("a", "2"), node("b", "2")]);
+pub fn a_stuck_victim_ends_the_nomination(cluster: &SchedulerCluster) {
+    let ns = &cluster.ns;
+    cluster.add_nodes([node("a", "2"), node("b", "2")]);
     for (name, cpu, node, grace) in [
         ("stuck", "2", "a", 1),
         ("prompt-1", "1", "b", 600),
         ("prompt-2", "1", "b", 600),
     ] {
-        stage.add(
+        cluster.add(
             sized(name, cpu)
                 .spec(json!({"nodeName": node, "terminationGracePeriodSeconds": grace})),
         );
     }
     let history = ns.history("impatient");
-    stage.add(urgent(stage, "impatient", "2"));
+    cluster.add(urgent(cluster, "impatient", "2"));
     for node in ["a", "b"] {
         history.wait("a nomination", |pod| {
             pod["status"]["nominatedNodeName"] == node
@@ -89,8 +89,8 @@ pub fn a_stuck_victim_ends_the_nomination(stage: &Stage) {
     }
     for victim in ["prompt-1", "prompt-2"] {
         ns.wait(victim, "its deletion", is_deleted);
-        stage.remove(&ns.path(&format!("pods/{victim}")));
+        cluster.remove(&ns.path(&format!("pods/{victim}")));
     }
-    assert_eq!(stage.bound("impatient"), "b");
+    assert_eq!(cluster.bound("impatient"), "b");
     assert!(is_deleted(&ns.pod("stuck")));
 }

@@ -1,6 +1,6 @@
 //! Claims that wait for their first user, with upstream's volume controller.
 
-use super::stage::{HOST, complaint, node_of};
+use super::cluster::{HOST, complaint, node_of};
 use crate::harness::*;
 
 const VOLUMES: &str = "/api/v1/persistentvolumes";

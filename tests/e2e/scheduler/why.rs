@@ -1,6 +1,6 @@
 //! `plimsoll why`.
 
-use super::stage::*;
+use super::cluster::*;
 use crate::harness::*;
 
 fn why(ns: &Namespace, pod: &str) -> Outcome {
@@ -18,23 +18,23 @@ fn why(ns: &Namespace, pod: &str) -> Outcome {
 }
 
 /// No scheduler runs at all.
-pub fn names_the_groups_and_the_nearest_miss(stage: &Stage) {
-    let ns = &stage.ns;
-    stage.sandbox.stop("scheduler");
+pub fn why_names_the_groups_and_the_nearest_miss(cluster: &SchedulerCluster) {
+    let ns = &cluster.ns;
+    cluster.sandbox.stop("scheduler");
     for (name, used) in [
         ("n1", "1500m"),
         ("n2", "1200m"),
         ("n3", "2"),
         ("n10", "1900m"),
     ] {
-        stage.add_node(node(name, "2"));
-        stage.add(sized(&format!("on-{name}"), used).spec(json!({"nodeName": name})));
+        cluster.add_node(node(name, "2"));
+        cluster.add(sized(&format!("on-{name}"), used).spec(json!({"nodeName": name})));
     }
-    stage.add_node(
+    cluster.add_node(
         node("gpu", "8")
             .spec(json!({"taints": [{"key": "only", "value": "gpu", "effect": "NoSchedule"}]})),
     );
-    stage.add(sized("large", "1"));
+    cluster.add(sized("large", "1"));
     let expected = [
         &format!("{}/large is Pending: 0/5 nodes are available.", ns.name),
         "     4  Insufficient cpu (n1, n2, n3 and 1 more)",
@@ -61,7 +61,7 @@ pub fn names_the_groups_and_the_nearest_miss(stage: &Stage) {
             "The node none doesn't exist.",
         ),
     ] {
-        let said = why(ns, &format!("pod/{}", stage.add(pod).name())).success();
+        let said = why(ns, &format!("pod/{}", cluster.add(pod).name())).success();
         assert!(said.contains(words), "{said}");
     }
     assert!(why(ns, "..").failure().contains("plimsoll why: "));
@@ -70,7 +70,7 @@ pub fn names_the_groups_and_the_nearest_miss(stage: &Stage) {
             .failure()
             .contains("there is no pod \"absent\" in the namespace")
     );
-    stage.sandbox.start("scheduler");
+    cluster.sandbox.start("scheduler");
 }
 
 #[test]

@@ -104,13 +104,7 @@ mod ours {
 
     fn wait_for_heartbeat(sandbox: &Sandbox, after: Timestamp) {
         let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
-        let is_later = |lease: &Value| {
-            lease["spec"]["renewTime"]
-                .text()
-                .parse::<Timestamp>()
-                .unwrap()
-                > after
-        };
+        let is_later = |lease: &Value| lease["spec"]["renewTime"].time() > after;
         sandbox.api.wait(leases, NODE, "a heartbeat", is_later);
     }
 

@@ -39,21 +39,23 @@ mod ours {
         })
     }
 
-    /// One test, because a sandbox with a small limit costs more than the three parts together.
-    #[test]
-    fn logs_stay_small_and_followers_lose_nothing() {
+    fn start_with_a_small_limit() -> Sandbox {
         let limits = json!({"containerLogMaxSize": "1Mi", "containerLogMaxFiles": 3});
-        let sandbox = Sandbox::builder()
+        Sandbox::builder()
             .agent(Agent::Ours)
             .node_config(limits)
-            .start();
-        let ns = sandbox.namespace();
-        a_stalled_follower_loses_nothing(&ns);
-        a_flood_is_rotated_as_it_grows(&ns);
-        a_rotation_cut_short_is_finished(&ns);
+            .start()
     }
 
-    fn a_stalled_follower_loses_nothing(ns: &Namespace) {
+    scenarios! {
+        mod logs_stay_small_and_followers_lose_nothing: Sandbox = start_with_a_small_limit();
+        test super::a_stalled_follower_loses_nothing;
+        test super::a_flood_is_rotated_as_it_grows;
+        test super::a_rotation_cut_short_is_finished;
+    }
+
+    fn a_stalled_follower_loses_nothing(sandbox: &Sandbox) {
+        let ns = &sandbox.namespace();
         // 40 MB, which is more than the buffers between the node and the test take.
         let count = r#"awk 'BEGIN { for (n = 1; n <= 100000; n++) printf "%0400d\n", n }'"#;
         // It waits at the end, since the runtime can't reopen the log of a container that has
@@ -81,7 +83,8 @@ mod ours {
     }
 
     /// kubernetes/kubernetes#110630: on a timer, all of this lands in one file.
-    fn a_flood_is_rotated_as_it_grows(ns: &Namespace) {
+    fn a_flood_is_rotated_as_it_grows(sandbox: &Sandbox) {
+        let ns = &sandbox.namespace();
         // 200 MB. The pauses keep it below 320 MiB a second on any machine.
         let bursts = format!(
             "for burst in `seq 20`; do yes {:0199} | head -c 10000000; usleep 30000; done",
@@ -122,15 +125,16 @@ mod ours {
         settled_sizes(&log);
     }
 
-    fn a_rotation_cut_short_is_finished(ns: &Namespace) {
+    fn a_rotation_cut_short_is_finished(sandbox: &Sandbox) {
+        let ns = &sandbox.namespace();
         let log = live_log(ns, &ns.run(pod("quiet", &format!("{WAIT_FOR_GO}; {IDLE}"))));
         eventually("the first line", || {
             (ns.logs("quiet") == "waiting").then_some(())
         });
-        ns.sandbox.kill("node");
+        sandbox.kill("node");
         let aside = log.with_added_extension("20260102-030405");
         std::fs::rename(&log, &aside).unwrap();
-        ns.sandbox.start("node");
+        sandbox.start("node");
         eventually("a new live file", || log.exists().then_some(()));
         ns.exec("quiet", "echo after >/tmp/go");
         eventually("the next line", || {

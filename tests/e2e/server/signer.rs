@@ -8,7 +8,7 @@ use rcgen::{
     KeyPair,
 };
 
-use crate::harness::{Sandbox, Status, Value, json};
+use crate::harness::{ObjectExt, Sandbox, Value, json};
 
 pub const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 

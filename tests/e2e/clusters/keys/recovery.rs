@@ -28,7 +28,11 @@ pub fn the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(cluster: &Cluster)
     assert_eq!(ring(&second), ring(&first));
 }
 
-/// On node0, once node1 is off.
+pub fn turn_the_second_control_plane_off(cluster: &Cluster) {
+    cluster.machine(1).cut_power();
+}
+
+/// Restores a snapshot on node0. node1 must be off.
 fn restore<'a>(cluster: &'a Cluster, snapshot: &str) -> Machine<'a> {
     let machine = cluster.machine(0);
     machine.signal_host("TERM");

@@ -31,7 +31,7 @@ fn template(pod: Value) -> Value {
 }
 
 /// Returns the paths of the objects whose creation was acknowledged.
-pub fn run(ns: &Namespace, mut dice: Rng, ended: &AtomicBool) -> Vec<String> {
+pub fn run(ns: &Namespace, mut rng: Rng, ended: &AtomicBool) -> Vec<String> {
     for (plural, name, _) in SETS {
         let pod = if name == "pinned" {
             idle_pod(name).main(whole_cpu())
@@ -63,12 +63,12 @@ pub fn run(ns: &Namespace, mut dice: Rng, ended: &AtomicBool) -> Vec<String> {
             ns.path("configmaps"),
             object("ConfigMap", &format!("note-{number}")),
         ));
-        let (plural, name, most) = SETS[dice.usize(..SETS.len())];
-        let change = match dice.usize(..8) {
-            0 | 1 => json!({"replicas": dice.usize(..most + 1)}),
+        let (plural, name, most) = SETS[rng.usize(..SETS.len())];
+        let change = match rng.usize(..8) {
+            0 | 1 => json!({"replicas": rng.usize(..most + 1)}),
             2 => json!({"template": {"metadata": {"annotations": {"round": number.to_string()}}}}),
             3 => {
-                let spec = json!({"completions": 1 + dice.usize(..2), "template": template(one_shot("job", "sleep 1"))});
+                let spec = json!({"completions": 1 + rng.usize(..2), "template": template(one_shot("job", "sleep 1"))});
                 let job = json!({"metadata": {"name": format!("job-{number}")}, "spec": spec});
                 jobs.extend(create(path(ns, "jobs"), job));
                 // Or their pods would pile up, and pass for a leak.

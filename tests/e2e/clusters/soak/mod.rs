@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::availability::Ending;
+use super::availability::SetOnDrop;
 use super::machine::{Cluster, Machine, restarts};
 use crate::harness::*;
 
@@ -53,28 +53,28 @@ pub fn run() {
 
     let acknowledged = std::thread::scope(|scope| {
         let (ending, churn) = (
-            Ending(&ended),
+            SetOnDrop(&ended),
             scope.spawn(|| churn::run(&ns, Rng::with_seed(!seed), &ended)),
         );
-        let (began, mut dice, mut round) = (Instant::now(), Rng::with_seed(seed), Vec::new());
+        let (began, mut rng, mut round) = (Instant::now(), Rng::with_seed(seed), Vec::new());
         while began.elapsed() < length || usage.len() < TARGETS.len() {
             if round.is_empty() {
                 round.extend(TARGETS);
-                dice.shuffle(&mut round);
+                rng.shuffle(&mut round);
             }
             let target = round.pop().unwrap();
             // Our processes on the first node are never killed, so that whatever they leak adds up.
             let is_ours = OURS.contains(&target);
-            let victim = dice.usize(usize::from(is_ours)..3);
+            let victim = rng.usize(usize::from(is_ours)..3);
             println!(
                 "{:>5} s  {target} of node{victim}",
                 began.elapsed().as_secs()
             );
-            strike(&machines[victim], target, &mut dice);
+            inject_fault(&machines[victim], target, &mut rng);
             kills[victim] += usize::from(is_ours);
             usage.push(leaks::usage(&machines[0]));
             // The faults' pace.
-            std::thread::sleep(Duration::from_secs(dice.u64(2..10)));
+            std::thread::sleep(Duration::from_secs(rng.u64(2..10)));
         }
         drop(ending);
         churn.join().unwrap()
@@ -103,13 +103,13 @@ pub fn run() {
 }
 
 /// One fault, which is over when this returns.
-fn strike(machine: &Machine, target: &str, dice: &mut Rng) {
+fn inject_fault(machine: &Machine, target: &str, rng: &mut Rng) {
     let status = machine.ready();
     match target {
         "host" => machine.signal_host("KILL"),
         CUT => {
             machine.link(false);
-            std::thread::sleep(Duration::from_secs(dice.u64(2..22)));
+            std::thread::sleep(Duration::from_secs(rng.u64(2..22)));
             machine.link(true);
         }
         // It may have just ended for a reason of its own.

@@ -2,7 +2,6 @@
 
 use plimsoll_cri::{Code, v1};
 
-use crate::faults::breakable::alone;
 use crate::faults::notes::Notes;
 use crate::faults::runtime;
 use crate::faults::steady::Steady;
@@ -79,7 +78,7 @@ fn a_container_whose_verbose_status_is_too_large_runs_restarts_and_ends() {
 /// server.
 #[test]
 fn the_agent_starts_with_more_in_its_sandboxes_than_the_runtime_lists_at_once() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         ns.create([idle_pod("kept"), idle_pod("orphan")]);
         let [_, orphan] = ["kept", "orphan"].map(|name| ns.ready(name));
         let steady = Steady::watch(ns, &["kept"]);

@@ -1,6 +1,5 @@
 //! Configuration and static manifests that are wrong, or saved in other ways.
 
-use crate::faults::breakable::alone;
 use crate::faults::steady::Steady;
 use crate::harness::*;
 
@@ -58,7 +57,7 @@ fn config(max_pods: &str) -> String {
 
 #[test]
 fn a_bad_manifest_is_reported_and_its_last_good_version_runs_on() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         for name in ["edited", "other"] {
             sandbox.write_manifest(&format!("{name}.yaml"), &manifest(ns, name, "80"));
         }
@@ -96,7 +95,7 @@ fn a_bad_manifest_is_reported_and_its_last_good_version_runs_on() {
 
 #[test]
 fn manifests_read_the_same_however_they_were_saved() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let spellings = spellings(&manifest(ns, "NAME", "80"));
         for (name, text) in &spellings {
             sandbox.write_manifest(&format!("{name}.yaml"), &text.replace("NAME", name));
@@ -114,7 +113,7 @@ fn manifests_read_the_same_however_they_were_saved() {
 
 #[test]
 fn a_bad_config_names_its_line_and_field_and_a_good_one_reads_however_it_was_saved() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         ns.run(idle_pod("resident"));
         let steady = Steady::watch(ns, &["resident"]);
         let file = sandbox.folder.join("config/node.d/pods.conf");

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::faults::breakable::alone;
 use crate::faults::notes::{Notes, probe};
 use crate::faults::steady::Steady;
 use crate::faults::{runtime, sized};
@@ -11,7 +10,7 @@ use crate::harness::*;
 /// 100277: a restart made every pod unready until its probes had run again.
 #[test]
 fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         let slow = idle_pod("slow")
             .spec(json!({"initContainers": [container("init", "echo >>/notes/init")]}))
@@ -48,7 +47,7 @@ fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
 /// 123980: a restart ran admission again, and failed pods whose node had lost a label.
 #[test]
 fn a_running_pod_is_adopted_though_it_would_no_longer_be_admitted() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         sandbox.kubectl(&["label", "node", NODE, "disk=fast"]);
         ns.run(idle_pod("choosy").spec(json!({"nodeSelector": {"disk": "fast"}})));
         let steady = Steady::watch(ns, &["choosy"]);
@@ -64,7 +63,7 @@ fn a_running_pod_is_adopted_though_it_would_no_longer_be_admitted() {
 /// 59197: the node went NotReady for a moment at each start.
 #[test]
 fn the_node_stays_ready_through_twenty_restarts() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         ns.run(idle_pod("resident"));
         let steady = Steady::watch(ns, &["resident"]);
         let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -87,7 +86,7 @@ fn the_node_stays_ready_through_twenty_restarts() {
 
 #[test]
 fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         ns.run(notes.crasher("resident"));
         let (steady, history) = (Steady::watch(ns, &["resident"]), ns.pods());
@@ -184,7 +183,7 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
 /// failed what it sent.
 #[test]
 fn mirror_pods_appear_before_a_new_node_is_schedulable() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let cpu: plimsoll_model::Quantity = sandbox.node()["status"]["allocatable"]["cpu"]
             .text()
             .parse()

@@ -2,7 +2,6 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::faults::breakable::alone;
 use crate::faults::notes::{Notes, probe};
 use crate::faults::steady::Steady;
 use crate::faults::{runtime, sized};
@@ -10,7 +9,7 @@ use crate::harness::*;
 
 #[test]
 fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         // An exec probe needs the runtime. Its absence is no failure of the container's.
         let strict = |script| probe(script).with(json!({"failureThreshold": 1}));
@@ -49,10 +48,27 @@ fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
     });
 }
 
-/// 45419: one container whose calls hung made the whole node NotReady.
 #[test]
 fn a_container_that_hangs_the_runtime_is_named_and_holds_up_no_other() {
-    alone(|sandbox, ns| {
+    hang_the_runtime_for(SignedDuration::from_secs(3));
+}
+
+/// kubernetes/kubernetes#45419: after three minutes, one container whose calls hung made the whole
+/// node NotReady.
+#[test]
+#[ignore = "runs with scripts/test --long"]
+fn the_node_stays_ready_while_a_container_hangs_the_runtime_for_minutes() {
+    hang_the_runtime_for(SignedDuration::from_secs(200));
+}
+
+/// Freezes a container's shim until the agent has noticed, and has `length` later still reported
+/// the node Ready.
+fn hang_the_runtime_for(length: SignedDuration) {
+    with_exclusive_sandbox(|sandbox, ns| {
+        // By default, a status that hasn't changed is written only every five minutes.
+        sandbox.reconfigure_agent(
+            json!({"nodeStatusUpdateFrequency": "2s", "nodeStatusReportFrequency": "2s"}),
+        );
         let hung = ns.run(idle_pod("hung").main(json!({"name": "frozen"})));
         ns.run(idle_pod("neighbour"));
         let steady = Steady::watch(ns, &["neighbour"]);
@@ -68,8 +84,12 @@ fn a_container_that_hangs_the_runtime_is_named_and_holds_up_no_other() {
             ns.event("hung", "RuntimeStuck", "frozen")["type"],
             "Warning"
         );
-        // kubelet gives up on the node after three minutes.
-        std::thread::sleep(std::time::Duration::from_secs(sized(0, 200)));
+        let end = Timestamp::now() + length;
+        let is_later = |node: &Value| node.condition("Ready")["lastHeartbeatTime"].time() >= end;
+        let limit = length.unsigned_abs() + DEADLINE;
+        let history = sandbox.api.history_of("/api/v1/nodes", NODE);
+        let node = history.wait_within(limit, "a status from during the hang", is_later);
+        assert!(node.is("Ready"), "{}", node.condition("Ready"));
         ns.run(idle_pod("other"));
         ns.delete("other");
         steady.check();
@@ -81,19 +101,15 @@ fn a_container_that_hangs_the_runtime_is_named_and_holds_up_no_other() {
 
         sandbox.sh(&format!("kill -CONT {shim}"));
         ns.gone("hung");
+        sandbox.reconfigure_agent(json!({}));
     });
 }
 
 /// 57291: the back-off grew to five minutes, and nothing told when it would end.
 #[test]
 fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
-    alone(|sandbox, ns| {
-        let restart_with = |config| {
-            sandbox.stop("node");
-            sandbox.set_node_config(config);
-            sandbox.start("node");
-        };
-        restart_with(json!({"crashLoopBackOff": {"maxContainerRestartPeriod": "2s"}}));
+    with_exclusive_sandbox(|sandbox, ns| {
+        sandbox.reconfigure_agent(json!({"crashLoopBackOff": {"maxContainerRestartPeriod": "2s"}}));
         let history = ns.history("crasher");
         ns.create([pod("crasher", "sleep 1; exit 1")]);
 
@@ -112,7 +128,7 @@ fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
             .1
             .parse()
             .unwrap();
-        let time = |value: &Value| value.text().parse::<Timestamp>().unwrap();
+        let time = |value: &Value| value.time();
         let ended = time(&waiting.container("main")["lastState"]["terminated"]["finishedAt"]);
         // The API's times are whole seconds.
         assert!(
@@ -141,6 +157,6 @@ fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
             (SignedDuration::from_secs(-1)..SignedDuration::from_secs(15)).contains(&late),
             "{late:#} late"
         );
-        restart_with(json!({}));
+        sandbox.reconfigure_agent(json!({}));
     });
 }

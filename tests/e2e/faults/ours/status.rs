@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::faults::breakable::alone;
 use crate::faults::slow_link::{API_SERVER, SlowLink};
 use crate::harness::*;
 
@@ -18,7 +17,7 @@ const FLIPS: usize = 20;
 /// it.
 #[test]
 fn status_writes_are_parallel_merged_and_in_order() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let link = SlowLink::open(sandbox, DELAY);
         let (file, slow) = (
             sandbox.folder.join("config/node.kubeconfig"),

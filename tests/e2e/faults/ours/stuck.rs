@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use crate::faults::breakable::alone;
 use crate::faults::notes::{Notes, probe};
 use crate::faults::runtime;
 use crate::harness::*;
@@ -24,7 +23,7 @@ fn looks(sandbox: &Sandbox) -> u64 {
 
 #[test]
 fn waiting_for_many_exits_to_be_recorded_takes_about_one_look_a_second() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let many = (1..8).fold(idle_pod("many"), |pod, index| {
             pod.plus(container(&format!("c{index}"), IDLE))
         });
@@ -59,28 +58,23 @@ fn waiting_for_many_exits_to_be_recorded_takes_about_one_look_a_second() {
 
 #[test]
 fn an_exec_probe_is_tried_again_after_its_child_has_kept_the_runtime_from_answering() {
-    alone(|sandbox, ns| {
-        let restart_with = |config| {
-            sandbox.stop("node");
-            sandbox.set_node_config(config);
-            sandbox.start("node");
-        };
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         let script = "test -e /notes/hang || exit 1; test -e /tmp/once || { touch /tmp/once; \
                       sleep 9999 | cat; }";
         let check = probe(script).with(json!({"timeoutSeconds": 2}));
         ns.create([notes.attach(idle_pod("app").main(json!({"readinessProbe": check})))]);
         ns.wait("app", "its container", |pod| pod.is_running("main"));
-        restart_with(json!({"runtimeRequestTimeout": "3s"}));
+        sandbox.reconfigure_agent(json!({"runtimeRequestTimeout": "3s"}));
         notes.write("hang", "");
         ns.ready("app");
-        restart_with(json!({}));
+        sandbox.reconfigure_agent(json!({}));
     });
 }
 
 #[test]
 fn a_sandbox_that_has_lost_its_address_is_replaced() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         let first = ns.run(notes.crasher("app"));
         let [_, pid, _] = runtime::tasks(sandbox)
@@ -106,7 +100,7 @@ fn a_sandbox_that_has_lost_its_address_is_replaced() {
 
 #[test]
 fn a_failed_liveness_probe_restarts_nothing_until_the_network_is_ready_again() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         let check = probe("test ! -e /notes/ill || { echo >>/notes/failures; false; }");
         ns.run(

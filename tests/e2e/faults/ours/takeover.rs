@@ -4,7 +4,6 @@ use std::path::Path;
 
 use plimsoll_cri::v1;
 
-use crate::faults::breakable::alone;
 use crate::faults::notes::{Notes, probe};
 use crate::faults::runtime;
 use crate::faults::steady::{Steady, catch_up};
@@ -35,7 +34,7 @@ fn busy_pod(notes: &Notes, name: &str) -> Value {
 
 #[test]
 fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         sandbox.switch_agent(Agent::Kubelet);
         let probed = json!({"readinessProbe": probe("echo >>/notes/static")});
@@ -78,7 +77,7 @@ fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
 
 #[test]
 fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         // We lack FlexVolume, which kubelet can mount with nothing but a script.
         let drivers = Notes::new(ns);
         std::fs::create_dir(drivers.0.join("example~idle")).unwrap();
@@ -173,7 +172,7 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
 /// restarted.
 #[test]
 fn a_container_that_another_build_annotated_is_adopted() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let pod = ns.run(idle_pod("upgraded"));
         sandbox.stop("node");
         let id = remake_with_foreign_annotations(sandbox, &pod);

@@ -1,6 +1,5 @@
 //! Keeping volumes current, and clearing them up.
 
-use crate::faults::breakable::alone;
 use crate::faults::notes::{Notes, probe};
 use crate::faults::{SOON, runtime};
 use crate::harness::*;
@@ -86,7 +85,7 @@ fn three_hundred_config_maps_all_stay_current() {
 /// emptied through a mount.
 #[test]
 fn a_pod_deleted_while_the_agent_was_away_is_cleared_up_without_crossing_a_mount() {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let host = sandbox.folder.join(&ns.name);
         std::fs::create_dir_all(host.join("part")).unwrap();
         std::fs::write(host.join("part/precious"), "kept").unwrap();

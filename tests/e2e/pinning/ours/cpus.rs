@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::support::*;
-use crate::faults::breakable::alone;
 use crate::faults::runtime;
 use crate::faults::steady::Steady;
 use crate::harness::*;
@@ -11,13 +10,13 @@ use crate::pods::support::Cgroup;
 
 /// Runs `test` under the static policy, with a BestEffort pod, `shared`, that began without it.
 fn with_policy(test: impl FnOnce(&Sandbox, &Namespace, &Cpus)) {
-    alone(|sandbox, ns| {
+    with_exclusive_sandbox(|sandbox, ns| {
         let cpus = Cpus::of(sandbox);
         ns.run(idle_pod("shared"));
-        reconfigure(sandbox, cpus.policy());
+        sandbox.reconfigure_agent(cpus.policy());
         sandbox.wait_node("the static policy", |node| ledger(node)["free"].is_object());
         test(sandbox, ns, &cpus);
-        reconfigure(sandbox, json!({}));
+        sandbox.reconfigure_agent(json!({}));
         sandbox.wait_node("no policy", |node| ledger(node).is_null());
         until_on(ns, "shared", &cpus.all);
     });
@@ -89,17 +88,17 @@ fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes
         );
 
         let (steady, before) = (Steady::watch(ns, &["shared", "pinned"]), changes(sandbox));
-        reconfigure(sandbox, json!({}));
+        sandbox.reconfigure_agent(json!({}));
         until_on(ns, "shared", &cpus.all);
         eventually("the quotas", || {
             (quotas(ns, "pinned") == [Some(1000); 2] && own() == cpus.all).then_some(())
         });
-        reconfigure(sandbox, cpus.policy());
+        sandbox.reconfigure_agent(cpus.policy());
         until_on(ns, "shared", &cpus.reserved);
         eventually("no quotas", || {
             (quotas(ns, "pinned") == [None; 2] && own() == cpus.last).then_some(())
         });
-        reconfigure(sandbox, cpus.policy());
+        sandbox.reconfigure_agent(cpus.policy());
         steady.check();
         assert_eq!(
             (own(), allowed(ns, "shared"), changes(sandbox) - before),
@@ -173,8 +172,7 @@ fn kills_at_any_moment_and_damaged_files_neither_leak_a_cpu_nor_give_it_twice() 
 #[test]
 fn a_pod_that_would_take_the_last_shared_cpu_waits_with_the_reason() {
     with_policy(|sandbox, ns, cpus| {
-        reconfigure(
-            sandbox,
+        sandbox.reconfigure_agent(
             cpus.policy()
                 .with(json!({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})),
         );
@@ -203,7 +201,7 @@ fn a_pod_that_would_take_the_last_shared_cpu_waits_with_the_reason() {
             ("Pending", &Value::Null)
         );
         assert_eq!(allowed(ns, "shared"), cpus.last);
-        reconfigure(sandbox, cpus.policy());
+        sandbox.reconfigure_agent(cpus.policy());
         ns.ready("bound");
         assert_eq!(
             [allowed(ns, "bound"), allowed(ns, "shared")],

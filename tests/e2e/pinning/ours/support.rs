@@ -67,14 +67,6 @@ pub fn until_on(ns: &Namespace, pod: &str, cpus: &str) {
     );
 }
 
-/// Starts the agent again with these settings. Empty ones are those that the sandbox began with.
-#[track_caller]
-pub fn reconfigure(sandbox: &Sandbox, fields: Value) {
-    sandbox.set_node_config(fields);
-    sandbox.stop("node");
-    sandbox.start("node");
-}
-
 /// The Node's annotation. Null if it has none.
 pub fn ledger(node: &Value) -> Value {
     serde_json::from_str(

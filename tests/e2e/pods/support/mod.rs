@@ -7,7 +7,7 @@ mod registry;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::Timestamp;
+
 use plimsoll_model::Quantity;
 
 pub use self::cgroup::{Cgroup, MIB};
@@ -68,7 +68,7 @@ pub fn quantity(value: &Value) -> Quantity {
 /// The whole seconds between two of the API's times.
 #[track_caller]
 pub fn seconds_between(from: &Value, to: &Value) -> i64 {
-    let [from, to] = [from, to].map(|time| time.text().parse::<Timestamp>().unwrap().as_second());
+    let [from, to] = [from, to].map(|time| time.time().as_second());
     to - from
 }
 

@@ -8,13 +8,15 @@ use crate::harness::*;
 pub const NODES: &str = "/api/v1/nodes";
 pub const HOST: &str = "kubernetes.io/hostname";
 
-pub struct Stage<'a> {
-    pub sandbox: &'a Sandbox,
-    pub api: &'a Api,
-    pub ns: Namespace<'a>,
-    /// It has the label `team=red`.
-    pub red: Namespace<'a>,
-    first_config: Value,
+pub struct SchedulerCluster {
+    pub sandbox: &'static Sandbox,
+    pub api: &'static Api,
+    pub ns: Namespace<'static>,
+    /// A second namespace, with the label `team=red`.
+    pub red: Namespace<'static>,
+    /// The KubeSchedulerConfiguration that the sandbox started with.
+    initial_config: Value,
+    _owner: StaticSandbox,
 }
 
 pub fn node(name: &str, cpu: &str) -> Value {
@@ -36,46 +38,45 @@ pub fn complaint(pod: &Value) -> &str {
     pod.condition("PodScheduled")["message"].text()
 }
 
-impl<'a> Stage<'a> {
-    pub fn sandbox() -> Sandbox {
-        Sandbox::builder().start()
-    }
-
-    pub fn new(sandbox: &'a Sandbox) -> Self {
-        let (ns, red) = (sandbox.namespace(), sandbox.namespace());
+impl SchedulerCluster {
+    pub fn start() -> Self {
+        let owner = StaticSandbox::new(Sandbox::builder().start());
+        let sandbox = owner.get();
+        // A namespace gets its service account from the controllers, so these come first.
+        let ns = sandbox.namespace();
+        let red = sandbox.namespace();
         sandbox.api.patch(
             &format!("/api/v1/namespaces/{}", red.name),
             &json!({"metadata": {"labels": {"team": "red"}}}),
         );
-        [
+        for part in [
             "controllers",
             "node",
             "proxy",
             "dns",
             "metrics",
             "containerd",
-        ]
-        .into_iter()
-        .for_each(|part| sandbox.kill(part));
-        let first_config = serde_json::from_slice(
-            &std::fs::read(sandbox.folder.join("config/scheduler.yaml")).unwrap(),
-        );
-        let stage = Self {
+        ] {
+            sandbox.kill(part);
+        }
+        let config = std::fs::read(sandbox.folder.join("config/scheduler.yaml")).unwrap();
+        let cluster = Self {
             sandbox,
             api: &sandbox.api,
             ns,
             red,
-            first_config: first_config.unwrap(),
+            initial_config: serde_json::from_slice(&config).unwrap(),
+            _owner: owner,
         };
-        stage.clear();
-        stage
+        cluster.clear();
+        cluster
     }
 
     /// Removes all pods and nodes.
     pub fn clear(&self) {
-        [self.ns.path("pods"), self.red.path("pods"), NODES.into()]
-            .iter()
-            .for_each(|path| self.remove(path));
+        self.remove(&self.ns.path("pods"));
+        self.remove(&self.red.path("pods"));
+        self.remove(NODES);
     }
 
     /// Deletes at once.
@@ -149,7 +150,7 @@ impl<'a> Stage<'a> {
         self.sandbox.stop("scheduler");
         std::fs::write(
             self.config_file(),
-            self.first_config.clone().with(fields).to_string(),
+            self.initial_config.clone().with(fields).to_string(),
         )
         .unwrap();
         self.sandbox.start("scheduler");
@@ -161,10 +162,7 @@ impl<'a> Stage<'a> {
 
     /// Starts one more scheduler, which ends with the sandbox, and returns its process ID in there.
     pub fn start_another(&self, flags: &str) -> String {
-        let (program, log) = (
-            crate::harness::binary(),
-            self.sandbox.folder.join("logs/other.log"),
-        );
+        let (program, log) = (binary(), self.sandbox.folder.join("logs/other.log"));
         self.sandbox.sh(&format!(
             "setsid '{program}' scheduler {flags} >>{} 2>&1 & echo $!",
             log.display()
@@ -172,13 +170,20 @@ impl<'a> Stage<'a> {
     }
 }
 
-impl Drop for Stage<'_> {
+impl Fixture for SchedulerCluster {
+    fn after_scenario(&self) {
+        self.clear();
+        self.sandbox.after_scenario();
+    }
+}
+
+impl Drop for SchedulerCluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!(
                 "The schedulers' logs:\n{}{}",
-                self.sandbox.log("scheduler"),
-                self.sandbox.log("other")
+                self.sandbox.try_log("scheduler").unwrap_or_default(),
+                self.sandbox.try_log("other").unwrap_or_default()
             );
         }
     }

@@ -1,10 +1,14 @@
 //! Reading objects that are plain JSON. What is absent reads as null, false or empty.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-pub trait Status {
+pub trait ObjectExt {
     /// This string.
     fn text(&self) -> &str;
+    /// This timestamp. Anything else fails the test.
+    #[track_caller]
+    fn time(&self) -> Timestamp;
     /// This array.
     fn items(&self) -> &[Value];
     fn name(&self) -> &str;
@@ -23,9 +27,16 @@ pub trait Status {
     fn waiting(&self, name: &str) -> &str;
 }
 
-impl Status for Value {
+impl ObjectExt for Value {
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
+    }
+
+    fn time(&self) -> Timestamp {
+        match self.text().parse() {
+            Ok(time) => time,
+            Err(error) => panic!("{self}: {error}"),
+        }
     }
 
     fn items(&self) -> &[Value] {
