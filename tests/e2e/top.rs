@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use plimsoll_pki::{Authority, Request, Usage};
+use plimsoll_pki::{Authority, CertificateSpec, CertificateUsage};
 
 use crate::harness::*;
 
@@ -121,14 +121,14 @@ fn only_the_front_proxy_is_believed_and_its_users_need_permission() {
     let read = |name| std::fs::read_to_string(pki(name)).unwrap();
     let authority =
         Authority::from_pem(&read("front-proxy-ca.crt"), &read("front-proxy-ca.key")).unwrap();
-    let request = Request {
+    let request = CertificateSpec {
         user: "another-proxy",
         group: None,
         hosts: &[],
-        usage: Usage::Client,
+        usage: CertificateUsage::Client,
     };
     let leaf = authority.issue(request, Duration::from_secs(3600)).unwrap();
-    plimsoll_pki::write_secret(&pki("another-proxy.pem"), &leaf.bundle()).unwrap();
+    std::fs::write(pki("another-proxy.pem"), leaf.bundle()).unwrap();
 
     // The status of a direct call with this certificate, whose headers claim this user and group.
     let direct = |certificate: Option<&str>, user: &str, group: &str, path: &str| {

@@ -2,7 +2,7 @@
 //! it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_pki::{Request, Usage};
+use plimsoll_pki::{CertificateSpec, CertificateUsage};
 
 use super::machine::{Cluster, DATA, Machine, restarts, web};
 use crate::harness::*;
@@ -68,11 +68,11 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
     let uid = cluster.api.get("/api/v1/nodes/node1").uid().to_owned();
     // The verdict on a request that the worker makes with one of its credentials.
     let ask = |identity: &str, user: &str, hosts: &[&str]| {
-        let request = Request {
+        let request = CertificateSpec {
             user,
             group: Some("system:nodes"),
             hosts,
-            usage: Usage::Client,
+            usage: CertificateUsage::Client,
         };
         let (signer, usage) = if hosts.is_empty() {
             ("kube-apiserver-client-kubelet", "client auth")
@@ -80,7 +80,7 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
             ("kubelet-serving", "server auth")
         };
         let spec = json!({
-            "request": BASE64_STANDARD.encode(request.to_signing_request(&uid).unwrap().0),
+            "request": BASE64_STANDARD.encode(request.to_signing_request(&uid).unwrap().request),
             "signerName": format!("kubernetes.io/{signer}"), "usages": ["digital signature", usage],
         });
         let object = json!({"metadata": {"generateName": "test-"}, "spec": spec}).to_string();

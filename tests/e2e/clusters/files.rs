@@ -4,8 +4,8 @@
 use std::fs;
 use std::time::Duration;
 
-use plimsoll_api::{Client, Options};
-use plimsoll_pki::{Authority, Request, Usage};
+use plimsoll_api::{Client, ClientOptions};
+use plimsoll_pki::{Authority, CertificateSpec, CertificateUsage};
 
 use crate::harness::*;
 
@@ -20,11 +20,11 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
     let issue = |user| {
         authority
             .issue(
-                Request {
+                CertificateSpec {
                     user,
                     group: Some("system:masters"),
                     hosts: &[],
-                    usage: Usage::Client,
+                    usage: CertificateUsage::Client,
                 },
                 hour,
             )
@@ -46,7 +46,7 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
     }
     let client = block_on(Client::connect(
         Some(&folder.path().join("config")),
-        Options::default(),
+        ClientOptions::default(),
     ))
     .unwrap();
     let user = || {
@@ -70,7 +70,7 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
         eventually("two looks", || {
             (user().unwrap() != "first" || began.elapsed().as_secs() >= 2).then_some(())
         });
-        block_on(client.redial());
+        block_on(client.reconnect());
         assert_eq!(user().unwrap(), "first");
     };
     write("ca.crt", &trusted[..200]);

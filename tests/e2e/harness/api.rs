@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use plimsoll_api::{Client, Options, Patch};
+use plimsoll_api::{Client, ClientOptions, Patch};
 use serde_json::Value;
 use tokio::runtime::{Builder, Handle};
 
@@ -29,7 +29,7 @@ pub struct Api {
 impl Api {
     pub fn connect(kubeconfig: &Path) -> Self {
         Self {
-            client: block_on(Client::connect(Some(kubeconfig), Options::default())).unwrap(),
+            client: block_on(Client::connect(Some(kubeconfig), ClientOptions::default())).unwrap(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use plimsoll_api::{Client, Event};
+use plimsoll_api::{Client, WatchEvent};
 use serde_json::Value;
 use tokio::task::JoinHandle;
 
@@ -12,7 +12,7 @@ use super::api::RUNTIME;
 
 #[derive(Default)]
 struct Inbox {
-    unread: Vec<Event<Value>>,
+    unread: Vec<WatchEvent<Value>>,
     total: usize,
 }
 
@@ -24,16 +24,16 @@ struct Record {
 }
 
 impl Record {
-    fn note(&mut self, event: Event<Value>) {
+    fn note(&mut self, event: WatchEvent<Value>) {
         let current = self.current.get_or_insert_default();
         let (object, exists) = match event {
-            Event::Listed(objects) => {
+            WatchEvent::Listed(objects) => {
                 self.versions.extend(objects.iter().cloned());
                 *current = objects;
                 return;
             }
-            Event::Changed(object) => (object, true),
-            Event::Deleted(object) => (object, false),
+            WatchEvent::Changed(object) => (object, true),
+            WatchEvent::Deleted(object) => (object, false),
         };
         current.retain(|other| other["metadata"]["uid"] != object["metadata"]["uid"]);
         current.extend(exists.then(|| object.clone()));

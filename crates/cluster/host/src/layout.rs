@@ -73,12 +73,14 @@ impl Layout {
         if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(());
         }
-        let write = if self.lasting {
-            plimsoll_pki::write_durably
+        use plimsoll_base::atomic_file::{self, Durability};
+        let durability = if self.lasting {
+            Durability::PowerCut
         } else {
-            plimsoll_pki::write_secret
+            Durability::Crash
         };
-        Ok(write(path.as_ref(), text)?)
+        atomic_file::write(path.as_ref(), text, atomic_file::PRIVATE, durability)
+            .map_err(|error| anyhow::anyhow!("cannot write {path}: {error}"))
     }
 
     pub fn write_json(&self, name: &str, value: &impl Serialize) -> Result<()> {

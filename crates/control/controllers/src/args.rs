@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Cause;
 use ipnet::IpNet;
-use plimsoll_config::duration::span;
-use plimsoll_pki::{Cause, PrivateKey, Signer, read_all, read_file};
-use plimsoll_serving::component::{ElectionFlags, Flags, Inert, InertFlags};
+use plimsoll_config::duration::parse_non_negative;
+use plimsoll_pki::{PrivateKey, Signer, read_file, read_files};
+use plimsoll_serving::component::{
+    ElectionFlags, IgnoredFlagNames, IgnoredFlags, SecureServingFlags,
+};
 
 /// Run the controllers, in place of kube-controller-manager and with its flags
 #[derive(Debug, clap::Args)]
@@ -88,9 +91,9 @@ pub struct Args {
     #[command(flatten)]
     pub(crate) election: ElectionFlags,
     #[command(flatten)]
-    pub(crate) port: Flags,
+    pub(crate) port: SecureServingFlags,
     #[command(flatten)]
-    pub(crate) inert: Inert<Self>,
+    pub(crate) inert: IgnoredFlags<Self>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -221,8 +224,8 @@ impl SigningFlags {
             )
         })?;
         Some(
-            read_all(&files)
-                .and_then(|pem| Signer::parse(&pem))
+            read_files(&files)
+                .and_then(|pem| Signer::parse(pem.as_bytes()))
                 .map_err(|cause| format!("{files:?}: {cause}").into()),
         )
     }
@@ -235,7 +238,7 @@ pub(crate) struct AutoscalingFlags {
     #[arg(long = "horizontal-pod-autoscaler-sync-period", value_name = "DURATION", default_value = "15s", value_parser = period)]
     pub period: Duration,
     /// How long the highest recent recommendation holds
-    #[arg(long = "horizontal-pod-autoscaler-downscale-stabilization", value_name = "DURATION", default_value = "5m", value_parser = span)]
+    #[arg(long = "horizontal-pod-autoscaler-downscale-stabilization", value_name = "DURATION", default_value = "5m", value_parser = parse_non_negative)]
     pub stabilization: Duration,
     /// The share by which usage may miss its target
     #[arg(
@@ -245,14 +248,14 @@ pub(crate) struct AutoscalingFlags {
     )]
     pub tolerance: f64,
     /// For this long after its start, a pod's CPU counts only from when it is Ready
-    #[arg(long = "horizontal-pod-autoscaler-cpu-initialization-period", value_name = "DURATION", default_value = "5m", value_parser = span)]
+    #[arg(long = "horizontal-pod-autoscaler-cpu-initialization-period", value_name = "DURATION", default_value = "5m", value_parser = parse_non_negative)]
     pub warm_up: Duration,
     /// A pod that has been unready since this soon after its start never was Ready
-    #[arg(long = "horizontal-pod-autoscaler-initial-readiness-delay", value_name = "DURATION", default_value = "30s", value_parser = span)]
+    #[arg(long = "horizontal-pod-autoscaler-initial-readiness-delay", value_name = "DURATION", default_value = "30s", value_parser = parse_non_negative)]
     pub readiness_delay: Duration,
 }
 
-impl InertFlags for Args {
+impl IgnoredFlagNames for Args {
     const SWITCHES: &str = "configure-cloud-routes disable-attach-detach-reconcile-sync \
                             disable-force-detach-on-timeout enable-hostpath-provisioner \
                             enable-leader-migration";
@@ -322,15 +325,16 @@ impl Args {
 
     pub(crate) fn root_ca(&self) -> Option<Result<String, Cause>> {
         let file = self.root_ca_file.as_ref()?;
-        let text = read_file(file).and_then(|pem| Ok(String::from_utf8(pem)?));
-        let checked = text
-            .and_then(|text| plimsoll_serving::Authorities::parse(text.as_bytes()).map(|_| text));
+        let text = read_file(file).map_err(Cause::from);
+        let checked = text.and_then(|text| {
+            Ok(plimsoll_serving::ClientCas::parse(text.as_bytes()).map(|_| text)?)
+        });
         Some(checked.map_err(|cause| format!("--root-ca-file: {}: {cause}", file.display()).into()))
     }
 
     pub(crate) fn token_key(&self) -> Option<Result<PrivateKey, Cause>> {
         let file = self.service_account_private_key_file.as_ref()?;
-        let key = read_file(file).and_then(|pem| PrivateKey::parse(&pem));
+        let key = read_file(file).and_then(|pem| PrivateKey::parse(pem.as_bytes()));
         Some(key.map_err(|cause| {
             format!(
                 "--service-account-private-key-file: {}: {cause}",
@@ -342,7 +346,7 @@ impl Args {
 }
 
 fn period(text: &str) -> Result<Duration, String> {
-    Some(span(text)?)
+    Some(parse_non_negative(text).map_err(|error| error.to_string())?)
         .filter(|period| period.as_millis() >= 100)
         .ok_or_else(|| format!("{text} is shorter than 100ms"))
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use plimsoll_base::lock;
-use plimsoll_serving::component::{Component, Page};
+use plimsoll_base::prometheus::{Encoder, Family, labels};
+use plimsoll_serving::component::{Component, write_leader_status};
 
 /// From this many keys in the queues, waking for each answer costs more than it gains.
 const BUSY_FROM: usize = 32;
@@ -64,35 +65,31 @@ impl Component for Metrics {
         lock(&self.figures).leads.map(drop).ok_or("the Lease")
     }
 
-    fn metrics(&self) -> String {
-        let (figures, mut page) = (lock(&self.figures), Page::default());
-        let mut by_queue = |name, kind, help, value: fn(&Tally) -> u64| {
-            page.family(name, kind, help);
-            figures.queues.iter().for_each(|(name, queue)| {
-                page.sample(format_args!("{{name=\"{name}\"}}"), value(queue))
-            });
+    fn write_metrics(&self, out: &mut Encoder) {
+        let figures = lock(&self.figures);
+        let mut by_queue = |family: Family, value: fn(&Tally) -> u64| {
+            out.family(family);
+            for (name, queue) in &figures.queues {
+                out.sample(family.name, &[&labels(&[("name", name)])], value(queue));
+            }
         };
         by_queue(
-            "workqueue_depth",
-            "gauge",
-            "Keys that wait for a controller.",
+            Family::gauge("workqueue_depth", "Keys that wait for a controller."),
             |queue| queue.depth as u64,
         );
         by_queue(
-            "workqueue_adds_total",
-            "counter",
-            "Keys that a controller has taken.",
+            Family::counter("workqueue_adds_total", "Keys that a controller has taken."),
             |queue| queue.done,
         );
         by_queue(
-            "workqueue_retries_total",
-            "counter",
-            "Keys that failed, to be tried again.",
+            Family::counter(
+                "workqueue_retries_total",
+                "Keys that failed, to be tried again.",
+            ),
             |queue| queue.retries,
         );
-        page.finish(
-            self.elects
-                .then_some(("kube-controller-manager", figures.leads == Some(true))),
-        )
+        if self.elects {
+            write_leader_status(out, "kube-controller-manager", figures.leads == Some(true));
+        }
     }
 }

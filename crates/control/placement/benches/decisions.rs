@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use divan::Bencher;
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 use plimsoll_placement::{Cluster, Placer, Profile, Question, Reader, Standing};
 use serde_json::{Value, from_value, json};
 
@@ -73,7 +73,7 @@ fn measure(bencher: Bencher, nodes: usize, mut spec: Value) {
     };
     let (mut pods, profile): (VecDeque<_>, _) = (
         (0..nodes / 2).map(replica).collect(),
-        Shared::new(Profile::default()),
+        Interned::new(Profile::default()),
     );
     let mut decide = || {
         let oldest = pods.pop_front().expect("a pod");

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use crate::Pod;
 use crate::host::Slot;
 use crate::pod::{Footprint, Kin};
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 
 /// A ranking that is further behind than this is built again.
 const JOURNAL: usize = 4096;
@@ -44,7 +44,7 @@ impl Move {
 }
 
 /// How many pods of each kind are where. It leaves nominees out.
-pub(crate) type Whereabouts<K> = HashMap<Shared<K>, HashMap<(Slot, Role), i64>>;
+pub(crate) type Whereabouts<K> = HashMap<Interned<K>, HashMap<(Slot, Role), i64>>;
 
 #[derive(Default)]
 pub(crate) struct Census {
@@ -111,7 +111,7 @@ impl Census {
     }
 }
 
-fn count<K>(all: &mut Whereabouts<K>, kind: &Shared<K>, step: &Move) {
+fn count<K>(all: &mut Whereabouts<K>, kind: &Interned<K>, step: &Move) {
     let places = all.entry(kind.clone()).or_default();
     add(places, (step.slot, step.role), step.count);
     if places.is_empty() {

@@ -4,9 +4,9 @@
 use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::Taint;
-use plimsoll_model::fit::Misfit;
+use plimsoll_model::fit::FitError;
 use plimsoll_model::items;
-use plimsoll_model::selectors::{selector_holds, selects_node, tolerates};
+use plimsoll_model::selectors::{matches_node, selector_matches, tolerates};
 
 use crate::host::{Host, Load, Slot};
 use crate::storage::Needs;
@@ -82,10 +82,10 @@ impl<'a> Inquiry<'a> {
             Some(Reason::Cordoned)
         } else if repelling_taint(wishes, node).is_some() {
             Some(Reason::Taint)
-        } else if added.is_some_and(|added| !selector_holds(added, &node.name, &node.labels)) {
+        } else if added.is_some_and(|added| !selector_matches(added, &node.name, &node.labels)) {
             Some(Reason::AddedAffinity)
         } else {
-            (!selects_node(&wishes.spec, &node.name, &node.labels)).then_some(Reason::NodeAffinity)
+            (!matches_node(&wishes.spec, &node.name, &node.labels)).then_some(Reason::NodeAffinity)
         }
     }
 
@@ -106,12 +106,12 @@ impl<'a> Inquiry<'a> {
     pub fn crowded(&self, node: &Node, load: &Load) -> Vec<Reason> {
         let footprint = &self.question.footprint;
         let mut reasons = Vec::new();
-        for misfit in load.usage.misfits(&footprint.demand, &node.allocatable) {
+        for misfit in load.usage.fit_errors(&footprint.demand, &node.allocatable) {
             match misfit {
-                Misfit::PortTaken => return vec![Reason::Ports],
-                Misfit::Insufficient { resource, .. }
+                FitError::PortConflict => return vec![Reason::Ports],
+                FitError::Insufficient { resource, .. }
                     if self.question.profile.ignores(&resource) => {}
-                Misfit::Insufficient {
+                FitError::Insufficient {
                     resource,
                     requested,
                     used,

@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use plimsoll_model::fit::Usage;
+use plimsoll_model::fit::NodeUsage;
 
 use crate::pod::Footprint;
 use crate::{Node, Pod};
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 
 /// A host's index in the cluster.
 pub(crate) type Slot = usize;
@@ -28,9 +28,9 @@ pub(crate) struct Host {
 /// What some pods take together.
 #[derive(Clone, Default)]
 pub(crate) struct Load {
-    pub usage: Usage,
+    pub usage: NodeUsage,
     pub weight: [i64; 2],
-    pub with_volumes: Vec<Shared<Footprint>>,
+    pub with_volumes: Vec<Interned<Footprint>>,
     pub with_needs: Vec<Rc<Pod>>,
 }
 

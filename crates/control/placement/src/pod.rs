@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
-use plimsoll_model::fit::Demand;
+use plimsoll_model::fit::PodDemand;
 use plimsoll_model::requests::pod_requests;
 use plimsoll_model::selectors::{Labels, Selector};
 use plimsoll_model::{Resources, Uid, items};
@@ -15,7 +15,7 @@ use plimsoll_topology::ExclusiveRequest;
 use serde::Deserialize;
 
 use crate::node::ImageId;
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 
 /// What a container without a request is taken to use, in scores only.
 const ASSUMED: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "200Mi")];
@@ -24,8 +24,8 @@ const ASSUMED: [(&str, &str); 2] = [("cpu", "100m"), ("memory", "200Mi")];
 pub struct Pod {
     pub uid: Uid,
     pub name: Box<str>,
-    pub(crate) kin: Shared<Kin>,
-    pub(crate) footprint: Shared<Footprint>,
+    pub(crate) kin: Interned<Kin>,
+    pub(crate) footprint: Interned<Footprint>,
     /// In seconds since 1970, like all times here. The end of time until it starts.
     pub(crate) started: i64,
     /// For a deleted pod, the seconds that it was given to stop.
@@ -72,7 +72,7 @@ impl Kin {
 #[derive(Debug)]
 pub(crate) struct Footprint {
     pub namespace: String,
-    pub demand: Demand,
+    pub demand: PodDemand,
     /// What a node that pins would give it for itself.
     pub needs: Vec<ExclusiveRequest>,
     /// CPU and memory with [`ASSUMED`] filled in.
@@ -137,7 +137,7 @@ impl Footprint {
             list.retain(|name, _| held.get(name) > 0);
             container.resources.get_or_insert_default().requests = Some(list);
         }
-        let (demand, needs) = (Demand::of(&spec), ExclusiveRequest::for_pod(&spec));
+        let (demand, needs) = (PodDemand::of(&spec), ExclusiveRequest::for_pod(&spec));
         for container in spec
             .init_containers
             .iter_mut()

@@ -8,7 +8,7 @@ use plimsoll_model::{Uid, items};
 
 use crate::pod::{Footprint, Kin};
 use crate::{Cluster, Pod, Profile, Wishes};
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 
 /// Topology keys with their `maxSkew`.
 const SYSTEM_SPREAD: [(&str, i64); 2] = [
@@ -18,9 +18,9 @@ const SYSTEM_SPREAD: [(&str, i64); 2] = [
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Question {
-    pub(crate) profile: Shared<Profile>,
-    pub(crate) footprint: Shared<Footprint>,
-    pub(crate) wishes: Shared<Wishes>,
+    pub(crate) profile: Interned<Profile>,
+    pub(crate) footprint: Interned<Footprint>,
+    pub(crate) wishes: Interned<Wishes>,
     /// Only the labels that some affinity looks at. The others would set a StatefulSet's pods apart
     /// for nothing.
     pub(crate) kin: Kin,
@@ -48,8 +48,8 @@ impl Question {
     pub fn new(
         cluster: &Cluster,
         pod: &Pod,
-        wishes: &Shared<Wishes>,
-        profile: &Shared<Profile>,
+        wishes: &Interned<Wishes>,
+        profile: &Interned<Profile>,
     ) -> Self {
         let footprint = pod.footprint.clone();
         let own: BTreeSet<_> = pod.footprint.keys().collect();

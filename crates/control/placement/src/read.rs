@@ -15,8 +15,8 @@ use serde_json::value::RawValue;
 
 use crate::pod::{Footprint, Kin};
 use crate::{Pod, Wishes};
+use plimsoll_model::Interned;
 use plimsoll_model::Interner;
-use plimsoll_model::Shared;
 
 /// One version of a pod.
 #[derive(Debug)]
@@ -33,7 +33,7 @@ pub enum Standing {
 
 #[derive(Debug)]
 pub struct Unbound {
-    pub wishes: Shared<Wishes>,
+    pub wishes: Interned<Wishes>,
     pub created: i64,
     pub version: Box<str>,
     pub nominated: Option<Box<str>>,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use plimsoll_model::items;
-use plimsoll_model::selectors::{term_holds, tolerates};
+use plimsoll_model::selectors::{term_matches, tolerates};
 
 use crate::filter::Inquiry;
 use crate::host::Load;
@@ -52,7 +52,7 @@ impl Appeal {
                 .filter(|taint| !tolerates(items(&spec.tolerations), taint))
                 .count() as i32,
             affinity: terms
-                .filter(|it| term_holds(&it.preference, &node.name, &node.labels))
+                .filter(|it| term_matches(&it.preference, &node.name, &node.labels))
                 .map(|it| it.weight)
                 .sum(),
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use plimsoll_model::selectors::selects_node;
+use plimsoll_model::selectors::matches_node;
 
 use crate::census::{self, Move, Role};
 use crate::filter::{Inquiry, repelling_taint};
@@ -82,7 +82,7 @@ impl Tally {
         let counts = |node: &Node, is_labelled: bool| {
             (spread.lenient || is_labelled)
                 && (!spread.honours_affinity
-                    || selects_node(&wishes.spec, &node.name, &node.labels))
+                    || matches_node(&wishes.spec, &node.name, &node.labels))
                 && (!spread.honours_taints || repelling_taint(wishes, node).is_none())
         };
         let hosts = inquiry.cluster.hosts.iter().zip(labelled);

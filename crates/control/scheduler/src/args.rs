@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use plimsoll_config::duration::span;
-use plimsoll_serving::component::{ElectionFlags, Inert, InertFlags};
+use plimsoll_config::duration::parse_non_negative;
+use plimsoll_serving::component::{ElectionFlags, IgnoredFlagNames, IgnoredFlags};
 
 /// Run the scheduler, in place of kube-scheduler and with its flags
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "NUMBER")]
     pub(crate) kube_api_burst: Option<u32>,
     /// The longest that a waiting pod goes without another look [default: 5m]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_non_negative)]
     pub(crate) pod_max_in_unschedulable_pods_duration: Option<Duration>,
     /// 4 or more adds a log line for each decision
     #[arg(short, long, value_name = "LEVEL", default_value_t = 0)]
@@ -44,9 +44,9 @@ pub struct Args {
     #[command(flatten)]
     pub(crate) election: ElectionFlags,
     #[command(flatten)]
-    pub(crate) port: plimsoll_serving::component::Flags,
+    pub(crate) port: plimsoll_serving::component::SecureServingFlags,
     #[command(flatten)]
-    pub(crate) inert: Inert<Self>,
+    pub(crate) inert: IgnoredFlags<Self>,
 }
 
-impl InertFlags for Args {}
+impl IgnoredFlagNames for Args {}

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use futures::StreamExt;
 use futures::stream::{LocalBoxStream, SelectAll};
-use plimsoll_api::{Client, Error, Event, Unreadable};
+use plimsoll_api::{Client, Error, Unreadable, WatchEvent};
 use plimsoll_placement::catalog::{self, Object};
 use plimsoll_placement::{Cluster, Node, Reader, Sighting, storage};
 
@@ -14,7 +14,7 @@ const PODS: &str =
 
 pub(crate) enum Update {
     /// With a list come the pods that it leaves out because they can't be decoded.
-    Pods(Event<Sighting>, Vec<Unreadable>),
+    Pods(WatchEvent<Sighting>, Vec<Unreadable>),
     Other(Box<dyn FnOnce(&mut Cluster)>),
 }
 
@@ -27,11 +27,11 @@ pub(crate) fn open(client: &Client, mut reader: Reader) -> Vec<Feed> {
     let client = &client.unlimited();
     let nodes = |event, unreadable: Vec<Unreadable>| {
         Update::Other(Box::new(move |cluster| match event {
-            Event::Listed(nodes) => {
+            WatchEvent::Listed(nodes) => {
                 cluster.replace_nodes(nodes, unreadable.iter().map(|node| node.name.as_str()))
             }
-            Event::Changed(node) => cluster.put_node(node),
-            Event::Deleted(Node { name, .. }) => cluster.remove_node(&name),
+            WatchEvent::Changed(node) => cluster.put_node(node),
+            WatchEvent::Deleted(Node { name, .. }) => cluster.remove_node(&name),
         }))
     };
     vec![
@@ -88,11 +88,15 @@ fn table<T: Object>(client: &Client) -> Feed {
                 .iter()
                 .map(|object| (object.namespace.as_str(), object.name.as_str()));
             cluster.edit(|table| match event {
-                Event::Listed(all) => {
+                WatchEvent::Listed(all) => {
                     table.replace(all.into_iter().filter_map(typed).collect(), unreadable)
                 }
-                Event::Changed(object) => typed(object).is_some_and(|object| table.put(object)),
-                Event::Deleted(object) => typed(object).is_some_and(|object| table.remove(&object)),
+                WatchEvent::Changed(object) => {
+                    typed(object).is_some_and(|object| table.put(object))
+                }
+                WatchEvent::Deleted(object) => {
+                    typed(object).is_some_and(|object| table.remove(&object))
+                }
             });
         }))
     })
@@ -104,13 +108,13 @@ fn feed<T: 'static>(
     client: &Client,
     path: &str,
     decode: Decoder<T>,
-    update: fn(Event<T>, Vec<Unreadable>) -> Update,
+    update: fn(WatchEvent<T>, Vec<Unreadable>) -> Update,
 ) -> Feed {
     let updates = futures::stream::unfold(
         Box::new(client.watch_with(path, decode)),
         move |mut watch| async move {
             let event = watch.try_next().await;
-            let unreadable = if matches!(event, Ok(Event::Listed(_))) {
+            let unreadable = if matches!(event, Ok(WatchEvent::Listed(_))) {
                 watch.unreadable().to_vec()
             } else {
                 Vec::new()

@@ -3,7 +3,8 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use plimsoll_serving::component::{Component, Page};
+use plimsoll_base::prometheus::{Encoder, Family, labels};
+use plimsoll_serving::component::{Component, write_leader_status};
 
 use crate::config::Settings;
 
@@ -94,69 +95,60 @@ impl Component for Metrics {
         }
     }
 
-    fn metrics(&self) -> String {
-        let (figures, mut page) = (self.figures(), Page::default());
-        let Gauges {
-            active,
-            backoff,
-            unschedulable,
-            gated,
-            ..
-        } = figures.gauges;
-        page.family(
+    fn write_metrics(&self, out: &mut Encoder) {
+        let figures = self.figures();
+        let gauges = &figures.gauges;
+        let pending = Family::gauge(
             "scheduler_pending_pods",
-            "gauge",
             "Pods without a node, by what they wait for.",
         );
+        out.family(pending);
         for (queue, pods) in [
-            ("active", active),
-            ("backoff", backoff),
-            ("unschedulable", unschedulable),
-            ("gated", gated),
+            ("active", gauges.active),
+            ("backoff", gauges.backoff),
+            ("unschedulable", gauges.unschedulable),
+            ("gated", gauges.gated),
         ] {
-            page.sample(format_args!("{{queue=\"{queue}\"}}"), pods);
+            out.sample(pending.name, &[&labels(&[("queue", queue)])], pods);
         }
-        page.family(
+        let attempts = Family::counter(
             "scheduler_schedule_attempts_total",
-            "counter",
             "Tries to place a pod, by their result.",
         );
+        out.family(attempts);
         for (result, tries) in [
             ("scheduled", figures.scheduled),
             ("unschedulable", figures.unschedulable),
             ("error", figures.errors),
         ] {
-            page.sample(format_args!("{{result=\"{result}\"}}"), tries);
+            out.sample(attempts.name, &[&labels(&[("result", result)])], tries);
         }
-        page.family(
+        let preemptions = Family::counter(
             "scheduler_preemption_attempts_total",
-            "counter",
             "Preemptions that removed pods.",
         );
-        page.sample("", figures.preemptions);
-        page.family(
+        out.single(preemptions, &[], figures.preemptions);
+        let victims = Family::counter(
             "scheduler_preemption_victims_total",
-            "counter",
             "Pods that preemption removed.",
         );
-        page.sample("", figures.victims);
-        page.family(
+        out.single(victims, &[], figures.victims);
+        let durations = Family::histogram(
             "scheduler_pod_scheduling_sli_duration_seconds",
-            "histogram",
             "From entering the queue to being bound.",
         );
-        for bucket in 0..BUCKETS {
-            page.sample(
-                format_args!("_bucket{{le=\"{}\"}}", bound(bucket)),
-                figures.waits[..=bucket].iter().sum::<u64>(),
-            );
+        out.family(durations);
+        let buckets = (0..BUCKETS).map(bound).zip(figures.waits);
+        out.histogram(
+            durations.name,
+            &[],
+            buckets,
+            figures.waited.as_secs_f64(),
+            figures.scheduled,
+        );
+        if self.elects {
+            let is_leader = matches!(figures.phase, Phase::Syncing | Phase::Scheduling);
+            write_leader_status(out, "kube-scheduler", is_leader);
         }
-        page.sample("_bucket{le=\"+Inf\"}", figures.scheduled);
-        page.sample("_sum", figures.waited.as_secs_f64());
-        page.sample("_count", figures.scheduled);
-        page.finish(self.elects.then_some((
-            "kube-scheduler",
-            matches!(figures.phase, Phase::Syncing | Phase::Scheduling),
-        )))
     }
 }

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use plimsoll_api::events::{Recorder, Severity};
+use plimsoll_api::events::{EventType, Recorder};
 use plimsoll_base::{Backoff, Limiter};
 use plimsoll_cri::{RuntimeClient, v1};
 use plimsoll_node_config::{CgroupDriver, NodeSettings};
@@ -101,11 +101,11 @@ async fn serve(
     Box::pin(in_force.tune(&settings, &paths)).await;
     let pins = Pins::new(&mut settings);
     let settings = Arc::new(settings);
-    let options = plimsoll_api::Options {
+    let options = plimsoll_api::ClientOptions {
         qps: settings.kube_api_qps.into(),
         burst: settings.kube_api_burst,
         timeout: Duration::from_secs(30),
-        is_direct: false,
+        bypass_proxy: false,
     };
     let client = plimsoll_node_certs::connect(&settings, options).await?;
     let mut cri = RuntimeClient::new(&settings.container_runtime_endpoint);
@@ -199,7 +199,7 @@ async fn serve(
         );
     }
     context.node_event(
-        Severity::Normal,
+        EventType::Normal,
         "Starting",
         "Starting Plimsoll's node agent.".into(),
     );

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{
     Client,
-    events::{Recorder, Severity, Subject},
+    events::{EventType, InvolvedObject, Recorder},
 };
 use plimsoll_cri::{CallObserver, RuntimeClient};
 use plimsoll_node_config::NodeSettings;
@@ -100,7 +100,7 @@ impl Scope {
     pub fn note(&self, reason: &'static str, message: String) {
         self.context
             .events
-            .record(self.subject(), Severity::Normal, reason.into(), message);
+            .record(self.subject(), EventType::Normal, reason.into(), message);
     }
 
     pub fn warn(&self, reason: impl Into<Cow<'static, str>>, message: String) {
@@ -108,10 +108,10 @@ impl Scope {
         tracing::warn!("pod {}: {reason}: {message}", self.pod.full_name());
         self.context
             .events
-            .record(self.subject(), Severity::Warning, reason, message);
+            .record(self.subject(), EventType::Warning, reason, message);
     }
 
-    fn subject(&self) -> Subject {
+    fn subject(&self) -> InvolvedObject {
         let field_path = self.container.as_ref().map(|name| {
             match self.pod.member(name).map(|member| member.role) {
                 Some(Role::Init | Role::Sidecar) => format!("spec.initContainers{{{name}}}"),
@@ -119,7 +119,7 @@ impl Scope {
                 _ => format!("spec.containers{{{name}}}"),
             }
         });
-        Subject {
+        InvolvedObject {
             api_version: "v1",
             kind: "Pod",
             namespace: self.pod.namespace().into(),
@@ -132,15 +132,15 @@ impl Scope {
 
 impl Context {
     /// Records an event about the node itself.
-    pub fn node_event(&self, severity: Severity, reason: &'static str, message: String) {
+    pub fn node_event(&self, severity: EventType, reason: &'static str, message: String) {
         tracing::info!("{reason}: {message}");
         // kubectl finds a node's events by its name in place of its UID.
         let name = self.settings.node_name.clone();
-        let subject = Subject {
+        let subject = InvolvedObject {
             kind: "Node",
             uid: name.clone(),
             name,
-            ..Subject::default()
+            ..InvolvedObject::default()
         };
         self.events
             .record(subject, severity, reason.into(), message);

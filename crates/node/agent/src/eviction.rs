@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::HashSet, fs, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use plimsoll_api::events::Severity;
+use plimsoll_api::events::EventType;
 use plimsoll_cri::{
     Error, RuntimeClient, found,
     v1::{Container, ContainerState},
@@ -128,7 +128,7 @@ impl plimsoll_node_eviction::NodeAgent for Agent {
     }
 
     fn record_warning(&self, reason: &'static str, message: String) {
-        self.context.node_event(Severity::Warning, reason, message);
+        self.context.node_event(EventType::Warning, reason, message);
     }
 }
 

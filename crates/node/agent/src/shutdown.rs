@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use plimsoll_api::events::Severity;
+use plimsoll_api::events::EventType;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::systemd::shutdown::Inhibitor;
 use tokio::{sync::watch, time::Instant};
@@ -58,7 +58,7 @@ pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
             } else {
                 "Shutdown manager detected shutdown cancellation"
             };
-            context.node_event(Severity::Normal, "Shutdown", message.into());
+            context.node_event(EventType::Normal, "Shutdown", message.into());
             sender.send_replace(begins);
             context.cache.set_writing(!begins);
             roster.set_shutting_down(begins);

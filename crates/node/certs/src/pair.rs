@@ -30,7 +30,7 @@ impl Pair {
             .map_err(|error| format!("it holds no private key: {error}"))?;
         let key = Arc::new(CertifiedKey::from_der(chain, key, &crate::crypto())?);
 
-        let facts = plimsoll_pki::Facts::of(leaf.clone())?;
+        let facts = plimsoll_pki::CertificateInfo::of(leaf.clone())?;
         let [starts, expires] = [facts.not_before, facts.not_after]
             .map(|time| Timestamp::from_second(time).unwrap_or(Timestamp::MAX));
         // Drawn from the certificate, so that nodes spread out and a restart doesn't draw again.

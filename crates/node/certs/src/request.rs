@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use plimsoll_api::{Client, Event, escape};
+use plimsoll_api::{Client, WatchEvent, escape};
 use plimsoll_base::Backoff;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
@@ -113,9 +113,9 @@ async fn issued(client: &Client, name: &str) -> Result<Vec<u8>, Cause> {
     ));
     loop {
         let request = match watch.try_next().await {
-            Ok(Event::Listed(mut all)) => all.pop(),
-            Ok(Event::Changed(request)) => Some(request),
-            Ok(Event::Deleted(_)) => None,
+            Ok(WatchEvent::Listed(mut all)) => all.pop(),
+            Ok(WatchEvent::Changed(request)) => Some(request),
+            Ok(WatchEvent::Deleted(_)) => None,
             // Our credential has expired meanwhile, and the caller may have another.
             Err(error) if error.code() == Some(401) => return Err(error.into()),
             Err(_) => continue,

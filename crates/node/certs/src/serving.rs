@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
 use plimsoll_api::Client;
 use plimsoll_node_config::NodeSettings;
-use plimsoll_pki::{Reloading, read_all};
+use plimsoll_pki::{Reloading, read_files};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
@@ -92,7 +92,10 @@ pub fn serving_certificate(
 /// one isn't saved.
 fn own(settings: &NodeSettings) -> Result<Pair, Cause> {
     let files = ["kubelet.crt", "kubelet.key"].map(|name| settings.cert_dir.join(name));
-    let cause = match read_all(&files).and_then(|pem| Pair::parse(&pem)) {
+    let cause = match read_files(&files)
+        .map_err(Cause::from)
+        .and_then(|pem| Pair::parse(pem.as_bytes()))
+    {
         Ok(pair) => return Ok(pair),
         Err(cause) => cause,
     };

@@ -104,7 +104,7 @@ impl Kind {
                 }
             }
             (Self::Duration, Value::String(text)) => {
-                *text = duration::format(duration::parse(text)?)
+                *text = duration::format(duration::parse(text).map_err(|error| error.to_string())?)
             }
             (Self::Text(check), Value::String(text)) => check(text)?,
             (Self::List(check) | Self::LastList(check), Value::Array(items)) => {

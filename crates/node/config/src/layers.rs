@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::document::tree::{Content, Node};
-use crate::document::{MAX_DOCUMENT_DEPTH, Source, join};
+use crate::document::{MAX_DOCUMENT_DEPTH, ParsedFile, join};
 use crate::fields::{self, Field};
 use crate::kind::{Kind, describe};
-use crate::{Error, KubeletFlags, Place, ProfileOverlay};
+use crate::{Error, KubeletFlags, Location, ProfileOverlay};
 
 const TYPE: [(&str, &str); 2] = [
     ("apiVersion", "kubelet.config.k8s.io/v1beta1"),
@@ -21,7 +21,7 @@ const TYPE: [(&str, &str); 2] = [
 
 #[derive(Default)]
 pub(crate) struct Layers {
-    set: BTreeMap<&'static str, (Value, Place)>,
+    set: BTreeMap<&'static str, (Value, Location)>,
     pub warnings: Vec<String>,
 }
 
@@ -87,10 +87,10 @@ impl Layers {
             .map_err(|error| self.place(key).error(error))
     }
 
-    pub fn place(&self, key: &'static str) -> Place {
+    pub fn place(&self, key: &'static str) -> Location {
         self.set
             .get(key)
-            .map_or(Place::Default(key), |(_, place)| place.clone())
+            .map_or(Location::Default(key), |(_, place)| place.clone())
     }
 
     pub fn is_changed(&self, field: &Field) -> bool {
@@ -107,7 +107,9 @@ impl Layers {
     }
 
     fn set_default(&mut self, key: &'static str, value: Value) {
-        self.set.entry(key).or_insert((value, Place::Default(key)));
+        self.set
+            .entry(key)
+            .or_insert((value, Location::Default(key)));
     }
 
     /// Without a file kubelet lets anyone in. We keep a file's closed defaults, but for a webhook
@@ -143,7 +145,7 @@ impl Layers {
     }
 
     fn add_drop_ins(&mut self, folder: &Path, depth: usize) -> Result<(), Error> {
-        let unreadable = |error: io::Error| Place::file(folder, None).error(error);
+        let unreadable = |error: io::Error| Location::file(folder, None).error(error);
         if depth > MAX_DOCUMENT_DEPTH {
             return Err(unreadable(io::Error::other(format!(
                 "nested deeper than the limit of {MAX_DOCUMENT_DEPTH}"
@@ -173,13 +175,13 @@ impl Layers {
     }
 
     fn add_file(&mut self, path: &Path, maps: Maps) -> Result<(), Error> {
-        let source = Source::read(path)?;
+        let source = ParsedFile::read(path)?;
         let root = source.root.to_json();
         for (key, expected) in TYPE {
             if root[key] != expected {
                 let found = root.get(key).map_or("nothing".to_owned(), describe);
                 return Err(source
-                    .place(key)
+                    .location(key)
                     .error(format!("expected {expected}, found {found}")));
             }
         }
@@ -188,13 +190,13 @@ impl Layers {
 
     fn add_section(
         &mut self,
-        source: &Source,
+        source: &ParsedFile,
         section: &str,
         node: &Node,
         maps: Maps,
     ) -> Result<(), Error> {
         let Content::Map(entries) = &node.content else {
-            return Err(source.place(section).error(format!(
+            return Err(source.location(section).error(format!(
                 "expected a map, found {}",
                 describe(&node.to_json())
             )));
@@ -212,7 +214,7 @@ impl Layers {
                 self.add_field(source, field, node.to_json(), maps)?;
             } else if !known().any(|field| inside(field.name)) {
                 if TYPE.iter().all(|(key, _)| *key != name) {
-                    self.warn_of_unknown(Place::File {
+                    self.warn_of_unknown(Location::File {
                         path: source.path.clone(),
                         line: Some(node.line),
                         field: name,
@@ -227,8 +229,8 @@ impl Layers {
         Ok(())
     }
 
-    fn warn_of_unknown(&mut self, place: Place) {
-        let Place::File { field: name, .. } = &place else {
+    fn warn_of_unknown(&mut self, place: Location) {
+        let Location::File { field: name, .. } = &place else {
             return;
         };
         let meant =
@@ -244,7 +246,7 @@ impl Layers {
 
     fn add_field(
         &mut self,
-        source: &Source,
+        source: &ParsedFile,
         field: &Field,
         value: Value,
         maps: Maps,
@@ -256,7 +258,7 @@ impl Layers {
         let checked = field.kind.check(value);
         let mut value = checked.map_err(|f| {
             source
-                .place(&format!("{}{}", field.name, f.part))
+                .location(&format!("{}{}", field.name, f.part))
                 .error(f.message)
         })?;
         if let (Kind::Path, Value::String(path), Some(folder)) =
@@ -265,7 +267,7 @@ impl Layers {
         {
             *path = folder.join(&*path).to_string_lossy().into_owned();
         }
-        self.put(field.name, value, source.place(field.name), maps);
+        self.put(field.name, value, source.location(field.name), maps);
         Ok(())
     }
 
@@ -277,7 +279,7 @@ impl Layers {
             .taken()
             .filter(|(field, value)| is_meant(field, value))
         {
-            let place = |part| Place::File {
+            let place = |part| Location::File {
                 path: overlay.source.into(),
                 line: None,
                 field: format!("{}{part}", field.name),
@@ -293,7 +295,7 @@ impl Layers {
 
     fn add_flags(&mut self, flags: &KubeletFlags) -> Result<(), Error> {
         for (field, uses) in &flags.given {
-            let place = Place::Flag(field.flag);
+            let place = Location::Flag(field.flag);
             let uses: Vec<_> = uses.iter().map(String::as_str).collect();
             let value = field
                 .kind
@@ -309,7 +311,7 @@ impl Layers {
         Ok(())
     }
 
-    fn put(&mut self, key: &'static str, mut value: Value, place: Place, maps: Maps) {
+    fn put(&mut self, key: &'static str, mut value: Value, place: Location, maps: Maps) {
         if let Value::Object(entries) = &mut value {
             if let (Maps::Merge, Value::Object(mut below)) = (maps, self.value(key)) {
                 below.append(entries);

@@ -93,7 +93,7 @@ pub(crate) fn reclaim(signal: &str, text: &str) -> Result<Option<Threshold>, Str
 
 pub(crate) fn grace_period(signal: &str, text: &str) -> Result<Duration, String> {
     one_of(signal, &SIGNALS)?;
-    duration::span(text)
+    duration::parse_non_negative(text).map_err(|error| error.to_string())
 }
 
 fn is_word(text: &str, letter: fn(&u8) -> bool, inner: &[u8]) -> bool {

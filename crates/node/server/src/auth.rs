@@ -5,17 +5,17 @@ use plimsoll_api::Client;
 use plimsoll_node_config::{AuthorizationMode, NodeSettings};
 use plimsoll_pki::Reloading;
 use plimsoll_serving::review::{AccessReviews, TokenReviews};
-use plimsoll_serving::{Authorities, Recognition};
+use plimsoll_serving::{Authenticator, ClientCas};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
 use crate::Error;
-use crate::reply::Refusal;
+use crate::reply::HttpError;
 
 pub(crate) struct Gate {
     node: String,
     /// `clientCAFile`, as it is now or as it last was when it made sense.
-    authorities: Option<Reloading<Authorities>>,
+    authorities: Option<Reloading<ClientCas>>,
     tokens: Option<TokenReviews>,
     anonymous: bool,
     /// `None` allows every recognised caller everything.
@@ -46,7 +46,7 @@ impl Gate {
             .x509
             .client_ca_file
             .clone()
-            .map(|file| Reloading::new(vec![file], Authorities::parse));
+            .map(|file| Reloading::new(vec![file], ClientCas::parse));
         Ok(Self {
             node: settings.node_name.clone(),
             authorities,
@@ -62,14 +62,14 @@ impl Gate {
         headers: &HeaderMap,
         method: &Method,
         subresources: &[&str],
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), HttpError> {
         let authorities = self.authorities.as_ref().map(Reloading::current);
-        let recognition = Recognition {
+        let recognition = Authenticator {
             authorities,
             tokens: self.tokens.as_ref(),
             anonymous: self.anonymous,
         };
-        let user = recognition.identify(chain, headers).await?;
+        let user = recognition.authenticate(chain, headers).await?;
         let Some(access) = &self.access else {
             return Ok(());
         };
@@ -90,7 +90,7 @@ impl Gate {
             "Forbidden (user={name}, verb={verb}, resource=nodes, \
              subresource(s)=[{subresources}])\n"
         );
-        Err(Refusal(StatusCode::FORBIDDEN, message))
+        Err(HttpError(StatusCode::FORBIDDEN, message))
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use futures::FutureExt;
-use plimsoll_serving::listen::{self, Caller, Chain};
+use plimsoll_serving::listen::{self, PeerCertificates};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
@@ -37,7 +37,7 @@ pub(crate) fn serve_tls(
     server: Arc<Server>,
 ) {
     let gate = Arc::new(gate);
-    let handler = move |chain: Chain, request: Request| {
+    let handler = move |chain: PeerCertificates, request: Request| {
         let (gate, server) = (gate.clone(), server.clone());
         async move {
             let route = Route::parse(request.uri().path());
@@ -48,7 +48,7 @@ pub(crate) fn serve_tls(
                 route.subresources(),
             )
             .await?;
-            Caller::of(request.extensions()).vouch();
+            plimsoll_serving::listen::mark_authenticated(request.extensions());
             routes::answer(&server, Port::Secure, route, request).await
         }
         .boxed()

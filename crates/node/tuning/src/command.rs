@@ -90,7 +90,7 @@ fn read(path: &Path, host: Option<&HostInfo>) -> Result<PerformanceProfile, Comp
     for field in document.value.ignored_fields() {
         eprintln!(
             "{}: accepted, but Plimsoll doesn't act on it",
-            document.source.place(&field)
+            document.source.location(&field)
         );
     }
     Ok(document.value)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use plimsoll_config::document::{Document, read_document};
-use plimsoll_config::{Error, Place};
+use plimsoll_config::{Error, Location};
 use plimsoll_profile::{HostInfo, PerformanceProfile, SPEC_FIELDS};
 
 /// Whether it fits `host` is asked only of a profile that is sound by itself.
@@ -17,11 +17,12 @@ pub(crate) fn read(
     if let Some(host) = host.filter(|_| problems.is_empty()) {
         problems = document.value.validate_for_host(host);
     }
-    errors.extend(
-        problems
-            .into_iter()
-            .map(|problem| document.source.place(&problem.field).error(problem.message)),
-    );
+    errors.extend(problems.into_iter().map(|problem| {
+        document
+            .source
+            .location(&problem.field)
+            .error(problem.message)
+    }));
     if errors.is_empty() {
         Ok(document)
     } else {
@@ -29,9 +30,9 @@ pub(crate) fn read(
     }
 }
 
-fn unknown(place: Place) -> Error {
+fn unknown(place: Location) -> Error {
     let meant = match &place {
-        Place::File { field, .. } => nearest(field),
+        Location::File { field, .. } => nearest(field),
         _ => None,
     };
     place.error(format!(

@@ -45,7 +45,7 @@ pub fn read_topology(root: &Path) -> Result<MachineTopology, Error> {
     ] {
         if let Some(usable) = files::cpu_set(root.join(file))
             .ok()
-            .filter(|usable| usable.meets(&online))
+            .filter(|usable| usable.intersects(&online))
         {
             online = &online & &usable;
         }

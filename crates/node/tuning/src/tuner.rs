@@ -112,7 +112,7 @@ impl Tuner {
                 .or_else(|| self.read(&file))
                 .and_then(|list| list.parse::<CpuSet>().ok());
             if let Some(left) = cpus
-                .filter(|cpus| cpus.meets(&tuning.shielded))
+                .filter(|cpus| cpus.intersects(&tuning.shielded))
                 .map(|cpus| &cpus - &tuning.shielded)
             {
                 wanted.insert(

@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// What an event is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Subject {
+pub struct InvolvedObject {
     pub api_version: &'static str,
     pub kind: &'static str,
     pub namespace: String,
@@ -38,14 +38,14 @@ pub struct Subject {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Severity {
+pub enum EventType {
     Normal,
     Warning,
 }
 
 struct Note {
-    subject: Subject,
-    severity: Severity,
+    subject: InvolvedObject,
+    severity: EventType,
     reason: Cow<'static, str>,
     message: String,
     at: Timestamp,
@@ -103,13 +103,13 @@ impl Recorder {
     /// Never waits.
     pub fn record(
         &self,
-        subject: Subject,
-        severity: Severity,
+        subject: InvolvedObject,
+        severity: EventType,
         reason: Cow<'static, str>,
         mut message: String,
     ) {
         let Some(queues) = &self.0 else { return };
-        let sender = if severity == Severity::Warning {
+        let sender = if severity == EventType::Warning {
             &queues.warnings
         } else {
             &queues.normal
@@ -138,7 +138,7 @@ async fn defer(
     writer: mpsc::Sender<Box<Note>>,
 ) {
     while let Some(note) = waiting.recv().await {
-        let _ = tokio::time::timeout_at(note.due, urgent_work.over()).await;
+        let _ = tokio::time::timeout_at(note.due, urgent_work.finished()).await;
         if writer.send(note).await.is_err() {
             return;
         }
@@ -152,7 +152,7 @@ struct Series {
     first: Timestamp,
     count: u32,
     written: Instant,
-    severity: Severity,
+    severity: EventType,
 }
 
 impl Series {
@@ -163,13 +163,13 @@ impl Series {
         if self.count > 1 {
             age < SLOW * 10
         } else {
-            self.severity == Severity::Warning && age < SLOW
+            self.severity == EventType::Warning && age < SLOW
         }
     }
 }
 
 #[derive(Default)]
-struct Seen(HashMap<(Subject, Cow<'static, str>), Vec<Series>>);
+struct Seen(HashMap<(InvolvedObject, Cow<'static, str>), Vec<Series>>);
 
 impl Seen {
     /// Counts the note, and returns its series if that is to be written now.
@@ -306,14 +306,14 @@ mod tests {
     use super::*;
 
     fn note(message: &str) -> Note {
-        let subject = Subject {
+        let subject = InvolvedObject {
             name: "web".into(),
-            ..Subject::default()
+            ..InvolvedObject::default()
         };
         let (at, due) = (Timestamp::now(), Instant::now());
         Note {
             subject,
-            severity: Severity::Warning,
+            severity: EventType::Warning,
             reason: "Unhealthy".into(),
             message: message.into(),
             at,
@@ -340,14 +340,14 @@ mod tests {
         let (mut seen, now) = (Seen::default(), Instant::now());
         seen.count(&note("down"), now);
         for pod in 0..REMEMBERED * 2 {
-            let subject = Subject {
+            let subject = InvolvedObject {
                 name: pod.to_string(),
-                ..Subject::default()
+                ..InvolvedObject::default()
             };
             seen.count(
                 &Note {
                     subject,
-                    severity: Severity::Normal,
+                    severity: EventType::Normal,
                     ..note("started")
                 },
                 now,

@@ -21,17 +21,17 @@ pub(crate) struct Lane {
 }
 
 impl Identity {
-    /// With `is_direct`, the environment's proxy doesn't count.
-    pub(crate) async fn new(config: kube::Config, is_direct: bool) -> Result<Self, Error> {
+    /// With `bypass_proxy`, the environment's proxy doesn't count.
+    pub(crate) async fn new(config: kube::Config, bypass_proxy: bool) -> Result<Self, Error> {
         if config.auth_info.exec.is_none() {
-            return Self::build(config, is_direct);
+            return Self::build(config, bypass_proxy);
         }
         // A credential plugin may take seconds, in which other work must go on.
-        let built = tokio::task::spawn_blocking(move || Self::build(config, is_direct)).await;
+        let built = tokio::task::spawn_blocking(move || Self::build(config, bypass_proxy)).await;
         built.map_err(|error| Error::kubeconfig(&error))?
     }
 
-    fn build(mut config: kube::Config, is_direct: bool) -> Result<Self, Error> {
+    fn build(mut config: kube::Config, bypass_proxy: bool) -> Result<Self, Error> {
         if config.root_cert.as_ref().is_some_and(Vec::is_empty) {
             return Err(Error::Kubeconfig(
                 "its certificate authority holds no certificate".into(),
@@ -43,7 +43,7 @@ impl Identity {
             config.root_cert.get_or_insert_default();
         }
         let proxy = proxy::choose(&config, |name| {
-            std::env::var(name).ok().filter(|_| !is_direct)
+            std::env::var(name).ok().filter(|_| !bypass_proxy)
         })?;
         let endpoint = Endpoint::new(&config, proxy)?;
         let layers = ServiceBuilder::new()

@@ -230,7 +230,7 @@ impl Candidate {
                         self.election.namespace,
                         self.election.name
                     );
-                    self.client.redial().await;
+                    self.client.reconnect().await;
                 }
             }
             // A follower tries as soon as the Lease runs out, not at the next turn after that.

@@ -17,12 +17,12 @@ const LARGEST_PAGE: usize = 500;
 
 /// A whole collection.
 #[derive(Debug)]
-pub struct Listing<T> {
+pub struct ObjectList<T> {
     pub items: Vec<T>,
     pub unreadable: Vec<Unreadable>,
 }
 
-impl<T> Default for Listing<T> {
+impl<T> Default for ObjectList<T> {
     fn default() -> Self {
         Self {
             items: Vec::new(),
@@ -94,7 +94,7 @@ struct Page<'a> {
 
 /// A list that is under way.
 pub(crate) struct Pager<T> {
-    so_far: Listing<T>,
+    so_far: ObjectList<T>,
     next_page: String,
     limit: usize,
 }
@@ -102,7 +102,7 @@ pub(crate) struct Pager<T> {
 impl<T> Default for Pager<T> {
     fn default() -> Self {
         Self {
-            so_far: Listing::default(),
+            so_far: ObjectList::default(),
             next_page: String::new(),
             limit: FIRST_PAGE,
         }
@@ -117,7 +117,7 @@ impl<T> Pager<T> {
         client: &Client,
         path: &str,
         decode: &mut impl FnMut(&[u8]) -> serde_json::Result<T>,
-    ) -> Result<(Listing<T>, String), Error> {
+    ) -> Result<(ObjectList<T>, String), Error> {
         loop {
             // No resourceVersion: a cached answer might be older than what the caller has acted on.
             let url = with_query(

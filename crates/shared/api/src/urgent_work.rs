@@ -26,13 +26,13 @@ impl UrgentWork {
         UrgentGuard(self.clone())
     }
 
-    pub fn is_on(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         let state = *self.0.borrow();
         state.running > 0 || state.last_end.is_some_and(|end| end.elapsed() < LULL)
     }
 
-    pub async fn over(&self) {
-        while self.is_on() {
+    pub async fn finished(&self) {
+        while self.is_active() {
             let _ = self
                 .0
                 .subscribe()
@@ -70,7 +70,7 @@ mod tests {
             }
         };
         let over = async {
-            urgent_work.over().await;
+            urgent_work.finished().await;
             start.elapsed()
         };
         let ((), waited) = tokio::join!(biased; work, over);

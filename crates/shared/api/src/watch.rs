@@ -22,7 +22,7 @@ const WATCH_SECONDS: u64 = 1800;
 const QUIET: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
-pub enum Event<T> {
+pub enum WatchEvent<T> {
     /// The whole collection, but for [`Watch::unreadable`]. It replaces all that came before.
     Listed(Vec<T>),
     Changed(T),
@@ -86,8 +86,8 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     pub fn accept(&mut self, lists: &'static str, changes: &'static str) {
         let source = &mut self.source;
         (source.lister, source.client) = (
-            source.client.accepting(lists),
-            source.client.accepting(changes),
+            source.client.with_accept(lists),
+            source.client.with_accept(changes),
         );
     }
 
@@ -103,7 +103,7 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     }
 
     /// The next event, however long the server is away. No event is lost if this is cancelled.
-    pub async fn next(&mut self) -> Event<T> {
+    pub async fn next(&mut self) -> WatchEvent<T> {
         loop {
             if let Ok(event) = self.try_next().await {
                 return event;
@@ -112,7 +112,7 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
     }
 
     /// Like [`Self::next`], but returns each failure too. The next call tries again, after a pause.
-    pub async fn try_next(&mut self) -> Result<Event<T>, Error> {
+    pub async fn try_next(&mut self) -> Result<WatchEvent<T>, Error> {
         if let Some(at) = self.source.retry_at {
             tokio::time::sleep_until(at).await;
             self.source.retry_at = None;
@@ -132,7 +132,7 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
         result
     }
 
-    async fn advance(&mut self) -> Result<Event<T>, Error> {
+    async fn advance(&mut self) -> Result<WatchEvent<T>, Error> {
         let source = &mut self.source;
         if source.version.is_none() {
             let (listing, version) = self
@@ -140,7 +140,7 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
                 .finish(&source.lister, &source.path, &mut self.decode)
                 .await?;
             (source.version, source.unreadable) = (Some(version), listing.unreadable);
-            return Ok(Event::Listed(listing.items));
+            return Ok(WatchEvent::Listed(listing.items));
         }
         loop {
             let bytes = source.line().await?;
@@ -160,13 +160,15 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
             }
             source.unreadable.retain(|known| known.uid != metadata.uid);
             match (line.kind, decode_with(object, &mut self.decode)) {
-                ("DELETED", Ok(object)) => return Ok(Event::Deleted(object)),
+                ("DELETED", Ok(object)) => return Ok(WatchEvent::Deleted(object)),
                 // A decoder that needs more than these fails the watch, and the next list shows the
                 // deletion.
                 ("DELETED", Err(_)) => {
-                    return Ok(Event::Deleted((self.decode)(&source.name_only(&metadata))?));
+                    return Ok(WatchEvent::Deleted((self.decode)(
+                        &source.name_only(&metadata),
+                    )?));
                 }
-                (_, Ok(object)) => return Ok(Event::Changed(object)),
+                (_, Ok(object)) => return Ok(WatchEvent::Changed(object)),
                 (_, Err(error)) => source
                     .unreadable
                     .push(metadata.unreadable(&source.path, &error)),

@@ -1,4 +1,6 @@
-//! Durations as Go spells them, in nanoseconds.
+//! Reads and writes durations in Go's syntax, which Kubernetes' flags and fields use.
+
+use std::time::Duration;
 
 const SECOND: i64 = 1_000_000_000;
 const UNITS: [(&str, i64); 8] = [
@@ -12,40 +14,41 @@ const UNITS: [(&str, i64); 8] = [
     ("h", 3600 * SECOND),
 ];
 
-pub fn parse(text: &str) -> Result<i64, String> {
-    let magnitude = sum(text.strip_prefix(['-', '+']).unwrap_or(text));
-    let magnitude = magnitude
-        .ok_or_else(|| format!("{text:?} is not a duration such as 500ms, 30s or 1h30m"))?;
-    Ok(if text.starts_with('-') {
-        -magnitude
-    } else {
-        magnitude
-    })
+/// Text that can't be used as a duration.
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
+pub enum DurationError {
+    #[error("{0:?} is not a duration such as 500ms, 30s or 1h30m")]
+    Malformed(String),
+    #[error("{0} is negative")]
+    Negative(String),
 }
 
-/// For a duration that can't be negative.
-pub fn span(text: &str) -> Result<std::time::Duration, String> {
-    parse(text)?
-        .try_into()
-        .map(std::time::Duration::from_nanos)
-        .map_err(|_| format!("{text} is negative"))
+/// Reads a duration as Go's `time.ParseDuration` does, and returns it in nanoseconds.
+pub fn parse(text: &str) -> Result<i64, DurationError> {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let nanos = sum_parts(unsigned).ok_or_else(|| DurationError::Malformed(text.to_owned()))?;
+    Ok(if text.starts_with('-') { -nanos } else { nanos })
 }
 
-fn sum(mut text: &str) -> Option<i64> {
+/// Reads a duration that must not be negative, such as a flag's timeout.
+pub fn parse_non_negative(text: &str) -> Result<Duration, DurationError> {
+    match u64::try_from(parse(text)?) {
+        Ok(nanos) => Ok(Duration::from_nanos(nanos)),
+        Err(_) => Err(DurationError::Negative(text.to_owned())),
+    }
+}
+
+/// Adds up the parts of a text such as `1h30.5m`.
+fn sum_parts(mut text: &str) -> Option<i64> {
     if text == "0" {
         return Some(0);
     }
-    let numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
     let mut total = 0i64;
     loop {
-        let (number, rest) = text.split_at(text.find(|c| !numeric(c))?);
-        let (unit, rest) = rest.split_at(rest.find(numeric).unwrap_or(rest.len()));
-        let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        let nanos = digits.checked_mul((*scale).into())?
-            / 10i128.checked_pow(fraction.len().try_into().ok()?)?;
-        total = total.checked_add(nanos.try_into().ok()?)?;
+        let (number, rest) = text.split_at(text.find(|c| !is_numeric(c))?);
+        let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+        total = total.checked_add(to_nanos(number, unit)?)?;
         if rest.is_empty() {
             return Some(total);
         }
@@ -53,6 +56,16 @@ fn sum(mut text: &str) -> Option<i64> {
     }
 }
 
+fn to_nanos(number: &str, unit: &str) -> Option<i64> {
+    let (_, unit_nanos) = UNITS.iter().find(|(name, _)| *name == unit)?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+    let divisor = 10i128.checked_pow(fraction.len().try_into().ok()?)?;
+    let nanos = digits.checked_mul((*unit_nanos).into())? / divisor;
+    nanos.try_into().ok()
+}
+
+/// Writes nanoseconds as Go's `Duration.String` does.
 pub fn format(nanos: i64) -> String {
     let seconds = (nanos % (60 * SECOND)) as f64 / 1e9;
     let minutes = nanos / (60 * SECOND);
@@ -80,11 +93,10 @@ mod tests {
             ("1.5h", "1h30m0s"),
             (".1s", "100ms"),
             ("-1m", "-1m0s"),
+            ("1h1ms", "1h0m0.001s"),
+            ("1500us", "1.5ms"),
         ];
-        for (given, canonical) in cases
-            .into_iter()
-            .chain([("1h1ms", "1h0m0.001s"), ("1500us", "1.5ms")])
-        {
+        for (given, canonical) in cases {
             assert_eq!(format(parse(given).unwrap()), canonical);
         }
     }

@@ -5,20 +5,21 @@ use std::path::PathBuf;
 
 /// Where a value came from.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Place {
+pub enum Location {
     /// `field` is a path such as `spec.containers[0].name`, and empty for the file as a whole.
     File {
         path: PathBuf,
         line: Option<u64>,
         field: String,
     },
-    /// A flag's name, without the dashes.
+    /// A flag, named without its dashes.
     Flag(&'static str),
-    /// The default of this field.
+    /// The default value of this field, which the user didn't set.
     Default(&'static str),
 }
 
-impl Place {
+impl Location {
+    /// A whole file, or one line of it.
     pub fn file(path: impl Into<PathBuf>, line: Option<u64>) -> Self {
         Self::File {
             path: path.into(),
@@ -27,16 +28,16 @@ impl Place {
         }
     }
 
-    /// An error about the value in this place.
+    /// An error about the value at this location.
     pub fn error(self, message: impl fmt::Display) -> Error {
         Error {
-            place: self,
+            location: self,
             message: message.to_string(),
         }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File { path, line, field } => {
@@ -58,8 +59,8 @@ impl fmt::Display for Place {
 
 /// Input that can't be used. It prints as `FILE:LINE: FIELD: MESSAGE` or `--FLAG: MESSAGE`.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-#[error("{place}: {message}")]
+#[error("{location}: {message}")]
 pub struct Error {
-    pub place: Place,
+    pub location: Location,
     pub message: String,
 }

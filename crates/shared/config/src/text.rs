@@ -10,7 +10,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::{Error, Place};
+use crate::{Error, Location};
 
 /// The size of the largest file that is read. The API server takes no larger object either.
 pub const MAX_FILE_BYTES: u64 = 3 << 20;
@@ -38,7 +38,7 @@ impl DecodeError {
 
     /// The same error, with the file's name and the line in its message.
     pub fn in_file(self, path: &Path) -> Error {
-        Place::file(path, Some(self.line())).error(self)
+        Location::file(path, Some(self.line())).error(self)
     }
 }
 
@@ -65,7 +65,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
 pub fn read(path: &Path) -> Result<String, Error> {
     let bytes = open_regular(path)
         .and_then(read_bounded)
-        .map_err(|error| Place::file(path, None).error(error))?;
+        .map_err(|error| Location::file(path, None).error(error))?;
     let text = decode(&bytes).map_err(|error| error.in_file(path))?;
     Ok(text.into_owned())
 }

@@ -48,7 +48,7 @@ impl CpuSet {
         })
     }
 
-    pub fn is_within(&self, other: &Self) -> bool {
+    pub fn is_subset(&self, other: &Self) -> bool {
         self.0
             .iter()
             .enumerate()
@@ -64,7 +64,7 @@ impl CpuSet {
             .sum()
     }
 
-    pub fn meets(&self, other: &Self) -> bool {
+    pub fn intersects(&self, other: &Self) -> bool {
         self.overlap(other) > 0
     }
 
@@ -242,7 +242,7 @@ mod tests {
             let set = |members: &std::collections::BTreeSet<u32>| CpuSet::from_iter(members.iter().copied());
             let (x, y) = (set(&a), set(&b));
             prop_assert_eq!((&x & &y, &x | &y, &x - &y), (set(&(&a & &b)), set(&(&a | &b)), set(&(&a - &b))));
-            prop_assert_eq!((x.len(), x.is_within(&y), x.overlap(&y)), (a.len(), a.is_subset(&b), (&a & &b).len()));
+            prop_assert_eq!((x.len(), x.is_subset(&y), x.overlap(&y)), (a.len(), a.is_subset(&b), (&a & &b).len()));
             prop_assert_eq!(x.to_string().parse(), Ok(x));
         }
     }

@@ -16,7 +16,7 @@ use crate::{
 
 /// What a pod takes from its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Demand {
+pub struct PodDemand {
     pub requests: Resources,
     pub ports: Vec<HostPort>,
 }
@@ -32,7 +32,7 @@ type Address = Option<String>;
 /// A number and a protocol.
 type Port = (i32, String);
 
-impl Demand {
+impl PodDemand {
     pub fn of(spec: &PodSpec) -> Self {
         let lasting = items(&spec.init_containers)
             .iter()
@@ -61,14 +61,14 @@ impl Demand {
 
 /// What the pods on a node take together.
 #[derive(Clone, Debug, Default)]
-pub struct Usage {
+pub struct NodeUsage {
     pods: i64,
     requests: Resources,
     ports: BTreeMap<Port, BTreeSet<Address>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum FitError {
     /// In the units of [`Resources`]. `pods` is a resource too.
     Insufficient {
         resource: String,
@@ -76,11 +76,11 @@ pub enum Misfit {
         used: i64,
         capacity: i64,
     },
-    PortTaken,
+    PortConflict,
 }
 
-impl Usage {
-    pub fn add(&mut self, demand: &Demand) {
+impl NodeUsage {
+    pub fn add(&mut self, demand: &PodDemand) {
         self.pods = self.pods.saturating_add(1);
         self.requests.add(&demand.requests);
         for HostPort { address, port } in &demand.ports {
@@ -96,7 +96,7 @@ impl Usage {
     }
 
     /// Every reason why `demand` doesn't fit beside these pods. None means that it does.
-    pub fn misfits(&self, demand: &Demand, allocatable: &Resources) -> Vec<Misfit> {
+    pub fn fit_errors(&self, demand: &PodDemand, allocatable: &Resources) -> Vec<FitError> {
         let amounts = demand
             .requests
             .iter()
@@ -107,7 +107,7 @@ impl Usage {
             .filter_map(|(name, requested, used)| {
                 let capacity = allocatable.get(name);
                 (requested > 0 && requested > capacity.saturating_sub(used)).then(|| {
-                    Misfit::Insufficient {
+                    FitError::Insufficient {
                         resource: name.into(),
                         requested,
                         used,
@@ -120,12 +120,14 @@ impl Usage {
                 address.is_none() || held.contains(&None) || held.contains(address)
             })
         });
-        short.chain(taken.then_some(Misfit::PortTaken)).collect()
+        short
+            .chain(taken.then_some(FitError::PortConflict))
+            .collect()
     }
 }
 
-impl<'a> FromIterator<&'a Demand> for Usage {
-    fn from_iter<I: IntoIterator<Item = &'a Demand>>(demands: I) -> Self {
+impl<'a> FromIterator<&'a PodDemand> for NodeUsage {
+    fn from_iter<I: IntoIterator<Item = &'a PodDemand>>(demands: I) -> Self {
         let mut usage = Self::default();
         demands.into_iter().for_each(|demand| usage.add(demand));
         usage
@@ -138,8 +140,8 @@ mod tests {
 
     use super::*;
 
-    fn demand(container: Value) -> Demand {
-        Demand::of(&from_value(json!({"containers": [container]})).unwrap())
+    fn demand(container: Value) -> PodDemand {
+        PodDemand::of(&from_value(json!({"containers": [container]})).unwrap())
     }
 
     fn node(cpu: i64, pods: i64) -> Resources {
@@ -153,17 +155,17 @@ mod tests {
     #[test]
     fn only_what_is_requested_can_be_short() {
         let big = demand(json!({"resources": {"requests": {"cpu": "1500m"}}}));
-        let usage = Usage::from_iter([&big]);
-        assert_eq!(usage.misfits(&big, &node(3000, 2)), []);
-        assert_eq!(usage.misfits(&Demand::default(), &node(1000, 2)), []);
-        let short = |name: &str, requested, used, capacity| Misfit::Insufficient {
+        let usage = NodeUsage::from_iter([&big]);
+        assert_eq!(usage.fit_errors(&big, &node(3000, 2)), []);
+        assert_eq!(usage.fit_errors(&PodDemand::default(), &node(1000, 2)), []);
+        let short = |name: &str, requested, used, capacity| FitError::Insufficient {
             resource: name.into(),
             requested,
             used,
             capacity,
         };
         assert_eq!(
-            usage.misfits(&big, &node(2000, 1)),
+            usage.fit_errors(&big, &node(2000, 1)),
             [short("pods", 1, 1, 1), short("cpu", 1500, 1500, 2000)]
         );
     }
@@ -173,12 +175,12 @@ mod tests {
         let port = |ip, protocol| {
             demand(json!({"ports": [{"hostPort": 80, "hostIP": ip, "protocol": protocol}]}))
         };
-        let usage = Usage::from_iter([&port("127.0.0.1", "TCP")]);
+        let usage = NodeUsage::from_iter([&port("127.0.0.1", "TCP")]);
         assert_eq!(
-            usage.misfits(&port("", "TCP"), &node(0, 9)),
-            [Misfit::PortTaken]
+            usage.fit_errors(&port("", "TCP"), &node(0, 9)),
+            [FitError::PortConflict]
         );
-        assert_eq!(usage.misfits(&port("127.0.0.2", "TCP"), &node(0, 9)), []);
-        assert_eq!(usage.misfits(&port("", "UDP"), &node(0, 9)), []);
+        assert_eq!(usage.fit_errors(&port("127.0.0.2", "TCP"), &node(0, 9)), []);
+        assert_eq!(usage.fit_errors(&port("", "UDP"), &node(0, 9)), []);
     }
 }

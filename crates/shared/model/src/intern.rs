@@ -9,21 +9,21 @@ use serde::de::DeserializeOwned;
 
 /// Compares and hashes by identity.
 #[derive(Debug, Default)]
-pub struct Shared<T>(Rc<T>);
+pub struct Interned<T>(Rc<T>);
 
-impl<T> Shared<T> {
+impl<T> Interned<T> {
     pub fn new(value: T) -> Self {
         Self(Rc::new(value))
     }
 }
 
-impl<T> Clone for Shared<T> {
+impl<T> Clone for Interned<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> std::ops::Deref for Shared<T> {
+impl<T> std::ops::Deref for Interned<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -31,15 +31,15 @@ impl<T> std::ops::Deref for Shared<T> {
     }
 }
 
-impl<T> PartialEq for Shared<T> {
+impl<T> PartialEq for Interned<T> {
     fn eq(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl<T> Eq for Shared<T> {}
+impl<T> Eq for Interned<T> {}
 
-impl<T> Hash for Shared<T> {
+impl<T> Hash for Interned<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Rc::as_ptr(&self.0).hash(state);
     }
@@ -48,7 +48,7 @@ impl<T> Hash for Shared<T> {
 /// Finds a value by the JSON that it was made from, so that the replicas of a pod are decoded in
 /// full only once.
 pub struct Interner<T> {
-    known: HashMap<Box<[u8]>, Shared<T>>,
+    known: HashMap<Box<[u8]>, Interned<T>>,
     text: Vec<u8>,
     sweep_at: usize,
 }
@@ -69,7 +69,7 @@ impl<T> Interner<T> {
         &mut self,
         source: &impl Serialize,
         make: fn(S) -> T,
-    ) -> serde_json::Result<Shared<T>> {
+    ) -> serde_json::Result<Interned<T>> {
         self.text.clear();
         serde_json::to_writer(&mut self.text, source)?;
         if let Some(known) = self.known.get(self.text.as_slice()) {
@@ -78,7 +78,7 @@ impl<T> Interner<T> {
         if self.known.len() >= self.sweep_at {
             self.sweep();
         }
-        let value = Shared::new(make(serde_json::from_slice(&self.text)?));
+        let value = Interned::new(make(serde_json::from_slice(&self.text)?));
         self.known
             .insert(self.text.as_slice().into(), value.clone());
         Ok(value)

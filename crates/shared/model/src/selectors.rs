@@ -17,7 +17,7 @@ pub use crate::label_selector::Selector;
 pub type Labels = BTreeMap<String, String>;
 
 /// Whether the pod's node selector and its required node affinity both accept the node.
-pub fn selects_node(spec: &PodSpec, name: &str, labels: &Labels) -> bool {
+pub fn matches_node(spec: &PodSpec, name: &str, labels: &Labels) -> bool {
     let required = spec
         .affinity
         .as_ref()
@@ -30,16 +30,16 @@ pub fn selects_node(spec: &PodSpec, name: &str, labels: &Labels) -> bool {
         .iter()
         .flatten()
         .all(|(key, value)| labels.get(key) == Some(value))
-        && required.is_none_or(|any| selector_holds(any, name, labels))
+        && required.is_none_or(|any| selector_matches(any, name, labels))
 }
 
-pub fn selector_holds(any: &NodeSelector, name: &str, labels: &Labels) -> bool {
+pub fn selector_matches(any: &NodeSelector, name: &str, labels: &Labels) -> bool {
     any.node_selector_terms
         .iter()
-        .any(|term| term_holds(term, name, labels))
+        .any(|term| term_matches(term, name, labels))
 }
 
-pub fn term_holds(term: &NodeSelectorTerm, name: &str, labels: &Labels) -> bool {
+pub fn term_matches(term: &NodeSelectorTerm, name: &str, labels: &Labels) -> bool {
     let (on_labels, on_fields) = (items(&term.match_expressions), items(&term.match_fields));
     let holds =
         |rule: &NodeSelectorRequirement, value| holds(&rule.operator, items(&rule.values), value);
@@ -98,7 +98,7 @@ mod tests {
         let labels = Labels::from([("zone".into(), "a".into()), ("cores".into(), "8".into())]);
         let selects = |terms: Value| {
             let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
-            selects_node(
+            matches_node(
                 &from_value(json!({"affinity": {"nodeAffinity": required}})).unwrap(),
                 "n1",
                 &labels,

@@ -1,4 +1,4 @@
-//! Making an authority, and issuing from it.
+//! Makes certificate authorities, and issues certificates with new keys from them.
 
 use std::time::Duration;
 
@@ -8,14 +8,10 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use crate::Error;
+use crate::subject::UID_ATTRIBUTE;
+use crate::{BACKDATE, Error};
 
-/// A peer whose clock is this far behind still accepts a new certificate.
-const CLOCK_SKEW: Duration = Duration::from_secs(300);
-
-/// The attribute of a subject from which Kubernetes reads a user's UID.
-pub(crate) const UID_ATTRIBUTE: [u64; 8] = [1, 3, 6, 1, 4, 1, 57683, 2];
-
+/// A certificate authority with its key.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: String,
@@ -23,7 +19,7 @@ pub struct Authority {
 
 /// Which end of a TLS connection a certificate may be.
 #[derive(Clone, Copy, Debug)]
-pub enum Usage {
+pub enum CertificateUsage {
     Client,
     Server,
     Both,
@@ -32,33 +28,40 @@ pub enum Usage {
 /// Whom a certificate is for. Kubernetes reads `user` from the common name, and `group` from the
 /// organisation.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct CertificateSpec<'a> {
     pub user: &'a str,
     pub group: Option<&'a str>,
     /// Host names and IP addresses.
     pub hosts: &'a [&'a str],
-    pub usage: Usage,
+    pub usage: CertificateUsage,
 }
 
 /// An issued certificate and its new key, in PEM.
-pub struct Leaf {
+pub struct IssuedCertificate {
     pub certificate: String,
     pub key: String,
 }
 
-/// A bare key pair in PEM, such as signs service accounts' tokens.
+/// A PKCS#10 request and the new key that it is for, in PEM.
+pub struct NewSigningRequest {
+    pub request: String,
+    pub key: String,
+}
+
+/// A key pair without a certificate, in PEM, for signing service account tokens.
 pub struct SigningKey {
     pub private: String,
     pub public: String,
 }
 
-/// The API server verifies a client's certificate on every request. With rcgen's default, P-384,
-/// that costs several times as much.
+/// Makes an ECDSA P-256 key. The API server verifies a client's certificate on every request, and
+/// with rcgen's default, P-384, that costs several times as much.
 pub fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 impl Authority {
+    /// Makes a self-signed authority with a new key.
     pub fn generate(name: &str, lifetime: Duration) -> Result<Self, Error> {
         let mut params = params(name, None, &[], lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -81,48 +84,58 @@ impl Authority {
         })
     }
 
+    /// The authority's certificate, in PEM.
     pub fn certificate(&self) -> &str {
         &self.certificate
     }
 
+    /// The authority's private key, in PEM.
     pub fn key(&self) -> String {
         self.issuer.key().serialize_pem()
     }
 
-    pub fn issue(&self, request: Request, lifetime: Duration) -> Result<Leaf, Error> {
+    /// Makes a new key, and a certificate for it.
+    pub fn issue(
+        &self,
+        spec: CertificateSpec,
+        lifetime: Duration,
+    ) -> Result<IssuedCertificate, Error> {
         use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
-        let mut params = params(request.user, request.group, request.hosts, lifetime)?;
+        let mut params = params(spec.user, spec.group, spec.hosts, lifetime)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
-        params.extended_key_usages = match request.usage {
-            Usage::Client => vec![ClientAuth],
-            Usage::Server => vec![ServerAuth],
-            Usage::Both => vec![ClientAuth, ServerAuth],
+        params.extended_key_usages = match spec.usage {
+            CertificateUsage::Client => vec![ClientAuth],
+            CertificateUsage::Server => vec![ServerAuth],
+            CertificateUsage::Both => vec![ClientAuth, ServerAuth],
         };
         let key = new_key()?;
-        Ok(Leaf {
+        Ok(IssuedCertificate {
             certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: key.serialize_pem(),
         })
     }
 }
 
-impl Request<'_> {
-    /// A signing request for a new key, and that key, in PEM. Kubernetes gives the holder `uid` as
-    /// its UID.
-    pub fn to_signing_request(&self, uid: &str) -> Result<(String, String), Error> {
+impl CertificateSpec<'_> {
+    /// Makes a new key, and a request for someone else to sign it. Kubernetes will take `uid` for
+    /// the holder's UID.
+    pub fn to_signing_request(&self, uid: &str) -> Result<NewSigningRequest, Error> {
         let mut params = params(self.user, self.group, self.hosts, Duration::ZERO)?;
         params
             .distinguished_name
             .push(DnType::CustomDnType(UID_ATTRIBUTE.into()), uid);
         let key = new_key()?;
-        Ok((params.serialize_request(&key)?.pem()?, key.serialize_pem()))
+        Ok(NewSigningRequest {
+            request: params.serialize_request(&key)?.pem()?,
+            key: key.serialize_pem(),
+        })
     }
 }
 
-impl Leaf {
-    /// Both in one file's text: a program that reloads it can never pair a new certificate with an
-    /// old key.
+impl IssuedCertificate {
+    /// The certificate and the key as one file's text. A program that reloads such a file can never
+    /// pair a new certificate with an old key.
     pub fn bundle(&self) -> String {
         format!("{}{}", self.certificate, self.key)
     }
@@ -138,18 +151,15 @@ impl SigningKey {
     }
 }
 
+/// The parameters that authorities, certificates and requests have in common.
 fn params(
     name: &str,
     group: Option<&str>,
     hosts: &[&str],
     lifetime: Duration,
 ) -> Result<CertificateParams, Error> {
-    let mut params = CertificateParams::new(
-        hosts
-            .iter()
-            .map(|&host| host.to_owned())
-            .collect::<Vec<_>>(),
-    )?;
+    let hosts: Vec<_> = hosts.iter().map(|&host| host.to_owned()).collect();
+    let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name = DistinguishedName::new();
     if let Some(group) = group {
         params
@@ -159,7 +169,7 @@ fn params(
     params.distinguished_name.push(DnType::CommonName, name);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     let now = OffsetDateTime::now_utc();
-    params.not_before = now - CLOCK_SKEW;
+    params.not_before = now - BACKDATE;
     params.not_after = lifetime
         .try_into()
         .ok()
@@ -176,18 +186,23 @@ mod tests {
     use super::*;
 
     const HOUR: Duration = Duration::from_secs(3600);
-    const SERVER: Request = Request {
+    const SERVER: CertificateSpec = CertificateSpec {
         user: "api",
         group: None,
         hosts: &["api.test", "10.0.0.1"],
-        usage: Usage::Server,
+        usage: CertificateUsage::Server,
     };
 
     fn der(pem: &str) -> CertificateDer<'static> {
         CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()
     }
 
-    fn serves(authority: &Authority, leaf: &Leaf, host: &str, from_now: Duration) -> bool {
+    fn serves(
+        authority: &Authority,
+        leaf: &IssuedCertificate,
+        host: &str,
+        from_now: Duration,
+    ) -> bool {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(der(authority.certificate())).unwrap();
         let verifier =
@@ -223,8 +238,8 @@ mod tests {
         ));
         let client = ours
             .issue(
-                Request {
-                    usage: Usage::Client,
+                CertificateSpec {
+                    usage: CertificateUsage::Client,
                     ..SERVER
                 },
                 HOUR,
@@ -247,11 +262,11 @@ mod tests {
 
     #[test]
     fn user_and_group_are_where_kubernetes_reads_them() {
-        let request = Request {
+        let request = CertificateSpec {
             user: "system:node:a",
             group: Some("system:nodes"),
             hosts: &[],
-            usage: Usage::Client,
+            usage: CertificateUsage::Client,
         };
         let der = der(&Authority::generate("ours", HOUR)
             .unwrap()
@@ -269,14 +284,12 @@ mod tests {
     fn new_keys_are_p256_and_a_p384_authority_still_issues() {
         let algorithm = |pem: &str| KeyPair::from_pem(pem).unwrap().algorithm();
         let ours = Authority::generate("ours", HOUR).unwrap();
-        let (leaf, asked) = (
-            ours.issue(SERVER, HOUR).unwrap(),
-            SERVER.to_signing_request("uid").unwrap(),
-        );
+        let leaf = ours.issue(SERVER, HOUR).unwrap();
+        let requested = SERVER.to_signing_request("uid").unwrap();
         for key in [
             ours.key(),
             leaf.key,
-            asked.1,
+            requested.key,
             SigningKey::generate().unwrap().private,
         ] {
             assert_eq!(algorithm(&key), &PKCS_ECDSA_P256_SHA256);

@@ -40,7 +40,7 @@ pub fn fingerprint(profile: &Value) -> String {
     format!("{hash:016x}")
 }
 
-pub fn selects_node(profile: &Value, node: &Labels) -> bool {
+pub fn matches_node(profile: &Value, node: &Labels) -> bool {
     let selector = profile["spec"]["nodeSelector"]
         .as_object()
         .filter(|selector| !selector.is_empty());
@@ -60,6 +60,6 @@ pub fn profile_for_node<'a>(
     };
     profiles
         .into_iter()
-        .filter(|profile| selects_node(profile, node))
+        .filter(|profile| matches_node(profile, node))
         .min_by_key(age)
 }

@@ -77,7 +77,7 @@ impl PerformanceProfile {
             found.note(index < 2 && set.is_empty(), field, "must name some CPUs");
             for (other, theirs) in &sets[..index] {
                 found.note(
-                    set.meets(theirs),
+                    set.intersects(theirs),
                     field,
                     format!("the CPUs {} are in {other} too", *set & *theirs),
                 );
@@ -237,7 +237,7 @@ impl PerformanceProfile {
                 "the CPUs {} aren't among this host's, which are {online}",
                 *set - &online
             );
-            found.note(!set.is_within(&online), field, message);
+            found.note(!set.is_subset(&online), field, message);
         }
         let lacks = |size: &str| page_kib(size).is_some_and(|kib| !host.page_sizes.contains(&kib));
         let default = huge.default_hugepages_size.as_deref().unwrap_or_default();

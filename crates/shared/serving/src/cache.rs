@@ -1,18 +1,24 @@
-//! A bounded cache of the API server's answers.
+//! A bounded cache of the API server's answers to reviews.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use plimsoll_base::lock;
 use ring::digest::{SHA256, digest};
 use tokio::time::Instant;
 
 const MAX_ENTRIES: usize = 1024;
 
-/// Keys are kept as digests: they are of one size, and no token stays in memory.
-pub(crate) struct Cache<T>(Mutex<HashMap<Digest, (Instant, T)>>);
+/// Keys are kept as digests, so that they have a fixed size and no token stays in memory.
+pub(crate) struct Cache<T>(Mutex<HashMap<Digest, Entry<T>>>);
 
 type Digest = Box<[u8]>;
+
+struct Entry<T> {
+    expires: Instant,
+    value: T,
+}
 
 impl<T: Clone> Cache<T> {
     pub fn new() -> Self {
@@ -20,25 +26,25 @@ impl<T: Clone> Cache<T> {
     }
 
     pub fn get(&self, key: &str) -> Option<T> {
-        let entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (expiry, value) = entries.get(digest(&SHA256, key.as_bytes()).as_ref())?;
-        (Instant::now() < *expiry).then(|| value.clone())
+        let entries = lock(&self.0);
+        let entry = entries.get(digest(&SHA256, key.as_bytes()).as_ref())?;
+        (Instant::now() < entry.expires).then(|| entry.value.clone())
     }
 
-    pub fn put(&self, key: &str, value: T, lifetime: Duration) {
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Also drops the entries that have expired and, if the cache is full, the next to expire.
+    pub fn put(&self, key: &str, value: T, ttl: Duration) {
+        let mut entries = lock(&self.0);
         let now = Instant::now();
-        let first_to_expire = entries
-            .values()
-            .map(|(expiry, _)| *expiry)
-            .min()
-            .filter(|_| entries.len() >= MAX_ENTRIES);
-        let cutoff = first_to_expire.map_or(now, |first| first.max(now));
-        entries.retain(|_, (expiry, _)| *expiry > cutoff);
-        entries.insert(
-            digest(&SHA256, key.as_bytes()).as_ref().into(),
-            (now + lifetime, value),
-        );
+        let mut cutoff = now;
+        if entries.len() >= MAX_ENTRIES {
+            let next_expiry = entries.values().map(|entry| entry.expires).min();
+            cutoff = cutoff.max(next_expiry.unwrap_or(now));
+        }
+        entries.retain(|_, entry| entry.expires > cutoff);
+
+        let key = digest(&SHA256, key.as_bytes()).as_ref().into();
+        let expires = now + ttl;
+        entries.insert(key, Entry { expires, value });
     }
 }
 

@@ -1,23 +1,22 @@
-//! A port's own certificate.
+//! A port's serving certificate, from `--tls-cert-file` and `--tls-private-key-file`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use plimsoll_pki::{Cause, Reloading, crypto};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use plimsoll_pki::{Reloading, certified_key};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-/// It is read again when its files change.
+/// A serving certificate and its key, which are read again when their files change.
 #[derive(Debug)]
 pub struct CertificateFiles(Reloading<Arc<CertifiedKey>>);
 
 impl CertificateFiles {
-    /// `None` if they hold no usable certificate and key.
+    /// Returns `None`, and logs why, if the files hold no usable certificate and key.
     pub fn open(certificate: PathBuf, key: PathBuf) -> Option<Self> {
-        let files = Reloading::new(vec![certificate, key], parse);
-        files.current().map(|_| Self(files))
+        let files = vec![certificate, key];
+        let reloading = Reloading::new(files, |pem| certified_key(pem).map(Arc::new));
+        reloading.current().map(|_| Self(reloading))
     }
 }
 
@@ -25,15 +24,4 @@ impl ResolvesServerCert for CertificateFiles {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.0.current()
     }
-}
-
-pub(crate) fn parse(pem: &[u8]) -> Result<Arc<CertifiedKey>, Cause> {
-    let mut chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
-    // One file may be named as both the certificate's and the key's.
-    chain.dedup();
-    Ok(Arc::new(CertifiedKey::from_der(
-        chain,
-        PrivateKeyDer::from_pem_slice(pem)?,
-        &crypto(),
-    )?))
 }

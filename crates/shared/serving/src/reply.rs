@@ -1,4 +1,4 @@
-//! Responses, and refusals that become responses.
+//! The types of requests and responses, and the error that a handler returns.
 
 use std::io;
 
@@ -15,11 +15,12 @@ pub type Request = http::Request<hyper::body::Incoming>;
 pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const JSON: &str = "application/json";
 
-/// Why a request wasn't served. kubectl shows the message to its user.
+/// The status and the message of a request that wasn't served. kubectl shows the message to its
+/// user.
 #[derive(Debug, PartialEq)]
-pub struct Refusal(pub StatusCode, pub String);
+pub struct HttpError(pub StatusCode, pub String);
 
-impl Refusal {
+impl HttpError {
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self(StatusCode::BAD_REQUEST, message.into())
     }
@@ -28,34 +29,31 @@ impl Refusal {
         Self(StatusCode::NOT_FOUND, message.into())
     }
 
+    /// An internal server error.
     pub fn failed(message: impl Into<String>) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, message.into())
     }
 
     pub fn into_response(self) -> Response {
-        let mut response = whole(TEXT, self.1);
-        *response.status_mut() = self.0;
+        let Self(status, message) = self;
+        let mut response = full(TEXT, message);
+        *response.status_mut() = status;
         response
     }
 }
 
-pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    streamed(
-        content_type,
-        Full::new(body.into())
-            .map_err(|never| match never {})
-            .boxed_unsync(),
-    )
+/// A successful response whose body is already in memory.
+pub fn full(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let body = Full::new(body.into()).map_err(|never| match never {});
+    streamed(content_type, body.boxed_unsync())
 }
 
+/// A successful response whose body is sent as it is produced.
 pub fn streamed(content_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    // Logs and messages hold users' text, which a browser must not take for a page.
-    response
-        .headers_mut()
-        .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    // Logs and messages hold users' text, which a browser must not take for HTML.
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }

@@ -1,4 +1,5 @@
-//! Asks the API server whose a token is, and what a user may do.
+//! Delegates authentication and authorization to the API server, with TokenReviews and
+//! SubjectAccessReviews.
 
 use std::time::Duration;
 
@@ -6,147 +7,144 @@ use http::StatusCode;
 use plimsoll_api::Client;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::User;
+use crate::UserInfo;
 use crate::cache::Cache;
-use crate::reply::Refusal;
+use crate::reply::HttpError;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Anyone can send tokens or come without one, and must not be able to crowd out the program's own
-/// requests that way.
-const MAX_REVIEWS_FOR_STRANGERS: usize = 32;
+/// Anyone who can reach the port can cause reviews, by sending tokens or by sending none. This many
+/// run at a time, so that they can't crowd out the component's own requests.
+const MAX_UNAUTHENTICATED_REVIEWS: usize = 32;
 
-/// The fields that we read of either kind of review.
+/// Authenticates bearer tokens, and caches the answers.
+pub struct TokenReviews {
+    client: Client,
+    ttl: Duration,
+    cache: Cache<Option<UserInfo>>,
+    in_flight: Semaphore,
+}
+
+impl TokenReviews {
+    /// Each answer is cached for `ttl`.
+    pub fn new(client: Client, ttl: Duration) -> Self {
+        Self {
+            client,
+            ttl,
+            cache: Cache::new(),
+            in_flight: Semaphore::new(MAX_UNAUTHENTICATED_REVIEWS),
+        }
+    }
+
+    /// Returns the token's user, or `None` if the API server doesn't accept the token.
+    pub async fn authenticate(&self, token: &str) -> Result<Option<UserInfo>, HttpError> {
+        if let Some(user) = self.cache.get(token) {
+            return Ok(user);
+        }
+        let _permit = try_acquire(&self.in_flight, "tokens")?;
+        let spec = json!({"token": token});
+        let status = review(&self.client, "authentication.k8s.io", "TokenReview", spec).await?;
+        let user = status.authenticated.then_some(status.user);
+        self.cache.put(token, user.clone(), self.ttl);
+        Ok(user)
+    }
+}
+
+/// Authorizes requests, and caches the answers.
+pub struct AccessReviews {
+    client: Client,
+    allowed_ttl: Duration,
+    denied_ttl: Duration,
+    cache: Cache<bool>,
+    anonymous_in_flight: Semaphore,
+}
+
+impl AccessReviews {
+    /// The durations say how long each kind of answer is cached.
+    pub fn new(client: Client, allowed_ttl: Duration, denied_ttl: Duration) -> Self {
+        Self {
+            client,
+            allowed_ttl,
+            denied_ttl,
+            cache: Cache::new(),
+            anonymous_in_flight: Semaphore::new(MAX_UNAUTHENTICATED_REVIEWS),
+        }
+    }
+
+    /// Whether `user` may do what `attributes` describe. `field` is the review's field that takes
+    /// them: `resourceAttributes` or `nonResourceAttributes`.
+    pub async fn allows(
+        &self,
+        user: &UserInfo,
+        field: &str,
+        attributes: Value,
+    ) -> Result<bool, HttpError> {
+        let spec = json!({
+            "user": user.username,
+            "uid": user.uid,
+            "groups": user.groups,
+            "extra": user.extra,
+            field: attributes,
+        });
+        let key = spec.to_string();
+        if let Some(allowed) = self.cache.get(&key) {
+            return Ok(allowed);
+        }
+        let _permit = if user.is_anonymous() {
+            Some(try_acquire(&self.anonymous_in_flight, "anonymous callers")?)
+        } else {
+            None
+        };
+        let kind = "SubjectAccessReview";
+        let status = review(&self.client, "authorization.k8s.io", kind, spec).await?;
+        let ttl = if status.allowed {
+            self.allowed_ttl
+        } else {
+            self.denied_ttl
+        };
+        self.cache.put(&key, status.allowed, ttl);
+        Ok(status.allowed)
+    }
+}
+
+fn try_acquire<'a>(limit: &'a Semaphore, what: &str) -> Result<SemaphorePermit<'a>, HttpError> {
+    limit.try_acquire().map_err(|_| {
+        let message = format!("too many {what} are being checked\n");
+        HttpError(StatusCode::TOO_MANY_REQUESTS, message)
+    })
+}
+
+/// The fields that we read in the status of either kind of review.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Verdict {
+struct ReviewStatus {
     authenticated: bool,
-    user: User,
+    user: UserInfo,
     allowed: bool,
 }
 
-async fn review(client: &Client, group: &str, kind: &str, spec: Value) -> Result<Verdict, Refusal> {
+async fn review(
+    client: &Client,
+    group: &str,
+    kind: &str,
+    spec: Value,
+) -> Result<ReviewStatus, HttpError> {
     #[derive(Deserialize)]
     struct Review {
-        status: Verdict,
+        status: ReviewStatus,
     }
     let path = format!("/apis/{group}/v1/{}s", kind.to_lowercase());
     let body = json!({"apiVersion": format!("{group}/v1"), "kind": kind, "spec": spec});
     let cause = match tokio::time::timeout(TIMEOUT, client.post(&path, &body)).await {
         Ok(Ok(Review { status })) => return Ok(status),
         Ok(Err(error)) => error.to_string(),
-        Err(late) => late.to_string(),
+        Err(elapsed) => elapsed.to_string(),
     };
-    // The cause may name hosts and users, and the caller is a stranger so far.
+    // The cause may name hosts and users, so it goes to the log and not to the caller.
     tracing::warn!("a {kind} failed: {cause}");
-    Err(Refusal(
+    Err(HttpError(
         StatusCode::SERVICE_UNAVAILABLE,
         format!("the API server gave no answer to a {kind}\n"),
     ))
-}
-
-pub struct TokenReviews {
-    client: Client,
-    lifetime: Duration,
-    cache: Cache<Option<User>>,
-    room: Semaphore,
-}
-
-impl TokenReviews {
-    pub fn new(client: Client, lifetime: Duration) -> Self {
-        Self {
-            client,
-            lifetime,
-            cache: Cache::new(),
-            room: Semaphore::new(MAX_REVIEWS_FOR_STRANGERS),
-        }
-    }
-
-    pub async fn identify(&self, token: &str) -> Result<Option<User>, Refusal> {
-        if let Some(user) = self.cache.get(token) {
-            return Ok(user);
-        }
-        let Ok(_place) = self.room.try_acquire() else {
-            return Err(Refusal(
-                StatusCode::TOO_MANY_REQUESTS,
-                "too many tokens are being checked\n".into(),
-            ));
-        };
-        let verdict = review(
-            &self.client,
-            "authentication.k8s.io",
-            "TokenReview",
-            json!({"token": token}),
-        )
-        .await?;
-        let user = verdict.authenticated.then_some(verdict.user);
-        self.cache.put(token, user.clone(), self.lifetime);
-        Ok(user)
-    }
-}
-
-pub struct AccessReviews {
-    client: Client,
-    allowed_for: Duration,
-    denied_for: Duration,
-    cache: Cache<bool>,
-    room_for_anonymous: Semaphore,
-}
-
-impl AccessReviews {
-    /// The durations say how long each answer is remembered.
-    pub fn new(client: Client, allowed_for: Duration, denied_for: Duration) -> Self {
-        Self {
-            client,
-            allowed_for,
-            denied_for,
-            cache: Cache::new(),
-            room_for_anonymous: Semaphore::new(MAX_REVIEWS_FOR_STRANGERS),
-        }
-    }
-
-    /// `field` is `resourceAttributes` or `nonResourceAttributes`.
-    pub async fn allows(
-        &self,
-        user: &User,
-        field: &str,
-        attributes: Value,
-    ) -> Result<bool, Refusal> {
-        let spec = json!({
-            "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra, field: attributes,
-        });
-        let key = spec.to_string();
-        if let Some(allowed) = self.cache.get(&key) {
-            return Ok(allowed);
-        }
-        let place = user
-            .is_anonymous()
-            .then(|| self.room_for_anonymous.try_acquire())
-            .transpose();
-        let Ok(_place) = place else {
-            return Err(Refusal(
-                StatusCode::TOO_MANY_REQUESTS,
-                "too many anonymous callers are being checked\n".into(),
-            ));
-        };
-        let allowed = review(
-            &self.client,
-            "authorization.k8s.io",
-            "SubjectAccessReview",
-            spec,
-        )
-        .await?
-        .allowed;
-        self.cache.put(
-            &key,
-            allowed,
-            if allowed {
-                self.allowed_for
-            } else {
-                self.denied_for
-            },
-        );
-        Ok(allowed)
-    }
 }

@@ -13,6 +13,8 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
+/// Accepts HTTP/2 and HTTP/1.1. With `ask_for_certificate`, a client may show a certificate, which
+/// the handler must then verify.
 pub fn acceptor(
     provider: CryptoProvider,
     versions: &[&'static SupportedProtocolVersion],
@@ -21,17 +23,17 @@ pub fn acceptor(
 ) -> Result<TlsAcceptor, rustls::Error> {
     let verifier = ProofOfKey {
         algorithms: provider.signature_verification_algorithms,
-        wanted: ask_for_certificate,
+        ask_for_certificate,
     };
     let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(versions)?
         .with_client_cert_verifier(Arc::new(verifier))
         .with_cert_resolver(certificate);
-    // Over HTTP/1.1 the API server can get a log's last bytes together with its end, and then drops
-    // them for a WebSocket.
+    // HTTP/2 comes first. Over HTTP/1.1 the API server can read a log's last bytes together with
+    // the end of the stream, and it drops those when it relays the log to a WebSocket.
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    // Callers keep their connections, so sessions would only hold memory, and hide a renewed
-    // certificate.
+    // Clients keep their connections open, so resumable sessions would only hold memory, and would
+    // hide a renewed certificate.
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())
@@ -44,12 +46,12 @@ pub fn acceptor(
 #[derive(Debug)]
 struct ProofOfKey {
     algorithms: WebPkiSupportedAlgorithms,
-    wanted: bool,
+    ask_for_certificate: bool,
 }
 
 impl ClientCertVerifier for ProofOfKey {
     fn offer_client_auth(&self) -> bool {
-        self.wanted
+        self.ask_for_certificate
     }
 
     fn client_auth_mandatory(&self) -> bool {

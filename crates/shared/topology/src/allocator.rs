@@ -137,7 +137,7 @@ impl<'a> Allocator<'a> {
             }
             _ if is_memory(resource) => {
                 let bytes_held = |it: &ContainerAllocation| match it.memory.get(resource) {
-                    Some(bytes) if it.mems.meets(numa_nodes) => *bytes,
+                    Some(bytes) if it.mems.intersects(numa_nodes) => *bytes,
                     _ => 0,
                 };
                 self.concurrent
@@ -157,7 +157,8 @@ impl<'a> Allocator<'a> {
     pub fn keeps_memory_groups(&self, numa_nodes: &CpuSet) -> bool {
         let requests_memory = self.requested.keys().any(|resource| is_memory(resource));
         let mut others = self.concurrent.iter().flatten();
-        !requests_memory || others.all(|it| it.mems == *numa_nodes || !it.mems.meets(numa_nodes))
+        !requests_memory
+            || others.all(|it| it.mems == *numa_nodes || !it.mems.intersects(numa_nodes))
     }
 
     pub fn is_device_taken(&self, resource: &str, id: &str) -> bool {
@@ -168,7 +169,7 @@ impl<'a> Allocator<'a> {
     /// Whether the shared pool keeps a CPU if the container takes these. Only
     /// `strict-cpu-reservation` can empty it, since the reserved CPUs are otherwise in the pool.
     pub fn leaves_shared_cpu(&self, taken: &CpuSet) -> bool {
-        !(self.node.policy.strict_cpu_reservation && self.node.free_cpus().is_within(taken))
+        !(self.node.policy.strict_cpu_reservation && self.node.free_cpus().is_subset(taken))
     }
 
     fn healthy_devices(
@@ -179,7 +180,7 @@ impl<'a> Allocator<'a> {
         let is_whole_machine = *numa_nodes == self.node.machine.numa_ids();
         let devices = self.node.devices_of(resource).into_iter().flatten();
         devices.filter(move |(_, device)| {
-            let is_near = device.numa_nodes.is_empty() || device.numa_nodes.meets(numa_nodes);
+            let is_near = device.numa_nodes.is_empty() || device.numa_nodes.intersects(numa_nodes);
             device.healthy && (is_whole_machine || is_near)
         })
     }
@@ -197,7 +198,7 @@ impl<'a> Allocator<'a> {
             .filter(|(id, _)| !taken.contains(id))
             .collect();
         free.sort_by_key(|(id, device)| {
-            let is_aligned = device.numa_nodes.is_within(numa_nodes);
+            let is_aligned = device.numa_nodes.is_subset(numa_nodes);
             (!reusable.contains(id), !is_aligned)
         });
         free.into_iter().map(|(id, _)| id).collect()

@@ -93,7 +93,7 @@ fn take_packed(levels: &[&[CpuSet]], available: &CpuSet, count: usize) -> CpuSet
     };
     let mut parts: Vec<_> = groups
         .iter()
-        .filter(|group| group.meets(available))
+        .filter(|group| group.intersects(available))
         .map(|group| group & available)
         .collect();
     parts.sort_by_key(|part| Reverse(part.len()));

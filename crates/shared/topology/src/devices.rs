@@ -59,7 +59,7 @@ impl NodeAllocations {
             .filter_map(|id| Some(&known.get(id)?.numa_nodes))
             .collect();
         let is_aligned = |device: &DeviceInfo| {
-            device.numa_nodes.is_within(&own_numa_nodes)
+            device.numa_nodes.is_subset(&own_numa_nodes)
                 || self.policy.topology_policy == TopologyPolicy::None
         };
         let free = known

@@ -58,7 +58,7 @@ impl MachineTopology {
     pub fn numa_ids_of(&self, cpus: &CpuSet) -> CpuSet {
         self.numa_nodes
             .iter()
-            .filter(|(_, node)| node.cpus.meets(cpus))
+            .filter(|(_, node)| node.cpus.intersects(cpus))
             .map(|(id, _)| *id)
             .collect()
     }
@@ -74,7 +74,7 @@ impl MachineTopology {
         let threads = self.threads_per_core();
         self.cores
             .iter()
-            .filter(|core| core.len() == threads && core.is_within(cpus))
+            .filter(|core| core.len() == threads && core.is_subset(cpus))
             .collect()
     }
 }

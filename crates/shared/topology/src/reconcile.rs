@@ -94,7 +94,7 @@ impl NodeAllocations {
         let mut kept = ContainerAllocation::default();
 
         if allocator.requested.get("cpu") == Some(&(observed.cpus.len() as i64))
-            && observed.cpus.is_within(&allocator.available_cpus)
+            && observed.cpus.is_subset(&allocator.available_cpus)
             && allocator.leaves_shared_cpu(&observed.cpus)
         {
             kept.cpus = observed.cpus.clone();
@@ -103,7 +103,7 @@ impl NodeAllocations {
         let mut memory = allocator.requested.clone();
         memory.retain(|resource, _| is_memory(resource));
         if !memory.is_empty()
-            && observed.mems.is_within(&self.machine.numa_ids())
+            && observed.mems.is_subset(&self.machine.numa_ids())
             && allocator.keeps_memory_groups(&observed.mems)
             && memory
                 .iter()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_pki::{Authority, Request, Usage};
+use plimsoll_pki::{Authority, CertificateSpec, CertificateUsage};
 
 use super::super::machine::{Cluster, DATA, Machine};
 use super::{kubectl_as, kubectl_to};
@@ -144,11 +144,11 @@ pub fn no_config_map_adds_an_authority(cluster: &Cluster) {
         stranger.certificate()
     );
     cluster.api.patch(&published, &json!({"data": {key: both}}));
-    let proxy = Request {
+    let proxy = CertificateSpec {
         user: "front-proxy-client",
         group: None,
         hosts: &[],
-        usage: Usage::Client,
+        usage: CertificateUsage::Client,
     };
     let file = cluster.folder.join("stranger.pem").display().to_string();
     std::fs::write(&file, stranger.issue(proxy, HOUR).unwrap().bundle()).unwrap();
@@ -185,14 +185,14 @@ pub fn no_config_map_widens_a_workers_certificate(cluster: &Cluster) {
         &json!({"data": {"record": record.to_string()}}),
     );
     let hosts = &["10.96.0.1"];
-    let request = Request {
+    let request = CertificateSpec {
         user: "system:node:node2",
         group: Some("system:nodes"),
         hosts,
-        usage: Usage::Server,
+        usage: CertificateUsage::Server,
     };
     let request = json!({"metadata": {"name": "as-the-api-server"}, "spec": {
-        "request": BASE64_STANDARD.encode(request.to_signing_request(&uid).unwrap().0),
+        "request": BASE64_STANDARD.encode(request.to_signing_request(&uid).unwrap().request),
         "signerName": "kubernetes.io/kubelet-serving", "usages": ["digital signature", "server auth"],
     }});
     let config = format!("--kubeconfig={DATA}/config/node.kubeconfig");

@@ -73,7 +73,8 @@ pub fn a_worker_with_a_certificate_from_upstreams_signer_renews(cluster: &Cluste
     run_controllers("upstream");
     renew("node");
     run_controllers("ours");
-    let own = plimsoll_pki::Facts::parse(&worker.sh(&format!("cat {DATA}/pki/node.pem"))).unwrap();
+    let own = plimsoll_pki::CertificateInfo::parse(&worker.sh(&format!("cat {DATA}/pki/node.pem")))
+        .unwrap();
     assert_eq!(own.uid, None);
     renew("node-serving");
     gets_tokens();

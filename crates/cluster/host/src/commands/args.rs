@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use ipnet::IpNet;
-use plimsoll_config::duration::span;
+use plimsoll_config::duration::parse_non_negative;
 
 use crate::cluster::{YEAR, node_name};
 use crate::joining::applicant::ca_hash;
@@ -137,7 +137,7 @@ pub struct TokenArgs {
     #[arg(long)]
     pub control_plane: bool,
     /// How long it lets nodes in
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = span)]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_non_negative)]
     pub ttl: Duration,
     #[command(flatten)]
     pub folder: DataDir,
@@ -192,7 +192,7 @@ pub enum CertsVerb {
         #[arg(long, value_name = "STAGE", default_value = "retire", conflicts_with_all = ["secrets_key", "service_account_key"])]
         until: Stage,
         /// How long to wait for any one node
-        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = span)]
+        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_non_negative)]
         timeout: Duration,
     },
     /// Stop accepting service accounts' tokens from former keys now, or list what may still hold
@@ -203,7 +203,7 @@ pub enum CertsVerb {
         #[arg(long)]
         force: bool,
         /// How long to wait for any one node
-        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = span)]
+        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_non_negative)]
         timeout: Duration,
     },
 }
@@ -244,7 +244,7 @@ pub enum SnapshotArgs {
 }
 
 pub fn cert_lifetime(text: &str) -> Result<Duration, String> {
-    let lifetime = Some(span(text)?)
+    let lifetime = Some(parse_non_negative(text).map_err(|error| error.to_string())?)
         .filter(|lifetime| (Duration::from_secs(60)..=YEAR * 5).contains(lifetime));
     lifetime.ok_or_else(|| format!("{text} isn't from 60s to 43800h"))
 }

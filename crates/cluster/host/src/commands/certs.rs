@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use plimsoll_pki::Facts;
+use plimsoll_pki::CertificateInfo;
 use serde::Serialize;
 
 use super::args::{CertsArgs, CertsVerb, Format, RotatedKey};
@@ -103,19 +103,20 @@ pub fn list(cluster: &Cluster) -> Vec<Certificate> {
         Timestamp::from_second(seconds).ok()
     });
     let trusted = |name| authorities::trusted(layout, name).unwrap_or_default();
-    let entry = |name, facts: Option<&Facts>, authority, renews: Option<i64>| Certificate {
-        name,
-        subject: facts.map(|facts| facts.user.clone()),
-        issuer: facts
-            .and_then(|facts| {
-                trusted(authority)
-                    .into_iter()
-                    .find(|it| facts.is_signed_by(it))
-            })
-            .map(|it| it.user),
-        expires: facts.and_then(|facts| time(facts.not_after)),
-        renews: renews.and_then(time),
-    };
+    let entry =
+        |name, facts: Option<&CertificateInfo>, authority, renews: Option<i64>| Certificate {
+            name,
+            subject: facts.map(|facts| facts.user.clone()),
+            issuer: facts
+                .and_then(|facts| {
+                    trusted(authority)
+                        .into_iter()
+                        .find(|it| facts.is_signed_by(it))
+                })
+                .map(|it| it.user),
+            expires: facts.and_then(|facts| time(facts.not_after)),
+            renews: renews.and_then(time),
+        };
     let mut all = Vec::new();
     for name in authorities::ALL {
         all.extend(

@@ -146,7 +146,7 @@ pub fn join_args(
     token: &Token,
     role: Role,
 ) -> Result<Vec<String>> {
-    let signer = plimsoll_pki::Facts::parse(&read(&layout.pki("ca.key"))?)
+    let signer = plimsoll_pki::CertificateInfo::parse(&read(&layout.pki("ca.key"))?)
         .map_err(|cause| anyhow::anyhow!("{cause}"))?;
     let words = format!(
         "join {server} --token {token} --ca-hash {}",

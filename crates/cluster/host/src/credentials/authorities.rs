@@ -8,7 +8,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{Context, Result, anyhow};
-use plimsoll_pki::{Authority, Facts, SigningKey};
+use plimsoll_pki::{Authority, CertificateInfo, SigningKey};
 use serde::{Deserialize, Serialize};
 
 use super::tokens;
@@ -123,18 +123,17 @@ fn shared_names() -> impl Iterator<Item = String> {
 pub fn signer(layout: &Layout, name: &str) -> Result<Authority> {
     let path = layout.pki(&format!("{name}.key"));
     let text = read(&path)?;
-    let load =
-        || Ok::<_, plimsoll_pki::Cause>(Authority::from_pem(&Facts::parse(&text)?.pem(), &text)?);
+    let load = || Authority::from_pem(&CertificateInfo::parse(&text)?.pem(), &text);
     load().map_err(|cause| anyhow!("{path} is damaged: {cause}"))
 }
 
-pub fn trusted(layout: &Layout, name: &str) -> Result<Vec<Facts>> {
+pub fn trusted(layout: &Layout, name: &str) -> Result<Vec<CertificateInfo>> {
     let path = layout.pki(&format!("{name}.crt"));
-    Facts::parse_all(&read(&path)?).map_err(|cause| anyhow!("{path} is damaged: {cause}"))
+    CertificateInfo::parse_all(&read(&path)?).map_err(|cause| anyhow!("{path} is damaged: {cause}"))
 }
 
 /// Of the public key, in kubeadm's form.
-pub fn hash(authority: &Facts) -> String {
+pub fn hash(authority: &CertificateInfo) -> String {
     format!("sha256:{}", sha256(&authority.key))
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_pki::{Facts, Request, Usage};
+use plimsoll_pki::{CertificateInfo, CertificateSpec, CertificateUsage};
 
 use super::authorities::{self, CLUSTER, ETCD, FRONT_PROXY};
 use super::{FRONT_PROXY_USER, METRICS_USER, NODE_CLIENT_USER};
@@ -25,7 +25,7 @@ pub struct Leaf {
     user: String,
     group: Option<&'static str>,
     hosts: Vec<String>,
-    pub usage: Usage,
+    pub usage: CertificateUsage,
     /// `None` where the signer decides.
     pub lifetime: Option<Duration>,
 }
@@ -38,12 +38,12 @@ pub fn of(cluster: &Cluster) -> Vec<Leaf> {
         user: user.into(),
         group: None,
         hosts: vec![],
-        usage: Usage::Client,
+        usage: CertificateUsage::Client,
         lifetime,
     };
     let server = |name, user, hosts: &[String]| Leaf {
         hosts: hosts.into(),
-        usage: Usage::Server,
+        usage: CertificateUsage::Server,
         ..client(name, user)
     };
     let (user, group) = (
@@ -77,7 +77,7 @@ pub fn of(cluster: &Cluster) -> Vec<Leaf> {
     }
     let etcd = Leaf {
         authority: ETCD,
-        usage: Usage::Both,
+        usage: CertificateUsage::Both,
         ..server("etcd", "etcd", &hosts)
     };
     hosts.extend(
@@ -123,7 +123,7 @@ pub fn of(cluster: &Cluster) -> Vec<Leaf> {
 
 /// A leaf's file as it is now. Times are in seconds since 1970.
 pub struct Held {
-    pub facts: Facts,
+    pub facts: CertificateInfo,
     /// Signers backdate by different amounts, so the certificate doesn't say when it was issued.
     pub written: i64,
 }
@@ -147,14 +147,14 @@ impl Leaf {
         let text = std::fs::read_to_string(self.path(layout)).ok()?;
         plimsoll_pki::PrivateKey::parse(text.as_bytes()).ok()?;
         Some(Held {
-            facts: Facts::parse(&text).ok()?,
+            facts: CertificateInfo::parse(&text).ok()?,
             written: std::fs::metadata(self.path(layout)).ok()?.mtime(),
         })
     }
 
-    pub fn with_request<T>(&self, use_it: impl FnOnce(Request) -> T) -> T {
+    pub fn with_request<T>(&self, use_it: impl FnOnce(CertificateSpec) -> T) -> T {
         let hosts: Vec<_> = self.hosts.iter().map(String::as_str).collect();
-        use_it(Request {
+        use_it(CertificateSpec {
             user: &self.user,
             group: self.group,
             hosts: &hosts,
@@ -171,7 +171,7 @@ impl Leaf {
             .map_or(now, |held| held.renew_at()))
     }
 
-    fn suits(&self, facts: &Facts, trusted: &[Facts], now: i64) -> bool {
+    fn suits(&self, facts: &CertificateInfo, trusted: &[CertificateInfo], now: i64) -> bool {
         let is_too_long = self
             .lifetime
             .is_some_and(|life| facts.not_after - now > life.as_secs().cast_signed() + 60);
@@ -199,7 +199,7 @@ mod tests {
             user: "a".into(),
             group: None,
             hosts: vec![host.into()],
-            usage: Usage::Server,
+            usage: CertificateUsage::Server,
             lifetime: Some(Duration::from_secs(seconds)),
         };
         let (wanted, now) = (leaf("::1", 1000), crate::util::now());

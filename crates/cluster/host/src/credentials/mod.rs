@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_api::{Client, Options};
-use plimsoll_pki::{Request, Usage};
+use plimsoll_api::{Client, ClientOptions};
+use plimsoll_pki::{CertificateSpec, CertificateUsage};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, LOOPBACK, YEAR};
@@ -76,10 +76,10 @@ pub async fn client(layout: &Layout, identity: &str) -> Result<Client> {
 pub async fn client_within(layout: &Layout, identity: &str, timeout: Duration) -> Result<Client> {
     Ok(Client::connect(
         Some(layout.kubeconfig(identity).as_ref()),
-        Options {
+        ClientOptions {
             timeout,
-            is_direct: true,
-            ..Options::default()
+            bypass_proxy: true,
+            ..ClientOptions::default()
         },
     )
     .await?)
@@ -87,11 +87,11 @@ pub async fn client_within(layout: &Layout, identity: &str, timeout: Duration) -
 
 /// A self-contained administrator's kubeconfig, for someone who can't read the cluster's own files.
 pub fn export_admin(layout: &Layout, name: &str, server: &str) -> Result<String> {
-    let request = Request {
+    let request = CertificateSpec {
         user: "admin",
         group: Some("system:masters"),
         hosts: &[],
-        usage: Usage::Client,
+        usage: CertificateUsage::Client,
     };
     let leaf = authorities::signer(layout, authorities::CLUSTER)?.issue(request, YEAR)?;
     let user = json!({"client-certificate-data": data(&leaf.certificate), "client-key-data": data(&leaf.key)});

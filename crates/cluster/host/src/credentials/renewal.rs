@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_api::{Client, escape};
 use plimsoll_base::Backoff;
-use plimsoll_pki::Usage;
+use plimsoll_pki::CertificateUsage;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -83,9 +83,11 @@ pub async fn keep(cluster: &Cluster, leaf: Leaf, turn: &tokio::sync::RwLock<()>)
 
 async fn request(cluster: &Cluster, leaf: &Leaf) -> Result<()> {
     let layout = &cluster.layout;
-    let (wanted, key) =
-        leaf.with_request(|request| request.to_signing_request(&cluster.node.uid))?;
-    let (signer, usage) = if matches!(leaf.usage, Usage::Client) {
+    let plimsoll_pki::NewSigningRequest {
+        request: wanted,
+        key,
+    } = leaf.with_request(|request| request.to_signing_request(&cluster.node.uid))?;
+    let (signer, usage) = if matches!(leaf.usage, CertificateUsage::Client) {
         (CLIENT_SIGNER, "client auth")
     } else {
         (SERVING_SIGNER, "server auth")

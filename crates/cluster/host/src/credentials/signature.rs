@@ -5,7 +5,7 @@
 
 use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_pki::{Facts, PrivateKey};
+use plimsoll_pki::{CertificateInfo, PrivateKey};
 use ring::signature::{ECDSA_P256_SHA256_FIXED, UnparsedPublicKey};
 
 use super::authorities::CLUSTER;
@@ -28,7 +28,7 @@ pub fn sign(layout: &Layout, purpose: &str, text: &str) -> Result<String> {
     Ok(BASE64_STANDARD.encode(signature.map_err(|cause| anyhow!("{path} is damaged: {cause}"))?))
 }
 
-pub fn is_genuine(trusted: &[Facts], purpose: &str, text: &str, signature: &str) -> bool {
+pub fn is_genuine(trusted: &[CertificateInfo], purpose: &str, text: &str, signature: &str) -> bool {
     let message = message(purpose, text);
     BASE64_STANDARD.decode(signature).is_ok_and(|signature| {
         trusted

@@ -96,7 +96,7 @@ impl Etcd {
     async fn call(&self, method: &str, body: Value) -> Result<Value> {
         match self.client.post(&format!("/v3/{method}"), &body).await {
             Err(Error::Unreachable(cause)) => {
-                self.client.redial().await;
+                self.client.reconnect().await;
                 Err(anyhow!("cannot reach etcd: {cause}"))
             }
             answer => Ok(answer?),

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::Result;
-use plimsoll_api::{Client, Event};
+use plimsoll_api::{Client, WatchEvent};
 use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 
@@ -75,9 +75,9 @@ async fn listen(layout: &Layout, client: &Client, latest: &watch::Sender<Shared>
     ));
     loop {
         let map = match maps.next().await {
-            Event::Listed(mut all) => all.pop(),
-            Event::Changed(map) => Some(map),
-            Event::Deleted(_) => None,
+            WatchEvent::Listed(mut all) => all.pop(),
+            WatchEvent::Changed(map) => Some(map),
+            WatchEvent::Deleted(_) => None,
         };
         match Shared::parse(layout, &map.unwrap_or_default()) {
             Ok(shared) => drop(latest.send_replace(shared)),

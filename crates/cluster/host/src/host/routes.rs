@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use plimsoll_api::{Client, Event};
+use plimsoll_api::{Client, WatchEvent};
 use serde::Deserialize;
 
 use super::network::POD_ROUTES;
@@ -99,9 +99,9 @@ pub async fn follow(cluster: &Cluster, client: &Client) {
     loop {
         let has_changed = tokio::select! {
             event = watch.next() => match (event, &mut nodes) {
-                (Event::Changed((name, routes)), Some(nodes)) => nodes.insert(name, routes.clone()) != Some(routes),
-                (Event::Deleted((name, _)), Some(nodes)) => nodes.remove(&name).is_some(),
-                (Event::Listed(all), nodes) => {
+                (WatchEvent::Changed((name, routes)), Some(nodes)) => nodes.insert(name, routes.clone()) != Some(routes),
+                (WatchEvent::Deleted((name, _)), Some(nodes)) => nodes.remove(&name).is_some(),
+                (WatchEvent::Listed(all), nodes) => {
                     *nodes = Some(all.into_iter().collect());
                     true
                 }

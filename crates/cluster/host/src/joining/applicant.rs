@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use plimsoll_api::{Client, Error};
-use plimsoll_pki::Facts;
+use plimsoll_pki::CertificateInfo;
 use serde_json::{Value, json};
 
 use super::token::Token;
@@ -54,7 +54,7 @@ impl Invitation {
         .await;
         let offered =
             offered.with_context(|| format!("no control-plane node answers at {server}"))?;
-        let offered = Facts::parse_all(&offered)
+        let offered = CertificateInfo::parse_all(&offered)
             .map_err(|cause| anyhow!("{server} offers no authority: {cause}"))?;
         let authority = offered
             .iter()

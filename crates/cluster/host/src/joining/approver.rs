@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use plimsoll_api::{Client, Event, escape};
+use plimsoll_api::{Client, WatchEvent, escape};
 use plimsoll_pki::SigningRequest;
 use serde_json::{Value, json};
 
@@ -25,9 +25,9 @@ pub async fn run(layout: &Layout, client: &Client) {
     let mut requests = client.watch_with(REQUESTS, decode);
     loop {
         let open = match requests.next().await {
-            Event::Listed(all) => all,
-            Event::Changed(request) => vec![request],
-            Event::Deleted(_) => vec![],
+            WatchEvent::Listed(all) => all,
+            WatchEvent::Changed(request) => vec![request],
+            WatchEvent::Deleted(_) => vec![],
         };
         for request in open.into_iter().flatten() {
             // A worker that gets no answer asks again.
@@ -65,9 +65,9 @@ async fn decide(etcd: &Etcd, client: &Client, request: &Value) -> Result<()> {
     }
     let wanted = BASE64_STANDARD
         .decode(text(&request["spec"]["request"]))
-        .map_err(Into::into);
+        .map_err(anyhow::Error::from);
     let wanted = wanted
-        .and_then(|pem| SigningRequest::parse(&pem))
+        .and_then(|pem| Ok(SigningRequest::parse(&pem)?))
         .map_err(|cause| format!("it is malformed: {cause}"));
     let (kind, reason, message) =
         match wanted.and_then(|wanted| judge(&wanted, uid, record.as_ref())) {
@@ -127,7 +127,7 @@ fn judge(wanted: &SigningRequest, uid: &str, record: Option<&Record>) -> Result<
 
 #[cfg(test)]
 mod tests {
-    use plimsoll_pki::{Request, Usage};
+    use plimsoll_pki::{CertificateSpec, CertificateUsage};
 
     use super::*;
 
@@ -141,11 +141,11 @@ mod tests {
             addresses,
         };
         let ask = |user, group, hosts: &[&str], [wanted, shown]: [&str; 2], record| {
-            let (pem, _) = Request {
+            let plimsoll_pki::NewSigningRequest { request: pem, .. } = CertificateSpec {
                 user,
                 group: Some(group),
                 hosts,
-                usage: Usage::Server,
+                usage: CertificateUsage::Server,
             }
             .to_signing_request(wanted)
             .unwrap();

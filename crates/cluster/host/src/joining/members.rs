@@ -4,10 +4,10 @@ use anyhow::Result;
 use http::StatusCode;
 use jiff::Timestamp;
 use plimsoll_api::Client;
-use plimsoll_pki::{BACKDATE, Facts};
-use plimsoll_serving::Authorities;
-use plimsoll_serving::listen::Chain;
-use plimsoll_serving::reply::Refusal;
+use plimsoll_pki::{BACKDATE, CertificateInfo};
+use plimsoll_serving::ClientCas;
+use plimsoll_serving::listen::PeerCertificates;
+use plimsoll_serving::reply::HttpError;
 use serde_json::{Value, json};
 
 use super::service::{failed, refused};
@@ -21,15 +21,19 @@ use crate::objects::{node_path, records, text};
 const SKEW_SECONDS: i64 = 60;
 
 /// The caller's certificate, if this authority signed it for a client and it is valid now.
-fn caller(layout: &Layout, authority: &str, chain: &Chain) -> Result<Facts, Refusal> {
+fn caller(
+    layout: &Layout,
+    authority: &str,
+    chain: &PeerCertificates,
+) -> Result<CertificateInfo, HttpError> {
     let trusted = read(&layout.pki(&format!("{authority}.crt"))).map_err(failed)?;
     let check = || {
-        let leaf = chain.first().ok_or("there is none")?;
-        Authorities::parse(trusted.as_bytes())?.identify(leaf, &[])?;
-        Facts::of(leaf.clone())
+        let leaf = chain.first().ok_or(anyhow::anyhow!("there is none"))?;
+        ClientCas::parse(trusted.as_bytes())?.authenticate(leaf, &[])?;
+        anyhow::Ok(CertificateInfo::of(leaf.clone())?)
     };
     check().map_err(|cause| {
-        Refusal(
+        HttpError(
             StatusCode::UNAUTHORIZED,
             format!("the certificate won't do: {cause}"),
         )
@@ -37,13 +41,17 @@ fn caller(layout: &Layout, authority: &str, chain: &Chain) -> Result<Facts, Refu
 }
 
 /// etcd's authority signs for control-plane nodes alone, and never on a request through the API.
-pub fn keys(layout: &Layout, chain: &Chain) -> Result<Value, Refusal> {
+pub fn keys(layout: &Layout, chain: &PeerCertificates) -> Result<Value, HttpError> {
     caller(layout, authorities::ETCD, chain)?;
     Ok(json!(Ring::load(layout).map_err(failed)?.keys))
 }
 
 /// New tokens for a worker. Its old ones are no proof, since their key may be in other hands.
-pub async fn tokens(layout: &Layout, admin: &Client, chain: &Chain) -> Result<Value, Refusal> {
+pub async fn tokens(
+    layout: &Layout,
+    admin: &Client,
+    chain: &PeerCertificates,
+) -> Result<Value, HttpError> {
     let caller = caller(layout, authorities::CLUSTER, chain)?;
     let name = caller
         .user
@@ -70,7 +78,7 @@ pub async fn tokens(layout: &Layout, admin: &Client, chain: &Chain) -> Result<Va
 
 /// Whether a node's certificate is for the Node with this metadata, and not for an earlier one of
 /// that name.
-fn is_for(certificate: &Facts, node: &Value) -> bool {
+fn is_for(certificate: &CertificateInfo, node: &Value) -> bool {
     match &certificate.uid {
         Some(uid) => node["uid"] == *uid,
         // Upstream's signer leaves it out.

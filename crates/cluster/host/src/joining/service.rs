@@ -10,8 +10,8 @@ use futures::FutureExt;
 use http::{Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use plimsoll_api::Client;
-use plimsoll_serving::listen::{Caller, Chain};
-use plimsoll_serving::reply::{JSON, Refusal, Request, Response, TEXT, whole};
+use plimsoll_serving::listen::PeerCertificates;
+use plimsoll_serving::reply::{HttpError, JSON, Request, Response, TEXT, full};
 use plimsoll_serving::{CertificateFiles, listen, tls};
 use serde_json::{Value, json};
 
@@ -70,36 +70,40 @@ pub fn start(cluster: &Cluster, admin: &Client) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn refused(message: impl Into<String>) -> Refusal {
-    Refusal(StatusCode::FORBIDDEN, message.into())
+pub(super) fn refused(message: impl Into<String>) -> HttpError {
+    HttpError(StatusCode::FORBIDDEN, message.into())
 }
 
-pub(super) fn failed(error: impl Into<anyhow::Error>) -> Refusal {
-    Refusal(
+pub(super) fn failed(error: impl Into<anyhow::Error>) -> HttpError {
+    HttpError(
         StatusCode::SERVICE_UNAVAILABLE,
         format!("{:#}", error.into()),
     )
 }
 
 impl Service {
-    async fn answer(self: Arc<Self>, chain: Chain, request: Request) -> Result<Response, Refusal> {
+    async fn answer(
+        self: Arc<Self>,
+        chain: PeerCertificates,
+        request: Request,
+    ) -> Result<Response, HttpError> {
         match (request.method(), request.uri().path()) {
-            (&Method::GET, "/v1/authority") => Ok(whole(
+            (&Method::GET, "/v1/authority") => Ok(full(
                 TEXT,
                 read(&self.cluster.layout.pki("ca.crt")).map_err(failed)?,
             )),
-            (&Method::GET, exchange::PATH) => Ok(whole(
+            (&Method::GET, exchange::PATH) => Ok(full(
                 JSON,
                 members::keys(&self.cluster.layout, &chain)?.to_string(),
             )),
-            (&Method::POST, tokens::PATH) => Ok(whole(
+            (&Method::POST, tokens::PATH) => Ok(full(
                 JSON,
                 members::tokens(&self.cluster.layout, &self.admin, &chain)
                     .await?
                     .to_string(),
             )),
             (&Method::POST, "/v1/join") => {
-                let caller = Caller::of(request.extensions());
+                let caller = request.extensions().clone();
                 let body = tokio::time::timeout(
                     Duration::from_secs(10),
                     Limited::new(request.into_body(), LONGEST_BODY).collect(),
@@ -108,23 +112,23 @@ impl Service {
                     .await
                     .ok()
                     .and_then(Result::ok)
-                    .ok_or(Refusal::bad_request("the request is too long or slow"))?;
+                    .ok_or(HttpError::bad_request("the request is too long or slow"))?;
                 let application: Application =
                     serde_json::from_slice(&body.to_bytes()).map_err(|error| {
-                        Refusal::bad_request(format!("the request is malformed: {error}"))
+                        HttpError::bad_request(format!("the request is malformed: {error}"))
                     })?;
                 let welcome = self.admit(&caller, &application).await;
                 match &welcome {
                     Ok(_) => tracing::info!("{} joins", application.name),
-                    Err(Refusal(_, why)) => tracing::warn!("refused a join: {why}"),
+                    Err(HttpError(_, why)) => tracing::warn!("refused a join: {why}"),
                 }
-                Ok(whole(JSON, json!(welcome?).to_string()))
+                Ok(full(JSON, json!(welcome?).to_string()))
             }
-            _ => Err(Refusal::not_found("404 page not found\n")),
+            _ => Err(HttpError::not_found("404 page not found\n")),
         }
     }
 
-    async fn check_token(&self, token: &str, role: Role) -> Result<(), Refusal> {
+    async fn check_token(&self, token: &str, role: Role) -> Result<(), HttpError> {
         let token = token.parse::<Token>().map_err(refused)?;
         let _place = self
             .token_checks
@@ -139,7 +143,11 @@ impl Service {
             .map_err(refused)
     }
 
-    async fn admit(&self, caller: &Caller, application: &Application) -> Result<Welcome, Refusal> {
+    async fn admit(
+        &self,
+        caller: &http::Extensions,
+        application: &Application,
+    ) -> Result<Welcome, HttpError> {
         let Application {
             token,
             name,
@@ -149,7 +157,7 @@ impl Service {
             keeps_a_key_ring,
         } = application;
         self.check_token(token, *role).await?;
-        caller.vouch();
+        listen::mark_authenticated(caller);
         let _turn = self.turn.lock().await;
         let (admin, layout) = (&self.admin, &self.cluster.layout);
         let mut settings = self

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use plimsoll_api::{Client, Patch, escape};
-use plimsoll_pki::Facts;
+use plimsoll_pki::CertificateInfo;
 use serde_json::{Value, json};
 
 use crate::cluster::Role;
@@ -120,7 +120,7 @@ impl Token {
     pub fn admits(
         &self,
         stored: &Value,
-        trusted: &[Facts],
+        trusted: &[CertificateInfo],
         role: Role,
         now: Timestamp,
     ) -> Result<(), String> {

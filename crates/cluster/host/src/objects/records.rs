@@ -156,7 +156,7 @@ async fn copies(client: &Client) -> Result<Vec<Record>> {
 /// Each Node's metadata. Of one that can't be read there is none, but it exists all the same.
 async fn nodes_by_uid(client: &Client) -> Result<HashMap<String, Value>> {
     let brief =
-        client.accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+        client.with_accept("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
     let nodes = brief.list::<Value>("/api/v1/nodes").await?;
     let readable = nodes.items.into_iter().map(|mut node| {
         (

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use plimsoll_api::Client;
-use plimsoll_pki::Facts;
+use plimsoll_pki::CertificateInfo;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -44,7 +44,11 @@ pub struct Shared {
 
 impl Shared {
     pub fn parse(layout: &Layout, map: &Value) -> Result<Self> {
-        fn field<T: DeserializeOwned + Default>(trusted: &[Facts], map: &Value, key: &str) -> T {
+        fn field<T: DeserializeOwned + Default>(
+            trusted: &[CertificateInfo],
+            map: &Value,
+            key: &str,
+        ) -> T {
             let value = signed(trusted, map, key);
             if value.is_none() && map["data"][key].is_string() {
                 tracing::warn!(
@@ -82,7 +86,7 @@ fn signature_key(key: &str) -> String {
     format!("{key}.signature")
 }
 
-fn signed<'a>(trusted: &[Facts], map: &'a Value, key: &str) -> Option<&'a str> {
+fn signed<'a>(trusted: &[CertificateInfo], map: &'a Value, key: &str) -> Option<&'a str> {
     let value = map["data"][key].as_str()?;
     signature::is_genuine(
         trusted,

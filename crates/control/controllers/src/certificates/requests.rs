@@ -93,7 +93,7 @@ pub fn start_signing(cx: &Rc<Context>) {
                     cx.args.signing.cluster_signing_duration,
                 );
                 let usages: Vec<_> = spec["usages"].items().iter().map(Json::text).collect();
-                let signed = signer.and_then(|signer| signer.sign(&request, &usages, life));
+                let signed = signer.and_then(|signer| Ok(signer.sign(&request, &usages, life)?));
                 status["certificate"] = json!(
                     BASE64_STANDARD
                         .encode(signed.map_err(|cause| Error::Malformed(cause.to_string()))?)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use plimsoll_api::events::{Recorder, Severity, Subject};
+use plimsoll_api::events::{EventType, InvolvedObject, Recorder};
 use plimsoll_api::{Client, Error};
 use plimsoll_base::Limiter;
 use tokio::sync::Notify;
@@ -191,14 +191,14 @@ impl Context {
     }
 
     pub fn note(&self, about: &Object, reason: &'static str, message: String) {
-        self.record(about, Severity::Normal, reason, message);
+        self.record(about, EventType::Normal, reason, message);
     }
 
     pub fn warn(&self, about: &Object, reason: &'static str, message: String) {
-        self.record(about, Severity::Warning, reason, message);
+        self.record(about, EventType::Warning, reason, message);
     }
 
-    fn record(&self, about: &Object, severity: Severity, reason: &'static str, message: String) {
+    fn record(&self, about: &Object, severity: EventType, reason: &'static str, message: String) {
         let (Cow::Borrowed(api_version), Cow::Borrowed(kind)) =
             (&about.resource.api_version, &about.resource.kind)
         else {
@@ -209,7 +209,7 @@ impl Context {
             about.name().into(),
             about.uid.to_string(),
         );
-        let subject = Subject {
+        let subject = InvolvedObject {
             api_version,
             kind,
             namespace,

@@ -113,7 +113,7 @@ impl Store {
             return Ok(kinds.clone());
         }
         let (client, mut kinds, asked) = (
-            self.client.accepting(AGGREGATED),
+            self.client.with_accept(AGGREGATED),
             Kinds::default(),
             Instant::now(),
         );

@@ -59,7 +59,7 @@ impl Identity {
         request: impl AsyncFnOnce(Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.limiter.acquire().await;
-        let answer = request(self.client().await?.accepting(accept)).await;
+        let answer = request(self.client().await?.with_accept(accept)).await;
         if let Err(error) = &answer
             && error.code() == Some(401)
         {
@@ -78,7 +78,7 @@ impl Identity {
         }
         let client = self
             .anonymous
-            .bearing(&Box::pin(self.token(account)).await?)?;
+            .with_token(&Box::pin(self.token(account)).await?)?;
         *bearer = Some((
             client.clone(),
             Instant::now() + Duration::from_secs(TOKEN_SECONDS / 2),

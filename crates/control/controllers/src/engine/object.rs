@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 use plimsoll_model::Uid;
 use plimsoll_model::selectors::{Labels, Selector};
 use serde::Deserialize;
@@ -75,8 +75,8 @@ pub struct Object {
     pub deleted: Option<i64>,
     /// The length of that period, in seconds. A pod's is 0 once its node has stopped it.
     pub deletion_grace: Option<i64>,
-    pub labels: Shared<Labels>,
-    pub owners: Shared<Vec<Owner>>,
+    pub labels: Interned<Labels>,
+    pub owners: Interned<Vec<Owner>>,
     pub finalizers: Vec<String>,
     /// `None` selects nothing.
     pub selector: Option<Selector>,

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceRequirements};
 use plimsoll_model::requests::ResourceList;
-use plimsoll_model::{Interner, Shared};
+use plimsoll_model::{Interned, Interner};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -56,9 +56,9 @@ pub struct Pod {
     pub disrupted_since: Option<i64>,
     pub notes: Notes,
     /// Its containers' names, resources and ports, and what says where it may be.
-    pub shape: Shared<PodSpec>,
+    pub shape: Interned<PodSpec>,
     /// What its containers have at present, which differs from `shape` during a resize.
-    pub in_force: Shared<Vec<ContainerResources>>,
+    pub in_force: Interned<Vec<ContainerResources>>,
     /// Its node will never grant the resources that `shape` asks for.
     pub is_resize_infeasible: bool,
     pub is_best_effort: bool,

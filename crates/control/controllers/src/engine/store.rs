@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use plimsoll_api::{Client, Event, UrgentWork};
+use plimsoll_api::{Client, UrgentWork, WatchEvent};
 use plimsoll_model::Uid;
 use tokio::sync::{Mutex, watch};
 use tokio::task::AbortHandle;
@@ -449,21 +449,21 @@ async fn follow(store: Weak<Store>, client: Client, resource: Rc<Resource>) {
         if event.is_ok() {
             store.contact.note_sign(Instant::now());
         }
-        if matches!(event, Ok(Event::Listed(_) | Event::Deleted(_))) {
+        if matches!(event, Ok(WatchEvent::Listed(_) | WatchEvent::Deleted(_))) {
             store.sweep_soon();
         }
         match event {
-            Ok(Event::Listed(all)) => {
+            Ok(WatchEvent::Listed(all)) => {
                 let version = objects.version().parse().unwrap_or_default();
                 store.edit(&watched, |table| {
                     table.listed(all.into_iter().flatten().collect(), version)
                 });
                 watched.is_listed.send_replace(true);
             }
-            Ok(Event::Changed(object)) => store.edit(&watched, |table| {
+            Ok(WatchEvent::Changed(object)) => store.edit(&watched, |table| {
                 Vec::from_iter(object.and_then(|it| table.changed(it)))
             }),
-            Ok(Event::Deleted(object)) => {
+            Ok(WatchEvent::Deleted(object)) => {
                 let edit = object.and_then(|it| watched.table.borrow_mut().deleted(&it));
                 let old = edit.and_then(|edit| watched.table.borrow_mut().apply(&edit));
                 store.tell(&watched, old.as_ref(), None, true);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_profile::{
-    PerformanceProfile, ProfileReport, RUNTIME_HANDLER, fingerprint, profile_for_node, selects_node,
+    PerformanceProfile, ProfileReport, RUNTIME_HANDLER, fingerprint, matches_node, profile_for_node,
 };
 
 use crate::engine::*;
@@ -48,7 +48,7 @@ fn summarise(cx: &Context, object: &Object, whole: &Value) -> Summary {
     nodes.sort_by(|one, other| one.name().cmp(other.name()));
     for node in nodes
         .iter()
-        .filter(|node| selects_node(whole, &node.labels))
+        .filter(|node| matches_node(whole, &node.labels))
     {
         let (name, report) = (node.name().to_owned(), report(node));
         let chosen = profile_for_node(&all, &node.labels)

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use http::header::{ACCEPT, WARNING};
 use http::request::Parts;
 use http::{Method, StatusCode};
-use plimsoll_serving::listen::Caller;
-use plimsoll_serving::reply::{self, Refusal, Response};
+use plimsoll_serving::reply::{self, HttpError, Response};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
@@ -29,15 +28,15 @@ impl Server {
         &self,
         chain: &[CertificateDer<'_>],
         request: &Parts,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, HttpError> {
         let user = self
             .front_proxy
             .identify(chain, &request.headers)
             .map_err(|cause| {
                 tracing::warn!("refused a caller that isn't the front proxy: {cause}");
-                Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into())
+                HttpError(StatusCode::UNAUTHORIZED, "Unauthorized".into())
             })?;
-        Caller::of(&request.extensions).vouch();
+        plimsoll_serving::listen::mark_authenticated(&request.extensions);
         let route = Route::parse(&request.uri);
         let verb = route.verb(&request.method);
         let (field, attributes) = route.attributes(&verb);
@@ -47,10 +46,10 @@ impl Server {
                 user.username,
                 request.uri.path()
             );
-            return Err(Refusal(StatusCode::FORBIDDEN, message));
+            return Err(HttpError(StatusCode::FORBIDDEN, message));
         }
         if request.method != Method::GET || verb == "watch" {
-            return Err(Refusal(
+            return Err(HttpError(
                 StatusCode::METHOD_NOT_ALLOWED,
                 format!("{GROUP} serves get and list, not {verb}"),
             ));
@@ -70,8 +69,10 @@ impl Server {
                     .await
             }
             Route::Other(path) => match discovery::document(&path) {
-                Some(document) => Ok(reply::whole(reply::JSON, document.to_string())),
-                None => Err(Refusal::not_found(format!("{GROUP} has nothing at {path}"))),
+                Some(document) => Ok(reply::full(reply::JSON, document.to_string())),
+                None => Err(HttpError::not_found(format!(
+                    "{GROUP} has nothing at {path}"
+                ))),
             },
         }
     }
@@ -81,14 +82,14 @@ impl Server {
         resource: Resource,
         selection: &Selection,
         as_table: bool,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Response, HttpError> {
         route::check_fields(&selection.fields)?;
         let (nodes, pods) = self
             .select(resource, selection)
             .await
             .map_err(|error| match error.code() {
-                Some(400) => Refusal::bad_request(error.to_string()),
-                _ => Refusal(
+                Some(400) => HttpError::bad_request(error.to_string()),
+                _ => HttpError(
                     StatusCode::SERVICE_UNAVAILABLE,
                     format!("can't list {}: {error}", resource.name()),
                 ),
@@ -100,7 +101,7 @@ impl Server {
             .first()
             .filter(|_| summaries.by_node.is_empty())
         {
-            return Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, failure.clone()));
+            return Err(HttpError(StatusCode::SERVICE_UNAVAILABLE, failure.clone()));
         }
         let summary = |node: &str| summaries.by_node.get(node);
         let all: Vec<_> = match resource {
@@ -115,7 +116,7 @@ impl Server {
         };
         let body = match (&selection.name, all.first()) {
             (Some(name), None) => {
-                return Err(Refusal::not_found(format!(
+                return Err(HttpError::not_found(format!(
                     "{}.{GROUP} {name:?} not found",
                     resource.name()
                 )));
@@ -124,7 +125,7 @@ impl Server {
             (Some(_), Some(one)) => one.object(resource),
             (None, _) => resources::list(resource, &all),
         };
-        let mut response = reply::whole(reply::JSON, body.to_string());
+        let mut response = reply::full(reply::JSON, body.to_string());
         for failure in summaries.failures.iter().take(MAX_WARNINGS) {
             let text: String = failure
                 .chars()
@@ -167,13 +168,13 @@ impl Server {
 }
 
 /// Kubernetes' clients expect a refusal as a Status object.
-fn status(Refusal(code, message): Refusal) -> Response {
+fn status(HttpError(code, message): HttpError) -> Response {
     let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
     let status = json!({
         "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
         "code": code.as_u16(), "reason": reason, "message": message.trim_end(),
     });
-    let mut response = reply::whole(reply::JSON, status.to_string());
+    let mut response = reply::full(reply::JSON, status.to_string());
     *response.status_mut() = code;
     response
 }

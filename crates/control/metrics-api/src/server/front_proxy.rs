@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
-use plimsoll_api::{Client, Event};
-use plimsoll_pki::{Cause, Reloading};
-use plimsoll_serving::{Authorities, User};
+use plimsoll_api::{Client, WatchEvent};
+use plimsoll_pki::Reloading;
+use plimsoll_serving::{ClientCas, UserInfo};
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use tokio::sync::watch;
@@ -26,11 +26,13 @@ pub struct FrontProxy {
     /// `--requestheader-*` flags.
     published: watch::Receiver<Option<Trust>>,
     /// With these, whoever may write that ConfigMap can't add an authority.
-    required: Option<Reloading<Authorities>>,
+    required: Option<Reloading<ClientCas>>,
 }
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 struct Trust {
-    authorities: Authorities,
+    authorities: ClientCas,
     /// Empty allows any certificate from the authorities.
     names: Vec<String>,
     username_headers: Vec<String>,
@@ -42,14 +44,15 @@ struct Trust {
 impl FrontProxy {
     /// Returns once there is a usable ConfigMap.
     pub async fn follow(client: &Client, ca_file: Option<PathBuf>) -> Self {
-        let mut maps = client.watch::<ConfigMap>(plimsoll_serving::component::PUBLISHED);
+        let mut maps =
+            client.watch::<ConfigMap>(plimsoll_serving::component::AUTHENTICATION_CONFIG_MAP);
         let (sender, mut trust) = watch::channel(None);
         tokio::spawn(async move {
             loop {
                 let map = match maps.next().await {
-                    Event::Listed(mut all) => all.pop(),
-                    Event::Changed(map) => Some(map),
-                    Event::Deleted(_) => None,
+                    WatchEvent::Listed(mut all) => all.pop(),
+                    WatchEvent::Changed(map) => Some(map),
+                    WatchEvent::Deleted(_) => None,
                 };
                 match map
                     .ok_or("there is none".into())
@@ -65,17 +68,21 @@ impl FrontProxy {
         let _ = trust.wait_for(Option::is_some).await;
         Self {
             published: trust,
-            required: ca_file.map(|file| Reloading::new(vec![file], Authorities::parse)),
+            required: ca_file.map(|file| Reloading::new(vec![file], ClientCas::parse)),
         }
     }
 
-    pub fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Result<User, Cause> {
+    pub fn identify(
+        &self,
+        chain: &[CertificateDer],
+        headers: &HeaderMap,
+    ) -> Result<UserInfo, Cause> {
         if let Some(required) = &self.required {
             let (leaf, intermediates) = chain.split_first().ok_or("it showed no certificate")?;
             required
                 .current()
                 .ok_or("--requestheader-client-ca-file is unusable")?
-                .identify(leaf, intermediates)?;
+                .authenticate(leaf, intermediates)?;
         }
         self.published
             .borrow()
@@ -101,7 +108,7 @@ impl Trust {
             .get("requestheader-client-ca-file")
             .ok_or("the API server has no --requestheader-client-ca-file")?;
         Ok(Self {
-            authorities: Authorities::parse(pem.as_bytes())?,
+            authorities: ClientCas::parse(pem.as_bytes())?,
             names: list("requestheader-allowed-names")?,
             username_headers: list("requestheader-username-headers")?,
             uid_headers: list("requestheader-uid-headers")?,
@@ -110,9 +117,9 @@ impl Trust {
         })
     }
 
-    fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Result<User, Cause> {
+    fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Result<UserInfo, Cause> {
         let (leaf, intermediates) = chain.split_first().ok_or("it showed no certificate")?;
-        let proxy = self.authorities.identify(leaf, intermediates)?.username;
+        let proxy = self.authorities.authenticate(leaf, intermediates)?.username;
         if !self.names.is_empty() && !self.names.contains(&proxy) {
             return Err(format!("{proxy:?} is not among the front proxy's allowed names").into());
         }
@@ -126,7 +133,7 @@ impl Trust {
                 .filter(|value| !value.is_empty())
                 .collect()
         };
-        let mut user = User {
+        let mut user = UserInfo {
             username: values(&self.username_headers)
                 .into_iter()
                 .next()
@@ -160,7 +167,7 @@ impl Trust {
 mod tests {
     use std::time::Duration;
 
-    use plimsoll_pki::{Authority, Request, Usage};
+    use plimsoll_pki::{Authority, CertificateSpec, CertificateUsage};
     use rustls::pki_types::pem::PemObject;
 
     use super::*;
@@ -195,11 +202,11 @@ mod tests {
         let identify = |authority: &Authority, user, headers: &HeaderMap| {
             let leaf = authority
                 .issue(
-                    Request {
+                    CertificateSpec {
                         user,
                         group: None,
                         hosts: &[],
-                        usage: Usage::Client,
+                        usage: CertificateUsage::Client,
                     },
                     hour,
                 )

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use plimsoll_api::{Client, Options};
+use plimsoll_api::{Client, ClientOptions};
 use plimsoll_pki::crypto;
 use plimsoll_serving::review::AccessReviews;
 use plimsoll_serving::{CertificateFiles, listen, tls};
@@ -82,7 +82,7 @@ pub fn run(args: Args) -> ExitCode {
     let _logging = plimsoll_base::logging::start(0, args.logging_format);
     crate::run::<Error>("metrics-api", async {
         start(
-            Client::connect(args.kubeconfig.as_deref(), Options::default()).await?,
+            Client::connect(args.kubeconfig.as_deref(), ClientOptions::default()).await?,
             &args.settings,
         )
         .await?;

@@ -2,7 +2,7 @@
 
 use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
-use plimsoll_serving::reply::Refusal;
+use plimsoll_serving::reply::HttpError;
 use serde_json::{Value, json};
 
 use super::{GROUP, VERSION};
@@ -121,7 +121,7 @@ impl Route {
 
 /// Selectors go to the API server under our identity, so other fields would tell of pods that the
 /// caller can't read.
-pub fn check_fields(selector: &str) -> Result<(), Refusal> {
+pub fn check_fields(selector: &str) -> Result<(), HttpError> {
     let fields = selector
         .split(',')
         .filter(|term| !term.is_empty())
@@ -130,7 +130,7 @@ pub fn check_fields(selector: &str) -> Result<(), Refusal> {
         .into_iter()
         .find(|field| !["metadata.name", "metadata.namespace"].contains(field))
     {
-        Some(field) => Err(Refusal::bad_request(format!(
+        Some(field) => Err(HttpError::bad_request(format!(
             "metrics can be selected by metadata.name and metadata.namespace, not by {field:?}"
         ))),
         None => Ok(()),

@@ -139,7 +139,7 @@ fn draw(node: &str, ledger: Option<&NodeAllocations>, screen: Terminal) -> Vec<S
             .machine
             .cores
             .iter()
-            .filter(|core| core.meets(&zone.cpus));
+            .filter(|core| core.intersects(&zone.cpus));
         let cores: Vec<String> = cores.map(|core| core.iter().map(cell).collect()).collect();
         lines.extend(
             cores

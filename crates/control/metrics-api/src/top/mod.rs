@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use plimsoll_api::{Client, Options};
+use plimsoll_api::{Client, ClientOptions};
 use serde_json::json;
 
 pub use self::args::Args;
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 async fn top(args: &Args) -> Result<(), Error> {
-    let client = Client::connect(args.kubeconfig.as_deref(), Options::default()).await?;
+    let client = Client::connect(args.kubeconfig.as_deref(), ClientOptions::default()).await?;
     if let Subject::Cpus { name } = &args.subject {
         return cpus::show(&client, args, name.clone()).await;
     }

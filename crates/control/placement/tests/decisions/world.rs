@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 use plimsoll_placement::catalog::Object;
 use plimsoll_placement::{
     Choice, Cluster, Diagnosis, Placer, Pod, Profile, Question, Reader, Standing,
@@ -13,7 +13,7 @@ pub struct World {
     pub cluster: Cluster,
     pub placer: Placer,
     reader: Reader,
-    profile: Shared<Profile>,
+    profile: Interned<Profile>,
 }
 
 pub fn node(name: &str, cpu: u32) -> Value {
@@ -58,7 +58,7 @@ impl World {
             cluster,
             placer: Placer::default(),
             reader: Reader::default(),
-            profile: Shared::new(profile),
+            profile: Interned::new(profile),
         }
     }
 

@@ -175,9 +175,9 @@ impl PluginArgs {
 pub(super) struct Span(pub Duration);
 
 impl TryFrom<String> for Span {
-    type Error = String;
+    type Error = plimsoll_config::duration::DurationError;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        plimsoll_config::duration::span(&text).map(Self)
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        plimsoll_config::duration::parse_non_negative(&text).map(Self)
     }
 }

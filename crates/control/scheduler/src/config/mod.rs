@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use plimsoll_api::leader::Election;
-use plimsoll_config::document::{Source, read_document};
-use plimsoll_config::{Error, Place};
-use plimsoll_model::Shared;
+use plimsoll_config::document::{ParsedFile, read_document};
+use plimsoll_config::{Error, Location};
+use plimsoll_model::Interned;
 use plimsoll_model::items;
 use plimsoll_placement::Profile;
 use plimsoll_serving::component::ElectionFlags;
@@ -37,21 +37,21 @@ pub(crate) struct Settings {
 /// One scheduler name.
 #[derive(Debug)]
 pub(crate) struct Served {
-    pub profile: Shared<Profile>,
+    pub profile: Interned<Profile>,
     pub volume_timeout: Duration,
 }
 
 /// Collects what is wrong with the file, with the line of each field.
 struct Review {
-    source: Option<Source>,
+    source: Option<ParsedFile>,
     warnings: Vec<String>,
 }
 
 impl Review {
-    fn place(&self, field: &str) -> Place {
+    fn place(&self, field: &str) -> Location {
         self.source
             .as_ref()
-            .map_or(Place::Flag("config"), |source| source.place(field))
+            .map_or(Location::Flag("config"), |source| source.location(field))
     }
 
     fn require(&self, holds: bool, field: &str, otherwise: impl Display) -> Result<(), Error> {
@@ -80,7 +80,7 @@ impl Review {
 
 pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
     if args.write_config_to.is_some() {
-        return Err(Place::Flag("write-config-to").error("is not supported"));
+        return Err(Location::Flag("write-config-to").error("is not supported"));
     }
     let warnings = args.inert.warnings().collect();
     let (mut file, mut review) = (
@@ -217,10 +217,10 @@ fn election(
     let place = if in_file {
         review.place("leaderElection.renewDeadline")
     } else {
-        Place::Flag("leader-elect-renew-deadline")
+        Location::Flag("leader-elect-renew-deadline")
     };
     flags
-        .over(file.leader_elect != Some(false), written)
+        .apply(file.leader_elect != Some(false), written)
         .map_err(|cause| place.error(cause))
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{NodeAffinity, TopologySpreadConstraint};
 use plimsoll_config::Error;
-use plimsoll_model::Shared;
+use plimsoll_model::Interned;
 use plimsoll_model::items;
 use plimsoll_placement::{Profile, Strategy, Weights};
 
@@ -123,7 +123,7 @@ pub(super) fn all(
             seen.push(name);
         }
         all.push(Served {
-            profile: Shared::new(profile),
+            profile: Interned::new(profile),
             volume_timeout,
         });
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use plimsoll_api::Event;
+use plimsoll_api::WatchEvent;
 use plimsoll_model::Uid;
 use plimsoll_placement::{Pod, Sighting, Standing, Unbound};
 use tokio::time::Instant;
@@ -17,9 +17,9 @@ impl Term<'_> {
     pub(super) fn observe(&mut self, update: Update) {
         match update {
             Update::Other(change) => change(&mut self.cluster),
-            Update::Pods(Event::Changed(sighting), _) => self.see(sighting),
-            Update::Pods(Event::Deleted(sighting), _) => self.forget(&sighting.pod.uid),
-            Update::Pods(Event::Listed(mut all), unreadable) => {
+            Update::Pods(WatchEvent::Changed(sighting), _) => self.see(sighting),
+            Update::Pods(WatchEvent::Deleted(sighting), _) => self.forget(&sighting.pod.uid),
+            Update::Pods(WatchEvent::Listed(mut all), unreadable) => {
                 // Deletions that the watch missed show only as gaps in the list.
                 let unreadable: Vec<_> = unreadable.iter().map(|pod| Uid::new(&pod.uid)).collect();
                 let listed: HashSet<_> = all

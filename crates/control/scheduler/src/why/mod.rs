@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 use jiff::Timestamp;
-use plimsoll_api::{Client, Options, escape};
+use plimsoll_api::{Client, ClientOptions, escape};
 use serde_json::Value;
 
 /// Say why a pod isn't Ready
@@ -55,7 +55,7 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 async fn explain(args: Args) -> Result<Vec<String>, Error> {
-    let client = Client::connect(args.kubeconfig.as_deref(), Options::default()).await?;
+    let client = Client::connect(args.kubeconfig.as_deref(), ClientOptions::default()).await?;
     let (namespace, name) = match args.pod.split_once('/') {
         Some(("pod" | "pods" | "po", name)) => (args.namespace, name),
         Some((namespace, name)) => (Some(namespace.into()), name),

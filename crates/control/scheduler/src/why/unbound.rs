@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use plimsoll_api::{Client, Error, Event};
+use plimsoll_api::{Client, Error, WatchEvent};
+use plimsoll_model::Interned;
 use plimsoll_model::Quantity;
-use plimsoll_model::Shared;
 use plimsoll_placement::{
     Cluster, Diagnosis, Node, Profile, Question, Reader, Reason, Sighting, Standing, preempt,
 };
@@ -66,7 +66,7 @@ async fn work_out(client: &Client, title: &str, object: &Value) -> Result<Vec<St
         &cluster,
         &pod,
         &unbound.wishes,
-        &Shared::new(Profile::default()),
+        &Interned::new(Profile::default()),
     );
     let diagnosis = Diagnosis::new(&cluster, &question);
     let findings = match &diagnosis.findings {
@@ -165,7 +165,7 @@ async fn snapshot(client: &Client, reader: Reader) -> Result<Cluster, Error> {
     {
         match update {
             Update::Other(change) => change(&mut cluster),
-            Update::Pods(Event::Listed(all), _) => {
+            Update::Pods(WatchEvent::Listed(all), _) => {
                 all.into_iter()
                     .for_each(|Sighting { pod, standing }| match standing {
                         Standing::Bound(node) => cluster.put_pod(pod, &node),

@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
-use plimsoll_api::events::Severity;
+use plimsoll_api::events::EventType;
 use plimsoll_base::lock;
 use plimsoll_cri::{Error, v1::Image};
 use plimsoll_node_host::machine;
@@ -29,7 +29,7 @@ pub async fn run(context: Arc<Context>) {
         .await;
     loop {
         if let Err(error) = collect(&context).await {
-            context.node_event(Severity::Warning, "ImageGCFailed", error.to_string());
+            context.node_event(EventType::Warning, "ImageGCFailed", error.to_string());
         }
         tokio::time::sleep(period.max(Duration::from_secs(1))).await;
     }
@@ -50,7 +50,7 @@ async fn collect(context: &Context) -> Result<(), Error> {
         let message = format!(
             "The image filesystem is {short} bytes too full, and no other image is eligible to go"
         );
-        context.node_event(Severity::Warning, "FreeDiskSpaceFailed", message);
+        context.node_event(EventType::Warning, "FreeDiskSpaceFailed", message);
     }
     Ok(())
 }
@@ -135,7 +135,7 @@ async fn remove(context: &Context, image: &Image, chosen_at: Instant) -> bool {
         Err(error) => error.to_string(),
     };
     context.node_event(
-        Severity::Warning,
+        EventType::Warning,
         "ImageGCFailed",
         format!("Can't remove the image {name}: {cause}"),
     );

@@ -35,7 +35,7 @@ pub async fn renew_for_ever(context: Arc<Context>, shared: Client) {
             }
             Err(_) => {
                 tracing::warn!("the API server has gone silent: dialling again");
-                tokio::join!(client.redial(), shared.redial());
+                tokio::join!(client.reconnect(), shared.reconnect());
             }
         }
     }

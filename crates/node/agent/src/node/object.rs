@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeAddress, NodeStatus, NodeSystemInfo};
-use plimsoll_api::{Client, Error, Event, Patch, Unreadable, escape, events::Severity};
+use plimsoll_api::{Client, Error, Patch, Unreadable, WatchEvent, escape, events::EventType};
 use plimsoll_base::Backoff;
 
 use plimsoll_model::{Uid, items};
@@ -65,7 +65,7 @@ pub async fn run(
     report: watch::Receiver<Option<Option<ProfileReport>>>,
 ) {
     context.pins.misfits.iter().for_each(|misfit| {
-        context.node_event(Severity::Warning, "PinningDegraded", misfit.clone())
+        context.node_event(EventType::Warning, "PinningDegraded", misfit.clone())
     });
     let Some(client) = context.client.clone() else {
         return;
@@ -104,10 +104,10 @@ pub async fn run(
     loop {
         tokio::select! {
             event = watch.next() => match (event, watch.unreadable().first()) {
-                (Event::Listed(_), Some(unreadable)) => keeper.see_unreadable(unreadable),
-                (Event::Listed(mut nodes), None) => keeper.see(nodes.pop()),
-                (Event::Changed(node), _) => keeper.see(Some(node)),
-                (Event::Deleted(_), _) => keeper.see(None),
+                (WatchEvent::Listed(_), Some(unreadable)) => keeper.see_unreadable(unreadable),
+                (WatchEvent::Listed(mut nodes), None) => keeper.see(nodes.pop()),
+                (WatchEvent::Changed(node), _) => keeper.see(Some(node)),
+                (WatchEvent::Deleted(_), _) => keeper.see(None),
             },
             Ok(()) = ips.changed() => {
                 keeper.change_facts(|facts| facts.ips = ips.borrow().clone());
@@ -217,7 +217,7 @@ impl Keeper {
                 .await?;
             self.see(Some(node));
             news.into_iter()
-                .for_each(|news| context.node_event(Severity::Normal, "PinningChanged", news));
+                .for_each(|news| context.node_event(EventType::Normal, "PinningChanged", news));
         }
 
         let shown = node.status.unwrap_or_default();
@@ -310,7 +310,7 @@ impl Keeper {
             if before != now {
                 let reason = if now == Some("True") { yes } else { no };
                 self.context.node_event(
-                    Severity::Normal,
+                    EventType::Normal,
                     reason,
                     format!("Node {name} status is now: {reason}"),
                 );
@@ -323,7 +323,7 @@ impl Keeper {
             .is_some_and(|info| !info.boot_id.is_empty() && info.boot_id != *boot)
         {
             self.context.node_event(
-                Severity::Warning,
+                EventType::Warning,
                 "Rebooted",
                 format!("Node {name} has been rebooted, boot id: {boot}"),
             );

@@ -283,7 +283,7 @@ impl Book {
     pub fn intruder(&self, uid: &Uid, container: &str) -> Option<&Seat> {
         let own = &self.ledger.container(uid, container)?.cpus;
         self.seats.iter().find(|seat| {
-            seat.place.cpus.meets(own) && (&seat.uid, &*seat.container) != (uid, container)
+            seat.place.cpus.intersects(own) && (&seat.uid, &*seat.container) != (uid, container)
         })
     }
 

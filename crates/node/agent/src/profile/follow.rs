@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc, time::Duration};
 
-use plimsoll_api::{Client, Event, events::Severity};
+use plimsoll_api::{Client, WatchEvent, events::EventType};
 use plimsoll_base::Backoff;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
@@ -86,7 +86,7 @@ pub async fn follow(
             .filter(|is_news| *is_news)
             .and(error)
         {
-            context.node_event(Severity::Warning, "ProfileNotApplied", error);
+            context.node_event(EventType::Warning, "ProfileNotApplied", error);
         }
     }
 }
@@ -120,16 +120,16 @@ async fn watch_all(client: Client, profiles: watch::Sender<Option<BTreeMap<Strin
                 absences = 0;
                 loop {
                     match watch.try_next().await {
-                        Ok(Event::Listed(listed)) => {
+                        Ok(WatchEvent::Listed(listed)) => {
                             profiles.send_replace(Some(
                                 listed.into_iter().map(|it| (name(&it), it)).collect(),
                             ));
                             pauses.reset();
                         }
-                        Ok(Event::Changed(it)) => profiles.send_modify(|all| {
+                        Ok(WatchEvent::Changed(it)) => profiles.send_modify(|all| {
                             _ = all.get_or_insert_default().insert(name(&it), it)
                         }),
-                        Ok(Event::Deleted(it)) => profiles
+                        Ok(WatchEvent::Deleted(it)) => profiles
                             .send_modify(|all| _ = all.get_or_insert_default().remove(&name(&it))),
                         Err(error) if matches!(error.code(), Some(403 | 404)) => break,
                         Err(_) => {}

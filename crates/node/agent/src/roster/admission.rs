@@ -4,10 +4,10 @@ use k8s_openapi::api::core::v1::Pod;
 use plimsoll_cri::v1::ProfileType;
 use plimsoll_model::{
     Uid,
-    fit::{Demand, Misfit, Usage},
+    fit::{FitError, NodeUsage, PodDemand},
     items,
     requests::containers,
-    selectors::{selects_node, tolerates},
+    selectors::{matches_node, tolerates},
 };
 
 use super::preemption;
@@ -36,7 +36,7 @@ const SAFE_SYSCTLS: [(&str, (u32, u32)); 12] = [
 /// A pod that holds part of the node.
 pub struct Holder<'a> {
     pub pod: &'a Pod,
-    pub demand: &'a Demand,
+    pub demand: &'a PodDemand,
     /// Whether it is already being ended.
     pub leaving: bool,
 }
@@ -70,7 +70,7 @@ impl Node<'_> {
         if let Some((reason, message)) = self.objection(pod) {
             return reject(reason, message);
         }
-        let mut demand = Demand::of(pod.spec());
+        let mut demand = PodDemand::of(pod.spec());
         // An extended resource that the node doesn't know is someone else's to count, and devices
         // are the ledger's.
         let is_known =
@@ -89,13 +89,13 @@ impl Node<'_> {
             .other
             .retain(|name, _| counts_storage || name != "ephemeral-storage");
         let misfits = |counts: &dyn Fn(&Holder) -> bool| {
-            let usage: Usage = self
+            let usage: NodeUsage = self
                 .holders
                 .iter()
                 .filter(|holder| counts(holder))
                 .map(|holder| holder.demand)
                 .collect();
-            usage.misfits(&demand, &self.facts.allocatable)
+            usage.fit_errors(&demand, &self.facts.allocatable)
         };
         // A static pod's new version waits for the old, whose files and ports it may share.
         let namesake = pod.is_static()
@@ -114,13 +114,13 @@ impl Node<'_> {
             return Decision::Wait(victims);
         }
         match misfit {
-            Misfit::PortTaken => reject(
+            FitError::PortConflict => reject(
                 "NodePorts",
                 "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod \
                  ports"
                     .into(),
             ),
-            Misfit::Insufficient { resource, .. } => {
+            FitError::Insufficient { resource, .. } => {
                 reject(&format!("OutOf{resource}"), shortage(misfit))
             }
         }
@@ -129,23 +129,23 @@ impl Node<'_> {
     /// The reason and message if a pod can't have the size that it now asks for. `holders` must
     /// leave it out.
     pub fn resize(&self, pod: &Pod) -> Option<(&'static str, String)> {
-        let demand = Demand {
+        let demand = PodDemand {
             ports: Vec::new(),
-            ..Demand::of(pod.spec())
+            ..PodDemand::of(pod.spec())
         };
-        let resizable = |misfit: &Misfit| matches!(misfit, Misfit::Insufficient { resource, .. } if resource == "cpu" || resource == "memory");
-        let first = |usage: Usage| {
+        let resizable = |misfit: &FitError| matches!(misfit, FitError::Insufficient { resource, .. } if resource == "cpu" || resource == "memory");
+        let first = |usage: NodeUsage| {
             usage
-                .misfits(&demand, &self.facts.allocatable)
+                .fit_errors(&demand, &self.facts.allocatable)
                 .into_iter()
                 .find(resizable)
         };
-        if let Some(Misfit::Insufficient {
+        if let Some(FitError::Insufficient {
             resource,
             requested,
             capacity,
             ..
-        }) = first(Usage::default())
+        }) = first(NodeUsage::default())
         {
             let message = format!(
                 "Node didn't have enough capacity: {resource}, requested: {requested}, capacity: \
@@ -200,7 +200,7 @@ impl Node<'_> {
                 "SupplementalGroupsPolicyNotSupported",
                 "SupplementalGroupsPolicy=Strict is not supported in this node".into(),
             )
-        } else if !selects_node(spec, self.name, &facts.labels) {
+        } else if !matches_node(spec, self.name, &facts.labels) {
             (
                 "NodeAffinity",
                 "Predicate NodeAffinity failed: node(s) didn't match Pod's node affinity/selector"
@@ -249,9 +249,9 @@ impl Node<'_> {
     }
 }
 
-fn shortage(misfit: &Misfit) -> String {
+fn shortage(misfit: &FitError) -> String {
     match misfit {
-        Misfit::Insufficient {
+        FitError::Insufficient {
             resource,
             requested,
             used,
@@ -262,7 +262,7 @@ fn shortage(misfit: &Misfit) -> String {
                  {used}, capacity: {capacity}"
             )
         }
-        Misfit::PortTaken => "A host port is taken".into(),
+        FitError::PortConflict => "A host port is taken".into(),
     }
 }
 
@@ -286,7 +286,10 @@ mod tests {
             memory: 0,
             other: [("pods".into(), 9)].into(),
         };
-        let demands: Vec<_> = pods.iter().map(|(pod, _)| Demand::of(pod.spec())).collect();
+        let demands: Vec<_> = pods
+            .iter()
+            .map(|(pod, _)| PodDemand::of(pod.spec()))
+            .collect();
         let holders =
             Vec::from_iter(
                 pods.iter()

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus, ResourceRequirements};
 use plimsoll_base::lock;
-use plimsoll_model::{Qos, Uid, fit::Demand, requests::containers};
+use plimsoll_model::{Qos, Uid, fit::PodDemand, requests::containers};
 use plimsoll_node_host::machine;
 use plimsoll_topology::AllocationError;
 use tokio::sync::watch;
@@ -183,7 +183,7 @@ impl Roster {
             }
         }
         if desired.admitted && !released && !over {
-            claim.get_or_insert_with(|| Demand::of(desired.pod.spec()));
+            claim.get_or_insert_with(|| PodDemand::of(desired.pod.spec()));
         }
         match self.workers.get_mut(uid) {
             Some(entry) => {
@@ -218,7 +218,7 @@ impl Roster {
         &mut self,
         uid: &Uid,
         desired: Desired,
-        claim: Option<Demand>,
+        claim: Option<PodDemand>,
     ) -> watch::Receiver<plimsoll_node_server::PodView> {
         let class = Qos::of(desired.pod.spec());
         let (sender, receiver) = watch::channel(desired);
@@ -394,7 +394,7 @@ impl Roster {
         if let Some(entry) = self.workers.get_mut(uid) {
             entry.claim = entry.claim.take().map(|old| {
                 if granted {
-                    Demand::of(desired.pod.spec())
+                    PodDemand::of(desired.pod.spec())
                 } else {
                     old
                 }

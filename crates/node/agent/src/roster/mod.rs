@@ -21,9 +21,9 @@ use std::{
 use futures::TryFutureExt;
 pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_api::{Event, Unreadable, Watch, escape};
+use plimsoll_api::{Unreadable, Watch, WatchEvent, escape};
 use plimsoll_base::Backoff;
-use plimsoll_model::{Qos, Uid, fit::Demand};
+use plimsoll_model::{Qos, Uid, fit::PodDemand};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
@@ -64,7 +64,7 @@ struct Entry {
     /// It never changes, and is needed for all pods whenever one does.
     class: Qos,
     /// What the pod holds of the node, from its admission to its release.
-    claim: Option<Demand>,
+    claim: Option<PodDemand>,
     released: bool,
 }
 
@@ -98,7 +98,7 @@ pub struct Inherited {
     survey: Survey,
     folder: Folder,
     watch: Option<Watch<Box<Pod>>>,
-    list: Option<Event<Box<Pod>>>,
+    list: Option<WatchEvent<Box<Pod>>>,
 }
 
 impl Roster {
@@ -164,7 +164,7 @@ impl Roster {
             };
             let folder = Folder::open(context.clone(), &survey);
             let statics = folder.statics().pods;
-            let listed = if let Some(Event::Listed(pods)) = &list {
+            let listed = if let Some(WatchEvent::Listed(pods)) = &list {
                 &pods[..]
             } else {
                 &[]
@@ -247,12 +247,12 @@ impl Roster {
     /// `unreadable` is what the watch can't decode at present.
     async fn api(
         &mut self,
-        event: Event<Box<Pod>>,
+        event: WatchEvent<Box<Pod>>,
         unreadable: Vec<Unreadable>,
     ) -> Result<(), Error> {
         self.set_unreadable(unreadable);
         match event {
-            Event::Listed(pods) => {
+            WatchEvent::Listed(pods) => {
                 takeover::check(
                     &self.context.paths,
                     &self.inherited,
@@ -272,11 +272,11 @@ impl Roster {
                 self.listed = true;
                 self.settle().await;
             }
-            Event::Changed(mut pod) => {
+            WatchEvent::Changed(mut pod) => {
                 let uid = self.note(&mut pod);
                 self.assign(vec![uid]).await;
             }
-            Event::Deleted(mut pod) => {
+            WatchEvent::Deleted(mut pod) => {
                 let (own, uid) = (pod.uid(), self.note(&mut pod));
                 self.mirrors.remove(&own);
                 // Its last version holds the grace period that the user asked for.

@@ -1,6 +1,6 @@
 //! Which pods give way to a critical pod that doesn't fit. The choice is kubelet's.
 
-use plimsoll_model::{Qos, Uid, fit::Misfit};
+use plimsoll_model::{Qos, Uid, fit::FitError};
 
 use super::admission::Holder;
 use crate::manifest::Manifest;
@@ -65,12 +65,12 @@ fn held(holder: &Holder, resource: &str) -> i64 {
 
 /// `None` if the pod may not preempt, if it lacks more than resources, or if all possible victims
 /// hold too little.
-pub fn victims(pod: &impl Manifest, misfits: &[Misfit], holders: &[Holder]) -> Option<Vec<Uid>> {
+pub fn victims(pod: &impl Manifest, misfits: &[FitError], holders: &[Holder]) -> Option<Vec<Uid>> {
     if !pod.is_critical() {
         return None;
     }
     let missing = misfits.iter().map(|misfit| match misfit {
-        Misfit::Insufficient {
+        FitError::Insufficient {
             resource,
             requested,
             used,
@@ -79,7 +79,7 @@ pub fn victims(pod: &impl Manifest, misfits: &[Misfit], holders: &[Holder]) -> O
             resource.as_str(),
             requested.saturating_sub(capacity.saturating_sub(*used)),
         )),
-        Misfit::PortTaken => None,
+        FitError::PortConflict => None,
     });
     let shortfall = Shortfall(missing.collect::<Option<_>>()?);
 

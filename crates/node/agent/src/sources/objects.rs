@@ -12,7 +12,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::ByteString;
-use plimsoll_api::{Client, Event, escape};
+use plimsoll_api::{Client, WatchEvent, escape};
 use plimsoll_base::lock;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
@@ -247,7 +247,8 @@ async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<St
     let mut watch = client.watch::<Object>(&path);
     loop {
         let event = watch.try_next().await;
-        if let (Ok(Event::Listed(_)), Some(unreadable)) = (&event, watch.unreadable().first()) {
+        if let (Ok(WatchEvent::Listed(_)), Some(unreadable)) = (&event, watch.unreadable().first())
+        {
             // It exists, so an optional volume must not be emptied. Its last readable content still
             // serves.
             if !matches!(*sender.borrow(), State::Known(Some(_))) {
@@ -256,9 +257,9 @@ async fn follow(client: Client, cache: Cache, key: Key, sender: watch::Sender<St
             continue;
         }
         let object = match event {
-            Ok(Event::Listed(mut objects)) => objects.pop(),
-            Ok(Event::Changed(object)) => Some(object),
-            Ok(Event::Deleted(_)) => None,
+            Ok(WatchEvent::Listed(mut objects)) => objects.pop(),
+            Ok(WatchEvent::Changed(object)) => Some(object),
+            Ok(WatchEvent::Deleted(_)) => None,
             Err(error) => {
                 let passing = error.code() == Some(403) && began.elapsed() < PASSING;
                 if !passing && !matches!(*sender.borrow(), State::Known(_)) {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use plimsoll_api::{Client, Event, Unreadable};
+use plimsoll_api::{Client, Unreadable, WatchEvent};
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 
@@ -109,7 +109,7 @@ async fn follow(client: Client, cache: Cache, sender: watch::Sender<Option<All>>
         tokio::select! {
             event = watch.try_next() => match event {
                 Ok(event) => {
-                    let delay = if matches!(event, Event::Listed(_)) { Duration::ZERO } else { SAVE_DELAY };
+                    let delay = if matches!(event, WatchEvent::Listed(_)) { Duration::ZERO } else { SAVE_DELAY };
                     sender.send_modify(|all| apply(all.get_or_insert_default(), event, watch.unreadable()));
                     save_at = save_at.or(Instant::now().checked_add(delay)).filter(|_| cache.is_on());
                 }
@@ -127,9 +127,9 @@ async fn follow(client: Client, cache: Cache, sender: watch::Sender<Option<All>>
 }
 
 /// A Service that can't be read stays as it was last seen.
-fn apply(all: &mut All, event: Event<Service>, unreadable: &[Unreadable]) {
+fn apply(all: &mut All, event: WatchEvent<Service>, unreadable: &[Unreadable]) {
     match event {
-        Event::Listed(list) => {
+        WatchEvent::Listed(list) => {
             let mut before = std::mem::replace(
                 all,
                 list.into_iter()
@@ -142,8 +142,8 @@ fn apply(all: &mut All, event: Event<Service>, unreadable: &[Unreadable]) {
             });
             all.extend(names.filter_map(|name| before.remove_entry(&name)));
         }
-        Event::Changed(service) => drop(all.insert(service.metadata, service.spec)),
-        Event::Deleted(service) => drop(all.remove(&service.metadata)),
+        WatchEvent::Changed(service) => drop(all.insert(service.metadata, service.spec)),
+        WatchEvent::Deleted(service) => drop(all.remove(&service.metadata)),
     }
 }
 
@@ -164,7 +164,7 @@ mod tests {
             uid: "1".into(),
             reason: String::new(),
         };
-        apply(&mut all, Event::Listed(Vec::new()), &[odd]);
+        apply(&mut all, WatchEvent::Listed(Vec::new()), &[odd]);
         assert_eq!(Vec::from_iter(all.into_keys()), [name("odd")]);
     }
 }

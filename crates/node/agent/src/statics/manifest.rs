@@ -24,7 +24,7 @@ pub fn read(file: &Path, node: &str) -> Result<Pod, Error> {
         tracing::warn!("{place}: unknown field, ignored");
     }
     let mut pod = document.value;
-    check(&pod, node).map_err(|(field, cause)| document.source.place(&field).error(cause))?;
+    check(&pod, node).map_err(|(field, cause)| document.source.location(&field).error(cause))?;
     complete(
         &mut pod,
         node,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod, Volume};
-use plimsoll_model::{items, local_volumes, selectors::selector_holds};
+use plimsoll_model::{items, local_volumes, selectors::selector_matches};
 use serde::{Deserialize, Serialize};
 
 use super::{host_path, local, ownership::Ownership, provisioned};
@@ -242,7 +242,7 @@ async fn resolve(scope: &Scope, volume: &Volume, has_run: bool) -> Result<Bound,
             .await
             .is_ok();
         if !(seen
-            && selector_holds(
+            && selector_matches(
                 &required,
                 &scope.context.settings.node_name,
                 &facts.borrow().labels,

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
-use plimsoll_api::{Client, events::Severity};
+use plimsoll_api::{Client, events::EventType};
 use plimsoll_base::Backoff;
 use plimsoll_cri::v1::ContainerState;
 use plimsoll_model::local_volumes::{RELEASED_PREFIX, REMOVED, REQUESTED};
@@ -46,12 +46,12 @@ pub async fn run(
             let Some(folder) = folder(&name) else {
                 let message =
                     format!("Not removing the volume {name:?}: its name isn't pvc- and a UID");
-                context.node_event(Severity::Warning, FAILED, message);
+                context.node_event(EventType::Warning, FAILED, message);
                 continue;
             };
             if let Err(cause) = Box::pin(remove(&context, &client, &name, folder)).await {
                 context.node_event(
-                    Severity::Warning,
+                    EventType::Warning,
                     FAILED,
                     format!("Can't remove the volume {name} yet: {cause}"),
                 );

@@ -1,19 +1,19 @@
 //! `/healthz` and its single checks.
 
 use super::Parameters;
-use crate::reply::{self, Refusal, Response};
+use crate::reply::{self, HttpError, Response};
 
 pub(super) fn answer(
     agent: Result<(), crate::HealthError>,
     only: Option<&str>,
     query: &Parameters,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     // Monitors ask for kubelet's checks by name. Its `log` fails when logging blocks, which ours
     // never does.
     let mut checks = vec![("ping", Ok(())), ("log", Ok(())), ("syncloop", agent)];
     checks.retain(|(name, _)| only.is_none_or(|only| only == *name));
     if checks.is_empty() {
-        return Err(Refusal::not_found(
+        return Err(HttpError::not_found(
             "the checks are ping, log and syncloop\n",
         ));
     }
@@ -27,12 +27,12 @@ pub(super) fn answer(
         checks.iter().all(|(_, result)| result.is_ok()),
         query.get("verbose"),
     ) {
-        (true, None) => Ok(reply::whole(reply::TEXT, "ok")),
-        (true, Some(_)) => Ok(reply::whole(
+        (true, None) => Ok(reply::full(reply::TEXT, "ok")),
+        (true, Some(_)) => Ok(reply::full(
             reply::TEXT,
             format!("{report}healthz check passed\n"),
         )),
-        (false, _) => Err(Refusal::failed(format!("{report}healthz check failed\n"))),
+        (false, _) => Err(HttpError::failed(format!("{report}healthz check failed\n"))),
     }
 }
 

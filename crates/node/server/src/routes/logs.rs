@@ -14,7 +14,7 @@ use plimsoll_node_logs::Query;
 use super::pods::{self, runtime_id};
 use super::{Parameters, streams};
 use crate::Server;
-use crate::reply::{self, Refusal, Response};
+use crate::reply::{self, HttpError, Response};
 use crate::route::PodName;
 
 /// A container shows as running before its program has had a turn. So that `kubectl wait` followed
@@ -27,22 +27,22 @@ pub(super) async fn answer(
     pod: &PodName,
     name: &str,
     query: &Parameters,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let wanted = parse(query, Timestamp::now())?;
     let mut views = pods::find(server, pod)?;
     let view = views.borrow().clone();
     if !pods::has_container(&view.pod, name) {
-        return Err(Refusal::not_found(format!(
+        return Err(HttpError::not_found(format!(
             "container {name:?} not found in pod {:?}",
             pod.name
         )));
     }
     let id = choose(&view.status, &pod.name, name, query.flag("previous"))
-        .map_err(Refusal::bad_request)?
+        .map_err(HttpError::bad_request)?
         .to_owned();
 
     let lost = |cause: &str| {
-        Refusal::not_found(format!(
+        HttpError::not_found(format!(
             "unable to retrieve container logs for {id}: {cause}"
         ))
     };
@@ -77,8 +77,8 @@ pub(super) async fn answer(
     ))
 }
 
-fn parse(query: &Parameters, now: Timestamp) -> Result<Query, Refusal> {
-    let invalid = |message| Refusal(StatusCode::UNPROCESSABLE_ENTITY, message);
+fn parse(query: &Parameters, now: Timestamp) -> Result<Query, HttpError> {
+    let invalid = |message| HttpError(StatusCode::UNPROCESSABLE_ENTITY, message);
     let number = |name, least: u64| {
         let parse = |text: &str| text.parse::<u64>().ok().filter(|number| *number >= least);
         let error = |text| {

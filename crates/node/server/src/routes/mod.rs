@@ -10,7 +10,7 @@ mod streams;
 use http::StatusCode;
 
 use crate::Server;
-use crate::reply::{self, Refusal, Request, Response};
+use crate::reply::{self, HttpError, Request, Response};
 use crate::route::{Port, Route};
 
 pub(crate) async fn answer(
@@ -18,19 +18,19 @@ pub(crate) async fn answer(
     port: Port,
     route: Route,
     request: Request,
-) -> Result<Response, Refusal> {
-    let not_found = || Refusal::not_found("404 page not found\n");
+) -> Result<Response, HttpError> {
+    let not_found = || HttpError::not_found("404 page not found\n");
     if !route.is_on(port) {
         return Err(not_found());
     }
     if route.is_for_debugging() && !server.settings.enable_debugging_handlers {
-        return Err(Refusal(
+        return Err(HttpError(
             StatusCode::METHOD_NOT_ALLOWED,
             "Debug endpoints are disabled.\n".into(),
         ));
     }
     if !route.takes(request.method()) {
-        return Err(Refusal(
+        return Err(HttpError(
             StatusCode::METHOD_NOT_ALLOWED,
             format!("this path takes no {}\n", request.method()),
         ));
@@ -45,7 +45,7 @@ pub(crate) async fn answer(
         Route::Summary => return stats::summary(server, &query).await,
         Route::Metrics(page) => return stats::metrics(server, page).await,
         Route::Config => {
-            return Ok(reply::whole(
+            return Ok(reply::full(
                 reply::JSON,
                 server.settings.configz().to_owned(),
             ));
@@ -56,7 +56,7 @@ pub(crate) async fn answer(
         Route::PortForward(pod) => streams::port_forward(server, &pod, &query).await?,
     };
     proxy::forward(request, &url).await.map_err(|cause| {
-        Refusal(
+        HttpError(
             StatusCode::BAD_GATEWAY,
             format!("can't reach the runtime's streaming server: {cause}"),
         )

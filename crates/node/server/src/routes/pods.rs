@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use tokio::sync::watch;
 
-use crate::reply::{self, Refusal, Response};
+use crate::reply::{self, HttpError, Response};
 use crate::route::PodName;
 use crate::{PodView, Server};
 
-pub(super) fn list(server: &Server) -> Result<Response, Refusal> {
+pub(super) fn list(server: &Server) -> Result<Response, HttpError> {
     let mut body = br#"{"kind":"PodList","apiVersion":"v1","metadata":{},"items":["#.to_vec();
     // One pod at a time, since a decoded pod is many times the size of its JSON.
     for (index, view) in server.node.pods().iter().enumerate() {
@@ -19,17 +19,17 @@ pub(super) fn list(server: &Server) -> Result<Response, Refusal> {
             ..Pod::clone(&view.pod)
         };
         serde_json::to_writer(&mut body, &pod)
-            .map_err(|error| Refusal::failed(error.to_string()))?;
+            .map_err(|error| HttpError::failed(error.to_string()))?;
     }
     body.extend(b"]}\n");
-    Ok(reply::whole(reply::JSON, body))
+    Ok(reply::full(reply::JSON, body))
 }
 
-pub(super) fn find(server: &Server, pod: &PodName) -> Result<watch::Receiver<PodView>, Refusal> {
+pub(super) fn find(server: &Server, pod: &PodName) -> Result<watch::Receiver<PodView>, HttpError> {
     let found = server.node.find(&pod.namespace, &pod.name);
     found
         .filter(|view| pod.uid.is_none() || view.borrow().pod.metadata.uid == pod.uid)
-        .ok_or_else(|| Refusal::not_found(format!("pod {:?} does not exist", pod.name)))
+        .ok_or_else(|| HttpError::not_found(format!("pod {:?} does not exist", pod.name)))
 }
 
 pub(super) fn has_container(pod: &Pod, name: &str) -> bool {

@@ -8,9 +8,9 @@ use plimsoll_node_stats::{Error, Page};
 
 use super::Parameters;
 use crate::Server;
-use crate::reply::{self, Refusal, Response};
+use crate::reply::{self, HttpError, Response};
 
-pub(super) async fn summary(server: &Server, query: &Parameters) -> Result<Response, Refusal> {
+pub(super) async fn summary(server: &Server, query: &Parameters) -> Result<Response, HttpError> {
     let only_cpu_and_memory = match query
         .get("only_cpu_and_memory")
         .map(str::to_ascii_lowercase)
@@ -19,7 +19,7 @@ pub(super) async fn summary(server: &Server, query: &Parameters) -> Result<Respo
         Some("true" | "t" | "1") => true,
         Some("false" | "f" | "0" | "") | None => false,
         Some(other) => {
-            return Err(Refusal::bad_request(format!(
+            return Err(HttpError::bad_request(format!(
                 "only_cpu_and_memory is {other:?}, not true or false"
             )));
         }
@@ -34,7 +34,7 @@ pub(super) async fn summary(server: &Server, query: &Parameters) -> Result<Respo
     .await
 }
 
-pub(super) async fn metrics(server: &Server, page: Page) -> Result<Response, Refusal> {
+pub(super) async fn metrics(server: &Server, page: Page) -> Result<Response, HttpError> {
     answer(server, page, "text/plain; version=0.0.4; charset=utf-8").await
 }
 
@@ -42,11 +42,11 @@ async fn answer(
     server: &Server,
     page: Page,
     content_type: &'static str,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let pieces = server.stats.page(page, server.node.pods()).await;
     let pieces = pieces.map_err(|error| match error {
-        Error::Busy => Refusal(StatusCode::TOO_MANY_REQUESTS, error.to_string()),
-        Error::Unreadable => Refusal::failed(error.to_string()),
+        Error::Busy => HttpError(StatusCode::TOO_MANY_REQUESTS, error.to_string()),
+        Error::Unreadable => HttpError::failed(error.to_string()),
     })?;
     Ok(reply::streamed(
         content_type,

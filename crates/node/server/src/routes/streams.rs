@@ -5,7 +5,7 @@ use plimsoll_cri::v1::{AttachRequest, ExecRequest, PortForwardRequest};
 
 use super::{Parameters, pods};
 use crate::Server;
-use crate::reply::Refusal;
+use crate::reply::HttpError;
 use crate::route::PodName;
 
 pub(super) async fn exec(
@@ -13,7 +13,7 @@ pub(super) async fn exec(
     pod: &PodName,
     name: &str,
     query: &Parameters,
-) -> Result<String, Refusal> {
+) -> Result<String, HttpError> {
     let Channels {
         stdin,
         stdout,
@@ -22,7 +22,7 @@ pub(super) async fn exec(
     } = Channels::parse(query)?;
     let cmd: Vec<_> = query.all("command").map(Into::into).collect();
     if cmd.is_empty() {
-        return Err(Refusal::bad_request("you must specify a command"));
+        return Err(HttpError::bad_request("you must specify a command"));
     }
     let request = ExecRequest {
         id: running(server, pod, name)?,
@@ -33,7 +33,7 @@ pub(super) async fn exec(
         stderr,
     };
     let reply = in_time(server, server.runtime.exec(request)).await?;
-    reply.map_err(|error| Refusal::failed(error.to_string()))
+    reply.map_err(|error| HttpError::failed(error.to_string()))
 }
 
 pub(super) async fn attach(
@@ -41,7 +41,7 @@ pub(super) async fn attach(
     pod: &PodName,
     name: &str,
     query: &Parameters,
-) -> Result<String, Refusal> {
+) -> Result<String, HttpError> {
     let Channels {
         stdin,
         stdout,
@@ -75,18 +75,18 @@ pub(super) async fn attach(
         stderr,
     };
     let reply = in_time(server, server.runtime.attach(request)).await?;
-    reply.map_err(|error| Refusal::failed(error.to_string()))
+    reply.map_err(|error| HttpError::failed(error.to_string()))
 }
 
 pub(super) async fn port_forward(
     server: &Server,
     pod: &PodName,
     query: &Parameters,
-) -> Result<String, Refusal> {
+) -> Result<String, HttpError> {
     let port = ports(query)?;
     let sandbox = pods::find(server, pod)?.borrow().sandbox_id.clone();
     let pod_sandbox_id =
-        sandbox.ok_or_else(|| Refusal::failed(format!("pod {:?} isn't running", pod.name)))?;
+        sandbox.ok_or_else(|| HttpError::failed(format!("pod {:?} isn't running", pod.name)))?;
     let reply = in_time(
         server,
         server.runtime.port_forward(PortForwardRequest {
@@ -95,16 +95,16 @@ pub(super) async fn port_forward(
         }),
     )
     .await?;
-    reply.map_err(|error| Refusal::failed(error.to_string()))
+    reply.map_err(|error| HttpError::failed(error.to_string()))
 }
 
 pub(super) async fn in_time<T>(
     server: &Server,
     call: impl Future<Output = T>,
-) -> Result<T, Refusal> {
+) -> Result<T, HttpError> {
     let limit = server.settings.runtime_request_timeout;
     let late = |_| {
-        Refusal(
+        HttpError(
             StatusCode::GATEWAY_TIMEOUT,
             format!("the runtime gave no answer in {limit:?}"),
         )
@@ -112,10 +112,10 @@ pub(super) async fn in_time<T>(
     tokio::time::timeout(limit, call).await.map_err(late)
 }
 
-fn running(server: &Server, pod: &PodName, name: &str) -> Result<String, Refusal> {
+fn running(server: &Server, pod: &PodName, name: &str) -> Result<String, HttpError> {
     let status = pods::find(server, pod)?.borrow().status.clone();
     let id = pods::running_id(&status, name).map(Into::into);
-    id.ok_or_else(|| Refusal::failed(format!("container not found ({name:?})")))
+    id.ok_or_else(|| HttpError::failed(format!("container not found ({name:?})")))
 }
 
 #[derive(Debug, PartialEq)]
@@ -127,7 +127,7 @@ struct Channels {
 }
 
 impl Channels {
-    fn parse(query: &Parameters) -> Result<Self, Refusal> {
+    fn parse(query: &Parameters) -> Result<Self, HttpError> {
         let (stdin, stdout, tty) = (query.flag("input"), query.flag("output"), query.flag("tty"));
         // A terminal has one output.
         let stderr = query.flag("error") && !tty;
@@ -138,7 +138,7 @@ impl Channels {
                 stderr,
                 tty,
             }),
-            false => Err(Refusal::bad_request(
+            false => Err(HttpError::bad_request(
                 "you must specify at least 1 of stdin, stdout, stderr",
             )),
         }
@@ -146,10 +146,10 @@ impl Channels {
 }
 
 /// A WebSocket client names its ports here. An SPDY client names them later, stream by stream.
-fn ports(query: &Parameters) -> Result<Vec<i32>, Refusal> {
+fn ports(query: &Parameters) -> Result<Vec<i32>, HttpError> {
     let parse = |text: &str| match text.parse::<u16>() {
         Ok(port @ 1..) => Ok(port.into()),
-        _ => Err(Refusal::bad_request(format!(
+        _ => Err(HttpError::bad_request(format!(
             "port {text:?} isn't a number from 1 to 65535"
         ))),
     };

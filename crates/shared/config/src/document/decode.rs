@@ -1,4 +1,6 @@
-//! From the tree to a Rust type, with the liberties that Kubernetes' decoder takes.
+//! Decodes a document's tree into a Rust type.
+//!
+//! Like Kubernetes' decoder, it takes a number for a quantity, and null for an empty string.
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor};
@@ -49,8 +51,8 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
     ) -> Result<V::Value, Error> {
         match (name, &self.0.content) {
             ("Quantity", Content::Scalar(value @ (Value::Number(_) | Value::String(_)))) => {
-                // k8s-openapi takes any text for a quantity, and by the time that it is used, its
-                // line is forgotten.
+                // k8s-openapi takes any text for a quantity. It is checked here, while its line is
+                // still known.
                 let text = value
                     .as_str()
                     .map_or_else(|| value.to_string(), |text| text.trim().to_owned());
@@ -65,7 +67,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match &self.0.content {
             Content::Scalar(Value::Null) => visitor.visit_str(""),
-            // Its spelling is gone (1.10, 0644, yes), so turning it back into text would change it.
+            // Parsing has lost how it was written (1.10, 0644, yes), so it can't become text again.
             Content::Scalar(value @ (Value::Number(_) | Value::Bool(_))) => Err(de::Error::custom(
                 format!("expected text, but this reads as {value}: put it in quotes"),
             )),
@@ -83,7 +85,7 @@ impl<'de> Deserializer<'de> for Decoder<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct seq tuple tuple_struct
-        map struct identifier ignored_any
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str bytes byte_buf unit unit_struct
+        seq tuple tuple_struct map struct identifier ignored_any
     }
 }

@@ -35,7 +35,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Document<Pod>, Error> {
 }
 
 /// The error without its file's name.
-fn refusal(bytes: impl AsRef<[u8]>) -> String {
+fn error_text(bytes: impl AsRef<[u8]>) -> String {
     read(bytes)
         .unwrap_err()
         .to_string()
@@ -115,13 +115,13 @@ fn a_bad_value_is_named_by_line_and_field() {
         ("0644\n", "0644\n---\nkind: Pod\n", "21: a second document"),
         ("spec:", "\0spec:", "6: holds a zero byte"),
     ] {
-        let refusal = refusal(POD.replace(good, bad));
-        assert!(refusal.starts_with(start), "{refusal}");
+        let error_text = error_text(POD.replace(good, bad));
+        assert!(error_text.starts_with(start), "{error_text}");
     }
-    assert!(refusal(b"kind: Pod\nmetadata: {name: caf\xe9}").starts_with("2: not UTF-8"));
+    assert!(error_text(b"kind: Pod\nmetadata: {name: caf\xe9}").starts_with("2: not UTF-8"));
     let unmarked: Vec<u8> = POD.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert!(refusal(unmarked).contains("UTF-16 without a byte-order mark"));
-    assert_eq!(refusal("# nothing\n"), " the file is empty");
+    assert!(error_text(unmarked).contains("UTF-16 without a byte-order mark"));
+    assert_eq!(error_text("# nothing\n"), " the file is empty");
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn knows_the_line_of_every_field() {
     let line = |field| document.source.root.line_of(field);
     assert_eq!(
         document.unknown_fields,
-        [document.source.place("spec.containers[0].livenesProbe")]
+        [document.source.location("spec.containers[0].livenesProbe")]
     );
     assert_eq!(line("spec.containers[0].livenesProbe"), 14);
     assert_eq!(line("metadata.labels.app.kubernetes.io/name"), 5);
@@ -141,7 +141,7 @@ fn knows_the_line_of_every_field() {
 #[test]
 fn input_past_a_limit_is_refused() {
     assert_eq!(
-        refusal(vec![b' '; text::MAX_FILE_BYTES as usize + 1]),
+        error_text(vec![b' '; text::MAX_FILE_BYTES as usize + 1]),
         " larger than the limit of 3 MiB"
     );
     let nested = |depth| format!("x: {}{}", "[".repeat(depth), "]".repeat(depth));
@@ -154,22 +154,24 @@ fn input_past_a_limit_is_refused() {
     );
     for depth in [MAX_DOCUMENT_DEPTH, 100_000] {
         assert_eq!(
-            refusal(nested(depth)),
+            error_text(nested(depth)),
             "1: nested deeper than the limit of 32"
         );
     }
     let chain: String = (1..40)
         .map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1))
         .collect();
-    assert!(refusal(format!("a0: &a0 x\n{chain}")).contains("nested deeper than the limit of 32"));
+    assert!(
+        error_text(format!("a0: &a0 x\n{chain}")).contains("nested deeper than the limit of 32")
+    );
     let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
-    let refusal = refusal(format!(
+    let error_text = error_text(format!(
         "a0: &a0 x\n{}",
         (1..10).map(level).collect::<String>()
     ));
     assert!(
-        refusal.contains("more keys and values than the limit of 100000"),
-        "{refusal}"
+        error_text.contains("more keys and values than the limit of 100000"),
+        "{error_text}"
     );
 }
 

@@ -1,16 +1,19 @@
-//! A document as a tree whose nodes know their lines.
+//! Parses YAML or JSON into a tree whose nodes know their lines.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::{MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
 use super::{MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES};
+use crate::{Error, Location};
 
+/// A value in a document.
 #[derive(Debug)]
 pub struct Node {
-    /// For a value in a map, the line of its key.
+    /// The line on which it starts. For a value in a map, that is its key's line.
     pub line: u64,
     pub content: Content,
 }
@@ -22,23 +25,68 @@ pub enum Content {
     Map(Vec<(String, Node)>),
 }
 
-/// Parses one YAML document, which JSON is too. An error has a line, where known, and a message.
-pub(super) fn parse(text: &str) -> Result<Node, (Option<u64>, String)> {
+/// Text that isn't YAML, or that passes one of our limits.
+#[derive(Debug, thiserror::Error)]
+#[error("{kind}")]
+pub struct SyntaxError {
+    line: Option<u64>,
+    kind: SyntaxErrorKind,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SyntaxErrorKind {
+    #[error("a second document starts here: a file holds one")]
+    SecondDocument,
+    #[error("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}")]
+    TooDeep,
+    #[error("more keys and values than the limit of {MAX_DOCUMENT_NODES}")]
+    TooManyNodes,
+    #[error("{}", UserMessageFormatter.format_message(.0))]
+    Yaml(Box<serde_saphyr::Error>),
+}
+
+impl SyntaxError {
+    /// The same error, with the file's name and the line in its message.
+    pub fn in_file(self, path: &Path) -> Error {
+        Location::file(path, self.line).error(self)
+    }
+}
+
+impl From<serde_saphyr::Error> for SyntaxError {
+    fn from(error: serde_saphyr::Error) -> Self {
+        let line = error.location().map(|location| location.line());
+        // A limit may be met in the scanner, in the parser or inside an alias. The library has no
+        // variant that the three share, so this is the one place that reads its message.
+        let message = UserMessageFormatter.format_message(&error).into_owned();
+        let kind = if message.contains("breached: Depth") || message == "recursion limit exceeded" {
+            SyntaxErrorKind::TooDeep
+        } else if message.contains("breached: Nodes") {
+            SyntaxErrorKind::TooManyNodes
+        } else {
+            SyntaxErrorKind::Yaml(Box::new(error))
+        };
+        Self { line, kind }
+    }
+}
+
+/// Parses a text that holds at most one YAML document. JSON is YAML too.
+pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
     let mut documents = parse_all(text)?.into_iter();
-    match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err((
-            Some(second.line),
-            "a second document starts here: a file holds one".to_owned(),
-        )),
-        (first, None) => Ok(first.unwrap_or(Node {
-            line: 1,
-            content: Content::Scalar(Value::Null),
-        })),
+    let first = documents.next().unwrap_or(Node {
+        line: 1,
+        content: Content::Scalar(Value::Null),
+    });
+    match documents.next() {
+        Some(second) => Err(SyntaxError {
+            line: Some(second.line),
+            kind: SyntaxErrorKind::SecondDocument,
+        }),
+        None => Ok(first),
     }
 }
 
 /// Parses every document that isn't empty.
-pub fn parse_all(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
+pub fn parse_all(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let mut budget = serde_saphyr::Budget::default();
     budget.max_depth = MAX_DOCUMENT_DEPTH;
     budget.max_nodes = MAX_DOCUMENT_NODES;
@@ -49,28 +97,10 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, (Option<u64>, String)> {
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     options.with_snippet = false;
 
-    let documents =
-        serde_saphyr::from_str_multiple_with_options::<Spanned<Content>, Vec<_>>(text, options);
-    Ok(documents
-        .map_err(|error| explain(&error))?
-        .into_iter()
-        .map(Node::from)
-        .filter(|d| !d.is_null())
-        .collect())
-}
-
-fn explain(error: &serde_saphyr::Error) -> (Option<u64>, String) {
-    // A limit is met in the scanner, in the parser or inside an alias, and only the message is
-    // common to the three.
-    let said = UserMessageFormatter.format_message(error);
-    let message = if said.contains("breached: Depth") || said == "recursion limit exceeded" {
-        format!("nested deeper than the limit of {MAX_DOCUMENT_DEPTH}")
-    } else if said.contains("breached: Nodes") {
-        format!("more keys and values than the limit of {MAX_DOCUMENT_NODES}")
-    } else {
-        said.into_owned()
-    };
-    (error.location().map(|location| location.line()), message)
+    let documents: Vec<Spanned<Content>> =
+        serde_saphyr::from_str_multiple_with_options(text, options)?;
+    let nodes = documents.into_iter().map(Node::from);
+    Ok(nodes.filter(|node| !node.is_null()).collect())
 }
 
 impl Node {
@@ -89,29 +119,34 @@ impl Node {
         }
     }
 
-    /// The line of the deepest node on the way to `path`. A key may hold dots, and may be written
-    /// in brackets.
+    /// The line of the field at `path`, or of its deepest ancestor that exists. A key may hold
+    /// dots, and may be written in brackets.
     pub fn line_of(&self, path: &str) -> u64 {
-        let path = path.strip_prefix('.').unwrap_or(path);
+        match self.child_on(path.strip_prefix('.').unwrap_or(path)) {
+            Some((child, rest)) => child.line_of(rest),
+            None => self.line,
+        }
+    }
+
+    /// The child that `path` starts with, and the rest of the path.
+    fn child_on<'p>(&self, path: &'p str) -> Option<(&Self, &'p str)> {
         let bracketed = path.strip_prefix('[').and_then(|rest| rest.split_once(']'));
-        let step = match (&self.content, bracketed) {
-            (Content::List(items), Some((index, rest))) => index
-                .parse()
-                .ok()
-                .and_then(|index: usize| items.get(index))
-                .map(|node| (node, rest)),
-            (Content::Map(entries), Some((name, rest))) => entries
-                .iter()
-                .find(|(key, _)| key == name)
-                .map(|(_, node)| (node, rest)),
+        match (&self.content, bracketed) {
+            (Content::List(items), Some((index, rest))) => {
+                Some((items.get(index.parse::<usize>().ok()?)?, rest))
+            }
+            (Content::Map(entries), Some((name, rest))) => {
+                let (_, node) = entries.iter().find(|(key, _)| key == name)?;
+                Some((node, rest))
+            }
+            // The longest key that fits wins.
             (Content::Map(entries), None) => entries
                 .iter()
                 .filter_map(|(key, node)| Some((node, path.strip_prefix(key.as_str())?)))
                 .filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '[']))
                 .min_by_key(|(_, rest)| rest.len()),
             _ => None,
-        };
-        step.map_or(self.line, |(node, rest)| node.line_of(rest))
+        }
     }
 }
 
@@ -126,11 +161,12 @@ impl From<Spanned<Content>> for Node {
 
 impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Builder)
+        deserializer.deserialize_any(ContentVisitor)
     }
 }
 
-struct Builder;
+/// Builds a node from whatever value the parser finds.
+struct ContentVisitor;
 
 macro_rules! scalars {
     ($($method:ident: $type:ty),*) => {$(
@@ -140,7 +176,7 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de> de::Visitor<'de> for Builder {
+impl<'de> de::Visitor<'de> for ContentVisitor {
     type Value = Content;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::NodeSelector;
 use serde::Deserialize;
 
 use super::{PersistentVolumeClaim, Present, StorageMeta, StorageResources, StorageSize};
-use crate::selectors::{Labels, selector_holds};
+use crate::selectors::{Labels, selector_matches};
 
 /// The zone and region labels, each with its deprecated name.
 const ZONE_LABELS: [[&str; 2]; 2] = [
@@ -136,7 +136,7 @@ impl PersistentVolume {
     /// Whether the volume's node affinity allows this node.
     pub fn matches_node_affinity(&self, node_name: &str, node_labels: &Labels) -> bool {
         let required = self.spec.node_affinity.required.as_ref();
-        required.is_none_or(|selector| selector_holds(selector, node_name, node_labels))
+        required.is_none_or(|selector| selector_matches(selector, node_name, node_labels))
     }
 
     /// Whether the volume's zone and region labels, which predate node affinity, allow this node.

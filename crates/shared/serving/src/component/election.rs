@@ -1,24 +1,30 @@
-//! The flags for leader election.
+//! Upstream's `--leader-elect` flags.
 
 use std::time::Duration;
 
 use plimsoll_api::leader::Election;
-use plimsoll_config::duration::span;
+use plimsoll_config::duration::parse_non_negative;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Leader election")]
 pub struct ElectionFlags {
     /// Act only while holding the Lease [default: true]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(
+        long,
+        value_name = "BOOL",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true"
+    )]
     leader_elect: Option<bool>,
     /// How long others wait after the last renewal [default: 15s]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_non_negative)]
     leader_elect_lease_duration: Option<Duration>,
     /// How long the leader goes on without one [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_non_negative)]
     leader_elect_renew_deadline: Option<Duration>,
     /// The time between tries [default: 2s]
-    #[arg(long, value_name = "DURATION", value_parser = span)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_non_negative)]
     leader_elect_retry_period: Option<Duration>,
     /// The Lease's name [default: upstream's]
     #[arg(long, value_name = "NAME")]
@@ -30,10 +36,28 @@ pub struct ElectionFlags {
     leader_elect_resource_lock: Option<String>,
 }
 
+/// Times with which a leader could outlast its Lease. The caller adds the name of the renew
+/// deadline's flag or field.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{renew_deadline:?} must lie between the retry period, {retry_period:?}, which can't be zero, \
+     and the lease duration, {lease_duration:?}"
+)]
+pub struct InvalidRenewDeadline {
+    retry_period: Duration,
+    renew_deadline: Duration,
+    lease_duration: Duration,
+}
+
 impl ElectionFlags {
-    /// Lays the flags over what a file or the defaults say. The error is about the renew deadline.
-    pub fn over(&self, elects: bool, base: Election) -> Result<Option<Election>, String> {
-        if !self.leader_elect.unwrap_or(elects) {
+    /// Overrides `is_enabled` and `base`, which come from a configuration file or the defaults,
+    /// with the flags that were given. It returns `None` if there is to be no election.
+    pub fn apply(
+        &self,
+        is_enabled: bool,
+        base: Election,
+    ) -> Result<Option<Election>, InvalidRenewDeadline> {
+        if !self.leader_elect.unwrap_or(is_enabled) {
             return Ok(None);
         }
         let lease_duration = self
@@ -43,23 +67,19 @@ impl ElectionFlags {
             .leader_elect_renew_deadline
             .unwrap_or(base.renew_deadline);
         let retry_period = self.leader_elect_retry_period.unwrap_or(base.retry_period);
-        if retry_period.is_zero()
-            || retry_period >= renew_deadline
-            || renew_deadline >= lease_duration
-        {
-            return Err(format!(
-                "{renew_deadline:?} must lie between the retry period, {retry_period:?}, which \
-                 can't be zero, and the lease duration, {lease_duration:?}"
-            ));
+        let is_in_order = retry_period < renew_deadline && renew_deadline < lease_duration;
+        if retry_period.is_zero() || !is_in_order {
+            return Err(InvalidRenewDeadline {
+                retry_period,
+                renew_deadline,
+                lease_duration,
+            });
         }
-        let namespace = self
-            .leader_elect_resource_namespace
-            .clone()
-            .unwrap_or(base.namespace);
-        let name = self.leader_elect_resource_name.clone().unwrap_or(base.name);
+        let namespace = self.leader_elect_resource_namespace.clone();
+        let name = self.leader_elect_resource_name.clone();
         Ok(Some(Election {
-            namespace,
-            name,
+            namespace: namespace.unwrap_or(base.namespace),
+            name: name.unwrap_or(base.name),
             lease_duration,
             renew_deadline,
             retry_period,

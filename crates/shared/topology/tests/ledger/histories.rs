@@ -300,7 +300,7 @@ impl Node {
         });
         let pinnable = &self.ledger.machine.cpus() - &self.ledger.policy.reserved_cpus;
         let roomy = !self.ledger.policy.strict_cpu_reservation
-            || !pinnable.is_within(&before.exclusive_cpus());
+            || !pinnable.is_subset(&before.exclusive_cpus());
         for (tenant, need) in
             observed().filter(|(_, need)| need.amount("cpu") > 0 && self.ledger.policy.static_cpus)
         {
@@ -313,7 +313,7 @@ impl Node {
                     .cpus,
             );
             assert!(
-                !(truthful && roomy && old.is_within(&pinnable)) || old == new,
+                !(truthful && roomy && old.is_subset(&pinnable)) || old == new,
                 "{old} still fitted, and became {new}"
             );
             assert!(
@@ -347,17 +347,17 @@ impl Node {
             assert!(
                 grant
                     .cpus
-                    .is_within(&(&machine.cpus() - &policy.reserved_cpus))
+                    .is_subset(&(&machine.cpus() - &policy.reserved_cpus))
             );
             for (_, later) in grants[index + 1..]
                 .iter()
                 .filter(|(other, _)| other != uid || !grant.is_init)
             {
                 assert!(
-                    !grant.cpus.meets(&later.cpus),
+                    !grant.cpus.intersects(&later.cpus),
                     "CPUs were given twice: {grant:?} and {later:?}"
                 );
-                assert!(grant.mems == later.mems || !grant.mems.meets(&later.mems));
+                assert!(grant.mems == later.mems || !grant.mems.intersects(&later.mems));
                 assert!(
                     grant
                         .devices
@@ -375,11 +375,11 @@ impl Node {
             );
         }
         let (shared, pinned) = (self.ledger.shared_cpus(), self.ledger.exclusive_cpus());
-        assert!(!shared.is_empty() && !shared.meets(&pinned));
+        assert!(!shared.is_empty() && !shared.intersects(&pinned));
         assert!(
             !(policy.static_cpus
                 && policy.strict_cpu_reservation
-                && shared.meets(&policy.reserved_cpus))
+                && shared.intersects(&policy.reserved_cpus))
         );
         assert_eq!(
             &(&shared | &pinned) | &policy.reserved_cpus,

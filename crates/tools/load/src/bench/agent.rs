@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_api::{Client, Options};
+use plimsoll_api::{Client, ClientOptions};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -38,7 +38,7 @@ const BETWEEN_STEPS: Duration = Duration::from_secs(2);
 pub async fn measure(size: &Size, section: Section) -> Result<Figures> {
     let probe = section == Section::Probes;
     let (agent, runtime) = (sandbox::part("node")?, sandbox::part("containerd")?);
-    let client = Client::connect(None, Options::default()).await?;
+    let client = Client::connect(None, ClientOptions::default()).await?;
     let namespace = Namespace::create(&client, &new_uuid()?).await?;
     namespace.accepts_pods().await?;
     let spec = pod_spec(Images::SANDBOX.choose(probe), probe);

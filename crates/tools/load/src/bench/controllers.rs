@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use plimsoll_api::{Client, Event, Options};
+use plimsoll_api::{Client, ClientOptions, WatchEvent};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -42,7 +42,7 @@ struct Status {
 /// `program` is `ours` or `upstream`.
 pub async fn measure(deployments: u32, program: &str) -> Result<Figures> {
     let (client, run) = (
-        Client::connect(None, Options::default()).await?,
+        Client::connect(None, ClientOptions::default()).await?,
         new_uuid()?,
     );
     let ((cluster, images), namespace) = (
@@ -100,9 +100,9 @@ pub async fn measure(deployments: u32, program: &str) -> Result<Figures> {
     while available.len() < deployments as usize {
         let changed = tokio::select! {
             event = watch.next() => match event {
-                Event::Listed(all) => all,
-                Event::Changed(one) => vec![one],
-                Event::Deleted(one) => bail!("{} was deleted", one.metadata.name),
+                WatchEvent::Listed(all) => all,
+                WatchEvent::Changed(one) => vec![one],
+                WatchEvent::Deleted(one) => bail!("{} was deleted", one.metadata.name),
             },
             error = simulation.failure() => return Err(error),
             () = tokio::time::sleep(Duration::from_secs(120)) => bail!("nothing changed for two minutes"),

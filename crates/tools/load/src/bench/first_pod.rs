@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use plimsoll_api::{Client, Options};
+use plimsoll_api::{Client, ClientOptions};
 
 use super::agent;
 use super::figures::{Figures, Row};
@@ -47,7 +47,7 @@ pub fn compare(run: impl Fn(&str, Option<&str>) -> Result<Figures>) -> Result<[F
 
 /// Starts a pod, and gives the time of day at which it was Ready.
 pub async fn inside() -> Result<Figures> {
-    let client = Client::connect(None, Options::default()).await?;
+    let client = Client::connect(None, ClientOptions::default()).await?;
     let namespace = Namespace::create(&client, &new_uuid()?).await?;
     namespace.accepts_pods().await?;
     agent::start(

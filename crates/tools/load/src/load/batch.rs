@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream::FuturesUnordered};
-use plimsoll_api::Event;
+use plimsoll_api::WatchEvent;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
@@ -65,9 +65,9 @@ impl Batch<'_> {
                 event = watching::next(&mut watch) => {
                     let now = Instant::now();
                     match event.context("can't watch pods")? {
-                        Event::Listed(pods) => pods.iter().for_each(|pod| tracker.changed(pod, now.into_std())),
-                        Event::Changed(pod) => tracker.changed(&pod, now.into_std()),
-                        Event::Deleted(pod) => tracker.deleted(&pod.metadata.name),
+                        WatchEvent::Listed(pods) => pods.iter().for_each(|pod| tracker.changed(pod, now.into_std())),
+                        WatchEvent::Changed(pod) => tracker.changed(&pod, now.into_std()),
+                        WatchEvent::Deleted(pod) => tracker.deleted(&pod.metadata.name),
                     }
                     if full && tracker.settled() > settled {
                         next_create = next_create.max(now + self.pace.pause);

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use plimsoll_api::{Client, Options};
+use plimsoll_api::{Client, ClientOptions};
 use plimsoll_base::lock;
 use serde_json::{Value, json};
 use tokio::{
@@ -34,7 +34,7 @@ pub async fn server(
         }
     });
     (
-        Client::connect(Some(file.path()), Options::default())
+        Client::connect(Some(file.path()), ClientOptions::default())
             .await
             .unwrap(),
         heard,

@@ -32,7 +32,7 @@ use args::{Common, Workload};
 use interrupts::Interrupts;
 use job::Job;
 use made::Made;
-use plimsoll_api::{Client, Options};
+use plimsoll_api::{Client, ClientOptions};
 use progress::Progress;
 use report::Report;
 use simulated::{Simulation, nodes::Nodes};
@@ -60,7 +60,7 @@ pub fn run(args: Args) -> ExitCode {
 }
 
 async fn load(Args { workload, common }: Args) -> Result<ExitCode> {
-    let client = Client::connect(common.kubeconfig.as_deref(), Options::default()).await?;
+    let client = Client::connect(common.kubeconfig.as_deref(), ClientOptions::default()).await?;
     let (cluster, images) = cluster::describe(&client).await?;
     say(&format!(
         "Cluster: {} (Kubernetes {}, nodes: {})",

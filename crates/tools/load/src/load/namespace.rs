@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use plimsoll_api::{Client, Event};
+use plimsoll_api::{Client, WatchEvent};
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -113,14 +113,14 @@ impl Namespace {
         let mut names = std::collections::HashSet::new();
         loop {
             match watching::next(&mut watch).await? {
-                Event::Listed(objects) => {
+                WatchEvent::Listed(objects) => {
                     names = objects
                         .into_iter()
                         .map(|object| object.metadata.name)
                         .collect()
                 }
-                Event::Changed(object) => _ = names.insert(object.metadata.name),
-                Event::Deleted(object) => _ = names.remove(&object.metadata.name),
+                WatchEvent::Changed(object) => _ = names.insert(object.metadata.name),
+                WatchEvent::Deleted(object) => _ = names.remove(&object.metadata.name),
             }
             if enough(names.len()) {
                 return Ok(());

@@ -10,7 +10,7 @@ mod authentication;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use plimsoll_config::document::Source;
+use plimsoll_config::document::ParsedFile;
 use serde_json::Value;
 
 pub use self::admission::PodSecurity;
@@ -54,8 +54,8 @@ impl Setup {
             return Ok(None);
         };
         let path = std::path::absolute(path)?;
-        let source =
-            Source::read(&path).with_context(|| format!("cannot use the API server's --{flag}"))?;
+        let source = ParsedFile::read(&path)
+            .with_context(|| format!("cannot use the API server's --{flag}"))?;
         let contents = source.root.to_json();
         ensure!(
             contents.is_object(),

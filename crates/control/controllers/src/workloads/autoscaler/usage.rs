@@ -153,7 +153,8 @@ fn is_warming_up(flags: &AutoscalingFlags, pod: &Pod, reading: &Value, now: i64)
         return true;
     };
     if now < after(started, flags.warm_up) {
-        let window = plimsoll_config::duration::span(reading["window"].text()).unwrap_or_default();
+        let window = plimsoll_config::duration::parse_non_negative(reading["window"].text())
+            .unwrap_or_default();
         !pod.is_ready || reading["timestamp"].time() < Some(after(pod.ready_since, window))
     } else {
         !pod.is_ready && pod.ready_since < after(started, flags.readiness_delay)

@@ -29,7 +29,9 @@ impl Schedule {
         if let Some(period) = text.trim().strip_prefix("@every ") {
             // A period of less than a second, even a negative one, is taken for a second.
             return Ok(Self::Every(
-                (plimsoll_config::duration::parse(period)? / 1_000_000_000).max(1),
+                (plimsoll_config::duration::parse(period).map_err(|error| error.to_string())?
+                    / 1_000_000_000)
+                    .max(1),
             ));
         }
         let text = match text.trim() {

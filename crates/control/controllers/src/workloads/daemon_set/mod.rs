@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::core::v1::{PodSpec, Taint};
 use plimsoll_model::items;
-use plimsoll_model::selectors::{selects_node, tolerates};
+use plimsoll_model::selectors::{matches_node, tolerates};
 use tokio::time::Instant;
 
 use self::plan::{Daemon, Place, State, Strategy, plan};
@@ -244,7 +244,7 @@ fn admits(wishes: &PodSpec, node: &Object) -> (bool, bool) {
         .as_deref()
         .is_none_or(|name| name.is_empty() || name == node.name());
     let may_stay =
-        is_named && selects_node(wishes, node.name(), &node.labels) && !bars("NoExecute");
+        is_named && matches_node(wishes, node.name(), &node.labels) && !bars("NoExecute");
     (may_stay && !bars("NoSchedule"), may_stay)
 }
 

@@ -84,7 +84,7 @@ impl Worker {
         match self.reporter.next(
             &status,
             ended && pod.metadata.deletion_timestamp.is_some(),
-            context.starts.urgent_work.is_on(),
+            context.starts.urgent_work.is_active(),
             now,
         ) {
             Ok(write) => {

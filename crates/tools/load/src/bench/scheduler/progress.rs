@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use plimsoll_api::{Event, Watch};
+use plimsoll_api::{Watch, WatchEvent};
 use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
@@ -50,9 +50,9 @@ async fn until_empty(watch: &mut Watch<IgnoredAny>) {
     let mut left = 1;
     while left > 0 {
         match watch.next().await {
-            Event::Listed(pods) => left = pods.len(),
-            Event::Deleted(_) => left -= 1,
-            Event::Changed(_) => {}
+            WatchEvent::Listed(pods) => left = pods.len(),
+            WatchEvent::Deleted(_) => left -= 1,
+            WatchEvent::Changed(_) => {}
         }
     }
 }

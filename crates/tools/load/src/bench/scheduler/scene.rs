@@ -4,7 +4,7 @@ use std::{collections::HashMap, future::pending};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use plimsoll_api::{Client, Options, escape};
+use plimsoll_api::{Client, ClientOptions, escape};
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -45,7 +45,7 @@ impl Scene {
     /// nodes need no heartbeat.
     pub async fn set(size: &Size) -> Result<Self> {
         let (client, run) = (
-            Client::connect(None, Options::default()).await?,
+            Client::connect(None, ClientOptions::default()).await?,
             new_uuid()?,
         );
         let (cluster, images) = cluster::describe(&client).await?;
@@ -72,7 +72,7 @@ impl Scene {
         // Past the default of 100 requests in flight, kube-scheduler dials a connection for each
         // further one.
         sandbox::restart_part("apiserver", "--http2-max-streams-per-connection=100000")?;
-        client.redial().await;
+        client.reconnect().await;
         // With the real node gone, the pods need no selector and no toleration, which would be more
         // work to schedule.
         client

@@ -6,7 +6,7 @@ mod pods;
 
 use anyhow::{Error, Result, anyhow};
 use nodes::Nodes;
-use plimsoll_api::{Event, Watch};
+use plimsoll_api::{Watch, WatchEvent};
 use plimsoll_base::Backoff;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
@@ -103,9 +103,9 @@ where
 async fn changed<T: DeserializeOwned>(watch: &mut Watch<T>) -> Result<Vec<T>, plimsoll_api::Error> {
     loop {
         match watching::next(watch).await? {
-            Event::Listed(objects) => return Ok(objects),
-            Event::Changed(object) => return Ok(vec![object]),
-            Event::Deleted(_) => {}
+            WatchEvent::Listed(objects) => return Ok(objects),
+            WatchEvent::Changed(object) => return Ok(vec![object]),
+            WatchEvent::Deleted(_) => {}
         }
     }
 }

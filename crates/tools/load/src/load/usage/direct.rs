@@ -4,7 +4,7 @@ use std::{fs::File, io::Write, os::fd::AsRawFd, path::Path, time::Duration};
 
 use anyhow::Result;
 use kube::config::Config;
-use plimsoll_api::{Client, Error, Options};
+use plimsoll_api::{Client, ClientOptions, Error};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
@@ -53,7 +53,7 @@ async fn with(cluster: Value, user: Value) -> Result<Client> {
     let mut file = File::from(memfd_create("kubeconfig", MemfdFlags::CLOEXEC)?);
     file.write_all(config.to_string().as_bytes())?;
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    Ok(Client::connect(Some(path.as_ref()), Options::default()).await?)
+    Ok(Client::connect(Some(path.as_ref()), ClientOptions::default()).await?)
 }
 
 #[cfg(test)]

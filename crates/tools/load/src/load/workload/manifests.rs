@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use plimsoll_config::{
-    Place,
+    Location,
     document::tree::{self, Content, Node},
     text,
 };
@@ -31,7 +31,7 @@ pub fn read(files: &[PathBuf], values: &Values) -> Result<Vec<Template>> {
 
 fn parse(file: &Path, text: &str, values: &Values) -> Result<Vec<Template>> {
     let documents = tree::parse_all(&variables::mark(text));
-    let documents = documents.map_err(|(line, message)| Place::file(file, line).error(message))?;
+    let documents = documents.map_err(|error| error.in_file(file))?;
     let objects: Vec<_> = documents.iter().flat_map(items).collect();
     ensure!(
         !objects.is_empty(),
@@ -39,9 +39,9 @@ fn parse(file: &Path, text: &str, values: &Values) -> Result<Vec<Template>> {
         file.display()
     );
     let one = |node: &Node| {
-        let origin = Place::file(file, Some(node.line)).to_string();
+        let origin = Location::file(file, Some(node.line)).to_string();
         check_variables(node, values)
-            .map_err(|(line, problem)| Place::file(file, Some(line)).error(problem))?;
+            .map_err(|(line, problem)| Location::file(file, Some(line)).error(problem))?;
         let body = variables::fill(&node.to_json(), values);
         let copies = check(&body).map_err(|error| error.context(origin.clone()))?;
         Ok(Template {

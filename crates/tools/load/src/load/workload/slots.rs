@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use plimsoll_api::Event;
+use plimsoll_api::WatchEvent;
 
 use crate::load::tracker::{Pod, Tracker};
 
@@ -71,11 +71,11 @@ impl<T: Clone> Slots<T> {
         self.objects[object].living > 0
     }
 
-    pub fn observe(&mut self, event: Event<Pod>, now: Instant) {
+    pub fn observe(&mut self, event: WatchEvent<Pod>, now: Instant) {
         match event {
-            Event::Changed(pod) => self.changed(&pod, now),
-            Event::Deleted(pod) => self.deleted(&pod.metadata.uid),
-            Event::Listed(pods) => {
+            WatchEvent::Changed(pod) => self.changed(&pod, now),
+            WatchEvent::Deleted(pod) => self.deleted(&pod.metadata.uid),
+            WatchEvent::Listed(pods) => {
                 let listed: HashSet<_> = pods.iter().map(|pod| &pod.metadata.uid).collect();
                 let gone: Vec<_> = self
                     .pods
@@ -137,11 +137,11 @@ mod tests {
         let (start, held, mut slots) = (Instant::now(), Rc::new(()), Slots::new());
         let later = start + Duration::from_millis(40);
         assert_eq!(slots.expect("web", 2, &held, start), 0);
-        slots.observe(Event::Changed(pod("a", "False")), start);
-        slots.observe(Event::Changed(pod("b", "False")), start);
+        slots.observe(WatchEvent::Changed(pod("a", "False")), start);
+        slots.observe(WatchEvent::Changed(pod("b", "False")), start);
         assert_eq!(Rc::strong_count(&held), 3);
         slots.observe(
-            Event::Listed(vec![pod("a", "True"), pod("c", "True")]),
+            WatchEvent::Listed(vec![pod("a", "True"), pod("c", "True")]),
             later,
         );
         assert_eq!(
@@ -153,7 +153,7 @@ mod tests {
             [("web, pod 2", "deleted by someone else")]
         );
         assert_eq!((Rc::strong_count(&held), slots.has_pods(0)), (1, true));
-        slots.observe(Event::Listed(Vec::new()), later);
+        slots.observe(WatchEvent::Listed(Vec::new()), later);
         assert!(!slots.has_pods(0));
     }
 
@@ -167,7 +167,7 @@ mod tests {
             ],
             [0, 1]
         );
-        slots.observe(Event::Changed(pod("a", "True")), now);
+        slots.observe(WatchEvent::Changed(pod("a", "True")), now);
         assert_eq!(slots.tracker.latencies(Stage::Ready).count(), 1);
         assert_eq!(
             slots
