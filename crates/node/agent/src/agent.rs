@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use plimsoll_api::events::{EventType, Recorder};
-use plimsoll_base::{Backoff, Limiter};
+use plimsoll_base::{Backoff, Limiter, files};
 use plimsoll_cri::{RuntimeClient, v1};
 use plimsoll_node_config::{CgroupDriver, NodeSettings};
 use plimsoll_node_eviction::PressureConditions;
@@ -14,7 +14,10 @@ use plimsoll_node_host::{
     machine, systemd,
 };
 use plimsoll_node_logs::LogRotator;
+use plimsoll_node_objects::{ObjectManager, OfflineCache, ServiceLister};
+use plimsoll_node_pod::{NodeEvents, Paths};
 use plimsoll_node_stats::{StatsProvider, StatsReader, WorkingSetFormula};
+use plimsoll_node_volumes::{VolumeHost, VolumeManager};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -24,17 +27,15 @@ use tokio::{
 use crate::{
     Error,
     context::Context,
-    eviction, files,
-    images::{self, Images},
+    eviction,
+    images::ImageManager,
     node::{self, Facts},
-    paths::Paths,
     pinning::{self, Pins},
     profile::{self, InForce},
     roster,
     runtime::{self, Health, StartLimiter},
     shutdown,
-    sources::{Cache, Objects, Services},
-    volumes,
+    stats_paths::StatsPaths,
 };
 
 /// How long a stop waits for the starts that are under way. Cutting one short is safe, but wastes
@@ -123,7 +124,7 @@ async fn serve(
     };
     let facts = watch::Sender::new(Facts::of_machine(&settings, &paths).await?);
     let health = watch::Sender::new(Health::default());
-    let cache = Cache::open(paths.cache(OFFLINE), settings.offline_cache);
+    let cache = OfflineCache::open(paths.cache(OFFLINE), settings.offline_cache);
     let limiter = Limiter::new(settings.event_record_qps.into(), settings.event_burst);
     let formula = if settings.kubelet_working_set {
         WorkingSetFormula::Kubelet
@@ -134,31 +135,51 @@ async fn serve(
     let stats = Arc::new(StatsProvider::new(
         settings.node_name.clone(),
         reader.clone(),
-        paths.clone(),
+        StatsPaths(paths.clone()),
         cri.clone(),
     ));
+    let events = client
+        .as_ref()
+        .map(|client| {
+            Recorder::start(
+                client,
+                "kubelet",
+                &settings.node_name,
+                limiter,
+                starts.urgent_work.clone(),
+            )
+        })
+        .unwrap_or_default();
+    let objects = ObjectManager::new(client.clone(), cache.clone());
+    let node_facts = facts.subscribe();
+    let volumes = VolumeManager::new(VolumeHost {
+        node_name: settings.node_name.clone(),
+        paths: paths.clone(),
+        client: client.clone(),
+        runtime: runtime.clone(),
+        recorder: events.clone(),
+        objects: objects.clone(),
+        offline_cache: cache.clone(),
+        allocatable: Box::new(move || node_facts.borrow().allocatable.clone()),
+    });
     let context = Arc::new(Context {
-        events: client
-            .as_ref()
-            .map(|client| {
-                Recorder::start(
-                    client,
-                    "kubelet",
-                    &settings.node_name,
-                    limiter,
-                    starts.urgent_work.clone(),
-                )
-            })
-            .unwrap_or_default(),
+        events: events.clone(),
         rotator: LogRotator::new(
             cri.clone(),
             settings.container_log_max_size,
             settings.container_log_max_files,
         ),
         pressure: PressureConditions::new(settings.eviction_pressure_transition_period),
-        images: Images::new(&settings),
-        objects: Objects::new(client.clone(), cache.clone()),
-        services: Services::start(client.as_ref(), cache.clone()),
+        images: ImageManager::new(
+            settings.clone(),
+            &paths,
+            runtime.clone(),
+            objects.clone(),
+            NodeEvents::new(&events, &settings.node_name),
+        ),
+        objects,
+        volumes,
+        services: ServiceLister::start(client.as_ref(), cache.clone()),
         health: health.subscribe(),
         facts: facts.subscribe(),
         settings: settings.clone(),
@@ -192,7 +213,7 @@ async fn serve(
     let inherited = roster.look_around().await?;
     context.cache.remove_if_off(&context.paths.cache(OFFLINE));
     context.cache.set_writing(true);
-    if let Err(error) = volumes::mounts::share(&context.paths.root) {
+    if let Err(error) = context.volumes.make_root_shared() {
         tracing::warn!(
             "mounts can't propagate from {}: {error}",
             context.paths.root.display()
@@ -214,7 +235,13 @@ async fn serve(
     };
     let (reporter, report) = watch::channel(None);
     tokio::spawn(node::run(context.clone(), facts, addresses, gates, report));
-    tokio::spawn(images::collect(context.clone()));
+    let shared = context.clone();
+    tokio::spawn(async move {
+        shared
+            .images
+            .run_garbage_collection(shared.health.clone())
+            .await
+    });
     tokio::select! {
         result = roster.run(inherited) => result,
         () = Box::pin(profile::follow(context, in_force, reporter)) => Ok(()),

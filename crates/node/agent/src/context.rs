@@ -5,24 +5,24 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{
     Client,
-    events::{EventType, InvolvedObject, Recorder},
+    events::{EventType, Recorder},
 };
 use plimsoll_cri::{CallObserver, RuntimeClient};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_eviction::PressureConditions;
 use plimsoll_node_host::cgroups::CgroupManager;
 use plimsoll_node_logs::LogRotator;
+use plimsoll_node_objects::{ObjectManager, OfflineCache, ServiceLister};
+use plimsoll_node_pod::{NodeEvents, Paths, PodEvents};
 use plimsoll_node_stats::StatsProvider;
+use plimsoll_node_volumes::VolumeManager;
 use tokio::sync::watch;
 
 use crate::{
-    images::Images,
-    manifest::{Manifest, Role},
+    images::ImageManager,
     node::Facts,
-    paths::Paths,
     pinning::Pins,
     runtime::{Health, StartLimiter},
-    sources::{Cache, Objects, Services},
 };
 
 pub struct Context {
@@ -39,11 +39,12 @@ pub struct Context {
     pub cgroups: Option<CgroupManager>,
     pub pressure: PressureConditions,
     pub stats: Arc<StatsProvider>,
-    pub images: Images,
+    pub images: ImageManager,
     pub rotator: LogRotator,
-    pub cache: Cache,
-    pub objects: Objects,
-    pub services: Services,
+    pub cache: OfflineCache,
+    pub objects: ObjectManager,
+    pub services: ServiceLister,
+    pub volumes: Arc<VolumeManager>,
     pub pins: Pins,
 }
 
@@ -97,52 +98,26 @@ impl Scope {
         }
     }
 
+    pub fn events(&self) -> PodEvents {
+        let events = PodEvents::new(&self.context.events, &self.pod);
+        match &self.container {
+            Some(name) => events.for_container(name),
+            None => events,
+        }
+    }
+
     pub fn note(&self, reason: &'static str, message: String) {
-        self.context
-            .events
-            .record(self.subject(), EventType::Normal, reason.into(), message);
+        self.events().normal(reason, message);
     }
 
     pub fn warn(&self, reason: impl Into<Cow<'static, str>>, message: String) {
-        let reason = reason.into();
-        tracing::warn!("pod {}: {reason}: {message}", self.pod.full_name());
-        self.context
-            .events
-            .record(self.subject(), EventType::Warning, reason, message);
-    }
-
-    fn subject(&self) -> InvolvedObject {
-        let field_path = self.container.as_ref().map(|name| {
-            match self.pod.member(name).map(|member| member.role) {
-                Some(Role::Init | Role::Sidecar) => format!("spec.initContainers{{{name}}}"),
-                Some(Role::Ephemeral) => format!("spec.ephemeralContainers{{{name}}}"),
-                _ => format!("spec.containers{{{name}}}"),
-            }
-        });
-        InvolvedObject {
-            api_version: "v1",
-            kind: "Pod",
-            namespace: self.pod.namespace().into(),
-            name: self.pod.name().into(),
-            uid: self.pod.uid().to_string(),
-            field_path: field_path.unwrap_or_default(),
-        }
+        self.events().warning(reason, message);
     }
 }
 
 impl Context {
     /// Records an event about the node itself.
     pub fn node_event(&self, severity: EventType, reason: &'static str, message: String) {
-        tracing::info!("{reason}: {message}");
-        // kubectl finds a node's events by its name in place of its UID.
-        let name = self.settings.node_name.clone();
-        let subject = InvolvedObject {
-            kind: "Node",
-            uid: name.clone(),
-            name,
-            ..InvolvedObject::default()
-        };
-        self.events
-            .record(subject, severity, reason.into(), message);
+        NodeEvents::new(&self.events, &self.settings.node_name).record(severity, reason, message);
     }
 }

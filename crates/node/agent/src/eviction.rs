@@ -4,23 +4,23 @@ use std::{cmp::Reverse, collections::HashSet, fs, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_api::events::EventType;
+use plimsoll_base::files;
 use plimsoll_cri::{
     Error, RuntimeClient, found,
     v1::{Container, ContainerState},
 };
 use plimsoll_model::items;
 use plimsoll_node_eviction::{ActivePod, Eviction, PodStoragePaths, REASON};
+use plimsoll_node_pod::PodExt;
 use plimsoll_node_server::PodView;
 use plimsoll_node_stats::StatsReader;
+use plimsoll_node_volumes::inline_volume_path;
 
 use crate::{
     context::{Context, Scope},
-    files, images,
-    manifest::Manifest,
     pod::Verdict,
     roster::Handle,
     runtime::labels,
-    volumes,
 };
 
 struct Agent {
@@ -55,14 +55,15 @@ impl plimsoll_node_eviction::NodeAgent for Agent {
     }
 
     fn storage_paths(&self, pod: &Pod) -> PodStoragePaths {
-        let folder = self.context.paths.pod(&pod.uid());
+        let folder = self.context.paths.pod_dir(&pod.uid());
         let volumes = items(&pod.spec().volumes).iter().filter_map(|volume| {
-            let path = volumes::path(&folder, volume).filter(|_| is_ephemeral_storage(volume))?;
+            let path =
+                inline_volume_path(&folder, volume).filter(|_| is_ephemeral_storage(volume))?;
             Some((volume.name.clone(), path))
         });
         PodStoragePaths {
             volumes: volumes.collect(),
-            logs: self.context.paths.logs(pod),
+            logs: self.context.paths.pod_log_dir(pod),
         }
     }
 
@@ -121,7 +122,9 @@ impl plimsoll_node_eviction::NodeAgent for Agent {
 
     async fn remove_unused_images(&self, bytes: u64) -> bool {
         let failed = |error: &Error| self.record_warning("ImageGCFailed", error.to_string());
-        images::free(&self.context, bytes)
+        self.context
+            .images
+            .free(bytes)
             .await
             .inspect_err(failed)
             .unwrap_or_default()
@@ -192,7 +195,7 @@ async fn remove(scope: &Scope, run: &Container) -> Result<(), Error> {
         .container_status(&run.id)
         .await?
         .map(|status| status.log_path);
-    let log = log.filter(|log| Path::new(log).starts_with(paths.logs(&scope.pod)));
+    let log = log.filter(|log| Path::new(log).starts_with(paths.pod_log_dir(&scope.pod)));
     let link = paths.log_link(&scope.pod, name(run), &run.id);
     // The logs go first, since the runtime needs some room to record a removal.
     let removed = files::blocking(move || {

@@ -6,14 +6,10 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_api::events::EventType;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::systemd::shutdown::Inhibitor;
+use plimsoll_node_pod::{PodExt, SYSTEM_CRITICAL_PRIORITY, after};
 use tokio::{sync::watch, time::Instant};
 
-use crate::{
-    context::Context,
-    manifest::{CRITICAL_PRIORITY, Manifest, after},
-    pod::Verdict,
-    roster::Handle,
-};
+use crate::{context::Context, pod::Verdict, roster::Handle};
 
 /// The time that the ended pods' statuses get to reach the API.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -24,7 +20,7 @@ fn stages(settings: &NodeSettings) -> Vec<(i32, Duration)> {
     match &settings.shutdown_grace_period_by_pod_priority[..] {
         [] => vec![
             (0, settings.shutdown_grace_period.saturating_sub(critical)),
-            (CRITICAL_PRIORITY, critical),
+            (SYSTEM_CRITICAL_PRIORITY, critical),
         ],
         given => given
             .iter()
@@ -92,10 +88,10 @@ async fn end_pods(roster: &Handle, stages: &[(i32, Duration)]) {
                 .priority_class_name
                 .as_deref()
                 .is_some_and(|name| name.starts_with("system-"));
-            let priority = pod
-                .spec()
-                .priority
-                .unwrap_or(if class { CRITICAL_PRIORITY } else { 0 });
+            let priority =
+                pod.spec()
+                    .priority
+                    .unwrap_or(if class { SYSTEM_CRITICAL_PRIORITY } else { 0 });
             next.is_none_or(|next| priority < next)
         });
         for view in &views {

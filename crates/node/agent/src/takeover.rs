@@ -8,16 +8,10 @@ use std::{
 use k8s_openapi::{ByteString, api::core::v1::Pod};
 use plimsoll_model::Uid;
 use plimsoll_node_plugins::DeviceAllocation;
+use plimsoll_node_pod::{DEVICE_PLUGINS_DIR, Paths, PodExt};
 use serde::Deserialize;
 
-use crate::{
-    Error,
-    manifest::Manifest,
-    paths::{DEVICE_PLUGINS, Paths},
-    runtime::survey::Survey,
-    spec::support,
-    volumes::mounts,
-};
+use crate::{Error, runtime::survey::Survey, spec::support};
 
 /// What kubelet's device plugins offered and handed out. Its containers don't tell.
 #[derive(Default, Deserialize)]
@@ -50,8 +44,9 @@ impl Assignment {
 impl Devices {
     pub fn read() -> Self {
         let read = || {
-            let text = std::fs::read(Path::new(DEVICE_PLUGINS).join("kubelet_internal_checkpoint"))
-                .ok()?;
+            let text =
+                std::fs::read(Path::new(DEVICE_PLUGINS_DIR).join("kubelet_internal_checkpoint"))
+                    .ok()?;
             serde_json::from_slice::<serde_json::Value>(&text)
                 .ok()
                 .and_then(|all| Self::deserialize(&all["Data"]).ok())
@@ -104,7 +99,9 @@ pub fn check<'a>(
     survey: &Survey,
     pods: impl Iterator<Item = &'a Pod>,
 ) -> Result<(), Error> {
-    let mut lacking: BTreeMap<_, _> = pods.map(|pod| (pod.uid(), support::lacking(pod))).collect();
+    let mut lacking: BTreeMap<_, _> = pods
+        .map(|pod| (pod.uid(), support::unsupported_fields(pod)))
+        .collect();
     let mut reasons = Vec::new();
     for (uid, found) in survey.iter().filter(|(_, found)| found.foreign) {
         let mut uses = lacking.remove(uid).unwrap_or_default();
@@ -116,7 +113,7 @@ pub fn check<'a>(
         );
         if uses.is_empty() {
             uses.extend(
-                mounts::foreign_kinds(&paths.pod(uid))
+                plimsoll_node_volumes::unsupported_kinds(&paths.pod_dir(uid))
                     .iter()
                     .map(|kind| format!("a {} volume", kind.replace('~', "/"))),
             );

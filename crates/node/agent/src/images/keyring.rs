@@ -1,87 +1,54 @@
-//! Docker's files of registry passwords, and which of their entries are tried for an image.
+//! Decides which registry credentials are tried for an image, by kubelet's rules.
 
-use std::{collections::BTreeMap, ffi::CString, fmt};
+use std::collections::BTreeMap;
 
-use base64::{
-    Engine, alphabet,
-    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
-    prelude::BASE64_STANDARD,
-};
 use plimsoll_cri::v1::AuthConfig;
-use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
+
+use super::{
+    docker_config::{DockerConfig, DockerConfigFormat, InvalidDockerConfig, InvalidEntry},
+    reference::ImageReference,
 };
 
-use super::Reference;
+/// The name that `docker login` gives Docker Hub.
+const DOCKER_HUB_INDEX: &str = "index.docker.io";
 
-/// What `docker login` calls Docker Hub.
-const HUB: &str = "index.docker.io";
-/// As kubelet reads base64: with or without padding, and whatever the last character's spare bits
-/// are.
-const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
-    &alphabet::STANDARD,
-    GeneralPurposeConfig::new()
-        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
-        .with_decode_allow_trailing_bits(true),
-);
-
-#[derive(Clone, Copy, Debug)]
-pub enum Format {
-    /// `config.json`, with its entries under `auths`.
-    ConfigJson,
-    /// `.dockercfg`, which holds nothing but entries.
-    Dockercfg,
-}
-
-/// Credentials by pattern: a host, and perhaps a port and the start of a repository's name.
+/// Credentials by pattern. A pattern is a host, perhaps with wildcards, and may go on with a port
+/// and the start of a repository's name.
 #[derive(Default)]
 pub struct Keyring(BTreeMap<String, Vec<AuthConfig>>);
 
 impl Keyring {
-    /// Adds a file's entries. Returns what is wrong with those that were left out, or an error if
-    /// the whole file was. Neither quotes a password.
-    pub fn add(&mut self, text: &[u8], format: Format) -> Result<Vec<String>, String> {
-        let entries = match format {
-            Format::ConfigJson => {
-                serde_json::from_slice::<ConfigJson>(text).map(|config| config.auths)
-            }
-            Format::Dockercfg => serde_json::from_slice(text),
-        };
-        let entries = entries.map_err(|error| {
-            format!(
-                "not a Docker configuration, at line {} and column {}",
-                error.line(),
-                error.column()
-            )
-        })?;
-        let mut faults = Vec::new();
-        for (address, entry) in entries.into_iter().flatten() {
-            match entry.unwrap_or_default().into_auth() {
-                Ok(auth) => self.0.entry(pattern(&address)).or_default().push(auth),
-                Err(fault) => faults.push(format!("the auth field of {address:.100} {fault}")),
-            }
+    /// Adds the entries of a Docker configuration, and returns those that it had to skip.
+    pub fn add(
+        &mut self,
+        json: &[u8],
+        format: DockerConfigFormat,
+    ) -> Result<Vec<InvalidEntry>, InvalidDockerConfig> {
+        let config = DockerConfig::parse(json, format)?;
+        for (address, auth) in config.credentials {
+            self.0.entry(pattern(&address)).or_default().push(auth);
         }
-        Ok(faults)
+        Ok(config.invalid)
     }
 
-    /// The credentials to try, the most specific first.
-    pub fn lookup(&self, image: &Reference) -> Vec<AuthConfig> {
-        let matching = self
-            .0
-            .iter()
-            .rev()
-            .filter(|(pattern, _)| covers(pattern, image));
-        let found: Vec<_> = matching.flat_map(|(_, all)| all).cloned().collect();
+    /// Returns the credentials to try for `image`, the most specific first.
+    pub fn lookup(&self, image: &ImageReference) -> Vec<AuthConfig> {
+        // A pattern sorts after its own prefixes, and after a wildcard.
+        let most_specific_first = self.0.iter().rev();
+        let found: Vec<_> = most_specific_first
+            .filter(|(pattern, _)| matches(pattern, image))
+            .flat_map(|(_, credentials)| credentials)
+            .cloned()
+            .collect();
         if found.is_empty() && image.is_on_docker_hub() {
-            return self.0.get(HUB).cloned().unwrap_or_default();
+            return self.0.get(DOCKER_HUB_INDEX).cloned().unwrap_or_default();
         }
         found
     }
 }
 
-/// An entry's address without what says nothing about the images: the scheme, a user, and the
-/// version of the API.
+/// Turns an entry's address into a pattern, by dropping what says nothing about images: the scheme,
+/// a user, a query, and the version of the registry's API.
 fn pattern(address: &str) -> String {
     let address = address
         .strip_prefix("https://")
@@ -90,152 +57,63 @@ fn pattern(address: &str) -> String {
     let address = address.split(['?', '#']).next().unwrap_or_default();
     let (authority, path) = address.split_once('/').unwrap_or((address, ""));
     let host = authority.rsplit('@').next().unwrap_or_default();
-    match path
-        .strip_prefix("v1/")
-        .or(path.strip_prefix("v2/"))
-        .unwrap_or(path)
-    {
+    let without_version = path.strip_prefix("v1/").or(path.strip_prefix("v2/"));
+    match without_version.unwrap_or(path) {
         "" => host.to_owned(),
         path => format!("{host}/{path}"),
     }
 }
 
-/// The ports must be equal, and the pattern's path must start the repository's name. A `*` stays
-/// within one label.
-fn covers(pattern: &str, image: &Reference) -> bool {
+/// The ports must be equal, the hosts must match label by label, and the repository's name must
+/// start with the pattern's path.
+fn matches(pattern: &str, image: &ImageReference) -> bool {
     let (authority, path) = pattern.split_once('/').unwrap_or((pattern, ""));
-    let (host, port) = authority.rsplit_once(':').unwrap_or((authority, ""));
-    let (wanted_host, wanted_port) = image
-        .registry
-        .rsplit_once(':')
-        .unwrap_or((&image.registry, ""));
-    port == wanted_port
-        && host.split('.').count() == wanted_host.split('.').count()
-        && host
-            .split('.')
-            .zip(wanted_host.split('.'))
+    let (host, port) = split_port(authority);
+    let (image_host, image_port) = split_port(&image.registry);
+    let globs = host.split('.');
+    let labels = image_host.split('.');
+    port == image_port
+        && globs.clone().count() == labels.clone().count()
+        && globs
+            .zip(labels)
             .all(|(glob, label)| label_matches(glob, label))
         && image.repository.starts_with(path)
 }
 
+fn split_port(authority: &str) -> (&str, &str) {
+    authority.rsplit_once(':').unwrap_or((authority, ""))
+}
+
+/// Matches one label of a host against a `glob`, in which `*` stands for any text.
 fn label_matches(glob: &str, label: &str) -> bool {
     let Some((start, rest)) = glob.split_once('*') else {
         return glob == label;
     };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let Some(between) = label
+    let between = label
         .strip_prefix(start)
-        .and_then(|rest| rest.strip_suffix(end))
-    else {
+        .and_then(|rest| rest.strip_suffix(end));
+    let Some(mut remaining) = between else {
         return false;
     };
-    middle
-        .split('*')
-        .try_fold(between, |left, piece| Some(left.split_once(piece)?.1))
-        .is_some()
-}
-
-#[derive(Deserialize)]
-struct ConfigJson {
-    #[serde(alias = "Auths")]
-    auths: Option<BTreeMap<String, Option<Entry>>>,
-}
-
-/// The fields are bytes, since a password needn't be UTF-8.
-#[derive(Default)]
-struct Entry {
-    username: Vec<u8>,
-    password: Vec<u8>,
-    /// `USER:PASSWORD` in base64. It overrides the two above.
-    auth: Vec<u8>,
-    identity_token: Vec<u8>,
-    registry_token: Vec<u8>,
-}
-
-impl Entry {
-    fn into_auth(mut self) -> Result<AuthConfig, &'static str> {
-        if !self.auth.is_empty() {
-            // The `base64` command breaks long lines.
-            self.auth.retain(|byte| !byte.is_ascii_whitespace());
-            let pair = LENIENT_BASE64
-                .decode(&self.auth)
-                .map_err(|_| "is not base64")?;
-            let mut parts = pair.splitn(2, |byte| *byte == b':');
-            let (username, password) = parts
-                .next()
-                .zip(parts.next())
-                .ok_or("is not USER:PASSWORD in base64")?;
-            (self.username, self.password) = (username.into(), password.into());
+    for piece in middle.split('*') {
+        match remaining.split_once(piece) {
+            Some((_, after)) => remaining = after,
+            None => return false,
         }
-        let token =
-            |bytes| String::from_utf8(bytes).map_err(|_| "has a token beside it that is not UTF-8");
-        let (identity_token, registry_token) =
-            (token(self.identity_token)?, token(self.registry_token)?);
-        let mut config = AuthConfig {
-            identity_token,
-            registry_token,
-            ..AuthConfig::default()
-        };
-        match (
-            str::from_utf8(&self.username),
-            str::from_utf8(&self.password),
-        ) {
-            (Ok(username), Ok(password)) => {
-                (config.username, config.password) = (username.into(), password.into())
-            }
-            // The runtime's fields hold only UTF-8, but it takes the pair in base64 too.
-            _ => config.auth = BASE64_STANDARD.encode([self.username, self.password].join(&b':')),
-        }
-        Ok(config)
     }
-}
-
-/// By hand, because Go reads field names in any case, and files with `Username` or `userName` rely
-/// on that.
-impl<'de> Deserialize<'de> for Entry {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Entry {
-    type Value = Self;
-
-    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("a registry's entry")
-    }
-
-    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        while let Some(name) = map.next_key::<String>()? {
-            let field = match name.to_ascii_lowercase().as_str() {
-                "username" => &mut self.username,
-                "password" => &mut self.password,
-                "auth" => &mut self.auth,
-                "identitytoken" => &mut self.identity_token,
-                "registrytoken" => &mut self.registry_token,
-                _ => {
-                    map.next_value::<IgnoredAny>()?;
-                    continue;
-                }
-            };
-            // A `CString` takes a JSON string's bytes as they are.
-            *field = map
-                .next_value::<Option<CString>>()?
-                .unwrap_or_default()
-                .into_bytes();
-        }
-        Ok(self)
-    }
+    true
 }
 
 #[cfg(test)]
 mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
     use serde_json::json;
 
     use super::*;
 
-    /// The users tried for `image`, from files that each list addresses. An entry's user is its
-    /// address.
+    /// Returns the users that are tried for `image`, given files that each list addresses. Each
+    /// entry has its address as its user.
     fn tried(files: &[&[&str]], image: &str) -> Vec<String> {
         let mut keyring = Keyring::default();
         for addresses in files {
@@ -243,26 +121,30 @@ mod tests {
                 addresses.iter().map(|at| (*at, json!({"username": at}))),
             );
             keyring
-                .add(entries.to_string().as_bytes(), Format::Dockercfg)
+                .add(
+                    entries.to_string().as_bytes(),
+                    DockerConfigFormat::Dockercfg,
+                )
                 .unwrap();
         }
         keyring
-            .lookup(&Reference::parse(image).unwrap())
+            .lookup(&ImageReference::parse(image).unwrap())
             .into_iter()
             .map(|auth| auth.username)
             .collect()
     }
 
+    /// Parses a file with this one entry. Returns its credentials, or the message that a user sees.
     fn only(entry: &[u8]) -> Result<AuthConfig, String> {
         let mut keyring = Keyring::default();
-        let faults = keyring.add(
-            &[br#"{"auths": {"r.example": "#, entry, b"}}"].concat(),
-            Format::ConfigJson,
-        )?;
+        let json = [br#"{"auths": {"r.example": "#, entry, b"}}"].concat();
+        let added = keyring.add(&json, DockerConfigFormat::ConfigJson);
+        let skipped = added.map_err(|error| error.to_string())?;
+        let image = ImageReference::parse("r.example/app").unwrap();
         keyring
-            .lookup(&Reference::parse("r.example/app").unwrap())
+            .lookup(&image)
             .pop()
-            .ok_or(faults.concat())
+            .ok_or_else(|| skipped[0].to_string())
     }
 
     #[test]
@@ -362,15 +244,15 @@ mod tests {
 
     #[test]
     fn a_bad_entry_is_named_and_never_quoted() {
-        let fault = |entry: &str| only(entry.as_bytes()).unwrap_err();
+        let message = |entry: &str| only(entry.as_bytes()).unwrap_err();
         assert_eq!(
-            fault(r#"{"auth": "me:secret"}"#),
+            message(r#"{"auth": "me:secret"}"#),
             "the auth field of r.example is not base64"
         );
         assert_eq!(
-            fault(r#"{"auth": "c2VjcmV0"}"#),
+            message(r#"{"auth": "c2VjcmV0"}"#),
             "the auth field of r.example is not USER:PASSWORD in base64"
         );
-        assert!(fault(r#""secret""#).starts_with("not a Docker configuration, at line 1"));
+        assert!(message(r#""secret""#).starts_with("not a Docker configuration, at line 1"));
     }
 }

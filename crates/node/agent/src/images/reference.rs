@@ -1,68 +1,58 @@
-//! Image names.
+//! Parses image names, such as `registry.example:5000/team/app:1.2`.
 
 const DOCKER_HUB: &str = "docker.io";
+const MAX_PATH: usize = 255;
+const MAX_TAG: usize = 128;
 
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidReference {
+    #[error("invalid reference format")]
+    Malformed,
+    #[error("invalid reference format: repository name must be lowercase")]
+    Uppercase,
+}
+
+/// An image's name, with Docker's defaults filled in.
 #[derive(Debug, PartialEq)]
-pub struct Reference {
-    /// The name as given, with `:latest` if it had neither tag nor digest.
+pub struct ImageReference {
+    /// The name as it was given, with `:latest` added if it had neither a tag nor a digest.
     pub tagged: String,
-    /// Host and port.
+    /// The registry's host, and its port if the name has one.
     pub registry: String,
     pub repository: String,
 }
 
-impl Reference {
-    pub fn parse(name: &str) -> Result<Self, &'static str> {
-        let (rest, digest) = name
-            .split_once('@')
-            .map_or((name, None), |(rest, digest)| (rest, Some(digest)));
+impl ImageReference {
+    pub fn parse(name: &str) -> Result<Self, InvalidReference> {
+        let (rest, digest) = match name.split_once('@') {
+            Some((rest, digest)) => (rest, Some(digest)),
+            None => (name, None),
+        };
+        // A colon before the last slash belongs to the registry's port.
         let (path, tag) = match rest.rsplit_once(':') {
             Some((path, tag)) if !tag.contains('/') => (path, Some(tag)),
             _ => (rest, None),
         };
-        // A repository's name has no capitals, so a first part with one is a host too.
-        let is_host = |part: &str| {
-            part == "localhost" || part.contains(|c: char| c == '.' || c == ':' || c.is_uppercase())
-        };
-        let (registry, repository) = match path.split_once('/') {
-            Some(("index.docker.io", repository)) => (DOCKER_HUB, repository),
-            Some((host, repository)) if is_host(host) => (host, repository),
-            _ => (DOCKER_HUB, path),
-        };
-        let made_of = |text: &str, also: &str| {
-            !text.is_empty()
-                && text
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || also.contains(c))
-        };
-        let edged = |part: &str| part.trim_matches(['.', '_', '-']) == part;
-        let valid = path.len() <= 255
-            && made_of(registry, ".-:[]")
-            && edged(registry)
-            && repository
-                .split('/')
-                .all(|part| made_of(part, "._-") && edged(part))
-            && tag.is_none_or(|tag| made_of(tag, "._-") && tag.len() <= 128)
-            && digest.is_none_or(|digest| made_of(digest, ":+._-") && digest.contains(':'));
-        if !valid {
-            return Err("invalid reference format");
+        let (registry, repository) = split_registry(path);
+        let is_valid = path.len() <= MAX_PATH
+            && is_component(registry, ".-:[]")
+            && repository.split('/').all(|part| is_component(part, "._-"))
+            && tag.is_none_or(|tag| consists_of(tag, "._-") && tag.len() <= MAX_TAG)
+            && digest.is_none_or(|digest| consists_of(digest, ":+._-") && digest.contains(':'));
+        if !is_valid {
+            return Err(InvalidReference::Malformed);
         }
         if repository.contains(|c: char| c.is_ascii_uppercase()) {
-            return Err("invalid reference format: repository name must be lowercase");
+            return Err(InvalidReference::Uppercase);
         }
-        let library = if registry == DOCKER_HUB && !repository.contains('/') {
-            "library/"
-        } else {
-            ""
-        };
+        let is_official = registry == DOCKER_HUB && !repository.contains('/');
+        let namespace = if is_official { "library/" } else { "" };
+        let is_untagged = tag.is_none() && digest.is_none();
+        let default_tag = if is_untagged { ":latest" } else { "" };
         Ok(Self {
-            tagged: if tag.or(digest).is_some() {
-                name.into()
-            } else {
-                format!("{name}:latest")
-            },
+            tagged: format!("{name}{default_tag}"),
             registry: registry.into(),
-            repository: format!("{library}{repository}"),
+            repository: format!("{namespace}{repository}"),
         })
     }
 
@@ -70,13 +60,38 @@ impl Reference {
         self.registry == DOCKER_HUB
     }
 
-    pub fn default_policy(&self) -> &'static str {
+    /// Returns the `imagePullPolicy` that the API server would default to. A static pod needs it.
+    pub fn default_pull_policy(&self) -> &'static str {
         if self.tagged.ends_with(":latest") {
             "Always"
         } else {
             "IfNotPresent"
         }
     }
+}
+
+/// Splits a name without tag or digest into its registry and its repository.
+fn split_registry(path: &str) -> (&str, &str) {
+    // A repository's name has no capitals, so a first part with one is a host too.
+    let is_host = |part: &str| {
+        part == "localhost" || part.contains(|c: char| c == '.' || c == ':' || c.is_uppercase())
+    };
+    match path.split_once('/') {
+        Some(("index.docker.io", repository)) => (DOCKER_HUB, repository),
+        Some((host, repository)) if is_host(host) => (host, repository),
+        _ => (DOCKER_HUB, path),
+    }
+}
+
+/// Whether `text` isn't empty, and has only ASCII letters, digits and the given `punctuation`.
+fn consists_of(text: &str, punctuation: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || punctuation.contains(c);
+    !text.is_empty() && text.chars().all(is_allowed)
+}
+
+/// Like [`consists_of`], but a separator may not come first or last.
+fn is_component(text: &str, punctuation: &str) -> bool {
+    consists_of(text, punctuation) && text.trim_matches(['.', '_', '-']) == text
 }
 
 #[cfg(test)]
@@ -108,14 +123,14 @@ mod tests {
                 "b/c",
             ),
         ] {
-            let parsed = Reference::parse(name).unwrap();
+            let parsed = ImageReference::parse(name).unwrap();
             assert_eq!(
                 (&*parsed.tagged, &*parsed.registry, &*parsed.repository),
                 (tagged, registry, repository)
             );
         }
         for name in ["", "App", "a b", "a:", "a//b", "../a", "a@b"] {
-            assert!(Reference::parse(name).is_err(), "{name}");
+            assert!(ImageReference::parse(name).is_err(), "{name}");
         }
     }
 }

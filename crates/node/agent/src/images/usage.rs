@@ -1,5 +1,5 @@
-//! How long each image has been on the node and in use, and so which ones garbage collection may
-//! remove.
+//! Tracks how long each image has been on the node and when it was last used, and from that which
+//! images garbage collection may remove. It does no I/O.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -7,21 +7,21 @@ use plimsoll_cri::v1::Image;
 use plimsoll_node_host::machine::Filesystem;
 use tokio::time::Instant;
 
-/// The runtime records neither of these times, so both start anew with the agent, as they do with
-/// kubelet.
+/// The runtime records neither of these times, so both start anew when the agent restarts. They do
+/// under kubelet too.
 #[derive(Clone, Copy, Debug)]
-struct Record {
+struct ImageRecord {
     first_seen: Instant,
     last_used: Option<Instant>,
 }
 
-/// By image ID.
+/// A record for each image on the node, by the image's ID.
 #[derive(Default)]
-pub struct Usage(HashMap<String, Record>);
+pub struct ImageRecords(HashMap<String, ImageRecord>);
 
 /// The settings `imageMinimumGCAge` and `imageMaximumGCAge`.
 #[derive(Clone, Copy)]
-pub struct Ages {
+pub struct GcAges {
     pub minimum: Duration,
     pub maximum: Option<Duration>,
 }
@@ -30,39 +30,34 @@ pub struct Ages {
 #[derive(Debug)]
 pub struct Candidate<'a> {
     pub image: &'a Image,
-    /// It has been unused for the maximum age, so it goes even if there is room.
+    /// Whether it has been unused for the maximum age. It then goes even if the disk has room.
     pub is_expired: bool,
 }
 
-impl Usage {
-    /// Takes in a list of all images, which was asked for at `asked` and arrived at `now`.
-    pub fn note_listed(&mut self, images: &[Image], asked: Instant, now: Instant) {
-        let mut before = std::mem::take(&mut self.0);
+impl ImageRecords {
+    /// Takes in a list of all images, which was requested at `requested_at` and arrived at `now`.
+    pub fn record_list(&mut self, images: &[Image], requested_at: Instant, now: Instant) {
+        let mut unlisted = std::mem::take(&mut self.0);
         for image in images {
-            let record = before.remove(&image.id).unwrap_or(Record {
+            let record = unlisted.remove(&image.id).unwrap_or(ImageRecord {
                 first_seen: now,
                 last_used: None,
             });
             self.0.insert(image.id.clone(), record);
         }
-        // These were pulled too late to be in the list.
-        self.0.extend(
-            before
-                .into_iter()
-                .filter(|(_, record)| record.first_seen >= asked),
-        );
+        // An image that isn't listed is gone, unless it was pulled too late to be in the list.
+        unlisted.retain(|_, record| record.first_seen >= requested_at);
+        self.0.extend(unlisted);
     }
 
-    /// Says whether the image is new.
-    pub fn note_used(&mut self, id: &str, now: Instant) -> bool {
+    /// Records that a container uses the image `id`. Returns whether the image is new.
+    pub fn record_use(&mut self, id: &str, now: Instant) -> bool {
         let first_seen = self.0.get(id).map(|record| record.first_seen);
-        self.0.insert(
-            id.to_owned(),
-            Record {
-                first_seen: first_seen.unwrap_or(now),
-                last_used: Some(now),
-            },
-        );
+        let record = ImageRecord {
+            first_seen: first_seen.unwrap_or(now),
+            last_used: Some(now),
+        };
+        self.0.insert(id.to_owned(), record);
         first_seen.is_none()
     }
 
@@ -72,44 +67,41 @@ impl Usage {
             .is_some_and(|record| record.last_used >= Some(time))
     }
 
-    /// Those of the `unused` images that are old enough to go, in kubelet's order: the ones that
-    /// were never used, and then the longest unused.
+    /// Returns those of the `unused` images that are old enough to go, in kubelet's order: the
+    /// expired ones, then those that were never used, and then the longest unused.
     ///
-    /// The minimum age counts from an image's arrival. Counted from its last use, it would keep the
-    /// image of a pod that was just evicted, so the disk would stay full and the next pod would be
-    /// evicted too.
+    /// The minimum age counts from an image's arrival. If it counted from the last use, the image
+    /// of a pod that was just evicted would be kept. The disk would stay full, and the next pod
+    /// would be evicted too.
     pub fn candidates<'a>(
         &self,
         unused: &[&'a Image],
-        ages: Ages,
+        ages: GcAges,
         now: Instant,
     ) -> Vec<Candidate<'a>> {
-        let mut known: Vec<_> = unused
+        let mut old_enough: Vec<_> = unused
             .iter()
             .filter_map(|image| Some((*image, *self.0.get(&image.id)?)))
+            .filter(|(_, record)| now.duration_since(record.first_seen) >= ages.minimum)
             .collect();
-        known.retain(|(_, record)| now.duration_since(record.first_seen) >= ages.minimum);
-        known.sort_by_key(|(_, record)| (record.last_used, record.first_seen));
-        let mut candidates = Vec::from_iter(known.into_iter().map(|(image, record)| {
+        old_enough.sort_by_key(|(_, record)| (record.last_used, record.first_seen));
+        let mut candidates = Vec::new();
+        for (image, record) in old_enough {
             let unused_for = now.duration_since(record.last_used.unwrap_or(record.first_seen));
-            Candidate {
-                image,
-                is_expired: ages.maximum.is_some_and(|maximum| unused_for > maximum),
-            }
-        }));
-        // Those that go in any case may free enough to spare the others.
+            let is_expired = ages.maximum.is_some_and(|maximum| unused_for > maximum);
+            candidates.push(Candidate { image, is_expired });
+        }
+        // The expired images go in any case, and that may free enough to spare the others.
         candidates.sort_by_key(|candidate| !candidate.is_expired);
         candidates
     }
 }
 
-/// The bytes to free to get from the `high` percentage of use, if that is reached, down to the
-/// `low` one.
-pub fn excess(disk: Filesystem, high: u8, low: u8) -> u64 {
-    let (capacity, available) = (
-        u128::from(disk.capacity_bytes),
-        u128::from(disk.available_bytes),
-    );
+/// Returns how many bytes must be freed to bring the disk's use down to `low` percent. That is zero
+/// until its use reaches `high` percent.
+pub fn bytes_to_free(disk: Filesystem, high: u8, low: u8) -> u64 {
+    let capacity = u128::from(disk.capacity_bytes);
+    let available = u128::from(disk.available_bytes);
     let Some(percent_free) = available.saturating_mul(100).checked_div(capacity) else {
         return 0;
     };
@@ -117,8 +109,8 @@ pub fn excess(disk: Filesystem, high: u8, low: u8) -> u64 {
     if high >= 100 || percent_free.saturating_add(high.into()) > 100 {
         return 0;
     }
-    let to_be_free = capacity.saturating_mul(100u8.saturating_sub(low).into()) / 100;
-    to_be_free
+    let target = capacity.saturating_mul(100u8.saturating_sub(low).into()) / 100;
+    target
         .saturating_sub(available)
         .try_into()
         .unwrap_or(u64::MAX)
@@ -128,7 +120,7 @@ pub fn excess(disk: Filesystem, high: u8, low: u8) -> u64 {
 mod tests {
     use super::*;
 
-    const DEFAULTS: Ages = Ages {
+    const DEFAULTS: GcAges = GcAges {
         minimum: Duration::from_secs(120),
         maximum: None,
     };
@@ -141,12 +133,12 @@ mod tests {
     }
 
     fn chosen<'a>(
-        usage: &Usage,
+        records: &ImageRecords,
         images: &'a [Image],
-        ages: Ages,
+        ages: GcAges,
         now: Instant,
     ) -> Vec<(&'a str, bool)> {
-        let candidates = usage.candidates(&Vec::from_iter(images), ages, now);
+        let candidates = records.candidates(&Vec::from_iter(images), ages, now);
         candidates
             .iter()
             .map(|candidate| (candidate.image.id.as_str(), candidate.is_expired))
@@ -155,25 +147,28 @@ mod tests {
 
     #[test]
     fn an_old_image_may_go_a_second_after_its_last_use_and_a_new_one_may_not() {
-        let (mut usage, start, all) = (Usage::default(), Instant::now(), images(["old", "new"]));
+        let mut records = ImageRecords::default();
+        let start = Instant::now();
+        let all = images(["old", "new"]);
         let at = |seconds| start + Duration::from_secs(seconds);
-        usage.note_listed(&all[..1], at(0), at(0));
-        usage.note_listed(&all, at(900), at(900));
-        usage.note_used("old", at(999));
-        assert_eq!(chosen(&usage, &all, DEFAULTS, at(1000)), [("old", false)]);
+        records.record_list(&all[..1], at(0), at(0));
+        records.record_list(&all, at(900), at(900));
+        records.record_use("old", at(999));
+        assert_eq!(chosen(&records, &all, DEFAULTS, at(1000)), [("old", false)]);
     }
 
     #[test]
     fn the_expired_go_first_then_the_never_used_then_the_longest_unused() {
-        let (mut usage, start) = (Usage::default(), Instant::now());
+        let mut records = ImageRecords::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let all = images(["recent", "earlier", "expired", "never"]);
-        usage.note_listed(&all[..3], at(0), at(0));
-        usage.note_listed(&all, at(800), at(800));
+        records.record_list(&all[..3], at(0), at(0));
+        records.record_list(&all, at(800), at(800));
         for (id, seconds) in [("recent", 900), ("earlier", 700), ("expired", 100)] {
-            usage.note_used(id, at(seconds));
+            records.record_use(id, at(seconds));
         }
-        let ages = Ages {
+        let ages = GcAges {
             maximum: Some(Duration::from_secs(600)),
             ..DEFAULTS
         };
@@ -183,19 +178,21 @@ mod tests {
             ("earlier", false),
             ("recent", false),
         ];
-        assert_eq!(chosen(&usage, &all, ages, at(1000)), expected);
+        assert_eq!(chosen(&records, &all, ages, at(1000)), expected);
     }
 
     #[test]
     fn an_image_that_went_away_is_new_when_it_returns_but_a_late_list_forgets_no_pull() {
-        let (mut usage, start, all) = (Usage::default(), Instant::now(), images(["returned"]));
+        let mut records = ImageRecords::default();
+        let start = Instant::now();
+        let all = images(["returned"]);
         let at = |seconds| start + Duration::from_secs(seconds);
-        usage.note_listed(&all, at(0), at(0));
-        usage.note_used("pulled", at(501));
-        usage.note_listed(&[], at(500), at(502));
-        assert!(usage.was_used_since("pulled", at(500)));
-        usage.note_listed(&all, at(990), at(990));
-        assert_eq!(chosen(&usage, &all, DEFAULTS, at(1000)), []);
+        records.record_list(&all, at(0), at(0));
+        records.record_use("pulled", at(501));
+        records.record_list(&[], at(500), at(502));
+        assert!(records.was_used_since("pulled", at(500)));
+        records.record_list(&all, at(990), at(990));
+        assert_eq!(chosen(&records, &all, DEFAULTS, at(1000)), []);
     }
 
     #[test]
@@ -208,13 +205,16 @@ mod tests {
             free_inodes: 0,
         };
         assert_eq!(
-            [160, 159, 0].map(|available| excess(disk(1000, available), 85, 80)),
+            [160, 159, 0].map(|available| bytes_to_free(disk(1000, available), 85, 80)),
             [0, 41, 200]
         );
         assert_eq!(
-            [excess(disk(1000, 0), 100, 80), excess(disk(0, 0), 85, 80)],
+            [
+                bytes_to_free(disk(1000, 0), 100, 80),
+                bytes_to_free(disk(0, 0), 85, 80)
+            ],
             [0, 0]
         );
-        assert_eq!(excess(disk(u64::MAX, 0), 85, 0), u64::MAX);
+        assert_eq!(bytes_to_free(disk(u64::MAX, 0), 85, 0), u64::MAX);
     }
 }

@@ -5,11 +5,10 @@ use std::{
     sync::Arc,
 };
 
+use plimsoll_base::{files, task::publish};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::machine;
 use tokio::sync::watch;
-
-use crate::{files, task::publish};
 
 fn are_configured(settings: &NodeSettings) -> bool {
     settings.node_ips.iter().any(|ip| !ip.is_unspecified())

@@ -3,12 +3,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use plimsoll_base::Backoff;
+use plimsoll_base::{Backoff, task::publish};
 use plimsoll_node_host::{cgroups::CgroupLimits, machine};
 use tokio::sync::watch;
 
 use super::facts::unreserved;
-use crate::{context::Context, spec::resources::shares, task::publish};
+use crate::{context::Context, spec::resources::shares};
 
 /// Returns after the first try, with what is wrong, if anything. It goes on trying, and then
 /// follows `burstable_cpu`.

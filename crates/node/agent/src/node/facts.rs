@@ -3,12 +3,14 @@
 use std::{net::IpAddr, path::Path};
 
 use k8s_openapi::api::core::v1::{Node, Taint};
+use plimsoll_base::files;
 use plimsoll_model::{Quantity, Resources, Uid, selectors::Labels};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::machine;
+use plimsoll_node_pod::Paths;
 use plimsoll_topology::DevicesByResource;
 
-use crate::{files, paths::Paths, spec::resources::Host};
+use crate::spec::resources::ResourceHost;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Facts {
@@ -159,14 +161,14 @@ impl Facts {
         }
     }
 
-    pub fn host<'a>(&self, settings: &'a NodeSettings) -> Host<'a> {
+    pub fn host<'a>(&self, settings: &'a NodeSettings) -> ResourceHost<'a> {
         let pools = self
             .capacity
             .other
             .iter()
             .filter(|(name, bytes)| name.starts_with("hugepages-") && **bytes > 0);
         let huge_pages = pools.map(|(name, _)| name.clone()).collect();
-        Host {
+        ResourceHost {
             settings,
             huge_pages,
             memory: self.capacity.memory,

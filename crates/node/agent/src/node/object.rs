@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerImage, Node, NodeAddress, NodeStatus, NodeSystemInfo};
 use plimsoll_api::{Client, Error, Patch, Unreadable, WatchEvent, escape, events::EventType};
-use plimsoll_base::Backoff;
+use plimsoll_base::{
+    Backoff,
+    task::{publish, until},
+};
 
 use plimsoll_model::{Uid, items};
 use plimsoll_node_eviction::NodePressure;
@@ -15,12 +18,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use super::{Facts, facts, lease, marks, status};
-use crate::{
-    context::Context,
-    images,
-    task::{publish, until},
-    volumes::{provisioned, reclaim},
-};
+use crate::context::Context;
 
 const IMAGES_PERIOD: Duration = Duration::from_secs(60);
 
@@ -53,8 +51,6 @@ struct Keeper {
     report_due: Instant,
     /// The pod ranges that the runtime has been told, and on which connection.
     told: (String, u32),
-    /// The provisioned volumes that are to be removed.
-    released: watch::Sender<Vec<String>>,
 }
 
 pub async fn run(
@@ -76,12 +72,7 @@ pub async fn run(
         "/api/v1/nodes?fieldSelector=metadata.name%3D{}",
         escape(&settings.node_name)
     ));
-    let (released, requested) = watch::channel(Vec::new());
-    tokio::spawn(reclaim::run(context.clone(), client.clone(), requested));
-    tokio::spawn(provisioned::report_existing(
-        context.clone(),
-        client.clone(),
-    ));
+    context.volumes.start_provisioner();
     let mut ips = super::address::follow(settings.clone(), facts.borrow().ips.clone());
     let mut keeper = Keeper {
         context: context.clone(),
@@ -97,7 +88,6 @@ pub async fn run(
         registered: false,
         report_due: Instant::now(),
         told: Default::default(),
-        released,
     };
     let (mut pauses, mut due) = (Backoff::default(), None);
     let mut pressure = context.pressure.current();
@@ -120,7 +110,7 @@ pub async fn run(
             Ok(()) = keeper.ledger.changed() => {}
             Ok(()) = keeper.report.changed() => {}
             () = context.pressure.changed_from(pressure) => {}
-            () = context.images.changed.notified() => keeper.images_due = Instant::now(),
+            () = context.images.changed() => keeper.images_due = Instant::now(),
             () = until(due.or(Some(Instant::now()))) => {}
         }
         pressure = context.pressure.current();
@@ -164,10 +154,7 @@ impl Keeper {
             }
             self.registered = true;
         }
-        publish(
-            &self.released,
-            node.as_deref().map(reclaim::requested).unwrap_or_default(),
-        );
+        self.context.volumes.observe_node(node.as_deref());
         self.node = Some(node);
     }
 
@@ -335,7 +322,7 @@ impl Keeper {
         if Instant::now() >= self.images_due {
             self.images_due = Instant::now() + IMAGES_PERIOD;
             if let Ok(Ok(list)) =
-                tokio::time::timeout(Duration::from_secs(2), images::list(&self.context)).await
+                tokio::time::timeout(Duration::from_secs(2), self.context.images.list()).await
             {
                 self.images = status::images(list, self.context.settings.node_status_max_images);
             }

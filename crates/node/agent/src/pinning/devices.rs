@@ -7,19 +7,21 @@ use std::{
     time::Duration,
 };
 
+use plimsoll_base::files;
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
 use plimsoll_node_plugins::{DeviceAllocation, proto::device_plugin::ContainerAllocateResponse};
+use plimsoll_node_pod::PodExt;
 use serde_json::json;
 
-use crate::{context::Scope, files, manifest::Manifest, takeover};
+use crate::{context::Scope, takeover};
 
 /// A call to `Allocate` that takes this long gets an event.
 const SLOW: Duration = Duration::from_secs(30);
 
 /// The IDs of a container's devices, by resource.
-pub(super) type Held = BTreeMap<String, BTreeSet<String>>;
+pub(super) type WatchedObject = BTreeMap<String, BTreeSet<String>>;
 
-fn held(scope: &Scope, container: &str) -> Held {
+fn held(scope: &Scope, container: &str) -> WatchedObject {
     let ledger = scope.context.pins.ledger.borrow();
     ledger
         .container(&scope.pod.uid(), container)
@@ -30,7 +32,10 @@ fn held(scope: &Scope, container: &str) -> Held {
 /// What the plugin told this agent, an earlier one or kubelet about the container's devices.
 async fn recall(scope: &Scope, container: &str, resource: &str) -> Option<DeviceAllocation> {
     let (uid, container, resource) = (scope.pod.uid(), container.to_owned(), resource.to_owned());
-    let file = scope.context.paths.allocation(&uid, &container, &resource);
+    let file = scope
+        .context
+        .paths
+        .device_allocation(&uid, &container, &resource);
     let read = move || {
         let own = std::fs::read(file)
             .ok()
@@ -69,7 +74,7 @@ async fn allocate(
     let file = scope
         .context
         .paths
-        .allocation(&scope.pod.uid(), container, resource);
+        .device_allocation(&scope.pod.uid(), container, resource);
     let bytes = DeviceAllocation::new(ids, &fitting).to_bytes();
     if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
         tracing::warn!(
@@ -87,7 +92,12 @@ pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, Str
     if !pins.book.borrow().tracks(&uid) {
         return Ok(None);
     }
-    let names = Vec::from_iter(scope.pod.members().map(|member| member.name().to_owned()));
+    let names = Vec::from_iter(
+        scope
+            .pod
+            .all_containers()
+            .map(|member| member.name().to_owned()),
+    );
     pins.settle();
     names
         .iter()

@@ -16,10 +16,12 @@ mod sockets;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_base::task::publish;
 use plimsoll_model::{Quantity, Uid};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::affinity;
 use plimsoll_node_plugins::DeviceManager;
+use plimsoll_node_pod::PodExt;
 use plimsoll_topology::{AllocationError, AllocationPolicy, ExclusiveRequest, NodeAllocations};
 use tokio::sync::watch;
 
@@ -31,7 +33,7 @@ pub use self::{
     seating::Ticket,
     sockets::open,
 };
-use crate::{manifest::Manifest, runtime::exits, spec::resources, task::publish};
+use crate::{runtime::exits, spec::resources};
 
 /// The reason that a container shows while it waits for CPUs, memory or devices.
 pub const WAITING: &str = "WaitingForResources";
@@ -204,7 +206,7 @@ impl Pins {
                 runs,
             } in sightings
             {
-                let quota = pod.member(container).map_or(0, |member| {
+                let quota = pod.container(container).map_or(0, |member| {
                     resources::quota_of(pod, &member.container, settings)
                 });
                 let is_starting = |seat: &Seat| {

@@ -12,7 +12,7 @@ use plimsoll_topology::{AdmittedPod, ExclusiveRequest, ObservedAllocation, Resou
 
 use super::{
     book::{Place, Seat},
-    devices::Held,
+    devices::WatchedObject,
     sockets::has_pinned,
 };
 use crate::{
@@ -95,12 +95,13 @@ impl Findings {
             .filter_map(|it| Some((pod_of(&it.labels)?, it)))
             .collect();
         for (uid, sandbox) in last {
-            let held: BTreeMap<String, Held> = match sandbox.annotations.get(labels::DEVICES) {
-                _ if !sandbox.annotations.contains_key(labels::FORMAT) => kubelets.of(&uid),
-                text => text
-                    .and_then(|text| serde_json::from_slice(text.as_bytes()).ok())
-                    .unwrap_or_default(),
-            };
+            let held: BTreeMap<String, WatchedObject> =
+                match sandbox.annotations.get(labels::DEVICES) {
+                    _ if !sandbox.annotations.contains_key(labels::FORMAT) => kubelets.of(&uid),
+                    text => text
+                        .and_then(|text| serde_json::from_slice(text.as_bytes()).ok())
+                        .unwrap_or_default(),
+                };
             self.attached.extend(
                 (!held.is_empty() && sandbox.state() == PodSandboxState::SandboxReady)
                     .then(|| uid.clone()),

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_cri::v1::{ContainerConfig, LinuxContainerResources};
 use plimsoll_model::Uid;
+use plimsoll_node_pod::PodExt;
 
 use super::{
     book::{Place, Seat},
@@ -12,7 +13,6 @@ use super::{
 };
 use crate::{
     context::{Context, Scope},
-    manifest::Manifest,
     spec::resources,
 };
 

@@ -3,22 +3,17 @@
 
 use std::{fs, path::Path, sync::Arc};
 
+use plimsoll_base::files;
 use plimsoll_model::requests::is_sidecar;
 use plimsoll_node_host::machine;
 use plimsoll_node_plugins::{
     plugin_watcher,
     pod_resources::{self, ListedPod},
 };
+use plimsoll_node_pod::{ContainerKind, DEVICE_PLUGINS_DIR, PodExt};
 use plimsoll_node_server::{PodProvider, PodView};
 
-use crate::{
-    context::Context,
-    files,
-    manifest::{Manifest, Role},
-    paths::DEVICE_PLUGINS,
-    roster::Handle,
-    takeover::Devices,
-};
+use crate::{context::Context, roster::Handle, takeover::Devices};
 
 /// The resources that plugins have offered here. After a reboot it tells a pod to wait for its
 /// plugin.
@@ -76,7 +71,8 @@ pub fn open(context: &Arc<Context>, roster: Handle) {
         ),
         (
             "serve device plugins",
-            pins.plugins.serve_registration(Path::new(DEVICE_PLUGINS)),
+            pins.plugins
+                .serve_registration(Path::new(DEVICE_PLUGINS_DIR)),
         ),
         (
             "watch for device plugins",
@@ -120,8 +116,8 @@ pub fn open(context: &Arc<Context>, roster: Handle) {
 
 fn resident(PodView { pod, status, .. }: &PodView) -> Option<ListedPod> {
     let lasting = pod
-        .members()
-        .filter(|member| member.role == Role::Main || is_sidecar(&member.container));
+        .all_containers()
+        .filter(|member| member.kind == ContainerKind::Regular || is_sidecar(&member.container));
     let containers = lasting.map(|member| member.name().into()).collect();
     let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     (!has_ended).then(|| ListedPod {

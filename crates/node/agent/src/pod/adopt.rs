@@ -6,12 +6,13 @@ use std::collections::HashSet;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
 use plimsoll_model::items;
+use plimsoll_node_pod::PodExt;
 
 use super::{
     kills,
     observed::{Exit, Instance, Notes, Observed, State},
 };
-use crate::{manifest::Manifest, spec::resources::Size};
+use crate::spec::resources::ResourceAllocation;
 
 pub fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
     [
@@ -42,7 +43,7 @@ pub fn claim(observed: &mut Observed) {
 
 /// `prompt` says that nothing has been done to the pod since [`claim`].
 pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bool) {
-    let members = pod.members_by_name();
+    let members = pod.containers_by_name();
     let known: HashSet<_> = observed
         .instances
         .iter()
@@ -77,7 +78,7 @@ pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bo
                     notes.ready.or(Some(reported.ready)),
                 );
                 if prompt && reported.resources.is_some() {
-                    notes.size = Size::of_requirements(&reported.resources);
+                    notes.size = ResourceAllocation::of_requirements(&reported.resources);
                 }
             } else if prompt {
                 // A container shows as running only after its hook, which is to run at least once.

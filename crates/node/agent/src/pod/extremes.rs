@@ -7,6 +7,7 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use plimsoll_model::{Resources, items};
+use plimsoll_node_pod::{Paths, PodExt, after, downward};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -18,11 +19,7 @@ use super::{
     status,
     tests::Model,
 };
-use crate::{
-    manifest::{Manifest, after},
-    paths::Paths,
-    spec::{self, dns, downward, security, support},
-};
+use crate::spec::{self, dns, security, support};
 
 const TIMES: [&str; 5] = [
     "0001-01-01T00:00:01Z",
@@ -191,7 +188,7 @@ fn extreme_pods_run_and_end_with_a_valid_status() {
                 .all(|own| own.message.iter().all(|text| text.len() < 1 << 16))
         );
 
-        model.end_by = Some(after(Instant::now(), model.pod.grace()));
+        model.end_by = Some(after(Instant::now(), model.pod.grace_period()));
         assert!(
             (0..20).any(|_| !step(&mut model)),
             "seed {seed}: the pod never ends"
@@ -209,12 +206,12 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
         root: "/root".into(),
         pod_logs: "/logs".into(),
     };
-    let host = security::Host {
+    let host = security::SecurityHost {
         seccomp_root: Path::new("/"),
         seccomp_default: false,
         also_masked: &[],
     };
-    let node = dns::Node {
+    let node = dns::DnsHost {
         cluster_dns: &[],
         cluster_domain: "local",
         ips: &[],
@@ -224,7 +221,7 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
         let mut rng = Rng::with_seed(seed);
         let pod = pod(&mut rng);
         for path in [
-            paths.logs(&pod),
+            paths.pod_log_dir(&pod),
             paths.log_link(&pod, &"c".repeat(63), &"1".repeat(64)),
         ] {
             assert!(path.file_name().unwrap().len() <= 255, "seed {seed}");
@@ -236,7 +233,7 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
         );
         assert!(
             paths
-                .logs(&pod)
+                .pod_log_dir(&pod)
                 .to_str()
                 .unwrap()
                 .ends_with(&format!("_{}", pod.uid()))
@@ -245,13 +242,13 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
             dns::config(&pod, &node).0.options.len(),
             items(&pod.spec().readiness_gates).len()
         );
-        assert_eq!(support::lacking(&pod), [""; 0]);
+        assert_eq!(support::unsupported_fields(&pod), [""; 0]);
         let env = [(
             "A".into(),
             downward::metadata(&pod, "metadata.annotations").unwrap(),
         )]
         .into();
-        for member in pod.members() {
+        for member in pod.all_containers() {
             security::for_container(&pod, &member.container, &Default::default(), None, &host)
                 .unwrap();
             let words = spec::expand_all(items(&member.container.args), &env);

@@ -3,10 +3,12 @@
 //! On cgroup v2 the runtime reads a container's count after the kill, and systemd may have removed
 //! the empty cgroup by then. The pod's cgroup still has the count.
 
+use plimsoll_base::files;
 use plimsoll_model::Qos;
+use plimsoll_node_pod::PodExt;
 
 use super::observed::{Instance, Observed, State};
-use crate::{context::Scope, files, manifest::Manifest};
+use crate::context::Scope;
 
 pub const REASON: &str = "OOMKilled";
 const SIGKILL_STATUS: i32 = 137;

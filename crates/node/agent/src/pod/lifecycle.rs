@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
 use super::observed::{Instance, Observed, State};
-use crate::{
-    manifest::{Manifest, Member, Role},
-    spec::resources::Size,
-};
+use crate::spec::resources::ResourceAllocation;
 
 const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
 /// A run this long wipes out the crashes before it.
@@ -43,14 +41,14 @@ impl<'a> Lifecycle<'a> {
             .unwrap_or("Always")
     }
 
-    fn mains(&self) -> impl Iterator<Item = Member<'a>> + use<'a> {
+    fn mains(&self) -> impl Iterator<Item = PodContainer<'a>> + use<'a> {
         self.pod
-            .members()
-            .filter(|member| member.role == Role::Main)
+            .all_containers()
+            .filter(|member| member.kind == ContainerKind::Regular)
     }
 
     /// The container's latest run, if that was in the newest sandbox.
-    pub fn here(&self, member: &Member) -> Option<&'a Instance> {
+    pub fn here(&self, member: &PodContainer) -> Option<&'a Instance> {
         let sandbox = self.observed.sandboxes.first()?;
         self.observed
             .latest(member.name())
@@ -58,29 +56,32 @@ impl<'a> Lifecycle<'a> {
     }
 
     /// Why a run no longer fits its container's spec, in a way that only a new run mends.
-    pub fn outdated(&self, member: &Member, run: &Instance) -> Option<&'static str> {
-        if matches!(member.role, Role::Main | Role::Sidecar) && run.image != member.image() {
+    pub fn outdated(&self, member: &PodContainer, run: &Instance) -> Option<&'static str> {
+        if matches!(member.kind, ContainerKind::Regular | ContainerKind::Sidecar)
+            && run.image != member.image()
+        {
             return Some("definition changed");
         }
         let policies = plimsoll_model::items(&member.container.resize_policy).iter();
         let mut restarting = policies.filter(|policy| policy.restart_policy == "RestartContainer");
         let resized = restarting.any(|policy| {
-            run.notes
-                .size
-                .changes(&Size::of(&member.container), &policy.resource_name)
+            run.notes.size.changes(
+                &ResourceAllocation::of(&member.container),
+                &policy.resource_name,
+            )
         });
         (resized && !run.gone).then_some("resize requires restart")
     }
 
     /// Whether a container that has ended is to run again, as long as its pod goes on.
-    pub fn restarts(&self, member: &Member, run: &Instance) -> bool {
+    pub fn restarts(&self, member: &PodContainer, run: &Instance) -> bool {
         // One that we stopped ourselves hasn't finished its work, whatever it exits with.
         let succeeded =
             run.exit().is_some_and(|exit| exit.code == 0) && run.notes.stopping_since.is_none();
-        match (member.role, self.policy()) {
-            (Role::Ephemeral, _) => false,
-            (Role::Sidecar, _) | (Role::Main, "Always") => true,
-            (Role::Main, "Never") => {
+        match (member.kind, self.policy()) {
+            (ContainerKind::Ephemeral, _) => false,
+            (ContainerKind::Sidecar, _) | (ContainerKind::Regular, "Always") => true,
+            (ContainerKind::Regular, "Never") => {
                 run.notes.stopping_since.is_some() && self.outdated(member, run).is_some()
             }
             (_, "Never") => false,
@@ -90,17 +91,17 @@ impl<'a> Lifecycle<'a> {
 
     /// Whether the container runs again although the API would take its end for final, and refuse
     /// any later state.
-    pub fn restarts_unexpectedly(&self, member: &Member, run: &Instance) -> bool {
+    pub fn restarts_unexpectedly(&self, member: &PodContainer, run: &Instance) -> bool {
         let looks_final = match self.policy() {
             "Never" => true,
             "OnFailure" => run.exit().is_some_and(|exit| exit.code == 0),
             _ => false,
         };
-        looks_final && member.role != Role::Sidecar && self.restarts(member, run)
+        looks_final && member.kind != ContainerKind::Sidecar && self.restarts(member, run)
     }
 
     /// How many short runs the next run will have had before it.
-    pub fn crashes(&self, member: &Member, run: &Instance) -> u32 {
+    pub fn crashes(&self, member: &PodContainer, run: &Instance) -> u32 {
         let lasted = run
             .started_at
             .zip(run.exit().and_then(|exit| exit.at))
@@ -118,7 +119,7 @@ impl<'a> Lifecycle<'a> {
     /// The first restart comes at once. Later ones wait twice as long each time, up to `cap`.
     pub fn back_off(
         &self,
-        member: &Member,
+        member: &PodContainer,
         run: &Instance,
         cap: Duration,
         now: Timestamp,
@@ -155,7 +156,7 @@ impl<'a> Lifecycle<'a> {
     }
 
     /// Whether the run is past its postStart hook.
-    pub fn is_up(&self, member: &Member, run: &Instance) -> bool {
+    pub fn is_up(&self, member: &PodContainer, run: &Instance) -> bool {
         let hook = member
             .container
             .lifecycle
@@ -165,16 +166,16 @@ impl<'a> Lifecycle<'a> {
     }
 
     /// Whether the run is past its startup probe too.
-    pub fn has_started(&self, member: &Member, run: &Instance) -> bool {
+    pub fn has_started(&self, member: &PodContainer, run: &Instance) -> bool {
         self.is_up(member, run)
             && (member.container.startup_probe.is_none() || run.notes.started == Some(true))
     }
 
-    pub fn is_ready(&self, member: &Member, run: &Instance) -> bool {
-        match member.role {
-            Role::Ephemeral => false,
-            Role::Init => run.exit().is_some_and(|exit| exit.code == 0),
-            Role::Main | Role::Sidecar => {
+    pub fn is_ready(&self, member: &PodContainer, run: &Instance) -> bool {
+        match member.kind {
+            ContainerKind::Ephemeral => false,
+            ContainerKind::Init => run.exit().is_some_and(|exit| exit.code == 0),
+            ContainerKind::Regular | ContainerKind::Sidecar => {
                 self.has_started(member, run)
                     && self
                         .observed
@@ -190,8 +191,8 @@ impl<'a> Lifecycle<'a> {
     pub fn initialising(&self) -> Option<usize> {
         let members: Vec<_> = self
             .pod
-            .members()
-            .filter(|member| member.role != Role::Ephemeral)
+            .all_containers()
+            .filter(|member| member.kind != ContainerKind::Ephemeral)
             .collect();
         // All before the furthest one that has run were done, even if they have since crashed or
         // been removed.
@@ -199,11 +200,11 @@ impl<'a> Lifecycle<'a> {
             .iter()
             .rposition(|member| self.here(member).is_some())
             .unwrap_or(0);
-        let holds_up = |member: &Member| match member.role {
-            Role::Init => !self
+        let holds_up = |member: &PodContainer| match member.kind {
+            ContainerKind::Init => !self
                 .here(member)
                 .is_some_and(|run| self.is_ready(member, run)),
-            Role::Sidecar => !self
+            ContainerKind::Sidecar => !self
                 .here(member)
                 .is_some_and(|run| self.has_started(member, run)),
             _ => false,
@@ -228,13 +229,13 @@ impl<'a> Lifecycle<'a> {
 
     /// `Some` once the pod has nothing more to run.
     pub fn outcome(&self) -> Option<Outcome> {
-        let is_over = |member: &Member| {
+        let is_over = |member: &PodContainer| {
             self.observed
                 .latest(member.name())
                 .is_some_and(|run| run.exit().is_some() && !self.restarts(member, run))
         };
-        let failed_init = |member: Member| {
-            member.role == Role::Init
+        let failed_init = |member: PodContainer| {
+            member.kind == ContainerKind::Init
                 && is_over(&member)
                 && self
                     .observed
@@ -247,13 +248,13 @@ impl<'a> Lifecycle<'a> {
             && self.observed.instances.iter().any(|run| !run.is_abortive());
         let over = homeless
             || self.mains().all(|member| is_over(&member))
-            || self.pod.members().any(failed_init);
+            || self.pod.all_containers().any(failed_init);
         over.then(|| self.result())
     }
 
     /// How the pod did, if it ends now.
     pub fn result(&self) -> Outcome {
-        let code = |member: Member| {
+        let code = |member: PodContainer| {
             self.observed
                 .latest(member.name())
                 .and_then(Instance::exit)

@@ -8,10 +8,12 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_base::files;
 use plimsoll_cri::{
     Error, found,
     v1::{self, ContainerState, NamespaceMode, PodSandboxState},
 };
+use plimsoll_node_pod::PodExt;
 
 use super::{
     abridged, kills,
@@ -19,10 +21,8 @@ use super::{
 };
 use crate::{
     context::Scope,
-    files,
-    manifest::Manifest,
     runtime::{exits, labels},
-    spec::resources::Size,
+    spec::resources::ResourceAllocation,
 };
 
 const MAX_MESSAGE: usize = 4096;
@@ -301,7 +301,7 @@ async fn image_of(
     let Some(member) = scope
         .container
         .as_ref()
-        .and_then(|name| scope.pod.member(name))
+        .and_then(|name| scope.pod.container(name))
     else {
         return Ok(used.into());
     };
@@ -325,13 +325,13 @@ async fn image_of(
 }
 
 /// What the pod asks for, but for the limits where the runtime shows others.
-fn size_of(scope: &Scope, status: &v1::ContainerStatus) -> Size {
+fn size_of(scope: &Scope, status: &v1::ContainerStatus) -> ResourceAllocation {
     let member = scope
         .container
         .as_ref()
-        .and_then(|name| scope.pod.member(name));
+        .and_then(|name| scope.pod.container(name));
     let mut size = member
-        .map(|member| Size::of(&member.container))
+        .map(|member| ResourceAllocation::of(&member.container))
         .unwrap_or_default();
     let expected = size.to_runtime(&scope.context.settings);
     if let Some(live) = status

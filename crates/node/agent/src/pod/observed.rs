@@ -7,7 +7,7 @@ use plimsoll_cri::v1::LinuxContainerUser;
 use tokio::time::Instant;
 
 use super::probes::Kind;
-use crate::{runtime::survey::Fingerprint, spec::resources::Size};
+use crate::{runtime::survey::Fingerprint, spec::resources::ResourceAllocation};
 
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
@@ -96,7 +96,7 @@ impl Exit {
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
     /// The requests and limits that it runs with.
-    pub size: Size,
+    pub size: ResourceAllocation,
     /// Whether it ran before this worker did.
     pub adopted: bool,
     /// Whether the runtime gave us a final answer about its start.

@@ -8,6 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt, after, seconds};
 use tokio::time::Instant;
 
 use super::{
@@ -15,17 +16,14 @@ use super::{
     observed::{Instance, Observed, State, Unhealthy},
     probes::Kind,
 };
-use crate::{
-    manifest::{Manifest, Member, Role, after, seconds},
-    spec::resources::Size,
-};
+use crate::spec::resources::ResourceAllocation;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// `size` is for the pod's cgroup.
     RunSandbox {
         attempt: u32,
-        size: Size,
+        size: ResourceAllocation,
     },
     StopSandbox {
         id: String,
@@ -61,8 +59,8 @@ pub enum Action {
     },
     /// Gives the pod's cgroup and these running containers, by ID, their sizes.
     Resize {
-        pod: Size,
-        containers: Vec<(String, Size)>,
+        pod: ResourceAllocation,
+        containers: Vec<(String, ResourceAllocation)>,
     },
     /// Frees the volumes and the cgroup of a pod that has ended.
     Release,
@@ -82,7 +80,7 @@ pub struct Inputs<'a> {
     pub released: bool,
     pub removed: bool,
     /// The size that the pod's cgroup was last given.
-    pub cgroup: Option<Size>,
+    pub cgroup: Option<ResourceAllocation>,
     /// The containers whose start keeps failing, which then holds up no others.
     pub failing: &'a HashSet<&'a str>,
     pub back_off_cap: Duration,
@@ -109,7 +107,7 @@ pub fn plan(inputs: &Inputs) -> Plan {
     let mut planner = Planner {
         inputs,
         life,
-        members: inputs.pod.members_by_name(),
+        members: inputs.pod.containers_by_name(),
         plan: Plan::default(),
     };
     match (inputs.end_by, inputs.observed.sandbox()) {
@@ -124,7 +122,7 @@ pub fn plan(inputs: &Inputs) -> Plan {
 struct Planner<'a> {
     inputs: &'a Inputs<'a>,
     life: Lifecycle<'a>,
-    members: BTreeMap<&'a str, Member<'a>>,
+    members: BTreeMap<&'a str, PodContainer<'a>>,
     plan: Plan,
 }
 
@@ -162,7 +160,7 @@ impl Planner<'_> {
                 .map_or(0, |last| last.attempt.saturating_add(1));
             self.plan.actions.push(Action::RunSandbox {
                 attempt,
-                size: Size::of_pod(self.inputs.pod),
+                size: ResourceAllocation::of_pod(self.inputs.pod),
             });
         }
     }
@@ -173,8 +171,8 @@ impl Planner<'_> {
         let Inputs { pod, observed, .. } = self.inputs;
         let sidecars = pod
             .container_names()
-            .zip(pod.members())
-            .filter(|(_, member)| member.role == Role::Sidecar);
+            .zip(pod.all_containers())
+            .filter(|(_, member)| member.kind == ContainerKind::Sidecar);
         let places: BTreeMap<_, _> = sidecars
             .enumerate()
             .map(|(place, (name, _))| (name, place))
@@ -214,7 +212,7 @@ impl Planner<'_> {
         };
         let grace = probe
             .and_then(|probe| probe.termination_grace_period_seconds)
-            .map_or(self.inputs.pod.grace(), seconds);
+            .map_or(self.inputs.pod.grace_period(), seconds);
         let own = after(run.notes.stopping_since.unwrap_or(self.inputs.now), grace);
         let by = self
             .inputs
@@ -265,10 +263,10 @@ impl Planner<'_> {
         let initialising = self.life.initialising();
         // Containers start in order, each after the postStart hook of the one before.
         let mut held_up = false;
-        for (place, member) in pod.members().enumerate() {
-            let due = match (member.role, initialising) {
-                (Role::Init, _) => Some(place) == initialising,
-                (Role::Ephemeral, _) | (_, None) => true,
+        for (place, member) in pod.all_containers().enumerate() {
+            let due = match (member.kind, initialising) {
+                (ContainerKind::Init, _) => Some(place) == initialising,
+                (ContainerKind::Ephemeral, _) | (_, None) => true,
                 (_, Some(furthest)) => place <= furthest,
             };
             let run = observed.latest(member.name());
@@ -278,10 +276,11 @@ impl Planner<'_> {
                 }
                 continue;
             }
-            let first = self.life.here(&member).is_none() && member.role != Role::Ephemeral;
+            let first =
+                self.life.here(&member).is_none() && member.kind != ContainerKind::Ephemeral;
             // A new sandbox runs its init containers anew.
             let wanted = run.is_none_or(|run| {
-                self.life.restarts(&member, run) || (first && member.role == Role::Init)
+                self.life.restarts(&member, run) || (first && member.kind == ContainerKind::Init)
             });
             if due && wanted && sized && self.inputs.may_start && !(first && held_up) {
                 held_up |= self.start(&member, run, sandbox)
@@ -292,7 +291,7 @@ impl Planner<'_> {
     }
 
     /// Looks after a live container. True while its postStart hook is to run.
-    fn tend(&mut self, member: &Member, run: &Instance) -> bool {
+    fn tend(&mut self, member: &PodContainer, run: &Instance) -> bool {
         let name = member.name();
         let cause = match run.notes.unhealthy {
             Some(Unhealthy::Probe(Kind::Startup)) => Some("failed startup probe"),
@@ -311,8 +310,9 @@ impl Planner<'_> {
         }
         if cause.is_some() || must_stop {
             let never = self.inputs.pod.spec().restart_policy.as_deref() == Some("Never");
-            let again =
-                !never || member.role == Role::Sidecar || self.life.outdated(member, run).is_some();
+            let again = !never
+                || member.kind == ContainerKind::Sidecar
+                || self.life.outdated(member, run).is_some();
             let again = if again { ", will be restarted" } else { "" };
             self.stop(
                 run,
@@ -330,10 +330,10 @@ impl Planner<'_> {
     }
 
     /// False if the container is backing off.
-    fn start(&mut self, member: &Member, last: Option<&Instance>, sandbox: &str) -> bool {
+    fn start(&mut self, member: &PodContainer, last: Option<&Instance>, sandbox: &str) -> bool {
         let (name, image) = (member.name().to_owned(), member.image().to_owned());
-        let crashed =
-            last.filter(|last| member.role != Role::Init || !self.life.is_ready(member, last));
+        let crashed = last
+            .filter(|last| member.kind != ContainerKind::Init || !self.life.is_ready(member, last));
         if let Some(back_off) = crashed.and_then(|run| {
             self.life
                 .back_off(member, run, self.inputs.back_off_cap, self.inputs.wall)
@@ -378,8 +378,11 @@ impl Planner<'_> {
             ..
         } = self.inputs;
         let mut containers = Vec::new();
-        for member in pod.members() {
-            let (run, size) = (observed.latest(member.name()), Size::of(&member.container));
+        for member in pod.all_containers() {
+            let (run, size) = (
+                observed.latest(member.name()),
+                ResourceAllocation::of(&member.container),
+            );
             let Some(run) = run.filter(|run| run.is_live() && run.notes.size != size) else {
                 continue;
             };
@@ -389,7 +392,7 @@ impl Planner<'_> {
             }
             containers.push((run.id.clone(), size));
         }
-        let whole = Size::of_pod(pod);
+        let whole = ResourceAllocation::of_pod(pod);
         let (in_place, due) = (!containers.is_empty(), *cgroup != Some(whole));
         if in_place || due {
             self.plan.actions.push(Action::Resize {

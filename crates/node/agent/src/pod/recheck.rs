@@ -5,10 +5,10 @@
 use std::{collections::HashSet, time::Duration};
 
 use plimsoll_base::Backoff;
+use plimsoll_node_pod::after;
 use tokio::time::Instant;
 
 use super::observed::{Observed, State};
-use crate::manifest::after;
 
 pub struct Recheck {
     /// The sandboxes and containers that may have ended, while the runtime says that they run.

@@ -8,12 +8,12 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use plimsoll_api::{Client, Error};
 use plimsoll_base::Backoff;
 use plimsoll_model::{Uid, items};
+use plimsoll_node_pod::{PodExt, after};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Remote, adopt::container_statuses, patch};
-use crate::manifest::{Manifest, after};
 
 /// Mere progress towards running is held back this long. A quick start then costs one write.
 const HOLD: Duration = Duration::from_millis(500);

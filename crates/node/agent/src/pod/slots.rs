@@ -3,11 +3,12 @@
 use std::{collections::HashMap, time::Duration};
 
 use plimsoll_base::Backoff;
+use plimsoll_node_pod::after;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, plan::Action};
-use crate::{images::PULL_FAILED, manifest::after};
+use crate::images::ERR_IMAGE_PULL;
 
 /// An action that didn't fail and yet is asked for again waits ever longer, lest a confused runtime
 /// make us spin.
@@ -159,7 +160,7 @@ impl Slots {
             if slot
                 .failure
                 .as_ref()
-                .is_none_or(|(failure, _)| failure.reason != PULL_FAILED)
+                .is_none_or(|(failure, _)| failure.reason != ERR_IMAGE_PULL)
             {
                 slot.retry_at = None;
             }
@@ -187,7 +188,9 @@ impl Slots {
 fn pauses(failure: &Failure) -> Backoff {
     match failure.reason {
         // These are kubelet's pauses. Shorter ones would use up a registry's rate limit sooner.
-        PULL_FAILED => Backoff::without_jitter(Duration::from_secs(10), Duration::from_secs(300)),
+        ERR_IMAGE_PULL => {
+            Backoff::without_jitter(Duration::from_secs(10), Duration::from_secs(300))
+        }
         _ => Backoff::new(Duration::from_millis(250), Duration::from_secs(10)),
     }
 }
@@ -198,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_failed_pull_waits_exactly_as_long_as_in_kubelet() {
-        let mut pauses = pauses(&Failure::new(PULL_FAILED, String::new()));
+        let mut pauses = pauses(&Failure::new(ERR_IMAGE_PULL, String::new()));
         for seconds in [10, 20, 40, 80, 160, 300, 300] {
             assert_eq!(pauses.step(), Duration::from_secs(seconds));
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_node_pod::PodExt;
 use serde_json::{Value, from_value, json};
 use tokio::time::Instant;
 
@@ -14,12 +15,12 @@ use super::{
     plan::{Action, Inputs, Plan, plan},
     probes::Kind,
 };
-use crate::{manifest::Manifest, spec::resources::Size};
+use crate::spec::resources::ResourceAllocation;
 
 pub struct Model {
     pub pod: Pod,
     pub observed: Observed,
-    cgroup: Option<Size>,
+    cgroup: Option<ResourceAllocation>,
     pub end_by: Option<Instant>,
     released: bool,
     has_volumes: bool,
@@ -76,7 +77,7 @@ impl Model {
             may_run_sandbox: self.has_volumes && self.has_network,
             end_by: self
                 .end_by
-                .or(self.outcome().map(|_| now + self.pod.grace())),
+                .or(self.outcome().map(|_| now + self.pod.grace_period())),
             released: self.released,
             removed: false,
             cgroup: self.cgroup,
@@ -150,7 +151,7 @@ impl Model {
                     .retain(|run| Some(&run.id) != created.as_ref());
                 let (id, size) = (
                     format!("{name}{attempt}"),
-                    Size::of(&self.pod.member(&name).unwrap().container),
+                    ResourceAllocation::of(&self.pod.container(&name).unwrap().container),
                 );
                 observed.instances.push(Instance {
                     id: id.clone(),

@@ -3,7 +3,9 @@
 
 use std::{any::Any, collections::HashMap};
 
+use plimsoll_base::task::Task;
 use plimsoll_model::Qos;
+use plimsoll_node_pod::{PodContainer, PodExt};
 use tokio::sync::mpsc;
 
 use super::{
@@ -13,12 +15,7 @@ use super::{
     probes::{Kind, Prober},
     worker::Message,
 };
-use crate::{
-    context::Scope,
-    manifest::{Manifest, Member},
-    runtime::exits,
-    task::Task,
-};
+use crate::{context::Scope, runtime::exits};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Duty {
@@ -64,7 +61,7 @@ impl Watchers {
                 pod: &scope.pod,
                 observed,
             },
-            scope.pod.members_by_name(),
+            scope.pod.containers_by_name(),
         );
         for sandbox in observed.sandboxes.iter().filter(|sandbox| sandbox.ready) {
             // A runtime may run a sandbox without any process, and then it can't die by itself.
@@ -136,7 +133,7 @@ async fn report_kills(scope: Scope, id: String, adopted: bool) {
     plimsoll_node_stats::oom::watch(group, id, adopted, report).await;
 }
 
-fn probes_due(life: &Lifecycle, member: Option<&Member>, run: &Instance) -> Vec<Kind> {
+fn probes_due(life: &Lifecycle, member: Option<&PodContainer>, run: &Instance) -> Vec<Kind> {
     let Some(member) = member.filter(|member| life.is_up(member, run)) else {
         return Vec::new();
     };

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fs, io, path::Path, sync::Arc, time::Duration};
 
 use plimsoll_api::{Client, WatchEvent, events::EventType};
-use plimsoll_base::Backoff;
+use plimsoll_base::{
+    Backoff, files,
+    task::{Task, publish, until},
+};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
 use plimsoll_node_tuning::boot_loader;
@@ -12,11 +15,7 @@ use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 
 use super::{InForce, Stored, copy, judge, none_of};
-use crate::{
-    context::Context,
-    files,
-    task::{Task, publish, until},
-};
+use crate::context::Context;
 
 /// Reservations must leave pods this much memory.
 const LEAST_FOR_PODS: i64 = 256 << 20;

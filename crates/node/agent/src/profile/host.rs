@@ -2,12 +2,13 @@
 
 use std::{io, path::Path};
 
+use plimsoll_base::files;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
+use plimsoll_node_pod::Paths;
 use plimsoll_node_tuning::{Tuner, host};
 
 use super::{InForce, none_of, parse};
-use crate::{files, paths::Paths};
 
 impl InForce {
     /// Whatever fails here, the agent starts.

@@ -9,12 +9,12 @@ use plimsoll_model::{
     requests::containers,
     selectors::{matches_node, tolerates},
 };
+use plimsoll_node_pod::PodExt;
 
 use super::preemption;
 use crate::{
-    manifest::Manifest,
     node::Facts,
-    spec::{sandbox::dotted, security},
+    spec::{sandbox::normalize_sysctl, security},
 };
 
 /// Sysctls that touch only their own pod, with the kernel that made them so.
@@ -183,7 +183,7 @@ impl Node<'_> {
                 "Failed to admit pod as the OS field doesn't match node OS".into(),
             )
         } else if let Some(message) =
-            sysctls.find_map(|sysctl| self.forbidden(pod, &dotted(&sysctl.name)))
+            sysctls.find_map(|sysctl| self.forbidden(pod, &normalize_sysctl(&sysctl.name)))
         {
             ("SysctlForbidden", format!("forbidden sysctl: {message}"))
         } else if !facts.apparmor && containers(spec).any(confined) {
@@ -231,7 +231,7 @@ impl Node<'_> {
             && !self
                 .unsafe_sysctls
                 .iter()
-                .any(|pattern| matches(dotted(pattern)))
+                .any(|pattern| matches(normalize_sysctl(pattern)))
         {
             Some(format!("{sysctl:?} not allowlisted"))
         } else if if of_network {

@@ -3,9 +3,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus, ResourceRequirements};
-use plimsoll_base::lock;
+use plimsoll_base::{lock, task::publish};
 use plimsoll_model::{Qos, Uid, fit::PodDemand, requests::containers};
 use plimsoll_node_host::machine;
+use plimsoll_node_pod::PodExt;
 use plimsoll_topology::AllocationError;
 use tokio::sync::watch;
 
@@ -15,11 +16,9 @@ use super::{
 };
 use crate::{
     context::Scope,
-    manifest::Manifest,
     node::{self, Facts},
     pod::{Desired, Remote, Verdict, Worker},
-    spec::resources::Size,
-    task::publish,
+    spec::resources::ResourceAllocation,
 };
 
 impl Roster {
@@ -433,7 +432,8 @@ fn allocated(status: &PodStatus) -> Sizes<'_> {
 fn with_sizes(pod: &Arc<Pod>, sizes: &Sizes) -> Arc<Pod> {
     let differs = |container: &k8s_openapi::api::core::v1::Container| {
         let resources = sizes.get(&*container.name)?;
-        (Size::of_requirements(resources) != Size::of(container)).then(|| resources.clone())
+        (ResourceAllocation::of_requirements(resources) != ResourceAllocation::of(container))
+            .then(|| resources.clone())
     };
     // The API allows no resize of a pod with resources of its own, and a status shows those on its
     // containers.

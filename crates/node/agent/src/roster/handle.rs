@@ -7,11 +7,12 @@ use std::{
 
 use plimsoll_base::lock;
 use plimsoll_model::Uid;
+use plimsoll_node_pod::PodExt;
 use plimsoll_node_server::PodView;
 use tokio::sync::{mpsc, watch};
 
 use super::Message;
-use crate::{manifest::Manifest, pod::Verdict};
+use crate::pod::Verdict;
 
 #[derive(Clone)]
 pub struct Handle {

@@ -22,30 +22,32 @@ use futures::TryFutureExt;
 pub use handle::Handle;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{Unreadable, Watch, WatchEvent, escape};
-use plimsoll_base::Backoff;
+use plimsoll_base::{Backoff, task::publish};
 use plimsoll_model::{Qos, Uid, fit::PodDemand};
+use plimsoll_node_pod::{
+    PodExt,
+    annotations::{CONFIG_MIRROR, CONFIG_SOURCE},
+};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
     Error,
     context::{Context, Scope},
-    manifest::{MIRROR, Manifest, SOURCE},
     pinning,
     pod::{Desired, Milestone, Remote, Verdict, Worker},
     runtime::survey::{self, Survey},
     statics::{
-        Folder, Statics,
-        mirrors::{self, Mirror},
+        ManifestDir, StaticPods,
+        mirrors::{self, MirrorPod},
     },
     takeover,
-    task::publish,
 };
 
 /// How long the start waits for the API's pods before it goes on with the static ones.
 const FIRST_LIST: Duration = Duration::from_secs(2);
 
 enum Message {
-    Statics(Statics),
+    Statics(StaticPods),
     Surveyed(Survey),
     Worker(Uid, Milestone),
     End(Uid, Verdict),
@@ -78,10 +80,10 @@ pub struct Roster {
     waiting: HashSet<Uid>,
     /// The pods that the runtime had when we started, until the first list.
     inherited: Survey,
-    statics: Statics,
+    statics: StaticPods,
     /// By their own UID.
-    mirrors: BTreeMap<Uid, (Mirror, Arc<Remote>)>,
-    mirror_state: watch::Sender<mirrors::State>,
+    mirrors: BTreeMap<Uid, (MirrorPod, Arc<Remote>)>,
+    mirror_state: watch::Sender<mirrors::MirrorState>,
     /// Whether we know all the API's pods. Until then none is an orphan.
     listed: bool,
     /// The API's pods that can't be decoded. They stay as they are, and are no orphans.
@@ -96,7 +98,7 @@ pub struct Roster {
 /// What was found at start.
 pub struct Inherited {
     survey: Survey,
-    folder: Folder,
+    folder: ManifestDir,
     watch: Option<Watch<Box<Pod>>>,
     list: Option<WatchEvent<Box<Pod>>>,
 }
@@ -120,7 +122,7 @@ impl Roster {
             workers: HashMap::new(),
             waiting: HashSet::new(),
             inherited: Survey::new(),
-            statics: Statics::default(),
+            statics: StaticPods::default(),
             mirrors: BTreeMap::new(),
             mirror_state: Default::default(),
             unreadable: HashSet::new(),
@@ -162,8 +164,8 @@ impl Roster {
                     .and_then(Result::ok),
                 None => None,
             };
-            let folder = Folder::open(context.clone(), &survey);
-            let statics = folder.statics().pods;
+            let folder = ManifestDir::open(context.settings.clone(), &context.paths, &survey);
+            let statics = folder.pods().pods;
             let listed = if let Some(WatchEvent::Listed(pods)) = &list {
                 &pods[..]
             } else {
@@ -195,12 +197,13 @@ impl Roster {
             list,
         } = inherited;
         self.found_at_start = survey.keys().cloned().collect();
-        (self.inherited, self.statics) = (survey, folder.statics());
+        (self.inherited, self.statics) = (survey, folder.pods());
         self.share_mirrors();
         if let Some(client) = self.context.client.clone() {
-            tokio::spawn(mirrors::keep(
-                self.context.clone(),
+            tokio::spawn(mirrors::run(
                 client,
+                self.context.settings.node_name.clone(),
+                self.context.facts.clone(),
                 self.mirror_state.subscribe(),
                 self.handle.mirrored.clone(),
             ));
@@ -215,7 +218,7 @@ impl Roster {
             )
         }));
         let handle = self.handle.clone();
-        tokio::spawn(folder.follow(move |statics| handle.send(Message::Statics(statics))));
+        tokio::spawn(folder.watch(move |statics| handle.send(Message::Statics(statics))));
         match list {
             Some(list) => self.api(list, unreadable(&watch)).await?,
             None => {
@@ -322,8 +325,8 @@ impl Roster {
     /// Records a pod from the API, and returns the UID of the pod that it bears on.
     fn note(&mut self, pod: &mut Pod) -> Uid {
         let (uid, remote) = (pod.uid(), Remote::take(pod));
-        if let Some(of) = pod.annotation(MIRROR).map(Uid::new) {
-            let mirror = Mirror {
+        if let Some(of) = pod.annotation(CONFIG_MIRROR).map(Uid::new) {
+            let mirror = MirrorPod {
                 path: pod.api_path(),
                 of: of.clone(),
                 deleting: pod.metadata.deletion_timestamp.is_some(),
@@ -335,7 +338,7 @@ impl Roster {
         pod.metadata
             .annotations
             .get_or_insert_default()
-            .insert(SOURCE.into(), "api".into());
+            .insert(CONFIG_SOURCE.into(), "api".into());
         let same = self
             .wanted
             .get(&uid)
@@ -445,7 +448,7 @@ impl Roster {
         let mirrors = self.listed.then(|| mirrors.collect());
         publish(
             &self.mirror_state,
-            mirrors::State {
+            mirrors::MirrorState {
                 statics: self.statics.clone(),
                 mirrors,
                 ending,

@@ -8,20 +8,20 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use plimsoll_model::Uid;
+use plimsoll_node_pod::annotations::CONFIG_SOURCE;
 
 use super::Roster;
 use crate::{
-    manifest::SOURCE,
     pod::Desired,
     runtime::survey::{self, Found, Survey},
-    statics::Statics,
+    statics::StaticPods,
 };
 
 /// How much is known of where pods come from.
 struct Sources<'a> {
     listed: bool,
     unreadable: &'a HashSet<Uid>,
-    statics: &'a Statics,
+    statics: &'a StaticPods,
 }
 
 impl Sources<'_> {
@@ -101,7 +101,7 @@ impl Roster {
         let metadata = ObjectMeta {
             annotations: found
                 .is_static
-                .then(|| [(SOURCE.into(), "file".into())].into()),
+                .then(|| [(CONFIG_SOURCE.into(), "file".into())].into()),
             ..identity(uid, &found.namespace, &found.name)
         };
         // Only force removes a pod from the API while it runs. A static pod, such as etcd, gets the
@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_pod_is_no_orphan_while_its_source_is_unread_or_it_is_unreadable() {
-        let (unreadable, statics) = (HashSet::from([Uid::new("odd")]), Statics::default());
+        let (unreadable, statics) = (HashSet::from([Uid::new("odd")]), StaticPods::default());
         let disown = |listed, uid: &str, is_static| {
             let sources = Sources {
                 listed,

@@ -1,9 +1,9 @@
 //! Which pods give way to a critical pod that doesn't fit. The choice is kubelet's.
 
 use plimsoll_model::{Qos, Uid, fit::FitError};
+use plimsoll_node_pod::PodExt;
 
 use super::admission::Holder;
-use crate::manifest::Manifest;
 
 /// How much of each resource is still missing.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ fn held(holder: &Holder, resource: &str) -> i64 {
 
 /// `None` if the pod may not preempt, if it lacks more than resources, or if all possible victims
 /// hold too little.
-pub fn victims(pod: &impl Manifest, misfits: &[FitError], holders: &[Holder]) -> Option<Vec<Uid>> {
+pub fn victims(pod: &impl PodExt, misfits: &[FitError], holders: &[Holder]) -> Option<Vec<Uid>> {
     if !pod.is_critical() {
         return None;
     }

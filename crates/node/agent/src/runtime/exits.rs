@@ -3,10 +3,9 @@
 
 use std::{collections::BTreeMap, os::fd::OwnedFd, path::Path};
 
+use plimsoll_base::files;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::{Interest, unix::AsyncFd};
-
-use crate::files;
 
 /// A shorter ID could be part of another cgroup's name by chance.
 const SHORTEST_ID: usize = 32;

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use plimsoll_base::Backoff;
+use plimsoll_base::{Backoff, task::publish};
 use plimsoll_cri::{Error, v1::RuntimeHandler};
 use tokio::{sync::watch, time::Instant};
 
-use crate::{context::Context, task::publish};
+use crate::context::Context;
 
 /// The runtime may be away this long, as for an upgrade, before the node stops being Ready.
 const PATIENCE: Duration = Duration::from_secs(30);

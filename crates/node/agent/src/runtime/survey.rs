@@ -5,14 +5,16 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
+use plimsoll_base::files;
 use plimsoll_cri::{
     Error,
     v1::{PodSandbox, PodSandboxState},
 };
 use plimsoll_model::Uid;
+use plimsoll_node_pod::annotations::CONFIG_SOURCE;
 
 use super::labels;
-use crate::{context::Context, files, manifest::SOURCE};
+use crate::context::Context;
 
 pub type Survey = HashMap<Uid, Found>;
 
@@ -55,7 +57,7 @@ pub fn pods_with_traces(context: &Context) -> HashSet<Uid> {
         .iter()
         .flat_map(|cgroups| cgroups.pods())
         .map(|(_, uid)| uid);
-    files::names(&paths.pods())
+    files::names(&paths.pods_dir())
         .into_iter()
         .map(Uid::new)
         .chain(logs)
@@ -83,7 +85,7 @@ pub async fn sandboxes(context: &Context) -> Result<Vec<PodSandbox>, Error> {
             });
             sandbox
                 .annotations
-                .retain(|key, _| key == SOURCE || key.starts_with("io.plimsoll."));
+                .retain(|key, _| key == CONFIG_SOURCE || key.starts_with("io.plimsoll."));
             all.push(sandbox);
         }
     }
@@ -111,11 +113,11 @@ pub async fn take(context: &Context) -> Result<Survey, Error> {
                 (metadata.namespace, metadata.name, sandbox.created_at);
             found.is_static = sandbox
                 .annotations
-                .get(SOURCE)
+                .get(CONFIG_SOURCE)
                 .is_some_and(|source| source == "file");
             found.from_url = sandbox
                 .annotations
-                .get(SOURCE)
+                .get(CONFIG_SOURCE)
                 .is_some_and(|source| source == "http");
             found.manifest = sandbox.annotations.get(labels::MANIFEST).cloned();
             found.foreign = found.running && !sandbox.annotations.contains_key(labels::FORMAT);

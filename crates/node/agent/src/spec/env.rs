@@ -1,257 +1,255 @@
-//! A container's environment.
+//! Builds a container's environment from its `env`, its `envFrom` and the cluster's Services.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod};
-use plimsoll_model::items;
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar, EnvVarSource, Pod};
+use plimsoll_model::{Resources, items};
+use plimsoll_node_objects::{
+    ObjectError, ObjectKey, ObjectKind, ObjectManager, ServiceLister, ServicesNotListed,
+};
+use plimsoll_node_pod::{
+    PodExt,
+    downward::{self, Addresses, DownwardError},
+};
 
 use super::{
-    downward::{self, Addresses},
-    expansion::{Budget, expand},
-};
-use crate::{
-    context::Scope,
-    manifest::Manifest,
-    sources::{Key, Kind, Service},
+    expansion::{Env, ExpansionError, SizeLimit, expand},
+    service_env,
 };
 
-pub type Env = BTreeMap<String, String>;
-
-/// An object that variables come from, and the key if only one does.
-struct Origin<'a> {
-    kind: Kind,
-    name: &'a str,
-    key: Option<&'a str>,
-    optional: Option<bool>,
+#[derive(Debug, thiserror::Error)]
+pub enum EnvError {
+    #[error(transparent)]
+    Services(#[from] ServicesNotListed),
+    #[error(transparent)]
+    Object(#[from] ObjectError),
+    #[error("couldn't find key {key} in {kind:?} {object}")]
+    MissingKey {
+        key: String,
+        kind: ObjectKind,
+        /// `namespace/name`.
+        object: String,
+    },
+    #[error(transparent)]
+    Downward(#[from] DownwardError),
+    #[error(transparent)]
+    Expansion(#[from] ExpansionError),
+    /// Runtimes pass variables on as JSON, which would replace any bytes that aren't UTF-8.
+    #[error(
+        "the value for the variable {0} has a zero byte or is not UTF-8, so it can't reach the \
+         container unchanged: mount it as a file instead"
+    )]
+    NotText(String),
 }
 
-impl<'a> Origin<'a> {
-    fn of_all(from: &'a EnvFromSource) -> Option<Self> {
-        let origin = |kind, name, optional| Self {
-            kind,
-            name,
-            key: None,
-            optional,
-        };
-        let map = from
-            .config_map_ref
-            .as_ref()
-            .map(|map| origin(Kind::ConfigMap, &map.name, map.optional));
-        map.or(from
-            .secret_ref
-            .as_ref()
-            .map(|secret| origin(Kind::Secret, &secret.name, secret.optional)))
-    }
-
-    fn of_one(from: &'a EnvVarSource) -> Option<Self> {
-        let origin = |kind, name, key, optional| Self {
-            kind,
-            name,
-            key: Some(key),
-            optional,
-        };
-        let map = from
-            .config_map_key_ref
-            .as_ref()
-            .map(|at| origin(Kind::ConfigMap, &at.name, &at.key, at.optional));
-        map.or(from
-            .secret_key_ref
-            .as_ref()
-            .map(|at| origin(Kind::Secret, &at.name, &at.key, at.optional)))
-    }
-
-    /// Calls `each` with the object's keys and values, or with the one that is asked for.
-    async fn read(
-        &self,
-        scope: &Scope,
-        mut each: impl FnMut(&str, &[u8]) -> Result<(), String>,
-    ) -> Result<(), String> {
-        let (optional, namespace) = (self.optional == Some(true), scope.pod.namespace());
-        let data = scope
-            .context
-            .objects
-            .hold(Key::new(self.kind, namespace, self.name))
-            .get(optional)
-            .await?;
-        let data = data.unwrap_or_default();
-        // A ConfigMap's `binaryData` is only for volumes.
-        let is_exported = |key: &str| !data.binary_keys.contains(key);
-        let Some(key) = self.key else {
-            return data
-                .iter()
-                .filter(|(key, _)| is_exported(key))
-                .try_for_each(|(key, value)| each(key, &value.0));
-        };
-        match data.get(key).filter(|_| is_exported(key)) {
-            Some(value) => each(key, &value.0),
-            None if optional => Ok(()),
-            None => Err(format!(
-                "couldn't find key {key} in {:?} {namespace}/{}",
-                self.kind, self.name
-            )),
-        }
-    }
+/// Where the values of variables come from, besides the pod's spec.
+pub struct EnvSources<'a> {
+    pub objects: &'a ObjectManager,
+    pub services: &'a ServiceLister,
+    pub addresses: &'a Addresses,
+    pub allocatable: &'a Resources,
 }
 
-/// An environment as it is being built.
-#[derive(Default)]
-struct Builder {
-    env: Env,
-    budget: Budget,
-    /// The variables whose latest value is not text. That is an error unless a later value takes
-    /// its place.
-    binary: BTreeSet<String>,
-}
-
-impl Builder {
-    fn set(&mut self, name: &str, value: &[u8]) -> Result<(), String> {
-        self.budget.spend(&[name.as_bytes(), b"=", value])?;
-        match str::from_utf8(value)
-            .ok()
-            .filter(|text| !text.contains('\0'))
-        {
-            Some(text) => {
-                self.binary.remove(name);
-                self.env.insert(name.into(), text.into());
-            }
-            None => drop(self.binary.insert(name.into())),
-        }
-        Ok(())
-    }
-
-    /// Runtimes pass variables on as JSON, which would replace the bytes that aren't UTF-8 with
-    /// others.
-    fn finish(self) -> Result<Env, String> {
-        match self.binary.first() {
-            None => Ok(self.env),
-            Some(name) => Err(format!(
-                "the value for the variable {name} has a zero byte or is not UTF-8, so it can't \
-                 reach the container unchanged: mount it as a file instead"
-            )),
-        }
-    }
-}
-
-/// What a container's start reads from the API. The pod holds these, so that a restart works with
-/// the API away.
-pub fn referenced_objects(pod: &Pod) -> Vec<Key> {
-    let mut keys = Vec::new();
-    for member in pod.members() {
-        let whole = items(&member.container.env_from)
-            .iter()
-            .filter_map(Origin::of_all);
-        let single = items(&member.container.env)
-            .iter()
-            .filter_map(|var| Origin::of_one(var.value_from.as_ref()?));
-        keys.extend(
-            whole
-                .chain(single)
-                .map(|origin| Key::new(origin.kind, pod.namespace(), origin.name)),
-        );
-    }
-    let secrets = items(&pod.spec().image_pull_secrets)
-        .iter()
-        .map(|secret| (Kind::Secret, &secret.name));
-    let others = secrets.chain(
-        pod.spec()
-            .runtime_class_name
-            .iter()
-            .map(|name| (Kind::RuntimeClass, name)),
-    );
-    keys.extend(
-        others
-            .filter(|(_, name)| !name.is_empty())
-            .map(|(kind, name)| Key::new(kind, pod.namespace(), name)),
-    );
-    keys
-}
-
+/// Builds a container's environment. `env` overrides `envFrom`, which overrides the variables for
+/// Services.
 pub async fn build(
-    scope: &Scope,
+    pod: &Pod,
     container: &Container,
-    addresses: &Addresses,
-) -> Result<Env, String> {
-    let (pod, mut all) = (&scope.pod, Builder::default());
-    let links = pod.spec().enable_service_links != Some(false);
-    for service in scope
-        .context
-        .services
-        .visible(pod.namespace(), links, !pod.is_static())
-        .await?
-    {
-        add_service(&mut all.env, &service);
+    sources: &EnvSources<'_>,
+) -> Result<Env, EnvError> {
+    let mut builder = EnvBuilder::default();
+    // A static pod must start without the API server, which it may itself be.
+    if !pod.is_static() {
+        sources.services.wait_until_listed().await?;
+    }
+    let service_links = pod.spec().enable_service_links != Some(false);
+    for service in sources.services.for_pod(pod.namespace(), service_links) {
+        service_env::add(&mut builder.env, &service);
     }
     for from in items(&container.env_from) {
-        let Some(origin) = Origin::of_all(from) else {
+        let Some(reference) = ObjectRef::of_env_from(from) else {
             continue;
         };
         let prefix = from.prefix.as_deref().unwrap_or_default();
-        origin
-            .read(scope, |key, value| {
-                all.set(&format!("{prefix}{key}"), value)
-            })
-            .await?;
-        // An object may have a hundred thousand keys, and be named many times.
+        let set = |key: &str, value: &[u8]| builder.set(&format!("{prefix}{key}"), value);
+        reference.read(pod, sources.objects, set).await?;
+        // An object may have a hundred thousand keys and be named many times, so other tasks get to
+        // run in between.
         tokio::task::yield_now().await;
     }
     for var in items(&container.env) {
-        if let Some(origin) = var.value_from.as_ref().and_then(Origin::of_one) {
-            origin
-                .read(scope, |_, value| all.set(&var.name, value))
-                .await?;
+        if let Some(reference) = ObjectRef::of_env_var(var) {
+            let set = |_: &str, value: &[u8]| builder.set(&var.name, value);
+            reference.read(pod, sources.objects, set).await?;
             continue;
         }
         let value = match &var.value_from {
             Some(EnvVarSource {
-                field_ref: Some(field),
+                field_ref: Some(selector),
                 ..
-            }) => downward::field(pod, addresses, &field.field_path)?,
+            }) => downward::field(pod, sources.addresses, &selector.field_path)?,
             Some(EnvVarSource {
-                resource_field_ref: Some(wanted),
+                resource_field_ref: Some(selector),
                 ..
-            }) => downward::resource(
-                pod,
-                &container.name,
-                wanted,
-                &scope.context.facts.borrow().allocatable,
-            )?,
-            _ => expand(var.value.as_deref().unwrap_or_default(), &all.env)?,
+            }) => downward::resource(pod, &container.name, selector, sources.allocatable)?,
+            _ => expand(var.value.as_deref().unwrap_or_default(), &builder.env)?,
         };
-        all.set(&var.name, value.as_bytes())?;
+        builder.set(&var.name, value.as_bytes())?;
         tokio::task::coop::consume_budget().await;
     }
-    all.finish()
+    builder.finish()
 }
 
-fn add_service(env: &mut Env, service: &Service) {
-    let shout = |name: &str| name.to_uppercase().replace('-', "_");
-    let (name, ip) = (shout(&service.metadata.name), &service.spec.cluster_ip);
-    let host = if ip.contains(':') {
-        format!("[{ip}]")
-    } else {
-        ip.clone()
-    };
-    let mut set = |suffix: String, value: &dyn ToString| {
-        env.insert(format!("{name}_{suffix}"), value.to_string())
-    };
-    set("SERVICE_HOST".into(), ip);
-    for (index, port) in service.spec.ports.iter().enumerate() {
-        let (number, protocol) = (port.port, port.protocol.to_lowercase());
-        let (url, link) = (
-            format!("{protocol}://{host}:{number}"),
-            format!("PORT_{number}_{}", port.protocol),
+/// Lists the objects that starting the pod's containers reads: those behind variables, the pull
+/// secrets and the RuntimeClass. The pod's worker keeps watching them, so that a container can
+/// restart while the API server is away.
+pub fn referenced_objects(pod: &Pod) -> Vec<ObjectKey> {
+    let key = |kind, name: &str| ObjectKey::new(kind, pod.namespace(), name);
+    let mut keys = Vec::new();
+    for container in pod.all_containers() {
+        let container = &container.container;
+        let whole = items(&container.env_from)
+            .iter()
+            .filter_map(ObjectRef::of_env_from);
+        let single = items(&container.env)
+            .iter()
+            .filter_map(ObjectRef::of_env_var);
+        keys.extend(
+            whole
+                .chain(single)
+                .map(|object| key(object.kind, object.name)),
         );
-        if index == 0 {
-            set("SERVICE_PORT".into(), &number);
-            set("PORT".into(), &url);
+    }
+    for secret in items(&pod.spec().image_pull_secrets) {
+        if !secret.name.is_empty() {
+            keys.push(key(ObjectKind::Secret, &secret.name));
         }
-        if let Some(name) = &port.name {
-            set(format!("SERVICE_PORT_{}", shout(name)), &number);
+    }
+    if let Some(class) = &pod.spec().runtime_class_name
+        && !class.is_empty()
+    {
+        keys.push(key(ObjectKind::RuntimeClass, class));
+    }
+    keys
+}
+
+/// A reference to the ConfigMap or Secret that variables come from.
+struct ObjectRef<'a> {
+    kind: ObjectKind,
+    name: &'a str,
+    /// `None` means all of the object's keys.
+    key: Option<&'a str>,
+    optional: bool,
+}
+
+impl<'a> ObjectRef<'a> {
+    fn new(kind: ObjectKind, name: &'a str, key: Option<&'a str>, optional: Option<bool>) -> Self {
+        Self {
+            kind,
+            name,
+            key,
+            optional: optional == Some(true),
         }
-        set(format!("{link}_PROTO"), &protocol);
-        set(format!("{link}_PORT"), &number);
-        set(format!("{link}_ADDR"), ip);
-        set(link, &url);
+    }
+
+    fn of_env_from(from: &'a EnvFromSource) -> Option<Self> {
+        if let Some(map) = &from.config_map_ref {
+            return Some(Self::new(
+                ObjectKind::ConfigMap,
+                &map.name,
+                None,
+                map.optional,
+            ));
+        }
+        let secret = from.secret_ref.as_ref()?;
+        Some(Self::new(
+            ObjectKind::Secret,
+            &secret.name,
+            None,
+            secret.optional,
+        ))
+    }
+
+    fn of_env_var(var: &'a EnvVar) -> Option<Self> {
+        let from = var.value_from.as_ref()?;
+        if let Some(map) = &from.config_map_key_ref {
+            let key = Some(map.key.as_str());
+            return Some(Self::new(
+                ObjectKind::ConfigMap,
+                &map.name,
+                key,
+                map.optional,
+            ));
+        }
+        let secret = from.secret_key_ref.as_ref()?;
+        let key = Some(secret.key.as_str());
+        Some(Self::new(
+            ObjectKind::Secret,
+            &secret.name,
+            key,
+            secret.optional,
+        ))
+    }
+
+    /// Calls `set` with each key and value that the reference selects.
+    async fn read(
+        &self,
+        pod: &Pod,
+        objects: &ObjectManager,
+        mut set: impl FnMut(&str, &[u8]) -> Result<(), EnvError>,
+    ) -> Result<(), EnvError> {
+        let object = ObjectKey::new(self.kind, pod.namespace(), self.name);
+        let data = objects.watch(object).get(self.optional).await?;
+        let data = data.unwrap_or_default();
+        // A ConfigMap's `binaryData` is only for volumes.
+        let is_exported = |key: &str| !data.binary_keys.contains(key);
+        let Some(key) = self.key else {
+            for (key, value) in data.iter().filter(|(key, _)| is_exported(key)) {
+                set(key, &value.0)?;
+            }
+            return Ok(());
+        };
+        match data.get(key).filter(|_| is_exported(key)) {
+            Some(value) => set(key, &value.0),
+            None if self.optional => Ok(()),
+            None => Err(EnvError::MissingKey {
+                key: key.into(),
+                kind: self.kind,
+                object: format!("{}/{}", pod.namespace(), self.name),
+            }),
+        }
+    }
+}
+
+/// Collects variables, of which a later one overrides an earlier one of the same name.
+#[derive(Default)]
+struct EnvBuilder {
+    env: Env,
+    limit: SizeLimit,
+    /// The variables whose latest value isn't text. That is an error only if nothing overrides it.
+    not_text: BTreeSet<String>,
+}
+
+impl EnvBuilder {
+    fn set(&mut self, name: &str, value: &[u8]) -> Result<(), EnvError> {
+        self.limit.add(&[name.as_bytes(), b"=", value])?;
+        match str::from_utf8(value) {
+            Ok(text) if !text.contains('\0') => {
+                self.not_text.remove(name);
+                self.env.insert(name.into(), text.into());
+            }
+            _ => {
+                self.not_text.insert(name.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Env, EnvError> {
+        match self.not_text.pop_first() {
+            Some(name) => Err(EnvError::NotText(name)),
+            None => Ok(self.env),
+        }
     }
 }
 
@@ -262,16 +260,17 @@ mod tests {
     #[test]
     fn a_value_that_is_not_text_is_refused_unless_a_later_one_replaces_it() {
         let build = |values: &[&[u8]]| {
-            let mut all = Builder::default();
-            values
-                .iter()
-                .for_each(|value| all.set("KEY", value).unwrap());
-            all.finish()
+            let mut builder = EnvBuilder::default();
+            for value in values {
+                builder.set("KEY", value).unwrap();
+            }
+            builder.finish()
         };
         for binary in [&b"a\xff"[..], b"a\0b"] {
             assert!(
                 build(&[b"text", binary])
                     .unwrap_err()
+                    .to_string()
                     .contains("variable KEY")
             );
             assert_eq!(build(&[binary, "é\n".as_bytes()]).unwrap()["KEY"], "é\n");

@@ -1,106 +1,109 @@
-//! `$(NAME)` in variables, commands and paths.
+//! Expands `$(NAME)` references in a container's variables, command, arguments and subPaths.
 
-use super::env::Env;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// More than the kernel lets a program start with. Variables that double each other would otherwise
-/// fill our memory.
+/// A container's variables, by name.
+pub type Env = BTreeMap<String, String>;
+
+/// This is more than the kernel lets a program start with. Without a limit, variables that each
+/// repeat the one before could fill the agent's memory.
 const MAX_BYTES: usize = 8 << 20;
 /// Besides its text, each word or variable takes a pointer and a closing zero byte.
-const BYTES_PER_ITEM: usize = 9;
+const OVERHEAD_PER_ITEM: usize = 9;
 
-/// Counts the bytes of an environment or a command, up to a limit.
+#[derive(Debug, thiserror::Error)]
+pub enum ExpansionError {
+    #[error(
+        "the environment, the command or its arguments expand to more than {} MiB",
+        MAX_BYTES >> 20
+    )]
+    TooLarge,
+    #[error("missing value for {}", .0.join(", "))]
+    MissingVariables(Vec<String>),
+}
+
+/// Adds up the size of an environment or a command, and fails once that is too large.
 #[derive(Default)]
-pub struct Budget(usize);
+pub struct SizeLimit {
+    bytes: usize,
+}
 
-impl Budget {
+impl SizeLimit {
     /// Counts one variable or word that consists of `parts`.
-    pub fn spend(&mut self, parts: &[&[u8]]) -> Result<(), String> {
-        self.0 = parts
+    pub fn add(&mut self, parts: &[&[u8]]) -> Result<(), ExpansionError> {
+        let sizes = parts
             .iter()
             .map(|part| part.len())
-            .chain([BYTES_PER_ITEM])
-            .fold(self.0, usize::saturating_add);
-        if self.0 > MAX_BYTES {
-            Err(too_large())
-        } else {
-            Ok(())
+            .chain([OVERHEAD_PER_ITEM]);
+        self.bytes = sizes.fold(self.bytes, usize::saturating_add);
+        if self.bytes > MAX_BYTES {
+            return Err(ExpansionError::TooLarge);
         }
+        Ok(())
     }
 }
 
-fn too_large() -> String {
-    format!(
-        "the environment, the command or its arguments expand to more than {} MiB",
-        MAX_BYTES >> 20
-    )
-}
-
 /// Expands a command's words, within one limit for all of them.
-pub fn expand_all(words: &[String], env: &Env) -> Result<Vec<String>, String> {
-    let mut budget = Budget::default();
-    let one = |word: &String| {
-        let expanded = expand(word, env)?;
-        budget.spend(&[expanded.as_bytes()]).map(|()| expanded)
-    };
-    words.iter().map(one).collect()
+pub fn expand_all(words: &[String], env: &Env) -> Result<Vec<String>, ExpansionError> {
+    let mut limit = SizeLimit::default();
+    let mut expanded = Vec::with_capacity(words.len());
+    for word in words {
+        let word = expand(word, env)?;
+        limit.add(&[word.as_bytes()])?;
+        expanded.push(word);
+    }
+    Ok(expanded)
 }
 
-/// Replaces `$(NAME)` where NAME is known, and `$$` with `$`. All else stays as written.
-pub fn expand(text: &str, env: &Env) -> Result<String, String> {
+/// Replaces `$(NAME)` where NAME is known, and `$$` with `$`. Everything else stays as written.
+pub fn expand(text: &str, env: &Env) -> Result<String, ExpansionError> {
     expand_with(text, |name| env.get(name).map(String::as_str))
 }
 
 /// Like [`expand`], but a variable that is unset or empty is an error.
-pub fn expand_strictly(text: &str, env: &Env) -> Result<String, String> {
-    let mut missing = std::collections::BTreeSet::new();
+pub fn expand_strictly(text: &str, env: &Env) -> Result<String, ExpansionError> {
+    let mut missing = BTreeSet::new();
     let expanded = expand_with(text, |name| {
-        let value = env
-            .get(name)
-            .map(String::as_str)
-            .filter(|value| !value.is_empty());
-        missing.extend(value.is_none().then(|| name.to_owned()));
-        value
+        let value = env.get(name).filter(|value| !value.is_empty());
+        if value.is_none() {
+            missing.insert(name.to_owned());
+        }
+        value.map(String::as_str)
     })?;
-    if missing.is_empty() {
-        Ok(expanded)
-    } else {
-        Err(format!(
-            "missing value for {}",
-            Vec::from_iter(missing).join(", ")
-        ))
+    if !missing.is_empty() {
+        return Err(ExpansionError::MissingVariables(Vec::from_iter(missing)));
     }
+    Ok(expanded)
 }
 
 fn expand_with<'a>(
     text: &str,
     mut value_of: impl FnMut(&str) -> Option<&'a str>,
-) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
-    // Once a search for `)` has failed, so would all later ones. Repeating it would take quadratic
+) -> Result<String, ExpansionError> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    // Once a search for `)` has failed, all later ones would too. Repeating it would take quadratic
     // time.
     let mut may_close = true;
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
-        let reference = after
-            .strip_prefix('(')
-            .filter(|_| may_close)
-            .map(|inner| inner.split_once(')'));
-        may_close &= reference != Some(None);
-        rest = match reference.flatten() {
-            Some((name, rest)) => {
-                match value_of(name) {
-                    Some(value) => expanded.push_str(value),
-                    None => expanded.extend(["$(", name, ")"]),
-                }
-                rest
+        let mut reference = None;
+        if may_close && let Some(opened) = after.strip_prefix('(') {
+            reference = opened.split_once(')');
+            may_close = reference.is_some();
+        }
+        if let Some((name, remainder)) = reference {
+            match value_of(name) {
+                Some(value) => expanded.push_str(value),
+                None => expanded.extend(["$(", name, ")"]),
             }
-            None => {
-                expanded.push('$');
-                after.strip_prefix('$').unwrap_or(after)
-            }
-        };
+            rest = remainder;
+        } else {
+            expanded.push('$');
+            rest = after.strip_prefix('$').unwrap_or(after);
+        }
         if expanded.len() > MAX_BYTES {
-            return Err(too_large());
+            return Err(ExpansionError::TooLarge);
         }
     }
     expanded.push_str(rest);
@@ -132,11 +135,13 @@ mod tests {
         assert!(
             expand(&"$(A)".repeat(100_000), &env)
                 .unwrap_err()
+                .to_string()
                 .contains("8 MiB")
         );
         assert!(
             expand_all(&vec!["$(A)".into(); 100_000], &env)
                 .unwrap_err()
+                .to_string()
                 .contains("8 MiB")
         );
     }
@@ -153,7 +158,9 @@ mod tests {
         let env = Env::from([("A".into(), "1".into()), ("EMPTY".into(), String::new())]);
         assert_eq!(expand_strictly("$(A)/$$(B)", &env).unwrap(), "1/$(B)");
         assert_eq!(
-            expand_strictly("$(EMPTY)/$(B)/$(B)", &env).unwrap_err(),
+            expand_strictly("$(EMPTY)/$(B)/$(B)", &env)
+                .unwrap_err()
+                .to_string(),
             "missing value for B, EMPTY"
         );
     }

@@ -1,90 +1,106 @@
-//! A pod's host name and its /etc/hosts.
+//! Computes a pod's hostname and its `/etc/hosts`.
 
-use std::io::{self, Write};
+use std::path::Path;
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_model::items;
+use plimsoll_node_pod::PodExt;
 
-use super::host_files;
-use crate::manifest::Manifest;
+use super::host_files::{self, HostFileError};
 
-/// The short name, and the full one if the pod has a subdomain.
-fn names(pod: &Pod, cluster_domain: &str) -> (String, Option<String>) {
-    let spec = pod.spec();
-    let name = spec
-        .hostname
-        .as_deref()
-        .filter(|name| !name.is_empty())
-        .unwrap_or(pod.name());
-    let short = name
-        .split_at(name.floor_char_boundary(63))
-        .0
-        .trim_end_matches(['-', '.']);
-    let subdomain = spec
-        .subdomain
-        .as_deref()
-        .filter(|subdomain| !subdomain.is_empty());
-    (
-        short.into(),
-        subdomain.map(|subdomain| {
-            format!(
-                "{short}.{subdomain}.{}.svc.{cluster_domain}",
-                pod.namespace()
-            )
-        }),
-    )
+/// The length of a DNS label.
+const MAX_HOSTNAME: usize = 63;
+/// The kernel's limit on a hostname.
+const MAX_FQDN: usize = 64;
+
+/// Programs recognise the file by its first line, so these are kubelet's.
+const HEADER: &str = "# Kubernetes-managed hosts file.\n";
+const HOST_NETWORK_HEADER: &str = "# Kubernetes-managed hosts file (host network).\n";
+const STANDARD_ENTRIES: &str = "\
+127.0.0.1\tlocalhost
+::1\tlocalhost ip6-localhost ip6-loopback
+fe00::0\tip6-localnet
+fe00::0\tip6-mcastprefix
+fe00::1\tip6-allnodes
+fe00::2\tip6-allrouters
+";
+
+/// The pod has `setHostnameAsFQDN`, and that name is too long for the kernel.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "FQDN {fqdn} is too long ({MAX_FQDN} characters is the max, {} characters requested)",
+    fqdn.len()
+)]
+pub struct FqdnTooLong {
+    fqdn: String,
 }
 
-/// What the kernel is told.
-pub fn hostname(pod: &Pod, cluster_domain: &str) -> Result<String, String> {
-    match names(pod, cluster_domain) {
-        (_, Some(full)) if pod.spec().set_hostname_as_fqdn == Some(true) => match full.len() {
-            ..=64 => Ok(full),
-            length => Err(format!(
-                "FQDN {full} is too long (64 characters is the max, {length} characters requested)"
-            )),
-        },
-        (short, _) => Ok(short),
+/// Returns the hostname that the pod's processes see.
+pub fn hostname(pod: &Pod, cluster_domain: &str) -> Result<String, FqdnTooLong> {
+    let wants_fqdn = pod.spec().set_hostname_as_fqdn == Some(true);
+    match fqdn(pod, cluster_domain).filter(|_| wants_fqdn) {
+        Some(fqdn) if fqdn.len() > MAX_FQDN => Err(FqdnTooLong { fqdn }),
+        Some(fqdn) => Ok(fqdn),
+        None => Ok(short_name(pod).into()),
     }
 }
 
-/// Programs know the file by its first line, so that is kubelet's.
-pub fn file(pod: &Pod, ips: &[String], cluster_domain: &str) -> io::Result<Vec<u8>> {
-    let mut text = Vec::new();
+/// Returns the content of the pod's `/etc/hosts`. On the host's network, that starts with the
+/// host's own file, and so it blocks.
+pub fn hosts_file(
+    pod: &Pod,
+    ips: &[String],
+    cluster_domain: &str,
+) -> Result<Vec<u8>, HostFileError> {
+    let mut content = Vec::new();
     if pod.on_host_network() {
-        writeln!(text, "# Kubernetes-managed hosts file (host network).")?;
-        text.extend(host_files::read(
-            "/etc/hosts".as_ref(),
+        content.extend(HOST_NETWORK_HEADER.bytes());
+        content.extend(host_files::read(
+            Path::new("/etc/hosts"),
             host_files::MAX_HOSTS,
         )?);
     } else {
-        writeln!(text, "# Kubernetes-managed hosts file.")?;
-        writeln!(
-            text,
-            "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback"
-        )?;
-        writeln!(
-            text,
-            "fe00::0\tip6-localnet\nfe00::0\tip6-mcastprefix\nfe00::1\tip6-allnodes\n\
-             fe00::2\tip6-allrouters"
-        )?;
-        let (short, full) = names(pod, cluster_domain);
-        let names = full.map_or(short.clone(), |full| format!("{full}\t{short}"));
-        ips.iter()
-            .try_for_each(|ip| writeln!(text, "{ip}\t{names}"))?;
-    }
-    for (index, alias) in items(&pod.spec().host_aliases).iter().enumerate() {
-        let heading = if index == 0 {
-            "\n# Entries added by HostAliases.\n"
-        } else {
-            ""
+        content.extend(HEADER.bytes().chain(STANDARD_ENTRIES.bytes()));
+        let short_name = short_name(pod);
+        let names = match fqdn(pod, cluster_domain) {
+            Some(fqdn) => format!("{fqdn}\t{short_name}"),
+            None => short_name.into(),
         };
-        writeln!(
-            text,
-            "{heading}{}\t{}",
-            alias.ip,
-            items(&alias.hostnames).join("\t")
-        )?;
+        for ip in ips {
+            content.extend(format!("{ip}\t{names}\n").bytes());
+        }
     }
-    Ok(text)
+    let aliases = items(&pod.spec().host_aliases);
+    if !aliases.is_empty() {
+        content.extend(b"\n# Entries added by HostAliases.\n");
+    }
+    for alias in aliases {
+        let names = items(&alias.hostnames).join("\t");
+        content.extend(format!("{}\t{names}\n", alias.ip).bytes());
+    }
+    Ok(content)
+}
+
+/// Returns `spec.hostname` or else the pod's name, cut down to a valid DNS label's length.
+fn short_name(pod: &Pod) -> &str {
+    let hostname = pod.spec().hostname.as_deref();
+    let name = hostname
+        .filter(|name| !name.is_empty())
+        .unwrap_or(pod.name());
+    let (kept, _) = name.split_at(name.floor_char_boundary(MAX_HOSTNAME));
+    kept.trim_end_matches(['-', '.'])
+}
+
+/// Only a pod with a `subdomain` has a fully qualified name.
+fn fqdn(pod: &Pod, cluster_domain: &str) -> Option<String> {
+    let subdomain = pod
+        .spec()
+        .subdomain
+        .as_deref()
+        .filter(|name| !name.is_empty())?;
+    let short_name = short_name(pod);
+    let namespace = pod.namespace();
+    Some(format!(
+        "{short_name}.{subdomain}.{namespace}.svc.{cluster_domain}"
+    ))
 }

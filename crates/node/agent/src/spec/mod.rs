@@ -1,4 +1,8 @@
-//! From a pod's spec to what the runtime is asked for.
+//! Translates a pod's spec into the configurations that the container runtime takes.
+//!
+//! [`sandbox::config`] and [`container::config`] are the two entry points. The other modules each
+//! compute one part of those, such as the environment, the mounts or the security context.
+//! [`support`] finds the fields that this agent doesn't support, before anything is started.
 
 #![cfg_attr(
     not(test),
@@ -7,7 +11,6 @@
 
 pub mod container;
 pub mod dns;
-pub mod downward;
 mod env;
 mod expansion;
 mod host_files;
@@ -16,6 +19,7 @@ mod mounts;
 pub mod resources;
 pub mod sandbox;
 pub mod security;
+mod service_env;
 pub mod support;
 
 pub use env::referenced_objects;

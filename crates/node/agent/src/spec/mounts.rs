@@ -1,218 +1,274 @@
-//! What is mounted in a container, and the files on the host that this takes. It blocks.
+//! Works out what a container mounts, and prepares the files on the host for that. Everything here
+//! blocks.
 
 use std::{
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::{Container, VolumeMount};
+use k8s_openapi::api::core::v1::{Container, Pod, Volume, VolumeMount};
+use plimsoll_base::files;
 use plimsoll_cri::v1::{Mount, MountPropagation};
 use plimsoll_model::items;
+use plimsoll_node_pod::PodExt;
+use plimsoll_node_volumes::{MountedVolume, ProvisionedError, SubPathError};
 
-use super::{env::Env, expansion, hosts};
-use crate::{
-    context::Scope,
-    files,
-    manifest::Manifest,
-    volumes::{
-        self,
-        persistent::{self, Bound},
-    },
+use super::{
+    expansion::{self, Env, ExpansionError},
+    host_files::HostFileError,
+    hosts,
 };
 
-const HOSTS: &str = "/etc/hosts";
+const ETC_HOSTS: &str = "/etc/hosts";
 
-pub struct Inputs<'a> {
-    pub container: &'a Container,
-    pub attempt: u32,
-    pub env: &'a Env,
-    pub pod_ips: &'a [String],
-    /// Whether the runtime can make a mount read-only with all that is mounted below it.
-    pub recursive_read_only: bool,
+#[derive(Debug, thiserror::Error)]
+pub enum MountsError {
+    #[error("cannot find volume {volume:?} to mount into container {container:?}")]
+    VolumeNotFound { volume: String, container: String },
+    #[error(transparent)]
+    Provisioned(#[from] ProvisionedError),
+    #[error(transparent)]
+    SubPathExpr(#[from] ExpansionError),
+    #[error(
+        "failed to prepare subPath for volumeMount {volume:?} of container {container:?}: \
+         {sub_path:?}: {source}"
+    )]
+    SubPath {
+        volume: String,
+        container: String,
+        sub_path: String,
+        source: SubPathError,
+    },
+    #[error(
+        "volume {0:?} requested recursive read-only mode, but it is not supported by the runtime"
+    )]
+    RecursiveReadOnly(String),
+    #[error(transparent)]
+    HostsFile(#[from] HostFileError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
-pub fn prepare(scope: &Scope, inputs: &Inputs) -> io::Result<Vec<Mount>> {
-    let (pod, container) = (&scope.pod, inputs.container);
-    let folder = scope.context.paths.pod(&pod.uid());
-    let relabel = scope.context.facts.borrow().selinux;
-    let mut mounts = Vec::new();
-    let mut projections = Vec::new();
-    let by_name: BTreeMap<_, _> = items(&pod.spec().volumes)
-        .iter()
-        .map(|volume| (&volume.name, volume))
-        .collect();
-    // A projection's subPath is a copy in memory, so the mounts that name the same one share it.
-    let mut copies = BTreeMap::new();
-    for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
-        let volume = by_name.get(&wanted.name).copied();
-        let bound = volume
-            .filter(|volume| persistent::is_claim(volume))
-            .and_then(|it| Bound::read(&folder, &it.name));
-        let source = bound
-            .as_ref()
-            .map(|bound| bound.source(&folder))
-            .or_else(|| volumes::path(&folder, volume?));
-        let Some((volume, mut source)) = volume.zip(source) else {
-            return Err(io::Error::other(format!(
-                "cannot find volume {:?} to mount into container {:?}",
-                wanted.name, container.name
-            )));
-        };
-        bound.as_ref().map_or(Ok(()), Bound::check_not_lost)?;
-        let (at, projection) = (
-            Path::new("/").join(&wanted.mount_path),
-            volumes::is_projection(volume),
-        );
-        if let Some(inner) = sub_path(wanted, inputs.env).map_err(io::Error::other)? {
-            // kubelet looks for a claim's subPaths under the name of its PersistentVolume.
-            let name = bound.as_ref().map_or(&wanted.name, |bound| &bound.name);
-            let target = folder
-                .join("volume-subpaths")
-                .join(name)
-                .join(&container.name)
-                .join(index.to_string());
-            let bind = if projection {
-                volumes::snapshot::bind
-            } else {
-                volumes::sub_path::bind
-            };
-            let key = (&wanted.name, Path::new(".").join(&inner));
-            let first = if projection {
-                copies.entry(key).or_insert_with(|| target.clone())
-            } else {
-                &target
-            };
-            if *first == target {
-                bind(&source, &inner, &target).map_err(|cause| {
-                    let what = format!(
-                        "volumeMount {:?} of container {:?}",
-                        wanted.name, container.name
-                    );
-                    io::Error::other(format!(
-                        "failed to prepare subPath for {what}: {inner:?}: {cause}"
-                    ))
-                })?;
-            }
-            source = first.clone();
-        } else if projection {
-            projections.push((at.clone(), source.clone()));
-        }
-        let recursive = wanted.recursive_read_only.as_deref();
-        if recursive == Some("Enabled") && !inputs.recursive_read_only {
-            let cause =
-                "requested recursive read-only mode, but it is not supported by the runtime";
-            return Err(io::Error::other(format!(
-                "volume {:?} {cause}",
-                wanted.name
-            )));
-        }
-        let propagation = match wanted.mount_propagation.as_deref() {
-            Some("HostToContainer") => MountPropagation::PropagationHostToContainer,
-            Some("Bidirectional") => MountPropagation::PropagationBidirectional,
-            _ => MountPropagation::PropagationPrivate,
-        };
-        mounts.push(Mount {
-            readonly: projection
-                || persistent::is_read_only(volume)
-                || wanted.read_only == Some(true),
-            recursive_read_only: inputs.recursive_read_only
-                && matches!(recursive, Some("Enabled" | "IfPossible")),
-            propagation: propagation.into(),
-            ..mount(
-                &at,
-                &source,
-                relabel && volume.host_path.is_none() && bound.as_ref().is_none_or(Bound::is_local),
-            )
-        });
-    }
-    make_mount_points(&projections, &mounts)?;
+/// What the mounts of one run of a container depend on.
+pub struct ContainerMounts {
+    pub pod: Arc<Pod>,
+    pub pod_dir: PathBuf,
+    pub container: Container,
+    pub attempt: u32,
+    pub env: Env,
+    pub pod_ips: Vec<String>,
+    pub cluster_domain: String,
+    /// Whether SELinux is enabled, so that the runtime must relabel what is mounted.
+    pub selinux: bool,
+    /// Whether the runtime can make a mount read-only together with all the mounts below it.
+    pub supports_recursive_read_only: bool,
+}
 
-    if mounts.iter().all(|mount| mount.container_path != HOSTS)
-        && (pod.on_host_network() || !inputs.pod_ips.is_empty())
-    {
-        let file = folder.join("etc-hosts");
-        let text = hosts::file(pod, inputs.pod_ips, &scope.context.settings.cluster_domain)?;
-        // Running containers have this very file mounted, so it is written in place, and only if it
-        // differs.
-        if !fs::read(&file).is_ok_and(|old| old == text) {
-            files::make_dirs(&folder, 0o750)?;
-            fs::write(&file, text)?;
+/// A projection, such as a ConfigMap volume, that a container mounts as a whole.
+struct MountedProjection {
+    container_path: PathBuf,
+    host_path: PathBuf,
+}
+
+/// The copies that were made of projections' subPaths, by volume and subPath. Each takes memory, so
+/// the mounts that name the same one share it.
+type SubPathCopies<'a> = BTreeMap<(&'a str, PathBuf), PathBuf>;
+
+impl ContainerMounts {
+    /// Returns the mounts for the container's volumes, its `/etc/hosts` and its termination
+    /// message.
+    pub fn prepare(&self) -> Result<Vec<Mount>, MountsError> {
+        let mut mounts = self.volume_mounts()?;
+        let mounts_own_hosts = mounts.iter().any(|mount| mount.container_path == ETC_HOSTS);
+        let has_network = self.pod.on_host_network() || !self.pod_ips.is_empty();
+        if has_network && !mounts_own_hosts {
+            mounts.push(self.hosts_file()?);
+        }
+        if let Some(path) = &self.container.termination_message_path
+            && !path.is_empty()
+        {
+            mounts.push(self.termination_message_file(path)?);
+        }
+        Ok(mounts)
+    }
+
+    fn volume_mounts(&self) -> Result<Vec<Mount>, MountsError> {
+        let volumes: BTreeMap<_, _> = items(&self.pod.spec().volumes)
+            .iter()
+            .map(|volume| (&volume.name, volume))
+            .collect();
+        let mut mounts = Vec::new();
+        let mut projections = Vec::new();
+        let mut copies = SubPathCopies::new();
+        for (index, spec) in items(&self.container.volume_mounts).iter().enumerate() {
+            let volume = self.find_volume(spec, volumes.get(&spec.name).copied())?;
+            let container_path = Path::new("/").join(&spec.mount_path);
+            let sub_path = self.bind_sub_path(&volume, spec, index, &mut copies)?;
+            if volume.is_projection && sub_path.is_none() {
+                projections.push(MountedProjection {
+                    container_path: container_path.clone(),
+                    host_path: volume.path.clone(),
+                });
+            }
+            let host_path = sub_path.as_ref().unwrap_or(&volume.path);
+            let relabel = self.selinux && volume.supports_relabeling;
+            mounts.push(Mount {
+                readonly: volume.read_only || spec.read_only == Some(true),
+                recursive_read_only: self.is_recursive_read_only(spec)?,
+                propagation: propagation(spec).into(),
+                ..mount(&container_path, host_path, relabel)
+            });
+        }
+        create_nested_mount_points(&projections, &mounts)?;
+        Ok(mounts)
+    }
+
+    fn find_volume(
+        &self,
+        spec: &VolumeMount,
+        volume: Option<&Volume>,
+    ) -> Result<MountedVolume, MountsError> {
+        let found = match volume {
+            Some(volume) => MountedVolume::find(&self.pod_dir, volume)?,
+            None => None,
+        };
+        found.ok_or_else(|| MountsError::VolumeNotFound {
+            volume: spec.name.clone(),
+            container: self.container.name.clone(),
+        })
+    }
+
+    /// If the mount has a subPath, binds that and returns where it is on the host.
+    fn bind_sub_path<'a>(
+        &self,
+        volume: &MountedVolume,
+        spec: &'a VolumeMount,
+        index: usize,
+        copies: &mut SubPathCopies<'a>,
+    ) -> Result<Option<PathBuf>, MountsError> {
+        let Some(sub_path) = sub_path(spec, &self.env)? else {
+            return Ok(None);
+        };
+        // With `.` in front, `a` and `./a` are the same key.
+        let key = (spec.name.as_str(), Path::new(".").join(&sub_path));
+        if let Some(copy) = copies.get(&key) {
+            return Ok(Some(copy.clone()));
+        }
+        let bound = volume.bind_sub_path(&sub_path, &self.container.name, index);
+        let host_path = bound.map_err(|source| MountsError::SubPath {
+            volume: spec.name.clone(),
+            container: self.container.name.clone(),
+            sub_path,
+            source,
+        })?;
+        if volume.is_projection {
+            copies.insert(key, host_path.clone());
+        }
+        Ok(Some(host_path))
+    }
+
+    fn is_recursive_read_only(&self, spec: &VolumeMount) -> Result<bool, MountsError> {
+        match spec.recursive_read_only.as_deref() {
+            Some("Enabled") if !self.supports_recursive_read_only => {
+                Err(MountsError::RecursiveReadOnly(spec.name.clone()))
+            }
+            Some("Enabled" | "IfPossible") => Ok(self.supports_recursive_read_only),
+            _ => Ok(false),
+        }
+    }
+
+    fn hosts_file(&self) -> Result<Mount, MountsError> {
+        let file = self.pod_dir.join("etc-hosts");
+        let content = hosts::hosts_file(&self.pod, &self.pod_ips, &self.cluster_domain)?;
+        // The pod's running containers have this very file mounted. So it is written in place
+        // rather than replaced, and only if it differs.
+        if !fs::read(&file).is_ok_and(|old| old == content) {
+            files::make_dirs(&self.pod_dir, 0o750)?;
+            fs::write(&file, content)?;
             files::set_mode(&file, 0o644)?;
         }
-        mounts.push(mount(Path::new(HOSTS), &file, relabel));
+        Ok(mount(Path::new(ETC_HOSTS), &file, self.selinux))
     }
-    if let Some(at) = container
-        .termination_message_path
-        .as_deref()
-        .filter(|path| !path.is_empty())
-    {
-        let parent = folder.join("containers").join(&container.name);
-        files::make_dirs(&parent, 0o750)?;
-        let file = parent.join(format!("{:08x}", inputs.attempt));
+
+    fn termination_message_file(&self, container_path: &str) -> io::Result<Mount> {
+        let dir = self.pod_dir.join("containers").join(&self.container.name);
+        files::make_dirs(&dir, 0o750)?;
+        let file = dir.join(format!("{:08x}", self.attempt));
         fs::write(&file, "")?;
         files::set_mode(&file, 0o666)?;
-        mounts.push(mount(&Path::new("/").join(at), &file, relabel));
+        let container_path = Path::new("/").join(container_path);
+        Ok(mount(&container_path, &file, self.selinux))
     }
-    Ok(mounts)
 }
 
-fn mount(at: &Path, source: &Path, selinux_relabel: bool) -> Mount {
-    let [container_path, host_path] = [at, source].map(|path| path.to_string_lossy().into());
+fn mount(container_path: &Path, host_path: &Path, selinux_relabel: bool) -> Mount {
     Mount {
-        container_path,
-        host_path,
+        container_path: container_path.to_string_lossy().into(),
+        host_path: host_path.to_string_lossy().into(),
         selinux_relabel,
         ..Mount::default()
     }
 }
 
-fn sub_path(mount: &VolumeMount, env: &Env) -> Result<Option<String>, String> {
-    let Some(template) = mount
-        .sub_path_expr
-        .as_deref()
-        .filter(|template| !template.is_empty())
-    else {
-        return Ok(mount.sub_path.clone().filter(|path| !path.is_empty()));
-    };
-    // An empty part would silently mount more of the volume than was meant.
-    expansion::expand_strictly(template, env).map(Some)
+fn propagation(spec: &VolumeMount) -> MountPropagation {
+    match spec.mount_propagation.as_deref() {
+        Some("HostToContainer") => MountPropagation::PropagationHostToContainer,
+        Some("Bidirectional") => MountPropagation::PropagationBidirectional,
+        _ => MountPropagation::PropagationPrivate,
+    }
 }
 
-/// The runtime can't make a mount point inside a read-only volume, so we do.
-fn make_mount_points(projections: &[(PathBuf, PathBuf)], mounts: &[Mount]) -> io::Result<()> {
-    // In this order, the mounts below a path come straight after it. A container may have tens of
-    // thousands.
+/// Returns the mount's `subPathExpr`, expanded, or else its `subPath`.
+fn sub_path(spec: &VolumeMount, env: &Env) -> Result<Option<String>, ExpansionError> {
+    match spec.sub_path_expr.as_deref() {
+        None | Some("") => Ok(spec.sub_path.clone().filter(|path| !path.is_empty())),
+        // A variable that expanded to nothing would silently mount more of the volume than was
+        // meant.
+        Some(template) => expansion::expand_strictly(template, env).map(Some),
+    }
+}
+
+/// Creates the mount points of the mounts that lie inside a projection. The runtime can't, since it
+/// has mounted the projection read-only by then.
+fn create_nested_mount_points(
+    projections: &[MountedProjection],
+    mounts: &[Mount],
+) -> io::Result<()> {
+    // A container may have tens of thousands of mounts. In sorted order, those below a path come
+    // straight after it.
     let by_path: BTreeMap<_, _> = mounts
         .iter()
         .map(|mount| (Path::new(&mount.container_path), mount))
         .collect();
-    let nested = projections.iter().flat_map(|(at, folder)| {
-        let below = by_path
-            .range::<&Path, _>(at.as_path()..)
-            .take_while(move |(path, _)| path.starts_with(at));
-        below.map(move |(_, mount)| (at, folder, mount))
-    });
-    for (at, folder, mount) in nested {
-        let inside = Path::new(&mount.container_path)
-            .strip_prefix(at)
-            .ok()
-            .and_then(Path::to_str);
-        let Some(inside) = inside.filter(|inside| !inside.is_empty() && !inside.contains(".."))
-        else {
-            continue;
-        };
-        let point = folder.join(inside);
-        if point.exists() {
-            continue;
-        }
-        files::make_dirs(point.parent().unwrap_or(folder), 0o755)?;
-        match fs::metadata(&mount.host_path) {
-            Ok(source) if !source.is_dir() => fs::write(&point, "")?,
-            _ => files::make_dirs(&point, 0o755)?,
+    for projection in projections {
+        let outer = projection.container_path.as_path();
+        for (path, mount) in by_path.range::<&Path, _>(outer..) {
+            let Ok(inside) = path.strip_prefix(outer) else {
+                break;
+            };
+            let inside = inside.to_str().unwrap_or_default();
+            if !inside.is_empty() && !inside.contains("..") {
+                create_mount_point(&projection.host_path.join(inside), mount)?;
+            }
         }
     }
     Ok(())
+}
+
+/// Creates a file or a directory at `point`, whichever `mount` needs.
+fn create_mount_point(point: &Path, mount: &Mount) -> io::Result<()> {
+    if point.exists() {
+        return Ok(());
+    }
+    if let Some(parent) = point.parent() {
+        files::make_dirs(parent, 0o755)?;
+    }
+    match fs::metadata(&mount.host_path) {
+        Ok(source) if !source.is_dir() => fs::write(point, ""),
+        _ => files::make_dirs(point, 0o755),
+    }
 }
 
 #[cfg(test)]
@@ -222,21 +278,19 @@ mod tests {
     /// In quadratic time, this would take minutes.
     #[test]
     fn among_thousands_of_mounts_only_a_nested_one_gets_a_mount_point() {
-        let folder = tempfile::tempdir().unwrap();
-        let outer = Vec::from_iter(
-            (0..30_000).map(|index| (format!("/m{index}").into(), folder.path().to_owned())),
-        );
-        let inner = ["/m1-beside", "/m1/in/side"].map(Path::new);
-        let paths = outer
+        let dir = tempfile::tempdir().unwrap();
+        let outer = Vec::from_iter((0..30_000).map(|index| MountedProjection {
+            container_path: format!("/m{index}").into(),
+            host_path: dir.path().to_owned(),
+        }));
+        let mounts: Vec<_> = outer
             .iter()
-            .map(|(at, _): &(PathBuf, _)| at.as_path())
-            .chain(inner);
-        make_mount_points(
-            &outer,
-            &Vec::from_iter(paths.map(|at| mount(at, folder.path(), false))),
-        )
-        .unwrap();
-        assert_eq!(files::names(folder.path()), ["in"]);
-        assert!(folder.path().join("in/side").is_dir());
+            .map(|projection| projection.container_path.as_path())
+            .chain(["/m1-beside", "/m1/in/side"].map(Path::new))
+            .map(|path| mount(path, dir.path(), false))
+            .collect();
+        create_nested_mount_points(&outer, &mounts).unwrap();
+        assert_eq!(files::names(dir.path()), ["in"]);
+        assert!(dir.path().join("in/side").is_dir());
     }
 }

@@ -1,28 +1,31 @@
-//! Requests and limits, as cgroup settings.
+//! Translates a pod's requests and limits into cgroup settings, by kubelet's rules.
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ResourceRequirements};
 use plimsoll_cri::v1::{HugepageLimit, LinuxContainerResources};
 use plimsoll_model::{
     Qos, Resources,
-    requests::{is_sidecar, pod_limits, pod_requests},
+    requests::{containers, is_sidecar, pod_limits, pod_requests},
 };
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::cgroups::CgroupLimits;
+use plimsoll_node_pod::PodExt;
 
-use crate::manifest::{CRITICAL_PRIORITY, Manifest};
+const GUARANTEED_OOM_SCORE_ADJ: i64 = -997;
+const BEST_EFFORT_OOM_SCORE_ADJ: i64 = 1000;
 
-/// What can be resized. Zero is unset.
+/// The CPU and memory of a container or a pod, which are what an in-place resize can change. CPU is
+/// in thousandths of a core and memory in bytes. Zero means that the value isn't set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Size {
+pub struct ResourceAllocation {
     pub cpu_request: i64,
     pub cpu_limit: i64,
     pub memory_request: i64,
     pub memory_limit: i64,
 }
 
-impl Size {
+impl ResourceAllocation {
     pub fn new(requests: &Resources, limits: &Resources) -> Self {
         Self {
             cpu_request: requests.cpu,
@@ -43,11 +46,12 @@ impl Size {
         )
     }
 
+    /// Returns the totals of a pod, with its overhead.
     pub fn of_pod(pod: &Pod) -> Self {
         Self::new(&pod_requests(pod.spec()), &pod_limits(pod.spec()))
     }
 
-    /// Whether going from `self` to `new` changes `resource`.
+    /// Whether going from `self` to `new` changes `resource`, which is `cpu` or `memory`.
     pub fn changes(&self, new: &Self, resource: &str) -> bool {
         match resource {
             "cpu" => (self.cpu_request, self.cpu_limit) != (new.cpu_request, new.cpu_limit),
@@ -55,7 +59,7 @@ impl Size {
         }
     }
 
-    /// In the runtime's terms.
+    /// Converts this to the settings that the runtime takes for a container or a sandbox.
     pub fn to_runtime(self, settings: &NodeSettings) -> LinuxContainerResources {
         let period = settings.cpu_cfs_quota_period;
         LinuxContainerResources {
@@ -73,7 +77,7 @@ impl Size {
         }
     }
 
-    /// For the cgroup of a whole pod.
+    /// Converts this to the settings of a pod's own cgroup.
     pub fn to_cgroup(self, settings: &NodeSettings) -> CgroupLimits {
         let period = settings.cpu_cfs_quota_period;
         CgroupLimits {
@@ -86,87 +90,85 @@ impl Size {
     }
 }
 
+/// Converts a CPU request to `cpu.shares`, within the kernel's bounds.
 pub fn shares(milli_cpu: i64) -> u64 {
     (milli_cpu.saturating_mul(1024) / 1000).clamp(2, 262_144) as u64
 }
 
-/// The kernel takes no quota under a millisecond.
+/// Converts a CPU limit to a CFS quota in microseconds. The kernel takes none under a millisecond.
 fn quota(milli_cpu: i64, period: Duration) -> Option<i64> {
     (milli_cpu > 0).then(|| (milli_cpu.saturating_mul(period.as_micros() as i64) / 1000).max(1000))
 }
 
-/// What a container's settings depend on besides the pod.
-pub struct Host<'a> {
+/// What a container's cgroup settings take from the node.
+pub struct ResourceHost<'a> {
     pub settings: &'a NodeSettings,
+    /// The node's memory capacity, in bytes.
     pub memory: i64,
-    /// The resources of those sizes that the node has pages of.
+    /// The names of the huge page resources that the node has pages of, such as `hugepages-2Mi`.
     pub huge_pages: Vec<String>,
     pub cgroup_v2: bool,
     /// Whether the kernel can limit a cgroup's swap.
     pub swap_accounted: bool,
 }
 
-impl Host<'_> {
-    /// For each size that the node has, as the kernel names it: `2MB` for 2Mi. What asks for no
-    /// pages may have none.
+impl ResourceHost<'_> {
+    /// Returns a limit in bytes for each size of huge page that the node has, by the kernel's name
+    /// for that size: `2MB` for 2Mi. A size that isn't in `limits` gets zero.
     pub fn page_limits(&self, limits: &Resources) -> impl Iterator<Item = (String, u64)> {
-        self.huge_pages.iter().map(|name| {
-            (
-                name.trim_start_matches("hugepages-").replace('i', "B"),
-                limits.get(name) as u64,
-            )
+        self.huge_pages.iter().map(|resource| {
+            let page_size = resource.trim_start_matches("hugepages-").replace('i', "B");
+            (page_size, limits.get(resource) as u64)
         })
     }
 }
 
-fn effective_size(pod: &Pod, container: &Container) -> Size {
-    let (mut size, whole) = (
-        Size::of(container),
-        Resources::limits(&pod.spec().resources),
-    );
-    // A container without limits of its own has the pod's, so that it sees them in its cgroup.
-    for (limit, fallback) in [
-        (&mut size.cpu_limit, whole.cpu),
-        (&mut size.memory_limit, whole.memory),
-    ] {
-        *limit = if *limit > 0 { *limit } else { fallback };
+/// Returns what the container's cgroup gets, after the defaults for missing values.
+fn effective_allocation(pod: &Pod, container: &Container) -> ResourceAllocation {
+    let mut allocation = ResourceAllocation::of(container);
+    // A container without a limit of its own gets the pod's, so that it can see that in its cgroup.
+    let pod_limits = Resources::limits(&pod.spec().resources);
+    if allocation.cpu_limit <= 0 {
+        allocation.cpu_limit = pod_limits.cpu;
     }
-    if container
-        .resources
-        .as_ref()
-        .and_then(|own| own.requests.as_ref()?.get("cpu"))
-        .is_none()
-    {
-        size.cpu_request = size.cpu_limit;
+    if allocation.memory_limit <= 0 {
+        allocation.memory_limit = pod_limits.memory;
     }
-    size
+    let resources = container.resources.as_ref();
+    let cpu_request = resources.and_then(|resources| resources.requests.as_ref()?.get("cpu"));
+    if cpu_request.is_none() {
+        allocation.cpu_request = allocation.cpu_limit;
+    }
+    allocation
 }
 
-/// A container's CFS quota while it shares CPUs, or zero.
+/// Returns the CFS quota that a container has while it runs on shared CPUs, or zero for none.
 pub fn quota_of(pod: &Pod, container: &Container, settings: &NodeSettings) -> i64 {
-    effective_size(pod, container)
+    effective_allocation(pod, container)
         .to_runtime(settings)
         .cpu_quota
 }
 
-pub fn for_container(pod: &Pod, container: &Container, host: &Host) -> LinuxContainerResources {
-    let (size, limits) = (
-        effective_size(pod, container),
-        Resources::limits(&container.resources),
-    );
-    let mut resources = size.to_runtime(host.settings);
+/// Returns all of a container's cgroup settings, and its OOM score adjustment.
+pub fn for_container(
+    pod: &Pod,
+    container: &Container,
+    host: &ResourceHost,
+) -> LinuxContainerResources {
+    let allocation = effective_allocation(pod, container);
+    let mut resources = allocation.to_runtime(host.settings);
     resources.hugepage_limits = host
-        .page_limits(&limits)
+        .page_limits(&Resources::limits(&container.resources))
         .map(|(page_size, limit)| HugepageLimit { page_size, limit })
         .collect();
-    resources.oom_score_adj = oom_score(pod, container, host.memory);
-    // No container may swap.
+    resources.oom_score_adj = oom_score_adj(pod, container, host.memory);
+    // No container may swap. Under cgroup v1, the limit for swap includes the memory.
     if host.swap_accounted && host.cgroup_v2 {
         resources
             .unified
             .insert("memory.swap.max".into(), "0".into());
     } else if host.swap_accounted {
-        resources.memory_swap_limit_in_bytes = size.memory_limit;
+        resources.memory_swap_limit_in_bytes = allocation.memory_limit;
     }
     if host.cgroup_v2 && host.settings.single_process_oom_kill != Some(true) {
         resources
@@ -176,41 +178,44 @@ pub fn for_container(pod: &Pod, container: &Container, host: &Host) -> LinuxCont
     resources
 }
 
-/// The smaller a container's share of the node's memory, the sooner the kernel kills it.
-fn oom_score(pod: &Pod, container: &Container, node_memory: i64) -> i64 {
+/// Returns kubelet's `oom_score_adj` for a container. The higher it is, the sooner the kernel kills
+/// the container when the node runs out of memory.
+fn oom_score_adj(pod: &Pod, container: &Container, node_memory: i64) -> i64 {
     let spec = pod.spec();
-    let node_critical = spec.priority_class_name.as_deref() == Some("system-node-critical")
-        && (pod.is_static() || pod.priority() >= CRITICAL_PRIORITY);
-    match Qos::of(spec) {
-        _ if node_critical => -997,
-        Qos::Guaranteed => -997,
-        Qos::BestEffort => 1000,
-        Qos::Burstable => {
-            let request = |container: &Container| Size::of(container).memory_request;
-            let all: Vec<_> = plimsoll_model::requests::containers(spec)
-                .map(request)
-                .collect();
-            let claimed = all.iter().copied().fold(0, i64::saturating_add);
-            let unclaimed = Resources::requests(&spec.resources)
-                .memory
-                .saturating_sub(claimed)
-                .max(0);
-            // A sidecar must not die before the containers that it serves.
-            let floor = spec
-                .containers
-                .iter()
-                .map(request)
-                .min()
-                .filter(|_| is_sidecar(container));
-            let own = request(container).max(floor.unwrap_or(0));
-            let bytes = own.saturating_add(unclaimed.checked_div(all.len() as i64).unwrap_or(0));
-            let thousandths = bytes
-                .saturating_mul(1000)
-                .checked_div(node_memory)
-                .unwrap_or(1000);
-            1000_i64.saturating_sub(thousandths).clamp(3, 999)
-        }
+    let class = spec.priority_class_name.as_deref();
+    if class == Some("system-node-critical") && pod.is_critical() {
+        return GUARANTEED_OOM_SCORE_ADJ;
     }
+    match Qos::of(spec) {
+        Qos::Guaranteed => GUARANTEED_OOM_SCORE_ADJ,
+        Qos::BestEffort => BEST_EFFORT_OOM_SCORE_ADJ,
+        Qos::Burstable => burstable_oom_score_adj(spec, container, node_memory),
+    }
+}
+
+/// The larger the share of the node's memory that a container requests, the lower its score. It
+/// stays between those of the other two classes.
+fn burstable_oom_score_adj(spec: &PodSpec, container: &Container, node_memory: i64) -> i64 {
+    let request_of = |container: &Container| ResourceAllocation::of(container).memory_request;
+    let mut request = request_of(container);
+    // A sidecar must not be killed before the containers that it serves.
+    if is_sidecar(container) {
+        let smallest = spec.containers.iter().map(request_of).min();
+        request = request.max(smallest.unwrap_or(0));
+    }
+    // What the pod requests beyond its containers' requests is shared equally among them.
+    let requests: Vec<_> = containers(spec).map(request_of).collect();
+    let of_containers = requests.iter().copied().fold(0, i64::saturating_add);
+    let of_pod = Resources::requests(&spec.resources).memory;
+    let remainder = of_pod.saturating_sub(of_containers).max(0);
+    let share = remainder.checked_div(requests.len() as i64).unwrap_or(0);
+
+    let bytes = request.max(0).saturating_add(share);
+    let thousandths = bytes
+        .saturating_mul(1000)
+        .checked_div(node_memory)
+        .unwrap_or(1000);
+    1000_i64.saturating_sub(thousandths).clamp(3, 999)
 }
 
 #[cfg(test)]
@@ -235,8 +240,8 @@ mod tests {
         let pod: Pod =
             from_value(json!({"spec": {"initContainers": init, "containers": [main]}})).unwrap();
         let scores: Vec<_> = pod
-            .members()
-            .map(|member| oom_score(&pod, &member.container, 1000))
+            .all_containers()
+            .map(|container| oom_score_adj(&pod, &container.container, 1000))
             .collect();
         assert_eq!(scores, [999, 750, 750]);
     }
@@ -245,6 +250,6 @@ mod tests {
     fn requests_that_add_up_to_more_than_any_number_still_give_a_score() {
         let huge = |name| json!({"name": name, "resources": {"requests": {"memory": "7Ei"}}});
         let pod: Pod = from_value(json!({"spec": {"containers": [huge("a"), huge("b")]}})).unwrap();
-        assert_eq!(oom_score(&pod, &pod.spec().containers[0], 1 << 30), 3);
+        assert_eq!(oom_score_adj(&pod, &pod.spec().containers[0], 1 << 30), 3);
     }
 }

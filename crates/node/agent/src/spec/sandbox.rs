@@ -1,179 +1,207 @@
-//! A pod's sandbox, as the runtime is asked for it.
+//! Builds the runtime's configuration for a pod's sandbox, and finds the handler that runs it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::IpAddr,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_cri::v1::{
-    LinuxPodSandboxConfig, PodSandboxConfig, PodSandboxMetadata, PortMapping, Protocol,
+    DnsConfig, LinuxPodSandboxConfig, PodSandboxConfig, PodSandboxMetadata, PortMapping, Protocol,
 };
 use plimsoll_model::{Qos, Resources, items};
+use plimsoll_node_config::NodeSettings;
+use plimsoll_node_host::cgroups::CgroupManager;
+use plimsoll_node_objects::{ObjectError, ObjectKey, ObjectKind, ObjectManager};
+use plimsoll_node_pod::{ContainerKind, Paths, PodExt};
+use tokio::sync::watch;
 
-use super::{dns, host_files, hosts, resources::Size, security};
-use crate::{
-    context::Scope,
-    manifest::{Manifest, Role},
-    runtime::labels,
-    sources::{Key, Kind},
+use super::{
+    dns::{self, DnsHost, DnsWarning},
+    host_files::{self, HostFileError},
+    hosts::{self, FqdnTooLong},
+    resources::ResourceAllocation,
+    security,
 };
+use crate::runtime::{Health, labels};
 
-/// The labels that tie a sandbox or container to its pod.
-pub fn identity(pod: &Pod) -> BTreeMap<String, String> {
-    let uid = pod.uid();
-    let labels = [
-        (labels::POD_NAME, pod.name()),
-        (labels::POD_NAMESPACE, pod.namespace()),
-        (labels::POD_UID, uid.as_str()),
-    ];
-    labels.map(|(key, value)| (key.into(), value.into())).into()
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxConfigError {
+    #[error(transparent)]
+    ResolvConf(#[from] HostFileError),
+    #[error(transparent)]
+    Hostname(#[from] FqdnTooLong),
 }
 
-/// The runtime handler of the pod's RuntimeClass. Empty is the default one.
-pub async fn handler(scope: &Scope) -> Result<String, String> {
-    let Some(class) = scope
-        .pod
-        .spec()
-        .runtime_class_name
-        .as_deref()
-        .filter(|name| !name.is_empty())
-    else {
+/// What a sandbox's configuration takes from the node.
+pub struct SandboxHost<'a> {
+    pub settings: &'a NodeSettings,
+    pub paths: &'a Paths,
+    pub node_ips: &'a [IpAddr],
+    /// `None` if `cgroupsPerQOS` is off.
+    pub cgroups: Option<&'a CgroupManager>,
+}
+
+/// Returns the labels that tie a sandbox or a container to its pod.
+pub fn pod_labels(pod: &Pod) -> BTreeMap<String, String> {
+    BTreeMap::from([
+        (labels::POD_NAME.into(), pod.name().into()),
+        (labels::POD_NAMESPACE.into(), pod.namespace().into()),
+        (labels::POD_UID.into(), pod.uid().to_string()),
+    ])
+}
+
+/// Returns the handler that the pod's RuntimeClass names. An empty name is the default handler.
+pub async fn runtime_handler(
+    pod: &Pod,
+    objects: &ObjectManager,
+    health: &watch::Receiver<Health>,
+) -> Result<String, ObjectError> {
+    let class = pod.spec().runtime_class_name.as_deref().unwrap_or_default();
+    if class.is_empty() {
         return Ok(String::new());
+    }
+    let key = ObjectKey::new(ObjectKind::RuntimeClass, "", class);
+    let data = objects.watch(key).get(false).await?.unwrap_or_default();
+    let handler = match data.get("handler") {
+        Some(handler) => String::from_utf8_lossy(&handler.0).into_owned(),
+        None => String::new(),
     };
-    let data = scope
-        .context
-        .objects
-        .hold(Key::new(Kind::RuntimeClass, "", class))
-        .get(false)
-        .await?;
-    let handler = data.as_ref().and_then(|data| data.get("handler"));
-    let handler: String = handler
-        .map(|handler| String::from_utf8_lossy(&handler.0).into())
-        .unwrap_or_default();
-    // A profile's class names a handler that only OpenShift's CRI-O is set up with. It runs the
-    // default runtime too.
-    let is_listed = scope
-        .context
-        .health
+    // A PerformanceProfile's class names a handler that only OpenShift's CRI-O is configured with.
+    // That handler runs the default OCI runtime, so the default handler can stand in for it.
+    let is_of_profile =
+        class.starts_with("performance-") && handler == plimsoll_profile::RUNTIME_HANDLER;
+    let is_configured = health
         .borrow()
         .handlers
         .iter()
         .any(|known| known.name == handler);
-    Ok(
-        if class.starts_with("performance-")
-            && handler == plimsoll_profile::RUNTIME_HANDLER
-            && !is_listed
-        {
-            String::new()
-        } else {
-            handler
-        },
-    )
+    if is_of_profile && !is_configured {
+        return Ok(String::new());
+    }
+    Ok(handler)
 }
 
-/// The configuration, and the warnings about it.
+/// Builds a sandbox's configuration. The warnings are for the caller to record as events.
 pub fn config(
-    scope: &Scope,
+    pod: &Pod,
     attempt: u32,
-) -> Result<(PodSandboxConfig, Vec<dns::Warning>), String> {
-    let (pod, context, settings) = (&*scope.pod, &scope.context, &scope.context.settings);
-    let spec = pod.spec();
-    let read = |path| {
-        host_files::read(path, host_files::MAX_RESOLV_CONF).map_err(|error| error.to_string())
+    host: &SandboxHost,
+) -> Result<(PodSandboxConfig, Vec<DnsWarning>), SandboxConfigError> {
+    let (dns, warnings) = dns_config(pod, host)?;
+    let hostname = if pod.on_host_network() {
+        String::new()
+    } else {
+        hosts::hostname(pod, &host.settings.cluster_domain)?
     };
-    let resolv_conf = settings.resolv_conf.as_deref().map(read).transpose()?;
-    let resolv_conf = resolv_conf.as_deref().map(String::from_utf8_lossy);
-    let ips = context.facts.borrow().ips.clone();
-    let node = dns::Node {
-        ips: &ips,
-        cluster_dns: &settings.cluster_dns,
-        cluster_domain: &settings.cluster_domain,
-        resolv_conf: resolv_conf.as_deref(),
-    };
-    let (dns, warnings) = dns::config(pod, &node);
-
+    let mut labels = pod.metadata.labels.clone().unwrap_or_default();
+    labels.extend(pod_labels(pod));
     let mut annotations = pod.metadata.annotations.clone().unwrap_or_default();
+    // A restarted agent trusts this annotation, so a pod must not be able to set it.
     annotations.remove(labels::DEVICES);
     annotations.insert(labels::FORMAT.into(), "1".into());
-    let sysctls = spec
-        .security_context
-        .iter()
-        .flat_map(|security| items(&security.sysctls));
-    let overhead = Resources::of(spec.overhead.as_ref());
-    let bare = Size::of_pod(pod);
-    let bare = Size {
-        cpu_request: bare.cpu_request.saturating_sub(overhead.cpu),
-        cpu_limit: bare.cpu_limit.saturating_sub(overhead.cpu).max(0),
-        memory_limit: bare.memory_limit.saturating_sub(overhead.memory).max(0),
-        ..bare
-    };
-    let linux = LinuxPodSandboxConfig {
-        cgroup_parent: context
-            .cgroups
-            .iter()
-            .map(|cgroups| cgroups.pod_cgroup_parent(Qos::of(spec), &pod.uid()))
-            .collect(),
-        security_context: Some(security::for_sandbox(pod, settings.seccomp_default)),
-        sysctls: sysctls
-            .map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone()))
-            .collect(),
-        overhead: spec
-            .overhead
-            .as_ref()
-            .map(|_| Size::new(&overhead, &overhead).to_runtime(settings)),
-        resources: Some(bare.to_runtime(settings)),
-    };
-    let metadata = PodSandboxMetadata {
-        name: pod.name().into(),
-        uid: pod.uid().to_string(),
-        namespace: pod.namespace().into(),
-        attempt,
-    };
+
     let config = PodSandboxConfig {
-        metadata: Some(metadata),
-        hostname: if pod.on_host_network() {
-            String::new()
-        } else {
-            hosts::hostname(pod, &settings.cluster_domain)?
-        },
-        log_directory: context.paths.logs(pod).to_string_lossy().into(),
+        metadata: Some(PodSandboxMetadata {
+            name: pod.name().into(),
+            uid: pod.uid().to_string(),
+            namespace: pod.namespace().into(),
+            attempt,
+        }),
+        hostname,
+        log_directory: host.paths.pod_log_dir(pod).to_string_lossy().into(),
         dns_config: Some(dns),
-        port_mappings: ports(pod),
-        labels: pod
-            .metadata
-            .labels
-            .clone()
-            .into_iter()
-            .flatten()
-            .chain(identity(pod))
-            .collect(),
+        port_mappings: port_mappings(pod),
+        labels,
         annotations,
-        linux: Some(linux),
+        linux: Some(linux_config(pod, host)),
     };
     Ok((config, warnings))
 }
 
-/// A sysctl's name with dots between its parts. It may be written with slashes, and then a dot is
-/// part of a name.
-pub fn dotted(sysctl: &str) -> String {
-    if sysctl.chars().find(|c| matches!(c, '.' | '/')) != Some('/') {
-        return sysctl.into();
-    }
-    Vec::from_iter(sysctl.split('/').map(|part| part.replace('.', "/"))).join(".")
+fn dns_config(
+    pod: &Pod,
+    host: &SandboxHost,
+) -> Result<(DnsConfig, Vec<DnsWarning>), HostFileError> {
+    let settings = host.settings;
+    let bytes = match &settings.resolv_conf {
+        Some(path) => Some(host_files::read(path, host_files::MAX_RESOLV_CONF)?),
+        None => None,
+    };
+    // The host's resolver reads this file as bytes. A comment that isn't UTF-8 does no harm there,
+    // so it must not keep every pod from starting here.
+    let resolv_conf = bytes.as_deref().map(String::from_utf8_lossy);
+    let dns_host = DnsHost {
+        ips: host.node_ips,
+        cluster_dns: &settings.cluster_dns,
+        cluster_domain: &settings.cluster_domain,
+        resolv_conf: resolv_conf.as_deref(),
+    };
+    Ok(dns::config(pod, &dns_host))
 }
 
-fn ports(pod: &Pod) -> Vec<PortMapping> {
-    let (mut mappings, mut seen) = (Vec::new(), HashSet::new());
-    for member in pod
-        .members()
-        .filter(|member| matches!(member.role, Role::Sidecar | Role::Main))
-    {
-        for port in items(&member.container.ports) {
+fn linux_config(pod: &Pod, host: &SandboxHost) -> LinuxPodSandboxConfig {
+    let spec = pod.spec();
+    let settings = host.settings;
+    let cgroup_parent = host
+        .cgroups
+        .map(|cgroups| cgroups.pod_cgroup_parent(Qos::of(spec), &pod.uid()));
+    let sysctls = spec
+        .security_context
+        .iter()
+        .flat_map(|security| items(&security.sysctls))
+        .map(|sysctl| (normalize_sysctl(&sysctl.name), sysctl.value.clone()));
+
+    // The runtime takes the pod's overhead apart from what its containers need.
+    let overhead = Resources::of(spec.overhead.as_ref());
+    let total = ResourceAllocation::of_pod(pod);
+    let of_containers = ResourceAllocation {
+        cpu_request: total.cpu_request.saturating_sub(overhead.cpu),
+        cpu_limit: total.cpu_limit.saturating_sub(overhead.cpu).max(0),
+        memory_limit: total.memory_limit.saturating_sub(overhead.memory).max(0),
+        ..total
+    };
+    let of_overhead = ResourceAllocation::new(&overhead, &overhead);
+    LinuxPodSandboxConfig {
+        cgroup_parent: cgroup_parent.unwrap_or_default(),
+        security_context: Some(security::for_sandbox(pod, settings.seccomp_default)),
+        sysctls: sysctls.collect(),
+        overhead: spec
+            .overhead
+            .is_some()
+            .then(|| of_overhead.to_runtime(settings)),
+        resources: Some(of_containers.to_runtime(settings)),
+    }
+}
+
+/// Returns a sysctl's name with dots between its parts.
+///
+/// A name may be written with slashes instead, and a dot is then part of a name. So
+/// `net/ipv4/conf/eth0.1/rp_filter` becomes `net.ipv4.conf.eth0/1.rp_filter`.
+pub fn normalize_sysctl(name: &str) -> String {
+    let first_separator = name.chars().find(|c| matches!(c, '.' | '/'));
+    if first_separator != Some('/') {
+        return name.into();
+    }
+    let parts: Vec<_> = name.split('/').map(|part| part.replace('.', "/")).collect();
+    parts.join(".")
+}
+
+/// Lists the distinct ports of the containers that run for the pod's whole life.
+fn port_mappings(pod: &Pod) -> Vec<PortMapping> {
+    let mut mappings = Vec::new();
+    let mut seen = HashSet::new();
+    for container in pod.all_containers() {
+        if !matches!(
+            container.kind,
+            ContainerKind::Sidecar | ContainerKind::Regular
+        ) {
+            continue;
+        }
+        for port in items(&container.container.ports) {
+            let protocol = port.protocol.as_deref().and_then(Protocol::from_str_name);
             let mapping = PortMapping {
-                protocol: port
-                    .protocol
-                    .as_deref()
-                    .and_then(Protocol::from_str_name)
-                    .unwrap_or_default()
-                    .into(),
+                protocol: protocol.unwrap_or_default().into(),
                 container_port: port.container_port,
                 host_port: port.host_port.unwrap_or_default(),
                 host_ip: port.host_ip.clone().unwrap_or_default(),

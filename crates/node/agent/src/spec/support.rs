@@ -1,47 +1,50 @@
-//! What a pod may ask for that this agent lacks. Such a pod doesn't start, and its status names the
-//! field.
+//! Finds what a pod asks for that this agent doesn't support. Such a pod doesn't start, and its
+//! status names the fields.
 
-use std::path::Path;
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, ResourceRequirements};
+use plimsoll_model::{Resources, items};
+use plimsoll_node_pod::PodExt;
+use plimsoll_node_volumes::unsupported_volume_field;
 
-use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements, Volume};
-use plimsoll_model::items;
-
-use crate::{manifest::Manifest, volumes};
-
+/// The reason of the event and of the containers' waiting state.
 pub const REASON: &str = "Unsupported";
-/// Each container's status repeats the message, so naming a field of each would take quadratic
-/// space.
-const MOST_FIELDS_NAMED: usize = 10;
+/// Each container's status repeats the message. If that named a field of each container, the pod's
+/// status would take quadratic space.
+const MAX_FIELDS_NAMED: usize = 10;
 
+/// Returns the message that names `fields`, or `None` if there are none.
 pub fn message(fields: &[String]) -> Option<String> {
-    let (named, others) = fields.split_at(fields.len().min(MOST_FIELDS_NAMED));
-    let more = if others.is_empty() {
-        String::new()
-    } else {
-        format!(" and {} more", others.len())
-    };
-    (!named.is_empty()).then(|| {
-        format!(
-            "Plimsoll's node agent does not support {}{more}",
-            named.join(", ")
-        )
-    })
+    if fields.is_empty() {
+        return None;
+    }
+    let (named, others) = fields.split_at(fields.len().min(MAX_FIELDS_NAMED));
+    let mut message = format!(
+        "Plimsoll's node agent does not support {}",
+        named.join(", ")
+    );
+    if !others.is_empty() {
+        message.push_str(&format!(" and {} more", others.len()));
+    }
+    Some(message)
 }
 
-/// The fields that keep the pod from starting. Ephemeral containers are judged alone, when they
-/// start.
-pub fn lacking(pod: &Pod) -> Vec<String> {
+/// Lists the fields that keep the pod from starting. An ephemeral container is checked by itself
+/// when it starts, with [`in_container`].
+pub fn unsupported_fields(pod: &Pod) -> Vec<String> {
     let spec = pod.spec();
-    let mut fields = Vec::new();
-    let asked = [
-        ("hostUsers", spec.host_users == Some(false)),
-        ("resourceClaims", !items(&spec.resource_claims).is_empty()),
-        ("hostnameOverride", spec.hostname_override.is_some()),
-        ("resources (huge pages)", has_huge_pages(&spec.resources)),
-    ];
-    add(&mut fields, "spec", asked);
+    let mut fields = used_fields(
+        "spec",
+        &[
+            ("hostUsers", spec.host_users == Some(false)),
+            ("resourceClaims", !items(&spec.resource_claims).is_empty()),
+            ("hostnameOverride", spec.hostname_override.is_some()),
+            ("resources (huge pages)", has_huge_pages(&spec.resources)),
+        ],
+    );
     for (index, volume) in items(&spec.volumes).iter().enumerate() {
-        fields.extend(in_volume(volume).map(|field| format!("spec.volumes[{index}].{field}")));
+        if let Some(field) = unsupported_volume_field(volume) {
+            fields.push(format!("spec.volumes[{index}].{field}"));
+        }
     }
     for (list, containers) in [
         ("initContainers", items(&spec.init_containers)),
@@ -50,114 +53,71 @@ pub fn lacking(pod: &Pod) -> Vec<String> {
         for (index, container) in containers.iter().enumerate() {
             let path = format!("spec.{list}[{index}]");
             fields.extend(in_container(&path, container));
-            // Only an init container's own policy of Always is known, which makes it a sidecar.
-            let own = container.restart_policy.as_deref();
-            add(
-                &mut fields,
-                &path,
-                [(
-                    "restartPolicy",
-                    own.is_some_and(|own| own != "Always" || list == "containers"),
-                )],
-            );
+            // The only supported policy on a container is the `Always` that makes a sidecar.
+            let policy = container.restart_policy.as_deref();
+            let is_sidecar = list == "initContainers" && policy == Some("Always");
+            if policy.is_some() && !is_sidecar {
+                fields.push(format!("{path}.restartPolicy"));
+            }
         }
     }
     fields
 }
 
-/// The annotations that ask CRI-O to tune a container's CPUs, where the runtime is another. Pinned
-/// containers have no quota anyway.
+/// Lists the unsupported fields of the container at `path` in the pod.
+pub fn in_container(path: &str, container: &Container) -> Vec<String> {
+    let is_from_file = |var: &EnvVar| {
+        let source = var.value_from.as_ref();
+        source.is_some_and(|source| source.file_key_ref.is_some())
+    };
+    let has_devices = !items(&container.volume_devices).is_empty();
+    let has_restart_rules = !items(&container.restart_policy_rules).is_empty();
+    let lifecycle = container.lifecycle.as_ref();
+    let has_stop_signal = lifecycle.is_some_and(|lifecycle| lifecycle.stop_signal.is_some());
+    let has_env_file = items(&container.env).iter().any(is_from_file);
+    used_fields(
+        path,
+        &[
+            ("volumeDevices", has_devices),
+            ("restartPolicyRules", has_restart_rules),
+            ("lifecycle.stopSignal", has_stop_signal),
+            ("env[].valueFrom.fileKeyRef", has_env_file),
+        ],
+    )
+}
+
+/// Lists the annotations that ask CRI-O to tune a container's CPUs, if `runtime` isn't CRI-O.
+/// Turning off the CPU quota is fine for a pod that `is_pinned`, which has none anyway.
 pub fn crio_annotations(pod: &Pod, runtime: &str, is_pinned: bool) -> Vec<String> {
-    let asks = |(key, value): &(&String, &String)| match key
-        .split_once(".crio.io")
-        .map(|(name, _)| name)
-    {
-        Some("cpu-quota") if is_pinned => false,
-        Some("cpu-quota" | "cpu-load-balancing" | "irq-load-balancing") => *value != "enable",
-        Some("cpu-c-states" | "cpu-freq-governor" | "cpu-shared") => true,
+    if runtime == "cri-o" {
+        return Vec::new();
+    }
+    let needs_crio = |key: &str, value: &str| match key.split_once(".crio.io") {
+        Some(("cpu-quota", _)) if is_pinned => false,
+        Some(("cpu-quota" | "cpu-load-balancing" | "irq-load-balancing", _)) => value != "enable",
+        Some(("cpu-c-states" | "cpu-freq-governor" | "cpu-shared", _)) => true,
         _ => false,
     };
-    let asked = pod
-        .metadata
-        .annotations
-        .iter()
-        .flatten()
-        .filter(asks)
-        .filter(|_| runtime != "cri-o");
-    asked
+    let annotations = pod.metadata.annotations.iter().flatten();
+    annotations
+        .filter(|(key, value)| needs_crio(key, value))
         .map(|(key, _)| format!("the annotation {key} on {runtime}"))
         .collect()
 }
 
-pub fn in_container(path: &str, container: &Container) -> Vec<String> {
-    let from_file = items(&container.env).iter().any(|var| {
-        var.value_from
-            .as_ref()
-            .is_some_and(|from| from.file_key_ref.is_some())
-    });
-    let asked = [
-        (
-            "volumeDevices",
-            !items(&container.volume_devices).is_empty(),
-        ),
-        (
-            "restartPolicyRules",
-            !items(&container.restart_policy_rules).is_empty(),
-        ),
-        (
-            "lifecycle.stopSignal",
-            container
-                .lifecycle
-                .as_ref()
-                .is_some_and(|hooks| hooks.stop_signal.is_some()),
-        ),
-        ("env[].valueFrom.fileKeyRef", from_file),
-    ];
-    let mut fields = Vec::new();
-    add(&mut fields, path, asked);
+/// Given fields below `path` and whether each is used, returns the full paths of those that are.
+fn used_fields(path: &str, fields: &[(&str, bool)]) -> Vec<String> {
     fields
-}
-
-fn add<const N: usize>(fields: &mut Vec<String>, path: &str, asked: [(&str, bool); N]) {
-    fields.extend(
-        asked
-            .iter()
-            .filter(|(_, asked)| *asked)
-            .map(|(field, _)| format!("{path}.{field}")),
-    );
+        .iter()
+        .filter(|(_, is_used)| *is_used)
+        .map(|(field, _)| format!("{path}.{field}"))
+        .collect()
 }
 
 fn has_huge_pages(resources: &Option<ResourceRequirements>) -> bool {
-    plimsoll_model::Resources::limits(resources)
+    Resources::limits(resources)
         .iter()
         .any(|(name, amount)| name.starts_with("hugepages-") && amount > 0)
-}
-
-fn in_volume(volume: &Volume) -> Option<String> {
-    if volumes::path(Path::new(""), volume).is_none() && !volumes::persistent::is_claim(volume) {
-        let fields = serde_json::to_value(volume).unwrap_or_default();
-        let kind = fields
-            .as_object()
-            .and_then(|fields| fields.keys().find(|key| *key != "name"));
-        return Some(kind.map_or("(of an unknown kind)", String::as_str).into());
-    }
-    let medium = volume
-        .empty_dir
-        .as_ref()
-        .and_then(|empty| empty.medium.as_deref())
-        .unwrap_or_default();
-    if !["", "Memory"].contains(&medium) && !medium.starts_with("HugePages") {
-        return Some("emptyDir.medium".into());
-    }
-    let sources = items(&volume.projected.as_ref()?.sources);
-    sources.iter().enumerate().find_map(|(index, source)| {
-        let bundle = source
-            .cluster_trust_bundle
-            .as_ref()
-            .map(|_| "clusterTrustBundle");
-        let kind = bundle.or(source.pod_certificate.as_ref().map(|_| "podCertificate"))?;
-        Some(format!("projected.sources[{index}].{kind}"))
-    })
 }
 
 #[cfg(test)]
@@ -184,7 +144,7 @@ mod tests {
             "containers": [{"name": "c", "lifecycle": {"stopSignal": "SIGINT"}}],
         });
         assert_eq!(
-            lacking(&from_value(json!({"spec": spec})).unwrap()),
+            unsupported_fields(&from_value(json!({"spec": spec})).unwrap()),
             [
                 "spec.hostUsers",
                 "spec.volumes[1].csi",

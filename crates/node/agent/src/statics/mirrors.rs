@@ -1,144 +1,169 @@
-//! Keeps one mirror pod in the API for each static pod, and no others.
+//! Keeps one mirror pod in the API for each static pod, and deletes all other mirror pods.
+//!
+//! A mirror pod is how kubectl and the scheduler see a static pod. Deleting it doesn't stop the
+//! static pod, and it is then created again.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::{Client, Error, escape};
-use plimsoll_base::Backoff;
+use plimsoll_base::{
+    Backoff,
+    task::{publish, until},
+};
 use plimsoll_model::Uid;
+use plimsoll_node_pod::{PodExt, after, annotations::CONFIG_MIRROR};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::Statics;
-use crate::{
-    context::Context,
-    manifest::{MIRROR, Manifest, after},
-    runtime::labels,
-    task::{publish, until},
-};
+use super::manifest_dir::StaticPods;
+use crate::{node::Facts, runtime::labels};
 
 /// A mirror pod, as the API shows it.
 #[derive(Clone, PartialEq)]
-pub struct Mirror {
+pub struct MirrorPod {
+    /// The path of its URL on the API server, which stands for its namespace and name.
     pub path: String,
-    /// The UID of the static pod that it stands for.
+    /// The UID of the static pod that it is the mirror of.
     pub of: Uid,
+    /// Whether someone has asked for its deletion.
     pub deleting: bool,
 }
 
+/// The mirror pods that there should be, and those that there are.
 #[derive(Clone, Default, PartialEq)]
-pub struct State {
-    pub statics: Statics,
-    /// By their own UID. `None` until the API's pods have been listed.
-    pub mirrors: Option<BTreeMap<Uid, Mirror>>,
+pub struct MirrorState {
+    pub statics: StaticPods,
+    /// The mirror pods by their own UID, or `None` until the API's pods have been listed.
+    pub mirrors: Option<BTreeMap<Uid, MirrorPod>>,
     /// The static pods that have lost their manifest, and are still being stopped.
     pub ending: BTreeSet<Uid>,
 }
 
-impl State {
-    /// A mirror stays until its pod has ended, so that the scheduler counts the pod and its logs
-    /// can be read.
-    fn is_outdated(&self, mirror: &Mirror) -> bool {
-        let namesake = self
-            .statics
-            .pods
-            .iter()
-            .find(|pod| pod.api_path() == mirror.path);
-        let is_wrong = namesake.map_or(self.statics.complete, |pod| pod.uid() != mirror.of);
-        mirror.deleting || (is_wrong && !self.ending.contains(&mirror.of))
+impl MirrorState {
+    /// A mirror pod stays until its static pod has ended, so that the scheduler still counts the
+    /// pod and its logs can be read.
+    fn should_delete(&self, mirror: &MirrorPod) -> bool {
+        let mut pods = self.statics.pods.iter();
+        let is_outdated = match pods.find(|pod| pod.api_path() == mirror.path) {
+            Some(pod) => pod.uid() != mirror.of,
+            None => self.statics.complete,
+        };
+        mirror.deleting || (is_outdated && !self.ending.contains(&mirror.of))
+    }
+
+    /// A static pod gets a mirror pod once no mirror pod holds its name. One that is being deleted
+    /// counts until it is gone, if it is the pod's own.
+    fn should_create(&self, pod: &Pod) -> bool {
+        let mut mirrors = self.mirrors.iter().flat_map(BTreeMap::values);
+        !mirrors.any(|mirror| {
+            mirror.path == pod.api_path() && (mirror.of == pod.uid() || !self.should_delete(mirror))
+        })
     }
 }
 
-/// `tried` turns true once every static pod has its mirror, or has been refused one.
-pub async fn keep(
-    context: Arc<Context>,
+/// Creates and deletes mirror pods whenever `state` changes. It never returns.
+///
+/// `tried` turns true once every static pod has its mirror pod, or has been refused one.
+pub async fn run(
     client: Client,
-    mut state: watch::Receiver<State>,
+    node_name: String,
+    mut facts: watch::Receiver<Facts>,
+    mut state: watch::Receiver<MirrorState>,
     tried: watch::Sender<bool>,
 ) {
     if state.borrow().statics.pods.is_empty() {
         publish(&tried, true);
     }
-    let mut facts = context.facts.clone();
-    let mut pauses = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
     loop {
-        let (now, node) = (
-            state.borrow_and_update().clone(),
-            facts.borrow_and_update().uid.clone(),
-        );
+        let current = state.borrow_and_update().clone();
+        let node_uid = facts.borrow_and_update().uid.clone();
         let mut errors = Vec::new();
-        if let Some((mirrors, node)) = now.mirrors.as_ref().zip(node) {
-            for (uid, mirror) in mirrors {
-                if now.is_outdated(mirror) {
-                    let options =
-                        json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid.as_str()}});
-                    errors.extend(
-                        client
-                            .delete(&mirror.path, &options)
-                            .await
-                            .err()
-                            .filter(|error| error.code() != Some(404)),
-                    );
-                }
-            }
-            let stays = |mirror: &Mirror, pod: &Pod| {
-                mirror.path == pod.api_path()
-                    && (mirror.of == pod.uid() || !now.is_outdated(mirror))
+        // A mirror pod must name the Node as its owner, so nothing is done until that is known.
+        if let Some(uid) = node_uid.filter(|_| current.mirrors.is_some()) {
+            let owner = Owner {
+                name: &node_name,
+                uid,
             };
-            for pod in now
-                .statics
-                .pods
-                .iter()
-                .filter(|pod| !mirrors.values().any(|mirror| stays(mirror, pod)))
-            {
-                if let Err(error) = create(&context, &client, pod, &node).await {
-                    if error.code() != Some(409) {
-                        tracing::warn!(
-                            "can't make the mirror of the static pod {}: {error}",
-                            pod.full_name()
-                        );
-                    }
-                    errors.push(error);
-                }
-            }
-            if errors.iter().all(|error| error.code().is_some()) {
+            errors = reconcile(&client, &current, &owner).await;
+            let all_answered = errors.iter().all(|error| error.code().is_some());
+            if all_answered {
                 publish(&tried, true);
             }
         }
-        if errors.is_empty() {
-            pauses.reset();
-        }
+        let retry_at = if errors.is_empty() {
+            backoff.reset();
+            None
+        } else {
+            Some(after(Instant::now(), backoff.step()))
+        };
         tokio::select! {
             Ok(()) = state.changed() => {}
             Ok(()) = facts.changed() => {}
-            () = until((!errors.is_empty()).then(|| after(Instant::now(), pauses.step()))) => {}
+            () = until(retry_at) => {}
         }
     }
 }
 
-async fn create(
-    context: &Context,
-    client: &Client,
-    pod: &Pod,
-    node: &Uid,
-) -> Result<IgnoredAny, Error> {
+/// The Node that owns the mirror pods.
+struct Owner<'a> {
+    name: &'a str,
+    uid: Uid,
+}
+
+/// Makes every deletion and creation that `state` calls for, and returns the errors.
+async fn reconcile(client: &Client, state: &MirrorState, owner: &Owner<'_>) -> Vec<Error> {
+    let mut errors = Vec::new();
+    for (uid, mirror) in state.mirrors.iter().flatten() {
+        if !state.should_delete(mirror) {
+            continue;
+        }
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid.as_str()}});
+        if let Err(error) = client.delete(&mirror.path, &options).await
+            && !error.is_not_found()
+        {
+            errors.push(error);
+        }
+    }
+    for pod in &state.statics.pods {
+        if state.should_create(pod)
+            && let Err(error) = create(client, pod, owner).await
+        {
+            // A conflict only means that the watch has yet to show a mirror pod.
+            if error.code() != Some(409) {
+                let name = pod.full_name();
+                tracing::warn!("can't make the mirror of the static pod {name}: {error}");
+            }
+            errors.push(error);
+        }
+    }
+    errors
+}
+
+async fn create(client: &Client, pod: &Pod, owner: &Owner<'_>) -> Result<IgnoredAny, Error> {
     let mut annotations = pod.metadata.annotations.clone().unwrap_or_default();
     annotations.remove(labels::MANIFEST);
-    annotations.insert(MIRROR.into(), pod.uid().to_string());
-    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": context.settings.node_name, "uid": node.as_str(), "controller": true});
+    annotations.insert(CONFIG_MIRROR.into(), pod.uid().to_string());
     let mirror = json!({
-        "metadata": {"name": pod.name(), "labels": pod.metadata.labels, "annotations": annotations, "ownerReferences": [owner]},
+        "metadata": {
+            "name": pod.name(),
+            "labels": pod.metadata.labels,
+            "annotations": annotations,
+            "ownerReferences": [{
+                "apiVersion": "v1",
+                "kind": "Node",
+                "name": owner.name,
+                "uid": owner.uid.as_str(),
+                "controller": true,
+            }],
+        },
         "spec": pod.spec,
     });
-    client
-        .post(
-            &format!("/api/v1/namespaces/{}/pods", escape(pod.namespace())),
-            &mirror,
-        )
-        .await
+    let path = format!("/api/v1/namespaces/{}/pods", escape(pod.namespace()));
+    client.post(&path, &mirror).await
 }

@@ -2,11 +2,13 @@
 
 use std::fs;
 
+use plimsoll_base::files;
 use plimsoll_cri::{Error, found};
 use plimsoll_model::Qos;
+use plimsoll_node_pod::PodExt;
 
 use super::{Halt, Job};
-use crate::{files, manifest::Manifest, runtime, volumes::mounts};
+use crate::runtime;
 
 const FAILED: &str = "FailedCleanUp";
 
@@ -16,8 +18,8 @@ impl Job {
         // The files go first, since only the container tells where they are.
         if let Some(run) = self.observed.instances.iter().find(|run| run.id == id) {
             let own = [
-                context.paths.pod(&scope.pod.uid()),
-                context.paths.logs(&scope.pod),
+                context.paths.pod_dir(&scope.pod.uid()),
+                context.paths.pod_log_dir(&scope.pod),
             ];
             let is_own =
                 |path: &std::path::PathBuf| own.iter().any(|folder| path.starts_with(folder));
@@ -68,7 +70,7 @@ impl Job {
             let known = self
                 .scope
                 .pod
-                .members()
+                .all_containers()
                 .next()
                 .map(|_| Qos::of(self.scope.pod.spec()));
             let classes = [Qos::Guaranteed, Qos::Burstable, Qos::BestEffort].into_iter();
@@ -79,8 +81,9 @@ impl Job {
                     .map_err(self.complain(FAILED, "can't remove the pod's cgroup"))?;
             }
         }
-        let folder = context.paths.pod(&uid);
-        files::blocking(move || mounts::remove_volumes(&folder))
+        context
+            .volumes
+            .tear_down(&uid)
             .await
             .map_err(self.complain(FAILED, "can't remove a volume"))
     }
@@ -94,18 +97,16 @@ impl Job {
             {
                 files::absent_ok(fs::remove_dir_all(paths.pod_logs.join(name)))?;
             }
-            let folder = paths.pod(&uid);
-            match mounts::foreign_kinds(&folder).first() {
-                Some(kind) => {
-                    tracing::warn!(
-                        "leaving {}: only kubelet can take down its {kind} volume",
-                        folder.display()
-                    )
-                }
-                None => mounts::remove(&[folder])?,
-            }
             Ok(())
         });
+        let purged = async {
+            purged.await?;
+            self.scope
+                .context
+                .volumes
+                .remove_pod_dir(&self.scope.pod.uid())
+                .await
+        };
         purged
             .await
             .map_err(self.complain(FAILED, "can't remove the pod's files"))

@@ -1,17 +1,15 @@
 //! Lifecycle hooks.
 
 use k8s_openapi::api::core::v1::{Container, HTTPGetAction, LifecycleHandler};
+use plimsoll_node_pod::{PodExt, seconds};
 
 use plimsoll_model::items;
 use tokio::time::Instant;
 
 use super::{Halt, Job};
-use crate::{
-    manifest::{Manifest, seconds},
-    pod::{
-        Failure,
-        probes::{self, http},
-    },
+use crate::pod::{
+    Failure,
+    probes::{self, http},
 };
 
 pub const POST_START_FAILED: &str = "PostStartHookError";
@@ -28,7 +26,7 @@ enum Fault {
 
 impl Job {
     pub(super) async fn post_start(&self, name: &str, id: &str) -> Result<(), Halt> {
-        let member = self.scope.pod.member(name).ok_or(Halt::Cancelled)?;
+        let member = self.scope.pod.container(name).ok_or(Halt::Cancelled)?;
         let Some(hook) = member
             .container
             .lifecycle
@@ -56,7 +54,7 @@ impl Job {
 
     /// The container is stopped afterwards however the hook does.
     pub(super) async fn pre_stop(&self, name: &str, id: &str, by: Instant) -> Result<(), Halt> {
-        let member = self.scope.pod.member(name).ok_or(Halt::Cancelled)?;
+        let member = self.scope.pod.container(name).ok_or(Halt::Cancelled)?;
         let hook = member
             .container
             .lifecycle

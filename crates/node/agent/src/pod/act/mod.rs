@@ -9,12 +9,13 @@ use std::{sync::Arc, time::Duration};
 
 pub use hooks::POST_START_FAILED;
 use plimsoll_cri::found;
+use plimsoll_node_pod::downward::Addresses;
 use plimsoll_node_stats::PodStartTimer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Failure, observed::Observed, plan::Action};
-use crate::{context::Scope, spec::downward::Addresses};
+use crate::context::Scope;
 
 /// A container gets this long between the signal and the kill, even after a slow preStop hook.
 const LEAST_GRACE: Duration = Duration::from_secs(2);

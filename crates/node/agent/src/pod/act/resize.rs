@@ -1,22 +1,20 @@
 //! Changing requests and limits in place.
 
 use plimsoll_model::{Qos, requests::pod_requests};
+use plimsoll_node_pod::PodExt;
 
 use super::{Halt, Job};
-use crate::{
-    manifest::Manifest,
-    spec::resources::{self, Size},
-};
+use crate::spec::resources::{self, ResourceAllocation};
 
 impl Job {
-    pub(super) async fn size_cgroup(&self, size: Size) -> Result<(), Halt> {
+    pub(super) async fn size_cgroup(&self, size: ResourceAllocation) -> Result<(), Halt> {
         let (pod, context) = (&self.scope.pod, &self.scope.context);
         let Some(cgroups) = &context.cgroups else {
             return Ok(());
         };
         // Those of its containers that share CPUs have quotas of their own.
         let size = if context.pins.pins_cpus(&pod.uid()) {
-            Size {
+            ResourceAllocation {
                 cpu_limit: 0,
                 ..size
             }
@@ -46,14 +44,14 @@ impl Job {
 
     pub(super) async fn resize(
         &self,
-        whole: Size,
-        containers: &[(String, Size)],
+        whole: ResourceAllocation,
+        containers: &[(String, ResourceAllocation)],
     ) -> Result<(), Halt> {
         let (pod, context) = (&self.scope.pod, &self.scope.context);
         let failed = || self.complain("ResizeError", "Pod resize error");
         let runs = containers.iter().filter_map(|(id, size)| {
             let run = self.observed.instances.iter().find(|run| run.id == *id)?;
-            Some((run, pod.member(&run.name)?, size))
+            Some((run, pod.container(&run.name)?, size))
         });
         let runs: Vec<_> = runs.collect();
         for (run, _, size) in runs
@@ -78,7 +76,7 @@ impl Job {
         if !runs.is_empty() {
             // A cgroup can't be given more than its parent has. Each container stays limited
             // meanwhile.
-            self.size_cgroup(Size {
+            self.size_cgroup(ResourceAllocation {
                 cpu_limit: 0,
                 memory_limit: 0,
                 ..whole

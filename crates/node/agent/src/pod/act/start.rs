@@ -1,20 +1,24 @@
 //! Starting a sandbox, and a container in it.
 
-use plimsoll_cri::v1::{CreateContainerRequest, RunPodSandboxRequest};
+use plimsoll_base::files;
+use plimsoll_cri::v1::{CreateContainerRequest, PodSandboxConfig, RunPodSandboxRequest};
 use plimsoll_model::items;
+use plimsoll_node_pod::{PodContainer, PodExt};
 
 use super::{Halt, Job};
 use crate::{
-    files,
-    manifest::{Manifest, Member},
     pinning::{self, Fittings, Ticket},
     pod::Failure,
     runtime::labels,
-    spec::{container, resources::Size, sandbox, support},
+    spec::{container, dns::DnsWarning, resources::ResourceAllocation, sandbox, support},
 };
 
 impl Job {
-    pub(super) async fn run_sandbox(&self, attempt: u32, size: Size) -> Result<(), Halt> {
+    pub(super) async fn run_sandbox(
+        &self,
+        attempt: u32,
+        size: ResourceAllocation,
+    ) -> Result<(), Halt> {
         let (scope, context) = (&self.scope, &self.scope.context);
         let failed = || self.complain("FailedCreatePodSandBox", "Failed to create pod sandbox");
         if attempt > 0 {
@@ -24,10 +28,14 @@ impl Job {
             );
         }
         let runtime_handler = self
-            .unless_cancelled(sandbox::handler(scope))
+            .unless_cancelled(sandbox::runtime_handler(
+                &scope.pod,
+                &context.objects,
+                &context.health,
+            ))
             .await?
-            .map_err(failed())?;
-        let (mut config, warnings) = sandbox::config(scope, attempt).map_err(failed())?;
+            .map_err(|error| failed()(error.to_string()))?;
+        let (mut config, warnings) = self.sandbox_config(attempt).map_err(failed())?;
         let devices = self
             .unless_cancelled(Box::pin(pinning::attach(scope, attempt == 0)))
             .await?;
@@ -36,7 +44,7 @@ impl Job {
                 .map_err(self.refuse(pinning::WAITING))?
                 .map(|all| (labels::DEVICES.into(), all)),
         );
-        for (reason, message) in warnings {
+        for DnsWarning { reason, message } in warnings {
             scope.warn(reason, message);
         }
         context
@@ -46,7 +54,7 @@ impl Job {
                     return Err(Halt::Cancelled);
                 }
                 self.size_cgroup(size).await?;
-                let logs = context.paths.logs(&scope.pod);
+                let logs = context.paths.pod_log_dir(&scope.pod);
                 files::blocking(move || files::make_dirs(&logs, 0o755))
                     .await
                     .map_err(|error| failed()(error.to_string()))?;
@@ -73,18 +81,18 @@ impl Job {
     ) -> Result<(), Halt> {
         let (scope, context) = (&self.scope, &self.scope.context);
         let resumed = created.is_some();
-        let member = scope.pod.member(name).ok_or(Halt::Cancelled)?;
+        let member = scope.pod.container(name).ok_or(Halt::Cancelled)?;
         let (id, ticket) = match created {
             Some(id) => self.resume(member, id).await?,
             None => self.create(member, attempt, crashes).await?,
         };
         let log = context
             .paths
-            .logs(&scope.pod)
+            .pod_log_dir(&scope.pod)
             .join(name)
             .join(format!("{attempt}.log"));
         let (links, link) = (
-            context.paths.log_links().to_owned(),
+            context.paths.log_links_dir().to_owned(),
             context.paths.log_link(&scope.pod, name, &id),
         );
         let linked = files::blocking(move || {
@@ -116,7 +124,7 @@ impl Job {
         Ok(())
     }
 
-    async fn ticket(&self, member: &Member<'_>) -> Result<Ticket, Halt> {
+    async fn ticket(&self, member: &PodContainer<'_>) -> Result<Ticket, Halt> {
         let ticket = self
             .unless_cancelled(Box::pin(Ticket::take(&self.scope, &member.container)))
             .await?;
@@ -124,7 +132,7 @@ impl Job {
     }
 
     /// For a container that was created and never started. Its CPUs may have gone to another since.
-    async fn resume(&self, member: Member<'_>, id: String) -> Result<(String, Ticket), Halt> {
+    async fn resume(&self, member: PodContainer<'_>, id: String) -> Result<(String, Ticket), Halt> {
         let ticket = self.ticket(&member).await?;
         if let Some(resources) = ticket.resources.clone() {
             let updated = self
@@ -139,7 +147,7 @@ impl Job {
 
     async fn create(
         &self,
-        member: Member<'_>,
+        member: PodContainer<'_>,
         attempt: u32,
         crashes: u32,
     ) -> Result<(String, Ticket), Halt> {
@@ -178,18 +186,25 @@ impl Job {
                 target = Some(run.map_err(unusable())?.id.clone());
             }
         }
-        let (sandbox, _) = sandbox::config(scope, home.attempt).map_err(unusable())?;
-        let image = Box::pin(context.images.ensure(scope, &member.container, &sandbox));
+        let (sandbox, _) = self.sandbox_config(home.attempt).map_err(unusable())?;
+        let events = scope.events();
+        let runtime = scope.runtime();
+        let image = Box::pin(
+            context
+                .images
+                .ensure(&member.container, &sandbox, &events, &runtime),
+        );
         let image = self
             .unless_cancelled(self.stopwatch.time_image_pull(image))
-            .await??;
+            .await?
+            .map_err(|error| Failure::new(error.reason(), error))?;
         let fittings = self
             .unless_cancelled(Box::pin(Fittings::get(scope, name)))
             .await?
             .map_err(self.refuse(pinning::WAITING))?;
         let variables = fittings.variables();
         let container = member.container.clone().into_owned();
-        let run = container::Run {
+        let run = container::NewContainer {
             container,
             attempt,
             crashes,
@@ -198,7 +213,22 @@ impl Job {
             target,
             variables,
         };
-        let mut config = container::config(scope, run).await.map_err(unusable())?;
+        let host = {
+            let facts = context.facts.borrow();
+            container::ContainerHost {
+                paths: &context.paths,
+                objects: &context.objects,
+                services: &context.services,
+                health: &context.health,
+                allocatable: facts.allocatable.clone(),
+                selinux: facts.selinux,
+                masked_paths: facts.masked_paths.clone(),
+                resources: facts.host(&context.settings),
+            }
+        };
+        let mut config = container::config(&scope.pod, run, &host)
+            .await
+            .map_err(self.refuse("CreateContainerConfigError"))?;
         let ticket = self.ticket(&member).await?;
         ticket.fit(&mut config);
         fittings.fit(&mut config);
@@ -217,6 +247,18 @@ impl Job {
         let id = made.map_err(self.refuse("CreateContainerError"))?;
         scope.note("Created", format!("Created container: {name}"));
         Ok((id, ticket))
+    }
+
+    fn sandbox_config(&self, attempt: u32) -> Result<(PodSandboxConfig, Vec<DnsWarning>), String> {
+        let context = &self.scope.context;
+        let node_ips = context.facts.borrow().ips.clone();
+        let host = sandbox::SandboxHost {
+            settings: &context.settings,
+            paths: &context.paths,
+            node_ips: &node_ips,
+            cgroups: context.cgroups.as_ref(),
+        };
+        sandbox::config(&self.scope.pod, attempt, &host).map_err(|error| error.to_string())
     }
 
     /// Turns an error into the event and the waiting state that kubectl's users know.

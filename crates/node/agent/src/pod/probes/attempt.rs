@@ -11,13 +11,14 @@ use plimsoll_cri::{
     health::{Question, Serving, health_client::HealthClient},
 };
 use plimsoll_model::items;
+use plimsoll_node_pod::after;
 use tokio::{
     io::AsyncWriteExt,
     time::{Instant, timeout, timeout_at},
 };
 
 use super::{ProbeError, Prober, dial, http};
-use crate::{manifest::after, spec::expand_all};
+use crate::spec::expand_all;
 
 const MAX_OUTPUT: usize = 10 << 10;
 /// How often in a row a probe is tried while it errs.
@@ -107,7 +108,7 @@ async fn exec(
         .collect();
     let cmd = match expand_all(items(&action.command), &env) {
         Ok(cmd) => cmd,
-        Err(cause) => return Answer::Unknown(cause),
+        Err(cause) => return Answer::Unknown(cause.to_string()),
     };
     let mut shown = cmd.join(" ");
     shown.truncate(shown.floor_char_boundary(MAX_OUTPUT));

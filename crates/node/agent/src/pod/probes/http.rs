@@ -13,11 +13,11 @@ use hyper::{
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::api::core::v1::{Container, HTTPGetAction};
 use percent_encoding::percent_decode_str;
+use plimsoll_base::task::Task;
 use plimsoll_model::items;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{dial, error::ProbeError, tls, url::Url, write_first::WriteFirst};
-use crate::task::Task;
 
 const NOT_IN_HOST: &str = " #/:?@[\\]^`{|}";
 const MAX_REDIRECTS: usize = 10;

@@ -15,15 +15,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Probe};
+use plimsoll_node_pod::{PodExt, after, seconds};
 use plimsoll_node_stats::ProbeResult;
 use tokio::time::Instant;
 
 use self::attempt::Answer;
 pub use self::error::ProbeError;
-use crate::{
-    context::Scope,
-    manifest::{Manifest, after, seconds},
-};
+use crate::context::Scope;
 
 /// Until a new container is first ready it is tried this soon again, then twice as late each time.
 const EAGER: Duration = Duration::from_millis(25);
@@ -111,7 +109,7 @@ impl Prober {
             .scope
             .container
             .as_ref()
-            .and_then(|name| self.scope.pod.member(name))
+            .and_then(|name| self.scope.pod.container(name))
         else {
             return;
         };

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use plimsoll_model::items;
+use plimsoll_node_pod::{ContainerKind, PodExt};
 
 use super::{Inputs, time};
 use crate::{
-    manifest::{Manifest, Role},
     pod::{adopt::container_statuses, lifecycle::Outcome},
-    spec::resources::Size,
+    spec::resources::ResourceAllocation,
 };
 
 const OURS: [&str; 7] = [
@@ -33,10 +33,10 @@ pub fn build(inputs: &Inputs, status: &PodStatus) -> Vec<PodCondition> {
     let (life, remote) = (&inputs.life, items(&inputs.remote.conditions));
     let disruption = inputs.verdict.filter(|verdict| verdict.disruption);
     let containers_ready = containers_ready(inputs, status);
-    let resizing = life.pod.members().any(|member| {
-        life.observed
-            .latest(member.name())
-            .is_some_and(|run| run.is_live() && run.notes.size != Size::of(&member.container))
+    let resizing = life.pod.all_containers().any(|member| {
+        life.observed.latest(member.name()).is_some_and(|run| {
+            run.is_live() && run.notes.size != ResourceAllocation::of(&member.container)
+        })
     });
     let findings = [
         (
@@ -113,8 +113,8 @@ pub fn build(inputs: &Inputs, status: &PodStatus) -> Vec<PodCondition> {
 fn names(
     inputs: &Inputs,
     status: &PodStatus,
-    roles: [Role; 2],
-    lag: fn(Role, bool, bool) -> bool,
+    roles: [ContainerKind; 2],
+    lag: fn(ContainerKind, bool, bool) -> bool,
 ) -> Option<String> {
     let statuses: HashMap<_, _> = container_statuses(status)
         .map(|own| (&*own.name, own))
@@ -122,19 +122,30 @@ fn names(
     let lagging = inputs
         .life
         .pod
-        .members()
-        .filter(|member| roles.contains(&member.role))
+        .all_containers()
+        .filter(|member| roles.contains(&member.kind))
         .filter_map(|member| {
             let own = statuses.get(member.name())?;
-            lag(member.role, own.ready, own.started == Some(true)).then_some(own.name.as_str())
+            lag(member.kind, own.ready, own.started == Some(true)).then_some(own.name.as_str())
         });
     let lagging: Vec<_> = lagging.collect();
     (!lagging.is_empty()).then(|| format!("[{}]", lagging.join(" ")))
 }
 
 fn initialized(inputs: &Inputs, status: &PodStatus) -> Finding {
-    let lag = |role, ready: bool, started: bool| if role == Role::Init { !ready } else { !started };
-    match names(inputs, status, [Role::Init, Role::Sidecar], lag) {
+    let lag = |role, ready: bool, started: bool| {
+        if role == ContainerKind::Init {
+            !ready
+        } else {
+            !started
+        }
+    };
+    match names(
+        inputs,
+        status,
+        [ContainerKind::Init, ContainerKind::Sidecar],
+        lag,
+    ) {
         _ if inputs.outcome == Some(Outcome::Succeeded) => (true, "PodCompleted", String::new()),
         Some(names) if !inputs.life.has_ever_run_main() => (
             false,
@@ -151,7 +162,7 @@ fn containers_ready(inputs: &Inputs, status: &PodStatus) -> Finding {
         names(
             inputs,
             status,
-            [Role::Sidecar, Role::Main],
+            [ContainerKind::Sidecar, ContainerKind::Regular],
             |_, ready, _| !ready,
         ),
     ) {

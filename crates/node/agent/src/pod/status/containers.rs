@@ -7,16 +7,16 @@ use k8s_openapi::api::core::v1::{
     ContainerStatus, ContainerUser, LinuxContainerUser, ResourceRequirements, VolumeMountStatus,
 };
 use plimsoll_model::{Quantity, items};
+use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
 use super::{Inputs, non_empty, time};
 use crate::{
-    manifest::{Manifest, Member, Role},
     pod::{
         Failure,
         adopt::container_statuses,
         observed::{Exit, Instance},
     },
-    spec::resources::Size,
+    spec::resources::ResourceAllocation,
 };
 
 fn text(text: &str) -> Option<String> {
@@ -80,7 +80,7 @@ impl<'a> Shared<'a> {
     }
 }
 
-pub fn build(inputs: &Inputs, shared: &Shared, member: &Member) -> ContainerStatus {
+pub fn build(inputs: &Inputs, shared: &Shared, member: &PodContainer) -> ContainerStatus {
     let (life, container) = (&inputs.life, &member.container);
     let mut runs = life.observed.runs(member.name());
     let (run, before) = (runs.next(), runs.next());
@@ -125,7 +125,7 @@ pub fn build(inputs: &Inputs, shared: &Shared, member: &Member) -> ContainerStat
         Some(_) => (creating, end_of(before)),
         // One that never got its turn, behind an init container that failed, stays as it was.
         None if inputs.outcome.is_some()
-            && (member.role != Role::Main || shared.is_initialised) =>
+            && (member.kind != ContainerKind::Regular || shared.is_initialised) =>
         {
             (terminated(inputs, None, &Exit::unknown(None)), None)
         }
@@ -161,7 +161,7 @@ pub fn build(inputs: &Inputs, shared: &Shared, member: &Member) -> ContainerStat
         .copied()
         .unwrap_or(0);
     let restart_count = run.map_or(earlier, |run| run.attempt.try_into().unwrap_or(i32::MAX));
-    let sized = member.role != Role::Ephemeral;
+    let sized = member.kind != ContainerKind::Ephemeral;
     ContainerStatus {
         name: member.name().into(),
         state: Some(state),
@@ -195,9 +195,9 @@ pub fn build(inputs: &Inputs, shared: &Shared, member: &Member) -> ContainerStat
 }
 
 /// What the container runs with, which lags its spec during a resize.
-fn resources(member: &Member, run: &Instance) -> ResourceRequirements {
+fn resources(member: &PodContainer, run: &Instance) -> ResourceRequirements {
     let mut shown = member.container.resources.clone().unwrap_or_default();
-    let (wanted, actual) = (Size::of(&member.container), run.notes.size);
+    let (wanted, actual) = (ResourceAllocation::of(&member.container), run.notes.size);
     if !run.is_live() {
         return shown;
     }

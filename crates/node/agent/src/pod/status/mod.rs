@@ -12,14 +12,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use plimsoll_model::Qos;
+use plimsoll_node_pod::{ContainerKind, PodExt, downward::Addresses};
 
 use super::{
     Failure, Verdict,
     lifecycle::{Lifecycle, Outcome},
-};
-use crate::{
-    manifest::{Manifest, Role},
-    spec::downward::Addresses,
 };
 
 pub struct Inputs<'a> {
@@ -93,13 +90,13 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         _ => (None, None),
     };
     let shared = containers::Shared::of(inputs);
-    let of = |roles: &[Role]| {
+    let of = |roles: &[ContainerKind]| {
         let mut statuses: Vec<_> = pod
-            .members()
-            .filter(|member| roles.contains(&member.role))
+            .all_containers()
+            .filter(|member| roles.contains(&member.kind))
             .map(|member| containers::build(inputs, &shared, &member))
             .collect();
-        if roles != [Role::Init, Role::Sidecar] {
+        if roles != [ContainerKind::Init, ContainerKind::Sidecar] {
             statuses.sort_by(|a, b| a.name.cmp(&b.name));
         }
         statuses.shrink_to_fit();
@@ -150,9 +147,9 @@ pub fn build(inputs: &Inputs) -> PodStatus {
         start_time: start_time
             .or(Some(time(inputs.now)))
             .filter(|_| !inputs.is_held),
-        init_container_statuses: of(&[Role::Init, Role::Sidecar]),
-        container_statuses: of(&[Role::Main]),
-        ephemeral_container_statuses: of(&[Role::Ephemeral]),
+        init_container_statuses: of(&[ContainerKind::Init, ContainerKind::Sidecar]),
+        container_statuses: of(&[ContainerKind::Regular]),
+        ephemeral_container_statuses: of(&[ContainerKind::Ephemeral]),
         resource_claim_statuses: remote.resource_claim_statuses.clone(),
         extended_resource_claim_status: remote.extended_resource_claim_status.clone(),
         ..PodStatus::default()

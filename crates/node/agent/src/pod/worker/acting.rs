@@ -4,18 +4,18 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use plimsoll_node_pod::{PodExt, after, downward::Addresses};
+use plimsoll_node_volumes::PodVolumeStatus;
 use tokio::time::Instant;
 
 use super::{Message, Milestone, Volumes, Worker};
 use crate::{
-    manifest::{Manifest, after},
     pod::{
         act::{Done, Job, POST_START_FAILED},
         plan::{self, Action},
         status::in_node_order,
     },
-    spec::{downward::Addresses, resources::Size},
-    volumes::Readiness,
+    spec::resources::ResourceAllocation,
 };
 
 impl Worker {
@@ -48,7 +48,7 @@ impl Worker {
         let mut plan = plan::plan(&plan::Inputs {
             pod: &pod,
             observed: &self.observed,
-            may_start: matches!(&self.volumes, Volumes::Kept(_, Some(Readiness::For(version))) if served(version)),
+            may_start: matches!(&self.volumes, Volumes::Kept(_, Some(PodVolumeStatus::Ready(version))) if served(version)),
             may_run_sandbox: network_problem.is_none()
                 && matches!(self.volumes, Volumes::Kept(_, Some(_))),
             end_by: self.ending.as_ref().map(|ending| ending.by),
@@ -195,7 +195,7 @@ impl Worker {
         self.slots.finish(&action, done.failure, Instant::now());
     }
 
-    fn set_size(&mut self, id: &str, size: Size) {
+    fn set_size(&mut self, id: &str, size: ResourceAllocation) {
         if let Some(notes) = self.observed.notes(id) {
             notes.size = size;
         }

@@ -7,9 +7,15 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use plimsoll_base::Backoff;
+use plimsoll_base::{
+    Backoff,
+    task::{publish, until},
+};
+use plimsoll_node_objects::WatchedObject;
+use plimsoll_node_pod::{PodExt, after, seconds};
 use plimsoll_node_server::PodView;
 use plimsoll_node_stats::PodStartTimer;
+use plimsoll_node_volumes::PodVolumeStatus;
 use tokio::{
     sync::{mpsc, watch},
     time::Instant,
@@ -31,12 +37,8 @@ use super::{
 };
 use crate::{
     context::{Context, Scope},
-    manifest::{Manifest, after, seconds},
     pinning::Sighting,
-    sources::Held,
-    spec::{referenced_objects, resources::Size, support},
-    task::{publish, until},
-    volumes::{self, Readiness},
+    spec::{referenced_objects, resources::ResourceAllocation, support},
 };
 
 /// The offline cache's name for pods.
@@ -51,7 +53,7 @@ pub enum Message {
     /// The process of this sandbox or container has ended, or there is none to watch.
     MayHaveEnded(String),
     Probed(String, Kind, bool),
-    Mounted(Readiness),
+    Mounted(PodVolumeStatus),
     /// The volumes' task has ended, so they can be removed.
     Unattended,
     Acted(Box<(Action, Done)>),
@@ -79,7 +81,7 @@ struct Ending {
 enum Volumes {
     Unneeded,
     /// Dropping the sender ends the task.
-    Kept(Option<watch::Sender<Arc<Pod>>>, Option<Readiness>),
+    Kept(Option<watch::Sender<Arc<Pod>>>, Option<PodVolumeStatus>),
 }
 
 pub struct Worker {
@@ -98,8 +100,8 @@ pub struct Worker {
     recalled: bool,
     unsupported: Option<String>,
     volumes: Volumes,
-    objects: Vec<Held>,
-    cgroup: Option<Size>,
+    objects: Vec<WatchedObject>,
+    cgroup: Option<ResourceAllocation>,
     ending: Option<Ending>,
     slots: Slots,
     /// The containers whose start the runtime has answered, until the next look finds them.
@@ -140,7 +142,7 @@ impl Worker {
         let (inbox, messages) = mpsc::unbounded_channel();
         let worker = Self {
             scope: Scope::of(context, &first.pod),
-            unsupported: support::message(&support::lacking(&first.pod)),
+            unsupported: support::message(&support::unsupported_fields(&first.pod)),
             desired: first,
             view,
             tell: Box::new(tell),
@@ -315,7 +317,7 @@ impl Worker {
                     (_, false) => notes.unhealthy = Some(Unhealthy::Probe(kind)),
                 }
             }
-            Message::Mounted(Readiness::Never(field)) => {
+            Message::Mounted(PodVolumeStatus::Unsupported(field)) => {
                 self.unsupported = support::message(&[field]);
                 self.scope.warn(
                     support::REASON,
@@ -373,7 +375,7 @@ impl Worker {
         if pod.is_static() && !self.is_to_end() && self.ending.as_ref().is_some_and(reprieved) {
             self.ending = None;
         }
-        let finished = self.life().outcome().is_some() && pod.members().next().is_some();
+        let finished = self.life().outcome().is_some() && pod.all_containers().next().is_some();
         let began = self
             .view
             .borrow()
@@ -404,7 +406,7 @@ impl Worker {
             }
         }
         if self.ending.is_some() || finished || verdict.is_some() || self.is_to_end() {
-            let own = pod.grace().max(SHORTEST_GRACE);
+            let own = pod.grace_period().max(SHORTEST_GRACE);
             let by = after(
                 now,
                 verdict
@@ -446,16 +448,19 @@ impl Worker {
                 let (sender, pods) = watch::channel(pod.clone());
                 let (scope, inbox) = (self.scope.clone(), self.inbox.clone());
                 tokio::spawn(async move {
-                    volumes::keep(scope, pods, |readiness| {
-                        drop(inbox.send(Message::Mounted(readiness)))
-                    })
-                    .await;
+                    scope
+                        .context
+                        .volumes
+                        .sync_pod(pods, |readiness| {
+                            drop(inbox.send(Message::Mounted(readiness)))
+                        })
+                        .await;
                     let _ = inbox.send(Message::Unattended);
                 });
                 self.volumes = Volumes::Kept(Some(sender), None);
                 self.objects = referenced_objects(pod)
                     .into_iter()
-                    .map(|key| self.scope.context.objects.hold(key))
+                    .map(|key| self.scope.context.objects.watch(key))
                     .collect();
             }
             Volumes::Kept(Some(sender), _) if wanted => drop(publish(sender, pod.clone())),

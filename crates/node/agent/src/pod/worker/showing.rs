@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use plimsoll_node_pod::{PodExt, after};
 use plimsoll_node_server::PodView;
 use tokio::time::Instant;
 
 use super::{CACHED, Message, Worker};
 use crate::{
-    images::PULL_FAILED,
-    manifest::{Manifest, after},
+    images::ERR_IMAGE_PULL,
     pinning,
     pod::{
         Failure,
@@ -196,7 +196,7 @@ impl Worker {
             sandbox.filter(|(_, failure, _)| failure.reason == pinning::WAITING)
         {
             waiting.extend(
-                pod.members()
+                pod.all_containers()
                     .map(|member| (member.name().into(), failure.clone())),
             );
         }
@@ -211,16 +211,16 @@ impl Worker {
             });
         for (name, image, mut failure, at) in failed.collect::<Vec<_>>() {
             let shown_until = after(at, PULL_ERROR_SHOWN);
-            if failure.reason == PULL_FAILED && now < shown_until {
+            if failure.reason == ERR_IMAGE_PULL && now < shown_until {
                 self.wake_at(shown_until);
-            } else if failure.reason == PULL_FAILED {
+            } else if failure.reason == ERR_IMAGE_PULL {
                 let message = format!("Back-off pulling image {image:?}");
                 if self.is_news(format!("pull {name}"), format!("{at:?}")) {
                     self.scope.container(&name).note("BackOff", message.clone());
                 }
                 failure = Failure::new(
                     "ImagePullBackOff",
-                    format!("{message}: {PULL_FAILED}: {}", failure.message),
+                    format!("{message}: {ERR_IMAGE_PULL}: {}", failure.message),
                 );
             }
             waiting.push((name, failure));

@@ -1,0 +1,8 @@
+//! kubelet's annotations that tell static pods, mirror pods and ordinary pods apart.
+
+/// Where the node got the pod from: `api`, or `file` for a static pod.
+pub const CONFIG_SOURCE: &str = "kubernetes.io/config.source";
+/// A static pod's UID. Both the static pod and its mirror pod have it.
+pub const CONFIG_HASH: &str = "kubernetes.io/config.hash";
+/// Marks a mirror pod. The value is the UID of the static pod that it stands for.
+pub const CONFIG_MIRROR: &str = "kubernetes.io/config.mirror";

@@ -1,0 +1,206 @@
+//! Computes the files of a projection from its objects, its tokens and the pod's own fields.
+//!
+//! A volume may name one large value, or one whole object, thousands of times. Each is still copied
+//! only once, so that such a pod can't exhaust the agent's memory.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use k8s_openapi::api::core::v1::{
+    DownwardAPIVolumeFile, Pod, PodSpec, ServiceAccountTokenProjection,
+};
+use plimsoll_model::requests::containers;
+use plimsoll_node_objects::{ObjectError, ObjectKey, ObjectKind};
+use plimsoll_node_pod::{
+    PodExt,
+    downward::{self, DownwardError},
+};
+
+use super::parts::{ObjectPart, Part, Parts};
+use crate::{
+    fs::atomic_writer::{self, File, PathError, Payload},
+    host::VolumeHost,
+    plugin::MountRequest,
+    pod_sources::PodSources,
+    tokens::TokenError,
+};
+
+const DEFAULT_MODE: i32 = 0o644;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error(transparent)]
+    Object(#[from] ObjectError),
+    #[error("{object} references non-existent key: {key}")]
+    MissingKey { object: ObjectKey, key: String },
+    #[error(transparent)]
+    Downward(#[from] DownwardError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error(transparent)]
+    Path(#[from] PathError),
+}
+
+/// Returns the files that the volume should have now. It waits for the volume's sources.
+pub async fn render(
+    request: &mut MountRequest<'_>,
+    host: &VolumeHost,
+) -> Result<Payload, RenderError> {
+    let Parts {
+        parts,
+        default_mode,
+    } = Parts::of(request.volume);
+    // Of the parts that project all keys of one object, the last overwrites what the others gave.
+    let mut last_with_all_keys = HashMap::new();
+    for (index, part) in parts.iter().enumerate() {
+        if let Part::Object(object) = part
+            && object.items.is_empty()
+        {
+            last_with_all_keys.insert((object.kind, object.name), index);
+        }
+    }
+    let mut renderer = Renderer {
+        pod: request.pod,
+        has_fs_group: request.fs_group().is_some(),
+        sources: request.sources,
+        default_mode: default_mode.unwrap_or(DEFAULT_MODE),
+        payload: Payload::new(),
+        object_values: HashMap::new(),
+        field_values: HashMap::new(),
+    };
+    for (index, part) in parts.iter().enumerate() {
+        match part {
+            Part::Object(object) => {
+                let all_keys = last_with_all_keys.get(&(object.kind, object.name)) == Some(&index);
+                renderer.add_object(object, all_keys).await?;
+            }
+            Part::DownwardApi(files) => renderer.add_downward_api(files, host)?,
+            Part::Token(token) => renderer.add_token(token, &request.path).await?,
+        }
+    }
+    Ok(renderer.payload)
+}
+
+struct Renderer<'a> {
+    pod: &'a Pod,
+    has_fs_group: bool,
+    sources: &'a mut PodSources,
+    default_mode: i32,
+    payload: Payload,
+    /// The values that have been copied, by the object's kind and name and by key.
+    object_values: HashMap<(ObjectKind, &'a str, &'a str), Arc<[u8]>>,
+    /// The pod's fields that have been formatted, by `fieldPath`.
+    field_values: HashMap<&'a str, Arc<[u8]>>,
+}
+
+impl<'a> Renderer<'a> {
+    /// Adds a file for each of the part's items or, with `all_keys`, for each key of the object.
+    async fn add_object(
+        &mut self,
+        part: &ObjectPart<'a>,
+        all_keys: bool,
+    ) -> Result<(), RenderError> {
+        let object = ObjectKey::new(part.kind, self.pod.namespace(), part.name);
+        let data = self
+            .sources
+            .object(object.clone())
+            .get(part.optional)
+            .await?;
+        let data = data.unwrap_or_default();
+        if all_keys {
+            for (key, value) in data.iter() {
+                self.add_file(key, value.0.as_slice().into(), None, None)?;
+            }
+        }
+        for item in part.items {
+            let Some(value) = data.get(&item.key) else {
+                if part.optional {
+                    continue;
+                }
+                let key = item.key.clone();
+                return Err(RenderError::MissingKey { object, key });
+            };
+            let content = self
+                .object_values
+                .entry((part.kind, part.name, &item.key))
+                .or_insert_with(|| value.0.as_slice().into())
+                .clone();
+            self.add_file(&item.path, content, item.mode, None)?;
+        }
+        Ok(())
+    }
+
+    fn add_downward_api(
+        &mut self,
+        files: &'a [DownwardAPIVolumeFile],
+        host: &VolumeHost,
+    ) -> Result<(), RenderError> {
+        let allocatable = (host.allocatable)();
+        for file in files {
+            let content = if let Some(selector) = &file.field_ref {
+                self.field_value(&selector.field_path)?
+            } else if let Some(selector) = &file.resource_field_ref {
+                let value = downward::resource(self.pod, "", selector, &allocatable)?;
+                value.into_bytes().into()
+            } else {
+                Arc::default()
+            };
+            self.add_file(&file.path, content, file.mode, None)?;
+        }
+        Ok(())
+    }
+
+    fn field_value(&mut self, path: &'a str) -> Result<Arc<[u8]>, DownwardError> {
+        if let Some(value) = self.field_values.get(path) {
+            return Ok(value.clone());
+        }
+        let value: Arc<[u8]> = downward::metadata(self.pod, path)?.into_bytes().into();
+        self.field_values.insert(path, value.clone());
+        Ok(value)
+    }
+
+    async fn add_token(
+        &mut self,
+        projection: &ServiceAccountTokenProjection,
+        volume_dir: &Path,
+    ) -> Result<(), RenderError> {
+        let file = volume_dir.join(atomic_writer::validate_path(&projection.path)?);
+        let token = self.sources.tokens.get(self.pod, projection, file).await?;
+        // If the user or the group that reads the token is known, no one else may read it.
+        let owner = common_user(self.pod.spec()).map(|user| user as u32);
+        let mode = (owner.is_some() || self.has_fs_group).then_some(0o600);
+        Ok(self.add_file(&projection.path, token.as_bytes().into(), mode, owner)?)
+    }
+
+    fn add_file(
+        &mut self,
+        path: &str,
+        content: Arc<[u8]>,
+        mode: Option<i32>,
+        owner: Option<u32>,
+    ) -> Result<(), PathError> {
+        let file = File {
+            content,
+            mode: mode.unwrap_or(self.default_mode) as u32,
+            owner,
+        };
+        self.payload
+            .insert(atomic_writer::validate_path(path)?, file);
+        Ok(())
+    }
+}
+
+/// Returns the `runAsUser` of the pod's containers, if they all have the same one.
+fn common_user(spec: &PodSpec) -> Option<i64> {
+    let of_pod = spec
+        .security_context
+        .as_ref()
+        .and_then(|security| security.run_as_user);
+    let mut users = containers(spec).map(|container| {
+        let security = container.security_context.as_ref();
+        security
+            .and_then(|security| security.run_as_user)
+            .or(of_pod)
+    });
+    let first = users.next()??;
+    users.all(|user| user == Some(first)).then_some(first)
+}
