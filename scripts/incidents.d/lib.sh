@@ -3,7 +3,8 @@
 set -euo pipefail
 shopt -s inherit_errexit
 
-incident=$(basename "$0" .sh)
+# The incident's letter starts the name of its file.
+incident=$(basename "$0" | cut -c1)
 incident=${incident^}
 # Whose programs are being measured: ours or upstream.
 side=${1:-ours}
@@ -37,12 +38,12 @@ within() {
   done
 }
 
-# await WHAT COMMAND... is for a step without which the replay can't go on.
+# await WHAT COMMAND... repeats COMMAND until it succeeds, and ends the replay if that takes three minutes.
 await() { within 180 "${@:2}" || die "gave up waiting for $1"; }
 
 sandbox() { plimsoll sandbox "$1" "$PLIMSOLL_SANDBOX" "${@:2}"; }
 
-# on NODE COMMAND...
+# on NODE COMMAND... runs a command on that node.
 on() { sandbox exec --node "$1" -- "${@:2}"; }
 
 use_upstreams_agent() {
@@ -61,5 +62,5 @@ pod() {
 
 is_ready() { [[ $(kubectl get "$1" -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}') == True ]]; }
 
-# lease NAME FIELD
+# lease NAME FIELD prints a field of the spec of a Lease in kube-system.
 lease() { kubectl -n kube-system get lease "$1" -o "jsonpath={.spec.$2}"; }

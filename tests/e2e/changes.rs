@@ -5,7 +5,7 @@ use crate::harness::*;
 
 const NIGHTLY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/nightly.csv");
 
-/// The exit status, and all that it wrote.
+/// Runs the command, and returns its exit status and all that it wrote.
 fn changes(args: &[&str], input: &str) -> (i32, String) {
     let outcome = plimsoll()
         .arg("changes")
@@ -69,10 +69,8 @@ fn exit_statuses_are_orions() {
 #[test]
 fn acknowledged_changes_pass() {
     let runs: Value = serde_json::from_str(&changes(&[NIGHTLY, "--output", "json"], "").1).unwrap();
-    let (uuid, file) = (
-        runs[28]["uuid"].text(),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
+    let uuid = runs[28]["uuid"].text();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let with = |text: &str| {
         std::fs::write(&file, text).unwrap();
         changes(&[NIGHTLY, "--ack", file.path().to_str().unwrap()], "")

@@ -1,10 +1,13 @@
-//! End-to-end tests: the real kubectl, API server and containerd, in `plimsoll sandbox --offline`.
-//! They need root.
+//! End-to-end tests of the `plimsoll` binary, with the real kubectl, API server and containerd, in
+//! `plimsoll sandbox --offline`. They need root. `scripts/e2e` runs them, and [`harness`] says how
+//! to write one.
 //!
-//! | Setting | Effect |
+//! | Variable | Effect |
 //! |---|---|
-//! | `PLIMSOLL_TEST_UPSTREAM=node` | Run on kubelet. Add `--skip ours::`: modules named `ours` test what only we do |
-//! | `PLIMSOLL_TEST_LONG=1` | Run the long form of the tests that have one |
+//! | `PLIMSOLL_TEST_UPSTREAM=node` | Runs on kubelet |
+//! | `PLIMSOLL_TEST_LONG=1` | Runs the long form of the tests that have one |
+//!
+//! Modules named `ours` test what only we do. On upstream's programs, add `--skip ours::`.
 #![cfg(test)]
 
 mod changes;
@@ -14,6 +17,7 @@ mod eviction;
 mod faults;
 pub mod harness;
 mod load;
+mod logging;
 mod pinning;
 mod pods;
 mod profile;

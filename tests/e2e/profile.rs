@@ -18,8 +18,13 @@ fn profile(text: &str, args: &str) -> Outcome {
 fn with_spec(mut spec: Value) -> String {
     spec["nodeSelector"] = json!({"role": "fast"});
     let metadata = json!({"name": "p"});
-    json!({"apiVersion": "performance.openshift.io/v2", "kind": "PerformanceProfile", "metadata": metadata, "spec": spec})
-        .to_string()
+    json!({
+        "apiVersion": "performance.openshift.io/v2",
+        "kind": "PerformanceProfile",
+        "metadata": metadata,
+        "spec": spec,
+    })
+    .to_string()
 }
 
 fn rendered(text: &str, host: &str) -> (String, Value) {
@@ -53,9 +58,13 @@ fn the_example_renders_as_on_openshift() {
         Some(expected)
     );
     let config = json!({
-        "cpuManagerPolicy": "static", "cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"},
-        "reservedSystemCPUs": "0-1,12-13", "topologyManagerPolicy": "restricted", "memoryManagerPolicy": "Static",
-        "kubeReserved": {"memory": "500Mi"}, "systemReserved": {"memory": "500Mi"},
+        "cpuManagerPolicy": "static",
+        "cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"},
+        "reservedSystemCPUs": "0-1,12-13",
+        "topologyManagerPolicy": "restricted",
+        "memoryManagerPolicy": "Static",
+        "kubeReserved": {"memory": "500Mi"},
+        "systemReserved": {"memory": "500Mi"},
         "reservedMemory": [{"numaNode": 0, "limits": {"memory": "1100Mi"}}],
     });
     assert_eq!(all["agentConfig"], config);
@@ -71,7 +80,10 @@ fn the_arguments_follow_the_hints_and_the_host() {
     let text = with_spec(json!({
         "cpu": {"reserved": "0", "isolated": "2-3", "balanceIsolated": false},
         "workloadHints": {"realTime": false, "perPodPowerManagement": true},
-        "hugepages": {"defaultHugepagesSize": "1G", "pages": [{"size": "2M", "count": 4, "node": 1}]},
+        "hugepages": {
+            "defaultHugepagesSize": "1G",
+            "pages": [{"size": "2M", "count": 4, "node": 1}],
+        },
         "globallyDisableIrqLoadBalancing": true,
     }));
     let (arguments, all) = rendered(&text, "amd --cpus 0-5");
@@ -79,10 +91,8 @@ fn the_arguments_follow_the_hints_and_the_host() {
                 isolcpus=domain,managed_irq,2-3 default_hugepagesz=1G hugepagesz=2M hugepages=0 \
                 amd_pstate=passive";
     assert!(arguments.ends_with(tail), "{arguments}");
-    assert_eq!(
-        all["host"]["files"]["/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages"],
-        "4"
-    );
+    let pages = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages";
+    assert_eq!(all["host"]["files"][pages], "4");
     assert_eq!(all["host"]["cpusWithoutInterrupts"], "2-3");
     let (arguments, _) = rendered(&text, "arm");
     assert!(

@@ -54,7 +54,8 @@ fn kubectl_and_oc_show_what_pods_and_nodes_use() {
             .args(["top", "pods", "--containers"])
             .run()
             .stdout;
-        let (main, spin) = (row(&table, "main")?, row(&table, "spin")?);
+        let main = row(&table, "main")?;
+        let spin = row(&table, "spin")?;
         let is_right =
             (20.0..25.0).contains(&number(main[3])) && (5.0..60.0).contains(&number(spin[2]));
         row(&table, "idle").filter(|_| is_right).map(drop)
@@ -71,14 +72,7 @@ fn kubectl_and_oc_show_what_pods_and_nodes_use() {
     assert!(number(row(&ns.kubectl(&["top", "nodes"]), NODE).unwrap()[3]) > 20.0);
 
     let oc = |args: &[&str]| {
-        // scripts/setup puts it beside kubectl.
-        let kubectl = ns.kubectl_command();
-        let mut oc = Command::new(std::path::Path::new(kubectl.get_program()).with_file_name("oc"));
-        oc.envs(
-            kubectl
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
+        let mut oc = ns.sandbox.client_command("oc");
         oc.args(["adm", "top"]).args(args).run().success()
     };
     assert!(number(row(&oc(&["nodes"]), NODE).unwrap()[3]) > 20.0);
@@ -97,7 +91,7 @@ fn an_autoscaler_acts_on_the_figures() {
     ns.create([object("ReplicaSet", "idle")
         .with(json!({"apiVersion": "apps/v1"}))
         .spec(json!({"selector": {"matchLabels": {"app": "idle"}}, "template": template}))]);
-    // After a first try in vain, the autoscaler would wait 15 seconds.
+    // If its first try found no figures, the autoscaler would wait 15 seconds for the next.
     let metrics = format!("{API}/namespaces/{}/pods", ns.name);
     eventually("the pod's figures", || ns.sandbox.api.list(&metrics).pop());
     ns.create([object("HorizontalPodAutoscaler", "idle")
@@ -130,7 +124,8 @@ fn only_the_front_proxy_is_believed_and_its_users_need_permission() {
     let leaf = authority.issue(request, Duration::from_secs(3600)).unwrap();
     std::fs::write(pki("another-proxy.pem"), leaf.bundle()).unwrap();
 
-    // The status of a direct call with this certificate, whose headers claim this user and group.
+    // Calls the metrics server directly with this certificate, with headers that claim this user
+    // and group, and returns the HTTP status.
     let direct = |certificate: Option<&str>, user: &str, group: &str, path: &str| {
         let mut curl = ns.sandbox.command("curl");
         curl.args([

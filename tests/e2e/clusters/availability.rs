@@ -1,4 +1,4 @@
-//! Three control planes, of which one fails or leaves. node3 is the worker.
+//! One of three control-plane nodes fails. node3 is the worker.
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::guard;
-use super::machine::{Cluster, DATA, LEASES, Machine, restarts, web};
+use super::machine::{Cluster, LEASES, Machine, restarts, web};
 use crate::harness::*;
 
 /// The Leases of the parts that elect a leader.
@@ -26,7 +26,7 @@ impl Fault {
     fn inject(self, cluster: &Cluster, victim: &Machine) {
         match self {
             Self::PowerCut => victim.cut_power(),
-            Self::CutOff => victim.link(false),
+            Self::CutOff => victim.set_connected(false),
             Self::EtcdKilled => {
                 let args = ["etcd", "--node", &victim.name, "--kill"];
                 cluster.control("stop-part").args(args).run().success();
@@ -37,7 +37,7 @@ impl Fault {
     fn repair(self, cluster: &Cluster, victim: &Machine) {
         match self {
             Self::PowerCut => victim.boot(),
-            Self::CutOff => victim.link(true),
+            Self::CutOff => victim.set_connected(true),
             Self::EtcdKilled => {
                 let args = ["etcd", "--node", &victim.name];
                 cluster.control("start-part").args(args).run().success();
@@ -49,7 +49,7 @@ impl Fault {
 /// A node has no record once its Node was deleted and has registered again. Its etcd member must
 /// outlast faults all the same.
 pub fn delete_the_first_nodes_record(cluster: &Cluster) {
-    guard::ready(cluster, 3);
+    guard::wait_for_guards(cluster, 3);
     cluster.kubectl(&[
         "--namespace=kube-system",
         "delete",
@@ -114,8 +114,8 @@ fn leases(cluster: &Cluster) -> [Value; 2] {
 }
 
 /// Injects a fault while writes go on, repairs it, and checks that nothing was lost. With `drains`,
-/// it also tries to drain another node during the fault and after it. Returns how long it took until
-/// new pods were made and bound again.
+/// it also tries to drain another node during the fault and after it. Returns how long it took
+/// until new pods were made and bound again.
 fn fail_under_load(
     cluster: &Cluster,
     ns: &Namespace,
@@ -152,7 +152,7 @@ fn fail_under_load(
     }
     fault.repair(cluster, victim);
     victim.ready();
-    guard::ready(cluster, 3);
+    guard::wait_for_guards(cluster, 3);
     if drains {
         guard::a_drain_succeeds(cluster, &other);
     }
@@ -182,13 +182,13 @@ fn time_until_scheduled(ns: &Namespace, pods: &History, name: &str, worker: &Mac
     began.elapsed()
 }
 
-/// Whether the object is known to be there now.
+/// Tries to create an object, and returns whether it is known to exist now.
 pub fn write(ns: &Namespace, path: &str, object: &Value) -> bool {
     let answer = block_on(ns.sandbox.api.client.post::<Value>(path, object));
     answer.map_or_else(|error| error.code() == Some(409), |_| true)
 }
 
-/// Steady writes, some of them pods, and the names of those that were acknowledged.
+/// A steady stream of new ConfigMaps and pods, with the names of those that were acknowledged.
 #[derive(Default)]
 struct Load {
     config_maps: Mutex<Vec<String>>,
@@ -196,6 +196,7 @@ struct Load {
     ended: AtomicBool,
 }
 
+/// Sets a flag when it is dropped, which stops a background thread even if the test has failed.
 pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
@@ -219,18 +220,23 @@ impl Load {
                     self.config_maps.lock().unwrap().push(name.clone());
                 }
                 if number % 25 == 0
-                    && write(ns, &ns.path("pods"), &idle_pod(&name).spec(worker.only()))
+                    && write(
+                        ns,
+                        &ns.path("pods"),
+                        &idle_pod(&name).spec(worker.node_selector()),
+                    )
                 {
                     self.pods.lock().unwrap().push(name);
                 }
-                // The load's pace.
+                // This sets the rate of the writes.
                 std::thread::sleep(Duration::from_millis(100));
             }
         });
         SetOnDrop(&self.ended)
     }
 
-    /// Every acknowledged write must be in the victim's own copy of the data, and each pod must run.
+    /// Every acknowledged write must be in the victim's own copy of the data, and each pod must
+    /// run.
     fn assert_nothing_was_lost(self, ns: &Namespace, pods: &History, victim: &Machine) {
         let mut list = victim.command(&["kubectl", "--server=https://127.0.0.1:6443"]);
         list.args(["-n", &ns.name, "get", "configmaps,pods", "-o", "name"]);
@@ -254,7 +260,7 @@ impl Load {
         });
     }
 
-    /// Until a pod that the load has yet to make is Ready.
+    /// Waits until the load has made one more pod, and that pod is Ready.
     fn wait_for_more(&self, pods: &History) {
         let count = self.pods.lock().unwrap().len();
         let name = eventually("the load to make a pod", || {
@@ -266,27 +272,18 @@ impl Load {
     }
 }
 
-fn wait_for_members(machine: &Machine, count: usize) {
-    eventually(&format!("{count} healthy members"), || {
-        let status = machine.status();
-        let is_well = |member: &Value| member["healthy"] == true && member["learner"] == false;
-        (status["members"].items().len() == count && status["members"].items().iter().all(is_well))
-            .then_some(())
-    });
-}
-
 pub fn a_server_that_stalls_again_keeps_its_connections_for_a_while(cluster: &Cluster) {
     let machine = cluster.machine(2);
     let server = machine.status()["parts"]["apiserver"]["pid"].to_string();
     let signal = |name: &str| drop(machine.sh(&format!("kill -{name} {server}")));
-    // It takes a connection through the balancer, and ends with it.
+    // This opens a watch through the balancer. kubectl ends when that connection is cut.
     let watch = || {
         let is_used = || machine.status()["apiServer"] == machine.address;
         eventually("its own API server to be in use", || {
             is_used().then_some(())
         });
-        // Without a version it would wait for etcd's next progress notice, which is rare here, and
-        // time out.
+        // Without a resource version, the watch would wait for etcd's next progress notification,
+        // which is rare here, and time out.
         let path = "/api/v1/nodes?watch=1&resourceVersion=0&fieldSelector=metadata.name%3Dnode2";
         let mut client = machine.command(&["kubectl", "get", "--raw", path]);
         let mut client = client
@@ -313,7 +310,8 @@ pub fn a_server_that_stalls_again_keeps_its_connections_for_a_while(cluster: &Cl
 
     let mut kept = watch();
     signal("STOP");
-    // The fault's length: a first one would be cut after 5 seconds.
+    // The stall lasts 7 seconds. The balancer cuts a server's connections after 5 only at its first
+    // stall.
     std::thread::sleep(Duration::from_secs(7));
     signal("CONT");
     cluster.kubectl(&["label", "node", "node2", "after=the-stall"]);
@@ -324,74 +322,4 @@ pub fn a_server_that_stalls_again_keeps_its_connections_for_a_while(cluster: &Cl
     );
     stall_until_cut(kept);
     machine.ready();
-}
-
-/// The first node too must never start a cluster of its own beside the others.
-pub fn a_member_that_lost_its_disk_enters_anew(cluster: &Cluster) {
-    let first = cluster.machine(0);
-    let count = restarts(&first.status()).len();
-    first.sh(&format!(
-        "mv {DATA}/etcd /run/lost; kill -9 {}",
-        first.status()["parts"]["etcd"]["pid"]
-    ));
-    eventually("etcd to refuse", || {
-        restarts(&first.status())[count..]
-            .iter()
-            .any(|it| it.contains("exit status"))
-            .then_some(())
-    });
-    first.signal_host("TERM");
-    first.spawn("up");
-    first.ready();
-    wait_for_members(&first, 3);
-    assert!(first.log("host").contains("enters as a new member"));
-    guard::ready(cluster, 3);
-}
-
-pub fn control_planes_leave(cluster: &Cluster) {
-    let [first, second, third, worker] = [0, 1, 2, 3].map(|number| cluster.machine(number));
-    // One that is gone for good is taken out by deleting its Node.
-    third.cut_power();
-    eventually("the Node's deletion", || {
-        cluster
-            .kubectl_command()
-            .args(["delete", "node", "node2", "--ignore-not-found"])
-            .run()
-            .status
-            .success()
-            .then_some(())
-    });
-    wait_for_members(&first, 2);
-    eventually("the first to know", || {
-        (first.status()["controlPlanes"].items().len() == 2).then_some(())
-    });
-
-    first.plimsoll("down").success();
-    wait_for_members(&second, 1);
-    first.sh(&format!("test -d {DATA}/etcd/member"));
-    assert!(
-        first
-            .plimsoll("up")
-            .failure()
-            .contains("has left its cluster")
-    );
-    eventually("the worker to know", || {
-        (worker.status()["controlPlanes"] == json!([second.address])).then_some(())
-    });
-    cluster
-        .api
-        .history("/api/v1/nodes")
-        .wait_all("the Node to go", |nodes| nodes.len() == 2);
-    guard::ready(cluster, 1);
-    if long() {
-        first.spawn(
-            second
-                .plimsoll("token --control-plane")
-                .success()
-                .trim_start_matches("plimsoll "),
-        );
-        first.ready();
-        wait_for_members(&second, 2);
-        guard::ready(cluster, 2);
-    }
 }

@@ -1,4 +1,4 @@
-//! What a local user without credentials can hold at a node's balancer.
+//! The limit on connections that a local user without credentials can hold at a node's balancer.
 
 use super::machine::Cluster;
 use crate::harness::*;
@@ -21,5 +21,5 @@ pub fn strangers_hold_a_bounded_number_of_connections(cluster: &Cluster) {
         descriptors < 2 * 1024 + 200,
         "the host holds {descriptors} descriptors"
     );
-    cluster.hear_from(&first);
+    cluster.wait_for_heartbeat(&first);
 }

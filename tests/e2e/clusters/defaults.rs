@@ -5,7 +5,8 @@ use crate::harness::*;
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
-/// An administrator's, straight to this machine's own API server. `args` are split at spaces.
+/// Runs kubectl as an administrator against this machine's own API server. `args` are split at
+/// spaces.
 fn kubectl(machine: &Machine, args: &str) -> Outcome {
     let kubeconfig = format!("--kubeconfig={DATA}/config/admin.kubeconfig");
     machine
@@ -96,7 +97,8 @@ pub fn a_sandbox_admits_privileged_pods(cluster: &Cluster) {
     outcome.success();
 }
 
-/// On two empty machines. From here on only their own kubeconfigs work, and not the sandbox's.
+/// This starts a new cluster on the two purged machines. From then on the sandbox's kubeconfig
+/// doesn't work, and only the machines' own do.
 pub fn a_new_cluster_enforces_the_baseline_on_each_server(cluster: &Cluster) {
     let [first, second] = [0, 1].map(|number| cluster.machine(number));
     first.spawn("up --node-ip 192.0.2.1");
@@ -149,7 +151,8 @@ pub fn a_new_cluster_enforces_the_baseline_on_each_server(cluster: &Cluster) {
         .plimsoll("token --control-plane")
         .success()
         .replace("plimsoll ", "");
-    // With this flag, its balancer has to show a certificate to learn that its API server is ready.
+    // With this flag, the node's balancer needs a certificate to ask whether its API server is
+    // ready.
     second.sh(&format!(
         "PLIMSOLL_APISERVER_ARGS=--anonymous-auth=false setsid -f plimsoll {join} --node-ip \
          192.0.2.2 \\
@@ -175,15 +178,26 @@ pub fn a_restore_keeps_pod_security_beside_the_users_own_files(cluster: &Cluster
             .failure()
             .contains("this cluster's is enforce")
     );
-    first.sh("cd /run; echo 'podNodeSelectorPluginConfig: {clusterDefaultNodeSelector: rack=one}' >selector.yaml
-        echo '{apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration,
-            plugins: [{name: PodNodeSelector, path: selector.yaml}]}' >admission.yaml
-        echo '{\"apiVersion\": \"audit.k8s.io/v1\", \"kind\": \"Policy\",
-            \"rules\": [{\"level\": \"Metadata\", \"nonResourceURLs\": [\"/version\"]}]}' >policy.yaml
-        export PLIMSOLL_APISERVER_ARGS='--enable-admission-plugins=PodNodeSelector --audit-policy-file /run/policy.yaml
+    let selector = "podNodeSelectorPluginConfig: {clusterDefaultNodeSelector: rack=one}";
+    let admission = "{apiVersion: apiserver.config.k8s.io/v1, kind: AdmissionConfiguration,
+        plugins: [{name: PodNodeSelector, path: selector.yaml}]}";
+    let policy = json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "rules": [{"level": "Metadata", "nonResourceURLs": ["/version"]}],
+    });
+    first.sh(&format!(
+        "cd /run
+        echo '{selector}' >selector.yaml
+        echo '{admission}' >admission.yaml
+        echo '{policy}' >policy.yaml
+        export PLIMSOLL_APISERVER_ARGS='--enable-admission-plugins=PodNodeSelector
+            --audit-policy-file /run/policy.yaml
             --admission-control-config-file=/run/admission.yaml
-            --oidc-issuer-url=https://127.0.0.1:1 --oidc-client-id=k --oidc-groups-claim=g --oidc-required-claim=a=b'
-        setsid -f plimsoll up >>/var/log/plimsoll/host.log 2>&1 </dev/null");
+            --oidc-issuer-url=https://127.0.0.1:1 --oidc-client-id=k --oidc-groups-claim=g
+            --oidc-required-claim=a=b'
+        setsid -f plimsoll up >>/var/log/plimsoll/host.log 2>&1 </dev/null"
+    ));
     first.ready();
     assert_enforces(&first);
     let selector = kubectl(
@@ -203,14 +217,23 @@ pub fn a_restore_keeps_pod_security_beside_the_users_own_files(cluster: &Cluster
 
 pub fn a_cluster_without_a_pod_security_setting_only_warns(cluster: &Cluster) {
     let first = cluster.machine(0);
-    // Such a cluster has no labels on kube-system, and may have a webhook that refuses them.
+    // A cluster from before the setting has no labels on kube-system, and may have a webhook that
+    // refuses to add them.
     let webhook = json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
         "metadata": {"name": "away"},
         "webhooks": [{
-            "name": "away.example.test", "clientConfig": {"url": "https://127.0.0.1:1"},
-            "sideEffects": "None", "admissionReviewVersions": ["v1"],
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["namespaces"]}],
+            "name": "away.example.test",
+            "clientConfig": {"url": "https://127.0.0.1:1"},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+            "rules": [{
+                "apiGroups": [""],
+                "apiVersions": ["v1"],
+                "operations": ["UPDATE"],
+                "resources": ["namespaces"],
+            }],
         }],
     });
     kubectl(&first, &format!("label namespace kube-system {ENFORCE}-")).success();

@@ -1,5 +1,5 @@
-//! Coming back with nothing but expired certificates, and the limits of the credential that allows
-//! it.
+//! A cluster whose certificates have all expired comes back, and the recovery token that allows
+//! this can do nothing else.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use plimsoll_pki::{CertificateSpec, CertificateUsage};
@@ -11,7 +11,8 @@ const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
 const RECOVERY: &str = "system:serviceaccount:kube-system:plimsoll-recovery";
 
 pub fn a_cluster_that_was_off_comes_back(cluster: &Cluster) {
-    let (ns, machines) = (cluster.namespace(), cluster.machines());
+    let ns = cluster.namespace();
+    let machines = cluster.machines();
     ns.create(web("web", &machines[1]));
     let pods = ns.pods();
     pods.wait("the pod", |pod| pod.is("Ready"));
@@ -39,7 +40,7 @@ pub fn a_cluster_that_was_off_comes_back(cluster: &Cluster) {
                 "until timeout 2 wget -qO /dev/null http://web:8080 2>&-; do sleep 1; done; echo \
                  ok"
             )
-            .spec(machines[0].only())
+            .spec(machines[0].node_selector())
         ),
         "ok"
     );
@@ -66,40 +67,8 @@ fn kubectl(machine: &Machine, identity: &str, args: &[&str], input: &str) -> Out
 pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
     let worker = cluster.machine(1);
     let uid = cluster.api.get("/api/v1/nodes/node1").uid().to_owned();
-    // The verdict on a request that the worker makes with one of its credentials.
     let ask = |identity: &str, user: &str, hosts: &[&str]| {
-        let request = CertificateSpec {
-            user,
-            group: Some("system:nodes"),
-            hosts,
-            usage: CertificateUsage::Client,
-        };
-        let (signer, usage) = if hosts.is_empty() {
-            ("kube-apiserver-client-kubelet", "client auth")
-        } else {
-            ("kubelet-serving", "server auth")
-        };
-        let spec = json!({
-            "request": BASE64_STANDARD.encode(request.to_signing_request(&uid).unwrap().request),
-            "signerName": format!("kubernetes.io/{signer}"), "usages": ["digital signature", usage],
-        });
-        let object = json!({"metadata": {"generateName": "test-"}, "spec": spec}).to_string();
-        let made: Value = serde_json::from_str(
-            &kubectl(
-                &worker,
-                identity,
-                &["create", "--raw", REQUESTS, "-f", "-"],
-                &object,
-            )
-            .success(),
-        )
-        .unwrap();
-        let decided = cluster.api.wait(REQUESTS, made.name(), "a verdict", |it| {
-            it.is("Approved") || it.is("Denied")
-        });
-        decided["status"]["conditions"][0]["message"]
-            .text()
-            .to_owned()
+        request_certificate(cluster, &uid, identity, user, hosts)
     };
     for identity in ["recovery", "node"] {
         assert_eq!(
@@ -146,7 +115,8 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
             .contains("Forbidden")
     );
 
-    // While its certificate lasts, it can make a Node of its name again, but that is another Node.
+    // While its certificate is valid, the worker can create a Node of its name again. That Node has
+    // another UID, and gets no certificate.
     let expiry = || {
         worker.status()["certificates"]
             .items()
@@ -177,4 +147,50 @@ pub fn a_worker_is_held_to_its_node(cluster: &Cluster) {
             .contains("logged in")
     };
     eventually("the recovery token to end", || is_refused().then_some(()));
+}
+
+/// Makes a signing request with one of the worker's credentials, for the Node with this UID.
+/// Returns the message of its approval or denial.
+fn request_certificate(
+    cluster: &Cluster,
+    uid: &str,
+    identity: &str,
+    user: &str,
+    hosts: &[&str],
+) -> String {
+    let worker = cluster.machine(1);
+    let request = CertificateSpec {
+        user,
+        group: Some("system:nodes"),
+        hosts,
+        usage: CertificateUsage::Client,
+    };
+    let (signer, usage) = if hosts.is_empty() {
+        ("kube-apiserver-client-kubelet", "client auth")
+    } else {
+        ("kubelet-serving", "server auth")
+    };
+    let spec = json!({
+        "request": BASE64_STANDARD.encode(request.to_signing_request(uid).unwrap().request),
+        "signerName": format!("kubernetes.io/{signer}"), "usages": ["digital signature", usage],
+    });
+    let object = json!({"metadata": {"generateName": "test-"}, "spec": spec}).to_string();
+    let made: Value = serde_json::from_str(
+        &kubectl(
+            &worker,
+            identity,
+            &["create", "--raw", REQUESTS, "-f", "-"],
+            &object,
+        )
+        .success(),
+    )
+    .unwrap();
+    let decided = cluster
+        .api
+        .wait(REQUESTS, made.name(), "an approval or a denial", |it| {
+            it.is("Approved") || it.is("Denied")
+        });
+    decided["status"]["conditions"][0]["message"]
+        .text()
+        .to_owned()
 }

@@ -1,5 +1,5 @@
-//! The client of all three parts, on files as other clusters lay them out: a key apart, and written
-//! in place.
+//! The API client of our parts, with credentials laid out as other installers do it: the key is in
+//! a file of its own, and files are rewritten in place.
 
 use std::fs;
 use std::time::Duration;
@@ -9,13 +9,15 @@ use plimsoll_pki::{Authority, CertificateSpec, CertificateUsage};
 
 use crate::harness::*;
 
-/// kubernetes/kubernetes 119483.
+/// See kubernetes/kubernetes#119483.
 #[test]
 fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
-    let (ns, folder) = (Namespace::shared(), tempfile::tempdir().unwrap());
+    let ns = Namespace::shared();
+    let folder = tempfile::tempdir().unwrap();
     let read = |name: &str| fs::read_to_string(ns.sandbox.folder.join(name)).unwrap();
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
-    let (trusted, hour) = (read("pki/ca.crt"), Duration::from_secs(3600));
+    let trusted = read("pki/ca.crt");
+    let hour = Duration::from_secs(3600);
     let authority = Authority::from_pem(&trusted, &read("pki/ca.key")).unwrap();
     let issue = |user| {
         authority
@@ -64,10 +66,10 @@ fn a_client_follows_its_files_and_keeps_the_last_good_ones() {
     }
     .history(&ns.path("configmaps"));
 
-    // It looks at its files once a second.
+    // The client checks its files once a second.
     let stays = || {
         let began = std::time::Instant::now();
-        eventually("two looks", || {
+        eventually("two checks of the files", || {
             (user().unwrap() != "first" || began.elapsed().as_secs() >= 2).then_some(())
         });
         block_on(client.reconnect());

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::keys::etcdctl;
 use super::machine::{Cluster, DATA, Machine, restarts};
 use crate::harness::*;
 
 const QUOTA: u64 = 16 << 20;
-/// With less room than this, a node leaves the alarm armed.
+/// With less free room than this, a node leaves etcd's NOSPACE alarm in place.
 const LEAST_ROOM: u64 = 512 << 10;
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
@@ -16,7 +17,8 @@ pub fn start_with_a_small_quota() -> Cluster {
     Cluster::start_with(control_planes, control_planes, builder)
 }
 
-/// Small beside the quota, since etcd's file grows by several values at a time.
+/// The size of one version of the ConfigMap. It is small compared with the quota, since etcd's file
+/// grows by several values at a time.
 const VERSION_BYTES: usize = 50_000;
 
 fn version(number: usize) -> Value {
@@ -40,13 +42,6 @@ fn size(machine: &Machine) -> u64 {
     })
 }
 
-fn etcdctl(machine: &Machine, args: &str) -> String {
-    let identity = format!("{DATA}/pki/apiserver-etcd-client.pem");
-    machine.sh(&format!(
-        "etcdctl --cacert {DATA}/pki/etcd-ca.crt --cert {identity} --key {identity} {args}"
-    ))
-}
-
 fn takes_writes(cluster: &Cluster) {
     let map = json!({"metadata": {"generateName": "small-"}});
     eventually("a write", || {
@@ -54,7 +49,7 @@ fn takes_writes(cluster: &Cluster) {
     });
 }
 
-/// Until every member is far below the quota, and none has a warning.
+/// Waits until every member is far below the quota, none has a warning, and writes succeed.
 fn recovers(cluster: &Cluster) {
     for machine in cluster.machines() {
         eventually_within(Duration::from_secs(300), "a small database", || {
@@ -71,22 +66,21 @@ pub fn old_history_goes_before_the_quota_is_reached(cluster: &Cluster) {
     let first = cluster.machine(0);
     assert_eq!(first.status()["database"]["quota"], QUOTA);
     cluster.api.post(MAPS, &version(0));
-    // As if some other member were at work.
+    // This key makes the nodes believe that another member is being defragmented.
     etcdctl(&first, "put /plimsoll/maintenance another");
     let mut numbers = 1..;
     let in_use = || first.status()["database"]["inUse"].as_u64().unwrap();
-    // Most of the way in one go, and then in ever smaller steps.
+    // The history grows to 81% of the quota, in ever smaller steps.
     while let Some(missing) = (QUOTA * 81 / 100).checked_sub(in_use()) {
         let count = 1 + missing as usize * 2 / 3 / VERSION_BYTES;
-        numbers
-            .by_ref()
-            .take(count)
-            .for_each(|number| rewrite(cluster, number));
+        for number in numbers.by_ref().take(count) {
+            rewrite(cluster, number);
+        }
     }
     eventually_within(Duration::from_secs(300), "the history to go", || {
         (in_use() < QUOTA * 65 / 100).then_some(())
     });
-    cluster.hear_from(&first);
+    cluster.wait_for_heartbeat(&first);
     let shown = first.plimsoll("status").success();
     assert!(
         shown.contains("Warning: etcd is near its quota")
@@ -122,15 +116,19 @@ pub fn a_burst_of_history_is_cleared(cluster: &Cluster) {
     );
 }
 
-/// Creates large objects until etcd is on its reserve, and has used that up too.
+/// Creates large objects until etcd has used up its quota and its reserve.
 fn fill_with_live_objects(cluster: &Cluster) {
-    let (first, mut count) = (cluster.machine(0), 0);
+    let first = cluster.machine(0);
+    let mut count = 0;
     eventually_within(Duration::from_secs(400), "etcd to stay full", || {
         let mut create = || {
             count += 1;
             // Smaller ones fill the last of the room.
             let bulk = "x".repeat(if count < 20 { 500_000 } else { 200_000 });
-            let map = json!({"metadata": {"generateName": "live-", "labels": {"live": ""}}, "data": {"bulk": bulk}});
+            let map = json!({
+                "metadata": {"generateName": "live-", "labels": {"live": ""}},
+                "data": {"bulk": bulk},
+            });
             block_on(cluster.api.client.post::<Value>(MAPS, &map))
         };
         while create().is_ok() {}
@@ -182,7 +180,7 @@ pub fn live_objects_are_named_as_the_cause_and_can_be_deleted(cluster: &Cluster)
     );
 }
 
-/// The snapshot has the alarm of a member that is no more, and is larger than the quota.
+/// The snapshot is larger than the quota, and holds the alarm of a member that no longer exists.
 pub fn a_restore_with_an_alarm_and_no_room_starts(cluster: &Cluster) {
     let first = cluster.machine(0);
     cluster.machines()[1..].iter().for_each(Machine::cut_power);

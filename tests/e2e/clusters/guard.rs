@@ -1,4 +1,5 @@
-//! The quorum guard.
+//! The quorum guard: a pod on each control-plane node, whose disruption budget keeps a drain from
+//! costing etcd its quorum.
 
 use super::machine::{Cluster, Machine};
 use crate::harness::*;
@@ -6,9 +7,10 @@ use crate::harness::*;
 const GUARDS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector=app%3Dquorum-guard";
 const BUDGETS: &str = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets";
 
-/// Waits until this many guards are Ready, each on a node of its own, and the budget knows.
+/// Waits until this many guards are Ready, each on a node of its own, and the budget has counted
+/// them.
 #[track_caller]
-pub fn ready(cluster: &Cluster, count: usize) -> Vec<Value> {
+pub fn wait_for_guards(cluster: &Cluster, count: usize) -> Vec<Value> {
     let is_up = |pod: &&Value| pod.is("Ready") && pod["metadata"]["deletionTimestamp"].is_null();
     let guards = cluster.api.history(GUARDS).wait_all("the guards", |all| {
         all.iter().filter(is_up).count() == count
@@ -29,7 +31,7 @@ pub fn ready(cluster: &Cluster, count: usize) -> Vec<Value> {
 
 /// A probe costs the guard no CPU time and no page at all, so no number of them can make it grow.
 pub fn a_quorum_guard_costs_almost_nothing(cluster: &Cluster) {
-    let guard = ready(cluster, 3)
+    let guard = wait_for_guards(cluster, 3)
         .into_iter()
         .find(|pod| pod["spec"]["nodeName"] == "node0")
         .unwrap();
@@ -71,8 +73,8 @@ pub fn a_quorum_guard_costs_almost_nothing(cluster: &Cluster) {
         eventually("more probes", || (probes() >= before + count).then_some(()));
         usage()
     };
-    let ([time, faults, _], [later_time, later_faults, bytes]) =
-        (after_more(1.0), after_more(if long() { 30.0 } else { 2.0 }));
+    let [time, faults, _] = after_more(1.0);
+    let [later_time, later_faults, bytes] = after_more(if long() { 30.0 } else { 2.0 });
     assert_eq!((time, faults), (later_time, later_faults));
     assert!((1..=3 << 20).contains(&bytes), "{bytes}");
 }
@@ -84,9 +86,9 @@ fn drain(cluster: &Cluster, machine: &Machine, seconds: u32) -> Outcome {
         .run()
 }
 
-/// While one member is down.
+/// Call this while one etcd member is down.
 pub fn a_drain_is_refused(cluster: &Cluster, other: &Machine) {
-    ready(cluster, 2);
+    wait_for_guards(cluster, 2);
     // A drain tries again every five seconds.
     eventually("the drain's refusal", || {
         drain(cluster, other, 4)
@@ -95,20 +97,20 @@ pub fn a_drain_is_refused(cluster: &Cluster, other: &Machine) {
             .then_some(())
     });
     assert!(
-        ready(cluster, 2)
+        wait_for_guards(cluster, 2)
             .iter()
             .any(|guard| guard["spec"]["nodeName"] == other.name)
     );
 }
 
 pub fn a_drain_succeeds(cluster: &Cluster, machine: &Machine) {
-    ready(cluster, 3);
+    wait_for_guards(cluster, 3);
     drain(cluster, machine, 100).success();
     assert!(
-        ready(cluster, 2)
+        wait_for_guards(cluster, 2)
             .iter()
             .all(|guard| guard["spec"]["nodeName"] != machine.name)
     );
     cluster.kubectl(&["uncordon", &machine.name]);
-    ready(cluster, 3);
+    wait_for_guards(cluster, 3);
 }

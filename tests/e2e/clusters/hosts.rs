@@ -1,25 +1,24 @@
-//! `up` and `down` on one machine, and its data folder.
+//! `plimsoll up` and `down` on one machine, and what they do to its data folder.
 
 use super::machine::{Cluster, DATA, restarts, web};
 use crate::harness::*;
 
 pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
-    let (ns, [first, worker]) = (
-        cluster.namespace(),
-        [0, 1].map(|number| cluster.machine(number)),
-    );
+    let ns = cluster.namespace();
+    let [first, worker] = [0, 1].map(|number| cluster.machine(number));
     cluster.load(&Image::new("plimsoll.test/everywhere:1"));
     ns.create(web("web", &worker));
     ns.run(
         idle_pod("client")
-            .spec(first.only())
+            .spec(first.node_selector())
             .main(json!({"image": "plimsoll.test/everywhere:1"})),
     );
     let server = ns.pods().wait("the server", |pod| {
         pod.name().starts_with("web-") && pod.is("Ready")
     });
     let service = cluster.api.get(&ns.path("services/web"));
-    let (pod, own) = (&server["status"]["podIPs"], &service["spec"]["clusterIPs"]);
+    let pod = &server["status"]["podIPs"];
+    let own = &service["spec"]["clusterIPs"];
     let hosts = [
         "web".into(),
         pod[0]["ip"].text().into(),
@@ -37,7 +36,8 @@ pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
         .trim(),
         format!("4 {}", server.name())
     );
-    // From the sandbox's own namespace too, and out of the pods' range.
+    // The Service also answers outside the cluster's nodes, and a pod reaches an address outside
+    // the pods' range.
     assert_eq!(
         cluster.sh(&format!(
             "busybox wget -qO- http://web.{}.svc.cluster.local:8080",
@@ -55,9 +55,11 @@ pub fn pods_and_services_reach_across_nodes(cluster: &Cluster) {
 }
 
 pub fn pods_outlast_their_host(cluster: &Cluster) {
-    let (ns, first) = (cluster.namespace(), cluster.machine(0));
-    let pod =
-        ns.run(pod("kept", "while :; do echo >>/tmp/ticks; sleep 0.1; done").spec(first.only()));
+    let ns = cluster.namespace();
+    let first = cluster.machine(0);
+    let pod = ns.run(
+        pod("kept", "while :; do echo >>/tmp/ticks; sleep 0.1; done").spec(first.node_selector()),
+    );
     assert!(
         first
             .plimsoll("up")
@@ -75,8 +77,8 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
             .cloned()
     });
 
-    // As a kube-proxy leaves them that ends while an endpoint is away. A node is ready only if this
-    // Service works.
+    // A kube-proxy that ends while an endpoint is away leaves these chains empty. A node is ready
+    // only if the `kubernetes` Service works.
     let empty_chains = |kinds: &str| {
         first.sh(&format!(
             "chains=$(nft list table ip kube-proxy | grep -oE 'chain \
@@ -85,7 +87,7 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
         ))
     };
     empty_chains("endpoint");
-    // The machine's init starts it again after a kill.
+    // The machine's init process starts the host again after a kill.
     first.signal_host("KILL");
     first.ready();
     first.signal_host("TERM");
@@ -104,7 +106,8 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
             .failure()
             .contains("may have pods here")
     );
-    // An upgrade is a start from another file. Without its data, etcd doesn't start afresh.
+    // An upgrade is a start from another binary. If etcd's data is missing, it must not start with
+    // an empty database.
     first.sh(&format!("mv {DATA}/etcd/member {DATA}/away"));
     first.sh(
         "cp -L $(command -v plimsoll) /run/newer; setsid -f /run/newer up \
@@ -141,7 +144,8 @@ pub fn pods_outlast_their_host(cluster: &Cluster) {
 }
 
 pub fn down_removes_what_was_made(cluster: &Cluster) {
-    let (ns, worker) = (cluster.namespace(), cluster.machine(1));
+    let ns = cluster.namespace();
+    let worker = cluster.machine(1);
     let folder = cluster.folder.join("precious");
     std::fs::create_dir_all(folder.join("inner")).unwrap();
     std::fs::write(folder.join("inner/file"), "kept").unwrap();
@@ -149,7 +153,7 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
         json!({"volumeMounts": [{"name": "host", "mountPath": "/host", "subPath": "inner"}]});
     ns.run(
         idle_pod("user")
-            .spec(worker.only())
+            .spec(worker.node_selector())
             .volume("host", json!({"hostPath": {"path": folder}}))
             .main(mounts),
     );
@@ -176,7 +180,7 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
     });
     assert_ne!(worker.sh(traces), "");
 
-    // With no host running, too.
+    // A purge also works while no host is running.
     worker.signal_host("TERM");
     worker.sh(&format!(
         "cd {DATA}; mkdir share; mount --bind '{}' share",
@@ -207,7 +211,7 @@ pub fn down_removes_what_was_made(cluster: &Cluster) {
     );
 }
 
-/// On the machine that the scenario above leaves empty.
+/// This runs on the worker's machine, which has been purged.
 pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
     let script = "busybox httpd -f -p 10250 & trap \"kill $!\" EXIT; until ss -ltn | grep -q \
                   :10250; do sleep 0.1; done
@@ -244,8 +248,8 @@ pub fn every_missing_prerequisite_is_named(cluster: &Cluster) {
 }
 
 pub fn no_full_disk_or_kill_spoils_a_folder(cluster: &Cluster) {
-    // A disk of each size ends the first start at another write. A limit on files' size kills it
-    // within one.
+    // Each size of disk makes the first start fail at another write. A limit on the size of files
+    // kills it in the middle of one.
     let script = r#"
         mkdir -p /run/disk; first="plimsoll up --prepare --data-dir /run/disk"; cut=0
         opens() {
@@ -267,7 +271,8 @@ pub fn no_full_disk_or_kill_spoils_a_folder(cluster: &Cluster) {
             mount -t tmpfs tmpfs /run/disk
             prlimit --fsize=$bytes $first 2>&- || cut=$((cut + 1))
             opens
-            prlimit --fsize=$bytes $first --cert-lifetime 1h --tls-name api.test 2>&- || cut=$((cut + 1))
+            prlimit --fsize=$bytes $first --cert-lifetime 1h --tls-name api.test 2>&- ||
+                cut=$((cut + 1))
             opens
             umount /run/disk
         done

@@ -1,4 +1,5 @@
-//! Tokens, hashes and names. node1 is an empty machine, whose old Node is still there.
+//! `plimsoll join` with good and bad tokens, hashes and names. node1 has been purged, and its old
+//! Node is still there.
 
 use super::machine::{Cluster, DATA};
 use crate::harness::*;
@@ -11,11 +12,9 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
             .success()
             .replace("plimsoll ", "")
     };
-    let (good, expired, both) = (
-        invite(""),
-        invite("--ttl 1ms"),
-        "--node-ip 192.0.2.2,fd00:192:2::2",
-    );
+    let good = invite("");
+    let expired = invite("--ttl 1ms");
+    let both = "--node-ip 192.0.2.2,fd00:192:2::2";
     let [_, _, _, token, _, hash] = good.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{good}")
     };
@@ -60,7 +59,7 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
     assert!(nodes.versions().iter().all(|node| node.name() != "fresh"));
 
     cluster.kubectl(&["delete", "node", "node1"]);
-    // One that fails after the cluster has made its Node can be repeated.
+    // A join that fails after the cluster has created its Node can be repeated.
     empty.sh(&format!("mkdir {DATA}/cluster.json.new"));
     assert!(
         empty
@@ -69,7 +68,7 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
             .contains("cannot write")
     );
     empty.sh(&format!("rmdir {DATA}/cluster.json.new"));
-    // It needs none of the system's authorities.
+    // A join needs none of the system's certificate authorities.
     empty.sh(&format!(
         "SSL_CERT_FILE=/dev/null SSL_CERT_DIR=/run/none plimsoll {good} {both} --prepare"
     ));
@@ -81,7 +80,7 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
     empty.ready();
     let ns = cluster.namespace();
     assert_eq!(
-        ns.output_of(one_shot("joined", "echo hello").spec(empty.only())),
+        ns.output_of(one_shot("joined", "echo hello").spec(empty.node_selector())),
         "hello"
     );
     assert!(

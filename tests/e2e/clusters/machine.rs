@@ -1,4 +1,4 @@
-//! A sandbox of several nodes, and commands on one of them.
+//! A sandbox with several machines, and commands that run on one of them.
 
 use std::ops::Deref;
 use std::process::Command;
@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use crate::harness::*;
 
+/// Each machine's data folder.
 pub const DATA: &str = "/var/lib/plimsoll-node";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 
 /// How long a change of keys or of the authority may take. It restarts each API server several
 /// times, one at a time.
-pub const CHANGE: Duration = Duration::from_secs(600);
+pub const KEY_CHANGE_LIMIT: Duration = Duration::from_secs(600);
 
+/// A sandbox with several machines. The first ones are the control-plane nodes.
 pub struct Cluster {
     sandbox: Sandbox,
     size: usize,
     _slots: Vec<Slot>,
 }
 
+/// One machine of a [`Cluster`].
 pub struct Machine<'a> {
     sandbox: &'a Sandbox,
     pub name: String,
@@ -26,6 +29,7 @@ pub struct Machine<'a> {
 }
 
 impl Cluster {
+    /// Starts `size` machines, with more arguments for `plimsoll sandbox`.
     pub fn start(size: usize, control_planes: usize, args: &[&str]) -> Self {
         Self::start_with(
             size,
@@ -66,11 +70,9 @@ impl Cluster {
     }
 
     /// Waits until the node's agent has renewed its Lease, which takes a valid certificate.
-    pub fn hear_from(&self, machine: &Machine) {
-        let (leases, now) = (
-            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases",
-            jiff::Timestamp::now(),
-        );
+    pub fn wait_for_heartbeat(&self, machine: &Machine) {
+        let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+        let now = jiff::Timestamp::now();
         let is_later = |lease: &Value| lease["spec"]["renewTime"].time() > now;
         self.api
             .wait(leases, &machine.name, "a heartbeat", is_later);
@@ -122,7 +124,7 @@ impl Machine<'_> {
         self.command(&["sh", "-ec", script]).run().success()
     }
 
-    /// `args` are split at spaces.
+    /// Runs plimsoll on this machine. `args` are split at spaces.
     #[track_caller]
     pub fn plimsoll(&self, args: &str) -> Outcome {
         self.command(&["plimsoll"]).args(args.split(' ')).run()
@@ -130,13 +132,13 @@ impl Machine<'_> {
 
     /// As [`Self::plimsoll`], for a command that waits for a change of keys or of the authority.
     #[track_caller]
-    pub fn change(&self, args: &str) -> Outcome {
+    pub fn change_keys(&self, args: &str) -> Outcome {
         self.command(&["plimsoll"])
             .args(args.split(' '))
-            .run_within(CHANGE, b"")
+            .run_within(KEY_CHANGE_LIMIT, b"")
     }
 
-    /// Leaves it running, as a service would.
+    /// Starts plimsoll in the background, as a service manager would.
     pub fn spawn(&self, args: &str) {
         self.sh(&format!(
             "setsid -f plimsoll {args} >>/var/log/plimsoll/host.log 2>&1 </dev/null"
@@ -148,6 +150,7 @@ impl Machine<'_> {
         serde_json::from_str(&self.plimsoll("status -o json").success()).unwrap()
     }
 
+    /// Waits until `plimsoll status` says that the node is ready, and returns that status.
     #[track_caller]
     pub fn ready(&self) -> Value {
         let status = || serde_json::from_str::<Value>(&self.plimsoll("status -o json").stdout).ok();
@@ -156,7 +159,7 @@ impl Machine<'_> {
         })
     }
 
-    /// That of `plimsoll up` or `join`.
+    /// The process ID of the host, which is `plimsoll up` or `plimsoll join`.
     pub fn host_pid(&self) -> String {
         let agent = eventually("the agent to run", || {
             self.status()["parts"]["node"]["pid"].as_u64()
@@ -190,12 +193,16 @@ impl Machine<'_> {
             .success();
     }
 
-    /// Plugs its cable in, or pulls it.
-    pub fn link(&self, is_in: bool) {
+    /// Connects the machine to the sandbox's network, or cuts it off.
+    pub fn set_connected(&self, is_connected: bool) {
         self.sandbox.sh(&format!(
             "ip link set {} {}",
             self.name,
-            if is_in { "master eth0" } else { "nomaster" }
+            if is_connected {
+                "master eth0"
+            } else {
+                "nomaster"
+            }
         ));
     }
 
@@ -204,13 +211,13 @@ impl Machine<'_> {
         self.sandbox.log(&format!("{}/{part}", self.name))
     }
 
-    /// A pod's `spec` that keeps it here.
-    pub fn only(&self) -> Value {
+    /// The fields of a pod's `spec` that schedule it to this machine.
+    pub fn node_selector(&self) -> Value {
         json!({"nodeSelector": {"kubernetes.io/hostname": self.name}})
     }
 }
 
-/// Each restart in a status, as "PART: REASON".
+/// Lists the restarts in a node's status, each as "PART: REASON".
 pub fn restarts(status: &Value) -> Vec<String> {
     status["restarts"]
         .items()
@@ -225,10 +232,14 @@ pub fn web(name: &str, place: &Machine) -> [Value; 2] {
         name,
         &crate::pods::support::then_idle(crate::pods::support::SERVE),
     )
-    .spec(place.only());
+    .spec(place.node_selector());
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": template["spec"]});
     let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
-    let service = json!({"selector": {"app": name}, "ports": [{"port": 8080}], "ipFamilyPolicy": "PreferDualStack"});
+    let service = json!({
+        "selector": {"app": name},
+        "ports": [{"port": 8080}],
+        "ipFamilyPolicy": "PreferDualStack",
+    });
     [
         object("Deployment", name)
             .with(json!({"apiVersion": "apps/v1"}))

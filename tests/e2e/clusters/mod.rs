@@ -1,5 +1,5 @@
-//! Lasting clusters, in sandboxes of several nodes. Each node runs the real `plimsoll up` or
-//! `plimsoll join`.
+//! Clusters as `plimsoll up` and `plimsoll join` set them up on real machines. Each machine is a
+//! node of a sandbox, and runs the real command.
 
 mod authority;
 mod availability;
@@ -13,6 +13,7 @@ mod hosts;
 mod joining;
 mod keys;
 mod machine;
+mod membership;
 mod purge;
 mod renewal;
 mod snapshots;
@@ -35,8 +36,8 @@ mod ours {
             needs delete_the_first_nodes_record;
         long_test availability::a_server_that_stalls_again_keeps_its_connections_for_a_while;
         long_test authority::the_authority_is_replaced_in_stages;
-        long_test availability::a_member_that_lost_its_disk_enters_anew;
-        test availability::control_planes_leave needs delete_the_first_nodes_record;
+        long_test membership::a_member_that_lost_its_disk_enters_anew;
+        test membership::control_planes_leave needs delete_the_first_nodes_record;
     }
 
     scenarios! {

@@ -9,7 +9,7 @@ fn write_into_a_claim(ns: &Namespace, machine: &Machine) -> String {
     let spec =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
     ns.create([object("PersistentVolumeClaim", &name).spec(spec)]);
-    ns.run(idle_pod(&name).spec(machine.only()).volume(
+    ns.run(idle_pod(&name).spec(machine.node_selector()).volume(
         "data",
         json!({"persistentVolumeClaim": {"claimName": name}}),
     ));
@@ -27,19 +27,21 @@ fn purge(machine: &Machine, answer: &str) -> Outcome {
         .run_with(answer.as_bytes())
 }
 
-/// It leaves both machines empty.
+/// This leaves both machines empty.
 pub fn a_purge_asks_before_it_deletes_volumes(cluster: &Cluster) {
-    let (ns, [first, worker]) = (
-        cluster.namespace(),
-        [0, 1].map(|number| cluster.machine(number)),
-    );
+    let ns = cluster.namespace();
+    let [first, worker] = [0, 1].map(|number| cluster.machine(number));
     let [on_first, on_worker] = [&first, &worker].map(|machine| write_into_a_claim(&ns, machine));
     first.sh(&format!("mkdir {DATA}/by-hand /run/elsewhere"));
     for (name, path) in [
         ("by-hand", &*format!("{DATA}/by-hand")),
         ("elsewhere", "/run/elsewhere"),
     ] {
-        let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Mi"}, "hostPath": {"path": path}});
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Mi"},
+            "hostPath": {"path": path},
+        });
         cluster.api.post(
             "/api/v1/persistentvolumes",
             &object("PersistentVolume", name).spec(spec),
@@ -68,7 +70,8 @@ pub fn a_purge_asks_before_it_deletes_volumes(cluster: &Cluster) {
         );
     }
 
-    // With the cluster stopped, and on the worker with the API away.
+    // A purge also asks when the cluster is stopped, and on a worker that can't reach the API
+    // server.
     first.signal_host("TERM");
     for (machine, volume) in [(&first, &on_first), (&worker, &on_worker)] {
         assert!(purge(machine, "\n").failure().contains(volume));

@@ -1,16 +1,20 @@
-//! Incident B: certificates that last a minute, under traffic.
+//! Certificates that last a minute are renewed under traffic. This is incident B of
+//! `docs/incidents.md`.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 
-use super::machine::{Cluster, DATA, LEASES, restarts, web};
+use super::machine::{Cluster, DATA, LEASES, Machine, restarts, web};
 use crate::harness::*;
 use crate::pods::support::resources;
 
-/// A kubectl that stays, and what it prints.
-struct Stream(Child, Receiver<String>);
+/// A kubectl that keeps running, and the lines that it prints.
+struct Stream {
+    child: Child,
+    lines: Receiver<String>,
+}
 
 impl Stream {
     fn open(ns: &Namespace, args: &[&str]) -> Self {
@@ -21,20 +25,21 @@ impl Stream {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (output, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), channel());
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let (sender, lines) = channel();
         std::thread::spawn(move || {
             output
                 .lines()
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(line))
         });
-        Self(child, lines)
+        Self { child, lines }
     }
 
     #[track_caller]
     fn expect(&self, words: &str) {
         while !self
-            .1
+            .lines
             .recv_timeout(DEADLINE)
             .unwrap_or_else(|_| panic!("the stream ended before {words}"))
             .contains(words)
@@ -44,19 +49,17 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
 pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
-    let (ns, [first, worker]) = (
-        cluster.namespace(),
-        [0, 1].map(|number| cluster.machine(number)),
-    );
+    let ns = cluster.namespace();
+    let [first, worker] = [0, 1].map(|number| cluster.machine(number));
     ns.create(web("web", &worker));
-    // What is typed into its exec comes out in its log.
-    ns.run(idle_pod("talker").spec(worker.only()));
-    ns.run(idle_pod("client").spec(first.only()));
+    // What the test types into this pod's exec session comes out in its log.
+    ns.run(idle_pod("talker").spec(worker.node_selector()));
+    ns.run(idle_pod("client").spec(first.node_selector()));
     ns.until("client", "timeout 2 wget -qO- http://web:8080");
     let traffic = "while :; do timeout 30 wget -qO /dev/null http://web:8080 && echo ok || echo \
                    failed; sleep 0.2; done";
@@ -65,57 +68,22 @@ pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
         &format!("setsid sh -c '{traffic}' >/tmp/answers 2>&1 &"),
     );
     let mut exec = Stream::open(&ns, &["exec", "-i", "talker", "--", "tee", "/proc/1/fd/1"]);
-    let (logs, watch) = (
-        Stream::open(&ns, &["logs", "-f", "talker"]),
-        Stream::open(&ns, &["get", "pods", "-w", "-o", "name"]),
-    );
-    let (pods, leases) = (
-        cluster.api.history("/api/v1/pods"),
-        cluster.api.history(LEASES),
-    );
+    let logs = Stream::open(&ns, &["logs", "-f", "talker"]);
+    let watch = Stream::open(&ns, &["get", "pods", "-w", "-o", "name"]);
+    let pods = cluster.api.history("/api/v1/pods");
+    let leases = cluster.api.history(LEASES);
     let before = [&first, &worker].map(|machine| machine.status());
 
-    // Each short-lived leaf of each node, with every time at which it was to expire.
-    let (mut seen, rotations) = (BTreeSet::new(), if long() { 10 } else { 2 });
+    let mut seen = BTreeSet::new();
+    let rotations = if long() { 10 } else { 2 };
     for round in 0.. {
-        let mut renewed = Vec::new();
-        for machine in [&first, &worker] {
-            let all: Value =
-                serde_json::from_str(&machine.plimsoll("certs -o json").success()).unwrap();
-            for leaf in all
-                .items()
-                .iter()
-                .filter(|it| it["renews"].is_string() && it["name"] != "apiserver-node-client")
-            {
-                let name = format!("{} {}", machine.name, leaf["name"]);
-                seen.insert((name.clone(), leaf["expires"].text().to_owned()));
-                renewed.push(seen.iter().filter(|(other, _)| *other == name).count() - 1);
-            }
-        }
-        assert_eq!(renewed.len(), 14);
+        let renewed = count_renewals([&first, &worker], &mut seen);
 
-        // A Job takes the controllers, the scheduler and an agent. Its pod runs out of memory.
-        let (name, place) = (
-            format!("greedy-{round}"),
-            if round % 2 == 0 { &first } else { &worker },
-        );
-        let greedy = one_shot(&name, "exec dd if=/dev/zero of=/dev/null bs=100M")
-            .main(resources(["", "1Mi"], ["", "24Mi"]));
-        let spec =
-            json!({"backoffLimit": 0, "template": {"spec": greedy.spec(place.only())["spec"]}});
-        cluster.api.post(
-            &format!("/apis/batch/v1/namespaces/{}/jobs", ns.name),
-            &json!({"metadata": {"name": name}, "spec": spec}),
-        );
-        let ended = pods.wait("its end", |pod| {
-            pod["metadata"]["labels"]["job-name"] == name && pod.phase() == "Failed"
-        });
-        assert_eq!(
-            ended.container("main")["state"]["terminated"]["exitCode"],
-            137,
-            "{ended}"
-        );
-        // The node's own administrator, through the front proxy to both agents.
+        let name = format!("greedy-{round}");
+        let place = if round % 2 == 0 { &first } else { &worker };
+        let ended = run_a_job(&ns, &pods, &name, place);
+        // This request uses the node's own admin certificate, and goes through the front proxy to
+        // both agents.
         let admin = format!("--kubeconfig={DATA}/config/admin.kubeconfig");
         let usage = first
             .command(&[
@@ -132,17 +100,17 @@ pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
             "{usage}"
         );
         assert_eq!(ns.exec("talker", "echo here"), "here");
-        writeln!(exec.0.stdin.as_mut().unwrap(), "line {name}.").unwrap();
-        [&exec, &logs]
-            .iter()
-            .for_each(|stream| stream.expect(&format!("line {name}.")));
+        writeln!(exec.child.stdin.as_mut().unwrap(), "line {name}.").unwrap();
+        for stream in [&exec, &logs] {
+            stream.expect(&format!("line {name}."));
+        }
         watch.expect(ended.name());
         if renewed.iter().all(|&count| count >= rotations) {
             println!("{round} rounds, and renewals {renewed:?}");
             break;
         }
         assert!(round < rotations * 30, "some aren't renewed: {renewed:?}");
-        // The traffic's pace.
+        // This sets the time between rounds.
         std::thread::sleep(std::time::Duration::from_secs(4));
     }
 
@@ -153,28 +121,7 @@ pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
             (restarts(&after), &after["parts"], &after["leaders"]),
             (vec![], &before["parts"], &before["leaders"])
         );
-        let mut parts = vec!["host", "node", "proxy", "dns"];
-        if machine.name == first.name {
-            parts.extend(["apiserver", "etcd", "controllers", "scheduler", "metrics"]);
-        }
-        for part in parts {
-            let is_bad = |line: &&str| {
-                [
-                    "has expired",
-                    "Unauthorized",
-                    "no longer leading",
-                    "Unable to authenticate",
-                ]
-                .iter()
-                .any(|it| line.contains(it))
-            };
-            assert_eq!(
-                machine.log(part).lines().find(is_bad),
-                None,
-                "{part} on {}",
-                machine.name
-            );
-        }
+        assert_no_trouble_was_logged(machine, machine.name == first.name);
     }
     assert!(pods.versions().iter().all(|pod| {
         pod["status"]["containerStatuses"]
@@ -189,4 +136,72 @@ pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
             == 0
     }));
     ns.kubectl(&["delete", "deployments,jobs,pods", "--all", "--wait=false"]);
+}
+
+/// How often each short-lived certificate has been renewed. `seen` collects their names with every
+/// expiry time that they have had.
+fn count_renewals(machines: [&Machine; 2], seen: &mut BTreeSet<(String, String)>) -> Vec<usize> {
+    let mut renewed = Vec::new();
+    for machine in machines {
+        let all: Value =
+            serde_json::from_str(&machine.plimsoll("certs -o json").success()).unwrap();
+        for leaf in all
+            .items()
+            .iter()
+            .filter(|it| it["renews"].is_string() && it["name"] != "apiserver-node-client")
+        {
+            let name = format!("{} {}", machine.name, leaf["name"]);
+            seen.insert((name.clone(), leaf["expires"].text().to_owned()));
+            renewed.push(seen.iter().filter(|(other, _)| *other == name).count() - 1);
+        }
+    }
+    assert_eq!(renewed.len(), 14);
+    renewed
+}
+
+/// A Job needs the controllers, the scheduler and an agent to work. Its pod runs out of memory, and
+/// is returned once it has failed.
+fn run_a_job(ns: &Namespace, pods: &History, name: &str, place: &Machine) -> Value {
+    let greedy = one_shot(name, "exec dd if=/dev/zero of=/dev/null bs=100M")
+        .main(resources(["", "1Mi"], ["", "24Mi"]));
+    let spec = json!({
+        "backoffLimit": 0,
+        "template": {"spec": greedy.spec(place.node_selector())["spec"]},
+    });
+    ns.sandbox.api.post(
+        &ns.collection("batch", "jobs"),
+        &json!({"metadata": {"name": name}, "spec": spec}),
+    );
+    let ended = pods.wait("its end", |pod| {
+        pod["metadata"]["labels"]["job-name"] == name && pod.phase() == "Failed"
+    });
+    assert_eq!(
+        ended.container("main")["state"]["terminated"]["exitCode"],
+        137,
+        "{ended}"
+    );
+    ended
+}
+
+fn assert_no_trouble_was_logged(machine: &Machine, is_control_plane: bool) {
+    let mut parts = vec!["host", "node", "proxy", "dns"];
+    if is_control_plane {
+        parts.extend(["apiserver", "etcd", "controllers", "scheduler", "metrics"]);
+    }
+    let trouble = [
+        "has expired",
+        "Unauthorized",
+        "no longer leading",
+        "Unable to authenticate",
+    ];
+    let is_trouble = |line: &&str| trouble.iter().any(|words| line.contains(words));
+    for part in parts {
+        let log = machine.log(part);
+        assert_eq!(
+            log.lines().find(is_trouble),
+            None,
+            "{part} on {}",
+            machine.name
+        );
+    }
 }

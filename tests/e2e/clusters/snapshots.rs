@@ -1,16 +1,14 @@
-//! Saving a cluster, and bringing it back.
+//! `plimsoll snapshot save` and `restore`.
 
-use super::machine::{Cluster, restarts, web};
+use super::machine::{Cluster, Machine, restarts, web};
 use crate::harness::*;
 
 pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
-    let (ns, [first, worker]) = (
-        cluster.namespace(),
-        [0, 1].map(|number| cluster.machine(number)),
-    );
+    let ns = cluster.namespace();
+    let [first, worker] = [0, 1].map(|number| cluster.machine(number));
     ns.create(web("web", &first));
     ns.pods().wait("the server", |pod| pod.is("Ready"));
-    let client = ns.run(idle_pod("client").spec(worker.only()));
+    let client = ns.run(idle_pod("client").spec(worker.node_selector()));
     ns.until("client", "timeout 2 wget -qO- http://web:8080");
     ns.kubectl(&[
         "create",
@@ -20,48 +18,21 @@ pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
         "--from-literal=word=kept",
     ]);
     let file = cluster.folder.join("saved.tar").display().to_string();
-    assert!(
-        worker
-            .plimsoll(&format!("snapshot save {file}"))
-            .failure()
-            .contains("node1 is a worker")
-    );
-    first.plimsoll(&format!("snapshot save {file}")).success();
-    assert_eq!(
-        first.sh(&format!("stat -c %a {file}; tar -tf {file}")),
-        "600\ncluster.json\netcd.db"
-    );
-    // A disk that is too small leaves the older snapshot whole.
-    first.sh(
-        "mkdir /run/small; mount -t tmpfs -o size=64k tmpfs /run/small; echo older \
-         >/run/small/saved.tar",
-    );
-    assert!(
-        first
-            .plimsoll("snapshot save /run/small/saved.tar")
-            .failure()
-            .to_lowercase()
-            .contains("no space left")
-    );
-    assert_eq!(
-        first.sh("cd /run/small; ls -A; cat saved.tar"),
-        "saved.tar\nolder"
-    );
+    save(&first, &worker, &file);
     assert!(
         first
             .plimsoll(&format!("snapshot restore {file}"))
             .failure()
             .contains("another plimsoll is using")
     );
-    // So that the worker has seen versions that lie far ahead of the snapshot's.
+    // These writes make the worker see resource versions far ahead of the snapshot's.
     for number in 0..300 {
         cluster.api.post(
             &ns.path("configmaps"),
             &object("ConfigMap", &format!("later-{number}")),
         );
     }
-    // Trying the snapshot in another folder, and clearing that away, costs the running node
-    // nothing.
+    // A trial restore in another folder, and its purge, don't disturb the running node.
     first
         .plimsoll(&format!("snapshot restore {file} --data-dir /run/trial"))
         .success();
@@ -69,66 +40,15 @@ pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
         .plimsoll("down --purge --data-dir /run/trial")
         .success();
     ns.exec("client", "timeout 30 wget -qO- http://web:8080");
-    ns.run(idle_pod("later").spec(worker.only()));
+    ns.run(idle_pod("later").spec(worker.node_selector()));
 
     first.plimsoll("down --purge").success();
-    first.sh(&format!(
-        "cd /run; head -c 100000 {file} >short; cp {file} spoilt; echo x | dd of=spoilt bs=1 \
-         seek=90000 conv=notrunc"
-    ));
-    for (bad, words) in [
-        ("/run/short", "cut short"),
-        ("/run/spoilt", "sha256"),
-        ("/etc/hosts", "isn't a whole snapshot"),
-    ] {
-        let error = first.plimsoll(&format!("snapshot restore {bad}")).failure();
-        assert!(error.contains(words), "{error}");
-    }
-    first
-        .command(&[
-            "prlimit",
-            "--fsize=100000",
-            "plimsoll",
-            "snapshot",
-            "restore",
-            &file,
-        ])
-        .run()
-        .failure();
+    damaged_snapshots_are_refused(&first, &file);
     first
         .plimsoll(&format!("snapshot restore {file}"))
         .success();
-    // With the disk full, the folder opens all the same, and the node comes up once there is room.
-    first.plimsoll("up --prepare").success();
-    let disk = cluster
-        .folder
-        .join("nodes/node0/data")
-        .display()
-        .to_string();
-    cluster.sh(&format!(
-        "mount -o remount,size=$(df -k --output=used '{disk}' | tail -1 | tr -d ' ')k '{disk}'"
-    ));
-    first.spawn("up");
-    let status = || serde_json::from_str::<Value>(&first.plimsoll("status -o json").stdout).ok();
-    // etcd ends only if its database has to grow. If that has free pages, the keys' files are the
-    // first to find no room.
-    let etcd_ended = |status: &Value| {
-        restarts(status)
-            .iter()
-            .any(|it| it.starts_with("etcd: it ended"))
-    };
-    let keys_wait = |status: &Value| {
-        status["warnings"]
-            .items()
-            .iter()
-            .any(|it| it.text().contains("No space left"))
-    };
-    let held_up = eventually("the full disk to hold up the control plane", || {
-        status().filter(|status| etcd_ended(status) || keys_wait(status))
-    });
-    assert_eq!(held_up["state"], "starting");
-    cluster.sh(&format!("mount -o remount,size=50% '{disk}'"));
-    first.ready();
+
+    start_on_a_full_disk(cluster, &first);
 
     eventually("the worker to catch up", || {
         (restarts(&worker.ready())
@@ -162,4 +82,96 @@ pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
         worker.sh(later).is_empty().then_some(())
     });
     ns.kubectl(&["delete", "deployments,pods", "--all", "--wait=false"]);
+}
+
+/// Only a control-plane node saves a snapshot, and a failed save harms no earlier one.
+fn save(first: &Machine, worker: &Machine, file: &str) {
+    assert!(
+        worker
+            .plimsoll(&format!("snapshot save {file}"))
+            .failure()
+            .contains("node1 is a worker")
+    );
+    first.plimsoll(&format!("snapshot save {file}")).success();
+    assert_eq!(
+        first.sh(&format!("stat -c %a {file}; tar -tf {file}")),
+        "600\ncluster.json\netcd.db"
+    );
+    // A disk that is too small leaves the older snapshot whole.
+    first.sh(
+        "mkdir /run/small; mount -t tmpfs -o size=64k tmpfs /run/small; echo older \
+         >/run/small/saved.tar",
+    );
+    assert!(
+        first
+            .plimsoll("snapshot save /run/small/saved.tar")
+            .failure()
+            .to_lowercase()
+            .contains("no space left")
+    );
+    assert_eq!(
+        first.sh("cd /run/small; ls -A; cat saved.tar"),
+        "saved.tar\nolder"
+    );
+}
+
+fn damaged_snapshots_are_refused(first: &Machine, file: &str) {
+    first.sh(&format!(
+        "cd /run; head -c 100000 {file} >short; cp {file} spoilt; echo x | dd of=spoilt bs=1 \
+         seek=90000 conv=notrunc"
+    ));
+    for (bad, words) in [
+        ("/run/short", "cut short"),
+        ("/run/spoilt", "sha256"),
+        ("/etc/hosts", "isn't a whole snapshot"),
+    ] {
+        let error = first.plimsoll(&format!("snapshot restore {bad}")).failure();
+        assert!(error.contains(words), "{error}");
+    }
+    first
+        .command(&[
+            "prlimit",
+            "--fsize=100000",
+            "plimsoll",
+            "snapshot",
+            "restore",
+            file,
+        ])
+        .run()
+        .failure();
+}
+
+/// With the disk full, the data folder can still be opened, and the node comes up once there is
+/// room.
+fn start_on_a_full_disk(cluster: &Cluster, first: &Machine) {
+    first.plimsoll("up --prepare").success();
+    let disk = cluster
+        .folder
+        .join("nodes/node0/data")
+        .display()
+        .to_string();
+    cluster.sh(&format!(
+        "mount -o remount,size=$(df -k --output=used '{disk}' | tail -1 | tr -d ' ')k '{disk}'"
+    ));
+    first.spawn("up");
+    let status = || serde_json::from_str::<Value>(&first.plimsoll("status -o json").stdout).ok();
+    // etcd ends only if its database has to grow. If that has free pages, the keys' files are the
+    // first to find no room.
+    let etcd_ended = |status: &Value| {
+        restarts(status)
+            .iter()
+            .any(|it| it.starts_with("etcd: it ended"))
+    };
+    let keys_wait = |status: &Value| {
+        status["warnings"]
+            .items()
+            .iter()
+            .any(|it| it.text().contains("No space left"))
+    };
+    let held_up = eventually("the full disk to hold up the control plane", || {
+        status().filter(|status| etcd_ended(status) || keys_wait(status))
+    });
+    assert_eq!(held_up["state"], "starting");
+    cluster.sh(&format!("mount -o remount,size=50% '{disk}'"));
+    first.ready();
 }

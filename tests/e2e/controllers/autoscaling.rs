@@ -8,7 +8,9 @@ const GROUP: &str = "external.metrics.k8s.io";
 
 fn serve_queue_lengths(ns: &Namespace) {
     let name = format!("queues.{GROUP}");
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
     let definition = object("CustomResourceDefinition", &name)
         .with(json!({"apiVersion": "apiextensions.k8s.io/v1"}))
         .metadata(json!({"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}))

@@ -8,9 +8,11 @@ use crate::harness::*;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
-/// Returns the request once it is signed or has failed, and its key.
+/// Creates and approves a signing request. Returns the request once it is signed or has failed, and
+/// its key.
 fn approved(name: &str, signer: &str, user: &str, hosts: &[&str], usage: &str) -> (Value, String) {
-    let (sandbox, key) = (Sandbox::shared(), KeyPair::generate().unwrap());
+    let sandbox = Sandbox::shared();
+    let key = KeyPair::generate().unwrap();
     let mut params =
         CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
     params.distinguished_name.push(DnType::CommonName, user);
@@ -18,7 +20,11 @@ fn approved(name: &str, signer: &str, user: &str, hosts: &[&str], usage: &str) -
         .distinguished_name
         .push(DnType::OrganizationName, "system:nodes");
     let request = BASE64_STANDARD.encode(params.serialize_request(&key).unwrap().pem().unwrap());
-    let spec = json!({"request": request, "signerName": format!("kubernetes.io/{signer}"), "usages": ["digital signature", usage]});
+    let spec = json!({
+        "request": request,
+        "signerName": format!("kubernetes.io/{signer}"),
+        "usages": ["digital signature", usage],
+    });
     sandbox
         .api
         .post(REQUESTS, &json!({"metadata": {"name": name}, "spec": spec}));
@@ -104,16 +110,18 @@ fn a_signed_certificate_is_accepted_and_a_signer_gives_no_more_than_its_kind() {
 
 #[test]
 fn a_bootstrap_token_signs_the_cluster_info_until_it_expires() {
-    let (api, maps) = (
-        &Sandbox::shared().api,
-        "/api/v1/namespaces/kube-public/configmaps",
-    );
+    let api = &Sandbox::shared().api;
+    let maps = "/api/v1/namespaces/kube-public/configmaps";
     let secret = "/api/v1/namespaces/kube-system/secrets";
     api.post(
         maps,
         &object("ConfigMap", "cluster-info").with(json!({"data": {"kubeconfig": "text"}})),
     );
-    let token = json!({"token-id": "signer", "token-secret": "0123456789abcdef", "usage-bootstrap-signing": "true"});
+    let token = json!({
+        "token-id": "signer",
+        "token-secret": "0123456789abcdef",
+        "usage-bootstrap-signing": "true",
+    });
     api.post(
         secret,
         &object("Secret", "bootstrap-token-signer")

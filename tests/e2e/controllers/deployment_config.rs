@@ -5,10 +5,8 @@ use crate::harness::*;
 
 pub fn a_deployment_config_rolls_scales_and_falls_back(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
-    let (api, configs) = (
-        &sandbox.api,
-        ns.collection("apps.openshift.io", "deploymentconfigs"),
-    );
+    let api = &sandbox.api;
+    let configs = ns.collection("apps.openshift.io", "deploymentconfigs");
     let change = |spec: Value| {
         ns.kubectl(&[
             "patch",
@@ -50,8 +48,9 @@ pub fn a_deployment_config_rolls_scales_and_falls_back(sandbox: &Sandbox) {
     );
     reaches(4, "ProgressDeadlineExceeded");
     runs(4, "web-3");
+    let failed = api.get(&ns.path("replicationcontrollers/web-4"));
     assert_eq!(
-        api.get(&ns.path("replicationcontrollers/web-4"))["metadata"]["annotations"]["openshift.io/deployment.phase"],
+        failed["metadata"]["annotations"]["openshift.io/deployment.phase"],
         "Failed"
     );
 

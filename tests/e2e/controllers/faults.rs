@@ -1,4 +1,4 @@
-//! The controllers killed, frozen, and given pods that no node will run.
+//! The controllers are killed, frozen, and cut off from the API server.
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -10,7 +10,8 @@ const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/contro
 
 pub fn kills_at_any_moment_make_nothing_twice(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
-    let (history, rounds) = (ns.pods(), if long() { 30 } else { 5 });
+    let history = ns.pods();
+    let rounds = if long() { 30 } else { 5 };
     for round in 0..rounds {
         let controllers = Pid::from_raw(sandbox.pid("controllers").try_into().unwrap()).unwrap();
         sandbox.api.post(
@@ -20,14 +21,15 @@ pub fn kills_at_any_moment_make_nothing_twice(sandbox: &Sandbox) {
         history.wait_all("part of the work", |pods| {
             pods.len() > 12 * round + round % 7
         });
-        // They would otherwise finish the work while the command that kills them starts.
+        // Unless they are stopped first, the controllers finish the work while the command that
+        // kills them starts.
         kill_process(controllers, Signal::STOP).unwrap();
-        restart(sandbox, "ours", &[]);
+        restart_controllers(sandbox, "ours", &[]);
     }
     settled(ns, 12 * rounds);
     assert_eq!(
         (
-            ever(&history),
+            count_ever_seen(&history),
             sandbox
                 .api
                 .list(&ns.collection("apps", "replicasets"))
@@ -37,8 +39,8 @@ pub fn kills_at_any_moment_make_nothing_twice(sandbox: &Sandbox) {
     );
 }
 
-/// 49260. The leader is frozen halfway through making pods, under a Lease and the rights that
-///        `deploy/` gives.
+/// The leader is frozen halfway through creating pods. It uses the Lease and the rights that
+/// `deploy/` gives it. See kubernetes/kubernetes#49260.
 pub fn a_frozen_leader_does_no_harm_and_leads_again(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
 
@@ -47,29 +49,22 @@ pub fn a_frozen_leader_does_no_harm_and_leads_again(sandbox: &Sandbox) {
         "--leader-elect",
         "--leader-elect-resource-name=plimsoll-controllers",
         "--leader-elect-lease-duration=6s",
+        "--leader-elect-renew-deadline=4s",
+        "--leader-elect-retry-period=500ms",
     ];
-    let election = [
-        &election[..],
-        &[
-            "--leader-elect-renew-deadline=4s",
-            "--leader-elect-retry-period=500ms",
-        ],
-    ]
-    .concat();
-    restart(
+    restart_controllers(
         sandbox,
         "ours",
         &[&election[..], &["--kube-api-qps=10", "--kube-api-burst=1"]].concat(),
     );
-    let (pid, history) = (sandbox.pid("controllers"), ns.pods());
+    let pid = sandbox.pid("controllers");
+    let history = ns.pods();
     let signal = |signal| kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
     ns.create([workload("ReplicaSet", "web", json!({"replicas": 40}))]);
     history.wait_all("some pods", |pods| pods.len() >= 8);
     signal(Signal::STOP);
-    let (program, own) = (
-        binary(),
-        sandbox.folder.join("config/controllers.kubeconfig"),
-    );
+    let program = binary();
+    let own = sandbox.folder.join("config/controllers.kubeconfig");
     let flags = format!(
         "--kubeconfig={} --secure-port=0 --use-service-account-credentials {}",
         own.display(),
@@ -89,30 +84,29 @@ pub fn a_frozen_leader_does_no_harm_and_leads_again(sandbox: &Sandbox) {
     sandbox.sh(&format!("kill {rival}"));
     ns.create([workload("Deployment", "after", json!({}))]);
     settled(ns, 41);
-    assert_eq!((ever(&history), sandbox.pid("controllers")), (41, pid));
+    assert_eq!(
+        (count_ever_seen(&history), sandbox.pid("controllers")),
+        (41, pid)
+    );
 }
 
-/// 48638, and the controllers' part of 119483. The port answers throughout.
+/// The controllers' port must answer throughout. See kubernetes/kubernetes#48638 and #119483.
 pub fn silent_connections_are_redialled_and_a_new_authority_is_published(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
     let link = SlowLink::open(sandbox, std::time::Duration::ZERO);
     let read = |file: &str| std::fs::read_to_string(sandbox.folder.join(file)).unwrap();
-    let (kubeconfig, bundle) = (
-        sandbox.folder.join("config/linked.kubeconfig"),
-        sandbox.folder.join("pki/bundle.crt"),
-    );
+    let kubeconfig = sandbox.folder.join("config/linked.kubeconfig");
+    let bundle = sandbox.folder.join("pki/bundle.crt");
     std::fs::write(
         &kubeconfig,
         read("config/controllers.kubeconfig").replace(API_SERVER, &link.address()),
     )
     .unwrap();
     let is_published = |map: &Value, text: &str| map["data"]["ca.crt"] == text;
-    let (old, maps) = (
-        read("pki/ca.crt") + "\n",
-        sandbox
-            .api
-            .history_of(&ns.path("configmaps"), "kube-root-ca.crt"),
-    );
+    let old = read("pki/ca.crt") + "\n";
+    let maps = sandbox
+        .api
+        .history_of(&ns.path("configmaps"), "kube-root-ca.crt");
     std::fs::write(&bundle, &old).unwrap();
     let flags = [
         ("kubeconfig", &kubeconfig),
@@ -120,7 +114,7 @@ pub fn silent_connections_are_redialled_and_a_new_authority_is_published(sandbox
         ("root-ca-file", &bundle),
     ];
     let flags = flags.map(|(flag, file)| format!("--{flag}={}", file.display()));
-    restart(
+    restart_controllers(
         sandbox,
         "ours",
         &[&flags[0], &flags[1], &flags[2], "--secure-port=10257"],
@@ -151,10 +145,8 @@ pub fn silent_connections_are_redialled_and_a_new_authority_is_published(sandbox
         "{page}"
     );
 
-    let (pid, both) = (
-        sandbox.pid("controllers"),
-        old.clone() + &read("pki/front-proxy-ca.crt"),
-    );
+    let pid = sandbox.pid("controllers");
+    let both = old.clone() + &read("pki/front-proxy-ca.crt");
     link.silence();
     std::fs::write(&bundle, &both).unwrap();
     ns.create([workload("ReplicaSet", "after", json!({}))]);

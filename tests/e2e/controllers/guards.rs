@@ -1,4 +1,5 @@
-//! What upstream's controllers keep, ours keep too.
+//! The garbage collector, the volume binder and the endpoints controllers delete nothing that
+//! upstream's would keep.
 
 use crate::harness::*;
 
@@ -6,7 +7,12 @@ const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 
 fn reference(owner: &Value) -> Value {
-    json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(), "uid": owner.uid()})
+    json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": owner.name(),
+        "uid": owner.uid(),
+    })
 }
 
 fn owned(name: &str, owners: &[&Value]) -> Value {
@@ -16,7 +22,8 @@ fn owned(name: &str, owners: &[&Value]) -> Value {
 #[test]
 fn the_collector_spares_what_names_an_owner_that_cannot_be_looked_up() {
     let ns = Namespace::shared();
-    let (api, maps) = (&ns.sandbox.api, ns.path("configmaps"));
+    let api = &ns.sandbox.api;
+    let maps = ns.path("configmaps");
     let owner = reference(&api.post(&maps, &owned("owner", &[])));
     let gone = json!({"apiVersion": "batch/v1", "kind": "CronJob", "name": "gone", "uid": "0"});
     let spared: [(&str, Value); 5] = [
@@ -50,8 +57,8 @@ fn the_collector_spares_what_names_an_owner_that_cannot_be_looked_up() {
     for (collection, object) in &spared {
         api.post(collection, object);
     }
-    // The collector takes its keys in order, so it has been to the others when one that came after
-    // them is gone.
+    // The collector works through its queue in order. Once it has deleted a later object, it has
+    // also dealt with the earlier ones.
     let catch_up = |name: &str| {
         api.post(&maps, &owned(name, &[&gone]));
         api.history_of(&maps, name)
@@ -97,9 +104,12 @@ fn claim(name: &str) -> Value {
 #[test]
 fn a_claim_gets_the_volume_reserved_for_it_and_never_another_in_place_of_a_lost_one() {
     let ns = Namespace::shared();
-    let (api, claims) = (&ns.sandbox.api, ns.path("persistentvolumeclaims"));
+    let api = &ns.sandbox.api;
+    let claims = ns.path("persistentvolumeclaims");
     let spec = json!({
-        "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/old-data"},
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/old-data"},
         "claimRef": {"namespace": ns.name, "name": "data"},
     });
     api.post(VOLUMES, &object("PersistentVolume", &ns.name).spec(spec));
@@ -128,17 +138,21 @@ fn a_claim_gets_the_volume_reserved_for_it_and_never_another_in_place_of_a_lost_
 #[test]
 fn volumes_that_come_after_their_claims_each_serve_one() {
     let ns = Namespace::shared();
-    let (api, claims) = (&ns.sandbox.api, ns.path("persistentvolumeclaims"));
-    let (names, class) = (["a", "b", "c"], json!({"storageClassName": ns.name}));
+    let api = &ns.sandbox.api;
+    let claims = ns.path("persistentvolumeclaims");
+    let names = ["a", "b", "c"];
+    let class = json!({"storageClassName": ns.name});
     for name in names {
         api.post(&claims, &claim(name).spec(class.clone()));
         ns.event(name, "ProvisioningFailed", &ns.name);
     }
-    let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/late"}});
-    let (volumes, all) = (
-        names.map(|name| format!("{}-{name}", ns.name)),
-        api.history(&claims),
-    );
+    let spec = json!({
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/late"},
+    });
+    let volumes = names.map(|name| format!("{}-{name}", ns.name));
+    let all = api.history(&claims);
     for (count, volume) in (1..).zip(&volumes) {
         api.post(
             VOLUMES,
@@ -155,13 +169,15 @@ fn volumes_that_come_after_their_claims_each_serve_one() {
 #[test]
 fn endpoints_outlast_a_selector_and_may_come_before_their_service() {
     let ns = Namespace::shared();
-    let (api, slices) = (
-        &ns.sandbox.api,
-        ns.collection("discovery.k8s.io", "endpointslices"),
-    );
+    let api = &ns.sandbox.api;
+    let slices = ns.collection("discovery.k8s.io", "endpointslices");
     let managed = json!({"labels": {"endpoints.kubernetes.io/managed-by": "endpoint-controller"}});
     let service = |name: &str| {
-        let spec = json!({"clusterIP": "None", "selector": {"app": "web"}, "publishNotReadyAddresses": true});
+        let spec = json!({
+            "clusterIP": "None",
+            "selector": {"app": "web"},
+            "publishNotReadyAddresses": true,
+        });
         api.post(&ns.path("services"), &object("Service", name).spec(spec));
         api.wait(&ns.path("endpoints"), name, "its address", |it| {
             it["subsets"][0]["addresses"][0]["ip"] == "192.0.2.7"
@@ -173,7 +189,7 @@ fn endpoints_outlast_a_selector_and_may_come_before_their_service() {
             slice["endpoints"][0]["addresses"][0] == "192.0.2.7"
         })
     };
-    // Its address is published although it has no node.
+    // The pod's address is published although the pod has no node.
     let pod = idle_pod("web")
         .metadata(json!({"labels": {"app": "web"}}))
         .spec(json!({"schedulerName": "none"}));
@@ -191,7 +207,8 @@ fn endpoints_outlast_a_selector_and_may_come_before_their_service() {
         &ns.path("services/first"),
         &json!({"spec": {"selector": null}}),
     );
-    // The controllers take their keys in order.
+    // The controllers work in order, so once the later Service has its endpoints they have dealt
+    // with the changes above.
     service("later");
     assert!(api.find(&format!("{slices}/{}", slice.name())).is_some());
     assert!(api.find(&ns.path("endpoints/restored")).is_some());

@@ -4,16 +4,40 @@ use super::support::*;
 use crate::harness::*;
 
 fn owned_by(name: &str, owners: &[&Value]) -> Value {
-    let reference = |it: &&Value| json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": it.name(), "uid": it.uid(), "blockOwnerDeletion": true});
-    json!({"metadata": {"name": name, "ownerReferences": owners.iter().map(reference).collect::<Vec<_>>()}})
+    let reference = |it: &&Value| {
+        json!({
+            "apiVersion": it["apiVersion"],
+            "kind": it["kind"],
+            "name": it.name(),
+            "uid": it.uid(),
+            "blockOwnerDeletion": true,
+        })
+    };
+    json!({
+        "metadata": {
+            "name": name,
+            "ownerReferences": owners.iter().map(reference).collect::<Vec<_>>(),
+        },
+    })
 }
 
 #[test]
 fn custom_resources_are_collected_by_all_three_policies_and_go_with_their_namespace() {
     let ns = Namespace::shared();
-    let (api, widgets) = (&ns.sandbox.api, ns.collection("example.com", "widgets"));
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
+    let api = &ns.sandbox.api;
+    let widgets = ns.collection("example.com", "widgets");
+    let version = json!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    });
+    let spec = json!({
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [version],
+    });
     api.post(
         "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
         &json!({"metadata": {"name": "widgets.example.com"}, "spec": spec}),
@@ -25,10 +49,8 @@ fn custom_resources_are_collected_by_all_three_policies_and_go_with_their_namesp
             &fields.with(json!({"apiVersion": "example.com/v1", "kind": "Widget"})),
         )
     };
-    let (all, hold) = (
-        api.history(&widgets),
-        json!({"finalizers": ["example.com/hold"]}),
-    );
+    let all = api.history(&widgets);
+    let hold = json!({"finalizers": ["example.com/hold"]});
     let are = |names: &[&str]| {
         all.wait_all(&format!("only {names:?}"), |all| {
             all.len() == names.len() && all.iter().all(|it| names.contains(&it.name()))
@@ -50,7 +72,8 @@ fn custom_resources_are_collected_by_all_three_policies_and_go_with_their_namesp
     add(owned_by("slow", &[&fore]).metadata(hold.clone()));
     ns.kubectl(&["delete", "widget/back"]);
     are(&["fore", "lone", "shared", "slow"]);
-    // Orphaned by its other owner before this, it would be left with only a dead one.
+    // If its other owner orphaned it before this, it would be left with only a deleted owner, and
+    // be collected.
     let owners = |widget: &Value| widget["metadata"]["ownerReferences"].items().len();
     all.wait("the dead owner to be struck off", |it| {
         it.name() == "shared" && owners(it) == 1
@@ -85,10 +108,13 @@ fn custom_resources_are_collected_by_all_three_policies_and_go_with_their_namesp
 #[test]
 fn a_secret_gets_a_token_that_works_and_goes_with_its_account() {
     let ns = Namespace::shared();
-    let wish = json!({"type": "kubernetes.io/service-account-token", "metadata": {"annotations": {"kubernetes.io/service-account.name": "robot"}}});
+    let fields = json!({
+        "type": "kubernetes.io/service-account-token",
+        "metadata": {"annotations": {"kubernetes.io/service-account.name": "robot"}},
+    });
     ns.create([
         object("ServiceAccount", "robot"),
-        object("Secret", "token").with(wish),
+        object("Secret", "token").with(fields),
     ]);
     let secret = ns.sandbox.api.history_of(&ns.path("secrets"), "token");
     secret.wait("its token", |it| {
@@ -115,10 +141,8 @@ fn a_secret_gets_a_token_that_works_and_goes_with_its_account() {
 #[test]
 fn a_quota_holds_a_set_back_until_a_pod_frees_its_share() {
     let ns = Namespace::shared();
-    let (api, sized) = (
-        &ns.sandbox.api,
-        json!({"resources": {"requests": {"cpu": "600m"}}}),
-    );
+    let api = &ns.sandbox.api;
+    let sized = json!({"resources": {"requests": {"cpu": "600m"}}});
     let hard = json!({"cpu": "1", "count/replicasets.apps": "5", "configmaps": "9"});
     ns.create([
         idle_pod("first")
@@ -151,12 +175,19 @@ fn a_quota_holds_a_set_back_until_a_pod_frees_its_share() {
 
 #[test]
 fn a_labelled_role_joins_its_aggregates_and_leaves_them() {
-    let (api, roles) = (
-        &Sandbox::shared().api,
-        "/apis/rbac.authorization.k8s.io/v1/clusterroles",
-    );
+    let api = &Sandbox::shared().api;
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
     let rule = json!({"apiGroups": ["example.com"], "resources": ["gadgets"], "verbs": ["get"]});
-    api.post(roles, &json!({"metadata": {"name": "gadgets", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}, "rules": [rule]}));
+    api.post(
+        roles,
+        &json!({
+            "metadata": {
+                "name": "gadgets",
+                "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"},
+            },
+            "rules": [rule],
+        }),
+    );
     api.wait(
         roles,
         "admin",
@@ -176,7 +207,16 @@ fn endpoints_by_hand_are_mirrored_and_a_change_rewrites_one_slice() {
         .sandbox
         .api
         .history(&ns.collection("discovery.k8s.io", "endpointslices"));
-    let subsets = |hosts: std::ops::Range<u8>| json!({"subsets": [{"ports": [{"port": 80}], "addresses": hosts.map(|it| json!({"ip": format!("192.0.2.{it}")})).collect::<Vec<_>>()}]});
+    let subsets = |hosts: std::ops::Range<u8>| {
+        json!({
+            "subsets": [{
+                "ports": [{"port": 80}],
+                "addresses": hosts.map(|it| json!({
+                    "ip": format!("192.0.2.{it}"),
+                })).collect::<Vec<_>>(),
+            }],
+        })
+    };
     let holds = |count: usize| {
         slices
             .wait_all("the endpoints", |all| {

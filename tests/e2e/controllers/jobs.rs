@@ -13,6 +13,7 @@ fn job(spec: Value) -> Value {
         .spec(spec)
 }
 
+/// Waits until exactly `count` pods are alive, and returns them in the order of their indexes.
 #[track_caller]
 fn running(ns: &Namespace, count: usize) -> Vec<Value> {
     let alive = |pods: &[Value]| {
@@ -29,20 +30,32 @@ fn running(ns: &Namespace, count: usize) -> Vec<Value> {
     pods
 }
 
-/// It ends `ago` seconds in the past, so that the pause after a failure can be over.
+/// Reports that a pod ended `ago` seconds in the past, so that the Job's back-off can already be
+/// over.
 fn end(ns: &Namespace, pod: &Value, code: i32, ago: i64) {
     let at = format!(
         "{:.0}",
         jiff::Timestamp::now() - jiff::SignedDuration::from_secs(ago)
     );
-    let main = json!({"name": "main", "image": BUSYBOX, "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": code, "finishedAt": at}}});
-    let status = json!({"phase": if code == 0 { "Succeeded" } else { "Failed" }, "containerStatuses": [main]});
+    let main = json!({
+        "name": "main",
+        "image": BUSYBOX,
+        "imageID": "",
+        "ready": false,
+        "restartCount": 0,
+        "state": {"terminated": {"exitCode": code, "finishedAt": at}},
+    });
+    let status = json!({
+        "phase": if code == 0 { "Succeeded" } else { "Failed" },
+        "containerStatuses": [main],
+    });
     ns.sandbox.api.patch(
         &ns.path(&format!("pods/{}/status", pod.name())),
         &json!({"status": status}),
     );
 }
 
+/// Waits until the Job has a condition, checks its reason, and returns the Job's status.
 #[track_caller]
 fn reaches(ns: &Namespace, condition: &str, reason: &str) -> Value {
     let found = ns
@@ -68,7 +81,7 @@ fn pods_are_counted_once_even_if_deleted_and_the_job_expires() {
     assert_eq!(
         (
             &reaches(&ns, "Complete", "CompletionsReached")["succeeded"],
-            ever(&history)
+            count_ever_seen(&history)
         ),
         (&json!(5), 5)
     );
@@ -96,9 +109,20 @@ fn a_failure_is_retried_after_a_pause_and_up_to_the_limit() {
 #[test]
 fn each_index_has_its_own_limit_and_the_policy_its_say() {
     let ns = Namespace::shared();
-    let on = |code, action| json!({"action": action, "onExitCodes": {"operator": "In", "values": [code]}});
+    let on = |code, action| {
+        json!({
+            "action": action,
+            "onExitCodes": {"operator": "In", "values": [code]},
+        })
+    };
     let policy = json!({"rules": [on(2, "Ignore"), on(3, "FailIndex")]});
-    ns.create([job(json!({"completionMode": "Indexed", "completions": 4, "parallelism": 4, "backoffLimitPerIndex": 1, "podFailurePolicy": policy}))]);
+    ns.create([job(json!({
+        "completionMode": "Indexed",
+        "completions": 4,
+        "parallelism": 4,
+        "backoffLimitPerIndex": 1,
+        "podFailurePolicy": policy,
+    }))]);
     let pods = running(&ns, 4);
     assert_eq!(
         (
@@ -107,10 +131,12 @@ fn each_index_has_its_own_limit_and_the_policy_its_say() {
         ),
         ("job-3", "JOB_COMPLETION_INDEX")
     );
-    pods.iter()
-        .zip(0..)
-        .for_each(|(pod, code)| end(&ns, pod, code, 600));
-    running(&ns, 2).iter().for_each(|pod| end(&ns, pod, 1, 600));
+    for (pod, code) in pods.iter().zip(0..) {
+        end(&ns, pod, code, 600);
+    }
+    for pod in running(&ns, 2).iter() {
+        end(&ns, pod, 1, 600);
+    }
     end(&ns, &running(&ns, 1)[0], 0, 0);
     let status = reaches(&ns, "Failed", "FailedIndexes");
     assert_eq!(
@@ -152,13 +178,17 @@ fn a_deadline_ends_a_job() {
     pods.wait_all("the pod to go", <[Value]>::is_empty);
 }
 
-/// Its schedule is the next two minutes as they are called in Kathmandu, which is off the hour.
+/// The schedule names the next two minutes in Kathmandu's time, which is 5:45 ahead of UTC.
 #[test]
 fn a_cron_job_keeps_its_time_zone() {
     let ns = Namespace::shared();
     let there = jiff::Timestamp::now().as_second() / 60 + 5 * 60 + 45;
     let schedule = format!("{},{} * * * *", (there + 1) % 60, (there + 2) % 60);
-    let spec = json!({"schedule": schedule, "timeZone": "Asia/Kathmandu", "jobTemplate": {"spec": job(json!({}))["spec"]}});
+    let spec = json!({
+        "schedule": schedule,
+        "timeZone": "Asia/Kathmandu",
+        "jobTemplate": {"spec": job(json!({}))["spec"]},
+    });
     ns.create([object("CronJob", "cron").with(json!({"apiVersion": "batch/v1", "spec": spec}))]);
     end(&ns, &running(&ns, 1)[0], 0, 0);
     let is_done = |cron: &Value| {

@@ -1,5 +1,4 @@
-//! The controllers, under upstream's default roles. Numbers in comments are those of reports
-//! against kubernetes/kubernetes.
+//! The controllers, with the rights that upstream's default roles give them.
 
 mod autoscaling;
 mod certificates;

@@ -1,4 +1,4 @@
-//! Nodes that fall silent. They are only objects, whose Leases the test renews.
+//! Nodes whose heartbeats stop. They are only objects, whose Leases the test renews.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -15,6 +15,33 @@ fn has_taint(node: &Value, effect: &str) -> bool {
         .items()
         .iter()
         .any(|it| it["key"] == "node.kubernetes.io/unreachable" && it["effect"] == effect)
+}
+
+/// Reports a node as Ready, as its agent would.
+fn report_ready(api: &Api, name: &str) {
+    let ready = json!({
+        "type": "Ready",
+        "status": "True",
+        "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now()),
+    });
+    api.patch(
+        &format!("{NODES}/{name}/status"),
+        &json!({"status": {"conditions": [ready]}}),
+    );
+}
+
+/// Adds a Ready pod to a node. It tolerates every NoExecute taint for one second.
+fn add_ready_pod(ns: &Namespace, name: &str, node: &str) {
+    let api = &ns.sandbox.api;
+    let toleration = json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
+    api.post(
+        &ns.path("pods"),
+        &idle_pod(name).spec(json!({"nodeName": node, "tolerations": [toleration]})),
+    );
+    api.patch(
+        &ns.path(&format!("pods/{name}/status")),
+        &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
+    );
 }
 
 pub fn start_without_a_real_node() -> Sandbox {
@@ -34,56 +61,20 @@ pub fn one_lost_node_loses_its_pods_and_many_keep_theirs(sandbox: &Sandbox) {
         "--node-eviction-rate=10",
         "--allocate-node-cidrs",
         "--cluster-cidr=10.200.0.0/16,fd00::/48",
+        "--terminated-pod-gc-threshold=1",
     ];
-    restart(
-        sandbox,
-        "ours",
-        &[&flags[..], &["--terminated-pod-gc-threshold=1"]].concat(),
-    );
-    let report = |name: &str| {
-        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
-        api.patch(
-            &format!("{NODES}/{name}/status"),
-            &json!({"status": {"conditions": [ready]}}),
-        );
-    };
-    let tenant = |name: &str, node: &str| {
-        let toleration =
-            json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
-        api.post(
-            &ns.path("pods"),
-            &idle_pod(name).spec(json!({"nodeName": node, "tolerations": [toleration]})),
-        );
-        api.patch(
-            &ns.path(&format!("pods/{name}/status")),
-            &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}),
-        );
-    };
-    for name in NAMES {
-        api.post(NODES, &object("Node", name));
-        api.post(LEASES, &json!({"metadata": {"name": name}}));
-        report(name);
-        tenant(name, name);
-    }
-    tenant("homeless", "gone");
-    for name in ["ended-1", "ended-2"] {
-        api.post(
-            &ns.path("pods"),
-            &idle_pod(name).spec(json!({"schedulerName": "none"})),
-        );
-        api.patch(
-            &ns.path(&format!("pods/{name}/status")),
-            &json!({"status": {"phase": "Succeeded"}}),
-        );
-    }
-    let (alive, nodes, pods) = (Mutex::new(Some(&NAMES[..])), api.history(NODES), ns.pods());
-    let beat = |names: Option<&'static [&'static str]>| *alive.lock().unwrap() = names;
+    restart_controllers(sandbox, "ours", &flags);
+    add_nodes_and_pods(ns);
+    let alive = Mutex::new(Some(&NAMES[..]));
+    let nodes = api.history(NODES);
+    let pods = ns.pods();
+    let renew_only = |names: Option<&'static [&'static str]>| *alive.lock().unwrap() = names;
     let are_silent = |count: usize| {
         nodes.wait_all(&format!("{count} unreachable nodes"), |all| {
             all.iter().filter(|it| has_taint(it, "NoSchedule")).count() == count
         })
     };
-    let story = || {
+    let scenario = || {
         let ranges = nodes.wait_all("ranges and no taints", |all| {
             all.iter().all(|it| {
                 it["spec"]["podCIDRs"].items().len() == 2 && it["spec"]["taints"].is_null()
@@ -99,8 +90,9 @@ pub fn one_lost_node_loses_its_pods_and_many_keep_theirs(sandbox: &Sandbox) {
             10
         );
 
-        // Four of five is a fault of the network's, more likely than of the nodes.
-        beat(Some(&NAMES[..1]));
+        // When four of five nodes are lost, the network is the likelier cause, so no pod is
+        // evicted.
+        renew_only(Some(&NAMES[..1]));
         are_silent(4);
         pods.wait_all("their pods to be unready", |all| {
             all.iter()
@@ -119,8 +111,10 @@ pub fn one_lost_node_loses_its_pods_and_many_keep_theirs(sandbox: &Sandbox) {
                 .any(|node| has_taint(node, "NoExecute"))
         );
 
-        beat(Some(&NAMES[..4]));
-        NAMES[1..4].iter().for_each(|name| report(name));
+        renew_only(Some(&NAMES[..4]));
+        for name in &NAMES[1..4] {
+            report_ready(api, name);
+        }
         are_silent(1);
         let evicted = pods.wait("an eviction", |pod| pod.name() == "n4" && !is_alive(pod));
         assert_eq!(
@@ -130,7 +124,7 @@ pub fn one_lost_node_loses_its_pods_and_many_keep_theirs(sandbox: &Sandbox) {
         assert!(NAMES[..4].iter().all(|name| is_alive(&ns.pod(name))));
 
         // With no node left, there is nowhere for a pod to go.
-        beat(Some(&[]));
+        renew_only(Some(&[]));
         are_silent(5);
         nodes.wait_all("all eviction to stop", |all| {
             !all.iter().any(|node| has_taint(node, "NoExecute"))
@@ -141,14 +135,37 @@ pub fn one_lost_node_loses_its_pods_and_many_keep_theirs(sandbox: &Sandbox) {
             while let Some(names) = { *alive.lock().unwrap() } {
                 let renewal =
                     json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
-                names
-                    .iter()
-                    .for_each(|name| drop(api.patch(&format!("{LEASES}/{name}"), &renewal)));
+                for name in names {
+                    api.patch(&format!("{LEASES}/{name}"), &renewal);
+                }
                 std::thread::sleep(Duration::from_millis(500));
             }
         });
-        let outcome = scope.spawn(story).join();
-        beat(None);
+        let outcome = scope.spawn(scenario).join();
+        renew_only(None);
         outcome.unwrap();
     });
+}
+
+/// Adds five nodes with a pod each, a pod on a node that doesn't exist, and two pods that have
+/// ended.
+fn add_nodes_and_pods(ns: &Namespace) {
+    let api = &ns.sandbox.api;
+    for name in NAMES {
+        api.post(NODES, &object("Node", name));
+        api.post(LEASES, &json!({"metadata": {"name": name}}));
+        report_ready(api, name);
+        add_ready_pod(ns, name, name);
+    }
+    add_ready_pod(ns, "homeless", "gone");
+    for name in ["ended-1", "ended-2"] {
+        api.post(
+            &ns.path("pods"),
+            &idle_pod(name).spec(json!({"schedulerName": "none"})),
+        );
+        api.patch(
+            &ns.path(&format!("pods/{name}/status")),
+            &json!({"status": {"phase": "Succeeded"}}),
+        );
+    }
 }

@@ -5,7 +5,8 @@ use crate::harness::*;
 
 const NEVER: &str = "9999-12-31T23:59:59Z";
 
-/// Deeper than the tests' own client reads, so what holds it goes through kubectl.
+/// A value that is nested deeper than the tests' own client can read. An object that holds it must
+/// go through kubectl.
 fn deep(key: &str) -> Value {
     (0..150).fold(json!({}), |inner, _| json!({key: inner}))
 }
@@ -14,10 +15,14 @@ fn deep(key: &str) -> Value {
 fn a_deep_custom_resource_is_counted_collected_orphaned_and_goes_with_its_namespace() {
     let ns = Namespace::shared();
     let api = &ns.sandbox.api;
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
     // Only the built-in events are exempt from collection.
     let spec = json!({
-        "group": "deep.example.com", "scope": "Namespaced", "names": {"kind": "Happening", "plural": "events"},
+        "group": "deep.example.com",
+        "scope": "Namespaced",
+        "names": {"kind": "Happening", "plural": "events"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
     });
     let definition = json!({"metadata": {"name": "events.deep.example.com"}, "spec": spec});
@@ -42,7 +47,13 @@ fn a_deep_custom_resource_is_counted_collected_orphaned_and_goes_with_its_namesp
             .with(whole)
             .metadata(json!({"ownerReferences": owners}))]);
         let uid = get(name, ".metadata.uid");
-        json!([{"apiVersion": "deep.example.com/v1", "kind": "Happening", "name": name, "uid": uid, "blockOwnerDeletion": true}])
+        json!([{
+            "apiVersion": "deep.example.com/v1",
+            "kind": "Happening",
+            "name": name,
+            "uid": uid,
+            "blockOwnerDeletion": true,
+        }])
     };
     add("child", add("parent", Value::Null));
     add("orphan", add("leaver", Value::Null));
@@ -78,12 +89,21 @@ fn a_deep_custom_resource_is_counted_collected_orphaned_and_goes_with_its_namesp
 #[test]
 fn a_set_with_a_deep_template_runs_and_its_pod_of_the_year_9999_is_not_taken_for_absent() {
     let ns = Namespace::shared();
-    let (api, pods) = (&ns.sandbox.api, ns.pods());
-    let managed = json!([{"manager": "m", "operation": "Update", "fieldsType": "FieldsV1", "fieldsV1": deep("f:a")}]);
+    let api = &ns.sandbox.api;
+    let pods = ns.pods();
+    let managed = json!([{
+        "manager": "m",
+        "operation": "Update",
+        "fieldsType": "FieldsV1",
+        "fieldsV1": deep("f:a"),
+    }]);
     let template = json!({"template": {"metadata": {"managedFields": managed}}});
     ns.create([workload("ReplicaSet", "odd", template).spec(unplaced())]);
     let pod = pods.wait("its pod", |_| true);
-    let status = json!({"startTime": NEVER, "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NEVER}]});
+    let status = json!({
+        "startTime": NEVER,
+        "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NEVER}],
+    });
     api.patch(
         &ns.path(&format!("pods/{}/status", pod.name())),
         &json!({"status": status}),
@@ -99,17 +119,15 @@ fn a_set_with_a_deep_template_runs_and_its_pod_of_the_year_9999_is_not_taken_for
         "replicaset/odd",
         "-o=jsonpath={.spec.template.metadata.managedFields[0].fieldsV1}",
     ]);
-    assert_eq!((kept, ever(&pods)), (deep("f:a").to_string(), 1));
+    assert_eq!((kept, count_ever_seen(&pods)), (deep("f:a").to_string(), 1));
     ns.kubectl(&["delete", "replicaset/odd", "--cascade=foreground"]);
 }
 
 #[test]
 fn a_revision_that_is_not_text_hides_no_other() {
     let ns = Namespace::shared();
-    let (api, revisions) = (
-        &ns.sandbox.api,
-        ns.collection("apps", "controllerrevisions"),
-    );
+    let api = &ns.sandbox.api;
+    let revisions = ns.collection("apps", "controllerrevisions");
     let seen = api.history(&revisions);
     let odd =
         b"{\"metadata\": {\"name\": \"odd\"}, \"revision\": 1, \"data\": {\"by\": \"Ren\xe9\"}}";
@@ -140,10 +158,8 @@ fn a_revision_that_is_not_text_hides_no_other() {
 fn a_signing_request_may_have_bytes_that_are_not_text_before_its_block() {
     use base64::prelude::{BASE64_STANDARD, Engine};
 
-    let (sandbox, requests) = (
-        Sandbox::shared(),
-        "/apis/certificates.k8s.io/v1/certificatesigningrequests",
-    );
+    let sandbox = Sandbox::shared();
+    let requests = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
     let key = rcgen::KeyPair::generate().unwrap();
     let pem = rcgen::CertificateParams::default()
         .serialize_request(&key)
@@ -151,7 +167,11 @@ fn a_signing_request_may_have_bytes_that_are_not_text_before_its_block() {
         .pem()
         .unwrap();
     let request = BASE64_STANDARD.encode([b"Requested by Ren\xe9\n", pem.as_bytes()].concat());
-    let spec = json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
+    let spec = json!({
+        "request": request,
+        "signerName": "kubernetes.io/kube-apiserver-client",
+        "usages": ["client auth"],
+    });
     sandbox.api.post(
         requests,
         &json!({"metadata": {"name": "latin-1"}, "spec": spec}),

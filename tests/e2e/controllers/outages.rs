@@ -1,11 +1,9 @@
-//! Time in which the controllers couldn't have heard a node. The nodes in question are only
-//! objects.
+//! Time in which the controllers couldn't have heard from a node must not count against that node.
+//! The nodes here are only objects.
 //!
 //! Each check is that something took at least so long, which a slow machine can't make untrue.
 
 use std::time::{Duration, Instant};
-
-use rustix::process::{Pid, Signal, kill_process};
 
 use super::support::*;
 use crate::harness::*;
@@ -15,14 +13,18 @@ const NODES: &str = "/api/v1/nodes";
 const PERIOD: Duration = Duration::from_secs(8);
 
 fn report(ns: &Namespace, node: &str, state: &str) {
-    let ready = json!({"type": "Ready", "status": state, "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
+    let ready = json!({
+        "type": "Ready",
+        "status": state,
+        "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now()),
+    });
     ns.sandbox.api.patch(
         &format!("{NODES}/{node}/status"),
         &json!({"status": {"conditions": [ready]}}),
     );
 }
 
-/// A node, and on it a pod of the same name that tolerates every taint for a while.
+/// Adds a node, and on it a pod of the same name that tolerates every taint for [`PERIOD`].
 fn add_node_with_pod(ns: &Namespace, name: &str) {
     let toleration =
         json!({"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": PERIOD.as_secs()});
@@ -41,20 +43,19 @@ fn set_taint(ns: &Namespace, node: &str, key: &str, added: &str) {
     );
 }
 
-/// Returns when it was thawed.
+/// Stops the API server for `length`, and returns the moment at which it went on.
 fn freeze_api_server(ns: &Namespace, length: Duration) -> Instant {
-    let server = Pid::from_raw(ns.sandbox.pid("apiserver") as i32).unwrap();
-    kill_process(server, Signal::STOP).unwrap();
-    // This is the outage, and no wait for anything.
+    let frozen = ns.sandbox.freeze("apiserver");
+    // This sleep is the outage itself.
     std::thread::sleep(length);
     let thaw = Instant::now();
-    kill_process(server, Signal::CONT).unwrap();
+    drop(frozen);
     thaw
 }
 
 pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
-    restart(
+    restart_controllers(
         sandbox,
         "ours",
         &[&format!(
@@ -63,7 +64,8 @@ pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(sandbox: &S
         )],
     );
     add_node_with_pod(ns, "quiet");
-    let (node, pod) = (sandbox.api.history_of(NODES, "quiet"), ns.history("quiet"));
+    let node = sandbox.api.history_of(NODES, "quiet");
+    let pod = ns.history("quiet");
     set_taint(ns, "quiet", "example.com/repair", "2020-01-01T00:00:00Z");
     report(ns, "quiet", "True");
     node.wait("the controllers to have seen it", |node| node.is("Ready"));
@@ -91,15 +93,17 @@ pub fn a_frozen_api_server_uses_up_no_grace_period_and_no_toleration(sandbox: &S
 /// With this grace period, an outage is noticed only after 12 seconds.
 pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
-    restart(sandbox, "ours", &["--node-monitor-grace-period=32s"]);
+    restart_controllers(sandbox, "ours", &["--node-monitor-grace-period=32s"]);
     add_node_with_pod(ns, "late");
-    let (node, pod) = (sandbox.api.history_of(NODES, "late"), ns.history("late"));
+    let node = sandbox.api.history_of(NODES, "late");
+    let pod = ns.history("late");
     report(ns, "late", "True");
     node.wait("the controllers to have seen it", |node| {
         node.is("Ready") && node["spec"]["taints"].is_null()
     });
     set_taint(ns, "late", "example.com/repair", "2020-01-01T00:00:00Z");
-    // The controllers answer a cordon with a taint, and so show that they have seen the other.
+    // The controllers answer a cordon with a taint, which shows that they have seen the first taint
+    // too.
     ns.kubectl(&["cordon", "late"]);
     node.wait("the cordon's taint", |node| {
         node["spec"]["taints"].items().len() == 2
@@ -114,15 +118,13 @@ pub fn a_toleration_that_ends_before_an_outage_is_noticed_starts_over_too(sandbo
     ns.kubectl(&["delete", "node/late"]);
 }
 
-/// The API server answers each write of this node's status with an error of its own, as it does in
+/// A broken webhook makes each write of one node's status fail with a server error, as it would in
 /// an outage.
 pub fn a_node_that_cannot_be_written_holds_up_no_eviction(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
-    let (api, hooks) = (
-        &sandbox.api,
-        "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
-    );
-    restart(
+    let api = &sandbox.api;
+    let hooks = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+    restart_controllers(
         sandbox,
         "ours",
         &[
@@ -130,10 +132,19 @@ pub fn a_node_that_cannot_be_written_holds_up_no_eviction(sandbox: &Sandbox) {
             "--node-startup-grace-period=2s",
         ],
     );
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"], "operations": ["UPDATE"]});
+    let rule = json!({
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "resources": ["nodes/status"],
+        "operations": ["UPDATE"],
+    });
     let hook = json!({
-        "name": "broken.example.com", "clientConfig": {"url": "https://127.0.0.1:1"}, "rules": [rule],
-        "objectSelector": {"matchLabels": {"odd": "true"}}, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "name": "broken.example.com",
+        "clientConfig": {"url": "https://127.0.0.1:1"},
+        "rules": [rule],
+        "objectSelector": {"matchLabels": {"odd": "true"}},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
     });
     api.post(
         hooks,
@@ -183,8 +194,9 @@ pub fn a_new_leader_starts_tolerations_over_and_spares_a_failed_zone(sandbox: &S
         "node.kubernetes.io/unreachable",
         "2020-01-01T00:00:00Z",
     );
-    let (pod, start) = (ns.history("healthy"), Instant::now());
-    restart(sandbox, "ours", &["--node-monitor-grace-period=1h"]);
+    let pod = ns.history("healthy");
+    let start = Instant::now();
+    restart_controllers(sandbox, "ours", &["--node-monitor-grace-period=1h"]);
     pod.wait("the eviction", |pod| !is_alive(pod));
     assert!(
         start.elapsed() >= PERIOD,

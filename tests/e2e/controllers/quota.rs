@@ -1,12 +1,12 @@
-//! The controller's count of a quota, against the one that the API server keeps as it admits the
-//! objects.
+//! The quota controller must count what the API server counts when it admits the objects.
 
 use crate::harness::*;
 
 #[test]
 fn a_recount_gives_what_the_api_server_counted_at_admission() {
     let ns = Namespace::shared();
-    let (api, quotas) = (&ns.sandbox.api, ns.path("resourcequotas"));
+    let api = &ns.sandbox.api;
+    let quotas = ns.path("resourcequotas");
     let expected = json!({
         "pods": "2", "count/pods": "2", "requests.cpu": "3", "requests.example.com/gpu": "2",
         "requests.ephemeral-storage": "3500m", "limits.ephemeral-storage": "4", "limits.cpu": "4",
@@ -37,10 +37,18 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
             .with(json!({"resources": {"requests": {"cpu": cpu}, "limits": {"cpu": cpu}}}))
             .with(more)
     };
-    let disk = json!({"resources": {"requests": {"ephemeral-storage": "3500m"}, "limits": {"ephemeral-storage": "4"}}});
+    let disk = json!({
+        "resources": {
+            "requests": {"ephemeral-storage": "3500m"},
+            "limits": {"ephemeral-storage": "4"},
+        },
+    });
     let gpus = json!({"resources": {"limits": {"example.com/gpu": "2"}}});
     let with_sidecar = json!({
-        "initContainers": [sized("side", "500m", json!({"restartPolicy": "Always"})), sized("init", "1500m", disk)],
+        "initContainers": [
+            sized("side", "500m", json!({"restartPolicy": "Always"})),
+            sized("init", "1500m", disk),
+        ],
         "containers": [sized("main", "1", gpus)],
     });
     let as_a_whole = json!({"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}});
@@ -52,7 +60,11 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
                 .spec(json!({"schedulerName": "none"})),
         );
     }
-    let claim = json!({"storageClassName": "none", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1500m"}}});
+    let claim = json!({
+        "storageClassName": "none",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1500m"}},
+    });
     api.post(
         &ns.path("persistentvolumeclaims"),
         &object("PersistentVolumeClaim", "tiny").spec(claim),
@@ -77,7 +89,7 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
     );
 
     add_quota("recounted");
-    // The controller's cache may have lacked the newest objects, and a change of the spec has it
+    // The controller's cache may have lacked the newest objects. A change of the spec makes it
     // count again.
     let mut limit = 100;
     eventually("the same count", || {

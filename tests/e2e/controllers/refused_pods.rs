@@ -8,10 +8,17 @@ fn a_webhook_that_is_down_shows_in_a_sets_status_and_stops_no_jobs_deadline() {
     let ns = Namespace::shared();
     let api = &ns.sandbox.api;
     let webhook = json!({
-        "name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "name": "down.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
         "clientConfig": {"url": "https://127.0.0.1:1"},
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns.name}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        "rules": [{
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "operations": ["CREATE"],
+            "resources": ["pods"],
+        }],
     });
     let configuration = json!({"metadata": {"name": ns.name}, "webhooks": [webhook]});
     api.post(
@@ -29,7 +36,10 @@ fn a_webhook_that_is_down_shows_in_a_sets_status_and_stops_no_jobs_deadline() {
             .then_some(())
     });
 
-    let pods = json!({"template": template("job").spec(json!({"restartPolicy": "Never"})), "activeDeadlineSeconds": 1});
+    let pods = json!({
+        "template": template("job").spec(json!({"restartPolicy": "Never"})),
+        "activeDeadlineSeconds": 1,
+    });
     let job = object("Job", "job").with(json!({"apiVersion": "batch/v1", "spec": pods}));
     ns.create([job, unplaced_workload("ReplicaSet", "web", json!({}))]);
     let set = observed(&ns, "replicasets", "web");

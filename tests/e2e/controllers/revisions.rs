@@ -4,7 +4,13 @@ use super::support::*;
 use crate::harness::*;
 
 fn add_revision(ns: &Namespace, set: &Value, number: i64, data: Value) {
-    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": set.name(), "uid": set.uid(), "controller": true});
+    let owner = json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "name": set.name(),
+        "uid": set.uid(),
+        "controller": true,
+    });
     let name = format!("{}-{number}", set.name());
     let metadata = json!({"name": name, "labels": {"app": set.name()}, "ownerReferences": [owner]});
     let revision = json!({"metadata": metadata, "revision": number, "data": data});
@@ -16,12 +22,11 @@ fn add_revision(ns: &Namespace, set: &Value, number: i64, data: Value) {
 #[test]
 fn a_revision_whose_data_is_no_template_stops_and_rolls_nothing() {
     let ns = Namespace::shared();
-    let (pods, revisions) = (
-        ns.pods(),
-        ns.sandbox
-            .api
-            .history(&ns.collection("apps", "controllerrevisions")),
-    );
+    let pods = ns.pods();
+    let revisions = ns
+        .sandbox
+        .api
+        .history(&ns.collection("apps", "controllerrevisions"));
     ns.create([unplaced_workload(
         "StatefulSet",
         "db",
@@ -46,7 +51,7 @@ fn a_revision_whose_data_is_no_template_stops_and_rolls_nothing() {
         *own
     );
     ns.wait("db-1", "its creation", |_| true);
-    assert_eq!(ever(&pods), 2);
+    assert_eq!(count_ever_seen(&pods), 2);
 }
 
 #[test]
@@ -64,7 +69,11 @@ fn a_set_goes_back_to_the_template_of_a_revision_that_cannot_be_renumbered() {
     let template = set["spec"]["template"].clone().with(earlier.clone());
     add_revision(&ns, &set, 0, json!({"spec": {"template": template}}));
     // A later revision's adoption shows that the controllers have seen that one.
-    let witness = json!({"metadata": {"name": "witness", "labels": {"app": "db"}}, "revision": 0, "data": {}});
+    let witness = json!({
+        "metadata": {"name": "witness", "labels": {"app": "db"}},
+        "revision": 0,
+        "data": {},
+    });
     let revisions = ns.collection("apps", "controllerrevisions");
     ns.sandbox.api.post(&revisions, &witness);
     ns.sandbox

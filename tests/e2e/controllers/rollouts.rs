@@ -22,8 +22,8 @@ fn revisions(ns: &Namespace, object: &str) -> Vec<u32> {
         .collect()
 }
 
-/// The fewest and the most pods that passed `counts` at any one moment, from when there first were
-/// `from`.
+/// The fewest and the most pods that passed `counts` at any one moment, starting when there first
+/// were `from` of them.
 fn extremes(history: &History, from: usize, counts: impl Fn(&Value) -> bool) -> (usize, usize) {
     let mut now = HashMap::new();
     let totals = history.versions().into_iter().map(|pod| {
@@ -47,10 +47,8 @@ pub fn kubectl_drives_a_deployment(sandbox: &Sandbox) {
         json!({"replicas": 8, "revisionHistoryLimit": 2}),
     )]);
     finish(ns, web);
-    let (history, sets) = (
-        ns.pods(),
-        sandbox.api.history(&ns.collection("apps", "replicasets")),
-    );
+    let history = ns.pods();
+    let sets = sandbox.api.history(&ns.collection("apps", "replicasets"));
     ns.kubectl(&["set", "image", web, "main=second"]);
     finish(ns, web);
     assert_eq!(images(&settled(ns, 8)), ["second"].into());
@@ -146,7 +144,7 @@ pub fn stateful_and_daemon_sets_roll_and_roll_back(sandbox: &Sandbox) {
             (
                 revisions(ns, object),
                 extremes(&history, 3, |pod| pod.is("Ready")),
-                ever(&history)
+                count_ever_seen(&history)
             ),
             (vec![2, 3], (2, 3), 9)
         );
@@ -155,7 +153,7 @@ pub fn stateful_and_daemon_sets_roll_and_roll_back(sandbox: &Sandbox) {
     }
 }
 
-/// 98215. The oldest pods are the ones that crowd a zone.
+/// The oldest pods are the ones that crowd a zone. See kubernetes/kubernetes#98215.
 pub fn scaling_down_takes_from_the_fullest_zone(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
     let zoned = |zone: &str| json!({"template": {"spec": {"nodeSelector": {ZONE: zone}}}});
@@ -182,7 +180,7 @@ pub fn scaling_down_takes_from_the_fullest_zone(sandbox: &Sandbox) {
     );
 }
 
-/// 66811.
+/// See kubernetes/kubernetes#66811.
 pub fn a_drain_waits_for_a_budget_that_names_the_blocker(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
     let budget = object("PodDisruptionBudget", "web").with(json!({"apiVersion": "policy/v1"}));
@@ -218,23 +216,25 @@ pub fn a_drain_waits_for_a_budget_that_names_the_blocker(sandbox: &Sandbox) {
 pub fn either_program_takes_over_without_rolling_a_pod(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
     let kinds = ["Deployment", "StatefulSet", "DaemonSet"];
-    let (history, mut names) = (ns.pods(), Vec::new());
+    let history = ns.pods();
+    let mut names = Vec::new();
     for (round, program) in ["upstream", "ours", "upstream", "ours"]
         .into_iter()
         .enumerate()
     {
-        restart(sandbox, program, &[]);
+        restart_controllers(sandbox, program, &[]);
         for kind in kinds.into_iter().filter(|_| round < 2) {
             let name = format!("{program}-{}", kind.to_lowercase());
             ns.create([workload(kind, &name, json!({}))]);
             names.push(format!("{kind}/{name}"));
         }
-        // A new generation, which the controller must have seen for kubectl to return.
+        // This makes a new generation, so kubectl returns only once the controller has seen the
+        // object.
         for name in &names {
             ns.patch(name, json!({"spec": {"revisionHistoryLimit": 20 + round}}));
             finish(ns, name);
         }
     }
-    assert_eq!((settled(ns, 10).len(), ever(&history)), (10, 10));
+    assert_eq!((settled(ns, 10).len(), count_ever_seen(&history)), (10, 10));
     assert!(names.iter().all(|name| revisions(ns, name) == [1]));
 }

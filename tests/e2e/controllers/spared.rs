@@ -28,15 +28,17 @@ fn claim_templates() -> Value {
     json!({"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": spec}]})
 }
 
-/// Needs three simulated nodes.
+/// This needs three simulated nodes.
 pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(sandbox: &Sandbox) {
     let ns = &sandbox.namespace();
     let history = ns.pods();
     ns.create([unplaced_workload("DaemonSet", "agent", json!({}))]);
-    history
+    for pod in history
         .wait_all("three pods", |pods| pods.len() == 3)
         .iter()
-        .for_each(|pod| make_ready(ns, pod.name()));
+    {
+        make_ready(ns, pod.name());
+    }
     let is_available = |set: &Value| set["status"]["numberAvailable"] == 3;
     sandbox.api.wait(
         &ns.collection("apps", "daemonsets"),
@@ -72,14 +74,16 @@ pub fn a_daemon_set_whose_new_pods_fail_stops_at_one_node(sandbox: &Sandbox) {
 #[test]
 fn a_job_started_by_hand_is_not_replaced_and_holds_no_run_back() {
     let ns = Namespace::shared();
-    let (crons, jobs) = (
-        ns.collection("batch", "cronjobs"),
-        ns.collection("batch", "jobs"),
-    );
+    let crons = ns.collection("batch", "cronjobs");
+    let jobs = ns.collection("batch", "jobs");
     let job = json!({"template": template("job").spec(json!({"restartPolicy": "Never"}))})
         .with(unplaced());
     for (name, policy) in [("replace", "Replace"), ("forbid", "Forbid")] {
-        let spec = json!({"schedule": "0 0 29 2 *", "concurrencyPolicy": policy, "jobTemplate": {"spec": job}});
+        let spec = json!({
+            "schedule": "0 0 29 2 *",
+            "concurrencyPolicy": policy,
+            "jobTemplate": {"spec": job},
+        });
         ns.create([object("CronJob", name).with(json!({"apiVersion": "batch/v1", "spec": spec}))]);
         let manual = format!("manual-{name}");
         ns.kubectl(&["create", "job", &manual, &format!("--from=cronjob/{name}")]);
@@ -109,7 +113,9 @@ fn a_job_started_by_hand_is_not_replaced_and_holds_no_run_back() {
 fn a_template_in_another_spelling_rolls_nothing() {
     let ns = Namespace::shared();
     let claim = claim_templates()["volumeClaimTemplates"][0]["spec"].take();
-    let volumes = json!({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}]});
+    let volumes = json!({
+        "volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}],
+    });
     let set = unplaced_workload(
         "StatefulSet",
         "db",
@@ -118,7 +124,7 @@ fn a_template_in_another_spelling_rolls_nothing() {
     let sets = ns.collection("apps", "statefulsets");
     let mut template =
         ns.sandbox.api.post(&format!("{sets}?dryRun=All"), &set)["spec"]["template"].take();
-    // As Kubernetes 1.33 wrote it, and without one default.
+    // The template is made to look as Kubernetes 1.33 wrote it, and to lack one default.
     template["metadata"]["creationTimestamp"] = Value::Null;
     template["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["metadata"] =
         json!({"creationTimestamp": null});
@@ -177,7 +183,7 @@ fn a_replica_set_adopts_no_pod_that_has_ended() {
     };
     ns.create([orphan("ended")]);
     set_status(&ns, "ended", json!({"phase": "Succeeded"}));
-    // Its events come after those of the pod that has ended.
+    // The controller hears of this pod after the one that has ended.
     ns.create([
         orphan("running"),
         unplaced_workload("ReplicaSet", "web", json!({"replicas": 0})),
@@ -199,7 +205,12 @@ fn an_expired_replica_set_with_the_orphan_finalizer_leaves_its_dependents() {
         json!({"replicas": 0, "revisionHistoryLimit": 0}),
     )]);
     let old = sets.wait("its set", |_| true);
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": old.name(), "uid": old.uid()});
+    let owner = json!({
+        "apiVersion": "apps/v1",
+        "kind": "ReplicaSet",
+        "name": old.name(),
+        "uid": old.uid(),
+    });
     ns.create([object("ConfigMap", "kept").metadata(json!({"ownerReferences": [owner]}))]);
     ns.patch(
         &format!("replicaset/{}", old.name()),

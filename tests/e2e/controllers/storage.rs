@@ -1,7 +1,4 @@
-//! The default StorageClass, by way of Helm and of an ephemeral volume.
-
-use std::path::Path;
-use std::process::Command;
+//! The default StorageClass, as a Helm chart and an ephemeral volume use it.
 
 use crate::harness::*;
 
@@ -34,17 +31,11 @@ mod ours {
 
     #[test]
     fn helm_installs_upgrades_rolls_back_and_removes_a_chart_with_a_volume() {
-        let (ns, home) = (Namespace::shared(), tempfile::tempdir().unwrap());
+        let ns = Namespace::shared();
+        let home = tempfile::tempdir().unwrap();
         let helm = |args: &[&str]| {
-            // scripts/setup puts it beside kubectl.
-            let kubectl = ns.kubectl_command();
-            let mut helm = Command::new(Path::new(kubectl.get_program()).with_file_name("helm"));
-            helm.envs(
-                kubectl
-                    .get_envs()
-                    .filter_map(|(name, value)| Some((name, value?))),
-            )
-            .env("HOME", home.path());
+            let mut helm = ns.sandbox.client_command("helm");
+            helm.env("HOME", home.path());
             helm.args(args)
                 .args(["--namespace", &ns.name, "--wait"])
                 .run()
@@ -73,7 +64,10 @@ mod ours {
     #[test]
     fn an_ephemeral_volume_goes_with_its_pod() {
         let ns = Namespace::shared();
-        let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+        let claim = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Mi"}},
+        });
         ns.run(idle_pod("user").volume(
             "scratch",
             json!({"ephemeral": {"volumeClaimTemplate": {"spec": claim}}}),

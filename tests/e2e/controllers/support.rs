@@ -35,7 +35,8 @@ pub fn add_simulated_nodes(sandbox: &Sandbox) {
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
-/// Labelled `app=NAME`. The `&` is what Go and Rust spell differently in JSON.
+/// A pod template for the simulated nodes, labelled `app=NAME`. Its command has an `&`, which Go
+/// and Rust write differently in JSON.
 pub fn template(name: &str) -> Value {
     let spec = json!({
         "containers": [container("main", IDLE)], "nodeSelector": {SIMULATED: "true"},
@@ -44,7 +45,7 @@ pub fn template(name: &str) -> Value {
     json!({"metadata": {"labels": {"app": name}}, "spec": spec})
 }
 
-/// Of `apps/v1`.
+/// A workload of `apps/v1` with that template, and with `spec` merged in.
 pub fn workload(kind: &str, name: &str, spec: Value) -> Value {
     let own = json!({"selector": {"matchLabels": {"app": name}}, "template": template(name)});
     object(kind, name)
@@ -62,7 +63,7 @@ pub fn is_alive(pod: &Value) -> bool {
         && !["Failed", "Succeeded"].contains(&pod.phase())
 }
 
-/// Waits until there are just so many pods, all of them Ready.
+/// Waits until there are exactly `count` pods, all of them Ready.
 #[track_caller]
 pub fn settled(ns: &Namespace, count: usize) -> Vec<Value> {
     ns.pods().wait_all(&format!("{count} Ready pods"), |pods| {
@@ -70,8 +71,8 @@ pub fn settled(ns: &Namespace, count: usize) -> Vec<Value> {
     })
 }
 
-/// How many different objects there ever were.
-pub fn ever(history: &History) -> usize {
+/// Counts the different objects that a history has ever seen.
+pub fn count_ever_seen(history: &History) -> usize {
     history
         .versions()
         .iter()
@@ -80,8 +81,8 @@ pub fn ever(history: &History) -> usize {
         .len()
 }
 
-/// Restarts the controllers with more flags.
-pub fn restart(sandbox: &Sandbox, program: &str, flags: &[&str]) {
+/// Restarts the controllers with more flags. `program` is `ours` or `upstream`.
+pub fn restart_controllers(sandbox: &Sandbox, program: &str, flags: &[&str]) {
     sandbox.kill("controllers");
     let flags = flags.iter().map(|flag| format!("--arg={flag}"));
     sandbox

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::node::{TestNode, ThresholdKind, bound, figure};
+use super::node::{TestNode, ThresholdKind, amount_in_message, bound};
 use super::pids;
 use crate::harness::*;
 
@@ -51,7 +51,7 @@ fn with_volume(name: &str, script: &str) -> Value {
     bound(name, script).volume("data", json!({"emptyDir": {}}))
 }
 
-/// In MiB.
+/// The free space of a folder's file system, in MiB.
 fn available(sandbox: &Sandbox, folder: &str) -> u64 {
     let disk = rustix::fs::statvfs(sandbox.path(folder)).unwrap();
     (disk.f_bavail * disk.f_frsize) >> 20
@@ -67,7 +67,8 @@ pub fn a_soft_threshold_frees_bytes(node: &TestNode) {
 
 /// The larger pod stays, since it is within its request.
 fn bytes_are_freed(node: &TestNode, kind: ThresholdKind) {
-    let (ns, name) = (&node.ns, kind.name("writer"));
+    let ns = &node.ns;
+    let name = kind.name("writer");
     let within = with_volume(
         "within",
         "dd if=/dev/zero of=/data/file bs=1M count=30; touch /tmp/done",
@@ -81,14 +82,14 @@ fn bytes_are_freed(node: &TestNode, kind: ThresholdKind) {
         kind.words(),
     ];
     let writer = with_volume(&name, "dd if=/dev/zero of=/data/file bs=1M count=25");
-    let pod = node.relieves("DiskPressure", &name, &words, || ns.create([writer]));
-    assert!(figure(&pod, "was using ") > 15 << 20);
-    node.spared(&[&within]);
+    let pod = node.expect_eviction("DiskPressure", &name, &words, || ns.create([writer]));
+    assert!(amount_in_message(&pod, "was using ") > 15 << 20);
+    node.assert_spared(&[&within]);
     assert!(available(ns.sandbox, "/var/lib/kubelet") > 60);
     ns.delete("within");
 }
 
-/// By rank the other pod would go, since only it is above its request.
+/// The usual ranking would evict the other pod, since only that one is above its request.
 pub fn a_pod_over_its_own_limit_goes_alone(node: &TestNode) {
     let ns = &node.ns;
     let other = ns.run(with_volume(
@@ -105,8 +106,8 @@ pub fn a_pod_over_its_own_limit_goes_alone(node: &TestNode) {
     let history = node.history();
     ns.create([over]);
     history.wait("DiskPressure", |node| node.is("DiskPressure"));
-    node.evicted("over", &["exceeds the limit"]);
-    node.spared(&[&other]);
+    node.wait_for_eviction("over", &["exceeds the limit"]);
+    node.assert_spared(&[&other]);
     ns.delete("other");
 }
 
@@ -126,9 +127,9 @@ fn inodes_are_freed(node: &TestNode, kind: ThresholdKind) {
         kind.words(),
     ];
     let toucher = with_volume(&name, "cd /data; seq 2500 | xargs touch");
-    let pod = node.relieves("DiskPressure", &name, &words, || node.ns.create([toucher]));
-    assert!(figure(&pod, "was using ") > 1500);
-    node.spared(&[]);
+    let pod = node.expect_eviction("DiskPressure", &name, &words, || node.ns.create([toucher]));
+    assert!(amount_in_message(&pod, "was using ") > 1500);
+    node.assert_spared(&[]);
 }
 
 /// Sets a threshold for images, and starts a pod. An agent that has started a pod has listed the
@@ -159,7 +160,8 @@ pub fn dead_containers_and_unused_images_go_before_a_pod(node: &TestNode) {
     let finished = one_shot("finished", "dd if=/dev/zero of=/tmp/file bs=1M count=12")
         .spec(json!({"nodeName": NODE}));
     ns.create([finished, bound("filler", "")]);
-    let (finished, filler) = (ns.ended("finished"), ns.ready("filler"));
+    let finished = ns.ended("finished");
+    let filler = ns.ready("filler");
     let has_image = |name| sandbox.sh("ctr -n k8s.io images list -q").contains(name);
     let containers = |pod: &Value| sandbox.runtime_containers("io.kubernetes.pod.uid", pod.uid());
     let fill = || {
@@ -191,28 +193,28 @@ pub fn dead_containers_and_unused_images_go_before_a_pod(node: &TestNode) {
 
     // No pod at all is let in under disk pressure.
     ns.create([bound("refused", "").main(json!({"resources": {"requests": {"memory": "8Mi"}}}))]);
-    node.evicted("refused", &["The node had condition: [DiskPressure]"]);
+    node.wait_for_eviction("refused", &["The node had condition: [DiskPressure]"]);
 
     fill();
-    let pod = node.evicted(
+    let pod = node.wait_for_eviction(
         "filler",
         &[
             "Threshold quantity: 32Mi",
             "imagefs.available (hard threshold)",
         ],
     );
-    assert!(figure(&pod, "was using ") > 40 << 20);
+    assert!(amount_in_message(&pod, "was using ") > 40 << 20);
     relieved(75);
 
-    // Ending this pod frees too little. Its image must follow at once, though it was in use a
-    // moment ago.
+    // Evicting this pod frees too little. Its image must be deleted at once too, though it was in
+    // use a moment ago.
     let count = available(sandbox, RUNTIME) - 26;
     sandbox.sh(&format!(
         "dd if=/dev/zero of={RUNTIME}/ballast bs=1M count={count}"
     ));
-    node.evicted("large", &["imagefs.available (hard threshold)"]);
+    node.wait_for_eviction("large", &["imagefs.available (hard threshold)"]);
     relieved(32);
     assert!(!has_image(LARGE));
     node.configure(json!({}));
-    node.spared(&[]);
+    node.assert_spared(&[]);
 }

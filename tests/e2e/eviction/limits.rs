@@ -12,11 +12,10 @@ fn limit(amount: &str) -> Value {
 }
 
 pub fn a_pods_storage_limits_are_enforced(node: &TestNode) {
-    let (ns, history) = (&node.ns, node.history());
-    let (plain, sized) = (
-        json!({"emptyDir": {}}),
-        json!({"emptyDir": {"sizeLimit": "4Mi"}}),
-    );
+    let ns = &node.ns;
+    let history = node.history();
+    let plain = json!({"emptyDir": {}});
+    let sized = json!({"emptyDir": {"sizeLimit": "4Mi"}});
     let within = bound("within", &(write("/data/file", 3) + &write("/tmp/file", 3)));
     let pods = [
         within.main(limit("8Mi")).volume("data", sized.clone()),
@@ -56,7 +55,7 @@ pub fn a_pods_storage_limits_are_enforced(node: &TestNode) {
              using ",
         ),
     ] {
-        let pod = node.evicted(name, &[words]);
+        let pod = node.wait_for_eviction(name, &[words]);
         assert!(
             pod.condition("DisruptionTarget").is_null(),
             "it is the pod's own fault: {pod}"
@@ -74,7 +73,7 @@ pub fn a_pods_storage_limits_are_enforced(node: &TestNode) {
         });
         assert_eq!(ns.sandbox.sh(&files), "");
     }
-    node.spared(&[&within]);
+    node.assert_spared(&[&within]);
     assert!(
         history
             .versions()

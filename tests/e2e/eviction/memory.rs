@@ -2,7 +2,7 @@
 //! pods hold 284.
 
 use super::{
-    node::{TestNode, ThresholdKind, bound, figure},
+    node::{TestNode, ThresholdKind, amount_in_message, bound},
     reaction,
 };
 use crate::harness::*;
@@ -22,8 +22,8 @@ pub fn add_idle_pods(node: &mut TestNode) {
     node.add_bystanders(5);
 }
 
-/// A script that takes this much anonymous memory as fast as it can, and keeps it: a buffer that no
-/// one reads.
+/// A script that takes this much anonymous memory as fast as it can, and keeps it in a buffer that
+/// is never read.
 pub fn hold(mebibytes: u32) -> String {
     format!(
         "dd if=/dev/zero bs={mebibytes}M count=1 | {{ head -c 1 >/dev/null; touch /tmp/held; \
@@ -31,14 +31,15 @@ pub fn hold(mebibytes: u32) -> String {
     )
 }
 
-/// A pod that only a kill ends before the test's deadline.
+/// A pod that ignores SIGTERM, and whose grace period is longer than the test's deadline.
 fn stubborn(name: &str, script: &str) -> Value {
     let script = format!("trap 'touch /tmp/told' TERM; {script}\nwhile :; do sleep 0.1; done");
     bound(name, &script).spec(json!({"terminationGracePeriodSeconds": 600}))
 }
 
 pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &TestNode) {
-    let (ns, history) = (&node.ns, node.history());
+    let ns = &node.ns;
+    let history = node.history();
     let script = "dd if=/dev/zero of=/data/file bs=1M count=300 conv=fsync; cat /data/file \
                   /data/file /data/file | wc -c";
     let reader = ns.run(bound("reader", "").volume("data", json!({"emptyDir": {}})));
@@ -53,7 +54,8 @@ pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &TestNode) {
             .unwrap();
         (charged > 290 * MIB).then_some(())
     });
-    // A restart makes sure that the agent has looked. The condition would then outlast the test.
+    // After a restart the agent is sure to have checked the thresholds. If it had set the
+    // condition, that would now last for an hour.
     node.configure(json!({"evictionPressureTransitionPeriod": "1h"}));
     ns.run(bound("writer", "").volume(
         "data",
@@ -67,27 +69,31 @@ pub fn cache_evicts_no_one_and_a_memory_volume_does(node: &TestNode) {
     );
 
     let fill = || drop(ns.try_exec("writer", "dd if=/dev/zero of=/data/file bs=1M count=300"));
-    let pod = node.relieves(
+    let pod = node.expect_eviction(
         "MemoryPressure",
         "writer",
         &[LOW, "allocatableMemory.available (hard threshold)"],
         fill,
     );
-    assert!(figure(&pod, "available: ") < 100 * MIB && figure(&pod, "was using ") > 250 * MIB);
+    assert!(
+        amount_in_message(&pod, "available: ") < 100 * MIB
+            && amount_in_message(&pod, "was using ") > 250 * MIB
+    );
     ns.event("writer", "Evicted", LOW);
     assert_eq!(ns.pod("reader")["status"], reader["status"]);
 }
 
-/// Under the pressure that the scenario above leaves.
+/// This starts under the memory pressure that the scenario before it leaves.
 pub fn pressure_refuses_pods_and_outlasts_a_restart(node: &TestNode) {
-    let (ns, history) = (&node.ns, node.history());
+    let ns = &node.ns;
+    let history = node.history();
     let since = ns.sandbox.node().condition("MemoryPressure")["lastTransitionTime"].clone();
     node.configure(json!({"evictionPressureTransitionPeriod": "1h", "maxPods": 99}));
     history.wait("the new agent's status", |node| {
         node["status"]["capacity"]["pods"] == "99"
     });
     ns.create([bound("refused", "")]);
-    node.evicted(
+    node.wait_for_eviction(
         "refused",
         &["Pod was rejected: The node had condition: [MemoryPressure]"],
     );
@@ -99,7 +105,7 @@ pub fn pressure_refuses_pods_and_outlasts_a_restart(node: &TestNode) {
         );
     }
     node.configure(json!({}));
-    node.spared(&[&ns.pod("reader"), &ns.pod("taken")]);
+    node.assert_spared(&[&ns.pod("reader"), &ns.pod("taken")]);
 }
 
 /// At first the reader's cache is still there, so usage hardly moves while the working set grows.
@@ -108,7 +114,7 @@ pub fn a_pod_that_fills_memory_is_killed_alone(node: &TestNode) {
     for round in 0..if long() { 10 } else { 1 } {
         let name = format!("hog-{round}");
         let fill = || {
-            node.relieves("MemoryPressure", &name, &[LOW], || {
+            node.expect_eviction("MemoryPressure", &name, &[LOW], || {
                 node.ns.create([stubborn(&name, &hold(320))])
             })
         };
@@ -119,13 +125,13 @@ pub fn a_pod_that_fills_memory_is_killed_alone(node: &TestNode) {
             pod.container("main")["state"]["terminated"]["exitCode"],
             137
         );
-        node.spared(&others);
+        node.assert_spared(&others);
     }
     node.ns.kubectl(&["delete", "pod", "reader", "taken"]);
 }
 
-/// It is the only pod above its request, which would otherwise put it first. The idle pods would
-/// come before the modest one too, so this runs on a node that has none.
+/// The critical pod is the only one above its request, which would otherwise rank it first. Idle
+/// pods would rank before the modest one too, so this runs before the node has any.
 pub fn a_critical_pod_is_spared(node: &TestNode) {
     let ns = &node.ns;
     let critical = ns.run(
@@ -134,25 +140,23 @@ pub fn a_critical_pod_is_spared(node: &TestNode) {
     ns.until("critical", "test -e /tmp/held");
     let modest =
         bound("modest", &hold(110)).main(json!({"resources": {"requests": {"memory": "150Mi"}}}));
-    node.relieves(
+    node.expect_eviction(
         "MemoryPressure",
         "modest",
         &[LOW, "request is 150Mi"],
         || ns.create([modest]),
     );
-    node.spared(&[&critical]);
+    node.assert_spared(&[&critical]);
     ns.delete("critical");
 }
 
 pub fn a_soft_threshold_gives_time_unless_a_hard_one_is_met(node: &TestNode) {
-    let (ns, soft) = (
-        &node.ns,
-        ThresholdKind::Soft.thresholds(&[("allocatableMemory.available", "250Mi")]),
-    );
+    let ns = &node.ns;
+    let soft = ThresholdKind::Soft.thresholds(&[("allocatableMemory.available", "250Mi")]);
     node.configure(soft.with(json!({"evictionMaxPodGracePeriod": 600})));
     let words = ["Threshold quantity: 250Mi", ThresholdKind::Soft.words()];
     let polite = bound("polite", &hold(150)).spec(json!({"terminationGracePeriodSeconds": 600}));
-    let pod = node.relieves("MemoryPressure", "polite", &words, || ns.create([polite]));
+    let pod = node.expect_eviction("MemoryPressure", "polite", &words, || ns.create([polite]));
     assert_eq!(pod.container("main")["state"]["terminated"]["exitCode"], 0);
 
     let script = format!(
@@ -160,19 +164,19 @@ pub fn a_soft_threshold_gives_time_unless_a_hard_one_is_met(node: &TestNode) {
         hold(150),
         hold(170)
     );
-    let pod = node.relieves("MemoryPressure", "greedy", &words, || {
+    let pod = node.expect_eviction("MemoryPressure", "greedy", &words, || {
         ns.create([stubborn("greedy", &script)])
     });
     assert_eq!(
         pod.container("main")["state"]["terminated"]["exitCode"],
         137
     );
-    node.spared(&[]);
+    node.assert_spared(&[]);
     node.configure(json!({}));
 }
 
-/// The sandbox's own cgroup is capped, so that what other tests use doesn't count. Only a hard
-/// threshold would hold for the pods' cgroup too.
+/// The sandbox's own cgroup gets a limit, so that other tests' memory doesn't count. The threshold
+/// is soft, since a hard one would apply to the pods' cgroup too.
 pub fn the_nodes_own_memory_is_a_signal_too(node: &TestNode) {
     let sandbox = node.ns.sandbox;
     node.configure(ThresholdKind::Soft.thresholds(&[("memory.available", "600Mi")]));
@@ -191,10 +195,10 @@ pub fn the_nodes_own_memory_is_a_signal_too(node: &TestNode) {
         "Threshold quantity: 600Mi",
         "Signal: memory.available (soft",
     ];
-    node.relieves("MemoryPressure", "large", &words, || {
+    node.expect_eviction("MemoryPressure", "large", &words, || {
         node.ns.create([bound("large", &hold(240))])
     });
-    node.spared(&[]);
+    node.assert_spared(&[]);
     std::fs::write(limit, before).unwrap();
     node.configure(json!({}));
 }

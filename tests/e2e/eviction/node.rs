@@ -1,4 +1,4 @@
-//! A node under test, with idle pods that must outlive every scenario.
+//! The node that the eviction scenarios share, with idle pods that must outlive them all.
 
 use crate::harness::*;
 
@@ -17,6 +17,7 @@ impl Fixture for TestNode {
     }
 }
 
+/// Whether a threshold evicts at once, or only after a grace period.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ThresholdKind {
     Hard,
@@ -24,7 +25,7 @@ pub enum ThresholdKind {
 }
 
 impl ThresholdKind {
-    /// The settings for these signals and amounts.
+    /// The fields of a KubeletConfiguration that set such a threshold for each signal and amount.
     pub fn thresholds(self, list: &[(&str, &str)]) -> Value {
         let each = |grace: Option<&str>| {
             Value::from_iter(list.iter().map(|(key, text)| (*key, grace.unwrap_or(text))))
@@ -51,8 +52,8 @@ impl ThresholdKind {
     }
 }
 
-/// A pod that passes the scheduler by, so that no taint holds it back. It runs `script` and then
-/// waits.
+/// A pod that is bound to the node already, so that no taint keeps it away. It runs `script` and
+/// then waits.
 pub fn bound(name: &str, script: &str) -> Value {
     pod(name, &format!("{script}\n{IDLE}")).spec(json!({"nodeName": NODE}))
 }
@@ -87,9 +88,9 @@ impl TestNode {
         self.sandbox.api.history_of("/api/v1/nodes", NODE)
     }
 
-    /// Waits until the node takes any pod.
+    /// Waits until the node has no pressure condition and no taint.
     #[track_caller]
-    pub fn calm(&self) {
+    pub fn wait_for_no_pressure(&self) {
         let conditions = ["MemoryPressure", "DiskPressure", "PIDPressure"];
         let is_calm = |node: &Value| {
             node["spec"]["taints"].is_null() && !conditions.iter().any(|kind| node.is(kind))
@@ -97,20 +98,20 @@ impl TestNode {
         self.sandbox.wait_node("no pressure and no taint", is_calm);
     }
 
-    /// Runs `cause`, which must raise the condition and its taint and have `victim` evicted for the
-    /// node's sake, with all of `words` in its message.
+    /// Runs `cause`, which must raise the condition and its taint, and get `victim` evicted to
+    /// relieve the node. The pod's message must have all of `words`.
     #[track_caller]
-    pub fn relieves(
+    pub fn expect_eviction(
         &self,
         condition: &str,
         victim: &str,
         words: &[&str],
         cause: impl FnOnce(),
     ) -> Value {
-        self.calm();
+        self.wait_for_no_pressure();
         let history = self.history();
         cause();
-        let pod = self.evicted(victim, words);
+        let pod = self.wait_for_eviction(victim, words);
         assert_eq!(
             pod.condition("DisruptionTarget")["reason"],
             "TerminationByKubelet",
@@ -131,8 +132,9 @@ impl TestNode {
         pod
     }
 
+    /// Waits until a pod has been evicted, with all of `words` in its message.
     #[track_caller]
-    pub fn evicted(&self, name: &str, words: &[&str]) -> Value {
+    pub fn wait_for_eviction(&self, name: &str, words: &[&str]) -> Value {
         let pod = self.ns.ended(name);
         let message = pod["status"]["message"].text();
         println!("{name}: {message}");
@@ -150,8 +152,8 @@ impl TestNode {
 
     /// Once the pressure has gone, the idle pods and these others must be untouched.
     #[track_caller]
-    pub fn spared(&self, others: &[&Value]) {
-        self.calm();
+    pub fn assert_spared(&self, others: &[&Value]) {
+        self.wait_for_no_pressure();
         for before in self.bystanders.iter().chain(others.iter().copied()) {
             let now = self.ns.pod(before.name());
             assert!(
@@ -165,7 +167,7 @@ impl TestNode {
 
 /// The number that follows `label` in an evicted pod's message, in bytes if it has a unit.
 #[track_caller]
-pub fn figure(pod: &Value, label: &str) -> i64 {
+pub fn amount_in_message(pod: &Value, label: &str) -> i64 {
     let (_, rest) = pod["status"]["message"].text().split_once(label).unwrap();
     rest.split([',', '.', ' '])
         .next()

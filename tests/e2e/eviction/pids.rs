@@ -1,6 +1,6 @@
 //! Process IDs, in a pods' cgroup that may have 200.
 
-use super::node::{TestNode, ThresholdKind, bound, figure};
+use super::node::{TestNode, ThresholdKind, amount_in_message, bound};
 use crate::harness::*;
 
 pub const PIDS: (&str, &str) = ("pid.available", "100");
@@ -30,7 +30,9 @@ fn pids_are_freed(node: &TestNode, kind: ThresholdKind) {
         kind.words(),
     ];
     let forks = bound(&name, "for i in `seq 120`; do sleep 99999 & done");
-    let pod = node.relieves("PIDPressure", &name, &words, || node.ns.create([forks]));
-    assert!(figure(&pod, "available: ") < 100 && figure(&pod, "was using ") > 80);
-    node.spared(&[]);
+    let pod = node.expect_eviction("PIDPressure", &name, &words, || node.ns.create([forks]));
+    assert!(
+        amount_in_message(&pod, "available: ") < 100 && amount_in_message(&pod, "was using ") > 80
+    );
+    node.assert_spared(&[]);
 }

@@ -1,4 +1,4 @@
-//! How long the pods hold too much memory, seen from outside the agent. The time is printed, and
+//! Measures from outside the agent how long the pods hold too much memory. The time is printed, and
 //! decides no test.
 
 use std::{
@@ -10,8 +10,8 @@ use crate::harness::*;
 
 const STEP: Duration = Duration::from_millis(2);
 
-/// What `work` returns, and for how long meanwhile all pods together had more anonymous memory than
-/// `mark`.
+/// Runs `work`. Returns its result, and for how long meanwhile the pods together had more anonymous
+/// memory than `mark`.
 pub fn time_above<T>(sandbox: &Sandbox, mark: i64, work: impl FnOnce() -> T) -> (T, Duration) {
     let files = ["kubepods", "memory/kubepods"]
         .map(|group| sandbox.path(&format!("/sys/fs/cgroup/{group}/memory.stat")));
@@ -26,11 +26,12 @@ pub fn time_above<T>(sandbox: &Sandbox, mark: i64, work: impl FnOnce() -> T) -> 
     };
     let (working, done) = channel::<()>();
     let watcher = std::thread::spawn(move || {
-        let (mut above, mut looked) = (Duration::ZERO, Instant::now());
+        let mut above = Duration::ZERO;
+        let mut sampled = Instant::now();
         while done.recv_timeout(STEP) == Err(RecvTimeoutError::Timeout) {
-            let before = std::mem::replace(&mut looked, Instant::now());
+            let before = std::mem::replace(&mut sampled, Instant::now());
             if anonymous() > mark {
-                above += looked - before;
+                above += sampled - before;
             }
         }
         above

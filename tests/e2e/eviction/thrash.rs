@@ -1,5 +1,5 @@
-//! A thrashing cache, in the same small cgroup, with files on a real disk. No threshold is met
-//! here.
+//! Eviction when the page cache thrashes, although no threshold is met. The agent detects that from
+//! pressure stall information (PSI), or else from refaults. The files are on a real disk.
 
 use super::{
     memory::hold,
@@ -8,8 +8,8 @@ use super::{
 use crate::harness::*;
 
 /// A script that reads 60 files of 4 MiB at random, each often enough to count as in use. On a fast
-/// disk it takes several readers to stall a pod. Where no stalls are needed, one that pauses spares
-/// other tests' CPU.
+/// disk it takes several readers to stall a pod. Without PSI no stall is needed, and one reader
+/// that pauses leaves the CPUs to other tests.
 fn churn(has_psi: bool) -> String {
     let (readers, pause) = if has_psi { (6, "") } else { (1, "sleep 0.1") };
     format!(
@@ -58,8 +58,7 @@ fn assert_has_psi(node: &TestNode) {
     );
 }
 
-/// Starts the pods. Without `stalls`, the kernel then stops keeping pressure stall figures for any
-/// pod.
+/// Starts the pods. Unless `has_psi`, it then turns PSI off in every pod's cgroup.
 fn run(ns: &Namespace, pods: [Value; 2], has_psi: bool) -> [Value; 2] {
     ns.create(pods.clone());
     let pods = pods.map(|pod| ns.ready(pod.name()));
@@ -75,23 +74,25 @@ fn run(ns: &Namespace, pods: [Value; 2], has_psi: bool) -> [Value; 2] {
 /// One pod thrashes within its own limit, while another fills the cgroup with a file that it wrote
 /// and reads once.
 fn harmless_reading_evicts_no_one(node: &TestNode, has_psi: bool) {
-    let (ns, history) = (&node.ns, node.history());
+    let ns = &node.ns;
+    let history = node.history();
     let confined = on_disk("confined", &churn(has_psi))
         .main(json!({"resources": {"limits": {"memory": "64Mi"}}}));
     let [confined, streamer] = run(ns, [confined, on_disk("streamer", "")], has_psi);
-    // 16 seconds, for longer than it takes to find thrashing, and twice the size of the cgroup.
+    // This reads twice the size of the cgroup in 16 seconds, which is longer than the agent takes
+    // to detect thrashing.
     let stream = "dd if=/dev/zero of=/data/file bs=1M count=800 conv=fsync 2>/dev/null
         for i in $(seq 0 79); do dd if=/data/file bs=1M count=10 skip=${i}0 2>/dev/null; sleep \
                   0.2; done | wc -c";
     assert_eq!(ns.exec("streamer", stream), (800 << 20).to_string());
     let refaults = "cat /sys/fs/cgroup/memory.stat /sys/fs/cgroup/memory/memory.stat 2>/dev/null |
         awk '/^(total_pgpgin|workingset_refault_file) / { print $2; exit }'";
-    // It reads on meanwhile, at the disk's pace.
+    // The confined pod goes on reading, as fast as the disk allows.
     eventually("the confined pod to have read 400 MiB", || {
         let pages: u64 = ns.exec("confined", refaults).parse().unwrap();
         (pages * 4096 > 400 << 20).then_some(())
     });
-    node.spared(&[&confined, &streamer]);
+    node.assert_spared(&[&confined, &streamer]);
     assert!(
         history
             .versions()
@@ -108,7 +109,7 @@ fn the_pod_that_squeezes_the_cache_goes(node: &TestNode, has_psi: bool) {
         "pressure stall figures are off"
     };
     let mut reader = Value::Null;
-    node.relieves(
+    node.expect_eviction(
         "MemoryPressure",
         "squeezer",
         &["Its cache was thrashing", evidence, "of the pods' 384Mi"],
@@ -123,6 +124,6 @@ fn the_pod_that_squeezes_the_cache_goes(node: &TestNode, has_psi: bool) {
             );
         },
     );
-    node.spared(&[&reader]);
+    node.assert_spared(&[&reader]);
     node.ns.kubectl(&["delete", "pod", "squeezer", "churner"]);
 }

@@ -1,17 +1,16 @@
-//! The node agent under real faults. Numbers in comments are those of reports against
-//! kubernetes/kubernetes.
+//! The node agent under real faults.
 
+pub mod baseline;
 mod notes;
 mod ours;
 mod pods;
 pub mod runtime;
 pub mod slow_link;
-pub mod steady;
 
 use std::time::Duration;
 
-/// A bound for what we do within a second, and kubelet in a minute or never. It allows for a busy
-/// machine.
+/// A time limit for what we do within a second, and kubelet in a minute or never. It allows for a
+/// busy machine.
 const SOON: Duration = Duration::from_secs(15);
 
 /// The size of a test's short form or of its long one.

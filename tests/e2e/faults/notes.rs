@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::harness::*;
 
+/// The folder. Each file in it is a note, to which a pod appends lines.
 pub struct Notes(pub PathBuf);
 
 impl Notes {
@@ -19,7 +20,7 @@ impl Notes {
     }
 
     /// A pod that adds a line to the note `NAME` each time that it starts, and exits with 1 when
-    /// [`Self::crash`] says.
+    /// the test calls [`Self::crash`].
     pub fn crasher(&self, name: &str) -> Value {
         let wait = format!("until rm /notes/{name}.crash 2>/dev/null; do sleep 0.2; done");
         self.attach(pod(
@@ -36,7 +37,7 @@ impl Notes {
         std::fs::write(self.0.join(file), text).unwrap();
     }
 
-    /// Whole lines only. A note that doesn't exist has none.
+    /// The whole lines of a note. A note that doesn't exist has none.
     pub fn lines(&self, file: &str) -> Vec<String> {
         let text = std::fs::read_to_string(self.0.join(file)).unwrap_or_default();
         text.split_inclusive('\n')
@@ -45,6 +46,7 @@ impl Notes {
             .collect()
     }
 
+    /// Waits until a note has at least this many lines.
     #[track_caller]
     pub fn wait(&self, file: &str, lines: usize) -> Vec<String> {
         eventually(&format!("{lines} lines in {file}"), || {
@@ -52,6 +54,7 @@ impl Notes {
         })
     }
 
+    /// Waits until a note has gained this many lines.
     #[track_caller]
     pub fn wait_more(&self, file: &str, lines: usize) {
         self.wait(file, self.lines(file).len() + lines);

@@ -30,7 +30,11 @@ fn a_status_that_someone_else_changed_is_put_right() {
             .container("main")
             .clone()
             .with(json!({"ready": ready == "True"}));
-        let lie = json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready}], "containerStatuses": [container]});
+        let lie = json!({
+            "phase": phase,
+            "conditions": [{"type": "Ready", "status": ready}],
+            "containerStatuses": [container],
+        });
         let lied = ns.sandbox.api.patch(
             &ns.path(&format!("pods/{name}/status")),
             &json!({"status": lie}),
@@ -41,7 +45,7 @@ fn a_status_that_someone_else_changed_is_put_right() {
     }
 }
 
-/// 136839: pods waited while the volumes of short-lived pods came and went.
+/// kubernetes/kubernetes#136839: pods waited while the volumes of short-lived pods came and went.
 #[test]
 fn no_pod_waits_for_the_volumes_of_others() {
     with_exclusive_sandbox(|_, ns| {
@@ -56,7 +60,8 @@ fn no_pod_waits_for_the_volumes_of_others() {
                 object("Job", &format!("job-{index}")).with(json!({"apiVersion": "batch/v1"}));
             job.spec(json!({"completions": 1000, "template": template}))
         };
-        // More of these than the agent starts pods at a time. Their volumes can never be made.
+        // There are more of these pods than the agent starts at a time, and their volumes can never
+        // be set up.
         let stuck =
             (0..10).map(|index| with_volumes(idle_pod(&format!("stuck-{index}")), "absent"));
         let settings = object("ConfigMap", "settings").with(json!({"data": {"key": "value"}}));

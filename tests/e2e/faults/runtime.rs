@@ -1,4 +1,4 @@
-//! Looking at containerd, and doing it harm, behind the agent's back.
+//! Inspects containerd, and harms it, without the agent's knowledge.
 
 use plimsoll_cri::RuntimeClient;
 
@@ -34,36 +34,44 @@ pub fn connect(sandbox: &Sandbox) -> RuntimeClient {
     )
 }
 
-/// Each running container's ID, its first process and the shim above that, as the node numbers
-/// them.
+/// A running container or pod sandbox.
+#[derive(Debug, PartialEq)]
+pub struct Task {
+    pub id: String,
+    /// The ID of its first process.
+    pub pid: String,
+    /// The ID of the shim above that process.
+    pub shim: String,
+}
+
+/// Lists the running containers. The process IDs are those that the node sees.
 #[track_caller]
-pub fn tasks(sandbox: &Sandbox) -> Vec<[String; 3]> {
+pub fn tasks(sandbox: &Sandbox) -> Vec<Task> {
     let list = r#"ctr -n k8s.io tasks list | while read -r id pid state; do
         [ "$state" != RUNNING ] || echo "$id $pid $(sed -n 's/^PPid:\s*//p' "/proc/$pid/status")"
     done"#;
-    let fields = |line: &str| {
-        line.split(' ')
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-            .try_into()
-            .unwrap()
+    let parse = |line: &str| {
+        let fields: Vec<_> = line.split(' ').map(str::to_owned).collect();
+        let [id, pid, shim] = fields.try_into().unwrap();
+        Task { id, pid, shim }
     };
-    sandbox.sh(list).lines().map(fields).collect()
+    sandbox.sh(list).lines().map(parse).collect()
 }
 
-/// Takes from the node what a power cut would: processes, mounts, cgroups, the runtime's state and
-/// the boot's ID. It leaves containerd and the agent stopped.
+/// Removes from the node what a power cut would: processes, mounts, cgroups, the runtime's state
+/// and the boot ID. It leaves containerd and the agent stopped.
 #[track_caller]
 pub fn cut_power(sandbox: &Sandbox) {
     let pids: Vec<_> = tasks(sandbox)
         .into_iter()
-        .flat_map(|[_, pid, shim]| [shim, pid])
+        .flat_map(|task| [task.shim, task.pid])
         .collect();
     sandbox.kill("node");
     sandbox.kill("containerd");
     sandbox.sh(&format!(
         r#"for pid in {}; do kill -KILL "$pid" || true; done
-        cut -d ' ' -f 2 /proc/mounts | grep -E '^(/var/lib/kubelet/|/run/netns/|{state}/io\.containerd\.)' |
+        cut -d ' ' -f 2 /proc/mounts |
+            grep -E '^(/var/lib/kubelet/|/run/netns/|{state}/io\.containerd\.)' |
             sort -r | xargs -r -n 1 umount -l
         rm -rf {state}/io.containerd.* {state}/runc {state}/s /run/netns/*
         until find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -delete; do sleep 0.1; done

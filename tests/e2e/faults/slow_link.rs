@@ -16,7 +16,11 @@ use crate::harness::Sandbox;
 
 pub const API_SERVER: &str = "127.0.0.1:6443";
 
-pub struct SlowLink(TcpListener, Arc<Mutex<State>>);
+/// The proxy. It listens until it is dropped.
+pub struct SlowLink {
+    listener: TcpListener,
+    state: Arc<Mutex<State>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -26,6 +30,7 @@ struct State {
 }
 
 impl SlowLink {
+    /// Starts a proxy that adds `delay` to every request.
     pub fn open(sandbox: &Sandbox, delay: Duration) -> Self {
         let network = File::open(format!("/proc/{}/ns/net", sandbox.pid("apiserver"))).unwrap();
         let (opened, listener) = mpsc::channel();
@@ -37,7 +42,8 @@ impl SlowLink {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             opened.send(listener.try_clone().unwrap()).unwrap();
             while let Ok((client, _)) = listener.accept() {
-                let (mut state, silent) = (shared.lock().unwrap(), Arc::default());
+                let mut state = shared.lock().unwrap();
+                let silent = Arc::default();
                 if !state.is_cut
                     && let Ok(server) = TcpStream::connect(API_SERVER)
                 {
@@ -47,45 +53,46 @@ impl SlowLink {
                 }
             }
         });
-        Self(listener.recv().unwrap(), state)
+        Self {
+            listener: listener.recv().unwrap(),
+            state,
+        }
     }
 
     /// Closes the open connections, and while `is_cut` every new one too.
     pub fn cut(&self, is_cut: bool) {
-        let mut state = self.1.lock().unwrap();
+        let mut state = self.state.lock().unwrap();
         state.is_cut = is_cut;
-        state
-            .connections
-            .drain(..)
-            .for_each(|(client, _)| _ = client.shutdown(Shutdown::Both));
+        for (client, _) in state.connections.drain(..) {
+            _ = client.shutdown(Shutdown::Both);
+        }
     }
 
-    /// The open connections stay open, and lose all that is sent. New ones work.
+    /// Makes the open connections drop all that is sent, without closing them. New ones work.
     pub fn silence(&self) {
-        self.1
-            .lock()
-            .unwrap()
-            .connections
-            .iter()
-            .for_each(|(_, silent)| silent.store(true, Ordering::Relaxed));
+        for (_, silent) in self.state.lock().unwrap().connections.iter() {
+            silent.store(true, Ordering::Relaxed);
+        }
     }
 
     pub fn address(&self) -> String {
-        self.0.local_addr().unwrap().to_string()
+        self.listener.local_addr().unwrap().to_string()
     }
 }
 
 impl Drop for SlowLink {
     fn drop(&mut self) {
         // This ends the thread that accepts.
-        _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Both);
+        _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
     }
 }
 
-/// Reads on while earlier bytes wait, so that it adds latency and takes no bandwidth.
+/// Copies bytes with a delay. It reads on while earlier bytes wait, so that it adds latency without
+/// limiting bandwidth.
 fn relay(from: &TcpStream, to: &TcpStream, delay: Duration, silent: &Arc<AtomicBool>) {
     let silent = silent.clone();
-    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    let mut from = from.try_clone().unwrap();
+    let mut to = to.try_clone().unwrap();
     to.set_nodelay(true).unwrap();
     let (queue, queued) = mpsc::channel();
     spawn(move || {

@@ -1,4 +1,4 @@
-//! A kept connection to the API server, for looking and waiting at less cost than kubectl's.
+//! A client of the API server, which reads and waits at far less cost than kubectl.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -9,6 +9,7 @@ use tokio::runtime::{Builder, Handle};
 
 use super::History;
 
+/// The tests are synchronous, and share this one thread for their API requests and watches.
 pub(super) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = Builder::new_current_thread().enable_all().build().unwrap();
     let handle = runtime.handle().clone();
@@ -38,12 +39,13 @@ impl Api {
         expect(path, block_on(self.client.get(path)))
     }
 
-    /// `None` if there is no such object.
+    /// Reads an object, or returns `None` if there is no such object.
     #[track_caller]
     pub fn find(&self, path: &str) -> Option<Value> {
         expect(path, block_on(self.client.get_opt(path)))
     }
 
+    /// The items of a collection.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
         self.get(path)["items"]
@@ -57,7 +59,7 @@ impl Api {
         expect(path, block_on(self.client.post(path, body)))
     }
 
-    /// A strategic merge patch.
+    /// Sends a strategic merge patch.
     #[track_caller]
     pub fn patch(&self, path: &str, body: &Value) -> Value {
         expect(

@@ -1,4 +1,4 @@
-//! Running programs to their end, with a deadline.
+//! Runs programs to their end, with a deadline.
 
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -22,7 +22,8 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Standard output without its trailing white space. The program must have succeeded.
+    /// Asserts that the program succeeded, and returns its standard output without trailing white
+    /// space.
     #[track_caller]
     pub fn success(self) -> String {
         assert!(
@@ -36,7 +37,7 @@ impl Outcome {
         self.stdout.trim_end().to_owned()
     }
 
-    /// Standard error. The program must have failed.
+    /// Asserts that the program failed, and returns its standard error.
     #[track_caller]
     pub fn failure(self) -> String {
         assert!(
@@ -81,7 +82,8 @@ impl Run for Command {
             .spawn()
             .unwrap_or_else(|error| panic!("{command}: {error}"));
         let status = end_within(&mut child, limit);
-        let (stdout, stderr) = (contents(&stdout), contents(&stderr));
+        let stdout = contents(&stdout);
+        let stderr = contents(&stderr);
         let Some(status) = status else {
             panic!("{command} took more than {limit:?}\n{stdout}{stderr}")
         };
@@ -94,7 +96,7 @@ impl Run for Command {
     }
 }
 
-/// The child's exit status, or `None` if it had to be killed.
+/// Waits for the child's exit status. After `limit` it kills the child, and returns `None`.
 pub(super) fn end_within(child: &mut Child, limit: Duration) -> Option<ExitStatus> {
     let handle = pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
     let limit = Timespec::try_from(limit).unwrap();
@@ -108,6 +110,7 @@ pub(super) fn end_within(child: &mut Child, limit: Duration) -> Option<ExitStatu
     ended.then_some(status)
 }
 
+/// All that a file holds, as text.
 pub(super) fn contents(mut file: &File) -> String {
     let mut bytes = Vec::new();
     file.rewind().unwrap();

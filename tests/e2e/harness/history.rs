@@ -1,4 +1,4 @@
-//! Recording a watch, and waiting on what it has seen.
+//! Records a watch, so that a test can wait for a state or check all that have passed.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -10,21 +10,23 @@ use tokio::task::JoinHandle;
 use super::DEADLINE;
 use super::api::RUNTIME;
 
+/// The events that the watch has delivered, and that no check has seen yet.
 #[derive(Default)]
 struct Inbox {
     unread: Vec<WatchEvent<Value>>,
     total: usize,
 }
 
+/// What the events so far add up to.
 #[derive(Default)]
 struct Record {
-    /// `None` until the first list.
+    /// The objects that exist now. It is `None` until the first list has come.
     current: Option<Vec<Value>>,
     versions: Vec<Value>,
 }
 
 impl Record {
-    fn note(&mut self, event: WatchEvent<Value>) {
+    fn apply(&mut self, event: WatchEvent<Value>) {
         let current = self.current.get_or_insert_default();
         let (object, exists) = match event {
             WatchEvent::Listed(objects) => {
@@ -44,7 +46,7 @@ impl Record {
 /// Every version of some objects since the recording began, so that a test misses no passing state.
 pub struct History {
     path: String,
-    /// The runtime's one thread never waits for this, so a check may call the API.
+    /// The watch's task never takes this lock, so a check that holds it may call the API.
     record: Mutex<Record>,
     inbox: Arc<(Mutex<Inbox>, Condvar)>,
     task: JoinHandle<()>,
@@ -53,7 +55,8 @@ pub struct History {
 impl History {
     pub(super) fn record(client: Client, path: &str) -> Self {
         let inbox = Arc::<(Mutex<Inbox>, Condvar)>::default();
-        let (mut watch, writer) = (client.watch::<Value>(path), inbox.clone());
+        let mut watch = client.watch::<Value>(path);
+        let writer = inbox.clone();
         let task = RUNTIME.spawn(async move {
             loop {
                 let event = watch.next().await;
@@ -71,11 +74,13 @@ impl History {
         }
     }
 
-    /// With the number of events that are in it.
+    /// Takes in the unread events, and returns the record with the number of events in it.
     fn latest(&self) -> (MutexGuard<'_, Record>, usize) {
         let mut record = self.record.lock().unwrap();
         let mut inbox = self.inbox.0.lock().unwrap();
-        inbox.unread.drain(..).for_each(|event| record.note(event));
+        for event in inbox.unread.drain(..) {
+            record.apply(event);
+        }
         (record, inbox.total)
     }
 
@@ -84,7 +89,7 @@ impl History {
         self.latest().0.versions.clone()
     }
 
-    /// The first version, past or future, that passes `check`.
+    /// Waits for the first version, past or future, that passes `check`.
     #[track_caller]
     pub fn wait(&self, what: &str, check: impl Fn(&Value) -> bool) -> Value {
         self.wait_within(DEADLINE, what, check)
@@ -120,7 +125,8 @@ impl History {
 
     #[track_caller]
     fn until<T>(&self, limit: Duration, what: &str, check: impl Fn(&Record) -> Option<T>) -> T {
-        let (began, (inbox, changed)) = (Instant::now(), &*self.inbox);
+        let began = Instant::now();
+        let (inbox, changed) = &*self.inbox;
         loop {
             let (record, seen) = self.latest();
             if let Some(value) = check(&record) {

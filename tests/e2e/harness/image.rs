@@ -1,4 +1,4 @@
-//! Further images, made from the static busybox.
+//! Builds container images for tests, from the host's static busybox.
 
 use std::process::Command;
 

@@ -1,5 +1,5 @@
-//! What the end-to-end tests share: sandboxes, namespaces, short ways to write and read objects, and
-//! ways to wait.
+//! What the end-to-end tests share: sandboxes, namespaces, short ways to write and read objects,
+//! and ways to wait.
 //!
 //! ```text
 //! let ns = Namespace::shared();

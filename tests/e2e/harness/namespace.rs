@@ -1,5 +1,5 @@
-//! A test's own namespace, and the pods in it. Changes go through kubectl; waits go through a
-//! watch.
+//! A test's own namespace, and the pods in it. Changes go through kubectl, as a user's would.
+//! Waiting goes through a watch.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{DEADLINE, History, ObjectExt, Outcome, Run, Sandbox, block_on, object, report};
 
+/// A namespace that one test has to itself. If the test fails, its pods and events are printed.
 pub struct Namespace<'a> {
     pub sandbox: &'a Sandbox,
     pub name: String,
@@ -15,7 +16,7 @@ pub struct Namespace<'a> {
 }
 
 impl Sandbox {
-    /// A new namespace, named after the test. If the test fails, its pods and events are printed.
+    /// Creates a namespace that is named after the test, and waits until it can take pods.
     #[track_caller]
     pub fn namespace(&self) -> Namespace<'_> {
         static MADE: AtomicU32 = AtomicU32::new(0);
@@ -33,7 +34,7 @@ impl Sandbox {
             name,
             shared: false,
         };
-        // A pod needs both, and the controller manager makes them.
+        // A pod needs the service account and the ConfigMap, which the controllers create.
         self.api.wait(
             &namespace.path("serviceaccounts"),
             "default",
@@ -93,25 +94,30 @@ impl Namespace<'_> {
             .success();
     }
 
-    /// A strategic merge patch of `KIND/NAME`.
+    /// Sends a strategic merge patch to `object`, given as `KIND/NAME`.
     #[track_caller]
     pub fn patch(&self, object: &str, patch: Value) {
         self.kubectl(&["patch", object, "-p", &patch.to_string()]);
     }
 
-    /// Waits until a new binding lets this service account get a subresource of the node. The agent
-    /// would remember a refusal that came before.
+    /// Waits until a new role binding lets this service account get a subresource of the node. A
+    /// request that came earlier would be refused, and the agent would cache the refusal.
     #[track_caller]
     pub fn wait_for_node_access(&self, account: &str, subresource: &str) {
         let user = format!("system:serviceaccount:{}:{account}", self.name);
-        let access = json!({"verb": "get", "resource": "nodes", "subresource": subresource, "name": super::NODE});
+        let access = json!({
+            "verb": "get",
+            "resource": "nodes",
+            "subresource": subresource,
+            "name": super::NODE,
+        });
         let review = json!({"spec": {"user": user, "resourceAttributes": access}});
         super::eventually("the binding to count", || {
-            let verdict = self.sandbox.api.post(
+            let answer = self.sandbox.api.post(
                 "/apis/authorization.k8s.io/v1/subjectaccessreviews",
                 &review,
             );
-            (verdict["status"]["allowed"] == true).then_some(())
+            (answer["status"]["allowed"] == true).then_some(())
         });
     }
 
@@ -131,7 +137,7 @@ impl Namespace<'_> {
         self.output(&name)
     }
 
-    /// The log of a pod's first container, once the pod has succeeded.
+    /// Waits until a pod has succeeded, and returns the log of its first container.
     #[track_caller]
     pub fn output(&self, pod: &str) -> String {
         let ended = self.ended(pod);
@@ -170,6 +176,7 @@ impl Namespace<'_> {
         self.history(pod).wait(what, check)
     }
 
+    /// Waits until the pod is Ready. It fails at once if the pod ends first.
     #[track_caller]
     pub fn ready(&self, pod: &str) -> Value {
         let found = self.wait(pod, "Ready", |pod| pod.is("Ready") || has_ended(pod));
@@ -183,6 +190,7 @@ impl Namespace<'_> {
         self.wait(pod, "the pod's end", has_ended)
     }
 
+    /// Waits until the pod has left the API.
     #[track_caller]
     pub fn gone(&self, pod: &str) {
         self.history(pod)
@@ -223,14 +231,15 @@ impl Namespace<'_> {
         command.args(["--", "sh", "-ec", script]).run()
     }
 
-    /// The output of a script that must succeed. It stops at the first command that fails.
+    /// Runs a script that must succeed, and returns its output. The script stops at the first
+    /// command that fails.
     #[track_caller]
     pub fn exec(&self, target: &str, script: &str) -> String {
         self.try_exec(target, script).success()
     }
 
-    /// Waits until a shell condition holds in a container, and returns its output. One kubectl call
-    /// does it.
+    /// Repeats a shell command in a container until it succeeds, and returns its output. The loop
+    /// runs within one kubectl call.
     #[track_caller]
     pub fn until(&self, target: &str, condition: &str) -> String {
         self.exec(
@@ -239,8 +248,8 @@ impl Namespace<'_> {
         )
     }
 
-    /// Deleting the namespace itself would have the controller manager list every kind, many times
-    /// over.
+    /// The namespace itself stays, since deleting it would make the controllers list every kind
+    /// many times over.
     fn delete_workloads(&self) {
         for path in [
             self.collection("apps", "deployments"),

@@ -1,15 +1,17 @@
-//! Reading objects that are plain JSON. What is absent reads as null, false or empty.
+//! Reads Kubernetes objects that are plain JSON. A field that is absent reads as null, false or
+//! empty.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
+/// Short ways to read an object, or one of its fields.
 pub trait ObjectExt {
-    /// This string.
+    /// This value as a string.
     fn text(&self) -> &str;
-    /// This timestamp. Anything else fails the test.
+    /// This value as a timestamp. Anything else fails the test.
     #[track_caller]
     fn time(&self) -> Timestamp;
-    /// This array.
+    /// This value as an array.
     fn items(&self) -> &[Value];
     fn name(&self) -> &str;
     fn uid(&self) -> &str;

@@ -1,5 +1,6 @@
-//! Stopping, starting and reconfiguring the parts of a test's own sandbox.
+//! Stops, starts and reconfigures the parts of a sandbox that a test has to itself.
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::start::node_config;
@@ -13,12 +14,21 @@ pub enum Agent {
 }
 
 impl Agent {
-    /// The one that sandboxes start with.
+    /// The agent that sandboxes start with, which `PLIMSOLL_TEST_UPSTREAM` chooses.
     pub fn under_test() -> Self {
         match upstream_parts() {
             Some(parts) if parts.split(',').any(|part| part == "node") => Self::Kubelet,
             _ => Self::Ours,
         }
+    }
+}
+
+/// A part that has been stopped with SIGSTOP. Dropping this lets it go on.
+pub struct Frozen(Pid);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        _ = kill_process(self.0, Signal::CONT);
     }
 }
 
@@ -46,7 +56,7 @@ impl Sandbox {
         self.control("start-part").arg(part).run().success();
     }
 
-    /// Starts the stopped `node` part as this program, which it then stays.
+    /// Starts the stopped `node` part as this program. Later starts use the same one.
     #[track_caller]
     pub fn start_agent(&self, agent: Agent) {
         let program = if agent == Agent::Ours {
@@ -74,6 +84,14 @@ impl Sandbox {
         self.set_node_config(fields);
         self.stop("node");
         self.start("node");
+    }
+
+    /// Stops a part with SIGSTOP, until the result is dropped.
+    #[track_caller]
+    pub fn freeze(&self, part: &str) -> Frozen {
+        let pid = Pid::from_raw(self.pid(part).try_into().unwrap()).unwrap();
+        kill_process(pid, Signal::STOP).unwrap();
+        Frozen(pid)
     }
 
     /// The process ID of a running part, as the test sees it.

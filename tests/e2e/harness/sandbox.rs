@@ -9,9 +9,11 @@ use super::start::Process;
 use super::validation::WriteChecker;
 use super::{Api, Image, Manifest, ObjectExt, Run, plimsoll, report};
 
+/// The name of a sandbox's first node.
 pub const NODE: &str = "node0";
 pub const NODE_IP: &str = "192.0.2.1";
 
+/// A running cluster in namespaces of its own. It ends when this is dropped.
 pub struct Sandbox {
     pub name: String,
     /// The sandbox's folder, which has the same path inside and outside.
@@ -44,7 +46,7 @@ impl Sandbox {
         status(&self.name)
     }
 
-    /// `plimsoll sandbox VERB NAME`.
+    /// The command `plimsoll sandbox VERB NAME`, for this sandbox.
     pub fn control(&self, verb: &str) -> Command {
         let mut command = plimsoll();
         command.args(["sandbox", verb, &self.name]);
@@ -59,6 +61,19 @@ impl Sandbox {
             .env("KUBECACHEDIR", self.folder.join("kubectl-cache"));
         // Collecting garbage is a good part of a short kubectl run's CPU time.
         command.env("GOGC", "off").env("GOMEMLIMIT", "512MiB");
+        command
+    }
+
+    /// Another client with the administrator's kubeconfig, such as `helm` or `oc`. scripts/setup
+    /// puts those beside kubectl.
+    pub fn client_command(&self, program: &str) -> Command {
+        let mut command = Command::new(self.kubectl.with_file_name(program));
+        let kubectl = self.kubectl_command();
+        command.envs(
+            kubectl
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         command
     }
 
@@ -81,8 +96,8 @@ impl Sandbox {
         self.command("sh").args(["-ec", script]).run().success()
     }
 
-    /// Where the test finds what the node sees at `path`. Absolute symbolic links on the way lead
-    /// astray.
+    /// The path by which the test can open what the node sees at `path`. An absolute symbolic link
+    /// on the way would lead to the host's files instead.
     pub fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.status()["pid"]).into()
     }
@@ -100,12 +115,14 @@ impl Sandbox {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Fails if the API server has refused a field that one of our parts wrote, since the last call.
+    /// Fails if the API server has refused a field that one of our parts wrote, since the last
+    /// call.
     #[track_caller]
     pub fn assert_no_write_was_refused(&self) {
         self.write_checker.assert_none_refused();
     }
 
+    /// Adds an image to the runtime of each node.
     #[track_caller]
     pub fn load(&self, image: &Image) {
         self.control("load")
@@ -135,6 +152,14 @@ impl Sandbox {
             .run()
             .success();
         ids.lines().map(str::to_owned).collect()
+    }
+
+    /// The ID of a container's first process, as the node sees it.
+    #[track_caller]
+    pub fn container_pid(&self, id: &str) -> String {
+        let tasks = self.sh("ctr -n k8s.io tasks list");
+        let task = tasks.lines().find(|line| line.starts_with(id)).unwrap();
+        task.split_whitespace().nth(1).unwrap().to_owned()
     }
 
     /// What containerd knows of a container, with its `Labels` and its OCI `Spec`.

@@ -28,7 +28,8 @@ const OUR_LOGS: [&str; 6] = [
 
 /// Whether a log line holds the API server's refusal of a field.
 pub fn is_refused_write(line: &str) -> bool {
-    // The refusal of a patch first quotes the whole object, so the line may be cut before the cause.
+    // The refusal of a patch first quotes the whole object, so the line may be cut before the
+    // cause.
     line.contains("strict decoding error") || line.contains("patch: Invalid value")
 }
 

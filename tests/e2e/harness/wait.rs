@@ -1,11 +1,11 @@
-//! Waiting for what no watch reports, such as a file or a process.
+//! Polls for what no watch reports, such as a file or a process.
 
 use std::time::{Duration, Instant};
 
 /// How long any one wait may take. It allows for a busy machine, and says nothing about speed.
 pub const DEADLINE: Duration = Duration::from_secs(120);
 
-/// Asks `check` until it gives a value, less and less often.
+/// Calls `check` until it returns a value, with growing pauses. `what` names the wait if it fails.
 #[track_caller]
 pub fn eventually<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
     eventually_within(DEADLINE, what, check)

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn each_run_appends_its_latencies_and_deletes_only_its_own_pods() {
-    let (ns, history) = (Namespace::shared(), Scratch::new());
+    let ns = Namespace::shared();
+    let history = Scratch::new();
     let bystander = ns.run(idle_pod("pod-0"));
     let load = |args: &[&str]| node_density(ns.sandbox, history.path()).args(args).run();
 
@@ -67,7 +68,8 @@ fn each_run_appends_its_latencies_and_deletes_only_its_own_pods() {
 
 #[test]
 fn pods_that_never_become_ready_are_counted_and_fail_the_run() {
-    let (sandbox, history) = (Sandbox::shared(), Scratch::new());
+    let sandbox = Sandbox::shared();
+    let history = Scratch::new();
     let args = [
         "--pods",
         "3",
@@ -98,7 +100,8 @@ fn pods_that_never_become_ready_are_counted_and_fail_the_run() {
 
 #[test]
 fn ctrl_c_cleans_up_and_records_nothing() {
-    let (sandbox, history) = (Sandbox::shared(), Scratch::new());
+    let sandbox = Sandbox::shared();
+    let history = Scratch::new();
     // The image marks this run's pods among those of other tests.
     let image = "localhost:1/interrupted:1";
     let pods = sandbox

@@ -1,4 +1,4 @@
-//! `plimsoll load` on a real cluster.
+//! `plimsoll load` on a real cluster. This file has what its tests share.
 
 mod density;
 mod parts;
@@ -67,7 +67,7 @@ impl Running {
         )
     }
 
-    /// Its exit status after Ctrl-C.
+    /// Sends Ctrl-C, and returns the exit status.
     fn interrupt(self) -> Option<i32> {
         kill_process(Pid::from_child(&self.0), Signal::INT).unwrap();
         self.end()

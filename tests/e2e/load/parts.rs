@@ -1,4 +1,5 @@
-//! The CPU and memory of the cluster's parts, by each way to their metrics.
+//! `plimsoll load` measures the CPU and memory of the cluster's parts, by whichever way reaches
+//! their metrics.
 
 use super::*;
 
@@ -21,7 +22,8 @@ pub fn each_part_is_measured_or_said_not_to_be(sandbox: &Sandbox) {
             .then_some(())
     });
 
-    // On the node the parts' own ports are in reach. From outside, only those in pods are.
+    // On the node, each part's own port can be reached. From outside, only the parts that run in
+    // pods can be measured.
     let args = ["--pods", "2", "--image", PAUSE];
     let mut inside = sandbox.command("plimsoll");
     inside.args([

@@ -1,4 +1,5 @@
-//! Incident A: pods start more slowly, and `load` followed by `changes` catches it.
+//! Pods start more slowly, and `load` followed by `changes` catches that. This is incident A of
+//! `docs/incidents.md`.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ const USUAL_RUNS: usize = 7;
 const SLOW_RUNS: usize = 2;
 
 pub fn slow_pod_starts_are_caught(sandbox: &Sandbox) {
-    let (history, pods) = (Scratch::new(), sandbox.api.history("/api/v1/pods"));
+    let history = Scratch::new();
+    let pods = sandbox.api.history("/api/v1/pods");
     let run = || {
         Running::start(
             node_density(sandbox, history.path()).args(["--pods", "1", "--image", PAUSE]),
@@ -26,19 +28,18 @@ pub fn slow_pod_starts_are_caught(sandbox: &Sandbox) {
         usual.iter().copied().fold(0.0, f64::max) - usual.iter().copied().fold(f64::MAX, f64::min);
     let delay = Duration::from_secs_f64((4.0 * range / 1000.0).clamp(2.0, 20.0));
 
-    let runtime = Pid::from_raw(sandbox.pid("containerd") as i32).unwrap();
     for _ in 0..SLOW_RUNS {
         let known: Vec<_> = records(history.path()).iter().map(namespace_of).collect();
-        kill_process(runtime, Signal::STOP).unwrap();
+        let frozen = sandbox.freeze("containerd");
         let slow = run();
         pods.wait("the run's pod", |pod| {
             !known
                 .iter()
                 .any(|name| pod["metadata"]["namespace"] == **name)
         });
-        // This is the fault, not a wait for something.
+        // This sleep is the fault itself.
         std::thread::sleep(delay);
-        kill_process(runtime, Signal::CONT).unwrap();
+        drop(frozen);
         assert_eq!(slow.end(), Some(0));
     }
 

@@ -17,7 +17,8 @@ fn more_pods_than_the_simulated_nodes_hold_are_refused() {
 }
 
 pub fn scheduling_is_measured(sandbox: &Sandbox) {
-    let (history, pods) = (Scratch::new(), sandbox.api.history("/api/v1/pods"));
+    let history = Scratch::new();
+    let pods = sandbox.api.history("/api/v1/pods");
     let said = load(sandbox, "scheduling", history.path())
         .args(["--nodes", "3", "--pods", "12"])
         .run()
@@ -46,7 +47,8 @@ pub fn scheduling_is_measured(sandbox: &Sandbox) {
 }
 
 pub fn ctrl_c_removes_the_simulated_nodes(sandbox: &Sandbox) {
-    let (history, pods) = (Scratch::new(), sandbox.api.history("/api/v1/pods"));
+    let history = Scratch::new();
+    let pods = sandbox.api.history("/api/v1/pods");
     let args = ["--nodes", "2", "--pods", "1", "--scheduler-name", "absent"];
     let run = Running::start(load(sandbox, "scheduling", history.path()).args(args));
     let pod = pods.wait("the run's pod", |pod| {
@@ -60,7 +62,8 @@ pub fn ctrl_c_removes_the_simulated_nodes(sandbox: &Sandbox) {
 }
 
 pub fn simulated_nodes_stay_ready_and_run_only_the_pods_meant_for_them(sandbox: &Sandbox) {
-    let (ns, nodes) = (sandbox.namespace(), sandbox.api.history(SIMULATED_NODES));
+    let ns = sandbox.namespace();
+    let nodes = sandbox.api.history(SIMULATED_NODES);
     let run = Running::start(load(sandbox, "nodes", Path::new("/dev/null")).args(["--nodes", "3"]));
     let usable = |node: &Value| {
         node.is("Ready")
@@ -96,7 +99,10 @@ pub fn simulated_nodes_stay_ready_and_run_only_the_pods_meant_for_them(sandbox: 
         "{refused}"
     );
     ns.wait("stray", "a node", |pod| pod.is("PodScheduled"));
-    let spec = json!({"terminationGracePeriodSeconds": 3600, "initContainers": [container("first", "true")]});
+    let spec = json!({
+        "terminationGracePeriodSeconds": 3600,
+        "initContainers": [container("first", "true")],
+    });
     let guest = ns.run(drawn("guest", json!({"key": SIMULATED, "operator": "Exists"})).spec(spec));
     assert!(
         guest.phase() == "Running" && guest.is_running("main") && guest.is("PodScheduled"),
@@ -107,11 +113,11 @@ pub fn simulated_nodes_stay_ready_and_run_only_the_pods_meant_for_them(sandbox: 
         "Completed"
     );
     ns.delete("guest");
-    // The simulation saw it before the guest.
+    // The simulation saw this pod before the guest, so it has chosen not to run it.
     assert_eq!(ns.pod("stray").phase(), "Pending");
     ns.delete("stray");
 
-    // As the node controller does when a lease has lapsed.
+    // This is what the node controller writes when a Lease has lapsed.
     let lapsed = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     assert!(
         !sandbox

@@ -14,7 +14,7 @@ fn version(object: &Value) -> u64 {
         .unwrap()
 }
 
-/// How many distinct objects each namespace had, among those versions that are `wanted`.
+/// Counts the distinct objects of each namespace, among the versions that are `wanted`.
 fn counts(history: &History, wanted: impl Fn(&Value) -> bool) -> Vec<usize> {
     let mut found = BTreeMap::<_, std::collections::BTreeSet<_>>::new();
     for object in history.versions().iter().filter(|object| wanted(object)) {
@@ -28,7 +28,8 @@ fn counts(history: &History, wanted: impl Fn(&Value) -> bool) -> Vec<usize> {
 
 pub fn master_vertical_fills_a_few_namespaces_at_a_time(sandbox: &Sandbox) {
     // The long form has the default of ten at a time.
-    let (history, (count, at_once)) = (Scratch::new(), if long() { (30, 10) } else { (3, 2) });
+    let history = Scratch::new();
+    let (count, at_once) = if long() { (30, 10) } else { (3, 2) };
     let watch = |path: &str| {
         sandbox
             .api
@@ -75,7 +76,8 @@ pub fn master_vertical_fills_a_few_namespaces_at_a_time(sandbox: &Sandbox) {
 
 #[test]
 fn manifests_are_made_for_each_iteration_at_a_rate_and_churned() {
-    let (sandbox, history) = (Sandbox::shared(), Scratch::new());
+    let sandbox = Sandbox::shared();
+    let history = Scratch::new();
     let maps = sandbox
         .api
         .history("/api/v1/configmaps?labelSelector=plimsoll.io/load");
@@ -111,8 +113,9 @@ fn manifests_are_made_for_each_iteration_at_a_rate_and_churned() {
     });
     let map = maps.wait("a copy", |map| ours(map) && map.name() == "settings-1-2");
     assert_eq!(map["data"], json!({"iteration": "1"}));
-    (0..2)
-        .for_each(|index| assert_cleaned_up(sandbox, &format!("{}-{index}", namespace_of(record))));
+    for index in 0..2 {
+        assert_cleaned_up(sandbox, &format!("{}-{index}", namespace_of(record)));
+    }
 
     let file = format!(
         "collected-metrics-{}/podLatencyQuantilesMeasurement-workload.json",
@@ -133,8 +136,10 @@ fn manifests_are_made_for_each_iteration_at_a_rate_and_churned() {
 
 #[test]
 fn objects_outside_namespaces_are_deleted_only_if_the_run_made_them() {
-    let (ns, history) = (Namespace::shared(), Scratch::new());
-    let (api, file) = (&ns.sandbox.api, history.beside("roles.yaml"));
+    let ns = Namespace::shared();
+    let history = Scratch::new();
+    let api = &ns.sandbox.api;
+    let file = history.beside("roles.yaml");
     let role = |name: &str| {
         object("ClusterRole", name).with(json!({"apiVersion": "rbac.authorization.k8s.io/v1"}))
     };

@@ -1,5 +1,5 @@
-//! Pods that the node turns away. They name the node themselves, since the scheduler wouldn't send
-//! them.
+//! Pods that the node rejects. They name the node themselves, since the scheduler wouldn't send
+//! them there.
 
 use super::support::*;
 use crate::harness::*;
@@ -27,8 +27,18 @@ fn assert_rejected(ns: &Namespace, name: &str, reason: &str, words: &str) {
 #[test]
 fn a_pod_that_does_not_fit_is_rejected() {
     let ns = Namespace::shared();
-    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [NODE]}]});
-    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}});
+    let term = json!({
+        "matchExpressions": [{
+            "key": "kubernetes.io/hostname",
+            "operator": "NotIn",
+            "values": [NODE],
+        }],
+    });
+    let affinity = json!({
+        "nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]},
+        },
+    });
     let hungry = container("init", "true").with(resources(["", "1Pi"], ["", ""]));
     let cases = [
         (
@@ -93,7 +103,7 @@ fn a_host_port_goes_to_one_pod() {
 
 #[test]
 fn resources_are_free_by_the_time_a_pods_end_is_reported() {
-    let (most, _turn) = most_of_the_memory();
+    let (most, _guard) = most_of_the_memory();
     let ns = Namespace::shared();
     let large = |pod: Value| {
         let port = json!({"ports": [{"containerPort": 80, "hostPort": 18002}]});

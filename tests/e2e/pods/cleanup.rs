@@ -11,7 +11,8 @@ fn a_deleted_pod_leaves_nothing_on_the_node() {
     let mount = json!({"name": "memory", "subPath": "part", "mountPath": "/part"});
     let pod = idle_pod("app").main(json!({"volumeMounts": [mount]}));
     let pod = ns.run(pod.volume("memory", json!({"emptyDir": {"medium": "Memory"}})));
-    let (uid, cgroup) = (pod.uid(), Cgroup::of_pod(&ns, &pod));
+    let uid = pod.uid();
+    let cgroup = Cgroup::of_pod(&ns, &pod);
     let traces = || {
         let files = format!(
             "/var/lib/kubelet/pods/{uid} /var/log/pods/*{uid} /var/log/containers/*_{}_*",
@@ -78,14 +79,13 @@ fn an_unused_image_goes_at_its_maximum_age() {
     let images = || sandbox.sh("ctr -n k8s.io images list -q");
     assert_contains(&images(), unused);
 
-    // Only now, so that the pod's images can't age before it starts.
+    // The ages are set only now, so that the pod's images can't expire before it starts.
     sandbox.reconfigure_agent(json!({"imageMinimumGCAge": "1s", "imageMaximumGCAge": "3s"}));
-    // kubelet looks every five minutes.
-    let limit = Duration::from_secs(if Agent::under_test() == Agent::Kubelet {
-        300
-    } else {
-        0
-    }) + DEADLINE;
+    // kubelet collects images every five minutes.
+    let limit = match Agent::under_test() {
+        Agent::Ours => DEADLINE,
+        Agent::Kubelet => DEADLINE + Duration::from_secs(300),
+    };
     let left = eventually_within(limit, "the image to go", || {
         Some(images()).filter(|list| !list.contains(unused))
     });

@@ -66,7 +66,8 @@ fn variables_come_from_values_objects_and_the_pod() {
         secret("login", json!({"word": "$(A) ünï"})),
         one_shot("app", "").main(fields),
     ]);
-    let (output, pod) = (ns.output("app"), ns.pod("app"));
+    let output = ns.output("app");
+    let pod = ns.pod("app");
     let found = variables(&output);
     let allocatable = quantity(&ns.sandbox.node()["status"]["allocatable"]["cpu"])
         .milli()
@@ -172,7 +173,10 @@ fn command_and_args_replace_the_images_own() {
 #[test]
 fn a_missing_key_is_named_and_waited_for() {
     let ns = Namespace::shared();
-    let env = json!([{"name": "KEY", "valueFrom": {"configMapKeyRef": {"name": "settings", "key": "colour"}}}]);
+    let env = json!([{
+        "name": "KEY",
+        "valueFrom": {"configMapKeyRef": {"name": "settings", "key": "colour"}},
+    }]);
     ns.create([
         config_map("settings", json!({})),
         one_shot("app", "echo $KEY").main(json!({"env": env})),

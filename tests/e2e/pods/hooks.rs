@@ -31,15 +31,20 @@ fn exec_hooks_hold_back_the_start_and_the_signal() {
 fn http_hooks_reach_the_pod() {
     let ns = Namespace::shared();
     let host = HostDir::new(&ns);
-    let handler = r#"printf '#!/bin/sh\necho $QUERY_STRING $HTTP_X_FROM >>/host/calls; echo\n' >/tmp/cgi-bin/note"#;
-    let server =
-        format!("mkdir /tmp/cgi-bin; {handler}; chmod +x /tmp/cgi-bin/note; {SERVE}; {IDLE}");
+    let handler = write_cgi("note", "echo $QUERY_STRING $HTTP_X_FROM >>/host/calls");
+    let server = format!("{handler}; {SERVE}; {IDLE}");
     let started = patient_probe(json!({"tcpSocket": {"port": 8080}}));
     let server = container("server", &server)
         .with(json!({"restartPolicy": "Always", "startupProbe": started}));
     let call = |query: &str, port: Value| {
         let headers = [json!({"name": "X-From", "value": "hook"})];
-        json!({"httpGet": {"port": port, "path": format!("/cgi-bin/note?{query}"), "httpHeaders": headers}})
+        json!({
+            "httpGet": {
+                "port": port,
+                "path": format!("/cgi-bin/note?{query}"),
+                "httpHeaders": headers,
+            },
+        })
     };
     let pod = hooked(
         json!({"postStart": call("start", json!(8080)), "preStop": call("stop", json!("web"))}),

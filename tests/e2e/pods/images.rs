@@ -122,7 +122,7 @@ fn a_failed_pull_is_tried_again_after_a_back_off() {
     assert!(seconds_between(&pod["metadata"]["creationTimestamp"], started) >= 10);
 }
 
-/// That is our default. For kubelet, the shared sandbox turns `serializeImagePulls` off.
+/// Parallel pulls are our default. For kubelet, the shared sandbox turns `serializeImagePulls` off.
 #[test]
 fn a_stalled_pull_holds_up_no_other() {
     let ns = Namespace::shared();
@@ -130,7 +130,7 @@ fn a_stalled_pull_holds_up_no_other() {
     registry.push("app:1", "one");
     let host = HostDir::new(&ns);
     let requests = host.path.join("requests");
-    // It reads requests and never answers.
+    // This server reads requests and never answers.
     let _silent = Daemon::start(
         &ns,
         15005,

@@ -3,8 +3,8 @@
 use super::support::*;
 use crate::harness::*;
 
-/// Notes its start and its stop, and takes a while over each, so that a successor that doesn't wait
-/// is caught.
+/// A container that logs its start and its stop. Each takes a while, which exposes a next container
+/// that doesn't wait for it.
 fn noting(name: &str) -> Value {
     let stop = format!(
         "echo stopping {name} >>/host/log; sleep 0.5; echo stopped {name} >>/host/log; exit 0"
@@ -65,7 +65,11 @@ fn init_containers_run_in_order_before_the_rest() {
 #[test]
 fn a_failed_init_container_follows_the_restart_policy() {
     let ns = Namespace::shared();
-    let init = json!({"initContainers": [container("init", "test -e /work/tried && exit 0; touch /work/tried; exit 5")]});
+    let init = json!({
+        "initContainers": [
+            container("init", "test -e /work/tried && exit 0; touch /work/tried; exit 5"),
+        ],
+    });
     let pods = [one_shot("never", "true"), idle_pod("always")];
     ns.create(pods.map(|pod| {
         pod.spec(init.clone())
@@ -91,7 +95,11 @@ fn sidecars_start_first_and_stop_last() {
         container("init", "echo ran init >>/host/log"),
         sidecar("inner"),
     ];
-    let spec = json!({"terminationGracePeriodSeconds": 100, "initContainers": init, "containers": [noting("main")]});
+    let spec = json!({
+        "terminationGracePeriodSeconds": 100,
+        "initContainers": init,
+        "containers": [noting("main")],
+    });
     let pod = ns.run(host.mount(idle_pod("app").spec(spec)));
     assert!(pod.is_running("outer") && pod.is_running("inner") && pod.is("Initialized"));
     assert_eq!(pod.container("inner")["started"], true);

@@ -1,4 +1,4 @@
-//! What a pod still gets while it is being removed.
+//! What stays in place while a pod is being removed.
 
 use super::support::*;
 use crate::harness::*;

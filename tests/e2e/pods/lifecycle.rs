@@ -7,7 +7,8 @@ use crate::harness::*;
 fn a_running_pod_has_a_full_status_and_events() {
     let ns = Namespace::shared();
     let pod = ns.run(idle_pod("plain"));
-    let (status, main) = (&pod["status"], pod.container("main"));
+    let status = &pod["status"];
+    let main = pod.container("main");
     assert_eq!(pod.phase(), "Running");
     for condition in [
         "PodScheduled",
@@ -261,7 +262,8 @@ fn kubectl_debug_adds_a_container_that_runs_once() {
     assert_contains(&ns.kubectl(&["logs", "app", "-c", "look"]), "sleep 99999");
     assert!(pod.is("Ready"));
 
-    // A second one gives the agent cause to look at the first again.
+    // A second debug container makes the agent sync the pod again, which must not restart the
+    // first.
     ns.kubectl(&[
         "debug",
         "app",

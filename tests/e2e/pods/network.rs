@@ -138,7 +138,11 @@ fn dns_policies_follow_the_nodes_settings(node: &DualStackNode) {
     );
     let cluster = format!("nameserver 192.0.2.54\noptions ndots:5\n{search}");
     let node = "nameserver 192.0.2.53\noptions timeout:3\nsearch node.example";
-    let own = json!({"nameservers": ["192.0.2.55"], "searches": ["own.example"], "options": [{"name": "ndots", "value": "2"}]});
+    let own = json!({
+        "nameservers": ["192.0.2.55"],
+        "searches": ["own.example"],
+        "options": [{"name": "ndots", "value": "2"}],
+    });
     let merged = format!(
         "nameserver 192.0.2.54\nnameserver 192.0.2.55\noptions ndots:2\n{search} own.example"
     );
@@ -183,8 +187,12 @@ fn a_pod_has_an_address_of_each_family(node: &DualStackNode) {
         node_ips
     );
 
-    let env = ["podIPs", "hostIPs"]
-        .map(|name| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": format!("status.{name}")}}}));
+    let env = ["podIPs", "hostIPs"].map(|name| {
+        json!({
+            "name": name,
+            "valueFrom": {"fieldRef": {"fieldPath": format!("status.{name}")}},
+        })
+    });
     ns.create([
         pod("dual", &then_idle(SERVE)).main(json!({"env": env})),
         idle_pod("on-host").spec(json!({"hostNetwork": true})),

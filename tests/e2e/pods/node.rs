@@ -7,7 +7,8 @@ use crate::harness::*;
 fn the_node_describes_itself() {
     let sandbox = Sandbox::shared();
     let node = sandbox.node();
-    let (labels, status) = (&node["metadata"]["labels"], &node["status"]);
+    let labels = &node["metadata"]["labels"];
+    let status = &node["status"];
     assert_eq!(labels["kubernetes.io/hostname"], NODE);
     assert_eq!(labels["kubernetes.io/os"], "linux");
     assert_eq!(

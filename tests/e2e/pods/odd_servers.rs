@@ -1,5 +1,5 @@
-//! Probes and hooks that are misconfigured, or whose servers are unusual. None of them may cost a
-//! container its life.
+//! Probes and hooks that are misconfigured, or whose servers are unusual. None of them may get a
+//! container killed.
 
 use super::support::*;
 use crate::harness::*;
@@ -30,7 +30,9 @@ fn a_probe_may_name_a_whole_url_and_an_https_hook_may_meet_a_plain_server() {
     let server = container("server", &then_idle(SERVE))
         .with(json!({"restartPolicy": "Always", "startupProbe": started}));
     let fields = json!({
-        "readinessProbe": probe(json!({"httpGet": {"port": 8080, "path": "http://localhost:1/index.html"}})),
+        "readinessProbe": probe(json!({
+            "httpGet": {"port": 8080, "path": "http://localhost:1/index.html"},
+        })),
         "lifecycle": {"postStart": {"httpGet": {"port": 8080, "scheme": "HTTPS"}}},
     });
     ns.run(

@@ -9,7 +9,11 @@ fn binary_data_never_becomes_a_variable() {
     // The keys hold "hi", and two bytes that are not UTF-8 between an a and a b.
     let map = config_map("mixed", json!({"colour": "red"}))
         .with(json!({"binaryData": {"store": "aGk="}}));
-    let one = |kind: &str, name, key| json!({"env": [{"name": "ONE", "valueFrom": {kind: {"name": name, "key": key}}}]});
+    let one = |kind: &str, name, key| {
+        json!({
+            "env": [{"name": "ONE", "valueFrom": {kind: {"name": name, "key": key}}}],
+        })
+    };
     ns.create([
         map,
         object("Secret", "bytes").with(json!({"data": {"key": "Yf/+Yg=="}})),
@@ -37,7 +41,14 @@ fn times_in_the_years_1_and_9999_stop_neither_their_pod_nor_others() {
     const NEVER: &str = "9999-12-31T23:59:59Z";
     let ns = Namespace::shared();
     let fields = json!({"f:spec": {"f:hostname": {}}});
-    let entry = json!({"manager": "backup", "operation": "Apply", "apiVersion": "v1", "time": NEVER, "fieldsType": "FieldsV1", "fieldsV1": fields});
+    let entry = json!({
+        "manager": "backup",
+        "operation": "Apply",
+        "apiVersion": "v1",
+        "time": NEVER,
+        "fieldsType": "FieldsV1",
+        "fieldsV1": fields,
+    });
     let gates = [
         json!({"conditionType": "example.com/never"}),
         json!({"conditionType": "example.com/ever"}),

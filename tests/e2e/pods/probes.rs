@@ -78,11 +78,14 @@ fn a_failed_http_liveness_probe_restarts_the_container() {
 fn http_probes_send_their_headers_follow_redirects_and_take_any_certificate() {
     let ns = Namespace::shared();
     let host = HostDir::new(&ns);
-    let redirect = r"printf '#!/bin/sh\necho Status: 302; echo Location: /cgi-bin/note; echo\n' >/tmp/cgi-bin/moved";
-    let note = r"printf '#!/bin/sh\necho $HTTP_X_TEA $HTTP_USER_AGENT >>/host/calls; echo\n' >/tmp/cgi-bin/note";
-    let script =
-        format!("mkdir /tmp/cgi-bin; {redirect}; {note}; chmod +x /tmp/cgi-bin/*; {SERVE}; {IDLE}");
-    let get = json!({"port": 8080, "path": "/cgi-bin/moved", "httpHeaders": [{"name": "X-Tea", "value": "green"}]});
+    let redirect = write_cgi("moved", "echo Status: 302; echo Location: /cgi-bin/note");
+    let note = write_cgi("note", "echo $HTTP_X_TEA $HTTP_USER_AGENT >>/host/calls");
+    let script = format!("{redirect}; {note}; {SERVE}; {IDLE}");
+    let get = json!({
+        "port": 8080,
+        "path": "/cgi-bin/moved",
+        "httpHeaders": [{"name": "X-Tea", "value": "green"}],
+    });
     // The API server's certificate is from an authority that the machine doesn't trust.
     let secure = json!({"scheme": "HTTPS", "host": "127.0.0.1", "port": 6443, "path": "/livez"});
     ns.create([

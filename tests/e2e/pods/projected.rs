@@ -20,7 +20,10 @@ fn files_have_the_given_contents_paths_and_modes() {
         field("labels", "metadata.labels"),
         json!({"path": "mib", "resourceFieldRef": limit}),
     ];
-    let picked = json!({"name": "settings", "items": [{"key": "colour", "path": "deep/er/hue", "mode": 0o600}]});
+    let picked = json!({
+        "name": "settings",
+        "items": [{"key": "colour", "path": "deep/er/hue", "mode": 0o600}],
+    });
     let sources = json!([
         {"configMap": picked},
         {"secret": {"name": "login"}},
@@ -143,7 +146,7 @@ fn a_pod_waits_for_a_missing_object() {
     assert_eq!(ns.output("app"), "red");
 }
 
-/// The user whom the API server takes the token for, in front of these audiences.
+/// The user that the API server finds in a token, when it reviews the token for these audiences.
 #[track_caller]
 fn review(ns: &Namespace, token: &str, audiences: &[&str]) -> Value {
     let review = json!({"spec": {"token": token, "audiences": audiences}});
@@ -176,7 +179,9 @@ fn the_default_token_is_bound_to_the_pod() {
 #[test]
 fn a_token_is_replaced_when_it_is_lost_or_old() {
     let ns = Namespace::shared();
-    let source = json!({"serviceAccountToken": {"path": "token", "audience": "vault", "expirationSeconds": 600}});
+    let source = json!({
+        "serviceAccountToken": {"path": "token", "audience": "vault", "expirationSeconds": 600},
+    });
     let start = Instant::now();
     let pod = ns.run(idle_pod("app").volume("vault", json!({"projected": {"sources": [source]}})));
     let file = format!(

@@ -12,7 +12,10 @@ mod ours {
     #[test]
     fn an_update_leaves_sub_paths_whole() {
         let ns = Namespace::shared();
-        let items = json!([{"key": "word", "path": "file"}, {"key": "word", "path": "folder/file", "mode": 0o400}]);
+        let items = json!([
+            {"key": "word", "path": "file"},
+            {"key": "word", "path": "folder/file", "mode": 0o400},
+        ]);
         let part =
             |path: &str| json!({"name": "whole", "mountPath": format!("/{path}"), "subPath": path});
         let again = part("./file").with(json!({"mountPath": "/again"}));

@@ -11,7 +11,10 @@ mod ours {
     const VOLUMES: &str = "/api/v1/persistentvolumes";
 
     fn claim(name: &str) -> Value {
-        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": "1Mi"}},
+        });
         object("PersistentVolumeClaim", name).spec(spec)
     }
 
@@ -22,20 +25,38 @@ mod ours {
         )
     }
 
-    /// A bound volume as version 0.1 stored it, with no record of its folder. Returns its name.
+    /// Creates a bound volume as version 0.1 stored it, with no record of its folder, and returns
+    /// its name.
     fn of_earlier_version(ns: &Namespace, name: &str) -> String {
-        let (api, claims) = (&ns.sandbox.api, ns.path("persistentvolumeclaims"));
+        let api = &ns.sandbox.api;
+        let claims = ns.path("persistentvolumeclaims");
         let uid = api.post(&claims, &claim(name)).uid().to_owned();
         let volume = format!("pvc-{uid}");
         let annotations = json!({
-            "pv.kubernetes.io/provisioned-by": PROVISIONER, "pv.kubernetes.io/bound-by-controller": "yes",
+            "pv.kubernetes.io/provisioned-by": PROVISIONER,
+            "pv.kubernetes.io/bound-by-controller": "yes",
             "plimsoll.io/node": NODE,
         });
-        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]});
+        let term = json!({
+            "matchExpressions": [{
+                "key": "kubernetes.io/hostname",
+                "operator": "In",
+                "values": [NODE],
+            }],
+        });
         let spec = json!({
-            "capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": "local",
-            "claimRef": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": ns.name, "name": name, "uid": uid},
-            "persistentVolumeReclaimPolicy": "Delete", "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+            "capacity": {"storage": "1Mi"},
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": "local",
+            "claimRef": {
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "namespace": ns.name,
+                "name": name,
+                "uid": uid,
+            },
+            "persistentVolumeReclaimPolicy": "Delete",
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
             "hostPath": {"path": format!("{FOLDER}/{volume}"), "type": "DirectoryOrCreate"},
         });
         let metadata =
@@ -87,9 +108,9 @@ mod ours {
             using(one_shot("first", "touch /data/file"), "unused"),
         ]);
         assert_eq!([ns.output("reader"), ns.output("first")], ["kept", ""]);
-        [&old, &idle]
-            .into_iter()
-            .for_each(|volume| recorded(&sandbox, volume));
+        for volume in [&old, &idle] {
+            recorded(&sandbox, volume);
+        }
         sandbox.wait_node("the reports to go", |node| {
             !node["metadata"]["annotations"]
                 .to_string()
@@ -129,7 +150,7 @@ mod ours {
         }
         assert_eq!(sandbox.sh(&format!("ls -A {FOLDER}")), "");
 
-        // The manual's two ways to go on.
+        // These are the two remedies that the manual gives.
         sandbox.sh(&format!(
             "touch /run/moved/row; mv /run/moved {FOLDER}/{new}; install -d -m 0777 {FOLDER}/{old}"
         ));
@@ -140,7 +161,8 @@ mod ours {
     #[test]
     fn a_folder_that_was_lost_before_the_upgrade_is_told_from_one_that_was_never_made() {
         let sandbox = Sandbox::builder().start();
-        let (ns, api) = (sandbox.namespace(), &sandbox.api);
+        let ns = sandbox.namespace();
+        let api = &sandbox.api;
         let user = |name| using(idle_pod(name), name);
         let is_placed = |pod: &Value| pod["spec"]["nodeName"] == NODE;
         ns.create(
@@ -193,7 +215,8 @@ mod ours {
     #[test]
     fn a_removal_is_called_off_if_the_volume_is_saved_while_its_node_is_away() {
         let sandbox = Sandbox::builder().start();
-        let (ns, api) = (sandbox.namespace(), &sandbox.api);
+        let ns = sandbox.namespace();
+        let api = &sandbox.api;
         let names = ["retained", "remade"];
         let volumes = names.map(|name| {
             ns.create([claim(name)]);

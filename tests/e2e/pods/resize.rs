@@ -19,10 +19,8 @@ fn resize(ns: &Namespace, pod: &str, resources: Value) {
 #[track_caller]
 fn resized(ns: &Namespace, pod: &str) -> Value {
     ns.wait(pod, "the resize", |pod| {
-        let (wanted, main) = (
-            &pod["spec"]["containers"][0]["resources"],
-            pod.container("main"),
-        );
+        let wanted = &pod["spec"]["containers"][0]["resources"];
+        let main = pod.container("main");
         let settled = ["PodResizePending", "PodResizeInProgress"]
             .iter()
             .all(|kind| pod.condition(kind).is_null());
@@ -94,7 +92,7 @@ fn a_resize_past_the_nodes_size_is_infeasible() {
     assert!(pod.is("Ready"));
     Cgroup::of_pod(&ns, &pod).assert_cpu_request(20);
 
-    // What wasn't granted takes no room from others.
+    // A resize that wasn't granted takes no room from other pods.
     ns.output_of(
         one_shot("next", "true")
             .main(resources(["10m", ""], ["", ""]))
@@ -109,7 +107,7 @@ fn a_resize_past_the_nodes_size_is_infeasible() {
 
 #[test]
 fn a_resize_is_deferred_until_there_is_room() {
-    let (most, _turn) = most_of_the_memory();
+    let (most, _guard) = most_of_the_memory();
     let ns = Namespace::shared();
     let asking = |memory| resources(["", memory], ["", ""]);
     ns.create([

@@ -15,7 +15,7 @@ fn assert_outputs(ns: &Namespace, pod: Value, cases: &[(Value, &str, &str)]) {
         .iter()
         .enumerate()
         .map(|(index, (fields, script, _))| {
-            // The termination message brings the output in the status, at no cost of a kubectl
+            // The termination message carries the output into the status, which saves a kubectl
             // call.
             let script = format!("({script}) >/dev/termination-log 2>&1; true");
             let first = pod["spec"]["containers"][0].clone();
@@ -40,7 +40,12 @@ fn status_of(field: &str) -> String {
 #[test]
 fn users_and_groups_come_from_the_container_then_the_pod() {
     let ns = Namespace::shared();
-    let ids = json!({"runAsUser": 1000, "runAsGroup": 2000, "supplementalGroups": [3000], "fsGroup": 4000});
+    let ids = json!({
+        "runAsUser": 1000,
+        "runAsGroup": 2000,
+        "supplementalGroups": [3000],
+        "fsGroup": 4000,
+    });
     let script = "echo $(id -u) $(id -G)";
     let cases = [
         (json!({}), script, "1000 2000 3000 4000"),
@@ -82,10 +87,8 @@ fn fs_group_owns_the_volumes_but_not_the_hosts_files() {
 #[test]
 fn run_as_non_root_checks_the_images_user() {
     let ns = Namespace::shared();
-    let (numeric, named) = (
-        "plimsoll.local/numeric-user:1",
-        "plimsoll.local/named-user:1",
-    );
+    let numeric = "plimsoll.local/numeric-user:1";
+    let named = "plimsoll.local/named-user:1";
     ns.sandbox
         .load(&Image::new(numeric).config(json!({"User": "1234"})));
     ns.sandbox.load(
@@ -125,7 +128,8 @@ fn run_as_non_root_checks_the_images_user() {
 #[test]
 fn privileges_are_as_the_context_says() {
     let ns = Namespace::shared();
-    let (capabilities, no_new) = (status_of("CapEff"), status_of("NoNewPrivs"));
+    let capabilities = status_of("CapEff");
+    let no_new = status_of("NoNewPrivs");
     let mount = "mount -t tmpfs none /tmp 2>/dev/null && echo mounted || echo refused";
     let write = "touch /new 2>/dev/null && echo written || echo refused";
     let masks = "grep -Ec ' /proc/(sys [a-z]+ ro|keys )' /proc/mounts";
@@ -255,10 +259,8 @@ fn namespaces_are_shared_only_on_request() {
     assert_eq!(ns.output("host"), node);
     for (name, expected) in [("own", [true, true, false]), ("shared", [true, true, true])] {
         ns.ready(name);
-        let (first, second) = (
-            ns.exec(name, script),
-            ns.exec(&format!("{name}/second"), script),
-        );
+        let first = ns.exec(name, script);
+        let second = ns.exec(&format!("{name}/second"), script);
         assert!(
             first.lines().all(|line| !node.contains(line)),
             "{name}: {first}"

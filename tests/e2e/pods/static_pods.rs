@@ -10,10 +10,8 @@ fn a_static_pod_follows_its_file_and_not_its_mirror() {
         |text: &str| pod("fixed", IDLE).main(json!({"env": [{"name": "VERSION", "value": text}]}));
     let (file, name) = ns.sandbox.static_pod(&ns.name, version("one"));
     let first = ns.ready(&name);
-    let (annotations, owner) = (
-        &first["metadata"]["annotations"],
-        &first["metadata"]["ownerReferences"][0],
-    );
+    let annotations = &first["metadata"]["annotations"];
+    let owner = &first["metadata"]["ownerReferences"][0];
     assert_eq!(annotations["kubernetes.io/config.source"], "file");
     assert_eq!(
         annotations["kubernetes.io/config.mirror"],

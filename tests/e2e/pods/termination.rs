@@ -38,7 +38,8 @@ fn a_container_that_ignores_the_signal_is_killed_after_the_grace_period() {
     let host = HostDir::new(&ns);
     ns.run(host.mount(pod("app", STUBBORN).spec(json!({"terminationGracePeriodSeconds": 4}))));
     host.lines("log", 1);
-    let (history, start) = (ns.history("app"), Instant::now());
+    let history = ns.history("app");
+    let start = Instant::now();
     ns.delete("app");
     assert!(
         start.elapsed() >= Duration::from_secs(4),
@@ -59,7 +60,7 @@ fn a_forced_deletion_still_stops_the_containers() {
     let host = HostDir::new(&ns);
     let old = ns.run(host.mount(pod("app", STUBBORN)));
     ns.kubectl(&["delete", "pod", "app", "--force", "--grace-period=0"]);
-    // The name is free at once, and the two must not be taken for each other.
+    // The name is free at once, and the agent must not take the new pod for the old one.
     let new = ns.run(idle_pod("app"));
     assert_ne!(new.container_id("main"), old.container_id("main"));
     assert_eq!(new.restarts("main"), 0);

@@ -9,9 +9,14 @@ fn an_empty_dir_is_shared_and_can_be_in_memory() {
     let script = "cat /disk/note /memory/note; stat -c %a /disk /memory; stat -fc %T /memory
                   df -k /memory | awk 'END {print $2}'";
     let pod = pod("app", IDLE)
-        .spec(json!({"initContainers": [container("init", "echo kept | tee /disk/note >/memory/note")]}))
+        .spec(json!({
+            "initContainers": [container("init", "echo kept | tee /disk/note >/memory/note")],
+        }))
         .volume("disk", json!({"emptyDir": {}}))
-        .volume("memory", json!({"emptyDir": {"medium": "Memory", "sizeLimit": "2Mi"}}));
+        .volume(
+            "memory",
+            json!({"emptyDir": {"medium": "Memory", "sizeLimit": "2Mi"}}),
+        );
     let pod = ns.run(pod);
     assert_lines(
         &ns.exec("app", script),

@@ -132,7 +132,8 @@ fn exec_passes_on_input_status_and_the_namespaces() {
 
 #[test]
 fn a_loaded_image_serves_through_a_published_node_port_and_by_name() {
-    let (sandbox, ns) = (Sandbox::shared(), Namespace::shared());
+    let sandbox = Sandbox::shared();
+    let ns = Namespace::shared();
     let refusal = sandbox
         .control("load")
         .arg("-")

@@ -12,7 +12,8 @@ use crate::harness::*;
 
 #[test]
 fn a_sweep_crosses_no_mount() {
-    let (parent, precious) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let parent = tempfile::tempdir().unwrap();
+    let precious = tempfile::tempdir().unwrap();
     let dead = parent.path().join("dead");
     std::fs::create_dir_all(dead.join("volumes/share")).unwrap();
     std::fs::write(dead.join("sandbox-cgroups"), "").unwrap();
@@ -40,12 +41,10 @@ fn a_sweep_crosses_no_mount() {
 #[test]
 fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
     let _slot = Slot::take();
-    // Our own parent, so that no other test's sandbox does the sweeping.
+    // This sandbox gets a parent folder of its own, so that no other test's sandbox sweeps it up.
     let parent = tempfile::tempdir().unwrap();
-    let (name, before) = (
-        format!("killed-{}", std::process::id()),
-        traces::host_state(),
-    );
+    let name = format!("killed-{}", std::process::id());
+    let before = traces::host_state();
     let folder = parent.path().join(&name);
     let script = format!(
         "kubectl run victim --image={BUSYBOX} -- sleep 4242 >&2 &&
@@ -76,7 +75,7 @@ fn kill_9_leaves_no_process_and_the_next_run_sweeps_up_even_if_interrupted() {
     assert_eq!(traces::host_state(), before);
     let old_groups = traces::cgroups(&folder);
 
-    // Held open, so that it isn't the end of COMMAND that ends the sandbox.
+    // The input stays open, or the sandbox would end because its command had ended.
     let _input = first.stdin.take();
     first.kill().unwrap();
     first.wait().unwrap();

@@ -42,8 +42,14 @@ fn web_pod(name: &str) -> Value {
 /// The Service `front`, for that pod.
 fn node_port_service(pod: &str) -> Value {
     json!({
-        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "front"},
-        "spec": {"type": "NodePort", "selector": {"app": pod}, "ports": [{"port": 80, "targetPort": 8080}]},
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": "front"},
+        "spec": {
+            "type": "NodePort",
+            "selector": {"app": pod},
+            "ports": [{"port": 80, "targetPort": 8080}],
+        },
     })
 }
 

@@ -10,7 +10,8 @@ use crate::harness::*;
 
 #[test]
 fn it_needs_root() {
-    // By descriptor, because the folders on the way to the binary may be closed to other users.
+    // The binary is run by its file descriptor, because the folders above it may be closed to other
+    // users.
     let mut command = Command::new("/proc/self/fd/1");
     command.stdout(fs::File::open(binary()).unwrap());
     let output = command

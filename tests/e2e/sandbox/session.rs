@@ -178,7 +178,7 @@ fn parts_come_back_and_containers_stay(Session { sandbox, api, .. }: &Session) {
         .run()
         .success();
     assert_eq!(part("node")["program"], program);
-    // Once it has run a new pod, the agent has had its say on the old one.
+    // Once the agent has run a new pod, it has also dealt with the old one.
     api.post(pods, &one_shot("newcomer", "true"));
     api.wait(pods, "newcomer", "its end", |pod| {
         pod.phase() == "Succeeded"

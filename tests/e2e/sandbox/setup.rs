@@ -62,17 +62,16 @@ fn serve(root: PathBuf) -> String {
 
 #[test]
 fn downloads_are_installed_only_if_every_checksum_holds() {
-    let (mirror, work) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mirror = tempfile::tempdir().unwrap();
+    let work = tempfile::tempdir().unwrap();
     let kubectl = Command::new("sh")
         .current_dir(mirror.path())
         .args(["-ec", MIRROR, "mirror", SCRIPTS])
         .run()
         .success();
-    let (kubectl, tools, url) = (
-        mirror.path().join(kubectl),
-        work.path().join("a folder"),
-        serve(mirror.path().into()),
-    );
+    let kubectl = mirror.path().join(kubectl);
+    let tools = work.path().join("a folder");
+    let url = serve(mirror.path().into());
     let mut setup = Command::new(Path::new(SCRIPTS).join("setup"));
     setup
         .args(["--only", "releases"])

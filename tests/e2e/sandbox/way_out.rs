@@ -7,8 +7,8 @@ use super::agent_options;
 use crate::harness::validation::{STRICT, WriteChecker};
 use crate::harness::*;
 
-/// One server listens on every address of the host, which include one of the Services' range and
-/// one of the pods'.
+/// Sets up the "host", where one server listens on every address. Those include one in the
+/// Services' range and one in the pods'.
 const HOST: &str = r#"
     PATH=$PATH:/usr/sbin:/sbin
     ip link set lo up

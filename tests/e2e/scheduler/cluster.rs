@@ -8,6 +8,8 @@ use crate::harness::*;
 pub const NODES: &str = "/api/v1/nodes";
 pub const HOST: &str = "kubernetes.io/hostname";
 
+/// The sandbox that a group of scheduler scenarios shares. Its pods and nodes are removed after
+/// each one.
 pub struct SchedulerCluster {
     pub sandbox: &'static Sandbox,
     pub api: &'static Api,
@@ -26,6 +28,7 @@ pub fn node(name: &str, cpu: &str) -> Value {
         .with(json!({"status": {"allocatable": size, "capacity": size}}))
 }
 
+/// A pod that requests this much CPU.
 pub fn sized(name: &str, cpu: &str) -> Value {
     idle_pod(name).main(json!({"resources": {"requests": {"cpu": cpu}}}))
 }
@@ -34,7 +37,8 @@ pub fn node_of(pod: &Value) -> &str {
     pod["spec"]["nodeName"].text()
 }
 
-pub fn complaint(pod: &Value) -> &str {
+/// The message of a pod's PodScheduled condition, which says why it has no node.
+pub fn scheduling_message(pod: &Value) -> &str {
     pod.condition("PodScheduled")["message"].text()
 }
 
@@ -79,7 +83,7 @@ impl SchedulerCluster {
         self.remove(NODES);
     }
 
-    /// Deletes at once.
+    /// Deletes an object or a collection, with no grace period.
     #[track_caller]
     pub fn remove(&self, path: &str) {
         block_on(
@@ -90,7 +94,8 @@ impl SchedulerCluster {
         .unwrap();
     }
 
-    /// The API server taints a new node as not ready, and there is no controller to undo that.
+    /// Adds a node. The API server taints a new node as not ready, and there is no controller here
+    /// to undo that.
     #[track_caller]
     pub fn add_node(&self, node: Value) {
         self.api.post(NODES, &node);
@@ -100,24 +105,27 @@ impl SchedulerCluster {
         );
     }
 
-    /// Adds nodes, and waits until the scheduler knows them all: it watches them apart from pods.
+    /// Adds nodes, and waits until the scheduler has seen them all. It has separate watches for
+    /// nodes and pods, so a later pod could otherwise overtake them.
     #[track_caller]
     pub fn add_nodes(&self, nodes: impl IntoIterator<Item = Value>) {
-        nodes.into_iter().for_each(|node| self.add_node(node));
+        for node in nodes {
+            self.add_node(node);
+        }
         self.add_node(node("last", "1"));
         assert_eq!(
-            self.place(idle_pod("scout").spec(json!({"nodeSelector": {HOST: "last"}}))),
+            self.place(idle_pod("canary").spec(json!({"nodeSelector": {HOST: "last"}}))),
             "last"
         );
         self.remove(&format!("{NODES}/last"));
-        self.add(idle_pod("second-scout").spec(json!({"nodeSelector": {HOST: "none"}})));
-        self.waits(
-            "second-scout",
+        self.add(idle_pod("second-canary").spec(json!({"nodeSelector": {HOST: "none"}})));
+        self.wait_for_message(
+            "second-canary",
             &format!("0/{} nodes", self.api.list(NODES).len()),
         );
-        ["scout", "second-scout"]
-            .iter()
-            .for_each(|name| self.remove(&self.ns.path(&format!("pods/{name}"))));
+        for name in ["canary", "second-canary"] {
+            self.remove(&self.ns.path(&format!("pods/{name}")));
+        }
     }
 
     #[track_caller]
@@ -131,17 +139,18 @@ impl SchedulerCluster {
         self.bound(self.add(pod).name())
     }
 
+    /// Waits until a pod has a node, and returns the node's name.
     #[track_caller]
     pub fn bound(&self, pod: &str) -> String {
         node_of(&self.ns.wait(pod, "a node", |pod| !node_of(pod).is_empty())).into()
     }
 
-    /// Waits until the pod's condition has these words.
+    /// Waits until the pod's PodScheduled condition has these words.
     #[track_caller]
-    pub fn waits(&self, pod: &str, words: &str) -> Value {
+    pub fn wait_for_message(&self, pod: &str, words: &str) -> Value {
         self.ns
-            .wait(pod, &format!("a complaint with {words:?}"), |pod| {
-                complaint(pod).contains(words)
+            .wait(pod, &format!("a message with {words:?}"), |pod| {
+                scheduling_message(pod).contains(words)
             })
     }
 
@@ -160,9 +169,11 @@ impl SchedulerCluster {
         self.sandbox.folder.join("config/scheduler.yaml")
     }
 
-    /// Starts one more scheduler, which ends with the sandbox, and returns its process ID in there.
+    /// Starts one more scheduler, which ends with the sandbox. Returns its process ID as the
+    /// sandbox sees it.
     pub fn start_another(&self, flags: &str) -> String {
-        let (program, log) = (binary(), self.sandbox.folder.join("logs/other.log"));
+        let program = binary();
+        let log = self.sandbox.folder.join("logs/other.log");
         self.sandbox.sh(&format!(
             "setsid '{program}' scheduler {flags} >>{} 2>&1 & echo $!",
             log.display()

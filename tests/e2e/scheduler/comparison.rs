@@ -10,11 +10,14 @@ const RESIDENTS: usize = 12;
 const PROBES: usize = 30;
 
 pub fn run(cluster: &SchedulerCluster) {
-    let (mut placed, mut refused) = (0, 0);
+    let mut placed = 0;
+    let mut refused = 0;
     cluster.sandbox.stop("scheduler");
     for seed in 0..if long() { 30 } else { 4 } {
         let mut random = Random::new(seed, [&cluster.red.name, &cluster.ns.name]);
-        (0..NODE_COUNT).for_each(|number| cluster.add_node(random.node(&format!("n{number}"))));
+        for number in 0..NODE_COUNT {
+            cluster.add_node(random.node(&format!("n{number}")));
+        }
         for number in 0..RESIDENTS {
             let node = format!("n{}", random.below(NODE_COUNT));
             let pod = random
@@ -25,24 +28,24 @@ pub fn run(cluster: &SchedulerCluster) {
         let probes: Vec<_> = (0..PROBES)
             .map(|number| random.pod(&format!("probe-{number}")))
             .collect();
-        let ours = with(cluster, "ours", || {
+        let ours = with_scheduler(cluster, "ours", || {
             probes
                 .iter()
-                .map(|pod| verdict(cluster, pod))
+                .map(|pod| try_pod(cluster, pod))
                 .collect::<Vec<_>>()
         });
-        with(cluster, "upstream", || {
+        with_scheduler(cluster, "upstream", || {
             for (pod, ours) in probes.iter().zip(ours) {
                 // kube-scheduler may see a pod before it has seen the deletion of the one before.
-                let theirs = Some(verdict(cluster, pod))
-                    .filter(|it| *it == ours)
-                    .unwrap_or_else(|| verdict(cluster, pod));
+                let mut theirs = try_pod(cluster, pod);
+                if theirs != ours {
+                    theirs = try_pod(cluster, pod);
+                }
                 assert_eq!(ours, theirs, "seed {seed}: {pod}");
-                *if ours.is_ok() {
-                    &mut placed
-                } else {
-                    &mut refused
-                } += 1;
+                match ours {
+                    None => placed += 1,
+                    Some(_) => refused += 1,
+                }
             }
         });
         cluster.clear();
@@ -54,7 +57,8 @@ pub fn run(cluster: &SchedulerCluster) {
     );
 }
 
-fn with<T>(cluster: &SchedulerCluster, program: &str, work: impl FnOnce() -> T) -> T {
+/// Runs `work` while `program`, which is `ours` or `upstream`, is the scheduler.
+fn with_scheduler<T>(cluster: &SchedulerCluster, program: &str, work: impl FnOnce() -> T) -> T {
     cluster
         .sandbox
         .control("start-part")
@@ -73,18 +77,26 @@ fn collection(pod: &Value) -> String {
     )
 }
 
-/// The error is the count of nodes by reason.
-fn verdict(cluster: &SchedulerCluster, pod: &Value) -> Result<(), String> {
+/// Has the running scheduler try a pod, and then deletes the pod. Returns `None` if it got a node,
+/// and otherwise the count of nodes by reason.
+fn try_pod(cluster: &SchedulerCluster, pod: &Value) -> Option<String> {
     cluster.api.post(&collection(pod), pod);
-    let judged = cluster
-        .api
-        .wait(&collection(pod), pod.name(), "a verdict", |pod| {
-            !pod.condition("PodScheduled").is_null()
-        });
+    let tried = cluster.api.wait(
+        &collection(pod),
+        pod.name(),
+        "a scheduling attempt",
+        |pod| !pod.condition("PodScheduled").is_null(),
+    );
     cluster.remove(&format!("{}/{}", collection(pod), pod.name()));
-    if judged.is("PodScheduled") {
-        Ok(())
+    if tried.is("PodScheduled") {
+        None
     } else {
-        Err(complaint(&judged).split(". ").next().unwrap().into())
+        Some(
+            scheduling_message(&tried)
+                .split(". ")
+                .next()
+                .unwrap()
+                .into(),
+        )
     }
 }

@@ -11,16 +11,16 @@ fn it_runs_as_a_second_scheduler_under_its_own_name() {
     let sandbox = ns.sandbox;
     ns.create([idle_pod("guest").spec(json!({"schedulerName": "plimsoll"}))]);
     sandbox.kubectl(&["apply", "--validate=strict", "-f", MANIFEST]);
-    // In place of an image with the binary in it, the node lends its own, and its libraries.
-    let lent = [
+    // There is no image with the binary in it, so the pod mounts the node's binary and libraries.
+    let mounted = [
         ("binary", binary(), "/usr/local/bin/plimsoll"),
         ("lib", "/lib", "/lib"),
         ("lib64", "/lib64", "/lib64"),
     ];
-    let lent = lent
+    let mounted = mounted
         .into_iter()
         .filter(|(_, path, _)| std::path::Path::new(path).exists());
-    let (volumes, mounts): (Vec<_>, Vec<_>) = lent
+    let (volumes, mounts): (Vec<_>, Vec<_>) = mounted
         .map(|(name, path, at)| {
             (
                 json!({"name": name, "hostPath": {"path": path}}),

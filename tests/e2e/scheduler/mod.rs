@@ -1,5 +1,4 @@
-//! The scheduler, on the real API server. Numbers in comments are those of reports against
-//! kubernetes/kubernetes.
+//! The scheduler, on the real API server.
 
 mod cluster;
 mod comparison;

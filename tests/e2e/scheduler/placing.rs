@@ -23,7 +23,7 @@ fn spread(cluster: &SchedulerCluster, pods: impl Iterator<Item = Value>) -> Vec<
     counts.into_values().collect()
 }
 
-/// By the sizes that are assumed for them, ten such pods fill a node.
+/// With the default sizes that scoring assumes for such pods, ten of them fill a node.
 pub fn pods_without_requests_spread_evenly(cluster: &SchedulerCluster) {
     let each = if long() { 125 } else { 25 };
     cluster.add_nodes((0..10).map(|number| node(&format!("n{number}"), "1")));
@@ -58,14 +58,17 @@ pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(
         node("a", "2"),
         node("b", "2").spec(json!({"taints": [{"key": "k", "effect": "NoSchedule"}]})),
     ]);
-    assert_eq!(cluster.place(sized("tenant", "1")), "a");
-    let (versions, events) = (ns.history("large"), ns.events("large"));
+    assert_eq!(cluster.place(sized("occupant", "1")), "a");
+    let versions = ns.history("large");
+    let events = ns.events("large");
     cluster.add(sized("large", "2"));
     let message = "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had untolerated \
                    taint(s). preemption: 0/2 nodes are available: 1 No preemption victims found \
                    for incoming pod, 1 Preemption is not helpful for scheduling.";
     assert_eq!(
-        cluster.waits("large", message).condition("PodScheduled")["reason"],
+        cluster
+            .wait_for_message("large", message)
+            .condition("PodScheduled")["reason"],
         "Unschedulable"
     );
     let event = events.wait("the event", |event| event["reason"] == "FailedScheduling");
@@ -93,7 +96,7 @@ pub fn a_pod_that_does_not_fit_is_told_once_and_waits_for_what_could_help(
         again.uid() == event.uid() && again["count"].as_u64() > Some(1),
         "{again}"
     );
-    cluster.remove(&ns.path("pods/tenant"));
+    cluster.remove(&ns.path("pods/occupant"));
     assert_eq!(cluster.bound("large"), "a");
     assert_eq!(ns.pod("large")["status"]["conditions"].items().len(), 1);
 }
@@ -106,7 +109,7 @@ pub fn gates_other_schedulers_and_resource_claims_hold_a_pod_back(cluster: &Sche
         idle_pod("claimant")
             .spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})),
     );
-    cluster.waits("claimant", "spec.resourceClaims is not supported");
+    cluster.wait_for_message("claimant", "spec.resourceClaims is not supported");
     assert_eq!(cluster.place(idle_pod("later")), "a");
     assert_eq!(
         cluster.ns.pod("gated").condition("PodScheduled")["reason"],
@@ -122,7 +125,7 @@ pub fn gates_other_schedulers_and_resource_claims_hold_a_pod_back(cluster: &Sche
     assert_eq!(cluster.bound("gated"), "a");
 }
 
-/// 98215. Old pods crowd one zone, and a fourth zone is tainted.
+/// Old pods crowd one zone, and a fourth zone is tainted. See kubernetes/kubernetes#98215.
 pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(cluster: &SchedulerCluster) {
     let zoned = |name| node(name, "4").metadata(json!({"labels": {ZONE: name}}));
     cluster.add_nodes([
@@ -133,8 +136,12 @@ pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(cluster: &
     ]);
     let replica = |revision: &str, number: usize, taints: &str| {
         let rule = json!({
-            "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": taints,
-            "labelSelector": {"matchLabels": {"app": "web"}}, "matchLabelKeys": ["pod-template-hash"],
+            "topologyKey": ZONE,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "nodeTaintsPolicy": taints,
+            "labelSelector": {"matchLabels": {"app": "web"}},
+            "matchLabelKeys": ["pod-template-hash"],
         });
         idle_pod(&format!("{revision}-{number}"))
             .metadata(json!({"labels": {"app": "web", "pod-template-hash": revision}}))
@@ -155,20 +162,26 @@ pub fn a_rollout_spreads_each_revision_over_the_zones_that_it_may_use(cluster: &
         [3, 3, 3]
     );
     cluster.add(replica("new", 9, "Ignore"));
-    cluster.waits(
+    cluster.wait_for_message(
         "new-9",
         "3 node(s) didn't match pod topology spread constraints",
     );
 }
 
 pub fn a_refused_binding_frees_its_room(cluster: &SchedulerCluster) {
-    let (group, name) = (
-        "/apis/admissionregistration.k8s.io/v1",
-        json!({"name": "veto"}),
-    );
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
-    let veto = json!({"expression": "request.name != 'vetoed'", "message": "not this one"});
-    let policy = json!({"metadata": name, "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [veto]}});
+    let group = "/apis/admissionregistration.k8s.io/v1";
+    let name = json!({"name": "veto"});
+    let rule = json!({
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["pods/binding"],
+    });
+    let validation = json!({"expression": "request.name != 'vetoed'", "message": "not this one"});
+    let policy = json!({
+        "metadata": name,
+        "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]},
+    });
     cluster
         .api
         .post(&format!("{group}/validatingadmissionpolicies"), &policy);
@@ -196,7 +209,7 @@ pub fn a_refused_binding_frees_its_room(cluster: &SchedulerCluster) {
     cluster.add(sized("vetoed", "1"));
     assert_eq!(
         cluster
-            .waits("vetoed", "not this one")
+            .wait_for_message("vetoed", "not this one")
             .condition("PodScheduled")["reason"],
         "SchedulerError"
     );
@@ -209,7 +222,12 @@ pub fn a_refused_binding_frees_its_room(cluster: &SchedulerCluster) {
 pub fn profiles_have_their_own_strategies(cluster: &SchedulerCluster) {
     let fit =
         json!({"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}});
-    cluster.configure(json!({"profiles": [{"schedulerName": "default-scheduler"}, {"schedulerName": "packer", "pluginConfig": [fit]}]}));
+    cluster.configure(json!({
+        "profiles": [
+            {"schedulerName": "default-scheduler"},
+            {"schedulerName": "packer", "pluginConfig": [fit]},
+        ],
+    }));
     cluster.add_nodes(["a", "b", "c"].map(|name| node(name, "4")));
     let pods = |scheduler: &'static str| {
         (0..6).map(move |number| {

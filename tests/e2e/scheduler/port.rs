@@ -4,7 +4,8 @@ use super::cluster::*;
 use crate::harness::*;
 
 pub fn the_port_is_guarded_as_upstreams_is(cluster: &SchedulerCluster) {
-    let (sandbox, ns) = (cluster.sandbox, &cluster.ns);
+    let sandbox = cluster.sandbox;
+    let ns = &cluster.ns;
     sandbox.stop("scheduler");
     let own = sandbox
         .folder
@@ -18,7 +19,7 @@ pub fn the_port_is_guarded_as_upstreams_is(cluster: &SchedulerCluster) {
     ));
     cluster.add_nodes([node("a", "1")]);
     cluster.add(sized("large", "2"));
-    cluster.waits("large", "Insufficient cpu");
+    cluster.wait_for_message("large", "Insufficient cpu");
 
     let get = |path: &str, identity: &[&str]| {
         let mut command = sandbox.command("kubectl");

@@ -1,4 +1,4 @@
-//! Making room. With no agent, a victim stays Terminating until the test removes it.
+//! Preemption. There is no agent, so a victim stays Terminating until the test removes it.
 
 use super::cluster::*;
 use crate::harness::*;
@@ -17,7 +17,10 @@ fn is_deleted(pod: &Value) -> bool {
 
 pub fn preemption_takes_the_least_and_heeds_budgets(cluster: &SchedulerCluster) {
     let ns = &cluster.ns;
-    let budget = json!({"metadata": {"name": "all"}, "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "guarded"}}}});
+    let budget = json!({
+        "metadata": {"name": "all"},
+        "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {"app": "guarded"}}},
+    });
     cluster.api.post(
         &format!(
             "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
@@ -60,13 +63,13 @@ pub fn preemption_takes_the_least_and_heeds_budgets(cluster: &SchedulerCluster) 
     }
     cluster.remove(&ns.path(&format!("pods/{}", victims[0].name())));
     cluster.add(sized("opportunist", "1"));
-    cluster.waits("opportunist", "2 Insufficient cpu");
+    cluster.wait_for_message("opportunist", "2 Insufficient cpu");
     cluster.remove(&ns.path(&format!("pods/{}", victims[1].name())));
     assert_eq!(cluster.bound("vip"), "b");
     assert!(!cluster.api.list(&ns.path("pods")).iter().any(is_deleted));
 }
 
-/// 95752.
+/// See kubernetes/kubernetes#95752.
 pub fn a_stuck_victim_ends_the_nomination(cluster: &SchedulerCluster) {
     let ns = &cluster.ns;
     cluster.add_nodes([node("a", "2"), node("b", "2")]);

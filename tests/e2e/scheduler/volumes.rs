@@ -1,18 +1,26 @@
-//! Claims that wait for their first user, with upstream's volume controller.
+//! Claims whose class has the binding mode WaitForFirstConsumer.
 
-use super::cluster::{HOST, complaint, node_of};
+use super::cluster::{HOST, node_of, scheduling_message};
 use crate::harness::*;
 
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
-/// A class, a claim and a pod, all named after the namespace or `data`.
-fn user(ns: &Namespace, provisioner: &str) {
-    let class = json!({"metadata": {"name": ns.name}, "provisioner": provisioner, "volumeBindingMode": "WaitForFirstConsumer"});
+/// Creates a class that is named after the namespace, the claim `data`, and the pod `user`.
+fn create_pod_with_claim(ns: &Namespace, provisioner: &str) {
+    let class = json!({
+        "metadata": {"name": ns.name},
+        "provisioner": provisioner,
+        "volumeBindingMode": "WaitForFirstConsumer",
+    });
     ns.sandbox
         .api
         .post("/apis/storage.k8s.io/v1/storageclasses", &class);
-    let spec = json!({"storageClassName": ns.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}});
+    let spec = json!({
+        "storageClassName": ns.name,
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "2Gi"}},
+    });
     let pod = idle_pod("user").volume(
         "data",
         json!({"persistentVolumeClaim": {"claimName": "data"}}),
@@ -22,14 +30,21 @@ fn user(ns: &Namespace, provisioner: &str) {
 
 fn volume(ns: &Namespace, size: &str, node: &str) -> Value {
     let terms = json!([{"matchExpressions": [{"key": HOST, "operator": "In", "values": [node]}]}]);
-    object("PersistentVolume", &format!("{}-{}-{node}", ns.name, size.to_lowercase())).spec(json!({
-        "storageClassName": ns.name, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": size},
-        "local": {"path": "/absent"}, "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+    object(
+        "PersistentVolume",
+        &format!("{}-{}-{node}", ns.name, size.to_lowercase()),
+    )
+    .spec(json!({
+        "storageClassName": ns.name,
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": size},
+        "local": {"path": "/absent"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
     }))
 }
 
-/// The claim's volume, once the pod has a node.
-fn outcome(ns: &Namespace) -> String {
+/// Waits until the pod has a node, and returns the name of its claim's volume.
+fn bound_volume(ns: &Namespace) -> String {
     ns.wait("user", "a node", |pod| node_of(pod) == NODE);
     ns.sandbox.api.get(&ns.path("persistentvolumeclaims/data"))["spec"]["volumeName"]
         .text()
@@ -40,33 +55,34 @@ fn outcome(ns: &Namespace) -> String {
 fn a_pod_waits_for_a_volume_that_its_node_can_reach() {
     let ns = Namespace::shared();
     ns.create([volume(&ns, "1Gi", NODE), volume(&ns, "2Gi", "elsewhere")]);
-    user(&ns, "kubernetes.io/no-provisioner");
-    ns.wait("user", "the complaint", |pod| {
-        complaint(pod).contains("didn't find available persistent volumes to bind")
+    create_pod_with_claim(&ns, "kubernetes.io/no-provisioner");
+    ns.wait("user", "the message", |pod| {
+        scheduling_message(pod).contains("didn't find available persistent volumes to bind")
     });
     let fitting = ns.sandbox.api.post(VOLUMES, &volume(&ns, "3Gi", NODE));
-    assert_eq!(outcome(&ns), fitting.name());
+    assert_eq!(bound_volume(&ns), fitting.name());
 }
 
-/// The test plays the provisioner, and declines the first time.
+/// The test takes the provisioner's place, and declines the first time.
 #[test]
 fn a_provisioner_is_told_the_node_and_the_pod_is_bound_after_its_volume() {
     let ns = Namespace::shared();
-    let (api, claims) = (&ns.sandbox.api, ns.path("persistentvolumeclaims"));
+    let api = &ns.sandbox.api;
+    let claims = ns.path("persistentvolumeclaims");
     let selected = || {
         api.wait(&claims, "data", "a node", |claim| {
             claim["metadata"]["annotations"][SELECTED_NODE] == NODE
         })
     };
-    user(&ns, "example.com/disks");
+    create_pod_with_claim(&ns, "example.com/disks");
     selected();
     let history = ns.history("user");
     api.patch(
         &format!("{claims}/data"),
         &json!({"metadata": {"annotations": {SELECTED_NODE: null}}}),
     );
-    history.wait("the complaint", |pod| {
-        complaint(pod).contains("provisioning failed")
+    history.wait("the message", |pod| {
+        scheduling_message(pod).contains("provisioning failed")
     });
     let to = json!({"namespace": ns.name, "name": "data", "uid": selected().uid()});
     assert_eq!(node_of(&ns.pod("user")), "");
@@ -74,5 +90,5 @@ fn a_provisioner_is_told_the_node_and_the_pod_is_bound_after_its_volume() {
         VOLUMES,
         &volume(&ns, "2Gi", NODE).spec(json!({"claimRef": to})),
     );
-    assert_eq!(outcome(&ns), made.name());
+    assert_eq!(bound_volume(&ns), made.name());
 }

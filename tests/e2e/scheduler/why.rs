@@ -1,4 +1,4 @@
-//! `plimsoll why`.
+//! `plimsoll why`, which explains why a pod isn't running.
 
 use super::cluster::*;
 use crate::harness::*;
@@ -17,7 +17,7 @@ fn why(ns: &Namespace, pod: &str) -> Outcome {
         .run()
 }
 
-/// No scheduler runs at all.
+/// The command must work while no scheduler runs.
 pub fn why_names_the_groups_and_the_nearest_miss(cluster: &SchedulerCluster) {
     let ns = &cluster.ns;
     cluster.sandbox.stop("scheduler");

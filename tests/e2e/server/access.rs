@@ -14,15 +14,15 @@ fn callers_without_a_good_credential_are_refused() {
         "GET /configz",
         "POST /exec/a/b/c",
     ] {
-        assert_eq!(anonymous.ask(request).0, 401, "{request}");
+        assert_eq!(anonymous.call(request).0, 401, "{request}");
     }
-    assert_eq!(anonymous.token("made-up").ask("GET /pods").0, 401);
+    assert_eq!(anonymous.token("made-up").call("GET /pods").0, 401);
     let forged = Signer::stranger().issue("admin", "system:masters", &[]);
-    assert_eq!(anonymous.certificate(forged).ask("GET /pods").0, 401);
+    assert_eq!(anonymous.certificate(forged).call("GET /pods").0, 401);
 
     let (status, message) = anonymous
         .certificate(Signer::of_cluster(sandbox).issue("eve", "guests", &[]))
-        .ask("GET /pods");
+        .call("GET /pods");
     assert_eq!(status, 403);
     assert!(
         message.contains("user=eve, verb=get, resource=nodes"),
@@ -38,7 +38,12 @@ fn a_token_may_do_what_its_role_allows_and_no_more() {
             .with(json!({"apiVersion": "rbac.authorization.k8s.io/v1"}))
             .with(fields)
     };
-    let rule = json!({"apiGroups": [""], "resources": ["nodes/pods"], "resourceNames": [NODE], "verbs": ["get"]});
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["nodes/pods"],
+        "resourceNames": [NODE],
+        "verbs": ["get"],
+    });
     let subject = json!({"kind": "ServiceAccount", "namespace": ns.name, "name": "default"});
     ns.create([
         rbac("ClusterRole", json!({"rules": [rule]})),
@@ -49,7 +54,7 @@ fn a_token_may_do_what_its_role_allows_and_no_more() {
     ]);
     ns.wait_for_node_access("default", "pods");
     let caller = Caller::anonymous(ns.sandbox).token(&ns.kubectl(&["create", "token", "default"]));
-    assert_eq!(caller.ask("GET /pods").0, 200);
+    assert_eq!(caller.call("GET /pods").0, 200);
     for request in [
         "POST /pods",
         "GET /configz",
@@ -57,7 +62,7 @@ fn a_token_may_do_what_its_role_allows_and_no_more() {
         "GET /exec/a/b/c",
         "POST /exec/a/b/c",
     ] {
-        assert_eq!(caller.ask(request).0, 403, "{request}");
+        assert_eq!(caller.call(request).0, 403, "{request}");
     }
 }
 
@@ -103,7 +108,7 @@ mod ours {
     #[test]
     fn a_stranger_learns_nothing_of_the_routes() {
         assert_eq!(
-            Caller::anonymous(Sandbox::shared()).ask("GET /nothing").0,
+            Caller::anonymous(Sandbox::shared()).call("GET /nothing").0,
             401
         );
     }
@@ -124,29 +129,34 @@ mod ours {
     #[test]
     fn the_ports_follow_their_settings_and_files() {
         let sandbox = Sandbox::builder().agent(Agent::Ours).start();
-        let (cluster, stranger) = (Signer::of_cluster(&sandbox), Signer::stranger());
-        let (authorities, serving) = (
-            sandbox.folder.join("callers.crt"),
-            sandbox.folder.join("serving.pem"),
-        );
+        let cluster = Signer::of_cluster(&sandbox);
+        let stranger = Signer::stranger();
+        let authorities = sandbox.folder.join("callers.crt");
+        let serving = sandbox.folder.join("serving.pem");
         std::fs::write(&authorities, &cluster.certificate).unwrap();
         std::fs::write(&serving, cluster.issue("first", "nodes", &[NODE_IP])).unwrap();
         sandbox.set_node_config(json!({
-            "authentication": {"x509": {"clientCAFile": authorities}, "anonymous": {"enabled": true}},
-            "tlsCertFile": serving, "tlsPrivateKeyFile": serving, "readOnlyPort": 10255, "enableDebuggingHandlers": false,
+            "authentication": {
+                "x509": {"clientCAFile": authorities},
+                "anonymous": {"enabled": true},
+            },
+            "tlsCertFile": serving,
+            "tlsPrivateKeyFile": serving,
+            "readOnlyPort": 10255,
+            "enableDebuggingHandlers": false,
         }));
         sandbox.switch_agent(Agent::Ours);
 
         let anonymous = Caller::anonymous(&sandbox);
         assert!(
             anonymous
-                .ask("GET /pods")
+                .call("GET /pods")
                 .1
                 .starts_with("Forbidden (user=system:anonymous")
         );
         assert_eq!(
             Caller::administrator(&sandbox)
-                .ask("GET /containerLogs/a/b/c")
+                .call("GET /containerLogs/a/b/c")
                 .0,
             405
         );
@@ -163,7 +173,8 @@ mod ours {
                 .contains("404")
         );
 
-        // From the old authority to both, through a half-written file, to the new one alone.
+        // The file goes from the old authority to both, is then half written, and ends with the new
+        // one alone.
         let [old, new] = [&cluster, &stranger]
             .map(|signer| anonymous.certificate(signer.issue("a", "system:masters", &[])));
         let both = format!("{}{}", stranger.certificate, cluster.certificate);
@@ -175,13 +186,11 @@ mod ours {
         ];
         for (file, expected) in steps {
             std::fs::write(&authorities, file).unwrap();
-            assert_eq!((old.ask("GET /pods").0, new.ask("GET /pods").0), expected);
+            assert_eq!((old.call("GET /pods").0, new.call("GET /pods").0), expected);
         }
 
-        let (first, second) = (
-            new.served_certificate().unwrap(),
-            cluster.issue("second", "nodes", &[NODE_IP]),
-        );
+        let first = new.served_certificate().unwrap();
+        let second = cluster.issue("second", "nodes", &[NODE_IP]);
         std::fs::write(&serving, &second[..second.len() - 100]).unwrap();
         assert_eq!(new.served_certificate().unwrap(), first);
         std::fs::write(&serving, &second).unwrap();

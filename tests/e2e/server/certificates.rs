@@ -17,7 +17,8 @@ mod ours {
     const BY_TOKEN: &str = "system:bootstrap:joinit";
     const BY_NODE: &str = "system:node:node0";
     const FIRST: Duration = Duration::from_secs(20);
-    /// However early the first is renewed, this outlasts it by six seconds.
+    /// However early the first certificate is renewed, one with this lifetime outlasts it by six
+    /// seconds.
     const SHORT: Duration = Duration::from_secs(24);
     const LONG: Duration = Duration::from_secs(3600);
 
@@ -41,9 +42,13 @@ mod ours {
         }
     }
 
-    /// Leaves the agent stopped, with what `kubeadm join` would have given it.
+    /// Stops the agent, and gives it what `kubeadm join` would.
     fn prepare_to_join(sandbox: &Sandbox) {
-        let token = json!({"token-id": "joinit", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
+        let token = json!({
+            "token-id": "joinit",
+            "token-secret": "0123456789abcdef",
+            "usage-bootstrap-authentication": "true",
+        });
         let secret = json!({"type": "bootstrap.kubernetes.io/token", "stringData": token});
         sandbox.api.post(
             "/api/v1/namespaces/kube-system/secrets",
@@ -82,11 +87,17 @@ mod ours {
         )
         .unwrap();
         sandbox.set_node_config(json!({
-            "serverTLSBootstrap": true, "nodeLeaseDurationSeconds": 4,
-            // What the sandbox has in place of a kubeadm host's systemd and /etc/kubernetes.
-            "cgroupDriver": "cgroupfs", "failSwapOn": false, "imageGCHighThresholdPercent": 100,
-            "evictionHard": {"memory.available": "100Mi"}, "volumePluginDir": folder.join("volume-plugins"),
-            "staticPodPath": folder.join("manifests"), "authentication": {"x509": {"clientCAFile": folder.join("pki/ca.crt")}},
+            "serverTLSBootstrap": true,
+            "nodeLeaseDurationSeconds": 4,
+            // These fields replace a kubeadm host's systemd and /etc/kubernetes, which a sandbox
+            // lacks.
+            "cgroupDriver": "cgroupfs",
+            "failSwapOn": false,
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"memory.available": "100Mi"},
+            "volumePluginDir": folder.join("volume-plugins"),
+            "staticPodPath": folder.join("manifests"),
+            "authentication": {"x509": {"clientCAFile": folder.join("pki/ca.crt")}},
         }));
     }
 
@@ -112,10 +123,8 @@ mod ours {
     fn a_node_joins_renews_and_rejoins_by_itself() {
         let sandbox = Sandbox::builder().agent(Agent::Ours).start();
         let ns = sandbox.namespace();
-        let (caller, signer) = (
-            Caller::administrator(&sandbox),
-            Signer::of_cluster(&sandbox),
-        );
+        let caller = Caller::administrator(&sandbox);
+        let signer = Signer::of_cluster(&sandbox);
         let requests = Requests {
             history: sandbox.api.history(REQUESTS),
             seen: RefCell::default(),
@@ -123,7 +132,7 @@ mod ours {
         let store = sandbox.folder.join("kubelet/pki");
         prepare_to_join(&sandbox);
 
-        // Upstream's approver and signer accept our requests.
+        // The cluster's approver and signer accept the agent's requests.
         start_agent(&sandbox);
         requests.next(CLIENT, BY_TOKEN);
         approve(&sandbox, &requests.next(SERVING, BY_NODE));
@@ -139,7 +148,7 @@ mod ours {
         );
         assert_eq!(fs::metadata(kubeconfig).unwrap().mode() & 0o777, 0o600);
 
-        // kubelet can carry on with our files, and we after it.
+        // kubelet can take over with our certificate files, and our agent can take them back.
         let served = caller.served_certificate().unwrap();
         for agent in [Agent::Kubelet, Agent::Ours] {
             sandbox.switch_agent(agent);

@@ -10,7 +10,8 @@ mod ours {
     #[test]
     fn without_a_file_it_is_closed_and_takes_the_address_of_its_name() {
         let sandbox = Sandbox::builder().start();
-        let (ns, folder) = (sandbox.namespace(), sandbox.folder.display());
+        let ns = sandbox.namespace();
+        let folder = sandbox.folder.display();
         // kubectl would ask for a password, if it had no credentials at all.
         let get_pods = |credentials: &str| {
             let server = "--kubeconfig=/dev/null --server=https://127.0.0.1:10250 \
@@ -31,7 +32,7 @@ mod ours {
              >/etc/hosts"
         ));
 
-        // Not as a part of the sandbox, which would give it a file.
+        // The agent is started by hand, since the sandbox would give it a configuration file.
         let agent = format!(
             "plimsoll node --hostname-override {NODE} --client-ca-file '{folder}/pki/ca.crt'"
         );

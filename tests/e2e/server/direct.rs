@@ -12,7 +12,8 @@ use crate::harness::{DEADLINE, NODE_IP, Run, Sandbox};
 
 pub type Stream = StreamOwned<ClientConnection, TcpStream>;
 
-/// It accepts only a serving certificate from the cluster's authority, for the node's address.
+/// An HTTPS client of the agent. It accepts only a serving certificate from the cluster's
+/// authority, for the node's address.
 #[derive(Clone)]
 pub struct Caller {
     address: String,
@@ -78,7 +79,7 @@ impl Caller {
         Ok(StreamOwned::new(connection, socket))
     }
 
-    /// `None` while the node has no certificate that we accept.
+    /// The agent's serving certificate, or `None` while it has none that this client accepts.
     pub fn served_certificate(&self) -> Option<CertificateDer<'static>> {
         Some(self.connect().ok()?.conn.peer_certificates()?[0].clone())
     }
@@ -104,8 +105,9 @@ impl Caller {
         )
     }
 
-    /// The status and the body. HTTP/1.0 spares us chunks.
-    pub fn ask(&self, request: &str) -> (u16, String) {
+    /// Sends `METHOD PATH`, and returns the status and the body. With HTTP/1.0 the body isn't
+    /// chunked.
+    pub fn call(&self, request: &str) -> (u16, String) {
         let (status, stream) = self.send(request, "HTTP/1.0", "");
         (status, std::io::read_to_string(stream).unwrap())
     }

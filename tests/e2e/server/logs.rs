@@ -103,7 +103,7 @@ fn an_init_container_has_a_log_while_the_next_waits() {
     );
 }
 
-/// As web consoles read it. curl prints the frames as they come.
+/// Web consoles read logs this way. curl prints the frames as they come.
 #[test]
 fn a_log_is_whole_over_a_websocket() {
     let ns = Namespace::shared();

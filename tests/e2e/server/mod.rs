@@ -40,7 +40,7 @@ impl Background {
         Self { child, lines }
     }
 
-    /// `None` once the program has ended, which it must do with success.
+    /// The next line of output, or `None` once the program has ended. It must end with success.
     #[track_caller]
     fn line(&mut self) -> Option<String> {
         match self.lines.recv_timeout(DEADLINE) {

@@ -1,4 +1,4 @@
-//! Log rotation on growth.
+//! A container's log is rotated as soon as it has grown past its limit.
 
 mod ours {
     use std::path::{Path, PathBuf};
@@ -56,9 +56,9 @@ mod ours {
 
     fn a_stalled_follower_loses_nothing(sandbox: &Sandbox) {
         let ns = &sandbox.namespace();
-        // 40 MB, which is more than the buffers between the node and the test take.
+        // This writes 40 MB, which is more than the buffers between the node and the test can hold.
         let count = r#"awk 'BEGIN { for (n = 1; n <= 100000; n++) printf "%0400d\n", n }'"#;
-        // It waits at the end, since the runtime can't reopen the log of a container that has
+        // The container waits at the end, since the runtime can't reopen the log of one that has
         // ended.
         let pod = ns.run(one_shot(
             "counter",
@@ -82,10 +82,10 @@ mod ours {
         assert_eq!(follower.line(), None);
     }
 
-    /// kubernetes/kubernetes#110630: on a timer, all of this lands in one file.
+    /// kubernetes/kubernetes#110630: with rotation on a timer, all of this flood lands in one file.
     fn a_flood_is_rotated_as_it_grows(sandbox: &Sandbox) {
         let ns = &sandbox.namespace();
-        // 200 MB. The pauses keep it below 320 MiB a second on any machine.
+        // This writes 200 MB. The pauses keep it below 320 MiB a second on any machine.
         let bursts = format!(
             "for burst in `seq 20`; do yes {:0199} | head -c 10000000; usleep 30000; done",
             0
@@ -95,7 +95,8 @@ mod ours {
         let done = AtomicBool::new(false);
         let (most_files, largest) = std::thread::scope(|scope| {
             let sampler = scope.spawn(|| {
-                let (start, mut worst) = (std::time::Instant::now(), (0, 0));
+                let start = std::time::Instant::now();
+                let mut worst = (0, 0);
                 while !done.load(Ordering::Relaxed) && start.elapsed() < DEADLINE {
                     let sizes = sizes(&log);
                     worst = (

@@ -21,7 +21,8 @@ impl Signer {
     pub fn of_cluster(sandbox: &Sandbox) -> Self {
         let read =
             |name: &str| std::fs::read_to_string(sandbox.folder.join("pki").join(name)).unwrap();
-        let (certificate, key) = (read("ca.crt"), KeyPair::from_pem(&read("ca.key")).unwrap());
+        let certificate = read("ca.crt");
+        let key = KeyPair::from_pem(&read("ca.key")).unwrap();
         Self {
             issuer: Issuer::from_ca_cert_pem(&certificate, key).unwrap(),
             certificate,
@@ -29,7 +30,8 @@ impl Signer {
     }
 
     pub fn stranger() -> Self {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self {
             certificate: params.self_signed(&key).unwrap().pem(),
@@ -37,7 +39,8 @@ impl Signer {
         }
     }
 
-    /// A certificate with its key, good for a client, and for a server with these names.
+    /// Issues a certificate with its key, which is good for a client, and for a server with these
+    /// names.
     pub fn issue(&self, user: &str, group: &str, names: &[&str]) -> String {
         let mut params =
             CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())
@@ -50,11 +53,11 @@ impl Signer {
         params.signed_by(&key, &self.issuer).unwrap().pem() + &key.serialize_pem()
     }
 
-    /// Approves and issues a CertificateSigningRequest, as the controller manager would. It has
-    /// `left` to run.
+    /// Approves and issues a CertificateSigningRequest, as the controller manager would. The
+    /// certificate expires after `left`.
     ///
-    /// A short one is backdated to span a minute. A renewal begins at a random point, as late as
-    /// 90% of the way, and so has six seconds to get through.
+    /// A short-lived certificate is backdated to span a minute. A renewal begins at a random point,
+    /// as late as 90% of the way, and so has at least six seconds to get through.
     pub fn grant(&self, sandbox: &Sandbox, request: &Value, left: Duration) {
         let pem = BASE64_STANDARD
             .decode(request["spec"]["request"].text())
@@ -63,7 +66,8 @@ impl Signer {
             CertificateSigningRequestParams::from_pem(str::from_utf8(&pem).unwrap()).unwrap();
         let expires = SystemTime::now() + left;
         let starts = expires - left.max(Duration::from_secs(60));
-        (wanted.params.not_before, wanted.params.not_after) = (starts.into(), expires.into());
+        wanted.params.not_before = starts.into();
+        wanted.params.not_after = expires.into();
         let certificate = BASE64_STANDARD.encode(wanted.signed_by(&self.issuer).unwrap().pem());
         approve(sandbox, request);
         let status = json!({"status": {"certificate": certificate}});
@@ -74,7 +78,9 @@ impl Signer {
 }
 
 pub fn approve(sandbox: &Sandbox, request: &Value) {
-    let approval = json!({"status": {"conditions": [{"type": "Approved", "status": "True", "reason": "Test"}]}});
+    let approval = json!({
+        "status": {"conditions": [{"type": "Approved", "status": "True", "reason": "Test"}]},
+    });
     sandbox.api.patch(
         &format!("{REQUESTS}/{}/approval", request.name()),
         &approval,

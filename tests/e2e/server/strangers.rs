@@ -1,4 +1,4 @@
-//! Callers without credentials can hold only so much of a port.
+//! Callers without credentials can hold only a limited number of connections to the agent's port.
 
 mod ours {
     use std::io::{ErrorKind, Read, Write};
@@ -38,7 +38,7 @@ mod ours {
                 .contains("too many have shown no credentials")
                 .then_some(())
         });
-        assert_eq!(administrator.ask("GET /healthz").0, 200);
+        assert_eq!(administrator.call("GET /healthz").0, 200);
 
         known.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
         assert!(

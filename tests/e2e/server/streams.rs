@@ -7,9 +7,13 @@ use super::Background;
 use super::direct::Caller;
 use crate::harness::*;
 
-const WEBSOCKET: &str = "Connection: Upgrade\r\nUpgrade: websocket\r\nOrigin: https://node\r\nSec-WebSocket-Version: \
-     13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: \
-     v4.channel.k8s.io\r\n";
+const WEBSOCKET: &str = "\
+    Connection: Upgrade\r\n\
+    Upgrade: websocket\r\n\
+    Origin: https://node\r\n\
+    Sec-WebSocket-Version: 13\r\n\
+    Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\
+    Sec-WebSocket-Protocol: v4.channel.k8s.io\r\n";
 
 /// The channel and the data of each short message that comes over a WebSocket.
 fn messages(mut stream: impl Read) -> impl Iterator<Item = (u8, Vec<u8>)> {

@@ -1,4 +1,4 @@
-//! The figures that the node gives of itself and its pods.
+//! The statistics and metrics that the agent serves about the node and its pods.
 
 mod ours;
 
@@ -12,6 +12,7 @@ const METRICS: [&str; 4] = [
     "metrics/probes",
 ];
 
+/// Reads a path of the agent's port through the API server.
 #[track_caller]
 fn page(sandbox: &Sandbox, path: &str) -> String {
     block_on(

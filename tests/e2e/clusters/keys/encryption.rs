@@ -1,8 +1,9 @@
-//! Secrets at rest: in a new cluster, in one from before encryption, and under a new key.
+//! The encryption of Secrets in etcd: in a new cluster, in one that is upgraded to it, and when the
+//! key is replaced.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::super::machine::{CHANGE, Cluster, DATA, Machine};
+use super::super::machine::{Cluster, DATA, KEY_CHANGE_LIMIT, Machine};
 use super::recovery::{SNAPSHOT_IN_MID_CHANGE, SNAPSHOT_OF_FORMAT_1};
 use super::{etcdctl, key_status, kubectl_here};
 use crate::harness::*;
@@ -11,6 +12,7 @@ fn control_planes(cluster: &Cluster) -> [Machine<'_>; 2] {
     [0, 1].map(|number| cluster.machine(number))
 }
 
+/// Whether the text is anywhere in the files of this machine's etcd.
 pub(super) fn etcd_holds(machine: &Machine, text: &str) -> bool {
     !machine
         .sh(&format!("grep -rlF -e '{text}' {DATA}/etcd || true"))
@@ -31,7 +33,8 @@ fn create(machine: &Machine, name: &str) {
     .success();
 }
 
-/// It may be restarting, but once it answers it must have the Secret.
+/// The machine's API server may be restarting, but once it answers it must be able to read the
+/// Secret.
 #[track_caller]
 pub(super) fn assert_reads(machine: &Machine, name: &str) {
     let get = || {
@@ -53,7 +56,7 @@ pub(super) fn assert_reads(machine: &Machine, name: &str) {
     );
 }
 
-fn ring(machine: &Machine) -> Value {
+fn key_ring(machine: &Machine) -> Value {
     serde_json::from_str(&machine.sh(&format!("cat {DATA}/pki/keys.json"))).unwrap()
 }
 
@@ -62,10 +65,10 @@ fn format(machine: &Machine) -> Value {
         .take()
 }
 
-/// Returns the name of the key, once no change is under way.
+/// Waits until no change of keys is under way, and returns the name of the key for Secrets.
 pub(super) fn settled_key(machine: &Machine) -> String {
     let is_settled = |keys: &Value| keys["secretsKey"].is_string() && keys["changing"].is_null();
-    eventually_within(CHANGE, "the change to end", || {
+    eventually_within(KEY_CHANGE_LIMIT, "the change to end", || {
         Some(key_status(machine)).filter(is_settled)
     })["secretsKey"]
         .text()
@@ -85,7 +88,7 @@ pub fn a_new_cluster_encrypts_from_the_start(cluster: &Cluster) {
         ],
     )
     .success();
-    let key = ring(&first)["keys"][settled_key(&first)]["secret"]
+    let key = key_ring(&first)["keys"][settled_key(&first)]["secret"]
         .text()
         .to_owned();
     for machine in [&first, &second] {
@@ -99,14 +102,16 @@ pub fn a_new_cluster_encrypts_from_the_start(cluster: &Cluster) {
     cluster.kubectl(&["delete", "secret", "new"]);
 }
 
-/// Leaves both hosts stopped, and the cluster as a version without encryption had it: no ring,
-/// nothing of ours in etcd, no signatures, and Secrets in the clear. Returns the hosts' PIDs.
+/// Stops both hosts with SIGSTOP, and makes the cluster as a version without encryption left it: no
+/// key ring, nothing of ours in etcd, no signatures, and unencrypted Secrets. Returns the hosts'
+/// process IDs.
 fn turn_into_format_1(cluster: &Cluster, secrets: &[&str]) -> [String; 2] {
     let machines = control_planes(cluster);
     let hosts = machines.each_ref().map(|machine| {
         let host = machine.host_pid();
         machine.sh(&format!(
-            r#"kill -STOP {host}; cd {DATA}; rm pki/keys.json; sed -i 's/"format": 2/"format": 1/' node.json"#
+            r#"kill -STOP {host}; cd {DATA}; rm pki/keys.json
+            sed -i 's/"format": 2/"format": 1/' node.json"#
         ));
         host
     });
@@ -134,7 +139,8 @@ pub fn a_cluster_of_format_1_migrates_once_all_are_upgraded(cluster: &Cluster) {
     let [first_host, second_host] = turn_into_format_1(cluster, &["old", "deleted"]);
     kubectl_here(&first, &["delete", "secret", "deleted"]).success();
 
-    // The stopped host says nothing, as an earlier version wouldn't, while its API server runs on.
+    // The stopped host reports nothing, like one of an earlier version, while its API server runs
+    // on.
     first.sh(&format!("kill -KILL {first_host}"));
     eventually("the first to report", || {
         (key_status(&first)["waitsFor"] == second.address).then_some(())
@@ -158,7 +164,7 @@ pub fn a_cluster_of_format_1_migrates_once_all_are_upgraded(cluster: &Cluster) {
             .contains(r#""format": 1"#)
     );
 
-    // As if the second had been upgraded once, and had gone back.
+    // This report is what the second node leaves if it is upgraded and then downgraded.
     let report = json!({"step": 0, "hasOwnEncryption": false});
     etcdctl(
         &first,
@@ -198,17 +204,17 @@ pub fn a_cluster_of_format_1_migrates_once_all_are_upgraded(cluster: &Cluster) {
     );
 }
 
-/// For a cluster with one control plane.
+/// This needs a cluster with one control-plane node.
 pub fn one_command_replaces_the_key(cluster: &Cluster) {
     let machine = cluster.machine(0);
     let old = settled_key(&machine);
     create(&machine, "kept");
     machine.spawn("certs rotate --secrets-key");
-    let new = eventually_within(CHANGE, "another key", || {
+    let new = eventually_within(KEY_CHANGE_LIMIT, "another key", || {
         Some(settled_key(&machine)).filter(|key| *key != old)
     });
     assert_reads(&machine, "kept");
-    assert!(ring(&machine)["keys"][&old].is_null());
+    assert!(key_ring(&machine)["keys"][&old].is_null());
     assert!(!etcd_holds(&machine, &format!("secretbox:v1:{old}")));
     assert!(etcd_holds(&machine, &format!("secretbox:v1:{new}")));
 }
@@ -218,7 +224,8 @@ pub fn the_key_is_replaced_through_a_crash_in_each_stage(cluster: &Cluster) {
     let old = settled_key(&first);
     create(&first, "before");
 
-    // A node that doesn't take its turn holds the change up, and the other encrypts as before.
+    // A node that doesn't do its step holds up the change, and the other node goes on encrypting
+    // with the old key.
     let host = second.host_pid();
     second.sh(&format!("kill -STOP {host}"));
     assert!(
@@ -227,7 +234,7 @@ pub fn the_key_is_replaced_through_a_crash_in_each_stage(cluster: &Cluster) {
             .failure()
             .contains("goes on by itself")
     );
-    eventually_within(CHANGE, "the second's turn", || {
+    eventually_within(KEY_CHANGE_LIMIT, "the second's turn", || {
         (key_status(&first)["waitsFor"] == second.address).then_some(())
     });
     create(&first, "trust");
@@ -251,22 +258,22 @@ pub fn the_key_is_replaced_through_a_crash_in_each_stage(cluster: &Cluster) {
                     && keys["secretsKey"].is_string()
                     && keys["stage"] != "sign"
         };
-        eventually_within(CHANGE, stage, || {
+        eventually_within(KEY_CHANGE_LIMIT, stage, || {
             has_reached(key_status(&first)).then_some(())
         });
         victim.signal_host("KILL");
-        [&first, &second]
-            .iter()
-            .for_each(|machine| assert_reads(machine, "before"));
+        for machine in [&first, &second] {
+            assert_reads(machine, "before");
+        }
     }
     let new = settled_key(&first);
     assert_ne!(new, old);
     for machine in [&first, &second] {
         machine.ready();
-        ["before", "trust"]
-            .iter()
-            .for_each(|name| assert_reads(machine, name));
-        assert!(ring(machine)["keys"][&old].is_null());
+        for name in ["before", "trust"] {
+            assert_reads(machine, name);
+        }
+        assert!(key_ring(machine)["keys"][&old].is_null());
         assert!(
             !etcd_holds(machine, &format!("secretbox:v1:{old}"))
                 && etcd_holds(machine, &format!("secretbox:v1:{new}"))

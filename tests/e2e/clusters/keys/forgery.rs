@@ -1,4 +1,4 @@
-//! What someone who may write ConfigMaps in `kube-system` doesn't get.
+//! Someone who may write ConfigMaps in `kube-system` gets no token, no trust and no key by that.
 
 use std::time::Duration;
 
@@ -34,7 +34,8 @@ fn join(from: &Machine, token: &str, role: &str, keeps_a_key_ring: bool) -> Outc
 }
 
 pub fn no_config_map_makes_a_token(cluster: &Cluster) {
-    let (first, worker) = (cluster.machine(0), cluster.machine(2));
+    let first = cluster.machine(0);
+    let worker = cluster.machine(2);
     let invite = |command: &str| {
         let token = first
             .plimsoll(command)
@@ -87,28 +88,31 @@ pub fn no_config_map_makes_a_token(cluster: &Cluster) {
 }
 
 pub fn no_config_map_adds_an_authority(cluster: &Cluster) {
-    let (first, worker) = (cluster.machine(0), cluster.machine(2));
+    let first = cluster.machine(0);
+    let worker = cluster.machine(2);
     let stranger = Authority::generate("stranger", HOUR).unwrap();
-    let (shared, trusted) = (
-        format!("{MAPS}/plimsoll-cluster"),
-        worker.sh(&format!("cat {DATA}/pki/ca.crt")),
-    );
+    let shared = format!("{MAPS}/plimsoll-cluster");
+    let trusted = worker.sh(&format!("cat {DATA}/pki/ca.crt"));
     let servers = || worker.status()["controlPlanes"].clone();
     eventually("the worker to know both servers", || {
         (servers().items().len() == 2).then_some(())
     });
 
-    // With the control plane's hosts stopped, the forgery stands for as long as we like.
+    // While the control plane's hosts are stopped, nothing corrects the forged ConfigMap.
     let hosts = [0, 1].map(|number| (cluster.machine(number), cluster.machine(number).host_pid()));
     let signal = |name: &str| {
-        hosts
-            .iter()
-            .for_each(|(machine, pid)| drop(machine.sh(&format!("kill -{name} {pid}"))))
+        for (machine, pid) in &hosts {
+            machine.sh(&format!("kill -{name} {pid}"));
+        }
     };
     signal("STOP");
     let trust = format!("{trusted}\n{}", stranger.certificate());
     let rotation = json!({"step": 1, "turn": worker.name, "trust": trust, "unfinished": true});
-    let forged = json!({"rotation": rotation.to_string(), "servers": r#"["192.0.2.77"]"#, "epoch": r#""forged""#});
+    let forged = json!({
+        "rotation": rotation.to_string(),
+        "servers": r#"["192.0.2.77"]"#,
+        "epoch": r#""forged""#,
+    });
     cluster
         .api
         .patch(&shared, &json!({"data": forged, "immutable": true}));
@@ -135,7 +139,8 @@ pub fn no_config_map_adds_an_authority(cluster: &Cluster) {
         (2, 0)
     );
 
-    // The API server keeps whatever authority it finds here, and publishes it with its own.
+    // The API server keeps any authority that it finds in this ConfigMap, and publishes it along
+    // with its own.
     let published = format!("{MAPS}/extension-apiserver-authentication");
     let key = "requestheader-client-ca-file";
     let both = format!(
@@ -152,7 +157,7 @@ pub fn no_config_map_adds_an_authority(cluster: &Cluster) {
     };
     let file = cluster.folder.join("stranger.pem").display().to_string();
     std::fs::write(&file, stranger.issue(proxy, HOUR).unwrap().bundle()).unwrap();
-    // A start makes sure that it has seen the ConfigMap.
+    // After a restart, the metrics server is sure to have read the ConfigMap.
     for verb in ["stop-part", "start-part"] {
         cluster
             .control(verb)
@@ -175,11 +180,14 @@ pub fn no_config_map_adds_an_authority(cluster: &Cluster) {
 
 pub fn no_config_map_widens_a_workers_certificate(cluster: &Cluster) {
     const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
-    let (worker, uid) = (
-        cluster.machine(2),
-        cluster.api.get("/api/v1/nodes/node2").uid().to_owned(),
-    );
-    let record = json!({"name": "node2", "uid": uid, "role": "worker", "addresses": ["192.0.2.3", "10.96.0.1"]});
+    let worker = cluster.machine(2);
+    let uid = cluster.api.get("/api/v1/nodes/node2").uid().to_owned();
+    let record = json!({
+        "name": "node2",
+        "uid": uid,
+        "role": "worker",
+        "addresses": ["192.0.2.3", "10.96.0.1"],
+    });
     cluster.api.patch(
         &format!("{MAPS}/plimsoll-node-node2"),
         &json!({"data": {"record": record.to_string()}}),
@@ -191,23 +199,30 @@ pub fn no_config_map_widens_a_workers_certificate(cluster: &Cluster) {
         hosts,
         usage: CertificateUsage::Server,
     };
-    let request = json!({"metadata": {"name": "as-the-api-server"}, "spec": {
-        "request": BASE64_STANDARD.encode(request.to_signing_request(&uid).unwrap().request),
-        "signerName": "kubernetes.io/kubelet-serving", "usages": ["digital signature", "server auth"],
-    }});
+    let pem = request.to_signing_request(&uid).unwrap().request;
+    let request = json!({
+        "metadata": {"name": "as-the-api-server"},
+        "spec": {
+            "request": BASE64_STANDARD.encode(pem),
+            "signerName": "kubernetes.io/kubelet-serving",
+            "usages": ["digital signature", "server auth"],
+        },
+    });
     let config = format!("--kubeconfig={DATA}/config/node.kubeconfig");
     let mut create = worker.command(&["kubectl", &config, "create", "--raw", REQUESTS, "-f", "-"]);
     create.run_with(request.to_string().as_bytes()).success();
     let decided = cluster
         .api
-        .wait(REQUESTS, request.name(), "a verdict", |it| {
+        .wait(REQUESTS, request.name(), "an approval or a denial", |it| {
             it.is("Approved") || it.is("Denied")
         });
     assert!(decided.is("Denied"), "{decided}");
 }
 
 pub fn only_a_control_plane_gets_the_keys(cluster: &Cluster) {
-    let (second, worker, port) = (cluster.machine(1), cluster.machine(2), "192.0.2.1:6445");
+    let second = cluster.machine(1);
+    let worker = cluster.machine(2);
+    let port = "192.0.2.1:6445";
     let get = |from, name: &str| {
         kubectl_as(
             from,

@@ -9,7 +9,7 @@ pub mod service_accounts;
 use super::machine::{DATA, Machine};
 use crate::harness::*;
 
-/// kubectl on a node, with none of the node's credentials but those in `args`.
+/// A kubectl command on a node, with no credentials but those in `args`.
 fn kubectl_to(machine: &Machine, server: &str, args: &[&str]) -> std::process::Command {
     let mut command =
         machine.command(&["kubectl", "--kubeconfig=/dev/null", "--request-timeout=20s"]);
@@ -21,8 +21,8 @@ fn kubectl_to(machine: &Machine, server: &str, args: &[&str]) -> std::process::C
     command
 }
 
-/// As the holder of a certificate, whose file has the key too.
-fn kubectl_as(machine: &Machine, server: &str, certificate: &str, args: &[&str]) -> Outcome {
+/// Runs kubectl with a client certificate, whose file has the key too.
+pub fn kubectl_as(machine: &Machine, server: &str, certificate: &str, args: &[&str]) -> Outcome {
     kubectl_to(
         machine,
         server,
@@ -37,7 +37,7 @@ fn kubectl_as(machine: &Machine, server: &str, certificate: &str, args: &[&str])
     .run()
 }
 
-/// As the administrator, at this control plane's own API server.
+/// Runs kubectl as the administrator, against this machine's own API server.
 fn kubectl_here(machine: &Machine, args: &[&str]) -> Outcome {
     kubectl_as(
         machine,
@@ -56,7 +56,7 @@ pub fn etcdctl(machine: &Machine, args: &str) -> String {
     ))
 }
 
-/// What `status` says of the keys. It is null while the node or its etcd member is away.
+/// What `plimsoll status` says of the keys. It is null while the node or its etcd member is down.
 fn key_status(machine: &Machine) -> Value {
     serde_json::from_str::<Value>(&machine.plimsoll("status -o json").stdout).unwrap_or_default()
         ["keys"]

@@ -1,4 +1,4 @@
-//! Keeping every Secret when a node loses its keys or leaves, and when a snapshot is restored.
+//! No Secret is lost when a node loses its keys or leaves, or when a snapshot is restored.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -24,8 +24,8 @@ pub fn the_last_copy_of_a_key_stays_and_a_lost_one_is_fetched(cluster: &Cluster)
     second.signal_host("KILL");
     second.ready();
     assert_reads(&second, "before");
-    let ring = |machine: &Machine| machine.sh(&format!("cat {DATA}/pki/keys.json"));
-    assert_eq!(ring(&second), ring(&first));
+    let key_ring = |machine: &Machine| machine.sh(&format!("cat {DATA}/pki/keys.json"));
+    assert_eq!(key_ring(&second), key_ring(&first));
 }
 
 pub fn turn_the_second_control_plane_off(cluster: &Cluster) {
@@ -45,20 +45,21 @@ fn restore<'a>(cluster: &'a Cluster, snapshot: &str) -> Machine<'a> {
     machine
 }
 
-/// Its Secrets are under a key that the cluster has dropped since.
+/// The snapshot's Secrets are encrypted with a key that the cluster has dropped since.
 pub fn a_snapshot_from_the_middle_of_a_change_opens_whole(cluster: &Cluster) {
     let first = restore(cluster, SNAPSHOT_IN_MID_CHANGE);
-    ["old", "before", "trust"]
-        .iter()
-        .for_each(|name| assert_reads(&first, name));
+    for name in ["old", "before", "trust"] {
+        assert_reads(&first, name);
+    }
 }
 
-/// Its key for tokens has been retired since.
+/// The snapshot's key for tokens has been retired since.
 pub fn a_snapshot_of_format_1_opens_whole_and_is_encrypted(cluster: &Cluster) {
-    let (first, worker) = (restore(cluster, SNAPSHOT_OF_FORMAT_1), cluster.machine(2));
-    ["old", "meanwhile"]
-        .iter()
-        .for_each(|name| assert_reads(&first, name));
+    let first = restore(cluster, SNAPSHOT_OF_FORMAT_1);
+    let worker = cluster.machine(2);
+    for name in ["old", "meanwhile"] {
+        assert_reads(&first, name);
+    }
     assert!(
         !etcd_holds(&first, "word-of-meanwhile")
             && !etcd_holds(&first, &BASE64_STANDARD.encode("word-of-old"))

@@ -23,8 +23,8 @@ pub(super) fn is_accepted(machine: &Machine, token: &str) -> bool {
     outcome.status.success()
 }
 
-/// That signer leaves the Node's UID out. The worker keeps such a certificate for the scenarios
-/// that follow.
+/// kube-controller-manager's signer leaves the Node's UID out of a certificate. The worker keeps
+/// such a certificate for the scenarios that follow.
 pub fn a_worker_with_a_certificate_from_upstreams_signer_renews(cluster: &Cluster) {
     let worker = cluster.machine(2);
     let gets_tokens = || {
@@ -81,11 +81,10 @@ pub fn a_worker_with_a_certificate_from_upstreams_signer_renews(cluster: &Cluste
 }
 
 pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
-    let (ns, [first, second, worker]) = (
-        cluster.namespace(),
-        [0, 1, 2].map(|number| cluster.machine(number)),
-    );
-    let verdicts = |token: &str| [&first, &second].map(|machine| is_accepted(machine, token));
+    let ns = cluster.namespace();
+    let [first, second, worker] = [0, 1, 2].map(|number| cluster.machine(number));
+    let accepted_by_each =
+        |token: &str| [&first, &second].map(|machine| is_accepted(machine, token));
     let legacy =
         object("Secret", "legacy").with(json!({"type": "kubernetes.io/service-account-token"}));
     ns.create([
@@ -117,7 +116,7 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
         ];
         files.map(|(machine, name)| machine.sh(&format!("cat {DATA}/pki/{name}.token")))
     };
-    ns.run(idle_pod("older").spec(worker.only()));
+    ns.run(idle_pod("older").spec(worker.node_selector()));
     let old = [
         ns.exec("older", POD_TOKEN),
         legacy_token(""),
@@ -131,17 +130,17 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
     );
 
     second
-        .change("certs rotate --service-account-key --timeout 10m")
+        .change_keys("certs rotate --service-account-key --timeout 10m")
         .success();
     for token in &old {
-        assert_eq!(verdicts(token), [true; 2]);
+        assert_eq!(accepted_by_each(token), [true; 2]);
     }
     // A pod's time of creation is in whole seconds.
     let changed = jiff::Timestamp::now().as_second();
     eventually("the next second", || {
         (jiff::Timestamp::now().as_second() > changed).then_some(())
     });
-    ns.run(idle_pod("newer").spec(first.only()));
+    ns.run(idle_pod("newer").spec(first.node_selector()));
     assert!(
         first
             .plimsoll("status")
@@ -163,23 +162,23 @@ pub fn no_token_ends_until_its_key_is_retired(cluster: &Cluster) {
         ]
     );
 
-    let forced = first.change("certs retire --force --timeout 10m");
+    let forced = first.change_keys("certs retire --force --timeout 10m");
     assert!(forced.stderr.contains(holders[1]), "{}", forced.stderr);
     forced.success();
     for token in &old {
-        assert_eq!(verdicts(token), [false; 2]);
+        assert_eq!(accepted_by_each(token), [false; 2]);
     }
     for token in hosts_tokens()
         .into_iter()
         .chain([ns.exec("newer", POD_TOKEN), legacy_token(&old[1])])
     {
-        assert_eq!(verdicts(&token), [true; 2]);
+        assert_eq!(accepted_by_each(&token), [true; 2]);
     }
-    // It takes the controllers, CoreDNS and kube-proxy, each with a token.
+    // This works only if the controllers, CoreDNS and kube-proxy each have a valid token.
     ns.create(super::super::machine::web("web", &first));
     let call = "until timeout 2 wget -qO /dev/null http://web:8080 2>&-; do sleep 1; done; echo ok";
     assert_eq!(
-        ns.output_of(one_shot("caller", call).spec(worker.only())),
+        ns.output_of(one_shot("caller", call).spec(worker.node_selector())),
         "ok"
     );
     ns.kubectl(&[

@@ -1,4 +1,4 @@
-//! Workloads that keep changing, and what they must come to.
+//! Workloads that keep changing, and the check that they converge in the end.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,7 +9,7 @@ use crate::clusters::availability::write;
 use crate::harness::*;
 use crate::pinning::ours::support::whole_cpu;
 
-/// Each with the most replicas that it gets. There is one CPU to pin on each node.
+/// The resource, the name and the most replicas of each workload. Each node has one CPU to pin.
 const SETS: [(&str, &str, usize); 3] = [
     ("deployments", "web", 4),
     ("statefulsets", "store", 3),
@@ -30,7 +30,8 @@ fn template(pod: Value) -> Value {
     json!({"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]})
 }
 
-/// Returns the paths of the objects whose creation was acknowledged.
+/// Changes the workloads until `ended` is set. Returns the paths of the objects whose creation was
+/// acknowledged.
 pub fn run(ns: &Namespace, mut rng: Rng, ended: &AtomicBool) -> Vec<String> {
     for (plural, name, _) in SETS {
         let pod = if name == "pinned" {
@@ -68,10 +69,13 @@ pub fn run(ns: &Namespace, mut rng: Rng, ended: &AtomicBool) -> Vec<String> {
             0 | 1 => json!({"replicas": rng.usize(..most + 1)}),
             2 => json!({"template": {"metadata": {"annotations": {"round": number.to_string()}}}}),
             3 => {
-                let spec = json!({"completions": 1 + rng.usize(..2), "template": template(one_shot("job", "sleep 1"))});
+                let spec = json!({
+                    "completions": 1 + rng.usize(..2),
+                    "template": template(one_shot("job", "sleep 1")),
+                });
                 let job = json!({"metadata": {"name": format!("job-{number}")}, "spec": spec});
                 jobs.extend(create(path(ns, "jobs"), job));
-                // Or their pods would pile up, and pass for a leak.
+                // Old Jobs are deleted, or their pods would pile up and look like a leak.
                 if jobs.len() > 5 {
                     delete(ns, &jobs.remove(0));
                 }
@@ -79,20 +83,21 @@ pub fn run(ns: &Namespace, mut rng: Rng, ended: &AtomicBool) -> Vec<String> {
             }
             _ => json!({}),
         };
-        // Whether it arrived doesn't matter: the workload must come to what its spec then says.
+        // It doesn't matter whether the patch arrives: the workload must converge to whatever its
+        // spec then says.
         let target = format!("{}/{name}", path(ns, plural));
         let _ = block_on(ns.sandbox.api.client.patch::<Value>(
             &target,
             Patch::Merge,
             &json!({"spec": change}),
         ));
-        // The churn's pace.
+        // This sets the rate of the changes.
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
     [acknowledged, jobs].concat()
 }
 
-/// Returns whether it is known to have gone.
+/// Tries to delete an object or a collection, and returns whether it is known to be gone.
 fn delete(ns: &Namespace, path: &str) -> bool {
     let answer = block_on(
         ns.sandbox

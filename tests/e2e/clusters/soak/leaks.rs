@@ -1,12 +1,12 @@
-//! What a node holds, and what our processes use.
+//! Checks that pods leave nothing on a node, and that our processes don't grow.
 
 use super::OURS;
 use crate::clusters::availability::write;
 use crate::clusters::machine::Machine;
 use crate::harness::*;
 
-/// How many running containers, pods' folders, mounts, cgroups, addresses and links there are.
-pub fn held(machine: &Machine) -> String {
+/// Counts the running containers, pods' folders, mounts, cgroups, links and addresses of a machine.
+pub fn count_resources(machine: &Machine) -> String {
     machine
         .sh(
             "set +e; echo tasks $(ctr -n k8s.io tasks list -q | wc -l) pods $(ls \
@@ -19,11 +19,12 @@ pub fn held(machine: &Machine) -> String {
         .replace('\n', " ")
 }
 
-/// Once all workloads have gone, which leaves the guard.
-pub fn are_none(ns: &Namespace, machine: &Machine, clean: &str) {
+/// Once all workloads have gone, the counts must return to `clean`, which has only the quorum
+/// guard.
+pub fn assert_none(ns: &Namespace, machine: &Machine, clean: &str) {
     let last = std::cell::RefCell::new(String::new());
     eventually(&format!("{} to hold only {clean}", machine.name), || {
-        let now = held(machine);
+        let now = count_resources(machine);
         if last.replace(now.clone()) != now {
             println!("{} holds {now}", machine.name);
         }
@@ -32,13 +33,13 @@ pub fn are_none(ns: &Namespace, machine: &Machine, clean: &str) {
     let names = machine.sh("ctr -n k8s.io containers list -q \
              'labels.\"io.kubernetes.pod.namespace\"!=kube-system'");
     assert_eq!(names, "");
-    // Its one CPU can be pinned again.
-    let again = crate::pinning::ours::support::pinned(&machine.name).spec(machine.only());
+    // The node's one free CPU can be pinned again.
+    let again = crate::pinning::ours::support::pinned(&machine.name).spec(machine.node_selector());
     eventually("a pod", || {
         write(ns, &ns.path("pods"), &again).then_some(())
     });
     ns.ready(&machine.name);
-    let now = held(machine);
+    let now = count_resources(machine);
     let mut counts = now
         .split(' ')
         .zip(clean.split(' '))
@@ -49,53 +50,48 @@ pub fn are_none(ns: &Namespace, machine: &Machine, clean: &str) {
     );
 }
 
-/// For the host and each part of ours: anonymous memory in KiB, and open files.
-pub type Usage = Vec<(&'static str, [u64; 2])>;
-
-pub fn usage(machine: &Machine) -> Usage {
-    let parts = &machine.ready()["parts"];
-    let pid = |part| {
-        if part == "host" {
-            machine.host_pid()
-        } else {
-            parts[part]["pid"].to_string()
-        }
-    };
-    let measure = |(name, pid): (&'static str, String)| {
-        let said = machine.sh(&format!(
-            "cd /proc/{pid}; awk '/^RssAnon/ {{print $2}}' status; ls fd | wc -l"
-        ));
-        (
-            name,
-            said.lines()
-                .map(|line| line.parse().unwrap())
-                .collect::<Vec<u64>>()
-                .try_into()
-                .unwrap(),
-        )
-    };
-    OURS.map(|part| measure((part, pid(part)))).into()
+/// What one of our processes uses.
+pub struct ProcessUsage {
+    anonymous_kib: u64,
+    open_files: u64,
 }
 
-/// The least of the last third, against the most of the first: both rise and fall with the load and
-/// the leadership.
-pub fn usage_is_flat(samples: &[Usage]) {
-    let third = samples.len() / 3;
-    for (at, (part, _)) in samples[0].iter().enumerate() {
-        let of = |samples: &[Usage], which: usize| {
-            samples
-                .iter()
-                .map(|usage| usage[at].1[which])
-                .collect::<Vec<_>>()
+/// One sample of each process in [`OURS`].
+pub type UsageSample = [ProcessUsage; OURS.len()];
+
+pub fn sample_usage(machine: &Machine) -> UsageSample {
+    let parts = &machine.ready()["parts"];
+    OURS.map(|part| {
+        let pid = match part {
+            "host" => machine.host_pid(),
+            _ => parts[part]["pid"].to_string(),
         };
-        for (which, (what, slack)) in [("KiB", 2048), ("open files", 8)].into_iter().enumerate() {
-            let before = of(&samples[..third], which).into_iter().max().unwrap();
-            let after = of(&samples[third * 2..], which).into_iter().min().unwrap();
-            println!(
-                "{part}: at most {before} {what} in the first third, and at least {after} in the \
-                 last"
-            );
-            assert!(after <= before + slack, "{part} grows");
+        let script = format!("cd /proc/{pid}; awk '/^RssAnon/ {{print $2}}' status; ls fd | wc -l");
+        let output = machine.sh(&script);
+        let (anonymous_kib, open_files) = output.split_once('\n').unwrap();
+        ProcessUsage {
+            anonymous_kib: anonymous_kib.parse().unwrap(),
+            open_files: open_files.parse().unwrap(),
         }
+    })
+}
+
+pub fn assert_usage_is_flat(samples: &[UsageSample]) {
+    for (index, part) in OURS.into_iter().enumerate() {
+        let series = |figure: fn(&ProcessUsage) -> u64| {
+            Vec::from_iter(samples.iter().map(|sample| figure(&sample[index])))
+        };
+        assert_flat(part, "KiB", &series(|usage| usage.anonymous_kib), 2048);
+        assert_flat(part, "open files", &series(|usage| usage.open_files), 8);
     }
+}
+
+/// Compares the least value of the last third with the largest of the first, since usage rises and
+/// falls with the load and with leadership.
+fn assert_flat(part: &str, unit: &str, series: &[u64], slack: u64) {
+    let third = series.len() / 3;
+    let before = *series[..third].iter().max().unwrap();
+    let after = *series[third * 2..].iter().min().unwrap();
+    println!("{part}: at most {before} {unit} in the first third, at least {after} in the last");
+    assert!(after <= before + slack, "{part} grows");
 }

@@ -14,7 +14,7 @@ use super::machine::{Cluster, Machine, restarts};
 use crate::harness::*;
 
 const CUT: &str = "link";
-/// Each round has all of them, in an order of its own.
+/// What a fault can hit. Each round hits all of these, in a random order.
 const TARGETS: [&str; 12] = [
     "etcd",
     "apiserver",
@@ -42,21 +42,20 @@ pub fn run() {
             .node_config(policy)
             .arg("--cert-lifetime=2m"),
     );
-    let (ns, machines, ended) = (
-        cluster.namespace(),
-        cluster.machines(),
-        AtomicBool::new(false),
-    );
-    super::guard::ready(&cluster, 3);
-    let clean: Vec<_> = machines.iter().map(leaks::held).collect();
-    let (mut usage, mut kills) = (Vec::new(), [0; 3]);
+    let ns = cluster.namespace();
+    let machines = cluster.machines();
+    let ended = AtomicBool::new(false);
+    super::guard::wait_for_guards(&cluster, 3);
+    let clean: Vec<_> = machines.iter().map(leaks::count_resources).collect();
+    let mut usage = Vec::new();
+    let mut kills = [0; 3];
 
     let acknowledged = std::thread::scope(|scope| {
-        let (ending, churn) = (
-            SetOnDrop(&ended),
-            scope.spawn(|| churn::run(&ns, Rng::with_seed(!seed), &ended)),
-        );
-        let (began, mut rng, mut round) = (Instant::now(), Rng::with_seed(seed), Vec::new());
+        let ending = SetOnDrop(&ended);
+        let churn = scope.spawn(|| churn::run(&ns, Rng::with_seed(!seed), &ended));
+        let began = Instant::now();
+        let mut rng = Rng::with_seed(seed);
+        let mut round = Vec::new();
         while began.elapsed() < length || usage.len() < TARGETS.len() {
             if round.is_empty() {
                 round.extend(TARGETS);
@@ -72,22 +71,23 @@ pub fn run() {
             );
             inject_fault(&machines[victim], target, &mut rng);
             kills[victim] += usize::from(is_ours);
-            usage.push(leaks::usage(&machines[0]));
-            // The faults' pace.
+            usage.push(leaks::sample_usage(&machines[0]));
+            // This sets the time between faults.
             std::thread::sleep(Duration::from_secs(rng.u64(2..10)));
         }
         drop(ending);
         churn.join().unwrap()
     });
 
-    machines.iter().for_each(|machine| drop(machine.ready()));
+    for machine in machines.iter() {
+        machine.ready();
+    }
     churn::converges(&ns, &acknowledged);
     churn::clear(&ns);
-    machines
-        .iter()
-        .zip(&clean)
-        .for_each(|(machine, clean)| leaks::are_none(&ns, machine, clean));
-    leaks::usage_is_flat(&usage);
+    for (machine, clean) in machines.iter().zip(&clean) {
+        leaks::assert_none(&ns, machine, clean);
+    }
+    leaks::assert_usage_is_flat(&usage);
     for (machine, kills) in machines.iter().zip(kills) {
         let mut ends = restarts(&machine.status());
         ends.retain(|restart| OURS.iter().any(|part| restart.starts_with(part)));
@@ -102,17 +102,17 @@ pub fn run() {
     }
 }
 
-/// One fault, which is over when this returns.
+/// Kills a part or cuts the network for a while.
 fn inject_fault(machine: &Machine, target: &str, rng: &mut Rng) {
     let status = machine.ready();
     match target {
         "host" => machine.signal_host("KILL"),
         CUT => {
-            machine.link(false);
+            machine.set_connected(false);
             std::thread::sleep(Duration::from_secs(rng.u64(2..22)));
-            machine.link(true);
+            machine.set_connected(true);
         }
-        // It may have just ended for a reason of its own.
+        // The kill may fail, since the part may have just ended for another reason.
         part => drop(
             machine
                 .command(&["kill", "-9", &status["parts"][part]["pid"].to_string()])

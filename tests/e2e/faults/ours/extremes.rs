@@ -2,9 +2,9 @@
 
 use plimsoll_cri::{Code, v1};
 
+use crate::faults::baseline::Baseline;
 use crate::faults::notes::Notes;
 use crate::faults::runtime;
-use crate::faults::steady::Steady;
 use crate::harness::*;
 use crate::pods::support::assert_contains;
 
@@ -14,10 +14,18 @@ fn huge_probes_and_variables_harm_only_their_own_pods() {
     let agent = ns.sandbox.pid("node");
     let headers =
         Vec::from_iter((0..26_000).map(|index| json!({"name": format!("h{index}"), "value": "x"})));
-    let probe = json!({"httpGet": {"port": 80, "httpHeaders": headers}, "periodSeconds": 1, "failureThreshold": 1});
-    let doubling =
-        (1..64).map(|index| json!({"name": format!("V{index}"), "value": format!("$(V{})", index - 1).repeat(2)}));
-    // The first is the one that takes long if each `$(` is searched for its end.
+    let probe = json!({
+        "httpGet": {"port": 80, "httpHeaders": headers},
+        "periodSeconds": 1,
+        "failureThreshold": 1,
+    });
+    let doubling = (1..64).map(|index| {
+        json!({
+            "name": format!("V{index}"),
+            "value": format!("$(V{})", index - 1).repeat(2),
+        })
+    });
+    // The first variable takes long to expand if each `$(` starts a search for its end.
     let variables = [json!({"name": "V0", "value": "$(".repeat(500_000)})]
         .into_iter()
         .chain(doubling);
@@ -35,10 +43,11 @@ fn huge_probes_and_variables_harm_only_their_own_pods() {
     assert_eq!(ns.sandbox.pid("node"), agent);
 }
 
-/// kubelet can't make its log folder.
+/// kubelet can't create the log folder of such a pod.
 #[test]
 fn a_pod_with_the_longest_name_runs_and_leaves_no_logs_behind() {
-    let (ns, name) = (Namespace::shared(), "n".repeat(253));
+    let ns = Namespace::shared();
+    let name = "n".repeat(253);
     ns.create([one_shot("short", "echo hello").metadata(json!({"name": name}))]);
     let failed = |event: &Value| event["type"] == "Warning" || event["reason"] == "Started";
     assert_eq!(
@@ -74,14 +83,14 @@ fn a_container_whose_verbose_status_is_too_large_runs_restarts_and_ends() {
     ns.delete("large");
 }
 
-/// A dozen pods with a megabyte of labels each do the same, at a far greater cost to the API
-/// server.
+/// Two oversized pod sandboxes fill the runtime's list. A dozen pods with a megabyte of labels each
+/// would do the same, at a far greater cost to the API server.
 #[test]
 fn the_agent_starts_with_more_in_its_sandboxes_than_the_runtime_lists_at_once() {
     with_exclusive_sandbox(|sandbox, ns| {
         ns.create([idle_pod("kept"), idle_pod("orphan")]);
         let [_, orphan] = ["kept", "orphan"].map(|name| ns.ready(name));
-        let steady = Steady::watch(ns, &["kept"]);
+        let baseline = Baseline::record(ns, &["kept"]);
         sandbox.stop("node");
         ns.kubectl(&["delete", "pod", "orphan", "--force"]);
         let client = runtime::connect(sandbox);
@@ -91,7 +100,7 @@ fn the_agent_starts_with_more_in_its_sandboxes_than_the_runtime_lists_at_once() 
         assert_eq!(all.map(drop).unwrap_err().code(), Code::ResourceExhausted);
 
         sandbox.start("node");
-        steady.check_containers();
+        baseline.assert_same_containers();
         eventually("the orphan to go", || {
             runtime::ids_of(sandbox, &orphan).is_empty().then_some(())
         });
@@ -102,7 +111,7 @@ fn the_agent_starts_with_more_in_its_sandboxes_than_the_runtime_lists_at_once() 
     });
 }
 
-/// A sandbox that fills over half of the runtime's largest message.
+/// A pod sandbox that fills over half of the runtime's largest message.
 fn ballast(name: &str) -> v1::RunPodSandboxRequest {
     let metadata = v1::PodSandboxMetadata {
         name: name.into(),
@@ -125,7 +134,7 @@ fn ballast(name: &str) -> v1::RunPodSandboxRequest {
     }
 }
 
-/// kubelet sends the request, and takes any answer.
+/// kubelet sends such a request, and accepts any answer.
 #[test]
 fn a_post_start_hook_that_is_too_large_to_send_kills_nothing() {
     let ns = Namespace::shared();

@@ -1,9 +1,9 @@
 //! Configuration and static manifests that are wrong, or saved in other ways.
 
-use crate::faults::steady::Steady;
+use crate::faults::baseline::Baseline;
 use crate::harness::*;
 
-/// The same document as editors and tools save it.
+/// The same document in the ways that editors and tools save it.
 fn spellings(yaml: &str) -> [(&'static str, String); 5] {
     let json =
         serde_json::to_string_pretty(&serde_saphyr::from_str::<Value>(yaml).unwrap()).unwrap();
@@ -22,7 +22,7 @@ fn spellings(yaml: &str) -> [(&'static str, String); 5] {
     ]
 }
 
-/// The port is on line 12.
+/// A static pod's manifest, with the port on line 12.
 fn manifest(ns: &Namespace, name: &str, port: &str) -> String {
     format!(
         "apiVersion: v1
@@ -63,7 +63,7 @@ fn a_bad_manifest_is_reported_and_its_last_good_version_runs_on() {
         }
         ns.ready("edited-node0");
         ns.ready("other-node0");
-        let steady = Steady::watch(ns, &["edited-node0", "other-node0"]);
+        let baseline = Baseline::record(ns, &["edited-node0", "other-node0"]);
 
         sandbox.write_manifest("edited.yaml", &manifest(ns, "edited", "eighty"));
         let report = || {
@@ -78,12 +78,12 @@ fn a_bad_manifest_is_reported_and_its_last_good_version_runs_on() {
             report.contains("edited.yaml:12: spec.containers[0].ports[0].containerPort: "),
             "{report}"
         );
-        steady.check();
+        baseline.assert_unchanged();
 
-        // Now only the runtime knows the last good version.
+        // After this restart, only the runtime knows the last good version.
         sandbox.kill("node");
         sandbox.start("node");
-        steady.check();
+        baseline.assert_unchanged();
 
         sandbox.write_manifest("edited.yaml", &manifest(ns, "edited", "81"));
         let mended = |pod: &Value| {
@@ -115,7 +115,7 @@ fn manifests_read_the_same_however_they_were_saved() {
 fn a_bad_config_names_its_line_and_field_and_a_good_one_reads_however_it_was_saved() {
     with_exclusive_sandbox(|sandbox, ns| {
         ns.run(idle_pod("resident"));
-        let steady = Steady::watch(ns, &["resident"]);
+        let baseline = Baseline::record(ns, &["resident"]);
         let file = sandbox.folder.join("config/node.d/pods.conf");
         sandbox.stop("node");
 
@@ -134,6 +134,6 @@ fn a_bad_config_names_its_line_and_field_and_a_good_one_reads_however_it_was_sav
         }
         std::fs::remove_file(file).unwrap();
         sandbox.start("node");
-        steady.check();
+        baseline.assert_unchanged();
     });
 }

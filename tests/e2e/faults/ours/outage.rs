@@ -3,13 +3,13 @@
 
 use std::process::Command;
 
+use crate::faults::baseline::{Baseline, catch_up};
 use crate::faults::notes::Notes;
-use crate::faults::steady::{Steady, catch_up};
 use crate::faults::{runtime, sized};
 use crate::harness::*;
 
 const PASSWORD: &str = "open-sesame";
-/// The same as the API stores it.
+/// [`PASSWORD`] as the API stores it.
 const PASSWORD_IN_BASE64: &str = "b3Blbi1zZXNhbWU";
 
 /// A Secret, a ConfigMap, and a pod that notes what it reads from both each time that it starts.
@@ -28,8 +28,8 @@ fn reader(notes: &Notes) -> [Value; 3] {
     ]
 }
 
-/// The controller manager goes too, or it would race the node to declare it lost once the API is
-/// back.
+/// Kills the API server, and the controllers too: once the API was back, they would race the node
+/// to declare it lost.
 fn lose_control_plane(sandbox: &Sandbox) {
     sandbox.kill("controllers");
     sandbox.kill("apiserver");
@@ -52,7 +52,7 @@ fn pods_run_on_through_an_api_outage_and_crashed_ones_are_restarted() {
     for name in ["reader", "clock", "early", "late"] {
         ns.ready(name);
     }
-    let steady = Steady::watch(&ns, &["reader", "clock"]);
+    let baseline = Baseline::record(&ns, &["reader", "clock"]);
 
     lose_control_plane(&sandbox);
     notes.crash("early");
@@ -72,13 +72,14 @@ fn pods_run_on_through_an_api_outage_and_crashed_ones_are_restarted() {
     notes.wait_more("seconds", 3);
     sandbox.start("apiserver");
 
-    steady.check();
+    baseline.assert_unchanged();
     for name in ["early", "late"] {
         ns.wait(name, "the restart to be reported", |pod| {
             pod.restarts("main") == 1 && pod.is("Ready")
         });
     }
-    // From outside, the sandbox's memory-backed volumes are empty folders.
+    // Seen from outside the sandbox, its memory-backed volumes are empty folders, so this finds
+    // only what is on disk.
     let mut grep = Command::new("grep");
     grep.args(["-rl", "-e", PASSWORD, "-e", PASSWORD_IN_BASE64])
         .arg(sandbox.folder.join("kubelet"));
@@ -131,7 +132,7 @@ fn with_the_offline_cache_pods_come_back_after_a_reboot_without_the_api() {
     lose_control_plane(&sandbox);
     runtime::cut_power(&sandbox);
     sandbox.start("containerd");
-    assert_eq!(runtime::tasks(&sandbox), [] as [[String; 3]; 0]);
+    assert_eq!(runtime::tasks(&sandbox), []);
     sandbox
         .control("start-part")
         .args(["node", "--no-wait"])

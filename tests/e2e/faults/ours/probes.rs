@@ -4,13 +4,13 @@ use crate::faults::notes::{Notes, probe};
 use crate::faults::sized;
 use crate::harness::*;
 
-/// 110070: each probe that timed out left its processes in the container.
+/// kubernetes/kubernetes#110070: each probe that timed out left its processes in the container.
 #[test]
 fn exec_probes_that_outlive_their_timeout_do_not_pile_up() {
     let ns = Namespace::shared();
     let notes = Notes::new(&ns);
-    // Each probe notes how many earlier ones still run. At a timeout the runtime kills its first
-    // process, no child.
+    // Each probe notes how many earlier ones still run. At a timeout the runtime kills only the
+    // probe's first process, and none of its children.
     let hanging = |name: &str, hang: &str| {
         let probe = probe(&format!("pidof usleep | wc -w >>/notes/{name}; {hang}"));
         let probe = probe.with(json!({"timeoutSeconds": 1, "periodSeconds": 2}));
@@ -23,7 +23,9 @@ fn exec_probes_that_outlive_their_timeout_do_not_pile_up() {
     ]);
 
     notes.wait("child", 1);
-    (0..sized(1, 25)).for_each(|_| notes.wait_more("direct", 4));
+    for _ in 0..sized(1, 25) {
+        notes.wait_more("direct", 4);
+    }
     for name in ["direct", "child"] {
         let earlier = notes.lines(name);
         // A call that the runtime never answers is given up after two minutes, and only then is the
@@ -44,7 +46,8 @@ fn exec_probes_that_outlive_their_timeout_do_not_pile_up() {
     ns.event("direct", "Unhealthy", "timed out");
 }
 
-/// 89898: each probe left a socket in TIME_WAIT for a minute, until the node ran out of ports.
+/// kubernetes/kubernetes#89898: each probe left a socket in TIME_WAIT for a minute, until the node
+/// ran out of ports.
 #[test]
 fn http_probes_leave_no_sockets_in_time_wait() {
     const PORT: u16 = 18_989;
@@ -54,8 +57,15 @@ fn http_probes_leave_no_sockets_in_time_wait() {
         .map(|index| format!("web-{index}"))
         .collect();
     ns.create(names.iter().map(|name| {
-        let probe = json!({"httpGet": {"port": PORT, "path": "/hosts"}, "periodSeconds": 1, "timeoutSeconds": 10});
-        let server = pod(name, &format!("httpd -f -v -p {PORT} -h /etc 2>>/notes/{name} & {IDLE}"));
+        let probe = json!({
+            "httpGet": {"port": PORT, "path": "/hosts"},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+        });
+        let server = pod(
+            name,
+            &format!("httpd -f -v -p {PORT} -h /etc 2>>/notes/{name} & {IDLE}"),
+        );
         notes.attach(server.main(json!({"readinessProbe": probe})))
     }));
     for name in &names {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use crate::faults::baseline::Baseline;
 use crate::faults::notes::{Notes, probe};
-use crate::faults::steady::Steady;
 use crate::faults::{runtime, sized};
 use crate::harness::*;
 
-/// 100277: a restart made every pod unready until its probes had run again.
+/// kubernetes/kubernetes#100277: a restart made every pod unready until its probes had run again.
 #[test]
 fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
     with_exclusive_sandbox(|sandbox, ns| {
@@ -29,14 +29,14 @@ fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
         ns.wait("done", "its end", |pod| {
             pod.phase() == "Succeeded" && !pod.is("PodReadyToStartContainers")
         });
-        let steady = Steady::watch(ns, &["slow", "unready", "done"]);
+        let baseline = Baseline::record(ns, &["slow", "unready", "done"]);
 
         sandbox.kill("node");
         sandbox.start("node");
 
-        // The first may have begun before the kill.
+        // The first of these probes may have begun before the kill.
         notes.wait_more("readiness", 2);
-        steady.check();
+        baseline.assert_unchanged();
         assert_eq!(
             ["init", "startup", "done"].map(|note| notes.lines(note).len()),
             [1; 3]
@@ -44,28 +44,29 @@ fn a_restart_changes_no_condition_and_repeats_no_startup_probe() {
     });
 }
 
-/// 123980: a restart ran admission again, and failed pods whose node had lost a label.
+/// kubernetes/kubernetes#123980: a restart ran admission again, and failed pods whose node had lost
+/// a label.
 #[test]
 fn a_running_pod_is_adopted_though_it_would_no_longer_be_admitted() {
     with_exclusive_sandbox(|sandbox, ns| {
         sandbox.kubectl(&["label", "node", NODE, "disk=fast"]);
         ns.run(idle_pod("choosy").spec(json!({"nodeSelector": {"disk": "fast"}})));
-        let steady = Steady::watch(ns, &["choosy"]);
+        let baseline = Baseline::record(ns, &["choosy"]);
         sandbox.kubectl(&["label", "node", NODE, "disk-"]);
 
         sandbox.stop("node");
         sandbox.start("node");
 
-        steady.check();
+        baseline.assert_unchanged();
     });
 }
 
-/// 59197: the node went NotReady for a moment at each start.
+/// kubernetes/kubernetes#59197: the node went NotReady for a moment at each start.
 #[test]
 fn the_node_stays_ready_through_twenty_restarts() {
     with_exclusive_sandbox(|sandbox, ns| {
         ns.run(idle_pod("resident"));
-        let steady = Steady::watch(ns, &["resident"]);
+        let baseline = Baseline::record(ns, &["resident"]);
         let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
         for round in 0..20 {
             if round % 2 == 0 {
@@ -80,7 +81,7 @@ fn the_node_stays_ready_through_twenty_restarts() {
             });
         }
         assert!(sandbox.node().is("Ready"));
-        steady.check();
+        baseline.assert_unchanged();
     });
 }
 
@@ -89,7 +90,8 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
     with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         ns.run(notes.crasher("resident"));
-        let (steady, history) = (Steady::watch(ns, &["resident"]), ns.pods());
+        let baseline = Baseline::record(ns, &["resident"]);
+        let history = ns.pods();
         let create = |name: String| {
             // The runtime kills a process whose start was cut short. The sleeps keep that from
             // counting as a run.
@@ -104,7 +106,8 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
             )
         };
 
-        let (mut kept, mut deleted) = (Vec::new(), Vec::<Value>::new());
+        let mut kept = Vec::<Value>::new();
+        let mut deleted = Vec::<Value>::new();
         let delete = |pod: &Value| {
             block_on(
                 sandbox
@@ -116,20 +119,25 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
         };
         for round in 0..sized(12, 100) {
             if round % 12 == 0 {
-                // Behind a long queue, the kills would find the new pods still waiting for their
-                // turn.
-                kept.iter()
-                    .for_each(|pod: &Value| drop(ns.ready(pod.name())));
+                // If many pods were still waiting to start, the kills wouldn't hit the new ones in
+                // mid-start.
+                for pod in &kept {
+                    ns.ready(pod.name());
+                }
             }
-            deleted.last().inspect(|pod| delete(pod));
+            if let Some(pod) = deleted.last() {
+                delete(pod);
+            }
             kept.push(create(format!("kept-{round}")));
             deleted.push(create(format!("deleted-{round}")));
-            // Not a wait: it moves the kill through the steps of a start.
+            // This pause moves the kill through the steps of a pod's start.
             std::thread::sleep(Duration::from_millis(round * 137 % 700));
             sandbox.kill("node");
             sandbox.start("node");
         }
-        deleted.last().inspect(|pod| delete(pod));
+        if let Some(pod) = deleted.last() {
+            delete(pod);
+        }
 
         for pod in &kept {
             assert_eq!(
@@ -175,12 +183,12 @@ fn kills_while_pods_start_and_stop_leave_none_restarted_doubled_or_orphaned() {
             2 * (kept.len() + 1),
             "a sandbox and a container for each pod"
         );
-        steady.check();
+        baseline.assert_unchanged();
     });
 }
 
-/// 42433: the scheduler filled the room of static pods that it couldn't see yet, and the node
-/// failed what it sent.
+/// kubernetes/kubernetes#42433: the scheduler filled the room of static pods that it couldn't see
+/// yet, and the node failed what it sent.
 #[test]
 fn mirror_pods_appear_before_a_new_node_is_schedulable() {
     with_exclusive_sandbox(|sandbox, ns| {
@@ -194,9 +202,13 @@ fn mirror_pods_appear_before_a_new_node_is_schedulable() {
         };
         sandbox.stop("node");
         sandbox.kubectl(&["delete", "node", NODE]);
-        let (pods, node) = (ns.pods(), sandbox.api.history_of("/api/v1/nodes", NODE));
+        let pods = ns.pods();
+        let node = sandbox.api.history_of("/api/v1/nodes", NODE);
         let (_, mirror) = sandbox.static_pod(&ns.name, asking("large", 75));
-        let template = json!({"metadata": {"labels": {"app": "waiting"}}, "spec": asking("waiting", 50)["spec"]});
+        let template = json!({
+            "metadata": {"labels": {"app": "waiting"}},
+            "spec": asking("waiting", 50)["spec"],
+        });
         let deployment = object("Deployment", "waiting").with(json!({"apiVersion": "apps/v1"}));
         ns.create([deployment
             .spec(json!({"selector": {"matchLabels": {"app": "waiting"}}, "template": template}))]);

@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::faults::baseline::Baseline;
 use crate::faults::notes::{Notes, probe};
-use crate::faults::steady::Steady;
 use crate::faults::{runtime, sized};
 use crate::harness::*;
 
@@ -11,9 +11,12 @@ use crate::harness::*;
 fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
     with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
-        // An exec probe needs the runtime. Its absence is no failure of the container's.
+        // An exec probe needs the runtime. While that is away, the probe must not count as failed.
         let strict = |script| probe(script).with(json!({"failureThreshold": 1}));
-        let probes = json!({"livenessProbe": strict("echo >>/notes/liveness"), "readinessProbe": strict("true")});
+        let probes = json!({
+            "livenessProbe": strict("echo >>/notes/liveness"),
+            "readinessProbe": strict("true"),
+        });
         let clock = pod(
             "clock",
             "trap 'exit 0' TERM; while sleep 1; do echo >>/notes/seconds; done",
@@ -26,7 +29,7 @@ fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
         for name in ["probed", "clock", "during", "after"] {
             ns.ready(name);
         }
-        let steady = Steady::watch(ns, &["probed", "clock"]);
+        let baseline = Baseline::record(ns, &["probed", "clock"]);
 
         sandbox.kill("containerd");
         notes.crash("during");
@@ -44,7 +47,7 @@ fn a_restart_of_containerd_changes_nothing_and_hides_no_exit() {
                 1
             );
         }
-        steady.check();
+        baseline.assert_unchanged();
     });
 }
 
@@ -61,8 +64,8 @@ fn the_node_stays_ready_while_a_container_hangs_the_runtime_for_minutes() {
     hang_the_runtime_for(SignedDuration::from_secs(200));
 }
 
-/// Freezes a container's shim until the agent has noticed, and has `length` later still reported
-/// the node Ready.
+/// Freezes a container's shim until the agent has noticed and, `length` after that, has still
+/// reported the node Ready.
 fn hang_the_runtime_for(length: SignedDuration) {
     with_exclusive_sandbox(|sandbox, ns| {
         // By default, a status that hasn't changed is written only every five minutes.
@@ -71,11 +74,13 @@ fn hang_the_runtime_for(length: SignedDuration) {
         );
         let hung = ns.run(idle_pod("hung").main(json!({"name": "frozen"})));
         ns.run(idle_pod("neighbour"));
-        let steady = Steady::watch(ns, &["neighbour"]);
-        let [_, _, shim] = runtime::tasks(sandbox)
+        let baseline = Baseline::record(ns, &["neighbour"]);
+        let is_hung = |task: &runtime::Task| task.id == hung.container_id("frozen");
+        let shim = runtime::tasks(sandbox)
             .into_iter()
-            .find(|[id, ..]| id == hung.container_id("frozen"))
-            .unwrap();
+            .find(is_hung)
+            .unwrap()
+            .shim;
 
         sandbox.sh(&format!("kill -STOP {shim}"));
         ns.kubectl(&["delete", "pod", "hung", "--wait=false"]);
@@ -92,7 +97,7 @@ fn hang_the_runtime_for(length: SignedDuration) {
         assert!(node.is("Ready"), "{}", node.condition("Ready"));
         ns.run(idle_pod("other"));
         ns.delete("other");
-        steady.check();
+        baseline.assert_unchanged();
         assert_eq!(
             ns.pod("hung").uid(),
             hung.uid(),
@@ -105,7 +110,8 @@ fn hang_the_runtime_for(length: SignedDuration) {
     });
 }
 
-/// 57291: the back-off grew to five minutes, and nothing told when it would end.
+/// kubernetes/kubernetes#57291: the back-off grew to five minutes, and nothing told when it would
+/// end.
 #[test]
 fn the_back_off_has_a_cap_and_the_status_shows_the_next_try() {
     with_exclusive_sandbox(|sandbox, ns| {

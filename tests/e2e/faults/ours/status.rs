@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-
 use crate::faults::slow_link::{API_SERVER, SlowLink};
 use crate::harness::*;
 
@@ -13,16 +11,14 @@ const DELAY: Duration = Duration::from_millis(500);
 const GATE: &str = "example.com/open";
 const FLIPS: usize = 20;
 
-/// 140936: one worker wrote every pod's status, so each waited for the round trips of all before
-/// it.
+/// kubernetes/kubernetes#140936: one worker wrote every pod's status, so each waited for the round
+/// trips of all before it.
 #[test]
 fn status_writes_are_parallel_merged_and_in_order() {
     with_exclusive_sandbox(|sandbox, ns| {
         let link = SlowLink::open(sandbox, DELAY);
-        let (file, slow) = (
-            sandbox.folder.join("config/node.kubeconfig"),
-            link.address(),
-        );
+        let file = sandbox.folder.join("config/node.kubeconfig");
+        let slow = link.address();
         let direct = std::fs::read_to_string(&file).unwrap();
         assert!(direct.contains(API_SERVER));
         let restart_with = |kubeconfig: &str| {
@@ -44,8 +40,7 @@ fn status_writes_are_parallel_merged_and_in_order() {
         history.wait_all("every container", all("ContainersReady"));
 
         // The agent is paused while the gates open, so that all its writes fall due at one moment.
-        let agent = Pid::from_raw(sandbox.pid("node").try_into().unwrap()).unwrap();
-        kill_process(agent, Signal::STOP).unwrap();
+        let frozen = sandbox.freeze("node");
         let set_gate = |name: &str, status: &str| {
             let patch = json!({"status": {"conditions": [{"type": GATE, "status": status}]}});
             sandbox
@@ -53,15 +48,15 @@ fn status_writes_are_parallel_merged_and_in_order() {
                 .patch(&ns.path(&format!("pods/{name}/status")), &patch);
         };
         let (flapping, others) = names.split_first().unwrap();
-        ["True", "False"]
-            .iter()
-            .cycle()
-            .take(FLIPS)
-            .for_each(|status| set_gate(flapping, status));
-        names.iter().for_each(|name| set_gate(name, "True"));
+        for status in ["True", "False"].iter().cycle().take(FLIPS) {
+            set_gate(flapping, status);
+        }
+        for name in names.iter() {
+            set_gate(name, "True");
+        }
         history.wait_all("every gate", all(GATE));
         let start = Instant::now();
-        kill_process(agent, Signal::CONT).unwrap();
+        drop(frozen);
         history.wait_all("every pod to be Ready", all("Ready"));
         let round_trips = start.elapsed().div_duration_f64(DELAY);
         assert!(

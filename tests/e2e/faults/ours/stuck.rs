@@ -6,8 +6,8 @@ use crate::faults::notes::{Notes, probe};
 use crate::faults::runtime;
 use crate::harness::*;
 
-/// How often the agent has listed a pod's containers.
-fn looks(sandbox: &Sandbox) -> u64 {
+/// How often the agent has called `ListContainers`.
+fn list_calls(sandbox: &Sandbox) -> u64 {
     let page = sandbox.kubectl(&[
         "get",
         "--raw",
@@ -22,7 +22,7 @@ fn looks(sandbox: &Sandbox) -> u64 {
 }
 
 #[test]
-fn waiting_for_many_exits_to_be_recorded_takes_about_one_look_a_second() {
+fn waiting_for_many_exits_to_be_recorded_takes_about_one_list_a_second() {
     with_exclusive_sandbox(|sandbox, ns| {
         let many = (1..8).fold(idle_pod("many"), |pod, index| {
             pod.plus(container(&format!("c{index}"), IDLE))
@@ -32,24 +32,23 @@ fn waiting_for_many_exits_to_be_recorded_takes_about_one_look_a_second() {
         let tasks = Vec::from_iter(
             runtime::tasks(sandbox)
                 .into_iter()
-                .filter(|[id, ..]| is_own(id)),
+                .filter(|task| is_own(&task.id)),
         );
-        let (shim, pids) = (
-            &tasks[0][2],
-            Vec::from_iter(tasks.iter().map(|[_, pid, _]| pid.as_str())),
-        );
+        let shim = &tasks[0].shim;
+        let pids = Vec::from_iter(tasks.iter().map(|task| task.pid.as_str()));
 
-        let (before, began) = (looks(sandbox), Instant::now());
+        let before = list_calls(sandbox);
+        let began = Instant::now();
         sandbox.sh(&format!("kill -STOP {shim}; kill -KILL {}", pids.join(" ")));
         let count = eventually("the agent to keep asking", || {
-            Some(looks(sandbox) - before).filter(|count| *count >= 10)
+            Some(list_calls(sandbox) - before).filter(|count| *count >= 10)
         });
         let later = eventually("more of that", || {
-            Some(looks(sandbox) - before).filter(|later| *later >= count + 3)
+            Some(list_calls(sandbox) - before).filter(|later| *later >= count + 3)
         });
         let allowed = 15 + 2 * began.elapsed().as_secs();
         sandbox.sh(&format!("kill -CONT {shim}"));
-        assert!(later <= allowed, "{later} looks in {:?}", began.elapsed());
+        assert!(later <= allowed, "{later} lists in {:?}", began.elapsed());
         ns.wait("many", "its restart", |pod| {
             pod.restarts("main") == 1 && pod.restarts("c7") == 1
         });
@@ -77,10 +76,7 @@ fn a_sandbox_that_has_lost_its_address_is_replaced() {
     with_exclusive_sandbox(|sandbox, ns| {
         let notes = Notes::new(ns);
         let first = ns.run(notes.crasher("app"));
-        let [_, pid, _] = runtime::tasks(sandbox)
-            .into_iter()
-            .find(|[id, ..]| id == first.container_id("main"))
-            .unwrap();
+        let pid = sandbox.container_pid(first.container_id("main"));
         // containerd reports no address once the file that holds the network namespace has gone.
         sandbox.sh(&format!(
             "for file in /run/netns/*; do
@@ -92,8 +88,8 @@ fn a_sandbox_that_has_lost_its_address_is_replaced() {
         let pod = ns.wait("app", "its restart", |pod| {
             pod.restarts("main") == 1 && pod.is("Ready")
         });
-        let home = |pod| crate::pods::support::sandbox_id(ns, pod);
-        assert_ne!(home(&pod), home(&first));
+        let pod_sandbox = |pod| crate::pods::support::sandbox_id(ns, pod);
+        assert_ne!(pod_sandbox(&pod), pod_sandbox(&first));
         ns.event("app", "SandboxChanged", "no IP address");
     });
 }

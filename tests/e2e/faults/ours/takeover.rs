@@ -4,9 +4,9 @@ use std::path::Path;
 
 use plimsoll_cri::v1;
 
+use crate::faults::baseline::{Baseline, catch_up};
 use crate::faults::notes::{Notes, probe};
 use crate::faults::runtime;
-use crate::faults::steady::{Steady, catch_up};
 use crate::harness::*;
 
 /// A FlexVolume driver that leaves the volume an empty folder.
@@ -44,27 +44,27 @@ fn kubelets_pods_are_taken_over_and_handed_back_without_a_restart() {
         ns.create([settings, busy_pod(&notes, "kubelets")]);
         ns.ready("kubelets");
         ns.ready(&mirror);
-        let taken = Steady::watch(ns, &["kubelets", &mirror]);
+        let taken = Baseline::record(ns, &["kubelets", &mirror]);
 
         sandbox.switch_agent(Agent::Ours);
-        ["kubelets", "static"]
-            .iter()
-            .for_each(|note| notes.wait_more(note, 2));
-        taken.check();
+        for note in ["kubelets", "static"] {
+            notes.wait_more(note, 2);
+        }
+        taken.assert_unchanged();
         sandbox.api.patch(
             &ns.path("configmaps/settings"),
             &json!({"data": {"key": "second"}}),
         );
         ns.until("kubelets", "grep second /settings/key");
         ns.run(busy_pod(&notes, "ours"));
-        let made = Steady::watch(ns, &["ours"]);
+        let made = Baseline::record(ns, &["ours"]);
 
         sandbox.switch_agent(Agent::Kubelet);
-        ["kubelets", "static", "ours"]
-            .iter()
-            .for_each(|note| notes.wait_more(note, 2));
-        taken.check_containers();
-        made.check_containers();
+        for note in ["kubelets", "static", "ours"] {
+            notes.wait_more(note, 2);
+        }
+        taken.assert_same_containers();
+        made.assert_same_containers();
         for name in ["kubelets", "ours"] {
             assert_eq!(
                 ns.exec(name, "cat /memory/file /settings/key"),
@@ -89,9 +89,17 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         sandbox.set_node_config(json!({"volumePluginDir": drivers.0}));
         sandbox.switch_agent(Agent::Kubelet);
         let size = json!({"storage": "1Mi"});
-        let here = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]});
+        let here = json!({
+            "matchExpressions": [{
+                "key": "kubernetes.io/hostname",
+                "operator": "In",
+                "values": [NODE],
+            }],
+        });
         let volume = object("PersistentVolume", &ns.name).spec(json!({
-            "capacity": size, "accessModes": ["ReadWriteOnce"], "flexVolume": {"driver": "example/idle"},
+            "capacity": size,
+            "accessModes": ["ReadWriteOnce"],
+            "flexVolume": {"driver": "example/idle"},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
         }));
         let claim = json!({
@@ -102,7 +110,7 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
             "data",
             json!({"persistentVolumeClaim": {"claimName": "data"}}),
         );
-        // Made together, they would wait for the controllers' next tries.
+        // If these were created together, they would have to wait for the controllers' retries.
         ns.create([volume, idle_pod("plain")]);
         sandbox.api.wait(
             "/api/v1/persistentvolumes",
@@ -136,7 +144,7 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         };
         let before = everything();
 
-        // Not as a part of the sandbox, which would start it again and again.
+        // The agent is started by hand, since the sandbox would restart it after each refusal.
         let mut agent = sandbox.command("plimsoll");
         agent
             .args(["node", "--node-ip", NODE_IP])
@@ -161,15 +169,15 @@ fn a_takeover_is_refused_and_changes_nothing_while_a_pod_uses_what_we_lack() {
         sandbox.start_agent(Agent::Kubelet);
         ns.delete("database");
         ns.ready("plain");
-        let steady = Steady::watch(ns, &["plain"]);
+        let baseline = Baseline::record(ns, &["plain"]);
         sandbox.set_node_config(json!({}));
         sandbox.switch_agent(Agent::Ours);
-        steady.check();
+        baseline.assert_unchanged();
     });
 }
 
-/// 129385: an upgrade changed how kubelet hashed a container's spec, and every container was
-/// restarted.
+/// kubernetes/kubernetes#129385: an upgrade changed how kubelet hashed a container's spec, and
+/// every container was restarted.
 #[test]
 fn a_container_that_another_build_annotated_is_adopted() {
     with_exclusive_sandbox(|sandbox, ns| {
@@ -197,8 +205,8 @@ fn a_container_that_another_build_annotated_is_adopted() {
     });
 }
 
-/// Annotations can't be changed, so this puts a twin in the place of the pod's container. Returns
-/// the twin's ID.
+/// Replaces the pod's container by a copy with other annotations, since those can't be changed in
+/// place. Returns the copy's ID.
 fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
     let id = pod.container_id("main");
     let cgroup = sandbox.runtime_info(id)["Spec"]["linux"]["cgroupsPath"]
@@ -235,11 +243,9 @@ fn remake_with_foreign_annotations(sandbox: &Sandbox, pod: &Value) -> String {
             }),
             ..Default::default()
         };
-        let (name, uid, namespace) = (
-            pod.name().into(),
-            pod.uid().into(),
-            pod["metadata"]["namespace"].text().into(),
-        );
+        let name = pod.name().into();
+        let uid = pod.uid().into();
+        let namespace = pod["metadata"]["namespace"].text().into();
         let sandbox_config = v1::PodSandboxConfig {
             metadata: Some(v1::PodSandboxMetadata {
                 name,

@@ -4,15 +4,16 @@ use crate::faults::notes::{Notes, probe};
 use crate::faults::{SOON, runtime};
 use crate::harness::*;
 
-/// 30189: an edit took over a minute to reach the pod.
+/// kubernetes/kubernetes#30189: an edit took over a minute to reach the pod.
 #[test]
 fn an_edited_config_map_changes_at_once_and_as_a_whole() {
     let ns = Namespace::shared();
     let notes = Notes::new(&ns);
-    // It notes each change in what it reads from the two files in turn. Were they not swapped
-    // together, the number would fall back. A read that loses the race with the removal of the old
-    // folder is tried once more.
-    let reader = r#"trap 'exit 0' TERM; while usleep 1000; do for file in /settings/a /settings/b; do
+    // The pod reads the two files in turn, and notes each change. If they weren't swapped together,
+    // the number would go backwards. A read that loses the race with the removal of the old folder
+    // is tried once more.
+    let reader = r#"trap 'exit 0' TERM
+        while usleep 1000; do for file in /settings/a /settings/b; do
         read -r now <$file || read -r now <$file || now=missing
         [ "$now" = "$last" ] || echo "$now" >>/notes/seen; last=$now
     done; done"#;
@@ -39,7 +40,7 @@ fn an_edited_config_map_changes_at_once_and_as_a_whole() {
     assert_eq!(notes.lines("seen").concat(), "0123456789");
 }
 
-/// A node may watch them only by name, and the API server allows 100 watches on a connection.
+/// A node may watch ConfigMaps only by name, and the API server allows 100 watches on a connection.
 #[test]
 fn three_hundred_config_maps_all_stay_current() {
     let ns = Namespace::shared();
@@ -81,8 +82,8 @@ fn three_hundred_config_maps_all_stay_current() {
     }
 }
 
-/// 60987: the volumes of a pod that was deleted behind the agent's back stayed mounted, or were
-/// emptied through a mount.
+/// kubernetes/kubernetes#60987: the volumes of a pod that was deleted behind the agent's back
+/// stayed mounted, or were emptied through a mount.
 #[test]
 fn a_pod_deleted_while_the_agent_was_away_is_cleared_up_without_crossing_a_mount() {
     with_exclusive_sandbox(|sandbox, ns| {
@@ -116,7 +117,7 @@ fn a_pod_deleted_while_the_agent_was_away_is_cleared_up_without_crossing_a_mount
             (!folder.exists()).then_some(())
         });
         assert!(!mounted());
-        assert_eq!(runtime::tasks(sandbox), [] as [[String; 3]; 0]);
+        assert_eq!(runtime::tasks(sandbox), []);
         assert_eq!(
             std::fs::read_to_string(host.join("part/precious")).unwrap(),
             "kept"

@@ -63,7 +63,8 @@ fn run(batches: &[&[usize]]) -> (String, Vec<usize>) {
         let delay = events.lock().unwrap();
         std::thread::scope(|scope| {
             let spawn = |&index: &usize| {
-                let (group, events) = (&group, &events);
+                let group = &group;
+                let events = &events;
                 scope.spawn(move || {
                     EVENTS.set(events.clone());
                     group.run(index);

@@ -3,22 +3,25 @@
 use std::time::Duration;
 
 use super::support::*;
+use crate::faults::baseline::Baseline;
 use crate::faults::runtime;
-use crate::faults::steady::Steady;
 use crate::harness::*;
 use crate::pods::support::Cgroup;
 
-/// Runs `test` under the static policy, with a BestEffort pod, `shared`, that began without it.
+/// Runs `test` under the static CPU policy, with a BestEffort pod, `shared`, that was started
+/// before the policy.
 fn with_policy(test: impl FnOnce(&Sandbox, &Namespace, &Cpus)) {
     with_exclusive_sandbox(|sandbox, ns| {
         let cpus = Cpus::of(sandbox);
         ns.run(idle_pod("shared"));
         sandbox.reconfigure_agent(cpus.policy());
-        sandbox.wait_node("the static policy", |node| ledger(node)["free"].is_object());
+        sandbox.wait_node("the static policy", |node| {
+            pinning_state(node)["free"].is_object()
+        });
         test(sandbox, ns, &cpus);
         sandbox.reconfigure_agent(json!({}));
-        sandbox.wait_node("no policy", |node| ledger(node).is_null());
-        until_on(ns, "shared", &cpus.all);
+        sandbox.wait_node("no policy", |node| pinning_state(node).is_null());
+        wait_for_cpus(ns, "shared", &cpus.all);
     });
 }
 
@@ -31,8 +34,8 @@ fn quotas(ns: &Namespace, name: &str) -> [Option<i64>; 2] {
     ]
 }
 
-/// How often the agent has told of a changed policy.
-fn changes(sandbox: &Sandbox) -> u64 {
+/// How often the agent has reported a changed policy.
+fn policy_changes(sandbox: &Sandbox) -> u64 {
     let events = sandbox
         .api
         .list("/api/v1/events?fieldSelector=reason%3DPinningChanged");
@@ -45,21 +48,18 @@ fn changes(sandbox: &Sandbox) -> u64 {
 #[test]
 fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes_of_policy() {
     with_policy(|sandbox, ns, cpus| {
-        // It sees the node's processes, and the first thing that it does is to look at the shared
-        // pod's.
+        // The init container shares the node's PID namespace, and starts by reading the shared
+        // pod's CPUs and its own.
         let id = ns.pod("shared").container_id("main").to_owned();
-        let [_, pid, _] = runtime::tasks(sandbox)
-            .into_iter()
-            .find(|task| task[0] == id)
-            .unwrap();
-        let look =
+        let pid = sandbox.container_pid(&id);
+        let read_cpus =
             &format!("sed -n 's/^Cpus_allowed_list:.//p' /proc/{pid}/status /proc/self/status");
-        let init = container("init", look).with(whole_cpu());
+        let init = container("init", read_cpus).with(whole_cpu());
         ns.run(pinned("pinned").spec(json!({"hostPID": true, "initContainers": [init]})));
         let seen = ns.kubectl(&["logs", "pinned", "-c", "init"]);
         assert_eq!(Vec::from_iter(seen.lines()), [&*cpus.reserved, &cpus.last]);
         assert_eq!(
-            (allowed(ns, "shared"), quotas(ns, "pinned")),
+            (allowed_cpus(ns, "shared"), quotas(ns, "pinned")),
             (cpus.reserved.clone(), [None; 2])
         );
         let own = || {
@@ -71,7 +71,7 @@ fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes
         assert_eq!(own(), cpus.last);
         let lists = runtime::tasks(sandbox)
             .into_iter()
-            .map(|[_, pid, _]| format!("/proc/{pid}/status"));
+            .map(|task| format!("/proc/{}/status", task.pid));
         let lists = sandbox.sh(&format!(
             "sed -n 's/^Cpus_allowed_list:.//p' {}",
             Vec::from_iter(lists).join(" ")
@@ -81,31 +81,39 @@ fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes
             1,
             "with pause processes: {lists}"
         );
-        let map = ask(sandbox, &["top", "cpus"]).success();
+        let map = plimsoll_as_admin(sandbox, &["top", "cpus"]).success();
         assert!(
             map.contains("0 free to pin") && map.contains(&format!("{}/pinned main", ns.name)),
             "{map}"
         );
 
-        let (steady, before) = (Steady::watch(ns, &["shared", "pinned"]), changes(sandbox));
+        let baseline = Baseline::record(ns, &["shared", "pinned"]);
+        let before = policy_changes(sandbox);
         sandbox.reconfigure_agent(json!({}));
-        until_on(ns, "shared", &cpus.all);
+        wait_for_cpus(ns, "shared", &cpus.all);
         eventually("the quotas", || {
             (quotas(ns, "pinned") == [Some(1000); 2] && own() == cpus.all).then_some(())
         });
         sandbox.reconfigure_agent(cpus.policy());
-        until_on(ns, "shared", &cpus.reserved);
+        wait_for_cpus(ns, "shared", &cpus.reserved);
         eventually("no quotas", || {
             (quotas(ns, "pinned") == [None; 2] && own() == cpus.last).then_some(())
         });
         sandbox.reconfigure_agent(cpus.policy());
-        steady.check();
+        baseline.assert_unchanged();
         assert_eq!(
-            (own(), allowed(ns, "shared"), changes(sandbox) - before),
+            (
+                own(),
+                allowed_cpus(ns, "shared"),
+                policy_changes(sandbox) - before
+            ),
             (cpus.last.clone(), cpus.reserved.clone(), 2)
         );
 
-        let smaller = json!({"name": "main", "resources": {"requests": {"cpu": "500m"}, "limits": {"cpu": "500m"}}});
+        let smaller = json!({
+            "name": "main",
+            "resources": {"requests": {"cpu": "500m"}, "limits": {"cpu": "500m"}},
+        });
         let patch = json!({"spec": {"containers": [smaller]}}).to_string();
         ns.kubectl(&[
             "patch",
@@ -120,7 +128,7 @@ fn a_pinned_pod_has_its_cpu_alone_from_its_first_instruction_and_through_changes
             pod.condition("PodResizePending")["reason"] == "Infeasible"
         });
         ns.delete("pinned");
-        until_on(ns, "shared", &cpus.all);
+        wait_for_cpus(ns, "shared", &cpus.all);
     });
 }
 
@@ -148,7 +156,7 @@ fn kills_at_any_moment_and_damaged_files_neither_leak_a_cpu_nor_give_it_twice() 
             sandbox.start("node");
             assert_eq!(ns.ready(&name).restarts("main"), 0);
             assert_eq!(
-                [allowed(ns, &name), allowed(ns, "shared")],
+                [allowed_cpus(ns, &name), allowed_cpus(ns, "shared")],
                 [&*cpus.last, &cpus.reserved]
             );
 
@@ -163,7 +171,7 @@ fn kills_at_any_moment_and_damaged_files_neither_leak_a_cpu_nor_give_it_twice() 
             sandbox.kill("node");
             sandbox.start("node");
             ns.gone(&name);
-            until_on(ns, "shared", &cpus.all);
+            wait_for_cpus(ns, "shared", &cpus.all);
         }
         assert!(!sandbox.path("/var/lib/kubelet/cpu_manager_state").exists());
     });
@@ -176,9 +184,9 @@ fn a_pod_that_would_take_the_last_shared_cpu_waits_with_the_reason() {
             cpus.policy()
                 .with(json!({"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}})),
         );
-        until_on(ns, "shared", &cpus.last);
+        wait_for_cpus(ns, "shared", &cpus.last);
         sandbox.wait_node("strict reservation", |node| {
-            ledger(node)["policy"]["strict"] == true
+            pinning_state(node)["policy"]["strict"] == true
         });
 
         ns.create([pinned("unbound")]);
@@ -188,7 +196,7 @@ fn a_pod_that_would_take_the_last_shared_cpu_waits_with_the_reason() {
                 .contains("no shared CPU left")
         };
         ns.wait("unbound", "the scheduler's refusal", is_refused);
-        let why = ask(sandbox, &["why", "unbound", "-n", &ns.name]).stdout;
+        let why = plimsoll_as_admin(sandbox, &["why", "unbound", "-n", &ns.name]).stdout;
         assert!(why.contains("would take the last CPU"), "{why}");
         ns.delete("unbound");
 
@@ -200,11 +208,11 @@ fn a_pod_that_would_take_the_last_shared_cpu_waits_with_the_reason() {
             (held.phase(), &held["status"]["startTime"]),
             ("Pending", &Value::Null)
         );
-        assert_eq!(allowed(ns, "shared"), cpus.last);
+        assert_eq!(allowed_cpus(ns, "shared"), cpus.last);
         sandbox.reconfigure_agent(cpus.policy());
         ns.ready("bound");
         assert_eq!(
-            [allowed(ns, "bound"), allowed(ns, "shared")],
+            [allowed_cpus(ns, "bound"), allowed_cpus(ns, "shared")],
             [&*cpus.last, &cpus.reserved]
         );
     });
@@ -215,19 +223,19 @@ fn a_pod_that_kubelet_pinned_keeps_its_cpu_and_kubelet_can_come_back() {
     with_policy(|sandbox, ns, cpus| {
         sandbox.switch_agent(Agent::Kubelet);
         ns.run(pinned("pinned"));
-        let steady = Steady::watch(ns, &["pinned"]);
+        let baseline = Baseline::record(ns, &["pinned"]);
         sandbox.switch_agent(Agent::Ours);
         sandbox.wait_node("the pod's CPU", |node| {
-            ledger(node)["pods"][ns.pod("pinned").uid()]["grants"][0]["cpus"] == *cpus.last
+            pinning_state(node)["pods"][ns.pod("pinned").uid()]["grants"][0]["cpus"] == *cpus.last
         });
-        until_on(ns, "shared", &cpus.reserved);
-        assert_eq!(allowed(ns, "pinned"), cpus.last);
+        wait_for_cpus(ns, "shared", &cpus.reserved);
+        assert_eq!(allowed_cpus(ns, "pinned"), cpus.last);
 
         // With its checkpoint of the static policy still there, kubelet would refuse to start
         // without that policy.
         sandbox.set_node_config(json!({}));
         sandbox.switch_agent(Agent::Kubelet);
-        steady.check_containers();
+        baseline.assert_same_containers();
         sandbox.switch_agent(Agent::Ours);
     });
 }

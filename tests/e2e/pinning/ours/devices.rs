@@ -7,8 +7,8 @@ use plimsoll_node_plugins::proto::pod_resources::{
 };
 
 use super::plugin::{CARD, Plugin};
+use crate::faults::baseline::Baseline;
 use crate::faults::runtime;
-use crate::faults::steady::Steady;
 use crate::harness::*;
 
 fn with_card(name: &str) -> Value {
@@ -33,7 +33,7 @@ fn offered(sandbox: &Sandbox, healthy: &str) {
     sandbox.wait_node("the cards", shown);
 }
 
-/// Such as `first=c@0`, for each card that a pod has, with its NUMA node.
+/// What the pod resources API lists: `POD=CARD@NUMA_NODE` for each card that a pod has.
 fn listed(sandbox: &Sandbox) -> Vec<String> {
     let channel = Channel::unix(
         sandbox
@@ -67,8 +67,8 @@ fn listed(sandbox: &Sandbox) -> Vec<String> {
 
 #[test]
 fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
-    let sandbox = Sandbox::builder().agent(Agent::Kubelet).start();
-    let (sandbox, ns) = (&sandbox, &sandbox.namespace());
+    let sandbox = &Sandbox::builder().agent(Agent::Kubelet).start();
+    let ns = &sandbox.namespace();
     let plugin = Plugin::start(sandbox).register();
     offered(sandbox, "3");
     ns.create([with_card("first")]);
@@ -77,7 +77,7 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
         ("c".into(), vec!["first=c@0".into()])
     );
 
-    let steady = Steady::watch(ns, &["first"]);
+    let baseline = Baseline::record(ns, &["first"]);
     sandbox.switch_agent(Agent::Ours);
     eventually("the plugin to be dismissed", || {
         plugin.was_dismissed().then_some(())
@@ -122,14 +122,14 @@ fn devices_stay_with_their_pods_through_a_takeover_a_restart_and_a_reboot() {
         ["a"],
         "a restart is no reason to allocate"
     );
-    steady.check_containers();
+    baseline.assert_same_containers();
 
     runtime::cut_power(sandbox);
     drop(plugin);
     sandbox.sh("rm /var/lib/kubelet/plimsoll/devices.json /var/lib/kubelet/plugins_registry/*");
-    ["containerd", "node"]
-        .into_iter()
-        .for_each(|part| sandbox.start(part));
+    for part in ["containerd", "node"] {
+        sandbox.start(part);
+    }
     let waits = |pod: &Value| {
         pod.container("main")["state"]["waiting"]["message"]
             .text()

@@ -1,8 +1,8 @@
 //! PerformanceProfiles in a cluster. A sandbox takes only the agent's settings from them.
 
 use super::support::*;
+use crate::faults::baseline::Baseline;
 use crate::faults::runtime;
-use crate::faults::steady::Steady;
 use crate::harness::*;
 
 const PROFILES: &str = "/apis/performance.openshift.io/v2/performanceprofiles";
@@ -21,12 +21,11 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
         .node_config(json!({"plimsoll": {"offlineCache": true}}))
         .start();
     let ns = &sandbox.namespace();
-    let (cpus, swappiness) = (
-        Cpus::of(sandbox),
-        std::fs::read("/proc/sys/vm/swappiness").unwrap(),
-    );
+    let cpus = Cpus::of(sandbox);
+    let swappiness = std::fs::read("/proc/sys/vm/swappiness").unwrap();
     ns.run(idle_pod("shared"));
-    let (steady, agent) = (Steady::watch(ns, &["shared"]), sandbox.pid("node"));
+    let baseline = Baseline::record(ns, &["shared"]);
+    let agent = sandbox.pid("node");
     let annotation = json!({"maxPods": 99, "staticPodPath": "/tmp"}).to_string();
     let profile = json!({
         "metadata": {"name": "fast", "annotations": {"kubeletconfig.experimental": annotation}},
@@ -48,20 +47,7 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
     let status = &sandbox
         .api
         .wait(PROFILES, "fast", "the profile", |it| it.is("Available"))["status"];
-    assert_eq!(
-        status["ignoredFields"],
-        json!([
-            "kubeletconfig.experimental: staticPodPath",
-            "spec.net.userLevelNetworking"
-        ])
-    );
-    assert_eq!(status["pendingReboot"][0]["nodes"], json!([NODE]));
-    assert!(
-        status["pendingReboot"][0]["kernelArguments"]
-            .items()
-            .contains(&json!(format!("nohz_full={}", cpus.last)))
-    );
-    assert!(status["notes"][0].text().contains("sandbox"), "{status}");
+    assert_status_names_what_is_not_in_force(status, &cpus);
     assert_eq!(
         std::fs::read("/proc/sys/vm/swappiness").unwrap(),
         swappiness
@@ -78,15 +64,14 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
     );
     let is_apart = || {
         assert_eq!(
-            [allowed(ns, "pinned"), allowed(ns, "shared")],
+            [allowed_cpus(ns, "pinned"), allowed_cpus(ns, "shared")],
             [&*cpus.last, &cpus.reserved]
         )
     };
     is_apart();
-    assert_eq!(
-        ledger(&sandbox.node())["pods"][ns.pod("pinned").uid()]["grants"][0]["memory"]["memory"],
-        32 << 20
-    );
+    let state = pinning_state(&sandbox.node());
+    let grant = &state["pods"][ns.pod("pinned").uid()]["grants"][0];
+    assert_eq!(grant["memory"]["memory"], 32 << 20);
     ns.create([idle_pod("tuned")
         .metadata(json!({"annotations": {"irq-load-balancing.crio.io": "disable"}}))]);
     let refused = ns.wait("tuned", "the refusal", |pod| {
@@ -98,6 +83,46 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
             .contains("irq-load-balancing.crio.io")
     );
 
+    bad_profiles_are_degraded(sandbox, &profile);
+    assert_eq!(sandbox.pid("node"), agent);
+    baseline.assert_unchanged();
+    is_apart();
+
+    pinning_outlasts_a_reboot_without_the_api(ns, &cpus);
+    let baseline = Baseline::record(ns, &["shared", "pinned"]);
+
+    sandbox.kubectl(&["delete", "performanceprofile", "fast"]);
+    sandbox.wait_node("the first settings", |node| {
+        pinning_state(node).is_null() && node["status"]["capacity"]["pods"] == "250"
+    });
+    for pod in ["shared", "pinned"] {
+        wait_for_cpus(ns, pod, &cpus.all);
+    }
+    eventually("the class to go", || {
+        sandbox.api.find(CLASS).is_none().then_some(())
+    });
+    baseline.assert_unchanged();
+}
+
+fn assert_status_names_what_is_not_in_force(status: &Value, cpus: &Cpus) {
+    assert_eq!(
+        status["ignoredFields"],
+        json!([
+            "kubeletconfig.experimental: staticPodPath",
+            "spec.net.userLevelNetworking"
+        ])
+    );
+    assert_eq!(status["pendingReboot"][0]["nodes"], json!([NODE]));
+    assert!(
+        status["pendingReboot"][0]["kernelArguments"]
+            .items()
+            .contains(&json!(format!("nohz_full={}", cpus.last)))
+    );
+    assert!(status["notes"][0].text().contains("sandbox"), "{status}");
+}
+
+/// Adds a second profile for the same node, and then spoils the first in two ways.
+fn bad_profiles_are_degraded(sandbox: &Sandbox, profile: &Value) {
     sandbox.api.post(
         PROFILES,
         &profile.clone().metadata(json!({"name": "newer"})),
@@ -127,10 +152,10 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
         "fast",
         &format!("node {NODE}: spec.cpu.isolated: the CPUs 4000-4001 aren't among"),
     );
-    assert_eq!(sandbox.pid("node"), agent);
-    steady.check();
-    is_apart();
+}
 
+fn pinning_outlasts_a_reboot_without_the_api(ns: &Namespace, cpus: &Cpus) {
+    let sandbox = ns.sandbox;
     sandbox.kill("apiserver");
     runtime::cut_power(sandbox);
     sandbox.start("containerd");
@@ -152,17 +177,4 @@ fn a_profile_applies_and_a_bad_one_leaves_the_last_good_settings_until_it_is_del
             pod.restarts("main") == 1 && pod.is("Ready")
         });
     }
-    let steady = Steady::watch(ns, &["shared", "pinned"]);
-
-    sandbox.kubectl(&["delete", "performanceprofile", "fast"]);
-    sandbox.wait_node("the first settings", |node| {
-        ledger(node).is_null() && node["status"]["capacity"]["pods"] == "250"
-    });
-    ["shared", "pinned"]
-        .iter()
-        .for_each(|pod| until_on(ns, pod, &cpus.all));
-    eventually("the class to go", || {
-        sandbox.api.find(CLASS).is_none().then_some(())
-    });
-    steady.check();
 }

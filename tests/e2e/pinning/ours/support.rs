@@ -16,7 +16,7 @@ impl Cpus {
         Self::in_status(&sandbox.sh("cat /proc/self/status"))
     }
 
-    /// Those of a sandbox that is yet to start.
+    /// The CPUs that a sandbox will have, before it has started.
     pub fn here() -> Self {
         Self::in_status(&std::fs::read_to_string("/proc/self/status").unwrap())
     }
@@ -46,29 +46,35 @@ impl Cpus {
 }
 
 pub fn whole_cpu() -> Value {
-    json!({"resources": {"limits": {"cpu": "1", "memory": "32Mi"}, "requests": {"cpu": "1", "memory": "32Mi"}}})
+    json!({
+        "resources": {
+            "limits": {"cpu": "1", "memory": "32Mi"},
+            "requests": {"cpu": "1", "memory": "32Mi"},
+        },
+    })
 }
 
 pub fn pinned(name: &str) -> Value {
     idle_pod(name).main(whole_cpu())
 }
 
-/// Of the first process of a pod's container `main`.
+/// The CPUs that the first process of a pod's container `main` may run on.
 #[track_caller]
-pub fn allowed(ns: &Namespace, pod: &str) -> String {
+pub fn allowed_cpus(ns: &Namespace, pod: &str) -> String {
     ns.exec(pod, "sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/1/status")
 }
 
+/// Waits until that process may run on exactly these CPUs.
 #[track_caller]
-pub fn until_on(ns: &Namespace, pod: &str, cpus: &str) {
+pub fn wait_for_cpus(ns: &Namespace, pod: &str, cpus: &str) {
     ns.until(
         pod,
         &format!("grep -qx 'Cpus_allowed_list:.{cpus}' /proc/1/status"),
     );
 }
 
-/// The Node's annotation. Null if it has none.
-pub fn ledger(node: &Value) -> Value {
+/// What the Node's annotation says of pinned CPUs, or null if it has none.
+pub fn pinning_state(node: &Value) -> Value {
     serde_json::from_str(
         node["metadata"]["annotations"]["plimsoll.io/pinning"]
             .as_str()
@@ -77,9 +83,9 @@ pub fn ledger(node: &Value) -> Value {
     .unwrap()
 }
 
-/// A `plimsoll` command as the administrator.
+/// Runs a `plimsoll` command as the administrator.
 #[track_caller]
-pub fn ask(sandbox: &Sandbox, args: &[&str]) -> Outcome {
+pub fn plimsoll_as_admin(sandbox: &Sandbox, args: &[&str]) -> Outcome {
     plimsoll()
         .args(args)
         .arg("--kubeconfig")

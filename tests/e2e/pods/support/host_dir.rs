@@ -32,12 +32,12 @@ impl HostDir {
         fs::remove_file(self.path.join(file)).unwrap();
     }
 
-    /// Empty if there is no such file.
+    /// A file's text, which is empty if there is no such file.
     pub fn read(&self, file: &str) -> String {
         fs::read_to_string(self.path.join(file)).unwrap_or_default()
     }
 
-    /// The file, once it has at least this many whole lines.
+    /// Waits until a file has at least this many whole lines, and returns its text.
     #[track_caller]
     pub fn lines(&self, file: &str, count: usize) -> String {
         let what = format!("{count} lines in {file}");

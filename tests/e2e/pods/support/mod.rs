@@ -18,6 +18,12 @@ use crate::harness::*;
 /// Serves `/tmp` over HTTP on port 8080, with the pod's host name as the index.
 pub const SERVE: &str = "hostname >/tmp/index.html; httpd -p 8080 -h /tmp";
 
+/// A command that writes a CGI program for that server, which runs `script`.
+pub fn write_cgi(name: &str, script: &str) -> String {
+    let file = format!("/tmp/cgi-bin/{name}");
+    format!(r"mkdir -p /tmp/cgi-bin; printf '#!/bin/sh\n{script}; echo\n' >{file}; chmod +x {file}")
+}
+
 /// A script that runs `script`, and then waits to be stopped.
 pub fn then_idle(script: &str) -> String {
     format!("{script}; {IDLE}")
@@ -82,15 +88,15 @@ pub fn assert_lines(text: &str, lines: &[&str]) {
     assert_eq!(text.lines().collect::<Vec<_>>(), lines);
 }
 
-/// An amount of memory that the shared node has once but not twice. One test at a time may request
-/// it, and that test's pods must have ended before it lets go.
+/// An amount of memory that fits the shared node once but not twice. Only one test at a time may
+/// request it, and that test's pods must have ended before it drops the guard.
 pub fn most_of_the_memory() -> (String, MutexGuard<'static, ()>) {
-    static TURN: Mutex<()> = Mutex::new(());
+    static LOCK: Mutex<()> = Mutex::new(());
     let allocatable =
         quantity(&Sandbox::shared().node()["status"]["allocatable"]["memory"]).value();
     (
         format!("{}Mi", allocatable * 6 / 10 / (1 << 20)),
-        TURN.lock().unwrap_or_else(PoisonError::into_inner),
+        LOCK.lock().unwrap_or_else(PoisonError::into_inner),
     )
 }
 

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 pub const USER: &str = "sailor";
 pub const PASSWORD: &str = "open sesame";
-/// The two above, from `htpasswd -nB -C 4`.
+/// The user and the password, as `htpasswd -nB -C 4` writes them.
 const HTPASSWD: &str = "sailor:$2y$04$RGfdslud061tQtjCPpll5.1WrBWKVuH5oNiZp/mUI1LDTh2pkO7Li\n";
 
 /// A program that listens on the node until this is dropped.
@@ -33,7 +33,7 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        // This closes its input first.
+        // Waiting closes the script's input first, which makes it kill the program.
         self.0.wait().ok();
     }
 }
@@ -82,7 +82,8 @@ impl<'a> Registry<'a> {
     /// Pushes an image whose `$VERSION` is `version`. The node's own images don't change.
     #[track_caller]
     pub fn push(&self, name: &str, version: &str) {
-        let (tag, space) = (self.image(name), self.address.replace(':', "-"));
+        let tag = self.image(name);
+        let space = self.address.replace(':', "-");
         let image =
             Image::new(&tag).config(json!({"Env": ["PATH=/bin", format!("VERSION={version}")]}));
         let script = format!(

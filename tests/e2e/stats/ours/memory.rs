@@ -1,4 +1,4 @@
-//! What counts as a pod's memory, and what the kernel's kills show as.
+//! What counts as a pod's memory, and how OOM kills are reported.
 
 use std::{fs::File, os::fd::AsRawFd, path::Path};
 
@@ -119,12 +119,8 @@ fn a_mapped_file_is_counted_and_mapped_shared_memory_only_once() {
         |file| format!("rm -f /{file}; dd if=/dev/zero of=/{file} bs=1M count=40 conv=fsync 2>&1");
     after(&ns, &write("data/cached"), json!({}));
     let pod = ns.pod("subject");
-    let tasks = ns.sandbox.sh("ctr -n k8s.io tasks list");
-    let task = tasks
-        .lines()
-        .find(|line| line.starts_with(pod.container_id("main")))
-        .unwrap();
-    let root = format!("/proc/{}/root", task.split_whitespace().nth(1).unwrap());
+    let pid = ns.sandbox.container_pid(pod.container_id("main"));
+    let root = format!("/proc/{pid}/root");
     let mut mappings = Vec::new();
     for (file, held) in [("dev/shm/file", 40), ("data/mapped", 80)] {
         // The kernel may drop clean cache at any time. The mapping then charges those pages to the
@@ -150,10 +146,8 @@ struct Mapping(*mut libc::c_void, usize);
 impl Mapping {
     fn of(path: &Path) -> Self {
         let file = File::open(path).unwrap();
-        let (length, flags) = (
-            file.metadata().unwrap().len() as usize,
-            libc::MAP_SHARED | libc::MAP_POPULATE,
-        );
+        let length = file.metadata().unwrap().len() as usize;
+        let flags = libc::MAP_SHARED | libc::MAP_POPULATE;
         // SAFETY: the kernel picks the address, and nothing reads through it.
         let start = unsafe {
             libc::mmap(
@@ -220,10 +214,8 @@ fn one_setting_gives_kubelets_formula_back() {
 
 #[test]
 fn a_killed_child_shows_in_an_event_or_the_status() {
-    let (ns, greedy) = (
-        Namespace::shared(),
-        "dd if=/dev/zero of=/dev/null bs=100M count=1 || true",
-    );
+    let ns = Namespace::shared();
+    let greedy = "dd if=/dev/zero of=/dev/null bs=100M count=1 || true";
     let manifest = pod("parent", &then_idle(greedy)).main(resources(["", "1Mi"], ["", "24Mi"]));
     ns.create([manifest.plus(container("bystander", IDLE))]);
     if ns

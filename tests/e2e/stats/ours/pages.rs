@@ -1,4 +1,4 @@
-//! What the pages hold, who may read them, and what reading them touches.
+//! What the stats and metrics endpoints hold, who may read them, and what reading them touches.
 
 use inotify::{Inotify, WatchMask};
 
@@ -65,7 +65,7 @@ fn the_summary_has_disks_and_networks() {
     // scanned too early.
     let (node, pod) = eventually("all the disk figures", || {
         let (node, pod) = summary(&ns, "user", "");
-        // Each figure has its own age.
+        // Each figure is refreshed at its own time.
         let written = [
             &pod["containers"][0]["rootfs"],
             &volume(&pod, "disk"),
@@ -131,7 +131,9 @@ fn the_summary_has_disks_and_networks() {
 fn probes_are_counted_until_the_pod_is_gone() {
     let ns = Namespace::shared();
     let probes = json!({
-        "livenessProbe": probe(json!({"tcpSocket": {"port": 8080}})).with(json!({"failureThreshold": 999})),
+        "livenessProbe": probe(json!({
+            "tcpSocket": {"port": 8080},
+        })).with(json!({"failureThreshold": 999})),
         "readinessProbe": probe(json!({"httpGet": {"port": 8080, "path": "/absent"}})),
     });
     ns.create([pod("probed", &then_idle(SERVE)).main(probes)]);
@@ -144,7 +146,8 @@ fn probes_are_counted_until_the_pod_is_gone() {
             &[&namespace, labels[0], labels[1]],
         )
     };
-    let (liveness, readiness) = ("probe_type=\"Liveness\"", "probe_type=\"Readiness\"");
+    let liveness = "probe_type=\"Liveness\"";
+    let readiness = "probe_type=\"Readiness\"";
     let text = eventually("a liveness probe to pass", || {
         let text = page(ns.sandbox, "metrics/probes");
         let tried = text
@@ -183,10 +186,8 @@ fn a_pods_start_is_timed_in_phases_that_add_up() {
             &[&format!("phase={phase:?}")],
         )
     };
-    let (phases, count) = (
-        ["volumes", "sandbox", "image", "containers"],
-        of("count", "total"),
-    );
+    let phases = ["volumes", "sandbox", "image", "containers"];
+    let count = of("count", "total");
     assert!(
         count >= 1.0
             && phases
@@ -226,16 +227,16 @@ fn stats_and_metrics_each_take_their_own_permission() {
         for path in METRICS {
             assert_eq!(
                 (
-                    caller.ask("GET /stats/summary").0,
-                    caller.ask(&format!("GET /{path}")).0
+                    caller.call("GET /stats/summary").0,
+                    caller.call(&format!("GET /{path}")).0
                 ),
                 expected
             );
         }
     }
-    assert_eq!(Caller::anonymous(ns.sandbox).ask("GET /metrics").0, 401);
+    assert_eq!(Caller::anonymous(ns.sandbox).call("GET /metrics").0, 401);
     let (status, message) =
-        Caller::administrator(ns.sandbox).ask("GET /stats/summary?only_cpu_and_memory=maybe");
+        Caller::administrator(ns.sandbox).call("GET /stats/summary?only_cpu_and_memory=maybe");
     assert!(
         status == 400 && message.contains("only_cpu_and_memory"),
         "{status} {message}"
@@ -265,8 +266,8 @@ pub fn token_for(ns: &Namespace, subresource: &str) -> String {
     ns.kubectl(&["create", "token", subresource])
 }
 
-/// The only way to learn of a process's open files is its folders in `/proc`, and inotify tells of
-/// each look at them.
+/// A process's open files can be learnt only from its folders in `/proc`, and inotify reports each
+/// time that one is opened.
 #[test]
 fn no_page_looks_at_a_pods_open_files() {
     let ns = Namespace::shared();
@@ -276,16 +277,12 @@ fn no_page_looks_at_a_pods_open_files() {
         &then_idle(&format!("{opens} touch /tmp/done")),
     ));
     ns.until("opener", "test -e /tmp/done");
-    let tasks = ns.sandbox.sh("ctr -n k8s.io tasks list");
-    let task = tasks
-        .lines()
-        .find(|line| line.starts_with(created.container_id("main")))
-        .unwrap();
-    let process = format!("/proc/{}", task.split_whitespace().nth(1).unwrap());
+    let pid = ns.sandbox.container_pid(created.container_id("main"));
+    let process = format!("/proc/{pid}");
 
-    let mut looks = Inotify::init().unwrap();
+    let mut inotify = Inotify::init().unwrap();
     for folder in ["fd", "fdinfo", "map_files", "task"] {
-        looks
+        inotify
             .watches()
             .add(
                 ns.sandbox.path(&format!("{process}/{folder}")),
@@ -293,12 +290,16 @@ fn no_page_looks_at_a_pods_open_files() {
             )
             .unwrap();
     }
-    let mut count = || looks.read_events(&mut [0; 4096]).map_or(0, Iterator::count);
+    let mut count = || {
+        inotify
+            .read_events(&mut [0; 4096])
+            .map_or(0, Iterator::count)
+    };
     summary(&ns, "opener", "");
     let pages = METRICS.map(|path| page(ns.sandbox, path));
     assert!(pages[2].contains(created.container_id("main")));
     assert_eq!(count(), 0);
 
     assert!(ns.sandbox.sh(&format!("ls {process}/fd")).lines().count() > 200);
-    assert!(count() > 0, "a look must be noticed");
+    assert!(count() > 0, "inotify must notice a listing");
 }

@@ -12,6 +12,22 @@ const RULES: &str = concat!(
     "/../../deploy/memory-rules.yaml"
 );
 const PORT: u16 = 19090;
+/// What common dashboards ask for. `OURS` stands for the selector of the test's namespace.
+const DASHBOARD_QUERIES: [&str; 9] = [
+    r#"rate(container_cpu_usage_seconds_total{OURS, metrics_path="/metrics/cadvisor",
+        image!=""}[1m])"#,
+    r#"container_cpu_cfs_throttled_periods_total{OURS, container!=""} /
+        container_cpu_cfs_periods_total"#,
+    r#"container_memory_rss{OURS, container!=""} + container_memory_cache +
+        container_memory_swap"#,
+    r#"container_spec_cpu_quota{OURS, container!=""} / container_spec_cpu_period == 0.5"#,
+    r#"rate(container_network_receive_bytes_total{OURS, pod="watched",
+        interface="eth0"}[1m]) > 0"#,
+    r#"container_network_transmit_packets_dropped_total{OURS}"#,
+    r#"pod_memory_working_set_bytes{OURS, metrics_path="/metrics/resource"}"#,
+    r#"prober_probe_total{OURS, result="successful"} > 0"#,
+    r#"histogram_quantile(0.99, kubelet_pod_start_duration_seconds_bucket) > 0"#,
+];
 
 #[test]
 fn prometheus_takes_every_page_and_the_rules_give_the_working_set() {
@@ -99,18 +115,7 @@ fn prometheus_takes_every_page_and_the_rules_give_the_working_set() {
         "namespace_pod_container:container_memory_working_set_per_limit:ratio{OURS}"
     )));
 
-    // What the usual dashboards select.
-    for expression in [
-        r#"rate(container_cpu_usage_seconds_total{OURS, metrics_path="/metrics/cadvisor", image!=""}[1m])"#,
-        r#"container_cpu_cfs_throttled_periods_total{OURS, container!=""} / container_cpu_cfs_periods_total"#,
-        r#"container_memory_rss{OURS, container!=""} + container_memory_cache + container_memory_swap"#,
-        r#"container_spec_cpu_quota{OURS, container!=""} / container_spec_cpu_period == 0.5"#,
-        r#"rate(container_network_receive_bytes_total{OURS, pod="watched", interface="eth0"}[1m]) > 0"#,
-        r#"container_network_transmit_packets_dropped_total{OURS}"#,
-        r#"pod_memory_working_set_bytes{OURS, metrics_path="/metrics/resource"}"#,
-        r#"prober_probe_total{OURS, result="successful"} > 0"#,
-        r#"histogram_quantile(0.99, kubelet_pod_start_duration_seconds_bucket) > 0"#,
-    ] {
+    for expression in DASHBOARD_QUERIES {
         value(expression);
     }
     // On cgroup v1, newer kernels count a disk's traffic only once something has been throttled on
@@ -141,17 +146,22 @@ fn prometheus_takes_every_page_and_the_rules_give_the_working_set() {
     }
 }
 
-/// With a token that may read only metrics, and the cluster's authority for the node's certificate.
+/// Starts Prometheus with a token that may read only metrics, and with the cluster's authority for
+/// the node's certificate.
 fn start(ns: &Namespace) -> Daemon {
-    let (folder, token) = (
-        ns.sandbox.folder.join("prometheus"),
-        token_for(ns, "metrics"),
-    );
+    let folder = ns.sandbox.folder.join("prometheus");
+    let token = token_for(ns, "metrics");
     let job = |path| {
         json!({
-            "job_name": path, "scheme": "https", "metrics_path": format!("/{path}"),
-            "authorization": {"credentials": token}, "tls_config": {"ca_file": ns.sandbox.folder.join("pki/ca.crt")},
-            "static_configs": [{"targets": [format!("{NODE_IP}:10250")], "labels": {"metrics_path": format!("/{path}")}}],
+            "job_name": path,
+            "scheme": "https",
+            "metrics_path": format!("/{path}"),
+            "authorization": {"credentials": token},
+            "tls_config": {"ca_file": ns.sandbox.folder.join("pki/ca.crt")},
+            "static_configs": [{
+                "targets": [format!("{NODE_IP}:10250")],
+                "labels": {"metrics_path": format!("/{path}")},
+            }],
         })
     };
     let config = json!({

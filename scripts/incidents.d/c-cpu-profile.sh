@@ -3,7 +3,7 @@
 # shellcheck source=scripts/incidents.d/lib.sh
 source "$(dirname "$0")/lib.sh"
 
-# From a status file of /proc to its CPUs, as in 0,1,2,3.
+# Reads a status file of /proc, and prints the CPUs that it allows, as in 0,1,2,3.
 cpus() {
   sed -n 's/^Cpus_allowed_list:\s*//p' |
     jq -Rr 'split(",") | map(split("-") | map(tonumber) | range(.[0]; .[-1] + 1)) | join(",")'
@@ -15,7 +15,7 @@ all=$(cpus </proc/self/status)
 first=${all%%,*} but_first=${all#*,} last=${all##*,} but_last=${all%,*}
 config=$(sandbox status -o json | jq -r .folder)/config/node.d/incident.conf
 
-# static RESERVED ISOLATED STRICT. Ours gets a profile, and kubelet the CPU settings that it stands for.
+# static RESERVED ISOLATED STRICT sets the static CPU policy: by a profile for our agent, and by a file for kubelet.
 static() {
   local given=(--arg reserved "$1" --arg isolated "$2" --argjson options "{\"strict-cpu-reservation\": \"$3\"}")
   if [[ $side == ours ]]; then
@@ -45,13 +45,13 @@ comes_back() {
   within 120 has_settled "$name" "$1" && runs_on "$name" "$1" 2>&1
 }
 
-# crash NAME SHARED_CPUS [CHANGE...]
+# crash NAME SHARED_CPUS [CHANGE...] kills the agent, runs the command CHANGE, and reports whether the node comes back.
 crash() {
   local state=Ready
   sandbox stop-part node --kill
   "${@:3}"
   if ! comes_back "$2"; then
-    # It counts as a lock-up only if the cure of the incident works.
+    # It counts as this incident's lock-up only if deleting kubelet's checkpoint cures it.
     sandbox stop-part node --kill
     state="not back"
     if rm /var/lib/kubelet/cpu_manager_state && comes_back "$2"; then state="locked up"; fi

@@ -1,4 +1,4 @@
-//! Showing that a fault changed nothing, not even for a moment.
+//! Checks that a fault changed nothing, not even for a moment.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -7,16 +7,16 @@ use super::runtime;
 use crate::harness::*;
 
 /// Watches the Node and some pods from before a fault until after it.
-pub struct Steady<'a> {
+pub struct Baseline<'a> {
     ns: &'a Namespace<'a>,
     node: History,
     pods: Vec<(History, Vec<String>)>,
 }
 
-impl<'a> Steady<'a> {
-    /// The pods must have reached the state in which they are to stay.
+impl<'a> Baseline<'a> {
+    /// Starts recording. The pods must have reached the state in which they are to stay.
     #[track_caller]
-    pub fn watch(ns: &'a Namespace, pods: &[&str]) -> Self {
+    pub fn record(ns: &'a Namespace, pods: &[&str]) -> Self {
         let pods = pods
             .iter()
             .map(|name| (ns.history(name), runtime::ids_of(ns.sandbox, &ns.pod(name))));
@@ -27,9 +27,9 @@ impl<'a> Steady<'a> {
         }
     }
 
-    /// No condition, container or address has changed since [`Self::watch`].
+    /// Asserts that no condition, container or address has changed since [`Self::record`].
     #[track_caller]
-    pub fn check(&self) {
+    pub fn assert_unchanged(&self) {
         catch_up(self.ns);
         assert_constant(&self.node, self.ns.sandbox.node(), conditions);
         self.each_pod(|pod| {
@@ -42,9 +42,10 @@ impl<'a> Steady<'a> {
         });
     }
 
-    /// The same containers still run. That is all that kubelet keeps through a start.
+    /// Asserts only that the same containers still run, which is all that kubelet keeps through a
+    /// restart.
     #[track_caller]
-    pub fn check_containers(&self) {
+    pub fn assert_same_containers(&self) {
         catch_up(self.ns);
         for (history, ids) in &self.pods {
             let before = &history.versions()[0];
@@ -74,8 +75,7 @@ impl<'a> Steady<'a> {
     }
 }
 
-/// Returns once the agent has run a new pod, by when it has had its say on those that it knew
-/// before.
+/// Runs a new pod to its end. By then the agent has dealt with the pods that it knew before.
 #[track_caller]
 pub fn catch_up(ns: &Namespace) {
     static MADE: AtomicU32 = AtomicU32::new(0);
@@ -92,7 +92,8 @@ pub fn catch_up(ns: &Namespace) {
 fn assert_constant(history: &History, latest: Value, view: fn(&Value) -> Value) {
     let versions = history.versions();
     for version in versions.iter().chain([&latest]) {
-        let (was, is) = (view(&versions[0]), view(version));
+        let was = view(&versions[0]);
+        let is = view(version);
         assert!(
             was == is,
             "{} changed\nfrom {was}\n  to {is}",

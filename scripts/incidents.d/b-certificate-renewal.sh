@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 
 outage=20
 
-# The fewest renewals that any short-lived certificate has had since the first call.
+# Prints the fewest renewals that any short-lived certificate has had since the first call.
 renewals() {
   local node
   for node in node0 node1; do
@@ -15,16 +15,16 @@ renewals() {
   jq --slurp 'unique | group_by(.[:2]) | map(length - 1) | min' /run/certificates
 }
 
-# Those that the host chose count too.
+# restarts NODE counts the restarts of its parts, also those that the host made on purpose.
 restarts() { on "$1" plimsoll status -o json | jq '.restarts | length'; }
 
 # exits PART counts how often it has ended on the control plane without being asked to.
 exits() { on node0 plimsoll status -o json | jq --arg part "$1" '.parts[$part].restarts'; }
 
-# By then the first ones have expired.
+# After two renewals, the first certificates have expired.
 have_renewed_twice() { (($(renewals) >= 2)); }
 
-# A Deployment's pod takes the controllers, the scheduler and an agent.
+# A Deployment becomes available only if the controllers, the scheduler and an agent all work.
 is_available() { [[ $(kubectl get deployment "$1" -o 'jsonpath={.status.availableReplicas}') == 1 ]]; }
 works() {
   kubectl create deployment "$1" --image plimsoll.local/pause:1 >/dev/null

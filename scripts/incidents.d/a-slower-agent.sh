@@ -13,7 +13,7 @@ median() {
     "$history"
 }
 
-# The rise in the agent's CPU at which the gate fails, among the last RUNS runs.
+# regression RUNS prints the rise in the agent's CPU time that `plimsoll changes` finds in the last RUNS runs, or none.
 regression() {
   local runs
   runs=$(plimsoll changes "$history" --metric node_cpu_seconds --threshold 25 --output json) || (($? == 2))
@@ -23,7 +23,7 @@ regression() {
 
 measure() {
   local run
-  # What an agent does at its start belongs in no run.
+  # A first, unrecorded run keeps the agent's start-up work out of the measured ones.
   density --pods 1 --history /dev/null || die "the first pod didn't start"
   for ((run = 1; run <= $1; run++)); do
     say "run $run of $1"

@@ -10,13 +10,13 @@ leads() { [[ $(lease "$2" holderIdentity) == "$1"_* ]]; }
 has_nodes() { (($(kubectl get "${simulated[@]}" -o name | wc -l) == nodes)); }
 scheduler_lines() { cat "$logs"/node[01]/scheduler.log | wc -l; }
 
-# The pods that the runs have seen settle, from their last lines of progress.
+# Counts the pods that the two load runs have finished with, from their last lines of progress.
 settled() {
   awk -F/ '/^[0-9]+\/[0-9]+ pods/ {last[FILENAME] = $1} END {for (run in last) sum += last[run]; print sum + 0}' \
     "$logs"/load-[12].log
 }
 
-# Fails if a run ends, or no pod settles for three minutes.
+# fill_to COUNT waits until that many pods have settled. It fails if a run ends, or none settles for three minutes.
 fill_to() {
   local count before=-1 since
   while count=$(settled) && ((count < $1)); do
@@ -44,11 +44,11 @@ sandbox stop-part controllers --node node1
 await "node0's controllers to lead" leads node0 kube-controller-manager
 sandbox start-part controllers --node node1
 
-# A run ends if a create gets no answer, so they use the API server that stays.
+# A load run ends if a create gets no answer, so both use the API server that is never killed.
 kubectl config view --raw --flatten -o json | jq '.clusters[0].cluster.server = "https://192.0.2.1:6443"' >/run/kubeconfig
 export KUBECONFIG=/run/kubeconfig
 say "filling $nodes nodes with $pods pods"
-# The churn never comes: the wait for it keeps the pods there to be counted.
+# The runs wait a day for their churn. That keeps them from deleting the pods before those are counted.
 both=(--concurrency 10 --churn 1 --churn-delay 86400 --timeout 86400 --history /dev/null)
 # At this rate the namespaces' 3,500 objects take a minute, so the faults fall within the filling on any machine.
 plimsoll load master-vertical --simulated-nodes 6 --namespaces 125 --rate 58 "${both[@]}" >"$logs/load-1.log" 2>&1 &
@@ -82,7 +82,7 @@ else
   figure "Pods Ready when the leaders' API server was killed" "the load stopped before" false
 fi
 
-# The server's table is far smaller than the pods.
+# The API server's table of the pods is far smaller than their JSON.
 kubectl get pods -A -l plimsoll.io/load --no-headers -o wide | awk '{print $8, $3}' >/run/pods
 count=$(awk '$2 == "1/1"' /run/pods | wc -l)
 figure "Pods Ready at the end, of $pods on $nodes nodes" "$count" test "$count" = "$pods"
@@ -93,7 +93,7 @@ figure "Pods on a node" "$fewest to $most" test $((most - fewest)) -le 2
 count=$(($(scheduler_lines) - lines))
 figure "Lines that the two schedulers logged" "$count" test "$count" -lt 100
 count=$(kubectl get events --field-selector involvedObject.name=too-big -o name | wc -l)
-# Each leader tells it once.
+# Each of the two leaders may create one event for it.
 figure "Events for a pod that fits nowhere" "$count" test "$count" -ge 1 -a "$count" -le 2
 count=$(($(lease kube-scheduler leaseTransitions) - scheduler))
 figure "Changes of the leading scheduler, of which one was forced" "$count" test "$count" = 1
