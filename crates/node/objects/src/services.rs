@@ -22,9 +22,9 @@ const WATCH_PATH: &str = "/api/v1/services?fieldSelector=spec.clusterIP%21%3DNon
 #[error("services have not yet been read at least once, cannot construct envvars")]
 pub struct ServicesNotListed;
 
-/// The few fields of a Service that its variables are made from.
+/// The few fields of a Service that its variables, the "service links", are made from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Service {
+pub struct LinkedService {
     pub metadata: ServiceName,
     #[serde(default)]
     pub spec: ServiceSpec,
@@ -79,7 +79,7 @@ impl ServiceLister {
 
     /// Lists the Services that a pod in `namespace` gets variables for: `kubernetes` and, with
     /// `enable_service_links`, those of its own namespace.
-    pub fn for_pod(&self, namespace: &str, enable_service_links: bool) -> Vec<Service> {
+    pub fn for_pod(&self, namespace: &str, enable_service_links: bool) -> Vec<LinkedService> {
         let mut services =
             self.select(&|service| enable_service_links && service.namespace == namespace);
         // A Service of that name in the pod's own namespace hides the API server's.
@@ -92,13 +92,13 @@ impl ServiceLister {
         services
     }
 
-    fn select(&self, is_wanted: &dyn Fn(&ServiceName) -> bool) -> Vec<Service> {
+    fn select(&self, is_wanted: &dyn Fn(&ServiceName) -> bool) -> Vec<LinkedService> {
         let services = self.services.borrow();
         services
             .iter()
             .flatten()
             .filter(|(name, spec)| is_wanted(name) && !spec.cluster_ip.is_empty())
-            .map(|(name, spec)| Service {
+            .map(|(name, spec)| LinkedService {
                 metadata: name.clone(),
                 spec: spec.clone(),
             })
@@ -107,7 +107,7 @@ impl ServiceLister {
 }
 
 async fn run_watch(client: Client, cache: OfflineCache, sender: watch::Sender<Option<ServiceMap>>) {
-    let mut watch = client.watch::<Service>(WATCH_PATH);
+    let mut watch = client.watch::<LinkedService>(WATCH_PATH);
     let mut save_at = None;
     loop {
         let event = tokio::select! {
@@ -141,7 +141,7 @@ async fn run_watch(client: Client, cache: OfflineCache, sender: watch::Sender<Op
 }
 
 /// Applies a watch event. A Service that can't be decoded stays as it was last seen.
-fn apply(services: &mut ServiceMap, event: WatchEvent<Service>, unreadable: &[Unreadable]) {
+fn apply(services: &mut ServiceMap, event: WatchEvent<LinkedService>, unreadable: &[Unreadable]) {
     match event {
         WatchEvent::Listed(list) => {
             let listed = list.into_iter().map(|one| (one.metadata, one.spec));

@@ -10,7 +10,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{
     ImageManager, ImageReference,
-    usage::{self, Candidate, GcAges},
+    usage::{self, GcAges, GcCandidate},
 };
 use crate::runtime::Health;
 
@@ -87,7 +87,7 @@ impl ImageManager {
     }
 
     /// Records the use of the images `in_use`, and returns those of the `unused` that may go.
-    fn candidates<'a>(&self, in_use: &[&Image], unused: &[&'a Image]) -> Vec<Candidate<'a>> {
+    fn candidates<'a>(&self, in_use: &[&Image], unused: &[&'a Image]) -> Vec<GcCandidate<'a>> {
         let now = Instant::now();
         let mut records = lock(&self.records);
         for image in in_use {
@@ -156,12 +156,12 @@ impl ImageManager {
 /// Calls `remove` for the expired candidates, and for the others until enough is freed. An image
 /// that it leaves in place frees nothing, so the next one is taken instead.
 async fn remove_in_order<'a, F: Future<Output = bool>>(
-    candidates: Vec<Candidate<'a>>,
+    candidates: Vec<GcCandidate<'a>>,
     bytes_to_free: u64,
     mut remove: impl FnMut(&'a Image) -> F,
 ) -> Removed {
     let mut removed = Removed::default();
-    for Candidate { image, is_expired } in candidates {
+    for GcCandidate { image, is_expired } in candidates {
         let must_go = is_expired || removed.bytes < bytes_to_free;
         if must_go && remove(image).await {
             removed.any = true;
@@ -186,7 +186,7 @@ mod tests {
             ..Image::default()
         });
         let attempts = |wanted| {
-            let candidates = images.iter().map(|image| Candidate {
+            let candidates = images.iter().map(|image| GcCandidate {
                 image,
                 is_expired: image.id == "expired",
             });

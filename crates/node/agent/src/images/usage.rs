@@ -28,7 +28,7 @@ pub struct GcAges {
 
 /// An image that may be removed.
 #[derive(Debug)]
-pub struct Candidate<'a> {
+pub struct GcCandidate<'a> {
     pub image: &'a Image,
     /// Whether it has been unused for the maximum age. It then goes even if the disk has room.
     pub is_expired: bool,
@@ -78,7 +78,7 @@ impl ImageRecords {
         unused: &[&'a Image],
         ages: GcAges,
         now: Instant,
-    ) -> Vec<Candidate<'a>> {
+    ) -> Vec<GcCandidate<'a>> {
         let mut old_enough: Vec<_> = unused
             .iter()
             .filter_map(|image| Some((*image, *self.0.get(&image.id)?)))
@@ -89,7 +89,7 @@ impl ImageRecords {
         for (image, record) in old_enough {
             let unused_for = now.duration_since(record.last_used.unwrap_or(record.first_seen));
             let is_expired = ages.maximum.is_some_and(|maximum| unused_for > maximum);
-            candidates.push(Candidate { image, is_expired });
+            candidates.push(GcCandidate { image, is_expired });
         }
         // The expired images go in any case, and that may free enough to spare the others.
         candidates.sort_by_key(|candidate| !candidate.is_expired);

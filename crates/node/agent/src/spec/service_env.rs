@@ -1,11 +1,11 @@
 //! The variables that tell a container where a Service is, such as `KUBERNETES_SERVICE_HOST`.
 
-use plimsoll_node_objects::Service;
+use plimsoll_node_objects::LinkedService;
 
 use super::expansion::Env;
 
 /// Adds the variables of one Service: Kubernetes' own, and those that imitate Docker's links.
-pub fn add(env: &mut Env, service: &Service) {
+pub fn add(env: &mut Env, service: &LinkedService) {
     let prefix = variable_name(&service.metadata.name);
     let ip = &service.spec.cluster_ip;
     let is_ipv6 = ip.contains(':');

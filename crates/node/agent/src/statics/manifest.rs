@@ -7,7 +7,7 @@ use plimsoll_config::{Error, document::read_document};
 use plimsoll_model::items;
 use plimsoll_node_pod::{PodExt, annotations::CONFIG_SOURCE, digest};
 
-use super::validation::{InvalidField, validate};
+use super::validation::{InvalidPodField, validate};
 use crate::runtime::labels;
 
 /// Reads and validates a manifest. The pod has no UID yet, unless the file gives one. An error
@@ -21,7 +21,7 @@ pub fn read(file: &Path, node_name: &str) -> Result<Pod, Error> {
         tracing::warn!("{location}: unknown field, ignored");
     }
     let mut pod = document.value;
-    if let Err(InvalidField { field, problem }) = validate(&pod, node_name) {
+    if let Err(InvalidPodField { field, problem }) = validate(&pod, node_name) {
         return Err(document.source.location(&field).error(problem));
     }
     let digest = digest(format!("{node_name}\n{written}").as_bytes());

@@ -56,8 +56,9 @@ impl MirrorState {
         mirror.deleting || (is_outdated && !self.ending.contains(&mirror.of))
     }
 
-    /// A static pod gets a mirror pod once no mirror pod holds its name. One that is being deleted
-    /// counts until it is gone, if it is the pod's own.
+    /// A static pod gets a mirror pod if its name is free, or is held by an outdated mirror pod
+    /// that the same pass deletes. If its own mirror pod is being deleted, it waits until that is
+    /// gone.
     fn should_create(&self, pod: &Pod) -> bool {
         let mut mirrors = self.mirrors.iter().flat_map(BTreeMap::values);
         !mirrors.any(|mirror| {
@@ -166,4 +167,55 @@ async fn create(client: &Client, pod: &Pod, owner: &Owner<'_>) -> Result<Ignored
     });
     let path = format!("/api/v1/namespaces/{}/pods", escape(pod.namespace()));
     client.post(&path, &mirror).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    /// Returns a state with the static pod `web`, whose UID is `new`, and with one mirror pod.
+    fn state(mirror: &MirrorPod) -> MirrorState {
+        let metadata = json!({"name": "web", "namespace": "default", "uid": "new"});
+        let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        MirrorState {
+            statics: StaticPods {
+                pods: vec![Arc::new(pod)],
+                complete: true,
+                listed: true,
+            },
+            mirrors: Some([("mirror".into(), mirror.clone())].into()),
+            ending: BTreeSet::new(),
+        }
+    }
+
+    fn mirror(name: &str, of: &str) -> MirrorPod {
+        MirrorPod {
+            path: format!("/api/v1/namespaces/default/pods/{name}"),
+            of: of.into(),
+            deleting: false,
+        }
+    }
+
+    #[test]
+    fn an_outdated_mirror_pod_is_replaced_only_once_its_pod_has_ended() {
+        let outdated = mirror("web", "old");
+        let mut state = state(&outdated);
+        assert!(state.should_delete(&outdated));
+        assert!(state.should_create(&state.statics.pods[0]));
+
+        state.ending.insert("old".into());
+        assert!(!state.should_delete(&outdated));
+        assert!(!state.should_create(&state.statics.pods[0]));
+    }
+
+    #[test]
+    fn a_mirror_pod_without_a_manifest_stays_while_any_manifest_is_invalid() {
+        let orphan = mirror("other", "other");
+        let mut state = state(&orphan);
+        assert!(state.should_delete(&orphan));
+        state.statics.complete = false;
+        assert!(!state.should_delete(&orphan));
+    }
 }

@@ -18,7 +18,7 @@ const MAX_DNS_SUBDOMAIN: usize = 253;
 
 /// The first invalid field of a pod.
 #[derive(Debug)]
-pub struct InvalidField {
+pub struct InvalidPodField {
     /// Its path, such as `spec.containers[0].name`.
     pub field: String,
     pub problem: FieldProblem,
@@ -66,12 +66,12 @@ pub enum FieldProblem {
     AboveLimit,
 }
 
-type Validation = Result<(), InvalidField>;
+type Validation = Result<(), InvalidPodField>;
 
 impl FieldProblem {
     /// Fails a validation with this problem in `field`.
     fn at(self, field: impl Into<String>) -> Validation {
-        Err(InvalidField {
+        Err(InvalidPodField {
             field: field.into(),
             problem: self,
         })

@@ -14,7 +14,7 @@ use plimsoll_node_objects::ObjectKey;
 use plimsoll_node_pod::PodExt;
 
 use self::{
-    parts::{Part, Parts},
+    parts::{Projection, ProjectionPart},
     render::RenderError,
 };
 use crate::{
@@ -87,8 +87,8 @@ impl VolumePlugin for ProjectionPlugin {
 
 /// Starts to fetch the ConfigMaps and Secrets that `volume` is made from, without waiting for them.
 pub fn watch_objects(pod: &Pod, volume: &Volume, sources: &mut PodSources) {
-    for part in Parts::of(volume).parts {
-        if let Part::Object(object) = part {
+    for part in Projection::of(volume).parts {
+        if let ProjectionPart::Object(object) = part {
             sources.object(ObjectKey::new(object.kind, pod.namespace(), object.name));
         }
     }

@@ -8,20 +8,20 @@ use plimsoll_node_objects::ObjectKind;
 
 /// What one volume is made from.
 #[derive(Default)]
-pub struct Parts<'a> {
+pub struct Projection<'a> {
     /// Where two parts give a file at the same path, the later one wins.
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<ProjectionPart<'a>>,
     pub default_mode: Option<i32>,
 }
 
-pub enum Part<'a> {
-    Object(ObjectPart<'a>),
+pub enum ProjectionPart<'a> {
+    Object(ObjectProjection<'a>),
     DownwardApi(&'a [DownwardAPIVolumeFile]),
     Token(&'a ServiceAccountTokenProjection),
 }
 
 /// Files from a ConfigMap or a Secret.
-pub struct ObjectPart<'a> {
+pub struct ObjectProjection<'a> {
     pub kind: ObjectKind,
     pub name: &'a str,
     /// The keys to project. If there are none, each key of the object becomes a file.
@@ -29,18 +29,20 @@ pub struct ObjectPart<'a> {
     pub optional: bool,
 }
 
-impl<'a> Parts<'a> {
+impl<'a> Projection<'a> {
     /// A volume that isn't a projection has no parts.
     pub fn of(volume: &'a Volume) -> Self {
         if let Some(map) = &volume.config_map {
-            let part = Part::object(ObjectKind::ConfigMap, &map.name, &map.items, map.optional);
+            let part =
+                ProjectionPart::object(ObjectKind::ConfigMap, &map.name, &map.items, map.optional);
             Self::new(vec![part], map.default_mode)
         } else if let Some(secret) = &volume.secret {
             let name = secret.secret_name.as_deref().unwrap_or_default();
-            let part = Part::object(ObjectKind::Secret, name, &secret.items, secret.optional);
+            let part =
+                ProjectionPart::object(ObjectKind::Secret, name, &secret.items, secret.optional);
             Self::new(vec![part], secret.default_mode)
         } else if let Some(downward) = &volume.downward_api {
-            let part = Part::DownwardApi(items(&downward.items));
+            let part = ProjectionPart::DownwardApi(items(&downward.items));
             Self::new(vec![part], downward.default_mode)
         } else if let Some(projected) = &volume.projected {
             let mut all = Self::new(Vec::new(), projected.default_mode);
@@ -53,7 +55,7 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn new(parts: Vec<Part<'a>>, default_mode: Option<i32>) -> Self {
+    fn new(parts: Vec<ProjectionPart<'a>>, default_mode: Option<i32>) -> Self {
         Self {
             parts,
             default_mode,
@@ -62,31 +64,34 @@ impl<'a> Parts<'a> {
 
     fn add_projected(&mut self, source: &'a VolumeProjection) {
         if let Some(map) = &source.config_map {
-            let part = Part::object(ObjectKind::ConfigMap, &map.name, &map.items, map.optional);
+            let part =
+                ProjectionPart::object(ObjectKind::ConfigMap, &map.name, &map.items, map.optional);
             self.parts.push(part);
         }
         if let Some(secret) = &source.secret {
             let name = &secret.name;
-            let part = Part::object(ObjectKind::Secret, name, &secret.items, secret.optional);
+            let part =
+                ProjectionPart::object(ObjectKind::Secret, name, &secret.items, secret.optional);
             self.parts.push(part);
         }
         if let Some(downward) = &source.downward_api {
-            self.parts.push(Part::DownwardApi(items(&downward.items)));
+            self.parts
+                .push(ProjectionPart::DownwardApi(items(&downward.items)));
         }
         if let Some(token) = &source.service_account_token {
-            self.parts.push(Part::Token(token));
+            self.parts.push(ProjectionPart::Token(token));
         }
     }
 }
 
-impl<'a> Part<'a> {
+impl<'a> ProjectionPart<'a> {
     fn object(
         kind: ObjectKind,
         name: &'a str,
         keys: &'a Option<Vec<KeyToPath>>,
         optional: Option<bool>,
     ) -> Self {
-        Self::Object(ObjectPart {
+        Self::Object(ObjectProjection {
             kind,
             name,
             items: items(keys),

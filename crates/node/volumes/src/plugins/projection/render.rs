@@ -15,7 +15,7 @@ use plimsoll_node_pod::{
     downward::{self, DownwardError},
 };
 
-use super::parts::{ObjectPart, Part, Parts};
+use super::parts::{ObjectProjection, Projection, ProjectionPart};
 use crate::{
     fs::atomic_writer::{self, File, PathError, Payload},
     host::VolumeHost,
@@ -45,14 +45,14 @@ pub async fn render(
     request: &mut MountRequest<'_>,
     host: &VolumeHost,
 ) -> Result<Payload, RenderError> {
-    let Parts {
+    let Projection {
         parts,
         default_mode,
-    } = Parts::of(request.volume);
+    } = Projection::of(request.volume);
     // Of the parts that project all keys of one object, the last overwrites what the others gave.
     let mut last_with_all_keys = HashMap::new();
     for (index, part) in parts.iter().enumerate() {
-        if let Part::Object(object) = part
+        if let ProjectionPart::Object(object) = part
             && object.items.is_empty()
         {
             last_with_all_keys.insert((object.kind, object.name), index);
@@ -69,12 +69,12 @@ pub async fn render(
     };
     for (index, part) in parts.iter().enumerate() {
         match part {
-            Part::Object(object) => {
+            ProjectionPart::Object(object) => {
                 let all_keys = last_with_all_keys.get(&(object.kind, object.name)) == Some(&index);
                 renderer.add_object(object, all_keys).await?;
             }
-            Part::DownwardApi(files) => renderer.add_downward_api(files, host)?,
-            Part::Token(token) => renderer.add_token(token, &request.path).await?,
+            ProjectionPart::DownwardApi(files) => renderer.add_downward_api(files, host)?,
+            ProjectionPart::Token(token) => renderer.add_token(token, &request.path).await?,
         }
     }
     Ok(renderer.payload)
@@ -96,7 +96,7 @@ impl<'a> Renderer<'a> {
     /// Adds a file for each of the part's items or, with `all_keys`, for each key of the object.
     async fn add_object(
         &mut self,
-        part: &ObjectPart<'a>,
+        part: &ObjectProjection<'a>,
         all_keys: bool,
     ) -> Result<(), RenderError> {
         let object = ObjectKey::new(part.kind, self.pod.namespace(), part.name);
