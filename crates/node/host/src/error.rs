@@ -1,8 +1,9 @@
-//! What can go wrong on the host.
+//! The errors of this crate.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// Why a file, a cgroup or systemd couldn't be read or changed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("can't {action} {}: {cause}", path.display())]
@@ -35,7 +36,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// For `map_err`.
+    /// Returns a function for `map_err` that adds the action and the path to an I/O error.
     pub(crate) fn file(
         action: &'static str,
         path: impl AsRef<Path>,
@@ -47,7 +48,7 @@ impl Error {
         }
     }
 
-    /// For `map_err`.
+    /// Returns a function for `map_err` that adds the call's name to a D-Bus error.
     pub(crate) fn bus(call: &'static str) -> impl FnOnce(zbus::Error) -> Self {
         move |cause| Self::Bus {
             call,

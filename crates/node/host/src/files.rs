@@ -1,4 +1,4 @@
-//! Reading the kernel's small text files.
+//! Reads the kernel's small text files, with errors that name the file.
 
 use std::path::Path;
 use std::{fs, io};
@@ -7,12 +7,13 @@ use plimsoll_model::CpuSet;
 
 use crate::Error;
 
-/// A file's text, without the white space around it.
+/// Reads a file's text, without the white space around it.
 pub fn read(path: impl AsRef<Path>) -> Result<String, Error> {
     let bytes = fs::read(&path).map_err(Error::file("read", &path))?;
     Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
+/// Reads a file and parses its text. `None` from the parser becomes an error.
 pub fn parse<T>(
     path: impl AsRef<Path>,
     parser: impl FnOnce(&str) -> Option<T>,
@@ -25,12 +26,12 @@ pub fn number(path: impl AsRef<Path>) -> Result<u64, Error> {
     parse(path, |text| text.parse().ok())
 }
 
-/// The members of a list such as `0-3,8`.
+/// Reads a list of CPUs or NUMA nodes, such as `0-3,8`.
 pub fn cpu_set(path: impl AsRef<Path>) -> Result<CpuSet, Error> {
     parse(path, |list| list.parse().ok())
 }
 
-/// The bytes in a text such as `2048 kB`.
+/// Converts a text such as `2048 kB` to bytes.
 pub fn kibibytes(text: &str) -> Option<u64> {
     text.strip_suffix("kB")?
         .trim()
@@ -39,7 +40,7 @@ pub fn kibibytes(text: &str) -> Option<u64> {
         .checked_mul(1024)
 }
 
-/// The names of the folders in a folder. One that can't be read has none.
+/// Lists the names of the folders in a folder. A folder that can't be read has none.
 pub fn folders(path: impl AsRef<Path>) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     entries
@@ -47,7 +48,7 @@ pub fn folders(path: impl AsRef<Path>) -> impl Iterator<Item = String> {
         .flat_map(|e| e.file_name().into_string())
 }
 
-/// Runs work that may wait on a kernel lock or a disk away from the agent's one thread.
+/// Runs work that may wait on a kernel lock or a disk off the agent's one thread.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work)
         .await

@@ -1,19 +1,22 @@
-//! The mounted cgroup file systems.
+//! Finds the mounted cgroup file systems, and creates cgroups and writes their limits there.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use super::names::Group;
+use plimsoll_base::mountinfo;
+
+use super::names::CgroupPath;
 use super::{CgroupLimits, Version};
 use crate::{Error, files};
 
-const TOP: &str = "/sys/fs/cgroup";
-/// The controllers that hold a pod's limits. On v1 the runtime makes the pod's folder in the other
-/// hierarchies.
-const LIMITING: [&str; 3] = ["cpu", "memory", "pids"];
+const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
+/// The controllers that hold a pod's limits. On v1, the runtime creates the pod's folder in the
+/// other hierarchies.
+const LIMITING_CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
+/// The one hierarchy of cgroup v2, or all those of v1.
 pub(super) struct Hierarchy {
     pub version: Version,
     mounts: Vec<Mount>,
@@ -22,22 +25,24 @@ pub(super) struct Hierarchy {
 #[derive(Debug, PartialEq)]
 struct Mount {
     path: PathBuf,
-    /// On v1 these name the controllers.
-    options: Vec<String>,
+    /// On v1, the line of the mount table, whose options name the controllers. It is `None` on v2,
+    /// where one mount has them all.
+    v1_entry: Option<mountinfo::Mount>,
 }
 
 impl Hierarchy {
     pub fn find() -> Result<Self, Error> {
-        if Path::new(TOP).join("cgroup.controllers").exists() {
+        if Path::new(CGROUP_MOUNT).join("cgroup.controllers").exists() {
             return Ok(Self {
                 version: Version::V2,
                 mounts: vec![Mount {
-                    path: TOP.into(),
-                    options: Vec::new(),
+                    path: CGROUP_MOUNT.into(),
+                    v1_entry: None,
                 }],
             });
         }
-        let mounts = v1_mounts(&files::read("/proc/self/mounts")?);
+        let table = mountinfo::read().map_err(Error::file("read", "/proc/self/mountinfo"))?;
+        let mounts = v1_mounts(table);
         if mounts.is_empty() {
             Err(Error::NoCgroups)
         } else {
@@ -48,10 +53,11 @@ impl Hierarchy {
         }
     }
 
-    /// Where a controller's files for a group are.
-    pub fn folder(&self, controller: &'static str, group: &Group) -> Result<PathBuf, Error> {
+    /// The folder that holds a controller's files for a cgroup.
+    pub fn folder(&self, controller: &'static str, group: &CgroupPath) -> Result<PathBuf, Error> {
         let holds = |mount: &&Mount| {
-            self.version == Version::V2 || mount.options.iter().any(|name| name == controller)
+            let entry = mount.v1_entry.as_ref();
+            entry.is_none_or(|entry| entry.has_super_option(controller))
         };
         let folder = self
             .mounts
@@ -64,30 +70,31 @@ impl Hierarchy {
         })
     }
 
-    /// Where a group would be in each hierarchy.
-    pub fn folders(&self, group: &Group) -> Vec<PathBuf> {
+    /// The folders that a cgroup has, or would have, in all hierarchies.
+    pub fn folders(&self, group: &CgroupPath) -> Vec<PathBuf> {
         self.mounts
             .iter()
             .map(|mount| mount.path.join(group.relative()))
             .collect()
     }
 
-    pub fn exists(&self, group: &Group) -> bool {
+    pub fn exists(&self, group: &CgroupPath) -> bool {
         self.folder("cpu", group)
             .is_ok_and(|folder| folder.is_dir())
     }
 
-    /// Only ever true on v2, where a group has the controllers that its parent hands down.
-    pub fn offers_cpuset(&self, group: &Group) -> bool {
+    /// Whether the cgroup may use the cpuset controller. This is only ever true on v2, where a
+    /// cgroup has the controllers that its parent enables.
+    pub fn offers_cpuset(&self, group: &CgroupPath) -> bool {
         let offered = self
             .folder("cpuset", group)
             .and_then(|folder| files::read(folder.join("cgroup.controllers")));
         offered.is_ok_and(|offered| offered.split(' ').any(|controller| controller == "cpuset"))
     }
 
-    /// Makes a group and what is missing above it. Says whether all of it is new.
-    pub fn create(&self, group: &Group) -> Result<bool, Error> {
-        let folders: BTreeSet<_> = LIMITING
+    /// Creates a cgroup and its missing ancestors. Returns whether it is new in every hierarchy.
+    pub fn create(&self, group: &CgroupPath) -> Result<bool, Error> {
+        let folders: BTreeSet<_> = LIMITING_CONTROLLERS
             .into_iter()
             .flat_map(|controller| self.folder(controller, group))
             .collect();
@@ -110,8 +117,8 @@ impl Hierarchy {
         Ok(new)
     }
 
-    /// On v2, makes a group and hands every controller down to its children, from the top.
-    pub fn delegate(&self, group: &Group) -> Result<(), Error> {
+    /// On v2, creates a cgroup and enables every controller for its children, from the root down.
+    pub fn delegate(&self, group: &CgroupPath) -> Result<(), Error> {
         if self.version == Version::V1 {
             return Ok(());
         }
@@ -121,16 +128,14 @@ impl Hierarchy {
         let folder = self.folder("cpu", group)?;
         fs::create_dir_all(&folder).map_err(Error::file("make", &folder))?;
         let control = folder.join("cgroup.subtree_control");
-        let (offered, enabled) = (
-            files::read(folder.join("cgroup.controllers"))?,
-            files::read(&control)?,
-        );
+        let offered = files::read(folder.join("cgroup.controllers"))?;
+        let enabled = files::read(&control)?;
         for controller in offered
             .split_whitespace()
             .filter(|name| !enabled.split(' ').any(|other| other == *name))
         {
             match write(&control, &format!("+{controller}")) {
-                Err(error) if LIMITING.contains(&controller) => return Err(error),
+                Err(error) if LIMITING_CONTROLLERS.contains(&controller) => return Err(error),
                 Err(error) => tracing::debug!("pods get no {controller} controller: {error}"),
                 Ok(()) => {}
             }
@@ -138,9 +143,14 @@ impl Hierarchy {
         Ok(())
     }
 
-    /// CgroupLimits a group's huge pages of one size, such as `2MB`. A kernel without the controller is
-    /// passed over.
-    pub fn limit_pages(&self, group: &Group, size: &str, bytes: u64) -> Result<(), Error> {
+    /// Limits a cgroup's huge pages of one size, such as `2MB`. It does nothing if the kernel lacks
+    /// the controller.
+    pub fn limit_huge_pages(
+        &self,
+        group: &CgroupPath,
+        size: &str,
+        bytes: u64,
+    ) -> Result<(), Error> {
         let Ok(folder) = self.folder("hugetlb", group) else {
             return Ok(());
         };
@@ -150,8 +160,8 @@ impl Hierarchy {
         } else {
             "limit_in_bytes"
         };
-        // With the second, a program hears of the limit when it maps the pages, not by SIGBUS when
-        // it touches them.
+        // With the `rsvd` limit, a program gets an error when it maps too many pages, and not
+        // SIGBUS when it touches them.
         let files = ["", "rsvd."].map(|kind| folder.join(format!("hugetlb.{size}.{kind}{limit}")));
         if let Some(parent) = group.parent().filter(|_| !files[0].exists()) {
             self.delegate(&parent)?;
@@ -162,17 +172,19 @@ impl Hierarchy {
             .try_for_each(|file| write(file, &bytes.to_string()))
     }
 
-    /// Tries every limit, so that one that the kernel refuses doesn't leave the others unset.
-    pub fn write(&self, group: &Group, limits: &CgroupLimits, new: bool) -> Result<(), Error> {
+    /// Writes a cgroup's limits, and returns the first error. It tries them all, so that one that
+    /// the kernel refuses doesn't leave the others unset. A `new` cgroup is spared the default
+    /// values.
+    pub fn write(&self, group: &CgroupPath, limits: &CgroupLimits, new: bool) -> Result<(), Error> {
         let mut result = Ok(());
-        for setting in limits
-            .settings(self.version)
+        for file_write in limits
+            .file_writes(self.version)
             .into_iter()
-            .filter(|setting| !(new && setting.is_default))
+            .filter(|file_write| !(new && file_write.is_default))
         {
-            let controller = setting.controller;
+            let controller = file_write.controller;
             let written = self.folder(controller, group).and_then(|folder| {
-                match write(&folder.join(setting.file), &setting.text) {
+                match write(&folder.join(file_write.file), &file_write.text) {
                     Err(error) if error.has_kind(ErrorKind::NotFound) && folder.is_dir() => {
                         Err(Error::NoController {
                             controller,
@@ -182,7 +194,7 @@ impl Hierarchy {
                     other => other,
                 }
             });
-            if !(setting.is_default && matches!(written, Err(Error::NoController { .. }))) {
+            if !(file_write.is_default && matches!(written, Err(Error::NoController { .. }))) {
                 result = result.and(written);
             }
         }
@@ -190,8 +202,8 @@ impl Hierarchy {
     }
 }
 
-/// Unlike `fs::write`, this doesn't try to create a missing file, which the kernel reports as a
-/// lack of permission.
+/// Writes a cgroup's file. Unlike `fs::write`, it doesn't try to create a missing file, which the
+/// kernel would report as a lack of permission.
 pub(super) fn write(path: &Path, text: &str) -> Result<(), Error> {
     let written = File::options()
         .write(true)
@@ -200,19 +212,18 @@ pub(super) fn write(path: &Path, text: &str) -> Result<(), Error> {
     written.map_err(Error::file("write", path))
 }
 
-/// With the `unified` mount of a hybrid host, since runc makes folders there too. A later mount
-/// hides an earlier one.
-fn v1_mounts(table: &str) -> Vec<Mount> {
+/// Picks the cgroup mounts directly under [`CGROUP_MOUNT`]. That includes the `unified` mount of a
+/// hybrid host, since runc creates folders there too.
+fn v1_mounts(table: Vec<mountinfo::Mount>) -> Vec<Mount> {
     let mut mounts: Vec<Mount> = Vec::new();
-    for line in table.lines() {
-        if let [_, path, "cgroup" | "cgroup2", options, ..] =
-            line.split(' ').collect::<Vec<_>>()[..]
-            && Path::new(path).parent() == Some(Path::new(TOP))
-        {
-            mounts.retain(|mount| mount.path != Path::new(path));
+    for entry in table {
+        let is_cgroup = matches!(&*entry.fs_type, "cgroup" | "cgroup2");
+        if is_cgroup && entry.mount_point.parent() == Some(Path::new(CGROUP_MOUNT)) {
+            // A later mount hides an earlier one.
+            mounts.retain(|mount| mount.path != entry.mount_point);
             mounts.push(Mount {
-                path: path.into(),
-                options: options.split(',').map(str::to_owned).collect(),
+                path: entry.mount_point.clone(),
+                v1_entry: Some(entry),
             });
         }
     }
@@ -225,23 +236,23 @@ mod tests {
 
     #[test]
     fn finds_each_controller_of_a_hybrid_host() {
-        let table = "tmpfs /sys/fs/cgroup tmpfs ro 0 0
-cgroup2 /sys/fs/cgroup/unified cgroup2 rw 0 0
-cgroup /sys/fs/cgroup/cpuset cgroup rw,cpuset 0 0
-cgroup /run/other/memory cgroup rw,memory 0 0
-cgroup /sys/fs/cgroup/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0
-cgroup /sys/fs/cgroup/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0";
+        let table = b"1 0 0:1 / /sys/fs/cgroup ro - tmpfs tmpfs ro
+2 1 0:2 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw
+3 1 0:3 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset
+4 0 0:4 / /run/other/memory rw - cgroup cgroup rw,memory
+5 1 0:5 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct
+6 5 0:5 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct";
         let hierarchy = Hierarchy {
             version: Version::V1,
-            mounts: v1_mounts(table),
+            mounts: v1_mounts(mountinfo::parse(table)),
         };
-        assert_eq!(hierarchy.folders(&Group::root()).len(), 3);
+        assert_eq!(hierarchy.folders(&CgroupPath::root()).len(), 3);
         assert_eq!(
-            hierarchy.folder("cpu", &Group::root()).unwrap(),
+            hierarchy.folder("cpu", &CgroupPath::root()).unwrap(),
             Path::new("/sys/fs/cgroup/cpu,cpuacct")
         );
         assert!(matches!(
-            hierarchy.folder("memory", &Group::root()),
+            hierarchy.folder("memory", &CgroupPath::root()),
             Err(Error::NoController { .. })
         ));
     }
@@ -254,14 +265,14 @@ cgroup /sys/fs/cgroup/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0";
         }
         let mounts = vec![Mount {
             path: folder.path().to_owned(),
-            options: Vec::new(),
+            v1_entry: None,
         }];
         let hierarchy = Hierarchy {
             version: Version::V2,
             mounts,
         };
         hierarchy
-            .write(&Group::root(), &CgroupLimits::default(), false)
+            .write(&CgroupPath::root(), &CgroupLimits::default(), false)
             .unwrap();
 
         let limits = CgroupLimits {
@@ -269,7 +280,9 @@ cgroup /sys/fs/cgroup/cpu,cpuacct cgroup rw,cpu,cpuacct 0 0";
             pids: Some(1000),
             ..CgroupLimits::default()
         };
-        let error = hierarchy.write(&Group::root(), &limits, false).unwrap_err();
+        let error = hierarchy
+            .write(&CgroupPath::root(), &limits, false)
+            .unwrap_err();
         assert_eq!(
             error.to_string(),
             "the memory cgroup controller is not available in /"

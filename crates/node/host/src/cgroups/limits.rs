@@ -1,14 +1,14 @@
-//! A group's limits, and how each cgroup version and systemd spell them.
+//! A cgroup's limits, and how they are written for cgroup v1, for v2 and for systemd.
 
 use super::Version;
 
-const USUAL_PERIOD: u64 = 100_000;
-const LEAST_SHARES: u64 = 2;
-const MOST_SHARES: u64 = 1 << 18;
+const DEFAULT_PERIOD: u64 = 100_000;
+const MIN_SHARES: u64 = 2;
+const MAX_SHARES: u64 = 1 << 18;
 /// The kernel refuses a higher `pids.max`.
-const MOST_PIDS: u64 = 1 << 22;
+const MAX_PIDS: u64 = 1 << 22;
 
-/// `None`, or a negative number, is no limit.
+/// The limits of a pod's cgroup or a QoS cgroup. `None` or a negative number means no limit.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct CgroupLimits {
     /// 1024 for each CPU requested.
@@ -19,13 +19,13 @@ pub struct CgroupLimits {
     pub pids: Option<i64>,
 }
 
-/// Those of a BestEffort pod: the least weight, and no limit.
+/// The limits of a BestEffort pod: the lowest CPU weight, and no limit.
 impl Default for CgroupLimits {
     fn default() -> Self {
         Self {
-            cpu_shares: LEAST_SHARES,
+            cpu_shares: MIN_SHARES,
             cpu_quota_us: None,
-            cpu_period_us: USUAL_PERIOD,
+            cpu_period_us: DEFAULT_PERIOD,
             memory_bytes: None,
             pids: None,
         }
@@ -33,39 +33,41 @@ impl Default for CgroupLimits {
 }
 
 /// One write to a cgroup's file.
-pub(super) struct Setting {
+pub(super) struct FileWrite {
     pub controller: &'static str,
     pub file: &'static str,
     pub text: String,
-    /// A new group has this value already, and a kernel that lacks the file behaves as if it had.
+    /// Whether a new cgroup has this value already. A kernel that lacks the file behaves as if so.
     pub is_default: bool,
 }
 
 impl CgroupLimits {
     fn shares(&self) -> u64 {
-        self.cpu_shares.clamp(LEAST_SHARES, MOST_SHARES)
+        self.cpu_shares.clamp(MIN_SHARES, MAX_SHARES)
     }
 
-    /// kubelet's mapping of the range of shares onto the range of weights, 1 to 10,000.
+    /// Maps the range of shares onto the range of weights, 1 to 10,000, as kubelet does.
     fn weight(&self) -> u64 {
-        1 + (self.shares() - LEAST_SHARES) * 9999 / (MOST_SHARES - LEAST_SHARES)
+        1 + (self.shares() - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES)
     }
 
+    /// The CPU quota, the memory limit and the PID limit, each as the kernel can take it.
     fn bounds(&self) -> [Option<u64>; 3] {
         let bound = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
         [
             bound(self.cpu_quota_us),
             bound(self.memory_bytes),
-            bound(self.pids).map(|pids| pids.min(MOST_PIDS)),
+            bound(self.pids).map(|pids| pids.min(MAX_PIDS)),
         ]
     }
 
-    pub(super) fn settings(&self, version: Version) -> Vec<Setting> {
+    /// Lists the writes that apply these limits.
+    pub(super) fn file_writes(&self, version: Version) -> Vec<FileWrite> {
         let [quota, memory, pids] = self.bounds();
         let period = self.cpu_period_us;
         let limit = |controller, file, bound: Option<u64>, unbounded: &str| {
             let text = bound.map_or_else(|| unbounded.to_owned(), |bound| bound.to_string());
-            Setting {
+            FileWrite {
                 controller,
                 file,
                 text,
@@ -75,8 +77,8 @@ impl CgroupLimits {
         match version {
             Version::V1 => vec![
                 limit("cpu", "cpu.shares", Some(self.shares()), ""),
-                Setting {
-                    is_default: period == USUAL_PERIOD,
+                FileWrite {
+                    is_default: period == DEFAULT_PERIOD,
                     ..limit("cpu", "cpu.cfs_period_us", Some(period), "")
                 },
                 limit("cpu", "cpu.cfs_quota_us", quota, "-1"),
@@ -96,7 +98,8 @@ impl CgroupLimits {
         }
     }
 
-    /// A slice's properties. systemd's infinity is the greatest number.
+    /// Lists the same limits as properties of a systemd slice. systemd takes `u64::MAX` for no
+    /// limit.
     pub(super) fn properties(&self, version: Version) -> Vec<(&'static str, u64)> {
         let [quota, memory, pids] = self.bounds();
         // systemd stores whole percents of a CPU, and rounding down would put a pod's limit below
@@ -117,8 +120,8 @@ impl CgroupLimits {
             ("TasksMax", pids),
         ];
         let mut properties = vec![weight];
-        // Left out where it can be, since systemd refuses it before version 242.
-        if self.cpu_period_us != USUAL_PERIOD {
+        // The default period is left out, since systemd before version 242 refuses the property.
+        if self.cpu_period_us != DEFAULT_PERIOD {
             properties.push(("CPUQuotaPeriodUSec", self.cpu_period_us));
         }
         properties.extend(limits.map(|(name, limit)| (name, limit.unwrap_or(u64::MAX))));
@@ -132,9 +135,9 @@ mod tests {
 
     fn written(limits: CgroupLimits, version: Version) -> Vec<String> {
         limits
-            .settings(version)
+            .file_writes(version)
             .iter()
-            .map(|setting| format!("{}={}", setting.file, setting.text))
+            .map(|file_write| format!("{}={}", file_write.file, file_write.text))
             .collect()
     }
 

@@ -1,4 +1,4 @@
-//! kubelet's names for cgroups.
+//! Names cgroups as kubelet does, under the cgroupfs and systemd drivers.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use plimsoll_model::{Qos, Uid};
 use super::Driver;
 use crate::Error;
 
-/// A cgroup, by its path from the top of a hierarchy, without the first slash.
+/// A cgroup's path from the root of a hierarchy, without the leading slash.
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub(super) struct Group(String);
+pub(super) struct CgroupPath(String);
 
-impl Group {
+impl CgroupPath {
     pub fn root() -> Self {
         Self(String::new())
     }
@@ -21,24 +21,22 @@ impl Group {
         &self.0
     }
 
-    /// The last part, which with systemd is the unit's name.
+    /// The last component, which under systemd is the unit's name.
     pub fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
     pub fn parent(&self) -> Option<Self> {
-        (!self.0.is_empty()).then(|| {
-            Self(
-                self.0
-                    .rsplit_once('/')
-                    .map_or("", |(parent, _)| parent)
-                    .to_owned(),
-            )
-        })
+        if self.0.is_empty() {
+            return None;
+        }
+        let parent = self.0.rsplit_once('/').map_or("", |(parent, _)| parent);
+        Some(Self(parent.to_owned()))
     }
 
     fn child(&self, driver: Driver, part: &str) -> Self {
-        // A slice's name spells its whole ancestry with dashes, so a part can't hold one.
+        // A slice's name lists its ancestors with dashes between them, so a component can't hold a
+        // dash.
         let name = match (driver, self.name().strip_suffix(".slice")) {
             (Driver::Cgroupfs, _) => part.to_owned(),
             (Driver::Systemd, None) => format!("{}.slice", part.replace('-', "_")),
@@ -52,21 +50,22 @@ impl Group {
     }
 }
 
-impl fmt::Display for Group {
+impl fmt::Display for CgroupPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "/{}", self.0)
     }
 }
 
+/// Builds the paths of the QoS cgroups and pod cgroups below `kubepods`.
 #[derive(Clone)]
-pub(super) struct Names {
+pub(super) struct CgroupNames {
     driver: Driver,
-    kubepods: Arc<Group>,
+    kubepods: Arc<CgroupPath>,
 }
 
-impl Names {
+impl CgroupNames {
     pub fn new(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
-        let mut group = Group::root();
+        let mut group = CgroupPath::root();
         for part in cgroup_root
             .split('/')
             .filter(|part| !["", "."].contains(part))
@@ -83,30 +82,27 @@ impl Names {
         })
     }
 
-    /// The group that holds the pods of a class. Guaranteed pods sit in `kubepods` itself.
-    pub fn class(&self, qos: Qos) -> Group {
+    /// The cgroup that holds the pods of a QoS class. Guaranteed pods are in `kubepods` itself.
+    pub fn qos_class(&self, qos: Qos) -> CgroupPath {
         match qos {
-            Qos::Guaranteed => Group::clone(&self.kubepods),
+            Qos::Guaranteed => CgroupPath::clone(&self.kubepods),
             Qos::Burstable => self.kubepods.child(self.driver, "burstable"),
             Qos::BestEffort => self.kubepods.child(self.driver, "besteffort"),
         }
     }
 
-    pub fn pod(&self, qos: Qos, uid: &Uid) -> Group {
-        self.class(qos).child(self.driver, &format!("pod{uid}"))
+    pub fn pod(&self, qos: Qos, uid: &Uid) -> CgroupPath {
+        self.qos_class(qos).child(self.driver, &format!("pod{uid}"))
     }
 
-    /// The pod, if any, that a folder in the group of a class belongs to.
+    /// Returns the UID of the pod, if any, that a folder in a QoS class's cgroup belongs to.
     pub fn uid(&self, qos: Qos, folder: &str) -> Option<Uid> {
         let uid = match self.driver {
             Driver::Cgroupfs => Uid::new(folder.strip_prefix("pod")?),
-            Driver::Systemd => Uid::new(
-                folder
-                    .strip_suffix(".slice")?
-                    .rsplit_once("-pod")?
-                    .1
-                    .replace('_', "-"),
-            ),
+            Driver::Systemd => {
+                let (_, escaped) = folder.strip_suffix(".slice")?.rsplit_once("-pod")?;
+                Uid::new(escaped.replace('_', "-"))
+            }
         };
         (uid.is_plain() && self.pod(qos, &uid).name() == folder).then_some(uid)
     }
@@ -146,17 +142,17 @@ mod tests {
                 "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podab_12.slice",
             ),
         ] {
-            let names = Names::new(driver, root).unwrap();
+            let names = CgroupNames::new(driver, root).unwrap();
             let group = names.pod(qos, &uid);
             assert_eq!(group.to_string(), path);
-            assert_eq!(group.parent(), Some(names.class(qos)));
+            assert_eq!(group.parent(), Some(names.qos_class(qos)));
             assert_eq!(names.uid(qos, group.name()), Some(uid.clone()));
         }
     }
 
     #[test]
     fn other_folders_are_not_pods() {
-        let names = Names::new(Driver::Systemd, "/").unwrap();
+        let names = CgroupNames::new(Driver::Systemd, "/").unwrap();
         for folder in [
             "kubepods-burstable.slice",
             "other-pod1.slice",
@@ -170,7 +166,7 @@ mod tests {
     #[test]
     fn the_root_stays_inside_the_hierarchy() {
         assert!(matches!(
-            Names::new(Driver::Cgroupfs, "/a/../.."),
+            CgroupNames::new(Driver::Cgroupfs, "/a/../.."),
             Err(Error::Name(_))
         ));
     }

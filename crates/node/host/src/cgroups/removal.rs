@@ -1,36 +1,43 @@
-//! Emptying and removing a pod's cgroup.
+//! Kills the processes in a pod's cgroup, and removes it.
 
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use plimsoll_base::Backoff;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::hierarchy::write;
 use crate::{Error, files};
 
-/// Removes a group's folder in each hierarchy. Killed processes take a moment to go, so it tries
+/// Removes a cgroup's folder in each hierarchy. Killed processes take a moment to go, so it tries
 /// for about 4 seconds.
 pub(super) async fn remove(folders: Vec<PathBuf>) -> Result<(), Error> {
-    let mut pause = Duration::from_millis(2);
+    let mut backoff = Backoff::without_jitter(Duration::from_millis(2), Duration::from_secs(3));
+    let mut retries_left = 11;
     loop {
         let folders = folders.clone();
-        let round = move || {
-            let outcomes: Vec<_> = folders
-                .iter()
-                .map(|folder| remove_tree(folder).inspect_err(|_| kill(folder)))
-                .collect();
-            outcomes.into_iter().collect::<Result<(), Error>>()
-        };
-        match files::blocking(round).await {
-            Err(error)
-                if error.has_kind(ErrorKind::ResourceBusy) && pause < Duration::from_secs(3) => {}
+        match files::blocking(move || remove_or_kill(&folders)).await {
+            Err(error) if error.has_kind(ErrorKind::ResourceBusy) && retries_left > 0 => {}
             outcome => return outcome,
         }
-        tokio::time::sleep(pause).await;
-        pause *= 2;
+        retries_left -= 1;
+        backoff.wait().await;
     }
+}
+
+/// Tries every folder, kills what is in those that can't be removed, and returns the first error.
+fn remove_or_kill(folders: &[PathBuf]) -> Result<(), Error> {
+    let mut result = Ok(());
+    for folder in folders {
+        let removed = remove_tree(folder);
+        if removed.is_err() {
+            kill(folder);
+        }
+        result = result.and(removed);
+    }
+    result
 }
 
 fn remove_tree(folder: &Path) -> Result<(), Error> {
@@ -43,7 +50,7 @@ fn remove_tree(folder: &Path) -> Result<(), Error> {
     }
 }
 
-/// Kills every process in a group and below it. A failure shows when the group can't be removed.
+/// Kills every process in a cgroup and below it. A failure shows later, when it can't be removed.
 pub(super) fn kill(folder: &Path) {
     if write(&folder.join("cgroup.kill"), "1").is_ok() {
         return;
@@ -61,5 +68,7 @@ pub(super) fn kill(folder: &Path) {
     }
     // On v1 a frozen process doesn't die until it is thawed.
     let _ = write(&folder.join("freezer.state"), "THAWED");
-    files::folders(folder).for_each(|child| kill(&folder.join(child)));
+    for child in files::folders(folder) {
+        kill(&folder.join(child));
+    }
 }

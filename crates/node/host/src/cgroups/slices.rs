@@ -1,39 +1,41 @@
-//! CgroupManager as systemd's transient slices.
+//! The systemd cgroup driver: each cgroup is a transient slice, managed over D-Bus.
 
 use std::time::Duration;
 
 use futures::StreamExt;
+use plimsoll_base::Backoff;
 use serde::Serialize;
 use tokio::sync::{Mutex, Semaphore};
 use zbus::{Connection, DynamicType, OwnedObjectPath, Variant};
 
-use super::names::Group;
+use super::names::CgroupPath;
 use crate::affinity::mask;
 use crate::systemd::bus::{self, SYSTEMD};
 use crate::{Error, files};
 
 type Properties = Vec<(&'static str, Variant<'static>)>;
 
-pub(super) struct Slices {
+/// The connection to systemd, which is opened at the first call.
+pub(super) struct SystemdSlices {
     connection: Mutex<Option<Connection>>,
-    /// The bus refuses a client's calls once 128 are unanswered.
-    turns: Semaphore,
+    /// Limits the calls in progress, since the bus refuses more once 128 are unanswered.
+    calls: Semaphore,
 }
 
-impl Default for Slices {
+impl Default for SystemdSlices {
     fn default() -> Self {
         Self {
             connection: Mutex::default(),
-            turns: Semaphore::new(16),
+            calls: Semaphore::new(16),
         }
     }
 }
 
-impl Slices {
-    /// Returns once the slice's cgroup exists.
+impl SystemdSlices {
+    /// Starts a slice with these limits, and returns once its cgroup exists.
     pub async fn start(
         &self,
-        group: &Group,
+        group: &CgroupPath,
         limits: Vec<(&'static str, u64)>,
     ) -> Result<(), Error> {
         let unit = group.name();
@@ -63,22 +65,22 @@ impl Slices {
 
     pub async fn update(
         &self,
-        group: &Group,
+        group: &CgroupPath,
         limits: Vec<(&'static str, u64)>,
     ) -> Result<(), Error> {
         self.set_properties(group, variants(&limits)).await
     }
 
-    /// A slice can't ask for a controller by name, only by a setting. This one allows every NUMA
-    /// node, so binds nothing.
-    pub async fn ask_for_cpuset(&self, group: &Group) -> Result<(), Error> {
+    /// Has systemd enable the cpuset controller. A slice can ask for a controller only by using one
+    /// of its settings, so this sets one that allows every NUMA node and restricts nothing.
+    pub async fn ask_for_cpuset(&self, group: &CgroupPath) -> Result<(), Error> {
         let nodes = files::cpu_set("/sys/devices/system/node/possible")
             .unwrap_or_else(|_| [0].into_iter().collect());
         self.set_properties(group, vec![("AllowedMemoryNodes", mask(&nodes).into())])
             .await
     }
 
-    pub async fn stop(&self, group: &Group) -> Result<(), Error> {
+    pub async fn stop(&self, group: &CgroupPath) -> Result<(), Error> {
         match self
             .job("StopUnit", group.name(), &(group.name(), "replace"))
             .await
@@ -88,7 +90,11 @@ impl Slices {
         }
     }
 
-    async fn set_properties(&self, group: &Group, properties: Properties) -> Result<(), Error> {
+    async fn set_properties(
+        &self,
+        group: &CgroupPath,
+        properties: Properties,
+    ) -> Result<(), Error> {
         let until_reboot = true;
         let body = &(group.name(), until_reboot, properties);
         self.retry(|connection| async move {
@@ -100,7 +106,7 @@ impl Slices {
         .await
     }
 
-    /// Makes a call that queues a job for `unit`, and waits for the job's end.
+    /// Makes a call that queues a job for `unit`, and waits for the job to end.
     async fn job<B>(&self, method: &'static str, unit: &str, body: &B) -> Result<(), Error>
     where
         B: Serialize + DynamicType + Sync,
@@ -110,7 +116,8 @@ impl Slices {
                 bus::listen(&connection, SYSTEMD.signal("JobRemoved").arg(2, unit)).await?;
             let reply = SYSTEMD.call(&connection, method, body).await?;
             let job: OwnedObjectPath = reply.body().deserialize().map_err(Error::bus(method))?;
-            while let Ok(Some(Ok(signal))) = tokio::time::timeout(bus::PATIENCE, ends.next()).await
+            while let Ok(Some(Ok(signal))) =
+                tokio::time::timeout(bus::CALL_TIMEOUT, ends.next()).await
             {
                 match signal
                     .body()
@@ -129,28 +136,30 @@ impl Slices {
         .await
     }
 
-    /// Rides out a restart of the bus or of systemd. Everything that we ask for can be asked twice.
+    /// Retries through a restart of the bus or of systemd. All our calls are safe to repeat.
     async fn retry<F: Future<Output = Result<(), Error>>>(
         &self,
         attempt: impl Fn(Connection) -> F,
     ) -> Result<(), Error> {
-        let _turn = self.turns.acquire().await;
-        let deadline = tokio::time::Instant::now() + bus::PATIENCE + Duration::from_secs(5);
-        let mut pause = Duration::from_millis(20);
+        let _permit = self.calls.acquire().await;
+        let deadline = tokio::time::Instant::now() + bus::CALL_TIMEOUT + Duration::from_secs(5);
+        let mut backoff =
+            Backoff::without_jitter(Duration::from_millis(20), Duration::from_secs(1));
         loop {
             let outcome = match self.connect().await {
                 Ok(connection) => attempt(connection).await,
                 Err(error) => Err(error),
             };
             match outcome {
-                Err(error) if bus::may_pass(&error) && tokio::time::Instant::now() < deadline => {
+                Err(error)
+                    if bus::is_transient(&error) && tokio::time::Instant::now() < deadline =>
+                {
                     tracing::debug!("asking systemd again: {error}");
                     *self.connection.lock().await = None;
                 }
                 outcome => return outcome,
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_secs(1));
+            backoff.wait().await;
         }
     }
 

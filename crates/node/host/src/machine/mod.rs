@@ -1,5 +1,5 @@
-//! Facts of the machine, for the Node's status. Each is read afresh, from the kernel or a small
-//! file.
+//! Facts about the machine, for the Node's status. Nothing is cached: each call reads the kernel or
+//! a small file.
 
 mod network;
 
@@ -10,12 +10,12 @@ use crate::files::kibibytes;
 use crate::{Error, files};
 pub use network::{DefaultAddresses, addresses, default_addresses};
 
-/// The CPUs that are online, whatever the agent's own affinity.
+/// Counts the CPUs that are online, whatever the agent's own affinity.
 pub fn cpu_count() -> Result<usize, Error> {
     files::cpu_set("/sys/devices/system/cpu/online").map(|cpus| cpus.len())
 }
 
-/// With the memory that is set aside as huge pages.
+/// The machine's total memory, including what is set aside as huge pages.
 pub fn memory_bytes() -> Result<u64, Error> {
     files::parse("/proc/meminfo", |text| {
         kibibytes(
@@ -30,13 +30,12 @@ pub fn huge_pages() -> BTreeMap<u64, u64> {
     huge_pages_in(Path::new("/sys/kernel/mm/hugepages"))
 }
 
-/// The same for any `hugepages` folder, such as a NUMA node's.
+/// Like [`huge_pages`], for any `hugepages` folder, such as a NUMA node's.
 pub fn huge_pages_in(top: &Path) -> BTreeMap<u64, u64> {
     let pool = |name: String| {
-        Some((
-            kibibytes(name.strip_prefix("hugepages-")?)?,
-            files::number(top.join(&name).join("nr_hugepages")).ok()?,
-        ))
+        let size = kibibytes(name.strip_prefix("hugepages-")?)?;
+        let count = files::number(top.join(&name).join("nr_hugepages")).ok()?;
+        Some((size, count))
     };
     files::folders(top).filter_map(pool).collect()
 }
@@ -60,32 +59,35 @@ pub fn kernel_version() -> String {
 
 /// The distribution's name and version.
 pub fn os_image() -> String {
-    pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"]))
-        .unwrap_or("Linux")
-        .to_owned()
+    pretty_name(&first_non_empty(&[
+        "/etc/os-release",
+        "/usr/lib/os-release",
+    ]))
+    .unwrap_or("Linux")
+    .to_owned()
 }
 
-/// Empty if the host has none, like the next two.
+/// The systemd or D-Bus machine ID. It is empty if the host has none.
 pub fn machine_id() -> String {
-    first_of(&["/etc/machine-id", "/var/lib/dbus/machine-id"])
+    first_non_empty(&["/etc/machine-id", "/var/lib/dbus/machine-id"])
 }
 
-/// The firmware's name for the machine, or failing that the machine ID.
+/// The firmware's ID for the machine, or else the machine ID, or else empty.
 pub fn system_uuid() -> String {
-    let device_tree = ["/proc/device-tree/system-id", "/proc/device-tree/vm,uuid"];
-    first_of(&[
+    first_non_empty(&[
         "/sys/class/dmi/id/product_uuid",
-        device_tree[0],
-        device_tree[1],
+        "/proc/device-tree/system-id",
+        "/proc/device-tree/vm,uuid",
         "/etc/machine-id",
     ])
 }
 
+/// An ID that changes at each boot. It is empty if it can't be read.
 pub fn boot_id() -> String {
-    first_of(&["/proc/sys/kernel/random/boot_id"])
+    first_non_empty(&["/proc/sys/kernel/random/boot_id"])
 }
 
-/// As Go and image indexes name it.
+/// The CPU architecture, as Go and image indexes name it.
 pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
@@ -98,17 +100,18 @@ pub fn architecture() -> &'static str {
     }
 }
 
+/// The size of a file system, and how much of it is free.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Filesystem {
     pub capacity_bytes: u64,
-    /// Without the part that is kept for root.
+    /// The free bytes, without those that are reserved for root.
     pub available_bytes: u64,
     pub free_bytes: u64,
     pub inodes: u64,
     pub free_inodes: u64,
 }
 
-/// The file system that holds `path`.
+/// Measures the file system that holds `path`.
 pub fn filesystem(path: &Path) -> Result<Filesystem, Error> {
     let facts =
         rustix::fs::statvfs(path).map_err(|errno| Error::file("measure", path)(errno.into()))?;
@@ -122,18 +125,19 @@ pub fn filesystem(path: &Path) -> Result<Filesystem, Error> {
 }
 
 pub fn apparmor_is_enabled() -> bool {
-    first_of(&["/sys/module/apparmor/parameters/enabled"]) == "Y"
+    first_non_empty(&["/sys/module/apparmor/parameters/enabled"]) == "Y"
         && Path::new("/sys/kernel/security/apparmor").exists()
 }
 
-/// Enforcing or permissive. Until a policy is loaded, every process has the context `kernel`.
+/// Whether SELinux is enforcing or permissive. Until a policy is loaded, every process has the
+/// context `kernel`.
 pub fn selinux_is_enabled() -> bool {
     Path::new("/sys/fs/selinux/enforce").exists()
-        && first_of(&["/proc/self/attr/current"]) != "kernel"
+        && first_non_empty(&["/proc/self/attr/current"]) != "kernel"
 }
 
 /// The text of the first of these files that has any.
-fn first_of(paths: &[&str]) -> String {
+fn first_non_empty(paths: &[&str]) -> String {
     let mut texts = paths
         .iter()
         .flat_map(files::read)

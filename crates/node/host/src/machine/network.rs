@@ -1,4 +1,4 @@
-//! The node's own addresses, from the kernel's tables.
+//! Finds the node's own IP addresses, from the kernel's interfaces and routing tables.
 
 use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -8,8 +8,8 @@ use crate::{Error, files};
 
 const ROUTE_UP: u32 = 0x1;
 const ROUTE_REJECT: u32 = 0x200;
-/// An IPv6 address that is temporary, a duplicate or deprecated.
-const ADDRESS_UNSTEADY: u32 = 0x01 | 0x08 | 0x20;
+/// The flags of an IPv6 address that is temporary, a duplicate or deprecated.
+const ADDRESS_UNSTABLE: u32 = 0x01 | 0x08 | 0x20;
 
 /// For each family, the first global address on the interface of its default route.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -18,13 +18,14 @@ pub struct DefaultAddresses {
     pub v6: Option<Ipv6Addr>,
 }
 
+/// Finds the addresses that the node reports if `--node-ip` names none.
 pub fn default_addresses() -> Result<DefaultAddresses, Error> {
     // A kernel without IPv6 lacks its files.
     let [routes_v6, flags_v6] =
         ["ipv6_route", "if_inet6"].map(|file| files::read(format!("/proc/net/{file}")));
     let mut assigned = assigned()?;
-    let unsteady = unsteady(&flags_v6.unwrap_or_default());
-    assigned.retain(|(_, address)| !unsteady.contains(address));
+    let unstable = unstable(&flags_v6.unwrap_or_default());
+    assigned.retain(|(_, address)| !unstable.contains(address));
     Ok(choose(
         &files::read("/proc/net/route")?,
         &routes_v6.unwrap_or_default(),
@@ -32,7 +33,7 @@ pub fn default_addresses() -> Result<DefaultAddresses, Error> {
     ))
 }
 
-/// Every address of every interface.
+/// Lists every address of every interface.
 pub fn addresses() -> Result<Vec<IpAddr>, Error> {
     Ok(assigned()?
         .into_iter()
@@ -40,6 +41,14 @@ pub fn addresses() -> Result<Vec<IpAddr>, Error> {
         .collect())
 }
 
+/// A default route.
+struct Route<'a> {
+    metric: u32,
+    flags: u32,
+    interface: &'a str,
+}
+
+/// Picks the default addresses, given the text of `/proc/net/route` and `/proc/net/ipv6_route`.
 fn choose(routes_v4: &str, routes_v6: &str, assigned: &[(String, IpAddr)]) -> DefaultAddresses {
     let v4 = rows(routes_v4).filter_map(|row| match row[..] {
         [
@@ -52,13 +61,19 @@ fn choose(routes_v4: &str, routes_v6: &str, assigned: &[(String, IpAddr)]) -> De
             metric,
             "00000000",
             ..,
-        ] => Some((metric.parse().ok()?, hex(flags)?, interface)),
+        ] => Some(Route {
+            metric: metric.parse().ok()?,
+            flags: hex(flags)?,
+            interface,
+        }),
         _ => None,
     });
     let v6 = rows(routes_v6).filter_map(|row| match row[..] {
-        [_, "00", _, _, _, metric, _, _, flags, interface] => {
-            Some((hex(metric)?, hex(flags)?, interface))
-        }
+        [_, "00", _, _, _, metric, _, _, flags, interface] => Some(Route {
+            metric: hex(metric)?,
+            flags: hex(flags)?,
+            interface,
+        }),
         _ => None,
     });
     let v4 = candidates(v4.collect(), assigned).find_map(|address| match address {
@@ -74,18 +89,18 @@ fn choose(routes_v4: &str, routes_v6: &str, assigned: &[(String, IpAddr)]) -> De
     DefaultAddresses { v4, v6 }
 }
 
-/// The addresses on the interfaces of default routes (metric, flags, interface), the best route
-/// first. Then those on loopback, where a host that routes over unnumbered links keeps its address.
+/// Gives the addresses on the interfaces of working routes, the best route first. Then come those
+/// on loopback, where a host that routes over unnumbered links keeps its address.
 fn candidates(
-    mut routes: Vec<(u32, u32, &str)>,
+    mut routes: Vec<Route>,
     assigned: &[(String, IpAddr)],
 ) -> impl Iterator<Item = IpAddr> {
-    routes.retain(|(_, flags, _)| flags & (ROUTE_UP | ROUTE_REJECT) == ROUTE_UP);
-    routes.sort_by_key(|(metric, ..)| *metric);
+    routes.retain(|route| route.flags & (ROUTE_UP | ROUTE_REJECT) == ROUTE_UP);
+    routes.sort_by_key(|route| route.metric);
     let loopback = (!routes.is_empty()).then_some("lo");
     let interfaces = routes
         .into_iter()
-        .map(|(.., interface)| interface)
+        .map(|route| route.interface)
         .chain(loopback);
     interfaces.flat_map(move |wanted| {
         assigned
@@ -95,9 +110,10 @@ fn candidates(
     })
 }
 
-fn unsteady(if_inet6: &str) -> Vec<IpAddr> {
+/// Lists the addresses in `/proc/net/if_inet6` that may go away, and so can't be the node's.
+fn unstable(if_inet6: &str) -> Vec<IpAddr> {
     let address = |row: Vec<&str>| match row[..] {
-        [address, _, _, _, flags, _] if hex(flags)? & ADDRESS_UNSTEADY != 0 => {
+        [address, _, _, _, flags, _] if hex(flags)? & ADDRESS_UNSTABLE != 0 => {
             u128::from_str_radix(address, 16).ok()
         }
         _ => None,
@@ -116,7 +132,7 @@ fn hex(text: &str) -> Option<u32> {
     u32::from_str_radix(text, 16).ok()
 }
 
-/// Each address with its interface's name, in the kernel's order.
+/// Lists each address with its interface's name, in the kernel's order.
 fn assigned() -> Result<Vec<(String, IpAddr)>, Error> {
     let mut first = ptr::null_mut();
     // SAFETY: `first` is a valid place for the list's head.
@@ -136,35 +152,22 @@ fn assigned() -> Result<Vec<(String, IpAddr)>, Error> {
                 .as_ref()
                 .map(|address| i32::from(address.sa_family))
             {
-                Some(libc::AF_INET) => Some(
-                    entry
-                        .ifa_addr
-                        .cast::<libc::sockaddr_in>()
-                        .read_unaligned()
-                        .sin_addr
-                        .s_addr
-                        .to_ne_bytes()
-                        .into(),
-                ),
-                Some(libc::AF_INET6) => Some(
-                    entry
-                        .ifa_addr
-                        .cast::<libc::sockaddr_in6>()
-                        .read_unaligned()
-                        .sin6_addr
-                        .s6_addr
-                        .into(),
-                ),
+                Some(libc::AF_INET) => {
+                    let socket = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
+                    Some(socket.sin_addr.s_addr.to_ne_bytes().into())
+                }
+                Some(libc::AF_INET6) => {
+                    let socket = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
+                    Some(socket.sin6_addr.s6_addr.into())
+                }
                 _ => None,
             };
             // An IPv4 address with a label is listed as `eth0:label`.
             let name = CStr::from_ptr(entry.ifa_name).to_string_lossy();
-            assigned.extend(address.map(|address| {
-                (
-                    name.split(':').next().unwrap_or_default().to_owned(),
-                    address,
-                )
-            }));
+            if let Some(address) = address {
+                let interface = name.split(':').next().unwrap_or_default();
+                assigned.push((interface.to_owned(), address));
+            }
             next = entry.ifa_next;
         }
         libc::freeifaddrs(first);
@@ -229,7 +232,7 @@ mod tests {
     fn a_temporary_address_is_unsteady() {
         let table = "20010db8000000000000000000000001 02 40 00 01 \
                      eth0\n20010db8000000000000000000000002 02 40 00 80 eth0";
-        assert_eq!(unsteady(table), ["2001:db8::1".parse::<IpAddr>().unwrap()]);
+        assert_eq!(unstable(table), ["2001:db8::1".parse::<IpAddr>().unwrap()]);
     }
 
     #[test]

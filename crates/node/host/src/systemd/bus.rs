@@ -1,4 +1,4 @@
-//! Calls to systemd and logind on the system bus.
+//! Calls systemd and logind over the system D-Bus, with a timeout on every call.
 
 use std::io;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use zbus::{Connection, DBusError, DynamicType, MatchRule, Message, MessageStream
 
 use crate::Error;
 
-/// How long any one answer may take.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
+/// How long any one reply may take.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(crate) const SYSTEMD: Service = Service {
     name: "org.freedesktop.systemd1",
@@ -24,6 +24,7 @@ pub(crate) const LOGIND: Service = Service {
     interface: "org.freedesktop.login1.Manager",
 };
 
+/// A D-Bus object that we call.
 #[derive(Clone, Copy)]
 pub(crate) struct Service {
     name: &'static str,
@@ -41,7 +42,7 @@ impl Service {
     where
         B: Serialize + DynamicType + Sync,
     {
-        within(
+        with_timeout(
             method,
             connection.call_method(
                 Some(self.name),
@@ -72,6 +73,7 @@ impl Service {
             .map_err(Error::bus(name))
     }
 
+    /// A match rule for one of this service's signals.
     pub fn signal<'a>(self, name: &'static str) -> Builder<'a> {
         let signals = MatchRule::builder().msg_type(zbus::message::Type::Signal);
         signals
@@ -81,7 +83,7 @@ impl Service {
             .member(name)
     }
 
-    /// The bus's signal that this service has come or gone.
+    /// A match rule for the bus's signal that this service has come or gone.
     pub fn restarts<'a>(self) -> Builder<'a> {
         let bus = Self {
             name: "org.freedesktop.DBus",
@@ -93,7 +95,7 @@ impl Service {
 }
 
 pub(crate) async fn connect() -> Result<Connection, Error> {
-    within("Hello", Connection::system()).await
+    with_timeout("Hello", Connection::system()).await
 }
 
 pub(crate) async fn listen(
@@ -101,24 +103,24 @@ pub(crate) async fn listen(
     rule: Builder<'_>,
 ) -> Result<MessageStream, Error> {
     let rule = rule.build().map_err(Error::bus("AddMatch"))?;
-    within(
+    with_timeout(
         "AddMatch",
         MessageStream::for_match_rule(rule, connection, None),
     )
     .await
 }
 
-async fn within<T>(
+async fn with_timeout<T>(
     call: &'static str,
     answer: impl Future<Output = zbus::Result<T>>,
 ) -> Result<T, Error> {
-    let answer = tokio::time::timeout(PATIENCE, answer).await;
+    let answer = tokio::time::timeout(CALL_TIMEOUT, answer).await;
     answer
         .unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
         .map_err(Error::bus(call))
 }
 
-/// The name of the error that the other side answered with, if it answered.
+/// The D-Bus name of the error that the other side replied with, if it replied.
 fn reply_name(error: &Error) -> Option<String> {
     let Error::Bus { cause, .. } = error else {
         return None;
@@ -130,13 +132,14 @@ fn reply_name(error: &Error) -> Option<String> {
     }
 }
 
+/// Whether the other side replied with the D-Bus error of this name.
 pub(crate) fn is_reply(error: &Error, name: &str) -> bool {
     reply_name(error).as_deref() == Some(name)
 }
 
-/// Whether a call failed because the bus or the service was away, and not because it was refused.
-pub(crate) fn may_pass(error: &Error) -> bool {
-    const AWAY: [&str; 7] = [
+/// Whether a call failed because the bus or the service was unavailable, and so is worth retrying.
+pub(crate) fn is_transient(error: &Error) -> bool {
+    const UNAVAILABLE: [&str; 7] = [
         ".NoReply",
         ".ServiceUnknown",
         ".NameHasNoOwner",
@@ -146,5 +149,5 @@ pub(crate) fn may_pass(error: &Error) -> bool {
         ".Spawn.",
     ];
     matches!(error, Error::Bus { .. })
-        && reply_name(error).is_none_or(|name| AWAY.iter().any(|end| name.contains(end)))
+        && reply_name(error).is_none_or(|name| UNAVAILABLE.iter().any(|end| name.contains(end)))
 }

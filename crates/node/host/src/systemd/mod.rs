@@ -1,5 +1,5 @@
-//! What the agent tells systemd as a service, and hears from it of a shutdown. Without systemd,
-//! telling does nothing.
+//! Notifies systemd of the agent's state, by the protocol of `sd_notify`. Without systemd, the
+//! notifications do nothing.
 
 pub(crate) mod bus;
 pub mod shutdown;
@@ -84,7 +84,8 @@ mod tests {
             SocketAddr::from_abstract_name(&path).unwrap(),
             format!("@{path}"),
         );
-        for (address, socket) in [by_name, (SocketAddr::from_pathname(&path).unwrap(), path)] {
+        let by_path = (SocketAddr::from_pathname(&path).unwrap(), path);
+        for (address, socket) in [by_name, by_path] {
             let receiver = UnixDatagram::bind_addr(&address).unwrap();
             send(socket.as_ref(), "READY=1").unwrap();
             let mut buffer = [0; 16];

@@ -1,10 +1,11 @@
-//! Holds up the host's shutdown through logind, so that pods can end first.
+//! Delays the host's shutdown through logind, so that pods can terminate gracefully first.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
+use plimsoll_base::{Backoff, lock};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use zbus::{Connection, OwnedFd};
@@ -12,54 +13,50 @@ use zbus::{Connection, OwnedFd};
 use super::bus::{self, LOGIND, SYSTEMD};
 use crate::{Error, files};
 
-/// kubelet's name for it, so that a node never has two that disagree.
+/// This is kubelet's name for the file, so that a node never has two that disagree.
 const DROP_IN: &str = "/etc/systemd/logind.conf.d/99-kubelet.conf";
 
-/// A delay lock on shutdown, kept through restarts of the bus and of logind. Dropping it lets the
-/// lock go.
+const RECONNECT_BACKOFF: Backoff =
+    Backoff::without_jitter(Duration::from_millis(250), Duration::from_secs(64));
+
+/// A delay inhibitor lock on shutdown, which is kept through restarts of the bus and of logind.
+/// Dropping it releases the lock.
 pub struct Inhibitor {
-    held: Shared,
+    granted: Arc<Mutex<Granted>>,
     changes: mpsc::UnboundedReceiver<bool>,
     task: JoinHandle<()>,
 }
 
+/// What logind has granted.
 #[derive(Default)]
-struct Held {
+struct Granted {
+    /// The lock lasts as long as this descriptor is open.
     lock: Option<OwnedFd>,
     delay: Option<Duration>,
 }
 
-#[derive(Clone, Default)]
-struct Shared(Arc<Mutex<Held>>);
-
-impl Shared {
-    fn get(&self) -> MutexGuard<'_, Held> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Inhibitor {
-    /// Asks for `delay` at each shutdown. It works in the background: while logind is away it warns
-    /// once, and keeps trying.
+    /// Asks logind to delay each shutdown by `delay`. It works in the background: while logind is
+    /// unavailable, it warns once and keeps trying.
     pub fn start(delay: Duration) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
-        let held = Shared::default();
-        let keeper = Keeper {
+        let granted = Arc::<Mutex<Granted>>::default();
+        let task = LockTask {
             wanted: delay,
-            held: held.clone(),
+            granted: granted.clone(),
             changes: sender,
             shutting_down: false,
             failures: 0,
         };
         Self {
-            held,
+            granted,
             changes,
-            task: tokio::spawn(keeper.run()),
+            task: tokio::spawn(task.run()),
         }
     }
 
-    /// Waits until a shutdown begins (true) or is called off (false), when the lock is taken again.
-    /// Safe to cancel.
+    /// Waits until a shutdown begins (true) or is cancelled (false). After a cancellation the lock
+    /// is taken again. Dropping the future loses no change.
     pub async fn next(&mut self) -> bool {
         match self.changes.recv().await {
             Some(shutting_down) => shutting_down,
@@ -67,14 +64,15 @@ impl Inhibitor {
         }
     }
 
-    /// How long logind will wait, at most what was asked for. `None` until the lock has been taken.
+    /// How long logind will wait, which is at most what was asked for. It is `None` until the lock
+    /// has been taken.
     pub fn delay(&self) -> Option<Duration> {
-        self.held.get().delay
+        lock(&self.granted).delay
     }
 
-    /// Lets the shutdown go on.
+    /// Releases the lock, which lets the shutdown go on.
     pub fn release(&self) {
-        self.held.get().lock = None;
+        lock(&self.granted).lock = None;
     }
 }
 
@@ -85,15 +83,16 @@ impl Drop for Inhibitor {
     }
 }
 
-struct Keeper {
+/// The background task that holds the lock and reports shutdowns.
+struct LockTask {
     wanted: Duration,
-    held: Shared,
+    granted: Arc<Mutex<Granted>>,
     changes: mpsc::UnboundedSender<bool>,
     shutting_down: bool,
     failures: u32,
 }
 
-impl Keeper {
+impl LockTask {
     async fn run(mut self) {
         loop {
             if let Err(error) = self.follow().await {
@@ -104,7 +103,9 @@ impl Keeper {
                 }
                 self.failures = self.failures.saturating_add(1);
             }
-            tokio::time::sleep(Duration::from_millis(250 << self.failures.min(8))).await;
+            // Even a connection that ended cleanly is followed by the shortest delay.
+            let delay = RECONNECT_BACKOFF.after_failures(self.failures.saturating_add(1));
+            tokio::time::sleep(delay).await;
         }
     }
 
@@ -112,13 +113,13 @@ impl Keeper {
     async fn follow(&mut self) -> Result<(), Error> {
         let connection = bus::connect().await?;
         let shutdowns = bus::listen(&connection, LOGIND.signal("PrepareForShutdown")).await?;
-        let mut hints = futures::stream::select(
+        let mut signals = futures::stream::select(
             shutdowns,
             bus::listen(&connection, LOGIND.restarts()).await?,
         );
         loop {
-            // Any local user can send us a signal, and one is lost while we reconnect: so logind is
-            // asked.
+            // Any local user can send us a signal, and signals are lost while we reconnect. So a
+            // signal only prompts us to ask logind.
             let shutting_down = LOGIND.property(&connection, "PreparingForShutdown").await?;
             if std::mem::replace(&mut self.shutting_down, shutting_down) != shutting_down {
                 let _ = self.changes.send(shutting_down);
@@ -127,20 +128,20 @@ impl Keeper {
                 self.take_lock(&connection).await?;
             }
             self.failures = 0;
-            if !matches!(hints.next().await, Some(Ok(_))) {
+            if !matches!(signals.next().await, Some(Ok(_))) {
                 return Ok(());
             }
         }
     }
 
-    /// The old lock goes only once the new one is held.
+    /// Takes a new lock before it drops the old one, and raises logind's maximum delay if need be.
     async fn take_lock(&self, connection: &Connection) -> Result<(), Error> {
         let request = ("shutdown", "plimsoll", "Pods need time to end", "delay");
         let reply = LOGIND.call(connection, "Inhibit", &request).await?;
-        self.held.get().lock = Some(reply.body().deserialize().map_err(Error::bus("Inhibit"))?);
+        lock(&self.granted).lock = Some(reply.body().deserialize().map_err(Error::bus("Inhibit"))?);
 
         let mut allowed = allowed_delay(connection).await?;
-        if allowed < self.wanted && self.held.get().delay != Some(allowed) {
+        if allowed < self.wanted && lock(&self.granted).delay != Some(allowed) {
             match raise_delay(connection, self.wanted).await {
                 Ok(raised) => allowed = raised,
                 Err(error) => tracing::warn!("can't raise logind's InhibitDelayMaxSec: {error}"),
@@ -153,7 +154,7 @@ impl Keeper {
                 );
             }
         }
-        self.held.get().delay = Some(allowed.min(self.wanted));
+        lock(&self.granted).delay = Some(allowed.min(self.wanted));
         Ok(())
     }
 }
@@ -165,7 +166,8 @@ async fn allowed_delay(connection: &Connection) -> Result<Duration, Error> {
         .map(Duration::from_micros)
 }
 
-/// Returns the delay that logind ends up with, which another drop-in may hold down.
+/// Writes logind's drop-in file and has logind reload. Returns the delay that logind ends up with,
+/// which another drop-in may keep lower.
 async fn raise_delay(connection: &Connection, wanted: Duration) -> Result<Duration, Error> {
     let seconds = wanted.as_millis().div_ceil(1000);
     let text = format!(
@@ -191,8 +193,9 @@ async fn raise_delay(connection: &Connection, wanted: Duration) -> Result<Durati
 
     // logind doesn't say when it has read its files again.
     let mut allowed = Duration::ZERO;
-    for attempt in 0..6 {
-        tokio::time::sleep(Duration::from_millis(50 << attempt)).await;
+    let mut backoff = Backoff::without_jitter(Duration::from_millis(50), Duration::from_secs(2));
+    for _ in 0..6 {
+        backoff.wait().await;
         allowed = allowed_delay(connection).await?;
         if allowed >= wanted {
             break;
