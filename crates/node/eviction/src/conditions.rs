@@ -1,24 +1,24 @@
-//! The node's pressure conditions, for those who show them and those who admit pods by them.
+//! The node's pressure conditions, shared with the code that reports them and that admits pods.
 
 use std::time::Duration;
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::decide::pressure::{Hold, NodePressure};
+use crate::policy::pressure::{ConditionState, NodePressure};
 
-/// A condition that no threshold raised holds at least this long, by when every signal has been
-/// measured.
-const LEAST_RAISED: Duration = Duration::from_secs(5);
+/// The least time for which [`PressureConditions::raise`] keeps a condition true. By then every
+/// signal has been measured.
+const MIN_RAISED_TIME: Duration = Duration::from_secs(5);
 
-/// Clones share one state.
+/// The current MemoryPressure, DiskPressure and PIDPressure conditions. Clones share one state.
 #[derive(Clone)]
 pub struct PressureConditions {
-    state: watch::Sender<Hold>,
+    state: watch::Sender<ConditionState>,
     transition: Duration,
 }
 
 impl PressureConditions {
-    /// A condition stays for `transition` after its cause has gone.
+    /// A condition stays true for the `transition` period after its cause has gone.
     pub fn new(transition: Duration) -> Self {
         Self {
             state: watch::Sender::default(),
@@ -27,29 +27,27 @@ impl PressureConditions {
     }
 
     pub fn current(&self) -> NodePressure {
-        self.state.borrow().shown
+        self.state.borrow().current
     }
 
     /// Returns once the conditions differ from `known`.
     pub async fn changed_from(&self, known: NodePressure) {
-        drop(
-            self.state
-                .subscribe()
-                .wait_for(|hold| hold.shown != known)
-                .await,
-        );
+        let mut updates = self.state.subscribe();
+        // The wait can't fail, since `self` keeps the channel open.
+        let _ = updates.wait_for(|state| state.current != known).await;
     }
 
-    /// Raises conditions as if their causes had just been seen. With what the Node shows, this
-    /// carries on from the agent that ran before.
+    /// Sets conditions as if their thresholds had just been met. At its start, the agent passes the
+    /// conditions on the Node object, so that a restart doesn't cut a transition period short.
     pub fn raise(&self, raised: NodePressure) {
-        self.state.send_if_modified(|hold| {
-            hold.extend(raised, Instant::now() + self.transition.max(LEAST_RAISED))
-        });
+        let until = Instant::now() + self.transition.max(MIN_RAISED_TIME);
+        self.state
+            .send_if_modified(|state| state.extend(raised, until));
     }
 
-    pub(crate) fn note(&self, met: NodePressure, now: Instant) {
+    /// Records which conditions have a threshold that is met at `now`.
+    pub(crate) fn update(&self, met: NodePressure, now: Instant) {
         self.state
-            .send_if_modified(|hold| hold.note(met, now, self.transition));
+            .send_if_modified(|state| state.update(met, now, self.transition));
     }
 }

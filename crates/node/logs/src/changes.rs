@@ -1,6 +1,6 @@
 //! Waits for the next change to a file or a directory, through one inotify instance.
 //!
-//! Every watch fires once. A busy file therefore costs nothing between one look at it and the next.
+//! Every watch fires only once, so a busy file costs nothing until its reader asks again.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -8,16 +8,18 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
 use futures::StreamExt;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask, Watches};
+use plimsoll_base::lock;
 use tokio::sync::watch;
 
-/// How often we look when the kernel gives us no watch.
-const WITHOUT_WATCH: Duration = Duration::from_secs(1);
+/// How often to poll if the kernel refuses a watch.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The inotify instance, with a channel for each of its watches.
 struct Waiters {
     watches: Watches,
     senders: HashMap<WatchDescriptor, watch::Sender<()>>,
@@ -29,10 +31,6 @@ thread_local! {
     // The task that reads the events owns the instance, so it ends with its runtime. The agent has
     // one such thread.
     static INSTANCE: RefCell<Weak<Mutex<Waiters>>> = const { RefCell::new(Weak::new()) };
-}
-
-fn lock(waiters: &Shared) -> MutexGuard<'_, Waiters> {
-    waiters.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn instance() -> io::Result<Shared> {
@@ -60,25 +58,30 @@ fn instance() -> io::Result<Shared> {
     Ok(waiters)
 }
 
-/// A change that is yet to come. Ask for it first, then look at the file, then wait: that way none
-/// is missed.
-pub(crate) struct Change(Option<(Shared, WatchDescriptor, watch::Receiver<()>)>);
+/// A watch for one change. To miss none, create the watch first, then read the file, then wait.
+pub(crate) struct ChangeWatch(Option<Subscription>);
 
-impl Change {
-    /// The file is written to, renamed or deleted.
-    pub fn to_file(path: &Path) -> Self {
+struct Subscription {
+    waiters: Shared,
+    descriptor: WatchDescriptor,
+    receiver: watch::Receiver<()>,
+}
+
+impl ChangeWatch {
+    /// Fires when the file is written to, renamed or deleted.
+    pub fn on_file(path: &Path) -> Self {
         Self::new(
             path,
             WatchMask::MODIFY | WatchMask::ATTRIB | WatchMask::MOVE_SELF,
         )
     }
 
-    pub fn to_open_file(file: &File) -> Self {
-        Self::to_file(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())))
+    pub fn on_open_file(file: &File) -> Self {
+        Self::on_file(Path::new(&format!("/proc/self/fd/{}", file.as_raw_fd())))
     }
 
-    /// A file appears in the directory.
-    pub fn to_directory(path: &Path) -> Self {
+    /// Fires when a file appears in the directory.
+    pub fn on_directory(path: &Path) -> Self {
         Self::new(path, WatchMask::CREATE | WatchMask::MOVED_TO)
     }
 
@@ -91,12 +94,14 @@ impl Change {
                 .entry(descriptor.clone())
                 .or_default()
                 .subscribe();
-            Ok((shared.clone(), descriptor, receiver))
+            Ok(Subscription {
+                waiters: shared.clone(),
+                descriptor,
+                receiver,
+            })
         });
-        if let Some(error) = watch
-            .as_ref()
-            .err()
-            .filter(|error| error.kind() != io::ErrorKind::NotFound)
+        if let Err(error) = &watch
+            && error.kind() != io::ErrorKind::NotFound
         {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| {
@@ -110,26 +115,31 @@ impl Change {
 
     pub async fn wait(mut self) {
         match &mut self.0 {
-            Some((_, _, receiver)) => drop(receiver.changed().await),
-            None => tokio::time::sleep(WITHOUT_WATCH).await,
+            Some(subscription) => drop(subscription.receiver.changed().await),
+            None => tokio::time::sleep(POLL_INTERVAL).await,
         }
     }
 }
 
-impl Drop for Change {
+impl Drop for ChangeWatch {
     fn drop(&mut self) {
-        let Some((shared, descriptor, receiver)) = self.0.take() else {
+        let Some(Subscription {
+            waiters,
+            descriptor,
+            receiver,
+        }) = self.0.take()
+        else {
             return;
         };
         drop(receiver);
-        let mut waiters = lock(&shared);
+        let mut waiters = lock(&waiters);
         if waiters
             .senders
             .get(&descriptor)
             .is_some_and(watch::Sender::is_closed)
         {
             waiters.senders.remove(&descriptor);
-            // It fails if the watch has just fired, and then it is gone anyway.
+            // This fails if the watch has just fired, and then it is gone anyway.
             let _ = waiters.watches.remove(descriptor);
         }
     }

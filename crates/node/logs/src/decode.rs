@@ -3,16 +3,21 @@
 
 use jiff::Timestamp;
 
-/// No runtime writes a header near this long, so a longer one is damage.
+/// No runtime writes a header nearly this long, so a longer one means that the file is damaged.
 const MAX_HEADER: usize = 128;
 
+/// Where in a record the decoder is.
 enum State {
     Header,
-    Text { partial: bool },
+    /// In the record's text. A partial record's line continues in the next record.
+    Text {
+        partial: bool,
+    },
+    /// In a record that is malformed, or older than `since`.
     Skip,
 }
 
-/// Takes a log in pieces that may be cut anywhere.
+/// A streaming decoder. Its input may be cut into pieces anywhere.
 pub(crate) struct Decoder {
     since: Option<Timestamp>,
     timestamps: bool,
@@ -35,12 +40,14 @@ impl Decoder {
         }
     }
 
-    /// Forgets a torn last record, so that it doesn't swallow the first one of the next file.
+    /// Forgets an incomplete last record, so that it doesn't swallow the first one of the next
+    /// file.
     pub fn start_file(&mut self) {
         self.state = State::Header;
         self.header.clear();
     }
 
+    /// Decodes the next piece of the log, and appends the container's text to `output`.
     pub fn feed(&mut self, mut input: &[u8], output: &mut Vec<u8>) {
         while !input.is_empty() {
             let rest_of_line = input;
@@ -58,6 +65,7 @@ impl Decoder {
         }
     }
 
+    /// Decodes a piece that lies within one record.
     fn take(&mut self, mut piece: &[u8], output: &mut Vec<u8>) {
         if matches!(self.state, State::Header) {
             let known = self.header.len();
@@ -69,7 +77,7 @@ impl Decoder {
                     self.state = self.start_record(output);
                     piece = &piece[length + 1 - known..];
                 }
-                None if self.header.len() == MAX_HEADER => self.state = self.refuse(),
+                None if self.header.len() == MAX_HEADER => self.state = self.skip_malformed(),
                 None => {}
             }
         }
@@ -80,7 +88,7 @@ impl Decoder {
 
     fn start_record(&mut self, output: &mut Vec<u8>) -> State {
         let Some(header) = Header::parse(&self.header) else {
-            return self.refuse();
+            return self.skip_malformed();
         };
         if self.since.is_some_and(|since| header.time < since) {
             return State::Skip;
@@ -104,13 +112,13 @@ impl Decoder {
         self.start_file();
     }
 
-    fn refuse(&mut self) -> State {
+    fn skip_malformed(&mut self) -> State {
         self.malformed += 1;
         State::Skip
     }
 }
 
-/// Where the third space is.
+/// Finds the third space, which ends the header.
 fn header_length(bytes: &[u8]) -> Option<usize> {
     bytes
         .iter()
@@ -142,8 +150,8 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Runtimes drop a fraction's trailing zeros, and `kubectl logs --timestamps` shows all nine
-/// digits.
+/// Writes a timestamp with all nine digits of its fraction, as `kubectl logs --timestamps` shows
+/// it. Runtimes drop the trailing zeros.
 fn write_time(text: &str, output: &mut Vec<u8>) {
     let (time, zone) = text.split_at(text.rfind(['Z', 'z', '+', '-']).unwrap_or(text.len()));
     let (seconds, fraction) = time.split_once('.').unwrap_or((time, ""));
@@ -160,8 +168,9 @@ mod tests {
 
     fn decode(mut decoder: Decoder, log: &[u8], piece: usize) -> Vec<u8> {
         let mut output = Vec::new();
-        log.chunks(piece)
-            .for_each(|piece| decoder.feed(piece, &mut output));
+        for piece in log.chunks(piece) {
+            decoder.feed(piece, &mut output);
+        }
         output
     }
 
@@ -197,7 +206,8 @@ mod tests {
             "2026-01-02T03:04:05Z stdout F ok\n".into(),
         ]
         .join("\n");
-        let (mut decoder, mut output) = (Decoder::new(None, false), Vec::new());
+        let mut decoder = Decoder::new(None, false);
+        let mut output = Vec::new();
         decoder.feed(log.as_bytes(), &mut output);
         assert_eq!(
             (output.as_slice(), decoder.malformed),
@@ -206,7 +216,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn any_output_comes_back_however_it_was_cut(
@@ -214,12 +226,14 @@ mod tests {
             record in 1..200usize,
             piece in 1..400usize,
         ) {
-            let (mut log, mut expected) = (Vec::new(), Vec::new());
+            let mut log = Vec::new();
+            let mut expected = Vec::new();
             for line in &lines {
                 let parts = line.chunks_exact(record);
                 let last = parts.remainder();
                 for (tag, text) in parts.map(|part| ("P", part)).chain([("F", last)]) {
-                    log.extend([b"2026-01-02T03:04:05.678Z stdout ", tag.as_bytes(), b" ", text, b"\n"].concat());
+                    log.extend(b"2026-01-02T03:04:05.678Z stdout ");
+                    log.extend([tag.as_bytes(), b" ", text, b"\n"].concat());
                 }
                 expected.extend([line.as_slice(), b"\n"].concat());
             }

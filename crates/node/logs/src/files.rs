@@ -1,4 +1,5 @@
-//! The files of one log: the live one, and the rotated ones beside it under kubelet's names.
+//! The files of one log: the live file, and the rotated files beside it, named as kubelet names
+//! them.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,11 +10,13 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 const STAMP_LENGTH: usize = "20060102-150405".len();
 
-/// A file named `LOG.STAMP`, or `LOG.STAMP.gz` or `LOG.STAMP.tmp` if kubelet compressed it or began
-/// to.
+/// A rotated file. Its name is `LOG.STAMP`, or `LOG.STAMP.gz` if kubelet compressed it, or
+/// `LOG.STAMP.tmp` if kubelet began to.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rotated {
+pub(crate) struct RotatedFile {
+    /// The time of the rotation, such as `20060102-150405`.
     pub stamp: String,
+    /// Whether it is uncompressed.
     pub plain: bool,
     pub path: PathBuf,
 }
@@ -30,8 +33,8 @@ pub(crate) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// The rotated files of a log, oldest first.
-pub(crate) fn rotated(log: &Path) -> io::Result<Vec<Rotated>> {
+/// Lists the rotated files of a log, oldest first.
+pub(crate) fn rotated(log: &Path) -> io::Result<Vec<RotatedFile>> {
     let prefix = format!("{}.", log.file_name().unwrap_or_default().to_string_lossy());
     let mut files = Vec::new();
     for entry in found(fs::read_dir(directory(log)))?.into_iter().flatten() {
@@ -46,7 +49,7 @@ pub(crate) fn rotated(log: &Path) -> io::Result<Vec<Rotated>> {
                 .bytes()
                 .all(|byte| byte.is_ascii_digit() || byte == b'-')
         {
-            files.push(Rotated {
+            files.push(RotatedFile {
                 stamp: stamp.into(),
                 plain: stamp == rest,
                 path: entry.path(),
@@ -57,8 +60,8 @@ pub(crate) fn rotated(log: &Path) -> io::Result<Vec<Rotated>> {
     Ok(files)
 }
 
-/// The file that the runtime wrote to last. In the middle of a rotation that isn't the one named
-/// `log`.
+/// Opens the file that the runtime wrote to last. In the middle of a rotation, that is the newest
+/// rotated file.
 pub(crate) fn open_latest(log: &Path) -> io::Result<File> {
     if let Some(file) = found(File::open(log))? {
         return Ok(file);
@@ -69,25 +72,20 @@ pub(crate) fn open_latest(log: &Path) -> io::Result<File> {
     }
 }
 
-/// A stamp that sorts after `newest`, even within one second or after the clock was set back.
+/// Makes a timestamp that sorts after `newest`, even within one second or after the clock was set
+/// back.
 fn next_stamp(now: Timestamp, newest: Option<&str>) -> String {
     let stamp = now.strftime("%Y%m%d-%H%M%S").to_string();
     let Some(newest) = newest.filter(|newest| **newest >= *stamp) else {
         return stamp;
     };
     let (second, count) = newest.split_at(STAMP_LENGTH);
-    format!(
-        "{second}-{:06}",
-        count
-            .trim_start_matches('-')
-            .parse::<u32>()
-            .unwrap_or(0)
-            .saturating_add(1)
-    )
+    let count = count.trim_start_matches('-').parse::<u32>().unwrap_or(0);
+    format!("{second}-{:06}", count.saturating_add(1))
 }
 
-/// Renames the live file.
-pub(crate) fn set_aside(log: &Path, now: Timestamp) -> io::Result<()> {
+/// Gives the live file the name of a rotated file.
+pub(crate) fn rename_live_file(log: &Path, now: Timestamp) -> io::Result<()> {
     let stamp = next_stamp(
         now,
         rotated(log)?.last().map(|newest| newest.stamp.as_str()),
@@ -105,8 +103,8 @@ pub(crate) fn remove_excess(log: &Path, max_files: usize) -> io::Result<()> {
         .try_for_each(|old| found(fs::remove_file(&old.path)).map(drop))
 }
 
-/// Undoes `set_aside`, unless the runtime has made a new live file after all.
-pub(crate) fn put_back(log: &Path) -> io::Result<()> {
+/// Undoes [`rename_live_file`], unless the runtime has created a new live file after all.
+pub(crate) fn restore_live_file(log: &Path) -> io::Result<()> {
     let Some(newest) = rotated(log)?.pop().filter(|newest| newest.plain) else {
         return Ok(());
     };
@@ -168,7 +166,7 @@ mod tests {
             fs::write(directory.path().join(name), name).unwrap();
         }
         let log = directory.path().join("1.log");
-        set_aside(&log, "2026-01-02T03:04:05Z".parse().unwrap()).unwrap();
+        rename_live_file(&log, "2026-01-02T03:04:05Z".parse().unwrap()).unwrap();
         remove_excess(&log, 3).unwrap();
         assert_eq!(
             names(directory.path()),

@@ -12,21 +12,22 @@ use futures::{FutureExt, Stream};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::chain::{self, Chain};
-use crate::changes::Change;
+use crate::changes::ChangeWatch;
 use crate::decode::Decoder;
-use crate::{blocking, files, tail};
+use crate::follow::{FileQueue, has_writer};
+use crate::task::blocking;
+use crate::{files, tail};
 
-const BLOCK: usize = 64 << 10;
-/// How long a replaced file, or that of an ended container, may stay open and silent before we
-/// leave it.
-const WRITER_PATIENCE: Duration = Duration::from_secs(2);
-/// The same, where the file system can't tell whether it is open.
-const BLIND_PATIENCE: Duration = Duration::from_millis(100);
+const BLOCK_SIZE: usize = 64 << 10;
+/// How long a follower waits for the runtime to close a file that was rotated, or whose container
+/// has exited, if nothing more is written to it.
+const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The same wait, on a file system that can't tell whether a file is open for writing.
+const UNKNOWN_WRITER_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Which part of a log to read, and how to show it.
+/// Which part of a log to read, and how to show it. The fields are those of `PodLogOptions`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Query {
+pub struct LogOptions {
     pub follow: bool,
     pub tail_lines: Option<u64>,
     pub since: Option<Timestamp>,
@@ -34,34 +35,38 @@ pub struct Query {
     pub limit_bytes: Option<u64>,
 }
 
-/// What the container wrote. A follower ends once `exited` has resolved and everything is read.
+/// Streams what the container wrote. With `follow`, the stream ends once `exited` has resolved and
+/// everything has been read.
 pub async fn read(
     log: &Path,
-    query: Query,
+    options: LogOptions,
     exited: BoxFuture<'static, ()>,
 ) -> io::Result<impl Stream<Item = io::Result<Vec<u8>>> + Send + use<>> {
-    let (chain, file) = match query.follow {
-        true => Chain::open(log).map(|(chain, file)| (Some(chain), file))?,
+    let (queue, file) = match options.follow {
+        true => FileQueue::open(log).map(|(queue, file)| (Some(queue), file))?,
         false => (None, Arc::new(files::open_latest(log)?)),
     };
     let size = file.metadata()?.len();
-    let offset = match (query.tail_lines, file.clone()) {
-        (Some(lines), file) => blocking(move || tail::start_of_last(&file, lines, size)).await?,
-        (None, _) => 0,
+    let offset = match options.tail_lines {
+        Some(lines) => {
+            let file = file.clone();
+            blocking(move || tail::start_of_last(&file, lines, size)).await?
+        }
+        None => 0,
     };
-    let decoder = Decoder::new(query.since, query.timestamps);
-    let allowance = query
+    let decoder = Decoder::new(options.since, options.timestamps);
+    let bytes_left = options
         .limit_bytes
         .map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
-    let end = if query.follow { u64::MAX } else { size };
-    let reader = Reader {
+    let end = if options.follow { u64::MAX } else { size };
+    let reader = LogStream {
         log: log.into(),
         file,
         offset,
         end,
         decoder,
-        allowance,
-        chain,
+        bytes_left,
+        queue,
         exited: exited.fuse(),
     };
     Ok(futures::stream::try_unfold(reader, |mut reader| async {
@@ -69,38 +74,42 @@ pub async fn read(
     }))
 }
 
-/// Returns once the log holds anything.
-pub async fn first_output(log: &Path) {
-    let written = Change::to_file(log);
+/// Returns once the log is no longer empty.
+pub async fn wait_for_first_output(log: &Path) {
+    let written = ChangeWatch::on_file(log);
     if log.metadata().is_ok_and(|file| file.len() == 0) {
         written.wait().await;
     }
 }
 
-struct Reader {
+/// The state of one stream from [`read`].
+struct LogStream {
     log: PathBuf,
     file: Arc<File>,
     offset: u64,
-    /// What is written after the request is only for followers, or a tail would have too many
-    /// lines.
+    /// Where reading stops. Without `follow` it is the size at the time of the request, or else a
+    /// tail could have too many lines.
     end: u64,
     decoder: Decoder,
-    allowance: usize,
-    chain: Option<Chain>,
+    /// What is left of `limit_bytes`.
+    bytes_left: usize,
+    /// Set when following.
+    queue: Option<FileQueue>,
     exited: Fuse<BoxFuture<'static, ()>>,
 }
 
-impl Reader {
+impl LogStream {
     async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
-        while self.allowance > 0 {
-            let length = self.unread()?.min(BLOCK as u64) as usize;
+        while self.bytes_left > 0 {
+            let length = self.unread()?.min(BLOCK_SIZE as u64) as usize;
             if length == 0 {
                 match self.wait_for_more().await? {
                     true => continue,
                     false => break,
                 }
             }
-            let (file, offset) = (self.file.clone(), self.offset);
+            let file = self.file.clone();
+            let offset = self.offset;
             let mut block = vec![0; length];
             let (block, length) =
                 blocking(move || file.read_at(&mut block, offset).map(|read| (block, read)))
@@ -108,8 +117,8 @@ impl Reader {
             self.offset += length as u64;
             let mut text = Vec::with_capacity(length);
             self.decoder.feed(&block[..length], &mut text);
-            text.truncate(self.allowance);
-            self.allowance -= text.len();
+            text.truncate(self.bytes_left);
+            self.bytes_left -= text.len();
             if !text.is_empty() {
                 return Ok(Some(text));
             }
@@ -124,6 +133,7 @@ impl Reader {
         Ok(None)
     }
 
+    /// How many bytes of the current file are still to be read.
     fn unread(&mut self) -> io::Result<u64> {
         let size = self.file.metadata()?.len().min(self.end);
         if size < self.offset {
@@ -134,17 +144,15 @@ impl Reader {
         Ok(size - self.offset)
     }
 
-    /// At the end of a file: waits until it grows or has a successor. False means that the log has
-    /// ended.
+    /// At the end of a file, waits until it grows or a newer file follows it. Returns false once
+    /// the log has ended.
     async fn wait_for_more(&mut self) -> io::Result<bool> {
-        let Some(chain) = &self.chain else {
+        let Some(queue) = &self.queue else {
             return Ok(false);
         };
-        let (written, created) = (
-            Change::to_open_file(&self.file),
-            Change::to_directory(files::directory(&self.log)),
-        );
-        if !chain.has_next()? && !self.exited.is_terminated() {
+        let written = ChangeWatch::on_open_file(&self.file);
+        let created = ChangeWatch::on_directory(files::directory(&self.log));
+        if !queue.has_next()? && !self.exited.is_terminated() {
             if self.unread()? == 0 {
                 tokio::select! {
                     () = written.wait() => {}
@@ -157,25 +165,26 @@ impl Reader {
         if !self.is_drained().await? {
             return Ok(true);
         }
-        let Some(next) = self.chain.as_ref().and_then(Chain::next) else {
+        let Some(next) = self.queue.as_ref().and_then(FileQueue::next) else {
             return Ok(false);
         };
-        (self.file, self.offset) = (next, 0);
+        self.file = next;
+        self.offset = 0;
         self.decoder.start_file();
         Ok(true)
     }
 
-    /// Waits the moment that the runtime takes to close the file. False means that it wrote more.
+    /// Waits for the runtime to close the current file. Returns false if it wrote more meanwhile.
     async fn is_drained(&mut self) -> io::Result<bool> {
         let start = Instant::now();
         loop {
-            let patience = match chain::has_writer(&self.file) {
+            let timeout = match has_writer(&self.file) {
                 Some(false) => Duration::ZERO,
-                Some(true) => WRITER_PATIENCE,
-                None => BLIND_PATIENCE,
+                Some(true) => WRITER_TIMEOUT,
+                None => UNKNOWN_WRITER_TIMEOUT,
             };
             let drained = self.unread()? == 0;
-            if !drained || start.elapsed() >= patience {
+            if !drained || start.elapsed() >= timeout {
                 return Ok(drained);
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -201,26 +210,26 @@ mod tests {
         String::from_utf8(stream.try_concat().await.unwrap()).unwrap()
     }
 
-    fn follow() -> Query {
-        Query {
+    fn follow() -> LogOptions {
+        LogOptions {
             follow: true,
-            ..Query::default()
+            ..LogOptions::default()
         }
     }
 
     #[tokio::test]
     async fn a_byte_limit_ends_even_a_follower() {
         let log = tempfile::NamedTempFile::new().unwrap();
-        ["one", "two", "three"]
-            .iter()
-            .for_each(|text| write(log.as_file(), text));
-        let query = Query {
+        for text in ["one", "two", "three"] {
+            write(log.as_file(), text);
+        }
+        let options = LogOptions {
             tail_lines: Some(2),
             limit_bytes: Some(6),
             ..follow()
         };
         assert_eq!(
-            all(read(log.path(), query, std::future::pending().boxed())
+            all(read(log.path(), options, std::future::pending().boxed())
                 .await
                 .unwrap())
             .await,
@@ -231,14 +240,14 @@ mod tests {
     #[tokio::test]
     async fn a_tail_leaves_out_what_is_written_while_it_is_read() {
         let log = tempfile::NamedTempFile::new().unwrap();
-        ["one", "two"]
-            .iter()
-            .for_each(|text| write(log.as_file(), text));
-        let query = Query {
+        for text in ["one", "two"] {
+            write(log.as_file(), text);
+        }
+        let options = LogOptions {
             tail_lines: Some(1),
-            ..Query::default()
+            ..LogOptions::default()
         };
-        let stream = read(log.path(), query, std::future::pending().boxed())
+        let stream = read(log.path(), options, std::future::pending().boxed())
             .await
             .unwrap();
         write(log.as_file(), "three");
@@ -251,7 +260,7 @@ mod tests {
         let log = directory.path().join("0.log");
         let old = File::create(&log).unwrap();
         let mut stream = pin!(read(&log, follow(), async {}.boxed()).await.unwrap());
-        files::set_aside(&log, Timestamp::now()).unwrap();
+        files::rename_live_file(&log, Timestamp::now()).unwrap();
         files::remove_excess(&log, 2).unwrap();
         write(&File::create(&log).unwrap(), "second");
         assert!(
@@ -271,10 +280,10 @@ mod tests {
         write(&File::create(&log).unwrap(), 0);
         let stream = read(&log, follow(), async {}.boxed()).await.unwrap();
         for number in 1..20 {
-            files::set_aside(&log, Timestamp::now()).unwrap();
+            files::rename_live_file(&log, Timestamp::now()).unwrap();
             files::remove_excess(&log, 3).unwrap();
             write(&File::create(&log).unwrap(), number);
-            // The agent gives way here too, while it waits for the runtime to reopen the log.
+            // The agent yields here too, while it waits for the runtime to reopen the log.
             for _ in 0..5 {
                 tokio::task::yield_now().await;
             }

@@ -1,4 +1,5 @@
-//! Rotates a container's log when it has grown, rather than on a timer.
+//! Rotates a container's log when it has reached its size. Writes trigger the check, so a silent
+//! container costs nothing.
 
 use std::fs;
 use std::io;
@@ -6,21 +7,25 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use plimsoll_base::Backoff;
 use plimsoll_cri::RuntimeClient;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::changes::Change;
-use crate::{Guard, blocking, files};
+use crate::changes::ChangeWatch;
+use crate::files;
+use crate::task::{LogTask, blocking};
 
-/// After a write we look at the size within this range. The longer end bounds both the cost and the
-/// overshoot.
+/// After a write, the size is checked following a pause in this range. The upper end bounds both
+/// the cost and how far a file can overshoot its size.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(10);
+const RETRY_BACKOFF: Backoff =
+    Backoff::without_jitter(Duration::from_millis(100), Duration::from_secs(10));
+/// The first failures are usual: the container has just exited, or is yet to start.
+const FAILURES_BEFORE_WARNING: u32 = 4;
 const REOPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Keeps each tracked log to `max_files` files, the live one included, of about `max_size` bytes.
+/// Keeps each tracked log to `max_files` files, including the live one, of about `max_size` bytes.
 #[derive(Clone)]
 pub struct LogRotator {
     runtime: RuntimeClient,
@@ -38,11 +43,14 @@ impl LogRotator {
     }
 
     /// Rotates a running container's log until the guard is dropped.
-    pub fn track(&self, container_id: &str, log_path: &Path) -> Guard {
-        let (rotator, id) = (self.clone(), container_id.to_owned());
+    pub fn track(&self, container_id: &str, log_path: &Path) -> LogTask {
+        let runtime = self.runtime.clone();
+        let container_id = container_id.to_owned();
         let reopen = move || {
-            let (runtime, container_id) = (rotator.runtime.clone(), id.clone());
-            // Boxed, so that a container at rest doesn't carry the call's large state.
+            let runtime = runtime.clone();
+            let container_id = container_id.clone();
+            // The future is boxed, so that an idle container's task doesn't carry the call's large
+            // state.
             Box::pin(async move {
                 let call = runtime.reopen_container_log(&container_id);
                 timeout(REOPEN_TIMEOUT, call)
@@ -50,7 +58,7 @@ impl LogRotator {
                     .map_err(io::Error::other)
             })
         };
-        Guard::spawn(keep_small(
+        LogTask::spawn(rotate_when_full(
             log_path.into(),
             self.max_size,
             self.max_files,
@@ -59,29 +67,33 @@ impl LogRotator {
     }
 }
 
-async fn keep_small<F>(log: PathBuf, max_size: u64, max_files: usize, reopen: impl Fn() -> F)
+/// The loop of one log. `reopen` has the runtime create a new live file.
+async fn rotate_when_full<F>(log: PathBuf, max_size: u64, max_files: usize, reopen: impl Fn() -> F)
 where
     F: Future<Output = io::Result<()>>,
 {
-    let (mut pause, mut retry) = (SHORTEST_PAUSE, FIRST_RETRY);
-    let (mut last_size, mut last_look) = (0, Instant::now());
+    let mut pause = SHORTEST_PAUSE;
+    let mut failures = 0u32;
+    let mut last_size = 0;
+    let mut last_check = Instant::now();
     loop {
-        let change = Change::to_file(&log);
+        let change = ChangeWatch::on_file(&log);
         let size = fs::metadata(&log).ok().map(|file| file.len());
         if let Some(size) = size {
             pause = next_pause(
                 pause,
-                last_look.elapsed(),
+                last_check.elapsed(),
                 size.saturating_sub(last_size),
                 max_size.saturating_sub(size),
             );
-            (last_size, last_look) = (size, Instant::now());
+            last_size = size;
+            last_check = Instant::now();
         }
         if size.is_some_and(|size| size < max_size) {
-            retry = FIRST_RETRY;
+            failures = 0;
             change.wait().await;
-            if last_look.elapsed() > LONGEST_PAUSE {
-                // The pace before a silence says nothing of the pace after it.
+            if last_check.elapsed() > LONGEST_PAUSE {
+                // The rate of writing before a silence says nothing about the rate after it.
                 pause = SHORTEST_PAUSE;
             }
             sleep(pause).await;
@@ -90,22 +102,22 @@ where
         match rotate(&log, max_files, reopen()).await {
             Ok(()) => last_size = 0,
             Err(error) => {
-                // A first failure is usual: the container has just ended, or is yet to start.
-                if retry == FIRST_RETRY * 8 {
+                failures = failures.saturating_add(1);
+                if failures == FAILURES_BEFORE_WARNING {
                     tracing::warn!(
                         "can't rotate {}, and will keep trying: {error}",
                         log.display()
                     );
                 }
-                sleep(retry).await;
-                retry = LAST_RETRY.min(retry * 2);
+                sleep(RETRY_BACKOFF.after_failures(failures)).await;
             }
         }
     }
 }
 
-/// With no live file, because we were killed after the rename or someone deleted it, only the
-/// reopening is left to do.
+/// Renames the live file and has the runtime reopen the log. The live file may be missing, if an
+/// earlier agent was killed after the rename or someone deleted it. Then only the reopening is
+/// left.
 async fn rotate(
     log: &Path,
     max_files: usize,
@@ -113,21 +125,22 @@ async fn rotate(
 ) -> io::Result<()> {
     let path = log.to_owned();
     let result = async {
-        blocking(move || files::found(files::set_aside(&path, Timestamp::now()))).await?;
+        blocking(move || files::found(files::rename_live_file(&path, Timestamp::now()))).await?;
         reopen.await?;
         fs::metadata(log).map(drop)
     };
-    result
-        .await
-        .or_else(|error| files::put_back(log).and(Err(error)))?;
-    // Only now, so that a container that has just ended loses no file to a rotation that never
-    // happens.
+    if let Err(error) = result.await {
+        files::restore_live_file(log)?;
+        return Err(error);
+    }
+    // Old files are removed last, so that a container that has just exited loses none to a rotation
+    // that fails.
     let path = log.to_owned();
     blocking(move || files::remove_excess(&path, max_files)).await
 }
 
-/// Half the time that the file needs to fill `room` at its last pace, and at most double the last
-/// pause.
+/// Returns half the time that the file needs to fill `room` at its last rate of growth, and at most
+/// twice the last pause.
 fn next_pause(last: Duration, elapsed: Duration, grown: u64, room: u64) -> Duration {
     let half = elapsed.as_nanos().saturating_mul(room.into()) / (2 * u128::from(grown.max(1)));
     Duration::from_nanos(half.try_into().unwrap_or(u64::MAX))
@@ -148,10 +161,12 @@ mod tests {
         timeout(Duration::from_secs(20), wait).await.unwrap();
     }
 
-    fn track(log: &Path) -> Guard {
+    fn track(log: &Path) -> LogTask {
         let path = log.to_owned();
         let create = |path| async move { fs::write(path, "") };
-        Guard::spawn(keep_small(log.into(), 10, 3, move || create(path.clone())))
+        LogTask::spawn(rotate_when_full(log.into(), 10, 3, move || {
+            create(path.clone())
+        }))
     }
 
     #[test]
@@ -188,10 +203,8 @@ mod tests {
     #[tokio::test]
     async fn a_rotation_that_was_cut_short_is_finished() {
         let directory = tempfile::tempdir().unwrap();
-        let (log, aside) = (
-            directory.path().join("0.log"),
-            directory.path().join("0.log.20260102-030405"),
-        );
+        let log = directory.path().join("0.log");
+        let aside = directory.path().join("0.log.20260102-030405");
         fs::write(&aside, "written before").unwrap();
         let _guard = track(&log);
         until(|| log.exists()).await;

@@ -1,4 +1,4 @@
-//! The end of a log.
+//! Finds and reads the last lines of a log.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::decode::Decoder;
 use crate::files;
 
-/// Where the last `records` complete records before `end` start.
+/// Returns the offset at which the last `records` complete records before `end` start.
 pub(crate) fn start_of_last(file: &File, records: u64, mut end: u64) -> io::Result<u64> {
     let mut block = [0; 8192];
     let mut line_ends = 0;
@@ -32,20 +32,22 @@ pub(crate) fn start_of_last(file: &File, records: u64, mut end: u64) -> io::Resu
     Ok(0)
 }
 
-/// The last `max_bytes` at most of the last `lines` lines, for a termination message. It blocks on
-/// the disk.
+/// Reads the last `lines` lines, cut to their last `max_bytes`, for a termination message. It
+/// blocks on the disk.
 pub fn tail(log: &Path, lines: usize, max_bytes: usize) -> io::Result<String> {
     let file = files::open_latest(log)?;
     let end = file.metadata()?.len();
     let mut offset = start_of_last(&file, lines as u64, end)?;
-    let (mut decoder, mut output, mut block) = (Decoder::new(None, false), Vec::new(), [0; 8192]);
+    let mut decoder = Decoder::new(None, false);
+    let mut output = Vec::new();
+    let mut block = [0; 8192];
     while offset < end {
         let block = &mut block[..(end - offset).min(8192) as usize];
         file.read_exact_at(block, offset)?;
         offset += block.len() as u64;
         decoder.feed(block, &mut output);
-        // Replacing invalid bytes can only lengthen the text, so three spare bytes cover a
-        // character that we cut.
+        // Three extra bytes cover a character that is cut here. Replacing invalid bytes later can
+        // only lengthen the text.
         output.drain(..output.len().saturating_sub(max_bytes.saturating_add(3)));
     }
     let text = String::from_utf8_lossy(&output);

@@ -1,28 +1,29 @@
-//! Decides who a caller of the secure port is, and whether it may do what it asks.
+//! Authenticates and authorises the requests on the secure port.
 
 use http::{HeaderMap, Method, StatusCode};
 use plimsoll_api::Client;
 use plimsoll_node_config::{AuthorizationMode, NodeSettings};
 use plimsoll_pki::Reloading;
+use plimsoll_serving::reply::HttpError;
 use plimsoll_serving::review::{AccessReviews, TokenReviews};
 use plimsoll_serving::{Authenticator, ClientCas};
 use rustls::pki_types::CertificateDer;
 use serde_json::json;
 
 use crate::Error;
-use crate::reply::HttpError;
 
-pub(crate) struct Gate {
+/// The checks that kubelet's `authentication` and `authorization` settings ask for.
+pub(crate) struct AuthFilter {
     node: String,
-    /// `clientCAFile`, as it is now or as it last was when it made sense.
+    /// The contents of `clientCAFile`, or its last valid contents.
     authorities: Option<Reloading<ClientCas>>,
     tokens: Option<TokenReviews>,
     anonymous: bool,
-    /// `None` allows every recognised caller everything.
+    /// `None` under `AlwaysAllow`, which allows every authenticated caller everything.
     access: Option<AccessReviews>,
 }
 
-impl Gate {
+impl AuthFilter {
     pub fn new(settings: &NodeSettings, client: Option<Client>) -> Result<Self, Error> {
         let client = |field| client.clone().ok_or(Error::WebhookWithoutApi(field));
         let authentication = &settings.authentication;
@@ -56,7 +57,8 @@ impl Gate {
         })
     }
 
-    pub async fn admit(
+    /// Lets a request pass if its user may use any one of these `subresources` of the Node.
+    pub async fn check(
         &self,
         chain: &[CertificateDer<'static>],
         headers: &HeaderMap,
@@ -64,20 +66,21 @@ impl Gate {
         subresources: &[&str],
     ) -> Result<(), HttpError> {
         let authorities = self.authorities.as_ref().map(Reloading::current);
-        let recognition = Authenticator {
+        let authenticator = Authenticator {
             authorities,
             tokens: self.tokens.as_ref(),
             anonymous: self.anonymous,
         };
-        let user = recognition.authenticate(chain, headers).await?;
+        let user = authenticator.authenticate(chain, headers).await?;
         let Some(access) = &self.access else {
             return Ok(());
         };
         let verb = verb(method);
         for subresource in subresources {
             let attributes = json!({
-                "verb": verb, "version": "v1", "resource": "nodes", "subresource": subresource, "name": self.node,
-            });
+            "verb": verb, "version": "v1", "resource": "nodes",
+                        "subresource": subresource, "name": self.node,
+                    });
             if access
                 .allows(&user, "resourceAttributes", attributes)
                 .await?
@@ -85,7 +88,8 @@ impl Gate {
                 return Ok(());
             }
         }
-        let (name, subresources) = (user.username, subresources.join(" "));
+        let name = user.username;
+        let subresources = subresources.join(" ");
         let message = format!(
             "Forbidden (user={name}, verb={verb}, resource=nodes, \
              subresource(s)=[{subresources}])\n"

@@ -1,18 +1,20 @@
-//! Opens the ports, and hands their requests to the routes.
+//! Opens the ports, and passes their requests to the handlers.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use futures::FutureExt;
 use plimsoll_serving::listen::{self, PeerCertificates};
+use plimsoll_serving::reply::Request;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use crate::auth::Gate;
-use crate::reply::Request;
+use crate::Error;
+use crate::auth::AuthFilter;
+use crate::handlers::{self, Server};
 use crate::route::{Port, Route};
-use crate::{Error, Server, routes};
 
+/// `field` is the setting that an error names.
 pub(crate) fn bind(field: &'static str, ip: IpAddr, port: u16) -> Result<TcpListener, Error> {
     let address = SocketAddr::new(ip, port);
     listen::bind(address).map_err(|cause| Error::Listen {
@@ -25,7 +27,11 @@ pub(crate) fn bind(field: &'static str, ip: IpAddr, port: u16) -> Result<TcpList
 pub(crate) fn serve_plain(listener: TcpListener, port: Port, server: Arc<Server>) {
     let handler = move |_, request: Request| {
         let server = server.clone();
-        async move { routes::answer(&server, port, Route::parse(request.uri().path()), request).await }.boxed()
+        async move {
+            let route = Route::parse(request.uri().path());
+            handlers::answer(&server, port, route, request).await
+        }
+        .boxed()
     };
     listen::serve_plain(listener, Arc::new(handler));
 }
@@ -33,23 +39,24 @@ pub(crate) fn serve_plain(listener: TcpListener, port: Port, server: Arc<Server>
 pub(crate) fn serve_tls(
     listener: TcpListener,
     acceptor: TlsAcceptor,
-    gate: Gate,
+    auth: AuthFilter,
     server: Arc<Server>,
 ) {
-    let gate = Arc::new(gate);
+    let auth = Arc::new(auth);
     let handler = move |chain: PeerCertificates, request: Request| {
-        let (gate, server) = (gate.clone(), server.clone());
+        let auth = auth.clone();
+        let server = server.clone();
         async move {
             let route = Route::parse(request.uri().path());
-            gate.admit(
+            auth.check(
                 &chain,
                 request.headers(),
                 request.method(),
                 route.subresources(),
             )
             .await?;
-            plimsoll_serving::listen::mark_authenticated(request.extensions());
-            routes::answer(&server, Port::Secure, route, request).await
+            listen::mark_authenticated(request.extensions());
+            handlers::answer(&server, Port::Secure, route, request).await
         }
         .boxed()
     };

@@ -1,12 +1,13 @@
-//! The table of routes: which path means what, on which port, and which permission it takes.
+//! The table of routes: what each path means, which ports serve it, and which permission it needs.
 //!
-//! A new route is a variant here and an arm in `routes::answer`. The compiler then asks for its
+//! A new route is a variant here and an arm in `handlers::answer`. The compiler then asks for its
 //! ports and permission.
 
 use http::Method;
 use percent_encoding::percent_decode_str;
-use plimsoll_node_stats::Page;
+use plimsoll_node_stats::StatsEndpoint;
 
+/// The ports that the settings `port`, `readOnlyPort` and `healthzPort` open.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Port {
     Secure,
@@ -14,6 +15,7 @@ pub(crate) enum Port {
     Health,
 }
 
+/// The pod that a path names.
 #[derive(Debug, PartialEq)]
 pub(crate) struct PodName {
     pub namespace: String,
@@ -21,6 +23,7 @@ pub(crate) struct PodName {
     pub uid: Option<String>,
 }
 
+/// A request's path, parsed. A `String` beside a pod is a container's name.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Route {
     /// All checks, or the named one.
@@ -28,13 +31,13 @@ pub(crate) enum Route {
     Pods,
     Config,
     Summary,
-    Metrics(Page),
+    Metrics(StatsEndpoint),
     Logs(PodName, String),
     Exec(PodName, String),
     Attach(PodName, String),
     PortForward(PodName),
-    /// With the subresource that kubelet checks for that path, so that a caller learns "not found",
-    /// not "forbidden".
+    /// A path that isn't served. It has the subresources that kubelet checks for that path, so that
+    /// a caller with that permission gets "not found", and not "forbidden".
     Unknown(&'static [&'static str]),
 }
 
@@ -55,23 +58,23 @@ impl Route {
             ["healthz", check] => Self::Health(Some(check.into())),
             ["pods"] => Self::Pods,
             ["configz"] => Self::Config,
-            ["containerLogs", space, name, container] => {
-                Self::Logs(pod(space, name, &[]), container.into())
+            ["containerLogs", namespace, name, container] => {
+                Self::Logs(pod(namespace, name, &[]), container.into())
             }
-            ["exec", space, name, ref uid @ .., container] if uid.len() < 2 => {
-                Self::Exec(pod(space, name, uid), container.into())
+            ["exec", namespace, name, ref uid @ .., container] if uid.len() < 2 => {
+                Self::Exec(pod(namespace, name, uid), container.into())
             }
-            ["attach", space, name, ref uid @ .., container] if uid.len() < 2 => {
-                Self::Attach(pod(space, name, uid), container.into())
+            ["attach", namespace, name, ref uid @ .., container] if uid.len() < 2 => {
+                Self::Attach(pod(namespace, name, uid), container.into())
             }
-            ["portForward", space, name, ref uid @ ..] if uid.len() < 2 => {
-                Self::PortForward(pod(space, name, uid))
+            ["portForward", namespace, name, ref uid @ ..] if uid.len() < 2 => {
+                Self::PortForward(pod(namespace, name, uid))
             }
             ["stats", "summary"] => Self::Summary,
-            ["metrics"] => Self::Metrics(Page::Agent),
-            ["metrics", "resource"] => Self::Metrics(Page::Resource),
-            ["metrics", "cadvisor"] => Self::Metrics(Page::Cadvisor),
-            ["metrics", "probes"] => Self::Metrics(Page::Probes),
+            ["metrics"] => Self::Metrics(StatsEndpoint::AgentMetrics),
+            ["metrics", "resource"] => Self::Metrics(StatsEndpoint::ResourceMetrics),
+            ["metrics", "cadvisor"] => Self::Metrics(StatsEndpoint::CadvisorMetrics),
+            ["metrics", "probes"] => Self::Metrics(StatsEndpoint::ProbeMetrics),
             ["stats", ..] => Self::Unknown(&["stats"]),
             ["metrics", ..] => Self::Unknown(&["metrics"]),
             ["logs", ..] => Self::Unknown(&["log"]),
@@ -81,7 +84,7 @@ impl Route {
         }
     }
 
-    /// Permission on any one of these subresources of the PodProvider is enough.
+    /// Permission on any one of these subresources of the Node is enough.
     pub fn subresources(&self) -> &'static [&'static str] {
         match self {
             Self::Health(_) => &["healthz", "proxy"],
@@ -94,7 +97,7 @@ impl Route {
         }
     }
 
-    pub fn is_on(&self, port: Port) -> bool {
+    pub fn is_served_on(&self, port: Port) -> bool {
         match self {
             Self::Health(_) => true,
             Self::Pods | Self::Summary | Self::Metrics(_) => port != Port::Health,
@@ -112,7 +115,7 @@ impl Route {
         matches!(self, Self::Config | Self::Logs(..)) || self.is_stream()
     }
 
-    pub fn takes(&self, method: &Method) -> bool {
+    pub fn allows_method(&self, method: &Method) -> bool {
         match *method {
             Method::GET => true,
             Method::POST => self.is_stream(),
@@ -170,7 +173,7 @@ mod tests {
             "/healthz/../exec/a/b/c",
             "/stats/../pods",
         ] {
-            assert!(!Route::parse(path).is_on(Port::Secure), "{path}");
+            assert!(!Route::parse(path).is_served_on(Port::Secure), "{path}");
         }
     }
 
@@ -185,11 +188,11 @@ mod tests {
         ] {
             let route = Route::parse(path);
             assert!(
-                route.is_on(Port::Secure) && route.is_for_debugging(),
+                route.is_served_on(Port::Secure) && route.is_for_debugging(),
                 "{path}"
             );
             assert!(
-                !route.is_on(Port::ReadOnly) && !route.is_on(Port::Health),
+                !route.is_served_on(Port::ReadOnly) && !route.is_served_on(Port::Health),
                 "{path}"
             );
         }

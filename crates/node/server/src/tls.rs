@@ -1,17 +1,18 @@
 //! The TLS configuration of the secure port.
 
+use plimsoll_node_certs::ServingCertificate;
 use plimsoll_node_config::{NodeSettings, TlsVersion};
 use rustls::SupportedCipherSuite;
 use rustls::version::{TLS12, TLS13};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Error, ServingCertificate};
+use crate::Error;
 
 pub(crate) fn acceptor(
     settings: &NodeSettings,
     certificate: &ServingCertificate,
 ) -> Result<TlsAcceptor, Error> {
-    let mut provider = plimsoll_node_certs::crypto();
+    let mut provider = plimsoll_pki::crypto();
     provider.cipher_suites = choose_suites(&provider.cipher_suites, &settings.tls_cipher_suites)?;
     let has_tls12 = provider
         .cipher_suites
@@ -38,7 +39,7 @@ fn iana_name(suite: &SupportedCipherSuite) -> String {
         .replace("TLS13_", "TLS_")
 }
 
-/// As with kubelet, the list limits TLS 1.2 alone.
+/// Picks the suites that `tlsCipherSuites` names. As in kubelet, the list restricts only TLS 1.2.
 fn choose_suites(
     all: &[SupportedCipherSuite],
     wanted: &[String],
@@ -46,7 +47,7 @@ fn choose_suites(
     if wanted.is_empty() {
         return Ok(all.into());
     }
-    // kubelet also takes the ChaCha20 suites' names without their hash.
+    // kubelet also accepts the ChaCha20 suites' names without their hash.
     let is_named = |suite: &SupportedCipherSuite, name: &String| {
         iana_name(suite) == *name
             || name.ends_with("POLY1305") && iana_name(suite) == format!("{name}_SHA256")

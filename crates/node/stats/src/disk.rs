@@ -1,57 +1,60 @@
-//! What folders take on disk. A container's logs are the folder `<the pod's log folder>/<its
-//! name>`.
+//! Measures disk usage: by scanning a folder, or by asking the runtime.
 
 use std::{
     collections::HashSet,
     ffi::{CStr, CString},
-    fs::File,
-    io::{BufRead, BufReader},
     mem::MaybeUninit,
     ops::AddAssign,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
-use plimsoll_cri::v1::{FilesystemUsage, ImageFsInfoResponse};
+use plimsoll_base::mountinfo;
+use plimsoll_cri::{
+    RuntimeClient,
+    v1::{FilesystemUsage, ImageFsInfoResponse},
+};
 pub use plimsoll_node_host::machine::{Filesystem, filesystem};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, Stat};
 
+/// The space and the inodes that some files take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
+pub struct DiskUsage {
     pub bytes: u64,
     pub inodes: u64,
 }
 
-impl AddAssign for Usage {
+impl AddAssign for DiskUsage {
     fn add_assign(&mut self, other: Self) {
         self.bytes += other.bytes;
         self.inodes += other.inodes;
     }
 }
 
-/// The blocks and inodes of a folder and all in it, as `du -x` counts. Links aren't followed.
-/// `None` if it is missing.
-pub fn usage(folder: &Path) -> Option<Usage> {
+/// Counts the blocks and inodes of a folder and everything in it, as `du -x` does. Symbolic links
+/// aren't followed. Returns `None` if the folder is missing.
+pub fn usage(folder: &Path) -> Option<DiskUsage> {
     usage_within(folder, u64::MAX)
 }
 
-/// Gives up, with a figure that is too low, once it has counted more than `most` inodes.
-pub(crate) fn usage_within(folder: &Path, most: u64) -> Option<Usage> {
+/// Like [`usage`], but stops once it has counted more than `max_inodes`. The result is then too
+/// low.
+pub(crate) fn usage_within(folder: &Path, max_inodes: u64) -> Option<DiskUsage> {
     let top = open(CWD, folder)?;
     let stat = rustix::fs::fstat(&top).ok()?;
     let mut scan = Scan {
-        usage: Usage::default(),
+        usage: DiskUsage::default(),
         top: stat,
         linked: HashSet::new(),
-        most,
+        max_inodes,
     };
     scan.count(&stat);
-    // By descriptor, since a pod can swap a folder for a link meanwhile, and nest deeper than a
-    // path can be long.
+    // The walk uses descriptors and not paths, since a pod can swap a folder for a link meanwhile,
+    // and can nest folders deeper than a path can be long.
     let mut open_folders = vec![(scan.list(&top), top)];
     while let Some((children, parent)) = open_folders
         .last_mut()
-        .filter(|_| scan.usage.inodes <= most)
+        .filter(|_| scan.usage.inodes <= max_inodes)
     {
         let child = children.pop().and_then(|name| open(&*parent, name));
         if children.is_empty() {
@@ -68,19 +71,23 @@ fn open(parent: impl std::os::fd::AsFd, name: impl rustix::path::Arg) -> Option<
 }
 
 struct Scan {
-    usage: Usage,
+    usage: DiskUsage,
     top: Stat,
-    /// Files with several names that were counted already.
+    /// The inodes with several hard links that have been counted already.
     linked: HashSet<u64>,
-    most: u64,
+    max_inodes: u64,
 }
 
 impl Scan {
     /// Counts a folder's entries, and returns the folders among them.
     fn list(&mut self, folder: &OwnedFd) -> Vec<CString> {
-        let (mut buffer, mut folders) = ([MaybeUninit::uninit(); 8 << 10], Vec::new());
+        let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+        let mut folders = Vec::new();
         let mut entries = RawDir::new(folder, &mut buffer);
-        while let Some(Ok(entry)) = entries.next().filter(|_| self.usage.inodes <= self.most) {
+        while let Some(Ok(entry)) = entries
+            .next()
+            .filter(|_| self.usage.inodes <= self.max_inodes)
+        {
             let name: &CStr = entry.file_name();
             if name != c"."
                 && name != c".."
@@ -94,11 +101,11 @@ impl Scan {
         folders
     }
 
-    /// Says whether it is a folder.
+    /// Counts one file, and returns whether it is a folder.
     fn count(&mut self, stat: &Stat) -> bool {
         let is_folder = FileType::from_raw_mode(stat.st_mode).is_dir();
         if is_folder || stat.st_nlink < 2 || self.linked.insert(stat.st_ino) {
-            self.usage += Usage {
+            self.usage += DiskUsage {
                 bytes: stat.st_blocks as u64 * 512,
                 inodes: 1,
             };
@@ -107,40 +114,38 @@ impl Scan {
     }
 }
 
-/// The upper folder of the overlay that is a process's root.
-pub(crate) fn upper_folder(pid: u32) -> Option<PathBuf> {
-    let table = BufReader::new(File::open(format!("/proc/{pid}/mountinfo")).ok()?);
-    let root = table
-        .lines()
-        .map_while(Result::ok)
-        .find(|line| line.split(' ').nth(4) == Some("/"))?;
-    let upper = root
-        .rsplit(' ')
-        .next()?
-        .split(',')
-        .find_map(|option| option.strip_prefix("upperdir="))?;
-    Some(upper.replace("\\040", " ").into())
+/// Finds the upper folder of the overlay that is a process's root.
+pub(crate) fn overlay_upper_folder(pid: u32) -> Option<PathBuf> {
+    let root = mountinfo::find(pid, |mount| mount.mount_point == Path::new("/")).ok()??;
+    root.super_option("upperdir").map(PathBuf::from)
 }
 
-/// A container's writable layer as the runtime last measured it, for where
-/// [`crate::Cgroup::writable_layer`] finds none.
-pub async fn layer_by_runtime(runtime: &plimsoll_cri::RuntimeClient, id: &str) -> Option<Usage> {
+/// Asks the runtime for its last measurement of a container's writable layer. This is the fallback
+/// where [`crate::Cgroup::writable_layer`] finds no folder to scan.
+pub async fn writable_layer_from_runtime(runtime: &RuntimeClient, id: &str) -> Option<DiskUsage> {
     let layer = runtime.container_stats(id).await.ok()??.writable_layer?;
-    Some(Usage {
+    Some(DiskUsage {
         bytes: layer.used_bytes?.value,
         inodes: layer.inodes_used.unwrap_or_default().value,
     })
 }
 
-/// Where a runtime keeps things: a folder on each file system, and what the runtime has there.
+/// Where the runtime keeps images and writable layers.
 #[derive(Clone, Debug, PartialEq)]
-pub struct RuntimeStore {
-    pub images: (PathBuf, Usage),
-    /// For writable layers. It is that of the images, unless the store is split, as CRI-O's can be.
-    pub containers: (PathBuf, Usage),
+pub struct RuntimeFilesystems {
+    pub images: RuntimeFilesystem,
+    /// The same as `images`, unless the runtime splits its storage, as CRI-O can.
+    pub containers: RuntimeFilesystem,
 }
 
-impl RuntimeStore {
+/// A folder on one of the runtime's file systems, and what the runtime uses there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuntimeFilesystem {
+    pub folder: PathBuf,
+    pub usage: DiskUsage,
+}
+
+impl RuntimeFilesystems {
     fn of(info: ImageFsInfoResponse) -> Option<Self> {
         // As under kubelet, only the first of each list counts.
         let first = |list: Vec<FilesystemUsage>| {
@@ -149,11 +154,14 @@ impl RuntimeStore {
                 used_bytes,
                 inodes_used,
             } = list.into_iter().next()?;
-            let usage = Usage {
+            let usage = DiskUsage {
                 bytes: used_bytes.unwrap_or_default().value,
                 inodes: inodes_used.unwrap_or_default().value,
             };
-            Some((PathBuf::from(fs_id?.mountpoint), usage))
+            Some(RuntimeFilesystem {
+                folder: fs_id?.mountpoint.into(),
+                usage,
+            })
         };
         let images = first(info.image_filesystems)?;
         Some(Self {
@@ -163,13 +171,18 @@ impl RuntimeStore {
     }
 }
 
-pub async fn runtime_store(runtime: &plimsoll_cri::RuntimeClient) -> Option<RuntimeStore> {
-    RuntimeStore::of(runtime.image_fs_info().await.ok()?)
+/// Calls the runtime's `ImageFsInfo`.
+pub async fn runtime_filesystems(runtime: &RuntimeClient) -> Option<RuntimeFilesystems> {
+    RuntimeFilesystems::of(runtime.image_fs_info().await.ok()?)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, os::unix::fs::symlink, process::Command};
+    use std::{
+        fs::{self, File},
+        os::unix::fs::symlink,
+        process::Command,
+    };
 
     use super::*;
 
@@ -192,8 +205,8 @@ mod tests {
                 image_filesystems: list(images),
                 container_filesystems: list(containers),
             };
-            let store = RuntimeStore::of(info).unwrap();
-            [store.images.0, store.containers.0]
+            let store = RuntimeFilesystems::of(info).unwrap();
+            [store.images.folder, store.containers.folder]
         };
         assert_eq!(
             folders(&["/first", "/second"], &[]),
@@ -232,7 +245,7 @@ mod tests {
             .unwrap()
             .parse()
             .unwrap();
-        assert_eq!(usage(top.path()), Some(Usage { bytes, inodes: 9 }));
+        assert_eq!(usage(top.path()), Some(DiskUsage { bytes, inodes: 9 }));
         assert_eq!(usage_within(top.path(), 3).unwrap().inodes, 4);
         assert_eq!((usage(&at("out")), usage(&at("absent"))), (None, None));
     }
