@@ -57,7 +57,7 @@ impl Caller {
     }
 
     fn connect(&self) -> std::io::Result<Stream> {
-        let config = ClientConfig::builder_with_provider(plimsoll_node_certs::crypto().into());
+        let config = ClientConfig::builder_with_provider(plimsoll_pki::crypto().into());
         let config = config
             .with_safe_default_protocol_versions()
             .unwrap()

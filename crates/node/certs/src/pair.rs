@@ -4,42 +4,34 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::Cause;
-
+/// A certificate chain with its private key.
 #[derive(Clone, Debug)]
-pub(crate) struct Pair {
+pub(crate) struct CertificatePair {
     pub key: Arc<CertifiedKey>,
     pub expires: Timestamp,
     pub renew_at: Timestamp,
-    /// DNS names and addresses.
+    /// The DNS names and IP addresses that the certificate is for.
     pub names: BTreeSet<String>,
 }
 
-impl Pair {
+impl CertificatePair {
     /// Reads a chain and its key from one PEM text, and checks that they belong together.
-    pub fn parse(pem: &[u8]) -> Result<Self, Cause> {
-        let mut chain = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
-        // A kubeconfig may name one file as both the certificate and the key.
-        chain.dedup();
-        let leaf = chain.first().ok_or("it holds no certificate")?.clone();
-        let key = PrivateKeyDer::from_pem_slice(pem)
-            .map_err(|error| format!("it holds no private key: {error}"))?;
-        let key = Arc::new(CertifiedKey::from_der(chain, key, &crate::crypto())?);
-
-        let facts = plimsoll_pki::CertificateInfo::of(leaf.clone())?;
-        let [starts, expires] = [facts.not_before, facts.not_after]
+    pub fn parse(pem: &[u8]) -> Result<Self, plimsoll_pki::Error> {
+        let key = Arc::new(plimsoll_pki::certified_key(pem)?);
+        let leaf = key.end_entity_cert()?.clone().into_owned();
+        let info = plimsoll_pki::CertificateInfo::of(leaf.clone())?;
+        let [starts, expires] = [info.not_before, info.not_after]
             .map(|time| Timestamp::from_second(time).unwrap_or(Timestamp::MAX));
-        // Drawn from the certificate, so that nodes spread out and a restart doesn't draw again.
-        let draw = ring::digest::digest(&ring::digest::SHA256, &leaf).as_ref()[0];
+        // The jitter comes from the certificate, so that nodes renew at different times and a
+        // restart doesn't change the time.
+        let jitter = ring::digest::digest(&ring::digest::SHA256, &leaf).as_ref()[0];
         Ok(Self {
             key,
             expires,
-            renew_at: renewal_time(starts, expires, draw),
-            names: facts.hosts.into_iter().collect(),
+            renew_at: renewal_time(starts, expires, jitter),
+            names: info.hosts.into_iter().collect(),
         })
     }
 
@@ -48,13 +40,13 @@ impl Pair {
     }
 }
 
-/// From 70% of the lifetime for a draw of 0, to 90% for 255.
-fn renewal_time(starts: Timestamp, expires: Timestamp, draw: u8) -> Timestamp {
+/// Picks a time from 70% of the lifetime, for a jitter of 0, to 90%, for 255.
+fn renewal_time(starts: Timestamp, expires: Timestamp, jitter: u8) -> Timestamp {
     let lifetime = expires
         .as_second()
         .saturating_sub(starts.as_second())
         .max(0) as f64;
-    let share = 0.7 + 0.2 * f64::from(draw) / 255.0;
+    let share = 0.7 + 0.2 * f64::from(jitter) / 255.0;
     starts
         .checked_add(SignedDuration::from_millis(
             (lifetime * share * 1000.0).round() as i64,
@@ -62,7 +54,7 @@ fn renewal_time(starts: Timestamp, expires: Timestamp, draw: u8) -> Timestamp {
         .unwrap_or(expires)
 }
 
-/// A new self-signed certificate and its key, as PEM.
+/// Makes a self-signed certificate and its key, as PEM.
 pub(crate) fn self_signed(name: &str) -> Result<(String, String), rcgen::Error> {
     let key = plimsoll_pki::new_key()?;
     let mut request = rcgen::CertificateParams::new([name.to_owned()])?;
@@ -70,10 +62,10 @@ pub(crate) fn self_signed(name: &str) -> Result<(String, String), rcgen::Error> 
         .distinguished_name
         .push(rcgen::DnType::CommonName, name);
     request.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
-    // Nothing renews it, and whoever trusts it has pinned it.
+    // It lasts ten years, because nothing renews it and whoever trusts it has pinned it.
     let now = time::OffsetDateTime::from(std::time::SystemTime::now());
-    (request.not_before, request.not_after) =
-        (now - time::Duration::HOUR, now + time::Duration::days(3650));
+    request.not_before = now - time::Duration::HOUR;
+    request.not_after = now + time::Duration::days(3650);
     Ok((request.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
@@ -98,13 +90,16 @@ mod tests {
     fn a_torn_or_mismatched_pair_is_refused() {
         let whole = example("2001:db8::1");
         assert_eq!(
-            Pair::parse(&whole).unwrap().names,
+            CertificatePair::parse(&whole).unwrap().names,
             ["2001:db8::1".to_owned()].into()
         );
         for length in 0..whole.len() - 10 {
-            assert!(Pair::parse(&whole[..length]).is_err(), "cut at {length}");
+            assert!(
+                CertificatePair::parse(&whole[..length]).is_err(),
+                "cut at {length}"
+            );
         }
         let mixed = self_signed("a").unwrap().0 + &self_signed("a").unwrap().1;
-        assert!(Pair::parse(mixed.as_bytes()).is_err());
+        assert!(CertificatePair::parse(mixed.as_bytes()).is_err());
     }
 }

@@ -8,47 +8,51 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeAddress;
 use plimsoll_api::Client;
+use plimsoll_base::atomic_file::{PRIVATE, PUBLIC};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_pki::{Reloading, read_files};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use crate::pair::{Pair, self_signed};
-use crate::request::{self, Purpose};
-use crate::store::{Store, write_whole};
-use crate::{Cause, Error, nap};
+use crate::csr::{self, Purpose};
+use crate::pair::{CertificatePair, self_signed};
+use crate::store::{CertificateStore, write_durably};
+use crate::{Error, sleep_toward};
 
 /// Gives each TLS handshake the certificate that is current at that moment.
 #[derive(Clone, Debug)]
-pub struct ServingCertificate(Arc<Sources>);
+pub struct ServingCertificate(Arc<ServingSources>);
 
 impl ServingCertificate {
+    /// The resolver to give to rustls.
     pub fn resolver(&self) -> Arc<dyn ResolvesServerCert> {
         self.0.clone()
     }
 }
 
-/// In order of preference.
+/// Where the certificate can come from, in order of preference.
 #[derive(Debug)]
-struct Sources {
-    issued: watch::Receiver<Option<Pair>>,
-    files: Option<Reloading<Pair>>,
-    in_memory: Option<Pair>,
+struct ServingSources {
+    /// Issued by the cluster, under `serverTLSBootstrap`.
+    issued: watch::Receiver<Option<CertificatePair>>,
+    /// `tlsCertFile` and `tlsPrivateKeyFile`.
+    files: Option<Reloading<CertificatePair>>,
+    self_signed: Option<CertificatePair>,
 }
 
-impl ResolvesServerCert for Sources {
+impl ResolvesServerCert for ServingSources {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let issued = self.issued.borrow().clone();
         issued
             .or_else(|| self.files.as_ref()?.current())
-            .or_else(|| self.in_memory.clone())
+            .or_else(|| self.self_signed.clone())
             .map(|pair| pair.key)
     }
 }
 
-/// With `serverTLSBootstrap`, it asks for a certificate for `addresses` in the background, once
-/// there are any.
+/// Sets up the serving certificate. With `serverTLSBootstrap`, it requests one for `addresses` in
+/// the background, once there are any, and keeps it renewed.
 pub fn serving_certificate(
     settings: &Arc<NodeSettings>,
     client: Option<Client>,
@@ -56,10 +60,10 @@ pub fn serving_certificate(
 ) -> Result<ServingCertificate, Error> {
     let (sender, issued) = watch::channel(None);
     if settings.server_tls_bootstrap && settings.enable_server {
-        let store = Store::new(&settings.cert_dir, "kubelet-server");
+        let store = CertificateStore::new(&settings.cert_dir, "kubelet-server");
         sender.send_replace(store.load());
         let client = client.ok_or(Error::BootstrapWithoutApi)?;
-        tokio::spawn(keep_issued(
+        tokio::spawn(rotate(
             client,
             settings.node_name.clone(),
             store,
@@ -67,85 +71,74 @@ pub fn serving_certificate(
             sender,
         ));
     }
-    let (files, in_memory) = match settings
-        .tls_cert_file
-        .clone()
-        .zip(settings.tls_private_key_file.clone())
-    {
-        Some((certificate, key)) => (
-            Some(Reloading::new(vec![certificate, key], Pair::parse)),
-            None,
-        ),
-        None => (
-            None,
-            Some(own(settings).map_err(|cause| Error::SelfSigning(cause.to_string()))?),
-        ),
-    };
-    Ok(ServingCertificate(Arc::new(Sources {
+    let mut sources = ServingSources {
         issued,
-        files,
-        in_memory,
-    })))
+        files: None,
+        self_signed: None,
+    };
+    if let (Some(certificate), Some(key)) =
+        (&settings.tls_cert_file, &settings.tls_private_key_file)
+    {
+        let files = vec![certificate.clone(), key.clone()];
+        sources.files = Some(Reloading::new(files, CertificatePair::parse));
+    } else {
+        sources.self_signed = Some(load_or_self_sign(settings).map_err(Error::SelfSigning)?);
+    }
+    Ok(ServingCertificate(Arc::new(sources)))
 }
 
-/// `kubelet.crt` and `kubelet.key`, made if need be. One that only bridges the wait for an issued
-/// one isn't saved.
-fn own(settings: &NodeSettings) -> Result<Pair, Cause> {
+/// Loads `kubelet.crt` and `kubelet.key`, or makes them if need be. A certificate that only bridges
+/// the wait for an issued one isn't saved.
+fn load_or_self_sign(settings: &NodeSettings) -> Result<CertificatePair, plimsoll_pki::Error> {
     let files = ["kubelet.crt", "kubelet.key"].map(|name| settings.cert_dir.join(name));
-    let cause = match read_files(&files)
-        .map_err(Cause::from)
-        .and_then(|pem| Pair::parse(pem.as_bytes()))
-    {
+    let cause = match read_files(&files).and_then(|pem| CertificatePair::parse(pem.as_bytes())) {
         Ok(pair) => return Ok(pair),
         Err(cause) => cause,
     };
     let (certificate, key) = self_signed(&settings.node_name)?;
     if !settings.server_tls_bootstrap && settings.enable_server {
-        if files[0].exists() {
-            tracing::warn!("replacing {}: {cause}", files[0].display());
+        let [certificate_file, key_file] = &files;
+        if certificate_file.exists() {
+            tracing::warn!("replacing {}: {cause}", certificate_file.display());
         }
-        let saved = write_whole(&files[1], key.as_bytes(), 0o600);
-        if let Err(error) =
-            saved.and_then(|()| write_whole(&files[0], certificate.as_bytes(), 0o644))
-        {
+        let saved = write_durably(key_file, key.as_bytes(), PRIVATE)
+            .and_then(|()| write_durably(certificate_file, certificate.as_bytes(), PUBLIC));
+        if let Err(error) = saved {
             tracing::warn!("the self-signed certificate lasts only until the next start: {error}");
         }
     }
-    Pair::parse((certificate + &key).as_bytes())
+    CertificatePair::parse((certificate + &key).as_bytes())
 }
 
-async fn keep_issued(
+/// Requests a new certificate whenever the current one is due, or lacks one of the node's
+/// addresses.
+async fn rotate(
     client: Client,
     node: String,
-    store: Store,
+    store: CertificateStore,
     mut addresses: watch::Receiver<Vec<NodeAddress>>,
-    issued: watch::Sender<Option<Pair>>,
+    issued: watch::Sender<Option<CertificatePair>>,
 ) {
-    let mut pauses = request::pauses();
+    let mut backoff = csr::backoff();
     loop {
         let names = names_of(&addresses.borrow_and_update());
-        let due = due(issued.borrow().as_ref(), &names);
+        let due = renewal_due(issued.borrow().as_ref(), &names);
         let step = async {
             if Timestamp::now() < due {
-                pauses.reset();
-                return nap(due).await;
+                backoff.reset();
+                return sleep_toward(due).await;
             }
-            match Box::pin(request::obtain(
-                &client,
-                &node,
-                Purpose::Serving(&names),
-                &store,
-            ))
-            .await
-            {
+            let request =
+                csr::request_certificate(&client, &node, Purpose::Serving(&names), &store);
+            match Box::pin(request).await {
                 Ok(pair) => drop(issued.send_replace(Some(pair))),
                 Err(cause) => tracing::warn!("can't get a serving certificate: {cause}"),
             }
-            // After a success too: a signer may leave a name out, and then the new certificate is
-            // due at once.
-            pauses.wait().await;
+            // This also waits after a success: if the signer leaves a name out, the new certificate
+            // is due at once.
+            backoff.wait().await;
         };
-        let moved = async {
+        let addresses_changed = async {
             addresses
                 .wait_for(|now| names_of(now) != names)
                 .await
@@ -153,11 +146,12 @@ async fn keep_issued(
         };
         tokio::select! {
             () = step => {}
-            true = moved => {}
+            true = addresses_changed => {}
         }
     }
 }
 
+/// The node's host names and IP addresses, with each address in its canonical spelling.
 fn names_of(addresses: &[NodeAddress]) -> BTreeSet<String> {
     let names = addresses
         .iter()
@@ -171,8 +165,9 @@ fn names_of(addresses: &[NodeAddress]) -> BTreeSet<String> {
         .collect()
 }
 
-fn due(held: Option<&Pair>, names: &BTreeSet<String>) -> Timestamp {
-    match held {
+/// Returns when to request a certificate for these names.
+fn renewal_due(current: Option<&CertificatePair>, names: &BTreeSet<String>) -> Timestamp {
+    match current {
         _ if names.is_empty() => Timestamp::MAX,
         Some(pair) if pair.names.is_superset(names) => pair.renew_at,
         _ => Timestamp::UNIX_EPOCH,
@@ -192,9 +187,15 @@ mod tests {
                 type_: "InternalIP".into(),
             }])
         };
-        let pair = Pair::parse(&example("2001:db8::1")).unwrap();
-        assert_eq!(due(Some(&pair), &names("2001:DB8:0::1")), pair.renew_at);
-        assert_eq!(due(Some(&pair), &names("192.0.2.7")), Timestamp::UNIX_EPOCH);
-        assert_eq!(due(None, &names("")), Timestamp::MAX);
+        let pair = CertificatePair::parse(&example("2001:db8::1")).unwrap();
+        assert_eq!(
+            renewal_due(Some(&pair), &names("2001:DB8:0::1")),
+            pair.renew_at
+        );
+        assert_eq!(
+            renewal_due(Some(&pair), &names("192.0.2.7")),
+            Timestamp::UNIX_EPOCH
+        );
+        assert_eq!(renewal_due(None, &names("")), Timestamp::MAX);
     }
 }

@@ -1,23 +1,23 @@
-//! Issued certificates on disk, laid out as kubelet does: `NAME-current.pem` links to
+//! The certificate store on disk, laid out as kubelet's: `NAME-current.pem` is a link to
 //! `NAME-TIME.pem`.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use plimsoll_base::atomic_file::{self, Durability, PRIVATE};
 
-use crate::Cause;
-use crate::pair::Pair;
+use crate::error::CertificateError;
+use crate::pair::CertificatePair;
 
+/// The versions of one certificate, such as `kubelet-client`.
 #[derive(Clone)]
-pub(crate) struct Store {
+pub(crate) struct CertificateStore {
     directory: PathBuf,
     name: &'static str,
 }
 
-impl Store {
+impl CertificateStore {
     pub fn new(directory: &Path, name: &'static str) -> Self {
         Self {
             directory: std::path::absolute(directory).unwrap_or_else(|_| directory.into()),
@@ -29,10 +29,12 @@ impl Store {
         self.directory.join(format!("{}-current.pem", self.name))
     }
 
-    /// The current pair. If that is torn, the newest whole one takes its place. A deleted link asks
-    /// for a new one.
-    pub fn load(&self) -> Option<Pair> {
-        let read = |file: &Path| -> Result<Pair, Cause> { Pair::parse(&fs::read(file)?) };
+    /// Loads the current certificate. If its file is damaged, the newest intact version becomes
+    /// current. If the link was deleted, it returns `None`, so that a new certificate is requested.
+    pub fn load(&self) -> Option<CertificatePair> {
+        let read = |file: &Path| -> Result<CertificatePair, CertificateError> {
+            Ok(CertificatePair::parse(&fs::read(file)?)?)
+        };
         fs::symlink_metadata(self.current()).ok()?;
         let cause = match read(&self.current()) {
             Ok(pair) => return Some(pair),
@@ -46,13 +48,13 @@ impl Store {
     }
 
     /// Makes `pem` current, and keeps one earlier version.
-    pub fn save(&self, pem: &[u8], now: Timestamp) -> io::Result<()> {
+    pub fn save(&self, pem: &[u8], now: Timestamp) -> Result<(), CertificateError> {
         let file = self.directory.join(format!(
             "{}-{}.pem",
             self.name,
             now.strftime("%Y-%m-%d-%H-%M-%S")
         ));
-        write_whole(&file, pem, 0o600)?;
+        write_durably(&file, pem, PRIVATE)?;
         self.link(&file)?;
         for old in self
             .versions()
@@ -61,22 +63,18 @@ impl Store {
             .filter(|old| **old != file)
             .skip(1)
         {
-            // One that stays does no harm, and the next renewal tries again.
+            // A file that stays does no harm, and the next renewal tries again.
             let _ = fs::remove_file(old);
         }
         Ok(())
     }
 
-    fn link(&self, file: &Path) -> io::Result<()> {
-        let next = self.directory.join(format!("{}-updated.pem", self.name));
-        // It exists only after a crash.
-        let _ = fs::remove_file(&next);
-        symlink(file, &next)?;
-        fs::rename(next, self.current())?;
-        File::open(&self.directory)?.sync_all()
+    fn link(&self, file: &Path) -> std::io::Result<()> {
+        let temporary = self.directory.join(format!("{}-updated.pem", self.name));
+        atomic_file::symlink(file, &temporary, &self.current(), Durability::PowerCut)
     }
 
-    /// Oldest first.
+    /// Lists the versions' files, oldest first.
     fn versions(&self) -> Vec<PathBuf> {
         let is_version = |file: &PathBuf| {
             let time = file
@@ -102,30 +100,21 @@ impl Store {
     }
 }
 
-/// After a crash or a power cut, the file is either as it was or complete.
-pub(crate) fn write_whole(file: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+/// Writes a file and creates its folder. After a power cut, the file is either as it was or
+/// complete.
+pub(crate) fn write_durably(
+    file: &Path,
+    contents: &[u8],
+    mode: u32,
+) -> Result<(), CertificateError> {
     let write = || {
         let file = std::path::absolute(file)?;
-        let directory = file.parent().unwrap_or(&file);
-        fs::create_dir_all(directory)?;
-        let draft = file.with_added_extension("tmp");
-        // A leftover could have a looser mode.
-        let _ = fs::remove_file(&draft);
-        let mut output = OpenOptions::new()
-            .write(true)
-            .create_new(true)
-            .mode(mode)
-            .open(&draft)?;
-        output.write_all(contents)?;
-        output.sync_all()?;
-        fs::rename(draft, &file)?;
-        File::open(directory)?.sync_all()
+        fs::create_dir_all(file.parent().unwrap_or(&file))?;
+        atomic_file::write(&file, contents, mode, Durability::PowerCut)
     };
-    write().map_err(|error| {
-        io::Error::new(
-            error.kind(),
-            format!("can't write {}: {error}", file.display()),
-        )
+    write().map_err(|cause| CertificateError::UnwritableFile {
+        file: file.to_owned(),
+        cause,
     })
 }
 
@@ -139,7 +128,7 @@ mod tests {
     #[test]
     fn a_torn_version_gives_way_to_the_one_before() {
         let directory = tempfile::tempdir().unwrap();
-        let store = Store::new(directory.path(), "kubelet-client");
+        let store = CertificateStore::new(directory.path(), "kubelet-client");
         for (second, name) in ["a", "b", "c"].into_iter().enumerate() {
             store
                 .save(
@@ -159,7 +148,7 @@ mod tests {
 
         fs::write(store.current(), &example("c")[..300]).unwrap();
         assert!(store.load().unwrap().names.contains("b"));
-        assert!(Pair::parse(&fs::read(store.current()).unwrap()).is_ok());
+        assert!(CertificatePair::parse(&fs::read(store.current()).unwrap()).is_ok());
 
         fs::remove_file(store.current()).unwrap();
         assert!(store.load().is_none());

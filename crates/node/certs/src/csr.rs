@@ -10,55 +10,55 @@ use plimsoll_base::Backoff;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
-use crate::pair::Pair;
-use crate::store::Store;
-use crate::{Cause, blocking};
+use crate::blocking;
+use crate::error::{CertificateError, NotIssued};
+use crate::pair::CertificatePair;
+use crate::store::CertificateStore;
 
 const PATH: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
-/// Some approvers look only at recent requests, so one that has waited this long is made anew.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// Some approvers look only at recent requests, so a request that has waited this long is replaced.
+const ISSUE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
+/// Which of the node's two certificates is requested.
 pub(crate) enum Purpose<'a> {
     Client,
     /// For these DNS names and addresses.
     Serving(&'a BTreeSet<String>),
 }
 
-/// Pauses between requests. Each leaves an object behind, so they grow long.
-pub(crate) fn pauses() -> Backoff {
+/// The back-off between requests. Each request leaves an object behind, so the delays grow long.
+pub(crate) fn backoff() -> Backoff {
     Backoff::new(Duration::from_millis(500), Duration::from_secs(60))
 }
 
-/// Asks for a certificate for a new key, waits until it is issued, and makes it the store's current
+/// Requests a certificate for a new key, waits until it is issued, and makes it the store's current
 /// one.
-pub(crate) async fn obtain(
+pub(crate) async fn request_certificate(
     client: &Client,
     node: &str,
     purpose: Purpose<'_>,
-    store: &Store,
-) -> Result<Pair, Cause> {
+    store: &CertificateStore,
+) -> Result<CertificatePair, CertificateError> {
     let key = plimsoll_pki::new_key()?;
     let request = signing_request(node, purpose, &key)?;
-    let mut pauses = Backoff::default();
+    let mut backoff = Backoff::default();
     let created: Value = loop {
         match client.post(PATH, &request).await {
-            // Kept short, because a node that waits for its first certificate should join as soon
-            // as the API is up.
+            // This back-off is short, so that a node that waits for its first certificate joins as
+            // soon as the API server is up.
             Err(error @ plimsoll_api::Error::Unreachable(_)) => {
                 tracing::warn!("can't ask for a certificate: {error}")
             }
             answer => break answer?,
         }
-        pauses.wait().await;
+        backoff.wait().await;
     };
     let name = created["metadata"]["name"]
         .as_str()
-        .ok_or("the new request has no name")?;
+        .ok_or(CertificateError::UnnamedRequest)?;
     tracing::info!("waiting for CertificateSigningRequest {name} to be approved and issued");
-    let chain = tokio::time::timeout(PATIENCE, issued(client, name)).await;
-    let chain = chain.map_err(|_| {
-        format!("CertificateSigningRequest {name} wasn't issued within 15 minutes")
-    })??;
+    let chain = tokio::time::timeout(ISSUE_TIMEOUT, issued(client, name)).await;
+    let chain = chain.map_err(|_| not_issued(name, NotIssued::TimedOut))??;
 
     let pem = [
         chain.trim_ascii_end(),
@@ -66,10 +66,12 @@ pub(crate) async fn obtain(
         key.serialize_pem().as_bytes(),
     ]
     .concat();
-    let pair = Pair::parse(&pem)
-        .map_err(|cause| format!("the certificate of {name} is unusable: {cause}"))?;
+    let pair = CertificatePair::parse(&pem).map_err(|cause| CertificateError::Unusable {
+        name: name.to_owned(),
+        cause,
+    })?;
     let store = store.clone();
-    blocking(move || Ok(store.save(&pem, Timestamp::now())?)).await?;
+    blocking(move || store.save(&pem, Timestamp::now())).await?;
     tracing::info!(
         "got the certificate of {name}: it expires at {}, and is due at {}",
         pair.expires,
@@ -101,12 +103,15 @@ fn signing_request(node: &str, purpose: Purpose, key: &KeyPair) -> Result<Value,
         .push(DnType::CommonName, format!("system:node:{node}"));
     let request = BASE64_STANDARD.encode(request.serialize_request(key)?.pem()?);
     Ok(json!({
-        "apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "metadata": {"generateName": "csr-"},
+        "apiVersion": "certificates.k8s.io/v1",
+        "kind": "CertificateSigningRequest",
+        "metadata": {"generateName": "csr-"},
         "spec": {"request": request, "signerName": signer, "usages": ["digital signature", usage]},
     }))
 }
 
-async fn issued(client: &Client, name: &str) -> Result<Vec<u8>, Cause> {
+/// Watches a request until it is issued, and returns the certificate chain.
+async fn issued(client: &Client, name: &str) -> Result<Vec<u8>, CertificateError> {
     let mut watch = client.watch::<Value>(&format!(
         "{PATH}?fieldSelector=metadata.name%3D{}",
         escape(name)
@@ -120,36 +125,37 @@ async fn issued(client: &Client, name: &str) -> Result<Vec<u8>, Cause> {
             Err(error) if error.code() == Some(401) => return Err(error.into()),
             Err(_) => continue,
         };
-        let outcome = request
-            .ok_or_else(|| "was deleted".into())
-            .and_then(|request| outcome(&request["status"]));
-        if let Some(chain) =
-            outcome.map_err(|cause| format!("CertificateSigningRequest {name} {cause}"))?
-        {
+        let request = request.ok_or_else(|| not_issued(name, NotIssued::Deleted))?;
+        let chain = outcome(&request["status"]).map_err(|cause| not_issued(name, cause))?;
+        if let Some(chain) = chain {
             return Ok(chain);
         }
     }
 }
 
-/// The issued chain, or `None` while the request is pending.
-fn outcome(status: &Value) -> Result<Option<Vec<u8>>, String> {
+fn not_issued(name: &str, cause: NotIssued) -> CertificateError {
+    CertificateError::NotIssued {
+        name: name.to_owned(),
+        cause,
+    }
+}
+
+/// Returns the issued chain, or `None` while the request is pending.
+fn outcome(status: &Value) -> Result<Option<Vec<u8>>, NotIssued> {
     for condition in status["conditions"].as_array().into_iter().flatten() {
         let text = |field: &str| condition[field].as_str().unwrap_or_default();
         if matches!(text("type"), "Denied" | "Failed") {
-            return Err(format!(
-                "ended as {}: {}: {}",
-                text("type"),
-                text("reason"),
-                text("message")
-            ));
+            return Err(NotIssued::Refused {
+                condition: text("type").into(),
+                reason: text("reason").into(),
+                message: text("message").into(),
+            });
         }
     }
     let chain = status["certificate"]
         .as_str()
         .map(|chain| BASE64_STANDARD.decode(chain));
-    chain
-        .transpose()
-        .map_err(|error| format!("has a malformed certificate: {error}"))
+    Ok(chain.transpose()?)
 }
 
 #[cfg(test)]
@@ -166,10 +172,8 @@ mod tests {
             outcome(&json!({"conditions": [{"type": "Approved"}], "certificate": "YQ=="})),
             Ok(Some(vec![b'a']))
         );
-        let denied = json!({"conditions": [{"type": "Denied", "reason": "Policy", "message": "unknown host"}]});
-        assert_eq!(
-            outcome(&denied),
-            Err("ended as Denied: Policy: unknown host".into())
-        );
+        let condition = json!({"type": "Denied", "reason": "Policy", "message": "unknown host"});
+        let error = outcome(&json!({"conditions": [condition]})).unwrap_err();
+        assert_eq!(error.to_string(), "ended as Denied: Policy: unknown host");
     }
 }
