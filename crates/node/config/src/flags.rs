@@ -1,14 +1,15 @@
-//! kubelet's command line, built from the table of fields.
+//! Builds kubelet's command line for clap, from the table of fields.
 
 use clap::builder::OsStr;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::fields::{self, ACTING, Field, INERT};
-use crate::kind::Kind;
+use crate::fields::{self, Field, IGNORED, SUPPORTED};
+use crate::value_type::ValueType;
 
-/// The flags that were given, as typed. [`load`](crate::load) gives them their meaning.
+/// The flags that were given, still as text. [`load`](crate::load) checks and interprets them.
 #[derive(Clone, Debug, Default)]
 pub struct KubeletFlags {
+    /// Each flag's field, with the value of each of its uses.
     pub(crate) given: Vec<(&'static Field, Vec<String>)>,
 }
 
@@ -17,13 +18,13 @@ impl Args for KubeletFlags {
         let has_flag = |field: &&Field| !field.flag.is_empty();
         command
             .args(
-                ACTING
+                SUPPORTED
                     .iter()
                     .filter(has_flag)
                     .map(|field| argument(field).help(help(field))),
             )
             .args(
-                INERT
+                IGNORED
                     .iter()
                     .filter(has_flag)
                     .map(|field| argument(field).hide(true)),
@@ -67,38 +68,39 @@ fn argument(field: &'static Field) -> Arg {
         .action(ArgAction::Append)
         .value_name(value_name(field.kind));
     if field.flag.contains('-') {
-        // clap wants names that last for ever. These are a few kilobytes, once in a process.
+        // kubelet also accepts underscores. clap needs a static name, so a few kilobytes are
+        // leaked, once.
         arg = arg.alias(&*field.flag.replace('-', "_").leak());
     }
     match field.kind {
-        // As in Go, a switch takes its value only after `=`.
-        Kind::Bool => arg
+        // As in Go, a boolean flag takes its value only after `=`.
+        ValueType::Bool => arg
             .num_args(0..=1)
             .require_equals(true)
             .default_missing_value(OsStr::from("true")),
         _ if field.flag == "v" => arg.short('v'),
-        Kind::Int(..) | Kind::Duration => arg.allow_hyphen_values(true),
+        ValueType::Int(..) | ValueType::Duration => arg.allow_hyphen_values(true),
         _ => arg,
     }
 }
 
-fn value_name(kind: Kind) -> &'static str {
+fn value_name(kind: ValueType) -> &'static str {
     match kind {
-        Kind::Bool => "BOOL",
-        Kind::Int(..) => "NUMBER",
-        Kind::Duration => "DURATION",
-        Kind::Text(_) | Kind::Any | Kind::Joined => "TEXT",
-        Kind::Path => "PATH",
-        Kind::List(_) | Kind::LastList(_) => "LIST",
-        Kind::Map('<', _) => "SIGNAL<AMOUNT,...",
-        Kind::Map(..) | Kind::Gates => "KEY=VALUE,...",
-        Kind::Taints => "KEY=VALUE:EFFECT,...",
+        ValueType::Bool => "BOOL",
+        ValueType::Int(..) => "NUMBER",
+        ValueType::Duration => "DURATION",
+        ValueType::Text(_) | ValueType::Any | ValueType::Joined => "TEXT",
+        ValueType::Path => "PATH",
+        ValueType::List(_) | ValueType::LastList(_) => "LIST",
+        ValueType::Map('<', _) => "SIGNAL<AMOUNT,...",
+        ValueType::Map(..) | ValueType::FeatureGates => "KEY=VALUE,...",
+        ValueType::Taints => "KEY=VALUE:EFFECT,...",
     }
 }
 
 fn help(field: &Field) -> String {
     let about = match field.flag {
-        "config" => "A KubeletConfiguration file, in YAML or JSON. KubeletFlags override it",
+        "config" => "A KubeletConfiguration file, in YAML or JSON. Flags override it",
         "config-dir" => {
             "A folder of .conf files that override --config, in the order of their names"
         }

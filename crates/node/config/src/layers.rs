@@ -1,38 +1,43 @@
-//! Stacks the defaults, the file, its drop-ins and the flags, and remembers where each value came
-//! from.
+//! Merges the defaults, the configuration file, its drop-ins and the flags, in that order. It
+//! remembers where each value came from, so that an error can name the file and line or the flag.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use plimsoll_config::document::tree::{Content, Node};
+use plimsoll_config::document::{MAX_DOCUMENT_DEPTH, ParsedFile, join};
+use plimsoll_config::{Error, Location};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::document::tree::{Content, Node};
-use crate::document::{MAX_DOCUMENT_DEPTH, ParsedFile, join};
 use crate::fields::{self, Field};
-use crate::kind::{Kind, describe};
-use crate::{Error, KubeletFlags, Location, ProfileOverlay};
+use crate::value_type::{ValueType, describe, wrong_type};
+use crate::{KubeletFlags, ProfileOverlay};
 
-const TYPE: [(&str, &str); 2] = [
+/// The fields that every configuration file must have.
+const TYPE_META: [(&str, &str); 2] = [
     ("apiVersion", "kubelet.config.k8s.io/v1beta1"),
     ("kind", "KubeletConfiguration"),
 ];
 
+/// The merged values, still as JSON.
 #[derive(Default)]
 pub(crate) struct Layers {
+    /// The values that were set, by [`Field::key`].
     set: BTreeMap<&'static str, (Value, Location)>,
     pub warnings: Vec<String>,
 }
 
-/// How a map meets the one below it.
+/// Whether a map replaces the one from the layers below, or is merged into it.
 #[derive(Clone, Copy, PartialEq)]
-enum Maps {
+enum MapMerging {
     Replace,
     Merge,
 }
 
 impl Layers {
+    /// Reads the files that the flags name, and merges all layers.
     pub fn stack(flags: &KubeletFlags) -> Result<Self, Error> {
         let mut flags_alone = Self::default();
         flags_alone.add_flags(flags)?;
@@ -41,7 +46,7 @@ impl Layers {
         let file = flags_alone.path("config")?;
         match &file {
             Some(file) => layers.add_main_file(file)?,
-            // Nor does kubelet evict without a file.
+            // Without a file, kubelet has no eviction thresholds either.
             None => layers.set_default("evictionHard", json!({})),
         }
         if let Some(folder) = flags_alone.path("config-dir")? {
@@ -49,7 +54,7 @@ impl Layers {
         }
         layers.add_flags(flags)?;
         if file.is_none() {
-            layers.fit_webhooks_to_flags()?;
+            layers.default_webhooks_without_file()?;
         }
         Ok(layers)
     }
@@ -64,35 +69,38 @@ impl Layers {
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &'static str) -> Result<T, Error> {
-        serde_json::from_value(self.value(key)).map_err(|error| self.place(key).error(error))
+        serde_json::from_value(self.value(key)).map_err(|error| self.location(key).error(error))
     }
 
-    /// A list, map or text, which is empty if it is not set.
+    /// Reads a list, a map or a text, which is empty if it isn't set.
     pub fn or_empty<T: DeserializeOwned + Default>(&self, key: &'static str) -> Result<T, Error> {
         Ok(self.get::<Option<T>>(key)?.unwrap_or_default())
     }
 
+    /// Reads a text, or `None` if it is empty or not set.
     pub fn text(&self, key: &'static str) -> Result<Option<String>, Error> {
         Ok(self
             .get::<Option<String>>(key)?
             .filter(|text| !text.is_empty()))
     }
 
-    /// An absolute path, since the runtime, which is handed some of them, has another working
-    /// directory.
+    /// Reads a path and makes it absolute. Some paths are passed to the runtime, which has another
+    /// working directory.
     pub fn path(&self, key: &'static str) -> Result<Option<PathBuf>, Error> {
         self.text(key)?
             .map(std::path::absolute)
             .transpose()
-            .map_err(|error| self.place(key).error(error))
+            .map_err(|error| self.location(key).error(error))
     }
 
-    pub fn place(&self, key: &'static str) -> Location {
+    /// Where a value came from.
+    pub fn location(&self, key: &'static str) -> Location {
         self.set
             .get(key)
-            .map_or(Location::Default(key), |(_, place)| place.clone())
+            .map_or(Location::Default(key), |(_, location)| location.clone())
     }
 
+    /// Whether a field was set to something other than its default.
     pub fn is_changed(&self, field: &Field) -> bool {
         let spell = |value: &Value| match value {
             Value::String(text) => text.clone(),
@@ -112,34 +120,34 @@ impl Layers {
             .or_insert((value, Location::Default(key)));
     }
 
-    /// Without a file kubelet lets anyone in. We keep a file's closed defaults, but for a webhook
-    /// that can't work or would let more callers in.
-    fn fit_webhooks_to_flags(&mut self) -> Result<(), Error> {
-        // There is no API server to ask. Only a certificate of `--client-ca-file` is then
-        // recognised at all.
+    /// Without a file, kubelet lets anyone in. We keep the secure defaults that a file would give,
+    /// except for a webhook that can't work or that would let more callers in.
+    fn default_webhooks_without_file(&mut self) -> Result<(), Error> {
+        // There is no API server to ask. Only a certificate from `--client-ca-file` can then
+        // authenticate at all.
         if self.text("kubeconfig")?.is_none() {
             self.set_default("authorization.mode", "AlwaysAllow".into());
         }
-        // Or every pod's token would give full access.
+        // Otherwise every pod's token would give full access.
         if self.value("authorization.mode") == "AlwaysAllow" {
             self.set_default("authentication.webhook.enabled", false.into());
         }
         Ok(())
     }
 
-    /// kubelet fills in defaults after this file and before the drop-ins, so these two rules see
-    /// this file alone.
+    /// kubelet fills in defaults after this file and before the drop-ins, so the two defaults here
+    /// that depend on other fields see this file alone.
     fn add_main_file(&mut self, path: &Path) -> Result<(), Error> {
-        self.add_file(path, Maps::Replace)?;
+        self.add_file(path, MapMerging::Replace)?;
         if let Some(update) = self.set.get("nodeStatusUpdateFrequency").cloned() {
             self.set
                 .entry("nodeStatusReportFrequency")
                 .or_insert(update);
         }
         if self.get("mergeDefaultEvictionSettings")?
-            && let Some((value, place)) = self.set.remove("evictionHard")
+            && let Some((value, location)) = self.set.remove("evictionHard")
         {
-            self.put("evictionHard", value, place, Maps::Merge);
+            self.put("evictionHard", value, location, MapMerging::Merge);
         }
         Ok(())
     }
@@ -163,7 +171,7 @@ impl Layers {
                 .extension()
                 .is_some_and(|extension| extension == "conf")
             {
-                self.add_file(&path, Maps::Merge)?;
+                self.add_file(&path, MapMerging::Merge)?;
             } else {
                 self.warnings.push(format!(
                     "{}: skipped, since a drop-in's name must end in .conf",
@@ -174,10 +182,10 @@ impl Layers {
         Ok(())
     }
 
-    fn add_file(&mut self, path: &Path, maps: Maps) -> Result<(), Error> {
+    fn add_file(&mut self, path: &Path, merging: MapMerging) -> Result<(), Error> {
         let source = ParsedFile::read(path)?;
         let root = source.root.to_json();
-        for (key, expected) in TYPE {
+        for (key, expected) in TYPE_META {
             if root[key] != expected {
                 let found = root.get(key).map_or("nothing".to_owned(), describe);
                 return Err(source
@@ -185,7 +193,7 @@ impl Layers {
                     .error(format!("expected {expected}, found {found}")));
             }
         }
-        self.add_section(&source, "", &source.root, maps)
+        self.add_section(&source, "", &source.root, merging)
     }
 
     fn add_section(
@@ -193,13 +201,11 @@ impl Layers {
         source: &ParsedFile,
         section: &str,
         node: &Node,
-        maps: Maps,
+        merging: MapMerging,
     ) -> Result<(), Error> {
         let Content::Map(entries) = &node.content else {
-            return Err(source.location(section).error(format!(
-                "expected a map, found {}",
-                describe(&node.to_json())
-            )));
+            let error = wrong_type("a map", &node.to_json());
+            return Err(source.location(section).error(error));
         };
         for (key, node) in entries {
             let name = join(section, key);
@@ -211,9 +217,9 @@ impl Layers {
             let known =
                 || fields::all().filter(|field| !field.name.is_empty() && !key.contains('.'));
             if let Some(field) = known().find(|field| field.name == name) {
-                self.add_field(source, field, node.to_json(), maps)?;
+                self.add_field(source, field, node.to_json(), merging)?;
             } else if !known().any(|field| inside(field.name)) {
-                if TYPE.iter().all(|(key, _)| *key != name) {
+                if TYPE_META.iter().all(|(key, _)| *key != name) {
                     self.warn_of_unknown(Location::File {
                         path: source.path.clone(),
                         line: Some(node.line),
@@ -223,14 +229,14 @@ impl Layers {
             } else if node.is_null() {
                 self.set.retain(|field, _| !inside(field));
             } else {
-                self.add_section(source, &name, node, maps)?;
+                self.add_section(source, &name, node, merging)?;
             }
         }
         Ok(())
     }
 
-    fn warn_of_unknown(&mut self, place: Location) {
-        let Location::File { field: name, .. } = &place else {
+    fn warn_of_unknown(&mut self, location: Location) {
+        let Location::File { field: name, .. } = &location else {
             return;
         };
         let meant =
@@ -239,7 +245,7 @@ impl Layers {
             .filter(|field| field.name != name)
             .map(|field| format!(" (did you mean {}?)", field.name));
         self.warnings.push(format!(
-            "{place}: unknown field, ignored{}",
+            "{location}: unknown field, ignored{}",
             hint.unwrap_or_default()
         ));
     }
@@ -249,37 +255,37 @@ impl Layers {
         source: &ParsedFile,
         field: &Field,
         value: Value,
-        maps: Maps,
+        merging: MapMerging,
     ) -> Result<(), Error> {
-        if value.is_null() || (field.kind.is_zero(&value) && !field.zero_counts) {
+        if value.is_null() || (field.kind.is_zero(&value) && !field.zero_is_value) {
             self.set.remove(field.name);
             return Ok(());
         }
         let checked = field.kind.check(value);
-        let mut value = checked.map_err(|f| {
-            source
-                .location(&format!("{}{}", field.name, f.part))
-                .error(f.message)
+        let mut value = checked.map_err(|invalid| {
+            let location = source.location(&format!("{}{}", field.name, invalid.part));
+            location.error(invalid.cause)
         })?;
-        if let (Kind::Path, Value::String(path), Some(folder)) =
+        if let (ValueType::Path, Value::String(path), Some(folder)) =
             (field.kind, &mut value, source.path.parent())
             && !path.is_empty()
         {
             *path = folder.join(&*path).to_string_lossy().into_owned();
         }
-        self.put(field.name, value, source.location(field.name), maps);
+        self.put(field.name, value, source.location(field.name), merging);
         Ok(())
     }
 
+    /// Merges a profile's settings over all others.
     pub fn add_overlay(&mut self, overlay: &ProfileOverlay) -> Result<(), Error> {
         let is_meant = |field: &Field, value: &Value| {
-            !value.is_null() && (field.zero_counts || !field.kind.is_zero(value))
+            !value.is_null() && (field.zero_is_value || !field.kind.is_zero(value))
         };
         for (field, value) in overlay
-            .taken()
+            .allowed()
             .filter(|(field, value)| is_meant(field, value))
         {
-            let place = |part| Location::File {
+            let location = |part| Location::File {
                 path: overlay.source.into(),
                 line: None,
                 field: format!("{}{part}", field.name),
@@ -287,39 +293,50 @@ impl Layers {
             let value = field
                 .kind
                 .check(value.clone())
-                .map_err(|fault| place(fault.part).error(fault.message))?;
-            self.put(field.name, value, place(String::new()), Maps::Merge);
+                .map_err(|invalid| location(invalid.part).error(invalid.cause))?;
+            self.put(
+                field.name,
+                value,
+                location(String::new()),
+                MapMerging::Merge,
+            );
         }
         Ok(())
     }
 
     fn add_flags(&mut self, flags: &KubeletFlags) -> Result<(), Error> {
         for (field, uses) in &flags.given {
-            let place = Location::Flag(field.flag);
+            let location = Location::Flag(field.flag);
             let uses: Vec<_> = uses.iter().map(String::as_str).collect();
             let value = field
                 .kind
                 .parse(&uses)
-                .map_err(|fault| place.clone().error(fault.message))?;
-            let maps = if matches!(field.kind, Kind::Gates) {
-                Maps::Merge
+                .map_err(|invalid| location.clone().error(invalid.cause))?;
+            let merging = if matches!(field.kind, ValueType::FeatureGates) {
+                MapMerging::Merge
             } else {
-                Maps::Replace
+                MapMerging::Replace
             };
-            self.put(field.key(), value, place, maps);
+            self.put(field.key(), value, location, merging);
         }
         Ok(())
     }
 
-    fn put(&mut self, key: &'static str, mut value: Value, place: Location, maps: Maps) {
+    fn put(
+        &mut self,
+        key: &'static str,
+        mut value: Value,
+        location: Location,
+        merging: MapMerging,
+    ) {
         if let Value::Object(entries) = &mut value {
-            if let (Maps::Merge, Value::Object(mut below)) = (maps, self.value(key)) {
+            if let (MapMerging::Merge, Value::Object(mut below)) = (merging, self.value(key)) {
                 below.append(entries);
                 *entries = below;
             }
             entries.retain(|_, entry| !entry.is_null());
         }
-        self.set.insert(key, (value, place));
+        self.set.insert(key, (value, location));
     }
 }
 

@@ -1,22 +1,24 @@
-//! From stacked values to typed settings.
+//! Converts the merged values to typed [`NodeSettings`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use plimsoll_config::duration;
 use plimsoll_model::Quantity;
 use serde_json::{Value, json};
 
+use crate::error::InvalidValue;
 use crate::layers::Layers;
 use crate::settings::*;
-use crate::{Error, duration, fields, pinning, syntax};
+use crate::{Error, fields, pinning, syntax};
 
 pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, Error> {
     let runtime = required(from, "containerRuntimeEndpoint")?;
     let port = |key| from.get(key).map(|port: u16| (port != 0).then_some(port));
     let folder = |key| {
         from.path(key)?
-            .ok_or_else(|| from.place(key).error("must not be empty"))
+            .ok_or_else(|| from.location(key).error("must not be empty"))
     };
     let mut by_priority: Vec<ShutdownGracePeriod> =
         from.or_empty("shutdownGracePeriodByPodPriority")?;
@@ -41,7 +43,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, E
         verbosity: from.get("logging.verbosity")?,
         log_format: required(from, "logging.format")?
             .parse()
-            .map_err(|error| from.place("logging.format").error(error))?,
+            .map_err(|error| from.location("logging.format").error(error))?,
 
         image_service_endpoint: from
             .text("imageServiceEndpoint")?
@@ -101,7 +103,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, E
         enforce_node_allocatable: from
             .or_empty::<Vec<String>>("enforceNodeAllocatable")?
             .iter()
-            .any(|l| l == "pods"),
+            .any(|level| level == "pods"),
         eviction_hard: entries(from, "evictionHard", syntax::threshold)?,
         eviction_soft: entries(from, "evictionSoft", syntax::threshold)?,
         eviction_soft_grace_period: entries(from, "evictionSoftGracePeriod", |signal, text| {
@@ -170,32 +172,33 @@ fn authorization(from: &Layers) -> Result<Authorization, Error> {
 
 fn required(from: &Layers, key: &'static str) -> Result<String, Error> {
     from.text(key)?
-        .ok_or_else(|| from.place(key).error("must not be empty"))
+        .ok_or_else(|| from.location(key).error("must not be empty"))
 }
 
+/// Reads a duration that must not be negative.
 fn time(from: &Layers, key: &'static str) -> Result<Duration, Error> {
     let nanos =
-        duration::parse(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
+        duration::parse(&required(from, key)?).map_err(|cause| from.location(key).error(cause))?;
     nanos
         .try_into()
         .map(Duration::from_nanos)
-        .map_err(|_| from.place(key).error("must not be negative"))
+        .map_err(|_| from.location(key).error("must not be negative"))
 }
 
-/// A duration that a timer runs on, where zero would spin.
+/// Reads a timer's interval, which must not be zero, since the timer would spin.
 fn period(from: &Layers, key: &'static str) -> Result<Duration, Error> {
     Some(time(from, key)?)
         .filter(|time| !time.is_zero())
-        .ok_or_else(|| from.place(key).error("must be more than 0s"))
+        .ok_or_else(|| from.location(key).error("must be more than 0s"))
 }
 
 fn bytes(from: &Layers, key: &'static str) -> Result<u64, Error> {
     let amount =
-        syntax::amount(&required(from, key)?).map_err(|message| from.place(key).error(message))?;
+        syntax::amount(&required(from, key)?).map_err(|cause| from.location(key).error(cause))?;
     let bytes = u64::try_from(amount.value())
         .ok()
         .filter(|&bytes| bytes > 0);
-    bytes.ok_or_else(|| from.place(key).error("must be more than 0"))
+    bytes.ok_or_else(|| from.location(key).error("must be more than 0"))
 }
 
 fn reserved(from: &Layers, key: &'static str) -> Result<BTreeMap<String, Quantity>, Error> {
@@ -204,29 +207,35 @@ fn reserved(from: &Layers, key: &'static str) -> Result<BTreeMap<String, Quantit
     })
 }
 
+/// Reads a map, with `read` to convert each entry. An entry for which it gives `None` is left out.
 fn entries<T>(
     from: &Layers,
     key: &'static str,
-    read: fn(&str, &str) -> Result<Option<T>, String>,
+    read: fn(&str, &str) -> Result<Option<T>, InvalidValue>,
 ) -> Result<BTreeMap<String, T>, Error> {
     let mut entries = BTreeMap::new();
     for (name, text) in from.or_empty::<BTreeMap<String, String>>(key)? {
-        let value = read(&name, &text).map_err(|message| from.place(key).error(message))?;
+        let value = read(&name, &text).map_err(|cause| from.location(key).error(cause))?;
         entries.extend(value.map(|value| (name, value)));
     }
     Ok(entries)
 }
 
-/// Only the fields that act, so that no audit is told of a setting that isn't in force.
+/// Builds the body of `/configz`. It lists only the fields that have an effect, so that an audit
+/// isn't shown a setting that isn't in force.
 fn configz(from: &Layers) -> String {
     let mut config = json!({});
-    for field in fields::ACTING.iter().filter(|field| !field.name.is_empty()) {
+    for field in fields::SUPPORTED
+        .iter()
+        .filter(|field| !field.name.is_empty())
+    {
         let value = from.value(field.name);
         if value != Value::Null {
-            *field
-                .name
-                .split('.')
-                .fold(&mut config, |section, key| &mut section[key]) = value;
+            let mut slot = &mut config;
+            for key in field.name.split('.') {
+                slot = &mut slot[key];
+            }
+            *slot = value;
         }
     }
     json!({ "kubeletconfig": config }).to_string()

@@ -59,9 +59,9 @@ pub struct NodeSettings {
     pub sync_frequency: Duration,
     pub pod_logs_dir: PathBuf,
     pub cluster_dns: Vec<IpAddr>,
-    /// May be empty.
+    /// It may be empty.
     pub cluster_domain: String,
-    /// `None` gives pods nothing of the host's resolver.
+    /// With `None`, pods get nothing from the host's resolver configuration.
     pub resolv_conf: Option<PathBuf>,
     pub max_pods: u32,
     pub pods_per_core: Option<u32>,
@@ -87,9 +87,10 @@ pub struct NodeSettings {
     pub cpu_cfs_quota_period: Duration,
     /// `None` leaves it to the cgroup version: one process dies on v1, the whole container on v2.
     pub single_process_oom_kill: Option<bool>,
-    /// As it was given, whatever the machine has.
+    /// The CPU, memory and topology managers' policies as configured. They aren't yet checked
+    /// against the machine.
     pub pinning: AllocationPolicy,
-    /// By `cpu`, `memory`, `ephemeral-storage` and `pid`.
+    /// By resource: `cpu`, `memory`, `ephemeral-storage` and `pid`.
     pub kube_reserved: BTreeMap<String, Quantity>,
     pub system_reserved: BTreeMap<String, Quantity>,
     /// Whether `enforceNodeAllocatable` holds `pods`, the one level that is enforced here.
@@ -109,7 +110,7 @@ pub struct NodeSettings {
     /// Names, or prefixes that end in `*`.
     pub allowed_unsafe_sysctls: Vec<String>,
 
-    /// True only when it was asked for.
+    /// Unlike in kubelet, it is false by default.
     pub serialize_image_pulls: bool,
     pub max_parallel_image_pulls: Option<usize>,
     /// 0 is no limit.
@@ -150,7 +151,7 @@ impl NodeSettings {
     }
 }
 
-/// Who may be recognised by the agent's server.
+/// How the agent's server authenticates its callers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Authentication {
     pub x509: X509Authentication,
@@ -174,7 +175,7 @@ pub struct AnonymousAuthentication {
     pub enabled: bool,
 }
 
-/// Who decides what a recognised caller may do.
+/// How the agent's server decides what an authenticated caller may do.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Authorization {
     pub mode: AuthorizationMode,
@@ -207,7 +208,7 @@ pub enum CgroupDriver {
     Systemd,
 }
 
-/// How much of a resource must stay free.
+/// An eviction threshold or a minimum reclaim: an amount, or a share of the capacity.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Threshold {
     Quantity(Quantity),
@@ -225,8 +226,7 @@ impl Threshold {
     }
 }
 
-/// The time that pods of this priority and above, up to the next entry's, get when the node shuts
-/// down.
+/// The time that pods get when the node shuts down, from this priority up to the next entry's.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ShutdownGracePeriod {

@@ -1,4 +1,4 @@
-//! Loading settings from real files and command lines.
+//! Tests of loading settings from real files and command lines.
 
 use std::fs;
 use std::time::Duration;
@@ -18,8 +18,8 @@ fn parse(line: &str) -> Result<KubeletFlags, clap::Error> {
     )
 }
 
-/// Loads with these files in a folder, which is `@` in the command line and is left out of
-/// messages.
+/// Writes these files into a temporary folder and loads them. In the command line, `@` stands for
+/// that folder. Its path is removed from errors and warnings, which the tests compare as text.
 fn load_from(files: &[(&str, &str)], line: &str) -> Result<LoadedSettings, String> {
     let folder = tempfile::tempdir().unwrap();
     for (name, body) in files {
@@ -30,10 +30,9 @@ fn load_from(files: &[(&str, &str)], line: &str) -> Result<LoadedSettings, Strin
     let prefix = format!("{}/", folder.path().display());
     let mut loaded = load(&parse(&line.replace('@', &prefix)).unwrap())
         .map_err(|e| e.to_string().replace(&prefix, ""))?;
-    loaded
-        .warnings
-        .iter_mut()
-        .for_each(|warning| *warning = warning.replace(&prefix, ""));
+    for warning in &mut loaded.warnings {
+        *warning = warning.replace(&prefix, "");
+    }
     Ok(loaded)
 }
 
@@ -74,7 +73,7 @@ fn the_manual_names_every_setting() {
 #[test]
 fn the_node_is_closed_unless_flags_open_it() {
     use AuthorizationMode::{AlwaysAllow, Webhook};
-    // Whether anonymous callers and tokens are recognised, who decides what they may do, and the
+    // Gives whether anonymous callers and tokens are accepted, the authorization mode, and the
     // read-only port.
     let access = |loaded: LoadedSettings| {
         let NodeSettings {
@@ -132,13 +131,17 @@ fn the_last_use_of_a_flag_wins_unless_kubelet_adds_them_up() {
     let line = "--node-ip 10.0.0.1 --node-ip 10.0.0.2,fd00::2 --max-pods 1 --max-pods 2 \
                 --root-dir /a --root_dir /b --seccomp-default --seccomp-default=false \
                 --cluster-dns 10.0.0.3 --cluster-dns 10.0.0.4";
-    let s = with_file("", line).unwrap().settings;
+    let settings = with_file("", line).unwrap().settings;
     assert_eq!(
-        format!("{:?} {:?}", s.node_ips, s.cluster_dns),
+        format!("{:?} {:?}", settings.node_ips, settings.cluster_dns),
         "[10.0.0.2, fd00::2] [10.0.0.3, 10.0.0.4]"
     );
     assert_eq!(
-        (s.max_pods, s.root_dir.to_str(), s.seccomp_default),
+        (
+            settings.max_pods,
+            settings.root_dir.to_str(),
+            settings.seccomp_default
+        ),
         (2, Some("/b"), false)
     );
     assert!(
@@ -189,12 +192,17 @@ volumeStatsAggPeriod: 0s";
 fn some_zeros_are_meant() {
     let body = "healthzPort: 0\nresolvConf: ''\noomScoreAdj: 0\nevictionHard: \
                 {}\nenforceNodeAllocatable: []\nmaxPods: 0";
-    let s = with_file(body, "").unwrap().settings;
+    let settings = with_file(body, "").unwrap().settings;
     assert_eq!(
-        (s.healthz_port, s.resolv_conf, s.oom_score_adj, s.max_pods),
+        (
+            settings.healthz_port,
+            settings.resolv_conf,
+            settings.oom_score_adj,
+            settings.max_pods
+        ),
         (None, None, 0, 110)
     );
-    assert!(s.eviction_hard.is_empty() && !s.enforce_node_allocatable);
+    assert!(settings.eviction_hard.is_empty() && !settings.enforce_node_allocatable);
 }
 
 #[test]
@@ -221,31 +229,35 @@ fn flags_are_spelled_as_in_go() {
                 memory.available<1Ki,nodefs.available<2.5%,pid.available<0% \
                 --register-with-taints z:NoExecute --register-with-taints \
                 a=b:NoSchedule,c:NoExecute";
-    let s = with_file(
+    let settings = with_file(
         "clusterDNS: [10.9.9.9]\nclusterDomain: x\nfailSwapOn: true",
         line,
     )
     .unwrap()
     .settings;
-    assert!(!s.fail_swap_on && s.seccomp_default && s.cluster_domain.is_empty());
+    assert!(
+        !settings.fail_swap_on && settings.seccomp_default && settings.cluster_domain.is_empty()
+    );
     assert_eq!(
         (
-            s.oom_score_adj,
-            &*s.node_name,
-            s.cluster_dns.len(),
-            s.node_labels.len()
+            settings.oom_score_adj,
+            &*settings.node_name,
+            settings.cluster_dns.len(),
+            settings.node_labels.len()
         ),
         (-500, "edge-1", 3, 2)
     );
     assert_eq!(
-        s.eviction_hard
+        settings
+            .eviction_hard
             .values()
             .map(|threshold| threshold.of(1000))
             .collect::<Vec<_>>(),
         [1024, 25]
     );
     assert_eq!(
-        s.register_with_taints
+        settings
+            .register_with_taints
             .iter()
             .map(|t| t.value.as_deref())
             .collect::<Vec<_>>(),
@@ -276,25 +288,35 @@ fn drop_ins_merge_in_order_between_the_file_and_the_flags() {
         ("d/30.conf", "evictionHard: {memory.available: 1Gi}"),
         ("d/40.conf.bak", "maxPods: 4"),
     ];
-    let LoadedSettings {
-        settings: s,
-        warnings,
-    } = load_from(&files, "--config @k.yaml --config-dir @d --port 5").unwrap();
-    assert_eq!(
-        (s.max_pods, s.port, s.pods_per_core, s.offline_cache),
-        (3, 5, None, true)
-    );
-    assert_eq!(s.kube_reserved.keys().collect::<Vec<_>>(), ["cpu", "pid"]);
-    assert_eq!(s.cluster_dns, [std::net::IpAddr::from([10, 0, 0, 2])]);
+    let LoadedSettings { settings, warnings } =
+        load_from(&files, "--config @k.yaml --config-dir @d --port 5").unwrap();
     assert_eq!(
         (
-            s.eviction_hard.len(),
-            s.eviction_hard["memory.available"].of(0)
+            settings.max_pods,
+            settings.port,
+            settings.pods_per_core,
+            settings.offline_cache
+        ),
+        (3, 5, None, true)
+    );
+    assert_eq!(
+        settings.kube_reserved.keys().collect::<Vec<_>>(),
+        ["cpu", "pid"]
+    );
+    assert_eq!(
+        settings.cluster_dns,
+        [std::net::IpAddr::from([10, 0, 0, 2])]
+    );
+    assert_eq!(
+        (
+            settings.eviction_hard.len(),
+            settings.eviction_hard["memory.available"].of(0)
         ),
         (5, 1 << 30)
     );
     assert_eq!(
-        s.static_pod_path
+        settings
+            .static_pod_path
             .unwrap()
             .parent()
             .unwrap()
@@ -312,15 +334,15 @@ fn drop_ins_merge_in_order_between_the_file_and_the_flags() {
 fn some_defaults_follow_other_fields() {
     let body = "nodeStatusUpdateFrequency: 4s\ncontainerRuntimeEndpoint: unix:///x\nevictionHard: \
                 {pid.available: 1%}";
-    let s = with_file(body, "").unwrap().settings;
+    let settings = with_file(body, "").unwrap().settings;
     assert_eq!(
         (
-            s.node_status_report_frequency.as_secs(),
-            &*s.image_service_endpoint
+            settings.node_status_report_frequency.as_secs(),
+            &*settings.image_service_endpoint
         ),
         (4, "unix:///x")
     );
-    assert_eq!(s.eviction_hard.len(), 1);
+    assert_eq!(settings.eviction_hard.len(), 1);
     let merged = with_file(&format!("{body}\nmergeDefaultEvictionSettings: true"), "")
         .unwrap()
         .settings;
@@ -332,24 +354,25 @@ fn eviction_is_set_by_signal() {
     let line = "--eviction-soft memory.available<1Ki --eviction-soft-grace-period \
                 memory.available=1m30s --eviction-minimum-reclaim \
                 nodefs.available=5%,memory.available=0 --eviction-max-pod-grace-period=-1";
-    let LoadedSettings {
-        settings: s,
-        warnings,
-    } = with_file("evictionPressureTransitionPeriod: 0s", line).unwrap();
-    assert_eq!(s.eviction_soft["memory.available"].of(0), 1024);
+    let LoadedSettings { settings, warnings } =
+        with_file("evictionPressureTransitionPeriod: 0s", line).unwrap();
+    assert_eq!(settings.eviction_soft["memory.available"].of(0), 1024);
     assert_eq!(
-        s.eviction_soft_grace_period["memory.available"].as_secs(),
+        settings.eviction_soft_grace_period["memory.available"].as_secs(),
         90
     );
-    assert_eq!(s.eviction_minimum_reclaim["nodefs.available"].of(1000), 50);
+    assert_eq!(
+        settings.eviction_minimum_reclaim["nodefs.available"].of(1000),
+        50
+    );
     assert_eq!(
         (
-            s.eviction_max_pod_grace_period,
-            s.eviction_pressure_transition_period.as_secs()
+            settings.eviction_max_pod_grace_period,
+            settings.eviction_pressure_transition_period.as_secs()
         ),
         (None, 300)
     );
-    assert!(s.local_storage_capacity_isolation && warnings.is_empty());
+    assert!(settings.local_storage_capacity_isolation && warnings.is_empty());
 
     for (body, words) in [
         (

@@ -1,16 +1,23 @@
-//! Go's gRPC clients put a socket's path in `:authority`, which our HTTP/2 library refuses. This
-//! mends it on the way in.
+//! Rewrites the `:authority` header of incoming gRPC requests.
+//!
+//! Go's gRPC clients put the socket's path there, which our HTTP/2 library refuses. So the client's
+//! frames pass through here first, and the header is replaced with `localhost`.
 
 use std::io;
 
 use loona_hpack::{Decoder, Encoder};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-const PREFACE: usize = 24;
-/// HTTP/2's default, which our server doesn't raise.
-const LARGEST_FRAME: usize = 16 << 10;
+/// The length of the bytes with which a client opens an HTTP/2 connection.
+const PREFACE_LENGTH: usize = 24;
+/// HTTP/2's default limit, which our server doesn't raise.
+const MAX_FRAME_SIZE: usize = 16 << 10;
+
+// Frame types.
 const HEADERS: u8 = 1;
 const CONTINUATION: u8 = 9;
+
+// Frame flags.
 const END_STREAM: u8 = 0x01;
 const END_HEADERS: u8 = 0x04;
 const PADDED: u8 = 0x08;
@@ -23,31 +30,21 @@ struct Frame {
     payload: Vec<u8>,
 }
 
-/// Passes a client's bytes on until it hangs up.
-pub(crate) async fn mend(
+/// Copies a client's frames, with the header rewritten, until the client disconnects.
+pub(crate) async fn rewrite(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let mut preface = [0; PREFACE];
+    let mut preface = [0; PREFACE_LENGTH];
     from.read_exact(&mut preface).await?;
     to.write_all(&preface).await?;
-    let (mut decoder, mut encoder) = (Decoder::new(), Encoder::new());
+    let mut decoder = Decoder::new();
+    let mut encoder = Encoder::new();
     decoder.set_max_allowed_table_size(4096);
     loop {
         let mut frame = Frame::read(&mut from).await?;
         if frame.kind == HEADERS {
-            let (mut block, mut flags) = (
-                frame.fragment().ok_or(io::ErrorKind::InvalidData)?.to_vec(),
-                frame.flags,
-            );
-            while flags & END_HEADERS == 0 {
-                let more = Frame::read(&mut from).await?;
-                if more.kind != CONTINUATION || block.len() + more.payload.len() > LARGEST_FRAME {
-                    return Err(io::ErrorKind::InvalidData.into());
-                }
-                block.extend(more.payload);
-                flags = more.flags;
-            }
+            let block = read_header_block(&frame, &mut from).await?;
             let fields = decoder
                 .decode(&block)
                 .map_err(|_| io::ErrorKind::InvalidData)?;
@@ -55,23 +52,38 @@ pub(crate) async fn mend(
                 b":authority" => (&name[..], &b"localhost"[..]),
                 _ => (&name[..], &value[..]),
             });
-            (frame.payload, frame.flags) = (
-                encoder.encode(fields),
-                frame.flags & END_STREAM | END_HEADERS,
-            );
+            frame.payload = encoder.encode(fields);
+            frame.flags = (frame.flags & END_STREAM) | END_HEADERS;
         }
         to.write_all(&frame.bytes()).await?;
     }
 }
 
+/// Joins the fragment in a HEADERS frame with those in the CONTINUATION frames that follow it.
+async fn read_header_block(
+    first: &Frame,
+    from: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Vec<u8>> {
+    let mut block = first.fragment().ok_or(io::ErrorKind::InvalidData)?.to_vec();
+    let mut flags = first.flags;
+    while flags & END_HEADERS == 0 {
+        let next = Frame::read(from).await?;
+        if next.kind != CONTINUATION || block.len() + next.payload.len() > MAX_FRAME_SIZE {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        block.extend(next.payload);
+        flags = next.flags;
+    }
+    Ok(block)
+}
+
 impl Frame {
     async fn read(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
-        let (head, flags, stream) = (
-            from.read_u32().await?,
-            from.read_u8().await?,
-            from.read_u32().await?,
-        );
-        let length = Some(head as usize >> 8).filter(|length| *length <= LARGEST_FRAME);
+        // The first word holds 24 bits of length and 8 of type.
+        let head = from.read_u32().await?;
+        let flags = from.read_u8().await?;
+        let stream = from.read_u32().await?;
+        let length = Some(head as usize >> 8).filter(|length| *length <= MAX_FRAME_SIZE);
         let mut payload = vec![0; length.ok_or(io::ErrorKind::InvalidData)?];
         from.read_exact(&mut payload).await?;
         Ok(Self {
@@ -93,17 +105,16 @@ impl Frame {
         .concat()
     }
 
-    /// The fields in a HEADERS frame, without its padding and priority.
+    /// The encoded headers in a HEADERS frame, without its padding and priority.
     fn fragment(&self) -> Option<&[u8]> {
         let (padding, rest) = if self.flags & PADDED == 0 {
             (&0, &self.payload[..])
         } else {
             self.payload.split_first()?
         };
-        rest.get(
-            if self.flags & PRIORITY == 0 { 0 } else { 5 }
-                ..rest.len().checked_sub((*padding).into())?,
-        )
+        let start = if self.flags & PRIORITY == 0 { 0 } else { 5 };
+        let end = rest.len().checked_sub((*padding).into())?;
+        rest.get(start..end)
     }
 }
 
@@ -132,7 +143,7 @@ mod tests {
             .bytes()
         };
         let sent = [
-            vec![7; PREFACE],
+            vec![7; PREFACE_LENGTH],
             frame(HEADERS, PADDED, &[&[2], &first[..9], &[0, 0]].concat()),
             frame(CONTINUATION, END_HEADERS, &first[9..]),
             frame(0, END_STREAM, b"data"),
@@ -140,7 +151,7 @@ mod tests {
         ];
         let mut passed = Vec::new();
         assert_eq!(
-            mend(&sent.concat()[..], &mut passed)
+            rewrite(&sent.concat()[..], &mut passed)
                 .await
                 .unwrap_err()
                 .kind(),

@@ -1,4 +1,4 @@
-//! Serving gRPC on a Unix socket that only root can reach.
+//! Serves gRPC on a Unix socket that only root can reach.
 
 use std::convert::Infallible;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -18,7 +18,8 @@ use tower::Service;
 
 use super::authority;
 
-/// Takes the place of any socket that is there. Dropping the future hangs up on every client.
+/// Binds a socket at `path`, replacing any that is there, and returns the future that serves it.
+/// Dropping the future disconnects every client.
 pub fn serve<S>(path: &Path, service: S) -> io::Result<impl Future<Output = ()> + use<S>>
 where
     S: Service<http::Request<Incoming>, Response = http::Response<Body>, Error = Infallible>
@@ -31,7 +32,7 @@ where
         .recursive(true)
         .mode(0o750)
         .create(path.parent().unwrap_or(path))?;
-    // If this fails, so does the next step, with the better message.
+    // If this fails, binding fails too, with a better message.
     let _ = fs::remove_file(path);
     let listener = UnixListener::bind(path)?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
@@ -43,14 +44,15 @@ where
                 continue;
             };
             while clients.try_join_next().is_some() {}
-            let ((read, write), (to, mended)) = (stream.into_split(), duplex(16 << 10));
+            let (read, write) = stream.into_split();
+            let (to, rewritten) = duplex(16 << 10);
             let service = TowerToHyperService::new(service.clone());
             let server = http2::Builder::new(TokioExecutor::new());
-            let served = server.serve_connection(TokioIo::new(join(mended, write)), service);
+            let served = server.serve_connection(TokioIo::new(join(rewritten, write)), service);
             clients.spawn(async move {
                 tokio::select! {
                     _ = served => {}
-                    _ = authority::mend(BufReader::new(read), to) => {}
+                    _ = authority::rewrite(BufReader::new(read), to) => {}
                 }
             });
         }

@@ -1,58 +1,46 @@
-//! The types of settings. A flag's text and a file's value are checked alike, and end in the same
-//! JSON.
+//! The types of settings. A flag's text and a file's value go through the same checks, and end up
+//! as the same JSON value.
 
 #![deny(clippy::indexing_slicing)]
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
 use k8s_openapi::api::core::v1::Taint;
+use plimsoll_config::duration;
 use serde_json::{Value, json};
 
-use crate::{duration, syntax};
+use crate::error::{InvalidPart, InvalidValue};
+use crate::syntax;
 
-type Checked = Result<(), String>;
+type Checked = Result<(), InvalidValue>;
 
+/// The type of a setting. Some types carry a function that checks the text.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
+pub(crate) enum ValueType {
     Bool,
-    /// With its least and greatest value.
+    /// An integer, with its lowest and highest value.
     Int(i64, i64),
     Duration,
     Text(fn(&str) -> Checked),
-    /// Relative to the file that names it.
+    /// A path. In a file, a relative path starts at that file's folder.
     Path,
     List(fn(&str) -> Checked),
-    /// A list whose flag is plain text to kubelet, so that its last use replaces the others.
+    /// A list whose flag is plain text to kubelet, so that the flag's last use replaces the others.
     LastList(fn(&str) -> Checked),
-    /// With the character between a key and its value in a flag.
+    /// A map, with the character that separates a key from its value in a flag.
     Map(char, fn(&str, &str) -> Checked),
-    Gates,
+    /// Feature gates: a map of booleans.
+    FeatureGates,
     Taints,
-    /// Not looked into here.
+    /// Any value. It is checked later, if it is used at all.
     Any,
-    /// The same, but the uses of its flag add up, with `;` between them.
+    /// Like `Any`, but the uses of its flag are joined with `;`.
     Joined,
 }
 
-/// What is wrong with a value.
-pub(crate) struct Fault {
-    /// The way to the bad part, such as `[2]` or `.cpu`. Empty for the whole value.
-    pub part: String,
-    pub message: String,
-}
-
-impl From<String> for Fault {
-    fn from(message: String) -> Self {
-        Self {
-            part: String::new(),
-            message,
-        }
-    }
-}
-
-impl Kind {
-    /// Reads every use of one flag. As in kubelet, lists and maps add up, and for taints and the
-    /// rest the last use counts.
-    pub fn parse(self, uses: &[&str]) -> Result<Value, Fault> {
+impl ValueType {
+    /// Parses all uses of one flag. As in kubelet, lists and maps add up, and for taints and all
+    /// other types the last use counts.
+    pub fn parse(self, uses: &[&str]) -> Result<Value, InvalidPart> {
         let last = uses.last().copied().unwrap_or_default();
         let uses = if matches!(self, Self::Taints | Self::LastList(_)) {
             &[last]
@@ -76,7 +64,7 @@ impl Kind {
             Self::Map(between, _) => items()
                 .map(|item| pair(item, between))
                 .collect::<Result<_, _>>()?,
-            Self::Gates => {
+            Self::FeatureGates => {
                 let gate = |item| pair(item, '=').and_then(|(name, on)| Ok((name, boolean(on)?)));
                 items().map(gate).collect::<Result<_, _>>()?
             }
@@ -87,64 +75,58 @@ impl Kind {
         self.check(value)
     }
 
-    /// Checks a value, and gives it its one canonical spelling.
-    pub fn check(self, mut value: Value) -> Result<Value, Fault> {
+    /// Checks a value, and returns it in its canonical spelling.
+    pub fn check(self, mut value: Value) -> Result<Value, InvalidPart> {
         match (self, &mut value) {
             (Self::Any | Self::Joined, _)
             | (Self::Bool, Value::Bool(_))
             | (Self::Path, Value::String(_)) => {}
-            (Self::Int(least, most), Value::Number(number)) => {
+            (Self::Int(min, max), Value::Number(number)) => {
                 if number
                     .as_i64()
-                    .is_none_or(|whole| !(least..=most).contains(&whole))
+                    .is_none_or(|whole| !(min..=max).contains(&whole))
                 {
-                    return Err(
-                        format!("{number} is not a whole number from {least} to {most}").into(),
-                    );
+                    let number = number.clone();
+                    return Err(InvalidValue::OutOfRange { number, min, max }.into());
                 }
             }
             (Self::Duration, Value::String(text)) => {
-                *text = duration::format(duration::parse(text).map_err(|error| error.to_string())?)
+                *text = duration::format(duration::parse(text).map_err(InvalidValue::from)?)
             }
             (Self::Text(check), Value::String(text)) => check(text)?,
             (Self::List(check) | Self::LastList(check), Value::Array(items)) => {
-                each(items, |item| {
-                    check(
-                        item.as_str()
-                            .ok_or_else(|| format!("expected text, found {item}"))?,
-                    )
+                each(items, |item| match item.as_str() {
+                    Some(text) => check(text),
+                    None => Err(InvalidValue::WrongType {
+                        expected: "text",
+                        found: item.to_string(),
+                    }),
                 })?;
             }
             (Self::Taints, Value::Array(items)) => each(items, taint)?,
-            (Self::Map(..) | Self::Gates, Value::Object(entries)) => {
+            (Self::Map(..) | Self::FeatureGates, Value::Object(entries)) => {
                 for (key, entry) in entries {
-                    self.check_entry(key, entry).map_err(|message| Fault {
+                    self.check_entry(key, entry).map_err(|cause| InvalidPart {
                         part: format!(".{key}"),
-                        message,
+                        cause,
                     })?;
                 }
             }
-            (_, found) => {
-                return Err(
-                    format!("expected {}, found {}", self.expected(), describe(found)).into(),
-                );
-            }
+            (_, found) => return Err(wrong_type(self.expected(), found).into()),
         }
         Ok(value)
     }
 
-    /// A null stays, since in a drop-in it removes the key.
+    /// Checks one entry of a map. A null is kept, since in a drop-in it removes the key.
     fn check_entry(self, key: &str, entry: &mut Value) -> Checked {
         if let (Self::Map(..), Value::Number(number)) = (self, &entry) {
             *entry = number.to_string().into();
         }
         match (self, &*entry) {
-            (_, Value::Null) | (Self::Gates, Value::Bool(_)) => Ok(()),
+            (_, Value::Null) | (Self::FeatureGates, Value::Bool(_)) => Ok(()),
             (Self::Map(_, check), Value::String(text)) => check(key, text),
-            (Self::Gates, found) => {
-                Err(format!("expected true or false, found {}", describe(found)))
-            }
-            (_, found) => Err(format!("expected text, found {}", describe(found))),
+            (Self::FeatureGates, found) => Err(wrong_type("true or false", found)),
+            (_, found) => Err(wrong_type("text", found)),
         }
     }
 
@@ -168,11 +150,20 @@ impl Kind {
             Self::Duration => "a duration with a unit, such as 30s",
             Self::Text(_) | Self::Path | Self::Any | Self::Joined => "text",
             Self::List(_) | Self::LastList(_) | Self::Taints => "a list",
-            Self::Map(..) | Self::Gates => "a map",
+            Self::Map(..) | Self::FeatureGates => "a map",
         }
     }
 }
 
+/// The error for a value that isn't what was `expected`.
+pub(crate) fn wrong_type(expected: &'static str, found: &Value) -> InvalidValue {
+    InvalidValue::WrongType {
+        expected,
+        found: describe(found),
+    }
+}
+
+/// Describes a value briefly, for an error message.
 pub(crate) fn describe(value: &Value) -> String {
     match value {
         Value::Array(_) => "a list".to_owned(),
@@ -182,11 +173,11 @@ pub(crate) fn describe(value: &Value) -> String {
     }
 }
 
-fn each(items: &[Value], check: impl Fn(&Value) -> Checked) -> Result<(), Fault> {
+fn each(items: &[Value], check: impl Fn(&Value) -> Checked) -> Result<(), InvalidPart> {
     let check = |(index, item)| {
-        check(item).map_err(|message| Fault {
+        check(item).map_err(|cause| InvalidPart {
             part: format!("[{index}]"),
-            message,
+            cause,
         })
     };
     items.iter().enumerate().try_for_each(check)
@@ -195,22 +186,23 @@ fn each(items: &[Value], check: impl Fn(&Value) -> Checked) -> Result<(), Fault>
 fn taint(item: &Value) -> Checked {
     let mut keys = item.as_object().into_iter().flat_map(|map| map.keys());
     keys.try_for_each(|key| syntax::one_of(key, &["key", "value", "effect", "timeAdded"]))?;
-    syntax::check_taint(
-        &serde_json::from_value::<Taint>(item.clone()).map_err(|error| error.to_string())?,
-    )
+    syntax::check_taint(&serde_json::from_value::<Taint>(item.clone())?)
 }
 
-fn boolean(text: &str) -> Result<Value, String> {
+fn boolean(text: &str) -> Result<Value, InvalidValue> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true.into()),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false.into()),
-        _ => Err(format!("{text:?} is not true or false")),
+        _ => Err(InvalidValue::malformed(text, "true or false")),
     }
 }
 
-fn pair(item: &str, between: char) -> Result<(&str, &str), String> {
+fn pair(item: &str, between: char) -> Result<(&str, &str), InvalidValue> {
     let (key, value) = item
         .split_once(between)
-        .ok_or_else(|| format!("{item:?} is not KEY{between}VALUE"))?;
+        .ok_or_else(|| InvalidValue::NotKeyValue {
+            text: item.to_owned(),
+            between,
+        })?;
     Ok((key.trim(), value.trim()))
 }
