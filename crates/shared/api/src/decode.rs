@@ -1,9 +1,12 @@
-//! Reads objects that the API server accepts but that Rust's types or JSON reader would refuse.
+//! Decodes objects that the API server accepts, but that Rust's types or serde_json would refuse.
 //!
-//! These are mended only after a plain read has failed. A time may lie outside the range of
-//! [`jiff::Timestamp`], as the common "never" of `9999-12-31T23:59:59Z` does. `managedFields`,
-//! which nothing here reads, may be nested more deeply than the JSON reader goes. And a field that
-//! the server stores as raw JSON may hold bytes that aren't UTF-8.
+//! An object is repaired only after a plain decode has failed. There are three repairs:
+//!
+//! - A time outside the range of [`jiff::Timestamp`] becomes the nearest one inside it. The common
+//!   "never" of `9999-12-31T23:59:59Z` is such a time.
+//! - The `fieldsV1` of `managedFields`, which may nest too deeply and which we never read, is
+//!   emptied.
+//! - Bytes that aren't UTF-8, which a field of raw JSON may hold, become U+FFFD.
 
 #![deny(clippy::indexing_slicing)]
 
@@ -27,64 +30,65 @@ const TEXT_MAPS: [&str; 6] = [
     "volumeAttributes",
 ];
 
-/// Reads an object's JSON. A time past either end of the range reads as that end.
+/// Decodes an object's JSON, and repairs it if need be.
 pub fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
     decode_with(json, &mut |json| serde_json::from_slice(json))
 }
 
+/// Like [`decode`], with the caller's own decoder.
 pub(crate) fn decode_with<T>(
     json: &[u8],
-    read: &mut impl FnMut(&[u8]) -> serde_json::Result<T>,
+    decode: &mut impl FnMut(&[u8]) -> serde_json::Result<T>,
 ) -> serde_json::Result<T> {
-    read(json).or_else(|_| read(mend(json)?.as_bytes()))
+    decode(json).or_else(|_| decode(repair(json)?.as_bytes()))
 }
 
-fn mend(json: &[u8]) -> serde_json::Result<String> {
-    let mut mended = String::with_capacity(json.len());
-    copy(
-        serde_json::from_str(&String::from_utf8_lossy(json))?,
-        "",
-        MAX_DEPTH,
-        &mut mended,
-    )?;
-    Ok(mended)
+fn repair(json: &[u8]) -> serde_json::Result<String> {
+    let text = String::from_utf8_lossy(json);
+    let mut repaired = String::with_capacity(json.len());
+    copy_repaired(serde_json::from_str(&text)?, "", MAX_DEPTH, &mut repaired)?;
+    Ok(repaired)
 }
 
-/// Appends `value`, mended. `field` is its name, or the name of the list that it is in.
-fn copy(value: &RawValue, field: &str, depth: usize, out: &mut String) -> serde_json::Result<()> {
+/// Appends `value` to `out`, repaired down to `depth` levels below it. `field` is its name, or the
+/// name of the list that it is in.
+fn copy_repaired(
+    value: &RawValue,
+    field: &str,
+    depth: usize,
+    out: &mut String,
+) -> serde_json::Result<()> {
     let text = value.get();
     let depth_below = depth.checked_sub(1).filter(|_| !TEXT_MAPS.contains(&field));
     match (text.as_bytes().first(), depth_below) {
         (Some(b'{'), _) if field == "fieldsV1" => out.push_str("{}"),
         (Some(b'{'), Some(depth)) => {
-            let members: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+            let entries: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
             out.push('{');
-            for (index, (name, member)) in members.iter().enumerate() {
-                out.push_str(if index == 0 { "" } else { "," });
-                out.push_str(&serde_json::to_string(name)?);
+            for (index, (key, entry)) in entries.iter().enumerate() {
+                if index > 0 {
+                    out.push(',');
+                }
+                out.push_str(&serde_json::to_string(key)?);
                 out.push(':');
-                // A budget's `disruptedPods` maps pods' names to times.
-                copy(
-                    member,
-                    if field == "disruptedPods" {
-                        "time"
-                    } else {
-                        name
-                    },
-                    depth,
-                    out,
-                )?;
+                // A PodDisruptionBudget's `disruptedPods` maps pods' names to times.
+                let name = if field == "disruptedPods" {
+                    "time"
+                } else {
+                    key
+                };
+                copy_repaired(entry, name, depth, out)?;
             }
             out.push('}');
         }
         (Some(b'['), Some(depth)) => {
+            let items: Vec<&RawValue> = serde_json::from_str(text)?;
             out.push('[');
-            for (index, item) in serde_json::from_str::<Vec<&RawValue>>(text)?
-                .into_iter()
-                .enumerate()
-            {
-                out.push_str(if index == 0 { "" } else { "," });
-                copy(item, field, depth, out)?;
+            for (index, item) in items.into_iter().enumerate() {
+                if index > 0 {
+                    out.push(',');
+                }
+                copy_repaired(item, field, depth, out)?;
             }
             out.push(']');
         }
@@ -97,6 +101,7 @@ fn copy(value: &RawValue, field: &str, depth: usize, out: &mut String) -> serde_
     Ok(())
 }
 
+/// Whether a field of this name holds a time, by the API's naming conventions.
 fn holds_time(field: &str) -> bool {
     ["Time", "Timestamp", "At"]
         .iter()
@@ -104,8 +109,8 @@ fn holds_time(field: &str) -> bool {
         || ["time", "timeAdded", "notAfter", "notBefore"].contains(&field)
 }
 
-/// `None` unless the time is out of range. A client that speaks protobuf can store any year, and
-/// the API server writes it back.
+/// The replacement for a time that is out of range, or `None` for any other text. A client that
+/// speaks protobuf can store any year, and the API server then writes that year in JSON.
 fn nearest_in_range(time: &str) -> Option<&'static str> {
     time.parse::<Timestamp>().err()?;
     let (year, _) = time.trim_start_matches('-').split_once('-')?;
@@ -136,8 +141,13 @@ mod tests {
         let never = "9999-12-31T23:59:59Z";
         for (written, read) in cases {
             let pod = json!({
-                "metadata": {"annotations": {"expiryTime": never}, "managedFields": [{"time": never}]},
-                "spec": {"containers": [{"name": "c", "env": [{"name": "startTime", "value": never}]}]},
+                "metadata": {
+                    "annotations": {"expiryTime": never},
+                    "managedFields": [{"time": never}],
+                },
+                "spec": {"containers": [
+                    {"name": "c", "env": [{"name": "startTime", "value": never}]},
+                ]},
                 "status": {"startTime": written, "message": "a \"quoted\" word"},
             });
             let got =
@@ -179,7 +189,8 @@ mod tests {
 
     #[test]
     fn managed_fields_may_hold_any_bytes() {
-        let pod = b"{\"metadata\": {\"name\": \"odd\", \"managedFields\": [{\"fieldsV1\": {\"f:\xff\": {}}}]}}";
+        let pod = b"{\"metadata\": {\"name\": \"odd\", \
+                    \"managedFields\": [{\"fieldsV1\": {\"f:\xff\": {}}}]}}";
         assert_eq!(
             decode::<Pod>(pod).unwrap().metadata.name.as_deref(),
             Some("odd")

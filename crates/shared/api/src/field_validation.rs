@@ -8,6 +8,7 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use http::Method;
 
+use crate::url::with_query;
 use crate::{Error, escape};
 
 /// The variable's value. The API server checks it, and names the values that it takes.
@@ -41,8 +42,7 @@ fn with_directive<'a>(method: &Method, path: &'a str, directive: &str) -> Cow<'a
     if !has_fields(method) || path.contains("fieldValidation=") {
         return path.into();
     }
-    let separator = if path.contains('?') { '&' } else { '?' };
-    format!("{path}{separator}fieldValidation={}", escape(directive)).into()
+    with_query(path, &format!("fieldValidation={}", escape(directive))).into()
 }
 
 #[cfg(test)]

@@ -1,4 +1,8 @@
-//! Connections to one server under one identity, opened as the number of streams demands.
+//! A pool of connections to one server.
+//!
+//! The API server allows 100 streams on an HTTP/2 connection, and hyper's own pool never opens a
+//! second one. A node has a watch for each Secret and ConfigMap in use, so this pool counts streams
+//! and opens another connection when the others are full.
 
 use std::{
     io,
@@ -23,7 +27,7 @@ use crate::{
     proxy::{self, Stream},
 };
 
-/// The API server allows 100, and a closed stream takes a moment to be forgotten.
+/// This is below the API server's limit, because a closed stream still counts for a moment.
 const STREAMS_PER_CONNECTION: usize = 90;
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that stays silent for this long is pinged, and dropped if the ping goes unanswered.
@@ -34,7 +38,7 @@ pub(crate) type Request = http::Request<Full<Bytes>>;
 pub type Response = http::Response<BoxBody<Bytes, hyper::Error>>;
 
 #[derive(Clone)]
-pub(crate) struct Pool(Arc<Shared>);
+pub(crate) struct Pool(Arc<State>);
 
 /// Where a server is, and how to reach it.
 #[derive(Clone)]
@@ -74,43 +78,43 @@ impl Endpoint {
     }
 }
 
-struct Shared {
+struct State {
     endpoint: Endpoint,
     /// Each open stream holds a reference to its connection, which is how streams are counted.
     connections: Mutex<Vec<Arc<http2::SendRequest<Full<Bytes>>>>>,
 }
 
 enum Sender {
-    Shared(Arc<http2::SendRequest<Full<Bytes>>>),
-    /// `kubectl proxy` and some load balancers speak only HTTP/1.1: those get a connection for each
+    Http2(Arc<http2::SendRequest<Full<Bytes>>>),
+    /// `kubectl proxy` and some load balancers speak only HTTP/1.1. They get a connection for each
     /// request.
-    Single(http1::SendRequest<Full<Bytes>>),
+    Http1(http1::SendRequest<Full<Bytes>>),
 }
 
 impl Pool {
     pub(crate) fn new(endpoint: Endpoint) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(State {
             endpoint,
             connections: Mutex::default(),
         }))
     }
 
-    /// Makes later requests dial anew. Open streams carry on.
+    /// Makes later requests open new connections. Open streams carry on.
     pub(crate) async fn forget_connections(&self) {
         self.0.connections.lock().await.clear();
     }
 
+    /// Returns a connection with room for one more stream, and opens one if there is none.
     async fn sender(&self) -> io::Result<Sender> {
         let mut connections = self.0.connections.lock().await;
         connections.retain(|connection| !connection.is_closed());
-        if let Some(free) = connections
-            .iter()
-            .find(|held| Arc::strong_count(held) <= STREAMS_PER_CONNECTION)
-        {
-            return Ok(Sender::Shared(free.clone()));
+        let has_room =
+            |connection: &&Arc<_>| Arc::strong_count(connection) <= STREAMS_PER_CONNECTION;
+        if let Some(free) = connections.iter().find(has_room) {
+            return Ok(Sender::Http2(free.clone()));
         }
         let sender = tokio::time::timeout(DIAL_TIMEOUT, Box::pin(self.dial())).await??;
-        if let Sender::Shared(connection) = &sender {
+        if let Sender::Http2(connection) = &sender {
             connections.push(connection.clone());
         }
         Ok(sender)
@@ -118,18 +122,15 @@ impl Pool {
 
     async fn dial(&self) -> io::Result<Sender> {
         let Endpoint { url, proxy, tls } = &self.0.endpoint;
-        let stream = proxy::open(
-            url,
-            proxy.as_ref(),
-            tls.as_ref().map(|(connector, _)| connector.config()),
-        )
-        .await?;
+        let tls_config = tls.as_ref().map(|(connector, _)| connector.config());
+        let stream = proxy::open(url, proxy.as_ref(), tls_config).await?;
         let Some((connector, name)) = tls else {
-            return single(stream).await;
+            return http1_sender(stream).await;
         };
         let stream = connector.connect(name.clone(), stream).await?;
-        if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
-            return single(Box::new(stream)).await;
+        let (_, session) = stream.get_ref();
+        if session.alpn_protocol() != Some(b"h2") {
+            return http1_sender(Box::new(stream)).await;
         }
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -139,52 +140,51 @@ impl Pool {
             .await
             .map_err(io::Error::other)?;
         tokio::spawn(driver);
-        Ok(Sender::Shared(Arc::new(sender)))
+        Ok(Sender::Http2(Arc::new(sender)))
     }
 
-    async fn send(self, mut request: Request) -> io::Result<Response> {
+    async fn send(self, request: Request) -> io::Result<Response> {
         match self.sender().await? {
-            Sender::Shared(connection) => {
-                let response = (*connection)
-                    .clone()
+            Sender::Http2(connection) => {
+                let mut sender = http2::SendRequest::clone(&connection);
+                let response = sender
                     .send_request(request)
                     .await
                     .map_err(io::Error::other)?;
-                Ok(response.map(|body| {
-                    body.map_err(move |error| {
-                        let _counted_while_the_body_lives = &connection;
-                        error
-                    })
-                    .boxed()
-                }))
+                // The closure does nothing but hold the connection, so that this stream is counted
+                // until its body is dropped.
+                let hold_connection = move |error| {
+                    let _connection = &connection;
+                    error
+                };
+                Ok(response.map(|body| body.map_err(hold_connection).boxed()))
             }
-            Sender::Single(mut connection) => {
-                let url = std::mem::take(request.uri_mut());
-                let host = url.authority().map_or("", |authority| authority.as_str());
-                request
-                    .headers_mut()
-                    .insert(http::header::HOST, host.parse().map_err(io::Error::other)?);
-                *request.uri_mut() = url
-                    .path_and_query()
-                    .cloned()
-                    .map(Into::into)
-                    .unwrap_or_default();
-                Ok(connection
-                    .send_request(request)
-                    .await
-                    .map_err(io::Error::other)?
-                    .map(BodyExt::boxed))
+            Sender::Http1(mut sender) => {
+                let response = sender.send_request(to_origin_form(request)?).await;
+                Ok(response.map_err(io::Error::other)?.map(BodyExt::boxed))
             }
         }
     }
 }
 
-async fn single(stream: Box<dyn Stream>) -> io::Result<Sender> {
+/// Moves the host from the URL into a `Host` header, as HTTP/1.1 wants it.
+fn to_origin_form(mut request: Request) -> io::Result<Request> {
+    let url = std::mem::take(request.uri_mut());
+    let host = url.authority().map_or("", |authority| authority.as_str());
+    let host = host.parse().map_err(io::Error::other)?;
+    request.headers_mut().insert(http::header::HOST, host);
+    if let Some(path) = url.path_and_query() {
+        *request.uri_mut() = path.clone().into();
+    }
+    Ok(request)
+}
+
+async fn http1_sender(stream: Box<dyn Stream>) -> io::Result<Sender> {
     let (sender, driver) = http1::handshake(TokioIo::new(stream))
         .await
         .map_err(io::Error::other)?;
     tokio::spawn(driver);
-    Ok(Sender::Single(sender))
+    Ok(Sender::Http1(sender))
 }
 
 impl tower::Service<Request> for Pool {

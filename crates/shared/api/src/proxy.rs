@@ -1,4 +1,4 @@
-//! The way to a server: straight, or through an HTTP, HTTPS or SOCKS5 proxy.
+//! Opens a stream to a server, directly or through an HTTP, HTTPS or SOCKS5 proxy.
 
 #![deny(clippy::indexing_slicing)]
 
@@ -25,55 +25,56 @@ const PROBE_PERIOD: Duration = Duration::from_secs(10);
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// The kubeconfig's proxy, or else the one that the environment's `variable`s give for this server.
+/// Returns the kubeconfig's proxy, or else the one that the environment gives for this server.
+/// `variable` reads an environment variable.
 pub(crate) fn choose(
     config: &kube::Config,
     variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<Intercept>, Error> {
     let server = &config.cluster_url;
-    if let Some(url) = &config.proxy_url {
-        let proxy = Matcher::builder()
-            .all(url.to_string())
-            .build()
-            .intercept(server);
-        let known = proxy
-            .filter(|proxy| matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5")));
-        return known
-            .map(Some)
-            .ok_or_else(|| Error::Kubeconfig("proxy-url must be http, https or socks5".into()));
-    }
-    if host(server) == "localhost"
-        || host(server)
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
-    {
-        return Ok(None);
-    }
-    let either_case = |name: &str| {
-        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-        set(name)
-            .or_else(|| set(&name.to_lowercase()))
-            .unwrap_or_default()
+    let Some(url) = &config.proxy_url else {
+        return Ok(from_environment(server, variable));
     };
-    // An exemption may name a port, which the matcher doesn't read.
-    let (exempt, own_port) = (either_case("NO_PROXY"), format!(":{}", port(server)));
-    let exempt: Vec<_> = exempt
-        .split(',')
-        .map(|entry| {
-            entry
-                .trim()
-                .trim_end_matches(&own_port)
-                .trim_start_matches("*.")
-        })
-        .collect();
-    let matcher = Matcher::builder()
-        .http(either_case("HTTP_PROXY"))
-        .https(either_case("HTTPS_PROXY"));
-    Ok(matcher.no(exempt.join(",")).build().intercept(server))
+    let matcher = Matcher::builder().all(url.to_string()).build();
+    match matcher.intercept(server) {
+        Some(proxy) if matches!(proxy.uri().scheme_str(), Some("http" | "https" | "socks5")) => {
+            Ok(Some(proxy))
+        }
+        _ => Err(Error::Kubeconfig(
+            "proxy-url must be http, https or socks5".into(),
+        )),
+    }
 }
 
-/// Opens a stream to `server`. An HTTPS proxy is checked against the authority in `tls`, as
-/// upstream's client checks it.
+fn from_environment(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<Intercept> {
+    let is_loopback = |address: IpAddr| address.is_loopback();
+    if host(server) == "localhost" || host(server).parse().is_ok_and(is_loopback) {
+        return None;
+    }
+    let in_either_case = |name: &str| {
+        let value = |name: &str| variable(name).filter(|value| !value.is_empty());
+        value(name)
+            .or_else(|| value(&name.to_lowercase()))
+            .unwrap_or_default()
+    };
+    // Go lets an entry of NO_PROXY name a port or start with `*.`. hyper's matcher reads neither.
+    let server_port = format!(":{}", port(server));
+    let no_proxy = in_either_case("NO_PROXY");
+    let exemptions: Vec<_> = no_proxy
+        .split(',')
+        .map(|entry| entry.trim().trim_end_matches(&server_port))
+        .map(|entry| entry.trim_start_matches("*."))
+        .collect();
+    Matcher::builder()
+        .http(in_either_case("HTTP_PROXY"))
+        .https(in_either_case("HTTPS_PROXY"))
+        .no(exemptions.join(","))
+        .build()
+        .intercept(server)
+}
+
+/// Opens a stream to `server`. An HTTPS proxy is verified with the server's authority in `tls`, as
+/// client-go does.
 pub(crate) async fn open(
     server: &Uri,
     proxy: Option<&Intercept>,
@@ -82,37 +83,37 @@ pub(crate) async fn open(
     let Some(proxy) = proxy else {
         return Ok(Box::new(connect(server).await?));
     };
-    let address = proxy.uri().clone();
+    let address = proxy.uri();
     let failed = |cause: &dyn std::error::Error| {
-        io::Error::other(format!("the proxy {}: {cause}", host(proxy.uri())))
+        io::Error::other(format!("the proxy {}: {cause}", host(address)))
     };
-    let mut stream: Box<dyn Stream> =
-        Box::new(connect(&address).await.map_err(|error| failed(&error))?);
-    if address.scheme_str() == Some("https") {
-        let mut tls = ClientConfig::clone(
-            tls.ok_or_else(|| io::Error::other("an HTTPS proxy needs an HTTPS server"))?,
-        );
+    let tcp = connect(address).await.map_err(|error| failed(&error))?;
+    let stream: Box<dyn Stream> = if address.scheme_str() == Some("https") {
+        let Some(tls) = tls else {
+            return Err(io::Error::other("an HTTPS proxy needs an HTTPS server"));
+        };
+        let mut tls = ClientConfig::clone(tls);
         tls.alpn_protocols.clear();
         let name =
-            ServerName::try_from(host(&address).to_owned()).map_err(|error| failed(&error))?;
-        let secured = TlsConnector::from(Arc::new(tls))
-            .connect(name, stream)
-            .await;
-        stream = Box::new(secured.map_err(|error| failed(&error))?);
-    }
-    Ok(tunnel(stream, proxy, server.clone())
-        .await
-        .map_err(|error| failed(&*error))?
-        .into_inner())
+            ServerName::try_from(host(address).to_owned()).map_err(|error| failed(&error))?;
+        let secured = TlsConnector::from(Arc::new(tls)).connect(name, tcp).await;
+        Box::new(secured.map_err(|error| failed(&error))?)
+    } else {
+        Box::new(tcp)
+    };
+    let tunneled = tunnel(stream, proxy, server.clone()).await;
+    Ok(tunneled.map_err(|error| failed(&*error))?.into_inner())
 }
 
-/// Asks the proxy at the other end of `stream` to join it to `server`.
+/// Asks the proxy at the other end of `stream` to connect it to `server`.
 fn tunnel(
     stream: Box<dyn Stream>,
     proxy: &Intercept,
     server: Uri,
 ) -> BoxFuture<'static, Result<TokioIo<Box<dyn Stream>>, BoxError>> {
-    let (address, mut stream) = (proxy.uri().clone(), Some(TokioIo::new(stream)));
+    let address = proxy.uri().clone();
+    // hyper's tunnels want a connector. This one hands out the stream that is already open.
+    let mut stream = Some(TokioIo::new(stream));
     let opened = tower::service_fn(move |_: Uri| {
         std::future::ready(
             stream
@@ -138,7 +139,8 @@ fn tunnel(
 }
 
 async fn connect(url: &Uri) -> io::Result<TcpStream> {
-    let (host, port) = (host(url), port(url));
+    let host = host(url);
+    let port = port(url);
     let stream = TcpStream::connect((host, port)).await;
     let stream =
         stream.map_err(|error| io::Error::new(error.kind(), format!("{host}:{port}: {error}")))?;
@@ -150,7 +152,7 @@ async fn connect(url: &Uri) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Without the brackets of an IPv6 address.
+/// The URL's host, without the brackets of an IPv6 address.
 pub(crate) fn host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }

@@ -1,59 +1,78 @@
-//! A list followed by a watch, both started again as often as it takes.
+//! Lists a collection and then watches it, as client-go's reflector does, and starts again after
+//! any failure.
 
 #![deny(clippy::indexing_slicing)]
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, combinators::BoxBody};
+use http_body_util::BodyExt;
+use http_body_util::combinators::BoxBody;
+use plimsoll_base::Backoff;
 use serde::Deserialize;
-use serde_json::{json, value::RawValue};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use crate::decode::decode_with;
-use crate::list::{Metadata, Pager, with_query};
+use crate::list::{Metadata, Pager};
+use crate::url::with_query;
 use crate::{Client, Error, Unreadable, escape};
-use plimsoll_base::Backoff;
 
-/// The server ends a watch after this long, so that none outlives its credentials by much.
-const WATCH_SECONDS: u64 = 1800;
-/// Failures shorter than this aren't logged: a node gets a passing 403 for the objects of a pod
-/// that was just bound.
-const QUIET: Duration = Duration::from_secs(3);
+/// The server ends each watch request after this long, so that none outlives its credentials by
+/// much.
+const TIMEOUT_SECONDS: u64 = 1800;
+/// We end a request ourselves after this long. A proxy may keep a connection open although its
+/// server is gone.
+const OVERDUE: Duration = Duration::from_secs(TIMEOUT_SECONDS + 30);
+/// A request that lasted this long counts as a success, however it ended.
+const MIN_HEALTHY_DURATION: Duration = Duration::from_secs(3);
+/// Failures are logged only once they have lasted this long, because a node briefly gets 403 for
+/// the objects of a pod that was just bound.
+const FIRST_WARNING_DELAY: Duration = Duration::from_secs(3);
+const WARNING_INTERVAL: Duration = Duration::from_secs(300);
 
+/// A change to a watched collection.
 #[derive(Debug, PartialEq)]
 pub enum WatchEvent<T> {
-    /// The whole collection, but for [`Watch::unreadable`]. It replaces all that came before.
+    /// The whole collection, except for [`Watch::unreadable`]. It replaces all earlier events.
     Listed(Vec<T>),
+    /// An object was added or modified.
     Changed(T),
     Deleted(T),
 }
 
+/// The events of one collection. It makes requests only while [`Self::next`] is awaited.
 pub struct Watch<T, D = fn(&[u8]) -> serde_json::Result<T>> {
-    source: Source,
+    stream: WatchStream,
     decode: D,
     pager: Pager<T>,
 }
 
-/// The part that doesn't depend on the objects' type.
-struct Source {
-    client: Client,
-    /// The same, but for what it accepts.
-    lister: Client,
-    path: String,
-    /// Where to resume. `None` calls for a list.
-    version: Option<String>,
-    unreadable: Vec<Unreadable>,
-    body: Option<BoxBody<Bytes, hyper::Error>>,
-    opened: Instant,
-    lines: Lines,
-    backoff: Backoff,
-    retry_at: Option<Instant>,
-    complain_at: Option<Instant>,
+impl Client {
+    /// Lists and then watches the collection at `path`, which may carry selectors.
+    pub fn watch<T: DeserializeOwned>(&self, path: &str) -> Watch<T> {
+        self.watch_with(path, |json| serde_json::from_slice(json))
+    }
+
+    /// Like [`Self::watch`], with a decoder that gets each object's JSON.
+    pub fn watch_with<T, D: FnMut(&[u8]) -> serde_json::Result<T>>(
+        &self,
+        path: &str,
+        decode: D,
+    ) -> Watch<T, D> {
+        Watch {
+            stream: WatchStream::new(self, path),
+            decode,
+            pager: Pager::default(),
+        }
+    }
 }
 
+/// One line of a watch's body.
 #[derive(Deserialize)]
-struct Line<'a> {
+struct RawEvent<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     #[serde(borrow)]
@@ -61,48 +80,25 @@ struct Line<'a> {
 }
 
 impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
-    pub(crate) fn new(client: Client, path: &str, decode: D) -> Self {
-        let source = Source {
-            lister: client.clone(),
-            client,
-            path: path.into(),
-            version: None,
-            unreadable: Vec::new(),
-            body: None,
-            opened: Instant::now(),
-            lines: Lines::default(),
-            backoff: Backoff::default(),
-            retry_at: None,
-            complain_at: None,
-        };
-        Self {
-            source,
-            decode,
-            pager: Pager::default(),
-        }
-    }
-
-    /// Asks for lists, and for changes, in these media types.
+    /// Sets the media types in which to ask for lists and for changes.
     pub fn accept(&mut self, lists: &'static str, changes: &'static str) {
-        let source = &mut self.source;
-        (source.lister, source.client) = (
-            source.client.with_accept(lists),
-            source.client.with_accept(changes),
-        );
+        let stream = &mut self.stream;
+        stream.list_client = stream.list_client.with_accept(lists);
+        stream.watch_client = stream.watch_client.with_accept(changes);
     }
 
-    /// The resource version that it has come to.
+    /// The last resource version that the watch has seen, or an empty string.
     pub fn version(&self) -> &str {
-        self.source.version.as_deref().unwrap_or_default()
+        self.stream.version.as_deref().unwrap_or_default()
     }
 
-    /// The objects that exist but can't be decoded as they are now. Lists leave them out, and their
-    /// changes aren't told.
+    /// The objects that exist but whose current version can't be decoded. Lists leave them out, and
+    /// their changes give no event.
     pub fn unreadable(&self) -> &[Unreadable] {
-        &self.source.unreadable
+        &self.stream.unreadable
     }
 
-    /// The next event, however long the server is away. No event is lost if this is cancelled.
+    /// Waits for the next event, however long the server is away. It is cancel safe.
     pub async fn next(&mut self) -> WatchEvent<T> {
         loop {
             if let Ok(event) = self.try_next().await {
@@ -111,142 +107,192 @@ impl<T, D: FnMut(&[u8]) -> serde_json::Result<T>> Watch<T, D> {
         }
     }
 
-    /// Like [`Self::next`], but returns each failure too. The next call tries again, after a pause.
+    /// Like [`Self::next`], but also returns each failure. The next call tries again after a delay.
     pub async fn try_next(&mut self) -> Result<WatchEvent<T>, Error> {
-        if let Some(at) = self.source.retry_at {
+        if let Some(at) = self.stream.retry_at {
             tokio::time::sleep_until(at).await;
-            self.source.retry_at = None;
+            self.stream.retry_at = None;
         }
-        let result = self.advance().await;
+        let result = match self.stream.version {
+            None => self.list().await,
+            Some(_) => self.next_change().await,
+        };
         match &result {
-            Ok(_) => self.source.succeeded(),
+            Ok(_) => self.stream.succeeded(),
             Err(error) => {
-                // 410: our version is too old. 504: it is too new, as after a restore from a
-                // snapshot.
-                if matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504)) {
-                    (self.source.version, self.pager) = (None, Pager::default());
+                if needs_relist(error) {
+                    self.stream.version = None;
+                    self.pager = Pager::default();
                 }
-                self.source.failed(error);
+                self.stream.failed(error);
             }
         }
         result
     }
 
-    async fn advance(&mut self) -> Result<WatchEvent<T>, Error> {
-        let source = &mut self.source;
-        if source.version.is_none() {
-            let (listing, version) = self
-                .pager
-                .finish(&source.lister, &source.path, &mut self.decode)
-                .await?;
-            (source.version, source.unreadable) = (Some(version), listing.unreadable);
-            return Ok(WatchEvent::Listed(listing.items));
-        }
+    async fn list(&mut self) -> Result<WatchEvent<T>, Error> {
+        let stream = &mut self.stream;
+        let (list, version) = self
+            .pager
+            .finish(&stream.list_client, &stream.path, &mut self.decode)
+            .await?;
+        stream.version = Some(version);
+        stream.unreadable = list.unreadable;
+        Ok(WatchEvent::Listed(list.items))
+    }
+
+    async fn next_change(&mut self) -> Result<WatchEvent<T>, Error> {
+        let stream = &mut self.stream;
         loop {
-            let bytes = source.line().await?;
-            let text = String::from_utf8_lossy(&bytes);
-            let line: Line = serde_json::from_str(&text)?;
-            // Read as bytes, like every other answer, so that each type's decoder is compiled once.
-            let object = line.object.get().as_bytes();
-            if line.kind == "ERROR" {
-                let code = serde_json::from_slice::<kube::core::Status>(object)?.code;
-                return Err(Error::from_response(code, object));
+            let line = stream.next_line().await?;
+            let text = String::from_utf8_lossy(&line);
+            let event: RawEvent = serde_json::from_str(&text)?;
+            // It is decoded from bytes, like every other answer, so that the binary holds only one
+            // decoder for each type.
+            let json = event.object.get().as_bytes();
+            if event.kind == "ERROR" {
+                let code = serde_json::from_slice::<kube::core::Status>(json)?.code;
+                return Err(Error::from_response(code, json));
             }
-            let mut metadata = Metadata::of(object)?;
-            source.version = Some(std::mem::take(&mut metadata.resource_version));
-            if line.kind == "BOOKMARK" {
-                source.succeeded();
+            let mut metadata = Metadata::of(json)?;
+            stream.version = Some(std::mem::take(&mut metadata.resource_version));
+            if event.kind == "BOOKMARK" {
+                stream.succeeded();
                 continue;
             }
-            source.unreadable.retain(|known| known.uid != metadata.uid);
-            match (line.kind, decode_with(object, &mut self.decode)) {
+            stream.unreadable.retain(|known| known.uid != metadata.uid);
+            match (event.kind, decode_with(json, &mut self.decode)) {
                 ("DELETED", Ok(object)) => return Ok(WatchEvent::Deleted(object)),
-                // A decoder that needs more than these fails the watch, and the next list shows the
-                // deletion.
+                // If the decoder needs more than the metadata, the watch fails, and the list that
+                // follows shows the deletion.
                 ("DELETED", Err(_)) => {
-                    return Ok(WatchEvent::Deleted((self.decode)(
-                        &source.name_only(&metadata),
-                    )?));
+                    let object = (self.decode)(&stream.metadata_only(&metadata))?;
+                    return Ok(WatchEvent::Deleted(object));
                 }
                 (_, Ok(object)) => return Ok(WatchEvent::Changed(object)),
-                (_, Err(error)) => source
-                    .unreadable
-                    .push(metadata.unreadable(&source.path, &error)),
+                (_, Err(error)) => {
+                    let unreadable = metadata.report_unreadable(&stream.path, &error);
+                    stream.unreadable.push(unreadable);
+                }
             }
         }
     }
 }
 
-impl Source {
-    /// An object with nothing but what identifies it.
-    fn name_only(
-        &self,
-        Metadata {
-            namespace,
-            name,
-            uid,
-            ..
-        }: &Metadata,
-    ) -> Vec<u8> {
-        let metadata = json!({"namespace": namespace, "name": name, "uid": uid, "resourceVersion": self.version});
-        json!({"metadata": metadata}).to_string().into_bytes()
+/// Whether the watch can't resume from its resource version. 410 means that the version is too old.
+/// 504 means that it is too new, as after a restore from a snapshot.
+fn needs_relist(error: &Error) -> bool {
+    matches!(error, Error::Malformed(_)) || matches!(error.code(), Some(410 | 504))
+}
+
+/// The part of a watch that doesn't depend on the objects' type, and so is compiled only once.
+struct WatchStream {
+    list_client: Client,
+    watch_client: Client,
+    path: String,
+    /// The resource version from which to resume. `None` means that a list is needed.
+    version: Option<String>,
+    unreadable: Vec<Unreadable>,
+    /// The body of the open watch request, and when that was made.
+    body: Option<BoxBody<Bytes, hyper::Error>>,
+    opened: Instant,
+    lines: Lines,
+    backoff: Backoff,
+    retry_at: Option<Instant>,
+    /// While the watch is failing, the time from which a failure is logged.
+    warn_at: Option<Instant>,
+}
+
+impl WatchStream {
+    fn new(client: &Client, path: &str) -> Self {
+        Self {
+            list_client: client.clone(),
+            watch_client: client.clone(),
+            path: path.into(),
+            version: None,
+            unreadable: Vec::new(),
+            body: None,
+            opened: Instant::now(),
+            lines: Lines::default(),
+            backoff: Backoff::default(),
+            retry_at: None,
+            warn_at: None,
+        }
     }
 
-    async fn line(&mut self) -> Result<Vec<u8>, Error> {
+    /// The JSON of an object that has nothing but what identifies it.
+    fn metadata_only(&self, metadata: &Metadata) -> Vec<u8> {
+        let object = json!({"metadata": {
+            "namespace": metadata.namespace,
+            "name": metadata.name,
+            "uid": metadata.uid,
+            "resourceVersion": self.version,
+        }});
+        object.to_string().into_bytes()
+    }
+
+    /// Reads the next line, and makes a new watch request whenever one ends.
+    async fn next_line(&mut self) -> Result<Vec<u8>, Error> {
         loop {
             if let Some(line) = self.lines.pop() {
                 return Ok(line);
             }
             let Some(body) = &mut self.body else {
-                let version = escape(self.version.as_deref().unwrap_or_default());
-                let query = format!("watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}");
-                let url = with_query(&self.path, &format!("{query}&resourceVersion={version}"));
-                self.body = Some(self.client.stream(&url).await?.into_body());
-                (self.opened, self.lines) = (Instant::now(), Lines::default());
+                self.open().await?;
                 continue;
             };
-            // A proxy may keep a connection alive whose server is gone, and then the watch never
-            // ends.
-            let overdue = self.opened + Duration::from_secs(WATCH_SECONDS + 30);
-            match tokio::time::timeout_at(overdue, body.frame())
-                .await
-                .unwrap_or_default()
-            {
+            let frame = tokio::time::timeout_at(self.opened + OVERDUE, body.frame()).await;
+            match frame.unwrap_or(None) {
                 Some(Ok(frame)) => self.lines.push(frame.data_ref().map_or(&[], |data| data)),
                 Some(Err(error)) => return Err(Error::unreachable(&error)),
-                None if self.opened.elapsed() > QUIET => self.body = None,
+                None if self.opened.elapsed() > MIN_HEALTHY_DURATION => self.body = None,
                 None => return Err(Error::Unreachable("the watch ended at once".into())),
             }
         }
     }
 
-    fn succeeded(&mut self) {
-        self.backoff.reset();
-        self.complain_at = None;
+    async fn open(&mut self) -> Result<(), Error> {
+        let query = format!(
+            "watch=1&allowWatchBookmarks=1&timeoutSeconds={TIMEOUT_SECONDS}&resourceVersion={}",
+            escape(self.version.as_deref().unwrap_or_default())
+        );
+        let url = with_query(&self.path, &query);
+        self.body = Some(self.watch_client.stream(&url).await?.into_body());
+        self.opened = Instant::now();
+        self.lines = Lines::default();
+        Ok(())
     }
 
+    fn succeeded(&mut self) {
+        self.backoff.reset();
+        self.warn_at = None;
+    }
+
+    /// Closes the request, and sets the time of the next try.
     fn failed(&mut self, error: &Error) {
-        if self.body.take().is_some() && self.opened.elapsed() > QUIET {
+        let was_open = self.body.take().is_some();
+        if was_open && self.opened.elapsed() > MIN_HEALTHY_DURATION {
             self.succeeded();
         }
         self.lines = Lines::default();
         let now = Instant::now();
         self.retry_at = Some(now + self.backoff.step());
-        if now >= *self.complain_at.get_or_insert(now + QUIET) {
+        if now >= *self.warn_at.get_or_insert(now + FIRST_WARNING_DELAY) {
             match error {
-                // The same words from every watch, so that the log folds them into one line.
+                // Every watch logs the same words, so that the log folds them into one line.
                 Error::Unreachable(_) => tracing::warn!("{error}"),
                 _ => tracing::warn!("can't watch {}: {error}", self.path),
             }
-            self.complain_at = Some(now + Duration::from_secs(300));
+            self.warn_at = Some(now + WARNING_INTERVAL);
         }
     }
 }
 
-/// Splits a stream into lines, and holds no memory between them.
+/// Splits a stream of bytes into lines. It holds no memory between lines.
 #[derive(Default)]
 struct Lines {
     buffer: Vec<u8>,
+    /// How much of the buffer is known to hold no line end.
     searched: usize,
 }
 
@@ -256,18 +302,13 @@ impl Lines {
     }
 
     fn pop(&mut self) -> Option<Vec<u8>> {
-        let Some(offset) = self
-            .buffer
-            .get(self.searched..)?
-            .iter()
-            .position(|byte| *byte == b'\n')
-        else {
+        let unsearched = self.buffer.get(self.searched..)?;
+        let Some(offset) = unsearched.iter().position(|byte| *byte == b'\n') else {
             self.searched = self.buffer.len();
             return None;
         };
-        let rest = self
-            .buffer
-            .split_off(std::mem::take(&mut self.searched) + offset + 1);
+        let rest = self.buffer.split_off(self.searched + offset + 1);
+        self.searched = 0;
         Some(std::mem::replace(&mut self.buffer, rest))
     }
 }
@@ -280,7 +321,8 @@ mod tests {
     fn lines_come_out_whole_however_the_stream_is_cut() {
         let text = b"one\n\nthree three\nunfinished";
         for size in 1..text.len() {
-            let (mut lines, mut seen) = (Lines::default(), Vec::new());
+            let mut lines = Lines::default();
+            let mut seen = Vec::new();
             for chunk in text.chunks(size) {
                 lines.push(chunk);
                 seen.extend(std::iter::from_fn(|| lines.pop()));

@@ -1,15 +1,17 @@
-//! A token bucket.
+//! A rate limit: a token bucket, like client-go's for `qps` and `burst`.
 
 use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
-/// A slower rate than one a year comes to the same, and its sums would overflow.
+/// Slower rates are treated as one call a year, so that the arithmetic can't overflow.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Lets `burst` calls through at once, and then `per_second`.
 pub struct Limiter {
+    /// The time in which the bucket gains one token.
     interval: Duration,
+    /// The time in which an empty bucket fills.
     window: Duration,
     start: Instant,
     /// How long after the start the bucket is full again.
@@ -34,6 +36,7 @@ impl Limiter {
         }
     }
 
+    /// Takes a token, and waits for it if the bucket is empty.
     pub async fn acquire(&self) {
         let now = self.start.elapsed();
         let debt = {
@@ -53,7 +56,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_and_the_rest_is_paced() {
-        let (limiter, start) = (Limiter::new(10.0, 5), Instant::now());
+        let limiter = Limiter::new(10.0, 5);
+        let start = Instant::now();
         for _ in 0..5 {
             limiter.acquire().await;
         }
@@ -84,7 +88,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn zero_means_no_limit() {
-        let (limiter, start) = (Limiter::new(0.0, 0), Instant::now());
+        let limiter = Limiter::new(0.0, 0);
+        let start = Instant::now();
         for _ in 0..1000 {
             limiter.acquire().await;
         }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-/// A burst can come by any road, so free memory is looked for by the clock. A look at a quiet heap
-/// takes microseconds.
+/// Any code can cause a burst, so the heap is trimmed on a timer. Trimming a heap that has no free
+/// pages takes microseconds.
 const TRIM_PERIOD: Duration = Duration::from_secs(10);
 
-/// Call before any thread starts. By default each thread that does file work gets a heap of its
-/// own.
+/// Makes all threads use one heap, where glibc would give each its own. Call it before any thread
+/// starts.
 pub fn share_one_heap() {
     #[cfg(target_env = "gnu")]
     // SAFETY: mallopt takes two integers, and no other thread is allocating yet.
@@ -16,7 +16,8 @@ pub fn share_one_heap() {
     }
 }
 
-/// Returns free pages to the kernel for as long as it runs. Every long-lived part spawns it.
+/// Returns free pages to the kernel for as long as it runs. Every long-running component
+/// spawns it.
 pub async fn give_back() {
     loop {
         tokio::time::sleep(TRIM_PERIOD).await;

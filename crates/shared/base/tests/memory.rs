@@ -1,4 +1,4 @@
-//! In a process of its own, since it looks at the whole heap.
+//! This test has a process of its own, since it measures the whole heap.
 
 #![cfg(target_env = "gnu")]
 
@@ -16,7 +16,8 @@ fn anonymous_mib() -> Option<usize> {
 async fn what_a_burst_has_freed_goes_back_to_the_kernel() {
     tokio::spawn(plimsoll_base::memory::give_back());
     let before = anonymous_mib().unwrap();
-    // What lives on lies between the buffers, so the allocator can't shrink the heap from its end.
+    // Small allocations stay between the buffers, so the allocator can't shrink the heap from its
+    // end.
     let (buffers, lasting): (Vec<_>, Vec<_>) = (0..1000)
         .map(|_| (vec![1u8; 100 << 10], vec![1u8; 1 << 10]))
         .unzip();

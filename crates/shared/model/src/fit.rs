@@ -1,4 +1,5 @@
-//! Whether a node has room for a pod: the one rule for admission and for scheduling.
+//! Decides whether a node has room for a pod. The scheduler's filter and the agent's admission both
+//! use this rule.
 
 #![cfg_attr(
     not(test),
@@ -7,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::PodSpec;
+use k8s_openapi::api::core::v1::{ContainerPort, PodSpec};
 
 use crate::{
     Resources, items,
@@ -21,37 +22,44 @@ pub struct PodDemand {
     pub ports: Vec<HostPort>,
 }
 
+/// A port that a pod holds on its node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
     address: Address,
     port: Port,
 }
 
-/// `None` is every address.
+/// A host IP. `None` stands for all of the node's addresses.
 type Address = Option<String>;
-/// A number and a protocol.
-type Port = (i32, String);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Port {
+    number: i32,
+    protocol: String,
+}
+
+impl HostPort {
+    fn of(port: &ContainerPort) -> Option<Self> {
+        let number = port.host_port.filter(|number| *number > 0)?;
+        let protocol = port.protocol.clone().unwrap_or_else(|| "TCP".into());
+        let address = port.host_ip.clone();
+        Some(Self {
+            address: address.filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
+            port: Port { number, protocol },
+        })
+    }
+}
 
 impl PodDemand {
     pub fn of(spec: &PodSpec) -> Self {
-        let lasting = items(&spec.init_containers)
+        // Other init containers hold no port while the pod runs.
+        let sidecars = items(&spec.init_containers)
             .iter()
-            .filter(|init| is_sidecar(init))
-            .chain(&spec.containers);
-        let ports = lasting
+            .filter(|it| is_sidecar(it));
+        let ports = sidecars
+            .chain(&spec.containers)
             .flat_map(|container| items(&container.ports))
-            .filter_map(|port| {
-                Some(HostPort {
-                    port: (
-                        port.host_port.filter(|port| *port > 0)?,
-                        port.protocol.clone().unwrap_or_else(|| "TCP".into()),
-                    ),
-                    address: port
-                        .host_ip
-                        .clone()
-                        .filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
-                })
-            });
+            .filter_map(HostPort::of);
         Self {
             requests: pod_requests(spec),
             ports: ports.collect(),
@@ -67,27 +75,28 @@ pub struct NodeUsage {
     ports: BTreeMap<Port, BTreeSet<Address>>,
 }
 
+/// A reason why a pod doesn't fit on a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FitError {
-    /// In the units of [`Resources`]. `pods` is a resource too.
+    /// The amounts are in the units of [`Resources`]. The number of pods is the resource `pods`.
     Insufficient {
         resource: String,
         requested: i64,
         used: i64,
         capacity: i64,
     },
+    /// Another pod holds one of its host ports.
     PortConflict,
 }
 
 impl NodeUsage {
+    /// Counts one more pod.
     pub fn add(&mut self, demand: &PodDemand) {
         self.pods = self.pods.saturating_add(1);
         self.requests.add(&demand.requests);
         for HostPort { address, port } in &demand.ports {
-            self.ports
-                .entry(port.clone())
-                .or_default()
-                .insert(address.clone());
+            let addresses = self.ports.entry(port.clone()).or_default();
+            addresses.insert(address.clone());
         }
     }
 
@@ -95,41 +104,45 @@ impl NodeUsage {
         &self.requests
     }
 
-    /// Every reason why `demand` doesn't fit beside these pods. None means that it does.
+    /// Every reason why `demand` doesn't fit beside these pods. The list is empty if it fits.
     pub fn fit_errors(&self, demand: &PodDemand, allocatable: &Resources) -> Vec<FitError> {
-        let amounts = demand
-            .requests
-            .iter()
-            .map(|(name, requested)| (name, requested, self.requests.get(name)));
-        let short = [("pods", 1, self.pods)]
-            .into_iter()
-            .chain(amounts)
-            .filter_map(|(name, requested, used)| {
-                let capacity = allocatable.get(name);
-                (requested > 0 && requested > capacity.saturating_sub(used)).then(|| {
-                    FitError::Insufficient {
-                        resource: name.into(),
-                        requested,
-                        used,
-                        capacity,
-                    }
-                })
-            });
-        let taken = demand.ports.iter().any(|HostPort { address, port }| {
-            self.ports.get(port).is_some_and(|held| {
-                address.is_none() || held.contains(&None) || held.contains(address)
-            })
-        });
-        short
-            .chain(taken.then_some(FitError::PortConflict))
-            .collect()
+        let mut errors = Vec::new();
+        let mut check = |resource: &str, requested: i64, used: i64| {
+            let capacity = allocatable.get(resource);
+            // A pod that requests none of a resource fits even if the node has overcommitted it.
+            if requested > 0 && requested > capacity.saturating_sub(used) {
+                let resource = resource.into();
+                errors.push(FitError::Insufficient {
+                    resource,
+                    requested,
+                    used,
+                    capacity,
+                });
+            }
+        };
+        check("pods", 1, self.pods);
+        for (resource, requested) in demand.requests.iter() {
+            check(resource, requested, self.requests.get(resource));
+        }
+        if demand.ports.iter().any(|port| self.conflicts_with(port)) {
+            errors.push(FitError::PortConflict);
+        }
+        errors
+    }
+
+    fn conflicts_with(&self, HostPort { address, port }: &HostPort) -> bool {
+        self.ports
+            .get(port)
+            .is_some_and(|held| address.is_none() || held.contains(&None) || held.contains(address))
     }
 }
 
 impl<'a> FromIterator<&'a PodDemand> for NodeUsage {
     fn from_iter<I: IntoIterator<Item = &'a PodDemand>>(demands: I) -> Self {
         let mut usage = Self::default();
-        demands.into_iter().for_each(|demand| usage.add(demand));
+        for demand in demands {
+            usage.add(demand);
+        }
         usage
     }
 }

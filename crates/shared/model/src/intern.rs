@@ -1,4 +1,4 @@
-//! Values that many pods have in common, stored once.
+//! Stores the values that many pods have in common, such as their tolerations, only once.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -7,11 +7,12 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Compares and hashes by identity.
+/// A shared value. It compares and hashes by address, so that costs the same whatever its size.
 #[derive(Debug, Default)]
 pub struct Interned<T>(Rc<T>);
 
 impl<T> Interned<T> {
+    /// A value that is shared with its clones alone, and so equals no other.
     pub fn new(value: T) -> Self {
         Self(Rc::new(value))
     }
@@ -49,7 +50,9 @@ impl<T> Hash for Interned<T> {
 /// full only once.
 pub struct Interner<T> {
     known: HashMap<Box<[u8]>, Interned<T>>,
+    /// A buffer for the JSON of the source that is being looked up.
     text: Vec<u8>,
+    /// The number of values at which the unused ones are next freed.
     sweep_at: usize,
 }
 
@@ -64,7 +67,8 @@ impl<T> Default for Interner<T> {
 }
 
 impl<T> Interner<T> {
-    /// `make` sees nothing but `source`, so equal sources can't stand for different values.
+    /// Returns the value for `source`, and calls `make` if there is none yet. `make` is a plain
+    /// function of the source, so equal sources can't stand for different values.
     pub fn get<S: DeserializeOwned>(
         &mut self,
         source: &impl Serialize,
@@ -84,8 +88,8 @@ impl<T> Interner<T> {
         Ok(value)
     }
 
-    /// Frees the values that nothing else holds. That also happens by itself, but only as new ones
-    /// come.
+    /// Frees the values that nothing else holds. [`Self::get`] does that too, but only as
+    /// new values arrive.
     pub fn sweep(&mut self) {
         self.known.retain(|_, value| Rc::strong_count(&value.0) > 1);
         self.sweep_at = 64 + 2 * self.known.len();

@@ -1,22 +1,25 @@
-//! Choosing objects by their labels.
+//! Label selectors, and the operators that they share with node selectors.
 
 #![cfg_attr(
     not(test),
     deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
 )]
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
-use crate::selectors::{Labels, holds};
+/// An object's labels.
+pub type Labels = BTreeMap<String, String>;
 
-/// Rules that must all hold. With none, it matches everything.
+/// A label selector. All its requirements must hold, so an empty one matches everything.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Eq, Hash)]
 #[serde(from = "LabelSelector")]
-pub struct Selector(Vec<Rule>);
+pub struct Selector(Vec<Requirement>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Rule {
+struct Requirement {
     key: String,
     operator: String,
     values: Vec<String>,
@@ -24,15 +27,13 @@ struct Rule {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|rule| {
-            holds(
-                &rule.operator,
-                &rule.values,
-                labels.get(&rule.key).map(String::as_str),
-            )
+        self.0.iter().all(|requirement| {
+            let value = labels.get(&requirement.key).map(String::as_str);
+            satisfies(value, &requirement.operator, &requirement.values)
         })
     }
 
+    /// The selector that matches what both match.
     pub fn and(mut self, more: Self) -> Self {
         self.0.extend(more.0);
         self
@@ -42,34 +43,50 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// The keys of the labels that it looks at.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|rule| rule.key.as_str())
+        self.0.iter().map(|requirement| requirement.key.as_str())
     }
 }
 
 impl From<Labels> for Selector {
     fn from(labels: Labels) -> Self {
-        Self(
-            labels
-                .into_iter()
-                .map(|(key, value)| Rule {
-                    key,
-                    operator: "In".into(),
-                    values: vec![value],
-                })
-                .collect(),
-        )
+        let equals = |(key, value)| Requirement {
+            key,
+            operator: "In".into(),
+            values: vec![value],
+        };
+        Self(labels.into_iter().map(equals).collect())
     }
 }
 
 impl From<LabelSelector> for Selector {
     fn from(selector: LabelSelector) -> Self {
-        let rules = selector.match_expressions.into_iter().flatten();
-        let rules = rules.map(|it| Rule {
+        let requirements = selector.match_expressions.into_iter().flatten();
+        let requirements = requirements.map(|it| Requirement {
             key: it.key,
             operator: it.operator,
             values: it.values.unwrap_or_default(),
         });
-        Self::from(selector.match_labels.unwrap_or_default()).and(Self(rules.collect()))
+        Self::from(selector.match_labels.unwrap_or_default()).and(Self(requirements.collect()))
+    }
+}
+
+/// Whether a label's `value`, which is `None` if the label is missing, meets a requirement.
+pub(crate) fn satisfies(value: Option<&str>, operator: &str, values: &[String]) -> bool {
+    let is_listed = value.is_some_and(|value| values.iter().any(|listed| listed == value));
+    let compare = || {
+        let value: i64 = value?.parse().ok()?;
+        let bound: i64 = values.first()?.parse().ok()?;
+        Some(value.cmp(&bound))
+    };
+    match operator {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => compare().is_some_and(|order| order.is_gt()),
+        "Lt" => compare().is_some_and(|order| order.is_lt()),
+        _ => false,
     }
 }

@@ -1,19 +1,20 @@
-//! Amounts such as `250m`, `1.5Gi` and `1e3`.
+//! Resource quantities, such as `250m`, `1.5Gi` and `1e3`.
 
 use std::{fmt, str::FromStr};
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as ApiQuantity;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const MAX_LENGTH: usize = 64;
-const LIMIT: i128 = i64::MAX as i128 * 1000;
-const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+const MAX_MILLI: i128 = i64::MAX as i128 * 1000;
+const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 /// An amount in thousandths. Like Kubernetes, it rounds finer ones up and stops at 2^63 - 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(i128);
 
+/// Text that isn't a quantity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a quantity such as 2, 250m or 64Mi")]
 pub struct QuantityError(String);
@@ -27,23 +28,24 @@ impl Quantity {
         Self(milli as i128)
     }
 
-    /// Reads what the API server has already checked, however long it is. Anything else counts as
-    /// zero.
-    pub fn of(text: &Text) -> Self {
+    /// Reads a quantity that the API server has already validated, however long it is. Invalid text
+    /// counts as zero.
+    pub fn of(text: &ApiQuantity) -> Self {
         parse(&text.0).unwrap_or_default()
     }
 
+    /// The amount in thousandths, such as millicores.
     pub fn milli(self) -> i64 {
         self.0.clamp(i64::MIN.into(), i64::MAX.into()) as i64
     }
 
-    /// Stops at the limit.
+    /// Adds, and stops at the largest quantity.
     #[must_use]
     pub fn saturating_add(self, more: Self) -> Self {
-        Self(self.0.saturating_add(more.0).clamp(-LIMIT, LIMIT))
+        Self(self.0.saturating_add(more.0).clamp(-MAX_MILLI, MAX_MILLI))
     }
 
-    /// In whole units, rounded up.
+    /// The amount in whole units, rounded up.
     pub fn value(self) -> i64 {
         (self.0.signum() * self.0.unsigned_abs().div_ceil(1000) as i128) as i64
     }
@@ -62,49 +64,65 @@ impl FromStr for Quantity {
 
 fn parse(text: &str) -> Option<Quantity> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let end = unsigned
+    let number_end = unsigned
         .find(|c: char| !c.is_ascii_digit() && c != '.')
         .unwrap_or(unsigned.len());
-    let (number, suffix) = unsigned.split_at(end);
+    let (number, suffix) = unsigned.split_at(number_end);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
         return None;
     }
-    let (shift, exponent) = if let Some(index) = BINARY.iter().position(|unit| *unit == suffix) {
-        (10 * (index + 1), 0)
-    } else if let Some(index) = DECIMAL.iter().position(|unit| *unit == suffix) {
-        (0, 3 * index as i64 - 9)
-    } else {
-        (
-            0,
-            suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(),
-        )
-    };
-    let mut exponent = exponent + 3 - fraction.len() as i64;
-    // Digits that don't fit beside the binary shift lie far below a thousandth, or the amount is
-    // past the limit.
-    let (room, mut digits, mut inexact) = ((u128::MAX >> shift) / 10 - 10, 0u128, false);
-    for digit in whole
-        .bytes()
-        .chain(fraction.bytes())
-        .map(|byte| u128::from(byte - b'0'))
-    {
-        if digits < room {
-            digits = digits * 10 + digit;
-        } else {
-            exponent += 1;
-            inexact |= digit > 0;
-        }
-    }
-    let digits = (digits + u128::from(inexact)) << shift;
-    let scale = 10u128.saturating_pow(exponent.unsigned_abs().min(40) as u32);
-    let milli = if exponent >= 0 {
-        digits.saturating_mul(scale)
-    } else {
-        digits.div_ceil(scale)
-    };
-    let milli = milli.min(LIMIT as u128) as i128;
+    let milli = Scale::of(suffix)?.to_milli(whole, fraction);
     Some(Quantity(if text.starts_with('-') { -milli } else { milli }))
+}
+
+/// What a suffix multiplies a number by.
+#[derive(Default)]
+struct Scale {
+    power_of_two: usize,
+    power_of_ten: i64,
+}
+
+impl Scale {
+    fn of(suffix: &str) -> Option<Self> {
+        let mut scale = Self::default();
+        if let Some(index) = BINARY_SUFFIXES.iter().position(|it| *it == suffix) {
+            scale.power_of_two = 10 * (index + 1);
+        } else if let Some(index) = DECIMAL_SUFFIXES.iter().position(|it| *it == suffix) {
+            scale.power_of_ten = 3 * index as i64 - 9;
+        } else {
+            let exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+            scale.power_of_ten = exponent.into();
+        }
+        Some(scale)
+    }
+
+    /// Scales the number `whole.fraction` to thousandths, rounded up and capped.
+    fn to_milli(&self, whole: &str, fraction: &str) -> i128 {
+        let mut exponent = self.power_of_ten + 3 - fraction.len() as i64;
+        // Digits beyond this are dropped. Either they lie far below a thousandth and only round the
+        // result up, or the amount is above the cap anyway.
+        let max_mantissa = (u128::MAX >> self.power_of_two) / 10 - 10;
+        let mut mantissa = 0u128;
+        let mut is_inexact = false;
+        for byte in whole.bytes().chain(fraction.bytes()) {
+            let digit = u128::from(byte - b'0');
+            if mantissa < max_mantissa {
+                mantissa = mantissa * 10 + digit;
+            } else {
+                exponent += 1;
+                is_inexact |= digit > 0;
+            }
+        }
+        let mantissa = (mantissa + u128::from(is_inexact)) << self.power_of_two;
+        let factor = 10u128.saturating_pow(exponent.unsigned_abs().min(40) as u32);
+        let milli = if exponent >= 0 {
+            mantissa.saturating_mul(factor)
+        } else {
+            mantissa.div_ceil(factor)
+        };
+        milli.min(MAX_MILLI as u128) as i128
+    }
 }
 
 impl fmt::Display for Quantity {
@@ -113,27 +131,30 @@ impl fmt::Display for Quantity {
         if self.0 % 1000 != 0 {
             return write!(out, "{}m", self.0);
         }
-        let reduce = |base: i128, units: &[&'static str]| {
-            let (mut value, mut suffix) = (self.0 / 1000, "");
-            for unit in units {
-                if value == 0 || value % base != 0 {
-                    break;
-                }
-                (value, suffix) = (value / base, unit);
-            }
-            (value, suffix)
-        };
-        let (binary, decimal) = (reduce(1024, &BINARY), reduce(1000, &DECIMAL[4..]));
-        let (value, suffix) = if binary.0.abs() <= decimal.0.abs() {
-            binary
+        let (binary, binary_suffix) = reduce(self.0 / 1000, 1024, &BINARY_SUFFIXES);
+        let (decimal, decimal_suffix) = reduce(self.0 / 1000, 1000, &DECIMAL_SUFFIXES[4..]);
+        if binary.abs() <= decimal.abs() {
+            write!(out, "{binary}{binary_suffix}")
         } else {
-            decimal
-        };
-        write!(out, "{value}{suffix}")
+            write!(out, "{decimal}{decimal_suffix}")
+        }
     }
 }
 
-impl From<Quantity> for Text {
+/// Divides `value` by `base` for as long as that is exact, and returns it with its suffix.
+fn reduce(mut value: i128, base: i128, suffixes: &[&'static str]) -> (i128, &'static str) {
+    let mut suffix = "";
+    for next in suffixes {
+        if value == 0 || value % base != 0 {
+            break;
+        }
+        value /= base;
+        suffix = next;
+    }
+    (value, suffix)
+}
+
+impl From<Quantity> for ApiQuantity {
     fn from(quantity: Quantity) -> Self {
         Self(quantity.to_string())
     }
@@ -196,7 +217,10 @@ mod tests {
 
     #[test]
     fn stops_at_the_limit() {
-        assert_eq!(Quantity::of(&Text("1".repeat(100))).value(), i64::MAX);
+        assert_eq!(
+            Quantity::of(&ApiQuantity("1".repeat(100))).value(),
+            i64::MAX
+        );
         for text in [
             "8Ei",
             "1e2000",
@@ -241,14 +265,17 @@ mod tests {
 
         #[test]
         fn reads_back_what_it_prints(milli: i64, shift in 0..60) {
-            for quantity in [Quantity::from_milli(milli), Quantity::from_value(milli >> shift << shift >> 1)] {
+            let round = milli >> shift << shift >> 1;
+            for quantity in [Quantity::from_milli(milli), Quantity::from_value(round)] {
                 prop_assert_eq!(quantity.to_string().parse(), Ok(quantity));
             }
         }
 
         #[test]
-        fn any_number_gives_an_amount_in_range(text in "-?[0-9]{1,30}(\\.[0-9]{0,20})?([KMGTPE]i|[numkMGTPE]|e-?[0-9]{1,4})?") {
-            prop_assert!(text.parse::<Quantity>().unwrap().0.abs() <= LIMIT);
+        fn any_number_gives_an_amount_in_range(
+            text in "-?[0-9]{1,30}(\\.[0-9]{0,20})?([KMGTPE]i|[numkMGTPE]|e-?[0-9]{1,4})?",
+        ) {
+            prop_assert!(text.parse::<Quantity>().unwrap().0.abs() <= MAX_MILLI);
         }
     }
 }

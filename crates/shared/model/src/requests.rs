@@ -1,4 +1,4 @@
-//! What a pod asks for in all, and its quality-of-service class.
+//! Adds up a pod's requests and limits, and derives its quality-of-service class.
 
 #![cfg_attr(
     not(test),
@@ -9,14 +9,16 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1::{Container, PodSpec, ResourceRequirements},
-    apimachinery::pkg::api::resource::Quantity as Text,
+    apimachinery::pkg::api::resource::Quantity as ApiQuantity,
 };
 
 use crate::{Quantity, items};
 
-pub type ResourceList = BTreeMap<String, Text>;
+/// The API's form of a list of amounts.
+pub type ResourceList = BTreeMap<String, ApiQuantity>;
 
-/// Amounts by resource: CPU in thousandths, all else in whole units. What is absent is zero.
+/// An amount of each resource. CPU is in millicores and all else in whole units. A resource that is
+/// absent counts as zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
     pub cpu: i64,
@@ -39,6 +41,7 @@ impl Resources {
         resources
     }
 
+    /// The requests in a container's or a pod's `resources`.
     pub fn requests(of: &Option<ResourceRequirements>) -> Self {
         Self::of(
             of.as_ref()
@@ -46,6 +49,7 @@ impl Resources {
         )
     }
 
+    /// The limits in a container's or a pod's `resources`.
     pub fn limits(of: &Option<ResourceRequirements>) -> Self {
         Self::of(of.as_ref().and_then(|resources| resources.limits.as_ref()))
     }
@@ -85,23 +89,23 @@ impl Resources {
         self.combine(floor, i64::max);
     }
 
-    fn combine(&mut self, with: &Self, how: fn(i64, i64) -> i64) {
+    fn combine(&mut self, with: &Self, operation: fn(i64, i64) -> i64) {
         for (name, amount) in with.iter() {
             let own = self.entry(name);
-            *own = how(*own, amount);
+            *own = operation(*own, amount);
         }
     }
 
     pub fn to_list(&self) -> ResourceList {
-        let quantity = |name, amount| {
-            if name {
+        let quantity = |name: &str, amount| {
+            if name == "cpu" {
                 Quantity::from_milli(amount)
             } else {
                 Quantity::from_value(amount)
             }
         };
         self.iter()
-            .map(|(name, amount)| (name.into(), quantity(name == "cpu", amount).into()))
+            .map(|(name, amount)| (name.into(), quantity(name, amount).into()))
             .collect()
     }
 }
@@ -118,17 +122,16 @@ pub fn pod_requests(spec: &PodSpec) -> Resources {
     total
 }
 
-/// The limits of the pod as a whole, with its overhead. Zero where a container is unlimited.
+/// The limits of the pod as a whole, with its overhead. CPU or memory is zero, which means
+/// unlimited, if any container is unlimited in it.
 pub fn pod_limits(spec: &PodSpec) -> Resources {
-    let (mut total, own) = (
-        peak(spec, Resources::limits),
-        Resources::limits(&spec.resources),
-    );
+    let mut total = peak(spec, Resources::limits);
+    let pod_level = Resources::limits(&spec.resources);
     let overhead = Resources::of(spec.overhead.as_ref());
     for name in ["cpu", "memory"] {
-        let limited = own.get(name) > 0
+        let is_limited = pod_level.get(name) > 0
             || containers(spec).all(|c| Resources::limits(&c.resources).get(name) > 0);
-        *total.entry(name) = if limited {
+        *total.entry(name) = if is_limited {
             total.get(name).saturating_add(overhead.get(name))
         } else {
             0
@@ -137,11 +140,14 @@ pub fn pod_limits(spec: &PodSpec) -> Resources {
     total
 }
 
+/// The highest sum of requests or of limits over the stages of the pod's life: each init container
+/// beside the sidecars that started before it, and then the regular containers beside all sidecars.
 fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> Resources {
-    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    let mut running = Resources::default();
+    let mut peak = Resources::default();
     for container in items(&spec.init_containers) {
         let own = of(&container.resources);
-        // Only its own resources can peak here: the sidecars' others count in full below.
+        // Only the resources that it names can peak here. The sidecars' others are counted below.
         for (name, amount) in own.iter() {
             let most = peak.entry(name);
             *most = amount.saturating_add(running.get(name)).max(*most);
@@ -154,18 +160,19 @@ fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> R
         running.add(&of(&container.resources));
     }
     peak.raise(&running);
-    // What is set for the pod as a whole stands in for the sum.
+    // Pod-level resources replace the containers' sum.
     for (name, amount) in of(&spec.resources).iter().filter(|(_, amount)| *amount > 0) {
         *peak.entry(name) = amount;
     }
     peak
 }
 
-/// Init containers, then the others.
+/// The pod's init containers, and then its regular ones.
 pub fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     items(&spec.init_containers).iter().chain(&spec.containers)
 }
 
+/// A pod's quality-of-service class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Qos {
     Guaranteed,
@@ -175,15 +182,17 @@ pub enum Qos {
 
 impl Qos {
     pub fn of(spec: &PodSpec) -> Self {
+        // The request and the limit, for CPU and for memory.
         let pair = |of| {
-            let (requests, limits) = (Resources::requests(of), Resources::limits(of));
+            let requests = Resources::requests(of);
+            let limits = Resources::limits(of);
             [(requests.cpu, limits.cpu), (requests.memory, limits.memory)]
         };
         let pairs: Vec<_> = match pair(&spec.resources) {
             [(0, 0), (0, 0)] => containers(spec)
                 .flat_map(|container| pair(&container.resources))
                 .collect(),
-            own => own.into(),
+            pod_level => pod_level.into(),
         };
         if pairs.iter().all(|pair| *pair == (0, 0)) {
             Self::BestEffort
@@ -221,7 +230,11 @@ mod tests {
         let mut sidecar = cpu("1");
         sidecar["restartPolicy"] = json!("Always");
         let total = |init: Value| {
-            let spec = json!({"initContainers": init, "containers": [cpu("500m")], "overhead": {"cpu": "10m"}});
+            let spec = json!({
+                "initContainers": init,
+                "containers": [cpu("500m")],
+                "overhead": {"cpu": "10m"},
+            });
             pod_requests(&from_value(spec).unwrap()).cpu
         };
         assert_eq!(total(json!([sidecar, cpu("2")])), 3010);
@@ -246,7 +259,10 @@ mod tests {
     #[test]
     fn classes() {
         let class = |spec: Value| Qos::of(&from_value(spec).unwrap());
-        let whole = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"cpu": "1000m", "memory": "1024Mi"}});
+        let whole = json!({
+            "requests": {"cpu": "1", "memory": "1Gi"},
+            "limits": {"cpu": "1000m", "memory": "1024Mi"},
+        });
         assert_eq!(
             class(json!({"containers": [{"name": "c"}]})),
             Qos::BestEffort

@@ -1,89 +1,69 @@
-//! Whether a pod may be on a node, by labels and by taints.
+//! Decides whether a pod may run on a node, by the node's labels and taints.
 
 #![cfg_attr(
     not(test),
     deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
 )]
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{
     NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
 };
 
 use crate::items;
-pub use crate::label_selector::Selector;
+use crate::label_selector::satisfies;
+pub use crate::label_selector::{Labels, Selector};
 
-pub type Labels = BTreeMap<String, String>;
-
-/// Whether the pod's node selector and its required node affinity both accept the node.
+/// Whether the node with this name and these labels matches both the pod's `nodeSelector` and its
+/// required node affinity.
 pub fn matches_node(spec: &PodSpec, name: &str, labels: &Labels) -> bool {
-    let required = spec
-        .affinity
+    let mut wanted = spec.node_selector.iter().flatten();
+    wanted.all(|(key, value)| labels.get(key) == Some(value))
+        && required_affinity(spec).is_none_or(|selector| selector_matches(selector, name, labels))
+}
+
+fn required_affinity(spec: &PodSpec) -> Option<&NodeSelector> {
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    affinity
+        .required_during_scheduling_ignored_during_execution
         .as_ref()
-        .and_then(|affinity| affinity.node_affinity.as_ref());
-    let required = required.and_then(|node| {
-        node.required_during_scheduling_ignored_during_execution
-            .as_ref()
-    });
-    spec.node_selector
-        .iter()
-        .flatten()
-        .all(|(key, value)| labels.get(key) == Some(value))
-        && required.is_none_or(|any| selector_matches(any, name, labels))
 }
 
-pub fn selector_matches(any: &NodeSelector, name: &str, labels: &Labels) -> bool {
-    any.node_selector_terms
-        .iter()
-        .any(|term| term_matches(term, name, labels))
+/// Whether the node matches any of the selector's terms.
+pub fn selector_matches(selector: &NodeSelector, name: &str, labels: &Labels) -> bool {
+    let mut terms = selector.node_selector_terms.iter();
+    terms.any(|term| term_matches(term, name, labels))
 }
 
+/// Whether the node meets all of the term's requirements. An empty term matches no node.
 pub fn term_matches(term: &NodeSelectorTerm, name: &str, labels: &Labels) -> bool {
-    let (on_labels, on_fields) = (items(&term.match_expressions), items(&term.match_fields));
-    let holds =
-        |rule: &NodeSelectorRequirement, value| holds(&rule.operator, items(&rule.values), value);
-    !(on_labels.is_empty() && on_fields.is_empty())
-        && on_labels
-            .iter()
-            .all(|rule| holds(rule, labels.get(&rule.key).map(String::as_str)))
-        && on_fields
-            .iter()
-            .all(|rule| holds(rule, (rule.key == "metadata.name").then_some(name)))
-}
-
-pub(crate) fn holds(operator: &str, values: &[String], value: Option<&str>) -> bool {
-    let listed = value.is_some_and(|value| values.iter().any(|listed| listed == value));
-    let order = || {
-        Some(
-            value?
-                .parse::<i64>()
-                .ok()?
-                .cmp(&values.first()?.parse().ok()?),
-        )
-    };
-    match operator {
-        "In" => listed,
-        "NotIn" => !listed,
-        "Exists" => value.is_some(),
-        "DoesNotExist" => value.is_none(),
-        "Gt" => order().is_some_and(|order| order.is_gt()),
-        "Lt" => order().is_some_and(|order| order.is_lt()),
-        _ => false,
+    let expressions = items(&term.match_expressions);
+    let fields = items(&term.match_fields);
+    if expressions.is_empty() && fields.is_empty() {
+        return false;
     }
+    let matches_label = |requirement: &NodeSelectorRequirement| {
+        let value = labels.get(&requirement.key).map(String::as_str);
+        satisfies(value, &requirement.operator, items(&requirement.values))
+    };
+    let matches_field = |requirement: &NodeSelectorRequirement| {
+        let value = (requirement.key == "metadata.name").then_some(name);
+        satisfies(value, &requirement.operator, items(&requirement.values))
+    };
+    expressions.iter().all(matches_label) && fields.iter().all(matches_field)
 }
 
+/// Whether any of the tolerations matches the taint.
 pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
-    let blank_or = |own: &Option<String>, other: &str| {
-        own.as_deref()
-            .is_none_or(|own| own.is_empty() || own == other)
-    };
+    fn text(field: &Option<String>) -> &str {
+        field.as_deref().unwrap_or_default()
+    }
+    let is_empty_or =
+        |field: &Option<String>, wanted: &str| text(field).is_empty() || text(field) == wanted;
     tolerations.iter().any(|toleration| {
-        blank_or(&toleration.effect, &taint.effect)
-            && blank_or(&toleration.key, &taint.key)
-            && (toleration.operator.as_deref() == Some("Exists")
-                || toleration.value.as_deref().unwrap_or_default()
-                    == taint.value.as_deref().unwrap_or_default())
+        is_empty_or(&toleration.effect, &taint.effect)
+            && is_empty_or(&toleration.key, &taint.key)
+            && (text(&toleration.operator) == "Exists"
+                || text(&toleration.value) == text(&taint.value))
     })
 }
 
@@ -97,7 +77,9 @@ mod tests {
     fn terms_are_alternatives_and_their_rules_all_hold() {
         let labels = Labels::from([("zone".into(), "a".into()), ("cores".into(), "8".into())]);
         let selects = |terms: Value| {
-            let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+            let required = json!({
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms},
+            });
             matches_node(
                 &from_value(json!({"affinity": {"nodeAffinity": required}})).unwrap(),
                 "n1",

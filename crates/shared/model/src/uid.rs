@@ -1,10 +1,10 @@
-//! The identity of an object.
+//! An object's UID.
 
 use std::{fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-/// Tells apart two objects that had the same name. Cheap to clone.
+/// Tells apart two objects that had the same name. It is cheap to clone.
 #[derive(
     Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize, serde::Serialize,
 )]
@@ -23,7 +23,7 @@ impl Uid {
         &self.0
     }
 
-    /// Whether it can name a file or a cgroup. Those that Kubernetes makes always can.
+    /// Whether it is safe in the name of a file or a cgroup. A UID that Kubernetes made always is.
     pub fn is_plain(&self) -> bool {
         (1..=128).contains(&self.0.len())
             && self

@@ -1,6 +1,9 @@
-//! Macros that declare the fields of an object that a part reads.
+//! A macro for views of API objects that borrow from the JSON text.
 
-/// Declares structs whose fields all borrow from the text, and may all be absent.
+/// Declares structs that deserialize from camelCase JSON, with every field optional.
+///
+/// Each struct gets the lifetime `'a`. The fields before a `;` borrow from the text, and those
+/// after it are owned.
 #[macro_export]
 macro_rules! borrowed {
     ($($(#[$outer:meta])* struct $name:ident {
