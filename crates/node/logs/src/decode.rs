@@ -137,7 +137,9 @@ struct Header<'a> {
 impl<'a> Header<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut fields = std::str::from_utf8(bytes).ok()?.split(' ');
-        let (time_text, stream, tags) = (fields.next()?, fields.next()?, fields.next()?);
+        let time_text = fields.next()?;
+        let stream = fields.next()?;
+        let tags = fields.next()?;
         let time = time_text
             .parse()
             .ok()

@@ -37,6 +37,7 @@ pub async fn watch(pod: Cgroup, id: String, adopted: bool, report: impl Fn(u64))
     // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is
     // registered.
     let notifications = unsafe { AsyncFd::register_with_interest(file, interest) }.ok()?;
+    // The count that has been reported so far. For an adopted container, the first reading sets it.
     let mut known = (!adopted).then_some(0);
     loop {
         let cgroup_to_read = cgroup.clone();

@@ -36,7 +36,7 @@ pub fn next_interval(
     before: &Observations,
     now: &Observations,
 ) -> Duration {
-    let next_interval = |state: &ThresholdState| {
+    let time_to_threshold = |state: &ThresholdState| {
         let observation = now.get(state.signal)?;
         let headroom = observation
             .available
@@ -49,14 +49,12 @@ pub fn next_interval(
         } else {
             STEADY
         };
-        Some(
-            Duration::from_secs_f64(headroom as f64 / max_consumption_rate(state.signal))
-                .max(least),
-        )
+        let seconds = headroom as f64 / max_consumption_rate(state.signal);
+        Some(Duration::from_secs_f64(seconds).max(least))
     };
     states
         .iter()
-        .filter_map(next_interval)
+        .filter_map(time_to_threshold)
         .fold(LONGEST, Duration::min)
 }
 

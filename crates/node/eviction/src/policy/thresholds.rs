@@ -68,36 +68,46 @@ impl ThresholdConfig<'_> {
     /// Lists every threshold that applies, none of them met yet.
     pub fn states(&self) -> Vec<ThresholdState> {
         let mut states = Vec::new();
-        let mut add = |signal, name: &str, hard: bool| {
-            let threshold = if hard { self.hard } else { self.soft }.get(name).cloned();
-            let grace = (!hard).then(|| self.grace.get(name).copied().unwrap_or_default());
-            let reclaim = self.reclaim.get(name).cloned();
-            states.extend(threshold.map(|threshold| ThresholdState {
-                signal,
-                threshold,
-                reclaim,
-                grace,
-                met_since: None,
-                due: false,
-            }));
-        };
+        let limits_pods_pids = self.pods_are_limited && self.pids_are_reserved;
         for signal in Signal::ALL {
-            if signal != Signal::AllocatablePidAvailable
-                || (self.pods_are_limited && self.pids_are_reserved)
-            {
-                add(signal, signal.config_name(), true);
-                add(signal, signal.config_name(), false);
+            if signal == Signal::AllocatablePidAvailable && !limits_pods_pids {
+                continue;
             }
+            states.extend(self.hard_threshold(signal, signal.config_name()));
+            states.extend(self.soft_threshold(signal, signal.config_name()));
         }
         // As in kubelet, the hard memory threshold applies to the pods' cgroup too.
         if self.pods_are_limited {
-            add(
-                Signal::AllocatableMemoryAvailable,
-                Signal::MemoryAvailable.name(),
-                true,
-            );
+            let name = Signal::MemoryAvailable.name();
+            states.extend(self.hard_threshold(Signal::AllocatableMemoryAvailable, name));
         }
         states
+    }
+
+    fn hard_threshold(&self, signal: Signal, name: &str) -> Option<ThresholdState> {
+        Some(self.state(signal, name, self.hard.get(name)?, None))
+    }
+
+    fn soft_threshold(&self, signal: Signal, name: &str) -> Option<ThresholdState> {
+        let grace = self.grace.get(name).copied().unwrap_or_default();
+        Some(self.state(signal, name, self.soft.get(name)?, Some(grace)))
+    }
+
+    fn state(
+        &self,
+        signal: Signal,
+        name: &str,
+        threshold: &Threshold,
+        grace: Option<Duration>,
+    ) -> ThresholdState {
+        ThresholdState {
+            signal,
+            threshold: threshold.clone(),
+            reclaim: self.reclaim.get(name).cloned(),
+            grace,
+            met_since: None,
+            due: false,
+        }
     }
 }
 
@@ -147,14 +157,14 @@ pub fn observe(
     observations: &Observations,
     now: Instant,
 ) -> (NodePressure, Vec<MetThreshold>) {
-    let mut met = NodePressure::default();
+    let mut pressure = NodePressure::default();
     let mut met_thresholds = Vec::new();
     for state in states {
         met_thresholds.extend(state.observe(observations.get(state.signal), now));
-        *met.condition_mut(state.signal.resource()) |= state.met_since.is_some();
+        *pressure.condition_mut(state.signal.resource()) |= state.met_since.is_some();
     }
     met_thresholds.sort_by_key(|met| std::cmp::Reverse(met.urgency()));
-    (met, met_thresholds)
+    (pressure, met_thresholds)
 }
 
 /// Builds thresholds from signal names and amounts. Soft ones get a grace period of 10 seconds.

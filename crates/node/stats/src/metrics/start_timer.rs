@@ -62,7 +62,8 @@ impl PodStartTimer {
     pub(super) fn stop(&mut self) -> Option<[Duration; 4]> {
         let shared = self.0.take()?;
         let times = lock(&shared);
-        let (volumes, sandbox) = (times.volumes?, times.sandbox?);
+        let volumes = times.volumes?;
+        let sandbox = times.sandbox?;
         Some([
             volumes - times.seen,
             sandbox - volumes,
