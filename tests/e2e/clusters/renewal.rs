@@ -2,56 +2,10 @@
 //! `docs/incidents.md`.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
-use std::sync::mpsc::{Receiver, channel};
 
 use super::machine::{Cluster, DATA, LEASES, Machine, restarts, web};
 use crate::harness::*;
 use crate::pods::support::resources;
-
-/// A kubectl that keeps running, and the lines that it prints.
-struct Stream {
-    child: Child,
-    lines: Receiver<String>,
-}
-
-impl Stream {
-    fn open(ns: &Namespace, args: &[&str]) -> Self {
-        let mut child = ns
-            .kubectl_command()
-            .args(args)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let (sender, lines) = channel();
-        std::thread::spawn(move || {
-            output
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
-        });
-        Self { child, lines }
-    }
-
-    #[track_caller]
-    fn expect(&self, words: &str) {
-        while !self
-            .lines
-            .recv_timeout(DEADLINE)
-            .unwrap_or_else(|_| panic!("the stream ended before {words}"))
-            .contains(words)
-        {}
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
 
 pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
     let ns = cluster.namespace();
@@ -67,9 +21,10 @@ pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
         "client",
         &format!("setsid sh -c '{traffic}' >/tmp/answers 2>&1 &"),
     );
-    let mut exec = Stream::open(&ns, &["exec", "-i", "talker", "--", "tee", "/proc/1/fd/1"]);
-    let logs = Stream::open(&ns, &["logs", "-f", "talker"]);
-    let watch = Stream::open(&ns, &["get", "pods", "-w", "-o", "name"]);
+    let open = |args: &[&str]| Background::start(ns.kubectl_command().args(args));
+    let mut exec = open(&["exec", "-i", "talker", "--", "tee", "/proc/1/fd/1"]);
+    let mut logs = open(&["logs", "-f", "talker"]);
+    let mut watch = open(&["get", "pods", "-w", "-o", "name"]);
     let pods = cluster.api.history("/api/v1/pods");
     let leases = cluster.api.history(LEASES);
     let before = [&first, &worker].map(|machine| machine.status());
@@ -100,11 +55,11 @@ pub fn renewals_restart_nothing_and_fail_no_request(cluster: &Cluster) {
             "{usage}"
         );
         assert_eq!(ns.exec("talker", "echo here"), "here");
-        writeln!(exec.child.stdin.as_mut().unwrap(), "line {name}.").unwrap();
-        for stream in [&exec, &logs] {
-            stream.expect(&format!("line {name}."));
-        }
-        watch.expect(ended.name());
+        let line = format!("line {name}.");
+        exec.send_line(&line);
+        exec.wait_for_line(&line);
+        logs.wait_for_line(&line);
+        watch.wait_for_line(ended.name());
         if renewed.iter().all(|&count| count >= rotations) {
             println!("{round} rounds, and renewals {renewed:?}");
             break;

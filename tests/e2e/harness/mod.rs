@@ -22,6 +22,7 @@
 //! In every sandbox the API server validates our parts' writes strictly: see [`validation`].
 
 mod api;
+mod background;
 mod binary;
 mod command;
 mod exclusive;
@@ -41,6 +42,7 @@ pub mod validation;
 mod wait;
 
 pub use api::{Api, block_on};
+pub use background::Background;
 pub use binary::{binary, plimsoll};
 pub use command::{Outcome, Run};
 pub use exclusive::with_exclusive_sandbox;

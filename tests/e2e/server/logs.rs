@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 
-use super::Background;
 use crate::harness::*;
 
 #[test]

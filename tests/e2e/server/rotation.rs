@@ -6,7 +6,6 @@ mod ours {
     use std::time::Duration;
 
     use crate::harness::*;
-    use crate::server::Background;
 
     const MIB: u64 = 1 << 20;
     const WAIT_FOR_GO: &str = "mkfifo /tmp/go; echo waiting; cat /tmp/go";

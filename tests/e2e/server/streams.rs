@@ -1,9 +1,8 @@
 //! `kubectl exec`, `attach`, `cp` and `port-forward`.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::net::TcpStream;
 
-use super::Background;
 use super::direct::Caller;
 use crate::harness::*;
 
@@ -73,13 +72,7 @@ fn attach_reaches_the_main_process() {
     let script = "while read line; do echo \"got $line\"; done";
     ns.run(one_shot("reader", script).main(json!({"stdin": true})));
     let mut attached = Background::start(ns.kubectl_command().args(["attach", "-iq", "reader"]));
-    attached
-        .child
-        .stdin
-        .as_mut()
-        .unwrap()
-        .write_all(b"hello\n")
-        .unwrap();
+    attached.send_line("hello");
     assert_eq!(attached.line().unwrap(), "got hello");
 }
 
