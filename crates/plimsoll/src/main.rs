@@ -12,9 +12,9 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 #[command(name = "plimsoll", version)]
 enum Command {
     /// Run a throwaway cluster in its own namespaces
-    Sandbox(Box<plimsoll_sandbox::Args>),
+    Sandbox(Box<plimsoll_sandbox::SandboxArgs>),
     #[command(flatten)]
-    Lasting(Box<plimsoll_host::commands::Command>),
+    Lasting(Box<plimsoll_host::commands::HostCommand>),
     /// Run the node agent, in place of kubelet and with its flags
     Node(Box<plimsoll_agent::Args>),
     /// Run the scheduler, in place of kube-scheduler and with its flags

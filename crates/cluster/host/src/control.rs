@@ -1,5 +1,5 @@
-//! The control socket of a host or a sandbox: one JSON request and one JSON reply for each
-//! connection.
+//! The control socket of a host or a sandbox. Each connection carries one JSON request and one JSON
+//! reply.
 
 use std::fs::{self, File, Permissions};
 use std::io::{IoSlice, IoSliceMut, Read, Write};
@@ -11,7 +11,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use rustix::net::{
@@ -23,49 +23,71 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 
-use crate::parts::{Part, Program};
+use crate::config::{Part, Program};
 
-const LONGEST_REQUEST: u64 = 1 << 20;
+const MAX_REQUEST_BYTES: u64 = 1 << 20;
 const SOCKET: &str = "control.sock";
 
+/// What a command asks of a running host or sandbox. This is a wire format.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum ControlRequest {
+    /// Ends the host or the sandbox.
     Stop,
-    /// What versions without key rings ask in place of [`Self::DescribeWithKeys`], and all that
-    /// their hosts answer.
+    /// What versions without key rings send in place of [`Self::DescribeWithKeys`]. Their hosts
+    /// understand only this form.
     Describe,
-    /// These three are for a host.
+    /// Asks a host for its description.
     DescribeWithKeys,
+    /// Asks a host to stop a part, and keep it stopped.
     StopPart {
+        /// The part to stop.
         part: Part,
+        /// Whether to send SIGKILL at once.
         kill: bool,
     },
+    /// Asks a host to start a stopped part.
     StartPart {
+        /// The part to start.
         part: Part,
+        /// Whose program to run, if not the one that it last ran with.
         program: Option<Program>,
+        /// Extra arguments for this start.
         args: Vec<String>,
+        /// Whether to reply only once the part answers.
         wait: bool,
     },
-    /// The rest are for a sandbox.
+    /// Asks a sandbox for its status.
     Status,
-    /// Comes with a listener.
+    /// Asks a sandbox to forward connections from the listener that comes with the request.
     Publish {
+        /// The node's port to forward to.
         port: u16,
     },
+    /// Asks a sandbox to cut the power of the node with this name.
     StopNode(String),
+    /// Asks a sandbox to boot the node with this name.
     StartNode(String),
-    ForNode(String, Box<Request>),
+    /// Asks a sandbox to pass a request on to the host of the node with this name.
+    ForNode(String, Box<ControlRequest>),
 }
 
-/// A socket's path may have only 107 bytes, so it goes by way of the open folder.
+/// The answer to a request. This is a wire format.
+#[derive(Serialize, Deserialize)]
+enum Reply<T> {
+    Ok(T),
+    /// The message to show to the user.
+    Err(String),
+}
+
+/// A socket's path is limited to 107 bytes, so this one goes through the folder's descriptor.
 fn short_path(folder: &File, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())
 }
 
-/// The socket in this folder, which only root may use.
+/// Creates the socket in `folder`. Only root may connect to it.
 pub fn listen(folder: &Path) -> Result<UnixListener> {
     let bind = || {
-        // Bound where only root can reach it, until its mode is set.
+        // It is bound in a folder that only root can enter, and moved once its mode is set.
         let private = File::open(folder.join("config"))?;
         let draft = short_path(&private, SOCKET);
         let _ = fs::remove_file(&draft);
@@ -76,52 +98,83 @@ pub fn listen(folder: &Path) -> Result<UnixListener> {
     bind().with_context(|| format!("cannot listen on {}", folder.join(SOCKET).display()))
 }
 
-/// Answers requests until one says to stop.
+/// Answers requests concurrently, until one says to stop. `answer` also gets any descriptor that
+/// came with the request.
 pub async fn serve(
     listener: UnixListener,
-    answer: impl AsyncFn(Request, Option<OwnedFd>) -> Result<Value>,
+    answer: impl AsyncFn(ControlRequest, Option<OwnedFd>) -> Result<Value>,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::UnixListener::from_std(listener)?;
-    let converse = async |mut stream: tokio::net::UnixStream| {
-        let reply = match receive(&mut stream).await {
-            Ok((Request::Stop, _)) => None,
-            Ok((request, descriptor)) => Some(Box::pin(answer(request, descriptor)).await),
-            Err(error) => Some(Err(error)),
+    let handle = async |mut stream: tokio::net::UnixStream| {
+        let received = receive(&mut stream).await;
+        let should_stop = matches!(received, Ok((ControlRequest::Stop, _)));
+        let outcome = match received {
+            Ok((ControlRequest::Stop, _)) => Ok(Value::Null),
+            Ok((request, descriptor)) => Box::pin(answer(request, descriptor)).await,
+            Err(error) => Err(error),
         };
-        let stops = reply.is_none();
-        let reply = reply
-            .unwrap_or(Ok(Value::Null))
-            .map_err(|error| format!("{error:#}"));
+        let reply = match outcome {
+            Ok(value) => Reply::Ok(value),
+            Err(error) => Reply::Err(format!("{error:#}")),
+        };
         let _ = stream.write_all(json!(reply).to_string().as_bytes()).await;
-        stops
+        should_stop
     };
-    let mut talks = FuturesUnordered::new();
+    let mut connections = FuturesUnordered::new();
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => talks.push(converse(stream)),
-                // Out of descriptors, most likely.
+                Ok((stream, _)) => connections.push(handle(stream)),
+                // We are most likely out of descriptors, so connections get time to end.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
-            Some(stops) = talks.next() => if stops {
+            Some(should_stop) = connections.next() => if should_stop {
                 return Ok(());
             },
         }
     }
 }
 
-pub struct Connection(UnixStream);
+async fn receive(stream: &mut tokio::net::UnixStream) -> Result<(ControlRequest, Option<OwnedFd>)> {
+    let first_byte = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+        recvmsg(
+            &*stream,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut ancillary,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
+        Ok(ancillary.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        }))
+    };
+    let descriptor = stream.async_io(Interest::READABLE, first_byte).await?;
+    let mut request = Vec::new();
+    stream
+        .take(MAX_REQUEST_BYTES)
+        .read_to_end(&mut request)
+        .await?;
+    let request =
+        serde_json::from_slice(&request).context("the request is malformed or too long")?;
+    Ok((request, descriptor))
+}
 
-impl Connection {
-    /// `None` if nothing listens in that folder.
-    pub fn open(folder: &Path) -> Option<Self> {
-        UnixStream::connect(short_path(&File::open(folder).ok()?, SOCKET))
+/// The client's end of a control socket. Its calls block.
+pub struct ControlClient(UnixStream);
+
+impl ControlClient {
+    /// Returns `None` if nothing listens in that folder.
+    pub fn connect(folder: &Path) -> Option<Self> {
+        let folder = File::open(folder).ok()?;
+        UnixStream::connect(short_path(&folder, SOCKET))
             .ok()
             .map(Self)
     }
 
-    /// The listener's PID in our own namespace.
+    /// The PID of the listening process, in our own PID namespace.
     pub fn pid(&self) -> Result<u32> {
         let mut peer = libc::ucred {
             pid: 0,
@@ -147,9 +200,10 @@ impl Connection {
         Ok(peer.pid.cast_unsigned())
     }
 
+    /// Sends a request with an optional descriptor, and waits for the reply.
     pub fn ask<T: DeserializeOwned>(
         mut self,
-        request: &Request,
+        request: &ControlRequest,
         descriptor: Option<BorrowedFd>,
     ) -> Result<T> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -168,35 +222,9 @@ impl Connection {
         self.0.shutdown(Shutdown::Write)?;
         let mut reply = Vec::new();
         self.0.read_to_end(&mut reply)?;
-        let reply: Result<T, String> =
-            serde_json::from_slice(&reply).context("it ended without answering")?;
-        reply.map_err(anyhow::Error::msg)
+        match serde_json::from_slice(&reply).context("it ended without answering")? {
+            Reply::Ok(value) => Ok(value),
+            Reply::Err(message) => Err(anyhow!(message)),
+        }
     }
-}
-
-async fn receive(stream: &mut tokio::net::UnixStream) -> Result<(Request, Option<OwnedFd>)> {
-    let first_byte = || {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(
-            &*stream,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut ancillary,
-            RecvFlags::CMSG_CLOEXEC,
-        )?;
-        Ok(ancillary.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-            _ => None,
-        }))
-    };
-    let descriptor = stream.async_io(Interest::READABLE, first_byte).await?;
-    let mut request = Vec::new();
-    stream
-        .take(LONGEST_REQUEST)
-        .read_to_end(&mut request)
-        .await?;
-    Ok((
-        serde_json::from_slice(&request).context("the request is malformed or too long")?,
-        descriptor,
-    ))
 }

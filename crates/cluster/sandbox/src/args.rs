@@ -1,14 +1,15 @@
-//! The command line.
+//! The command line. clap prints the doc comments of fields and variants in `--help`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Subcommand;
+use anyhow::Result;
+use clap::{Subcommand, value_parser};
+use plimsoll_host::commands::{OutputFormat, parse_cert_lifetime};
+use plimsoll_host::config::{Part, Program};
 
-use super::publish::Mapping;
-use plimsoll_host::commands::{Format, cert_lifetime};
-use plimsoll_host::parts::{Part, Program};
+use crate::publish::PortMapping;
 
 #[derive(clap::Args, Debug)]
 #[command(
@@ -16,30 +17,33 @@ use plimsoll_host::parts::{Part, Program};
     subcommand_value_name = "VERB",
     subcommand_help_heading = "Verbs"
 )]
-pub struct Args {
+pub struct SandboxArgs {
     #[command(subcommand)]
     pub(super) verb: Option<Verb>,
     #[command(flatten)]
-    pub(super) start: Start,
+    pub(super) start: StartArgs,
 }
 
 #[derive(clap::Args, Debug)]
-pub struct Start {
+pub struct StartArgs {
     /// Up to 32 lower-case letters, digits and dashes [default: random]
-    #[arg(long, value_parser = name)]
+    #[arg(long, value_parser = parse_name)]
     pub name: Option<String>,
     /// Leave no way out to the network
     #[arg(long)]
     pub offline: bool,
     /// How many nodes. With more than one, each is a machine of its own that joins as a real one
     /// does
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=16))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser =value_parser!(u8).range(1..=16))]
     pub nodes: u8,
     /// How many of them run the control plane
-    #[arg(long, value_name = "M", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=7))]
+    #[arg(long, value_name = "M", default_value_t = 1)]
+    #[arg(value_parser =value_parser!(u8).range(1..=7))]
     pub control_planes: u8,
     /// How long certificates last, from 60s up
-    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = cert_lifetime)]
+    #[arg(long, value_name = "DURATION", default_value = "8760h")]
+    #[arg(value_parser = parse_cert_lifetime)]
     pub cert_lifetime: Duration,
     /// Run upstream's program for these parts
     #[arg(long, value_name = "PARTS", value_delimiter = ',', value_parser = Part::replaceable())]
@@ -49,7 +53,7 @@ pub struct Start {
     pub image: Vec<PathBuf>,
     /// Forward TCP from the host's 127.0.0.1 to a port of the node; host port 0 picks a free one
     #[arg(long, value_name = "[HOST_PORT:]PORT")]
-    pub publish: Vec<Mapping>,
+    pub publish: Vec<PortMapping>,
     /// Return once the cluster is ready, and print its kubeconfig's path
     #[arg(long, conflicts_with = "command")]
     pub detach: bool,
@@ -80,9 +84,9 @@ pub struct Start {
 }
 
 #[derive(clap::Args, Debug)]
-pub struct Target {
+pub struct TargetArgs {
     /// The sandbox's name
-    #[arg(value_parser = name)]
+    #[arg(value_parser = parse_name)]
     pub name: String,
 }
 
@@ -93,16 +97,16 @@ pub enum Verb {
     /// Show a sandbox's paths, ports and parts
     Status {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         #[arg(long, short, default_value = "text")]
-        output: Format,
+        output: OutputFormat,
     },
     /// Run a command inside a sandbox
     Exec {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         /// Run it on this one of several nodes
-        #[arg(long, value_parser = name)]
+        #[arg(long, value_parser = parse_name)]
         node: Option<String>,
         /// What to run [default: $SHELL]
         #[arg(last = true)]
@@ -111,9 +115,9 @@ pub enum Verb {
     /// Load image archives into a sandbox
     Load {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         /// Only into this one of several nodes
-        #[arg(long, value_parser = name)]
+        #[arg(long, value_parser = parse_name)]
         node: Option<String>,
         /// Docker or OCI archives; - is standard input
         #[arg(required = true)]
@@ -122,19 +126,19 @@ pub enum Verb {
     /// Forward TCP from 127.0.0.1 to a port of the node, and print the address
     Publish {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         #[arg(value_name = "[HOST_PORT:]PORT")]
-        mapping: Mapping,
+        mapping: PortMapping,
     },
     /// End a sandbox, and wait until it is gone
-    Stop(Target),
+    Stop(TargetArgs),
     /// Stop one part, and keep it stopped; containers keep running
     StopPart {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         part: Part,
         /// Which of several nodes [default: node0]
-        #[arg(long, value_parser = name)]
+        #[arg(long, value_parser = parse_name)]
         node: Option<String>,
         /// Send SIGKILL at once
         #[arg(long)]
@@ -143,10 +147,10 @@ pub enum Verb {
     /// Start a stopped part, and wait until it answers
     StartPart {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         part: Part,
         /// Which of several nodes [default: node0]
-        #[arg(long, value_parser = name)]
+        #[arg(long, value_parser = parse_name)]
         node: Option<String>,
         /// Whose program to run from now on
         #[arg(long)]
@@ -161,13 +165,13 @@ pub enum Verb {
     /// Cut the power of one of several nodes
     StopNode {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         node: String,
     },
     /// Boot a stopped node, which runs `plimsoll up`
     StartNode {
         #[command(flatten)]
-        target: Target,
+        target: TargetArgs,
         node: String,
     },
     /// Process 1 of a new sandbox
@@ -183,16 +187,17 @@ pub enum Verb {
     },
 }
 
-/// A name becomes part of paths, so it can hold nothing that a path gives meaning to.
-pub fn name(text: &str) -> Result<String, &'static str> {
+#[derive(Debug, thiserror::Error)]
+#[error("a name is 1 to 32 lower-case letters, digits and dashes, and doesn't start with a dash")]
+pub struct InvalidName;
+
+/// A name becomes part of paths, so it may hold no character that has a meaning in a path.
+pub fn parse_name(text: &str) -> Result<String, InvalidName> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if (1..=32).contains(&text.len()) && text.chars().all(allowed) && !text.starts_with('-') {
         Ok(text.into())
     } else {
-        Err(
-            "a name is 1 to 32 lower-case letters, digits and dashes, and doesn't start with a \
-             dash",
-        )
+        Err(InvalidName)
     }
 }
 
@@ -200,9 +205,9 @@ pub fn name(text: &str) -> Result<String, &'static str> {
 mod tests {
     #[test]
     fn a_name_cannot_be_a_path() {
-        assert!(super::name("ci-42").is_ok());
+        assert!(super::parse_name("ci-42").is_ok());
         for bad in ["", "..", "a/b", "-a", "A", "a b", &"a".repeat(33)] {
-            assert!(super::name(bad).is_err(), "{bad}");
+            assert!(super::parse_name(bad).is_err(), "{bad}");
         }
     }
 }

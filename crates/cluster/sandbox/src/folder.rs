@@ -1,29 +1,35 @@
-//! Sandboxes' folders. A lock on one marks it as alive, and the kernel drops that however its owner
-//! ends.
+//! Each sandbox's folder. A lock on the folder marks its sandbox as running, and the kernel
+//! releases that lock however the launcher ends.
 
+use std::env;
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use plimsoll_host::config::FolderLayout;
+use plimsoll_host::util::{exists, print_message, removal};
 
-use super::{args, cgroups, mounts, progress};
-use plimsoll_host::layout::Layout;
-use plimsoll_host::removal;
+use crate::args;
+use crate::isolation::{cgroups, mounts};
 
-/// Lists the sandbox's cgroups, one a line. Only a folder that has this file is ever swept.
+/// A file that lists the sandbox's cgroups, one on each line. Only a folder that has it is ever
+/// cleaned up.
 const CGROUPS: &str = "sandbox-cgroups";
-/// The control socket's path must fit into 107 bytes, with a name of 32.
+/// The control socket's path must fit into 107 bytes, with a name of up to 32.
 const LONGEST_PARENT: usize = 60;
+/// The subfolder that holds each node's files. A sandbox of one node doesn't have it.
+pub const NODES: &str = "nodes";
 
-pub struct Folder {
-    pub layout: Layout,
+/// A locked sandbox folder.
+pub struct SandboxFolder {
+    pub layout: FolderLayout,
     _lock: File,
 }
 
-pub fn parent() -> Result<PathBuf> {
+/// The folder that holds all sandboxes' folders.
+fn parent() -> Result<PathBuf> {
     let chosen = env::var_os("PLIMSOLL_SANDBOXES").filter(|path| !path.is_empty());
     let parent =
         std::path::absolute(chosen.unwrap_or_else(|| "/var/lib/plimsoll/sandboxes".into()))?;
@@ -39,14 +45,24 @@ pub fn parent() -> Result<PathBuf> {
     Ok(parent)
 }
 
-pub fn layout(name: &str) -> Result<Layout> {
+/// The folder of the sandbox with this name.
+pub fn layout(name: &str) -> Result<FolderLayout> {
     let path = parent()?.join(name).into_os_string().into_string();
-    Ok(Layout::throwaway(
+    Ok(FolderLayout::throwaway(
         path.map_err(|_| anyhow!("PLIMSOLL_SANDBOXES isn't UTF-8"))?,
     ))
 }
 
-/// The names of all sandboxes that have a folder, alive or not.
+pub fn has_several_nodes(sandbox: &FolderLayout) -> bool {
+    exists(&sandbox.file(NODES))
+}
+
+/// The folder of one of several nodes.
+pub fn node_layout(sandbox: &FolderLayout, node: &str) -> FolderLayout {
+    FolderLayout::throwaway(sandbox.file(&format!("{NODES}/{node}")))
+}
+
+/// The names of all sandboxes that have a folder, whether or not they are running.
 pub fn names() -> Result<Vec<String>> {
     let entries = match fs::read_dir(parent()?) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(vec![]),
@@ -56,34 +72,42 @@ pub fn names() -> Result<Vec<String>> {
         .flatten()
         .filter(|entry| entry.path().join(CGROUPS).exists());
     let mut names: Vec<_> = sandboxes
-        .filter_map(|entry| args::name(entry.file_name().to_str()?).ok())
+        .filter_map(|entry| args::parse_name(entry.file_name().to_str()?).ok())
         .collect();
     names.sort();
     Ok(names)
 }
 
-impl Folder {
-    /// Sweeps up after sandboxes that were killed, then claims `name`.
+/// Anyone may enter the new folders whatever the umask is, since the user who called sudo must
+/// reach the kubeconfig.
+fn create_parent(parent: &Path) -> io::Result<()> {
+    let new: Vec<_> = parent
+        .ancestors()
+        .take_while(|folder| !folder.exists())
+        .collect();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(parent)?;
+    for folder in new {
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+impl SandboxFolder {
+    /// Cleans up after sandboxes that were killed, and then creates and locks the folder for
+    /// `name`.
     pub fn create(name: &str) -> Result<Self> {
         let parent = parent()?;
-        let new: Vec<_> = parent
-            .ancestors()
-            .take_while(|folder| !folder.exists())
-            .collect();
-        // Whatever the umask, since the user behind sudo must reach the kubeconfig.
-        let open_up = |folder| fs::set_permissions(folder, Permissions::from_mode(0o755));
-        let made = DirBuilder::new()
-            .recursive(true)
-            .mode(0o755)
-            .create(&parent)
-            .and_then(|()| new.into_iter().try_for_each(open_up));
-        made.with_context(|| format!("cannot create {}", parent.display()))?;
-        // Keeps another run's sweep away between making our folder and locking it.
-        let turn = File::open(&parent)?;
-        turn.lock()?;
+        create_parent(&parent).with_context(|| format!("cannot create {}", parent.display()))?;
+        // This lock keeps another launcher from removing our folder after we have created it and
+        // before we have locked it.
+        let parent_lock = File::open(&parent)?;
+        parent_lock.lock()?;
         for leftover in names()? {
-            if let Err(error) = Self::sweep(&leftover) {
-                progress::print(format_args!(
+            if let Err(error) = Self::remove_if_abandoned(&leftover) {
+                print_message(format_args!(
                     "plimsoll sandbox: cannot sweep up after {leftover}: {error:#}"
                 ));
             }
@@ -107,7 +131,7 @@ impl Folder {
         })
     }
 
-    fn sweep(name: &str) -> Result<()> {
+    fn remove_if_abandoned(name: &str) -> Result<()> {
         let layout = layout(name)?;
         match File::open(layout.root()) {
             Ok(lock) if lock.try_lock().is_ok() && layout.root().exists() => Self {
@@ -119,25 +143,23 @@ impl Folder {
         }
     }
 
-    /// Call it before the cgroups are made, so that no kill can leave one that a sweep won't find.
+    /// Call it before the cgroups are created, so that a kill never leaves one that a later
+    /// clean-up can't find.
     pub fn record_cgroups(&self, groups: &[PathBuf]) -> io::Result<()> {
-        fs::write(
-            self.layout.file(CGROUPS),
-            groups
-                .iter()
-                .map(|group| format!("{}\n", group.display()))
-                .collect::<String>(),
-        )
+        let lines: String = groups
+            .iter()
+            .map(|group| format!("{}\n", group.display()))
+            .collect();
+        fs::write(self.layout.file(CGROUPS), lines)
     }
 
-    /// Removes the cgroups, then the folder. The sandbox's own mounts were never in our namespace,
-    /// but a user's may be.
+    /// Removes the cgroups, and then the folder. The sandbox's own mounts were never in our
+    /// namespace, but the user may have mounted something here.
     pub fn remove(self) -> Result<()> {
-        let record = PathBuf::from(self.layout.file(CGROUPS));
-        fs::read_to_string(&record)?
-            .lines()
-            .try_for_each(|group| cgroups::remove(Path::new(group)))?;
-        // The record goes last, so that a removal that is cut short is taken up again.
+        for group in fs::read_to_string(self.layout.file(CGROUPS))?.lines() {
+            cgroups::remove(Path::new(group))?;
+        }
+        // The list of cgroups goes last, so that an interrupted removal is tried again.
         if let Some(point) = removal::empty(self.layout.root(), &[CGROUPS], &[])?.first() {
             bail!(
                 "{} stays, since something is mounted there",

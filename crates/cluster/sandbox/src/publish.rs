@@ -1,7 +1,7 @@
-//! Forwarding TCP from the host's loopback into the sandbox.
+//! Forwarding TCP from the machine's loopback into the sandbox.
 //!
-//! A socket stays in the network namespace where it was made, so the supervisor can accept on a
-//! listener that it was handed, and connect inside.
+//! A socket stays in the network namespace where it was created. So the supervisor can accept on a
+//! listener that was opened outside, and connect inside.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -11,23 +11,30 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use plimsoll_host::util::relay::splice;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
 
+/// The value of `--publish`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Mapping {
+pub struct PortMapping {
     pub host_port: u16,
     pub port: u16,
 }
 
+/// A port that is being forwarded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Published {
+pub struct PublishedPort {
     pub address: SocketAddr,
     pub port: u16,
 }
 
-impl FromStr for Mapping {
-    type Err = &'static str;
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("expected PORT or HOST_PORT:PORT, with PORT from 1 to 65535")]
+pub struct InvalidPortMapping;
+
+impl FromStr for PortMapping {
+    type Err = InvalidPortMapping;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (host_port, port) = text.split_once(':').unwrap_or((text, text));
@@ -36,41 +43,39 @@ impl FromStr for Mapping {
                 host_port,
                 port: port.get(),
             }),
-            _ => Err("expected PORT or HOST_PORT:PORT, with PORT from 1 to 65535"),
+            _ => Err(InvalidPortMapping),
         }
     }
 }
 
-impl Mapping {
+impl PortMapping {
     pub fn listen(&self) -> Result<std::net::TcpListener> {
         std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, self.host_port))
             .with_context(|| format!("cannot listen on 127.0.0.1:{}", self.host_port))
     }
 }
 
-impl fmt::Display for Published {
+impl fmt::Display for PublishedPort {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} -> node port {}", self.address, self.port)
     }
 }
 
 /// Serves `listener` in the background, for as long as the sandbox lasts.
-pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> {
+pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<PublishedPort> {
     let listener = std::net::TcpListener::from(listener);
     listener.set_nonblocking(true)?;
-    let published = Published {
+    let published = PublishedPort {
         address: listener.local_addr()?,
         port,
     };
-    let (listener, target) = (
-        TcpListener::from_std(listener)?,
-        SocketAddr::new(node, port),
-    );
+    let listener = TcpListener::from_std(listener)?;
+    let target = SocketAddr::new(node, port);
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
                 Ok((client, _)) => drop(tokio::spawn(relay(client, target))),
-                // Out of descriptors, most likely: give connections time to end.
+                // We are most likely out of descriptors, so connections get time to end.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
@@ -79,12 +84,8 @@ pub fn forward(listener: OwnedFd, node: IpAddr, port: u16) -> Result<Published> 
 }
 
 async fn relay(client: TcpStream, target: SocketAddr) -> std::io::Result<()> {
-    plimsoll_host::relay::splice(
-        client,
-        TcpStream::connect(target).await?,
-        &Default::default(),
-    )
-    .await
+    let server = TcpStream::connect(target).await?;
+    splice(client, server, &Default::default()).await
 }
 
 #[cfg(test)]
@@ -95,20 +96,20 @@ mod tests {
     fn mappings() {
         assert_eq!(
             "80".parse(),
-            Ok(Mapping {
+            Ok(PortMapping {
                 host_port: 80,
                 port: 80
             })
         );
         assert_eq!(
             "0:30080".parse(),
-            Ok(Mapping {
+            Ok(PortMapping {
                 host_port: 0,
                 port: 30080
             })
         );
         for bad in ["", "0", "80:0", "65536", "a:80", "1:2:3"] {
-            assert!(bad.parse::<Mapping>().is_err(), "{bad}");
+            assert!(bad.parse::<PortMapping>().is_err(), "{bad}");
         }
     }
 }

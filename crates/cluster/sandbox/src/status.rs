@@ -1,126 +1,79 @@
 //! What `plimsoll sandbox status` shows.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt::Write as _;
-use std::fs;
+use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use plimsoll_host::config::{NodeRole, Part};
+use plimsoll_host::embed::PartStatus;
 use serde::{Deserialize, Serialize};
 
-use super::publish::Published;
-use super::verbs::connect;
-use plimsoll_host::cluster::Role;
-use plimsoll_host::control::Request;
-use plimsoll_host::parts::Part;
-use plimsoll_host::supervisor::PartStatus;
+use crate::publish::PublishedPort;
 
+/// The output of `plimsoll sandbox status -o json`. It displays as the text form.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub struct SandboxStatus {
     pub name: String,
     pub folder: PathBuf,
     pub kubeconfig: String,
     pub logs: PathBuf,
     pub ready: bool,
+    /// The supervisor's PID.
     pub pid: u32,
-    /// The first node's.
+    /// The first node's name.
     pub node_name: String,
     #[serde(rename = "nodeIP")]
     pub node_ip: IpAddr,
-    pub nodes: Vec<Node>,
-    pub published: Vec<Published>,
-    /// Empty with several nodes, which each have their own `plimsoll status`.
+    pub nodes: Vec<SandboxNode>,
+    pub published: Vec<PublishedPort>,
+    /// It is empty with several nodes, since each has its own `plimsoll status`.
     pub parts: BTreeMap<Part, PartStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Node {
+pub struct SandboxNode {
     pub name: String,
     pub ip: IpAddr,
-    pub role: Role,
+    pub role: NodeRole,
+    /// Whether it has power.
     pub on: bool,
 }
 
-pub fn get(name: &str) -> Result<Status> {
-    let connection = connect(name)?;
-    let supervisor = connection.pid()?;
-    let mut status: Status = connection.ask(&Request::Status, None)?;
-    let children = children(supervisor)?;
-    status.pid = supervisor;
-    for part in status.parts.values_mut() {
-        part.pid = part.pid.and_then(|inner| children.get(&inner).copied());
+impl fmt::Display for SandboxStatus {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let state = if self.ready { "ready" } else { "starting" };
+        writeln!(f, "Sandbox:     {} ({state})", self.name)?;
+        writeln!(f, "Kubeconfig:  {}", self.kubeconfig)?;
+        writeln!(f, "Logs:        {}", self.logs.display())?;
+        for SandboxNode { name, ip, role, on } in &self.nodes {
+            write!(f, "Node:        {name} at {ip}")?;
+            if *role == NodeRole::ControlPlane && self.nodes.len() > 1 {
+                write!(f, ", control plane")?;
+            }
+            writeln!(f, "{}", if *on { "" } else { " (off)" })?;
+        }
+        for published in &self.published {
+            writeln!(f, "Published:   {published}")?;
+        }
+        if !self.parts.is_empty() {
+            writeln!(
+                f,
+                "\nPART         STATE       PROGRAM   PID      RESTARTS  LAST EXIT"
+            )?;
+        }
+        for (name, part) in &self.parts {
+            let state = format!("{:?}", part.state).to_lowercase();
+            let program = format!("{:?}", part.program).to_lowercase();
+            let pid = part.pid.map_or("-".into(), |pid| pid.to_string());
+            let restarts = part.restarts;
+            let last_exit = part.last_exit.as_deref().unwrap_or("-");
+            writeln!(
+                f,
+                "{name:<13}{state:<12}{program:<10}{pid:<9}{restarts:<10}{last_exit}"
+            )?;
+        }
+        Ok(())
     }
-    Ok(status)
-}
-
-/// The children of `parent`: their PIDs as we see them, by their PIDs in their own namespace.
-fn children(parent: u32) -> Result<HashMap<u32, u32>> {
-    let child = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let status = fs::read_to_string(entry.path().join("status")).ok()?;
-        let last = |field| {
-            status.lines().find_map(|line| {
-                line.strip_prefix(field)?
-                    .split('\t')
-                    .next_back()?
-                    .parse()
-                    .ok()
-            })
-        };
-        (last("PPid:")? == parent).then_some((last("NSpid:")?, pid))
-    };
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(child).collect())
-}
-
-pub fn describe(status: &Status) -> Result<String> {
-    let mut text = format!(
-        "Sandbox:     {} ({})\n",
-        status.name,
-        if status.ready { "ready" } else { "starting" }
-    );
-    writeln!(
-        text,
-        "Kubeconfig:  {}\nLogs:        {}",
-        status.kubeconfig,
-        status.logs.display()
-    )?;
-    for Node { name, ip, role, on } in &status.nodes {
-        let role = if *role == Role::Worker || status.nodes.len() == 1 {
-            ""
-        } else {
-            ", control plane"
-        };
-        writeln!(
-            text,
-            "Node:        {name} at {ip}{role}{}",
-            if *on { "" } else { " (off)" }
-        )?;
-    }
-    for published in &status.published {
-        writeln!(text, "Published:   {published}")?;
-    }
-    if !status.parts.is_empty() {
-        writeln!(
-            text,
-            "\nPART         STATE       PROGRAM   PID      RESTARTS  LAST EXIT"
-        )?;
-    }
-    for (name, part) in &status.parts {
-        let words = format!(
-            "{:<12}{:<10}",
-            format!("{:?}", part.state),
-            format!("{:?}", part.program)
-        )
-        .to_lowercase();
-        let pid = part.pid.map_or("-".into(), |pid| pid.to_string());
-        writeln!(
-            text,
-            "{name:<13}{words}{pid:<9}{:<10}{}",
-            part.restarts,
-            part.last_exit.as_deref().unwrap_or("-")
-        )?;
-    }
-    Ok(text)
 }

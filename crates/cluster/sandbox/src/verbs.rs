@@ -1,30 +1,26 @@
-//! The commands that act on a running sandbox.
+//! The verbs of `plimsoll sandbox`, which act on a running sandbox.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{Seek, Write, stdout};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use plimsoll_host::commands::OutputFormat;
+use plimsoll_host::control::{ControlClient, ControlRequest};
+use plimsoll_host::embed::{self, ImageArchive};
 
-use super::args::Verb;
-use super::publish::Published;
-use super::{enter, fleet, folder, init, machine, process, status};
-use plimsoll_host::commands::Format;
-use plimsoll_host::control::{Connection, Request};
-use plimsoll_host::images;
+use crate::args::Verb;
+use crate::isolation::{namespaces, process};
+use crate::publish::{PortMapping, PublishedPort};
+use crate::status::SandboxStatus;
+use crate::{folder, init, machine, user_command};
 
+/// Returns the exit status.
 pub fn run(verb: Verb) -> Result<u8> {
-    let tell = |name: &str, node: Option<String>, request: Request| {
-        let request = if let Some(node) = node {
-            Request::ForNode(node, request.into())
-        } else {
-            request
-        };
-        connect(name)?.ask::<()>(&request, None)
-    };
     match verb {
         Verb::Init { plan } => return init::run(&plan),
         Verb::Machine { plan, number, args } => return machine::run(&plan, number, &args),
@@ -33,50 +29,21 @@ pub fn run(verb: Verb) -> Result<u8> {
             node,
             command,
         } => return exec(&target.name, node.as_deref(), &command),
-        Verb::List => {
-            let running = folder::names()?
-                .into_iter()
-                .filter(|name| connect(name).is_ok());
-            stdout().write_all(
-                running
-                    .map(|name| name + "\n")
-                    .collect::<String>()
-                    .as_bytes(),
-            )?;
-        }
-        Verb::Status { target, output } => {
-            let status = status::get(&target.name)?;
-            match output {
-                Format::Json => writeln!(stdout(), "{}", serde_json::to_string_pretty(&status)?)?,
-                Format::Text => write!(stdout(), "{}", status::describe(&status)?)?,
-            }
-        }
+        Verb::List => list()?,
+        Verb::Status { target, output } => print_status(&target.name, output)?,
         Verb::Load {
             target,
             node,
             archives,
         } => load(&target.name, node.as_deref(), &archives)?,
-        Verb::Publish { target, mapping } => {
-            let (connection, listener) = (connect(&target.name)?, mapping.listen()?);
-            let published: Published = connection.ask(
-                &Request::Publish { port: mapping.port },
-                Some(listener.as_fd()),
-            )?;
-            writeln!(stdout(), "{}", published.address)?;
-        }
-        Verb::Stop(target) => {
-            let connection = connect(&target.name)?;
-            let folder = File::open(folder::layout(&target.name)?.root())?;
-            connection.ask::<()>(&Request::Stop, None)?;
-            // The host process holds the lock until it has cleaned up.
-            folder.lock_shared()?;
-        }
+        Verb::Publish { target, mapping } => publish(&target.name, mapping)?,
+        Verb::Stop(target) => stop(&target.name)?,
         Verb::StopPart {
             target,
             part,
             node,
             kill,
-        } => tell(&target.name, node, Request::StopPart { part, kill })?,
+        } => send(&target.name, node, ControlRequest::StopPart { part, kill })?,
         Verb::StartPart {
             target,
             part,
@@ -85,36 +52,113 @@ pub fn run(verb: Verb) -> Result<u8> {
             arg,
             no_wait,
         } => {
-            tell(
-                &target.name,
-                node,
-                Request::StartPart {
-                    part,
-                    program,
-                    args: arg,
-                    wait: !no_wait,
-                },
-            )?;
+            let request = ControlRequest::StartPart {
+                part,
+                program,
+                args: arg,
+                wait: !no_wait,
+            };
+            send(&target.name, node, request)?;
         }
-        Verb::StopNode { target, node } => tell(&target.name, None, Request::StopNode(node))?,
-        Verb::StartNode { target, node } => tell(&target.name, None, Request::StartNode(node))?,
+        Verb::StopNode { target, node } => {
+            send(&target.name, None, ControlRequest::StopNode(node))?
+        }
+        Verb::StartNode { target, node } => {
+            send(&target.name, None, ControlRequest::StartNode(node))?
+        }
     }
     Ok(0)
 }
 
-pub fn connect(name: &str) -> Result<Connection> {
-    let connection = Connection::open(folder::layout(name)?.root());
+fn connect(name: &str) -> Result<ControlClient> {
+    let connection = ControlClient::connect(folder::layout(name)?.root());
     connection.with_context(|| {
         format!("no sandbox named {name} is running (see `plimsoll sandbox list`)")
     })
 }
 
+/// Sends a request that has no result to the sandbox, or to one of its nodes.
+fn send(name: &str, node: Option<String>, request: ControlRequest) -> Result<()> {
+    let request = match node {
+        Some(node) => ControlRequest::ForNode(node, Box::new(request)),
+        None => request,
+    };
+    connect(name)?.ask(&request, None)
+}
+
+fn list() -> Result<()> {
+    for name in folder::names()? {
+        if connect(&name).is_ok() {
+            writeln!(stdout(), "{name}")?;
+        }
+    }
+    Ok(())
+}
+
+fn print_status(name: &str, format: OutputFormat) -> Result<()> {
+    let status = get_status(name)?;
+    let text = match format {
+        OutputFormat::Json => serde_json::to_string_pretty(&status)? + "\n",
+        OutputFormat::Text => status.to_string(),
+    };
+    Ok(stdout().write_all(text.as_bytes())?)
+}
+
+/// Fetches the status, and translates its PIDs into the caller's PID namespace.
+fn get_status(name: &str) -> Result<SandboxStatus> {
+    let connection = connect(name)?;
+    let supervisor = connection.pid()?;
+    let mut status: SandboxStatus = connection.ask(&ControlRequest::Status, None)?;
+    let children = children(supervisor)?;
+    status.pid = supervisor;
+    for part in status.parts.values_mut() {
+        part.pid = part.pid.and_then(|inner| children.get(&inner).copied());
+    }
+    Ok(status)
+}
+
+/// Maps the PID that each child of `parent` has in its own namespace to its PID in ours.
+fn children(parent: u32) -> Result<HashMap<u32, u32>> {
+    let child = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let status = fs::read_to_string(entry.path().join("status")).ok()?;
+        let last = |field| {
+            status.lines().find_map(|line| {
+                line.strip_prefix(field)?
+                    .split('\t')
+                    .next_back()?
+                    .parse()
+                    .ok()
+            })
+        };
+        (last("PPid:")? == parent).then_some((last("NSpid:")?, pid))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(child).collect())
+}
+
+fn publish(name: &str, mapping: PortMapping) -> Result<()> {
+    let connection = connect(name)?;
+    let listener = mapping.listen()?;
+    let request = ControlRequest::Publish { port: mapping.port };
+    let published: PublishedPort = connection.ask(&request, Some(listener.as_fd()))?;
+    Ok(writeln!(stdout(), "{}", published.address)?)
+}
+
+fn stop(name: &str) -> Result<()> {
+    let connection = connect(name)?;
+    let folder = File::open(folder::layout(name)?.root())?;
+    connection.ask::<()>(&ControlRequest::Stop, None)?;
+    // The launcher holds the lock until it has cleaned up.
+    Ok(folder.lock_shared()?)
+}
+
 /// The PID of a process in the namespaces of the sandbox, or of one of its nodes.
-fn resident(name: &str, node: Option<&str>) -> Result<u32> {
-    let (sandbox, layout) = (connect(name)?, folder::layout(name)?);
+fn pid_inside(name: &str, node: Option<&str>) -> Result<u32> {
+    let sandbox = connect(name)?;
+    let layout = folder::layout(name)?;
     match node {
-        Some(node) if enter::has_several_nodes(&layout) || node != "node0" => {
-            let machine = Connection::open(fleet::node_folder(&layout, node).root());
+        Some(node) if folder::has_several_nodes(&layout) || node != "node0" => {
+            let machine = ControlClient::connect(folder::node_layout(&layout, node).root());
             machine
                 .with_context(|| format!("{name} has no node named {node} that is on"))?
                 .pid()
@@ -124,47 +168,52 @@ fn resident(name: &str, node: Option<&str>) -> Result<u32> {
 }
 
 fn exec(name: &str, node: Option<&str>, words: &[OsString]) -> Result<u8> {
-    let mut command = enter::command(name, &folder::layout(name)?, words)?;
+    let mut command = user_command::new(name, &folder::layout(name)?, words)?;
     let _foreground = process::Foreground::remember();
-    enter::join(resident(name, node)?)?.place(&mut command)?;
-    // The terminal sends these to the command too, and what they mean is for it to decide.
+    namespaces::enter(pid_inside(name, node)?)?.prepare(&mut command)?;
+    // The terminal sends these to the command too, which decides what they mean.
     process::mask(libc::SIG_BLOCK, &[libc::SIGINT, libc::SIGQUIT]);
     Ok(command.status().map_or_else(
-        |error| enter::not_started(&command, &error),
+        |error| user_command::report_spawn_error(&command, &error),
         process::exit_code,
     ))
 }
 
 fn load(name: &str, node: Option<&str>, archives: &[PathBuf]) -> Result<()> {
     let layout = folder::layout(name)?;
-    if node.is_none() && enter::has_several_nodes(&layout) {
+    if node.is_none() && folder::has_several_nodes(&layout) {
         return load_everywhere(name, archives);
     }
-    // Opened first, because the sandbox hides some of the host's folders.
-    let open = |path: &PathBuf| match path == Path::new("-") {
-        true => Ok(("standard input".into(), Stdio::inherit())),
-        false => File::open(path)
-            .map(|file| (path.display().to_string(), file.into()))
-            .with_context(|| format!("cannot read the image archive {}", path.display())),
-    };
-    let archives: Vec<(String, Stdio)> = archives.iter().map(open).collect::<Result<_>>()?;
-    let (ctr, socket) = (layout.file("bin/ctr"), enter::containerd_socket(&layout));
-    let inside = enter::join(resident(name, node)?)?;
-    for (label, input) in archives {
-        let mut command = images::import(ctr.as_ref(), &socket, input);
-        inside.place(&mut command)?;
-        images::check_import(&label, &command.output().context("cannot run ctr")?)?;
+    // The archives are opened before we enter, because the sandbox hides some of the machine's
+    // folders.
+    let mut inputs = Vec::new();
+    for path in archives {
+        if path == Path::new("-") {
+            inputs.push(("standard input".into(), Stdio::inherit()));
+        } else {
+            let archive = ImageArchive::open(path)?;
+            inputs.push((archive.name, archive.file.into()));
+        }
+    }
+    let ctr = layout.file("bin/ctr");
+    let socket = user_command::runtime_socket(&layout);
+    let entered = namespaces::enter(pid_inside(name, node)?)?;
+    for (label, input) in inputs {
+        let mut command = embed::import_command(ctr.as_ref(), &socket, input);
+        entered.prepare(&mut command)?;
+        embed::check_import(&label, &command.output().context("cannot run ctr")?)?;
     }
     Ok(())
 }
 
-/// By one process for each node, since entering is for good.
+/// Runs one process for each node, because a process can't leave the namespaces that it has
+/// entered.
 fn load_everywhere(name: &str, archives: &[PathBuf]) -> Result<()> {
     let mut input = tempfile::tempfile()?;
     if archives.iter().any(|path| path == Path::new("-")) {
         std::io::copy(&mut std::io::stdin(), &mut input)?;
     }
-    for node in status::get(name)?.nodes {
+    for node in get_status(name)?.nodes {
         input.rewind()?;
         let mut command = Command::new(std::env::current_exe()?);
         command

@@ -1,4 +1,4 @@
-//! The command lines.
+//! The command lines. clap prints the doc comments of fields and variants in `--help`.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -9,15 +9,14 @@ use clap::{Args, Subcommand, ValueEnum};
 use ipnet::IpNet;
 use plimsoll_config::duration::parse_non_negative;
 
-use crate::cluster::{YEAR, node_name};
-use crate::joining::applicant::ca_hash;
-use crate::joining::token::Token;
-use crate::parts::Part;
-use crate::parts::apiserver::PodSecurity;
-use crate::rotation::Stage;
+use crate::config::{DEFAULT_DATA_DIR, FolderLayout, Part, PodSecurity, YEAR, validate_node_name};
+use crate::join::client::parse_ca_hash;
+use crate::join::token::JoinToken;
+use crate::state::RotationStage;
 
+/// The subcommands of `plimsoll` that act on a lasting node.
 #[derive(Subcommand)]
-pub enum Command {
+pub enum HostCommand {
     /// Run this machine's node, as the first of a lasting cluster if it has none yet
     #[command(after_help = "Example:\n  sudo plimsoll up --tls-name api.example.com")]
     Up(UpArgs),
@@ -47,17 +46,24 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct DataDir {
+pub struct DataDirArgs {
     /// The node's data folder
-    #[arg(long, value_name = "DIR", env = "PLIMSOLL_DATA_DIR", default_value = crate::folder::DEFAULT, global = true)]
+    #[arg(long, value_name = "DIR", global = true)]
+    #[arg(env = "PLIMSOLL_DATA_DIR", default_value = DEFAULT_DATA_DIR)]
     pub data_dir: PathBuf,
 }
 
-/// Fixed once the folder holds a node.
+impl DataDirArgs {
+    pub(super) fn layout(&self) -> Result<FolderLayout> {
+        FolderLayout::lasting(&self.data_dir)
+    }
+}
+
+// Neither can change once the data folder holds a node.
 #[derive(Args)]
-pub struct Identity {
+pub struct IdentityArgs {
     /// The Node's name [default: the host's]
-    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    #[arg(long, value_name = "NAME", value_parser = validate_node_name)]
     pub node_name: Option<String>,
     /// Its IPv4 address, and in a dual-stack cluster then its IPv6 address [default: the one that
     /// routes choose]
@@ -66,7 +72,7 @@ pub struct Identity {
 }
 
 #[derive(Args)]
-pub struct Running {
+pub struct RunArgs {
     /// Only check the machine and fill the data folder, for a service to run later
     #[arg(long)]
     pub prepare: bool,
@@ -87,9 +93,9 @@ pub struct Running {
 #[derive(Args)]
 pub struct UpArgs {
     #[command(flatten)]
-    pub folder: DataDir,
+    pub folder: DataDirArgs,
     #[command(flatten)]
-    pub identity: Identity,
+    pub identity: IdentityArgs,
     /// The range of all pods: IPv4, and for dual stack then IPv6 [default: 10.244.0.0/16]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub pod_cidr: Vec<IpNet>,
@@ -101,13 +107,13 @@ pub struct UpArgs {
     #[arg(long, value_name = "MODE")]
     pub pod_security: Option<PodSecurity>,
     /// One more name or address for the API server's certificate. They are kept for later starts
-    #[arg(long, value_name = "NAME", value_parser = tls_name)]
+    #[arg(long, value_name = "NAME", value_parser = parse_tls_name)]
     pub tls_name: Vec<String>,
     /// How long certificates last, from 60s up. It is kept for later starts [default: 8760h]
-    #[arg(long, value_name = "DURATION", value_parser = cert_lifetime)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_cert_lifetime)]
     pub cert_lifetime: Option<Duration>,
     #[command(flatten)]
-    pub running: Running,
+    pub running: RunArgs,
 }
 
 #[derive(Args)]
@@ -116,19 +122,19 @@ pub struct JoinArgs {
     pub server: IpAddr,
     /// As `plimsoll token` prints it
     #[arg(long, env = "PLIMSOLL_TOKEN", hide_env_values = true)]
-    pub token: Token,
+    pub token: JoinToken,
     /// The hash of the cluster's authority
-    #[arg(long, value_name = "sha256:HASH", value_parser = ca_hash)]
+    #[arg(long, value_name = "sha256:HASH", value_parser = parse_ca_hash)]
     pub ca_hash: String,
     /// Also run an etcd member, an API server, the scheduler and the controllers
     #[arg(long)]
     pub control_plane: bool,
     #[command(flatten)]
-    pub folder: DataDir,
+    pub folder: DataDirArgs,
     #[command(flatten)]
-    pub identity: Identity,
+    pub identity: IdentityArgs,
     #[command(flatten)]
-    pub running: Running,
+    pub running: RunArgs,
 }
 
 #[derive(Args)]
@@ -140,7 +146,7 @@ pub struct TokenArgs {
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_non_negative)]
     pub ttl: Duration,
     #[command(flatten)]
-    pub folder: DataDir,
+    pub folder: DataDirArgs,
 }
 
 #[derive(Args)]
@@ -153,19 +159,22 @@ pub struct DownArgs {
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
-    pub folder: DataDir,
+    pub folder: DataDirArgs,
 }
 
 #[derive(Args)]
 pub struct ShowArgs {
     #[arg(long, short, default_value = "text")]
-    pub output: Format,
+    pub output: OutputFormat,
     #[command(flatten)]
-    pub folder: DataDir,
+    pub folder: DataDirArgs,
 }
 
+/// The value of `--output`.
+// The variants have no doc comments, because clap would print them in `--help`.
+#[allow(missing_docs)]
 #[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
 }
@@ -189,10 +198,12 @@ pub enum CertsVerb {
         #[command(flatten)]
         key: RotatedKey,
         /// With --ca, stop after this stage
-        #[arg(long, value_name = "STAGE", default_value = "retire", conflicts_with_all = ["secrets_key", "service_account_key"])]
-        until: Stage,
+        #[arg(long, value_name = "STAGE", default_value = "retire")]
+        #[arg(conflicts_with_all = ["secrets_key", "service_account_key"])]
+        until: RotationStage,
         /// How long to wait for any one node
-        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_non_negative)]
+        #[arg(long, value_name = "DURATION", default_value = "5m")]
+        #[arg(value_parser = parse_non_negative)]
         timeout: Duration,
     },
     /// Stop accepting service accounts' tokens from former keys now, or list what may still hold
@@ -203,7 +214,8 @@ pub enum CertsVerb {
         #[arg(long)]
         force: bool,
         /// How long to wait for any one node
-        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_non_negative)]
+        #[arg(long, value_name = "DURATION", default_value = "5m")]
+        #[arg(value_parser = parse_non_negative)]
         timeout: Duration,
     },
 }
@@ -230,27 +242,37 @@ pub enum SnapshotArgs {
     Save {
         file: PathBuf,
         #[command(flatten)]
-        folder: DataDir,
+        folder: DataDirArgs,
     },
     /// Fill an empty data folder from FILE, for `plimsoll up` to run
     #[command(after_help = "Example:\n  sudo plimsoll snapshot restore /backup/cluster.tar")]
     Restore {
         file: PathBuf,
         #[command(flatten)]
-        folder: DataDir,
+        folder: DataDirArgs,
         #[command(flatten)]
-        identity: Identity,
+        identity: IdentityArgs,
     },
 }
 
-pub fn cert_lifetime(text: &str) -> Result<Duration, String> {
-    let lifetime = Some(parse_non_negative(text).map_err(|error| error.to_string())?)
-        .filter(|lifetime| (Duration::from_secs(60)..=YEAR * 5).contains(lifetime));
-    lifetime.ok_or_else(|| format!("{text} isn't from 60s to 43800h"))
+#[derive(Debug, thiserror::Error)]
+#[error("it is neither an address nor a DNS name in lower case")]
+struct InvalidTlsName;
+
+/// Parses `--cert-lifetime`.
+pub fn parse_cert_lifetime(text: &str) -> Result<Duration> {
+    let lifetime = parse_non_negative(text)?;
+    let allowed = Duration::from_secs(60)..=YEAR * 5;
+    ensure!(
+        allowed.contains(&lifetime),
+        "{text} isn't from 60s to 43800h"
+    );
+    Ok(lifetime)
 }
 
-/// Upstream's programs look for a new client certificate only every five minutes.
-pub fn check_lifetime(lifetime: Duration, upstream: &[Part]) -> Result<()> {
+/// Fails if the lifetime is too short for the `upstream` programs, which look for a new client
+/// certificate only every five minutes.
+pub fn check_cert_lifetime(lifetime: Duration, upstream: &[Part]) -> Result<()> {
     ensure!(
         upstream.is_empty() || lifetime >= Duration::from_secs(20 * 60),
         "with --upstream, --cert-lifetime must be 20m or more: upstream's programs would keep an \
@@ -259,12 +281,14 @@ pub fn check_lifetime(lifetime: Duration, upstream: &[Part]) -> Result<()> {
     Ok(())
 }
 
-fn tls_name(text: &str) -> Result<String, String> {
-    let is_name = || text.len() <= 253 && text.split('.').all(|label| node_name(label).is_ok());
-    let name = text
-        .parse::<IpAddr>()
-        .map(|address| address.to_string())
-        .ok()
-        .or_else(|| is_name().then(|| text.into()));
-    name.ok_or_else(|| "it is neither an address nor a DNS name in lower case".into())
+fn parse_tls_name(text: &str) -> Result<String, InvalidTlsName> {
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Ok(address.to_string());
+    }
+    let is_label = |label| validate_node_name(label).is_ok();
+    if text.len() <= 253 && text.split('.').all(is_label) {
+        Ok(text.into())
+    } else {
+        Err(InvalidTlsName)
+    }
 }

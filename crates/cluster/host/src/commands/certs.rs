@@ -1,153 +1,159 @@
-//! `plimsoll certs`.
+//! `plimsoll certs`: listing a node's certificates, and replacing the authorities or a key.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use plimsoll_pki::CertificateInfo;
 use serde::Serialize;
 
-use super::args::{CertsArgs, CertsVerb, Format, RotatedKey};
-use super::say;
+use super::OutputFormat;
+use super::args::{CertsArgs, CertsVerb};
+use super::local_node::LocalNode;
 use super::table::{from_now, table};
-use crate::cluster::Cluster;
-use crate::credentials::{authorities, leaves};
-use crate::keys::driver::Driver;
-use crate::keys::plan::Kind;
-use crate::rotation::{Stage, driver};
-use crate::util::now;
+use crate::ca_rotation::coordinator;
+use crate::config::{FolderLayout, HostConfig};
+use crate::keys::rotator::KeyRotator;
+use crate::pki::key_sets::KeyKind;
+use crate::pki::{authorities, certificates};
+use crate::state::RotationStage;
+use crate::util::{now, print_message};
 
+/// One certificate in the list. If its file is missing or damaged, it has only a name.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Certificate {
+pub struct CertificateStatus {
     name: &'static str,
-    /// These three are `None` for one that is missing or damaged.
     subject: Option<String>,
     issuer: Option<String>,
     expires: Option<Timestamp>,
-    /// `None` for an authority too, which only a rotation replaces.
+    /// It is `None` for an authority, which only a rotation replaces.
     renews: Option<Timestamp>,
 }
 
 pub async fn run(args: CertsArgs) -> Result<()> {
     let Some(verb) = args.verb else {
-        let all = list(&args.show.folder.find()?.cluster);
+        let all = list(&LocalNode::find(&args.show.folder)?.config);
         let text = match args.show.output {
-            Format::Json => serde_json::to_string_pretty(&all)? + "\n",
-            Format::Text => describe(&all),
+            OutputFormat::Json => serde_json::to_string_pretty(&all)? + "\n",
+            OutputFormat::Text => describe(&all),
         };
         return Ok(std::io::stdout().write_all(text.as_bytes())?);
     };
-    let layout = &args.show.folder.running_control_plane()?.layout;
-    let outcome = match verb {
-        CertsVerb::Rotate {
-            key: RotatedKey {
-                secrets_key: true, ..
-            },
-            timeout,
-            ..
-        } => {
-            Driver::new(layout, timeout, &say)
-                .await?
-                .rotate(Kind::Secrets)
-                .await?;
+    let layout = &LocalNode::running_control_plane(&args.show.folder)?.layout;
+    match verb {
+        CertsVerb::Rotate { key, timeout, .. } if key.secrets_key => {
+            rotate_key(layout, KeyKind::Secrets, timeout).await
+        }
+        CertsVerb::Rotate { key, timeout, .. } if key.service_account_key => {
+            rotate_key(layout, KeyKind::ServiceAccounts, timeout).await
+        }
+        CertsVerb::Rotate { until, timeout, .. } => rotate_ca(layout, until, timeout).await,
+        CertsVerb::Retire { force, timeout } => retire(layout, force, timeout).await,
+    }
+}
+
+async fn rotate_key(layout: &FolderLayout, kind: KeyKind, timeout: Duration) -> Result<()> {
+    KeyRotator::new(layout, timeout).await?.rotate(kind).await?;
+    print_message(match kind {
+        KeyKind::Secrets => {
             "Every Secret is encrypted with a new key. Snapshots from before keep the key that \
              they need."
-                .into()
         }
-        CertsVerb::Rotate {
-            key:
-                RotatedKey {
-                    service_account_key: true,
-                    ..
-                },
-            timeout,
-            ..
-        } => {
-            Driver::new(layout, timeout, &say)
-                .await?
-                .rotate(Kind::ServiceAccounts)
-                .await?;
+        KeyKind::ServiceAccounts => {
             "A new key signs service accounts' tokens. The former key's tokens work for a day, and \
              then for as long as a pod or Secret may hold one. `plimsoll certs retire` ends them \
              sooner."
-                .into()
         }
-        CertsVerb::Rotate { until, timeout, .. } => {
-            driver::run(layout, until, timeout, &say).await?;
-            match until {
-                Stage::Retire => "The authorities are replaced. Copies of a kubeconfig from \
-                                  before no longer work."
-                    .into(),
-                _ => format!(
-                    "Every node has taken the stage {until}. Run it again without --until to go \
-                     on."
-                ),
-            }
-        }
-        CertsVerb::Retire { force, timeout } => match Driver::new(layout, timeout, &say)
-            .await?
-            .retire(force)
-            .await?
-        {
-            true => "Tokens from former keys no longer work.".into(),
-            false => "No former key is accepted.".into(),
-        },
-    };
-    say(outcome);
+    });
     Ok(())
 }
 
-pub fn list(cluster: &Cluster) -> Vec<Certificate> {
-    let (layout, time) = (&cluster.layout, |seconds| {
-        Timestamp::from_second(seconds).ok()
-    });
-    let trusted = |name| authorities::trusted(layout, name).unwrap_or_default();
-    let entry =
-        |name, facts: Option<&CertificateInfo>, authority, renews: Option<i64>| Certificate {
-            name,
-            subject: facts.map(|facts| facts.user.clone()),
-            issuer: facts
-                .and_then(|facts| {
-                    trusted(authority)
-                        .into_iter()
-                        .find(|it| facts.is_signed_by(it))
-                })
-                .map(|it| it.user),
-            expires: facts.and_then(|facts| time(facts.not_after)),
-            renews: renews.and_then(time),
-        };
+async fn rotate_ca(layout: &FolderLayout, until: RotationStage, timeout: Duration) -> Result<()> {
+    coordinator::run(layout, until, timeout).await?;
+    if until == RotationStage::Retire {
+        print_message(
+            "The authorities are replaced. Copies of a kubeconfig from before no longer work.",
+        );
+    } else {
+        print_message(format!(
+            "Every node has taken the stage {until}. Run it again without --until to go on."
+        ));
+    }
+    Ok(())
+}
+
+async fn retire(layout: &FolderLayout, force: bool, timeout: Duration) -> Result<()> {
+    let rotator = KeyRotator::new(layout, timeout).await?;
+    if rotator.retire(force).await? {
+        print_message("Tokens from former keys no longer work.");
+    } else {
+        print_message("No former key is accepted.");
+    }
+    Ok(())
+}
+
+/// The authorities that the node trusts, and then its own certificates.
+pub fn list(config: &HostConfig) -> Vec<CertificateStatus> {
+    let trusted = |name| authorities::trusted(&config.layout, name).unwrap_or_default();
     let mut all = Vec::new();
     for name in authorities::ALL {
-        all.extend(
-            trusted(name)
-                .iter()
-                .map(|facts| entry(name, Some(facts), name, None)),
-        );
+        let authorities = trusted(name);
+        for info in &authorities {
+            all.push(CertificateStatus::new(name, info, &authorities));
+        }
     }
-    for leaf in leaves::of(cluster) {
-        let held = leaf.held(layout);
-        all.push(entry(
-            leaf.name,
-            held.as_ref().map(|it| &it.facts),
-            leaf.authority,
-            held.as_ref().map(|it| it.renew_at()),
-        ));
+    for spec in certificates::for_node(config) {
+        all.push(match spec.stored(&config.layout) {
+            Some(stored) => CertificateStatus {
+                renews: Timestamp::from_second(stored.renew_at()).ok(),
+                ..CertificateStatus::new(spec.name, &stored.info, &trusted(spec.authority))
+            },
+            None => CertificateStatus::missing(spec.name),
+        });
     }
     all
 }
 
-pub fn describe(all: &[Certificate]) -> String {
-    let or_dash = |text: Option<String>| text.unwrap_or("-".into());
-    let row = |it: &Certificate| {
-        let [expires, renews] = [it.expires, it.renews]
-            .map(|time| or_dash(time.map(|time| from_now(time.as_second() - now()))));
+impl CertificateStatus {
+    fn new(name: &'static str, info: &CertificateInfo, trusted: &[CertificateInfo]) -> Self {
+        let issuer = trusted
+            .iter()
+            .find(|authority| info.is_signed_by(authority));
+        Self {
+            name,
+            subject: Some(info.user.clone()),
+            issuer: issuer.map(|authority| authority.user.clone()),
+            expires: Timestamp::from_second(info.not_after).ok(),
+            renews: None,
+        }
+    }
+
+    fn missing(name: &'static str) -> Self {
+        Self {
+            name,
+            subject: None,
+            issuer: None,
+            expires: None,
+            renews: None,
+        }
+    }
+}
+
+/// The list as a table.
+pub fn describe(all: &[CertificateStatus]) -> String {
+    let relative = |time: Option<Timestamp>| match time {
+        Some(time) => from_now(time.as_second() - now()),
+        None => "-".into(),
+    };
+    let row = |certificate: &CertificateStatus| {
         [
-            it.name.into(),
-            it.subject.clone().unwrap_or("(missing)".into()),
-            or_dash(it.issuer.clone()),
-            expires,
-            renews,
+            certificate.name.into(),
+            certificate.subject.clone().unwrap_or("(missing)".into()),
+            certificate.issuer.clone().unwrap_or("-".into()),
+            relative(certificate.expires),
+            relative(certificate.renews),
         ]
     };
     table(

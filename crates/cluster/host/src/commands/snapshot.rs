@@ -1,46 +1,52 @@
-//! `plimsoll snapshot`. A snapshot is a tar archive of `cluster.json` and etcd's own snapshot,
-//! `etcd.db`.
+//! `plimsoll snapshot`. A snapshot is a tar archive of a manifest, `cluster.json`, and etcd's own
+//! snapshot, `etcd.db`.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use plimsoll_base::atomic_file::{self, Durability};
 use serde::{Deserialize, Serialize};
 
-use super::args::{Identity, SnapshotArgs};
-use super::{checks, need_root, say, up};
-use crate::cluster::{Cluster, LOOPBACK, Role, Settings};
-use crate::credentials::authorities::Secrets;
-use crate::etcd;
-use crate::folder::{RESTORED, Versioned};
-use crate::keys::ring::Ring;
-use crate::keys::state::State;
-use crate::layout::Layout;
-use crate::objects::shared::Known;
-use crate::tools::Tools;
-use crate::util::{random_hex, run_blocking};
+use super::args::{IdentityArgs, SnapshotArgs};
+use super::local_node::{LocalNode, need_root};
+use super::preflight;
+use crate::config::node_file::Versioned;
+use crate::config::{
+    FolderLayout, HostConfig, HostSettings, LOOPBACK, NodeRole, Tools, etcd_client_url,
+    etcd_peer_url,
+};
+use crate::etcd::Etcd;
+use crate::pki::PkiFiles;
+use crate::pki::key_ring::KeyRing;
+use crate::state::data_folder::{DataFolder, RESTORED};
+use crate::state::host_state::HostState;
+use crate::state::key_plan::KeyPlan;
+use crate::state::key_state::KeyState;
+use crate::util::{block_on, command, print_message, random_hex};
 
 const MANIFEST: &str = "cluster.json";
 const DATABASE: &str = "etcd.db";
-const LONGEST_MANIFEST: u64 = 1 << 20;
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
-/// This is a stored format.
+/// What a restore needs beside etcd's data. This is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Manifest {
-    node: Settings,
-    pki: Secrets,
-    /// See [`Known::step`].
+    node: HostSettings,
+    pki: PkiFiles,
+    /// See [`HostState::step`].
     step: u64,
 }
 
 pub fn run(args: SnapshotArgs) -> Result<()> {
     match args {
         SnapshotArgs::Save { file, folder } => {
-            save(&folder.running_control_plane()?, &file)
+            save(&LocalNode::running_control_plane(&folder)?, &file)
                 .with_context(|| format!("cannot save {}", file.display()))?;
-            say(format!(
+            print_message(format!(
                 "Saved {}. It holds every Secret and the cluster's keys: keep it safe.",
                 file.display()
             ));
@@ -54,33 +60,24 @@ pub fn run(args: SnapshotArgs) -> Result<()> {
             let layout = folder.layout()?;
             restore(&file, &layout, &identity)
                 .with_context(|| format!("cannot restore {}", file.display()))?;
-            say(format!(
+            print_message(format!(
                 "Restored into {}. `plimsoll up` runs it.",
                 layout.root().display()
             ));
-            say(
+            print_message(
                 "The authorities and keys are the snapshot's: replace again any that you have \
-                 replaced since."
-                    .into(),
+                 replaced since.",
             );
         }
     }
     Ok(())
 }
 
-fn etcd_tool(tools: &Tools, name: &str) -> Result<Command> {
-    let mut command = Command::new(tools.path(name)?);
-    command.env_clear().env("ETCDCTL_API", "3");
-    Ok(command)
-}
-
-/// An older file of that name stays until the new one is whole.
-fn save(cluster: &Cluster, file: &Path) -> Result<()> {
-    let (tools, layout, file) = (
-        Tools::find(&["etcdctl"], &[])?,
-        &cluster.layout,
-        std::path::absolute(file)?,
-    );
+/// An existing file is replaced only once the new one is complete.
+fn save(config: &HostConfig, file: &Path) -> Result<()> {
+    let tools = Tools::find(&["etcdctl"], &[])?;
+    let layout = &config.layout;
+    let file = std::path::absolute(file)?;
     ensure!(
         file.metadata().map_or(true, |old| old.is_file()),
         "it isn't a plain file"
@@ -88,156 +85,110 @@ fn save(cluster: &Cluster, file: &Path) -> Result<()> {
     let parent = file.parent().context("it has no folder")?;
     let scratch = tempfile::Builder::new()
         .prefix(".plimsoll-")
-        .permissions(private())
+        .permissions(Permissions::from_mode(0o700))
         .tempdir_in(parent)?;
-    let manifest = || {
-        anyhow::Ok(Manifest {
-            node: cluster.node.clone(),
-            pki: Secrets::read(layout)?,
-            step: Known::load(layout)?.step,
-        })
+    let manifest = Manifest {
+        node: config.node.clone(),
+        pki: PkiFiles::read(layout)?,
+        step: HostState::load(layout)?.step,
     };
-    let (before, database, identity) = (
-        manifest()?,
-        scratch.path().join(DATABASE),
-        layout.pki("apiserver-etcd-client.pem"),
-    );
-    let mut command = etcd_tool(&tools, "etcdctl")?;
-    command.args([
-        "--endpoints",
-        &etcd::client_url(LOOPBACK),
-        "--cacert",
-        &layout.pki("etcd-ca.crt"),
-    ]);
-    // etcdctl would wait for ever for a member that is down, and save what is stale from one that
-    // is cut off.
-    crate::util::block_on(async { etcd::Etcd::any(layout, &[LOOPBACK]).await.map(drop) })?;
-    let plan = || {
-        crate::util::block_on(async {
-            Ok(State::load(&etcd::Etcd::local(layout).await?).await?.plan)
-        })
-    };
-    let plan_before = plan()?;
-    run_blocking(
-        command
-            .args(["--cert", &identity, "--key", &identity, "snapshot", "save"])
-            .arg(&database),
-        "",
-    )?;
+
+    // etcdctl would wait for ever for a member that is down, and would save stale data from one
+    // that is cut off.
+    block_on(Etcd::any(layout, &[LOOPBACK]))?;
+    let plan_before = key_plan(layout)?;
+    let database = scratch.path().join(DATABASE);
+    save_database(&tools, layout, &database)?;
+
+    // The snapshot is of no use unless it has every key that its data needs.
     ensure!(
-        manifest()?.pki.0 == before.pki.0,
+        PkiFiles::read(layout)?.0 == manifest.pki.0,
         "the cluster's keys changed meanwhile: try again"
     );
-    // A node that has only just joined may have yet to fetch them.
-    let ring = Ring::load(layout)?;
-    for plan in [plan_before, plan()?].iter().flatten() {
-        plan.needed()
-            .try_for_each(|name| ring.key(name).map(drop))
-            .context("try again once this node is ready")?;
+    // A node that has only just joined may not have fetched them yet.
+    let ring = KeyRing::load(layout)?;
+    for plan in [plan_before, key_plan(layout)?].iter().flatten() {
+        for name in plan.needed() {
+            ring.key(name)
+                .context("try again once this node is ready")?;
+        }
     }
+    let draft = tempfile::NamedTempFile::new_in(scratch.path())?;
+    write_archive(draft.as_file(), manifest, &database)?;
+    Ok(atomic_file::commit(
+        draft.as_file(),
+        draft.path(),
+        &file,
+        Durability::PowerCut,
+    )?)
+}
 
-    let mut archive = tar::Builder::new(tempfile::NamedTempFile::new_in(scratch.path())?);
-    let has_ring = before.pki.has_ring();
-    let text = serde_json::to_vec_pretty(&Versioned::new(before, has_ring))?;
+fn key_plan(layout: &FolderLayout) -> Result<Option<KeyPlan>> {
+    block_on(async {
+        let etcd = Etcd::local(layout).await?;
+        Ok(KeyState::load(&etcd).await?.plan)
+    })
+}
+
+fn save_database(tools: &Tools, layout: &FolderLayout, database: &Path) -> Result<()> {
+    let identity = layout.pki("apiserver-etcd-client.pem");
+    let mut etcdctl = etcd_tool(tools, "etcdctl")?;
+    etcdctl
+        .args(["--endpoints", &etcd_client_url(LOOPBACK)])
+        .args(["--cacert", &layout.pki("etcd-ca.crt")])
+        .args(["--cert", &identity, "--key", &identity])
+        .args(["snapshot", "save"])
+        .arg(database);
+    command::run_blocking(&mut etcdctl, "").map(drop)
+}
+
+fn write_archive(file: &File, manifest: Manifest, database: &Path) -> Result<()> {
+    let has_ring = manifest.pki.has_ring();
+    let json = serde_json::to_vec_pretty(&Versioned::new(manifest, has_ring))?;
     let mut header = tar::Header::new_gnu();
     header.set_mode(0o600);
-    header.set_size(text.len() as u64);
-    archive.append_data(&mut header, MANIFEST, &*text)?;
+    header.set_size(json.len() as u64);
+    let mut archive = tar::Builder::new(file);
+    archive.append_data(&mut header, MANIFEST, &*json)?;
     archive.sparse(false);
-    archive.append_path_with_name(&database, DATABASE)?;
-    archive
-        .into_inner()
-        .and_then(|draft| draft.as_file().sync_all().map(|()| draft))?
-        .persist(&file)?;
-    Ok(File::open(parent)?.sync_all()?)
+    archive.append_path_with_name(database, DATABASE)?;
+    Ok(archive.finish()?)
 }
 
-fn private() -> std::fs::Permissions {
-    std::os::unix::fs::PermissionsExt::from_mode(0o700)
-}
-
-fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
-    // From 3.6 on, only etcdutl restores.
+fn restore(file: &Path, layout: &FolderLayout, identity: &IdentityArgs) -> Result<()> {
+    // From etcd 3.6 on, only etcdutl can restore.
     let tools = Tools::find(&["etcdctl"], &["etcdutl"])?;
     let mut archive = tar::Archive::new(File::open(file)?);
     let mut entries = archive.entries()?;
-    let mut next = |name: &str| {
-        let entry = entries
-            .next()
-            .and_then(Result::ok)
-            .filter(|entry| *entry.path_bytes() == *name.as_bytes());
-        entry.with_context(|| {
-            format!(
-                "it isn't a whole snapshot from `plimsoll snapshot save`, or is compressed: it \
-                 has no {name}"
-            )
-        })
+    let mut next_entry = |name: &str| match entries.next() {
+        Some(Ok(entry)) if *entry.path_bytes() == *name.as_bytes() => Ok(entry),
+        _ => Err(anyhow!(
+            "it isn't a whole snapshot from `plimsoll snapshot save`, or is compressed: it has no \
+             {name}"
+        )),
     };
-    let mut text = Vec::new();
-    next(MANIFEST)?
-        .take(LONGEST_MANIFEST)
-        .read_to_end(&mut text)?;
-    let manifest: Manifest = Versioned::parse(&text)?;
-    manifest.pki.are_complete()?;
-    let saved = &manifest.node;
-    let (name, addresses) =
-        match identity.node_ip.is_empty() && saved.addresses().iter().all(checks::is_local) {
-            true => (
-                identity.node_name.clone().unwrap_or(saved.name.clone()),
-                saved.addresses(),
-            ),
-            false => identity.resolve(None)?,
-        };
-    let settings = manifest
-        .node
-        .for_node(&name, Role::ControlPlane, &addresses)
-        .map_err(|cause| anyhow!(cause))?;
+    let mut json = Vec::new();
+    next_entry(MANIFEST)?
+        .take(MAX_MANIFEST_BYTES)
+        .read_to_end(&mut json)?;
+    let manifest: Manifest = Versioned::parse(&json)?;
+    manifest.pki.ensure_complete()?;
+    let settings = restored_settings(&manifest.node, identity)?;
 
-    let (mut data, folder) = (next(DATABASE)?, up::lock_empty(layout)?);
+    let mut data = next_entry(DATABASE)?;
+    let folder = DataFolder::lock_empty(layout)?;
     let database = layout.file(&format!("{DATABASE}.new"));
-    let (peer, epoch) = (etcd::peer_url(settings.ipv4.node), random_hex(16)?);
+    let epoch = random_hex(16)?;
     let mut unpack = || {
-        ensure!(
-            std::io::copy(&mut data, &mut File::create(&database)?)? == data.size(),
-            "it was cut short"
-        );
-        let tool = if tools.path("etcdutl").is_ok() {
-            "etcdutl"
-        } else {
-            "etcdctl"
-        };
-        let mut command = etcd_tool(&tools, tool)?;
-        command.args([
-            "snapshot",
-            "restore",
-            &database,
-            "--data-dir",
-            &layout.file(RESTORED),
-            "--name",
-            &name,
-        ]);
-        command.args([
-            "--initial-cluster",
-            &format!("{name}={peer}"),
-            "--initial-advertise-peer-urls",
-            &peer,
-        ]);
-        // From 3.5 on. Versions then never go back, and every watch that was open is told to start
-        // over.
-        if tools
-            .run_blocking(tool, "snapshot restore --help", "")
-            .is_ok_and(|help| help.contains("--bump-revision"))
-        {
-            command.args(["--bump-revision=1000000000", "--mark-compacted"]);
-        }
-        // A new ID, so that no member of the old cluster takes this one for its peer.
-        run_blocking(command.args(["--initial-cluster-token", &epoch]), "")
+        let copied = std::io::copy(&mut data, &mut File::create(&database)?)?;
+        ensure!(copied == data.size(), "it was cut short");
+        restore_database(&tools, layout, &database, &settings, &epoch)
     };
     let unpacked = unpack();
     let _ = std::fs::remove_file(&database);
     unpacked?;
     rustix::fs::syncfs(File::open(layout.root())?)?;
-    let known = Known {
+    let state = HostState {
         servers: vec![settings.ipv4.node],
         epoch,
         restored: true,
@@ -245,5 +196,56 @@ fn restore(file: &Path, layout: &Layout, identity: &Identity) -> Result<()> {
         step: manifest.step,
         token_key: None,
     };
-    folder.commit(&settings, &manifest.pki, &known)
+    folder.commit(&settings, &manifest.pki, &state)
+}
+
+/// On a machine that has the saved node's addresses, the restored node is by default that node.
+fn restored_settings(saved: &HostSettings, identity: &IdentityArgs) -> Result<HostSettings> {
+    let is_same_machine =
+        identity.node_ip.is_empty() && saved.addresses().iter().all(preflight::is_local);
+    let (name, addresses) = if is_same_machine {
+        let name = identity.node_name.as_ref().unwrap_or(&saved.name);
+        (name.clone(), saved.addresses())
+    } else {
+        preflight::resolve_identity(identity, None)?
+    };
+    Ok(saved.for_node(&name, NodeRole::ControlPlane, &addresses)?)
+}
+
+/// Turns etcd's snapshot into the data folder of a cluster with one member.
+fn restore_database(
+    tools: &Tools,
+    layout: &FolderLayout,
+    database: &str,
+    node: &HostSettings,
+    epoch: &str,
+) -> Result<()> {
+    let tool = if tools.path("etcdutl").is_ok() {
+        "etcdutl"
+    } else {
+        "etcdctl"
+    };
+    let peer = etcd_peer_url(node.ipv4.node);
+    let mut restore = etcd_tool(tools, tool)?;
+    restore
+        .args(["snapshot", "restore", database])
+        .args(["--data-dir", &layout.file(RESTORED)])
+        .args(["--name", &node.name])
+        .args(["--initial-cluster", &format!("{}={peer}", node.name)])
+        .args(["--initial-advertise-peer-urls", &peer]);
+    // etcd has these flags from 3.5 on. With them, resource versions never go back, and every open
+    // watch is told to start over.
+    let help = tools.run_blocking(tool, "snapshot restore --help", "");
+    if help.is_ok_and(|help| help.contains("--bump-revision")) {
+        restore.args(["--bump-revision=1000000000", "--mark-compacted"]);
+    }
+    // The cluster gets a new ID, so that no member of the old one takes this member for its peer.
+    restore.args(["--initial-cluster-token", epoch]);
+    command::run_blocking(&mut restore, "").map(drop)
+}
+
+fn etcd_tool(tools: &Tools, name: &str) -> Result<Command> {
+    let mut command = Command::new(tools.path(name)?);
+    command.env_clear().env("ETCDCTL_API", "3");
+    Ok(command)
 }

@@ -1,4 +1,4 @@
-//! `plimsoll status`. What can't be asked for is named, and the rest is shown all the same.
+//! `plimsoll status`. If some part of it can't be fetched, it says so and shows the rest.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -6,52 +6,64 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Found;
-use super::args::{Format, ShowArgs};
-use super::certs::{self, Certificate};
+use super::OutputFormat;
+use super::args::ShowArgs;
+use super::certs::{self, CertificateStatus};
+use super::local_node::LocalNode;
 use super::table::table;
-use crate::cluster::{Cluster, Role};
-use crate::credentials;
-use crate::etcd::upkeep::Reserve;
-use crate::etcd::upkeep::report::Database;
-use crate::etcd::{Etcd, Member};
-use crate::keys::state::{State, Summary};
-use crate::objects::roles::LEASES;
-use crate::objects::shared::{Known, Shared};
-use crate::objects::text;
-use crate::parts::Part;
-use crate::restarts::{Journal, Restart};
-use crate::supervisor::PartStatus;
+use crate::api::text;
+use crate::config::{HostConfig, NodeRole, Part};
+use crate::etcd::{Etcd, EtcdMember, QuotaReserve};
+use crate::host::HostDescription;
+use crate::keys::status::KeySummary;
+use crate::objects::rbac::LEASES;
+use crate::parts::{PartStatus, Restart, RestartLog};
+use crate::pki::kubeconfig;
+use crate::quota::status::DatabaseStatus;
+use crate::state::cluster_info::ClusterInfo;
+use crate::state::host_state::HostState;
+use crate::state::key_state::KeyState;
 use crate::util::joined;
 
+/// The output of `plimsoll status -o json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+struct HostStatus {
     name: String,
-    role: Role,
+    role: NodeRole,
     addresses: Vec<IpAddr>,
-    /// `stopped`, `starting` or `ready`.
-    state: &'static str,
+    state: RunState,
     control_planes: Vec<IpAddr>,
     api_server: Option<IpAddr>,
     parts: BTreeMap<Part, PartStatus>,
-    members: Vec<Member>,
-    /// That of this node's etcd member.
-    database: Option<Database>,
+    members: Vec<EtcdMember>,
+    /// The database of this node's etcd member.
+    database: Option<DatabaseStatus>,
     leaders: Vec<Leader>,
-    /// The stage of an unfinished one.
+    /// The stage of an unfinished rotation of the authorities.
     rotation: Option<String>,
-    /// On a lasting cluster's control plane.
-    keys: Option<Summary>,
-    certificates: Vec<Certificate>,
+    /// Only a lasting control-plane node has this.
+    keys: Option<KeySummary>,
+    certificates: Vec<CertificateStatus>,
     restarts: Vec<Restart>,
     warnings: Vec<String>,
+    /// What couldn't be fetched, and why.
     problems: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum RunState {
+    Stopped,
+    Starting,
+    Ready,
+}
+
+/// The holder of a leader election Lease.
 #[derive(Serialize)]
 struct Leader {
     lease: &'static str,
@@ -61,222 +73,252 @@ struct Leader {
 }
 
 pub async fn run(args: ShowArgs) -> Result<()> {
-    let Found { cluster, running } = args.folder.find()?;
-    let mut status = Status {
-        name: cluster.node.name.clone(),
-        role: cluster.node.role,
-        addresses: cluster.node.addresses(),
-        state: "stopped",
-        control_planes: Known::load(&cluster.layout)?.servers,
-        api_server: None,
-        parts: BTreeMap::new(),
-        members: vec![],
-        database: None,
-        leaders: vec![],
-        rotation: None,
-        keys: None,
-        certificates: certs::list(&cluster),
-        restarts: Journal::open(&cluster.layout).entries(),
-        warnings: vec![],
-        problems: vec![],
-    };
+    let LocalNode { config, running } = LocalNode::find(&args.folder)?;
+    let mut status = HostStatus::from_files(&config)?;
     if let Some(host) = running {
-        status.state = if host.ready { "ready" } else { "starting" };
-        (status.api_server, status.parts, status.restarts) =
-            (host.api_server, host.parts, host.restarts);
-        let (members, database, keys, from_api) = tokio::join!(
-            members(&cluster),
-            database(&cluster, host.etcd_reserve),
-            keys(&cluster),
-            from_api(&cluster)
-        );
-        let mut note = |what: &str, error: anyhow::Error| {
-            status
-                .problems
-                .push(format!("{what} are unknown: {error:#}"))
-        };
-        status.members = members
-            .map_err(|error| note("The etcd members", error))
-            .unwrap_or_default();
-        status.database = database
-            .map_err(|error| note("etcd's size and quota", error))
-            .unwrap_or_default();
-        status
-            .warnings
-            .extend(status.database.as_ref().and_then(Database::warning));
-        status.warnings.extend(
-            host.key_trouble
-                .map(|cause| format!("This node's work on the keys is held up: {cause}")),
-        );
-        status.keys = keys
-            .map_err(|error| note("The keys", error))
-            .unwrap_or_default();
-        (status.leaders, status.rotation) = from_api
-            .map_err(|error| note("The leaders", error))
-            .unwrap_or_default();
+        status.add_live_state(host).await;
     }
     let text = match args.output {
-        Format::Json => serde_json::to_string_pretty(&status)? + "\n",
-        Format::Text => describe(&status),
+        OutputFormat::Json => serde_json::to_string_pretty(&status)? + "\n",
+        OutputFormat::Text => status.describe(),
     };
     std::io::stdout().write_all(text.as_bytes())?;
-    ensure!(status.state != "stopped", "{} isn't running", status.name);
+    ensure!(
+        status.state != RunState::Stopped,
+        "{} isn't running",
+        status.name
+    );
     Ok(())
 }
 
-/// A worker has no key to etcd.
-async fn members(cluster: &Cluster) -> Result<Vec<Member>> {
-    if cluster.is_control_plane() {
-        Etcd::local(&cluster.layout).await?.survey().await
+impl HostStatus {
+    /// The status of a node that isn't running.
+    fn from_files(config: &HostConfig) -> Result<Self> {
+        Ok(Self {
+            name: config.node.name.clone(),
+            role: config.node.role,
+            addresses: config.node.addresses(),
+            state: RunState::Stopped,
+            control_planes: HostState::load(&config.layout)?.servers,
+            api_server: None,
+            parts: BTreeMap::new(),
+            members: vec![],
+            database: None,
+            leaders: vec![],
+            rotation: None,
+            keys: None,
+            certificates: certs::list(config),
+            restarts: RestartLog::open(&config.layout).entries(),
+            warnings: vec![],
+            problems: vec![],
+        })
+    }
+
+    /// Adds what the running host, etcd and the API say.
+    async fn add_live_state(&mut self, host: HostDescription) {
+        self.state = if host.ready {
+            RunState::Ready
+        } else {
+            RunState::Starting
+        };
+        self.api_server = host.api_server;
+        self.parts = host.parts;
+        self.restarts = host.restarts;
+
+        let config = &host.config;
+        let (members, database, keys, from_api) = tokio::join!(
+            members(config),
+            database(config, host.etcd_reserve),
+            keys(config),
+            leaders_and_rotation(config)
+        );
+        self.members = self.or_problem("The etcd members", members);
+        self.database = self.or_problem("etcd's size and quota", database);
+        self.keys = self.or_problem("The keys", keys);
+        (self.leaders, self.rotation) = self.or_problem("The leaders", from_api);
+
+        if let Some(database) = &self.database {
+            self.warnings.extend(database.warning());
+        }
+        if let Some(cause) = host.key_error {
+            self.warnings
+                .push(format!("This node's work on the keys is held up: {cause}"));
+        }
+    }
+
+    /// Returns what was fetched, or records the failure and returns the default.
+    fn or_problem<T: Default>(&mut self, what: &str, fetched: Result<T>) -> T {
+        fetched.unwrap_or_else(|error| {
+            self.problems.push(format!("{what} are unknown: {error:#}"));
+            T::default()
+        })
+    }
+
+    /// The text form: some sentences, and then the tables that have rows.
+    fn describe(&self) -> String {
+        let mut sections = vec![self.sentences().join("\n") + "\n"];
+        let tables = [
+            table(
+                ["PART", "STATE", "PROGRAM", "PID"],
+                self.parts.iter().map(part_row),
+            ),
+            table(
+                ["ETCD MEMBER", "ADDRESS", "ROLE", "HEALTH"],
+                self.members.iter().map(member_row),
+            ),
+            table(
+                ["LEASE", "LEADER", "SINCE", "CHANGES"],
+                self.leaders.iter().map(leader_row),
+            ),
+            certs::describe(&self.certificates),
+        ];
+        sections.extend(tables.into_iter().filter(|table| table.lines().count() > 1));
+        if self.restarts.is_empty() {
+            sections.push("Nothing has restarted.\n".into());
+        } else {
+            let rows = self.restarts.iter().map(restart_row);
+            sections.push(table(["RESTARTED", "PART", "REASON"], rows));
+        }
+        sections.join("\n")
+    }
+
+    fn sentences(&self) -> Vec<String> {
+        let mut lines = vec![format!(
+            "{} ({}) at {} is {}.",
+            self.name,
+            json_name(self.role),
+            joined(&self.addresses, ", "),
+            json_name(self.state)
+        )];
+        if let Some(server) = self.api_server {
+            let servers = joined(&self.control_planes, ", ");
+            lines.push(format!(
+                "Of the API servers at {servers}, it uses {server}."
+            ));
+        }
+        if let Some(stage) = &self.rotation {
+            lines.push(format!(
+                "The authority's rotation is unfinished, at the stage {stage}."
+            ));
+        }
+        lines.extend(self.keys.iter().flat_map(KeySummary::lines));
+        lines.extend(self.database.iter().map(DatabaseStatus::summary));
+        for warning in &self.warnings {
+            lines.push(format!("Warning: {warning}"));
+        }
+        lines.extend(self.problems.clone());
+        lines
+    }
+}
+
+/// A worker has no certificate for etcd, and so lists none.
+async fn members(config: &HostConfig) -> Result<Vec<EtcdMember>> {
+    if config.is_control_plane() {
+        Etcd::local(&config.layout)
+            .await?
+            .members_with_health()
+            .await
     } else {
         Ok(vec![])
     }
 }
 
-async fn database(cluster: &Cluster, reserve: Option<Reserve>) -> Result<Option<Database>> {
-    if !cluster.is_control_plane() {
+async fn database(
+    config: &HostConfig,
+    reserve: Option<QuotaReserve>,
+) -> Result<Option<DatabaseStatus>> {
+    if !config.is_control_plane() {
         return Ok(None);
     }
-    Database::read(&Etcd::local(&cluster.layout).await?, reserve)
-        .await
-        .map(Some)
+    let etcd = Etcd::local(&config.layout).await?;
+    Ok(Some(DatabaseStatus::read(&etcd, reserve).await?))
 }
 
-async fn keys(cluster: &Cluster) -> Result<Option<Summary>> {
-    if !cluster.is_lasting() || !cluster.is_control_plane() {
+async fn keys(config: &HostConfig) -> Result<Option<KeySummary>> {
+    if !config.is_lasting() || !config.is_control_plane() {
         return Ok(None);
     }
-    Ok(Some(
-        State::load(&Etcd::local(&cluster.layout).await?)
-            .await?
-            .summary(),
-    ))
+    let etcd = Etcd::local(&config.layout).await?;
+    Ok(Some(KeySummary::new(&KeyState::load(&etcd).await?)))
 }
 
-async fn from_api(cluster: &Cluster) -> Result<(Vec<Leader>, Option<String>)> {
+async fn leaders_and_rotation(config: &HostConfig) -> Result<(Vec<Leader>, Option<String>)> {
     let client =
-        credentials::client_within(&cluster.layout, "node", Duration::from_secs(5)).await?;
+        kubeconfig::client_with_timeout(&config.layout, "node", Duration::from_secs(5)).await?;
     let mut leaders = Vec::new();
     for lease in LEASES {
-        let found = client
-            .get_opt::<Value>(&format!(
-                "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}"
-            ))
-            .await?;
-        leaders.extend(found.map(|found| {
-            Leader {
-                lease,
-                holder: text(&found["spec"]["holderIdentity"])
-                    .split('_')
-                    .next()
-                    .unwrap_or_default()
-                    .into(),
-                since: text(&found["spec"]["acquireTime"])
-                    .parse()
-                    .map_or(String::new(), |at: jiff::Timestamp| format!("{at:.0}")),
-                transitions: found["spec"]["leaseTransitions"]
-                    .as_u64()
-                    .unwrap_or_default(),
-            }
-        }));
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{lease}");
+        if let Some(object) = client.get_opt::<Value>(&path).await? {
+            leaders.push(Leader::new(lease, &object["spec"]));
+        }
     }
-    let rotation = Shared::get(&cluster.layout, &client).await?.rotation;
-    Ok((
-        leaders,
-        rotation.unfinished.then(|| rotation.stage().to_string()),
-    ))
+    let rotation = ClusterInfo::get(&config.layout, &client).await?.rotation;
+    let stage = rotation.unfinished.then(|| rotation.stage().to_string());
+    Ok((leaders, stage))
 }
 
-fn describe(status: &Status) -> String {
-    let word = |value: Value| text(&value).to_owned();
-    let mut head = format!(
-        "{} ({}) at {} is {}.\n",
-        status.name,
-        word(json!(status.role)),
-        joined(&status.addresses, ", "),
-        status.state
-    );
-    if let Some(server) = status.api_server {
-        head += &format!(
-            "Of the API servers at {}, it uses {server}.\n",
-            joined(&status.control_planes, ", ")
-        );
+impl Leader {
+    fn new(lease: &'static str, spec: &Value) -> Self {
+        // An identity is a host name, an underscore and a random suffix.
+        let holder = text(&spec["holderIdentity"]).split('_').next();
+        let acquired = text(&spec["acquireTime"]).parse::<Timestamp>();
+        Self {
+            lease,
+            holder: holder.unwrap_or_default().into(),
+            since: acquired.map_or(String::new(), |time| format!("{time:.0}")),
+            transitions: spec["leaseTransitions"].as_u64().unwrap_or_default(),
+        }
     }
-    head.extend(
-        status.rotation.iter().map(|stage| {
-            format!("The authority's rotation is unfinished, at the stage {stage}.\n")
-        }),
-    );
-    head.extend(
-        status
-            .keys
-            .iter()
-            .flat_map(Summary::lines)
-            .map(|line| line + "\n"),
-    );
-    head.extend(
-        status
-            .database
-            .iter()
-            .map(|database| database.summary() + "\n"),
-    );
-    head.extend(
-        status
-            .warnings
-            .iter()
-            .map(|warning| format!("Warning: {warning}\n")),
-    );
-    head.extend(status.problems.iter().map(|problem| format!("{problem}\n")));
-    let parts = status.parts.iter().map(|(name, it)| {
-        [
-            name.to_string(),
-            word(json!(it.state)),
-            word(json!(it.program)),
-            it.pid.map_or("-".into(), |pid| pid.to_string()),
-        ]
-    });
-    let members = status.members.iter().map(|it| {
-        let role = if it.leader {
-            "leader"
-        } else if it.learner {
-            "learner"
-        } else {
-            "follower"
-        };
-        [
-            it.name.clone(),
-            it.address.to_string(),
-            role.into(),
-            if it.healthy { "healthy" } else { "unhealthy" }.into(),
-        ]
-    });
-    let leaders = status.leaders.iter().map(|it| {
-        [
-            it.lease.into(),
-            it.holder.clone(),
-            it.since.clone(),
-            it.transitions.to_string(),
-        ]
-    });
-    let restarts = status
-        .restarts
-        .iter()
-        .map(|it| [it.time.to_string(), it.part.clone(), it.reason.clone()]);
-    let tables = [
-        table(["PART", "STATE", "PROGRAM", "PID"], parts),
-        table(["ETCD MEMBER", "ADDRESS", "ROLE", "HEALTH"], members),
-        table(["LEASE", "LEADER", "SINCE", "CHANGES"], leaders),
-        certs::describe(&status.certificates),
-    ];
-    let restarts = match status.restarts.is_empty() {
-        true => "Nothing has restarted.\n".into(),
-        false => table(["RESTARTED", "PART", "REASON"], restarts),
+}
+
+fn part_row((part, status): (&Part, &PartStatus)) -> [String; 4] {
+    [
+        part.to_string(),
+        json_name(status.state),
+        json_name(status.program),
+        status.pid.map_or("-".into(), |pid| pid.to_string()),
+    ]
+}
+
+fn member_row(member: &EtcdMember) -> [String; 4] {
+    let role = if member.leader {
+        "leader"
+    } else if member.learner {
+        "learner"
+    } else {
+        "follower"
     };
-    joined(
-        [head]
-            .into_iter()
-            .chain(tables.into_iter().filter(|table| table.lines().count() > 1))
-            .chain([restarts]),
-        "\n",
-    )
+    let health = if member.healthy {
+        "healthy"
+    } else {
+        "unhealthy"
+    };
+    [
+        member.name.clone(),
+        member.address.to_string(),
+        role.into(),
+        health.into(),
+    ]
+}
+
+fn leader_row(leader: &Leader) -> [String; 4] {
+    [
+        leader.lease.into(),
+        leader.holder.clone(),
+        leader.since.clone(),
+        leader.transitions.to_string(),
+    ]
+}
+
+fn restart_row(restart: &Restart) -> [String; 3] {
+    [
+        restart.time.to_string(),
+        restart.part.clone(),
+        restart.reason.clone(),
+    ]
+}
+
+/// An enum's variant, spelt as in the JSON output.
+fn json_name(variant: impl Serialize) -> String {
+    text(&json!(variant)).to_owned()
 }

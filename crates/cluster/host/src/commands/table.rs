@@ -1,6 +1,6 @@
-//! Text in columns, and spans of time as people say them.
+//! Text in columns, and times relative to now.
 
-/// The first row is the heading. The last column isn't padded.
+/// Aligns the rows below a heading. The last column isn't padded.
 pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -9,9 +9,9 @@ pub fn table<const N: usize>(
         .chain(rows)
         .collect();
     let widths: Vec<_> = (0..N)
-        .map(|at| {
+        .map(|column| {
             rows.iter()
-                .map(|row| row[at].chars().count())
+                .map(|row| row[column].chars().count())
                 .max()
                 .unwrap_or(0)
         })
@@ -22,13 +22,13 @@ pub fn table<const N: usize>(
             .zip(&widths)
             .map(|(cell, width)| format!("{cell:width$}  "))
             .collect();
-        // A part's last line may hold anything.
+        // A cell may quote a part's log, which can hold any character.
         cells.trim_end().replace(char::is_control, " ") + "\n"
     };
     rows.iter().map(line).collect()
 }
 
-/// Such as "in 3h" or "40s ago".
+/// A number of seconds from now, such as "in 3h" or "40s ago".
 pub fn from_now(seconds: i64) -> String {
     let units = [(365 * 86_400, "y"), (86_400, "d"), (3600, "h"), (60, "m")];
     let (size, unit) = units

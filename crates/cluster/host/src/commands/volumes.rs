@@ -1,93 +1,89 @@
-//! The persistent volumes that `down --purge` would delete, and asking before it does.
+//! Finding the persistent volumes that `down --purge` would delete, and asking the user first.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, Read, Write};
+use std::fs;
+use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, stream};
 use plimsoll_api::escape;
 use serde_json::Value;
 
+use super::machine;
 use super::table::table;
-use super::{say, traces};
-use crate::cluster::Cluster;
-use crate::objects::text;
-use crate::{credentials, removal};
+use crate::api::text;
+use crate::config::HostConfig;
+use crate::pki::kubeconfig;
+use crate::util::{print_message, removal};
 
 const COLLECTION: &str = "/api/v1/persistentvolumes";
-/// For the API, which only adds to what the disk shows.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The API only adds to what the disk shows, so a purge goes on without it after this long.
+const API_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Volume {
+pub struct PurgedVolume {
     name: String,
-    /// `NAMESPACE/NAME`, if the API tells.
+    /// The claim's `NAMESPACE/NAME`, if the API told us.
     claim: Option<String>,
 }
 
-/// By their folders.
-pub type Volumes = BTreeMap<PathBuf, Volume>;
+/// Volumes by their folders.
+pub type PurgedVolumes = BTreeMap<PathBuf, PurgedVolume>;
 
-/// The provisioned ones. All of them count, since only the API could tell that one is no longer
-/// wanted.
-pub fn on_disk() -> Result<Volumes> {
-    let folder = match Path::new(traces::VOLUMES).canonicalize() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Volumes::new()),
+/// The volumes that our provisioner made. All of them count, since only the API could tell that one
+/// is no longer wanted.
+pub fn on_disk() -> Result<PurgedVolumes> {
+    let folder = match Path::new(machine::VOLUMES).canonicalize() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(PurgedVolumes::new()),
         folder => folder?,
     };
-    let (mounts, mut volumes) = (removal::mount_points()?, Volumes::new());
+    let mounts = removal::mount_points()?;
+    let mut volumes = PurgedVolumes::new();
     for entry in
         fs::read_dir(&folder).with_context(|| format!("cannot list {}", folder.display()))?
     {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if name != "lost+found" && !name.starts_with('.') && !mounts.contains(&entry.path()) {
-            volumes.insert(entry.path(), Volume { name, claim: None });
+            volumes.insert(entry.path(), PurgedVolume { name, claim: None });
         }
     }
     Ok(volumes)
 }
 
-/// Those on disk with their claims, and those made by hand whose path is in a folder that a purge
-/// empties.
-pub async fn at_stake(cluster: &Cluster) -> Result<Volumes> {
+/// The volumes on disk, with their claims. It also has those that were made by hand in a folder
+/// that a purge empties.
+pub async fn to_be_purged(config: &HostConfig) -> Result<PurgedVolumes> {
     let mut volumes = on_disk()?;
-    let known = tokio::time::timeout(PATIENCE, ask_api(cluster, &volumes)).await;
-    let purged = traces::PODS_DATA
+    let Ok(Ok(objects)) = tokio::time::timeout(API_TIMEOUT, fetch(config, &volumes)).await else {
+        return Ok(volumes);
+    };
+    let purged_folders: Vec<_> = machine::PODS_DATA
         .iter()
         .map(Path::new)
-        .chain([cluster.layout.root()]);
-    let purged: Vec<_> = purged
+        .chain([config.layout.root()])
         .filter_map(|folder| folder.canonicalize().ok())
         .collect();
-    for (path, volume) in known
-        .ok()
-        .and_then(Result::ok)
-        .iter()
-        .flatten()
-        .filter_map(describe)
-    {
-        let is_purged = |path: &PathBuf| purged.iter().any(|folder| path.starts_with(folder));
-        if let Some(path) = path.canonicalize().ok().filter(is_purged) {
+    for (path, volume) in objects.iter().filter_map(parse) {
+        if let Ok(path) = path.canonicalize()
+            && purged_folders.iter().any(|folder| path.starts_with(folder))
+        {
             volumes.insert(path, volume);
         }
     }
     Ok(volumes)
 }
 
-async fn ask_api(cluster: &Cluster, on_disk: &Volumes) -> Result<Vec<Value>> {
-    if cluster.is_control_plane() {
-        return Ok(credentials::client(&cluster.layout, "admin")
-            .await?
-            .list(COLLECTION)
-            .await?
-            .items);
+/// The PersistentVolumes that this node may read.
+async fn fetch(config: &HostConfig, on_disk: &PurgedVolumes) -> Result<Vec<Value>> {
+    if config.is_control_plane() {
+        let admin = kubeconfig::admin_client(&config.layout).await?;
+        return Ok(admin.list(COLLECTION).await?.items);
     }
     // A node may get only the volumes that its pods use, and only by name.
-    let client = credentials::client(&cluster.layout, "node").await?;
-    let get = async |volume: &Volume| {
+    let client = kubeconfig::client(&config.layout, "node").await?;
+    let get = async |volume: &PurgedVolume| {
         client
             .get(&format!("{COLLECTION}/{}", escape(&volume.name)))
             .await
@@ -101,8 +97,8 @@ async fn ask_api(cluster: &Cluster, on_disk: &Volumes) -> Result<Vec<Value>> {
     Ok(answers.into_iter().flatten().collect())
 }
 
-/// A PersistentVolume that is a folder on some node, with its path there.
-fn describe(volume: &Value) -> Option<(PathBuf, Volume)> {
+/// Returns a PersistentVolume with its path, if it is a folder on some node.
+fn parse(volume: &Value) -> Option<(PathBuf, PurgedVolume)> {
     let spec = &volume["spec"];
     let path = spec["hostPath"]["path"]
         .as_str()
@@ -113,15 +109,15 @@ fn describe(volume: &Value) -> Option<(PathBuf, Volume)> {
     };
     Some((
         path.into(),
-        Volume {
+        PurgedVolume {
             name: text(&volume["metadata"]["name"]).into(),
             claim: Some(claim),
         },
     ))
 }
 
-/// Lists the volumes, and fails unless the answer is yes or `force` stands for one.
-pub fn confirm(volumes: &Volumes, force: bool) -> Result<()> {
+/// Lists the volumes, and fails unless the user answers yes or has given `--force`.
+pub fn confirm(volumes: &PurgedVolumes, force: bool) -> Result<()> {
     if volumes.is_empty() {
         return Ok(());
     }
@@ -133,7 +129,7 @@ pub fn confirm(volumes: &Volumes, force: bool) -> Result<()> {
         ]
     });
     let list = table(["VOLUME", "CLAIM", "FOLDER"], rows);
-    say(format!(
+    print_message(format!(
         "A purge deletes these persistent volumes, and no snapshot holds their contents:\n\n{list}"
     ));
     if force {

@@ -1,42 +1,41 @@
-//! Erasing old values from this node's database, on request.
+//! Erasing old values from this node's database.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::time::{sleep, timeout};
 
-use super::Etcd;
-use super::turn::Urgency;
-use crate::layout::Layout;
+use super::{Etcd, LockUrgency};
+use crate::config::FolderLayout;
 use crate::util::random_hex;
 
-/// For this member's turn.
-const PATIENCE: Duration = Duration::from_secs(120);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Compacts all history, and defragments this node's member in its turn, so that its database holds
-/// no value that has been replaced. It fails while any member is down, and can be repeated. The
-/// write-ahead log keeps old values longer.
-pub async fn erase(layout: &Layout) -> Result<()> {
-    let (etcd, patient, holder) = (
-        Etcd::local(layout).await?,
-        Etcd::patient(layout).await?,
-        random_hex(16)?,
-    );
-    // After a read, this member's revision covers every write that has been acknowledged.
-    etcd.get("/plimsoll").await?;
-    patient.compact(etcd.usage().await?.revision).await?;
-    let wait = async {
+/// Compacts all history and defragments this node's member, so that its database holds no value
+/// that has been replaced.
+///
+/// It fails while any member is down, and is safe to repeat. The write-ahead log keeps old values
+/// for longer: see [`Etcd::purge_wal`].
+pub async fn erase(layout: &FolderLayout) -> Result<()> {
+    let etcd = Etcd::local(layout).await?;
+    let maintenance = Etcd::for_maintenance(layout).await?;
+    let holder = random_hex(16)?;
+    // After this, the member's revision covers every write that has been acknowledged.
+    etcd.ensure_quorum().await?;
+    maintenance.compact(etcd.usage().await?.revision).await?;
+
+    let wait_for_lock = async {
         loop {
-            match etcd.take_turn(&holder, Urgency::Routine).await? {
-                Some(turn) => return anyhow::Ok(turn),
+            match etcd.try_lock(&holder, LockUrgency::Routine).await? {
+                Some(lock) => return anyhow::Ok(lock),
                 None => sleep(Duration::from_secs(1)).await,
             }
         }
     };
-    let turn = timeout(PATIENCE, wait)
+    let lock = timeout(LOCK_TIMEOUT, wait_for_lock)
         .await
         .context("cannot defragment etcd: a member is down, busy or full")??;
-    let outcome = patient.defragment().await;
-    etcd.end_turn(turn).await;
+    let outcome = maintenance.defragment().await;
+    etcd.unlock(lock).await;
     outcome
 }

@@ -1,22 +1,47 @@
-//! The size of one member's database, and the calls that shrink it.
-
-use std::time::Duration;
+//! The size of a member's database, its alarms, and the calls that shrink it.
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Etcd;
-use crate::credentials;
-use crate::layout::Layout;
-use crate::objects::{items, text};
+use crate::api::{items, text};
 
-/// Rewriting gigabytes on a slow disk takes minutes.
-const SLOW_CALL: Duration = Duration::from_secs(15 * 60);
 /// The gateway's HTTP status for gRPC's `ResourceExhausted`.
 const RESOURCE_EXHAUSTED: u16 = 429;
 /// The gateway's HTTP status for gRPC's `OutOfRange`.
 const OUT_OF_RANGE: u16 = 400;
+
+/// The state of one member's database. Sizes are in bytes.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DatabaseUsage {
+    /// The size of the file, which is what the quota limits. Only defragmenting makes it smaller.
+    pub size: u64,
+    /// The bytes of that file that hold keys, with their history.
+    pub in_use: u64,
+    /// Some member has raised the `NOSPACE` alarm, so all members accept only reads and deletes.
+    pub no_space: bool,
+    /// Some member has raised the `CORRUPT` alarm, which we never disarm.
+    pub corrupt: bool,
+    #[serde(skip)]
+    pub revision: u64,
+    #[serde(skip)]
+    pub is_learner: bool,
+    #[serde(skip)]
+    pub member_id: String,
+}
+
+/// Extra space that etcd gets when live objects fill its quota. Without free space an API server
+/// can't start, and no object with a finalizer or a grace period can be deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QuotaReserve {
+    /// The quota that the user set, or etcd's default.
+    pub quota: u64,
+    /// The size at which the reserve ends. It is never raised, so a runaway writer can't make the
+    /// database grow without bound.
+    pub ceiling: u64,
+}
 
 /// The kinds of alarm that a member can raise.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,49 +64,11 @@ impl Alarm {
     }
 }
 
-/// One member's database. Sizes are in bytes.
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Usage {
-    /// Of the file, which is what the quota limits. Only defragmenting makes it smaller.
-    pub size: u64,
-    /// The part that holds keys, with their history.
-    pub in_use: u64,
-    /// Some member has raised the `NOSPACE` alarm, so all refuse everything but reads and deletes.
-    pub no_space: bool,
-    /// Some member has raised the `CORRUPT` alarm, which is never ours to disarm.
-    pub corrupt: bool,
-    #[serde(skip)]
-    pub revision: u64,
-    #[serde(skip)]
-    pub is_learner: bool,
-    #[serde(skip)]
-    pub member_id: String,
-}
-
-/// The gateway writes 64-bit numbers as strings, and leaves out a zero.
-fn number(value: &Value) -> u64 {
-    text(value).parse().unwrap_or_default()
-}
-
-fn status_code(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<plimsoll_api::Error>()?.code()
-}
-
 impl Etcd {
-    /// This node's member, with the patience for [`Self::compact`] and [`Self::defragment`].
-    pub async fn patient(layout: &Layout) -> Result<Self> {
-        let client = credentials::client_within(layout, "etcd", SLOW_CALL).await?;
-        Ok(Self {
-            client,
-            peers: Default::default(),
-        })
-    }
-
-    pub async fn usage(&self) -> Result<Usage> {
-        let status = self.call("maintenance/status", json!({})).await?;
+    pub async fn usage(&self) -> Result<DatabaseUsage> {
+        let status = self.status().await?;
         let alarms = Alarm::in_status(&status);
-        Ok(Usage {
+        Ok(DatabaseUsage {
             size: number(&status["dbSize"]),
             in_use: number(&status["dbSizeInUse"]),
             no_space: alarms.contains(&Alarm::NoSpace),
@@ -92,7 +79,8 @@ impl Etcd {
         })
     }
 
-    /// The quota that this member runs with, however it was given. `None` if it was switched off.
+    /// The quota that this member runs with, however it was set. It is `None` if it was switched
+    /// off.
     pub async fn quota(&self) -> Result<Option<u64>> {
         let metrics = self.client.get_text("/metrics").await?;
         let value = metrics
@@ -104,16 +92,11 @@ impl Etcd {
         Ok((bytes > 0.0).then_some(bytes as u64))
     }
 
-    /// Has all members drop the history before `revision`, and waits until this one has.
+    /// Makes all members drop the history before `revision`, and waits until this member has.
     pub async fn compact(&self, revision: u64) -> Result<()> {
-        match self
-            .call(
-                "kv/compaction",
-                json!({"revision": revision.to_string(), "physical": true}),
-            )
-            .await
-        {
-            // It waits for the earlier compaction before it says so.
+        let request = json!({"revision": revision.to_string(), "physical": true});
+        match self.call("kv/compaction", request).await {
+            // etcd sends this refusal only after the earlier compaction has finished.
             Err(error) if self.is_already_compacted(&error, revision).await => Ok(()),
             outcome => outcome.map(drop).context("cannot compact etcd"),
         }
@@ -131,12 +114,12 @@ impl Etcd {
 
     /// Whether a write was refused because etcd is full. etcd gives the same code when it is
     /// overloaded, but only a full one raises the alarm, and does so before it answers.
-    pub async fn is_out_of_space(&self, error: &anyhow::Error) -> bool {
+    pub(super) async fn is_out_of_space(&self, error: &anyhow::Error) -> bool {
         status_code(error) == Some(RESOURCE_EXHAUSTED)
             && self.usage().await.is_ok_and(|usage| usage.no_space)
     }
 
-    /// Rewrites this member's file without its free pages. It answers no read meanwhile.
+    /// Rewrites this member's file without its free pages. The member answers no read meanwhile.
     pub async fn defragment(&self) -> Result<()> {
         self.call("maintenance/defragment", json!({}))
             .await
@@ -144,8 +127,9 @@ impl Etcd {
             .context("cannot defragment etcd")
     }
 
-    /// The IDs of those that have raised `NOSPACE`. After a restore, they are no longer members.
-    pub async fn out_of_space(&self) -> Result<Vec<String>> {
+    /// The IDs of the members that have raised `NOSPACE`. After a restore, these may be former
+    /// members.
+    pub async fn members_out_of_space(&self) -> Result<Vec<String>> {
         let listed = self
             .call("maintenance/alarm", json!({"action": "GET"}))
             .await?;
@@ -157,14 +141,24 @@ impl Etcd {
             .collect())
     }
 
+    /// Clears one member's `NOSPACE` alarm.
     pub async fn disarm(&self, member_id: &str) -> Result<()> {
-        let request =
-            json!({"action": "DEACTIVATE", "memberID": member_id, "alarm": Alarm::NoSpace});
+        let alarm = Alarm::NoSpace;
+        let request = json!({"action": "DEACTIVATE", "memberID": member_id, "alarm": alarm});
         self.call("maintenance/alarm", request)
             .await
             .map(drop)
             .context("cannot disarm etcd's alarm")
     }
+}
+
+/// The gateway writes 64-bit numbers as strings, and leaves out a zero.
+fn number(value: &Value) -> u64 {
+    text(value).parse().unwrap_or_default()
+}
+
+fn status_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<plimsoll_api::Error>()?.code()
 }
 
 #[cfg(test)]

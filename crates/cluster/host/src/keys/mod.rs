@@ -1,22 +1,23 @@
-//! The keys that encrypt Secrets in etcd and sign service accounts' tokens, and replacing them.
+//! Replacing the keys that encrypt Secrets in etcd and sign service account tokens.
 //!
-//! Each control-plane node keeps them in a **ring** on its disk, and gets those that it lacks from
-//! the other nodes. They never enter etcd. What is in etcd is the **plan**, which says by name
-//! which keys to use, and each node's report of how far it has followed that. The hosts carry a
-//! change through by themselves, so it goes on after any crash.
+//! Each control-plane node keeps the keys in a **key ring** on its disk (`pki/key_ring.rs`), and
+//! fetches any that it lacks from the other nodes ([`exchange`]). The keys never enter etcd. etcd
+//! holds the **key plan** (`state/key_plan/`), which names the keys to use, and each node's report
+//! of how far it has followed the plan.
 //!
-//! No Secret becomes unreadable, because of three rules:
+//! `plimsoll certs` only edits the plan and watches ([`rotator`]). The hosts carry the change
+//! through ([`reconciler`]), so it continues after any crash.
 //!
-//! 1. A key encrypts only after every etcd member's API server can decrypt with it.
+//! Three rules ensure that no Secret becomes unreadable:
+//!
+//! 1. A key encrypts only after the API server beside every etcd member can decrypt with it.
 //! 2. A key is dropped only after no API server encrypts with it, and etcd holds no Secret that
 //!    needs it.
-//! 3. A node takes up the plan before its API server starts, and after it has become a member.
+//! 3. A node applies the plan after its etcd member has joined, and before its API server starts.
 
-pub mod driver;
 pub mod exchange;
-mod holders;
-pub mod keeper;
-pub mod plan;
-pub mod ring;
+pub mod reconciler;
+pub mod rotator;
 mod secrets;
-pub mod state;
+pub mod status;
+mod token_holders;

@@ -1,4 +1,4 @@
-//! Rewriting every Secret with the active key.
+//! Rewriting every Secret, so that it is encrypted with the active key.
 
 use anyhow::{Result, bail};
 use plimsoll_api::{Client, Patch, escape};
@@ -7,42 +7,44 @@ use serde_json::json;
 
 use crate::etcd::Etcd;
 
-const FOLDER: &str = "/registry/secrets/";
-/// A Secret may have a megabyte, and a slow machine must get a page within the time limit of a call
-/// to etcd.
+const PREFIX: &str = "/registry/secrets/";
+/// Pages are small because a Secret may be a megabyte, and a slow machine must get a page within
+/// the timeout of one call to etcd.
 const PAGE: usize = 4;
 
-/// Succeeds only when etcd itself shows every Secret under this key, since the former keys are
-/// dropped next.
+/// Succeeds only if etcd itself shows every Secret under `key`, because the former keys are dropped
+/// next.
 pub async fn rewrite_all(etcd: &Etcd, admin: &Client, key: &str) -> Result<()> {
-    let prefix = format!("k8s:enc:secretbox:v1:{key}:");
-    let (mut after, mut failure) = (FOLDER.to_owned(), None);
+    let header = format!("k8s:enc:secretbox:v1:{key}:");
+    let mut after = PREFIX.to_owned();
+    let mut outcome = Ok(());
     loop {
-        let page = etcd.page(FOLDER, &after, PAGE).await?;
+        let page = etcd.list_page(PREFIX, &after, PAGE).await?;
         let Some(last) = page.last() else {
-            return failure.map_or(Ok(()), Err);
+            return outcome;
         };
         after.clone_from(&last.key);
-        for entry in page
-            .iter()
-            .filter(|entry| !entry.value.starts_with(prefix.as_bytes()))
-        {
-            // One that a webhook refuses doesn't keep the others in the clear.
-            if let Err(error) = rewrite(etcd, admin, &entry.key, &prefix).await {
-                let name = entry.key.trim_start_matches(FOLDER);
-                failure = Some(
-                    error.context(format!("cannot rewrite the Secret {name} with the new key")),
+        for entry in &page {
+            if entry.value.starts_with(header.as_bytes()) {
+                continue;
+            }
+            // A failure doesn't end the loop, so a Secret that a webhook refuses doesn't leave the
+            // others unencrypted.
+            if let Err(error) = rewrite(etcd, admin, &entry.key, &header).await {
+                let name = entry.key.trim_start_matches(PREFIX);
+                outcome = Err(
+                    error.context(format!("cannot rewrite the Secret {name} with the new key"))
                 );
             }
         }
     }
 }
 
-/// The API server writes even an unchanged object if it was stored with another key than the active
-/// one.
-async fn rewrite(etcd: &Etcd, admin: &Client, key: &str, prefix: &str) -> Result<()> {
+/// Sends an empty patch. The API server writes even an unchanged object if it was stored with a key
+/// other than the active one.
+async fn rewrite(etcd: &Etcd, admin: &Client, key: &str, header: &str) -> Result<()> {
     let (namespace, name) = key
-        .trim_start_matches(FOLDER)
+        .trim_start_matches(PREFIX)
         .split_once('/')
         .unwrap_or_default();
     let path = format!(
@@ -53,11 +55,8 @@ async fn rewrite(etcd: &Etcd, admin: &Client, key: &str, prefix: &str) -> Result
     let answer = admin
         .patch::<IgnoredAny>(&path, Patch::Merge, &json!({}))
         .await;
-    if etcd
-        .get(key)
-        .await?
-        .is_some_and(|value| !value.starts_with(prefix.as_bytes()))
-    {
+    let stored = etcd.get(key).await?;
+    if stored.is_some_and(|value| !value.starts_with(header.as_bytes())) {
         answer?;
         bail!("the API server stored it in another form");
     }

@@ -1,4 +1,4 @@
-//! A bounded audit log of who wrote what, without the objects themselves.
+//! An audit log of limited size. It records who wrote what, without the objects themselves.
 
 use std::path::Path;
 
@@ -9,13 +9,14 @@ use super::Setup;
 const FILE_MEGABYTES: u32 = 32;
 const OLDER_FILES: u32 = 3;
 
+/// Adds our policy and our log file, where the user gives none.
 pub fn log_writes(setup: &mut Setup, log: &Path) {
     let has_policy = setup.given.has("audit-policy-file");
     if !has_policy {
         setup.use_file("audit-policy-file", "audit-policy.yaml", policy());
     }
-    // Our bounds would delete the older files of a user's own log. And a policy that was written
-    // for a webhook may record Secrets, which must not land on this disk unasked.
+    // Our limits would delete the older files of the user's own log. And a policy that was written
+    // for a webhook may record Secrets, which must not reach this disk unless the user asks.
     if setup.given.has("audit-log-path")
         || has_policy && setup.given.has("audit-webhook-config-file")
     {
@@ -43,16 +44,24 @@ fn policy() -> Value {
     // out of the log.
     let admitted = ["system:authenticated", "system:unauthenticated"];
     let writes = ["create", "update", "patch", "delete", "deletecollection"];
+    let renewals = ["update", "patch"];
     json!({
-        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
         "rules": [
-            // Heartbeats would be most of an idle cluster's log.
-            {"level": "None", "verbs": ["update", "patch"], "resources": leases, "users": leaders},
-            {"level": "None", "verbs": ["update", "patch"], "resources": leases, "userGroups": ["system:nodes"]},
-            // These are questions, though their verb is `create`.
+            // Lease renewals would be most of an idle cluster's log.
+            {"level": "None", "verbs": renewals, "resources": leases, "users": leaders},
+            {
+                "level": "None",
+                "verbs": renewals,
+                "resources": leases,
+                "userGroups": ["system:nodes"],
+            },
+            // Reviews change nothing, although their verb is `create`.
             {"level": "None", "resources": reviews},
             {"level": "Metadata", "userGroups": admitted, "verbs": writes},
-            // Over a WebSocket their verb is `get`.
+            // Over a WebSocket, the verb for these is `get`.
             {"level": "Metadata", "userGroups": admitted, "resources": streams},
         ],
     })

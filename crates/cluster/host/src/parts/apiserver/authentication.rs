@@ -1,15 +1,15 @@
-//! Admitting anonymous callers to the health routes alone, which only an authentication file can
-//! say.
+//! Limiting anonymous callers to the health routes. No flag can do that, so it takes an
+//! authentication file.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{AUTHENTICATION_FLAG, Setup};
-use crate::parts::ExtraArgs;
+use crate::config::ExtraArgs;
 
 const HEALTH_ROUTES: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 
-/// A user who says what anonymous callers may do, by flag or by file, has the last word.
+/// Does nothing if the user configures anonymous callers, by flag or by file.
 pub fn limit_anonymous(setup: &mut Setup) -> Result<()> {
     if setup.given.has("anonymous-auth") {
         return Ok(());
@@ -17,14 +17,15 @@ pub fn limit_anonymous(setup: &mut Setup) -> Result<()> {
     let mut config = match setup.given_file(AUTHENTICATION_FLAG)? {
         Some((_, config)) if !config["anonymous"].is_null() => return Ok(()),
         Some((_, config)) => config,
-        // A file can't limit the algorithms, and can't stand beside this flag. So no anonymous
-        // caller is admitted.
+        // A file can't limit the algorithms, and can't be combined with this flag. So no anonymous
+        // caller is admitted at all.
         None if setup.given.has("oidc-signing-algs") => {
             setup.defaults.push("--anonymous-auth=false".into());
             return Ok(());
         }
         None => json!({
-            "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration",
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "AuthenticationConfiguration",
             "jwt": Vec::from_iter(take_oidc_flags(&mut setup.given)?),
         }),
     };
@@ -34,8 +35,8 @@ pub fn limit_anonymous(setup: &mut Setup) -> Result<()> {
     Ok(())
 }
 
-/// The API server refuses `--oidc-*` beside an authentication file, so they become that file's JWT
-/// authenticator.
+/// Turns the `--oidc-*` flags into a JWT authenticator, because the API server refuses them
+/// together with an authentication file.
 fn take_oidc_flags(given: &mut ExtraArgs) -> Result<Option<Value>> {
     let required = given.take("oidc-required-claim");
     let mut last = |name: &str| {
@@ -44,9 +45,13 @@ fn take_oidc_flags(given: &mut ExtraArgs) -> Result<Option<Value>> {
             .pop()
             .unwrap_or_default()
     };
-    let (issuer, client, ca_file) = (last("issuer-url"), last("client-id"), last("ca-file"));
-    let (user_claim, user_prefix) = (last("username-claim"), last("username-prefix"));
-    let (groups_claim, groups_prefix) = (last("groups-claim"), last("groups-prefix"));
+    let issuer = last("issuer-url");
+    let client = last("client-id");
+    let ca_file = last("ca-file");
+    let user_claim = last("username-claim");
+    let user_prefix = last("username-prefix");
+    let groups_claim = last("groups-claim");
+    let groups_prefix = last("groups-prefix");
     if issuer.is_empty() && client.is_empty() {
         return Ok(None);
     }

@@ -1,11 +1,13 @@
-//! The API server's safe defaults, fitted around the flags that the user gives.
+//! The API server's flags, and its safe defaults combined with the flags that the user gives.
 //!
-//! It takes one file for each of authentication, admission and auditing. Where the user names one
-//! that leaves our concern open, it gets a copy of that file with our part added.
+//! The API server takes one file each for authentication, admission and auditing. If the user's
+//! file doesn't cover what we would set, the server gets a copy of that file with our settings
+//! added.
 
 mod admission;
 mod audit;
 mod authentication;
+mod base_args;
 
 use std::path::{Path, PathBuf};
 
@@ -13,20 +15,27 @@ use anyhow::{Context, Result, ensure};
 use plimsoll_config::document::ParsedFile;
 use serde_json::Value;
 
-pub use self::admission::PodSecurity;
-use super::{ExtraArgs, Part};
-use crate::cluster::Cluster;
+pub use self::base_args::args;
+use crate::config::{ExtraArgs, HostConfig, Part, PodSecurity};
 
 const AUTHENTICATION_FLAG: &str = "authentication-config";
 
 /// The flags to run with, and the files that they name.
 #[derive(Debug, Default)]
 struct Setup {
-    /// Ours, which the user's override.
+    /// Our flags. They come first, so that the user's override them.
     defaults: Vec<String>,
     given: ExtraArgs,
-    /// A flag, the name of its file in `config/`, and the contents.
-    files: Vec<(&'static str, &'static str, Value)>,
+    files: Vec<GeneratedFile>,
+}
+
+/// A file that we write, and the flag that names it.
+#[derive(Debug)]
+struct GeneratedFile {
+    flag: &'static str,
+    /// Its name in `config/`.
+    name: &'static str,
+    contents: Value,
 }
 
 impl Setup {
@@ -45,7 +54,11 @@ impl Setup {
     /// Gives `flag` a file of ours, in place of any that the user named.
     fn use_file(&mut self, flag: &'static str, name: &'static str, contents: Value) {
         self.given.take(flag);
-        self.files.push((flag, name, contents));
+        self.files.push(GeneratedFile {
+            flag,
+            name,
+            contents,
+        });
     }
 
     /// The file that the user named with `flag`, and its contents.
@@ -66,17 +79,22 @@ impl Setup {
     }
 }
 
-/// Writes the files, and returns the flags for them, followed by the user's.
-pub fn prepare(cluster: &Cluster, given: ExtraArgs) -> Result<Vec<String>> {
-    let layout = &cluster.layout;
+/// Writes the files, and returns our flags followed by the user's.
+pub fn prepare(config: &HostConfig, given: ExtraArgs) -> Result<Vec<String>> {
+    let layout = &config.layout;
     let audit_log = layout.log(Part::Apiserver).with_file_name("audit.log");
     let Setup {
         defaults: mut args,
         given,
         files,
-    } = Setup::plan(cluster.node.pod_security, &audit_log, given)?;
-    for (flag, name, contents) in files {
-        let path = layout.config(name);
+    } = Setup::plan(config.node.pod_security, &audit_log, given)?;
+    for GeneratedFile {
+        flag,
+        name,
+        contents,
+    } in files
+    {
+        let path = layout.config_file(name);
         layout.write(&path, &format!("{contents:#}\n"))?;
         args.push(format!("--{flag}={path}"));
     }
@@ -84,12 +102,12 @@ pub fn prepare(cluster: &Cluster, given: ExtraArgs) -> Result<Vec<String>> {
     Ok(args)
 }
 
-/// The API server reloads its authentication file when that changes, so our copy has to follow the
-/// user's.
-pub fn refresh(cluster: &Cluster) -> Result<()> {
+/// Updates our copy of the user's authentication file. The API server reloads that file when it
+/// changes, so the copy has to follow the user's edits.
+pub fn refresh(config: &HostConfig) -> Result<()> {
     let given = ExtraArgs::from_environment(Part::Apiserver);
     if given.has(AUTHENTICATION_FLAG) {
-        prepare(cluster, given)?;
+        prepare(config, given)?;
     }
     Ok(())
 }

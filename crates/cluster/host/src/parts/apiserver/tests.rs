@@ -1,3 +1,5 @@
+//! How our defaults combine with the flags and files that a user gives.
+
 use serde_json::json;
 
 use super::*;
@@ -8,7 +10,7 @@ fn plan(mode: PodSecurity, given: &str) -> Setup {
     Setup::plan(mode, Path::new("/logs/audit.log"), ExtraArgs::split(given)).unwrap()
 }
 
-/// With a user's file for `flag`.
+/// Plans with `text` as the user's file for `flag`, and also returns that file's path.
 fn plan_with(flag: &str, text: &str) -> (Result<Setup>, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("own.yaml");
@@ -24,8 +26,8 @@ fn file<'a>(setup: &'a Setup, flag: &str) -> Option<&'a Value> {
     setup
         .files
         .iter()
-        .find(|(found, ..)| *found == flag)
-        .map(|(.., contents)| contents)
+        .find(|file| file.flag == flag)
+        .map(|file| &file.contents)
 }
 
 #[test]
