@@ -1,51 +1,41 @@
-//! The agent as eviction sees it: its pods, how to end one, and what can be cleared from the disk.
+//! Gives the eviction manager in [`plimsoll_node_eviction`] what it needs from the agent: the pods,
+//! a way to end one, and ways to free disk space.
 
-use std::{cmp::Reverse, collections::HashSet, fs, path::Path, sync::Arc};
+use std::{cmp::Reverse, collections::HashSet, fs, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use plimsoll_api::events::EventType;
+use plimsoll_api::events::Recorder;
 use plimsoll_base::files;
 use plimsoll_cri::{
-    Error, RuntimeClient, found,
+    Error, found,
     v1::{Container, ContainerState},
 };
-use plimsoll_model::items;
-use plimsoll_node_eviction::{ActivePod, Eviction, PodStoragePaths, REASON};
-use plimsoll_node_pod::PodExt;
-use plimsoll_node_server::PodView;
-use plimsoll_node_stats::StatsReader;
+use plimsoll_model::{PodPhase, items};
+use plimsoll_node_eviction::{ActivePod, Eviction, NodeAgent, PodStoragePaths, REASON};
+use plimsoll_node_pod::{NodeEvents, Paths, PodEvents, PodExt};
+use plimsoll_node_server::{PodProvider, PodView};
 use plimsoll_node_volumes::inline_volume_path;
 
 use crate::{
-    context::{Context, Scope},
-    pod::Verdict,
-    roster::Handle,
-    runtime::labels,
+    images::ImageManager,
+    pod::{KillRequest, execute::FAILED_CLEAN_UP},
+    pod_manager::PodManagerHandle,
+    runtime::{InstrumentedRuntime, labels},
 };
 
-struct Agent {
-    context: Arc<Context>,
-    roster: Handle,
+/// The agent as the eviction manager sees it.
+pub struct EvictionAdapter {
+    pub pods: PodManagerHandle,
+    pub containers: ContainerGarbageCollector,
+    pub images: Arc<ImageManager>,
+    pub recorder: Recorder,
+    pub node_events: NodeEvents,
 }
 
-pub fn start(context: &Arc<Context>, roster: Handle, reader: StatsReader, runtime: RuntimeClient) {
-    let settings = context.settings.clone();
-    let agent = Agent {
-        context: context.clone(),
-        roster,
-    };
-    plimsoll_node_eviction::start(agent, settings, reader, runtime, context.pressure.clone());
-}
-
-impl plimsoll_node_eviction::NodeAgent for Agent {
+impl NodeAgent for EvictionAdapter {
     fn active_pods(&self) -> Vec<ActivePod> {
-        let views = self
-            .roster
-            .views()
-            .into_iter()
-            .map(|view| view.borrow().clone())
-            .filter(|view| !has_ended(view));
-        views
+        let active = self.pods.pods().into_iter().filter(|view| !has_ended(view));
+        active
             .map(|view| ActivePod {
                 critical: view.pod.is_critical(),
                 pod: view.pod,
@@ -55,122 +45,143 @@ impl plimsoll_node_eviction::NodeAgent for Agent {
     }
 
     fn storage_paths(&self, pod: &Pod) -> PodStoragePaths {
-        let folder = self.context.paths.pod_dir(&pod.uid());
-        let volumes = items(&pod.spec().volumes).iter().filter_map(|volume| {
-            let path =
-                inline_volume_path(&folder, volume).filter(|_| is_ephemeral_storage(volume))?;
-            Some((volume.name.clone(), path))
-        });
+        let paths = &self.containers.paths;
+        let folder = paths.pod_dir(&pod.uid());
+        let volumes = items(&pod.spec().volumes)
+            .iter()
+            .filter(|volume| is_ephemeral_storage(volume))
+            .filter_map(|volume| Some((volume.name.clone(), inline_volume_path(&folder, volume)?)));
         PodStoragePaths {
             volumes: volumes.collect(),
-            logs: self.context.paths.pod_log_dir(pod),
+            logs: paths.pod_log_dir(pod),
         }
     }
 
-    async fn evict(
-        &self,
-        pod: &Arc<Pod>,
-        Eviction {
-            message,
-            grace,
-            disruption,
-        }: Eviction,
-    ) {
-        let (scope, uid) = (Scope::of(&self.context, pod), pod.uid());
-        let Some(mut view) = self
-            .roster
-            .views()
-            .into_iter()
-            .find(|view| view.borrow().pod.uid() == uid)
-        else {
+    async fn evict(&self, pod: &Arc<Pod>, eviction: Eviction) {
+        let Some(mut view) = self.pods.view(&pod.uid()) else {
             return;
         };
-        scope.warn(REASON, message.clone());
-        self.roster.end(
-            uid,
-            Verdict {
-                reason: REASON.into(),
-                message,
-                grace,
-                disruption,
-            },
-        );
-        let cleared = tokio::spawn(async move {
-            // A pod that is deleted meanwhile is cleared away by its worker. One that finished by
-            // itself keeps its logs.
-            if view
+        let events = PodEvents::new(&self.recorder, pod);
+        events.warning(REASON, eviction.message.clone());
+        let request = KillRequest {
+            reason: REASON.into(),
+            message: eviction.message,
+            grace_period: eviction.grace,
+            is_disruption: eviction.disruption,
+        };
+        self.pods.kill(pod.uid(), request);
+
+        // This is a task of its own, so that it completes even if the caller stops waiting.
+        let containers = self.containers.clone();
+        let cleanup = tokio::spawn(async move {
+            // A pod that is deleted meanwhile is removed by its worker. One that finished by itself
+            // keeps its logs.
+            let was_evicted = view
                 .wait_for(has_ended)
                 .await
-                .is_ok_and(|view| view.status.reason.as_deref() == Some(REASON))
-            {
-                remove_dead(&scope, false).await;
+                .is_ok_and(|view| view.status.reason.as_deref() == Some(REASON));
+            if was_evicted {
+                containers.remove_exited(&events, false).await;
             }
         });
-        drop(cleared.await);
+        let _ = cleanup.await;
     }
 
     async fn remove_dead_containers(&self) -> bool {
-        let mut any = false;
-        for view in self.roster.views() {
+        let mut has_removed = false;
+        for view in self.pods.views() {
             let view = view.borrow().clone();
             // Only the runtime remembers that a static pod has finished.
             let keep_latest = !has_ended(&view) || view.pod.is_static();
-            any |= remove_dead(&Scope::of(&self.context, &view.pod), keep_latest).await;
+            let events = PodEvents::new(&self.recorder, &view.pod);
+            has_removed |= self.containers.remove_exited(&events, keep_latest).await;
         }
-        any
+        has_removed
     }
 
     async fn remove_unused_images(&self, bytes: u64) -> bool {
-        let failed = |error: &Error| self.record_warning("ImageGCFailed", error.to_string());
-        self.context
-            .images
-            .free(bytes)
-            .await
-            .inspect_err(failed)
-            .unwrap_or_default()
+        self.images.free(bytes).await.unwrap_or_else(|error| {
+            self.record_warning("ImageGCFailed", error.to_string());
+            false
+        })
     }
 
     fn record_warning(&self, reason: &'static str, message: String) {
-        self.context.node_event(EventType::Warning, reason, message);
+        self.node_events.warning(reason, message);
     }
 }
 
+/// Whether the volume counts toward its pod's ephemeral storage.
 fn is_ephemeral_storage(volume: &Volume) -> bool {
-    let is_on_disk = volume
-        .empty_dir
-        .as_ref()
-        .is_some_and(|dir| dir.medium.as_deref().is_none_or(str::is_empty));
+    let empty_dir = volume.empty_dir.as_ref();
+    let is_on_disk = empty_dir.is_some_and(|dir| dir.medium.as_deref().is_none_or(str::is_empty));
     is_on_disk || volume.config_map.is_some()
 }
 
 fn has_ended(view: &PodView) -> bool {
-    matches!(view.status.phase.as_deref(), Some("Failed" | "Succeeded"))
+    PodPhase::of(&view.status).is_terminal()
 }
 
-/// Removes a pod's exited containers, with their layers and logs. Its worker remembers how they
-/// ended.
-async fn remove_dead(scope: &Scope, keep_latest: bool) -> bool {
-    let mut any = false;
-    let removed = async {
-        let label_selector = [(labels::POD_UID.into(), scope.pod.uid().to_string())].into();
-        let all = scope.runtime().list_containers_with(label_selector).await?;
-        for run in removable(&all, keep_latest) {
-            remove(scope, run).await?;
-            any = true;
+/// Frees disk space by removing exited containers, with their layers and logs. Their pods' workers
+/// remember how they ended.
+#[derive(Clone)]
+pub struct ContainerGarbageCollector {
+    pub runtime: InstrumentedRuntime,
+    pub paths: Paths,
+}
+
+impl ContainerGarbageCollector {
+    /// Removes the exited containers of the pod that `events` is about. Returns whether any went.
+    async fn remove_exited(&self, events: &PodEvents, keep_latest: bool) -> bool {
+        let mut has_removed = false;
+        let removal = async {
+            let selector = [(labels::POD_UID.into(), events.pod().uid().to_string())].into();
+            let all = self
+                .runtime
+                .for_pod(events)
+                .list_containers_with(selector)
+                .await?;
+            for container in removable(&all, keep_latest) {
+                self.remove(events, container).await?;
+                has_removed = true;
+            }
+            Ok::<_, Error>(())
+        };
+        if let Err(error) = removal.await {
+            events.warning(
+                FAILED_CLEAN_UP,
+                format!("can't remove a dead container: {error}"),
+            );
         }
-        Ok::<_, Error>(())
-    };
-    if let Err(error) = removed.await {
-        scope.warn(
-            "FailedCleanUp",
-            format!("can't remove a dead container: {error}"),
-        );
+        has_removed
     }
-    any
+
+    async fn remove(&self, events: &PodEvents, container: &Container) -> Result<(), Error> {
+        let pod = events.pod();
+        let runtime = self.runtime.for_pod(events);
+        let status = runtime.container_status(&container.id).await?;
+        let log = status.map(|status| PathBuf::from(status.log_path));
+        let log = log.filter(|log| log.starts_with(self.paths.pod_log_dir(pod)));
+        let link = self.paths.log_link(pod, container.name(), &container.id);
+        // The logs go first, since the runtime needs some free space to record a removal.
+        let removed = files::blocking(move || {
+            files::absent_ok(fs::remove_file(link))?;
+            log.map_or(Ok(()), |log| {
+                files::absent_ok(plimsoll_node_logs::remove(&log))
+            })
+        });
+        if let Err(error) = removed.await {
+            events.warning(
+                FAILED_CLEAN_UP,
+                format!("can't remove a dead container's logs: {error}"),
+            );
+        }
+        found(runtime.remove_container(&container.id).await).map(drop)
+    }
 }
 
-/// With `keep_latest`, each container's last exited run stays, as under kubelet: `kubectl logs
-/// --previous` reads it.
+/// With `keep_latest`, each container's last exited run stays, as under kubelet, since
+/// `kubectl logs --previous` reads it.
 fn removable(all: &[Container], keep_latest: bool) -> Vec<&Container> {
     let mut exited: Vec<_> = all
         .iter()
@@ -179,38 +190,9 @@ fn removable(all: &[Container], keep_latest: bool) -> Vec<&Container> {
     if keep_latest {
         exited.sort_by_key(|run| Reverse(run.created_at));
         let mut kept = HashSet::new();
-        exited.retain(|run| !kept.insert(name(run)));
+        exited.retain(|run| !kept.insert(run.name()));
     }
     exited
-}
-
-fn name(run: &Container) -> &str {
-    run.metadata.as_ref().map_or("", |metadata| &metadata.name)
-}
-
-async fn remove(scope: &Scope, run: &Container) -> Result<(), Error> {
-    let paths = &scope.context.paths;
-    let runtime = scope.runtime();
-    let log = runtime
-        .container_status(&run.id)
-        .await?
-        .map(|status| status.log_path);
-    let log = log.filter(|log| Path::new(log).starts_with(paths.pod_log_dir(&scope.pod)));
-    let link = paths.log_link(&scope.pod, name(run), &run.id);
-    // The logs go first, since the runtime needs some room to record a removal.
-    let removed = files::blocking(move || {
-        files::absent_ok(fs::remove_file(link))?;
-        log.map_or(Ok(()), |log| {
-            files::absent_ok(plimsoll_node_logs::remove(Path::new(&log)))
-        })
-    });
-    if let Err(error) = removed.await {
-        scope.warn(
-            "FailedCleanUp",
-            format!("can't remove a dead container's logs: {error}"),
-        );
-    }
-    found(runtime.remove_container(&run.id).await).map(drop)
 }
 
 #[cfg(test)]
@@ -219,28 +201,26 @@ mod tests {
 
     use super::*;
 
+    fn run(name: &str, created_at: i64, state: ContainerState) -> Container {
+        Container {
+            metadata: Some(ContainerMetadata {
+                name: name.into(),
+                ..ContainerMetadata::default()
+            }),
+            created_at,
+            state: state.into(),
+            ..Container::default()
+        }
+    }
+
     #[test]
     fn a_pod_that_runs_keeps_each_containers_last_exited_run() {
-        use ContainerState::{ContainerExited, ContainerRunning};
-        let runs = [
-            ("app", 1, ContainerExited),
-            ("app", 2, ContainerExited),
-            ("app", 3, ContainerRunning),
+        let all = [
+            run("app", 1, ContainerState::ContainerExited),
+            run("app", 2, ContainerState::ContainerExited),
+            run("app", 3, ContainerState::ContainerRunning),
+            run("init", 0, ContainerState::ContainerExited),
         ];
-        let all = Vec::from_iter(runs.into_iter().chain([("init", 0, ContainerExited)]).map(
-            |(name, time, state)| {
-                let metadata = Some(ContainerMetadata {
-                    name: name.into(),
-                    ..ContainerMetadata::default()
-                });
-                Container {
-                    metadata,
-                    created_at: time,
-                    state: state.into(),
-                    ..Container::default()
-                }
-            },
-        ));
         let removed = |keep_latest| {
             Vec::from_iter(
                 removable(&all, keep_latest)
@@ -248,6 +228,7 @@ mod tests {
                     .map(|run| run.created_at),
             )
         };
-        assert_eq!((removed(true), removed(false)), (vec![1], vec![1, 2, 0]));
+        assert_eq!(removed(true), [1]);
+        assert_eq!(removed(false), [1, 2, 0]);
     }
 }

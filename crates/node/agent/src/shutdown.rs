@@ -1,117 +1,129 @@
-//! Graceful node shutdown: pods end by priority, lowest first, while logind holds the shutdown
-//! back.
+//! Graceful node shutdown. While logind holds the shutdown back, pods end in stages by priority,
+//! lowest first.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use plimsoll_api::events::EventType;
+use k8s_openapi::api::core::v1::Pod;
+use plimsoll_model::PodPhase;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::systemd::shutdown::Inhibitor;
-use plimsoll_node_pod::{PodExt, SYSTEM_CRITICAL_PRIORITY, after};
+use plimsoll_node_objects::OfflineCache;
+use plimsoll_node_pod::{NodeEvents, PodExt, SYSTEM_CRITICAL_PRIORITY, after};
 use tokio::{sync::watch, time::Instant};
 
-use crate::{context::Context, pod::Verdict, roster::Handle};
+use crate::{pod::KillRequest, pod_manager::PodManagerHandle};
 
-/// The time that the ended pods' statuses get to reach the API.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long the statuses of the ended pods get to reach the API server.
+const STATUS_FLUSH_TIME: Duration = Duration::from_secs(1);
+/// Even in a stage that has no time, containers get their signal before they are killed.
+const MIN_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
-/// Each stage's lowest priority, and its time.
-fn stages(settings: &NodeSettings) -> Vec<(i32, Duration)> {
-    let critical = settings.shutdown_grace_period_critical_pods;
-    match &settings.shutdown_grace_period_by_pod_priority[..] {
-        [] => vec![
-            (0, settings.shutdown_grace_period.saturating_sub(critical)),
-            (SYSTEM_CRITICAL_PRIORITY, critical),
-        ],
-        given => given
-            .iter()
-            .map(|stage| {
-                (
-                    stage.priority,
-                    Duration::from_secs(stage.shutdown_grace_period_seconds),
-                )
-            })
-            .collect(),
-    }
+/// The pods from one priority up to the next stage's. The first stage has all lower ones too.
+struct Stage {
+    priority: i32,
+    duration: Duration,
 }
 
-/// Returns whether the node is shutting down.
-pub fn start(context: &Arc<Context>, roster: Handle) -> watch::Receiver<bool> {
-    let (sender, shutting_down) = watch::channel(false);
-    let (context, stages) = (context.clone(), stages(&context.settings));
-    let total: Duration = stages
+fn stages(settings: &NodeSettings) -> Vec<Stage> {
+    let stage = |priority, duration| Stage { priority, duration };
+    let by_priority = &settings.shutdown_grace_period_by_pod_priority;
+    if by_priority.is_empty() {
+        let critical = settings.shutdown_grace_period_critical_pods;
+        let others = settings.shutdown_grace_period.saturating_sub(critical);
+        return vec![stage(0, others), stage(SYSTEM_CRITICAL_PRIORITY, critical)];
+    }
+    by_priority
         .iter()
-        .map(|(_, time)| *time)
+        .map(|given| {
+            stage(
+                given.priority,
+                Duration::from_secs(given.shutdown_grace_period_seconds),
+            )
+        })
+        .collect()
+}
+
+/// Listens for shutdowns if the settings give pods any time. The result follows whether the node is
+/// shutting down.
+pub fn start(
+    settings: &NodeSettings,
+    pods: PodManagerHandle,
+    cache: OfflineCache,
+    events: NodeEvents,
+) -> watch::Receiver<bool> {
+    let (sender, receiver) = watch::channel(false);
+    let stages = stages(settings);
+    let total = stages
+        .iter()
+        .map(|stage| stage.duration)
         .fold(Duration::ZERO, Duration::saturating_add);
     if total.is_zero() {
-        return shutting_down;
+        return receiver;
     }
     tokio::spawn(async move {
         let mut inhibitor = Inhibitor::start(total);
-        let mut begins = inhibitor.next().await;
+        let mut is_shutting_down = inhibitor.next().await;
         loop {
-            let message = if begins {
+            let message = if is_shutting_down {
                 "Shutdown manager detected shutdown event"
             } else {
                 "Shutdown manager detected shutdown cancellation"
             };
-            context.node_event(EventType::Normal, "Shutdown", message.into());
-            sender.send_replace(begins);
-            context.cache.set_writing(!begins);
-            roster.set_shutting_down(begins);
-            if begins {
+            events.normal("Shutdown", message.into());
+            sender.send_replace(is_shutting_down);
+            // The offline cache keeps the pods as running, so that they start after the reboot.
+            cache.set_writing(!is_shutting_down);
+            pods.set_shutting_down(is_shutting_down);
+            if is_shutting_down {
                 tokio::select! {
-                    () = end_pods(&roster, &stages) => inhibitor.release(),
+                    () = end_pods(&pods, &stages) => inhibitor.release(),
                     next = inhibitor.next() => {
-                        begins = next;
+                        is_shutting_down = next;
                         continue;
                     }
                 }
             }
-            begins = inhibitor.next().await;
+            is_shutting_down = inhibitor.next().await;
         }
     });
-    shutting_down
+    receiver
 }
 
-async fn end_pods(roster: &Handle, stages: &[(i32, Duration)]) {
-    for (index, (_, time)) in stages.iter().enumerate() {
-        let (deadline, next) = (
-            after(Instant::now(), *time),
-            stages.get(index + 1).map(|(priority, _)| *priority),
-        );
-        let mut views = roster.views();
-        views.retain(|view| {
-            let pod = &view.borrow().pod;
-            // A static pod's class is not turned into a number, as the API server would.
-            let class = pod
-                .spec()
-                .priority_class_name
-                .as_deref()
-                .is_some_and(|name| name.starts_with("system-"));
-            let priority =
-                pod.spec()
-                    .priority
-                    .unwrap_or(if class { SYSTEM_CRITICAL_PRIORITY } else { 0 });
-            next.is_none_or(|next| priority < next)
-        });
+async fn end_pods(pods: &PodManagerHandle, stages: &[Stage]) {
+    for (index, stage) in stages.iter().enumerate() {
+        let deadline = after(Instant::now(), stage.duration);
+        let mut views = pods.views();
+        if let Some(next) = stages.get(index + 1) {
+            views.retain(|view| priority(&view.borrow().pod) < next.priority);
+        }
         for view in &views {
-            let message = "Pod was terminated in response to imminent node shutdown.".into();
-            // A stage with no time still sends the signal first.
-            let grace = Some(Duration::from_secs(1).max(*time));
-            let verdict = Verdict {
+            let request = KillRequest {
                 reason: "Terminated".into(),
-                message,
-                grace,
-                disruption: true,
+                message: "Pod was terminated in response to imminent node shutdown.".into(),
+                grace_period: Some(stage.duration.max(MIN_GRACE_PERIOD)),
+                is_disruption: true,
             };
-            roster.end(view.borrow().pod.uid(), verdict);
+            pods.kill(view.borrow().pod.uid(), request);
         }
         for view in &mut views {
-            let ended = view.wait_for(|view| {
-                matches!(view.status.phase.as_deref(), Some("Failed" | "Succeeded"))
-            });
-            let _ = tokio::time::timeout_at(deadline, async { drop(ended.await) }).await;
+            let ended = view.wait_for(|view| PodPhase::of(&view.status).is_terminal());
+            drop(tokio::time::timeout_at(deadline, ended).await);
         }
     }
-    tokio::time::sleep(LAST_WORDS).await;
+    tokio::time::sleep(STATUS_FLUSH_TIME).await;
+}
+
+/// No API server has turned a static pod's priority class into a number, so that is done here.
+fn priority(pod: &Pod) -> i32 {
+    let class = pod
+        .spec()
+        .priority_class_name
+        .as_deref()
+        .unwrap_or_default();
+    let of_class = if class.starts_with("system-") {
+        SYSTEM_CRITICAL_PRIORITY
+    } else {
+        0
+    };
+    pod.spec().priority.unwrap_or(of_class)
 }

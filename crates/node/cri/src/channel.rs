@@ -1,5 +1,5 @@
-//! One HTTP/2 connection for gRPC. Unlike tonic's own channel, it tells when the other side goes
-//! away.
+//! A gRPC channel over one HTTP/2 connection. Unlike tonic's own, it tells at once when the server
+//! goes away, and it is smaller.
 
 use std::{
     io,
@@ -18,20 +18,21 @@ use tokio::{
 };
 use tonic::{Status, body::Body};
 
+/// The transport for a generated gRPC client. Clones share the connection.
 #[derive(Clone)]
 pub struct Channel(Arc<Shared>);
 
 struct Shared {
-    /// Where to dial again. A channel over a given stream has nowhere.
+    /// The socket to connect to again. A channel over a given stream has none.
     socket: Option<PathBuf>,
-    /// How requests name the server.
+    /// The `:authority` of each request.
     authority: String,
     connection: Mutex<Option<Connection>>,
 }
 
 struct Connection {
     sender: http2::SendRequest<Body>,
-    /// Its sender is dropped when the connection ends.
+    /// It closes when the connection ends.
     alive: watch::Receiver<()>,
 }
 
@@ -42,17 +43,19 @@ impl Connection {
         let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        let (held, alive) = watch::channel(());
+        let (closer, alive) = watch::channel(());
         tokio::spawn(async move {
             // Callers learn of a failure from their own requests.
             let _ = driver.await;
-            drop(held);
+            drop(closer);
         });
         Ok(Self { sender, alive })
     }
 }
 
 impl Channel {
+    /// Connects to a Unix socket on first use, and again whenever the connection has been lost.
+    /// `endpoint` is its path, with or without `unix://`.
     pub fn unix(endpoint: &str) -> Self {
         let socket = endpoint.strip_prefix("unix://").unwrap_or(endpoint).into();
         Self(Arc::new(Shared {
@@ -62,7 +65,7 @@ impl Channel {
         }))
     }
 
-    /// A channel that lasts as long as `stream`.
+    /// Uses a stream that is open already, and never connects again.
     pub async fn over(stream: TcpStream) -> io::Result<Self> {
         let authority = stream.peer_addr()?.to_string();
         let connection = Mutex::new(Some(Connection::open(stream).await?));
@@ -73,22 +76,19 @@ impl Channel {
         })))
     }
 
+    /// Returns when the connection is lost, or at once if there is none.
     pub(crate) async fn disconnected(&self) {
-        let alive = self
-            .0
-            .connection
-            .lock()
-            .await
-            .as_ref()
-            .map(|connection| connection.alive.clone());
+        let connection = self.0.connection.lock().await;
+        let alive = connection.as_ref().map(|open| open.alive.clone());
+        drop(connection);
         if let Some(mut alive) = alive {
             while alive.changed().await.is_ok() {}
         }
     }
 
     async fn sender(&self) -> io::Result<http2::SendRequest<Body>> {
-        let mut slot = self.0.connection.lock().await;
-        if let Some(connection) = slot
+        let mut current = self.0.connection.lock().await;
+        if let Some(connection) = current
             .as_ref()
             .filter(|connection| !connection.sender.is_closed())
         {
@@ -101,7 +101,10 @@ impl Channel {
                 format!("can't connect to {}: {error}", socket.display()),
             )
         })?;
-        Ok(slot.insert(Connection::open(stream).await?).sender.clone())
+        Ok(current
+            .insert(Connection::open(stream).await?)
+            .sender
+            .clone())
     }
 
     async fn send(self, mut request: http::Request<Body>) -> io::Result<http::Response<Incoming>> {

@@ -12,7 +12,7 @@ use super::{
     ImageManager, ImageReference,
     usage::{self, GcAges, GcCandidate},
 };
-use crate::runtime::Health;
+use crate::runtime::RuntimeHealth;
 
 const PERIOD: Duration = Duration::from_secs(300);
 const MIN_PERIOD: Duration = Duration::from_secs(1);
@@ -27,12 +27,12 @@ struct Removed {
 
 impl ImageManager {
     /// Collects images periodically, from the runtime's first answer on. It never returns.
-    pub async fn run_garbage_collection(&self, mut health: watch::Receiver<Health>) {
+    pub async fn run_garbage_collection(&self, mut health: watch::Receiver<RuntimeHealth>) {
         let period = match self.settings.image_maximum_gc_age {
             Some(age) => age.div_f64(2.0).clamp(MIN_PERIOD, PERIOD),
             None => PERIOD,
         };
-        let _ = health.wait_for(|health| health.connections > 0).await;
+        let _ = health.wait_for(|health| health.has_connected()).await;
         loop {
             if let Err(error) = self.collect().await {
                 self.events.warning(GC_FAILED, error.to_string());

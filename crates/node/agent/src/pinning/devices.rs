@@ -1,5 +1,5 @@
-//! Making a pod's devices ready: before its sandbox, where network plugins look for them, and
-//! before each container.
+//! Has device plugins make a pod's devices ready: before its sandbox, where network plugins look
+//! for them, and before each container.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,217 +9,215 @@ use std::{
 
 use plimsoll_base::files;
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
+use plimsoll_model::Uid;
 use plimsoll_node_plugins::{DeviceAllocation, proto::device_plugin::ContainerAllocateResponse};
-use plimsoll_node_pod::PodExt;
+use plimsoll_node_pod::{PodEvents, PodExt};
 use serde_json::json;
 
-use crate::{context::Scope, takeover};
+use super::{
+    error::{ResourceError, WAITING_FOR_RESOURCES},
+    kubelet_checkpoint::{DeviceCheckpoint, DeviceIds},
+    manager::ResourceManager,
+};
 
 /// A call to `Allocate` that takes this long gets an event.
-const SLOW: Duration = Duration::from_secs(30);
+const SLOW_ALLOCATE: Duration = Duration::from_secs(30);
 
-/// The IDs of a container's devices, by resource.
-pub(super) type WatchedObject = BTreeMap<String, BTreeSet<String>>;
-
-fn held(scope: &Scope, container: &str) -> WatchedObject {
-    let ledger = scope.context.pins.ledger.borrow();
-    ledger
-        .container(&scope.pod.uid(), container)
-        .map(|grant| grant.devices.clone())
-        .unwrap_or_default()
-}
-
-/// What the plugin told this agent, an earlier one or kubelet about the container's devices.
-async fn recall(scope: &Scope, container: &str, resource: &str) -> Option<DeviceAllocation> {
-    let (uid, container, resource) = (scope.pod.uid(), container.to_owned(), resource.to_owned());
-    let file = scope
-        .context
-        .paths
-        .device_allocation(&uid, &container, &resource);
-    let read = move || {
-        let own = std::fs::read(file)
-            .ok()
-            .and_then(|bytes| DeviceAllocation::from_bytes(&bytes));
-        Ok(own.or_else(|| takeover::Devices::read().allocation(&uid, &container, &resource)))
-    };
-    files::blocking(read).await.ok().flatten()
-}
-
-/// Calls the plugin's `Allocate` only once for a container and its devices, as kubelet does. Some
-/// plugins fail a second call.
-async fn allocate(
-    scope: &Scope,
-    container: &str,
-    resource: &str,
-    ids: &BTreeSet<String>,
-) -> Result<ContainerAllocateResponse, String> {
-    if let Some(fitting) = recall(scope, container, resource)
-        .await
-        .and_then(|earlier| earlier.response_for(ids))
-    {
-        return Ok(fitting);
-    }
-    let mut call = pin!(scope.context.pins.plugins.allocate(resource, ids));
-    let fitting = match tokio::time::timeout(SLOW, &mut call).await {
-        Ok(answer) => answer.map_err(|error| error.to_string())?,
-        Err(_) => {
-            let waited = SLOW.as_secs();
-            scope.warn(
-                super::WAITING,
-                format!("The device plugin for {resource} has not answered in {waited} s"),
-            );
-            call.await.map_err(|error| error.to_string())?
+impl ResourceManager {
+    /// Fixes which devices the pod that `events` is about has, and returns the annotation that
+    /// records them on its sandbox. Before its first sandbox, plugins may state their preference.
+    pub async fn attach_devices(
+        &self,
+        events: &PodEvents,
+        is_first_sandbox: bool,
+    ) -> Result<Option<String>, ResourceError> {
+        let uid = events.pod().uid();
+        if !self.state.borrow().should_track(&uid) {
+            return Ok(None);
         }
-    };
-    let file = scope
-        .context
-        .paths
-        .device_allocation(&scope.pod.uid(), container, resource);
-    let bytes = DeviceAllocation::new(ids, &fitting).to_bytes();
-    if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
-        tracing::warn!(
-            "pod {}: can't keep what the plugin for {resource} answered: {error}",
-            scope.pod.full_name()
-        );
-    }
-    Ok(fitting)
-}
+        let containers = Vec::from_iter(events.pod().container_names());
+        self.reallocate();
+        for container in &containers {
+            self.state.borrow().check_allocated(&uid, container)?;
+        }
+        if is_first_sandbox {
+            for container in &containers {
+                self.use_preferred_devices(&uid, container).await;
+            }
+        }
+        self.update(|state| state.attached.insert(uid.clone()));
 
-/// Settles which devices the pod has, for good, and returns the sandbox's annotation that records
-/// them. Plugins have a say before its first sandbox.
-pub async fn attach(scope: &Scope, is_first: bool) -> Result<Option<String>, String> {
-    let (pins, uid, mut all) = (&scope.context.pins, scope.pod.uid(), BTreeMap::new());
-    if !pins.book.borrow().tracks(&uid) {
-        return Ok(None);
+        let mut by_container = BTreeMap::new();
+        for container in containers {
+            let devices = self.devices_of(&uid, container);
+            for (resource, ids) in &devices {
+                self.allocate(events, container, resource, ids).await?;
+            }
+            if !devices.is_empty() {
+                by_container.insert(container, devices);
+            }
+        }
+        Ok((!by_container.is_empty()).then(|| json!(by_container).to_string()))
     }
-    let names = Vec::from_iter(
-        scope
-            .pod
-            .all_containers()
-            .map(|member| member.name().to_owned()),
-    );
-    pins.settle();
-    names
-        .iter()
-        .find_map(|name| pins.book.borrow().lack(&uid, name))
-        .map_or(Ok(()), Err)?;
-    for name in &names {
-        for (resource, ids) in held(scope, name).into_iter().filter(|_| is_first) {
-            let among = pins
-                .ledger
+
+    /// Makes a container's devices ready for one run. Plugins that reset their devices do so now.
+    pub async fn prepare_devices(
+        &self,
+        events: &PodEvents,
+        container: &str,
+    ) -> Result<ContainerDevices, ResourceError> {
+        let uid = events.pod().uid();
+        if self.state.borrow().should_track(&uid) {
+            self.reallocate();
+            self.state.borrow().check_allocated(&uid, container)?;
+        }
+        let mut responses = Vec::new();
+        for (resource, ids) in &self.devices_of(&uid, container) {
+            responses.push(self.allocate(events, container, resource, ids).await?);
+            self.plugins.pre_start(resource, ids).await?;
+        }
+        Ok(ContainerDevices(responses))
+    }
+
+    fn devices_of(&self, uid: &Uid, container: &str) -> DeviceIds {
+        let allocations = self.allocations.borrow();
+        let allocation = allocations.container(uid, container);
+        allocation
+            .map(|allocation| allocation.devices.clone())
+            .unwrap_or_default()
+    }
+
+    /// Exchanges the container's devices for those that their plugins prefer.
+    async fn use_preferred_devices(&self, uid: &Uid, container: &str) {
+        for (resource, ids) in self.devices_of(uid, container) {
+            let candidates = self
+                .allocations
                 .borrow()
-                .candidate_devices(&uid, name, &resource);
+                .candidate_devices(uid, container, &resource);
             // An earlier try at the sandbox may have had devices allocated already.
-            let chosen = match recall(scope, name, &resource)
-                .await
-                .map(|earlier| earlier.ids())
-            {
-                Some(allocated) if allocated == ids || allocated.is_subset(&among) => {
-                    Some(allocated)
-                }
+            let earlier = self.earlier_allocation(uid, container, &resource).await;
+            let preferred = match earlier.map(|earlier| earlier.ids()) {
+                Some(earlier) if earlier == ids || earlier.is_subset(&candidates) => Some(earlier),
                 _ => {
-                    pins.plugins
-                        .preferred_allocation(&resource, among, ids.len())
+                    self.plugins
+                        .preferred_allocation(&resource, candidates, ids.len())
                         .await
                 }
             };
-            if let Some(chosen) = chosen {
-                pins.edit(|book| {
-                    book.ledger
-                        .use_preferred_devices(&uid, name, &resource, chosen)
+            if let Some(preferred) = preferred {
+                self.update(|state| {
+                    state
+                        .allocations
+                        .use_preferred_devices(uid, container, &resource, preferred)
                 });
             }
         }
     }
-    pins.edit(|book| book.attached.insert(uid.clone()));
-    for (name, held) in names
-        .iter()
-        .map(|name| (name, held(scope, name)))
-        .filter(|(_, held)| !held.is_empty())
-    {
-        for (resource, ids) in &held {
-            allocate(scope, name, resource, ids).await?;
-        }
-        all.insert(name, held);
+
+    /// What the plugin told this agent, an earlier one or kubelet about the container's devices.
+    async fn earlier_allocation(
+        &self,
+        uid: &Uid,
+        container: &str,
+        resource: &str,
+    ) -> Option<DeviceAllocation> {
+        let file = self.paths.device_allocation(uid, container, resource);
+        let uid = uid.clone();
+        let container = container.to_owned();
+        let resource = resource.to_owned();
+        let read = move || {
+            let own = std::fs::read(file)
+                .ok()
+                .and_then(|bytes| DeviceAllocation::from_bytes(&bytes));
+            Ok(own.or_else(|| DeviceCheckpoint::read().allocation(&uid, &container, &resource)))
+        };
+        files::blocking(read).await.ok().flatten()
     }
-    Ok((!all.is_empty()).then(|| json!(all).to_string()))
+
+    /// Calls the plugin's `Allocate` only once for a container and its devices, as kubelet does.
+    /// Some plugins fail a second call.
+    async fn allocate(
+        &self,
+        events: &PodEvents,
+        container: &str,
+        resource: &str,
+        ids: &BTreeSet<String>,
+    ) -> Result<ContainerAllocateResponse, ResourceError> {
+        let uid = events.pod().uid();
+        let earlier = self.earlier_allocation(&uid, container, resource).await;
+        if let Some(response) = earlier.and_then(|earlier| earlier.response_for(ids)) {
+            return Ok(response);
+        }
+        let mut call = pin!(self.plugins.allocate(resource, ids));
+        let response = match tokio::time::timeout(SLOW_ALLOCATE, &mut call).await {
+            Ok(response) => response?,
+            Err(_) => {
+                let waited = SLOW_ALLOCATE.as_secs();
+                let message =
+                    format!("The device plugin for {resource} has not answered in {waited} s");
+                events.warning(WAITING_FOR_RESOURCES, message);
+                call.await?
+            }
+        };
+        let file = self.paths.device_allocation(&uid, container, resource);
+        let bytes = DeviceAllocation::new(ids, &response).to_bytes();
+        if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
+            let pod = events.pod().full_name();
+            tracing::warn!(
+                "pod {pod}: can't keep what the plugin for {resource} answered: {error}"
+            );
+        }
+        Ok(response)
+    }
 }
 
-/// What a container needs in order to use its devices.
-pub struct Fittings(Vec<ContainerAllocateResponse>);
+/// What a container needs in order to use its devices: one plugin's response for each resource.
+pub struct ContainerDevices(Vec<ContainerAllocateResponse>);
 
-impl Fittings {
-    /// For each run, which is when plugins that want to reset their devices do so.
-    pub async fn get(scope: &Scope, container: &str) -> Result<Self, String> {
-        let (pins, uid) = (&scope.context.pins, scope.pod.uid());
-        if pins.book.borrow().tracks(&uid) {
-            pins.settle();
-            pins.book
-                .borrow()
-                .lack(&uid, container)
-                .map_or(Ok(()), Err)?;
-        }
-        let (held, mut all) = (held(scope, container), Vec::new());
-        for (resource, ids) in &held {
-            all.push(allocate(scope, container, resource, ids).await?);
-            pins.plugins
-                .pre_start(resource, ids)
-                .await
-                .map_err(|error| error.to_string())?;
-        }
-        Ok(Self(all))
-    }
-
+impl ContainerDevices {
     pub fn variables(&self) -> BTreeMap<String, String> {
         self.0
             .iter()
-            .flat_map(|fitting| fitting.envs.clone())
+            .flat_map(|response| response.envs.clone())
             .collect()
     }
 
-    /// Adds all but the variables. Where two plugins name the same thing the first counts, and a
-    /// volume counts over both.
-    pub fn fit(self, config: &mut ContainerConfig) {
-        let mut mounted: BTreeSet<_> = config
+    /// Adds all but the variables to `config`. Where two plugins name the same thing, the first
+    /// counts. A volume counts over both.
+    pub fn apply_to(self, config: &mut ContainerConfig) {
+        let mut mount_paths: BTreeSet<_> = config
             .mounts
             .iter()
             .map(|mount| mount.container_path.clone())
             .collect();
-        let (mut linked, mut named) = (BTreeSet::new(), BTreeSet::new());
-        for ContainerAllocateResponse {
-            mounts,
-            devices: files,
-            cdi_devices: cdi,
-            annotations,
-            ..
-        } in self.0
-        {
-            config.mounts.extend(
-                mounts
-                    .into_iter()
-                    .filter(|it| mounted.insert(it.container_path.clone()))
-                    .map(|it| Mount {
-                        container_path: it.container_path,
-                        host_path: it.host_path,
-                        readonly: it.read_only,
+        let mut device_paths = BTreeSet::new();
+        let mut cdi_names = BTreeSet::new();
+        for response in self.0 {
+            for mount in response.mounts {
+                if mount_paths.insert(mount.container_path.clone()) {
+                    config.mounts.push(Mount {
+                        container_path: mount.container_path,
+                        host_path: mount.host_path,
+                        readonly: mount.read_only,
                         ..Mount::default()
-                    }),
-            );
-            config.devices.extend(
-                files
-                    .into_iter()
-                    .filter(|it| linked.insert(it.container_path.clone()))
-                    .map(|it| Device {
-                        container_path: it.container_path,
-                        host_path: it.host_path,
-                        permissions: it.permissions,
-                    }),
-            );
-            let cdi = cdi.into_iter().filter(|it| named.insert(it.name.clone()));
-            config
-                .cdi_devices
-                .extend(cdi.map(|it| CdiDevice { name: it.name }));
-            for (key, value) in annotations {
+                    });
+                }
+            }
+            for device in response.devices {
+                if device_paths.insert(device.container_path.clone()) {
+                    config.devices.push(Device {
+                        container_path: device.container_path,
+                        host_path: device.host_path,
+                        permissions: device.permissions,
+                    });
+                }
+            }
+            for device in response.cdi_devices {
+                if cdi_names.insert(device.name.clone()) {
+                    config.cdi_devices.push(CdiDevice { name: device.name });
+                }
+            }
+            for (key, value) in response.annotations {
                 config.annotations.entry(key).or_insert(value);
             }
         }
@@ -234,18 +232,18 @@ mod tests {
 
     #[test]
     fn what_two_plugins_both_name_is_added_once_and_hides_no_volume() {
-        let mount = |inside: &str| device_plugin::Mount {
-            container_path: inside.into(),
+        let mount = |path: &str| device_plugin::Mount {
+            container_path: path.into(),
             host_path: "/plugin".into(),
             read_only: true,
         };
-        let file = DeviceSpec {
+        let device = DeviceSpec {
             container_path: "/dev/control".into(),
             ..DeviceSpec::default()
         };
-        let fitting = ContainerAllocateResponse {
+        let response = ContainerAllocateResponse {
             mounts: vec![mount("/driver"), mount("/data")],
-            devices: vec![file],
+            devices: vec![device],
             ..ContainerAllocateResponse::default()
         };
         let volume = Mount {
@@ -257,16 +255,15 @@ mod tests {
             mounts: vec![volume],
             ..ContainerConfig::default()
         };
-        Fittings(vec![fitting.clone(), fitting]).fit(&mut config);
-        let mounts = Vec::from_iter(
-            config
-                .mounts
-                .iter()
-                .map(|it| (&*it.container_path, &*it.host_path)),
-        );
+        ContainerDevices(vec![response.clone(), response]).apply_to(&mut config);
+        let mounts = config
+            .mounts
+            .iter()
+            .map(|mount| (&*mount.container_path, &*mount.host_path));
         assert_eq!(
-            (mounts, config.devices.len()),
-            (vec![("/data", "/volume"), ("/driver", "/plugin")], 1)
+            Vec::from_iter(mounts),
+            [("/data", "/volume"), ("/driver", "/plugin")]
         );
+        assert_eq!(config.devices.len(), 1);
     }
 }

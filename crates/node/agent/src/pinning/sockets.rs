@@ -1,11 +1,10 @@
-//! Opens the sockets for device plugins and for readers of pods' resources, and follows what the
-//! plugins offer.
+//! Opens the sockets for device plugins and for the pod resources API, and follows the devices that
+//! the plugins offer.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, io, path::Path, sync::Arc};
 
 use plimsoll_base::files;
-use plimsoll_model::requests::is_sidecar;
-use plimsoll_node_host::machine;
+use plimsoll_model::PodPhase;
 use plimsoll_node_plugins::{
     plugin_watcher,
     pod_resources::{self, ListedPod},
@@ -13,117 +12,99 @@ use plimsoll_node_plugins::{
 use plimsoll_node_pod::{ContainerKind, DEVICE_PLUGINS_DIR, PodExt};
 use plimsoll_node_server::{PodProvider, PodView};
 
-use crate::{context::Context, roster::Handle, takeover::Devices};
+use super::{kubelet_checkpoint::DeviceCheckpoint, manager::ResourceManager, policy};
 
-/// The resources that plugins have offered here. After a reboot it tells a pod to wait for its
-/// plugin.
-const OFFERED: &str = "devices.json";
-/// kubelet refuses to start if these don't fit its settings and the machine, and starts well
-/// without them.
-const CHECKPOINTS: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
+/// The cache file of the resources that plugins have offered on this node. After a reboot, it makes
+/// a pod wait for its plugin.
+const KNOWN_RESOURCES_FILE: &str = "devices.json";
 
-/// Holds the ID of the last boot in which a static policy was in force.
-const PINNED: &str = "pinned";
-
-/// Whether a static policy is in force, or was since the boot, be it ours or kubelet's.
-pub(super) fn has_pinned(context: &Context) -> bool {
-    let (policy, read) = (&context.settings.pinning, |path| {
-        fs::read_to_string(path).unwrap_or_default()
-    });
-    policy.static_cpus
-        || policy.static_memory
-        || read(context.paths.cache(PINNED)) == machine::boot_id()
-        || CHECKPOINTS.iter().any(|file| {
-            read(context.paths.root.join(file))
-                .to_lowercase()
-                .contains("\"static\"")
-        })
-}
-
-pub fn open(context: &Arc<Context>, roster: Handle) {
-    let (pins, root, cache) = (
-        &context.pins,
-        &context.paths.root,
-        context.paths.cache(OFFERED),
-    );
-    let kept = fs::read(&cache)
-        .ok()
-        .and_then(|text| serde_json::from_slice::<Vec<String>>(&text).ok());
-    let expected = kept
-        .into_iter()
-        .flatten()
-        .chain(Devices::read().resources());
-    pins.edit(|book| book.offer(expected.map(|resource| (resource, None)).collect()));
-
-    let residents = move || roster.pods().iter().filter_map(resident).collect();
-    let mark =
-        || files::replace_private(&context.paths.cache(PINNED), machine::boot_id().as_bytes());
-    let outcomes = [
-        (
+impl ResourceManager {
+    /// Takes the node's exclusive resources over from any earlier agent. A step that fails is
+    /// logged, and the others still happen.
+    pub fn open_sockets(self: &Arc<Self>, pods: impl PodProvider) {
+        let root = &self.paths.root;
+        self.expect_known_resources();
+        warn_unless(
             "note that containers are pinned",
-            if has_pinned(context) { mark() } else { Ok(()) },
-        ),
-        (
+            policy::remember_pinning(&self.settings.pinning, &self.paths),
+        );
+        warn_unless(
             "remove kubelet's checkpoints",
-            CHECKPOINTS
-                .iter()
-                .try_for_each(|file| files::absent_ok(fs::remove_file(root.join(file)))),
-        ),
-        (
+            policy::remove_kubelet_checkpoints(&self.paths),
+        );
+        warn_unless(
             "serve device plugins",
-            pins.plugins
+            self.plugins
                 .serve_registration(Path::new(DEVICE_PLUGINS_DIR)),
-        ),
-        (
+        );
+        let registry = root.join("plugins_registry");
+        warn_unless(
             "watch for device plugins",
-            plugin_watcher::start(
-                &root.join("plugins_registry"),
-                vec![Box::new(pins.plugins.clone())],
-            ),
-        ),
-        (
+            plugin_watcher::start(&registry, vec![Box::new(self.plugins.clone())]),
+        );
+        let socket = root.join("pod-resources/kubelet.sock");
+        let list_pods = move || pods.pods().iter().filter_map(listed_pod).collect();
+        warn_unless(
             "serve pod resources",
-            pod_resources::serve(
-                &root.join("pod-resources/kubelet.sock"),
-                pins.ledger(),
-                residents,
-            ),
-        ),
-    ];
-    for (what, outcome) in outcomes {
-        outcome.unwrap_or_else(|error| tracing::warn!("can't {what}: {error}"));
+            pod_resources::serve(&socket, self.watch_allocations(), list_pods),
+        );
+        self.follow_devices();
     }
 
-    let (context, mut offered) = (context.clone(), pins.plugins.watch_devices());
-    tokio::spawn(async move {
-        while offered.changed().await.is_ok() {
-            let devices = offered.borrow_and_update().clone();
-            let names: Vec<_> = context.pins.edit(|book| {
-                book.offer(devices);
-                book.ledger.devices.keys().cloned().collect()
-            });
-            let cache = cache.clone();
-            let kept = files::blocking(move || {
-                files::replace_private(&cache, &serde_json::to_vec(&names)?)
-            })
-            .await;
-            kept.unwrap_or_else(|error| {
-                tracing::warn!("can't keep the list of device resources: {error}")
-            });
-        }
-    });
+    /// Marks the resources that plugins offered to an earlier agent as waiting for their plugins.
+    fn expect_known_resources(&self) {
+        let cached = fs::read(self.paths.cache(KNOWN_RESOURCES_FILE)).unwrap_or_default();
+        let cached: Vec<String> = serde_json::from_slice(&cached).unwrap_or_default();
+        let known = cached
+            .into_iter()
+            .chain(DeviceCheckpoint::read().resources());
+        self.update(|state| state.set_devices(known.map(|resource| (resource, None)).collect()));
+    }
+
+    fn follow_devices(self: &Arc<Self>) {
+        let manager = self.clone();
+        let mut offered = self.plugins.watch_devices();
+        tokio::spawn(async move {
+            while offered.changed().await.is_ok() {
+                let devices = offered.borrow_and_update().clone();
+                let resources: Vec<_> = manager.update(|state| {
+                    state.set_devices(devices);
+                    state.allocations.devices.keys().cloned().collect()
+                });
+                let file = manager.paths.cache(KNOWN_RESOURCES_FILE);
+                let write = move || files::replace_private(&file, &serde_json::to_vec(&resources)?);
+                warn_unless(
+                    "keep the list of device resources",
+                    files::blocking(write).await,
+                );
+            }
+        });
+    }
 }
 
-fn resident(PodView { pod, status, .. }: &PodView) -> Option<ListedPod> {
-    let lasting = pod
-        .all_containers()
-        .filter(|member| member.kind == ContainerKind::Regular || is_sidecar(&member.container));
-    let containers = lasting.map(|member| member.name().into()).collect();
-    let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    (!has_ended).then(|| ListedPod {
+fn warn_unless(task: &str, result: io::Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!("can't {task}: {error}");
+    }
+}
+
+/// A pod as the pod resources API lists it, unless it has ended.
+fn listed_pod(PodView { pod, status, .. }: &PodView) -> Option<ListedPod> {
+    if PodPhase::of(status).is_terminal() {
+        return None;
+    }
+    let long_running = pod.all_containers().filter(|container| {
+        matches!(
+            container.kind,
+            ContainerKind::Regular | ContainerKind::Sidecar
+        )
+    });
+    Some(ListedPod {
         uid: pod.uid(),
         namespace: pod.namespace().into(),
         name: pod.name().into(),
-        containers,
+        containers: long_running
+            .map(|container| container.name().into())
+            .collect(),
     })
 }

@@ -3,152 +3,185 @@
 
 use std::collections::HashSet;
 
-use jiff::SignedDuration;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
-use plimsoll_model::items;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStatus, Pod,
+    PodStatus,
+};
 use plimsoll_node_pod::PodExt;
 
 use super::{
-    kills,
-    observed::{Exit, Instance, Notes, Observed, State},
+    api_status::container_statuses,
+    observed::{ContainerRun, ContainerRunState, Exit, OOM_KILLED, ObservedPod, TrackedState},
 };
 use crate::spec::resources::ResourceAllocation;
 
-pub fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    [
-        &status.init_container_statuses,
-        &status.container_statuses,
-        &status.ephemeral_container_statuses,
-    ]
-    .into_iter()
-    .flat_map(items)
-}
-
-/// Without the runtime's name in front.
-fn bare(id: &Option<String>) -> &str {
-    id.as_deref()
-        .map_or("", |id| id.rsplit('/').next().unwrap_or(id))
-}
-
-/// Marks all that the first look at the runtime found as having been there before us.
-pub fn claim(observed: &mut Observed) {
-    for instance in observed
-        .instances
-        .iter_mut()
-        .filter(|instance| instance.started_at.is_some())
-    {
-        (instance.notes.adopted, instance.notes.post_start_done) = (true, true);
+/// Marks every container that the first observation found started as an earlier agent's.
+pub fn mark_adopted(observed: &mut ObservedPod) {
+    for run in &mut observed.runs {
+        if run.started_at.is_some() {
+            run.tracked.adopted = true;
+            run.tracked.post_start_done = true;
+        }
     }
 }
 
-/// `prompt` says that nothing has been done to the pod since [`claim`].
-pub fn recall(observed: &mut Observed, pod: &Pod, status: &PodStatus, prompt: bool) {
-    let members = pod.containers_by_name();
-    let known: HashSet<_> = observed
-        .instances
+/// Restores all that `status` tells. Nothing may have been done to the pod since [`mark_adopted`].
+pub fn restore(observed: &mut ObservedPod, pod: &Pod, status: &PodStatus) {
+    for reported in container_statuses(status) {
+        for run in observed.all_runs_of_mut(&reported.name) {
+            restore_results(run, reported);
+            restore_size_and_hook(run, reported);
+        }
+    }
+    // A static pod starts afresh, whatever its mirror shows of an earlier life.
+    if !pod.is_static() {
+        let removed = removed_runs(observed, pod, status);
+        observed.runs.extend(removed);
+    }
+    observed.sort();
+}
+
+/// Restores only what still holds after the worker has begun to act on the pod.
+pub fn restore_late(observed: &mut ObservedPod, status: &PodStatus) {
+    for reported in container_statuses(status) {
+        for run in observed.all_runs_of_mut(&reported.name) {
+            restore_results(run, reported);
+        }
+    }
+}
+
+/// Restores the results of the run's start and of its probes, and the reason of its end.
+fn restore_results(run: &mut ContainerRun, reported: &ContainerStatus) {
+    run.tracked.start_answered |= run.id == runtime_id(&reported.container_id);
+
+    // The runtime may have missed an OOM kill that the earlier agent found.
+    let was_oom_killed = [&reported.state, &reported.last_state]
+        .into_iter()
+        .filter_map(terminated)
+        .any(|end| {
+            runtime_id(&end.container_id) == run.id && end.reason.as_deref() == Some(OOM_KILLED)
+        });
+    if was_oom_killed && let ContainerRunState::Exited(exit) = &mut run.state {
+        exit.reason = OOM_KILLED.into();
+    }
+
+    if run.tracked.adopted && is_reported_running(run, reported) {
+        run.tracked.started = run.tracked.started.or(reported.started);
+        run.tracked.ready = run.tracked.ready.or(Some(reported.ready));
+    }
+}
+
+fn restore_size_and_hook(run: &mut ContainerRun, reported: &ContainerStatus) {
+    if !run.tracked.adopted {
+        return;
+    }
+    if !is_reported_running(run, reported) {
+        // A container shows as running only after its postStart hook, which must run at least once.
+        run.tracked.post_start_done = false;
+    } else if reported.resources.is_some() {
+        run.tracked.size = ResourceAllocation::of_requirements(&reported.resources);
+    }
+}
+
+/// The runs that `status` shows and the runtime no longer has.
+fn removed_runs(observed: &ObservedPod, pod: &Pod, status: &PodStatus) -> Vec<ContainerRun> {
+    let containers = pod.containers_by_name();
+    let present: HashSet<_> = observed
+        .runs
         .iter()
-        .map(|run| (run.name.clone(), run.attempt))
+        .map(|run| (&run.name, run.attempt))
         .collect();
     let mut removed = Vec::new();
     for reported in container_statuses(status) {
-        let (state, last) = (reported.state.as_ref(), reported.last_state.as_ref());
-        let running = state.and_then(|state| state.running.as_ref());
-        let shown = |instance: &Instance| instance.id == bare(&reported.container_id);
-        for instance in observed.named_mut(&reported.name) {
-            instance.notes.start_answered |= shown(instance);
-            // The runtime may have missed a kill that the earlier agent found.
-            let mut ends = [state, last]
-                .into_iter()
-                .filter_map(|state| state?.terminated.as_ref());
-            if let State::Exited(exit) = &mut instance.state
-                && ends.any(|end| {
-                    bare(&end.container_id) == instance.id
-                        && end.reason.as_deref() == Some(kills::REASON)
-                })
-            {
-                exit.reason = kills::REASON.into();
-            }
-            if !instance.notes.adopted {
-                continue;
-            }
-            if shown(instance) && running.is_some() {
-                let notes = &mut instance.notes;
-                (notes.started, notes.ready) = (
-                    notes.started.or(reported.started),
-                    notes.ready.or(Some(reported.ready)),
-                );
-                if prompt && reported.resources.is_some() {
-                    notes.size = ResourceAllocation::of_requirements(&reported.resources);
-                }
-            } else if prompt {
-                // A container shows as running only after its hook, which is to run at least once.
-                instance.notes.post_start_done = false;
-            }
-        }
-
-        // A static pod's life is the node's, whatever its mirror shows of an earlier one.
-        if !prompt || pod.is_static() {
-            continue;
-        }
-        let ended = |state: Option<&k8s_openapi::api::core::v1::ContainerState>| {
-            let end = state?.terminated.as_ref()?;
-            let exit = Exit {
-                code: end.exit_code,
-                reason: end.reason.clone().unwrap_or_default(),
-                message: end.message.clone().unwrap_or_default(),
-                at: end.finished_at.as_ref().map(|time| time.0),
-            };
-            Some((
-                bare(&end.container_id).to_owned(),
-                end.started_at.as_ref().map(|time| time.0),
-                exit,
-            ))
-        };
-        let lost = running.map(|running| {
-            (
-                bare(&reported.container_id).to_owned(),
-                running.started_at.as_ref().map(|time| time.0),
-                Exit::unknown(None),
-            )
-        });
         let attempts = (0..=reported.restart_count.max(0) as u32).rev();
-        for ((id, started_at, exit), attempt) in ended(state)
-            .or(lost)
-            .into_iter()
-            .chain(ended(last))
-            .zip(attempts)
-        {
-            if known.contains(&(reported.name.clone(), attempt)) {
+        for (run, attempt) in reported_runs(reported).zip(attempts) {
+            if present.contains(&(&reported.name, attempt)) {
                 continue;
             }
-            // Times in a status are rounded down to seconds.
-            let home = observed.sandboxes.iter().find(|sandbox| {
-                exit.at.or(started_at).is_some_and(|at| {
-                    at.duration_since(sandbox.created_at) > SignedDuration::from_secs(-1)
-                })
-            });
-            removed.push(Instance {
-                id,
+            let container = containers.get(&*reported.name);
+            removed.push(ContainerRun {
+                sandbox_id: sandbox_at(observed, run.exit.at.or(run.started_at)),
+                id: run.id.into(),
                 name: reported.name.clone(),
-                sandbox: home.map(|sandbox| sandbox.id.clone()).unwrap_or_default(),
                 attempt,
-                state: State::Exited(exit),
-                started_at,
-                image: members
-                    .get(&*reported.name)
-                    .map(|member| member.image().into())
+                state: ContainerRunState::Exited(run.exit),
+                started_at: run.started_at,
+                image: container
+                    .map(|container| container.image().into())
                     .unwrap_or_default(),
-                image_shown: reported.image.clone(),
+                runtime_image: reported.image.clone(),
                 image_id: reported.image_id.clone(),
-                gone: true,
-                notes: Notes {
+                removed: true,
+                tracked: TrackedState {
                     start_answered: true,
-                    ..Notes::default()
+                    ..TrackedState::default()
                 },
-                ..Instance::default()
+                ..ContainerRun::default()
             });
         }
     }
-    observed.instances.extend(removed);
-    observed.sort();
+    removed
+}
+
+/// A run as a container's status shows it, taken as ended.
+struct ReportedRun<'a> {
+    id: &'a str,
+    started_at: Option<Timestamp>,
+    exit: Exit,
+}
+
+/// The current run and the one before it, as far as the status shows them.
+fn reported_runs(reported: &ContainerStatus) -> impl Iterator<Item = ReportedRun<'_>> {
+    let vanished = running(reported).map(|running| ReportedRun {
+        id: runtime_id(&reported.container_id),
+        started_at: running.started_at.as_ref().map(|time| time.0),
+        exit: Exit::unknown(None),
+    });
+    let current = terminated(&reported.state).map(ended_run).or(vanished);
+    let previous = terminated(&reported.last_state).map(ended_run);
+    current.into_iter().chain(previous)
+}
+
+fn ended_run(end: &ContainerStateTerminated) -> ReportedRun<'_> {
+    ReportedRun {
+        id: runtime_id(&end.container_id),
+        started_at: end.started_at.as_ref().map(|time| time.0),
+        exit: Exit {
+            code: end.exit_code,
+            reason: end.reason.clone().unwrap_or_default(),
+            message: end.message.clone().unwrap_or_default(),
+            at: end.finished_at.as_ref().map(|time| time.0),
+        },
+    }
+}
+
+/// The ID of the newest sandbox that existed at `time`, or an empty one.
+fn sandbox_at(observed: &ObservedPod, time: Option<Timestamp>) -> String {
+    // Times in a status are rounded down to seconds.
+    let rounding = SignedDuration::from_secs(-1);
+    let sandbox = observed.sandboxes.iter().find(|sandbox| {
+        time.is_some_and(|time| time.duration_since(sandbox.created_at) > rounding)
+    });
+    sandbox
+        .map(|sandbox| sandbox.id.clone())
+        .unwrap_or_default()
+}
+
+fn is_reported_running(run: &ContainerRun, reported: &ContainerStatus) -> bool {
+    run.id == runtime_id(&reported.container_id) && running(reported).is_some()
+}
+
+fn running(reported: &ContainerStatus) -> Option<&ContainerStateRunning> {
+    reported.state.as_ref()?.running.as_ref()
+}
+
+fn terminated(state: &Option<ContainerState>) -> Option<&ContainerStateTerminated> {
+    state.as_ref()?.terminated.as_ref()
+}
+
+/// The runtime's ID in a status's `containerID`, which has a prefix such as `containerd://`.
+fn runtime_id(container_id: &Option<String>) -> &str {
+    let id = container_id.as_deref().unwrap_or_default();
+    id.rsplit('/').next().unwrap_or(id)
 }

@@ -7,17 +7,18 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use plimsoll_model::{Resources, items};
-use plimsoll_node_pod::{Paths, PodExt, after, downward};
+use plimsoll_node_pod::{Paths, PodExt, downward};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Failure, adopt,
-    lifecycle::Lifecycle,
-    observed::{Exit, State},
-    slots::Slots,
-    status,
-    tests::Model,
+    action::ActionFailure,
+    adopt,
+    api_status::{ApiStatus, container_statuses},
+    execute::tracker::ActionTracker,
+    model::Model,
+    observed::{ContainerRunState, Exit},
+    status::{StatusInputs, build_status},
 };
 use crate::spec::{self, dns, security, support};
 
@@ -50,14 +51,16 @@ fn resources(rng: &mut Rng) -> Value {
 
 fn container(rng: &mut Rng, name: String) -> Value {
     let hook = json!({"sleep": {"seconds": pick(rng, &[0, i64::MAX])}});
+    let resize_policy = pick(rng, &["NotRequired", "RestartContainer"]);
+    let probe_grace_period = pick(rng, &[1, i64::MAX]);
     json!({
         "name": name,
         "image": "app:1",
         "args": [text(rng)],
         "resources": resources(rng),
-        "resizePolicy": [{"resourceName": "memory", "restartPolicy": pick(rng, &["NotRequired", "RestartContainer"])}],
+        "resizePolicy": [{"resourceName": "memory", "restartPolicy": resize_policy}],
         "lifecycle": rng.bool().then(|| json!({"postStart": hook, "preStop": hook})),
-        "livenessProbe": {"exec": {}, "terminationGracePeriodSeconds": pick(rng, &[1, i64::MAX])},
+        "livenessProbe": {"exec": {}, "terminationGracePeriodSeconds": probe_grace_period},
         "ports": [{"containerPort": 65535, "hostPort": pick(rng, &[0, 65535])}],
     })
 }
@@ -66,10 +69,11 @@ fn container_status(rng: &mut Rng, container: &Value) -> Value {
     let mut state = || match rng.u8(..3) {
         0 => json!({}),
         1 => json!({"running": {"startedAt": pick(rng, &TIMES)}}),
-        _ => {
-            let code = pick(rng, &[0, i32::MIN, i32::MAX]);
-            json!({"terminated": {"exitCode": code, "startedAt": pick(rng, &TIMES), "finishedAt": pick(rng, &TIMES)}})
-        }
+        _ => json!({"terminated": {
+            "exitCode": pick(rng, &[0, i32::MIN, i32::MAX]),
+            "startedAt": pick(rng, &TIMES),
+            "finishedAt": pick(rng, &TIMES),
+        }}),
     };
     json!({
         "name": container["name"],
@@ -82,7 +86,7 @@ fn container_status(rng: &mut Rng, container: &Value) -> Value {
 
 /// A pod with a status, as the watch would decode it.
 pub fn pod(rng: &mut Rng) -> Pod {
-    let mains =
+    let containers =
         Vec::from_iter((0..rng.u8(1..4)).map(|index| container(rng, format!("main-{index}"))));
     let mut inits =
         Vec::from_iter((0..rng.u8(..3)).map(|index| container(rng, format!("{index:i>63}"))));
@@ -92,6 +96,12 @@ pub fn pod(rng: &mut Rng) -> Pod {
     let count = if rng.u8(..50) == 0 { 20_000 } else { 2 };
     let many = |item: &dyn Fn(usize) -> Value| Vec::from_iter((0..count).map(item));
     let time = pick(rng, &TIMES);
+    let condition = |index| {
+        let kind = format!("g{index}");
+        json!({"type": kind, "status": "False", "lastTransitionTime": time})
+    };
+    let init_statuses = Vec::from_iter(inits.iter().map(|init| container_status(rng, init)));
+    let statuses = Vec::from_iter(containers.iter().map(|main| container_status(rng, main)));
     let pod = json!({
         "metadata": {
             "name": "n".repeat(pick(rng, &[1, 253])),
@@ -103,7 +113,7 @@ pub fn pod(rng: &mut Rng) -> Pod {
         },
         "spec": {
             "initContainers": inits,
-            "containers": mains,
+            "containers": containers,
             "restartPolicy": pick(rng, &["Always", "OnFailure", "Never"]),
             "priority": pick(rng, &[i32::MIN, 0, 2_000_000_000, i32::MAX]),
             "terminationGracePeriodSeconds": pick(rng, &[i64::MIN, 0, i64::MAX]),
@@ -114,73 +124,65 @@ pub fn pod(rng: &mut Rng) -> Pod {
         },
         "status": {
             "startTime": pick(rng, &TIMES),
-            "conditions": many(&|index| json!({"type": format!("g{index}"), "status": "False", "lastTransitionTime": time})),
-            "initContainerStatuses": Vec::from_iter(inits.iter().map(|init| container_status(rng, init))),
-            "containerStatuses": Vec::from_iter(mains.iter().map(|main| container_status(rng, main))),
+            "conditions": many(&condition),
+            "initContainerStatuses": init_statuses,
+            "containerStatuses": statuses,
         },
     });
     plimsoll_api::decode(pod.to_string().as_bytes()).unwrap()
 }
 
-fn status_of(model: &Model, previous: &PodStatus, waiting: &[(String, Failure)]) -> PodStatus {
-    status::build(&status::Inputs {
-        life: Lifecycle {
-            pod: &model.pod,
-            observed: &model.observed,
-        },
-        previous,
-        remote: previous,
-        outcome: model.outcome(),
-        ending: model.end_by.is_some(),
-        verdict: None,
-        obstacle: None,
-        is_held: false,
+fn status_of(
+    model: &Model,
+    reported: &PodStatus,
+    waiting: &[(String, ActionFailure)],
+) -> PodStatus {
+    let api_status = ApiStatus {
+        uid: model.state.pod().uid(),
+        resource_version: "1".into(),
+        status: reported.clone(),
+    };
+    build_status(&StatusInputs {
+        state: &model.state,
+        previous: reported,
+        api_status: Some(&api_status),
         waiting,
-        resize_pending: None,
         resize_error: None,
         addresses: Default::default(),
-        runtime: "test",
-        recursive_read_only: false,
-        now: model.wall,
+        runtime_name: "test",
+        has_recursive_read_only: false,
+        now: model.wall_time,
     })
 }
 
-/// Carries out one plan, and returns whether that had anything to do.
-fn step(model: &mut Model) -> bool {
-    let actions = model.plan().actions;
-    let count = actions.len();
-    actions
-        .into_iter()
-        .for_each(|action| drop(model.apply(action)));
-    model.observed.sort();
-    count > 0
+/// A model in which an earlier agent has reported `status` for the pod.
+fn adopted(mut model: Model, status: &PodStatus) -> Model {
+    let state = &mut model.state;
+    adopt::restore(&mut state.observed, &state.desired.pod, status);
+    model
 }
 
 #[test]
 fn extreme_pods_run_and_end_with_a_valid_status() {
     for seed in 0..200 {
-        let (mut rng, mut model) = (Rng::with_seed(seed), Model::new(json!({})));
-        model.pod = pod(&mut rng);
-        let reported = model.pod.status.take().unwrap();
-        adopt::recall(&mut model.observed, &model.pod, &reported, true);
-        for _ in 0..12 {
-            step(&mut model);
-            model.wall += SignedDuration::from_secs(pick(&mut rng, &[-100, 0, 1000]));
-            if let Some(run) = model
-                .observed
-                .instances
-                .iter_mut()
-                .find(|run| run.is_live() && rng.bool())
-            {
-                run.state = State::Exited(Exit {
+        let mut rng = Rng::with_seed(seed);
+        let mut pod = pod(&mut rng);
+        let reported = pod.status.take().unwrap();
+        let mut model = adopted(Model::of_pod(pod), &reported);
+        for _ in 0..13 {
+            model.step();
+            model.wall_time += SignedDuration::from_secs(pick(&mut rng, &[-100, 0, 1000]));
+            let mut runs = model.state.observed.runs.iter_mut();
+            if let Some(run) = runs.find(|run| run.is_live() && rng.bool()) {
+                run.state = ContainerRunState::Exited(Exit {
                     code: rng.i32(0..2),
-                    at: Some(model.wall),
+                    at: Some(model.wall_time),
                     ..Exit::default()
                 });
             }
         }
         let status = status_of(&model, &reported, &[]);
-        let mut ran = adopt::container_statuses(&status).filter(|own| own.container_id.is_some());
+        let mut ran = container_statuses(&status).filter(|own| own.container_id.is_some());
         assert!(ran.all(|own| own.restart_count >= 0), "seed {seed}");
         assert!(
             items(&status.conditions)
@@ -188,15 +190,12 @@ fn extreme_pods_run_and_end_with_a_valid_status() {
                 .all(|own| own.message.iter().all(|text| text.len() < 1 << 16))
         );
 
-        model.end_by = Some(after(Instant::now(), model.pod.grace_period()));
+        model.delete();
         assert!(
-            (0..20).any(|_| !step(&mut model)),
+            (0..20).any(|_| model.step().is_none()),
             "seed {seed}: the pod never ends"
         );
-        assert!(
-            model.observed.instances.iter().all(|run| !run.is_live()),
-            "seed {seed}"
-        );
+        assert!(!model.state.observed.has_live_runs(), "seed {seed}");
     }
 }
 
@@ -248,10 +247,10 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
             downward::metadata(&pod, "metadata.annotations").unwrap(),
         )]
         .into();
-        for member in pod.all_containers() {
-            security::for_container(&pod, &member.container, &Default::default(), None, &host)
+        for container in pod.all_containers() {
+            security::for_container(&pod, &container.container, &Default::default(), None, &host)
                 .unwrap();
-            let words = spec::expand_all(items(&member.container.args), &env);
+            let words = spec::expand_all(items(&container.container.args), &env);
             assert!(
                 words.unwrap_or_default().concat().len() <= 8 << 20,
                 "seed {seed}"
@@ -260,8 +259,13 @@ fn extreme_pods_give_a_configuration_within_the_limits() {
             let wanted = serde_json::from_value(
                 json!({"resource": resource, "divisor": pick(&mut rng, &AMOUNTS)}),
             );
-            downward::resource(&pod, member.name(), &wanted.unwrap(), &Resources::default())
-                .unwrap();
+            downward::resource(
+                &pod,
+                container.name(),
+                &wanted.unwrap(),
+                &Resources::default(),
+            )
+            .unwrap();
         }
     }
 }
@@ -275,25 +279,23 @@ fn a_pod_with_twenty_thousand_containers_gets_its_plan_and_status() {
             .iter()
             .map(|name| json!({"name": name, "image": "app:1"})),
     );
-    let mut model = Model::new(json!({"containers": containers}));
+
     let running = Vec::from_iter(
         names
             .iter()
             .map(|name| json!({"name": name, "state": {"running": {}}})),
     );
     let reported = serde_json::from_value(json!({"containerStatuses": running})).unwrap();
-    adopt::recall(&mut model.observed, &model.pod, &reported, true);
-    step(&mut model);
-    assert_eq!(
-        Slots::default()
-            .admit(model.plan().actions, false, Instant::now())
-            .len(),
-        1
-    );
+    let mut model = adopted(Model::new(json!({"containers": containers})), &reported);
+    // The first step starts the volumes' task, and the second makes the sandbox.
+    model.step();
+    assert_eq!(model.step().unwrap(), ["sandbox0"]);
+    let begun = ActionTracker::default().begin(model.plan().actions, false, Instant::now());
+    assert_eq!(begun.len(), 1);
     let waiting = Vec::from_iter(
         names
             .into_iter()
-            .map(|name| (name, Failure::new("ErrImagePull", ""))),
+            .map(|name| (name, ActionFailure::new("ErrImagePull", ""))),
     );
     assert_eq!(
         items(&status_of(&model, &reported, &waiting).container_statuses).len(),

@@ -1,269 +1,272 @@
-//! Where a pod stands in its life. The plan and the status both read it from here, so they can't
-//! disagree.
+//! How far a pod and its containers have come, by Kubernetes' rules for restarts, readiness and
+//! initialisation. The plan and the status both ask here, so they can't disagree.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use plimsoll_base::Backoff;
+use plimsoll_model::{PodPhase, items};
 use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
-use super::observed::{Instance, Observed, State};
+use super::observed::{ContainerRun, ContainerRunState, ObservedPod};
 use crate::spec::resources::ResourceAllocation;
 
-const FIRST_BACK_OFF: Duration = Duration::from_secs(10);
-/// A run this long wipes out the crashes before it.
-const GOOD_RUN: Duration = Duration::from_secs(600);
+const FIRST_CRASH_BACK_OFF: Duration = Duration::from_secs(10);
+/// A run that lasts this long resets the crash back-off.
+const BACK_OFF_RESET_AFTER: Duration = Duration::from_secs(600);
+const SANDBOX_BACK_OFF: Backoff =
+    Backoff::without_jitter(Duration::from_secs(1), Duration::from_secs(10));
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Succeeded,
-    Failed,
-}
-
-/// The pause before a container runs again.
+/// The pause before a crashed container runs again, which shows as `CrashLoopBackOff`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BackOff {
+pub struct CrashBackOff {
     pub length: Duration,
     pub until: Timestamp,
 }
 
-pub struct Lifecycle<'a> {
-    pub pod: &'a Pod,
-    pub observed: &'a Observed,
+/// A pod's `spec.restartPolicy`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RestartPolicy {
+    Always,
+    OnFailure,
+    Never,
 }
 
-impl<'a> Lifecycle<'a> {
-    fn policy(&self) -> &str {
-        self.pod
-            .spec()
-            .restart_policy
-            .as_deref()
-            .unwrap_or("Always")
-    }
+/// Answers questions about a pod from its spec and from what was observed of it.
+#[derive(Clone, Copy)]
+pub struct Lifecycle<'a> {
+    pub pod: &'a Pod,
+    pub observed: &'a ObservedPod,
+}
 
-    fn mains(&self) -> impl Iterator<Item = PodContainer<'a>> + use<'a> {
-        self.pod
-            .all_containers()
-            .filter(|member| member.kind == ContainerKind::Regular)
+/// Restarts.
+impl<'a> Lifecycle<'a> {
+    pub fn restart_policy(&self) -> RestartPolicy {
+        match self.pod.spec().restart_policy.as_deref() {
+            None | Some("Always") => RestartPolicy::Always,
+            Some("Never") => RestartPolicy::Never,
+            Some(_) => RestartPolicy::OnFailure,
+        }
     }
 
     /// The container's latest run, if that was in the newest sandbox.
-    pub fn here(&self, member: &PodContainer) -> Option<&'a Instance> {
+    pub fn run_in_newest_sandbox(&self, container: &PodContainer) -> Option<&'a ContainerRun> {
         let sandbox = self.observed.sandboxes.first()?;
-        self.observed
-            .latest(member.name())
-            .filter(|run| run.sandbox == sandbox.id)
+        let run = self.observed.latest_run(container.name())?;
+        (run.sandbox_id == sandbox.id).then_some(run)
     }
 
-    /// Why a run no longer fits its container's spec, in a way that only a new run mends.
-    pub fn outdated(&self, member: &PodContainer, run: &Instance) -> Option<&'static str> {
-        if matches!(member.kind, ContainerKind::Regular | ContainerKind::Sidecar)
-            && run.image != member.image()
-        {
+    /// Describes the change to the container's spec that only a new run can take up, if there is
+    /// one.
+    pub fn spec_change(
+        &self,
+        container: &PodContainer,
+        run: &ContainerRun,
+    ) -> Option<&'static str> {
+        let is_long_running = matches!(
+            container.kind,
+            ContainerKind::Regular | ContainerKind::Sidecar
+        );
+        if is_long_running && run.image != container.image() {
             return Some("definition changed");
         }
-        let policies = plimsoll_model::items(&member.container.resize_policy).iter();
-        let mut restarting = policies.filter(|policy| policy.restart_policy == "RestartContainer");
-        let resized = restarting.any(|policy| {
-            run.notes.size.changes(
-                &ResourceAllocation::of(&member.container),
-                &policy.resource_name,
-            )
-        });
-        (resized && !run.gone).then_some("resize requires restart")
+        let resized = items(&container.container.resize_policy)
+            .iter()
+            .filter(|policy| policy.restart_policy == "RestartContainer")
+            .any(|policy| {
+                let wanted = ResourceAllocation::of(&container.container);
+                run.tracked.size.changes(&wanted, &policy.resource_name)
+            });
+        (resized && !run.removed).then_some("resize requires restart")
     }
 
     /// Whether a container that has ended is to run again, as long as its pod goes on.
-    pub fn restarts(&self, member: &PodContainer, run: &Instance) -> bool {
-        // One that we stopped ourselves hasn't finished its work, whatever it exits with.
-        let succeeded =
-            run.exit().is_some_and(|exit| exit.code == 0) && run.notes.stopping_since.is_none();
-        match (member.kind, self.policy()) {
+    pub fn should_restart(&self, container: &PodContainer, run: &ContainerRun) -> bool {
+        // A container that we stopped hasn't finished its work, whatever its exit code.
+        let succeeded = run.exited_with_zero() && !run.is_stopping();
+        match (container.kind, self.restart_policy()) {
             (ContainerKind::Ephemeral, _) => false,
-            (ContainerKind::Sidecar, _) | (ContainerKind::Regular, "Always") => true,
-            (ContainerKind::Regular, "Never") => {
-                run.notes.stopping_since.is_some() && self.outdated(member, run).is_some()
+            (ContainerKind::Sidecar, _) | (ContainerKind::Regular, RestartPolicy::Always) => true,
+            (ContainerKind::Regular, RestartPolicy::Never) => {
+                run.is_stopping() && self.spec_change(container, run).is_some()
             }
-            (_, "Never") => false,
+            (_, RestartPolicy::Never) => false,
             _ => !succeeded,
         }
     }
 
-    /// Whether the container runs again although the API would take its end for final, and refuse
-    /// any later state.
-    pub fn restarts_unexpectedly(&self, member: &PodContainer, run: &Instance) -> bool {
-        let looks_final = match self.policy() {
-            "Never" => true,
-            "OnFailure" => run.exit().is_some_and(|exit| exit.code == 0),
-            _ => false,
+    /// Whether the container runs again although the API server would take its end for final, and
+    /// would refuse any later state.
+    pub fn restarts_despite_policy(&self, container: &PodContainer, run: &ContainerRun) -> bool {
+        let looks_final = match self.restart_policy() {
+            RestartPolicy::Never => true,
+            RestartPolicy::OnFailure => run.exited_with_zero(),
+            RestartPolicy::Always => false,
         };
-        looks_final && member.kind != ContainerKind::Sidecar && self.restarts(member, run)
+        looks_final
+            && container.kind != ContainerKind::Sidecar
+            && self.should_restart(container, run)
     }
 
-    /// How many short runs the next run will have had before it.
-    pub fn crashes(&self, member: &PodContainer, run: &Instance) -> u32 {
-        let lasted = run
-            .started_at
-            .zip(run.exit().and_then(|exit| exit.at))
-            .map(|(start, end)| end.duration_since(start));
-        let good = lasted.is_some_and(|lasted| lasted.unsigned_abs() >= GOOD_RUN);
-        if run.image != member.image() || self.outdated(member, run).is_some() {
+    /// How many crashes in a row the run after `run` will have behind it.
+    pub fn crashes_after(&self, container: &PodContainer, run: &ContainerRun) -> u32 {
+        let finished_at = run.exit().and_then(|exit| exit.at);
+        let ran_long = run.started_at.zip(finished_at).is_some_and(|(start, end)| {
+            end.duration_since(start).unsigned_abs() >= BACK_OFF_RESET_AFTER
+        });
+        if run.image != container.image() || self.spec_change(container, run).is_some() {
             0
-        } else if good {
+        } else if ran_long {
             1
         } else {
             run.crashes.saturating_add(1)
         }
     }
 
-    /// The first restart comes at once. Later ones wait twice as long each time, up to `cap`.
-    pub fn back_off(
+    /// The back-off that the container is still in after `run`. The first restart comes at once.
+    /// Later ones wait twice as long each time, up to `max`.
+    pub fn crash_back_off(
         &self,
-        member: &PodContainer,
-        run: &Instance,
-        cap: Duration,
+        container: &PodContainer,
+        run: &ContainerRun,
+        max: Duration,
         now: Timestamp,
-    ) -> Option<BackOff> {
-        let doublings = self.crashes(member, run).checked_sub(2)?;
-        let length = FIRST_BACK_OFF
-            .saturating_mul(2u32.saturating_pow(doublings))
-            .min(cap);
+    ) -> Option<CrashBackOff> {
+        let earlier_crashes = self.crashes_after(container, run).saturating_sub(1);
+        let length =
+            Backoff::without_jitter(FIRST_CRASH_BACK_OFF, max).after_failures(earlier_crashes);
         // An end in the future means that the clock was set back.
-        let until = run
-            .exit()?
-            .at
-            .filter(|end| *end <= now)?
-            .checked_add(length)
-            .ok()?;
-        (now < until).then_some(BackOff { length, until })
+        let finished_at = run.exit()?.at.filter(|end| *end <= now)?;
+        let until = finished_at.checked_add(length).ok()?;
+        (now < until).then_some(CrashBackOff { length, until })
     }
 
     /// The time before which no new sandbox is made. The first replacement comes at once, and so
-    /// does that of a sandbox that lasted. A pod whose sandboxes never work would otherwise keep
-    /// the runtime busy.
+    /// does that of a sandbox that lasted. Without this, a pod whose sandboxes never work would
+    /// keep the runtime busy.
     pub fn sandbox_back_off(&self, now: Timestamp) -> Option<Timestamp> {
         let last = self
             .observed
             .sandboxes
             .first()
             .filter(|last| last.created_at <= now)?;
-        let length = Duration::from_secs(2u64.saturating_pow(last.attempt.checked_sub(1)?))
-            .min(FIRST_BACK_OFF);
-        last.created_at
-            .checked_add(length)
-            .ok()
-            .filter(|until| now < *until)
+        let length = SANDBOX_BACK_OFF.after_failures(last.attempt);
+        let until = last.created_at.checked_add(length).ok()?;
+        (now < until).then_some(until)
+    }
+}
+
+/// Readiness and initialisation.
+impl Lifecycle<'_> {
+    /// Whether the container runs, and its postStart hook, if it has one, is done.
+    pub fn is_past_post_start(&self, container: &PodContainer, run: &ContainerRun) -> bool {
+        let hooks = container.container.lifecycle.as_ref();
+        let has_hook = hooks.is_some_and(|hooks| hooks.post_start.is_some());
+        run.state == ContainerRunState::Running && (run.tracked.post_start_done || !has_hook)
     }
 
-    /// Whether the run is past its postStart hook.
-    pub fn is_up(&self, member: &PodContainer, run: &Instance) -> bool {
-        let hook = member
-            .container
-            .lifecycle
-            .as_ref()
-            .is_some_and(|hooks| hooks.post_start.is_some());
-        run.state == State::Running && (run.notes.post_start_done || !hook)
+    /// Whether the container has passed its startup probe too.
+    pub fn has_started(&self, container: &PodContainer, run: &ContainerRun) -> bool {
+        self.is_past_post_start(container, run)
+            && (container.container.startup_probe.is_none() || run.tracked.started == Some(true))
     }
 
-    /// Whether the run is past its startup probe too.
-    pub fn has_started(&self, member: &PodContainer, run: &Instance) -> bool {
-        self.is_up(member, run)
-            && (member.container.startup_probe.is_none() || run.notes.started == Some(true))
-    }
-
-    pub fn is_ready(&self, member: &PodContainer, run: &Instance) -> bool {
-        match member.kind {
+    pub fn is_ready(&self, container: &PodContainer, run: &ContainerRun) -> bool {
+        match container.kind {
             ContainerKind::Ephemeral => false,
-            ContainerKind::Init => run.exit().is_some_and(|exit| exit.code == 0),
+            ContainerKind::Init => run.exited_with_zero(),
             ContainerKind::Regular | ContainerKind::Sidecar => {
-                self.has_started(member, run)
-                    && self
-                        .observed
-                        .sandbox()
-                        .is_some_and(|sandbox| sandbox.id == run.sandbox)
-                    && (member.container.readiness_probe.is_none() || run.notes.ready == Some(true))
+                let sandbox = self.observed.ready_sandbox();
+                let passes_probe = container.container.readiness_probe.is_none()
+                    || run.tracked.ready == Some(true);
+                self.has_started(container, run)
+                    && sandbox.is_some_and(|sandbox| sandbox.id == run.sandbox_id)
+                    && passes_probe
             }
         }
     }
 
-    /// The place among the pod's containers of the init container that holds up the rest. `None`
-    /// once none does.
-    pub fn initialising(&self) -> Option<usize> {
-        let members: Vec<_> = self
+    /// The index of the init container or sidecar that the later containers wait for. It is `None`
+    /// once the pod is initialised.
+    pub fn pending_init_container(&self) -> Option<usize> {
+        let containers: Vec<_> = self
             .pod
             .all_containers()
-            .filter(|member| member.kind != ContainerKind::Ephemeral)
+            .filter(|container| container.kind != ContainerKind::Ephemeral)
             .collect();
-        // All before the furthest one that has run were done, even if they have since crashed or
-        // been removed.
-        let furthest = members
+        // All containers before the furthest one that has run were done, even if they have crashed
+        // or been removed since.
+        let furthest = containers
             .iter()
-            .rposition(|member| self.here(member).is_some())
+            .rposition(|container| self.run_in_newest_sandbox(container).is_some())
             .unwrap_or(0);
-        let holds_up = |member: &PodContainer| match member.kind {
-            ContainerKind::Init => !self
-                .here(member)
-                .is_some_and(|run| self.is_ready(member, run)),
-            ContainerKind::Sidecar => !self
-                .here(member)
-                .is_some_and(|run| self.has_started(member, run)),
-            _ => false,
+        let is_pending = |container: &PodContainer| {
+            let run = self.run_in_newest_sandbox(container);
+            match container.kind {
+                ContainerKind::Init => !run.is_some_and(|run| self.is_ready(container, run)),
+                ContainerKind::Sidecar => !run.is_some_and(|run| self.has_started(container, run)),
+                _ => false,
+            }
         };
-        members
-            .iter()
-            .enumerate()
-            .skip(furthest)
-            .find(|(_, member)| holds_up(member))
-            .map(|(place, _)| place)
+        let mut remaining = containers.iter().enumerate().skip(furthest);
+        remaining.find_map(|(index, container)| is_pending(container).then_some(index))
+    }
+}
+
+/// The pod as a whole.
+impl<'a> Lifecycle<'a> {
+    fn regular_containers(&self) -> impl Iterator<Item = PodContainer<'a>> + use<'a> {
+        self.pod
+            .all_containers()
+            .filter(|container| container.kind == ContainerKind::Regular)
     }
 
-    pub fn has_ever_run_main(&self) -> bool {
-        self.mains()
-            .any(|member| self.observed.latest(member.name()).is_some())
+    fn latest_run(&self, container: &PodContainer) -> Option<&'a ContainerRun> {
+        self.observed.latest_run(container.name())
     }
 
-    pub fn has_run_every_main(&self) -> bool {
-        self.mains()
-            .all(|member| self.observed.latest(member.name()).is_some())
+    pub fn any_regular_container_has_run(&self) -> bool {
+        self.regular_containers()
+            .any(|container| self.latest_run(&container).is_some())
     }
 
-    /// `Some` once the pod has nothing more to run.
-    pub fn outcome(&self) -> Option<Outcome> {
-        let is_over = |member: &PodContainer| {
-            self.observed
-                .latest(member.name())
-                .is_some_and(|run| run.exit().is_some() && !self.restarts(member, run))
-        };
-        let failed_init = |member: PodContainer| {
-            member.kind == ContainerKind::Init
-                && is_over(&member)
-                && self
-                    .observed
-                    .latest(member.name())
-                    .is_some_and(|run| !self.is_ready(&member, run))
-        };
-        // A new sandbox would run the init containers again, and the others too.
-        let homeless = self.policy() == "Never"
-            && self.observed.sandbox().is_none()
-            && self.observed.instances.iter().any(|run| !run.is_abortive());
-        let over = homeless
-            || self.mains().all(|member| is_over(&member))
-            || self.pod.all_containers().any(failed_init);
-        over.then(|| self.result())
+    pub fn all_regular_containers_have_run(&self) -> bool {
+        self.regular_containers()
+            .all(|container| self.latest_run(&container).is_some())
     }
 
-    /// How the pod did, if it ends now.
-    pub fn result(&self) -> Outcome {
-        let code = |member: PodContainer| {
-            self.observed
-                .latest(member.name())
-                .and_then(Instance::exit)
-                .map(|exit| exit.code)
+    /// Whether the pod has nothing more to run.
+    pub fn is_finished(&self) -> bool {
+        let final_run = |container: &PodContainer| {
+            self.latest_run(container)
+                .filter(|run| run.exit().is_some() && !self.should_restart(container, run))
         };
-        if self.mains().all(|member| code(member) == Some(0)) {
-            Outcome::Succeeded
+        let is_failed_init = |container: PodContainer| {
+            container.kind == ContainerKind::Init
+                && final_run(&container).is_some_and(|run| !run.exited_with_zero())
+        };
+        // A new sandbox would run all the containers again, which this policy forbids.
+        let lost_its_sandbox = self.restart_policy() == RestartPolicy::Never
+            && self.observed.ready_sandbox().is_none()
+            && self.observed.runs.iter().any(|run| !run.is_unstarted());
+        lost_its_sandbox
+            || self
+                .regular_containers()
+                .all(|container| final_run(&container).is_some())
+            || self.pod.all_containers().any(is_failed_init)
+    }
+
+    /// The phase that the pod's exit codes give it, if it ends now.
+    pub fn terminal_phase(&self) -> PodPhase {
+        let succeeded = |container| {
+            self.latest_run(&container)
+                .is_some_and(ContainerRun::exited_with_zero)
+        };
+        if self.regular_containers().all(succeeded) {
+            PodPhase::Succeeded
         } else {
-            Outcome::Failed
+            PodPhase::Failed
         }
     }
 }

@@ -1,118 +1,36 @@
-//! One pod's life. Its worker observes the runtime, asks [`plan`] what to do, does that, and
-//! reports the status.
+//! The life of one pod, from its admission to the removal of its last file.
+//!
+//! Each pod has a [`worker`], a task that repeats four steps whenever something may have changed:
+//!
+//! 1. [`observe`] asks the runtime what there is of the pod.
+//! 2. [`plan`] decides what to do, from the [`state`] that the worker has gathered. It is a pure
+//!    function, and makes every decision about containers, volumes, deadlines and termination.
+//! 3. [`execute`] carries out each [`action`] of the plan in a task of its own.
+//! 4. [`status`] computes the pod's status, and writes it to the API server.
 
 #![cfg_attr(
     not(test),
     deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)
 )]
 
-mod act;
+mod action;
 mod adopt;
+mod api_status;
+mod desired;
+pub mod execute;
 #[cfg(test)]
 pub mod extremes;
-mod kills;
 mod lifecycle;
-mod observe;
+#[cfg(test)]
+mod model;
+pub mod observe;
 mod observed;
-mod patch;
 mod plan;
 mod probes;
-mod recheck;
-mod report;
-mod slots;
+mod state;
 mod status;
-#[cfg(test)]
-mod tests;
-mod watchers;
-mod worker;
+mod wake_up;
+pub mod worker;
 
-use std::{sync::Arc, time::Duration};
-
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use plimsoll_model::Uid;
-pub use worker::{Milestone, Worker};
-
-use crate::runtime::survey::Fingerprint;
-
-const LONGEST_MESSAGE: usize = 4096;
-
-/// What the roster wants of a worker.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Desired {
-    /// Without its status, and with the resources that it was admitted with.
-    pub pod: Arc<Pod>,
-    pub admitted: bool,
-    /// The reason and message of a pod that waits for CPUs, memory or devices of its own.
-    pub held: Option<(&'static str, String)>,
-    pub remote: Option<Arc<Remote>>,
-    /// Set when the node, not the user, ends the pod.
-    pub verdict: Option<Verdict>,
-    /// The pod is gone from its source, so all of it is to go.
-    pub removed: bool,
-    /// The reason and message of a resize that has no room.
-    pub resize_pending: Option<(&'static str, String)>,
-    /// What the last resync saw of the pod in the runtime.
-    pub surveyed: Fingerprint,
-}
-
-/// The API's object that takes a pod's status: the pod itself, or a static pod's mirror.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Remote {
-    pub uid: Uid,
-    pub version: String,
-    pub status: PodStatus,
-}
-
-impl Remote {
-    /// Moves the status out of `pod`, and drops what changes with every write.
-    pub fn take(pod: &mut Pod) -> Arc<Self> {
-        pod.metadata.managed_fields = None;
-        let version = pod.metadata.resource_version.take().unwrap_or_default();
-        // A clone holds no spare capacity, which lists fresh from the decoder do.
-        let status = pod.status.take().as_ref().cloned().unwrap_or_default();
-        Arc::new(Self {
-            uid: Uid::of(&pod.metadata),
-            version,
-            status,
-        })
-    }
-
-    pub fn is_final(&self) -> bool {
-        matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"))
-    }
-}
-
-/// Why the node fails a pod.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
-    pub reason: String,
-    pub message: String,
-    /// In place of the pod's own grace period, if shorter. Zero kills it at once.
-    pub grace: Option<Duration>,
-    /// Whether controllers should see this as a disruption rather than the pod's own fault.
-    pub disruption: bool,
-}
-
-/// Why an action failed, in the words of a container's waiting state.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Failure {
-    pub fn new(reason: &'static str, message: impl ToString) -> Self {
-        Self {
-            reason,
-            message: abridged(&message.to_string()).into(),
-        }
-    }
-}
-
-/// The start of an error's text. It may quote a field of any length, and the pod must still fit in
-/// etcd with it.
-fn abridged(message: &str) -> &str {
-    message
-        .split_at(message.floor_char_boundary(LONGEST_MESSAGE))
-        .0
-}
+pub use api_status::{ApiStatus, reported_terminal_phase};
+pub use desired::{DesiredPod, KillRequest, PendingReason};

@@ -1,36 +1,47 @@
-//! Whether the runtime and its network are up, and what it can do.
+//! Follows whether the runtime and its network are up, and what the runtime can do.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use plimsoll_base::{Backoff, task::publish};
-use plimsoll_cri::{Error, v1::RuntimeHandler};
+use plimsoll_cri::{
+    Error, RuntimeClient,
+    v1::{RuntimeCondition, RuntimeHandler},
+};
 use tokio::{sync::watch, time::Instant};
 
-use crate::context::Context;
-
 /// The runtime may be away this long, as for an upgrade, before the node stops being Ready.
-const PATIENCE: Duration = Duration::from_secs(30);
-const CHECK_LIMIT: Duration = Duration::from_secs(10);
+const MAX_DOWNTIME: Duration = Duration::from_secs(30);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+const WHILE_UNHEALTHY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Health {
-    /// How often the runtime has come up. Zero until it first answers.
+pub struct RuntimeHealth {
+    /// How often the agent has connected to the runtime. It rises with each restart of the runtime.
     pub connections: u32,
     /// Such as `containerd`.
     pub name: String,
     pub version: String,
+    /// Why the runtime isn't ready, in the words of the Node's `Ready` condition.
     pub runtime_problem: Option<String>,
+    /// Why the pods' network isn't ready, in the words of the same condition.
     pub network_problem: Option<String>,
+    /// Sorted by name.
     pub handlers: Vec<RuntimeHandler>,
-    pub strict_groups: Option<bool>,
+    /// Whether it supports `supplementalGroupsPolicy`. An older runtime doesn't say.
+    pub supplemental_groups_policy: Option<bool>,
 }
 
-impl Health {
-    /// Whether the runtime has answered, or has been waited for long enough.
-    pub fn is_known(&self) -> bool {
-        self.connections > 0 || self.runtime_problem.is_some()
+impl RuntimeHealth {
+    pub fn has_connected(&self) -> bool {
+        self.connections > 0
     }
 
+    /// Whether the runtime has answered, or has been waited for long enough.
+    pub fn is_known(&self) -> bool {
+        self.has_connected() || self.runtime_problem.is_some()
+    }
+
+    /// The default handler has an empty name.
     pub fn has_recursive_read_only(&self, handler: &str) -> bool {
         let handler = self.handlers.iter().find(|known| known.name == handler);
         handler
@@ -39,66 +50,79 @@ impl Health {
     }
 }
 
-pub async fn monitor(context: Arc<Context>, sender: watch::Sender<Health>) {
-    let mut pauses = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
-    let (mut answered, mut connected) = (Instant::now(), false);
+/// Checks the runtime every `period`, at once when the connection is lost, and often while anything
+/// is wrong. It never returns.
+pub async fn monitor_health(
+    runtime: RuntimeClient,
+    period: Duration,
+    sender: watch::Sender<RuntimeHealth>,
+) {
+    let runtime = runtime.with_timeout(CHECK_TIMEOUT);
+    let mut back_off = WHILE_UNHEALTHY;
+    let mut answered_at = Instant::now();
+    let mut is_connected = false;
     loop {
         let mut health = sender.borrow().clone();
-        match check(&context, &mut health, connected).await {
-            Ok(()) => (answered, connected) = (Instant::now(), true),
+        let result = check(&runtime, &mut health, is_connected).await;
+        is_connected = result.is_ok();
+        match result {
+            Ok(()) => answered_at = Instant::now(),
             Err(error) => {
                 tracing::warn!("the container runtime doesn't answer: {error}");
-                connected = false;
-                if answered.elapsed() > PATIENCE {
+                if answered_at.elapsed() > MAX_DOWNTIME {
                     health.runtime_problem = Some(format!("container runtime is down: {error}"));
                 }
             }
         }
-        let well =
-            connected && health.runtime_problem.is_none() && health.network_problem.is_none();
+        let is_healthy =
+            is_connected && health.runtime_problem.is_none() && health.network_problem.is_none();
         publish(&sender, health);
-        if !well {
-            pauses.wait().await;
+        if !is_healthy {
+            back_off.wait().await;
             continue;
         }
-        pauses.reset();
+        back_off.reset();
         tokio::select! {
-            () = tokio::time::sleep(context.settings.node_status_update_frequency) => {}
-            () = context.runtime.disconnected() => connected = false,
+            () = tokio::time::sleep(period) => {}
+            () = runtime.disconnected() => is_connected = false,
         }
     }
 }
 
-async fn check(context: &Context, health: &mut Health, connected: bool) -> Result<(), Error> {
-    let runtime = context.runtime.with_timeout(CHECK_LIMIT);
-    let answer = runtime.status(false).await?;
-    if !connected {
+async fn check(
+    runtime: &RuntimeClient,
+    health: &mut RuntimeHealth,
+    was_connected: bool,
+) -> Result<(), Error> {
+    let response = runtime.status(false).await?;
+    if !was_connected {
         let version = runtime.version().await?;
-        tracing::info!(
-            "connected to {} {}",
-            version.runtime_name,
-            version.runtime_version
-        );
-        (health.name, health.version) = (version.runtime_name, version.runtime_version);
+        health.name = version.runtime_name;
+        health.version = version.runtime_version;
         health.connections = health.connections.saturating_add(1);
+        tracing::info!("connected to {} {}", health.name, health.version);
     }
-    let conditions = answer.status.unwrap_or_default().conditions;
-    let problem =
-        |kind: &str, what: &str| match conditions.iter().find(|condition| condition.r#type == kind)
-        {
-            Some(condition) if condition.status => None,
-            Some(bad) => Some(format!(
-                "{what} not ready: {kind}=false reason:{} message:{}",
-                bad.reason, bad.message
-            )),
-            None => Some(format!("{what} not ready: it reports no {kind} condition")),
-        };
-    health.runtime_problem = problem("RuntimeReady", "container runtime");
-    health.network_problem = problem("NetworkReady", "container runtime network");
-    health.handlers = answer.runtime_handlers;
+    let conditions = response.status.unwrap_or_default().conditions;
+    health.runtime_problem = problem(&conditions, "RuntimeReady", "container runtime");
+    health.network_problem = problem(&conditions, "NetworkReady", "container runtime network");
+    health.handlers = response.runtime_handlers;
     health.handlers.sort_by(|a, b| a.name.cmp(&b.name));
-    health.strict_groups = answer
+    health.supplemental_groups_policy = response
         .features
         .map(|features| features.supplemental_groups_policy);
     Ok(())
+}
+
+fn problem(conditions: &[RuntimeCondition], kind: &str, subject: &str) -> Option<String> {
+    match conditions.iter().find(|condition| condition.r#type == kind) {
+        Some(condition) if condition.status => None,
+        Some(RuntimeCondition {
+            reason, message, ..
+        }) => Some(format!(
+            "{subject} not ready: {kind}=false reason:{reason} message:{message}"
+        )),
+        None => Some(format!(
+            "{subject} not ready: it reports no {kind} condition"
+        )),
+    }
 }

@@ -20,7 +20,7 @@ use super::{
     sandbox,
     security::{self, SecurityError, SecurityHost},
 };
-use crate::runtime::{Health, labels};
+use crate::runtime::{RuntimeHealth, labels};
 
 /// A longer annotation is left out, because the annotations of all the node's containers must fit
 /// in one message from the runtime. Only a hook, a list of ports or a path that can't be mounted is
@@ -63,7 +63,7 @@ pub struct ContainerHost<'a> {
     pub objects: &'a ObjectManager,
     pub services: &'a ServiceLister,
     /// Tells which handlers the runtime has, and what they support.
-    pub health: &'a watch::Receiver<Health>,
+    pub health: &'a watch::Receiver<RuntimeHealth>,
     pub allocatable: Resources,
     /// Whether SELinux is enabled.
     pub selinux: bool,
@@ -202,14 +202,17 @@ fn annotations(pod: &Pod, new: &NewContainer) -> BTreeMap<String, String> {
         (labels::HASH, Some(hash)),
         (labels::RESTART_COUNT, Some(new.attempt.to_string())),
         (
-            labels::MESSAGE_PATH,
+            labels::TERMINATION_MESSAGE_PATH,
             container.termination_message_path.clone(),
         ),
         (
-            labels::MESSAGE_POLICY,
+            labels::TERMINATION_MESSAGE_POLICY,
             container.termination_message_policy.clone(),
         ),
-        (labels::GRACE, Some(grace_period.to_string())),
+        (
+            labels::TERMINATION_GRACE_PERIOD,
+            Some(grace_period.to_string()),
+        ),
         (labels::PRE_STOP, pre_stop),
         (labels::PORTS, ports),
         (labels::IMAGE, Some(image.into())),

@@ -23,7 +23,7 @@ use super::{
     resources::ResourceAllocation,
     security,
 };
-use crate::runtime::{Health, labels};
+use crate::runtime::{RuntimeHealth, labels};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxConfigError {
@@ -55,7 +55,7 @@ pub fn pod_labels(pod: &Pod) -> BTreeMap<String, String> {
 pub async fn runtime_handler(
     pod: &Pod,
     objects: &ObjectManager,
-    health: &watch::Receiver<Health>,
+    health: &watch::Receiver<RuntimeHealth>,
 ) -> Result<String, ObjectError> {
     let class = pod.spec().runtime_class_name.as_deref().unwrap_or_default();
     if class.is_empty() {

@@ -20,7 +20,7 @@ use plimsoll_node_config::NodeSettings;
 use plimsoll_node_pod::{Paths, PodExt, annotations::CONFIG_HASH};
 
 use super::{manifest, uid};
-use crate::runtime::survey::Survey;
+use crate::runtime::relist::RuntimePods;
 
 /// How long to wait after a change before reading. Editors save in several steps, and the file is
 /// absent for a moment in between.
@@ -52,9 +52,9 @@ pub struct ManifestDir {
 }
 
 impl ManifestDir {
-    /// Reads the manifests. A pod that `survey` shows in the runtime keeps the UID that it has
+    /// Reads the manifests. A pod that `in_runtime` shows in the runtime keeps the UID that it has
     /// there. This writes nothing, since kubelet may still be running the node.
-    pub fn open(settings: Arc<NodeSettings>, paths: &Paths, survey: &Survey) -> Self {
+    pub fn open(settings: Arc<NodeSettings>, paths: &Paths, in_runtime: &RuntimePods) -> Self {
         let cache_file = paths.cache(CACHE_FILE);
         let cached = fs::read(&cache_file).unwrap_or_default();
         let mut dir = Self {
@@ -65,7 +65,7 @@ impl ManifestDir {
             complete: false,
             listed: false,
         };
-        dir.scan(survey);
+        dir.scan(in_runtime);
         dir
     }
 
@@ -106,7 +106,7 @@ impl ManifestDir {
             };
             // The watch comes before the scan, so that no change can fall between them.
             watcher.add(path);
-            if self.scan(&Survey::new()) && self.pods() != reported {
+            if self.scan(&RuntimePods::new()) && self.pods() != reported {
                 reported = self.pods();
                 on_change(reported.clone());
                 continue;
@@ -130,7 +130,7 @@ impl ManifestDir {
 
     /// Reads the files that have changed. Returns whether any has, or whether this is the first
     /// time that the directory could be read.
-    fn scan(&mut self, survey: &Survey) -> bool {
+    fn scan(&mut self, in_runtime: &RuntimePods) -> bool {
         let path = self.settings.static_pod_path.as_deref();
         let versions = match path.map(list_manifests).transpose() {
             Ok(versions) => versions.unwrap_or_default(),
@@ -148,7 +148,7 @@ impl ManifestDir {
             match manifest::read(file, &self.settings.node_name) {
                 Ok(mut pod) => {
                     let changed_at = fs::metadata(file).map_or(0, |metadata| metadata.ctime());
-                    let uid = uid::choose(&pod, &previous, survey, changed_at).to_string();
+                    let uid = uid::choose(&pod, &previous, in_runtime, changed_at).to_string();
                     let annotations = pod.metadata.annotations.get_or_insert_default();
                     annotations.insert(CONFIG_HASH.into(), uid.clone());
                     pod.metadata.uid = Some(uid);

@@ -21,7 +21,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use super::manifest_dir::StaticPods;
-use crate::{node::Facts, runtime::labels};
+use crate::{node::LocalNode, runtime::labels};
 
 /// A mirror pod, as the API shows it.
 #[derive(Clone, PartialEq)]
@@ -73,7 +73,7 @@ impl MirrorState {
 pub async fn run(
     client: Client,
     node_name: String,
-    mut facts: watch::Receiver<Facts>,
+    mut node: watch::Receiver<LocalNode>,
     mut state: watch::Receiver<MirrorState>,
     tried: watch::Sender<bool>,
 ) {
@@ -83,7 +83,7 @@ pub async fn run(
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(60));
     loop {
         let current = state.borrow_and_update().clone();
-        let node_uid = facts.borrow_and_update().uid.clone();
+        let node_uid = node.borrow_and_update().uid.clone();
         let mut errors = Vec::new();
         // A mirror pod must name the Node as its owner, so nothing is done until that is known.
         if let Some(uid) = node_uid.filter(|_| current.mirrors.is_some()) {
@@ -105,7 +105,7 @@ pub async fn run(
         };
         tokio::select! {
             Ok(()) = state.changed() => {}
-            Ok(()) = facts.changed() => {}
+            Ok(()) = node.changed() => {}
             () = until(retry_at) => {}
         }
     }

@@ -10,15 +10,15 @@ use k8s_openapi::api::core::v1::Pod;
 use plimsoll_model::Uid;
 use plimsoll_node_pod::PodExt;
 
-use crate::runtime::{labels, survey::Survey};
+use crate::runtime::{labels, relist::RuntimePods};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 /// Returns the UID for a `pod` that was just read from a file.
 ///
-/// `previous` are the static pods from before that reading, and `survey` has the pods in the
+/// `previous` are the static pods from before that reading, and `in_runtime` has the pods in the
 /// runtime. `changed_at` is when the file last changed, in seconds since 1970.
-pub fn choose(pod: &Pod, previous: &[Arc<Pod>], survey: &Survey, changed_at: i64) -> Uid {
+pub fn choose(pod: &Pod, previous: &[Arc<Pod>], in_runtime: &RuntimePods, changed_at: i64) -> Uid {
     if pod.metadata.uid.is_some() {
         return pod.uid();
     }
@@ -30,7 +30,7 @@ pub fn choose(pod: &Pod, previous: &[Arc<Pod>], survey: &Survey, changed_at: i64
 
     // A pod in the runtime is this one if it has its name, and nothing shows that it was made from
     // another manifest. kubelet's pods have no digest.
-    let in_runtime = survey.iter().filter(|(uid, found)| {
+    let candidates = in_runtime.iter().filter(|(uid, found)| {
         found.is_static
             && found.namespace == pod.namespace()
             && found.name == pod.name()
@@ -40,7 +40,7 @@ pub fn choose(pod: &Pod, previous: &[Arc<Pod>], survey: &Survey, changed_at: i64
                 .is_none_or(|other| other == digest)
             && outdated.iter().all(|other| other.uid() != **uid)
     });
-    let newest = in_runtime.max_by_key(|(_, found)| (found.running, found.created_at));
+    let newest = candidates.max_by_key(|(_, found)| (found.running, found.created_at));
     let Some((uid, found)) = newest else {
         return unchanged
             .first()

@@ -1,4 +1,4 @@
-//! One try of a probe.
+//! Makes one attempt of a probe, with any of its four handlers.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use plimsoll_cri::{
-    Channel, Code,
-    health::{Question, Serving, health_client::HealthClient},
+    Channel, Code, RuntimeClient,
+    health::{HealthCheckRequest, ServingStatus, health_client::HealthClient},
 };
 use plimsoll_model::items;
 use plimsoll_node_pod::after;
@@ -16,152 +16,141 @@ use tokio::{
     io::AsyncWriteExt,
     time::{Instant, timeout, timeout_at},
 };
+use tonic::metadata::MetadataValue;
 
-use super::{ProbeError, Prober, dial, http};
+use super::{dial, error::ProbeError, http};
 use crate::spec::expand_all;
 
-const MAX_OUTPUT: usize = 10 << 10;
-/// How often in a row a probe is tried while it errs.
-const TRIES: usize = 3;
-/// hyper sets up its room for headers anew for every answer, so room for the most would double the
-/// cost of each probe.
+const MAX_OUTPUT_BYTES: usize = 10 << 10;
+/// hyper sets up its room for headers anew for every response, so room for the most would double
+/// the cost of each probe. A response with more than these is asked for again.
 const USUAL_HEADERS: usize = 100;
 
+/// The outcome of one attempt, with the text for its event.
 #[derive(Debug, PartialEq)]
-pub enum Answer {
-    Passed,
-    /// Passed, with a warning.
-    Doubtful(String),
-    Failed(String),
-    /// It couldn't be carried out, which says nothing about the container.
+pub enum ProbeOutcome {
+    Success,
+    /// It counts as a success.
+    Warning(String),
+    Failure(String),
+    /// The attempt couldn't be made, which says nothing about the container.
     Unknown(String),
 }
 
-impl From<ProbeError> for Answer {
-    fn from(fault: ProbeError) -> Self {
-        if fault.is_inconclusive() {
-            Self::Unknown(fault.to_string())
+impl ProbeOutcome {
+    /// Whether the container passed, or `None` if that is unknown.
+    pub fn passed(&self) -> Option<bool> {
+        match self {
+            Self::Success | Self::Warning(_) => Some(true),
+            Self::Failure(_) => Some(false),
+            Self::Unknown(_) => None,
+        }
+    }
+}
+
+impl From<ProbeError> for ProbeOutcome {
+    fn from(error: ProbeError) -> Self {
+        if error.is_inconclusive() {
+            Self::Unknown(error.to_string())
         } else {
-            Self::Failed(fault.to_string())
+            Self::Failure(error.to_string())
         }
     }
 }
 
-pub async fn ask(prober: &Prober, container: &Container, probe: &Probe, limit: Duration) -> Answer {
-    let once = || async {
-        match &probe.exec {
-            Some(action) => exec(prober, container, action, limit).await,
-            None => over_network(probe, container, &prober.ip, limit).await,
-        }
-    };
-    for _ in 1..TRIES {
-        match once().await {
-            Answer::Unknown(_) => {}
-            answer => return answer,
-        }
-    }
-    once().await
-}
-
-pub(super) async fn over_network(
-    probe: &Probe,
-    container: &Container,
-    ip: &str,
-    limit: Duration,
-) -> Answer {
-    let answer = match probe {
-        Probe {
-            http_get: Some(get),
-            ..
-        } => Some(match web(get, container, ip, limit, USUAL_HEADERS).await {
-            Err(ProbeError::TooManyResponseHeaders) => {
-                web(get, container, ip, limit, http::MAX_HEADERS).await
-            }
-            answer => answer,
-        }),
-        Probe {
-            tcp_socket: Some(socket),
-            ..
-        } => timeout(limit, tcp(socket, container, ip)).await.ok(),
-        Probe {
-            grpc: Some(call), ..
-        } => timeout(limit, grpc(call, container, ip, limit)).await.ok(),
-        _ => Some(Err(ProbeError::NoHandler)),
-    };
-    answer
-        .unwrap_or(Err(ProbeError::Timeout(limit)))
-        .unwrap_or_else(Answer::from)
-}
-
-/// The runtime enforces the limit, by killing the process. We wait for that, so that processes
-/// can't pile up. A child that outlives the kill keeps the runtime from answering, and then we hang
-/// up after `runtimeRequestTimeout` more.
-async fn exec(
-    prober: &Prober,
+/// The runtime enforces `limit`, by killing the process. This waits for that, so that processes
+/// can't pile up. A child that outlives the kill keeps the runtime from answering, and the call
+/// then fails after `runtimeRequestTimeout` more.
+pub async fn exec(
+    runtime: &RuntimeClient,
+    id: &str,
     container: &Container,
     action: &ExecAction,
     limit: Duration,
-) -> Answer {
+) -> ProbeOutcome {
     let env = items(&container.env)
         .iter()
         .map(|var| (var.name.clone(), var.value.clone().unwrap_or_default()))
         .collect();
-    let cmd = match expand_all(items(&action.command), &env) {
-        Ok(cmd) => cmd,
-        Err(cause) => return Answer::Unknown(cause.to_string()),
+    let command = match expand_all(items(&action.command), &env) {
+        Ok(command) => command,
+        Err(error) => return ProbeOutcome::Unknown(error.to_string()),
     };
-    let mut shown = cmd.join(" ");
-    shown.truncate(shown.floor_char_boundary(MAX_OUTPUT));
+    let mut shown = command.join(" ");
+    shown.truncate(shown.floor_char_boundary(MAX_OUTPUT_BYTES));
 
-    let (scope, began) = (&prober.scope, Instant::now());
-    match scope
-        .runtime()
-        .exec_sync(&prober.id, cmd, Some(limit))
-        .await
-    {
-        Ok(done) if done.exit_code == 0 => Answer::Passed,
+    let began = Instant::now();
+    match runtime.exec_sync(id, command, Some(limit)).await {
+        Ok(done) if done.exit_code == 0 => ProbeOutcome::Success,
         Ok(done) => {
-            let output: Vec<_> = done
-                .stdout
-                .into_iter()
-                .chain(done.stderr)
-                .take(MAX_OUTPUT)
-                .collect();
-            Answer::Failed(String::from_utf8_lossy(&output).into())
+            let output = done.stdout.into_iter().chain(done.stderr);
+            let output: Vec<_> = output.take(MAX_OUTPUT_BYTES).collect();
+            ProbeOutcome::Failure(String::from_utf8_lossy(&output).into())
         }
         Err(error) if error.code() == Code::DeadlineExceeded && began.elapsed() >= limit => {
-            Answer::Failed(format!(
-                "command timed out: {shown:?} timed out after {}s",
-                limit.as_secs()
+            let limit = limit.as_secs();
+            ProbeOutcome::Failure(format!(
+                "command timed out: {shown:?} timed out after {limit}s"
             ))
         }
-        Err(error) => Answer::Unknown(error.to_string()),
+        Err(error) => ProbeOutcome::Unknown(error.to_string()),
     }
 }
 
-async fn web(
+/// Tries the probe's `httpGet`, `tcpSocket` or `grpc` handler.
+pub async fn over_network(
+    probe: &Probe,
+    container: &Container,
+    ip: &str,
+    limit: Duration,
+) -> ProbeOutcome {
+    let timed_out = Err(ProbeError::Timeout(limit));
+    let result = if let Some(get) = &probe.http_get {
+        match http_get(get, container, ip, limit, USUAL_HEADERS).await {
+            Err(ProbeError::TooManyResponseHeaders) => {
+                http_get(get, container, ip, limit, http::MAX_HEADERS).await
+            }
+            result => result,
+        }
+    } else if let Some(socket) = &probe.tcp_socket {
+        timeout(limit, tcp(socket, container, ip))
+            .await
+            .unwrap_or(timed_out)
+    } else if let Some(call) = &probe.grpc {
+        timeout(limit, grpc(call, container, ip, limit))
+            .await
+            .unwrap_or(timed_out)
+    } else {
+        Err(ProbeError::NoHandler)
+    };
+    result.unwrap_or_else(ProbeOutcome::from)
+}
+
+async fn http_get(
     get: &HTTPGetAction,
     container: &Container,
     ip: &str,
     limit: Duration,
-    room: usize,
-) -> Result<Answer, ProbeError> {
+    max_headers: usize,
+) -> Result<ProbeOutcome, ProbeError> {
     let deadline = after(Instant::now(), limit);
-    let mut reply = timeout_at(deadline, http::get(get, container, ip, "kube-probe", room))
-        .await
-        .map_err(|_| ProbeError::Timeout(limit))??;
-    // As under kubelet, an answer whose body breaks off or stalls counts neither way.
-
+    let mut reply = timeout_at(
+        deadline,
+        http::get(get, container, ip, "kube-probe", max_headers),
+    )
+    .await
+    .map_err(|_| ProbeError::Timeout(limit))??;
+    // As under kubelet, a response whose body breaks off or stalls counts neither way.
     timeout_at(deadline, reply.drain())
         .await
-        .map_err(|late| ProbeError::UnreadableBody(late.into()))?
+        .map_err(|elapsed| ProbeError::UnreadableBody(elapsed.into()))?
         .map_err(|error| ProbeError::UnreadableBody(error.into()))?;
     Ok(match reply.code() {
-        200..300 => Answer::Passed,
-        code @ 300..400 => Answer::Doubtful(format!(
+        200..300 => ProbeOutcome::Success,
+        code @ 300..400 => ProbeOutcome::Warning(format!(
             "Probe terminated redirects with statuscode: {code}"
         )),
-        code => Answer::Failed(format!("HTTP probe failed with statuscode: {code}")),
+        code => ProbeOutcome::Failure(format!("HTTP probe failed with statuscode: {code}")),
     })
 }
 
@@ -169,14 +158,12 @@ async fn tcp(
     socket: &TCPSocketAction,
     container: &Container,
     ip: &str,
-) -> Result<Answer, ProbeError> {
-    let (host, port) = (
-        dial::host(&socket.host, ip)?,
-        dial::port(&socket.port, container)?,
-    );
-    // Saying goodbye first lets the server read a plain end rather than a reset.
+) -> Result<ProbeOutcome, ProbeError> {
+    let host = dial::host(&socket.host, ip)?;
+    let port = dial::port(&socket.port, container)?;
+    // Shutting down first lets the server read a plain end of the stream rather than a reset.
     let _ = dial::connect(host, port).await?.shutdown().await;
-    Ok(Answer::Passed)
+    Ok(ProbeOutcome::Success)
 }
 
 async fn grpc(
@@ -184,38 +171,33 @@ async fn grpc(
     container: &Container,
     ip: &str,
     limit: Duration,
-) -> Result<Answer, ProbeError> {
-    let (host, port) = (
-        dial::host(&None, ip)?,
-        dial::port(&IntOrString::Int(call.port), container)?,
-    );
-    let channel = Channel::over(dial::connect_within(limit, host, port).await?)
-        .await
-        .map_err(ProbeError::transport)?;
-    let mut question = tonic::Request::new(Question {
+) -> Result<ProbeOutcome, ProbeError> {
+    let host = dial::host(&None, ip)?;
+    let port = dial::port(&IntOrString::Int(call.port), container)?;
+    let stream = dial::connect_within(limit, host, port).await?;
+    let channel = Channel::over(stream).await.map_err(ProbeError::transport)?;
+    let mut request = tonic::Request::new(HealthCheckRequest {
         service: call.service.clone().unwrap_or_default(),
     });
-    question.metadata_mut().insert(
-        "user-agent",
-        tonic::metadata::MetadataValue::from_static("kube-probe/1.34"),
-    );
-    let answer = HealthClient::new(channel)
-        .check(question)
-        .await
-        .map_err(|status| match status.code() {
-            Code::Unimplemented => ProbeError::NoGrpcHealthService,
-            code => ProbeError::GrpcStatus {
-                code,
-                message: status.message().to_owned(),
-            },
-        })?;
-    let state = match answer.into_inner().status() {
-        Serving::Yes => return Ok(Answer::Passed),
-        Serving::No => "NOT_SERVING",
-        Serving::NoSuchService => "SERVICE_UNKNOWN",
-        Serving::Unknown => "UNKNOWN",
-    };
-    Ok(Answer::Failed(format!(
-        "service unhealthy (responded with {state:?})"
-    )))
+    request
+        .metadata_mut()
+        .insert("user-agent", MetadataValue::from_static("kube-probe/1.34"));
+    let response =
+        HealthClient::new(channel)
+            .check(request)
+            .await
+            .map_err(|status| match status.code() {
+                Code::Unimplemented => ProbeError::NoGrpcHealthService,
+                code => ProbeError::GrpcStatus {
+                    code,
+                    message: status.message().to_owned(),
+                },
+            })?;
+    Ok(match response.into_inner().status() {
+        ServingStatus::Serving => ProbeOutcome::Success,
+        other => ProbeOutcome::Failure(format!(
+            "service unhealthy (responded with {:?})",
+            other.as_str_name()
+        )),
+    })
 }

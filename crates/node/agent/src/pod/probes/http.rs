@@ -47,7 +47,8 @@ impl Reply {
             .then(|| String::from_utf8_lossy(location.as_bytes()).into())
     }
 
-    /// Reads the start of the body, so that the server isn't cut off while it writes a short response.
+    /// Reads the start of the body, so that the server isn't cut off while it writes a short
+    /// response.
     pub async fn drain(&mut self) -> Result<(), hyper::Error> {
         let framing = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
         let ends_with_connection = framing

@@ -15,11 +15,11 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::attempt::{Answer, over_network};
+use super::attempt::{ProbeOutcome, over_network};
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 
-async fn probe(handler: Value) -> Answer {
+async fn probe(handler: Value) -> ProbeOutcome {
     over_network(
         &from_value(handler).unwrap(),
         &Container::default(),
@@ -66,7 +66,7 @@ fn acceptor() -> TlsAcceptor {
 
 /// Probes a server that sends these responses in order, and also returns the requests that it got.
 /// `PORT` in a response stands for the server's port.
-async fn probe_server(mut get: Value, answers: &[&str]) -> (Answer, Vec<String>) {
+async fn probe_server(mut get: Value, answers: &[&str]) -> (ProbeOutcome, Vec<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     let secure = get["scheme"] == "HTTPS";
@@ -107,7 +107,7 @@ async fn a_probe_that_cannot_be_made_errs_and_does_not_fail() {
     ] {
         let answer = probe(handler).await;
         assert!(
-            matches!(&answer, Answer::Unknown(cause) if cause.len() < 2000),
+            matches!(&answer, ProbeOutcome::Unknown(cause) if cause.len() < 2000),
             "{answer:?}"
         );
     }
@@ -120,9 +120,9 @@ async fn a_body_that_breaks_off_errs_and_a_missing_answer_fails() {
         &["HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nok"],
     )
     .await;
-    assert!(matches!(answer, Answer::Unknown(_)), "{answer:?}");
+    assert!(matches!(answer, ProbeOutcome::Unknown(_)), "{answer:?}");
     let (answer, _) = probe_server(json!({}), &[""]).await;
-    assert!(matches!(answer, Answer::Failed(_)), "{answer:?}");
+    assert!(matches!(answer, ProbeOutcome::Failure(_)), "{answer:?}");
 }
 
 #[tokio::test]
@@ -136,7 +136,7 @@ async fn answers_that_kubelet_takes_pass() {
         let text = format!("HTTP/1.1 200 OK\r\n{headers}Content-Length: 0\r\n\r\n");
         assert_eq!(
             probe_server(json!({}), &vec![&*text; requests]).await.0,
-            Answer::Passed
+            ProbeOutcome::Success
         );
     }
     let without_length = "HTTP/1.0 200 OK\r\n\r\nok";
@@ -144,7 +144,7 @@ async fn answers_that_kubelet_takes_pass() {
         probe_server(json!({"scheme": "HTTPS"}), &[without_length])
             .await
             .0,
-        Answer::Passed
+        ProbeOutcome::Success
     );
 }
 
@@ -161,7 +161,7 @@ async fn the_pods_host_header_goes_only_with_relative_redirects() {
         &[&moved("../c"), &moved("http://127.0.0.1:PORT/d"), OK],
     )
     .await;
-    assert_eq!(answer, Answer::Passed);
+    assert_eq!(answer, ProbeOutcome::Success);
     for (request, (path, host)) in requests.iter().zip([
         ("/a/b", "app.test"),
         ("/c", "app.test"),
@@ -175,7 +175,7 @@ async fn the_pods_host_header_goes_only_with_relative_redirects() {
         assert!(!request.contains("content-length"), "{request}");
     }
     let (answer, _) = probe_server(json!({}), &[&moved("http://elsewhere.test/")]).await;
-    assert!(matches!(answer, Answer::Doubtful(_)), "{answer:?}");
+    assert!(matches!(answer, ProbeOutcome::Warning(_)), "{answer:?}");
 }
 
 #[tokio::test]
@@ -194,7 +194,7 @@ async fn a_grpc_probe_waits_for_a_server_that_is_about_to_listen() {
     let listener = socket.listen(1).unwrap();
     let (answer, ()) = tokio::join!(asking, async { drop(listener.accept().await.unwrap()) });
     assert!(
-        matches!(&answer, Answer::Failed(cause) if !cause.contains("refused")),
+        matches!(&answer, ProbeOutcome::Failure(cause) if !cause.contains("refused")),
         "{answer:?}"
     );
 }

@@ -1,208 +1,211 @@
-//! A pod's conditions: ours, and those of others as they stand.
+//! Computes the conditions that the node owns, and passes those of others on unchanged.
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
-use plimsoll_model::items;
+use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use plimsoll_model::{PodPhase, items};
 use plimsoll_node_pod::{ContainerKind, PodExt};
 
-use super::{Inputs, time};
-use crate::{
-    pod::{adopt::container_statuses, lifecycle::Outcome},
-    spec::resources::ResourceAllocation,
-};
+use super::builder::{StatusBuilder, non_empty_text, to_api_time};
+use crate::{pod::api_status::container_statuses, spec::resources::ResourceAllocation};
 
-const OURS: [&str; 7] = [
-    "PodReadyToStartContainers",
-    "Initialized",
-    "Ready",
-    "ContainersReady",
-    "PodScheduled",
-    "PodResizePending",
-    "PodResizeInProgress",
-];
-const MOST_GATES_NAMED: usize = 100;
-const DISRUPTION: &str = "DisruptionTarget";
+const DISRUPTION_TARGET: &str = "DisruptionTarget";
+/// A message that named thousands of readiness gates would make the pod too large to store.
+const MAX_GATES_NAMED: usize = 100;
 
-/// Whether the condition holds, and its reason and message.
-type Finding = (bool, &'static str, String);
+/// A condition without its type and its times.
+#[derive(Clone)]
+struct ConditionValue {
+    is_true: bool,
+    reason: &'static str,
+    message: String,
+}
 
-const HOLDS: Finding = (true, "", String::new());
+impl ConditionValue {
+    fn plain(is_true: bool) -> Self {
+        Self {
+            is_true,
+            reason: "",
+            message: String::new(),
+        }
+    }
 
-pub fn build(inputs: &Inputs, status: &PodStatus) -> Vec<PodCondition> {
-    let (life, remote) = (&inputs.life, items(&inputs.remote.conditions));
-    let disruption = inputs.verdict.filter(|verdict| verdict.disruption);
-    let containers_ready = containers_ready(inputs, status);
-    let resizing = life.pod.all_containers().any(|member| {
-        life.observed.latest(member.name()).is_some_and(|run| {
-            run.is_live() && run.notes.size != ResourceAllocation::of(&member.container)
-        })
-    });
-    let findings = [
+    fn true_because(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            is_true: true,
+            reason,
+            message: message.into(),
+        }
+    }
+
+    fn false_because(reason: &'static str, message: impl Into<String>) -> Self {
+        Self {
+            is_true: false,
+            ..Self::true_because(reason, message)
+        }
+    }
+}
+
+/// `status` must hold the containers' statuses already.
+pub fn build(builder: &StatusBuilder, status: &PodStatus) -> Vec<PodCondition> {
+    let has_sandbox = builder.lifecycle.observed.ready_sandbox().is_some();
+    let containers_ready = containers_ready(builder, status);
+    let ready = if containers_ready.is_true {
+        readiness_gates(builder)
+    } else {
+        containers_ready.clone()
+    };
+    let resize_pending = builder.inputs.state.desired.resize_pending.as_ref();
+    let resize_pending = resize_pending
+        .map(|pending| ConditionValue::true_because(pending.reason, &pending.message));
+
+    // Each type that the node owns. `None` removes the condition.
+    let mut owned = vec![
         (
-            DISRUPTION,
-            disruption.map(|verdict| (true, "TerminationByKubelet", verdict.message.clone())),
+            "PodReadyToStartContainers",
+            Some(ConditionValue::plain(has_sandbox)),
         ),
-        (
-            OURS[0],
-            Some((life.observed.sandbox().is_some(), "", String::new())),
-        ),
-        (OURS[1], Some(initialized(inputs, status))),
-        (
-            OURS[2],
-            Some(if containers_ready.0 {
-                gates(inputs)
-            } else {
-                containers_ready.clone()
-            }),
-        ),
-        (OURS[3], Some(containers_ready)),
-        (OURS[4], Some(HOLDS)),
-        (
-            OURS[5],
-            inputs
-                .resize_pending
-                .map(|(reason, message)| (true, *reason, message.clone())),
-        ),
-        (
-            OURS[6],
-            resizing.then(|| {
-                inputs
-                    .resize_error
-                    .map_or(HOLDS, |error| (true, "Error", error.into()))
-            }),
-        ),
+        ("Initialized", Some(initialized(builder, status))),
+        ("Ready", Some(ready)),
+        ("ContainersReady", Some(containers_ready)),
+        ("PodScheduled", Some(ConditionValue::plain(true))),
+        ("PodResizePending", resize_pending),
+        ("PodResizeInProgress", resize_in_progress(builder)),
     ];
-    let ours = findings.into_iter().filter_map(|(kind, finding)| {
-        let (holds, reason, message) = finding?;
-        let status = if holds { "True" } else { "False" };
-        // Since when it has been so: as the API shows it, or else as we last found it.
-        let same = |old: &&PodCondition| old.type_ == kind && old.status == status;
-        let last = items(&inputs.previous.conditions)
-            .iter()
-            .find(|old| old.type_ == kind);
-        let since = match last {
-            Some(last) if same(&last) => last.last_transition_time.clone(),
-            Some(_) => None,
-            None => remote
-                .iter()
-                .find(same)
-                .and_then(|old| old.last_transition_time.clone()),
-        };
-        Some(PodCondition {
-            type_: kind.into(),
-            status: status.into(),
-            reason: Some(reason.to_owned()).filter(|reason| !reason.is_empty()),
-            message: Some(message).filter(|message| !message.is_empty()),
-            last_transition_time: since.or(Some(time(inputs.now))),
-            observed_generation: life.pod.metadata.generation,
-            last_probe_time: None,
-        })
-    });
-    // A static pod that runs again is past the disruption that its mirror still shows.
-    let stale = |kind: &str| kind == DISRUPTION && (disruption.is_some() || life.pod.is_static());
-    let others = remote
+    // Others set this condition too. But a static pod that runs again is past the disruption that
+    // its mirror still shows.
+    let disruption = builder
+        .kill
+        .filter(|kill| kill.is_disruption)
+        .map(|kill| ConditionValue::true_because("TerminationByKubelet", &kill.message));
+    if disruption.is_some() || builder.lifecycle.pod.is_static() {
+        owned.insert(0, (DISRUPTION_TARGET, disruption));
+    }
+
+    let mut all: Vec<_> = items(&builder.api.conditions)
         .iter()
-        .filter(|other| !OURS.contains(&other.type_.as_str()) && !stale(&other.type_));
-    let mut all: Vec<_> = others.cloned().chain(ours).collect();
+        .filter(|other| owned.iter().all(|(kind, _)| *kind != other.type_))
+        .cloned()
+        .collect();
+    for (kind, value) in owned {
+        all.extend(value.map(|value| condition(builder, kind, value)));
+    }
     all.shrink_to_fit();
     all
 }
 
-/// The names of the containers in these roles that `lag`, as Go prints a list.
-fn names(
-    inputs: &Inputs,
+fn condition(builder: &StatusBuilder, kind: &str, value: ConditionValue) -> PodCondition {
+    let status = if value.is_true { "True" } else { "False" };
+    // The time of the last transition is the one that this worker found, or else the API's.
+    let is_unchanged = |old: &&PodCondition| old.type_ == kind && old.status == status;
+    let mut previous = items(&builder.inputs.previous.conditions).iter();
+    let unchanged = match previous.find(|old| old.type_ == kind) {
+        Some(last) => Some(last).filter(is_unchanged),
+        None => items(&builder.api.conditions).iter().find(is_unchanged),
+    };
+    let since = unchanged.and_then(|old| old.last_transition_time.clone());
+    PodCondition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: non_empty_text(value.reason),
+        message: non_empty_text(&value.message),
+        last_transition_time: since.or(Some(to_api_time(builder.inputs.now))),
+        observed_generation: builder.lifecycle.pod.metadata.generation,
+        last_probe_time: None,
+    }
+}
+
+/// The names of the containers that `is_listed`, as Go prints a list. `None` if there are none.
+fn list_containers(
+    builder: &StatusBuilder,
     status: &PodStatus,
-    roles: [ContainerKind; 2],
-    lag: fn(ContainerKind, bool, bool) -> bool,
+    is_listed: fn(ContainerKind, &ContainerStatus) -> bool,
 ) -> Option<String> {
     let statuses: HashMap<_, _> = container_statuses(status)
         .map(|own| (&*own.name, own))
         .collect();
-    let lagging = inputs
-        .life
-        .pod
-        .all_containers()
-        .filter(|member| roles.contains(&member.kind))
-        .filter_map(|member| {
-            let own = statuses.get(member.name())?;
-            lag(member.kind, own.ready, own.started == Some(true)).then_some(own.name.as_str())
-        });
-    let lagging: Vec<_> = lagging.collect();
-    (!lagging.is_empty()).then(|| format!("[{}]", lagging.join(" ")))
+    let mut names = Vec::new();
+    for container in builder.lifecycle.pod.all_containers() {
+        if let Some(own) = statuses.get(container.name())
+            && is_listed(container.kind, own)
+        {
+            names.push(own.name.as_str());
+        }
+    }
+    (!names.is_empty()).then(|| format!("[{}]", names.join(" ")))
 }
 
-fn initialized(inputs: &Inputs, status: &PodStatus) -> Finding {
-    let lag = |role, ready: bool, started: bool| {
-        if role == ContainerKind::Init {
-            !ready
-        } else {
-            !started
+fn initialized(builder: &StatusBuilder, status: &PodStatus) -> ConditionValue {
+    if builder.terminal_phase == Some(PodPhase::Succeeded) {
+        return ConditionValue::true_because("PodCompleted", "");
+    }
+    let incomplete = list_containers(builder, status, |kind, own| match kind {
+        ContainerKind::Init => !own.ready,
+        ContainerKind::Sidecar => own.started != Some(true),
+        _ => false,
+    });
+    match incomplete {
+        Some(names) if !builder.lifecycle.any_regular_container_has_run() => {
+            ConditionValue::false_because(
+                "ContainersNotInitialized",
+                format!("containers with incomplete status: {names}"),
+            )
         }
-    };
-    match names(
-        inputs,
-        status,
-        [ContainerKind::Init, ContainerKind::Sidecar],
-        lag,
-    ) {
-        _ if inputs.outcome == Some(Outcome::Succeeded) => (true, "PodCompleted", String::new()),
-        Some(names) if !inputs.life.has_ever_run_main() => (
-            false,
-            "ContainersNotInitialized",
-            format!("containers with incomplete status: {names}"),
-        ),
-        _ => HOLDS,
+        _ => ConditionValue::plain(true),
     }
 }
 
-fn containers_ready(inputs: &Inputs, status: &PodStatus) -> Finding {
-    match (
-        inputs.outcome,
-        names(
-            inputs,
-            status,
-            [ContainerKind::Sidecar, ContainerKind::Regular],
-            |_, ready, _| !ready,
-        ),
-    ) {
-        (Some(Outcome::Succeeded), _) => (false, "PodCompleted", String::new()),
-        (Some(Outcome::Failed), _) => (false, "PodFailed", String::new()),
-        (None, Some(names)) => (
-            false,
+fn containers_ready(builder: &StatusBuilder, status: &PodStatus) -> ConditionValue {
+    let unready = list_containers(builder, status, |kind, own| {
+        matches!(kind, ContainerKind::Sidecar | ContainerKind::Regular) && !own.ready
+    });
+    match (builder.terminal_phase, unready) {
+        (Some(PodPhase::Succeeded), _) => ConditionValue::false_because("PodCompleted", ""),
+        (Some(_), _) => ConditionValue::false_because("PodFailed", ""),
+        (None, Some(names)) => ConditionValue::false_because(
             "ContainersNotReady",
             format!("containers with unready status: {names}"),
         ),
-        (None, None) => HOLDS,
+        (None, None) => ConditionValue::plain(true),
     }
 }
 
-fn gates(inputs: &Inputs) -> Finding {
-    let conditions: HashMap<_, _> = items(&inputs.remote.conditions)
-        .iter()
-        .rev()
-        .map(|one| (&one.type_, one))
+fn readiness_gates(builder: &StatusBuilder) -> ConditionValue {
+    // In reverse, so that the first condition of each type counts.
+    let conditions = items(&builder.api.conditions).iter().rev();
+    let statuses: HashMap<_, _> = conditions
+        .map(|one| (&one.type_, one.status.as_str()))
         .collect();
-    let closed = items(&inputs.life.pod.spec().readiness_gates)
+    let describe_if_closed = |kind: &String| match statuses.get(kind) {
+        Some(&"True") => None,
+        Some(status) => Some(format!(
+            "the status of pod readiness gate {kind:?} is not \"True\", but {status}"
+        )),
+        None => Some(format!(
+            "corresponding condition of pod readiness gate {kind:?} does not exist."
+        )),
+    };
+    let closed: Vec<_> = items(&builder.lifecycle.pod.spec().readiness_gates)
         .iter()
-        .filter_map(|gate| {
-            let kind = &gate.condition_type;
-            match conditions.get(kind) {
-                None => Some(format!(
-                    "corresponding condition of pod readiness gate {kind:?} does not exist."
-                )),
-                Some(found) if found.status == "True" => None,
-                Some(found) => Some(format!(
-                    "the status of pod readiness gate {kind:?} is not \"True\", but {}",
-                    found.status
-                )),
-            }
-        });
-    // Naming thousands would make the pod too large to store.
-    let closed: Vec<_> = closed.take(MOST_GATES_NAMED).collect();
+        .filter_map(|gate| describe_if_closed(&gate.condition_type))
+        .take(MAX_GATES_NAMED)
+        .collect();
     if closed.is_empty() {
-        HOLDS
+        ConditionValue::plain(true)
     } else {
-        (false, "ReadinessGatesNotReady", closed.join(", "))
+        ConditionValue::false_because("ReadinessGatesNotReady", closed.join(", "))
     }
+}
+
+fn resize_in_progress(builder: &StatusBuilder) -> Option<ConditionValue> {
+    let is_resizing = builder.lifecycle.pod.all_containers().any(|container| {
+        let run = builder.lifecycle.observed.latest_run(container.name());
+        run.is_some_and(|run| {
+            run.is_live() && run.tracked.size != ResourceAllocation::of(&container.container)
+        })
+    });
+    is_resizing.then(|| match builder.inputs.resize_error {
+        Some(error) => ConditionValue::true_because("Error", error),
+        None => ConditionValue::plain(true),
+    })
 }

@@ -1,232 +1,222 @@
-//! One container's status.
+//! Computes one container's status.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{
-    ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting,
-    ContainerStatus, ContainerUser, LinuxContainerUser, ResourceRequirements, VolumeMountStatus,
+use k8s_openapi::{
+    api::core::v1::{
+        ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting,
+        ContainerStatus, ContainerUser, LinuxContainerUser, ResourceRequirements, VolumeMount,
+        VolumeMountStatus,
+    },
+    apimachinery::pkg::api::resource::Quantity as ApiQuantity,
 };
 use plimsoll_model::{Quantity, items};
 use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
-use super::{Inputs, non_empty, time};
+use super::builder::{StatusBuilder, non_empty, non_empty_text, to_api_time};
 use crate::{
-    pod::{
-        Failure,
-        adopt::container_statuses,
-        observed::{Exit, Instance},
-    },
+    pod::observed::{ContainerRun, Exit},
     spec::resources::ResourceAllocation,
 };
 
-fn text(text: &str) -> Option<String> {
-    (!text.is_empty()).then(|| text.into())
+pub fn build(builder: &StatusBuilder, container: &PodContainer) -> ContainerStatus {
+    let lifecycle = &builder.lifecycle;
+    let spec = &container.container;
+    let run = lifecycle.observed.latest_run(container.name());
+    let (state, last_state) = states(builder, container);
+    // Where the runtime has lost all runs, as a static pod's after a reboot, the count that was
+    // shown last stays until there is a new run.
+    let restart_count = match run {
+        Some(run) => run.attempt.try_into().unwrap_or(i32::MAX),
+        None => builder
+            .previous_restart_counts
+            .get(container.name())
+            .copied()
+            .unwrap_or(0),
+    };
+    let mounts = items(&spec.volume_mounts)
+        .iter()
+        .map(|mount| mount_status(builder, mount));
+    let mut status = ContainerStatus {
+        name: container.name().into(),
+        state: Some(state),
+        last_state: Some(last_state.unwrap_or_default()),
+        ready: run.is_some_and(|run| lifecycle.is_ready(container, run)),
+        restart_count,
+        container_id: run.and_then(|run| container_id(builder, run)),
+        image: (run.and_then(|run| non_empty_text(&run.runtime_image)))
+            .unwrap_or_else(|| container.image().into()),
+        image_id: run.map(|run| run.image_id.clone()).unwrap_or_default(),
+        volume_mounts: non_empty(mounts.collect()),
+        user: run.and_then(user),
+        ..ContainerStatus::default()
+    };
+    if container.kind != ContainerKind::Ephemeral {
+        status.started = Some(run.is_some_and(|run| lifecycle.has_started(container, run)));
+        status.allocated_resources = spec.resources.as_ref().and_then(|all| all.requests.clone());
+        status.resources = run.map(|run| actual_resources(container, run));
+    }
+    status
+}
+
+/// The container's `state` and `lastState`.
+fn states(
+    builder: &StatusBuilder,
+    container: &PodContainer,
+) -> (ContainerState, Option<ContainerState>) {
+    let lifecycle = &builder.lifecycle;
+    let has_ended = builder.terminal_phase.is_some();
+    let failure = builder.waiting.get(container.name());
+    let failing = failure.map(|failure| waiting(failure.reason, &failure.message));
+    let has_init_containers = !items(&lifecycle.pod.spec().init_containers).is_empty();
+    let creating = match has_init_containers {
+        true => waiting("PodInitializing", ""),
+        false => waiting("ContainerCreating", ""),
+    };
+
+    let mut runs = lifecycle.observed.runs_of(container.name());
+    let Some(run) = runs.next() else {
+        // A regular container behind an init container that failed goes on showing as waiting.
+        if has_ended && (container.kind != ContainerKind::Regular || builder.is_initialised) {
+            return (terminated(builder, None, &Exit::unknown(None)), None);
+        }
+        let blocked = builder
+            .blocker()
+            .map(|(reason, message)| waiting(reason, message));
+        return (failing.or(blocked).unwrap_or(creating), None);
+    };
+    let end_of = |run: &ContainerRun| Some(terminated(builder, Some(run), run.exit()?));
+    let previous_end = runs.next().and_then(end_of);
+
+    let Some(end) = end_of(run) else {
+        let is_running = lifecycle.is_past_post_start(container, run) || run.is_stopping();
+        return (
+            if is_running { running(run) } else { creating },
+            previous_end,
+        );
+    };
+    let is_terminating = builder.inputs.state.termination.is_some();
+    match failing {
+        _ if has_ended => (end, previous_end),
+        Some(failing) => (failing, Some(end)),
+        None if !is_terminating && lifecycle.restarts_despite_policy(container, run) => {
+            (creating, Some(end))
+        }
+        None => (end, previous_end),
+    }
 }
 
 fn waiting(reason: &str, message: &str) -> ContainerState {
     ContainerState {
         waiting: Some(ContainerStateWaiting {
-            reason: text(reason),
-            message: text(message),
+            reason: non_empty_text(reason),
+            message: non_empty_text(message),
         }),
-        ..Default::default()
+        ..ContainerState::default()
     }
 }
 
-fn id(inputs: &Inputs, run: &Instance) -> Option<String> {
-    text(&run.id).map(|id| format!("{}://{id}", inputs.runtime))
-}
-
-fn terminated(inputs: &Inputs, run: Option<&Instance>, exit: &Exit) -> ContainerState {
-    let terminated = ContainerStateTerminated {
-        container_id: run.and_then(|run| id(inputs, run)),
-        exit_code: exit.code,
-        reason: text(&exit.reason),
-        message: text(&exit.message),
-        started_at: run.and_then(|run| run.started_at).map(time),
-        finished_at: exit.at.map(time),
-        signal: None,
-    };
+fn running(run: &ContainerRun) -> ContainerState {
     ContainerState {
-        terminated: Some(terminated),
-        ..Default::default()
+        running: Some(ContainerStateRunning {
+            started_at: run.started_at.map(to_api_time),
+        }),
+        ..ContainerState::default()
     }
 }
 
-/// What the statuses of all of a pod's containers draw on. It is worked out once, since there may
-/// be thousands.
-pub struct Shared<'a> {
-    /// By container, as are the next.
-    waiting: HashMap<&'a str, &'a Failure>,
-    restart_counts: HashMap<&'a str, i32>,
-    is_initialised: bool,
-}
-
-impl<'a> Shared<'a> {
-    pub fn of(inputs: &'a Inputs) -> Self {
-        Self {
-            // In reverse, so that the first reason counts.
-            waiting: inputs
-                .waiting
-                .iter()
-                .rev()
-                .map(|(name, failure)| (name.as_str(), failure))
-                .collect(),
-            restart_counts: container_statuses(inputs.previous)
-                .map(|own| (&*own.name, own.restart_count))
-                .collect(),
-            is_initialised: inputs.life.initialising().is_none(),
-        }
+fn terminated(builder: &StatusBuilder, run: Option<&ContainerRun>, exit: &Exit) -> ContainerState {
+    ContainerState {
+        terminated: Some(ContainerStateTerminated {
+            container_id: run.and_then(|run| container_id(builder, run)),
+            exit_code: exit.code,
+            reason: non_empty_text(&exit.reason),
+            message: non_empty_text(&exit.message),
+            started_at: run.and_then(|run| run.started_at).map(to_api_time),
+            finished_at: exit.at.map(to_api_time),
+            signal: None,
+        }),
+        ..ContainerState::default()
     }
 }
 
-pub fn build(inputs: &Inputs, shared: &Shared, member: &PodContainer) -> ContainerStatus {
-    let (life, container) = (&inputs.life, &member.container);
-    let mut runs = life.observed.runs(member.name());
-    let (run, before) = (runs.next(), runs.next());
-    let end_of = |run: Option<&Instance>| Some(terminated(inputs, run, run?.exit()?));
-    let blocked = shared
-        .waiting
-        .get(member.name())
-        .map(|failure| waiting(failure.reason, &failure.message));
-    let initialises = !items(&life.pod.spec().init_containers).is_empty();
-    let creating = waiting(
-        if initialises {
-            "PodInitializing"
-        } else {
-            "ContainerCreating"
-        },
-        "",
-    );
+fn container_id(builder: &StatusBuilder, run: &ContainerRun) -> Option<String> {
+    (!run.id.is_empty()).then(|| format!("{}://{}", builder.inputs.runtime_name, run.id))
+}
 
-    let (state, last_state) = match run {
-        Some(run) if run.exit().is_some() => match blocked.filter(|_| inputs.outcome.is_none()) {
-            Some(blocked) => (blocked, end_of(Some(run))),
-            None if inputs.outcome.is_none()
-                && !inputs.ending
-                && life.restarts_unexpectedly(member, run) =>
-            {
-                (creating, end_of(Some(run)))
-            }
-            None => (end_of(Some(run)).unwrap_or_default(), end_of(before)),
-        },
-        Some(run) if life.is_up(member, run) || run.notes.stopping_since.is_some() => {
-            let running = Some(ContainerStateRunning {
-                started_at: run.started_at.map(time),
-            });
-            (
-                ContainerState {
-                    running,
-                    ..Default::default()
-                },
-                end_of(before),
-            )
-        }
-        Some(_) => (creating, end_of(before)),
-        // One that never got its turn, behind an init container that failed, stays as it was.
-        None if inputs.outcome.is_some()
-            && (member.kind != ContainerKind::Regular || shared.is_initialised) =>
-        {
-            (terminated(inputs, None, &Exit::unknown(None)), None)
-        }
-        None => (
-            blocked
-                .or(inputs
-                    .obstacle
-                    .map(|(reason, message)| waiting(reason, message)))
-                .unwrap_or(creating),
-            None,
-        ),
-    };
-    let mounts = items(&container.volume_mounts).iter().map(|mount| {
-        let read_only = mount.read_only.filter(|read_only| *read_only);
-        let recursive = inputs.recursive_read_only
-            && matches!(
-                mount.recursive_read_only.as_deref(),
-                Some("Enabled" | "IfPossible")
-            );
-        VolumeMountStatus {
-            name: mount.name.clone(),
-            mount_path: mount.mount_path.clone(),
-            read_only,
-            recursive_read_only: read_only
-                .map(|_| if recursive { "Enabled" } else { "Disabled" }.into()),
-        }
-    });
-    // A static pod's count starts over with the runtime's state. What its mirror shows goes on from
-    // there.
-    let earlier = shared
-        .restart_counts
-        .get(member.name())
-        .copied()
-        .unwrap_or(0);
-    let restart_count = run.map_or(earlier, |run| run.attempt.try_into().unwrap_or(i32::MAX));
-    let sized = member.kind != ContainerKind::Ephemeral;
-    ContainerStatus {
-        name: member.name().into(),
-        state: Some(state),
-        last_state: Some(last_state.unwrap_or_default()),
-        ready: run.is_some_and(|run| life.is_ready(member, run)),
-        started: Some(run.is_some_and(|run| life.has_started(member, run))).filter(|_| sized),
-        restart_count,
-        container_id: run.and_then(|run| id(inputs, run)),
-        image: run
-            .and_then(|run| text(&run.image_shown))
-            .unwrap_or_else(|| member.image().into()),
-        image_id: run.map(|run| run.image_id.clone()).unwrap_or_default(),
-        allocated_resources: container
-            .resources
-            .as_ref()
-            .and_then(|all| all.requests.clone())
-            .filter(|_| sized),
-        resources: run.filter(|_| sized).map(|run| resources(member, run)),
-        volume_mounts: non_empty(mounts.collect()),
-        user: run
-            .and_then(|run| run.user.as_ref())
-            .map(|user| ContainerUser {
-                linux: Some(LinuxContainerUser {
-                    uid: user.uid,
-                    gid: user.gid,
-                    supplemental_groups: non_empty(user.supplemental_groups.clone()),
-                }),
-            }),
-        ..ContainerStatus::default()
+fn mount_status(builder: &StatusBuilder, mount: &VolumeMount) -> VolumeMountStatus {
+    let read_only = mount.read_only.filter(|read_only| *read_only);
+    let is_recursive = builder.inputs.has_recursive_read_only
+        && matches!(
+            mount.recursive_read_only.as_deref(),
+            Some("Enabled" | "IfPossible")
+        );
+    let mode = if is_recursive { "Enabled" } else { "Disabled" };
+    VolumeMountStatus {
+        name: mount.name.clone(),
+        mount_path: mount.mount_path.clone(),
+        read_only,
+        recursive_read_only: read_only.map(|_| mode.into()),
     }
 }
 
-/// What the container runs with, which lags its spec during a resize.
-fn resources(member: &PodContainer, run: &Instance) -> ResourceRequirements {
-    let mut shown = member.container.resources.clone().unwrap_or_default();
-    let (wanted, actual) = (ResourceAllocation::of(&member.container), run.notes.size);
-    if !run.is_live() {
-        return shown;
-    }
-    for (limit, name, wanted, actual) in [
-        (false, "cpu", wanted.cpu_request, actual.cpu_request),
-        (true, "cpu", wanted.cpu_limit, actual.cpu_limit),
-        (
-            false,
+fn user(run: &ContainerRun) -> Option<ContainerUser> {
+    let user = run.user.as_ref()?;
+    Some(ContainerUser {
+        linux: Some(LinuxContainerUser {
+            uid: user.uid,
+            gid: user.gid,
+            supplemental_groups: non_empty(user.supplemental_groups.clone()),
+        }),
+    })
+}
+
+/// The requests and limits that the container runs with, which lag its spec during a resize.
+fn actual_resources(container: &PodContainer, run: &ContainerRun) -> ResourceRequirements {
+    let mut shown = container.container.resources.clone().unwrap_or_default();
+    if run.is_live() {
+        let wanted = ResourceAllocation::of(&container.container);
+        let actual = run.tracked.size;
+        show_actual(
+            &mut shown.requests,
+            "cpu",
+            wanted.cpu_request,
+            actual.cpu_request,
+        );
+        show_actual(&mut shown.limits, "cpu", wanted.cpu_limit, actual.cpu_limit);
+        show_actual(
+            &mut shown.requests,
             "memory",
             wanted.memory_request,
             actual.memory_request,
-        ),
-        (true, "memory", wanted.memory_limit, actual.memory_limit),
-    ] {
-        if wanted != actual {
-            let list = if limit {
-                &mut shown.limits
-            } else {
-                &mut shown.requests
-            }
-            .get_or_insert_default();
-            let amount = if name == "cpu" {
-                Quantity::from_milli(actual)
-            } else {
-                Quantity::from_value(actual)
-            };
-            list.insert(name.into(), amount.into());
-            list.retain(|key, _| key != name || actual > 0);
-        }
+        );
+        show_actual(
+            &mut shown.limits,
+            "memory",
+            wanted.memory_limit,
+            actual.memory_limit,
+        );
     }
     shown
+}
+
+/// Puts the actual amount of a resource in `list` where it differs from the wanted one. Amounts are
+/// in millicores or bytes, and zero stands for none.
+fn show_actual(
+    list: &mut Option<BTreeMap<String, ApiQuantity>>,
+    resource: &str,
+    wanted: i64,
+    actual: i64,
+) {
+    if wanted == actual {
+        return;
+    }
+    let list = list.get_or_insert_default();
+    if actual <= 0 {
+        list.remove(resource);
+    } else if resource == "cpu" {
+        list.insert(resource.into(), Quantity::from_milli(actual).into());
+    } else {
+        list.insert(resource.into(), Quantity::from_value(actual).into());
+    }
 }

@@ -1,18 +1,24 @@
-//! The task that runs one pod: it wakes on any hint, looks, plans, acts and reports.
+//! The task that runs one pod, like kubelet's pod worker.
+//!
+//! The worker is a shell around the plan, and decides nothing about the pod itself. It wakes on any
+//! hint of a change, observes the runtime if it must, asks for a plan, starts what the plan asks
+//! for, and publishes the status. Everything slow runs in another task, which reports back with a
+//! [`Message`].
 
-mod acting;
-mod showing;
+mod actions;
+mod events;
+mod message;
+mod monitors;
+mod publisher;
+mod refresh;
+mod volumes;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use plimsoll_base::{
-    Backoff,
-    task::{publish, until},
-};
-use plimsoll_node_objects::WatchedObject;
-use plimsoll_node_pod::{PodExt, after, seconds};
+use plimsoll_api::events::Recorder;
+use plimsoll_base::task::until;
+use plimsoll_node_pod::{PodExt, downward::Addresses};
 use plimsoll_node_server::PodView;
 use plimsoll_node_stats::PodStartTimer;
 use plimsoll_node_volumes::PodVolumeStatus;
@@ -21,455 +27,309 @@ use tokio::{
     time::Instant,
 };
 
+use self::{
+    actions::ActionRunner, events::WorkerEvents, message::Message, monitors::Monitors,
+    publisher::StatusPublisher, refresh::Refresher, volumes::VolumeTask,
+};
+pub use self::{
+    monitors::MonitorStarter,
+    publisher::{StatusSinks, cached_pods},
+    volumes::VolumeSources,
+};
 use super::{
-    Desired, Verdict,
-    act::Done,
-    adopt,
-    lifecycle::{BackOff, Lifecycle},
-    observe::observe,
-    observed::{Observed, State, Unhealthy},
-    plan::Action,
-    probes::Kind,
-    recheck::Recheck,
-    report::{Reporter, Written},
-    slots::Slots,
-    watchers::Watchers,
+    action::{Action, ActionOutcome},
+    desired::DesiredPod,
+    execute::Executor,
+    observe::PodObserver,
+    plan::{PlanInputs, plan, plan_volumes},
+    state::{PodState, TerminationStage, VolumeState},
+    status::{self, StatusInputs, build_status, waiting::waiting_reasons},
+    wake_up::WakeUp,
 };
-use crate::{
-    context::{Context, Scope},
-    pinning::Sighting,
-    spec::{referenced_objects, resources::ResourceAllocation, support},
-};
+use crate::{node::LocalNode, pinning::ResourceManager, runtime::RuntimeHealth};
 
-/// The offline cache's name for pods.
-const CACHED: &str = "pod";
-/// All pods share one thread. After a step that takes longer, as with thousands of containers,
-/// others get their turn.
-const LONG_STEP: Duration = Duration::from_millis(50);
-/// Even a pod that is deleted by force has this long for its preStop hooks, as under kubelet.
-const SHORTEST_GRACE: Duration = Duration::from_secs(1);
+/// All pods share one thread. A worker whose sync took longer than this, as with thousands of
+/// containers, sleeps for as long again so that the others get their share.
+const LONG_SYNC: Duration = Duration::from_millis(50);
 
-pub enum Message {
-    /// The process of this sandbox or container has ended, or there is none to watch.
-    MayHaveEnded(String),
-    Probed(String, Kind, bool),
-    Mounted(PodVolumeStatus),
-    /// The volumes' task has ended, so they can be removed.
-    Unattended,
-    Acted(Box<(Action, Done)>),
-    Reported(Written),
-}
-
-/// What a worker tells the roster.
+/// What a worker tells the pod manager.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Milestone {
+pub enum WorkerProgress {
     /// The pod has ended, and its resources are free.
     Released,
-    /// Nothing of it is left.
-    Gone,
+    /// Nothing of the pod is left, and the worker has ended.
+    Finished,
 }
 
-/// How far a pod that is ending has come.
-struct Ending {
-    by: Instant,
-    /// Set if the node ended it.
-    verdict: Option<Verdict>,
-    released: bool,
-    purged: bool,
+/// Receives a worker's progress.
+pub type ProgressCallback = Box<dyn Fn(WorkerProgress) + Send + Sync>;
+
+/// The state of the node, as far as a pod's plan and status depend on it.
+#[derive(Clone)]
+pub struct NodeWatch {
+    pub local: watch::Receiver<LocalNode>,
+    pub runtime: watch::Receiver<RuntimeHealth>,
+    /// The longest `CrashLoopBackOff` on this node.
+    pub max_back_off: Duration,
 }
 
-enum Volumes {
-    Unneeded,
-    /// Dropping the sender ends the task.
-    Kept(Option<watch::Sender<Arc<Pod>>>, Option<PodVolumeStatus>),
+/// Makes workers. It holds the parts that all of them share, and gives each part of a new worker
+/// the one that it uses.
+pub struct WorkerFactory {
+    pub observer: Arc<PodObserver>,
+    pub executor: Arc<Executor>,
+    pub volumes: Arc<VolumeSources>,
+    pub monitors: Arc<MonitorStarter>,
+    pub status: Arc<StatusSinks>,
+    pub resources: Arc<ResourceManager>,
+    pub recorder: Recorder,
+    pub node: NodeWatch,
 }
 
-pub struct Worker {
-    scope: Scope,
-    desired: Desired,
-    view: watch::Sender<PodView>,
-    tell: Box<dyn Fn(Milestone) + Send + Sync>,
-    inbox: mpsc::UnboundedSender<Message>,
-    observed: Observed,
-    /// Whether the runtime must be asked before the next plan.
-    stale: bool,
-    recheck: Recheck,
-    /// Whether the runtime has been asked yet, and whether the API's status has been read into what
-    /// it said.
-    looked: bool,
-    recalled: bool,
-    unsupported: Option<String>,
-    volumes: Volumes,
-    objects: Vec<WatchedObject>,
-    cgroup: Option<ResourceAllocation>,
-    ending: Option<Ending>,
-    slots: Slots,
-    /// The containers whose start the runtime has answered, until the next look finds them.
-    answered: Vec<String>,
-    /// By container, from the last plan.
-    back_offs: Vec<(String, BackOff)>,
-    /// Whether the offline cache has the pod.
-    cached: bool,
-    watchers: Watchers,
-    reporter: Reporter,
-    stopwatch: PodStartTimer,
-    /// The back-offs and pull failures that last had an event, by what they are about.
-    announced: HashMap<String, String>,
-    /// The next time at which something is due.
-    alarm: Option<Instant>,
-}
-
-impl Worker {
-    /// The worker ends once the pod is removed and gone.
+impl WorkerFactory {
+    /// Starts a worker, which ends once its pod is removed and nothing of it is left. Returns the
+    /// pod and its status as the worker knows them.
     pub fn spawn(
-        context: &Arc<Context>,
-        desired: watch::Receiver<Desired>,
-        tell: impl Fn(Milestone) + Send + Sync + 'static,
+        &self,
+        desired: watch::Receiver<DesiredPod>,
+        on_progress: ProgressCallback,
     ) -> watch::Receiver<PodView> {
-        let first = desired.borrow().clone();
-        let status = Arc::new(
-            first
-                .remote
-                .as_ref()
-                .map(|remote| remote.status.clone())
-                .unwrap_or_default(),
-        );
-        let (view, viewer) = watch::channel(PodView {
-            pod: first.pod.clone(),
-            status,
-            sandbox_id: None,
-        });
+        let state = PodState::new(desired.borrow().clone());
         let (inbox, messages) = mpsc::unbounded_channel();
-        let worker = Self {
-            scope: Scope::of(context, &first.pod),
-            unsupported: support::message(&support::unsupported_fields(&first.pod)),
-            desired: first,
-            view,
-            tell: Box::new(tell),
-            inbox,
-            observed: Observed::default(),
-            stale: true,
-            recheck: Recheck::default(),
-            looked: false,
-            recalled: false,
-            volumes: Volumes::Unneeded,
-            objects: Vec::new(),
-            cgroup: None,
-            ending: None,
-            slots: Slots::default(),
-            answered: Vec::new(),
-            back_offs: Vec::new(),
-            cached: false,
-            watchers: Watchers::default(),
-            reporter: Reporter::default(),
-            stopwatch: PodStartTimer::start(),
-            announced: HashMap::new(),
-            alarm: None,
-        };
-        tokio::spawn(Box::new(worker).run(desired, messages));
-        viewer
+        let worker = Box::new(PodWorker {
+            events: WorkerEvents::new(&self.recorder, state.pod()),
+            refresher: Refresher::new(&self.observer, &self.resources),
+            actions: ActionRunner::new(&self.executor, &inbox),
+            volumes: VolumeTask::new(&self.volumes, &inbox),
+            monitors: Monitors::new(&self.monitors, &inbox),
+            status: StatusPublisher::new(&self.status, &inbox, &state.desired),
+            node: self.node.clone(),
+            start_timer: PodStartTimer::start(),
+            on_progress,
+            state,
+        });
+        let view = worker.status.subscribe();
+        tokio::spawn(worker.run(desired, messages));
+        view
     }
+}
 
-    /// The pods that an earlier run left in the offline cache, each with its last status.
-    pub fn cached(context: &Context) -> Vec<Pod> {
-        context.cache.all(CACHED)
-    }
+struct PodWorker {
+    state: PodState,
+    node: NodeWatch,
+    refresher: Refresher,
+    actions: ActionRunner,
+    volumes: VolumeTask,
+    monitors: Monitors,
+    status: StatusPublisher,
+    events: WorkerEvents,
+    start_timer: PodStartTimer,
+    on_progress: ProgressCallback,
+}
 
+impl PodWorker {
     async fn run(
         mut self: Box<Self>,
-        mut desired: watch::Receiver<Desired>,
+        mut desired: watch::Receiver<DesiredPod>,
         mut messages: mpsc::UnboundedReceiver<Message>,
     ) {
-        let (mut health, mut ledger) = (
-            self.scope.context.health.clone(),
-            self.scope.context.pins.ledger(),
-        );
-        let mut pauses = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
-        self.reporter.see(self.desired.remote.as_ref());
-        if let Some(fields) = self.unsupported.clone().filter(|_| !self.is_to_end()) {
-            self.scope.warn(support::REASON, fields);
+        let mut health = self.node.runtime.clone();
+        let mut allocations = self.refresher.watch_allocations();
+        if !self
+            .state
+            .desired
+            .is_termination_requested(self.status.api_status())
+        {
+            self.events.warn_if_unsupported(&self.state);
         }
-        while !self.ending.as_ref().is_some_and(|ending| ending.purged) {
-            self.alarm = None;
-            self.attend_volumes();
-            self.stale |= self.recheck.take_due(Instant::now());
-            if self.stale && health.borrow_and_update().connections > 0 {
-                match Box::pin(observe(&self.scope, &self.observed)).await {
-                    Ok(observed) => {
-                        pauses.reset();
-                        self.take_in(observed);
-                    }
-                    Err(error) => {
-                        tracing::warn!("can't ask the runtime about a pod: {error}");
-                        self.wake_at(after(Instant::now(), pauses.step()));
-                    }
-                }
+        while !self.state.has_reached(TerminationStage::Removed) {
+            let mut wake_up = WakeUp::default();
+            self.sync_volumes();
+            let has_runtime = health.borrow().has_connected();
+            self.refresher.schedule.advance_to(Instant::now());
+            if has_runtime && self.refresher.schedule.is_stale() {
+                health.mark_unchanged();
+                let events = self.events.pod_events();
+                let refresh =
+                    self.refresher
+                        .refresh(&mut self.state, self.status.api_status(), events);
+                wake_up.no_later_than(Box::pin(refresh).await.err());
             }
             let began = Instant::now();
-            if self.looked {
-                self.step();
+            if self.state.has_observed {
+                self.sync(&mut wake_up);
             }
-            if began.elapsed() > LONG_STEP {
+            if began.elapsed() > LONG_SYNC {
                 tokio::time::sleep(began.elapsed()).await;
             }
-            if let Some(due) = self.recheck.due() {
-                self.wake_at(due);
-            }
+            wake_up.no_later_than(self.refresher.schedule.recheck_at());
+
+            let has_failures = self.actions.tracker.failures().next().is_some();
             tokio::select! {
                 biased;
                 Some(message) = messages.recv() => self.receive(message),
-                Ok(()) = desired.changed() => self.want(desired.borrow_and_update().clone()),
+                Ok(()) = desired.changed() => self.set_desired(desired.borrow_and_update().clone()),
                 Ok(()) = health.changed() => {
-                    self.stale = true;
-                    self.slots.hurry();
+                    self.refresher.schedule.mark_stale();
+                    self.actions.tracker.allow_retries();
                 }
-                Ok(()) = ledger.changed(), if self.slots.failures().next().is_some() => self.slots.hurry(),
-                () = until(self.alarm) => {}
+                // CPUs or devices that a start lacked may have come free.
+                Ok(()) = allocations.changed(), if has_failures => {
+                    self.actions.tracker.allow_retries();
+                }
+                () = until(wake_up.time()) => {}
             }
             while let Ok(message) = messages.try_recv() {
                 self.receive(message);
             }
         }
-        self.scope
-            .context
-            .cache
-            .remove(CACHED, self.scope.pod.uid().as_str());
-        self.scope
-            .context
-            .stats
-            .metrics
-            .remove_pod(&self.scope.pod.uid());
-        (self.tell)(Milestone::Gone);
+        self.status.forget(&self.state.pod().uid());
+        (self.on_progress)(WorkerProgress::Finished);
     }
 
-    fn take_in(&mut self, observed: Observed) {
-        (self.observed, self.stale) = (observed, false);
-        self.recheck.looked(&self.observed, Instant::now());
-        let started = self
-            .observed
-            .instances
-            .iter()
-            .filter(|run| run.state != State::Created);
-        let sightings = started.map(|run| Sighting {
-            id: &run.id,
-            container: &run.name,
-            runs: run.is_live(),
+    /// Plans, acts and reports. It never waits.
+    fn sync(&mut self, wake_up: &mut WakeUp) {
+        let now = Instant::now();
+        let wall_time = Timestamp::now();
+        if let Some(api_status) = self.status.api_status() {
+            self.state.record_late_api_status(api_status);
+        }
+        let addresses = status::addresses(
+            self.state.pod(),
+            &self.state.observed,
+            &self.node.local.borrow().ips,
+        );
+        // While the runtime is away nothing can be done, but probes over the network still count.
+        if !self.refresher.schedule.is_stale() {
+            self.plan_and_act(&addresses, now, wall_time, wake_up);
+        }
+        self.monitors
+            .sync(&self.state, self.events.pod_events(), &addresses);
+        self.publish_status(addresses, now, wall_time, wake_up);
+    }
+
+    fn sync_volumes(&mut self) {
+        let is_terminating = self.state.termination.is_some();
+        if let Some(action) = plan_volumes(&self.state, self.status.api_status(), is_terminating) {
+            action.record_in(&mut self.state);
+            self.volumes.apply(action, self.state.pod());
+        }
+    }
+
+    fn plan_and_act(
+        &mut self,
+        addresses: &Addresses,
+        now: Instant,
+        wall_time: Timestamp,
+        wake_up: &mut WakeUp,
+    ) {
+        let network_problem = self.node.runtime.borrow().network_problem.clone();
+        let plan = plan(&PlanInputs {
+            state: &self.state,
+            api_status: self.status.api_status(),
+            start_time: self.status.current().start_time.as_ref().map(|time| time.0),
+            is_network_ready: network_problem.is_none(),
+            failing_starts: &self.actions.failing_starts(),
+            max_back_off: self.node.max_back_off,
+            now,
+            wall_time,
         });
-        self.scope
-            .context
-            .pins
-            .see(&self.scope.pod, &self.scope.context.settings, sightings);
-        if !self.looked {
-            adopt::claim(&mut self.observed);
-            self.recall();
-            self.looked = true;
+        plan.record_in(&mut self.state, now);
+        self.events.announce_plan(&plan, network_problem.as_deref());
+        if let Some(action) = plan.volumes {
+            self.volumes.apply(action, self.state.pod());
         }
+        let events = self.events.pod_events();
+        self.actions.begin(
+            plan.actions,
+            &self.state,
+            events,
+            addresses,
+            &self.start_timer,
+            now,
+        );
+        wake_up.no_later_than(plan.wake_up.time());
+        wake_up.no_later_than(self.actions.tracker.next_retry(now));
     }
 
-    fn recall(&mut self) {
-        if let Some(remote) = self.reporter.remote().filter(|_| !self.recalled) {
-            adopt::recall(
-                &mut self.observed,
-                &self.scope.pod,
-                &remote.status,
-                !self.looked,
-            );
-            self.recalled = true;
-        }
+    fn publish_status(
+        &mut self,
+        addresses: Addresses,
+        now: Instant,
+        wall_time: Timestamp,
+        wake_up: &mut WakeUp,
+    ) {
+        let waiting = waiting_reasons(&self.state, &self.actions.tracker, now);
+        self.events.announce_pull_back_offs(&waiting.pull_back_offs);
+        let health = self.node.runtime.borrow();
+        let status = build_status(&StatusInputs {
+            state: &self.state,
+            previous: &self.status.current(),
+            api_status: self.status.api_status(),
+            waiting: &waiting.reasons,
+            resize_error: self.actions.resize_error(),
+            addresses,
+            runtime_name: &health.name,
+            has_recursive_read_only: health.has_recursive_read_only(""),
+            now: wall_time,
+        });
+        wake_up.no_later_than(waiting.wake_up.time());
+        wake_up.no_later_than(
+            self.status
+                .publish(&self.state, status, &mut self.start_timer, now),
+        );
     }
 
-    fn step(&mut self) {
-        let (now, wall) = (Instant::now(), Timestamp::now());
-        self.recall();
-        // With the runtime away nothing can be done, but probes over the network still count.
-        if !self.stale {
-            self.consider_ending(now, wall);
-            self.attend_volumes();
-            self.act(now, wall);
+    fn set_desired(&mut self, desired: DesiredPod) {
+        // The periodic relist has found something in the runtime that no event told of.
+        if desired.relisted != self.state.desired.relisted
+            && desired.relisted != self.state.observed.fingerprint
+        {
+            self.refresher.schedule.mark_stale();
         }
-        let ip = self.addresses().pod.into_iter().next().unwrap_or_default();
-        self.watchers
-            .follow(&self.scope, &self.observed, &ip, &self.inbox);
-        self.show(now, wall);
-    }
-
-    fn want(&mut self, desired: Desired) {
-        self.stale |= desired.surveyed != self.desired.surveyed
-            && desired.surveyed != self.observed.fingerprint;
-        if !Arc::ptr_eq(&desired.pod, &self.desired.pod) {
-            self.slots.hurry();
+        if !Arc::ptr_eq(&desired.pod, self.state.pod()) {
+            self.actions.tracker.allow_retries();
+            self.events.set_pod(&desired.pod);
         }
-        self.reporter.see(desired.remote.as_ref());
-        (self.scope.pod, self.desired) = (desired.pod.clone(), desired);
+        self.status.manager.observe(desired.api_status.as_ref());
+        self.state.desired = desired;
     }
 
     fn receive(&mut self, message: Message) {
         match message {
-            Message::MayHaveEnded(id) => self.recheck.doubt(id, Instant::now()),
-            Message::Probed(id, kind, passed) => {
-                let Some(notes) = self.observed.notes(&id) else {
-                    return;
-                };
-                match (kind, passed) {
-                    (Kind::Readiness, _) => notes.ready = Some(passed),
-                    (Kind::Startup, true) => notes.started = Some(true),
-                    (Kind::Liveness, true) => {}
-                    (_, false) => notes.unhealthy = Some(Unhealthy::Probe(kind)),
-                }
+            Message::MayHaveExited(id) => self.refresher.schedule.expect_exit(id, Instant::now()),
+            Message::Probed { id, kind, passed } => {
+                self.state.record_probe_result(&id, kind, passed)
             }
-            Message::Mounted(PodVolumeStatus::Unsupported(field)) => {
-                self.unsupported = support::message(&[field]);
-                self.scope.warn(
-                    support::REASON,
-                    self.unsupported.clone().unwrap_or_default(),
-                );
+            Message::Volumes(status @ PodVolumeStatus::Unsupported(_)) => {
+                self.state.record_volume_status(status);
+                self.events.warn_if_unsupported(&self.state);
             }
-            Message::Mounted(readiness) => {
-                if let Volumes::Kept(_, served) = &mut self.volumes {
-                    *served = Some(readiness);
-                    self.stopwatch.volumes_ready();
-                }
+            Message::Volumes(status) => {
+                self.state.record_volume_status(status);
+                self.start_timer.volumes_ready();
             }
-            Message::Unattended => self.volumes = Volumes::Unneeded,
-            Message::Acted(outcome) => self.acted(outcome.0, outcome.1),
-            Message::Reported(written) => self.reporter.finish(written, Instant::now()),
+            Message::VolumeTaskEnded => self.state.volumes = VolumeState::default(),
+            Message::ActionEnded(ended) => self.action_ended(&ended.0, &ended.1),
+            Message::StatusWritten(result) => self.status.manager.finish(result, Instant::now()),
         }
     }
 
-    fn wake_at(&mut self, at: Instant) {
-        self.alarm = Some(self.alarm.map_or(at, |alarm| alarm.min(at)));
-    }
-
-    fn life(&self) -> Lifecycle<'_> {
-        Lifecycle {
-            pod: &self.scope.pod,
-            observed: &self.observed,
+    fn action_ended(&mut self, action: &Action, outcome: &ActionOutcome) {
+        self.state.record_action(action, outcome);
+        self.actions
+            .tracker
+            .finish(action, outcome.failure().cloned(), Instant::now());
+        if action.needs_new_observation() {
+            self.refresher.schedule.mark_stale();
         }
-    }
-
-    /// Whether someone has ended the pod. A static pod's mirror has no say in that.
-    fn is_to_end(&self) -> bool {
-        let (desired, pod) = (&self.desired, &self.scope.pod);
-        let reported = !pod.is_static()
-            && self
-                .reporter
-                .remote()
-                .is_some_and(|remote| remote.is_final());
-        desired.removed
-            || desired.verdict.is_some()
-            || pod.metadata.deletion_timestamp.is_some()
-            || reported
-    }
-
-    fn consider_ending(&mut self, now: Instant, wall: Timestamp) {
-        let pod = self.scope.pod.clone();
-        let mut verdict = self.desired.verdict.clone();
-        // A shutdown that was called off lets static pods run again.
-        let reprieved = |ending: &Ending| {
-            ending.released
-                && ending
-                    .verdict
-                    .as_ref()
-                    .is_some_and(|verdict| verdict.disruption)
-        };
-        if pod.is_static() && !self.is_to_end() && self.ending.as_ref().is_some_and(reprieved) {
-            self.ending = None;
-        }
-        let finished = self.life().outcome().is_some() && pod.all_containers().next().is_some();
-        let began = self
-            .view
-            .borrow()
-            .status
-            .start_time
-            .as_ref()
-            .map(|start| start.0);
-        if let Some((limit, began)) = pod
-            .spec()
-            .active_deadline_seconds
-            .zip(began)
-            .filter(|_| self.ending.is_none() && !finished)
-        {
-            let age = Duration::try_from(wall.duration_since(began)).unwrap_or_default();
-            match seconds(limit).checked_sub(age) {
-                Some(left) => self.wake_at(after(now, left)),
-                None if self.is_to_end() => {}
-                None => {
-                    let message = "Pod was active on the node longer than the specified deadline";
-                    self.scope.note("DeadlineExceeded", message.into());
-                    verdict = Some(Verdict {
-                        reason: "DeadlineExceeded".into(),
-                        message: message.into(),
-                        grace: None,
-                        disruption: false,
-                    });
-                }
+        match action {
+            _ if outcome.result.is_err() => {}
+            Action::RunSandbox { attempt: 0, .. } => self.start_timer.sandbox_ready(),
+            Action::ReleaseResources | Action::RemoveFiles if self.state.termination.is_some() => {
+                (self.on_progress)(WorkerProgress::Released);
             }
+            _ => {}
         }
-        if self.ending.is_some() || finished || verdict.is_some() || self.is_to_end() {
-            let own = pod.grace_period().max(SHORTEST_GRACE);
-            let by = after(
-                now,
-                verdict
-                    .as_ref()
-                    .and_then(|verdict| verdict.grace)
-                    .map_or(own, |grace| grace.min(own)),
-            );
-            let first = || Ending {
-                by,
-                verdict: verdict.filter(|_| !finished),
-                released: false,
-                purged: false,
-            };
-            let ending = self.ending.get_or_insert_with(first);
-            ending.by = ending.by.min(by);
-            let by = ending.by;
-            if by > now && self.observed.instances.iter().any(|run| run.is_live()) {
-                self.wake_at(by);
-            }
-        }
-    }
-
-    /// Keeps the volumes and the objects behind variables for as long as a container may still need
-    /// them.
-    fn attend_volumes(&mut self) {
-        let pod = &self.scope.pod;
-        let running = self.observed.instances.iter().any(|run| run.is_live());
-        let wanted = self.desired.admitted
-            && self.unsupported.is_none()
-            && (running || !(self.ending.is_some() || self.is_to_end()));
-        // A pod that has run before may have finished, and must not get its volumes back.
-        let known = self.looked
-            || self
-                .reporter
-                .remote()
-                .is_some_and(|remote| remote.status.start_time.is_none());
-        match &mut self.volumes {
-            Volumes::Unneeded if wanted && known => {
-                let (sender, pods) = watch::channel(pod.clone());
-                let (scope, inbox) = (self.scope.clone(), self.inbox.clone());
-                tokio::spawn(async move {
-                    scope
-                        .context
-                        .volumes
-                        .sync_pod(pods, |readiness| {
-                            drop(inbox.send(Message::Mounted(readiness)))
-                        })
-                        .await;
-                    let _ = inbox.send(Message::Unattended);
-                });
-                self.volumes = Volumes::Kept(Some(sender), None);
-                self.objects = referenced_objects(pod)
-                    .into_iter()
-                    .map(|key| self.scope.context.objects.watch(key))
-                    .collect();
-            }
-            Volumes::Kept(Some(sender), _) if wanted => drop(publish(sender, pod.clone())),
-            Volumes::Kept(sender, _) => (*sender, self.objects) = (None, Vec::new()),
-            Volumes::Unneeded => {}
-        }
-    }
-
-    fn previous_status(&self) -> Arc<PodStatus> {
-        self.view.borrow().status.clone()
     }
 }

@@ -1,0 +1,119 @@
+//! The inputs of a pod's status, and the answers that its several parts share.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::Time};
+use plimsoll_model::PodPhase;
+use plimsoll_node_pod::downward::Addresses;
+
+use crate::{
+    pod::{
+        action::ActionFailure,
+        api_status::{ApiStatus, container_statuses, reported_terminal_phase},
+        desired::{KillRequest, PendingReason},
+        lifecycle::Lifecycle,
+        state::{PodState, TerminationStage},
+    },
+    spec::support,
+};
+
+/// All that a pod's status depends on.
+pub struct StatusInputs<'a> {
+    pub state: &'a PodState,
+    /// The last status that was computed, for the times that must not move.
+    pub previous: &'a PodStatus,
+    /// The status in the API, for the parts that others own.
+    pub api_status: Option<&'a ApiStatus>,
+    /// Why containers, by name, aren't starting. The first reason for each counts.
+    pub waiting: &'a [(String, ActionFailure)],
+    /// Why the last resize failed.
+    pub resize_error: Option<&'a str>,
+    pub addresses: Addresses,
+    /// The prefix of container IDs, such as `containerd`.
+    pub runtime_name: &'a str,
+    /// Whether the runtime can make mounts recursively read-only.
+    pub has_recursive_read_only: bool,
+    pub now: Timestamp,
+}
+
+/// What follows from the inputs for the pod as a whole. It is worked out once, since a pod may have
+/// thousands of containers.
+pub struct StatusBuilder<'a> {
+    pub inputs: &'a StatusInputs<'a>,
+    pub lifecycle: Lifecycle<'a>,
+    /// The status in the API, or an empty one.
+    pub api: &'a PodStatus,
+    /// Set once the pod has ended and its resources are free, or once the API says that it has.
+    pub terminal_phase: Option<PodPhase>,
+    /// Set if the node ended the pod.
+    pub kill: Option<&'a KillRequest>,
+    pub waiting_for_resources: Option<&'a PendingReason>,
+    pub is_initialised: bool,
+    /// By container.
+    pub waiting: HashMap<&'a str, &'a ActionFailure>,
+    /// By container.
+    pub previous_restart_counts: HashMap<&'a str, i32>,
+}
+
+impl<'a> StatusBuilder<'a> {
+    pub fn new(inputs: &'a StatusInputs) -> Self {
+        static EMPTY: LazyLock<PodStatus> = LazyLock::new(PodStatus::default);
+        let state = inputs.state;
+        let lifecycle = state.lifecycle();
+        let kill = state
+            .termination
+            .as_ref()
+            .and_then(|termination| termination.cause.as_ref());
+        let own_terminal_phase =
+            state
+                .has_reached(TerminationStage::Released)
+                .then(|| match kill {
+                    Some(_) => PodPhase::Failed,
+                    None => lifecycle.terminal_phase(),
+                });
+        let waiting = inputs.waiting.iter().rev();
+        let previous = container_statuses(inputs.previous);
+        Self {
+            inputs,
+            lifecycle,
+            api: inputs.api_status.map_or(&EMPTY, |api| &api.status),
+            terminal_phase: reported_terminal_phase(state.pod(), inputs.api_status)
+                .or(own_terminal_phase),
+            kill,
+            waiting_for_resources: (state.desired.waiting_for_resources.as_ref())
+                .filter(|_| state.termination.is_none()),
+            is_initialised: lifecycle.pending_init_container().is_none(),
+            waiting: waiting
+                .map(|(name, failure)| (name.as_str(), failure))
+                .collect(),
+            previous_restart_counts: previous
+                .map(|own| (&*own.name, own.restart_count))
+                .collect(),
+        }
+    }
+
+    /// The reason and message of what keeps the whole pod from starting.
+    pub fn blocker(&self) -> Option<(&'static str, &'a str)> {
+        match (&self.inputs.state.unsupported, self.waiting_for_resources) {
+            (Some(message), _) => Some((support::REASON, message)),
+            (None, Some(pending)) => Some((pending.reason, &pending.message)),
+            (None, None) => None,
+        }
+    }
+}
+
+/// The API keeps whole seconds.
+pub fn to_api_time(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+/// The API leaves an empty list out.
+pub fn non_empty<T>(list: Vec<T>) -> Option<Vec<T>> {
+    (!list.is_empty()).then_some(list)
+}
+
+/// The API leaves an empty string out.
+pub fn non_empty_text(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
+}
