@@ -1,5 +1,0 @@
-#![cfg(test)]
-
-mod histories;
-mod rules;
-mod world;
