@@ -1,7 +1,7 @@
-//! An example at the end of each command's help. Those that aren't here bring their own.
+//! Adds an example to the end of each command's help. A command that isn't listed here has its own.
 
-/// A command gets the first that begins with its name.
-const ALL: [&str; 22] = [
+/// Each command gets the first example that begins with its name.
+const EXAMPLES: [&str; 22] = [
     "sudo plimsoll sandbox --offline -- kubectl get nodes",
     "sudo plimsoll sandbox list",
     "sudo plimsoll sandbox status ci -o json",
@@ -28,52 +28,44 @@ const ALL: [&str; 22] = [
     "plimsoll completions bash",
 ];
 
-/// `path` is the command's own name, after those above it.
-pub fn add(command: clap::Command, path: &str) -> clap::Command {
-    let is_within = |example: &&&str| {
+/// Adds examples to a command and all its subcommands. `path` is the command's full name, such as
+/// `plimsoll sandbox list`.
+pub fn add(mut command: clap::Command, path: &str) -> clap::Command {
+    let is_for_this_command = |example: &&str| {
         format!("{} ", example.trim_start_matches("sudo ")).starts_with(&format!("{path} "))
     };
-    let command = match ALL.iter().find(is_within) {
-        Some(example) => {
-            let before = command
-                .get_after_help()
-                .map(|text| format!("{text}\n\n"))
-                .unwrap_or_default();
-            command.after_help(format!("{before}Example:\n  {example}"))
-        }
-        None => command,
-    };
-    command.mut_subcommands(|inner| {
-        let path = format!("{path} {}", inner.get_name());
-        add(inner, &path)
+    if let Some(example) = EXAMPLES.into_iter().find(is_for_this_command) {
+        let help = match command.get_after_help() {
+            Some(existing) => format!("{existing}\n\nExample:\n  {example}"),
+            None => format!("Example:\n  {example}"),
+        };
+        command = command.after_help(help);
+    }
+    command.mut_subcommands(|subcommand| {
+        let path = format!("{path} {}", subcommand.get_name());
+        add(subcommand, &path)
     })
 }
 
 #[cfg(test)]
 mod tests {
-    fn check(command: &clap::Command) {
-        let help = command
-            .get_after_help()
-            .map(ToString::to_string)
-            .unwrap_or_default();
-        assert!(
-            help.contains("Example"),
-            "{} has no example",
-            command.get_name()
-        );
-        command
-            .get_subcommands()
-            .filter(|inner| !inner.is_hide_set())
-            .for_each(check);
+    fn assert_has_example(command: &clap::Command) {
+        let help = command.get_after_help().map(ToString::to_string);
+        let has_example = help.is_some_and(|help| help.contains("Example"));
+        assert!(has_example, "{} has no example", command.get_name());
+        for subcommand in command.get_subcommands().filter(|it| !it.is_hide_set()) {
+            assert_has_example(subcommand);
+        }
     }
 
     #[test]
     fn every_command_has_one_and_they_parse() {
-        check(&crate::command());
-        for example in super::ALL {
-            let parsed = crate::command()
-                .try_get_matches_from(example.trim_start_matches("sudo ").split(' '));
-            parsed.unwrap_or_else(|error| panic!("{example}: {error}"));
+        assert_has_example(&crate::command_line());
+        for example in super::EXAMPLES {
+            let words = example.trim_start_matches("sudo ").split(' ');
+            if let Err(error) = crate::command_line().try_get_matches_from(words) {
+                panic!("{example}: {error}");
+            }
         }
     }
 }

@@ -1,8 +1,16 @@
-//! The command line. It only dispatches: each subcommand sets up its own runtime and logging, if it
-//! needs any.
+//! The `plimsoll` binary. This file only parses the command line and dispatches: each subcommand
+//! sets up its own runtime and logging, if it needs any.
+//!
+//! The long-running parts live in their own crates. The operator's commands [`why`], [`top`] and
+//! [`profile`] live here, since they combine those crates and print for people.
 
+mod command;
 mod examples;
+mod profile;
+mod top;
+mod why;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -24,12 +32,12 @@ enum Command {
     /// Serve metrics.k8s.io, for kubectl top and autoscalers
     MetricsApi(Box<plimsoll_metrics_api::server::Args>),
     /// Show pods' or nodes' CPU, throttling, and memory split into held and reclaimable
-    Top(Box<plimsoll_metrics_api::top::Args>),
+    Top(Box<top::Args>),
     /// Say why a pod isn't Ready
-    Why(Box<plimsoll_scheduler::why::Args>),
+    Why(Box<why::Args>),
     /// Check a PerformanceProfile, or print what it asks of a host
     #[command(subcommand)]
-    Profile(plimsoll_node_tuning::command::Args),
+    Profile(profile::Args),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
     Load(Box<plimsoll_load::load::Args>),
     /// Find regressions in the history of runs
@@ -40,47 +48,56 @@ enum Command {
     Bench(Box<plimsoll_load::bench::Args>),
 }
 
-fn command() -> clap::Command {
+fn command_line() -> clap::Command {
     examples::add(Command::command(), "plimsoll")
 }
 
-fn main() -> ExitCode {
-    let chosen = match command()
-        .try_get_matches()
-        .and_then(|mut matches| Command::from_arg_matches_mut(&mut matches))
-    {
-        Ok(chosen) => chosen,
-        // clap's status for a bad command line would read as a regression.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os()
-                    .nth(1)
-                    .is_some_and(|word| word == "changes") =>
-        {
-            _ = error.print();
-            return plimsoll_load::changes::BAD_USAGE.into();
+/// If the command line is wrong or asks for help, this prints the message, and exits or returns the
+/// status to exit with.
+fn parse_command_line() -> Result<Command, ExitCode> {
+    let matches = command_line().try_get_matches();
+    let parsed = matches.and_then(|mut matches| Command::from_arg_matches_mut(&mut matches));
+    parsed.map_err(|error| {
+        // For `plimsoll changes`, clap's exit status for bad usage would mean a regression.
+        let is_changes = std::env::args_os()
+            .nth(1)
+            .is_some_and(|word| word == "changes");
+        if !(is_changes && error.use_stderr()) {
+            error.exit();
         }
-        Err(error) => error.exit(),
+        let _ = error.print();
+        plimsoll_load::changes::BAD_USAGE.into()
+    })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> ExitCode {
+    // The generator panics if it can't write, as to a closed pipe, so it writes to a buffer.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command_line(), "plimsoll", &mut script);
+    match std::io::stdout().write_all(&script) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::FAILURE,
+    }
+}
+
+fn main() -> ExitCode {
+    let command = match parse_command_line() {
+        Ok(command) => command,
+        Err(status) => return status,
     };
-    match chosen {
+    match command {
         Command::Sandbox(args) => plimsoll_sandbox::run(*args),
         Command::Lasting(command) => plimsoll_host::commands::run(*command),
         Command::Node(args) => plimsoll_agent::run(*args),
         Command::Scheduler(args) => plimsoll_scheduler::run(*args),
         Command::Controllers(args) => plimsoll_controllers::run(*args),
         Command::MetricsApi(args) => plimsoll_metrics_api::server::run(*args),
-        Command::Top(args) => plimsoll_metrics_api::top::run(*args),
-        Command::Why(args) => plimsoll_scheduler::why::run(*args),
-        Command::Profile(args) => plimsoll_node_tuning::command::run(args),
+        Command::Top(args) => top::run(*args),
+        Command::Why(args) => why::run(*args),
+        Command::Profile(args) => profile::run(args),
         Command::Load(args) => plimsoll_load::load::run(*args),
         Command::Changes(args) => plimsoll_load::changes::run(*args),
-        Command::Completions { shell } => {
-            // The generator panics if it can't write, as to a pipe that has closed.
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut command(), "plimsoll", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script)
-                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
-        }
+        Command::Completions { shell } => print_completions(shell),
         Command::Bench(args) => plimsoll_load::bench::run(*args),
     }
 }

@@ -1,4 +1,4 @@
-//! Listing pods and nodes, of which only a few fields are kept.
+//! Lists pods and nodes, and keeps only the few fields that metrics need.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -7,6 +7,10 @@ use plimsoll_api::{Client, Error, escape};
 use plimsoll_topology::NodeAllocations;
 use serde::{Deserialize, Serialize};
 
+/// Selects the pods that are on a node and haven't ended.
+const ACTIVE_PODS: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+
+/// It serialises as the metadata of the object's PodMetrics or NodeMetrics.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Metadata {
@@ -14,9 +18,9 @@ pub struct Metadata {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub namespace: String,
     #[serde(skip_serializing)]
-    pub uid: String,
+    uid: String,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
+    labels: BTreeMap<String, String>,
     #[serde(skip_serializing)]
     annotations: Annotations,
 }
@@ -24,7 +28,7 @@ pub struct Metadata {
 #[derive(Debug, Default, Deserialize)]
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
-    mirror_of: Option<String>,
+    static_pod_uid: Option<String>,
     #[serde(rename = "plimsoll.io/pinning")]
     pinning: Option<String>,
 }
@@ -43,15 +47,14 @@ struct PodSpec {
 }
 
 impl Pod {
-    pub fn node(&self) -> &str {
+    pub fn node_name(&self) -> &str {
         &self.spec.node_name
     }
 
-    /// The UIDs that its node may know it by. A static pod has another there than its mirror has in
-    /// the API.
-    pub fn uids(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(self.metadata.uid.as_str())
-            .chain(self.metadata.annotations.mirror_of.as_deref())
+    /// Whether its node may know it by this UID. A static pod has another UID there than its mirror
+    /// pod has in the API.
+    pub(crate) fn has_uid(&self, uid: &str) -> bool {
+        self.metadata.uid == uid || self.metadata.annotations.static_pod_uid.as_deref() == Some(uid)
     }
 }
 
@@ -65,98 +68,98 @@ pub struct Node {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
-    addresses: Vec<Address>,
-    daemon_endpoints: serde_json::Value,
-    node_info: System,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct System {
-    kubelet_version: String,
+    addresses: Vec<NodeAddress>,
+    daemon_endpoints: DaemonEndpoints,
+    node_info: SystemInfo,
 }
 
 #[derive(Debug, Deserialize)]
-struct Address {
+struct NodeAddress {
     r#type: String,
     address: String,
 }
 
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DaemonEndpoints {
+    kubelet_endpoint: DaemonEndpoint,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DaemonEndpoint {
+    port: i64,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SystemInfo {
+    kubelet_version: String,
+}
+
 impl Node {
-    pub fn ledger(&self) -> Option<NodeAllocations> {
+    /// The exclusive CPUs, memory and devices that the node's agent has published.
+    pub fn allocations(&self) -> Option<NodeAllocations> {
         NodeAllocations::from_annotation(
             self.metadata.annotations.pinning.as_deref(),
             &self.status.node_info.kubelet_version,
         )
     }
 
-    /// Where its agent serves.
-    pub fn agent(&self) -> Option<SocketAddr> {
-        let internal = self
-            .status
-            .addresses
-            .iter()
-            .filter(|address| address.r#type == "InternalIP");
-        let ip: IpAddr = internal
-            .filter_map(|address| address.address.parse().ok())
-            .next()?;
-        let port = self.status.daemon_endpoints["kubeletEndpoint"]["Port"].as_u64()?;
-        Some(SocketAddr::new(
-            ip,
-            port.try_into().ok().filter(|&port| port != 0)?,
-        ))
+    /// Where the node's agent or kubelet serves.
+    pub(crate) fn kubelet_address(&self) -> Option<SocketAddr> {
+        let addresses = self.status.addresses.iter();
+        let mut internal = addresses.filter(|it| it.r#type == "InternalIP");
+        let ip: IpAddr = internal.find_map(|it| it.address.parse().ok())?;
+        let port = u16::try_from(self.status.daemon_endpoints.kubelet_endpoint.port).ok()?;
+        (port != 0).then_some(SocketAddr::new(ip, port))
     }
 }
 
 /// Which objects to list. The API server checks and applies the selectors.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
+pub struct ListQuery {
     pub namespace: Option<String>,
     pub name: Option<String>,
-    pub labels: String,
-    pub fields: String,
+    pub label_selector: String,
+    pub field_selector: String,
 }
 
-impl Selection {
+impl ListQuery {
     pub async fn nodes(&self, client: &Client) -> Result<Vec<Node>, Error> {
         Ok(client.list(&self.path("nodes", "")).await?.items)
     }
 
-    /// Those that are on a node and haven't ended.
+    /// Lists only the pods that are on a node and haven't ended.
     pub async fn pods(&self, client: &Client) -> Result<Vec<Pod>, Error> {
-        let path = self.path(
-            "pods",
-            "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed",
-        );
-        Ok(client.list(&path).await?.items)
+        Ok(client.list(&self.path("pods", ACTIVE_PODS)).await?.items)
     }
 
-    fn path(&self, resource: &str, more_fields: &str) -> String {
-        let scope = self
-            .namespace
-            .as_ref()
-            .map(|name| format!("namespaces/{}/", escape(name)))
-            .unwrap_or_default();
-        let literal = |name: &String| {
-            name.replace('\\', r"\\")
-                .replace(',', r"\,")
-                .replace('=', r"\=")
+    fn path(&self, resource: &str, extra_field_selector: &str) -> String {
+        let scope = match &self.namespace {
+            Some(namespace) => format!("namespaces/{}/", escape(namespace)),
+            None => String::new(),
         };
-        let name = self
-            .name
-            .as_ref()
-            .map(|name| format!("metadata.name={}", literal(name)))
-            .unwrap_or_default();
-        let fields: Vec<_> = [more_fields, &name, &self.fields]
-            .into_iter()
-            .filter(|terms| !terms.is_empty())
-            .collect();
-        let (labels, fields) = (escape(&self.labels), fields.join(","));
+        let by_name = match &self.name {
+            Some(name) => format!("metadata.name={}", escape_selector_value(name)),
+            None => String::new(),
+        };
+        let mut selectors = vec![extra_field_selector, &by_name, &self.field_selector];
+        selectors.retain(|selector| !selector.is_empty());
         format!(
-            "/api/v1/{scope}{resource}?labelSelector={labels}&fieldSelector={}",
-            escape(&fields)
+            "/api/v1/{scope}{resource}?labelSelector={}&fieldSelector={}",
+            escape(&self.label_selector),
+            escape(&selectors.join(",")),
         )
     }
+}
+
+/// Escapes the characters that have a meaning in a field selector.
+fn escape_selector_value(value: &str) -> String {
+    value
+        .replace('\\', r"\\")
+        .replace(',', r"\,")
+        .replace('=', r"\=")
 }
 
 #[cfg(test)]
@@ -165,16 +168,16 @@ mod tests {
 
     #[test]
     fn a_name_stays_a_name() {
-        let selection = Selection {
+        let query = ListQuery {
             namespace: Some("a/b".into()),
             name: Some("x,y=z".into()),
-            labels: "k&l".into(),
-            ..Selection::default()
+            label_selector: "k&l".into(),
+            ..ListQuery::default()
         };
         assert_eq!(
-            selection.path("pods", ""),
-            "/api/v1/namespaces/a%2Fb/pods?labelSelector=k%26l&fieldSelector=metadata.name%3Dx%5C%\
-             2Cy%5C%3Dz"
+            query.path("pods", ""),
+            "/api/v1/namespaces/a%2Fb/pods?labelSelector=k%26l\
+             &fieldSelector=metadata.name%3Dx%5C%2Cy%5C%3Dz"
         );
     }
 }

@@ -1,139 +1,146 @@
-//! Why a pod fits nowhere, and what kinds of change could help it.
+//! Explains why a pod fits on no node, and which kinds of change could help it.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::fmt::{self, Write};
 
-use k8s_openapi::api::core::v1::Taint;
+use crate::cache::SchedulerCache;
+use crate::equivalence::EquivalenceClass;
+use crate::filter::{CycleState, FilterReason, PreFilterError, TopologyCounts, are_resolvable};
+use crate::hints::QueueingHints;
+use crate::objects::Node;
 
-use crate::filter::{Inquiry, repelling_taint};
-use crate::tally::Tallies;
-use crate::{Cluster, Hints, Node, Question, Reason};
-
-/// It prints as kube-scheduler's sentence: "0/500 nodes are available: 497 Insufficient cpu, ...".
+/// The result of running every filter on every node. It prints as kube-scheduler's `FitError`:
+/// "0/500 nodes are available: 497 Insufficient cpu, ...".
 pub struct Diagnosis<'a> {
-    question: &'a Question,
-    nodes: usize,
-    /// Each node with its reasons, which are none if it fits. Or one reason for all nodes.
-    pub findings: Result<Vec<(&'a Node, Vec<Reason>)>, String>,
+    class: &'a EquivalenceClass,
+    node_count: usize,
+    /// The result for each node, or one error that holds for all nodes.
+    pub results: Result<Vec<NodeResult<'a>>, PreFilterError>,
+}
+
+/// What the filters say of one node.
+pub struct NodeResult<'a> {
+    pub node: &'a Node,
+    /// There are none if the pod fits.
+    pub reasons: Vec<FilterReason>,
 }
 
 impl<'a> Diagnosis<'a> {
-    pub fn new(cluster: &'a Cluster, question: &'a Question) -> Self {
-        let findings = Inquiry::new(cluster, question).map(|inquiry| {
-            let tallies = Tallies::new(&inquiry);
-            cluster
-                .all_nodes()
-                .map(|(slot, node)| (node, inquiry.objections(slot, node, &tallies)))
-                .collect()
+    pub fn new(cache: &'a SchedulerCache, class: &'a EquivalenceClass) -> Self {
+        let results = CycleState::new(cache, class).map(|cycle| {
+            let counts = TopologyCounts::new(&cycle);
+            let filter = |(index, node)| NodeResult {
+                node,
+                reasons: cycle.filter(index, node, &counts),
+            };
+            cache.nodes().map(filter).collect()
         });
         Self {
-            question,
-            nodes: cluster.nodes,
-            findings,
+            class,
+            node_count: cache.node_count,
+            results,
         }
     }
 
     pub fn has_nodes(&self) -> bool {
-        self.nodes > 0
+        self.node_count > 0
     }
 
-    pub fn hints(&self) -> Hints {
-        let Question {
-            footprint, spreads, ..
-        } = self.question;
-        let storage = if footprint.claims.is_empty() {
-            Hints::NONE
-        } else {
-            Hints::STORAGE
-        };
-        let Ok(findings) = &self.findings else {
-            return storage.and(if self.has_nodes() {
-                Hints::NONE
-            } else {
-                Hints::NODES
-            });
-        };
-        let waits_on_pods = findings
-            .iter()
-            .any(|(_, it)| is_crowded(it) || it.contains(&Reason::PodAffinity));
-        let needs_company =
-            !footprint.affinity.is_empty() || spreads.iter().any(|spread| spread.hard);
-        storage
-            .and(Hints::NODES)
-            .and(match (waits_on_pods, needs_company) {
-                (false, _) => Hints::NONE,
-                (true, false) => Hints::ROOM,
-                (true, true) => Hints::ROOM.and(Hints::NEIGHBOURS),
-            })
-    }
-
-    /// The first taint that keeps the pod off this node.
-    pub fn taint(&self, node: &'a Node) -> Option<&'a Taint> {
-        repelling_taint(&self.question.wishes, node)
-    }
-
-    /// The node that comes closest to fitting: of those that are only crowded, the one that lacks
-    /// the smallest share of what the pod asks for. Then come those that are too small, and then
-    /// the rest.
-    pub fn nearest_miss(&self) -> Option<&(&'a Node, Vec<Reason>)> {
-        let distance = |reason: &Reason| match reason {
-            Reason::Short {
-                resource,
-                by,
-                even_empty,
-            } => {
-                let share = *by as f64
-                    / self.question.footprint.demand.requests.get(resource).max(1) as f64;
-                share / (1.0 + share) + if *even_empty { 10.0 } else { 0.0 }
+    /// The kinds of change after which the pod is worth trying again.
+    pub fn hints(&self) -> QueueingHints {
+        let requirements = &self.class.requirements;
+        let mut hints = QueueingHints::NONE;
+        if !requirements.claims.is_empty() {
+            hints.insert(QueueingHints::STORAGE_CHANGED);
+        }
+        let Ok(results) = &self.results else {
+            if !self.has_nodes() {
+                hints.insert(QueueingHints::NODE_CHANGED);
             }
-            Reason::NotNamed | Reason::NodeAffinity | Reason::AddedAffinity => 1000.0,
-            Reason::Cordoned | Reason::Taint => 100.0,
-            _ => 1.0,
+            return hints;
         };
-        let total = |(_, reasons): &(_, Vec<Reason>)| reasons.iter().map(distance).sum::<f64>();
-        self.findings
-            .as_ref()
-            .ok()?
-            .iter()
-            .min_by(|a, b| total(a).total_cmp(&total(b)).then(a.0.name.cmp(&b.0.name)))
+        hints.insert(QueueingHints::NODE_CHANGED);
+        let depends_on_pods = results.iter().any(|result| {
+            are_resolvable(&result.reasons) || result.reasons.contains(&FilterReason::PodAffinity)
+        });
+        if depends_on_pods {
+            hints.insert(QueueingHints::POD_REMOVED);
+            // A new pod can satisfy an affinity, or raise a spread constraint's global minimum.
+            let has_hard_spread = self.class.spreads.iter().any(|spread| spread.is_hard);
+            if !requirements.required_affinity.is_empty() || has_hard_spread {
+                hints.insert(QueueingHints::POD_ADDED);
+            }
+        }
+        hints
     }
-}
 
-/// Whether taking pods off the node could end all these objections.
-pub(crate) fn is_crowded(reasons: &[Reason]) -> bool {
-    !reasons.is_empty() && reasons.iter().all(Reason::is_crowding)
+    /// The node that comes closest to fitting. Nodes that are only full come first, ordered by the
+    /// share of the pod's requests that they lack. Then come those that are too small, and then
+    /// those that are tainted or not selected.
+    pub fn nearest_miss(&self) -> Option<&NodeResult<'a>> {
+        let distance = |result: &NodeResult| -> f64 {
+            result.reasons.iter().map(|it| self.distance(it)).sum()
+        };
+        self.results.as_ref().ok()?.iter().min_by(|a, b| {
+            let by_distance = distance(a).total_cmp(&distance(b));
+            by_distance.then_with(|| a.node.name.cmp(&b.node.name))
+        })
+    }
+
+    fn distance(&self, reason: &FilterReason) -> f64 {
+        match reason {
+            FilterReason::Insufficient {
+                resource,
+                shortfall,
+                even_if_empty,
+            } => {
+                let requested = self.class.requirements.demand.requests.get(resource);
+                let share = *shortfall as f64 / requested.max(1) as f64;
+                share / (1.0 + share) + if *even_if_empty { 10.0 } else { 0.0 }
+            }
+            FilterReason::NodeUnschedulable | FilterReason::UntoleratedTaint => 100.0,
+            FilterReason::NodeNotNamed
+            | FilterReason::NodeAffinity
+            | FilterReason::AddedAffinity => 1000.0,
+            _ => 1.0,
+        }
+    }
 }
 
 impl fmt::Display for Diagnosis<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.findings {
-            _ if self.nodes == 0 => out.write_str("no nodes available to schedule pods"),
-            Err(refusal) => write!(out, "0/{} nodes are available: {refusal}.", self.nodes),
-            Ok(findings) => out.write_str(&summary(
-                self.nodes,
-                findings.iter().flat_map(|(_, reasons)| reasons),
-            )),
+        match &self.results {
+            _ if !self.has_nodes() => out.write_str("no nodes available to schedule pods"),
+            Err(error) => write!(out, "0/{} nodes are available: {error}.", self.node_count),
+            Ok(results) => {
+                let reasons = results.iter().flat_map(|result| &result.reasons);
+                out.write_str(&summarise(self.node_count, reasons))
+            }
         }
     }
 }
 
-pub(crate) fn summary(
-    nodes: usize,
+/// Writes "0/N nodes are available: ", and then each distinct reason with its count.
+pub(crate) fn summarise(
+    node_count: usize,
     reasons: impl IntoIterator<Item = impl fmt::Display>,
 ) -> String {
-    let (mut counts, mut words) = (BTreeMap::<String, usize>::new(), String::new());
+    let mut counts = BTreeMap::<String, usize>::new();
+    // One buffer serves all reasons, since thousands of nodes give the same few.
+    let mut text = String::new();
     for reason in reasons {
-        words.clear();
-        let _ = fmt::Write::write_fmt(&mut words, format_args!("{reason}"));
-        match counts.get_mut(&words) {
-            Some(count) => *count += 1,
-            None => drop(counts.insert(words.clone(), 1)),
+        text.clear();
+        let _ = write!(text, "{reason}");
+        if let Some(count) = counts.get_mut(&text) {
+            *count += 1;
+        } else {
+            counts.insert(text.clone(), 1);
         }
     }
     let mut parts: Vec<_> = counts
         .iter()
-        .map(|(words, count)| format!("{count} {words}"))
+        .map(|(text, count)| format!("{count} {text}"))
         .collect();
     parts.sort();
-    format!("0/{nodes} nodes are available: {}.", parts.join(", "))
+    format!("0/{node_count} nodes are available: {}.", parts.join(", "))
 }

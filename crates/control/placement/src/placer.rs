@@ -1,96 +1,111 @@
-//! Chooses nodes, keeping the rankings of the questions that were asked last.
+//! Chooses a node for a pod, and caches the rankings of the classes that were scheduled last.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::filter::Inquiry;
-use crate::host::Slot;
+use crate::cache::{NodeIndex, SchedulerCache, VolumeBinding};
+use crate::equivalence::EquivalenceClass;
+use crate::filter::CycleState;
 use crate::ranking::Ranking;
-use crate::storage::Reservation;
-use crate::{Cluster, Question};
 
-/// The rankings that are kept cover about this many nodes together, at some 100 bytes each.
-const BUDGET: usize = 50_000;
-const FEWEST: usize = 8;
-const MOST: usize = 256;
+/// The cached rankings cover about this many nodes together, at some 100 bytes for each.
+const MAX_RANKED_NODES: usize = 50_000;
+/// The bounds on the number of cached rankings, whatever the size of the cluster.
+const MIN_RANKINGS: usize = 8;
+const MAX_RANKINGS: usize = 256;
 
+/// The node that was chosen for a pod.
 #[derive(Debug, PartialEq)]
-pub struct Choice {
+pub struct ScheduleResult {
     pub node: Rc<str>,
-    /// What must be settled about the pod's claims before it is bound.
-    pub reservations: Vec<Reservation>,
+    /// These must be complete before the pod is bound.
+    pub volume_bindings: Vec<VolumeBinding>,
 }
 
-/// It serves one [`Cluster`].
+/// Chooses nodes. Its rankings refer to one [`SchedulerCache`], so it must always be given the
+/// same.
 #[derive(Default)]
 pub struct Placer {
-    rankings: HashMap<Rc<Question>, Ranking>,
+    rankings: HashMap<Rc<EquivalenceClass>, Ranking>,
 }
 
 impl Placer {
-    /// The best node that fits, out of all. A nominated pod gets its node as soon as that fits.
-    pub fn choose(&mut self, cluster: &Cluster, question: &Rc<Question>) -> Option<Choice> {
-        let inquiry = Inquiry::new(cluster, question).ok()?;
-        let nominated = question
-            .asker
-            .as_ref()
-            .and_then(|(uid, _)| cluster.nomination(uid));
-        let slot = nominated
-            .and_then(|name| best_of(&inquiry, [&**name]))
-            .or_else(|| match &question.wishes.named {
-                Some(names) => best_of(&inquiry, names.iter().map(String::as_str)),
-                None => self.best(&inquiry, question),
+    /// Returns the best of all feasible nodes. A nominated pod gets its node as soon as that fits.
+    pub fn schedule_pod(
+        &mut self,
+        cache: &SchedulerCache,
+        class: &Rc<EquivalenceClass>,
+    ) -> Option<ScheduleResult> {
+        let cycle = CycleState::new(cache, class).ok()?;
+        let nominated_node = class.sole_uid().and_then(|uid| cache.nominated_node(uid));
+        let index = nominated_node
+            .and_then(|name| best_of_named(&cycle, [&**name]))
+            .or_else(|| match &class.constraints.node_names {
+                Some(names) => best_of_named(&cycle, names.iter().map(String::as_str)),
+                None => self.best_of_all(&cycle, class),
             })?;
-        let host = &cluster.hosts[slot];
-        Some(Choice {
-            node: host.name.clone(),
-            reservations: inquiry.needs.reservations(host.node.as_ref()?).ok()?,
+        let info = &cache.node_infos[index];
+        Some(ScheduleResult {
+            node: info.name.clone(),
+            volume_bindings: cycle.claims.find_bindings(info.node.as_ref()?).ok()?,
         })
     }
 
-    fn best(&mut self, inquiry: &Inquiry, question: &Rc<Question>) -> Option<Slot> {
-        let cluster = inquiry.cluster;
-        let kept = self
-            .rankings
-            .remove(question)
-            .and_then(|ranking| ranking.catch_up(inquiry));
-        if kept.is_none() {
-            self.make_room(cluster);
-        }
-        let ranking = kept.unwrap_or_else(|| Ranking::new(inquiry, cluster.all_nodes()));
-        let best = ranking.best(inquiry);
-        // Storage has no journal, and a pod with claims seldom has a twin.
-        if question.asker.is_none() && question.footprint.claims.is_empty() {
-            self.rankings.insert(question.clone(), ranking);
+    fn best_of_all(
+        &mut self,
+        cycle: &CycleState,
+        class: &Rc<EquivalenceClass>,
+    ) -> Option<NodeIndex> {
+        let cached = self.rankings.remove(class);
+        let ranking = cached.and_then(|it| it.catch_up(cycle)).unwrap_or_else(|| {
+            self.evict_rankings(cycle.cache);
+            Ranking::new(cycle, cycle.cache.nodes())
+        });
+        let best = ranking.best(cycle);
+        // A ranking that depends on claims can't catch up, since storage has no journal. Little is
+        // lost, because such a pod seldom shares its class.
+        if class.sole_pod.is_none() && class.requirements.claims.is_empty() {
+            self.rankings.insert(class.clone(), ranking);
         }
         best
     }
 
-    fn make_room(&mut self, cluster: &Cluster) {
+    /// Drops the stale rankings and, if there is no room for another, the least recently used.
+    fn evict_rankings(&mut self, cache: &SchedulerCache) {
         self.rankings
-            .retain(|_, ranking| ranking.epoch == cluster.epoch);
-        if self.rankings.len() >= (BUDGET / cluster.hosts.len().max(1)).clamp(FEWEST, MOST) {
-            let oldest = self.rankings.values().map(|ranking| ranking.moves).min();
-            self.rankings
-                .extract_if(|_, ranking| Some(ranking.moves) == oldest)
-                .next();
+            .retain(|_, ranking| ranking.generation == cache.generation);
+        let limit = MAX_RANKED_NODES / cache.node_infos.len().max(1);
+        if self.rankings.len() < limit.clamp(MIN_RANKINGS, MAX_RANKINGS) {
+            return;
+        }
+        let oldest = self
+            .rankings
+            .iter()
+            .min_by_key(|(_, it)| it.journal_position);
+        if let Some(class) = oldest.map(|(class, _)| class.clone()) {
+            self.rankings.remove(&class);
         }
     }
 }
 
-fn best_of<'a>(inquiry: &Inquiry, names: impl IntoIterator<Item = &'a str>) -> Option<Slot> {
-    let cluster = inquiry.cluster;
+fn best_of_named<'a>(
+    cycle: &CycleState,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Option<NodeIndex> {
+    let cache = cycle.cache;
     let nodes = names
         .into_iter()
-        .filter_map(|name| cluster.slot(name).zip(cluster.node(name)));
-    Ranking::new(inquiry, nodes).best(inquiry)
+        .filter_map(|name| cache.node_index(name).zip(cache.node(name)));
+    Ranking::new(cycle, nodes).best(cycle)
 }
 
-impl Cluster {
-    /// Whether the node is there, and its labels and taints still let the pod on.
-    pub fn still_admits(&self, question: &Question, node: &str) -> bool {
-        self.node(node)
-            .zip(Inquiry::new(self, question).ok())
-            .is_some_and(|(node, it)| it.barred(node).is_none())
+impl SchedulerCache {
+    /// Whether a node that was chosen earlier still exists, and its labels and taints still allow
+    /// the pod. Resources aren't checked, since the pod is assumed there.
+    pub fn node_still_allows(&self, class: &EquivalenceClass, node: &str) -> bool {
+        let Some(node) = self.node(node) else {
+            return false;
+        };
+        CycleState::new(self, class).is_ok_and(|cycle| cycle.check_node(node).is_none())
     }
 }

@@ -1,144 +1,170 @@
-//! The nodes in order of merit for one question, kept current by looking again only at those where
-//! a pod came or went.
+//! Keeps the nodes sorted by score for one equivalence class. When pods come or go, only their
+//! nodes are filtered and scored again.
 //!
-//! Part of a node's score is its own. The rest is relative to the other nodes, and so can change
-//! everywhere with one pod, but it is the same for all nodes in one situation. So each situation
-//! keeps its nodes sorted by their own scores, and a decision compares only the best of each.
+//! Part of a node's score depends on that node alone. The rest is normalised across all nodes, so
+//! one pod can change it everywhere, but it is the same for all nodes of one [`NodeGroup`]. So each
+//! group keeps its nodes sorted by the first part, and a decision compares only the best node of
+//! each group.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use crate::Node;
-use crate::filter::Inquiry;
-use crate::host::Slot;
-use crate::score::{self, Appeal, Situation};
-use crate::tally::Tallies;
+use crate::cache::NodeIndex;
+use crate::filter::{CycleState, TopologyCounts};
+use crate::objects::Node;
+use crate::score::{self, FeasibleGroup, NodeGroup, NodePreferences};
 
-/// The best comes first.
+/// A node's place in the order. The best node sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    /// The bits of a number that isn't negative, which sort as it does.
-    score: Reverse<u64>,
-    last_arrival: u64,
-    slot: Slot,
+    score: Reverse<OrderedScore>,
+    last_pod_added: u64,
+    node: NodeIndex,
 }
 
-/// A node that doesn't bar the pod.
-struct Entry {
-    appeal: Appeal,
-    images: f64,
-    /// `None` while it has no room.
-    filed: Option<(Rc<Situation>, Rank)>,
+/// A score, kept as its bits. For floats that aren't negative, the bits sort as the numbers do.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OrderedScore(u64);
+
+impl OrderedScore {
+    fn new(score: f64) -> Self {
+        // `abs` turns -0.0, which would sort last, into 0.0.
+        Self(score.abs().to_bits())
+    }
+
+    fn plus(self, more: f64) -> Self {
+        Self::new(f64::from_bits(self.0) + more)
+    }
+}
+
+/// A node that has passed [`CycleState::check_node`].
+struct Candidate {
+    preferences: NodePreferences,
+    image_score: f64,
+    /// Where the node is in [`Ranking::groups`]. It is `None` while the node has no room.
+    position: Option<(Rc<NodeGroup>, Rank)>,
 }
 
 pub(crate) struct Ranking {
-    pub epoch: u64,
-    /// How far it has read the journal.
-    pub moves: u64,
-    tallies: Tallies,
-    entries: Vec<Option<Entry>>,
-    situations: HashMap<Rc<Situation>, BTreeSet<Rank>>,
+    /// The cache's generation when the ranking was built.
+    pub generation: u64,
+    /// How far the ranking has read the journal of pod changes.
+    pub journal_position: u64,
+    counts: TopologyCounts,
+    /// The candidates by node index.
+    candidates: Vec<Option<Candidate>>,
+    groups: HashMap<Rc<NodeGroup>, BTreeSet<Rank>>,
 }
 
 impl Ranking {
     /// Ranks these nodes and no others.
-    pub fn new<'a>(inquiry: &Inquiry, nodes: impl Iterator<Item = (Slot, &'a Node)>) -> Self {
-        let cluster = inquiry.cluster;
+    pub fn new<'a>(cycle: &CycleState, nodes: impl Iterator<Item = (NodeIndex, &'a Node)>) -> Self {
+        let cache = cycle.cache;
         let mut this = Self {
-            epoch: cluster.epoch,
-            moves: cluster.census.moves,
-            tallies: Tallies::new(inquiry),
-            entries: Vec::new(),
-            situations: HashMap::new(),
+            generation: cache.generation,
+            journal_position: cache.pod_index.journal_position,
+            counts: TopologyCounts::new(cycle),
+            candidates: Vec::new(),
+            groups: HashMap::new(),
         };
-        this.entries.resize_with(cluster.hosts.len(), || None);
-        for (slot, node) in nodes.filter(|(_, node)| inquiry.barred(node).is_none()) {
-            let (appeal, images) = (
-                Appeal::of(inquiry.question, node),
-                score::images(inquiry, node),
-            );
-            this.entries[slot] = Some(Entry {
-                appeal,
-                images,
-                filed: None,
+        this.candidates.resize_with(cache.node_infos.len(), || None);
+        for (index, node) in nodes.filter(|(_, node)| cycle.check_node(node).is_none()) {
+            this.candidates[index] = Some(Candidate {
+                preferences: NodePreferences::new(cycle.class, node),
+                image_score: score::image_locality(cycle, node),
+                position: None,
             });
-            this.file(inquiry, slot);
+            this.rescore(cycle, index);
         }
         this
     }
 
-    /// Takes in what has happened since. `None` if it has to be built again instead.
-    pub fn catch_up(mut self, inquiry: &Inquiry) -> Option<Self> {
-        let (census, columns) = (&inquiry.cluster.census, self.tallies.all.len());
-        let mut touched = Vec::new();
-        for step in census
-            .since(self.moves)
-            .filter(|_| self.epoch == inquiry.cluster.epoch)?
-        {
-            self.tallies.count(inquiry, step);
-            touched.push(step.slot);
-        }
-        if self.tallies.all.len() != columns {
+    /// Applies the pod changes since the last use. Returns `None` if the ranking must be built
+    /// again instead.
+    pub fn catch_up(mut self, cycle: &CycleState) -> Option<Self> {
+        if self.generation != cycle.cache.generation {
             return None;
         }
-        touched.sort_unstable();
-        touched.dedup();
-        touched
-            .into_iter()
-            .for_each(|slot| self.file(inquiry, slot));
-        self.moves = census.moves;
+        let pod_index = &cycle.cache.pod_index;
+        let rule_count = self.counts.all.len();
+        let mut changed_nodes = Vec::new();
+        for change in pod_index.changes_since(self.journal_position)? {
+            self.counts.apply(cycle, change);
+            changed_nodes.push(change.node);
+        }
+        // A pod has brought a new rule, so every node's group would change.
+        if self.counts.all.len() != rule_count {
+            return None;
+        }
+        changed_nodes.sort_unstable();
+        changed_nodes.dedup();
+        for index in changed_nodes {
+            self.rescore(cycle, index);
+        }
+        self.journal_position = pod_index.journal_position;
         Some(self)
     }
 
-    fn file(&mut self, inquiry: &Inquiry, slot: Slot) {
-        let host = &inquiry.cluster.hosts[slot];
-        let (Some(Some(entry)), Some(node)) = (self.entries.get_mut(slot), &host.node) else {
+    /// Takes a node out of its group and, if it has room for the pod, ranks it again.
+    fn rescore(&mut self, cycle: &CycleState, index: NodeIndex) {
+        let info = &cycle.cache.node_infos[index];
+        let (Some(Some(candidate)), Some(node)) = (self.candidates.get_mut(index), &info.node)
+        else {
             return;
         };
-        if let Some((situation, rank)) = entry.filed.take()
-            && let Some(peers) = self.situations.get_mut(&situation)
-            && peers.remove(&rank)
-            && peers.is_empty()
+        if let Some((group, rank)) = candidate.position.take()
+            && let Some(ranks) = self.groups.get_mut(&group)
         {
-            self.situations.remove(&situation);
+            ranks.remove(&rank);
+            if ranks.is_empty() {
+                self.groups.remove(&group);
+            }
         }
-        if !inquiry.crowded(node, &inquiry.load(host)).is_empty() {
+        let totals = cycle.totals_with_nominated(info);
+        if !cycle.check_capacity(node, &totals).is_empty() {
             return;
         }
-        let score = entry.images + score::resources(inquiry.question, node, &host.load);
+        let score = candidate.image_score + score::resources(cycle.class, node, &info.totals);
         let rank = Rank {
-            score: Reverse(score.abs().to_bits()),
-            last_arrival: host.last_arrival,
-            slot,
+            score: Reverse(OrderedScore::new(score)),
+            last_pod_added: info.last_pod_added,
+            node: index,
         };
-        let situation = Situation {
-            appeal: entry.appeal,
-            spots: self.tallies.spots(slot).collect(),
-        };
-        let peers = self.situations.entry(Rc::new(situation));
-        entry.filed = Some((peers.key().clone(), rank));
-        peers.or_default().insert(rank);
+        let entry = self.groups.entry(Rc::new(NodeGroup {
+            preferences: candidate.preferences,
+            domains: self.counts.domains_of(index).collect(),
+        }));
+        candidate.position = Some((entry.key().clone(), rank));
+        entry.or_default().insert(rank);
     }
 
-    pub fn best(&self, inquiry: &Inquiry) -> Option<Slot> {
-        let open = |situation: &Situation| {
-            self.tallies
-                .objection(inquiry.question, situation.spots.iter().copied())
-                .is_none()
-        };
-        let (situations, leaders): (Vec<_>, Vec<&Rank>) = (self.situations.iter())
-            .filter(|(situation, _)| open(situation))
-            .filter_map(|(situation, peers)| Some(((&**situation, peers.len()), peers.first()?)))
-            .unzip();
-        if let [only] = leaders[..] {
-            return Some(only.slot);
+    /// The feasible node with the highest total score.
+    pub fn best(&self, cycle: &CycleState) -> Option<NodeIndex> {
+        let mut feasible = Vec::new();
+        let mut best_of_each = Vec::new();
+        for (group, ranks) in &self.groups {
+            let domains = group.domains.iter().copied();
+            if self.counts.check(cycle.class, domains).is_none()
+                && let Some(best) = ranks.first()
+            {
+                let size = ranks.len();
+                feasible.push(FeasibleGroup { group, size });
+                best_of_each.push(best);
+            }
         }
-        let scores = score::situations(inquiry.question, &self.tallies, &situations);
-        let overall = |(rank, more): (&Rank, f64)| Rank {
-            score: Reverse((f64::from_bits(rank.score.0) + more).abs().to_bits()),
+        if let [only] = best_of_each[..] {
+            return Some(only.node);
+        }
+        let group_scores = score::normalised(cycle.class, &self.counts, &feasible);
+        let with_group_score = |(rank, group_score): (&Rank, f64)| Rank {
+            score: Reverse(rank.score.0.plus(group_score)),
             ..*rank
         };
-        Some(leaders.into_iter().zip(scores).map(overall).min()?.slot)
+        let totals = best_of_each
+            .into_iter()
+            .zip(group_scores)
+            .map(with_group_score);
+        Some(totals.min()?.node)
     }
 }

@@ -44,9 +44,9 @@ pub struct Args {
     #[command(flatten)]
     pub(crate) election: ElectionFlags,
     #[command(flatten)]
-    pub(crate) port: plimsoll_serving::component::SecureServingFlags,
+    pub(crate) secure_serving: plimsoll_serving::component::SecureServingFlags,
     #[command(flatten)]
-    pub(crate) inert: IgnoredFlags<Self>,
+    pub(crate) ignored: IgnoredFlags<Self>,
 }
 
 impl IgnoredFlagNames for Args {}

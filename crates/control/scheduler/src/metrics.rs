@@ -1,4 +1,4 @@
-//! What the scheduler's port tells of it. The series have kube-scheduler's names.
+//! The scheduler's readiness and metrics. The series have kube-scheduler's names.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -6,148 +6,149 @@ use std::time::Duration;
 use plimsoll_base::prometheus::{Encoder, Family, labels};
 use plimsoll_serving::component::{Component, write_leader_status};
 
-use crate::config::Settings;
+use crate::queue::QueueLengths;
 
-/// The bounds of the histogram's buckets double from this many seconds.
-const FIRST_BOUND: f64 = 0.01;
+const PENDING_PODS: Family = Family::gauge(
+    "scheduler_pending_pods",
+    "Pods without a node, by what they wait for.",
+);
+const ATTEMPTS: Family = Family::counter(
+    "scheduler_schedule_attempts_total",
+    "Tries to place a pod, by their result.",
+);
+const PREEMPTIONS: Family = Family::counter(
+    "scheduler_preemption_attempts_total",
+    "Preemptions that removed pods.",
+);
+const VICTIMS: Family = Family::counter(
+    "scheduler_preemption_victims_total",
+    "Pods that preemption removed.",
+);
+const SCHEDULING_DURATION: Family = Family::histogram(
+    "scheduler_pod_scheduling_sli_duration_seconds",
+    "From entering the queue to being bound.",
+);
+
+/// The upper bound of the histogram's first bucket. Each further bound is twice the one before.
+const FIRST_BUCKET_SECONDS: f64 = 0.01;
 const BUCKETS: usize = 20;
-const BUSY_FROM: usize = 48;
+/// The scheduler counts as busy with this many writes in flight.
+const BUSY_WRITES: usize = 48;
 
+/// How far this process has come towards scheduling.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Phase {
+pub(crate) enum LeaderPhase {
+    /// It doesn't know yet who holds the Lease.
     #[default]
     Starting,
+    /// Another process holds the Lease.
     Following,
+    /// It leads, and waits for the first list of each kind.
     Syncing,
     Scheduling,
 }
 
 #[derive(Default)]
-pub(crate) struct Gauges {
-    pub active: usize,
-    pub backoff: usize,
-    pub unschedulable: usize,
-    pub gated: usize,
-    pub writes: usize,
-}
-
-#[derive(Default)]
-pub(crate) struct Figures {
-    phase: Phase,
-    pub gauges: Gauges,
-    pub unschedulable: u64,
-    pub errors: u64,
+pub(crate) struct MetricValues {
+    phase: LeaderPhase,
+    pub pending_pods: QueueLengths,
+    pub writes_in_flight: usize,
+    pub unschedulable_attempts: u64,
+    pub failed_attempts: u64,
     pub preemptions: u64,
     pub victims: u64,
-    scheduled: u64,
-    waits: [u64; BUCKETS],
-    waited: Duration,
+    scheduled_pods: u64,
+    duration_buckets: [u64; BUCKETS],
+    duration_sum: Duration,
 }
 
-impl Figures {
-    pub fn scheduled_after(&mut self, wait: Duration) {
-        self.scheduled += 1;
-        self.waited += wait;
-        if let Some(bucket) = (0..BUCKETS).find(|bucket| wait.as_secs_f64() <= bound(*bucket)) {
-            self.waits[bucket] += 1;
+impl MetricValues {
+    /// Counts a pod that was bound this long after it entered the queue.
+    pub fn record_scheduled(&mut self, duration: Duration) {
+        self.scheduled_pods += 1;
+        self.duration_sum += duration;
+        if let Some(bucket) = bucket_bounds().position(|bound| duration.as_secs_f64() <= bound) {
+            self.duration_buckets[bucket] += 1;
         }
     }
 }
 
-fn bound(bucket: usize) -> f64 {
-    FIRST_BOUND * f64::from(1 << bucket)
+fn bucket_bounds() -> impl Iterator<Item = f64> {
+    (0..BUCKETS).map(|bucket| FIRST_BUCKET_SECONDS * f64::from(1 << bucket))
 }
 
 pub(crate) struct Metrics {
-    elects: bool,
-    figures: Mutex<Figures>,
+    has_leader_election: bool,
+    values: Mutex<MetricValues>,
 }
 
 impl Metrics {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(has_leader_election: bool) -> Self {
         Self {
-            elects: settings.election.is_some(),
-            figures: Mutex::default(),
+            has_leader_election,
+            values: Mutex::default(),
         }
     }
 
-    pub fn figures(&self) -> MutexGuard<'_, Figures> {
-        plimsoll_base::lock(&self.figures)
+    pub fn values(&self) -> MutexGuard<'_, MetricValues> {
+        plimsoll_base::lock(&self.values)
     }
 
-    pub fn enter(&self, phase: Phase) {
-        let mut figures = self.figures();
-        (figures.phase, figures.gauges) = (phase, Gauges::default());
+    /// Also resets the gauges, since each term of leadership starts with an empty queue.
+    pub fn set_phase(&self, phase: LeaderPhase) {
+        let mut values = self.values();
+        values.phase = phase;
+        values.pending_pods = QueueLengths::default();
+        values.writes_in_flight = 0;
     }
 
-    /// Whether so many writes are under way that the API server won't miss the next for a moment.
+    /// Whether so many writes are in flight that the API server has work even if the scheduler
+    /// sleeps for a moment. The runtime then takes in the answers in batches.
     pub fn is_busy(&self) -> bool {
-        self.figures().gauges.writes >= BUSY_FROM
+        self.values().writes_in_flight >= BUSY_WRITES
     }
 }
 
 impl Component for Metrics {
     fn readiness(&self) -> Result<(), &'static str> {
-        match self.figures().phase {
-            Phase::Starting => Err("the Lease"),
-            Phase::Syncing => Err("the lists of pods, nodes and storage"),
-            Phase::Following | Phase::Scheduling => Ok(()),
+        match self.values().phase {
+            LeaderPhase::Starting => Err("the Lease"),
+            LeaderPhase::Syncing => Err("the lists of pods, nodes and storage"),
+            LeaderPhase::Following | LeaderPhase::Scheduling => Ok(()),
         }
     }
 
     fn write_metrics(&self, out: &mut Encoder) {
-        let figures = self.figures();
-        let gauges = &figures.gauges;
-        let pending = Family::gauge(
-            "scheduler_pending_pods",
-            "Pods without a node, by what they wait for.",
-        );
-        out.family(pending);
+        let values = self.values();
+        out.family(PENDING_PODS);
         for (queue, pods) in [
-            ("active", gauges.active),
-            ("backoff", gauges.backoff),
-            ("unschedulable", gauges.unschedulable),
-            ("gated", gauges.gated),
+            ("active", values.pending_pods.active),
+            ("backoff", values.pending_pods.backoff),
+            ("unschedulable", values.pending_pods.unschedulable),
+            ("gated", values.pending_pods.gated),
         ] {
-            out.sample(pending.name, &[&labels(&[("queue", queue)])], pods);
+            out.sample(PENDING_PODS.name, &[&labels(&[("queue", queue)])], pods);
         }
-        let attempts = Family::counter(
-            "scheduler_schedule_attempts_total",
-            "Tries to place a pod, by their result.",
-        );
-        out.family(attempts);
-        for (result, tries) in [
-            ("scheduled", figures.scheduled),
-            ("unschedulable", figures.unschedulable),
-            ("error", figures.errors),
+        out.family(ATTEMPTS);
+        for (result, attempts) in [
+            ("scheduled", values.scheduled_pods),
+            ("unschedulable", values.unschedulable_attempts),
+            ("error", values.failed_attempts),
         ] {
-            out.sample(attempts.name, &[&labels(&[("result", result)])], tries);
+            out.sample(ATTEMPTS.name, &[&labels(&[("result", result)])], attempts);
         }
-        let preemptions = Family::counter(
-            "scheduler_preemption_attempts_total",
-            "Preemptions that removed pods.",
-        );
-        out.single(preemptions, &[], figures.preemptions);
-        let victims = Family::counter(
-            "scheduler_preemption_victims_total",
-            "Pods that preemption removed.",
-        );
-        out.single(victims, &[], figures.victims);
-        let durations = Family::histogram(
-            "scheduler_pod_scheduling_sli_duration_seconds",
-            "From entering the queue to being bound.",
-        );
-        out.family(durations);
-        let buckets = (0..BUCKETS).map(bound).zip(figures.waits);
+        out.single(PREEMPTIONS, &[], values.preemptions);
+        out.single(VICTIMS, &[], values.victims);
+        out.family(SCHEDULING_DURATION);
         out.histogram(
-            durations.name,
+            SCHEDULING_DURATION.name,
             &[],
-            buckets,
-            figures.waited.as_secs_f64(),
-            figures.scheduled,
+            bucket_bounds().zip(values.duration_buckets),
+            values.duration_sum.as_secs_f64(),
+            values.scheduled_pods,
         );
-        if self.elects {
-            let is_leader = matches!(figures.phase, Phase::Syncing | Phase::Scheduling);
+        if self.has_leader_election {
+            let is_leader = matches!(values.phase, LeaderPhase::Syncing | LeaderPhase::Scheduling);
             write_leader_status(out, "kube-scheduler", is_leader);
         }
     }

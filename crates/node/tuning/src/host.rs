@@ -8,123 +8,122 @@ use plimsoll_node_host::{Error, files, machine::huge_pages_in};
 use plimsoll_profile::{CpuVendor, HostInfo};
 use plimsoll_topology::{MachineTopology, NumaNode, ResourceAmounts};
 
-pub(crate) const CPUS: &str = "sys/devices/system/cpu";
-pub(crate) const NODES: &str = "sys/devices/system/node";
-const PAGES: &str = "sys/kernel/mm/hugepages";
+pub(crate) const CPU_FOLDER: &str = "sys/devices/system/cpu";
+pub(crate) const NUMA_FOLDER: &str = "sys/devices/system/node";
+const HUGE_PAGES_FOLDER: &str = "sys/kernel/mm/hugepages";
+/// The CPUs of the root cgroup, under cgroup v2 and v1.
+const ROOT_CPUSETS: [&str; 2] = [
+    "sys/fs/cgroup/cpuset.cpus.effective",
+    "sys/fs/cgroup/cpuset/cpuset.effective_cpus",
+];
 
+/// Reads all that a profile depends on.
 pub fn read(root: &Path) -> Result<HostInfo, Error> {
-    let optional = |file| files::read(root.join(file)).unwrap_or_default();
-    let cpus = files::read(root.join("proc/cpuinfo"))?;
-    let id = cpus
+    let read_optional = |file| files::read(root.join(file)).unwrap_or_default();
+    let cpuinfo = files::read(root.join("proc/cpuinfo"))?;
+    let vendor_id = cpuinfo
         .lines()
         .find_map(|line| line.strip_prefix("vendor_id")?.split_once(':'))
-        .unwrap_or_default()
-        .1;
+        .map_or("", |(_, id)| id.trim());
+    let huge_pages = huge_pages_in(&root.join(HUGE_PAGES_FOLDER));
+    let command_line = files::read(root.join("proc/cmdline"))?;
     Ok(HostInfo {
-        vendor: CpuVendor::of(id.trim(), &optional("sys/devices/cpu/caps/pmu_name")),
+        vendor: CpuVendor::detect(vendor_id, &read_optional("sys/devices/cpu/caps/pmu_name")),
         machine: read_topology(root)?,
-        cpus: files::cpu_set(root.join(CPUS).join("present"))?,
-        page_sizes: huge_pages_in(&root.join(PAGES))
-            .keys()
-            .map(|bytes| bytes >> 10)
-            .collect(),
-        kernel_arguments: files::read(root.join("proc/cmdline"))?
-            .split_whitespace()
-            .map(Into::into)
-            .collect(),
-        real_time_kernel: optional("sys/kernel/realtime") == "1",
+        cpus: files::cpu_set(root.join(CPU_FOLDER).join("present"))?,
+        page_sizes: huge_pages.keys().map(|bytes| bytes >> 10).collect(),
+        kernel_arguments: command_line.split_whitespace().map(Into::into).collect(),
+        real_time_kernel: read_optional("sys/kernel/realtime") == "1",
     })
 }
 
+/// Reads the layout of the CPUs that are online and usable, and of the memory.
 pub fn read_topology(root: &Path) -> Result<MachineTopology, Error> {
-    let mut online = files::cpu_set(root.join(CPUS).join("online"))?;
-    // A sandbox may have been given only some of them.
-    for file in [
-        "sys/fs/cgroup/cpuset.cpus.effective",
-        "sys/fs/cgroup/cpuset/cpuset.effective_cpus",
-    ] {
-        if let Some(usable) = files::cpu_set(root.join(file))
-            .ok()
-            .filter(|usable| usable.intersects(&online))
+    let cpus = usable_cpus(root)?;
+    Ok(MachineTopology {
+        numa_nodes: numa_nodes(root, &cpus)?,
+        sockets: cpu_groups(root, &cpus, "topology/core_siblings_list"),
+        caches: cpu_groups(root, &cpus, "cache/index3/shared_cpu_list"),
+        cores: cpu_groups(root, &cpus, "topology/thread_siblings_list"),
+    })
+}
+
+/// The CPUs that are online. In a sandbox, the root cgroup may allow only some of them.
+fn usable_cpus(root: &Path) -> Result<CpuSet, Error> {
+    let mut cpus = files::cpu_set(root.join(CPU_FOLDER).join("online"))?;
+    for file in ROOT_CPUSETS {
+        if let Ok(allowed) = files::cpu_set(root.join(file))
+            && allowed.intersects(&cpus)
         {
-            online = &online & &usable;
+            cpus = &cpus & &allowed;
         }
     }
-    // A CPU whose neighbours the kernel doesn't name stands alone.
-    let groups = |file: &str| {
-        let group = |cpu| {
-            files::cpu_set(root.join(format!("{CPUS}/cpu{cpu}/{file}")))
-                .unwrap_or([cpu].into_iter().collect())
-        };
-        let mut groups = Vec::from_iter(BTreeSet::from_iter(
-            online.iter().map(|cpu| &group(cpu) & &online),
-        ));
-        groups.sort_by_key(CpuSet::first);
-        groups
+    Ok(cpus)
+}
+
+/// Groups the CPUs by the list of siblings that each has in `file`. A CPU without that file is a
+/// group by itself.
+fn cpu_groups(root: &Path, cpus: &CpuSet, file: &str) -> Vec<CpuSet> {
+    let group_of = |cpu| match files::cpu_set(root.join(format!("{CPU_FOLDER}/cpu{cpu}/{file}"))) {
+        Ok(siblings) => &siblings & cpus,
+        Err(_) => CpuSet::from_iter([cpu]),
     };
+    let distinct: BTreeSet<_> = cpus.iter().map(group_of).collect();
+    let mut groups = Vec::from_iter(distinct);
+    groups.sort_by_key(CpuSet::first);
+    groups
+}
+
+fn numa_nodes(root: &Path, cpus: &CpuSet) -> Result<BTreeMap<u32, NumaNode>, Error> {
     let mut numa_nodes = BTreeMap::new();
-    for number in
-        files::folders(root.join(NODES)).filter_map(|name| name.strip_prefix("node")?.parse().ok())
-    {
-        let folder = root.join(format!("{NODES}/node{number}"));
-        let cpus = &files::cpu_set(folder.join("cpulist"))? & &online;
-        numa_nodes.insert(
-            number,
-            NumaNode {
-                cpus,
-                memory: memory(&folder.join("meminfo"), &folder.join("hugepages"))?,
-            },
-        );
+    let names = files::folders(root.join(NUMA_FOLDER));
+    for id in names.filter_map(|name| name.strip_prefix("node")?.parse().ok()) {
+        let folder = root.join(format!("{NUMA_FOLDER}/node{id}"));
+        let numa_node = NumaNode {
+            cpus: &files::cpu_set(folder.join("cpulist"))? & cpus,
+            memory: memory(&folder.join("meminfo"), &folder.join("hugepages"))?,
+        };
+        numa_nodes.insert(id, numa_node);
     }
     // A kernel can be built without NUMA.
     if numa_nodes.is_empty() {
-        numa_nodes.insert(
-            0,
-            NumaNode {
-                cpus: online.clone(),
-                memory: memory(&root.join("proc/meminfo"), &root.join(PAGES))?,
-            },
-        );
+        let whole_machine = NumaNode {
+            cpus: cpus.clone(),
+            memory: memory(&root.join("proc/meminfo"), &root.join(HUGE_PAGES_FOLDER))?,
+        };
+        numa_nodes.insert(0, whole_machine);
     }
-    Ok(MachineTopology {
-        numa_nodes,
-        sockets: groups("topology/core_siblings_list"),
-        caches: groups("cache/index3/shared_cpu_list"),
-        cores: groups("topology/thread_siblings_list"),
-    })
+    Ok(numa_nodes)
 }
 
-fn memory(info: &Path, pages: &Path) -> Result<ResourceAmounts, Error> {
-    let all = files::parse(info, |text| {
-        files::kibibytes(
-            text.lines()
-                .find_map(|line| line.split_once("MemTotal:"))?
-                .1,
-        )
+/// The bytes in each pool of huge pages, and in the ordinary memory that is left.
+fn memory(meminfo: &Path, huge_pages_folder: &Path) -> Result<ResourceAmounts, Error> {
+    let total_bytes = files::parse(meminfo, |text| {
+        let (_, amount) = text.lines().find_map(|line| line.split_once("MemTotal:"))?;
+        files::kibibytes(amount)
     })?;
-    let pool = |(size, count): (u64, u64)| {
-        (
-            format!("hugepages-{}", Quantity::from_value(size as i64)),
-            (size * count) as i64,
-        )
-    };
-    let mut amounts: ResourceAmounts = huge_pages_in(pages).into_iter().map(pool).collect();
-    amounts.insert("memory".into(), all as i64 - amounts.values().sum::<i64>());
+    let mut amounts = ResourceAmounts::new();
+    for (page_bytes, count) in huge_pages_in(huge_pages_folder) {
+        let resource = format!("hugepages-{}", Quantity::from_value(page_bytes as i64));
+        amounts.insert(resource, (page_bytes * count) as i64);
+    }
+    let huge_bytes: i64 = amounts.values().sum();
+    amounts.insert("memory".into(), total_bytes as i64 - huge_bytes);
     Ok(amounts)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::tree;
+    use crate::fixture::fake_root;
 
-    fn spelled<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> String {
-        Vec::from_iter(sets.into_iter().map(CpuSet::to_string)).join(" ")
+    fn lists<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> Vec<String> {
+        sets.into_iter().map(CpuSet::to_string).collect()
     }
 
     #[test]
     fn an_offline_cpu_is_in_no_group_and_huge_pages_are_not_memory() {
-        let root = tree(&[
+        let root = fake_root(&[
             ("proc/cpuinfo", "processor\t: 0\nvendor_id\t: GenuineIntel"),
             ("proc/cmdline", "ro nohz=on"),
             ("sys/devices/cpu/caps/pmu_name", "icelake"),
@@ -144,47 +143,37 @@ mod tests {
             ("NODES/node1/meminfo", "Node 1 MemTotal: 0 kB"),
             ("NODES/power/async", "disabled"),
         ]);
-        let HostInfo {
-            vendor,
-            machine,
-            cpus,
-            page_sizes,
-            kernel_arguments,
-            ..
-        } = read(root.path()).unwrap();
+        let host = read(root.path()).unwrap();
+        assert_eq!(host.vendor, CpuVendor::RecentIntel);
+        assert_eq!(host.cpus.len(), 4);
+        assert_eq!(host.page_sizes, [2048].into());
+        assert_eq!(host.kernel_arguments, ["ro", "nohz=on"]);
+
+        let machine = host.machine;
+        assert_eq!(lists(&machine.cores), ["0,2", "1"]);
+        assert_eq!(lists(&machine.sockets), ["0", "1", "2"]);
         assert_eq!(
-            (vendor, cpus.len(), page_sizes, kernel_arguments.len()),
-            (CpuVendor::RecentIntel, 4, [2048].into(), 2)
+            lists(machine.numa_nodes.values().map(|it| &it.cpus)),
+            ["0,2", "1"]
         );
-        assert_eq!(spelled(&machine.cores), "0,2 1");
-        assert_eq!(spelled(&machine.sockets), "0 1 2");
-        assert_eq!(
-            spelled(machine.numa_nodes.values().map(|zone| &zone.cpus)),
-            "0,2 1"
-        );
-        assert_eq!(
-            machine.numa_nodes[&0].memory,
-            [
-                ("hugepages-2Mi".into(), 6 << 20),
-                ("memory".into(), 4 << 20)
-            ]
-            .into()
-        );
+        let memory = [
+            ("hugepages-2Mi".into(), 6 << 20),
+            ("memory".into(), 4 << 20),
+        ];
+        assert_eq!(machine.numa_nodes[&0].memory, memory.into());
     }
 
     #[test]
     fn a_kernel_without_numa_has_one_node() {
-        let root = tree(&[
+        let root = fake_root(&[
             ("CPUS/online", "0-1"),
             ("proc/meminfo", "MemTotal: 1024 kB"),
         ]);
-        let zone = NumaNode {
+        let expected = NumaNode {
             cpus: "0-1".parse().unwrap(),
             memory: [("memory".into(), 1 << 20)].into(),
         };
-        assert_eq!(
-            read_topology(root.path()).unwrap().numa_nodes,
-            [(0, zone)].into()
-        );
+        let machine = read_topology(root.path()).unwrap();
+        assert_eq!(machine.numa_nodes, [(0, expected)].into());
     }
 }

@@ -1,19 +1,51 @@
-//! Recognises the API server by its front-proxy certificate, and then believes whom its headers
-//! name.
+//! Request-header authentication. The API server proves that it is the front proxy with a client
+//! certificate, and names the real user in headers.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use percent_encoding::percent_decode_str;
 use plimsoll_api::{Client, WatchEvent};
 use plimsoll_pki::Reloading;
-use plimsoll_serving::{ClientCas, UserInfo};
+use plimsoll_serving::component::AUTHENTICATION_CONFIG_MAP;
+use plimsoll_serving::{CertificateError, ClientCas, UserInfo};
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use tokio::sync::watch;
 
-const NAME: &str = "extension-apiserver-authentication";
+/// Why a caller isn't accepted as the front proxy.
+#[derive(Debug, thiserror::Error)]
+pub enum AuthenticationError {
+    #[error("it showed no certificate")]
+    NoCertificate,
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
+    #[error("{0:?} is not among the front proxy's allowed names")]
+    NameNotAllowed(String),
+    #[error("its headers name no user")]
+    NoUser,
+    #[error("--requestheader-client-ca-file is unusable")]
+    CaFileUnusable,
+    #[error("no front proxy is known")]
+    NotConfigured,
+}
+
+/// Why the ConfigMap in which the API server publishes its settings can't be used.
+#[derive(Debug, thiserror::Error)]
+enum ConfigMapError {
+    #[error("there is none")]
+    Missing,
+    #[error("the API server has no --requestheader-client-ca-file")]
+    NoClientCa,
+    #[error(transparent)]
+    ClientCa(#[from] CertificateError),
+    #[error("{key}: {cause}")]
+    InvalidList {
+        key: &'static str,
+        cause: serde_json::Error,
+    },
+}
 
 #[derive(Deserialize)]
 struct ConfigMap {
@@ -22,145 +54,148 @@ struct ConfigMap {
 }
 
 pub struct FrontProxy {
-    /// The last good contents of the ConfigMap in which the API server publishes its
-    /// `--requestheader-*` flags.
-    published: watch::Receiver<Option<Trust>>,
-    /// With these, whoever may write that ConfigMap can't add an authority.
-    required: Option<Reloading<ClientCas>>,
+    /// The last usable contents of the ConfigMap.
+    config: watch::Receiver<Option<RequestHeaderConfig>>,
+    /// The authorities from our own flag. A caller must pass these too, so that whoever may write
+    /// the ConfigMap can't add an authority.
+    required_cas: Option<Reloading<ClientCas>>,
 }
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
-
-struct Trust {
-    authorities: ClientCas,
-    /// Empty allows any certificate from the authorities.
-    names: Vec<String>,
+/// The API server's `--requestheader-*` flags.
+struct RequestHeaderConfig {
+    client_cas: ClientCas,
+    /// If there are none, any certificate from `client_cas` is allowed.
+    allowed_names: Vec<String>,
     username_headers: Vec<String>,
     uid_headers: Vec<String>,
     group_headers: Vec<String>,
-    extra_prefixes: Vec<String>,
+    extra_header_prefixes: Vec<String>,
 }
 
 impl FrontProxy {
-    /// Returns once there is a usable ConfigMap.
-    pub async fn follow(client: &Client, ca_file: Option<PathBuf>) -> Self {
-        let mut maps =
-            client.watch::<ConfigMap>(plimsoll_serving::component::AUTHENTICATION_CONFIG_MAP);
-        let (sender, mut trust) = watch::channel(None);
+    /// Watches the ConfigMap in the background, and returns once it is usable.
+    pub async fn watch(client: &Client, ca_file: Option<PathBuf>) -> Self {
+        let mut config_maps = client.watch::<ConfigMap>(AUTHENTICATION_CONFIG_MAP);
+        let (sender, mut config) = watch::channel(None);
         tokio::spawn(async move {
             loop {
-                let map = match maps.next().await {
+                let config_map = match config_maps.next().await {
                     WatchEvent::Listed(mut all) => all.pop(),
-                    WatchEvent::Changed(map) => Some(map),
+                    WatchEvent::Changed(config_map) => Some(config_map),
                     WatchEvent::Deleted(_) => None,
                 };
-                match map
-                    .ok_or("there is none".into())
-                    .and_then(|map| Trust::parse(&map.data))
-                {
-                    Ok(new) => drop(sender.send_replace(Some(new))),
-                    Err(cause) => {
-                        tracing::warn!("waiting for a usable ConfigMap kube-system/{NAME}: {cause}")
+                let config_map = config_map.ok_or(ConfigMapError::Missing);
+                match config_map.and_then(|it| RequestHeaderConfig::parse(&it.data)) {
+                    Ok(config) => {
+                        sender.send_replace(Some(config));
                     }
+                    Err(error) => tracing::warn!(
+                        "waiting for a usable ConfigMap \
+                         kube-system/extension-apiserver-authentication: {error}"
+                    ),
                 }
             }
         });
-        let _ = trust.wait_for(Option::is_some).await;
+        let _ = config.wait_for(Option::is_some).await;
         Self {
-            published: trust,
-            required: ca_file.map(|file| Reloading::new(vec![file], ClientCas::parse)),
+            config,
+            required_cas: ca_file.map(|file| Reloading::new(vec![file], ClientCas::parse)),
         }
     }
 
-    pub fn identify(
+    /// Returns the user that the headers name, if the caller is the front proxy.
+    pub fn authenticate(
         &self,
         chain: &[CertificateDer],
         headers: &HeaderMap,
-    ) -> Result<UserInfo, Cause> {
-        if let Some(required) = &self.required {
-            let (leaf, intermediates) = chain.split_first().ok_or("it showed no certificate")?;
-            required
+    ) -> Result<UserInfo, AuthenticationError> {
+        if let Some(required) = &self.required_cas {
+            let (leaf, intermediates) = chain
+                .split_first()
+                .ok_or(AuthenticationError::NoCertificate)?;
+            let cas = required
                 .current()
-                .ok_or("--requestheader-client-ca-file is unusable")?
-                .authenticate(leaf, intermediates)?;
+                .ok_or(AuthenticationError::CaFileUnusable)?;
+            cas.authenticate(leaf, intermediates)?;
         }
-        self.published
-            .borrow()
-            .as_ref()
-            .ok_or("no front proxy is known")?
-            .identify(chain, headers)
+        match &*self.config.borrow() {
+            Some(config) => config.authenticate(chain, headers),
+            None => Err(AuthenticationError::NotConfigured),
+        }
     }
 }
 
-impl Trust {
-    fn parse(data: &BTreeMap<String, String>) -> Result<Self, Cause> {
-        let list = |key: &str| {
-            let parsed = data
-                .get(key)
-                .filter(|text| !text.is_empty())
-                .map(|text| serde_json::from_str(text));
-            let list: Option<Vec<String>> = parsed
-                .unwrap_or(Ok(None))
-                .map_err(|cause| format!("{key}: {cause}"))?;
-            Ok::<_, String>(list.unwrap_or_default())
+impl RequestHeaderConfig {
+    fn parse(data: &BTreeMap<String, String>) -> Result<Self, ConfigMapError> {
+        let list = |key: &'static str| {
+            let Some(json) = data.get(key).filter(|json| !json.is_empty()) else {
+                return Ok(Vec::new());
+            };
+            serde_json::from_str::<Option<Vec<String>>>(json)
+                .map(Option::unwrap_or_default)
+                .map_err(|cause| ConfigMapError::InvalidList { key, cause })
         };
-        let pem = data
-            .get("requestheader-client-ca-file")
-            .ok_or("the API server has no --requestheader-client-ca-file")?;
+        let pem = data.get("requestheader-client-ca-file");
         Ok(Self {
-            authorities: ClientCas::parse(pem.as_bytes())?,
-            names: list("requestheader-allowed-names")?,
+            client_cas: ClientCas::parse(pem.ok_or(ConfigMapError::NoClientCa)?.as_bytes())?,
+            allowed_names: list("requestheader-allowed-names")?,
             username_headers: list("requestheader-username-headers")?,
             uid_headers: list("requestheader-uid-headers")?,
             group_headers: list("requestheader-group-headers")?,
-            extra_prefixes: list("requestheader-extra-headers-prefix")?,
+            extra_header_prefixes: list("requestheader-extra-headers-prefix")?,
         })
     }
 
-    fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Result<UserInfo, Cause> {
-        let (leaf, intermediates) = chain.split_first().ok_or("it showed no certificate")?;
-        let proxy = self.authorities.authenticate(leaf, intermediates)?.username;
-        if !self.names.is_empty() && !self.names.contains(&proxy) {
-            return Err(format!("{proxy:?} is not among the front proxy's allowed names").into());
+    fn authenticate(
+        &self,
+        chain: &[CertificateDer],
+        headers: &HeaderMap,
+    ) -> Result<UserInfo, AuthenticationError> {
+        let (leaf, intermediates) = chain
+            .split_first()
+            .ok_or(AuthenticationError::NoCertificate)?;
+        let proxy_name = self.client_cas.authenticate(leaf, intermediates)?.username;
+        if !self.allowed_names.is_empty() && !self.allowed_names.contains(&proxy_name) {
+            return Err(AuthenticationError::NameNotAllowed(proxy_name));
         }
-        let text =
-            |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-        let values = |names: &[String]| -> Vec<_> {
-            names
-                .iter()
-                .flat_map(|name| headers.get_all(name))
-                .map(text)
-                .filter(|value| !value.is_empty())
-                .collect()
-        };
-        let mut user = UserInfo {
-            username: values(&self.username_headers)
-                .into_iter()
-                .next()
-                .ok_or("its headers name no user")?,
-            uid: values(&self.uid_headers)
-                .into_iter()
+        let username = header_values(headers, &self.username_headers).next();
+        let user = UserInfo {
+            username: username.ok_or(AuthenticationError::NoUser)?,
+            uid: header_values(headers, &self.uid_headers)
                 .next()
                 .unwrap_or_default(),
-            groups: values(&self.group_headers),
-            extra: BTreeMap::new(),
+            groups: header_values(headers, &self.group_headers).collect(),
+            extra: self.extra(headers),
         };
-        for prefix in self
-            .extra_prefixes
-            .iter()
-            .map(|prefix| prefix.to_ascii_lowercase())
-        {
+        Ok(user.authenticated())
+    }
+
+    fn extra(&self, headers: &HeaderMap) -> BTreeMap<String, Vec<String>> {
+        let mut extra = BTreeMap::<_, Vec<_>>::new();
+        for prefix in &self.extra_header_prefixes {
+            let prefix = prefix.to_ascii_lowercase();
             for (name, value) in headers {
                 if let Some(key) = name.as_str().strip_prefix(&prefix) {
-                    user.extra
-                        .entry(percent_decode_str(key).decode_utf8_lossy().into())
-                        .or_default()
-                        .push(text(value));
+                    let key = percent_decode_str(key).decode_utf8_lossy().into_owned();
+                    extra.entry(key).or_default().push(header_text(value));
                 }
             }
         }
-        Ok(user.authenticated())
+        extra
     }
+}
+
+/// The values of all these headers, in order and without the empty ones.
+fn header_values<'a>(
+    headers: &'a HeaderMap,
+    names: &'a [String],
+) -> impl Iterator<Item = String> + 'a {
+    let values = names.iter().flat_map(|name| headers.get_all(name));
+    values.map(header_text).filter(|value| !value.is_empty())
+}
+
+fn header_text(value: &HeaderValue) -> String {
+    String::from_utf8_lossy(value.as_bytes()).into_owned()
 }
 
 #[cfg(test)]
@@ -172,10 +207,23 @@ mod tests {
 
     use super::*;
 
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn client_chain(authority: &Authority, user: &str) -> [CertificateDer<'static>; 1] {
+        let spec = CertificateSpec {
+            user,
+            group: None,
+            hosts: &[],
+            usage: CertificateUsage::Client,
+        };
+        let issued = authority.issue(spec, HOUR).unwrap();
+        [CertificateDer::from_pem_slice(issued.certificate.as_bytes()).unwrap()]
+    }
+
     #[test]
     fn only_an_allowed_name_from_the_proxys_authority_speaks_for_a_user() {
-        let hour = Duration::from_secs(3600);
-        let [ours, other] = [(); 2].map(|()| Authority::generate("proxy", hour).unwrap());
+        let ours = Authority::generate("proxy", HOUR).unwrap();
+        let other = Authority::generate("proxy", HOUR).unwrap();
         let data = [
             ("client-ca-file", ours.certificate()),
             ("allowed-names", r#"["front"]"#),
@@ -183,53 +231,35 @@ mod tests {
             ("group-headers", r#"["X-Group"]"#),
             ("extra-headers-prefix", r#"["X-Extra-"]"#),
         ];
-        let trust = Trust::parse(
-            &data
-                .map(|(key, value)| (format!("requestheader-{key}"), value.into()))
-                .into(),
-        )
-        .unwrap();
-        let headers = [
+        let data = data.map(|(key, value)| (format!("requestheader-{key}"), value.into()));
+        let config = RequestHeaderConfig::parse(&data.into()).unwrap();
+        let mut headers = HeaderMap::new();
+        for (name, value) in [
             ("x-user", "u"),
             ("x-group", "a"),
             ("x-group", "b"),
             ("x-extra-k%2fl", "v"),
-        ];
-        let headers = headers
-            .iter()
-            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
-            .collect();
-        let identify = |authority: &Authority, user, headers: &HeaderMap| {
-            let leaf = authority
-                .issue(
-                    CertificateSpec {
-                        user,
-                        group: None,
-                        hosts: &[],
-                        usage: CertificateUsage::Client,
-                    },
-                    hour,
-                )
-                .unwrap();
-            trust.identify(
-                &[CertificateDer::from_pem_slice(leaf.certificate.as_bytes()).unwrap()],
-                headers,
-            )
-        };
-        let user = identify(&ours, "front", &headers).unwrap();
-        assert_eq!(
-            (user.username, user.groups.join(" ")),
-            ("u".into(), "a b system:authenticated".into())
-        );
+        ] {
+            headers.append(name, HeaderValue::from_static(value));
+        }
+
+        let proxy = client_chain(&ours, "front");
+        let user = config.authenticate(&proxy, &headers).unwrap();
+        assert_eq!(user.username, "u");
+        assert_eq!(user.groups, ["a", "b", "system:authenticated"]);
         assert_eq!(user.extra["k/l"], ["v"]);
+
+        let wrong_name = config.authenticate(&client_chain(&ours, "back"), &headers);
+        assert!(matches!(
+            wrong_name,
+            Err(AuthenticationError::NameNotAllowed(_))
+        ));
         assert!(
-            identify(&ours, "back", &headers)
-                .unwrap_err()
-                .to_string()
-                .contains("allowed names")
+            config
+                .authenticate(&client_chain(&other, "front"), &headers)
+                .is_err()
         );
-        assert!(identify(&other, "front", &headers).is_err());
-        assert!(identify(&ours, "front", &HeaderMap::new()).is_err());
-        assert!(trust.identify(&[], &headers).is_err());
+        assert!(config.authenticate(&proxy, &HeaderMap::new()).is_err());
+        assert!(config.authenticate(&[], &headers).is_err());
     }
 }

@@ -1,32 +1,33 @@
-//! The `metrics.k8s.io/v1beta1` server, which answers the API server's aggregation layer.
+//! The `metrics.k8s.io/v1beta1` server, which the API server's aggregation layer forwards to.
+//!
+//! For each request, `handler.rs` authenticates the user (`front_proxy.rs`), works out the
+//! permission that is needed (`route.rs`), gets the nodes' figures (`summary_cache.rs`), and builds
+//! the answer (`resources.rs`).
 
-mod answer;
 mod discovery;
 mod front_proxy;
-mod nodes;
+mod handler;
 mod resources;
 mod route;
+mod summary_cache;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
+use anyhow::{Context, anyhow};
 use futures::FutureExt;
 use plimsoll_api::{Client, ClientOptions};
 use plimsoll_pki::crypto;
-use plimsoll_serving::review::AccessReviews;
-use plimsoll_serving::{CertificateFiles, listen, tls};
+use plimsoll_serving::{CertificateFiles, component, listen, tls};
 
 use self::front_proxy::FrontProxy;
-use self::nodes::Nodes;
+use self::handler::Handler;
 
 const GROUP: &str = "metrics.k8s.io";
 const VERSION: &str = "v1beta1";
 const GROUP_VERSION: &str = "metrics.k8s.io/v1beta1";
-/// How long the answer to a SubjectAccessReview holds.
-const VERDICT_LIFETIME: Duration = Duration::from_secs(10);
 
 /// Serve metrics.k8s.io, for kubectl top and autoscalers
 #[derive(Debug, clap::Args)]
@@ -37,86 +38,58 @@ pub struct Args {
     /// The format of the log: text or json
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     logging_format: plimsoll_base::logging::Format,
-    #[command(flatten)]
-    settings: Settings,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Settings {
     /// Where to serve
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:10261")]
-    pub listen: SocketAddr,
+    listen: SocketAddr,
     /// The serving certificate, for SERVICE.NAMESPACE.svc. It is read again when it changes
     #[arg(long, value_name = "FILE")]
-    pub tls_cert_file: PathBuf,
+    tls_cert_file: PathBuf,
     /// Its key
     #[arg(long, value_name = "FILE")]
-    pub tls_private_key_file: PathBuf,
+    tls_private_key_file: PathBuf,
     /// Believe only a front proxy of these authorities, whichever others the cluster publishes
     #[arg(long, value_name = "FILE")]
-    pub requestheader_client_ca_file: Option<PathBuf>,
+    requestheader_client_ca_file: Option<PathBuf>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Api(#[from] plimsoll_api::Error),
-    #[error("--tls-cert-file and --tls-private-key-file hold no usable certificate and key")]
-    Certificate,
-    #[error("can't set up TLS: {0}")]
-    Tls(#[from] rustls::Error),
-    #[error("--listen: can't listen on {0}: {1}")]
-    Listen(SocketAddr, std::io::Error),
-    #[error(transparent)]
-    Runtime(#[from] std::io::Error),
-}
-
-struct Server {
-    client: Client,
-    front_proxy: FrontProxy,
-    access: AccessReviews,
-    nodes: Nodes,
-}
-
+/// Runs `plimsoll metrics-api`. It returns only if the server can't start.
 pub fn run(args: Args) -> ExitCode {
     let _logging = plimsoll_base::logging::start(0, args.logging_format);
-    crate::run::<Error>("metrics-api", async {
-        start(
-            Client::connect(args.kubeconfig.as_deref(), ClientOptions::default()).await?,
-            &args.settings,
-        )
-        .await?;
-        tokio::spawn(plimsoll_base::memory::give_back());
-        std::future::pending().await
-    })
+    let run = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_all().build()?.block_on(serve(args))
+    };
+    component::exit("metrics-api", run())
 }
 
-/// Serves in the background, on the caller's runtime. The port opens only once callers can be
-/// recognised.
-pub async fn start(client: Client, settings: &Settings) -> Result<(), Error> {
-    let certificate = CertificateFiles::open(
-        settings.tls_cert_file.clone(),
-        settings.tls_private_key_file.clone(),
-    );
-    let certificate = Arc::new(certificate.ok_or(Error::Certificate)?);
-    let acceptor = tls::acceptor(crypto(), rustls::DEFAULT_VERSIONS, certificate, true)?;
-    let server = Arc::new(Server {
-        front_proxy: FrontProxy::follow(&client, settings.requestheader_client_ca_file.clone())
-            .await,
-        access: AccessReviews::new(client.clone(), VERDICT_LIFETIME, VERDICT_LIFETIME),
-        nodes: Nodes::new(client.clone()),
-        client,
-    });
-    let address = settings.listen;
-    let listener = listen::bind(address).map_err(|cause| Error::Listen(address, cause))?;
+async fn serve(args: Args) -> anyhow::Result<()> {
+    let client = Client::connect(args.kubeconfig.as_deref(), ClientOptions::default()).await?;
+    let certificate = CertificateFiles::open(args.tls_cert_file, args.tls_private_key_file)
+        .context("--tls-cert-file and --tls-private-key-file hold no usable certificate and key")?;
+    let acceptor = tls::acceptor(
+        crypto(),
+        rustls::DEFAULT_VERSIONS,
+        Arc::new(certificate),
+        true,
+    )
+    .map_err(|error| anyhow!("can't set up TLS: {error}"))?;
+    // The port opens only once callers can be authenticated.
+    let front_proxy = FrontProxy::watch(&client, args.requestheader_client_ca_file).await;
+    let handler = Arc::new(Handler::new(client, front_proxy));
+
+    let address = args.listen;
+    let listener = listen::bind(address)
+        .map_err(|error| anyhow!("--listen: can't listen on {address}: {error}"))?;
     listen::serve_tls(
         listener,
         acceptor,
         Arc::new(move |chain, request| {
-            let server = server.clone();
-            async move { Ok(server.answer(&chain, request.into_parts().0).await) }.boxed()
+            let handler = handler.clone();
+            let (head, _) = request.into_parts();
+            async move { Ok(handler.handle(&chain, &head).await) }.boxed()
         }),
     );
     tracing::info!("serving {GROUP_VERSION} on {address}");
-    Ok(())
+    tokio::spawn(plimsoll_base::memory::give_back());
+    std::future::pending().await
 }

@@ -1,4 +1,4 @@
-//! NodeMetrics and PodMetrics, made from nodes' summaries.
+//! Builds NodeMetrics and PodMetrics from nodes' summaries.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -8,125 +8,135 @@ use super::route::Resource;
 use crate::objects::{Metadata, Node, Pod};
 use crate::summary::{Summary, Usage};
 
-/// A summary doesn't say over what time its CPU figure is the mean. Autoscalers use this to skip a
-/// pod's start.
+/// The time over which CPU use is said to be averaged. A summary doesn't give that, but autoscalers
+/// need it in order to skip a pod's start.
 const WINDOW: &str = "15s";
 
-pub struct Metrics<'a> {
+/// The metrics of one node or pod.
+pub struct ObjectMetrics<'a> {
     metadata: &'a Metadata,
     time: Timestamp,
-    /// A pod's containers, or the node as one.
-    parts: Vec<(&'a str, Figures)>,
+    /// Each container's name and usage. A node has one entry, with an empty name.
+    containers: Vec<(&'a str, ResourceUsage)>,
 }
 
-#[derive(Clone, Copy)]
-struct Figures {
+#[derive(Clone, Copy, Default)]
+struct ResourceUsage {
     nanocores: u64,
-    bytes: u64,
+    memory_bytes: u64,
 }
 
-impl Figures {
+impl ResourceUsage {
     fn of(usage: &Usage) -> Option<Self> {
         Some(Self {
             nanocores: usage.cpu.usage_nano_cores?,
-            bytes: usage.memory.working_set_bytes?,
+            memory_bytes: usage.memory.working_set_bytes?,
         })
     }
 
-    fn quantities(self) -> Value {
-        let memory = match self.bytes % 1024 {
-            0 => format!("{}Ki", self.bytes / 1024),
-            _ => self.bytes.to_string(),
+    fn to_json(self) -> Value {
+        let memory = match self.memory_bytes % 1024 {
+            0 => format!("{}Ki", self.memory_bytes / 1024),
+            _ => self.memory_bytes.to_string(),
         };
         json!({"cpu": format!("{}n", self.nanocores), "memory": memory})
     }
 }
 
-impl<'a> Metrics<'a> {
+impl<'a> ObjectMetrics<'a> {
     pub fn of_node(node: &'a Node, summary: &Summary) -> Option<Self> {
-        let parts = vec![("", Figures::of(&summary.node)?)];
         Some(Self {
             metadata: &node.metadata,
             time: summary.node.cpu.time?,
-            parts,
+            containers: vec![("", ResourceUsage::of(&summary.node)?)],
         })
     }
 
-    /// `None` while a container lacks a figure: an autoscaler would take the rest for the whole.
+    /// Returns `None` while any container lacks a figure, since an autoscaler would take the others
+    /// for the whole pod.
     pub fn of_pod(pod: &'a Pod, summary: &'a Summary) -> Option<Self> {
         let containers = summary.pod(pod)?.containers();
-        let parts = containers
+        let usages = containers
             .iter()
-            .map(|container| Some((container.name.as_str(), Figures::of(&container.usage)?)));
-        let time = containers
-            .iter()
-            .filter_map(|container| container.usage.cpu.time)
-            .min()?;
+            .map(|it| Some((it.name.as_str(), ResourceUsage::of(&it.usage)?)));
         Some(Self {
             metadata: &pod.metadata,
-            time,
-            parts: parts.collect::<Option<_>>()?,
+            time: containers.iter().filter_map(|it| it.usage.cpu.time).min()?,
+            containers: usages.collect::<Option<_>>()?,
         })
     }
 
-    fn total(&self) -> Figures {
-        let sum = |field: fn(&Figures) -> u64| {
-            self.parts
-                .iter()
-                .map(|(_, part)| field(part))
-                .fold(0, u64::saturating_add)
-        };
-        Figures {
-            nanocores: sum(|part| part.nanocores),
-            bytes: sum(|part| part.bytes),
+    fn total(&self) -> ResourceUsage {
+        let mut total = ResourceUsage::default();
+        for (_, usage) in &self.containers {
+            total.nanocores = total.nanocores.saturating_add(usage.nanocores);
+            total.memory_bytes = total.memory_bytes.saturating_add(usage.memory_bytes);
         }
+        total
     }
 
-    pub fn object(&self, resource: Resource) -> Value {
+    pub fn to_json(&self, resource: Resource) -> Value {
         let time = self.time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let mut object = json!({
-            "kind": resource.kind(), "apiVersion": GROUP_VERSION, "metadata": self.metadata,
-            "timestamp": time, "window": WINDOW,
+            "kind": resource.kind(),
+            "apiVersion": GROUP_VERSION,
+            "metadata": self.metadata,
+            "timestamp": time,
+            "window": WINDOW,
         });
         object["metadata"]["creationTimestamp"] = time.into();
         match resource {
-            Resource::Nodes => object["usage"] = self.total().quantities(),
+            Resource::Nodes => object["usage"] = self.total().to_json(),
             Resource::Pods => {
-                let containers = self
-                    .parts
-                    .iter()
-                    .map(|(name, part)| json!({"name": name, "usage": part.quantities()}));
-                object["containers"] = containers.collect();
+                let containers = self.containers.iter();
+                object["containers"] = containers
+                    .map(|(name, usage)| json!({"name": name, "usage": usage.to_json()}))
+                    .collect();
             }
         }
         object
     }
 }
 
-pub fn list(resource: Resource, all: &[Metrics]) -> Value {
-    let items: Vec<_> = all.iter().map(|metrics| metrics.object(resource)).collect();
-    json!({"kind": format!("{}List", resource.kind()), "apiVersion": GROUP_VERSION, "metadata": {}, "items": items})
+pub fn list(resource: Resource, all: &[ObjectMetrics]) -> Value {
+    let items: Vec<_> = all
+        .iter()
+        .map(|metrics| metrics.to_json(resource))
+        .collect();
+    json!({
+        "kind": format!("{}List", resource.kind()),
+        "apiVersion": GROUP_VERSION,
+        "metadata": {},
+        "items": items,
+    })
 }
 
-/// What `kubectl get` prints. Each row has the whole object, for `--sort-by` and `--show-labels`.
-pub fn table(resource: Resource, all: &[Metrics]) -> Value {
+/// The Table that `kubectl get` prints. Each row has the whole object, for `--sort-by` and
+/// `--show-labels`.
+pub fn table(resource: Resource, all: &[ObjectMetrics]) -> Value {
+    let column = |name, format| json!({"name": name, "type": "string", "format": format});
     let columns = [
-        ("Name", "name"),
-        ("CPU", ""),
-        ("Memory", ""),
-        ("Window", ""),
-    ]
-    .map(|(name, format)| json!({"name": name, "type": "string", "format": format}));
-    let row = |metrics: &Metrics| {
-        let Figures { nanocores, bytes } = metrics.total();
-        let (cpu, memory) = (
-            format!("{}m", nanocores.div_ceil(1_000_000)),
-            format!("{}Ki", bytes / 1024),
-        );
-        json!({"cells": [metrics.metadata.name, cpu, memory, WINDOW], "object": metrics.object(resource)})
+        column("Name", "name"),
+        column("CPU", ""),
+        column("Memory", ""),
+        column("Window", ""),
+    ];
+    let row = |metrics: &ObjectMetrics| {
+        let total = metrics.total();
+        let cpu = format!("{}m", total.nanocores.div_ceil(1_000_000));
+        let memory = format!("{}Ki", total.memory_bytes / 1024);
+        json!({
+            "cells": [metrics.metadata.name, cpu, memory, WINDOW],
+            "object": metrics.to_json(resource),
+        })
     };
-    let rows: Vec<_> = all.iter().map(row).collect();
-    json!({"kind": "Table", "apiVersion": "meta.k8s.io/v1", "metadata": {}, "columnDefinitions": columns, "rows": rows})
+    json!({
+        "kind": "Table",
+        "apiVersion": "meta.k8s.io/v1",
+        "metadata": {},
+        "columnDefinitions": columns,
+        "rows": Vec::from_iter(all.iter().map(row)),
+    })
 }
 
 #[cfg(test)]
@@ -139,30 +149,28 @@ mod tests {
             let cpu = json!({"time": "2030-01-01T00:00:00.5Z", "usageNanoCores": nanocores});
             json!({"name": name, "cpu": cpu, "memory": {"workingSetBytes": 2048}})
         };
+        let complete = container("a", Some(5));
         let pods = json!([
-            {"podRef": {"uid": "whole"}, "containers": [container("a", Some(5))]},
-            {"podRef": {"uid": "partial"}, "containers": [container("a", Some(5)), container("b", None)]},
+            {"podRef": {"uid": "whole"}, "containers": [complete]},
+            {"podRef": {"uid": "partial"}, "containers": [complete, container("b", None)]},
             {"podRef": {"uid": "empty"}, "containers": null},
         ]);
         let summary = serde_json::from_value(json!({"node": {}, "pods": pods})).unwrap();
-        let object = |metadata: Value| {
+        let metrics_of = |metadata: Value| {
             let pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
-            Metrics::of_pod(&pod, &summary).map(|metrics| metrics.object(Resource::Pods))
+            ObjectMetrics::of_pod(&pod, &summary).map(|it| it.to_json(Resource::Pods))
         };
-        let whole = object(json!({"uid": "whole"})).unwrap();
+        let whole = metrics_of(json!({"uid": "whole"})).unwrap();
         assert_eq!(
             whole["containers"],
             json!([{"name": "a", "usage": {"cpu": "5n", "memory": "2Ki"}}])
         );
         assert_eq!(whole["timestamp"], "2030-01-01T00:00:00Z");
-        assert_eq!(
-            object(
-                json!({"uid": "mirror", "annotations": {"kubernetes.io/config.mirror": "whole"}})
-            ),
-            Some(whole)
-        );
+        let mirror =
+            json!({"uid": "mirror", "annotations": {"kubernetes.io/config.mirror": "whole"}});
+        assert_eq!(metrics_of(mirror), Some(whole));
         for uid in ["partial", "empty", "new"] {
-            assert_eq!(object(json!({"uid": uid})), None, "{uid}");
+            assert_eq!(metrics_of(json!({"uid": uid})), None, "{uid}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a request asks for, and which permission that takes.
+//! Works out what a request asks for, and which permission that takes.
 
 use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
@@ -6,23 +6,12 @@ use plimsoll_serving::reply::HttpError;
 use serde_json::{Value, json};
 
 use super::{GROUP, VERSION};
-use crate::objects::Selection;
+use crate::objects::ListQuery;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resource {
     Nodes,
     Pods,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Route {
-    Metrics {
-        resource: Resource,
-        selection: Selection,
-        watch: bool,
-    },
-    /// Discovery, or nothing.
-    Other(String),
 }
 
 impl Resource {
@@ -41,100 +30,106 @@ impl Resource {
     }
 }
 
+#[derive(Debug, PartialEq)]
+pub enum Route {
+    Metrics {
+        resource: Resource,
+        query: ListQuery,
+        is_watch: bool,
+    },
+    /// Any other path, which is a discovery document or doesn't exist.
+    NonResource(String),
+}
+
 impl Route {
     pub fn parse(uri: &Uri) -> Self {
         let path = uri.path().trim_end_matches('/');
-        let segments: Vec<_> = path
-            .split('/')
-            .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
-            .collect();
+        let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
+        let segments: Vec<_> = path.split('/').map(decode).collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
-        // An empty namespace would mean all of them to the API server, and a dot could lead
-        // elsewhere.
-        let is_name = |segment: &&str| !["", ".", ".."].contains(segment) && !segment.contains('/');
+        // To the API server, an empty namespace would mean all of them, and dots another path.
+        let is_name =
+            |segment: &&str| !matches!(*segment, "" | "." | "..") && !segment.contains('/');
         let rest = segments
             .strip_prefix(&["", "apis", GROUP, VERSION])
             .filter(|rest| rest.iter().all(is_name));
-        let (resource, namespace, name) = match rest.unwrap_or_default() {
-            ["nodes", name @ ..] if name.len() < 2 => (Resource::Nodes, None, name.first()),
+        let (resource, namespace, name) = match *rest.unwrap_or_default() {
+            ["nodes"] => (Resource::Nodes, None, None),
+            ["nodes", name] => (Resource::Nodes, None, Some(name)),
             ["pods"] => (Resource::Pods, None, None),
-            ["namespaces", namespace, "pods", name @ ..] if name.len() < 2 => {
-                (Resource::Pods, Some(namespace), name.first())
+            ["namespaces", namespace, "pods"] => (Resource::Pods, Some(namespace), None),
+            ["namespaces", namespace, "pods", name] => {
+                (Resource::Pods, Some(namespace), Some(name))
             }
-            _ => return Self::Other(path.into()),
+            _ => return Self::NonResource(path.into()),
         };
+        // A request for one object ignores its parameters.
+        let parameters = uri.query().filter(|_| name.is_none()).unwrap_or_default();
         let parameter = |wanted: &str| {
-            let mut pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+            let mut pairs = form_urlencoded::parse(parameters.as_bytes());
             pairs
-                .find(|(key, _)| key == wanted && name.is_none())
+                .find(|(key, _)| key == wanted)
                 .map(|(_, value)| value.into_owned())
         };
-        let selection = Selection {
-            namespace: namespace.map(|name| name.to_string()),
-            name: name.map(|name| name.to_string()),
-            labels: parameter("labelSelector").unwrap_or_default(),
-            fields: parameter("fieldSelector").unwrap_or_default(),
-        };
-        let watch = parameter("watch")
-            .is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"));
+        let is_true = |value: String| value != "0" && !value.eq_ignore_ascii_case("false");
         Self::Metrics {
             resource,
-            selection,
-            watch,
+            query: ListQuery {
+                namespace: namespace.map(Into::into),
+                name: name.map(Into::into),
+                label_selector: parameter("labelSelector").unwrap_or_default(),
+                field_selector: parameter("fieldSelector").unwrap_or_default(),
+            },
+            is_watch: parameter("watch").is_some_and(is_true),
         }
     }
 
+    /// The verb as RBAC knows it.
     pub fn verb(&self, method: &Method) -> String {
         match (method, self) {
-            (&Method::GET, Self::Metrics { watch: true, .. }) => "watch".into(),
-            (
-                &Method::GET,
-                Self::Metrics {
-                    selection: Selection { name: None, .. },
-                    ..
-                },
-            ) => "list".into(),
+            (&Method::GET, Self::Metrics { is_watch: true, .. }) => "watch".into(),
+            (&Method::GET, Self::Metrics { query, .. }) if query.name.is_none() => "list".into(),
             (&Method::POST, Self::Metrics { .. }) => "create".into(),
             (&Method::PUT, Self::Metrics { .. }) => "update".into(),
             _ => method.as_str().to_lowercase(),
         }
     }
 
-    /// The field of a SubjectAccessReview that describes this request, and its value.
+    /// Returns the field of a SubjectAccessReview that describes this request, and its value.
     pub fn attributes(&self, verb: &str) -> (&'static str, Value) {
         match self {
             Self::Metrics {
-                resource,
-                selection,
-                ..
-            } => (
-                "resourceAttributes",
-                json!({
-                    "verb": verb, "group": GROUP, "version": VERSION, "resource": resource.name(),
-                    "namespace": selection.namespace, "name": selection.name,
-                }),
-            ),
-            Self::Other(path) => ("nonResourceAttributes", json!({"verb": verb, "path": path})),
+                resource, query, ..
+            } => {
+                let attributes = json!({
+                    "verb": verb,
+                    "group": GROUP,
+                    "version": VERSION,
+                    "resource": resource.name(),
+                    "namespace": query.namespace,
+                    "name": query.name,
+                });
+                ("resourceAttributes", attributes)
+            }
+            Self::NonResource(path) => {
+                ("nonResourceAttributes", json!({"verb": verb, "path": path}))
+            }
         }
     }
 }
 
-/// Selectors go to the API server under our identity, so other fields would tell of pods that the
-/// caller can't read.
-pub fn check_fields(selector: &str) -> Result<(), HttpError> {
-    let fields = selector
-        .split(',')
-        .filter(|term| !term.is_empty())
-        .filter_map(|term| term.split(['=', '!']).next());
-    match fields
-        .into_iter()
-        .find(|field| !["metadata.name", "metadata.namespace"].contains(field))
-    {
-        Some(field) => Err(HttpError::bad_request(format!(
-            "metrics can be selected by metadata.name and metadata.namespace, not by {field:?}"
-        ))),
-        None => Ok(()),
+/// Allows selecting only by name and namespace. The selector goes to the API server under our own
+/// identity, so other fields would reveal facts about pods that the caller may not read.
+pub fn check_field_selector(selector: &str) -> Result<(), HttpError> {
+    for term in selector.split(',').filter(|term| !term.is_empty()) {
+        let field = term.split(['=', '!']).next().unwrap_or_default();
+        if !matches!(field, "metadata.name" | "metadata.namespace") {
+            return Err(HttpError::bad_request(format!(
+                "metrics can be selected by metadata.name and metadata.namespace, not by {field:?}"
+            )));
+        }
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -142,11 +137,8 @@ mod tests {
     use super::*;
 
     fn parse(rest: &str) -> Route {
-        Route::parse(
-            &format!("/apis/metrics.k8s.io/v1beta1{rest}")
-                .parse()
-                .unwrap(),
-        )
+        let uri = format!("/apis/metrics.k8s.io/v1beta1{rest}");
+        Route::parse(&uri.parse().unwrap())
     }
 
     #[test]
@@ -165,9 +157,8 @@ mod tests {
             ("/nodes/n", "get", "nodes", None, Some("n")),
         ] {
             let route = parse(rest);
-            let (_, asked) = route.attributes(&route.verb(&Method::GET));
-            let asked =
-                ["verb", "resource", "namespace", "name"].map(|field| asked[field].as_str());
+            let (_, attributes) = route.attributes(&route.verb(&Method::GET));
+            let asked = ["verb", "resource", "namespace", "name"].map(|it| attributes[it].as_str());
             assert_eq!(
                 asked,
                 [Some(verb), Some(resource), namespace, name],
@@ -186,21 +177,16 @@ mod tests {
             "/namespaces/a%2Fb/pods",
             "/nodes/a/b",
         ] {
-            assert!(matches!(parse(rest), Route::Other(_)), "{rest}");
+            assert!(matches!(parse(rest), Route::NonResource(_)), "{rest}");
         }
     }
 
     #[test]
     fn only_names_can_be_selected_by() {
-        assert!(
-            check_fields("").is_ok()
-                && check_fields("metadata.name!=a,metadata.namespace==b").is_ok()
-        );
-        assert!(
-            check_fields("metadata.name=a,status.podIP=10.0.0.1")
-                .unwrap_err()
-                .1
-                .contains("status.podIP")
-        );
+        assert!(check_field_selector("").is_ok());
+        assert!(check_field_selector("metadata.name!=a,metadata.namespace==b").is_ok());
+        let HttpError(_, message) =
+            check_field_selector("metadata.name=a,status.podIP=10.0.0.1").unwrap_err();
+        assert!(message.contains("status.podIP"));
     }
 }

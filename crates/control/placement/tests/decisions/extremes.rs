@@ -1,12 +1,12 @@
 //! Objects at the limits of what the API server accepts must not upset the placing of ordinary
 //! pods.
 
-use plimsoll_placement::catalog::{Namespace, Table};
+use plimsoll_placement::objects::{Lister, Namespace};
 use plimsoll_placement::preempt;
+use plimsoll_random_objects::Random;
 use serde_json::{Value, json};
 
-use crate::world::{World, node, pod, set};
-use plimsoll_random_objects::Random;
+use crate::fixtures::{TestCluster, node, pod, set};
 
 const AMOUNTS: [&str; 7] = [
     "0",
@@ -22,7 +22,12 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 fn amounts(random: &mut Random) -> Value {
     let mut amount = || AMOUNTS[random.below(AMOUNTS.len())];
-    json!({"cpu": amount(), "memory": amount(), "ephemeral-storage": amount(), "example.com/thing": amount()})
+    json!({
+        "cpu": amount(),
+        "memory": amount(),
+        "ephemeral-storage": amount(),
+        "example.com/thing": amount(),
+    })
 }
 
 fn extreme_pod(random: &mut Random, name: &str) -> Value {
@@ -40,7 +45,10 @@ fn extreme_pod(random: &mut Random, name: &str) -> Value {
     pod["spec"]["overhead"] = amounts(random);
     pod["spec"]["priority"] = json!(PRIORITIES[random.below(PRIORITIES.len())]);
     pod["spec"]["topologySpreadConstraints"] = json!([{
-        "topologyKey": "kubernetes.io/hostname", "labelSelector": {}, "maxSkew": i32::MAX, "minDomains": i32::MAX,
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {},
+        "maxSkew": i32::MAX,
+        "minDomains": i32::MAX,
         "whenUnsatisfiable": "DoNotSchedule",
     }]);
     if random.below(3) == 0 {
@@ -55,7 +63,7 @@ fn extreme_numbers_leave_an_empty_node_to_an_ordinary_pod() {
     for seed in 0..200 {
         println!("seed {seed}");
         let mut random = Random::new(seed, ["b", "c"]);
-        let odd = |name| {
+        let extreme_node = |name| {
             let mut random = Random::new(seed, ["b", "c"]);
             let node = set(
                 node(name, 1),
@@ -68,31 +76,31 @@ fn extreme_numbers_leave_an_empty_node_to_an_ordinary_pod() {
                 json!([{"names": ["web:latest"], "sizeBytes": i64::MAX}]),
             )
         };
-        let mut world = World::new([odd("one"), odd("two")]);
+        let mut cluster = TestCluster::new([extreme_node("one"), extreme_node("two")]);
         for step in 0..12 {
             let pod = extreme_pod(&mut random, &format!("p{step}"));
             if step % 2 == 0 {
-                world.put(&pod, ["one", "two"][random.below(2)]);
-            } else if world.place(&pod).is_err() {
-                let (asker, question) = world.ask(&pod);
-                if let Ok(plan) = preempt(&world.cluster, &question, 1_800_000_000) {
+                cluster.put(&pod, ["one", "two"][random.below(2)]);
+            } else if cluster.place(&pod).is_err() {
+                let (preemptor, class) = cluster.decode_pending(&pod);
+                if let Ok(plan) = preempt(&cluster.cache, &class, 1_800_000_000) {
                     assert!(
                         plan.victims
                             .iter()
-                            .all(|victim| victim.priority() < asker.priority())
+                            .all(|victim| victim.priority() < preemptor.priority())
                     );
                 }
             }
         }
-        world
-            .cluster
+        cluster
+            .cache
             .put_node(serde_json::from_value(node("empty", 4)).unwrap());
         let ordinary = set(
             pod("ordinary", 1),
             "spec/nodeSelector",
             json!({"kubernetes.io/hostname": "empty"}),
         );
-        assert_eq!(world.node_for(&ordinary), "empty");
+        assert_eq!(cluster.node_for(&ordinary), "empty");
     }
 }
 
@@ -101,10 +109,17 @@ fn extreme_numbers_leave_an_empty_node_to_an_ordinary_pod() {
 #[test]
 fn very_long_lists_are_placed_and_so_are_their_neighbours() {
     let many = |count: usize, item: &dyn Fn(usize) -> Value| Value::from_iter((0..count).map(item));
-    let term = |index| json!({"topologyKey": format!("k{index}"), "labelSelector": {}, "namespaceSelector": {}});
+    let term = |index| {
+        let key = format!("k{index}");
+        json!({"topologyKey": key, "labelSelector": {}, "namespaceSelector": {}})
+    };
     let sidecar = |index| {
         let requests = json!({format!("example.com/r{index}"): "0"});
-        json!({"name": format!("c{index}"), "restartPolicy": "Always", "resources": {"requests": requests}})
+        json!({
+            "name": format!("c{index}"),
+            "restartPolicy": "Always",
+            "resources": {"requests": requests},
+        })
     };
     let ports = |first: usize| many(30_000, &|index| json!({"hostPort": first + index}));
     let disk = |image| {
@@ -112,8 +127,9 @@ fn very_long_lists_are_placed_and_so_are_their_neighbours() {
         json!([{"name": "v", "rbd": {"image": image, "monitors": monitors}}])
     };
     let labels = Value::from_iter((0..30_000).map(|index| (format!("l{index}"), "v")));
-    let selector = json!({"matchExpressions": many(20_000, &|index| json!({"key": format!("m{index}"), "operator": "Exists"}))});
-    let shapes = [
+    let exists = |index| json!({"key": format!("m{index}"), "operator": "Exists"});
+    let selector = json!({"matchExpressions": many(20_000, &exists)});
+    let long_fields = [
         (
             "spec/containers".into(),
             json!([{"name": "c", "ports": ports(1)}]),
@@ -141,16 +157,16 @@ fn very_long_lists_are_placed_and_so_are_their_neighbours() {
             ),
         ),
     ];
-    let mut world = World::new([node("only", 64)]);
-    for (index, (path, value)) in shapes.into_iter().enumerate() {
+    let mut cluster = TestCluster::new([node("only", 64)]);
+    for (index, (path, value)) in long_fields.into_iter().enumerate() {
         let long = set(
             set(pod(&format!("long{index}"), 0), &path, value),
             "metadata/labels",
             labels.clone(),
         );
-        assert_eq!(world.node_for(&long), "only", "{path}");
+        assert_eq!(cluster.node_for(&long), "only", "{path}");
         assert_eq!(
-            world.node_for(&pod(&format!("ordinary{index}"), 1)),
+            cluster.node_for(&pod(&format!("ordinary{index}"), 1)),
             "only",
             "after {path}"
         );
@@ -160,26 +176,31 @@ fn very_long_lists_are_placed_and_so_are_their_neighbours() {
         "spec/containers",
         json!([{"name": "c", "ports": [{"hostPort": 60_000}]}]),
     );
-    assert!(world.place(&same_port).unwrap_err().contains("free ports"));
+    assert!(
+        cluster
+            .place(&same_port)
+            .unwrap_err()
+            .contains("free ports")
+    );
 }
 
 #[test]
 fn a_list_keeps_what_has_become_unreadable() {
-    let mut world = World::new([node("gone", 4), node("odd", 1)]);
-    world.cluster.replace_nodes(Vec::new(), ["odd"]);
-    assert_eq!(world.node_for(&pod("small", 1)), "odd");
-    assert!(world.place(&pod("large", 2)).is_err());
+    let mut cluster = TestCluster::new([node("gone", 4), node("odd", 1)]);
+    cluster.cache.replace_nodes(Vec::new(), ["odd"]);
+    assert_eq!(cluster.node_for(&pod("small", 1)), "odd");
+    assert!(cluster.place(&pod("large", 2)).is_err());
 
     let namespace =
         |name| serde_json::from_value::<Namespace>(json!({"metadata": {"name": name}})).unwrap();
-    let mut table = Table::default();
-    assert!(table.replace(vec![namespace("gone"), namespace("odd")], []));
-    assert!(table.replace(Vec::new(), [("", "odd")]));
-    assert!(!table.replace(Vec::new(), [("", "odd")]));
+    let mut lister = Lister::default();
+    assert!(lister.replace(vec![namespace("gone"), namespace("odd")], []));
+    assert!(lister.replace(Vec::new(), [("", "odd")]));
+    assert!(!lister.replace(Vec::new(), [("", "odd")]));
     assert_eq!(
         [
-            table.remove(&namespace("gone")),
-            table.remove(&namespace("odd"))
+            lister.remove(&namespace("gone")),
+            lister.remove(&namespace("odd"))
         ],
         [false, true]
     );

@@ -1,5 +1,5 @@
-//! The hard constraints, checked the slow and obvious way on the JSON. It shares no code with the
-//! scheduler.
+//! An oracle, which checks the hard constraints in the slow and obvious way on the JSON. It shares
+//! no code with the scheduler.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ const RESOURCES: [&str; 4] = ["cpu", "memory", "example.com/gpu", "hugepages-2Mi
 #[derive(Clone, Default)]
 pub struct Oracle {
     pub nodes: BTreeMap<String, Value>,
-    /// Each with its node's name.
+    /// The bound pods, each with its node's name.
     pub pods: Vec<(Value, String)>,
 }
 
@@ -23,6 +23,7 @@ fn label<'a>(object: &'a Value, key: &Value) -> &'a Value {
     &object["metadata"]["labels"][key.as_str().unwrap()]
 }
 
+/// A quantity in thousandths.
 fn amount(text: &Value) -> i64 {
     let text = text.as_str().unwrap_or("0");
     let scaled = [("m", 1), ("Mi", 1000 << 20), ("Gi", 1000 << 30), ("", 1000)];
@@ -34,14 +35,13 @@ fn amount(text: &Value) -> i64 {
 
 fn request(pod: &Value, resource: &str) -> i64 {
     let of = |container: &Value| amount(&container["resources"]["requests"][resource]);
-    let (mut sidecars, mut peak) = (0, 0);
+    let mut sidecars = 0;
+    let mut peak = 0;
     for init in list(&pod["spec"]["initContainers"]) {
         peak = peak.max(sidecars + of(init));
-        sidecars += if init["restartPolicy"] == "Always" {
-            of(init)
-        } else {
-            0
-        };
+        if init["restartPolicy"] == "Always" {
+            sidecars += of(init);
+        }
     }
     peak.max(sidecars + of(&pod["spec"]["containers"][0]))
 }
@@ -64,7 +64,7 @@ fn selects(selector: &Value, object: &Value) -> bool {
             .all(|rule| holds(rule, label(object, &rule["key"])))
 }
 
-fn wants(pod: &Value, node: &Value) -> bool {
+fn matches_node_affinity(pod: &Value, node: &Value) -> bool {
     let terms = list(&pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
     let by_name = |term: &Value| {
         list(&term["matchFields"])
@@ -85,10 +85,12 @@ fn tolerates(pod: &Value, node: &Value) -> bool {
             .all(|taint| taint["effect"] == "PreferNoSchedule")
 }
 
+/// The required terms of `podAffinity` or `podAntiAffinity`.
 pub fn terms<'a>(pod: &'a Value, kind: &str) -> &'a [Value] {
     list(&pod["spec"]["affinity"][kind][REQUIRED])
 }
 
+/// Whether a term of `owner` selects `other`. Only the namespace `a` has a label.
 fn matches(term: &Value, owner: &Value, other: &Value) -> bool {
     let namespace = &other["metadata"]["namespace"];
     let labelled = json!({"metadata": {"labels": {"team": (namespace == "a").then_some("red")}}});
@@ -104,11 +106,11 @@ impl Oracle {
     pub fn fits(&self, pod: &Value, name: &str) -> bool {
         let node = &self.nodes[name];
         node["spec"]["unschedulable"] != true
-            && wants(pod, node)
+            && matches_node_affinity(pod, node)
             && tolerates(pod, node)
             && self.has_room(pod, name)
-            && self.keeps_company(pod, node)
-            && self.keeps_spread(pod, node)
+            && self.satisfies_affinity(pod, node)
+            && self.satisfies_spread(pod, node)
     }
 
     fn has_room(&self, pod: &Value, name: &str) -> bool {
@@ -135,13 +137,13 @@ impl Oracle {
     }
 
     /// The pods whose nodes exist, each with its node.
-    fn housed(&self) -> impl Iterator<Item = (&Value, &Value)> {
+    fn pods_with_nodes(&self) -> impl Iterator<Item = (&Value, &Value)> {
         self.pods
             .iter()
             .filter_map(|(pod, node)| Some((pod, self.nodes.get(node)?)))
     }
 
-    fn keeps_company(&self, pod: &Value, node: &Value) -> bool {
+    fn satisfies_affinity(&self, pod: &Value, node: &Value) -> bool {
         let has_key = |term: &Value, node: &Value| !label(node, &term["topologyKey"]).is_null();
         let near = |term: &Value, there: &Value| {
             has_key(term, node)
@@ -153,25 +155,26 @@ impl Oracle {
                 .any(|term| near(term, there) && matches(term, owner, other))
         };
         let wanted = terms(pod, "podAffinity");
-        let is_friend = |other: &Value| wanted.iter().all(|term| matches(term, pod, other));
-        let friends: Vec<_> = self
-            .housed()
-            .filter(|(other, _)| is_friend(other))
+        let matches_affinity = |other: &Value| wanted.iter().all(|term| matches(term, pod, other));
+        let nodes_with_matches: Vec<_> = self
+            .pods_with_nodes()
+            .filter(|(other, _)| matches_affinity(other))
             .map(|(_, there)| there)
             .collect();
-        let is_first = is_friend(pod)
-            && !friends
+        let is_first = matches_affinity(pod)
+            && !nodes_with_matches
                 .iter()
                 .any(|there| wanted.iter().any(|term| has_key(term, there)));
         !self
-            .housed()
+            .pods_with_nodes()
             .any(|(other, there)| repels(pod, other, there) || repels(other, pod, there))
             && wanted.iter().all(|term| {
-                has_key(term, node) && (is_first || friends.iter().any(|there| near(term, there)))
+                has_key(term, node)
+                    && (is_first || nodes_with_matches.iter().any(|there| near(term, there)))
             })
     }
 
-    fn keeps_spread(&self, pod: &Value, node: &Value) -> bool {
+    fn satisfies_spread(&self, pod: &Value, node: &Value) -> bool {
         let all = list(&pod["spec"]["topologySpreadConstraints"]);
         let hard: Vec<_> = all
             .iter()
@@ -189,7 +192,7 @@ impl Oracle {
             let mut counts = BTreeMap::<String, i64>::new();
             for (name, there) in &self.nodes {
                 if is_labelled(there)
-                    && (rule["nodeAffinityPolicy"] == "Ignore" || wants(pod, there))
+                    && (rule["nodeAffinityPolicy"] == "Ignore" || matches_node_affinity(pod, there))
                     && (rule["nodeTaintsPolicy"] == "Ignore" || tolerates(pod, there))
                 {
                     let counted = self.pods.iter().filter(|(other, node)| {

@@ -1,193 +1,175 @@
-//! Random histories, in which every decision of the fast path is held to the exhaustive one.
+//! Plays random histories of a cluster, and compares every decision with the oracle's.
 
-use plimsoll_placement::catalog::Namespace;
+use plimsoll_placement::objects::Namespace;
 use plimsoll_placement::{Diagnosis, Placer, preempt};
+use plimsoll_random_objects::Random;
 use serde_json::{Value, from_value, json};
 
+use crate::fixtures::{TestCluster, set};
 use crate::oracle::{Oracle, terms};
-use crate::world::{World, set};
-use plimsoll_random_objects::Random;
 
 const NODES: usize = 8;
 const STEPS: usize = 120;
 
-struct Run {
+/// How many pods met each outcome.
+#[derive(Debug, Default)]
+struct Outcomes {
+    scheduled: usize,
+    unschedulable: usize,
+    could_preempt: usize,
+}
+
+struct History<'a> {
     random: Random,
-    world: World,
+    cluster: TestCluster,
     oracle: Oracle,
-    /// How many pods were placed, found no node, and could preempt.
-    outcomes: [usize; 3],
+    outcomes: &'a mut Outcomes,
 }
 
 #[test]
 fn the_fast_path_agrees_with_the_exhaustive_one() {
     let is_long = std::env::var("PLIMSOLL_TEST_LONG").is_ok_and(|value| value == "1");
-    let mut totals = [0; 3];
-    for seed in 0..if is_long { 2000 } else { 100 } {
+    let seeds = if is_long { 2000 } else { 100 };
+    let mut outcomes = Outcomes::default();
+    for seed in 0..seeds {
         println!("seed {seed}");
-        let (random, world) = (Random::new(seed, ["a", "b"]), World::new([]));
-        let mut run = Run {
-            random,
-            world,
+        let mut history = History {
+            random: Random::new(seed, ["a", "b"]),
+            cluster: TestCluster::new([]),
             oracle: Oracle::default(),
-            outcomes: [0; 3],
+            outcomes: &mut outcomes,
         };
-        run.play();
-        totals = [0, 1, 2].map(|index| totals[index] + run.outcomes[index]);
+        history.play();
     }
     assert!(
-        totals.iter().all(|total| *total > 300),
-        "some outcome is too rare to prove anything: {totals:?}"
+        outcomes.scheduled > 300 && outcomes.unschedulable > 300 && outcomes.could_preempt > 300,
+        "some outcome is too rare to prove anything: {outcomes:?}"
     );
 }
 
-impl Run {
+impl History<'_> {
     fn play(&mut self) {
-        self.world
-            .add::<Namespace>(json!({"metadata": {"name": "a", "labels": {"team": "red"}}}));
-        (0..NODES).for_each(|number| self.change_node(&format!("n{number}")));
-        // Few shapes with many replicas, so that rankings are kept and caught up.
-        let shapes: Vec<_> = (0..8)
-            .map(|_| {
-                set(
-                    self.random.pod(""),
-                    "spec/priority",
-                    json!(self.random.below(3)),
-                )
-            })
-            .collect();
+        let namespace = json!({"metadata": {"name": "a", "labels": {"team": "red"}}});
+        self.cluster.add::<Namespace>(namespace);
+        for number in 0..NODES {
+            self.change_node(&format!("n{number}"));
+        }
+        // There are few templates with many replicas, so that rankings are cached and catch up.
+        let templates: Vec<_> = (0..8).map(|_| self.random_template()).collect();
         for step in 0..STEPS {
             let node = format!("n{}", self.random.below(NODES + 1));
-            let pod = set(
-                shapes[self.random.below(shapes.len())].clone(),
-                "metadata/uid",
-                json!(step.to_string()),
-            );
-            let pod = set(pod, "metadata/labels/index", json!(step.to_string()));
+            let mut pod = templates[self.random.below(templates.len())].clone();
+            pod["metadata"]["uid"] = json!(step.to_string());
+            pod["metadata"]["labels"]["index"] = json!(step.to_string());
             match self.random.below(40) {
                 0 => self.change_node(&node),
                 1 => {
                     self.oracle.nodes.remove(&node);
-                    self.world.cluster.remove_node(&node);
+                    self.cluster.cache.remove_node(&node);
                 }
                 2 | 3 => self.put(pod, node),
-                kind @ 4..14 if !self.oracle.pods.is_empty() => {
-                    let (pod, node) = self
-                        .oracle
-                        .pods
-                        .swap_remove(self.random.below(self.oracle.pods.len()));
-                    match kind {
-                        4 => self.put(
-                            set(
-                                pod,
-                                "metadata/deletionTimestamp",
-                                json!("2100-01-01T00:00:00Z"),
-                            ),
-                            node,
-                        ),
-                        5 => self.put(set(pod, "metadata/labels/app", json!("db")), node),
-                        _ => self
-                            .world
-                            .cluster
-                            .remove_pod(&pod["metadata"]["uid"].as_str().unwrap().into()),
-                    }
-                }
+                kind @ 4..14 if !self.oracle.pods.is_empty() => self.change_bound_pod(kind),
                 _ => self.schedule(pod),
             }
         }
     }
 
+    fn random_template(&mut self) -> Value {
+        let pod = self.random.pod("");
+        set(pod, "spec/priority", json!(self.random.below(3)))
+    }
+
+    /// Marks a random pod as terminating if `kind` is 4, relabels it if 5, and else removes it.
+    fn change_bound_pod(&mut self, kind: usize) {
+        let index = self.random.below(self.oracle.pods.len());
+        let (mut pod, node) = self.oracle.pods.swap_remove(index);
+        match kind {
+            4 => pod["metadata"]["deletionTimestamp"] = json!("2100-01-01T00:00:00Z"),
+            5 => pod["metadata"]["labels"]["app"] = json!("db"),
+            _ => {
+                let uid = pod["metadata"]["uid"].as_str().unwrap();
+                return self.cluster.cache.remove_pod(&uid.into());
+            }
+        }
+        self.put(pod, node);
+    }
+
     fn change_node(&mut self, name: &str) {
         let node = self.random.node(name);
-        self.world
-            .cluster
+        self.cluster
+            .cache
             .put_node(from_value(node.clone()).unwrap());
         self.oracle.nodes.insert(name.into(), node);
     }
 
     fn put(&mut self, pod: Value, node: String) {
-        self.world.put(&pod, &node);
+        self.cluster.put(&pod, &node);
         self.oracle.pods.push((pod, node));
     }
 
     fn schedule(&mut self, pod: Value) {
-        let (_, question) = self.world.ask(&pod);
-        let cluster = &self.world.cluster;
-        let expected: Vec<_> = self
-            .oracle
-            .nodes
-            .keys()
-            .filter(|name| self.oracle.fits(&pod, name))
-            .cloned()
-            .collect();
-        let findings = Diagnosis::new(cluster, &question).findings.unwrap();
-        let mut open: Vec<_> = findings
-            .iter()
-            .filter(|(_, why)| why.is_empty())
-            .map(|(node, _)| &*node.name)
-            .collect();
-        open.sort_unstable();
-        assert_eq!(open, expected, "{pod}");
+        let (_, class) = self.cluster.decode_pending(&pod);
+        let cache = &self.cluster.cache;
+        let mut expected: Vec<_> = self.oracle.nodes.keys().cloned().collect();
+        expected.retain(|name| self.oracle.fits(&pod, name));
+        let results = Diagnosis::new(cache, &class).results.unwrap();
+        let passed = results.iter().filter(|result| result.reasons.is_empty());
+        let mut feasible: Vec<_> = passed.map(|result| &*result.node.name).collect();
+        feasible.sort_unstable();
+        assert_eq!(feasible, expected, "{pod}");
 
-        let choice = self.world.placer.choose(cluster, &question);
+        let chosen = self.cluster.placer.schedule_pod(cache, &class);
+        let chosen_afresh = Placer::default().schedule_pod(cache, &class);
         assert_eq!(
-            choice,
-            Placer::default().choose(cluster, &question),
-            "a kept ranking went stale for {pod}"
+            chosen, chosen_afresh,
+            "a cached ranking went stale for {pod}"
         );
-        assert_eq!(choice.is_some(), !expected.is_empty(), "{pod}");
-        self.outcomes[usize::from(choice.is_none())] += 1;
-        match choice {
-            Some(choice) => {
-                assert!(open.contains(&&*choice.node), "{pod}");
-                self.put(pod, choice.node.to_string());
-            }
-            None => self.check_preemption(&pod),
+        assert_eq!(chosen.is_some(), !expected.is_empty(), "{pod}");
+        if let Some(chosen) = chosen {
+            assert!(feasible.contains(&&*chosen.node), "{pod}");
+            self.outcomes.scheduled += 1;
+            self.put(pod, chosen.node.to_string());
+        } else {
+            self.outcomes.unschedulable += 1;
+            self.check_preemption(&pod);
         }
     }
 
+    /// Checks that preemption finds a node if there is one, and that it takes no needless victim.
     fn check_preemption(&mut self, pod: &Value) {
-        let (_, question) = self.world.ask(pod);
-        let is_lower =
-            |other: &Value| other["spec"]["priority"].as_i64() < pod["spec"]["priority"].as_i64();
-        let fits_without = |name: &str, goes: &dyn Fn(&Value) -> bool| {
+        let (_, class) = self.cluster.decode_pending(pod);
+        let priority = |pod: &Value| pod["spec"]["priority"].as_i64().unwrap();
+        let fits_without = |name: &str, leaves: &dyn Fn(&Value) -> bool| {
             let mut after = self.oracle.clone();
-            after
-                .pods
-                .retain(|(other, node)| node != name || !is_lower(other) || !goes(other));
+            after.pods.retain(|(other, node)| {
+                !(node == name && priority(other) < priority(pod) && leaves(other))
+            });
             after.fits(pod, name)
         };
-        // As upstream, the scheduler doesn't remove pods in order to satisfy an affinity.
-        let is_plain = terms(pod, "podAffinity").is_empty();
-        let Ok(plan) = preempt(&self.world.cluster, &question, 0) else {
-            assert!(
-                !is_plain
-                    || !self
-                        .oracle
-                        .nodes
-                        .keys()
-                        .any(|name| fits_without(name, &|_| true)),
-                "{pod}"
-            );
+        // As kube-scheduler, the scheduler doesn't remove pods in order to satisfy an affinity.
+        let has_affinity = !terms(pod, "podAffinity").is_empty();
+        let Ok(preemption) = preempt(&self.cluster.cache, &class, 0) else {
+            let mut nodes = self.oracle.nodes.keys();
+            let could_help = nodes.any(|name| fits_without(name, &|_| true));
+            assert!(has_affinity || !could_help, "{pod}");
             return;
         };
-        let goes = |other: &Value| {
-            plan.victims
-                .iter()
-                .any(|victim| other["metadata"]["uid"] == victim.uid.as_str())
+        let leaves = |other: &Value| {
+            let mut victims = preemption.victims.iter();
+            victims.any(|victim| other["metadata"]["uid"] == victim.uid.as_str())
                 || !other["metadata"]["deletionTimestamp"].is_null()
         };
-        assert!(fits_without(&plan.node, &goes), "{pod}");
-        for victim in &plan.victims {
-            assert!(i64::from(victim.priority()) < pod["spec"]["priority"].as_i64().unwrap());
-            let others =
-                |other: &Value| goes(other) && other["metadata"]["uid"] != victim.uid.as_str();
+        assert!(fits_without(&preemption.node, &leaves), "{pod}");
+        for victim in &preemption.victims {
+            assert!(i64::from(victim.priority()) < priority(pod));
+            let all_but_this =
+                |other: &Value| leaves(other) && other["metadata"]["uid"] != victim.uid.as_str();
             assert!(
-                !is_plain || !fits_without(&plan.node, &others),
+                has_affinity || !fits_without(&preemption.node, &all_but_this),
                 "{} needn't go for {pod}",
                 victim.uid
             );
         }
-        self.outcomes[2] += 1;
+        self.outcomes.could_preempt += 1;
     }
 }

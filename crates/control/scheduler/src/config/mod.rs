@@ -1,228 +1,202 @@
-//! From the flags and the configuration file to settings.
+//! Turns the flags and the KubeSchedulerConfiguration file into settings.
+//!
+//! A field that would change where pods go, but that Plimsoll can't honour, is an error. One that
+//! only tunes kube-scheduler's internals gets a warning.
 
+mod checker;
 mod file;
+mod plugin_args;
+mod plugins;
 mod profile;
+#[cfg(test)]
+mod tests;
 
-use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use plimsoll_api::leader::Election;
-use plimsoll_config::document::{ParsedFile, read_document};
+use plimsoll_config::document::read_document;
 use plimsoll_config::{Error, Location};
-use plimsoll_model::Interned;
 use plimsoll_model::items;
-use plimsoll_placement::Profile;
 use plimsoll_serving::component::ElectionFlags;
 
-use self::file::{File, LeaderElection, Span};
-use crate::Args;
-use crate::queue::Pacing;
+use self::checker::Checker;
+use self::file::{
+    API_VERSION, ClientConnection, GoDuration, KIND, KubeSchedulerConfiguration, LeaderElection,
+    asks_for_sampling,
+};
+pub(crate) use self::profile::ProfileSettings;
+use crate::args::Args;
+use crate::queue::QueueSettings;
 
-const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
-const KIND: &str = "KubeSchedulerConfiguration";
+const DEFAULT_QPS: f64 = 50.0;
+const DEFAULT_BURST: u32 = 100;
+const DEFAULT_MAX_UNSCHEDULABLE_DURATION: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
-pub(crate) struct Settings {
+pub(crate) struct SchedulerSettings {
     pub kubeconfig: Option<PathBuf>,
+    /// Zero means no limit.
     pub qps: f64,
     pub burst: u32,
     pub election: Option<Election>,
-    pub profiles: Vec<Served>,
-    pub pacing: Pacing,
-    /// Each is to be logged once.
+    pub profiles: Vec<ProfileSettings>,
+    pub queue: QueueSettings,
+    /// These are logged once, at start.
     pub warnings: Vec<String>,
 }
 
-/// One scheduler name.
-#[derive(Debug)]
-pub(crate) struct Served {
-    pub profile: Interned<Profile>,
-    pub volume_timeout: Duration,
-}
-
-/// Collects what is wrong with the file, with the line of each field.
-struct Review {
-    source: Option<ParsedFile>,
-    warnings: Vec<String>,
-}
-
-impl Review {
-    fn place(&self, field: &str) -> Location {
-        self.source
-            .as_ref()
-            .map_or(Location::Flag("config"), |source| source.location(field))
-    }
-
-    fn require(&self, holds: bool, field: &str, otherwise: impl Display) -> Result<(), Error> {
-        if holds {
-            Ok(())
-        } else {
-            Err(self.place(field).error(otherwise))
-        }
-    }
-
-    fn inert(&mut self, is_set: bool, field: &str) {
-        self.warnings
-            .extend(is_set.then(|| format!("{}: has no effect here", self.place(field))));
-    }
-
-    /// As upstream, the file wins over these flags.
-    fn prefer<T>(&mut self, from_file: Option<T>, flag: &str, from_flag: Option<T>) -> Option<T> {
-        if from_file.is_some() && from_flag.is_some() {
-            self.warnings.push(format!(
-                "--{flag}: has no effect, since --config sets it too"
-            ));
-        }
-        from_file.or(from_flag)
-    }
-}
-
-pub(crate) fn load(args: &Args) -> Result<Settings, Error> {
+pub(crate) fn load(args: &Args) -> Result<SchedulerSettings, Error> {
     if args.write_config_to.is_some() {
         return Err(Location::Flag("write-config-to").error("is not supported"));
     }
-    let warnings = args.inert.warnings().collect();
-    let (mut file, mut review) = (
-        File::default(),
-        Review {
-            source: None,
-            warnings,
-        },
-    );
-    if let Some(path) = &args.config {
-        let document = read_document::<File>(path)?;
-        (file, review.source) = (document.value, Some(document.source));
-        review.require(
-            file.api_version.as_deref() == Some(API_VERSION),
-            "apiVersion",
-            format!("must be {API_VERSION}"),
-        )?;
-        review.require(
-            file.kind.as_deref() == Some(KIND),
-            "kind",
-            format!("must be {KIND}"),
-        )?;
-        review.require(
-            items(&file.extenders).is_empty(),
-            "extenders",
-            "extenders are not supported",
-        )?;
-        profile::refuse_strangers(&file, &review)?;
-        if let Some(place) = document.unknown_fields.into_iter().next() {
-            return Err(place.error("no such field"));
-        }
-    }
+    let mut checker = Checker {
+        file: None,
+        warnings: args.ignored.warnings().collect(),
+    };
+    let mut file = match &args.config {
+        Some(path) => read_file(path, &mut checker)?,
+        None => KubeSchedulerConfiguration::default(),
+    };
     let connection = file.client_connection.take().unwrap_or_default();
-    for (is_set, field) in [
-        (file.parallelism.is_some(), "parallelism"),
-        (
-            file.percentage_of_nodes_to_score
-                .is_some_and(|share| share % 100 != 0),
-            "percentageOfNodesToScore",
-        ),
-        (file.enable_profiling == Some(true), "enableProfiling"),
-        (
-            file.enable_contention_profiling == Some(true),
-            "enableContentionProfiling",
-        ),
-        (
-            file.delay_cache_until_active == Some(false),
-            "delayCacheUntilActive",
-        ),
-        (
-            connection.content_type.is_some(),
-            "clientConnection.contentType",
-        ),
-        (
-            connection.accept_content_types.is_some(),
-            "clientConnection.acceptContentTypes",
-        ),
-    ] {
-        review.inert(is_set, field);
-    }
-    let (first, longest) = (
-        file.pod_initial_backoff_seconds.unwrap_or(1),
-        file.pod_max_backoff_seconds.unwrap_or(10),
-    );
-    review.require(first > 0, "podInitialBackoffSeconds", "must be at least 1")?;
-    review.require(
-        longest >= first,
-        "podMaxBackoffSeconds",
-        "must be at least podInitialBackoffSeconds",
-    )?;
-    let resync = args
-        .pod_max_in_unschedulable_pods_duration
-        .unwrap_or(Duration::from_secs(300));
-    let [first_pause, longest_pause] =
-        [first, longest].map(|seconds| Duration::from_secs(seconds.into()));
+    warn_of_ignored_fields(&file, &connection, &mut checker);
+    let queue = queue_settings(&file, args, &checker)?;
+
+    let qps = checker.file_or_flag(connection.qps, "kube-api-qps", args.kube_api_qps);
+    let burst = checker.file_or_flag(connection.burst, "kube-api-burst", args.kube_api_burst);
     let kubeconfig = connection
         .kubeconfig
         .filter(|path| !path.is_empty())
         .map(PathBuf::from);
-    let qps = review.prefer(connection.qps, "kube-api-qps", args.kube_api_qps);
-    let burst = review.prefer(connection.burst, "kube-api-burst", args.kube_api_burst);
-    Ok(Settings {
-        kubeconfig: review.prefer(kubeconfig, "kubeconfig", args.kubeconfig.clone()),
-        // Zero asks for the default, and less than zero for no limit.
-        qps: qps
-            .filter(|qps| *qps != 0.0)
-            .map_or(50.0, |qps| if qps > 0.0 { qps.max(0.001) } else { 0.0 }),
-        burst: burst.filter(|burst| *burst > 0).unwrap_or(100),
+    Ok(SchedulerSettings {
+        kubeconfig: checker.file_or_flag(kubeconfig, "kubeconfig", args.kubeconfig.clone()),
+        qps: effective_qps(qps.unwrap_or_default()),
+        burst: burst.filter(|burst| *burst > 0).unwrap_or(DEFAULT_BURST),
         election: election(
-            file.leader_election.take().unwrap_or_default(),
+            file.leader_election.unwrap_or_default(),
             &args.election,
-            &review,
+            &checker,
         )?,
-        profiles: profile::all(file.profiles.unwrap_or_default(), &mut review)?,
-        pacing: Pacing {
-            first_pause,
-            longest_pause,
-            resync: resync.max(first_pause),
-        },
-        warnings: review.warnings,
+        profiles: profile::load_all(file.profiles.unwrap_or_default(), &mut checker)?,
+        queue,
+        warnings: checker.warnings,
     })
 }
 
+fn read_file(path: &Path, checker: &mut Checker) -> Result<KubeSchedulerConfiguration, Error> {
+    let document = read_document::<KubeSchedulerConfiguration>(path)?;
+    let file = document.value;
+    checker.file = Some(document.source);
+    for (field, written, expected) in [
+        ("apiVersion", &file.api_version, API_VERSION),
+        ("kind", &file.kind, KIND),
+    ] {
+        let is_expected = written.as_deref() == Some(expected);
+        checker.require(is_expected, field, format!("must be {expected}"))?;
+    }
+    let has_extenders = !items(&file.extenders).is_empty();
+    checker.require(!has_extenders, "extenders", "extenders are not supported")?;
+    // An unknown plugin's arguments are unknown fields too, so the plugin is checked first.
+    plugins::check_names(items(&file.profiles), checker)?;
+    match document.unknown_fields.into_iter().next() {
+        Some(location) => Err(location.error("no such field")),
+        None => Ok(file),
+    }
+}
+
+fn warn_of_ignored_fields(
+    file: &KubeSchedulerConfiguration,
+    connection: &ClientConnection,
+    checker: &mut Checker,
+) {
+    if file.parallelism.is_some() {
+        checker.warn_ignored("parallelism");
+    }
+    if asks_for_sampling(file.percentage_of_nodes_to_score) {
+        checker.warn_ignored("percentageOfNodesToScore");
+    }
+    if file.enable_profiling == Some(true) {
+        checker.warn_ignored("enableProfiling");
+    }
+    if file.enable_contention_profiling == Some(true) {
+        checker.warn_ignored("enableContentionProfiling");
+    }
+    if file.delay_cache_until_active == Some(false) {
+        checker.warn_ignored("delayCacheUntilActive");
+    }
+    if connection.content_type.is_some() {
+        checker.warn_ignored("clientConnection.contentType");
+    }
+    if connection.accept_content_types.is_some() {
+        checker.warn_ignored("clientConnection.acceptContentTypes");
+    }
+}
+
+fn queue_settings(
+    file: &KubeSchedulerConfiguration,
+    args: &Args,
+    checker: &Checker,
+) -> Result<QueueSettings, Error> {
+    let initial = file.pod_initial_backoff_seconds.unwrap_or(1);
+    let max = file.pod_max_backoff_seconds.unwrap_or(10);
+    checker.require(
+        initial > 0,
+        "podInitialBackoffSeconds",
+        "must be at least 1",
+    )?;
+    checker.require(
+        max >= initial,
+        "podMaxBackoffSeconds",
+        "must be at least podInitialBackoffSeconds",
+    )?;
+    let initial_backoff = Duration::from_secs(initial.into());
+    Ok(QueueSettings {
+        initial_backoff,
+        max_backoff: Duration::from_secs(max.into()),
+        max_unschedulable_duration: args
+            .pod_max_in_unschedulable_pods_duration
+            .unwrap_or(DEFAULT_MAX_UNSCHEDULABLE_DURATION)
+            .max(initial_backoff),
+    })
+}
+
+/// As in client-go, zero asks for the default, and a negative number for no limit.
+fn effective_qps(written: f64) -> f64 {
+    if written == 0.0 {
+        DEFAULT_QPS
+    } else if written > 0.0 {
+        written.max(0.001)
+    } else {
+        0.0
+    }
+}
+
+/// For leader election, the flags win over the file.
 fn election(
     file: LeaderElection,
     flags: &ElectionFlags,
-    review: &Review,
+    checker: &Checker,
 ) -> Result<Option<Election>, Error> {
-    let lock = file.resource_lock.unwrap_or_default();
-    review.require(
-        ["", "leases"].contains(&&*lock),
-        "leaderElection.resourceLock",
-        "must be leases",
-    )?;
-    let name =
-        |given: Option<String>, default| given.filter(|name| !name.is_empty()).unwrap_or(default);
-    let span = |given: Option<Span>, default| {
-        given
-            .map(|span| span.0)
-            .filter(|span| !span.is_zero())
-            .unwrap_or(default)
-    };
+    let uses_leases = matches!(file.resource_lock.as_deref(), None | Some("" | "leases"));
+    checker.require(uses_leases, "leaderElection.resourceLock", "must be leases")?;
+    let non_empty = |name: Option<String>| name.filter(|name| !name.is_empty());
+    let non_zero = |written: Option<GoDuration>| written.map(|it| it.0).filter(|it| !it.is_zero());
     let default = Election::named("kube-scheduler");
-    let written = Election {
-        namespace: name(file.resource_namespace, default.namespace),
-        name: name(file.resource_name, default.name),
-        lease_duration: span(file.lease_duration, default.lease_duration),
-        renew_deadline: span(file.renew_deadline, default.renew_deadline),
-        retry_period: span(file.retry_period, default.retry_period),
+    let from_file = Election {
+        namespace: non_empty(file.resource_namespace).unwrap_or(default.namespace),
+        name: non_empty(file.resource_name).unwrap_or(default.name),
+        lease_duration: non_zero(file.lease_duration).unwrap_or(default.lease_duration),
+        renew_deadline: non_zero(file.renew_deadline).unwrap_or(default.renew_deadline),
+        retry_period: non_zero(file.retry_period).unwrap_or(default.retry_period),
     };
-    let in_file = [file.lease_duration, file.renew_deadline, file.retry_period]
-        .iter()
-        .any(Option::is_some);
-    let place = if in_file {
-        review.place("leaderElection.renewDeadline")
+    let durations = [file.lease_duration, file.renew_deadline, file.retry_period];
+    let location = if durations.iter().any(Option::is_some) {
+        checker.location("leaderElection.renewDeadline")
     } else {
         Location::Flag("leader-elect-renew-deadline")
     };
+    let is_enabled = file.leader_elect != Some(false);
     flags
-        .apply(file.leader_elect != Some(false), written)
-        .map_err(|cause| place.error(cause))
+        .apply(is_enabled, from_file)
+        .map_err(|error| location.error(error))
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,17 +1,18 @@
-//! Flags and files, as operators write them.
+//! Loads flags and configuration files as operators write them.
 
 use clap::Parser;
-use plimsoll_placement::Strategy;
+use plimsoll_placement::{SchedulerProfile, ScoringStrategy};
 
 use super::*;
 
 #[derive(Parser)]
-struct Line {
+struct CommandLine {
     #[command(flatten)]
     args: Args,
 }
 
-fn load_with(flags: &str, body: &str) -> Result<Settings, String> {
+/// Returns the error as it is printed, with the file's path replaced by `FILE`.
+fn load_with(flags: &str, body: &str) -> Result<SchedulerSettings, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(
         &file,
@@ -19,7 +20,7 @@ fn load_with(flags: &str, body: &str) -> Result<Settings, String> {
     )
     .unwrap();
     let path = file.path().display().to_string();
-    let line = Line::try_parse_from(
+    let line = CommandLine::try_parse_from(
         ["scheduler", "--config", &path]
             .into_iter()
             .chain(flags.split_whitespace()),
@@ -28,16 +29,15 @@ fn load_with(flags: &str, body: &str) -> Result<Settings, String> {
 }
 
 #[test]
-fn kubeadms_flags_are_taken_without_a_word() {
+fn kubeadms_flags_are_accepted_without_a_warning() {
     let flags = "--authentication-kubeconfig=/s.conf --authorization-kubeconfig=/s.conf \
                  --bind-address=127.0.0.1 --kubeconfig=/s.conf --leader-elect=true";
     let settings = load_with(flags, "").unwrap();
-    assert_eq!(
-        (settings.kubeconfig, settings.qps, settings.warnings),
-        (Some("/s.conf".into()), 50.0, vec![])
-    );
+    assert_eq!(settings.kubeconfig, Some("/s.conf".into()));
+    assert_eq!(settings.qps, 50.0);
+    assert_eq!(settings.warnings, [""; 0]);
     assert_eq!(settings.election.unwrap().name, "kube-scheduler");
-    assert_eq!(*settings.profiles[0].profile, Profile::default());
+    assert_eq!(*settings.profiles[0].plugins, SchedulerProfile::default());
 }
 
 #[test]
@@ -50,14 +50,9 @@ fn election_flags_override_the_file_and_connection_flags_do_not() {
     )
     .unwrap();
     let election = settings.election.unwrap();
-    assert_eq!(
-        (
-            settings.qps,
-            &*election.name,
-            election.lease_duration.as_secs()
-        ),
-        (7.0, "b", 137)
-    );
+    assert_eq!(settings.qps, 7.0);
+    assert_eq!(election.name, "b");
+    assert_eq!(election.lease_duration.as_secs(), 137);
     for (warning, about) in
         settings
             .warnings
@@ -80,23 +75,24 @@ profiles:
     multiPoint: {disabled: [{name: DefaultPreemption}]}
   pluginConfig:
   - name: NodeResourcesFit
-    args: {scoringStrategy: {type: MostAllocated, resources: [{name: example.com/gpu, weight: 3}]}}";
+    args:
+      scoringStrategy: {type: MostAllocated, resources: [{name: example.com/gpu, weight: 3}]}";
     let [plain, packer] = &load_with("", body).unwrap().profiles[..] else {
         panic!("there should be two")
     };
-    assert_eq!(*plain.profile, Profile::default());
-    let expected = Profile {
+    assert_eq!(*plain.plugins, SchedulerProfile::default());
+    let expected = SchedulerProfile {
         name: "packer".into(),
-        weights: plimsoll_placement::Weights {
-            fit: 5.0,
+        weights: plimsoll_placement::ScoreWeights {
+            resources_fit: 5.0,
             ..Default::default()
         },
-        strategy: Strategy::MostAllocated,
-        scored: vec![("example.com/gpu".into(), 3)],
-        preempts: false,
-        ..Profile::default()
+        scoring_strategy: ScoringStrategy::MostAllocated,
+        scored_resources: vec![("example.com/gpu".into(), 3)],
+        preemption_enabled: false,
+        ..SchedulerProfile::default()
     };
-    assert_eq!(*packer.profile, expected);
+    assert_eq!(*packer.plugins, expected);
 }
 
 #[test]
@@ -141,7 +137,7 @@ fn what_is_lacking_or_wrong_is_refused_by_name() {
             "FILE:6: profiles[0].pluginConfig[0].args.hardPodAff",
         ),
     ] {
-        let said = load_with("", &body).unwrap_err();
-        assert!(said.contains(error), "{said}");
+        let message = load_with("", &body).unwrap_err();
+        assert!(message.contains(error), "{message}");
     }
 }
