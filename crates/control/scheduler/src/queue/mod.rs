@@ -103,6 +103,14 @@ impl<Class: Eq + Hash> SchedulingQueue<Class> {
         self.active.insert(key);
     }
 
+    /// Activates a pod if it is unschedulable, because the outcome may have changed. A pod that is
+    /// gated, backing off or being bound stays as it is.
+    pub fn retry(&mut self, key: QueueKey) {
+        if self.unschedulable.contains_key(&key) {
+            self.activate(key);
+        }
+    }
+
     /// Holds back a pod whose binding has failed this many times.
     pub fn add_backoff(&mut self, key: QueueKey, failures: u32, now: Instant) {
         let backoff =
@@ -132,10 +140,6 @@ impl<Class: Eq + Hash> SchedulingQueue<Class> {
 
     pub fn is_backing_off(&self, key: QueueKey) -> bool {
         self.backoff.contains(key)
-    }
-
-    pub fn is_active_or_unschedulable(&self, key: QueueKey) -> bool {
-        self.active.contains(&key) || self.unschedulable.contains_key(&key)
     }
 
     pub fn lengths(&self) -> QueueLengths {

@@ -120,3 +120,15 @@ fn an_activated_pod_leaves_the_part_that_it_was_in() {
     assert_eq!(queue.next_deadline(), None);
     assert_eq!(queue.pop(), Some(key(0)));
 }
+
+#[test]
+fn a_retry_activates_an_unschedulable_pod_but_never_a_gated_one() {
+    let mut queue = empty_queue();
+    queue.add_gated(key(0));
+    queue.add_unschedulable(key(1), &Rc::new(()), failure("full"), Instant::now());
+    queue.retry(key(0));
+    queue.retry(key(1));
+    assert_eq!(queue.pop(), Some(key(1)));
+    assert_eq!(queue.pop(), None);
+    assert!(queue.is_gated(key(0)));
+}

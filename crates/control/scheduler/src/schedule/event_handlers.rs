@@ -139,8 +139,8 @@ impl<'a> Scheduler<'a> {
         if self.queue.is_gated(key) && !pending.unbound.constraints.is_gated() {
             pending.queued_at = Instant::now();
             self.queue.activate(key);
-        } else if affects_scheduling && self.queue.is_active_or_unschedulable(key) {
-            self.queue.activate(key);
+        } else if affects_scheduling {
+            self.queue.retry(key);
         }
     }
 

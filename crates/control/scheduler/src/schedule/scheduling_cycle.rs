@@ -112,7 +112,7 @@ impl<'a> Scheduler<'a> {
     ) {
         for displaced in self.cache.assume_preemption(pod, &preemption) {
             if let Some(displaced) = self.pending_keys.get(&displaced.uid) {
-                self.queue.activate(*displaced);
+                self.queue.retry(*displaced);
             }
         }
         if !preemption.victims.is_empty() {
@@ -141,8 +141,6 @@ impl<'a> Scheduler<'a> {
         tracing::warn!("can't preempt a pod: {error}");
         let refused_at = (!is_transient(error)).then(|| Timestamp::now().as_second());
         self.cache.deletion_failed(&victim.uid, refused_at);
-        if self.queue.is_active_or_unschedulable(preemptor) {
-            self.queue.activate(preemptor);
-        }
+        self.queue.retry(preemptor);
     }
 }
