@@ -39,13 +39,13 @@ enum Command {
     #[command(subcommand)]
     Profile(profile::Args),
     /// Put a workload on any cluster, and measure how soon its pods are Ready
-    Load(Box<plimsoll_load::load::Args>),
+    Load(Box<plimsoll_load::Args>),
     /// Find regressions in the history of runs
-    Changes(Box<plimsoll_load::changes::Args>),
+    Changes(Box<plimsoll_changes::Args>),
     /// Print the script that completes commands in a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
-    Bench(Box<plimsoll_load::bench::Args>),
+    Bench(Box<plimsoll_bench::Args>),
 }
 
 fn command_line() -> clap::Command {
@@ -66,7 +66,7 @@ fn parse_command_line() -> Result<Command, ExitCode> {
             error.exit();
         }
         let _ = error.print();
-        plimsoll_load::changes::BAD_USAGE.into()
+        plimsoll_changes::BAD_USAGE.into()
     })
 }
 
@@ -95,9 +95,9 @@ fn main() -> ExitCode {
         Command::Top(args) => top::run(*args),
         Command::Why(args) => why::run(*args),
         Command::Profile(args) => profile::run(args),
-        Command::Load(args) => plimsoll_load::load::run(*args),
-        Command::Changes(args) => plimsoll_load::changes::run(*args),
+        Command::Load(args) => plimsoll_load::run(*args),
+        Command::Changes(args) => plimsoll_changes::run(*args),
         Command::Completions { shell } => print_completions(shell),
-        Command::Bench(args) => plimsoll_load::bench::run(*args),
+        Command::Bench(args) => plimsoll_bench::run(*args),
     }
 }

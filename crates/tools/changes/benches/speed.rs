@@ -3,7 +3,7 @@
 
 use std::{fmt::Write, path::Path};
 
-use plimsoll_changes::{Gate, output::Format, read::Reader};
+use plimsoll_changes::{Criteria, output::Format, read::Reader};
 
 #[path = "../tests/all/noise.rs"]
 mod noise;
@@ -65,7 +65,10 @@ fn measure(bencher: divan::Bencher, file: &str, format: Format) {
             .expect("the file is sound");
         let (tables, _) = reader.finish().expect("the file is sound");
         format
-            .write(&[Gate::default().judge(&tables[0])], &mut std::io::sink())
+            .write(
+                &[Criteria::default().evaluate(&tables[0])],
+                &mut std::io::sink(),
+            )
             .expect("a sink takes all");
     });
 }

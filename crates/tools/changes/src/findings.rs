@@ -1,13 +1,14 @@
-//! Which changes count as regressions.
+//! Decides which changes count as regressions.
 
 use std::collections::HashMap;
 
 use crate::{
-    Metric, Table,
-    detect::{Segment, Shape, detect},
+    detect::{Segment, Segmentation, detect},
+    table::{Metric, Table},
     tick::tick,
 };
 
+/// The direction of the changes that are regressions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Direction {
     #[default]
@@ -25,23 +26,26 @@ pub struct Ack {
     pub reason: String,
 }
 
+/// What makes a change a regression.
 #[derive(Clone, Debug, Default)]
-pub struct Gate {
+pub struct Criteria {
     pub direction: Direction,
     /// The least change that counts, in percent.
     pub threshold: f64,
     pub acks: Vec<Ack>,
 }
 
+/// Whether a change is a regression, or else why not.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Classification {
     Regression,
-    OtherDirection,
+    Improvement,
     BelowThreshold,
-    /// With the reason given.
+    /// It holds the reason that the acknowledgement gives.
     Acknowledged(String),
 }
 
+/// The boundary between two segments of a metric.
 #[derive(Clone, Debug)]
 pub struct Change {
     /// The first run of the new segment.
@@ -50,7 +54,7 @@ pub struct Change {
     pub after: Segment,
     /// The metric's resolution, if the change is a single step of it.
     pub tick: Option<f64>,
-    pub verdict: Verdict,
+    pub classification: Classification,
 }
 
 impl Change {
@@ -60,10 +64,11 @@ impl Change {
     }
 
     pub fn is_regression(&self) -> bool {
-        self.verdict == Verdict::Regression
+        self.classification == Classification::Regression
     }
 }
 
+/// The change from `before` to `after`, as a percentage of `before`.
 pub(crate) fn percent(before: f64, after: f64) -> f64 {
     if after == before {
         0.0
@@ -72,9 +77,10 @@ pub(crate) fn percent(before: f64, after: f64) -> f64 {
     }
 }
 
+/// What was found in one metric.
 pub struct Finding<'a> {
     pub metric: &'a Metric,
-    pub shape: Shape,
+    pub segmentation: Segmentation,
     pub changes: Vec<Change>,
 }
 
@@ -87,6 +93,7 @@ impl Finding<'_> {
         self.regressions().next().is_some()
     }
 
+    /// The regression that begins with this run, if there is one.
     pub fn regression_at(&self, run: usize) -> Option<&Change> {
         let found = self
             .changes
@@ -98,6 +105,7 @@ impl Finding<'_> {
     }
 }
 
+/// What was found in one table.
 pub struct Report<'a> {
     pub table: &'a Table,
     /// One for each metric.
@@ -105,61 +113,78 @@ pub struct Report<'a> {
 }
 
 impl Report<'_> {
+    /// The number of regressions in all its metrics.
     pub fn regressions(&self) -> usize {
         self.findings.iter().flat_map(Finding::regressions).count()
     }
 }
 
-impl Gate {
-    pub fn judge<'a>(&self, table: &'a Table) -> Report<'a> {
-        let acks: HashMap<_, _> = self
-            .acks
+/// The acknowledgements, by the run's UUID and the metric's name.
+type Acks<'a> = HashMap<(&'a str, &'a str), &'a Ack>;
+
+impl Criteria {
+    /// Finds the changes in every metric of the table, and classifies them.
+    pub fn evaluate<'a>(&self, table: &'a Table) -> Report<'a> {
+        let mut acks = Acks::new();
+        for ack in &self.acks {
+            acks.insert((ack.uuid.trim(), ack.metric.trim()), ack);
+        }
+        let findings = table
+            .metrics
             .iter()
-            .map(|ack| ((ack.uuid.trim(), ack.metric.trim()), ack))
-            .collect();
-        let finding = |metric: &'a Metric| {
-            let shape = detect(&metric.values);
-            let tick = (shape.segments.len() > 1)
-                .then(|| tick(&metric.values))
-                .flatten();
-            let change = |pair: &[Segment]| {
-                let (before, after, run) = (pair[0].clone(), pair[1].clone(), pair[1].runs.start);
-                // Outliers can carry a mean the other way, so the levels tell the direction.
-                let rise = after.level - before.level;
-                let size = percent(before.mean, after.mean)
-                    .abs()
-                    .max(percent(before.level, after.level).abs());
-                let verdict = match acks.get(&(&*table.runs[run].uuid, &*metric.name)) {
-                    _ if self.direction
-                        == if rise > 0.0 {
-                            Direction::Down
-                        } else {
-                            Direction::Up
-                        } =>
-                    {
-                        Verdict::OtherDirection
-                    }
-                    Some(ack) => Verdict::Acknowledged(ack.reason.clone()),
-                    None if size < self.threshold => Verdict::BelowThreshold,
-                    None => Verdict::Regression,
-                };
-                Change {
-                    run,
-                    before,
-                    after,
-                    tick: tick.filter(|tick| rise.abs() < 1.5 * tick),
-                    verdict,
-                }
-            };
-            Finding {
-                metric,
-                changes: shape.segments.windows(2).map(change).collect(),
-                shape,
-            }
-        };
+            .map(|metric| self.finding(table, metric, &acks));
         Report {
             table,
-            findings: table.metrics.iter().map(finding).collect(),
+            findings: findings.collect(),
+        }
+    }
+
+    fn finding<'a>(&self, table: &Table, metric: &'a Metric, acks: &Acks) -> Finding<'a> {
+        let segmentation = detect(&metric.values);
+        let has_changes = segmentation.segments.len() > 1;
+        let tick = if has_changes {
+            tick(&metric.values)
+        } else {
+            None
+        };
+        let mut changes = Vec::new();
+        for [before, after] in segmentation.segments.array_windows() {
+            let run = after.runs.start;
+            let ack = acks.get(&(&*table.runs[run].uuid, &*metric.name));
+            let step = (after.level - before.level).abs();
+            changes.push(Change {
+                run,
+                before: before.clone(),
+                after: after.clone(),
+                tick: tick.filter(|tick| step < 1.5 * tick),
+                classification: self.classify(before, after, ack.copied()),
+            });
+        }
+        Finding {
+            metric,
+            segmentation,
+            changes,
+        }
+    }
+
+    fn classify(&self, before: &Segment, after: &Segment, ack: Option<&Ack>) -> Classification {
+        // Outliers can move a mean the other way, so the direction comes from the levels.
+        let has_risen = after.level > before.level;
+        let is_improvement = match self.direction {
+            Direction::Up => !has_risen,
+            Direction::Down => has_risen,
+            Direction::Both => false,
+        };
+        let with_outliers = percent(before.mean, after.mean).abs();
+        let without_outliers = percent(before.level, after.level).abs();
+        if is_improvement {
+            Classification::Improvement
+        } else if let Some(ack) = ack {
+            Classification::Acknowledged(ack.reason.clone())
+        } else if with_outliers.max(without_outliers) < self.threshold {
+            Classification::BelowThreshold
+        } else {
+            Classification::Regression
         }
     }
 }

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
+/// The runs of one workload.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {
     pub name: String,
-    /// Oldest first.
+    /// The runs, oldest first.
     pub runs: Vec<Run>,
     pub metrics: Vec<Metric>,
 }
@@ -14,18 +15,24 @@ pub struct Table {
 pub struct Run {
     pub uuid: String,
     pub timestamp: Option<Timestamp>,
-    /// Text that is carried along, such as a build's URL.
+    /// Named texts that are only passed on to the reports, such as a build's URL.
     pub fields: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Metric {
     pub name: String,
-    /// One for each run, and NaN where the run has none.
+    /// One value for each run, and NaN where the run has none.
     pub values: Vec<f64>,
 }
 
 impl Table {
+    /// The oldest and the newest run, if the runs have times.
+    pub fn time_span(&self) -> Option<(&Run, &Run)> {
+        let first = self.runs.first().filter(|run| run.timestamp.is_some())?;
+        Some((first, self.runs.last()?))
+    }
+
     /// The names of its runs' fields, in the order of their first use.
     pub fn field_names(&self) -> Vec<&str> {
         let mut seen = std::collections::HashSet::new();
@@ -46,7 +53,7 @@ impl Run {
             .map(|(_, value)| &**value)
     }
 
-    /// To the second, in UTC. Empty if it has none.
+    /// The run's time, to the second and in UTC. It is empty if the run has none.
     pub fn time(&self) -> String {
         self.timestamp
             .map(|time| format!("{time:.0}"))

@@ -1,12 +1,15 @@
-//! The resolution of a coarse metric, such as a latency that was measured in whole seconds.
+//! Finds the *tick* of a coarse metric: its resolution, such as 1000 for a latency in milliseconds
+//! that was measured in whole seconds.
 
 /// Values are compared in millionths, which holds the decimal fractions that people record.
 const SCALE: f64 = 1e6;
+/// Above this, an `f64` no longer holds every whole number.
 const LARGEST_EXACT: f64 = 9e15;
 
 /// The step of which every value is a multiple, if there is one.
 pub fn tick(values: &[f64]) -> Option<f64> {
-    let (mut divisor, mut distinct) = (0, Vec::new());
+    let mut divisor = 0;
+    let mut distinct = Vec::new();
     for value in values.iter().filter(|value| !value.is_nan()) {
         let scaled = value.abs() * SCALE;
         if scaled > LARGEST_EXACT || (scaled - scaled.round()).abs() > 1e-3 {

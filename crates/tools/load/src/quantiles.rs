@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// In milliseconds. Each is a sample that was really seen: the nearest rank, with no interpolation.
+/// Quantiles in milliseconds. Each is the sample of the nearest rank, with no interpolation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantiles {
     pub p50: f64,
@@ -12,14 +12,13 @@ pub struct Quantiles {
 }
 
 impl Quantiles {
-    /// `None` without samples.
+    /// Returns `None` if there are no samples.
     pub fn of(samples: impl IntoIterator<Item = Duration>) -> Option<Self> {
         let mut sorted: Vec<_> = samples.into_iter().collect();
         sorted.sort_unstable();
         let at = |percent: usize| {
-            Some(millis(
-                sorted[(sorted.len() * percent).div_ceil(100).checked_sub(1)?],
-            ))
+            let rank = (sorted.len() * percent).div_ceil(100);
+            Some(millis(sorted[rank.checked_sub(1)?]))
         };
         Some(Self {
             p50: at(50)?,
@@ -39,7 +38,7 @@ impl Quantiles {
     }
 }
 
-/// To the microsecond.
+/// A duration in milliseconds, cut to whole microseconds.
 pub fn millis(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
 }

@@ -1,59 +1,83 @@
-//! A slow trend in a rounded metric is a staircase with hardly any noise, so that each stair passes
-//! for a change.
+//! Drops the changes that only rounding has caused.
+//!
+//! A slow trend in a rounded metric looks like a staircase with hardly any noise, so each stair
+//! would pass for a change.
 
-use super::sums::Sums;
+use std::ops::Range;
 
-/// In ticks: the highest stair, the least rise of a staircase (three stairs), and how far it may
-/// stray from its line.
-const STAIR: f64 = 1.5;
-const LEAST_RISE: f64 = 2.5;
-const STRAY: f64 = 1.0;
+use super::sums::{Line, Sums};
 
-/// Drops the changes that rounding a straight line to `tick` would give. A stretch that fits no
-/// line is cut where it strays most, and its parts are tried.
+/// A higher step than this, in ticks, is no stair.
+const MAX_STAIR: f64 = 1.5;
+/// A staircase rises or falls at least this many ticks, which takes three stairs.
+const MIN_RISE: f64 = 2.5;
+/// A staircase stays within this many ticks of its line.
+const MAX_DISTANCE: f64 = 1.0;
+
+/// Returns `bounds` without the changes that rounding a straight line to `tick` would give.
+///
+/// It looks at groups of neighbouring segments. A group that fits no line is cut where it is
+/// farthest from one, and its two parts are tried.
 pub fn without_stairs(sums: &Sums, bounds: &[usize], tick: f64) -> Vec<usize> {
-    let ends: Vec<(f64, f64)> = bounds
-        .windows(2)
-        .map(|pair| sums.line(pair[0]..pair[1]))
+    let lines: Vec<_> = bounds
+        .array_windows()
+        .map(|&[from, to]| sums.line(from..to))
         .collect();
-    let jumps = (1..ends.len()).filter(|&cut| (ends[cut].0 - ends[cut - 1].1).abs() > STAIR * tick);
-    let edges: Vec<usize> = [0].into_iter().chain(jumps).chain([ends.len()]).collect();
-    let mut groups: Vec<_> = edges.windows(2).map(|pair| (pair[0], pair[1])).collect();
-    let mut stays = vec![true; bounds.len()];
-    while let Some((from, to)) = groups.pop() {
-        let heights = || {
-            ends[from..to]
-                .iter()
-                .flat_map(|&(first, last)| [first, last])
-        };
-        let span = heights().fold(f64::MIN, f64::max) - heights().fold(f64::MAX, f64::min);
-        if to - from < 2 || span < LEAST_RISE * tick {
+    let is_large_step =
+        |&at: &usize| (lines[at].first - lines[at - 1].last).abs() > MAX_STAIR * tick;
+    let large_steps = (1..lines.len()).filter(is_large_step);
+    let edges: Vec<_> = [0]
+        .into_iter()
+        .chain(large_steps)
+        .chain([lines.len()])
+        .collect();
+    let mut groups: Vec<_> = edges.array_windows().map(|&[from, to]| from..to).collect();
+
+    let mut is_kept = vec![true; bounds.len()];
+    while let Some(group) = groups.pop() {
+        let Range { start, end } = group;
+        if group.len() < 2 || height(&lines[start..end]) < MIN_RISE * tick {
             continue;
         }
-        let (first, last) = sums.line(bounds[from]..bounds[to]);
-        let slope = (last - first) / (bounds[to] - bounds[from] - 1) as f64;
-        let stray =
-            |run: usize, value: f64| (value - first - slope * (run - bounds[from]) as f64).abs();
-        let strays = (from..to).flat_map(|at| {
-            [
-                (stray(bounds[at], ends[at].0), at),
-                (stray(bounds[at + 1] - 1, ends[at].1), at + 1),
-            ]
-        });
-        match strays.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((most, cut)) if most > STRAY * tick => {
-                let cut = cut.clamp(from + 1, to - 1);
-                groups.extend([(from, cut), (cut, to)]);
+        match farthest_from_line(sums, bounds, &lines, group) {
+            Some((distance, cut)) if distance > MAX_DISTANCE * tick => {
+                let cut = cut.clamp(start + 1, end - 1);
+                groups.extend([start..cut, cut..end]);
             }
-            _ if (ends[to - 1].1 - ends[from].0).abs() >= LEAST_RISE * tick => {
-                stays[from + 1..to].fill(false)
+            _ if (lines[end - 1].last - lines[start].first).abs() >= MIN_RISE * tick => {
+                is_kept[start + 1..end].fill(false);
             }
             _ => {}
         }
     }
-    bounds
-        .iter()
-        .zip(stays)
-        .filter_map(|(&bound, stays)| stays.then_some(bound))
-        .collect()
+    let kept = bounds.iter().zip(is_kept).filter(|(_, is_kept)| *is_kept);
+    kept.map(|(&bound, _)| bound).collect()
+}
+
+/// The distance between the highest and the lowest point of the lines.
+fn height(lines: &[Line]) -> f64 {
+    let ends = || lines.iter().flat_map(|line| [line.first, line.last]);
+    ends().fold(f64::MIN, f64::max) - ends().fold(f64::MAX, f64::min)
+}
+
+/// Fits one line to a group of segments. It returns the greatest distance of a segment's end from
+/// that line, and the index of the bound at that end.
+fn farthest_from_line(
+    sums: &Sums,
+    bounds: &[usize],
+    lines: &[Line],
+    group: Range<usize>,
+) -> Option<(f64, usize)> {
+    let runs = bounds[group.start]..bounds[group.end];
+    let line = sums.line(runs.clone());
+    let slope = (line.last - line.first) / (runs.len() - 1) as f64;
+    let distance =
+        |run: usize, value: f64| (value - line.first - slope * (run - runs.start) as f64).abs();
+    let distances = group.flat_map(|at| {
+        [
+            (distance(bounds[at], lines[at].first), at),
+            (distance(bounds[at + 1] - 1, lines[at].last), at + 1),
+        ]
+    });
+    distances.max_by(|(a, _), (b, _)| a.total_cmp(b))
 }

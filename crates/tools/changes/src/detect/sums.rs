@@ -2,14 +2,26 @@
 
 use std::ops::Range;
 
+/// A straight line over a stretch, given by its values at the stretch's first and last run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Line {
+    pub first: f64,
+    pub last: f64,
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
 pub struct Sums {
-    /// Centred, and scaled to at most 1, so that neither a large offset nor a large unit costs
-    /// precision.
+    /// The series, centred and scaled to at most 1, so that neither a large offset nor a large unit
+    /// costs precision.
     pub values: Vec<f64>,
-    /// Of the noise in `values`.
+    /// The standard deviation of the noise in `values`.
     pub deviation: f64,
     centre: f64,
     scale: f64,
+    /// The entry at each index sums the values before that index.
     totals: Vec<Totals>,
 }
 
@@ -17,12 +29,12 @@ pub struct Sums {
 struct Totals {
     values: f64,
     squares: f64,
-    by_place: f64,
+    weighted_by_index: f64,
     squared_steps: f64,
 }
 
-/// Sums of squares and products about a stretch's own means. Those of stretches that share a slope
-/// add up.
+/// A stretch's sums of squares and products about its own means, where x is the index and y the
+/// value. The sum of several stretches' moments fits one slope to them all.
 #[derive(Clone, Copy, Default)]
 pub struct Moments {
     pub xx: f64,
@@ -40,26 +52,24 @@ impl Moments {
     }
 
     /// The squared error that the best line leaves.
-    pub fn off_line(self) -> f64 {
+    pub fn line_error(self) -> f64 {
         self.yy - self.slope() * self.xy
     }
 }
 
-impl std::ops::Add for Moments {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            xx: self.xx + other.xx,
-            xy: self.xy + other.xy,
-            yy: self.yy + other.yy,
-        }
+impl std::iter::Sum for Moments {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, other| Self {
+            xx: sum.xx + other.xx,
+            xy: sum.xy + other.xy,
+            yy: sum.yy + other.yy,
+        })
     }
 }
 
 impl Sums {
     pub fn new(values: &[f64]) -> Self {
-        let centre = super::mean(values);
+        let centre = mean(values);
         let scale = values
             .iter()
             .map(|value| (value - centre).abs())
@@ -68,13 +78,14 @@ impl Sums {
             .iter()
             .map(|value| (value - centre) / scale)
             .collect();
-        let (mut totals, mut sum) = (Vec::with_capacity(values.len() + 1), Totals::default());
+        let mut totals = Vec::with_capacity(values.len() + 1);
+        let mut sum = Totals::default();
         totals.push(sum);
-        for (place, value) in values.iter().enumerate() {
+        for (index, value) in values.iter().enumerate() {
             sum.values += value;
             sum.squares += value * value;
-            sum.by_place += place as f64 * value;
-            sum.squared_steps += (value - values[place.saturating_sub(1)]).powi(2);
+            sum.weighted_by_index += index as f64 * value;
+            sum.squared_steps += (value - values[index.saturating_sub(1)]).powi(2);
             totals.push(sum);
         }
         Self {
@@ -91,18 +102,14 @@ impl Sums {
     }
 
     pub fn moments(&self, stretch: Range<usize>) -> Moments {
-        let (from, to, count) = (
-            self.totals[stretch.start],
-            self.totals[stretch.end],
-            stretch.len() as f64,
-        );
-        let (total, middle) = (
-            to.values - from.values,
-            (stretch.start + stretch.end - 1) as f64 / 2.0,
-        );
+        let from = self.totals[stretch.start];
+        let to = self.totals[stretch.end];
+        let count = stretch.len() as f64;
+        let total = to.values - from.values;
+        let middle = (stretch.start + stretch.end - 1) as f64 / 2.0;
         Moments {
             xx: count * (count * count - 1.0) * (1.0 / 12.0),
-            xy: to.by_place - from.by_place - middle * total,
+            xy: to.weighted_by_index - from.weighted_by_index - middle * total,
             yy: to.squares - from.squares - total * total / count,
         }
     }
@@ -115,16 +122,14 @@ impl Sums {
         squares - 2.0 * slope * rise + (stretch.len() - 1) as f64 * slope * slope
     }
 
-    /// The best line's first and last values, in the series' own unit.
-    pub fn line(&self, stretch: Range<usize>) -> (f64, f64) {
+    /// The least-squares line, in the series' own unit.
+    pub fn line(&self, stretch: Range<usize>) -> Line {
         let count = stretch.len() as f64;
-        let (middle, half) = (
-            self.total(stretch.clone()) / count,
-            self.moments(stretch).slope() * (count - 1.0) / 2.0,
-        );
-        (
-            self.centre + self.scale * (middle - half),
-            self.centre + self.scale * (middle + half),
-        )
+        let middle = self.total(stretch.clone()) / count;
+        let half_rise = self.moments(stretch).slope() * (count - 1.0) / 2.0;
+        Line {
+            first: self.centre + self.scale * (middle - half_rise),
+            last: self.centre + self.scale * (middle + half_rise),
+        }
     }
 }

@@ -1,16 +1,19 @@
-//! The reports: for a terminal, for programs that read Orion's, and for a browser.
+//! Writes the reports: text for a terminal, JSON and JUnit for programs that read Orion's output,
+//! and HTML for a browser.
 
+mod describe;
+mod escape;
 mod html;
 mod json;
 mod junit;
 mod plot;
 mod text;
-mod words;
 
 use std::io::{self, Write};
 
-use crate::Report;
+use crate::findings::Report;
 
+/// The value of `--output`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Text,

@@ -1,205 +1,145 @@
-//! From files and folders to tables of runs.
+//! Reads files and folders into tables of runs.
+//!
+//! A file's content, not its name, decides whether `json/` or `csv/` reads it. Both hand their runs
+//! to the `collector/`, which groups them into tables and orders them by time. `numbers.rs`,
+//! `dates/` and `role.rs` understand cells and column names as people write them.
+//!
+//! Nothing is guessed in silence. What could be read in two ways is an error that names the option
+//! that settles it.
 
-mod burner;
 mod collector;
+mod csv;
 mod dates;
-mod flat;
+mod error;
+mod hints;
 mod json;
-mod layout;
+mod limits;
 mod numbers;
-mod order;
 mod role;
-mod sheet;
-mod tidy;
 
-use std::{
-    fs::{self, File},
-    io::Read,
-    path::Path,
-    rc::Rc,
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
-use collector::Collector;
-pub use dates::DateOrder;
-pub use numbers::Decimal;
-use role::Role;
+use plimsoll_config::text;
 
-use crate::Table;
+use self::collector::Collector;
+pub use self::error::Error;
+use self::error::{Position, Problem};
+pub use self::hints::{DateOrder, Decimal, Hints};
+use self::json::kube_burner;
+use self::limits::MAX_FOLDER_DEPTH;
+pub use self::limits::{MAX_BYTES, MAX_RUNS};
+use crate::table::Table;
 
-/// Of all input together.
-pub const MAX_BYTES: u64 = 128 << 20;
-pub const MAX_RUNS: usize = 100_000;
-/// Of one table.
-pub const MAX_COLUMNS: usize = 10_000;
-/// The names of text that is carried along, in one table.
-pub const MAX_FIELDS: usize = 200;
-/// In one JSON file. kube-burner writes many for one run.
-pub const MAX_OBJECTS: usize = 1_000_000;
-/// Runs times metrics, since a gap takes as much memory as a value.
-pub const MAX_CELLS: usize = 20_000_000;
-const MAX_FOLDER_DEPTH: usize = 8;
-const MOST_WARNINGS: usize = 20;
-
-/// Settles what a file leaves open.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Hints {
-    pub decimal: Option<Decimal>,
-    pub dates: Option<DateOrder>,
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
-
-#[derive(Clone, Debug)]
-struct Place {
-    file: Rc<Path>,
-    line: Option<usize>,
-}
-
-impl Place {
-    fn at(&self, line: usize) -> Self {
-        Self {
-            file: self.file.clone(),
-            line: Some(line),
-        }
-    }
-
-    fn error(&self, message: impl std::fmt::Display) -> Error {
-        Error(format!("{self}: {message}"))
-    }
-}
-
-impl std::fmt::Display for Place {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{}", self.file.display())?;
-        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
-    }
-}
-
+/// Reads any number of files, and then gives the tables of all their runs.
 pub struct Reader {
     hints: Hints,
-    room: u64,
+    bytes_left: u64,
     collector: Collector,
+    kube_burner: kube_burner::Runs,
 }
 
 impl Reader {
     pub fn new(hints: Hints) -> Self {
         Self {
             hints,
-            room: MAX_BYTES,
+            bytes_left: MAX_BYTES,
             collector: Collector::default(),
+            kube_burner: kube_burner::Runs::default(),
         }
     }
 
-    /// A file, whose content tells its format, or a folder with kube-burner's results somewhere
-    /// below it.
+    /// Reads a file of any format, or a folder that has kube-burner's results somewhere below it.
     pub fn path(&mut self, path: &Path) -> Result<(), Error> {
         if !path.is_dir() {
-            return self.file(path, false);
+            let bytes = self.read_file(path)?;
+            return self.bytes(path, &bytes);
         }
-        let before = self.room;
+        let bytes_left = self.bytes_left;
         self.folder(path, 0)?;
-        if self.room == before {
-            self.collector
-                .warn(&whole(path), "holds none of kube-burner's .json files");
+        if self.bytes_left == bytes_left {
+            let warning = "holds none of kube-burner's .json files";
+            self.collector.warn(&Position::file(path), warning);
         }
         Ok(())
     }
 
-    /// A file's content. `path` is for messages and for the table's name.
+    /// Reads a file's content. `path` is for messages, and for the table's name.
     pub fn bytes(&mut self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
-        self.content(&whole(path), bytes, false)
+        let file = Position::file(path);
+        let text = decode(&file, bytes)?;
+        if json::is_json(&text) {
+            json::read(
+                &file,
+                &text,
+                self.hints,
+                &mut self.collector,
+                &mut self.kube_burner,
+            )
+        } else {
+            csv::read(&file, &text, self.hints, &mut self.collector)
+        }
     }
 
-    /// The tables that have metrics, and warnings about what was passed over.
-    pub fn finish(self) -> Result<(Vec<Table>, Vec<String>), Error> {
+    /// Returns the tables that have metrics, and warnings about what was left out.
+    pub fn finish(mut self) -> Result<(Vec<Table>, Vec<String>), Error> {
+        self.kube_burner.finish(&mut self.collector)?;
         self.collector.finish(self.hints)
     }
 
     fn folder(&mut self, path: &Path, depth: usize) -> Result<(), Error> {
         if depth > MAX_FOLDER_DEPTH {
-            return Err(whole(path).error(format!(
-                "folders nest deeper than the limit of {MAX_FOLDER_DEPTH}"
-            )));
+            return Err(Position::file(path).error(Problem::TooDeep));
         }
-        let listed =
-            fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut entries: Vec<_> = listed.map_err(|error| whole(path).error(error))?;
-        entries.sort();
-        for entry in entries {
+        for entry in sorted_entries(path).map_err(|error| Position::file(path).error(error))? {
             let name = entry.file_name().unwrap_or_default().to_string_lossy();
             if name.starts_with('.') {
-            } else if entry.is_dir() {
+                continue;
+            }
+            if entry.is_dir() {
                 self.folder(&entry, depth + 1)?;
-            } else if entry.is_file() && burner::is_wanted(&name) {
-                self.file(&entry, true)?;
+            } else if entry.is_file() && kube_burner::is_wanted(&name) {
+                let bytes = self.read_file(&entry)?;
+                let file = Position::file(&entry);
+                let text = decode(&file, &bytes)?;
+                json::read_kube_burner(&file, &text, &mut self.collector, &mut self.kube_burner)?;
             }
         }
         Ok(())
     }
 
-    fn file(&mut self, path: &Path, only_burner: bool) -> Result<(), Error> {
-        let (place, mut bytes) = (whole(path), Vec::new());
-        let mut read = || {
-            let file = File::open(path)?;
-            // A pipe has no size until it is read.
-            let size = file.metadata()?.len();
-            if size > self.room {
-                Ok(size)
-            } else {
-                file.take(self.room + 1)
-                    .read_to_end(&mut bytes)
-                    .map(|n| n as u64)
-            }
-        };
-        let left = self
-            .room
-            .checked_sub(read().map_err(|error| place.error(error))?);
-        self.room = left.ok_or_else(|| {
-            place.error(format!(
-                "the input is over the limit of {} MiB",
-                MAX_BYTES >> 20
-            ))
-        })?;
-        self.content(&place, &bytes, only_burner)
-    }
-
-    fn content(&mut self, place: &Place, bytes: &[u8], only_burner: bool) -> Result<(), Error> {
-        let (mut text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-        if damaged {
-            // What Excel saves by default in much of the world. Numbers and dates are the same in
-            // any such code page.
-            text = encoding_rs::WINDOWS_1252.decode(bytes).0;
-            self.collector
-                .warn(place, "it isn't UTF-8, so names were read as Windows-1252");
-        }
-        if let Some((before, _)) = text.split_once('\0') {
-            let place = place.at(1 + before.matches('\n').count());
-            return Err(place
-                .error("a zero byte shows that this isn't text: save it as CSV or JSON in UTF-8"));
-        }
-        let text = text.trim_start_matches('\u{feff}');
-        if only_burner || json::is_json(text) {
-            json::read(place, text, self.hints, only_burner, &mut self.collector)
-        } else {
-            sheet::read(place, text, self.hints, &mut self.collector)
-        }
+    /// Reads a file or a pipe, and counts it against the limit on all input.
+    fn read_file(&mut self, path: &Path) -> Result<Vec<u8>, Error> {
+        let bytes = read_at_most(path, self.bytes_left);
+        let bytes = bytes.map_err(|problem| Position::file(path).error(problem))?;
+        self.bytes_left -= bytes.len() as u64;
+        Ok(bytes)
     }
 }
 
-fn whole(path: &Path) -> Place {
-    Place {
-        file: path.into(),
-        line: None,
+fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>, Problem> {
+    let file = File::open(path)?;
+    if file.metadata()?.len() > limit {
+        return Err(Problem::TooLarge);
     }
+    // A pipe has no size until it is read.
+    let mut bytes = Vec::new();
+    if file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(Problem::TooLarge);
+    }
+    Ok(bytes)
 }
 
-/// A cell or a name, short enough for a message.
-fn quote(text: &str) -> String {
-    let short: String = text.chars().take(60).collect();
-    format!(
-        "{short:?}{}",
-        if short.len() < text.len() { "..." } else { "" }
-    )
+fn decode<'a>(file: &Position, bytes: &'a [u8]) -> Result<std::borrow::Cow<'a, str>, Error> {
+    text::decode(bytes).map_err(|error| file.at(error.line() as usize).error(error))
+}
+
+fn sorted_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        entries.push(entry?.path());
+    }
+    entries.sort();
+    Ok(entries)
 }

@@ -1,19 +1,18 @@
-//! Numbers as people write them: with a decimal point or comma, thousands apart, and a unit.
+//! Reads numbers as people write them: with a decimal point or comma, with separators between the
+//! thousands, and with a unit.
 
+use super::hints::Decimal;
+
+/// The ways of saying that a run has no value.
 const MISSING: [&str; 10] = ["", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null"];
 const UNITS: &str = "% ns us µs μs ms s sec secs seconds m min h B kB KB MB GB TB Ki Mi Gi Ti KiB \
                      MiB GiB TiB bytes cores mcores millicores /s ops/s req/s rps qps B/s kB/s \
                      MB/s MiB/s GB/s Mbps Gbps";
-/// These only ever set thousands apart.
-const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+/// Unlike the point and the comma, these can only separate thousands.
+const GROUP_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Decimal {
-    Point,
-    Comma,
-}
-
-/// A cell that is a number in at least one convention.
+/// A cell that is a number with at least one of the two decimal marks. It holds both readings,
+/// since only the rest of its column can tell which is right.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Number<'a> {
     with_point: Option<f64>,
@@ -40,7 +39,8 @@ pub fn is_like_amount(cell: &str) -> bool {
 impl<'a> Number<'a> {
     pub fn parse(cell: &'a str) -> Option<Self> {
         let end = cell.rfind(|c: char| c.is_ascii_digit())? + 1;
-        let (digits, unit) = (&cell[..end], cell[end..].trim_start());
+        let digits = &cell[..end];
+        let unit = cell[end..].trim_start();
         if !unit.is_empty() && !UNITS.split(' ').any(|known| known == unit) {
             return None;
         }
@@ -50,8 +50,8 @@ impl<'a> Number<'a> {
                 with_comma: Some(value),
                 unit,
             },
-            // The usual case, which needs no second look: only three digits after the point could
-            // be thousands.
+            // This is the usual case. The point could separate thousands only if exactly three
+            // digits followed it.
             Ok(value) if end < 5 || digits.as_bytes()[end - 4] != b'.' => Self {
                 with_point: Some(value),
                 with_comma: None,
@@ -70,15 +70,14 @@ impl<'a> Number<'a> {
     }
 
     pub fn value(self, decimal: Decimal) -> Option<f64> {
-        if decimal == Decimal::Point {
-            self.with_point
-        } else {
-            self.with_comma
+        match decimal {
+            Decimal::Point => self.with_point,
+            Decimal::Comma => self.with_comma,
         }
     }
 
-    /// The convention, if it fits only one.
-    pub fn proves(self) -> Option<Decimal> {
+    /// The decimal mark that the number has, if only one is possible.
+    pub fn only_decimal(self) -> Option<Decimal> {
         match (self.with_point, self.with_comma) {
             (Some(_), None) => Some(Decimal::Point),
             (None, Some(_)) => Some(Decimal::Comma),
@@ -86,33 +85,42 @@ impl<'a> Number<'a> {
         }
     }
 
-    /// Such as `1,234`.
+    /// Whether the two marks give different values, as for `1,234`.
     pub fn is_ambiguous(self) -> bool {
-        self.proves().is_none() && self.with_point != self.with_comma
+        self.only_decimal().is_none() && self.with_point != self.with_comma
     }
 }
 
+/// Reads a number that has these marks for its fraction and for its thousands.
 fn read(text: &str, decimal: char, thousands: char) -> Option<f64> {
-    let (sign, text) = text
-        .strip_prefix(['-', '−'])
-        .map_or((1.0, text.trim_start_matches('+')), |rest| (-1.0, rest));
+    let (sign, text) = match text.strip_prefix(['-', '−']) {
+        Some(rest) => (-1.0, rest),
+        None => (1.0, text.trim_start_matches('+')),
+    };
     let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
-    let mut groups = whole
-        .split(|c| c == thousands || SPACERS.contains(&c))
-        .peekable();
-    let (first, grouped) = (groups.next()?, groups.peek().is_some());
-    if !first.bytes().all(|byte| byte.is_ascii_digit())
-        || grouped
-            && (!(1..=3).contains(&first.len())
-                || first.starts_with('0')
-                || groups.any(|it| it.len() != 3))
-        || whole.contains(|c: char| c.is_alphabetic() || c == '-' || c == '+')
-    {
+    if !is_well_grouped(whole, thousands) {
         return None;
     }
     let mut plain: String = whole.chars().filter(char::is_ascii_digit).collect();
     plain.extend([".", fraction]);
     plain.parse::<f64>().ok().map(|value| sign * value)
+}
+
+/// Whether a number's whole part is plain digits, or has them in groups of three.
+fn is_well_grouped(whole: &str, thousands: char) -> bool {
+    if whole.contains(|c: char| c.is_alphabetic() || c == '-' || c == '+') {
+        return false;
+    }
+    let is_separator = |c| c == thousands || GROUP_SEPARATORS.contains(&c);
+    let mut groups = whole.split(is_separator).peekable();
+    let first = groups.next().unwrap_or_default();
+    if !first.bytes().all(|byte| byte.is_ascii_digit()) {
+        return false;
+    }
+    if groups.peek().is_none() {
+        return true;
+    }
+    (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|it| it.len() == 3)
 }
 
 #[cfg(test)]

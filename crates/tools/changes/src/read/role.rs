@@ -1,67 +1,77 @@
-//! What a column's name says of it.
+//! Tells from a column's name what the column is for.
 
+/// These names are identifiers, even where the column holds numbers.
 const IDENTIFIERS: [&str; 11] = [
     "", "#", "index", "id", "run", "build", "commit", "sha", "pr", "version", "release",
 ];
-/// As a last word, each makes any name an identifier.
-const NAMING: [&str; 3] = ["id", "version", "number"];
-/// These do so only after one of `NUMBERED`, since `pod_num` may be a count.
-const COUNTING: [&str; 9] = [
+/// Any name that ends with one of these words is an identifier.
+const IDENTIFIER_ENDINGS: [&str; 3] = ["id", "version", "number"];
+const CAMEL_CASE_ENDINGS: [&str; 4] = ["Id", "ID", "Version", "Number"];
+/// These endings make an identifier only after one of `NUMBERED_THINGS`, since a name such as
+/// `pod_num` may be a count.
+const NUMBER_ENDINGS: [&str; 9] = [
     "#", "no", "no.", "nr", "nr.", "num", "number", "id", "index",
 ];
-const NUMBERED: [&str; 6] = ["build", "run", "job", "pr", "commit", "pipeline"];
+const NUMBERED_THINGS: [&str; 6] = ["build", "run", "job", "pr", "commit", "pipeline"];
+const TIMESTAMP_NAMES: [&str; 4] = ["timestamp", "@timestamp", "time stamp", "time_stamp"];
+const DATE_NAMES: [&str; 3] = ["date", "datetime", "time"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Uuid,
     Timestamp,
-    /// The time of the run, unless it holds numbers or there is a `timestamp`.
+    /// The run's time, unless the column holds numbers or there is also a `timestamp`.
     Date,
-    /// It names something, even with a number.
+    /// It names something, such as a build, even where it holds numbers.
     Identifier,
     Other,
 }
 
 impl Role {
     pub fn of(name: &str) -> Self {
-        match () {
-            () if is_among(name, &["uuid"]) => Self::Uuid,
-            () if is_among(
-                name,
-                &["timestamp", "@timestamp", "time stamp", "time_stamp"],
-            ) =>
-            {
-                Self::Timestamp
-            }
-            () if is_among(name, &["date", "datetime", "time"]) => Self::Date,
-            () if is_identifier(name) => Self::Identifier,
-            () => Self::Other,
+        if name.eq_ignore_ascii_case("uuid") {
+            Self::Uuid
+        } else if is_among(name, &TIMESTAMP_NAMES) {
+            Self::Timestamp
+        } else if is_among(name, &DATE_NAMES) {
+            Self::Date
+        } else if is_identifier(name) {
+            Self::Identifier
+        } else {
+            Self::Other
         }
+    }
+
+    /// Whether a column with this role is a metric if it holds numbers.
+    pub fn may_be_metric(self) -> bool {
+        matches!(self, Self::Other | Self::Date)
     }
 }
 
-pub fn is_among(name: &str, names: &[&str]) -> bool {
+fn is_among(name: &str, names: &[&str]) -> bool {
     names.iter().any(|each| name.eq_ignore_ascii_case(each))
 }
 
 fn is_identifier(name: &str) -> bool {
-    let before = |ending: &&str| {
+    let stem_before = |ending: &&str| {
         let (stem, end) = name.split_at_checked(name.len().checked_sub(ending.len())?)?;
         end.eq_ignore_ascii_case(ending).then_some(stem)
     };
-    let is_gap = |c: char| !c.is_alphanumeric();
+    let is_separator = |c: char| !c.is_alphanumeric();
+    let is_numbered_thing =
+        |stem: &str| is_among(stem.trim_end_matches(is_separator), &NUMBERED_THINGS);
     is_among(name, &IDENTIFIERS)
-        || ["Id", "ID", "Version", "Number"]
+        || CAMEL_CASE_ENDINGS
             .iter()
             .any(|ending| name.ends_with(ending))
-        || NAMING
+        || IDENTIFIER_ENDINGS
             .iter()
-            .filter_map(before)
-            .any(|stem| stem.ends_with(is_gap))
-        || COUNTING
+            .filter_map(stem_before)
+            .any(|stem| stem.ends_with(is_separator))
+        || NUMBER_ENDINGS
             .iter()
-            .filter_map(before)
-            .any(|stem| is_among(stem.trim_end_matches(is_gap), &NUMBERED))
+            .filter_map(stem_before)
+            .any(is_numbered_thing)
 }
 
 /// Whether one of `words` is in a name such as `Run date`, `created_at` or `startTime`.

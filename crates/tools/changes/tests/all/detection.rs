@@ -1,6 +1,6 @@
 //! What is found, and how often. The limits on rates are apache-otava 0.8's on such series.
 
-use plimsoll_changes::{Gate, detect::detect, output::Format};
+use plimsoll_changes::{Criteria, detect::detect, output::Format};
 
 use crate::noise::Noise;
 
@@ -15,7 +15,8 @@ fn changes(series: &[f64]) -> Vec<usize> {
 
 /// The percentage of noisy series, each altered by `alter`, whose changes are as `wanted`.
 fn rate(runs: usize, alter: impl Fn(usize, f64) -> f64, wanted: impl Fn(&[usize]) -> bool) -> f64 {
-    let (mut noise, count) = (Noise(7), 60_000 / runs);
+    let mut noise = Noise(7);
+    let count = 60_000 / runs;
     let mut altered = || {
         noise
             .series(runs)
@@ -80,7 +81,7 @@ fn a_slow_trend_is_no_staircase_but_a_staircase_is() {
     assert!(
         segment
             .trend
-            .is_some_and(|(first, last)| (first - 10.0).abs() + (last - 14.9).abs() < 1e-9)
+            .is_some_and(|line| (line.first - 10.0).abs() + (line.last - 14.9).abs() < 1e-9)
     );
     assert!(
         rate(
@@ -201,7 +202,7 @@ fn a_newest_run_that_an_old_outlier_excuses_is_remarked_on() {
     }));
     let mut out = Vec::new();
     Format::Text
-        .write(&[Gate::default().judge(&table)], &mut out)
+        .write(&[Criteria::default().evaluate(&table)], &mut out)
         .unwrap();
     let said = String::from_utf8(out).unwrap();
     assert!(

@@ -1,6 +1,6 @@
 //! What holds for any file and any series.
 
-use plimsoll_changes::{Direction, Gate, Metric, Run, Table, output::Format, read::Hints};
+use plimsoll_changes::{Criteria, Direction, Metric, Run, Table, output::Format, read::Hints};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 use crate::{read_with, table};
@@ -43,11 +43,11 @@ const PIECES: &[&str] = &[
 ];
 
 fn report_in_every_format(table: &Table) {
-    let report = [Gate {
+    let report = [Criteria {
         direction: Direction::Both,
-        ..Gate::default()
+        ..Criteria::default()
     }
-    .judge(table)];
+    .evaluate(table)];
     for format in [Format::Text, Format::Json, Format::Junit, Format::Html] {
         let mut out = Vec::new();
         format.write(&report, &mut out).unwrap();
@@ -61,9 +61,36 @@ fn report_in_every_format(table: &Table) {
     }
 }
 
+/// Pairs of a delimiter and a decimal mark.
+const DIALECTS: &[(&str, &str)] = &[(",", "."), (";", ","), (";", "."), ("\t", ","), ("|", ".")];
+const TITLES: &[&str] = &[
+    "",
+    "\u{feff}",
+    "Runs of July, all\n\n",
+    "Exported;timestamp\n",
+    "Timestamp,2025-07-22 10:00,\n",
+];
+const TIME_FORMATS: &[&str] = &[
+    "%s",
+    "%Y-%m-%d",
+    "%d.%m.%Y %H:%M",
+    "%b %d %Y",
+    "%Y-%m-%dT%H:%M:%SZ",
+];
+const LEVELS: &[f64] = &[0.0, 1.0, 1.5, -3.0, 1e-12, 1e100, f64::NAN];
+
+/// Pairs of a day and a value in hundredths, in any order.
+fn shuffled_rows() -> impl Strategy<Value = Vec<(usize, i32)>> {
+    vec(-1_000_000..1_000_000_i32, 1..20)
+        .prop_flat_map(|cents| Just(Vec::from_iter(cents.into_iter().enumerate())).prop_shuffle())
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 400, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default()
+        cases: 400,
+        rng_seed: RngSeed::Fixed(9),
+        failure_persistence: None,
+        ..ProptestConfig::default()
     })]
 
     #[test]
@@ -73,25 +100,28 @@ proptest! {
     ) {
         match read_with(start.to_owned() + &pieces.concat(), Hints::default()) {
             Ok((tables, _)) => tables.iter().for_each(report_in_every_format),
-            Err(error) => prop_assert!(error["runs.txt:".len()..].starts_with(char::is_numeric), "{error}"),
+            Err(error) => {
+                let after_file = &error["runs.txt:".len()..];
+                prop_assert!(after_file.starts_with(char::is_numeric), "{error}");
+            }
         }
     }
 
     #[test]
     fn any_dialect_and_order_gives_the_numbers_back(
-        rows in vec(-1_000_000..1_000_000_i32, 1..20)
-            .prop_flat_map(|cents| Just(cents.into_iter().enumerate().collect::<Vec<_>>()).prop_shuffle()),
-        (delimiter, mark) in select(&[(",", "."), (";", ","), (";", "."), ("\t", ","), ("|", ".")][..]),
-        title in select(&["", "\u{feff}", "Runs of July, all\n\n", "Exported;timestamp\n", "Timestamp,2025-07-22 10:00,\n"][..]),
+        mut rows in shuffled_rows(),
+        (delimiter, mark) in select(DIALECTS),
+        title in select(TITLES),
         end in select(&["\n", "\r\n"][..]),
-        format in select(&["%s", "%Y-%m-%d", "%d.%m.%Y %H:%M", "%b %d %Y", "%Y-%m-%dT%H:%M:%SZ"][..]),
+        format in select(TIME_FORMATS),
     ) {
         let mut text = format!("{title}timestamp{delimiter}cpu{end}");
         for (day, cents) in &rows {
-            let time = jiff::Timestamp::from_second(1_751_328_000 + 86_400 * *day as i64).unwrap().strftime(format);
-            text += &format!("{time}{delimiter}{}{end}", format!("{:.2}", f64::from(*cents) / 100.0).replace('.', mark));
+            let seconds = 1_751_328_000 + 86_400 * *day as i64;
+            let time = jiff::Timestamp::from_second(seconds).unwrap().strftime(format);
+            let value = format!("{:.2}", f64::from(*cents) / 100.0).replace('.', mark);
+            text += &format!("{time}{delimiter}{value}{end}");
         }
-        let mut rows = rows;
         rows.sort_unstable();
         let wanted: Vec<_> = rows.iter().map(|(_, cents)| f64::from(*cents) / 100.0).collect();
         prop_assert_eq!(&table(&text).metrics[0].values, &wanted, "{}", text);
@@ -99,13 +129,17 @@ proptest! {
 
     #[test]
     fn any_series_is_covered_by_segments_in_order(
-        stretches in vec((select(&[0.0, 1.0, 1.5, -3.0, 1e-12, 1e100, f64::NAN][..]), 1..7_usize), 0..12),
+        stretches in vec((select(LEVELS), 1..7_usize), 0..12),
     ) {
-        let values: Vec<f64> = stretches.into_iter().flat_map(|(value, runs)| vec![value; runs]).chain([1.0]).collect();
+        let values = stretches.into_iter().flat_map(|(value, runs)| vec![value; runs]);
+        let values: Vec<f64> = values.chain([1.0]).collect();
+        let has_value = |run: &usize| !values[*run].is_nan();
         let segments = plimsoll_changes::detect::detect(&values).segments;
-        let covered = segments.iter().flat_map(|segment| segment.runs.clone()).filter(|run| !values[*run].is_nan());
-        prop_assert!(covered.eq((0..values.len()).filter(|run| !values[*run].is_nan())));
+        let covered = segments.iter().flat_map(|segment| segment.runs.clone());
+        prop_assert!(covered.filter(has_value).eq((0..values.len()).filter(has_value)));
+
         let runs = vec![Run::default(); values.len()];
-        report_in_every_format(&Table { name: "t".into(), runs, metrics: vec![Metric { name: "m".into(), values }] });
+        let metrics = vec![Metric { name: "m".into(), values }];
+        report_in_every_format(&Table { name: "t".into(), runs, metrics });
     }
 }

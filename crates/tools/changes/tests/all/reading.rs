@@ -62,7 +62,7 @@ fn uuid_and_timestamp_are_optional_and_cells_may_be_empty() {
         columns(&table("Latency\n\nms\n1,5\n2,25\n")),
         "ms=[1.5, 2.25]"
     );
-    assert_eq!(columns(&table(b"uuid;\xb5s\na;1,5\n")), "µs=[1.5]");
+    assert_eq!(columns(&table("uuid;µs\na;1,5\n")), "µs=[1.5]");
     assert_eq!(
         columns(&table("# runs\n{\"\\\"NaN\": NaN}\n{\"\\\"NaN\": 1}")),
         "\"NaN=[NaN, 1.0]"
@@ -135,7 +135,11 @@ fn doubt_is_an_error_with_its_line_and_cause() {
             error(text)
         );
     }
-    assert!(error(b"a\n1\nPK\0\xff\n").starts_with("runs.txt:3: a zero byte"));
+    assert!(error(b"a\n1\nPK\0\xff\n").starts_with("runs.txt:3: holds a zero byte"));
+    assert_eq!(
+        error(b"My runs\nuuid;\xb5s\na;1,5\n"),
+        "runs.txt:2: not UTF-8 or UTF-16: save the file as UTF-8"
+    );
     let hints = Hints {
         decimal: Some(Decimal::Point),
         dates: None,
@@ -172,8 +176,13 @@ fn input_past_a_limit_is_refused() {
 fn a_history_is_compared_within_each_workload_and_survives_a_torn_record() {
     let record = |uuid: &str, pods: u32, ready: f64| {
         let rest = json!({
-            "uuid": uuid, "timestamp": "2026-01-02T03:04:05Z", "workload": "node-density", "cluster": {"nodes": 1},
-            "parameters": {"pods": pods, "rate": null}, "labels": {"commit": "1234"}, "metrics": {"ready_ms": ready},
+            "uuid": uuid,
+            "timestamp": "2026-01-02T03:04:05Z",
+            "workload": "node-density",
+            "cluster": {"nodes": 1},
+            "parameters": {"pods": pods, "rate": null},
+            "labels": {"commit": "1234"},
+            "metrics": {"ready_ms": ready},
         });
         format!("{{\"version\":1,{}\n", &rest.to_string()[1..])
     };
@@ -206,8 +215,9 @@ fn kube_burners_folders_give_a_run_for_each_uuid() {
     for (uuid, day, p99) in [("a", 2, 3000), ("b", 1, 2000)] {
         let folder = root.path().join(format!("collected-metrics-{uuid}"));
         let document = |name: &str, mut fields: serde_json::Value| {
-            (fields["metricName"], fields["uuid"], fields["jobName"]) =
-                (json!(name), json!(uuid), json!("density"));
+            fields["metricName"] = json!(name);
+            fields["uuid"] = json!(uuid);
+            fields["jobName"] = json!("density");
             fields["timestamp"] = json!(format!("2025-07-0{day}T00:00:00.5Z"));
             fields
         };

@@ -1,21 +1,21 @@
 //! The four reports, on the example of a node agent that got slower.
 
-use plimsoll_changes::{Ack, Direction, Gate, Table, output::Format};
+use plimsoll_changes::{Ack, Criteria, Direction, Table, output::Format};
 use serde_json::{Value, json};
 
 use crate::table;
 
 const EXAMPLE: &str = include_str!("../../../../../examples/nightly.csv");
 
-fn report(table: &Table, gate: Gate, format: Format) -> String {
+fn report(table: &Table, criteria: Criteria, format: Format) -> String {
     let mut out = Vec::new();
-    format.write(&[gate.judge(table)], &mut out).unwrap();
+    format.write(&[criteria.evaluate(table)], &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
 #[test]
 fn json_flags_the_first_slow_run_with_orions_percentage() {
-    let text = report(&table(EXAMPLE), Gate::default(), Format::Json);
+    let text = report(&table(EXAMPLE), Criteria::default(), Format::Json);
     let runs: Vec<Value> = serde_json::from_str(&text).unwrap();
     let flagged: Vec<_> = (0..30)
         .filter(|&run| runs[run]["is_changepoint"] == true)
@@ -50,7 +50,7 @@ fn json_flags_the_first_slow_run_with_orions_percentage() {
 
 #[test]
 fn junit_has_a_case_for_each_metric_and_marks_the_row() {
-    let xml = report(&table(EXAMPLE), Gate::default(), Format::Junit);
+    let xml = report(&table(EXAMPLE), Criteria::default(), Format::Junit);
     assert!(
         xml.contains(r#"<testsuite name="runs nightly compare" failures="2" tests="5">"#),
         "{xml}"
@@ -69,7 +69,7 @@ fn junit_has_a_case_for_each_metric_and_marks_the_row() {
 
 #[test]
 fn text_has_sparklines_and_every_report_tells_of_the_single_tick() {
-    let text = report(&table(EXAMPLE), Gate::default(), Format::Text);
+    let text = report(&table(EXAMPLE), Criteria::default(), Format::Text);
     for words in [
         &format!("{}██", "▁".repeat(28)),
         "REGRESSION +29.1% (25.218 → 32.558)",
@@ -79,7 +79,7 @@ fn text_has_sparklines_and_every_report_tells_of_the_single_tick() {
         assert!(text.contains(words), "{words}\n{text}");
     }
     for format in [Format::Text, Format::Json, Format::Junit, Format::Html] {
-        let said = report(&table(EXAMPLE), Gate::default(), format);
+        let said = report(&table(EXAMPLE), Criteria::default(), format);
         assert_eq!(
             said.matches("single tick: the metric moves in steps of 1000")
                 .count(),
@@ -92,8 +92,8 @@ fn text_has_sparklines_and_every_report_tells_of_the_single_tick() {
 #[test]
 fn direction_threshold_and_acknowledgements_decide_what_counts() {
     let table = table(EXAMPLE);
-    let regressed = |gate: Gate| {
-        let report = gate.judge(&table);
+    let regressed = |criteria: Criteria| {
+        let report = criteria.evaluate(&table);
         report
             .findings
             .iter()
@@ -110,37 +110,37 @@ fn direction_threshold_and_acknowledgements_decide_what_counts() {
         }]
     };
     assert_eq!(
-        regressed(Gate {
+        regressed(Criteria {
             direction: Direction::Down,
-            ..Gate::default()
+            ..Criteria::default()
         }),
         "etcd_avg"
     );
     assert_eq!(
-        regressed(Gate {
+        regressed(Criteria {
             direction: Direction::Both,
-            ..Gate::default()
+            ..Criteria::default()
         }),
         "kubelet_avg podReadyLatency_P99 etcd_avg"
     );
     assert_eq!(
-        regressed(Gate {
+        regressed(Criteria {
             threshold: 29.5,
-            ..Gate::default()
+            ..Criteria::default()
         }),
         "podReadyLatency_P99"
     );
     assert_eq!(
-        regressed(Gate {
+        regressed(Criteria {
             acks: ack(28),
-            ..Gate::default()
+            ..Criteria::default()
         }),
         "podReadyLatency_P99"
     );
     assert_eq!(
-        regressed(Gate {
+        regressed(Criteria {
             acks: ack(27),
-            ..Gate::default()
+            ..Criteria::default()
         }),
         "kubelet_avg podReadyLatency_P99"
     );
@@ -149,14 +149,17 @@ fn direction_threshold_and_acknowledgements_decide_what_counts() {
 #[test]
 fn users_text_stays_text() {
     let nasty = "<script>\"'&\u{1b}[2J]]>";
-    let run = |run: usize| json!({"uuid": format!("{nasty}{run}"), "workload": nasty, nasty: run / 8, "url": nasty});
+    let run = |run: usize| {
+        let uuid = format!("{nasty}{run}");
+        json!({"uuid": uuid, "workload": nasty, nasty: run / 8, "url": nasty})
+    };
     let table = table(
         (0..10)
             .map(|index| run(index).to_string())
             .collect::<String>(),
     );
     for format in [Format::Html, Format::Junit] {
-        let page = report(&table, Gate::default(), format);
+        let page = report(&table, Criteria::default(), format);
         assert!(
             page.contains("&lt;script&gt;&quot;&#39;&amp; [2J]]&gt;8"),
             "{page}"
@@ -166,7 +169,7 @@ fn users_text_stays_text() {
             "{page}"
         );
     }
-    let text = report(&table, Gate::default(), Format::Text);
+    let text = report(&table, Criteria::default(), Format::Text);
     assert!(
         text.contains("REGRESSION from zero") && !text.contains('\u{1b}'),
         "{text}"
