@@ -135,26 +135,14 @@ impl PodWorker {
     ) {
         let mut health = self.node.runtime.clone();
         let mut allocations = self.refresher.watch_allocations();
-        if !self
-            .state
-            .desired
-            .is_termination_requested(self.status.api_status())
-        {
+        let api_status = self.status.api_status();
+        if !self.state.desired.is_termination_requested(api_status) {
             self.events.warn_if_unsupported(&self.state);
         }
         while !self.state.has_reached(TerminationStage::Removed) {
             let mut wake_up = WakeUp::default();
             self.sync_volumes();
-            let has_runtime = health.borrow().has_connected();
-            self.refresher.schedule.advance_to(Instant::now());
-            if has_runtime && self.refresher.schedule.is_stale() {
-                health.mark_unchanged();
-                let events = self.events.pod_events();
-                let refresh =
-                    self.refresher
-                        .refresh(&mut self.state, self.status.api_status(), events);
-                wake_up.no_later_than(Box::pin(refresh).await.err());
-            }
+            self.refresh_if_stale(&mut health, &mut wake_up).await;
             let began = Instant::now();
             if self.state.has_observed {
                 self.sync(&mut wake_up);
@@ -185,6 +173,25 @@ impl PodWorker {
         }
         self.status.forget(&self.state.pod().uid());
         (self.on_progress)(WorkerProgress::Finished);
+    }
+
+    /// Observes the pod if anything may have changed in the runtime, and the runtime can be asked.
+    async fn refresh_if_stale(
+        &mut self,
+        health: &mut watch::Receiver<RuntimeHealth>,
+        wake_up: &mut WakeUp,
+    ) {
+        self.refresher.schedule.advance_to(Instant::now());
+        if !self.refresher.schedule.is_stale() || !health.borrow_and_update().has_connected() {
+            return;
+        }
+        let api_status = self.status.api_status();
+        let events = self.events.pod_events();
+        // Boxed, so that a worker at rest doesn't carry the large state of an observation.
+        let refreshed = Box::pin(self.refresher.refresh(&mut self.state, api_status, events)).await;
+        if let Err(retry_at) = refreshed {
+            wake_up.no_later_than(retry_at);
+        }
     }
 
     /// Plans, acts and reports. It never waits.
