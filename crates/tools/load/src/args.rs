@@ -12,7 +12,7 @@ use crate::batch::Pace;
 use crate::limits::{MAX_NODES, MAX_PODS};
 use crate::parsers::{self, MAX_NAME_LENGTH, is_name_character};
 use crate::simulated::{TooFewNodes, check_room};
-use crate::usage::Part;
+use crate::usage::MeasuredPart;
 
 const DAY_SECONDS: u64 = 86_400;
 
@@ -50,7 +50,7 @@ pub(crate) struct CommonArgs {
     /// Where a part serves its metrics, such as etcd=http://127.0.0.1:2381. Repeatable [default:
     /// looked for]
     #[arg(long, global = true, value_name = "PART=URL", value_parser = parsers::metrics_url)]
-    pub metrics: Vec<(Part, String)>,
+    pub metrics: Vec<(MeasuredPart, String)>,
     /// A note to keep in the record, such as commit=1a2b3c. Repeatable
     #[arg(long = "label", global = true, value_name = "KEY=VALUE")]
     #[arg(value_parser = parsers::key_value)]

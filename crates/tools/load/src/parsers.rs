@@ -3,7 +3,7 @@
 
 use clap::ValueEnum;
 
-use crate::usage::Part;
+use crate::usage::MeasuredPart;
 
 pub const MAX_NAME_LENGTH: usize = 63;
 
@@ -16,9 +16,9 @@ pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// Reads `PART=URL`, and returns the URL without any final `/metrics`.
-pub fn metrics_url(text: &str) -> Result<(Part, String), &'static str> {
+pub fn metrics_url(text: &str) -> Result<(MeasuredPart, String), &'static str> {
     let (part, url) = text.split_once('=').ok_or("expected PART=URL")?;
-    let part = Part::from_str(part, false)
+    let part = MeasuredPart::from_str(part, false)
         .map_err(|_| "the parts are apiserver, etcd, scheduler, controllers and node")?;
     if !matches!(url.split_once("://"), Some(("http" | "https", _))) {
         return Err("expected a URL that begins with http:// or https://");

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::direct;
-use super::part::Part;
+use super::part::MeasuredPart;
 use super::sample::Sample;
 use crate::object::{Metadata, PartialObject};
 use crate::simulated::SIMULATED;
@@ -94,7 +94,7 @@ type Endpoints = Result<Vec<MetricsEndpoint>>;
 pub struct EndpointFinder<'a> {
     client: &'a Client,
     kubeconfig: Option<&'a Path>,
-    urls: &'a [(Part, String)],
+    urls: &'a [(MeasuredPart, String)],
     /// Whether this machine runs one of the cluster's API servers. If not, a port on its loopback
     /// belongs to something else.
     is_on_control_plane: bool,
@@ -104,7 +104,7 @@ impl<'a> EndpointFinder<'a> {
     pub async fn new(
         client: &'a Client,
         kubeconfig: Option<&'a Path>,
-        urls: &'a [(Part, String)],
+        urls: &'a [(MeasuredPart, String)],
     ) -> Self {
         let is_on_control_plane = is_on_control_plane(client).await;
         Self {
@@ -116,21 +116,21 @@ impl<'a> EndpointFinder<'a> {
     }
 
     /// The ways of reaching the component, in the order in which to try them.
-    pub async fn alternatives(&self, part: Part) -> Vec<Endpoints> {
+    pub async fn alternatives(&self, part: MeasuredPart) -> Vec<Endpoints> {
         let given = self.urls.iter().filter(|(named, _)| *named == part);
         let given: Vec<_> = given.map(|(_, url)| url.as_str()).collect();
         if !given.is_empty() {
             return vec![self.at_urls(&given).await];
         }
         let conventions = match part {
-            Part::Apiserver => {
+            MeasuredPart::Apiserver => {
                 let endpoint = self.through_api("/metrics".into(), "/metrics".into());
                 return vec![Ok(vec![endpoint])];
             }
-            Part::Node => return vec![self.nodes().await],
-            Part::Etcd => ETCD,
-            Part::Scheduler => SCHEDULER,
-            Part::Controllers => CONTROLLERS,
+            MeasuredPart::Node => return vec![self.nodes().await],
+            MeasuredPart::Etcd => ETCD,
+            MeasuredPart::Scheduler => SCHEDULER,
+            MeasuredPart::Controllers => CONTROLLERS,
         };
         let pods = self.control_plane_pods(part, &conventions).await;
         // The component's own page is fresher than a node's, but it shows only the local instance.
@@ -180,7 +180,7 @@ impl<'a> EndpointFinder<'a> {
         Ok(nodes.into_iter().map(endpoint).collect())
     }
 
-    async fn control_plane_pods(&self, part: Part, conventions: &Conventions) -> Endpoints {
+    async fn control_plane_pods(&self, part: MeasuredPart, conventions: &Conventions) -> Endpoints {
         let selector = format!("component={}", conventions.kubeadm_component);
         let mut pods = self.pods("kube-system", &selector).await?;
         if pods.is_empty() {

@@ -18,7 +18,7 @@ use plimsoll_api::Client;
 #[cfg(test)]
 pub use self::direct::connect_with;
 use self::endpoints::{EndpointFinder, MetricsEndpoint};
-pub use self::part::Part;
+pub use self::part::MeasuredPart;
 use self::sample::Sample;
 pub use self::summary::ClusterUsage;
 use self::summary::{PartUsage, successes};
@@ -26,7 +26,7 @@ use crate::limits::REQUESTS_IN_FLIGHT;
 
 /// The samples from the start of a run.
 pub struct Meter {
-    /// One for each of [`Part::ALL`].
+    /// One for each of [`MeasuredPart::ALL`].
     baselines: Vec<Result<Baseline>>,
     start: Instant,
 }
@@ -44,10 +44,10 @@ impl Meter {
     pub async fn start(
         client: &Client,
         kubeconfig: Option<&Path>,
-        urls: &[(Part, String)],
+        urls: &[(MeasuredPart, String)],
     ) -> Self {
         let finder = EndpointFinder::new(client, kubeconfig, urls).await;
-        let baselines = Part::ALL.map(|part| Baseline::take(&finder, part));
+        let baselines = MeasuredPart::ALL.map(|part| Baseline::take(&finder, part));
         Self {
             baselines: join_all(baselines).await,
             start: Instant::now(),
@@ -57,18 +57,24 @@ impl Meter {
     /// Takes the second samples, and works out the usage in between.
     pub async fn stop(self) -> ClusterUsage {
         let seconds = self.start.elapsed().as_secs_f64();
-        let finish = async |(part, baseline): (Part, Result<Baseline>)| {
+        let finish = async |(part, baseline): (MeasuredPart, Result<Baseline>)| {
             let usage = async { baseline?.usage_since(part).await };
             (part, usage.await)
         };
-        let parts = join_all(Part::ALL.into_iter().zip(self.baselines).map(finish)).await;
+        let parts = join_all(
+            MeasuredPart::ALL
+                .into_iter()
+                .zip(self.baselines)
+                .map(finish),
+        )
+        .await;
         ClusterUsage { parts, seconds }
     }
 }
 
 impl Baseline {
     /// Uses the first way of reaching the component by which any instance answers.
-    async fn take(finder: &EndpointFinder<'_>, part: Part) -> Result<Self> {
+    async fn take(finder: &EndpointFinder<'_>, part: MeasuredPart) -> Result<Self> {
         let mut errors = Vec::new();
         for endpoints in finder.alternatives(part).await {
             match async { Self::read(endpoints?).await }.await {
@@ -92,7 +98,7 @@ impl Baseline {
         Ok(Self { instances, asked })
     }
 
-    async fn usage_since(self, part: Part) -> Result<PartUsage> {
+    async fn usage_since(self, part: MeasuredPart) -> Result<PartUsage> {
         let read = async |(endpoint, before): &(MetricsEndpoint, Sample)| {
             Ok(endpoint.read().await?.since(before)?)
         };

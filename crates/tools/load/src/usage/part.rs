@@ -2,7 +2,7 @@
 
 /// A component, as `--metrics` and the history name it.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Part {
+pub enum MeasuredPart {
     Apiserver,
     Etcd,
     Scheduler,
@@ -10,7 +10,7 @@ pub enum Part {
     Node,
 }
 
-impl Part {
+impl MeasuredPart {
     pub const ALL: [Self; 5] = [
         Self::Apiserver,
         Self::Etcd,

@@ -5,12 +5,12 @@ use std::fmt;
 
 use anyhow::{Result, anyhow};
 
-use super::part::Part;
+use super::part::MeasuredPart;
 use super::sample::InstanceUsage;
 
 /// What each component used during a run, or why that is unknown.
 pub struct ClusterUsage {
-    pub(super) parts: Vec<(Part, Result<PartUsage>)>,
+    pub(super) parts: Vec<(MeasuredPart, Result<PartUsage>)>,
     /// The length of the run.
     pub(super) seconds: f64,
 }
@@ -26,12 +26,16 @@ pub(super) struct PartUsage {
 impl PartUsage {
     /// Takes the mean over nodes. For other components it takes the greatest, since only their
     /// leader works.
-    pub fn combine(part: Part, results: Vec<Result<InstanceUsage>>, asked: usize) -> Result<Self> {
+    pub fn combine(
+        part: MeasuredPart,
+        results: Vec<Result<InstanceUsage>>,
+        asked: usize,
+    ) -> Result<Self> {
         let instances = successes(results)?;
         let combine = |figure: fn(&InstanceUsage) -> f64| {
             let figures = instances.iter().map(figure);
             match part {
-                Part::Node => figures.sum::<f64>() / instances.len() as f64,
+                MeasuredPart::Node => figures.sum::<f64>() / instances.len() as f64,
                 _ => figures.fold(0.0, f64::max),
             }
         };
@@ -44,8 +48,8 @@ impl PartUsage {
     }
 
     /// Says how several instances were combined. It is empty for a single one.
-    fn method(&self, part: Part) -> String {
-        let method = if part == Part::Node {
+    fn method(&self, part: MeasuredPart) -> String {
+        let method = if part == MeasuredPart::Node {
             "mean"
         } else {
             "greatest"
@@ -143,9 +147,9 @@ mod tests {
         let refused = || Err(anyhow!("refused"));
         let two_of_three = || vec![used(10.0, 40.0), refused(), used(30.0, 20.0)];
         let parts = [
-            (Part::Node, two_of_three()),
-            (Part::Scheduler, two_of_three()),
-            (Part::Etcd, vec![refused()]),
+            (MeasuredPart::Node, two_of_three()),
+            (MeasuredPart::Scheduler, two_of_three()),
+            (MeasuredPart::Etcd, vec![refused()]),
         ];
         let parts = parts.map(|(part, results)| (part, PartUsage::combine(part, results, 3)));
         let usage = ClusterUsage {
