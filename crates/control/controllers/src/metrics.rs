@@ -1,4 +1,4 @@
-//! What the controllers' port tells of them. The series have kube-controller-manager's names.
+//! The controllers' metrics and readiness. The series have kube-controller-manager's names.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -11,47 +11,44 @@ use plimsoll_serving::component::{Component, write_leader_status};
 const BUSY_FROM: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct QueueMetrics {
     pub depth: usize,
-    pub done: u64,
+    pub adds: u64,
     pub retries: u64,
 }
 
 #[derive(Default)]
-struct Figures {
-    /// `None` until the election has told.
-    leads: Option<bool>,
-    queues: BTreeMap<&'static str, Tally>,
+struct State {
+    /// `None` until the first round of the election has ended.
+    is_leader: Option<bool>,
+    queues: BTreeMap<&'static str, QueueMetrics>,
 }
 
 pub(crate) struct Metrics {
-    elects: bool,
-    figures: Mutex<Figures>,
+    has_election: bool,
+    state: Mutex<State>,
 }
 
 impl Metrics {
-    pub fn new(elects: bool) -> Self {
+    pub fn new(has_election: bool) -> Self {
         Self {
-            elects,
-            figures: Mutex::default(),
+            has_election,
+            state: Mutex::default(),
         }
     }
 
-    pub fn lead(&self, leads: bool) {
-        let mut figures = lock(&self.figures);
-        figures.leads = Some(leads);
-        figures
-            .queues
-            .values_mut()
-            .for_each(|queue| queue.depth = 0);
+    pub fn set_leader(&self, is_leader: bool) {
+        let mut state = lock(&self.state);
+        state.is_leader = Some(is_leader);
+        state.queues.values_mut().for_each(|queue| queue.depth = 0);
     }
 
-    pub fn count(&self, controller: &'static str, change: impl FnOnce(&mut Tally)) {
-        change(lock(&self.figures).queues.entry(controller).or_default());
+    pub fn update_queue(&self, controller: &'static str, change: impl FnOnce(&mut QueueMetrics)) {
+        change(lock(&self.state).queues.entry(controller).or_default());
     }
 
     pub fn is_busy(&self) -> bool {
-        lock(&self.figures)
+        lock(&self.state)
             .queues
             .values()
             .map(|queue| queue.depth)
@@ -62,14 +59,14 @@ impl Metrics {
 
 impl Component for Metrics {
     fn readiness(&self) -> Result<(), &'static str> {
-        lock(&self.figures).leads.map(drop).ok_or("the Lease")
+        lock(&self.state).is_leader.map(drop).ok_or("the Lease")
     }
 
     fn write_metrics(&self, out: &mut Encoder) {
-        let figures = lock(&self.figures);
-        let mut by_queue = |family: Family, value: fn(&Tally) -> u64| {
+        let state = lock(&self.state);
+        let mut by_queue = |family: Family, value: fn(&QueueMetrics) -> u64| {
             out.family(family);
-            for (name, queue) in &figures.queues {
+            for (name, queue) in &state.queues {
                 out.sample(family.name, &[&labels(&[("name", name)])], value(queue));
             }
         };
@@ -79,7 +76,7 @@ impl Component for Metrics {
         );
         by_queue(
             Family::counter("workqueue_adds_total", "Keys that a controller has taken."),
-            |queue| queue.done,
+            |queue| queue.adds,
         );
         by_queue(
             Family::counter(
@@ -88,8 +85,12 @@ impl Component for Metrics {
             ),
             |queue| queue.retries,
         );
-        if self.elects {
-            write_leader_status(out, "kube-controller-manager", figures.leads == Some(true));
+        if self.has_election {
+            write_leader_status(
+                out,
+                "kube-controller-manager",
+                state.is_leader == Some(true),
+            );
         }
     }
 }

@@ -1,34 +1,18 @@
-//! What all controllers stand on: the cache, a queue each, and requests whose answers go straight
-//! into the cache.
+//! What every controller's shell is built from: its work queue, and its requests.
+//!
+//! A controller's `start` function gets a [`Context`]. It says which changes put which keys in the
+//! queue, and gives the function that reconciles one key. That function reads the cache, asks the
+//! controller's plan what to do, and writes the edits that the plan returns.
 
-mod contact;
 mod context;
-mod decoder;
-pub mod discovery;
-mod identity;
-mod json;
-mod object;
-mod pod;
+mod credentials;
+mod event;
+mod patch;
 mod queue;
 mod requests;
-mod resource;
-mod store;
-mod table;
-#[cfg(test)]
-pub mod testing;
-mod time;
-mod verbatim;
+mod workers;
 
-pub use std::rc::Rc;
-
-pub use plimsoll_api::Error;
-pub use serde_json::{Value, json};
-
-pub(crate) use self::context::{Context, Outcome};
-pub use self::json::{Json, set_condition};
-pub use self::object::{Key, Object, Owner};
-pub use self::pod::{ContainerResources, Phase, Pod};
-pub use self::requests::{Propagation, all, ignore};
-pub use self::resource::*;
-pub use self::store::{Change, Store};
-pub use self::time::{now, parse_time, stamp};
+pub use self::context::{Context, ControllerInfo, Manager};
+pub use self::event::Event;
+pub use self::patch::{Patch, PodStatusPatch};
+pub use self::requests::{DeleteOptions, Propagation, concurrently};

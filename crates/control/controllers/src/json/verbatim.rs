@@ -16,29 +16,29 @@ use serde_json::{Value, json};
 /// The one key of a placeholder, which no label or annotation can have. A user's own object with
 /// this key is wrapped too, and so can't pass for a placeholder.
 const PLACEHOLDER: &str = "(verbatim JSON)";
-/// Wrapped at any depth, so that a pod template reads the same in a StatefulSet and in its
+/// A field of this name is wrapped at any depth, so that a pod template reads the same in a StatefulSet and in its
 /// revision.
 const MANAGED_FIELDS: &str = "fieldsV1";
 /// No built-in kind has a field nearly this deep.
 const MAX_DEPTH: usize = 32;
 
-/// Whether the text has a part that is wrapped even though a plain read would succeed.
-pub fn needs_wrapping(text: &str) -> bool {
-    text.contains(MANAGED_FIELDS) || text.contains(PLACEHOLDER)
+/// Prepares text from the API server for [`read`]. It wraps the parts that must be wrapped even
+/// though they fit a [`Value`]. Call it only once on a text. It fails only if the text isn't JSON.
+pub fn normalize(text: String) -> serde_json::Result<String> {
+    if text.contains(MANAGED_FIELDS) || text.contains(PLACEHOLDER) {
+        Ok(read_wrapping(&text)?.to_string())
+    } else {
+        Ok(text)
+    }
 }
 
-/// Fails only if the text isn't JSON.
-pub fn read(text: &[u8]) -> serde_json::Result<Value> {
-    let text = String::from_utf8_lossy(text);
-    let plain = if needs_wrapping(&text) {
-        None
-    } else {
-        serde_json::from_str(&text).ok()
-    };
-    match plain {
-        Some(value) => Ok(value),
-        None => Ok(read_part(serde_json::from_str(&text)?, MAX_DEPTH)),
-    }
+/// Reads text that has been through [`normalize`], or a part of such text.
+pub fn read(text: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(text).or_else(|_| read_wrapping(text))
+}
+
+fn read_wrapping(text: &str) -> serde_json::Result<Value> {
+    Ok(read_part(serde_json::from_str(text)?, MAX_DEPTH))
 }
 
 fn read_part(part: &RawValue, depth_left: usize) -> Value {
@@ -84,7 +84,9 @@ fn wrap(part: &RawValue) -> Value {
     }
 }
 
-/// Escaped as Go does it, because upstream compares the bytes of a stored revision with those that
+/// Writes JSON with every placeholder replaced by its text.
+///
+/// Strings are escaped as Go escapes them, because upstream compares the bytes of a stored revision with those that
 /// it would write.
 pub fn write(value: &Value) -> serde_json::Result<Vec<u8>> {
     let text = serde_json::to_string(&Unwrapped(value))?;
@@ -121,6 +123,10 @@ fn placeholder_text(fields: &serde_json::Map<String, Value>) -> Option<&RawValue
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn read(answer: &[u8]) -> serde_json::Result<Value> {
+        super::read(&normalize(String::from_utf8_lossy(answer).into_owned())?)
+    }
 
     #[test]
     fn what_fits_no_value_is_written_back_as_it_was_and_the_rest_can_be_read() {

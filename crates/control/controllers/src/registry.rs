@@ -1,0 +1,246 @@
+//! Every controller, by upstream's names, and the choice among them by `--controllers`.
+
+use std::rc::Rc;
+
+use crate::engine::{Context, ControllerInfo};
+
+pub struct Controller {
+    pub info: ControllerInfo,
+    /// Its older name, which upstream still accepts.
+    alias: &'static str,
+    /// Sets up its watches and starts its workers.
+    pub start: fn(&Rc<Context>),
+}
+
+macro_rules! controllers {
+    ($($name:literal => $start:path, alias $alias:literal $(, account $account:literal)?;)*) => {
+        &[$(Controller {
+            info: ControllerInfo {
+                name: $name,
+                service_account: <[&str]>::first(&[$($account)?]).copied(),
+            },
+            alias: $alias,
+            start: $start,
+        },)*]
+    };
+}
+
+/// Each with the service account that its default role is bound to.
+const ALL: &[Controller] = controllers! {
+    // Workloads that keep pods running.
+    //WIP "deployment-controller" => crate::workloads::deployment::start,
+    //WIP     alias "deployment", account "deployment-controller";
+    //WIP "replicaset-controller" => crate::workloads::replica_set::start,
+    //WIP     alias "replicaset", account "replicaset-controller";
+    //WIP "replicationcontroller-controller" => crate::workloads::replica_set::start_replication_controllers,
+    //WIP     alias "replicationcontroller", account "replication-controller";
+    //WIP "statefulset-controller" => crate::workloads::stateful_set::start,
+    //WIP     alias "statefulset", account "statefulset-controller";
+    //WIP "daemonset-controller" => crate::workloads::daemon_set::start,
+    //WIP     alias "daemonset", account "daemon-set-controller";
+
+    // Jobs, and the controllers that watch over workloads.
+    //WIP "job-controller" => crate::batch::job::start,
+    //WIP     alias "job", account "job-controller";
+    //WIP "ttl-after-finished-controller" => crate::batch::ttl_after_finished::start,
+    //WIP     alias "ttl-after-finished", account "ttl-after-finished-controller";
+    //WIP "cronjob-controller" => crate::batch::cron_job::start,
+    //WIP     alias "cronjob", account "cronjob-controller";
+    //WIP "disruption-controller" => crate::policy::disruption::start,
+    //WIP     alias "disruption", account "disruption-controller";
+    //WIP "horizontal-pod-autoscaler-controller" => crate::policy::autoscaler::start,
+    //WIP     alias "horizontalpodautoscaling", account "horizontal-pod-autoscaler";
+
+    // OpenShift's workload.
+    //WIP "deploymentconfig-controller" => crate::workloads::deployment_config::start,
+    //WIP     alias "deploymentconfig", account "plimsoll-deploymentconfig";
+
+    // Namespaces and their contents.
+    //WIP "namespace-controller" => crate::housekeeping::namespace::start,
+    //WIP     alias "namespace", account "namespace-controller";
+    //WIP "garbage-collector-controller" => crate::housekeeping::garbage_collector::start,
+    //WIP     alias "garbagecollector", account "generic-garbage-collector";
+    //WIP "serviceaccount-controller" => crate::auth::service_account::start,
+    //WIP     alias "serviceaccount", account "service-account-controller";
+    //WIP "serviceaccount-token-controller" => crate::auth::token::start,
+    //WIP     alias "serviceaccount-token";
+    //WIP "root-ca-certificate-publisher-controller" => crate::auth::root_ca::start,
+    //WIP     alias "root-ca-cert-publisher", account "root-ca-cert-publisher";
+    //WIP "pod-garbage-collector-controller" => crate::housekeeping::pod_gc::start,
+    //WIP     alias "podgc", account "pod-garbage-collector";
+    //WIP "resourcequota-controller" => crate::policy::quota::start,
+    //WIP     alias "resourcequota", account "resourcequota-controller";
+    //WIP "clusterrole-aggregation-controller" => crate::auth::cluster_role_aggregation::start,
+    //WIP     alias "clusterrole-aggregation", account "clusterrole-aggregation-controller";
+
+    // Services and addresses.
+    //WIP "endpoints-controller" => crate::network::endpoints::start,
+    //WIP     alias "endpoint", account "endpoint-controller";
+    //WIP "endpointslice-controller" => crate::network::endpoint_slice::start,
+    //WIP     alias "endpointslice", account "endpointslice-controller";
+    //WIP "endpointslice-mirroring-controller" => crate::network::mirroring::start,
+    //WIP     alias "endpointslicemirroring", account "endpointslicemirroring-controller";
+    //WIP "node-ipam-controller" => crate::network::node_ipam::start,
+    //WIP     alias "nodeipam", account "node-controller";
+
+    // Nodes.
+    //WIP "node-lifecycle-controller" => crate::nodes::lifecycle::start,
+    //WIP     alias "nodelifecycle", account "node-controller";
+    //WIP "taint-eviction-controller" => crate::nodes::taint_eviction::start,
+    //WIP     alias "taint-eviction", account "node-controller";
+    //WIP "performanceprofile-controller" => crate::nodes::performance_profile::start,
+    //WIP     alias "performanceprofile", account "plimsoll-profiles";
+
+    // Certificates and bootstrap tokens.
+    //WIP "certificatesigningrequest-approving-controller" => crate::auth::csr_approver::start,
+    //WIP     alias "csrapproving", account "certificate-controller";
+    //WIP "certificatesigningrequest-signing-controller" => crate::auth::csr_signer::start,
+    //WIP     alias "csrsigning", account "certificate-controller";
+    //WIP "certificatesigningrequest-cleaner-controller" => crate::auth::csr_cleaner::start,
+    //WIP     alias "csrcleaner", account "certificate-controller";
+    //WIP "bootstrap-signer-controller" => crate::auth::bootstrap_signer::start,
+    //WIP     alias "bootstrapsigner", account "bootstrap-signer";
+    //WIP "token-cleaner-controller" => crate::auth::token_cleaner::start,
+    //WIP     alias "tokencleaner", account "token-cleaner";
+
+    // Storage.
+    //WIP "persistentvolume-binder-controller" => crate::storage::binder::start,
+    //WIP     alias "persistentvolume-binder", account "persistent-volume-binder";
+    //WIP "persistentvolume-protection-controller" => crate::storage::protection::start_for_volumes,
+    //WIP     alias "pv-protection", account "pv-protection-controller";
+    //WIP "persistentvolumeclaim-protection-controller" => crate::storage::protection::start_for_claims,
+    //WIP     alias "pvc-protection", account "pvc-protection-controller";
+    //WIP "ephemeral-volume-controller" => crate::storage::ephemeral::start,
+    //WIP     alias "ephemeral-volume", account "ephemeral-volume-controller";
+    //WIP "local-volume-controller" => crate::storage::local::start,
+    //WIP     alias "local-volume", account "plimsoll-local-volumes";
+};
+
+/// The first two are off upstream too. The others need their objects from `deploy/`.
+const OFF_BY_DEFAULT: [&str; 5] = [
+    "bootstrapsigner",
+    "tokencleaner",
+    "deploymentconfig",
+    "local-volume",
+    "performanceprofile",
+];
+
+/// Upstream's other controllers, without the `-controller` at the end, and their older names.
+const NOT_IMPLEMENTED: &[&str] = &[
+    "cloud-node-lifecycle",
+    "device-taint-eviction",
+    "kube-apiserver-serving-clustertrustbundle-publisher",
+    "legacy-serviceaccount-token-cleaner",
+    "legacy-service-account-token-cleaner",
+    "node-route",
+    "route",
+    "persistentvolume-attach-detach",
+    "attachdetach",
+    "persistentvolume-expander",
+    "podcertificaterequest-cleaner",
+    "resourceclaim",
+    "resource-claim",
+    "selinux-warning",
+    "service-cidr",
+    "service-lb",
+    "service",
+    "storage-version-migrator",
+    "storageversion-garbage-collector",
+    "storage-version-gc",
+    "ttl",
+    "validatingadmissionpolicy-status",
+    "volumeattributesclass-protection",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChoiceError {
+    #[error("--controllers: Plimsoll lacks {0}: leave it to kube-controller-manager")]
+    NotImplemented(String),
+    #[error("--controllers: there is no controller {0:?}")]
+    Unknown(String),
+}
+
+impl Controller {
+    /// `entry` is an item of `--controllers`, with or without its minus.
+    fn is_named_by(&self, entry: &str) -> bool {
+        [self.info.name, self.alias].contains(&entry.trim_start_matches('-'))
+    }
+
+    /// As upstream, the first mention of a controller decides.
+    fn is_enabled_by(&self, list: &[String]) -> bool {
+        match list.iter().find(|entry| self.is_named_by(entry)) {
+            Some(entry) => !entry.starts_with('-'),
+            None => list.iter().any(|entry| entry == "*") && !OFF_BY_DEFAULT.contains(&self.alias),
+        }
+    }
+}
+
+/// The controllers that `--controllers` turns on.
+pub fn choose(list: &[String]) -> Result<Vec<&'static Controller>, ChoiceError> {
+    for entry in list {
+        if entry == "*" || ALL.iter().any(|controller| controller.is_named_by(entry)) {
+            continue;
+        }
+        let stem = entry
+            .trim_start_matches('-')
+            .trim_end_matches("-controller");
+        if !NOT_IMPLEMENTED.contains(&stem) {
+            return Err(ChoiceError::Unknown(entry.clone()));
+        }
+        if !entry.starts_with('-') {
+            return Err(ChoiceError::NotImplemented(entry.clone()));
+        }
+    }
+    Ok(ALL
+        .iter()
+        .filter(|controller| controller.is_enabled_by(list))
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(list: &str) -> Result<Vec<&'static str>, ChoiceError> {
+        let list: Vec<_> = list.split(',').map(String::from).collect();
+        Ok(choose(&list)?
+            .iter()
+            .map(|controller| controller.alias)
+            .collect())
+    }
+
+    #[test]
+    fn both_of_upstreams_names_choose_and_what_is_lacking_is_refused() {
+        assert_eq!(chosen("job-controller,podgc").unwrap(), ["job", "podgc"]);
+        let most = chosen("*,-job,tokencleaner,-ttl,-attachdetach").unwrap();
+        assert!(
+            most.contains(&"tokencleaner")
+                && !most.contains(&"job")
+                && !most.contains(&"bootstrapsigner")
+        );
+        assert!(
+            chosen("*,attachdetach")
+                .unwrap_err()
+                .to_string()
+                .contains("lacks attachdetach")
+        );
+        assert!(
+            chosen("-jobs")
+                .unwrap_err()
+                .to_string()
+                .contains("no controller \"-jobs\"")
+        );
+    }
+
+    #[test]
+    fn the_manual_lists_every_one() {
+        let manual = include_str!("../../../../docs/controllers.md");
+        ALL.iter().for_each(|controller| {
+            assert!(
+                manual.contains(&format!("`{}`", controller.info.name)),
+                "{}",
+                controller.info.name
+            )
+        });
+    }
+}

@@ -1,0 +1,77 @@
+//! The metadata that every object has, and references from one object to another.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Time, view};
+
+/// Labels, annotations, or the data of a ConfigMap.
+pub type StringMap = BTreeMap<String, String>;
+
+view! {
+    /// The metadata that a controller may write. The cached `Object` has the rest.
+    pub struct ObjectMeta {
+        pub name: String,
+        pub generate_name: String,
+        pub labels: StringMap,
+        pub annotations: StringMap,
+        pub owner_references: Vec<OwnerReference>,
+        pub finalizers: Vec<String>,
+    }
+
+    /// An object's metadata as the API server has it now. The cache may be behind.
+    pub struct LiveMetadata {
+        pub name: String,
+        pub uid: String,
+        pub resource_version: String,
+        pub deletion_timestamp: Option<Time>,
+        pub finalizers: Vec<String>,
+    }
+
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct ObjectReference {
+        pub api_version: String,
+        pub kind: String,
+        pub namespace: String,
+        pub name: String,
+        pub uid: String,
+        pub resource_version: String,
+        pub field_path: String,
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub controller: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub block_owner_deletion: bool,
+}
+
+impl ObjectMeta {
+    /// The metadata of a new object that has nothing but a name.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn set_annotation(&mut self, key: &str, value: impl Into<String>) {
+        self.annotations.insert(key.into(), value.into());
+    }
+
+    pub fn set_label(&mut self, key: &str, value: impl Into<String>) {
+        self.labels.insert(key.into(), value.into());
+    }
+}
