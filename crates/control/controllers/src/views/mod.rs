@@ -17,6 +17,7 @@ mod time;
 pub mod namespace;
 pub mod node;
 pub mod pod;
+pub mod pod_template;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,9 +1,15 @@
 //! Seeded sources of extreme but valid values, for the property tests.
 
+use std::rc::Rc;
+
 use fastrand::Rng;
+use serde_json::json;
 
-use crate::engine::*;
+use crate::cache::Object;
+use crate::cache::resource::PODS;
+use crate::views::IntOrString;
 
+/// The largest count that the API can hold.
 pub const LARGEST: i64 = i32::MAX as i64;
 
 /// Runs `case` with each of these seeds, and names the seed if it fails.
@@ -24,12 +30,12 @@ pub fn count(rng: &mut Rng) -> i64 {
 }
 
 /// A number or a percentage, as `maxSurge` takes.
-pub fn share(rng: &mut Rng) -> Value {
+pub fn share(rng: &mut Rng) -> IntOrString {
     let number = count(rng);
     if rng.bool() {
-        json!(number)
+        IntOrString::Int(number)
     } else {
-        json!(format!("{number}%"))
+        IntOrString::String(format!("{number}%"))
     }
 }
 
@@ -64,7 +70,7 @@ pub fn quantity(rng: &mut Rng) -> &'static str {
 
 /// A pod in any phase, with extreme times, counts and annotations.
 pub fn pod(rng: &mut Rng, number: usize) -> Rc<Object> {
-    let mut note = || {
+    let mut annotation = || {
         pick(
             rng,
             &[
@@ -80,25 +86,35 @@ pub fn pod(rng: &mut Rng, number: usize) -> Rc<Object> {
         )
     };
     let annotations = json!({
-        "controller.kubernetes.io/pod-deletion-cost": note(),
-        "batch.kubernetes.io/job-completion-index": note(),
-        "batch.kubernetes.io/job-index-failure-count": note(),
-        "batch.kubernetes.io/job-index-ignored-failure-count": note(),
+        "controller.kubernetes.io/pod-deletion-cost": annotation(),
+        "batch.kubernetes.io/job-completion-index": annotation(),
+        "batch.kubernetes.io/job-index-failure-count": annotation(),
+        "batch.kubernetes.io/job-index-ignored-failure-count": annotation(),
     });
     let metadata = json!({
-        "name": format!("{number:a>253}"), "uid": number.to_string(), "annotations": annotations,
-        "creationTimestamp": time(rng), "deletionTimestamp": (rng.u8(..4) == 0).then(|| time(rng)),
+        "name": format!("{number:a>253}"),
+        "uid": number.to_string(),
+        "annotations": annotations,
+        "creationTimestamp": time(rng),
+        "deletionTimestamp": (rng.u8(..4) == 0).then(|| time(rng)),
         "finalizers": rng.bool().then_some(["batch.kubernetes.io/job-tracking"]),
     });
-    let container = json!({"name": "main", "resources": {"requests": {"cpu": quantity(rng), "memory": quantity(rng)}}});
-    let ended = json!({"terminated": {"exitCode": count(rng), "finishedAt": time(rng)}});
-    let ready = json!({"type": "Ready", "status": pick(rng, &["True", "False"]), "lastTransitionTime": time(rng)});
+    let requests = json!({"cpu": quantity(rng), "memory": quantity(rng)});
+    let container = json!({"name": "main", "resources": {"requests": requests}});
+    let terminated = json!({"terminated": {"exitCode": count(rng), "finishedAt": time(rng)}});
+    let ready = json!({
+        "type": "Ready",
+        "status": pick(rng, &["True", "False"]),
+        "lastTransitionTime": time(rng),
+    });
     let status = json!({
-        "phase": pick(rng, &["Pending", "Running", "Succeeded", "Failed", "Unknown"]), "startTime": time(rng),
-        "conditions": [ready], "containerStatuses": [{"name": "main", "restartCount": count(rng), "state": ended}],
+        "phase": pick(rng, &["Pending", "Running", "Succeeded", "Failed", "Unknown"]),
+        "startTime": time(rng),
+        "conditions": [ready],
+        "containerStatuses": [{"name": "main", "restartCount": count(rng), "state": terminated}],
     });
     let spec = json!({"nodeName": pick(rng, &["", "n1", "n2", "n3"]), "containers": [container]});
-    Object::fixture(
+    super::object(
         PODS,
         &json!({"metadata": metadata, "spec": spec, "status": status}),
     )

@@ -1,5 +1,7 @@
 //! Objects for unit tests, and extreme values that the API server accepts.
 
+pub mod extremes;
+
 use std::rc::Rc;
 
 use proptest::prelude::*;
