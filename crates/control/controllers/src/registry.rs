@@ -40,16 +40,16 @@ const ALL: &[Controller] = controllers! {
     //WIP     alias "daemonset", account "daemon-set-controller";
 
     // Jobs, and the controllers that watch over workloads.
-    //WIP "job-controller" => crate::batch::job::start,
-    //WIP     alias "job", account "job-controller";
-    //WIP "ttl-after-finished-controller" => crate::batch::ttl_after_finished::start,
-    //WIP     alias "ttl-after-finished", account "ttl-after-finished-controller";
-    //WIP "cronjob-controller" => crate::batch::cron_job::start,
-    //WIP     alias "cronjob", account "cronjob-controller";
-    //WIP "disruption-controller" => crate::policy::disruption::start,
-    //WIP     alias "disruption", account "disruption-controller";
-    //WIP "horizontal-pod-autoscaler-controller" => crate::policy::autoscaler::start,
-    //WIP     alias "horizontalpodautoscaling", account "horizontal-pod-autoscaler";
+    "job-controller" => crate::batch::job::start,
+        alias "job", account "job-controller";
+    "ttl-after-finished-controller" => crate::batch::ttl_after_finished::start,
+        alias "ttl-after-finished", account "ttl-after-finished-controller";
+    "cronjob-controller" => crate::batch::cron_job::start,
+        alias "cronjob", account "cronjob-controller";
+    "disruption-controller" => crate::policy::disruption::start,
+        alias "disruption", account "disruption-controller";
+    "horizontal-pod-autoscaler-controller" => crate::policy::autoscaler::start,
+        alias "horizontalpodautoscaling", account "horizontal-pod-autoscaler";
 
     // OpenShift's workload.
     //WIP "deploymentconfig-controller" => crate::workloads::deployment_config::start,

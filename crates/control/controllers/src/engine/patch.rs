@@ -9,7 +9,7 @@ use plimsoll_model::{PodPhase, Uid};
 use serde::Serialize;
 
 use crate::cache::Object;
-use crate::views::{Condition, OwnerReference, StringMap};
+use crate::views::{Condition, ConditionStatus, OwnerReference, StringMap, Time};
 
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 const STRATEGIC_MERGE_PATCH: &str = "application/strategic-merge-patch+json";
@@ -32,6 +32,8 @@ pub enum Patch {
     /// Gives a Node its pods' address ranges.
     PodCidrs(Vec<String>),
     PodStatus(PodStatusPatch),
+    /// Makes a pod's condition of this type false at this time, and removes its reason and message.
+    ResetPodCondition(&'static str, Time),
 }
 
 /// The fields to set in a pod's status. Its other conditions stay.
@@ -70,7 +72,7 @@ impl Patch {
     /// What follows the object's path.
     pub(super) fn subresource(&self) -> &'static str {
         match self {
-            Self::PodStatus(_) => "/status",
+            Self::PodStatus(_) | Self::ResetPodCondition(..) => "/status",
             _ => "",
         }
     }
@@ -98,7 +100,17 @@ impl Patch {
                 let first = all.first();
                 body.spec = Some(NodeSpec { first, all });
             }
-            Self::PodStatus(status) => body.status = Some(status),
+            Self::PodStatus(status) => body.status = Some(Status::Set(status)),
+            Self::ResetPodCondition(r#type, now) => {
+                let conditions = [ResetCondition {
+                    r#type,
+                    status: ConditionStatus::False,
+                    last_transition_time: *now,
+                    reason: None,
+                    message: None,
+                }];
+                body.status = Some(Status::Reset { conditions });
+            }
         }
         body
     }
@@ -139,7 +151,7 @@ pub(super) struct Body<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     spec: Option<NodeSpec<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<&'a PodStatusPatch>,
+    status: Option<Status<'a>>,
 }
 
 impl From<Preconditions> for Body<'_> {
@@ -177,6 +189,24 @@ enum OwnerEntry<'a> {
         directive: &'static str,
         uid: &'a Uid,
     },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Status<'a> {
+    Set(&'a PodStatusPatch),
+    Reset { conditions: [ResetCondition<'a>; 1] },
+}
+
+/// Unlike a [`Condition`], it sends an absent reason and message as nulls, which delete them.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ResetCondition<'a> {
+    r#type: &'a str,
+    status: ConditionStatus,
+    last_transition_time: Time,
+    reason: Option<&'a str>,
+    message: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -223,6 +253,16 @@ mod tests {
             (
                 Patch::PodStatus(failed),
                 json!({"status": {"phase": "Failed"}}),
+            ),
+            (
+                Patch::ResetPodCondition("T", testing::NOW),
+                json!({"status": {"conditions": [{
+                    "type": "T",
+                    "status": "False",
+                    "lastTransitionTime": testing::NOW,
+                    "reason": null,
+                    "message": null,
+                }]}}),
             ),
         ];
         for (patch, mut expected) in cases {

@@ -14,10 +14,17 @@ mod meta;
 pub mod schema_check;
 mod time;
 
+pub mod cron_job;
+pub mod horizontal_pod_autoscaler;
+pub mod job;
+pub mod metrics;
 pub mod namespace;
 pub mod node;
 pub mod pod;
+pub mod pod_disruption_budget;
 pub mod pod_template;
+pub mod scalable;
+pub mod scale;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -26,6 +26,14 @@ view! {
     }
 }
 
+impl PodStatus {
+    /// The statuses of its containers, and then of its init containers.
+    pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let regular = self.container_statuses.iter();
+        regular.chain(&self.init_container_statuses)
+    }
+}
+
 #[test]
 fn the_api_has_every_field_of_the_view() {
     super::schema_check::assert_subset::<PodStatus, k8s_openapi::api::core::v1::PodStatus>();

@@ -1,6 +1,7 @@
 //! The view of a pod template, and of the new pod that is made from one.
 
 use k8s_openapi::api::core::v1 as api;
+use serde::{Deserialize, Serialize};
 
 use super::{ObjectMeta, StringMap, kind, view};
 use crate::json::Preserved;
@@ -34,6 +35,7 @@ view! {
         pub init_containers: Vec<Container>,
         /// Each is `Preserved`, so that a volume which replaces another keeps none of its fields.
         pub volumes: Vec<Preserved<Volume>>,
+        pub restart_policy: RestartPolicy,
         pub hostname: String,
         pub subdomain: String,
         pub host_network: bool,
@@ -79,4 +81,13 @@ view! {
         #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
         pub required: Option<api::NodeSelector>,
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum RestartPolicy {
+    OnFailure,
+    Never,
+    #[default]
+    #[serde(other)]
+    Always,
 }

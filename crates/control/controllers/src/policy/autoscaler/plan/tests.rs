@@ -1,0 +1,127 @@
+//! Table tests of the autoscaler's plan.
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cache::Typed;
+use crate::cache::resource::HORIZONTAL_POD_AUTOSCALERS;
+use crate::testing::{NOW, typed, view, with, written};
+
+/// An autoscaler of 2 to 10 replicas, with two metrics.
+fn autoscaler(changes: Value) -> Typed<HorizontalPodAutoscaler> {
+    let metrics = json!([{"type": "Resource"}, {"type": "External"}]);
+    let autoscaler = json!({
+        "metadata": {"name": "web"},
+        "spec": {"minReplicas": 2, "maxReplicas": 10, "metrics": metrics},
+    });
+    typed(HORIZONTAL_POD_AUTOSCALERS, &with(autoscaler, changes))
+}
+
+/// Each metric proposes its number, or with `None` can't be read. By default nothing is stabilized.
+fn plan_for(
+    autoscaler: &HorizontalPodAutoscaler,
+    current_replicas: i64,
+    proposed: &[Option<i64>],
+) -> Plan {
+    let status = json!({
+        "type": "Resource",
+        "resource": {"name": "cpu", "current": {"averageValue": "1500m"}},
+    });
+    let proposal = |replicas: &Option<i64>| {
+        Ok(Proposal {
+            replicas: replicas.ok_or(MetricError::NoValues)?,
+            description: "cpu resource".into(),
+            status: view(&status),
+        })
+    };
+    let inputs = Inputs {
+        autoscaler,
+        current_replicas,
+        proposals: Ok(proposed.iter().map(proposal).collect()),
+        downscale_stabilization: Duration::ZERO,
+    };
+    plan(inputs, &mut ScalingHistory::default(), NOW)
+}
+
+fn condition_reasons(plan: &Plan) -> Vec<&str> {
+    let conditions = plan.status.conditions.iter();
+    conditions.map(|it| it.reason.as_str()).collect()
+}
+
+#[test]
+fn the_highest_proposal_sets_the_scale_within_the_limits() {
+    // Each case gives the current replicas, the proposals, the new scale and a condition's reason.
+    for (current, proposed, rescaled_to, reason) in [
+        (4, vec![Some(6), Some(3)], Some(6), "DesiredWithinRange"),
+        (4, vec![Some(2), Some(3)], Some(3), "DesiredWithinRange"),
+        (4, vec![Some(4), Some(3)], None, "ReadyForNewScale"),
+        (3, vec![Some(9), Some(3)], Some(6), "ScaleUpLimit"),
+        (8, vec![Some(99), Some(3)], Some(10), "TooManyReplicas"),
+        (4, vec![Some(0), Some(1)], Some(2), "TooFewReplicas"),
+        (4, vec![Some(6), None], Some(6), "ValidMetricFound"),
+        (4, vec![Some(3), None], None, "FailedGetExternalMetric"),
+        (4, vec![None, None], None, "FailedGetResourceMetric"),
+        (4, vec![], None, "InvalidMetricSourceType"),
+        (0, vec![], None, "ScalingDisabled"),
+    ] {
+        let plan = plan_for(&autoscaler(json!({})), current, &proposed);
+        let case = format!("{current} replicas, {proposed:?}");
+        assert_eq!(plan.rescale.as_ref().map(|it| it.to), rescaled_to, "{case}");
+        assert!(condition_reasons(&plan).contains(&reason), "{case}");
+    }
+}
+
+#[test]
+fn a_target_outside_the_bounds_is_brought_back_without_metrics() {
+    let autoscaler = autoscaler(json!({}));
+    for (current, expected) in [(1, 2), (11, 10)] {
+        assert!(!needs_metrics(&autoscaler.spec, current));
+        let plan = plan_for(&autoscaler, current, &[]);
+        assert_eq!(plan.rescale.unwrap().to, expected);
+    }
+}
+
+#[test]
+fn the_behavior_holds_a_scale_down_back() {
+    let one_pod = json!({"type": "Pods", "value": 1, "periodSeconds": 60});
+    let window = json!({"stabilizationWindowSeconds": 60});
+    for (rules, rescaled_to, reason) in [
+        (window, None, "ScaleDownStabilized"),
+        (json!({"policies": [one_pod]}), Some(7), "ScaleDownLimit"),
+        (json!({"selectPolicy": "Disabled"}), None, "ScaleDownLimit"),
+    ] {
+        let autoscaler = autoscaler(json!({"spec": {"behavior": {"scaleDown": rules}}}));
+        let plan = plan_for(&autoscaler, 8, &[Some(3), Some(3)]);
+        let scale = plan.rescale.as_ref().map(|it| it.to);
+        assert_eq!(scale, rescaled_to, "{rules}");
+        assert!(condition_reasons(&plan).contains(&reason), "{rules}");
+    }
+}
+
+#[test]
+fn only_a_scale_that_was_written_is_recorded() {
+    let refusal = plimsoll_api::Error::status(403, "Forbidden", "no").into();
+    for (result, reason, last_scale_time) in [
+        (Ok(()), "SuccessfulRescale", Some(NOW)),
+        (Err(refusal), "FailedUpdateScale", None),
+    ] {
+        let mut plan = plan_for(&autoscaler(json!({})), 4, &[Some(6), Some(3)]);
+        let rescale = plan.rescale.take().unwrap();
+        plan.record_rescale(&rescale, result, &mut ScalingHistory::default(), NOW);
+        assert_eq!(plan.events[0].reason, reason);
+        assert_eq!(plan.status.last_scale_time, last_scale_time);
+        let is_able = plan.status.conditions.is_true(ABLE_TO_SCALE);
+        assert_eq!(is_able, last_scale_time.is_some());
+    }
+}
+
+#[test]
+fn a_settled_autoscaler_gives_no_edit() {
+    let edit = |autoscaler: &Typed<HorizontalPodAutoscaler>| {
+        let plan = plan_for(autoscaler, 4, &[Some(4), None]);
+        autoscaler.edit(|autoscaler| autoscaler.status = plan.status)
+    };
+    let stored = written(&edit(&autoscaler(json!({}))).unwrap());
+    assert_eq!(stored["status"]["currentMetrics"][1]["type"], "");
+    assert_eq!(edit(&typed(HORIZONTAL_POD_AUTOSCALERS, &stored)), None);
+}

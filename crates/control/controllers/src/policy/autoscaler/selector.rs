@@ -1,0 +1,127 @@
+//! Label selectors as text. A scale gives its pods in that form, and the metrics APIs take it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use plimsoll_model::items;
+use plimsoll_model::selectors::Selector;
+
+/// The signs that take one value, with their operators. A sign comes before any that it begins
+/// with.
+const SIGNS: [(&str, &str); 5] = [
+    ("==", "In"),
+    ("=", "In"),
+    ("!=", "NotIn"),
+    (">", "Gt"),
+    ("<", "Lt"),
+];
+
+/// `None` if the text is no selector.
+pub fn parse(text: &str) -> Option<Selector> {
+    let mut is_in_list = false;
+    let ends_a_requirement = |character| {
+        is_in_list = (is_in_list || character == '(') && character != ')';
+        character == ',' && !is_in_list
+    };
+    let requirements = text
+        .split(ends_a_requirement)
+        .map(|requirement| parse_requirement(requirement.trim()))
+        .collect::<Option<_>>()?;
+    Some(Selector::from(LabelSelector {
+        match_expressions: Some(requirements),
+        match_labels: None,
+    }))
+}
+
+fn parse_requirement(text: &str) -> Option<LabelSelectorRequirement> {
+    let is_plain =
+        |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
+    let negated = text.strip_prefix('!');
+    let text = negated.map_or(text, str::trim_start);
+    let key_length = text.find(|character| !is_plain(character));
+    let (key, rest) = text.split_at(key_length.unwrap_or(text.len()));
+    let (operator, values) = match (negated, rest.trim_start()) {
+        (None, "") => ("Exists", Vec::new()),
+        (None, comparison) => parse_comparison(comparison)?,
+        (Some(_), "") => ("DoesNotExist", Vec::new()),
+        (Some(_), _) => return None,
+    };
+    let is_valid = !key.is_empty() && values.iter().all(|value| value.chars().all(is_plain));
+    is_valid.then(|| LabelSelectorRequirement {
+        key: key.into(),
+        operator: operator.into(),
+        values: Some(values.into_iter().map(String::from).collect()),
+    })
+}
+
+/// Reads what follows a key, such as `in (a, b)` or `!= c`, as an operator and its values.
+fn parse_comparison(text: &str) -> Option<(&'static str, Vec<&str>)> {
+    for (word, operator) in [("in", "In"), ("notin", "NotIn")] {
+        if let Some(rest) = text.strip_prefix(word) {
+            let list = rest.trim_start().strip_prefix('(')?.strip_suffix(')')?;
+            return Some((operator, list.split(',').map(str::trim).collect()));
+        }
+    }
+    SIGNS.into_iter().find_map(|(sign, operator)| {
+        let value = text.strip_prefix(sign)?.trim();
+        Some((operator, vec![value]))
+    })
+}
+
+pub fn format(selector: &LabelSelector) -> String {
+    let labels = selector.match_labels.iter().flatten();
+    let labels = labels.map(|(key, value)| format!("{key}={value}"));
+    let requirements = items(&selector.match_expressions).iter();
+    let parts: Vec<_> = labels.chain(requirements.map(format_requirement)).collect();
+    parts.join(",")
+}
+
+fn format_requirement(requirement: &LabelSelectorRequirement) -> String {
+    let key = &requirement.key;
+    match requirement.operator.as_str() {
+        "Exists" => key.clone(),
+        "DoesNotExist" => format!("!{key}"),
+        operator => {
+            let values = items(&requirement.values).join(",");
+            format!("{key} {} ({values})", operator.to_lowercase())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::view;
+
+    #[test]
+    fn reads_every_kind_of_requirement() {
+        let labels = view(&json!({"app": "web", "example.com/size": "5"}));
+        let matches = |text| parse(text).map(|selector| selector.matches(&labels));
+        for text in [
+            "app=web",
+            "app == web,!x",
+            "app in (a, web),app notin(b,c),app",
+            "example.com/size>4,x!=",
+        ] {
+            assert_eq!(matches(text), Some(true), "{text}");
+        }
+        for text in ["app!=web", "app=", "!app", "example.com/size<5"] {
+            assert_eq!(matches(text), Some(false), "{text}");
+        }
+        for text in ["", "app=web,", "app in (web", "!app=web", "app=a b", "=web"] {
+            assert_eq!(matches(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn writes_every_kind_of_requirement() {
+        let selector = view(&json!({
+            "matchLabels": {"a": "x"},
+            "matchExpressions": [
+                {"key": "b", "operator": "NotIn", "values": ["1", "2"]},
+                {"key": "c", "operator": "DoesNotExist"},
+            ],
+        }));
+        assert_eq!(format(&selector), "a=x,b notin (1,2),!c");
+    }
+}

@@ -1,0 +1,6 @@
+//! The controllers of the objects that set limits on workloads.
+
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
+
+pub mod autoscaler;
+pub mod disruption;
