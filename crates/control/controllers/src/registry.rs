@@ -56,64 +56,64 @@ const ALL: &[Controller] = controllers! {
     //WIP     alias "deploymentconfig", account "plimsoll-deploymentconfig";
 
     // Namespaces and their contents.
-    //WIP "namespace-controller" => crate::housekeeping::namespace::start,
-    //WIP     alias "namespace", account "namespace-controller";
-    //WIP "garbage-collector-controller" => crate::housekeeping::garbage_collector::start,
-    //WIP     alias "garbagecollector", account "generic-garbage-collector";
-    //WIP "serviceaccount-controller" => crate::auth::service_account::start,
-    //WIP     alias "serviceaccount", account "service-account-controller";
-    //WIP "serviceaccount-token-controller" => crate::auth::token::start,
-    //WIP     alias "serviceaccount-token";
-    //WIP "root-ca-certificate-publisher-controller" => crate::auth::root_ca::start,
-    //WIP     alias "root-ca-cert-publisher", account "root-ca-cert-publisher";
-    //WIP "pod-garbage-collector-controller" => crate::housekeeping::pod_gc::start,
-    //WIP     alias "podgc", account "pod-garbage-collector";
-    //WIP "resourcequota-controller" => crate::policy::quota::start,
-    //WIP     alias "resourcequota", account "resourcequota-controller";
-    //WIP "clusterrole-aggregation-controller" => crate::auth::cluster_role_aggregation::start,
-    //WIP     alias "clusterrole-aggregation", account "clusterrole-aggregation-controller";
+    "namespace-controller" => crate::housekeeping::namespace::start,
+        alias "namespace", account "namespace-controller";
+    "garbage-collector-controller" => crate::housekeeping::garbage_collector::start,
+        alias "garbagecollector", account "generic-garbage-collector";
+    "serviceaccount-controller" => crate::auth::service_account::start,
+        alias "serviceaccount", account "service-account-controller";
+    "serviceaccount-token-controller" => crate::auth::token::start,
+        alias "serviceaccount-token";
+    "root-ca-certificate-publisher-controller" => crate::auth::root_ca::start,
+        alias "root-ca-cert-publisher", account "root-ca-cert-publisher";
+    "pod-garbage-collector-controller" => crate::housekeeping::pod_gc::start,
+        alias "podgc", account "pod-garbage-collector";
+    "resourcequota-controller" => crate::policy::quota::start,
+        alias "resourcequota", account "resourcequota-controller";
+    "clusterrole-aggregation-controller" => crate::auth::cluster_role_aggregation::start,
+        alias "clusterrole-aggregation", account "clusterrole-aggregation-controller";
 
     // Services and addresses.
-    //WIP "endpoints-controller" => crate::network::endpoints::start,
-    //WIP     alias "endpoint", account "endpoint-controller";
-    //WIP "endpointslice-controller" => crate::network::endpoint_slice::start,
-    //WIP     alias "endpointslice", account "endpointslice-controller";
-    //WIP "endpointslice-mirroring-controller" => crate::network::mirroring::start,
-    //WIP     alias "endpointslicemirroring", account "endpointslicemirroring-controller";
-    //WIP "node-ipam-controller" => crate::network::node_ipam::start,
-    //WIP     alias "nodeipam", account "node-controller";
+    "endpoints-controller" => crate::network::endpoints::start,
+        alias "endpoint", account "endpoint-controller";
+    "endpointslice-controller" => crate::network::endpoint_slice::start,
+        alias "endpointslice", account "endpointslice-controller";
+    "endpointslice-mirroring-controller" => crate::network::mirroring::start,
+        alias "endpointslicemirroring", account "endpointslicemirroring-controller";
+    "node-ipam-controller" => crate::network::node_ipam::start,
+        alias "nodeipam", account "node-controller";
 
     // Nodes.
-    //WIP "node-lifecycle-controller" => crate::nodes::lifecycle::start,
-    //WIP     alias "nodelifecycle", account "node-controller";
-    //WIP "taint-eviction-controller" => crate::nodes::taint_eviction::start,
-    //WIP     alias "taint-eviction", account "node-controller";
-    //WIP "performanceprofile-controller" => crate::nodes::performance_profile::start,
-    //WIP     alias "performanceprofile", account "plimsoll-profiles";
+    "node-lifecycle-controller" => crate::nodes::lifecycle::start,
+        alias "nodelifecycle", account "node-controller";
+    "taint-eviction-controller" => crate::nodes::taint_eviction::start,
+        alias "taint-eviction", account "node-controller";
+    "performanceprofile-controller" => crate::nodes::performance_profile::start,
+        alias "performanceprofile", account "plimsoll-profiles";
 
     // Certificates and bootstrap tokens.
-    //WIP "certificatesigningrequest-approving-controller" => crate::auth::csr_approver::start,
-    //WIP     alias "csrapproving", account "certificate-controller";
-    //WIP "certificatesigningrequest-signing-controller" => crate::auth::csr_signer::start,
-    //WIP     alias "csrsigning", account "certificate-controller";
-    //WIP "certificatesigningrequest-cleaner-controller" => crate::auth::csr_cleaner::start,
-    //WIP     alias "csrcleaner", account "certificate-controller";
-    //WIP "bootstrap-signer-controller" => crate::auth::bootstrap_signer::start,
-    //WIP     alias "bootstrapsigner", account "bootstrap-signer";
-    //WIP "token-cleaner-controller" => crate::auth::token_cleaner::start,
-    //WIP     alias "tokencleaner", account "token-cleaner";
+    "certificatesigningrequest-approving-controller" => crate::auth::csr_approver::start,
+        alias "csrapproving", account "certificate-controller";
+    "certificatesigningrequest-signing-controller" => crate::auth::csr_signer::start,
+        alias "csrsigning", account "certificate-controller";
+    "certificatesigningrequest-cleaner-controller" => crate::auth::csr_cleaner::start,
+        alias "csrcleaner", account "certificate-controller";
+    "bootstrap-signer-controller" => crate::auth::bootstrap_signer::start,
+        alias "bootstrapsigner", account "bootstrap-signer";
+    "token-cleaner-controller" => crate::auth::token_cleaner::start,
+        alias "tokencleaner", account "token-cleaner";
 
     // Storage.
-    //WIP "persistentvolume-binder-controller" => crate::storage::binder::start,
-    //WIP     alias "persistentvolume-binder", account "persistent-volume-binder";
-    //WIP "persistentvolume-protection-controller" => crate::storage::protection::start_for_volumes,
-    //WIP     alias "pv-protection", account "pv-protection-controller";
-    //WIP "persistentvolumeclaim-protection-controller" => crate::storage::protection::start_for_claims,
-    //WIP     alias "pvc-protection", account "pvc-protection-controller";
-    //WIP "ephemeral-volume-controller" => crate::storage::ephemeral::start,
-    //WIP     alias "ephemeral-volume", account "ephemeral-volume-controller";
-    //WIP "local-volume-controller" => crate::storage::local::start,
-    //WIP     alias "local-volume", account "plimsoll-local-volumes";
+    "persistentvolume-binder-controller" => crate::storage::binder::start,
+        alias "persistentvolume-binder", account "persistent-volume-binder";
+    "persistentvolume-protection-controller" => crate::storage::protection::start_for_volumes,
+        alias "pv-protection", account "pv-protection-controller";
+    "persistentvolumeclaim-protection-controller" => crate::storage::protection::start_for_claims,
+        alias "pvc-protection", account "pvc-protection-controller";
+    "ephemeral-volume-controller" => crate::storage::ephemeral::start,
+        alias "ephemeral-volume", account "ephemeral-volume-controller";
+    "local-volume-controller" => crate::storage::local::start,
+        alias "local-volume", account "plimsoll-local-volumes";
 };
 
 /// The first two are off upstream too. The others need their objects from `deploy/`.

@@ -186,7 +186,7 @@ impl Discovery {
     }
 
     /// Asks the API server only if `find` finds nothing in the last answer, and that isn't recent.
-    async fn find(
+    pub async fn find(
         &self,
         find: impl Fn(&ApiResources) -> Option<&Resource>,
     ) -> Result<Option<Resource>, Error> {

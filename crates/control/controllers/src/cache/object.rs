@@ -161,6 +161,14 @@ impl Object {
         }
     }
 
+    /// The same with its API version, as a volume's `claimRef` has it.
+    pub fn versioned_reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: self.resource.api_version.to_string(),
+            ..self.reference()
+        }
+    }
+
     /// Whether it is a pod that neither has terminated nor is being deleted.
     pub fn is_active(&self) -> bool {
         !self.is_being_deleted() && !self.pod().phase.is_terminal()

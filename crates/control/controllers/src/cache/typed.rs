@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::object::{Content, Object};
 use crate::error::{Error, Result};
@@ -51,6 +52,11 @@ impl Object {
         if !V::KINDS.contains(&&*self.resource.kind) {
             return Err(self.unreadable_error("the view is of another kind"));
         }
+        self.parse()
+    }
+
+    /// Parses it as a read-only type that other parts share, such as one of the model's.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_str(self.text()?).map_err(|error| self.unreadable_error(error))
     }
 

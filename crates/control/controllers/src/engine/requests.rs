@@ -19,7 +19,7 @@ use crate::cache::resource::{JOBS, REPLICATION_CONTROLLERS};
 use crate::cache::{Key, METADATA_LIST, METADATA_ONLY, Object, Resource, Update};
 use crate::error::{Error, Result, ignore_not_found};
 use crate::json;
-use crate::views::{Kind, LiveMetadata, view};
+use crate::views::{Kind, LiveMetadata, PartialObject, view};
 
 const JSON: &str = "application/json";
 /// How many requests [`concurrently`] has under way.
@@ -61,10 +61,6 @@ struct DeleteBody {
 }
 
 view! {
-    struct PartialObject {
-        metadata: LiveMetadata,
-    }
-
     struct Page {
         metadata: ListMeta,
     }

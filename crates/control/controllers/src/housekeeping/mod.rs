@@ -1,10 +1,8 @@
-//! The controllers that tidy up, count, and give each namespace what it needs.
+//! The controllers that delete what is left over: a deleted namespace's contents, objects whose
+//! owners are gone, and pods that no node will remove.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
-pub mod accounts;
-pub mod garbage;
-pub mod namespaces;
-pub mod pods;
-pub mod quota;
-pub mod roles;
+pub mod garbage_collector;
+pub mod namespace;
+pub mod pod_gc;

@@ -1,200 +1,256 @@
 //! The pods behind a Service, for both of the forms in which they are published.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr};
+use std::rc::Rc;
 
 use plimsoll_model::items;
 use plimsoll_model::requests::is_sidecar;
 
-use crate::engine::*;
+use super::address::{family_of, parse_address};
+use crate::cache::resource::{PODS, SERVICES};
+use crate::cache::{Object, Typed};
+use crate::engine::Context;
+use crate::views::endpoint_slice::EndpointPort;
+use crate::views::service::{AddressType, Service, ServicePort, ServiceType};
+use crate::views::{IntOrString, StringMap};
 
-pub const HEADLESS: &str = "service.kubernetes.io/headless";
+const HEADLESS_LABEL: &str = "service.kubernetes.io/headless";
 
-/// A pod, with the address that is published for it.
-pub type Backend = (Rc<Object>, String);
-
-/// Wakes a Service's key for itself, and for any change to one of its pods that shows in its
+/// Enqueues a Service when it changes, and when one of its pods changes in a way that shows in its
 /// endpoints.
-pub fn follow(cx: &Rc<Context>) {
-    cx.follow(SERVICES);
-    cx.on(PODS, |cx, change| {
-        let shown = |it: &Object| {
-            (
-                it.labels.clone(),
-                it.deleted,
-                it.pod().is_ready,
-                it.pod().phase.has_ended(),
-                it.pod().ips.clone(),
-            )
+pub fn enqueue_services(cx: &Rc<Context>) {
+    cx.enqueue_on_change(SERVICES);
+    cx.on_change(PODS, |cx, change| {
+        let published = |object: &Object| {
+            let pod = object.pod();
+            let state = (
+                object.deletion_timestamp,
+                pod.is_ready,
+                pod.phase.is_terminal(),
+            );
+            (object.labels.clone(), pod.ips.clone(), state)
         };
-        if change.versions().any(|pod| !pod.pod().ips.is_empty()) && change.alters(shown) {
-            change
-                .versions()
-                .for_each(|pod| cx.wake_selecting(SERVICES, pod));
+        if change.versions().any(|pod| !pod.pod().ips.is_empty()) && change.alters(published) {
+            for pod in change.versions() {
+                cx.enqueue_selecting(SERVICES, pod);
+            }
         }
     });
 }
 
-/// Whether its endpoints come from pods, and not from its user.
-pub fn has_backends(service: &Object, spec: &Value) -> bool {
-    service.selector.is_some() && spec["type"] != "ExternalName"
+/// A pod, with the address that is published for it.
+pub struct Backend<'a> {
+    pub pod: &'a Object,
+    pub ip: String,
 }
 
-/// Each pod that has an address of this family, with it.
-pub fn addresses(cx: &Context, service: &Object, family: &str) -> Vec<Backend> {
-    let pods = cx
-        .store
-        .within(PODS, &service.key.namespace)
-        .into_iter()
-        .filter(|it| service.selects(it) && !it.pod().phase.has_ended());
-    let with_address = |pod: Rc<Object>| {
-        let address = pod
-            .pod()
-            .ips
-            .iter()
-            .filter_map(|text| parse_address(text))
-            .find(|ip| family_of(*ip) == family)?;
-        Some((pod, address.to_string()))
-    };
-    pods.filter_map(with_address).collect()
-}
-
-/// The API server also takes `010.0.0.1` and `::ffff:10.0.0.1` for `10.0.0.1`, but not in every
-/// field. Copied as it is, one such address would have a whole slice refused.
-pub fn parse_address(text: &str) -> Option<IpAddr> {
-    let with_leading_zeros = || {
-        let numbers: Option<Vec<u8>> = text.split('.').map(|number| number.parse().ok()).collect();
-        Some(Ipv4Addr::from(<[u8; 4]>::try_from(numbers?).ok()?).into())
-    };
-    text.parse()
-        .ok()
-        .or_else(with_leading_zeros)
-        .map(|address: IpAddr| address.to_canonical())
-}
-
-pub fn family_of(address: IpAddr) -> &'static str {
-    if address.is_ipv6() { "IPv6" } else { "IPv4" }
-}
-
-/// The numbers of a pod's ports, by name and protocol.
-type NamedPorts<'a> = BTreeMap<(&'a str, &'a str), i32>;
-
-/// Groups the pods by how they serve the Service's ports, and gives each group's ports. A Service
-/// may have thousands, so they are worked out once for a group. One with a name that the group's
-/// pods lack is left out.
-pub fn by_ports<'a>(
-    spec: &'a Value,
-    backends: &'a [Backend],
-) -> Vec<(Vec<Value>, Vec<&'a Backend>)> {
-    let target = |port: &'a Value| Some((port["targetPort"].as_str()?, port["protocol"].text()));
-    let targets: HashSet<_> = spec["ports"].items().iter().filter_map(target).collect();
-    let mut groups = BTreeMap::<NamedPorts, Vec<_>>::new();
-    for backend in backends {
-        let (shape, mut named) = (&backend.0.pod().shape, NamedPorts::new());
-        let sidecars = items(&shape.init_containers)
-            .iter()
-            .filter(|container| is_sidecar(container));
-        for port in shape
-            .containers
-            .iter()
-            .chain(sidecars)
-            .flat_map(|container| items(&container.ports))
-        {
-            if let Some(id) = port
-                .name
-                .as_deref()
-                .zip(port.protocol.as_deref())
-                .filter(|id| targets.contains(id))
-            {
-                named.entry(id).or_insert(port.container_port);
-            }
-        }
-        groups.entry(named).or_default().push(backend);
+impl Backend<'_> {
+    pub fn node_name(&self) -> Option<String> {
+        let name = &*self.pod.pod().node_name;
+        (!name.is_empty()).then(|| name.into())
     }
-    let served = |named: &NamedPorts<'a>, port: &'a Value| {
-        let number = port["targetPort"]
-            .as_i64()
-            .or_else(|| Some((*named.get(&target(port)?)?).into()))?;
-        let (name, protocol) = (port["name"].text(), &port["protocol"]);
-        Some(
-            json!({"name": name, "port": number, "protocol": protocol, "appProtocol": port["appProtocol"]}),
-        )
+
+    /// The name that the pod has in the Service's domain.
+    pub fn hostname(&self, service: &Object) -> Option<String> {
+        let pod = self.pod.pod();
+        let is_in_domain = !pod.hostname.is_empty() && *pod.subdomain == *service.name();
+        is_in_domain.then(|| pod.hostname.to_string())
+    }
+}
+
+/// Whether the Service's endpoints come from pods, and not from its user.
+pub fn selects_pods(service: &Typed<Service>) -> bool {
+    service.object.selector.is_some() && service.spec.r#type != ServiceType::ExternalName
+}
+
+/// Those of `pods` that the Service selects, that haven't terminated, and that have an address of
+/// this family.
+pub fn find<'a>(service: &Object, pods: &'a [Rc<Object>], family: AddressType) -> Vec<Backend<'a>> {
+    let backend = |pod: &'a Rc<Object>| {
+        let mut addresses = pod.pod().ips.iter().filter_map(|text| parse_address(text));
+        let ip = addresses.find(|ip| family_of(*ip) == family)?.to_string();
+        Some(Backend { pod, ip })
     };
-    let ports = |named: NamedPorts<'a>| {
-        spec["ports"]
-            .items()
-            .iter()
-            .filter_map(|port| served(&named, port))
-            .collect()
-    };
-    groups
-        .into_iter()
-        .map(|(named, members)| (ports(named), members))
+    pods.iter()
+        .filter(|pod| service.selects(pod) && !pod.pod().phase.is_terminal())
+        .filter_map(backend)
         .collect()
 }
 
-/// The name that the pod has in the Service's domain.
-pub fn hostname<'a>(service: &Object, pod: &'a Pod) -> Option<&'a str> {
-    Some(&*pod.hostname).filter(|name| !name.is_empty() && *pod.subdomain == *service.name())
+/// The pods that serve the Service's ports on the same numbers.
+pub struct PortGroup<'a> {
+    /// A port whose target is a name that these pods lack is left out.
+    pub ports: Vec<EndpointPort>,
+    pub backends: Vec<Backend<'a>>,
 }
 
-pub fn labels(service: &Object, spec: &Value) -> Value {
-    let mut labels = json!(*service.labels);
-    labels.remove(HEADLESS);
-    if spec["clusterIP"] == "None" {
-        labels[HEADLESS] = json!("");
+/// A target port's name and protocol.
+type PortName<'a> = (&'a str, &'a str);
+
+/// A Service may have thousands of ports, so they are worked out once for each group.
+pub fn group_by_ports<'a>(service: &'a Service, backends: Vec<Backend<'a>>) -> Vec<PortGroup<'a>> {
+    let ports = &service.spec.ports;
+    let target_names: HashSet<_> = ports.iter().filter_map(target_name).collect();
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for backend in backends {
+        groups
+            .entry(named_ports(backend.pod, &target_names))
+            .or_default()
+            .push(backend);
+    }
+    let group = |(numbers, backends)| PortGroup {
+        ports: ports
+            .iter()
+            .filter_map(|port| resolve(port, &numbers))
+            .collect(),
+        backends,
+    };
+    groups.into_iter().map(group).collect()
+}
+
+fn target_name(port: &ServicePort) -> Option<PortName<'_>> {
+    match &port.target_port {
+        IntOrString::String(name) => Some((name, &port.protocol)),
+        IntOrString::Int(_) => None,
+    }
+}
+
+/// The numbers of those of the pod's ports that have one of these names.
+fn named_ports<'a>(pod: &'a Object, names: &HashSet<PortName>) -> BTreeMap<PortName<'a>, i32> {
+    let spec = &pod.pod().spec;
+    let sidecars = items(&spec.init_containers)
+        .iter()
+        .filter(|it| is_sidecar(it));
+    let mut numbers = BTreeMap::new();
+    for port in spec
+        .containers
+        .iter()
+        .chain(sidecars)
+        .flat_map(|it| items(&it.ports))
+    {
+        if let Some(name) = port.name.as_deref().zip(port.protocol.as_deref())
+            && names.contains(&name)
+        {
+            numbers.entry(name).or_insert(port.container_port);
+        }
+    }
+    numbers
+}
+
+fn resolve(port: &ServicePort, numbers: &BTreeMap<PortName, i32>) -> Option<EndpointPort> {
+    let number = match port.target_port {
+        IntOrString::Int(number) => number,
+        IntOrString::String(_) => (*numbers.get(&target_name(port)?)?).into(),
+    };
+    Some(EndpointPort {
+        name: port.name.clone(),
+        port: Some(number),
+        protocol: port.protocol.clone(),
+        app_protocol: port.app_protocol.clone(),
+    })
+}
+
+/// The labels that the Service passes on to its Endpoints and EndpointSlices.
+pub fn labels(service: &Service) -> StringMap {
+    let mut labels = service.metadata.labels.clone();
+    labels.remove(HEADLESS_LABEL);
+    if service.spec.cluster_ip == "None" {
+        labels.insert(HEADLESS_LABEL.into(), String::new());
     }
     labels
 }
 
+/// A Service and its pods, for the tests of both controllers.
+#[cfg(test)]
+pub mod fixtures {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{self, NOW, with};
+
+    pub fn service(changes: Value) -> Typed<Service> {
+        let service = json!({
+            "metadata": {"name": "web", "uid": "s"},
+            "spec": {
+                "selector": {"app": "web"},
+                "ipFamilies": ["IPv4"],
+                "ports": [{"protocol": "TCP", "targetPort": 80}],
+            },
+        });
+        testing::typed(SERVICES, &with(service, changes))
+    }
+
+    /// One pod in each state, named after it.
+    pub fn pods() -> Vec<Rc<Object>> {
+        let unready = json!([{"type": "Ready", "status": "False"}]);
+        let states = [
+            ("ready", json!({})),
+            ("unready", json!({"status": {"conditions": unready}})),
+            ("deleted", json!({"metadata": {"deletionTimestamp": NOW}})),
+            ("stranded", json!({"spec": {"nodeName": "gone"}})),
+            ("done", json!({"status": {"phase": "Succeeded"}})),
+            ("unselected", json!({"metadata": {"labels": null}})),
+            ("ipv6", json!({"status": {"podIPs": [{"ip": "fd00::1"}]}})),
+        ];
+        let pod = |(index, (name, changes))| {
+            let pod = json!({
+                "metadata": {"name": name, "labels": {"app": "web"}},
+                "spec": {"nodeName": "n"},
+                "status": {
+                    "podIPs": [{"ip": format!("10.0.0.{index}")}],
+                    "conditions": [{"type": "Ready", "status": "True"}],
+                },
+            });
+            testing::object(PODS, &with(pod, changes))
+        };
+        states.into_iter().enumerate().map(pod).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::testing;
 
     #[test]
     fn ports_are_worked_out_once_for_all_the_pods_that_serve_them_alike() {
-        let mut ports = Vec::from_iter(
-            (1..20_000).map(|number| json!({"targetPort": number, "protocol": "TCP"})),
-        );
+        let by_number = |number| json!({"targetPort": number, "protocol": "TCP"});
+        let mut ports = Vec::from_iter((1..20_000).map(by_number));
         ports.push(json!({"name": "web", "targetPort": "http", "protocol": "TCP"}));
-        let backend = |index: usize| {
+        let service = testing::view(&json!({"spec": {"ports": ports}}));
+        let pod = |index: usize| {
             let (number, protocol) = [(80, "TCP"), (8080, "TCP"), (80, "UDP")][index % 3];
-            let own = json!([
+            let ports = json!([
                 {"name": "http", "containerPort": number, "protocol": protocol},
                 {"name": "unused", "containerPort": index, "protocol": "TCP"},
             ]);
-            let pod =
-                json!({"metadata": {}, "spec": {"containers": [{"name": "c", "ports": own}]}});
-            (Object::fixture(PODS, &pod), String::new())
+            let spec = json!({"containers": [{"name": "c", "ports": ports}]});
+            testing::object(PODS, &json!({"metadata": {}, "spec": spec}))
         };
-        let (spec, backends) = (
-            json!({"ports": ports}),
-            Vec::from_iter((0..900).map(backend)),
-        );
-        let groups = by_ports(&spec, &backends);
-        let groups = groups
+        let pods = Vec::from_iter((0..900).map(pod));
+        let backends = pods.iter().map(|pod| Backend {
+            pod,
+            ip: String::new(),
+        });
+        let groups: Vec<_> = group_by_ports(&service, backends.collect())
             .iter()
-            .map(|(ports, pods)| (ports.len(), ports.last().unwrap()["port"].int(), pods.len()));
+            .map(|it| {
+                (
+                    it.ports.len(),
+                    it.ports.last().unwrap().port.unwrap(),
+                    it.backends.len(),
+                )
+            })
+            .collect();
         assert_eq!(
-            Vec::from_iter(groups),
+            groups,
             [
                 (19_999, 19_999, 300),
                 (20_000, 80, 300),
                 (20_000, 8080, 300)
             ]
-        );
-    }
-
-    #[test]
-    fn an_address_is_published_in_its_usual_spelling() {
-        let read = |text| parse_address(text).map(|address| address.to_string());
-        assert_eq!(
-            ["10.0.0.1", "010.0.0.01", "::ffff:10.0.0.1"].map(|text| read(text).unwrap()),
-            ["10.0.0.1"; 3]
-        );
-        assert_eq!(
-            (read("FD00:0::1").unwrap(), read("10.0.0")),
-            ("fd00::1".into(), None)
         );
     }
 }

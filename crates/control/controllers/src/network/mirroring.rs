@@ -1,43 +1,111 @@
-//! EndpointSlices for the Endpoints that users write themselves, for a Service without a selector.
+//! Mirrors the Endpoints that users write themselves, for a Service without a selector, into
+//! EndpointSlices.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use super::backends::{family_of, parse_address};
-use super::endpoints::is_lock;
-use super::slices::{self, Wanted};
-use crate::engine::*;
+use super::address::{family_of, parse_address};
+use super::slices::{self, Desired, Source};
+use crate::cache::resource::{ENDPOINTS, SERVICES};
+use crate::cache::{Object, Typed};
+use crate::engine::Context;
+use crate::views::endpoint_slice::{Endpoint, EndpointConditions};
+use crate::views::endpoints::{EndpointSubset, Endpoints};
 
 const MANAGER: &str = "endpointslicemirroring-controller.k8s.io";
-const MOST_PER_SUBSET: usize = 1000;
+const SKIP_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
+const MAX_ADDRESSES_PER_SUBSET: usize = 1000;
 
 pub fn start(cx: &Rc<Context>) {
-    cx.follow(SERVICES);
-    cx.follow(ENDPOINTS);
-    slices::follow(cx, MANAGER);
-    cx.run(async |cx, key| {
-        let is_by_hand = cx.store.get(SERVICES, key).is_some_and(|service| service.selector.is_none());
-        let source = cx
-            .store
-            .get(ENDPOINTS, key)
-            .filter(|it| is_by_hand && it.label("endpointslice.kubernetes.io/skip-mirror") != "true" && !is_lock(it));
-        let (whole, mut wanted) = (source.as_ref().map(|it| it.json()).unwrap_or_default(), Wanted::default());
-        for subset in whole["subsets"].items() {
-            let listed =
-                |list: &str, is_ready: bool| subset[list].items().iter().map(move |address| (address, is_ready));
-            let mut by_family = BTreeMap::<_, Vec<_>>::new();
-            for (address, is_ready) in
-                listed("addresses", true).chain(listed("notReadyAddresses", false)).take(MOST_PER_SUBSET)
-            {
-                let Some(ip) = parse_address(address["ip"].text()) else { continue };
-                by_family.entry(family_of(ip)).or_default().push(json!({
-                    "addresses": [ip], "conditions": {"ready": is_ready},
-                    "hostname": address["hostname"], "nodeName": address["nodeName"], "targetRef": address["targetRef"],
-                }));
+    cx.enqueue_on_change(SERVICES);
+    cx.enqueue_on_change(ENDPOINTS);
+    slices::enqueue_on_slice_change(cx, MANAGER);
+    cx.run_keys(async |cx, key| {
+        let source = match (cx.cache.get(SERVICES, key), cx.cache.get(ENDPOINTS, key)) {
+            (Some(service), Some(endpoints)) if is_mirrored(&service, &endpoints) => {
+                plan(&Typed::new(&endpoints)?)
             }
-            for (family, endpoints) in by_family {
-                wanted.add(family, subset["ports"].items().to_vec(), endpoints);
-            }
-        }
-        slices::publish(cx, MANAGER, key, source.as_deref().map(|it| (it, json!(*it.labels))), wanted).await
+            _ => None,
+        };
+        slices::reconcile(cx, MANAGER, key, source).await
     });
+}
+
+fn is_mirrored(service: &Object, endpoints: &Object) -> bool {
+    service.selector.is_none() && endpoints.label(SKIP_LABEL) != "true"
+}
+
+/// What the slices are to hold, or `None` if there are to be none.
+fn plan(endpoints: &Typed<Endpoints>) -> Option<Source> {
+    if endpoints.is_leader_lock() {
+        return None;
+    }
+    let mut desired = Desired::default();
+    for subset in &endpoints.subsets {
+        add_subset(&mut desired, subset);
+    }
+    Some(Source {
+        owner: endpoints.object.clone(),
+        labels: endpoints.metadata.labels.clone(),
+        desired,
+    })
+}
+
+fn add_subset(desired: &mut Desired, subset: &EndpointSubset) {
+    let ready = subset.addresses.iter().map(|address| (address, true));
+    let not_ready = subset
+        .not_ready_addresses
+        .iter()
+        .map(|address| (address, false));
+    let mut by_family = BTreeMap::<_, Vec<_>>::new();
+    for (address, is_ready) in ready.chain(not_ready).take(MAX_ADDRESSES_PER_SUBSET) {
+        let Some(ip) = parse_address(&address.ip) else {
+            continue;
+        };
+        by_family.entry(family_of(ip)).or_default().push(Endpoint {
+            addresses: vec![ip.to_string()],
+            conditions: EndpointConditions {
+                ready: Some(is_ready),
+                ..EndpointConditions::default()
+            },
+            hostname: address.hostname.clone(),
+            node_name: address.node_name.clone(),
+            target_ref: address.target_ref.clone(),
+            ..Endpoint::default()
+        });
+    }
+    for (family, endpoints) in by_family {
+        desired.add(family, subset.ports.clone(), endpoints);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn valid_addresses_are_mirrored_unless_the_endpoints_are_a_lock() {
+        let subset = json!({
+            "addresses": [{"ip": "010.0.0.1"}, {"ip": "nonsense"}],
+            "notReadyAddresses": [{"ip": "fd00::1"}],
+        });
+        for (annotations, expected) in [
+            (json!({}), Some("10.0.0.1 true, fd00::1 false")),
+            (
+                json!({"control-plane.alpha.kubernetes.io/leader": "{}"}),
+                None,
+            ),
+        ] {
+            let endpoints = json!({"metadata": {"annotations": annotations}, "subsets": [subset]});
+            let mirrored = plan(&testing::typed(ENDPOINTS, &endpoints)).map(|source| {
+                let describe =
+                    |it: &Endpoint| format!("{} {}", it.addresses[0], it.conditions.ready.unwrap());
+                Vec::from_iter(source.desired.endpoints().map(describe)).join(", ")
+            });
+            assert_eq!(mirrored.as_deref(), expected);
+        }
+    }
 }

@@ -1,11 +1,11 @@
-//! The controllers that say where a Service's pods are, and that give nodes their addresses for
-//! pods.
+//! The controllers that say where a Service's pods are, and the one that gives nodes their pod CIDRs.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
+mod address;
 mod backends;
-pub mod cidrs;
+pub mod endpoint_slice;
 pub mod endpoints;
 pub mod mirroring;
-pub mod services;
+pub mod node_ipam;
 mod slices;

@@ -1,48 +1,8 @@
-//! The controllers that notice a node's failure and move its pods off it, and that sum up nodes'
-//! profiles.
+//! The controllers that notice a node's failure and move its pods off it, and the one that sums up
+//! what nodes report about their PerformanceProfile.
 
-mod conditions;
-pub mod eviction;
-pub mod health;
-pub mod profiles;
-mod zones;
+#![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
-use k8s_openapi::api::core::v1::Taint;
-use serde::Deserialize;
-
-use crate::engine::Object;
-
-/// Without `timeAdded`, which nothing goes by, and which may be a time that `Taint` can't hold.
-pub fn taints(node: &Object) -> Vec<Taint> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Node {
-        spec: Spec,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Spec {
-        taints: Vec<Untimed>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Untimed {
-        key: String,
-        value: Option<String>,
-        effect: String,
-    }
-    let taints = node
-        .parse::<Node>()
-        .unwrap_or_default()
-        .spec
-        .taints
-        .into_iter();
-    taints
-        .map(|Untimed { key, value, effect }| Taint {
-            key,
-            value,
-            effect,
-            time_added: None,
-        })
-        .collect()
-}
+pub mod lifecycle;
+pub mod performance_profile;
+pub mod taint_eviction;

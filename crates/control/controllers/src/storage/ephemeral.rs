@@ -1,93 +1,151 @@
-//! Makes the claim for each of a pod's generic ephemeral volumes. The pod owns it, so it goes with
-//! the pod.
+//! Creates the claim for each of a pod's generic ephemeral volumes. The pod owns the claim, so the
+//! claim goes with the pod.
 
-use std::collections::HashMap;
+use std::rc::Rc;
 
-use super::protection::ephemeral_claim;
-use crate::engine::*;
+use crate::cache::resource::{PERSISTENT_VOLUME_CLAIMS, PODS};
+use crate::cache::{Key, Object};
+use crate::engine::{Context, Event};
+use crate::error::{Error, Result};
+use crate::views::ObjectMeta;
+use crate::views::persistent_volume_claim::NewClaim;
+use crate::views::pod_volumes::{PodVolumes, ephemeral_claim_name};
 
-pub fn start(cx: &Rc<Context>) {
-    cx.on(PODS, |cx, change| {
-        if !change.object.pod().ephemeral.is_empty() {
-            cx.wake(change.object.key.clone());
-        }
-    });
-    cx.on(CLAIMS, |cx, change| {
-        let owners = change
-            .versions()
-            .filter_map(|claim| claim.controller())
-            .filter(|owner| owner.kind == PODS.kind);
-        owners.for_each(|pod| cx.wake(change.object.key.beside(&pod.name)));
-    });
-    cx.reconcile(PODS, async |cx, pod| {
-        let mut templates = None;
-        for volume in pod.pod().ephemeral.iter().filter(|_| pod.deleted.is_none()) {
-            let made = provide(cx, pod, volume, &mut templates).await;
-            made.inspect_err(|error| {
-                cx.warn(
-                    pod,
-                    "FailedBinding",
-                    format!("ephemeral volume {volume}: {error}"),
-                )
-            })?;
-        }
-        Ok(())
-    });
+#[derive(Debug, thiserror::Error)]
+#[error("PVC {claim} was not created for pod {pod} (pod is not owner)")]
+struct NotOwner {
+    claim: Key,
+    pod: Key,
 }
 
-/// The cache doesn't keep a pod's `templates`, so they are fetched when the first is needed.
-async fn provide(
+pub fn start(cx: &Rc<Context>) {
+    cx.on_change(PODS, |cx, change| {
+        if !change.object.pod().ephemeral_volumes.is_empty() {
+            cx.enqueue(change.object.key.clone());
+        }
+    });
+    cx.on_change(PERSISTENT_VOLUME_CLAIMS, |cx, change| {
+        for owner in change.versions().filter_map(|claim| claim.controller()) {
+            if owner.kind == PODS.kind {
+                cx.enqueue(change.object.key.with_name(&owner.name));
+            }
+        }
+    });
+    cx.run(PODS, reconcile);
+}
+
+async fn reconcile(cx: &Context, pod: &Rc<Object>) -> Result {
+    // The cache doesn't keep a pod's claim templates, so they are fetched when the first is needed.
+    let mut live = None;
+    for volume in &pod.pod().ephemeral_volumes {
+        if let Err(error) = reconcile_volume(cx, pod, volume, &mut live).await {
+            let message = format!("ephemeral volume {volume}: {error}");
+            cx.record(pod, Event::warning("FailedBinding", message));
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+async fn reconcile_volume(
     cx: &Context,
     pod: &Object,
     volume: &str,
-    templates: &mut Option<HashMap<String, Value>>,
-) -> Outcome {
-    let key = pod.key.beside(&ephemeral_claim(pod.name(), volume));
-    match cx.store.get(CLAIMS, &key) {
-        Some(claim) if claim.is_controlled_by(pod) => return Ok(()),
-        Some(_) => {
-            return Err(Error::Malformed(format!(
-                "PVC {key} was not created for pod {} (pod is not owner)",
-                pod.key
-            )));
+    live: &mut Option<PodVolumes>,
+) -> Result {
+    let key = pod.key.with_name(&ephemeral_claim_name(pod.name(), volume));
+    let existing = cx.cache.get(PERSISTENT_VOLUME_CLAIMS, &key);
+    loop {
+        match plan(pod, volume, existing.as_deref(), live.as_ref()) {
+            Plan::Nothing => return Ok(()),
+            Plan::FetchPod => *live = Some(cx.get(&PODS.path(&pod.key)).await?),
+            Plan::Create(claim) => {
+                cx.create_dependent(pod, PERSISTENT_VOLUME_CLAIMS, &claim)
+                    .await?;
+                return Ok(());
+            }
+            Plan::Conflict => {
+                let pod = pod.key.clone();
+                return Err(Error::controller(NotOwner { claim: key, pod }));
+            }
         }
-        None if templates.is_none() => *templates = Some(fetch_templates(cx, pod).await?),
-        None => {}
     }
-    let Some(template) = templates
-        .as_ref()
-        .and_then(|templates| templates.get(volume))
-    else {
-        return Ok(());
-    };
-    let metadata = json!({
-        "name": key.name, "ownerReferences": [pod.as_owner()],
-        "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"],
-    });
-    cx.create(
-        CLAIMS,
-        &key.namespace,
-        &json!({"metadata": metadata, "spec": template["spec"]}),
-    )
-    .await
-    .map(drop)
 }
 
-/// By the names of their volumes. There are none if another pod has taken this one's name.
-async fn fetch_templates(cx: &Context, pod: &Object) -> Result<HashMap<String, Value>, Error> {
-    let live = cx
-        .call(http::Method::GET, &PODS.path(&pod.key), &Value::Null)
-        .await?;
-    let volumes = live["spec"]["volumes"]
-        .items()
-        .iter()
-        .filter(|_| live["metadata"]["uid"] == pod.uid.as_str());
-    Ok(volumes
-        .map(|it| {
-            (
-                it["name"].text().into(),
-                it["ephemeral"]["volumeClaimTemplate"].clone(),
-            )
-        })
-        .collect())
+#[derive(Debug, PartialEq)]
+enum Plan {
+    Nothing,
+    /// Fetch the pod from the API server, and plan again.
+    FetchPod,
+    Create(Box<NewClaim>),
+    /// A claim that isn't the pod's has the name. The pod must not get its data.
+    Conflict,
+}
+
+/// `existing` is the claim that has the name of this volume's claim.
+fn plan(pod: &Object, volume: &str, existing: Option<&Object>, live: Option<&PodVolumes>) -> Plan {
+    let live = match (existing, live) {
+        _ if pod.is_being_deleted() => return Plan::Nothing,
+        (Some(claim), _) if claim.is_controlled_by(pod) => return Plan::Nothing,
+        (Some(_), _) => return Plan::Conflict,
+        (None, None) => return Plan::FetchPod,
+        // Another pod has taken this one's name.
+        (None, Some(live)) if live.metadata.uid != pod.uid.as_str() => return Plan::Nothing,
+        (None, Some(live)) => live,
+    };
+    let source = live.spec.volumes.iter().find(|it| it.name == volume);
+    let Some(source) = source.and_then(|volume| volume.ephemeral.as_ref()) else {
+        return Plan::Nothing;
+    };
+    let template = &source.volume_claim_template;
+    Plan::Create(Box::new(NewClaim {
+        metadata: ObjectMeta {
+            labels: template.metadata.labels.clone(),
+            annotations: template.metadata.annotations.clone(),
+            owner_references: vec![pod.controller_reference()],
+            ..ObjectMeta::named(ephemeral_claim_name(pod.name(), volume))
+        },
+        spec: template.spec.clone(),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::storage::fixtures::claim;
+    use crate::testing::{self, NOW};
+
+    #[test]
+    fn a_live_pod_gets_a_claim_from_its_template_unless_the_name_is_taken() {
+        let spec = json!({"future": 1});
+        let live = |uid| -> PodVolumes {
+            let source = json!({"volumeClaimTemplate": {"spec": spec}});
+            let volumes = json!([{"name": "v", "ephemeral": source}]);
+            testing::view(&json!({"metadata": {"uid": uid}, "spec": {"volumes": volumes}}))
+        };
+        // Each case: when the pod was deleted, the existing claim's owner, and the live pod's UID.
+        for (deleted, owner, live_uid, expected) in [
+            (None, None, None, "FetchPod"),
+            (None, None, Some("u"), "create p-v"),
+            (None, None, Some("later"), "Nothing"),
+            (None, Some("u"), None, "Nothing"),
+            (None, Some("other"), None, "Conflict"),
+            (Some(NOW), None, None, "Nothing"),
+        ] {
+            let metadata = json!({"name": "p", "uid": "u", "deletionTimestamp": deleted});
+            let pod = testing::object(PODS, &json!({"metadata": metadata}));
+            let owned_by = |uid| json!({"ownerReferences": [{"uid": uid, "controller": true}]});
+            let existing = owner.map(|uid| claim(json!({"metadata": owned_by(uid)})).object);
+            let planned = match plan(&pod, "v", existing.as_deref(), live_uid.map(live).as_ref()) {
+                Plan::Create(claim) => {
+                    assert_eq!(json!(claim.spec), spec);
+                    format!("create {}", claim.metadata.name)
+                }
+                other => format!("{other:?}"),
+            };
+            assert_eq!(planned, expected);
+        }
+    }
 }

@@ -40,9 +40,13 @@ pub fn written<V: Kind>(update: &Update<V>) -> Value {
 
 /// `base` with all of `changes` laid over it, at any depth. A null removes a field.
 pub fn with(mut base: Value, changes: Value) -> Value {
-    let (Value::Object(fields), Value::Object(changed)) = (&mut base, &changes) else {
+    let Value::Object(changed) = &changes else {
         return changes;
     };
+    if !base.is_object() {
+        base = serde_json::json!({});
+    }
+    let fields = base.as_object_mut().unwrap();
     for (name, change) in changed {
         let old = fields.remove(name).unwrap_or_default();
         if !change.is_null() {

@@ -57,6 +57,15 @@ impl Condition {
             ..Self::default()
         }
     }
+
+    /// The condition that tells why a pod of this generation is about to be deleted.
+    pub fn disruption_target(reason: &str, message: &str, generation: i64, now: Time) -> Self {
+        Self {
+            last_transition_time: Some(now),
+            observed_generation: Some(generation),
+            ..Self::new("DisruptionTarget", true, reason, message)
+        }
+    }
 }
 
 /// The list `status.conditions`.

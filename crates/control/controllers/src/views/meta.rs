@@ -20,23 +20,35 @@ view! {
         pub finalizers: Vec<String>,
     }
 
+    /// An object of any kind, of which only the metadata is read.
+    pub struct PartialObject {
+        pub metadata: LiveMetadata,
+    }
+
     /// An object's metadata as the API server has it now. The cache may be behind.
     pub struct LiveMetadata {
         pub name: String,
         pub uid: String,
         pub resource_version: String,
         pub deletion_timestamp: Option<Time>,
+        pub deletion_grace_period_seconds: Option<i64>,
         pub finalizers: Vec<String>,
     }
 
-    #[derive(Eq, PartialOrd, Ord)]
     pub struct ObjectReference {
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub api_version: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub kind: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub namespace: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub name: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub uid: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub resource_version: String,
+        #[serde(skip_serializing_if = "String::is_empty")]
         pub field_path: String,
     }
 }

@@ -14,24 +14,41 @@ mod meta;
 pub mod schema_check;
 mod time;
 
+pub mod certificate_signing_request;
+pub mod cluster_role;
+pub mod config_map;
 pub mod cron_job;
+pub mod endpoint_slice;
+pub mod endpoints;
 pub mod horizontal_pod_autoscaler;
 pub mod job;
 pub mod metrics;
 pub mod namespace;
 pub mod node;
+pub mod performance_profile;
+pub mod persistent_volume;
+pub mod persistent_volume_claim;
 pub mod pod;
 pub mod pod_disruption_budget;
 pub mod pod_template;
+pub mod pod_volumes;
+pub mod resource_claim;
+pub mod resource_quota;
+pub mod runtime_class;
 pub mod scalable;
 pub mod scale;
+pub mod secret;
+pub mod service;
+pub mod storage_class;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::condition::{Condition, ConditionStatus, Conditions};
 pub use self::int_or_string::IntOrString;
-pub use self::meta::{LiveMetadata, ObjectMeta, ObjectReference, OwnerReference, StringMap};
+pub use self::meta::{
+    LiveMetadata, ObjectMeta, ObjectReference, OwnerReference, PartialObject, StringMap,
+};
 pub use self::time::Time;
 
 /// A view of a whole object.

@@ -1,6 +1,6 @@
 //! The fields of a PersistentVolumeClaim that decide which volume it can have.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{StorageMeta, StorageResources, StorageSize};
 use crate::selectors::Selector;
@@ -37,7 +37,7 @@ pub struct PersistentVolumeClaimStatus {
     pub phase: ClaimPhase,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub enum ClaimPhase {
     Pending,
     Bound,

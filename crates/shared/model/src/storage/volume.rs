@@ -1,7 +1,7 @@
 //! The fields of a PersistentVolume that decide which claims it matches, and which nodes reach it.
 
 use k8s_openapi::api::core::v1::NodeSelector;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{PersistentVolumeClaim, Present, StorageMeta, StorageResources, StorageSize};
 use crate::selectors::{Labels, selector_matches};
@@ -71,7 +71,7 @@ pub struct PersistentVolumeStatus {
     pub phase: VolumePhase,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub enum VolumePhase {
     Pending,
     Available,

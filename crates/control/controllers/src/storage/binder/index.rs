@@ -1,165 +1,184 @@
-//! Which volumes and claims could concern each other, so that a change to one doesn't have all the
-//! others read.
+//! Which volumes and claims could concern each other, so that a change to one doesn't make the
+//! binder read all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use plimsoll_model::storage::{PersistentVolume, PersistentVolumeClaim};
+use plimsoll_model::storage as model;
 
-use crate::engine::*;
-use crate::storage::claim_of;
+use crate::cache::{Key, Object};
+use crate::views::persistent_volume::PersistentVolume;
+use crate::views::persistent_volume_claim::PersistentVolumeClaim;
 
-/// Pairs of keys, found by the first.
-#[derive(Default)]
-struct Links(BTreeSet<(Key, Key)>);
+/// The key of the claim that a volume is bound to or reserved for.
+pub fn claim_key(volume: &PersistentVolume) -> Option<Key> {
+    let claim = volume.spec.claim_ref.as_ref()?;
+    Some(Key::new(&claim.namespace, &claim.name))
+}
 
-impl Links {
-    fn from<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Key> {
-        self.0
-            .range((key.clone(), Key::default())..)
-            .take_while(move |(from, _)| from == key)
-            .map(|(_, to)| to)
-    }
+fn claim_named_by(volume: &Rc<Object>) -> Option<Key> {
+    claim_key(&volume.view().ok()?)
+}
+
+fn volume_named_by(claim: &Rc<Object>) -> Option<Key> {
+    let name = claim.view::<PersistentVolumeClaim>().ok()?.spec.volume_name;
+    (!name.is_empty()).then(|| Key::cluster_scoped(&name))
 }
 
 #[derive(Default)]
 pub struct Index {
-    /// From a claim to the volumes whose `claimRef` names it.
-    reserved: Links,
-    /// From a volume to the claims whose `volumeName` names it.
-    requested: Links,
-    /// Those that name no claim.
-    free_volumes: BTreeMap<Key, PersistentVolume>,
-    /// Those that name no volume.
-    open_claims: BTreeMap<Key, PersistentVolumeClaim>,
-}
-
-fn volume_of(claim: &Object) -> Option<Key> {
-    claim.json()["spec"]["volumeName"]
-        .as_str()
-        .map(|name| Key::new("", name))
+    /// The volumes that name a claim, by the claim's key and then their own.
+    volumes_by_claim: BTreeMap<(Key, Key), Rc<Object>>,
+    /// The claims that name a volume: the volume's key, and then the claim's.
+    claims_by_volume: BTreeSet<(Key, Key)>,
+    /// The volumes that name no claim.
+    free_volumes: BTreeMap<Key, (Rc<Object>, model::PersistentVolume)>,
+    /// The claims that name no volume.
+    unbound_claims: BTreeMap<Key, model::PersistentVolumeClaim>,
 }
 
 impl Index {
-    /// Returns the volumes that the change concerns.
-    pub fn update_claim(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
+    /// Takes in a change to a claim. Returns the volumes that name the claim.
+    pub fn update_claim(&mut self, old: Option<&Rc<Object>>, new: Option<&Rc<Object>>) -> Vec<Key> {
         let Some(key) = new.or(old).map(|claim| &claim.key) else {
             return Vec::new();
         };
-        self.open_claims.remove(key);
-        if let Some(volume) = old.and_then(volume_of) {
-            self.requested.0.remove(&(volume, key.clone()));
+        self.unbound_claims.remove(key);
+        if let Some(volume) = old.and_then(volume_named_by) {
+            self.claims_by_volume.remove(&(volume, key.clone()));
         }
-        match new.map(|claim| (claim, volume_of(claim))) {
-            Some((_, Some(volume))) => self.requested.0.extend([(volume, key.clone())]),
-            Some((claim, None)) => self
-                .open_claims
-                .extend(claim.parse().map(|claim| (key.clone(), claim))),
-            None => {}
+        if let Some(volume) = new.and_then(volume_named_by) {
+            self.claims_by_volume.insert((volume, key.clone()));
+        } else if let Some(Ok(claim)) = new.map(|claim| claim.parse()) {
+            self.unbound_claims.insert(key.clone(), claim);
         }
-        self.reserved.from(key).cloned().collect()
+        self.volumes_naming(key)
+            .map(|volume| volume.key.clone())
+            .collect()
     }
 
-    /// Returns the claims that name the volume, or that it names.
-    pub fn update_volume(&mut self, old: Option<&Object>, new: Option<&Object>) -> Vec<Key> {
-        let Some(key) = new.or(old).map(|volume| &volume.key) else {
+    /// Takes in a change to a volume. Returns the claims that name the volume, or that it names.
+    pub fn update_volume(
+        &mut self,
+        old: Option<&Rc<Object>>,
+        new: Option<&Rc<Object>>,
+    ) -> Vec<Key> {
+        let Some(volume) = new.or(old) else {
             return Vec::new();
         };
-        let mut concerned: Vec<_> = self.requested.from(key).cloned().collect();
+        let key = &volume.key;
+        let mut claims: Vec<_> = self.claims_naming(key).cloned().collect();
         self.free_volumes.remove(key);
-        if let Some(claim) = old.and_then(|volume| claim_of(&volume.json())) {
-            self.reserved.0.remove(&(claim.clone(), key.clone()));
-            concerned.push(claim);
+        if let Some(claim) = old.and_then(claim_named_by) {
+            self.volumes_by_claim.remove(&(claim.clone(), key.clone()));
+            claims.push(claim);
         }
-        if let Some(claim) = new.and_then(|volume| claim_of(&volume.json())) {
-            self.reserved.0.insert((claim.clone(), key.clone()));
-            concerned.push(claim);
-        } else if let Some(Ok(volume)) = new.map(Object::parse::<PersistentVolume>) {
-            self.free_volumes.insert(key.clone(), volume);
+        if let Some(claim) = new.and_then(claim_named_by) {
+            self.volumes_by_claim
+                .insert((claim.clone(), key.clone()), volume.clone());
+            claims.push(claim);
+        } else if let Some(Ok(parsed)) = new.map(|volume| volume.parse()) {
+            self.free_volumes
+                .insert(key.clone(), (volume.clone(), parsed));
         }
-        concerned
+        claims
     }
 
-    pub fn open_claims(&self) -> impl Iterator<Item = &Key> {
-        self.open_claims.keys()
+    fn volumes_naming(&self, claim: &Key) -> impl Iterator<Item = &Rc<Object>> + use<'_> {
+        let claim = claim.clone();
+        self.volumes_by_claim
+            .range((claim.clone(), Key::default())..)
+            .take_while(move |((named, _), _)| *named == claim)
+            .map(|(_, volume)| volume)
     }
 
-    pub fn reserved_for<'a>(&'a self, claim: &'a Key) -> impl Iterator<Item = &'a Key> {
-        self.reserved.from(claim)
+    fn claims_naming(&self, volume: &Key) -> impl Iterator<Item = &Key> {
+        self.claims_by_volume
+            .range((volume.clone(), Key::default())..)
+            .take_while(move |(named, _)| named == volume)
+            .map(|(_, claim)| claim)
+    }
+
+    pub fn unbound_claims(&self) -> impl Iterator<Item = &Key> {
+        self.unbound_claims.keys()
     }
 
     pub fn is_free(&self, volume: &Key) -> bool {
         self.free_volumes.contains_key(volume)
     }
 
-    /// The open claims that could be given this free volume.
-    pub fn claims_suited_by(&self, volume: &Key) -> Vec<Key> {
-        let Some(volume) = self.free_volumes.get(volume) else {
+    /// The unbound claims that could be given this free volume.
+    pub fn claims_matching(&self, volume: &Key) -> Vec<Key> {
+        let Some((_, volume)) = self.free_volumes.get(volume) else {
             return Vec::new();
         };
-        self.open_claims
-            .iter()
-            .filter(|(_, claim)| volume.matches_claim(claim))
-            .map(|(key, _)| key.clone())
-            .collect()
+        let claims = self.unbound_claims.iter();
+        let matching = claims.filter(|(_, claim)| volume.matches_claim(claim));
+        matching.map(|(key, _)| key.clone()).collect()
     }
 
-    /// The one that wastes the least.
-    pub fn best_free_volume(&self, claim: &PersistentVolumeClaim) -> Option<&Key> {
-        let suitable = self
-            .free_volumes
-            .iter()
-            .filter(|(_, volume)| volume.matches_claim(claim));
-        suitable
+    /// Of the volumes that are reserved for the claim and match it, the one that wastes the least.
+    pub fn best_reserved_volume(
+        &self,
+        key: &Key,
+        claim: &model::PersistentVolumeClaim,
+    ) -> Option<&Rc<Object>> {
+        let matching = self.volumes_naming(key).filter_map(|object| {
+            let volume: model::PersistentVolume = object.parse().ok()?;
+            volume
+                .matches_claim(claim)
+                .then(|| (object, volume.best_fit_key()))
+        });
+        matching
+            .min_by_key(|(_, fit)| *fit)
+            .map(|(object, _)| object)
+    }
+
+    /// Of the free volumes that match the claim, the one that wastes the least.
+    pub fn best_free_volume(&self, claim: &model::PersistentVolumeClaim) -> Option<&Rc<Object>> {
+        self.free_volumes
+            .values()
+            .filter(|(_, volume)| volume.matches_claim(claim))
             .min_by_key(|(_, volume)| volume.best_fit_key())
-            .map(|(key, _)| key)
+            .map(|(object, _)| object)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+    use crate::storage::fixtures::{claim, claim_ref, volume};
+
+    fn names(keys: Vec<Key>) -> Vec<String> {
+        keys.iter().map(|key| key.name.to_string()).collect()
+    }
 
     #[test]
     fn a_change_concerns_only_what_names_it_or_could_use_it() {
-        let claim = |name: &str, spec: Value| {
-            Object::fixture(
-                CLAIMS,
-                &json!({"metadata": {"namespace": "n", "name": name}, "spec": spec}),
-            )
-        };
-        let volume = |spec: Value| {
-            Object::fixture(
-                VOLUMES,
-                &json!({"metadata": {"name": "v"}, "spec": spec, "status": {"phase": "Available"}}),
-            )
-        };
-        let names = |keys: Vec<Key>| Vec::from_iter(keys.iter().map(|key| key.name.to_string()));
-        let (mut index, open) = (Index::default(), claim("open", json!({})));
-        let others = [
-            ("fast", json!({"storageClassName": "fast"})),
-            ("naming", json!({"volumeName": "v"})),
-        ];
-        for claim in others
-            .map(|(name, spec)| claim(name, spec))
-            .iter()
-            .chain([&open])
-        {
+        let named = |name, spec| claim(json!({"metadata": {"name": name}, "spec": spec})).object;
+        let unbound = named("data", json!({}));
+        let of_another_class = named("slow", json!({"storageClassName": "slow"}));
+        let naming = named("naming", json!({"volumeName": "v"}));
+        let mut index = Index::default();
+        for claim in [&of_another_class, &naming, &unbound] {
             assert!(index.update_claim(None, Some(claim)).is_empty());
         }
-        let (free, reserved) = (
-            volume(json!({})),
-            volume(json!({"claimRef": {"namespace": "n", "name": "open"}})),
-        );
+
+        let free = volume(json!({})).object;
         assert_eq!(names(index.update_volume(None, Some(&free))), ["naming"]);
-        assert_eq!(names(index.claims_suited_by(&free.key)), ["open"]);
+        assert_eq!(names(index.claims_matching(&free.key)), ["data"]);
         assert_eq!(
-            index.best_free_volume(&open.parse().unwrap()),
-            Some(&free.key)
+            index.best_free_volume(&unbound.parse().unwrap()),
+            Some(&free)
         );
+
+        let reserved = volume(json!({"spec": {"claimRef": claim_ref("")}})).object;
         index.update_volume(Some(&free), Some(&reserved));
-        assert_eq!(index.best_free_volume(&open.parse().unwrap()), None);
-        assert_eq!(names(index.update_claim(Some(&open), None)), ["v"]);
+        assert_eq!(index.best_free_volume(&unbound.parse().unwrap()), None);
+        assert_eq!(names(index.update_claim(Some(&unbound), None)), ["v"]);
         index.update_volume(Some(&reserved), None);
-        assert!(index.reserved.0.is_empty() && index.free_volumes.is_empty());
+        assert!(index.volumes_by_claim.is_empty() && index.free_volumes.is_empty());
     }
 }
