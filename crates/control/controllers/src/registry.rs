@@ -28,16 +28,17 @@ macro_rules! controllers {
 /// Each with the service account that its default role is bound to.
 const ALL: &[Controller] = controllers! {
     // Workloads that keep pods running.
-    //WIP "deployment-controller" => crate::workloads::deployment::start,
-    //WIP     alias "deployment", account "deployment-controller";
-    //WIP "replicaset-controller" => crate::workloads::replica_set::start,
-    //WIP     alias "replicaset", account "replicaset-controller";
-    //WIP "replicationcontroller-controller" => crate::workloads::replica_set::start_replication_controllers,
-    //WIP     alias "replicationcontroller", account "replication-controller";
-    //WIP "statefulset-controller" => crate::workloads::stateful_set::start,
-    //WIP     alias "statefulset", account "statefulset-controller";
-    //WIP "daemonset-controller" => crate::workloads::daemon_set::start,
-    //WIP     alias "daemonset", account "daemon-set-controller";
+    "deployment-controller" => crate::workloads::deployment::start,
+        alias "deployment", account "deployment-controller";
+    "replicaset-controller" => crate::workloads::replica_set::start,
+        alias "replicaset", account "replicaset-controller";
+    "replicationcontroller-controller" =>
+        crate::workloads::replica_set::start_replication_controllers,
+        alias "replicationcontroller", account "replication-controller";
+    "statefulset-controller" => crate::workloads::stateful_set::start,
+        alias "statefulset", account "statefulset-controller";
+    "daemonset-controller" => crate::workloads::daemon_set::start,
+        alias "daemonset", account "daemon-set-controller";
 
     // Jobs, and the controllers that watch over workloads.
     "job-controller" => crate::batch::job::start,
@@ -52,8 +53,8 @@ const ALL: &[Controller] = controllers! {
         alias "horizontalpodautoscaling", account "horizontal-pod-autoscaler";
 
     // OpenShift's workload.
-    //WIP "deploymentconfig-controller" => crate::workloads::deployment_config::start,
-    //WIP     alias "deploymentconfig", account "plimsoll-deploymentconfig";
+    "deploymentconfig-controller" => crate::workloads::deployment_config::start,
+        alias "deploymentconfig", account "plimsoll-deploymentconfig";
 
     // Namespaces and their contents.
     "namespace-controller" => crate::housekeeping::namespace::start,

@@ -1,5 +1,7 @@
 //! The three-way merge that carries an edit of a view over to the object's JSON.
 
+use std::collections::{HashMap, VecDeque};
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -62,32 +64,47 @@ fn merge_fields(
     original
 }
 
-/// `before` has a view of each item of `original`, in the same order.
+/// `before` has a view of each item of `original`, in the same order. Items are paired through hash
+/// maps, because a user's list may be very long.
 fn merge_items(original: Vec<Value>, before: &[Value], after: Vec<Value>) -> Vec<Value> {
-    let mut unused: Vec<_> = before.iter().zip(original).map(Some).collect();
-    let mut take = |matches: &dyn Fn(&Value) -> bool| {
-        let mut slots = unused.iter_mut();
-        let slot = slots.find(|slot| slot.as_ref().is_some_and(|(old, _)| matches(old)))?;
-        slot.take()
-    };
-    // Unchanged items are paired first, so that a changed one can't take the place of a namesake.
-    let unchanged: Vec<_> = after.iter().map(|new| take(&|old| old == new)).collect();
-    let mut merged = Vec::with_capacity(after.len());
-    for (new, unchanged) in after.into_iter().zip(unchanged) {
-        match unchanged.or_else(|| take(&|old| have_same_merge_key(old, &new))) {
-            Some((old, mut item)) => {
-                merge(&mut item, old, new);
-                merged.push(item);
-            }
-            None => merged.push(new),
+    let mut by_content = HashMap::<_, VecDeque<usize>>::new();
+    let mut by_merge_key = HashMap::<_, VecDeque<usize>>::new();
+    for (position, old) in before.iter().enumerate() {
+        by_content.entry(old).or_default().push_back(position);
+        for key in merge_keys(old) {
+            by_merge_key.entry(key).or_default().push_back(position);
         }
     }
-    merged
+    let mut unused: Vec<_> = before.iter().zip(original).map(Some).collect();
+    let mut take_first_unused = |positions: Option<&mut VecDeque<usize>>| {
+        let positions = positions?;
+        std::iter::from_fn(|| positions.pop_front()).find_map(|at| unused.get_mut(at)?.take())
+    };
+    // Unchanged items are paired first, so that a changed one can't take the place of a namesake.
+    let mut pairs: Vec<_> = after
+        .iter()
+        .map(|new| take_first_unused(by_content.get_mut(new)))
+        .collect();
+    for (new, pair) in after.iter().zip(&mut pairs) {
+        if pair.is_none() {
+            let key = merge_keys(new).next();
+            *pair = take_first_unused(key.and_then(|key| by_merge_key.get_mut(&key)));
+        }
+    }
+    let merge_item = |(new, pair)| match pair {
+        Some((old, mut item)) => {
+            merge(&mut item, old, new);
+            item
+        }
+        None => new,
+    };
+    after.iter().cloned().zip(pairs).map(merge_item).collect()
 }
 
-fn have_same_merge_key(old: &Value, new: &Value) -> bool {
-    let key = MERGE_KEYS.into_iter().find(|key| new.get(key).is_some());
-    key.is_some_and(|key| old.get(key) == new.get(key))
+/// Those of [`MERGE_KEYS`] that an item has, with their values.
+fn merge_keys(item: &Value) -> impl Iterator<Item = (&'static str, &Value)> {
+    let keys = MERGE_KEYS.into_iter();
+    keys.filter_map(|key| Some((key, item.get(key)?)))
 }
 
 /// The JSON merge patch (RFC 7386) that turns `old` into `new`.

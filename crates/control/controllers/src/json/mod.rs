@@ -7,14 +7,19 @@
 
 #![allow(clippy::disallowed_types, clippy::disallowed_macros)]
 
+mod lenient;
 mod merge;
 mod preserved;
+mod template;
+mod template_equivalence;
 mod verbatim;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub use self::lenient::Lenient;
 pub use self::preserved::{Opaque, Preserved};
+pub use self::template::TemplateJson;
 pub use self::verbatim::normalize;
 
 /// Reads a typed value from an answer of the API server.
@@ -25,6 +30,11 @@ pub fn decode<T: DeserializeOwned>(answer: &[u8]) -> serde_json::Result<T> {
 /// Makes the body of a request from a typed value.
 pub fn encode(body: &impl Serialize) -> serde_json::Result<Vec<u8>> {
     verbatim::write(&serde_json::to_value(body)?)
+}
+
+/// A typed value as JSON with sorted keys, to store in an annotation.
+pub fn canonical_text(value: &impl Serialize) -> serde_json::Result<String> {
+    Ok(serde_json::to_value(value)?.to_string())
 }
 
 /// Makes the body of an update: the JSON `original`, with the changes that lead from the view

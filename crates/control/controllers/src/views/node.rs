@@ -45,15 +45,21 @@ impl Node {
         self.status.conditions.is_true("Ready")
     }
 
-    /// Its taints in the form that tolerations are matched against. `timeAdded` is left out: no
-    /// rule goes by it, and it may be a time that the API's type can't hold.
+    /// See [`Taint::untimed`].
     pub fn untimed_taints(&self) -> Vec<api::Taint> {
-        let untimed = |taint: &Taint| api::Taint {
-            key: taint.key.clone(),
-            value: taint.value.clone(),
-            effect: taint.effect.clone(),
+        self.spec.taints.iter().map(Taint::untimed).collect()
+    }
+}
+
+impl Taint {
+    /// The form that tolerations are matched against. `timeAdded` is left out: no rule goes by it,
+    /// and it may be a time that the API's type can't hold.
+    pub fn untimed(&self) -> api::Taint {
+        api::Taint {
+            key: self.key.clone(),
+            value: self.value.clone(),
+            effect: self.effect.clone(),
             time_added: None,
-        };
-        self.spec.taints.iter().map(untimed).collect()
+        }
     }
 }

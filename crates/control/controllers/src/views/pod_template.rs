@@ -24,6 +24,11 @@ view! {
         pub finalizers: Vec<String>,
     }
 
+    /// The selector of a workload, which its template's labels must match.
+    pub struct TemplateSelector {
+        pub match_labels: StringMap,
+    }
+
     /// A pod that is about to be created. The cache keeps only a summary of those that exist.
     pub struct Pod {
         pub metadata: ObjectMeta,

@@ -1,284 +1,203 @@
-//! Which of a DaemonSet's pods to delete, and which nodes to give one.
+//! Decides which pods a DaemonSet creates and deletes, and what its status says.
 
-#![deny(clippy::indexing_slicing)]
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum State {
-    #[default]
-    Active,
-    /// It is being deleted, and may still run.
-    Terminating,
-    Ended,
-    /// It has ended, and the pause before its replacement isn't over.
-    BackingOff,
+use tokio::time::Instant;
+
+use super::placement::{self, Eligibility};
+use super::update::{DaemonPod, Lifecycle, NodePods, UpdateStrategy, next_steps};
+use crate::cache::{Object, Typed, Update};
+use crate::pods::control::BURST_REPLICAS;
+use crate::pods::readiness::Readiness;
+use crate::views::daemon_set::{DaemonSet, DaemonSetStatus, DaemonSetUpdateStrategyType};
+use crate::views::pod_template::{PodSpec, PodTemplate};
+use crate::views::{IntOrString, Time};
+use crate::workloads::backoff::FailedPodBackoff;
+use crate::workloads::history::{History, REVISION_LABEL};
+
+/// The API server raises this annotation with each change of the template. Pods carry it in
+/// [`GENERATION_LABEL`].
+const GENERATION_ANNOTATION: &str = "deprecated.daemonset.template.generation";
+const GENERATION_LABEL: &str = "pod-template-generation";
+
+pub struct Inputs<'a> {
+    pub set: &'a Typed<DaemonSet>,
+    pub history: &'a History,
+    /// The pods that it has claimed, oldest first.
+    pub pods: &'a [Rc<Object>],
+    pub nodes: &'a [Rc<Object>],
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Daemon<P> {
-    pub pod: P,
-    pub state: State,
-    pub is_updated: bool,
-    pub is_ready: bool,
-    pub is_available: bool,
+pub struct Plan<'a> {
+    pub delete: Vec<Rc<Object>>,
+    /// The names of the nodes that get a new pod.
+    pub create_on: Vec<&'a str>,
+    /// The set's template, with the labels and tolerations that each new pod gets.
+    pub template: PodTemplate,
+    pub expired_revisions: Vec<Rc<Object>>,
+    pub status: Option<Update<DaemonSet>>,
+    /// When the next pod becomes available, which may let the rollout go on.
+    pub requeue_at: Option<Time>,
+    /// When the back-off of a terminated pod ends.
+    pub requeue_after: Option<Duration>,
 }
 
-/// A node, with the set's pods on it. Those that are bound to it come first, and then the oldest.
-#[derive(Clone, Debug)]
-pub struct Place<P> {
-    pub should_run: bool,
-    /// A `NoSchedule` taint keeps new pods away, and lets a running one stay.
-    pub may_stay: bool,
-    pub daemons: Vec<Daemon<P>>,
-}
+type Pod<'a> = DaemonPod<&'a Rc<Object>>;
+type Node<'a> = NodePods<&'a Rc<Object>>;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Strategy {
-    OnDelete,
-    /// Each old pod goes before its successor comes, with at most this many nodes unavailable.
-    Replace(usize),
-    /// Each old pod stays until its successor is available, with at most this many nodes running
-    /// both.
-    Surge(usize),
-}
+pub fn plan<'a>(
+    inputs: &Inputs<'a>,
+    backoff: &mut FailedPodBackoff,
+    now: Time,
+    instant: Instant,
+) -> Plan<'a> {
+    let Inputs { set, history, .. } = *inputs;
+    let template = pod_template(set, history);
+    let (pods, requeue_after) = classify_pods(inputs, backoff, now, instant);
+    let (mut nodes, for_missing_nodes) = group_by_node(&template.spec, inputs.nodes, pods);
+    let status = status(set, &nodes);
+    nodes.extend(for_missing_nodes);
+    let steps = next_steps(&nodes, strategy(set, status.desired_number_scheduled));
+    let lacking = steps.create.iter().filter_map(|at| inputs.nodes.get(*at));
 
-#[derive(Debug, PartialEq)]
-pub struct Steps<P> {
-    /// Positions in the list of places.
-    pub create: Vec<usize>,
-    pub delete: Vec<P>,
-}
-
-/// A rollout goes on only once every node has the pods that it should have. So it stops while new
-/// pods are refused.
-pub fn plan<P: Copy>(places: &[Place<P>], strategy: Strategy) -> Steps<P> {
-    let mut steps = Steps {
-        create: Vec::new(),
-        delete: Vec::new(),
-    };
-    for (position, place) in places.iter().enumerate() {
-        repair(
-            position,
-            place,
-            matches!(strategy, Strategy::Surge(_)),
-            &mut steps,
-        );
-    }
-    if steps.create.is_empty() && steps.delete.is_empty() {
-        match strategy {
-            Strategy::OnDelete => {}
-            Strategy::Replace(max_unavailable) => replace(places, max_unavailable, &mut steps),
-            Strategy::Surge(max_surge) => surge(places, max_surge, &mut steps),
-        }
-    }
-    steps
-}
-
-impl<P> Place<P> {
-    fn staying(&self) -> impl Iterator<Item = &Daemon<P>> {
-        self.daemons
-            .iter()
-            .filter(|daemon| daemon.state != State::Terminating)
-    }
-
-    /// Its pod of the latest revision, and that of an earlier one. `None` if it has two of either.
-    fn new_and_old(&self) -> Option<[Option<&Daemon<P>>; 2]> {
-        let only = |is_updated: bool| {
-            let mut found = self
-                .staying()
-                .filter(|daemon| daemon.is_updated == is_updated);
-            let first = found.next();
-            found.next().is_none().then_some(first)
-        };
-        Some([only(true)?, only(false)?])
+    let hashes = inputs.pods.iter().map(|pod| pod.label(REVISION_LABEL));
+    let in_use: HashSet<_> = hashes.collect();
+    let is_in_use = |revision: &Object| in_use.contains(hash_of(revision));
+    Plan {
+        create_on: lacking.take(BURST_REPLICAS).map(|it| it.name()).collect(),
+        delete: steps.delete.into_iter().cloned().collect(),
+        template,
+        expired_revisions: history.expired(set.spec.revision_history_limit, is_in_use),
+        status: set.edit(|set| set.status = status),
+        requeue_at: Readiness::of(inputs.pods, set.spec.min_ready_seconds, now).next_available_at,
+        requeue_after,
     }
 }
 
-/// Gives a node the pod that it lacks, and takes away those that have ended or are one too many.
-fn repair<P: Copy>(position: usize, place: &Place<P>, may_surge: bool, steps: &mut Steps<P>) {
-    let (mut new, mut old) = (None, None);
-    for daemon in place.staying() {
-        let kept = if may_surge && daemon.is_updated {
-            &mut new
+/// The value of [`REVISION_LABEL`] on a revision's pods.
+fn hash_of(revision: &Object) -> &str {
+    let label = revision.labels.get(REVISION_LABEL);
+    label.map_or(revision.name(), String::as_str)
+}
+
+fn template_generation(set: &DaemonSet) -> &str {
+    let annotation = set.metadata.annotation(GENERATION_ANNOTATION);
+    annotation.unwrap_or_default()
+}
+
+fn pod_template(set: &DaemonSet, history: &History) -> PodTemplate {
+    let hash = history.latest().map_or("", |it| hash_of(&it.object));
+    let mut template = set.spec.template.clone();
+    let labels = &mut template.metadata.labels;
+    labels.insert(REVISION_LABEL.into(), hash.into());
+    labels.insert(GENERATION_LABEL.into(), template_generation(set).into());
+    placement::add_tolerations(&mut template.spec);
+    template
+}
+
+/// Returns the state of each pod, and the shortest back-off that is still running.
+fn classify_pods<'a>(
+    inputs: &Inputs<'a>,
+    backoff: &mut FailedPodBackoff,
+    now: Time,
+    instant: Instant,
+) -> (Vec<Pod<'a>>, Option<Duration>) {
+    let Inputs { set, history, .. } = *inputs;
+    let generation = template_generation(set);
+    let current = history.with_current_template();
+    let hashes: Vec<_> = current.map(|revision| hash_of(&revision.object)).collect();
+    let mut pods = Vec::with_capacity(inputs.pods.len());
+    let mut delays = Vec::new();
+    for pod in inputs.pods {
+        let lifecycle = if pod.is_being_deleted() {
+            Lifecycle::Terminating
+        } else if pod.is_active() {
+            Lifecycle::Active
         } else {
-            &mut old
+            // With the generation in the slot, a change to the set starts the back-off anew.
+            let slot = format!("{} {}", set.object.generation, pod.pod().target_node);
+            let delay = backoff.remaining_delay(&set.object.uid, &slot, &pod.uid, instant);
+            delays.extend(delay);
+            delay.map_or(Lifecycle::Terminated, |_| Lifecycle::BackingOff)
         };
-        match daemon.state {
-            State::BackingOff if place.may_stay => {}
-            State::Active if place.may_stay && kept.is_none() => *kept = Some(daemon),
-            _ => steps.delete.push(daemon.pod),
-        }
-    }
-    if let Some((new, old)) = new.zip(old)
-        && (new.is_available || !old.is_ready)
-    {
-        steps.delete.push(old.pod);
-    }
-    let is_in_the_way = |daemon: &Daemon<P>| {
-        !may_surge || matches!(daemon.state, State::Active | State::BackingOff)
-    };
-    if place.should_run && !place.daemons.iter().any(is_in_the_way) {
-        steps.create.push(position);
-    }
-}
-
-fn replace<P: Copy>(places: &[Place<P>], max_unavailable: usize, steps: &mut Steps<P>) {
-    let (mut allowance, mut candidates) = (max_unavailable, Vec::new());
-    for place in places
-        .iter()
-        .filter(|place| place.should_run || !place.daemons.is_empty())
-    {
-        match place.new_and_old() {
-            Some([Some(new), None]) if new.is_available => continue,
-            Some([None, Some(old)]) if old.is_available => {
-                candidates.push(old.pod);
-                continue;
-            }
-            Some([None, Some(old)]) => steps.delete.push(old.pod),
-            _ => {}
-        }
-        allowance = allowance.saturating_sub(1);
-    }
-    steps.delete.extend(candidates.into_iter().take(allowance));
-}
-
-fn surge<P: Copy>(places: &[Place<P>], max_surge: usize, steps: &mut Steps<P>) {
-    let (mut allowance, mut candidates, mut unwanted) = (max_surge, Vec::new(), Vec::new());
-    for (position, place) in places.iter().enumerate() {
-        match place.new_and_old() {
-            Some([_, None]) => {}
-            Some([None, Some(old)]) => match (place.should_run, old.is_available) {
-                (true, true) => candidates.push(position),
-                (true, false) => steps.create.push(position),
-                (false, true) => unwanted.push(old.pod),
-                (false, false) => steps.delete.push(old.pod),
-            },
-            Some([Some(new), Some(old)]) if new.is_available => steps.delete.push(old.pod),
-            _ => allowance = allowance.saturating_sub(1),
-        }
-    }
-    steps.create.extend(candidates.into_iter().take(allowance));
-    // An old pod that will get no successor goes only while more pods are available than are
-    // wanted.
-    let serving = places
-        .iter()
-        .filter_map(|place| place.new_and_old().and_then(|[new, old]| old.or(new)));
-    let available = serving.filter(|daemon| daemon.is_available).count();
-    let spare = available.saturating_sub(places.iter().filter(|place| place.should_run).count());
-    steps.delete.extend(unwanted.into_iter().take(spare));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Strategy::{OnDelete, Replace, Surge};
-    use super::*;
-    use crate::workloads::extremes;
-
-    /// A word for each node, with a letter for each pod: **a**vailable, **r**eady, **s**tarting,
-    /// **t**erminating, **e**nded or **b**acking off. Capitals are of the latest revision. `!`
-    /// marks a `NoSchedule` taint, `-` no pod.
-    fn places(nodes: &str) -> Vec<Place<(usize, char)>> {
-        let daemon = |node, letter: char| Daemon {
-            pod: (node, letter),
-            state: match letter.to_ascii_lowercase() {
-                't' => State::Terminating,
-                'e' => State::Ended,
-                'b' => State::BackingOff,
-                _ => State::Active,
-            },
-            is_updated: letter.is_uppercase(),
-            is_ready: "aArR".contains(letter),
-            is_available: "aA".contains(letter),
-        };
-        let place = |(node, word): (usize, &str)| Place {
-            should_run: !word.contains('!'),
-            may_stay: true,
-            daemons: word
-                .chars()
-                .filter(char::is_ascii_alphabetic)
-                .map(|letter| daemon(node, letter))
-                .collect(),
-        };
-        nodes.split(' ').enumerate().map(place).collect()
-    }
-
-    /// `+NODE` for a new pod, and the node and letter of each that is deleted.
-    fn steps(nodes: &str, strategy: Strategy) -> String {
-        let Steps { create, delete } = plan(&places(nodes), strategy);
-        let deleted = delete
-            .iter()
-            .map(|(node, letter)| format!("{node}{letter}"));
-        create
-            .iter()
-            .map(|node| format!("+{node}"))
-            .chain(deleted)
-            .collect::<Vec<_>>()
-            .join(" ")
-    }
-
-    #[test]
-    fn an_update_takes_down_only_as_many_as_allowed() {
-        assert_eq!(steps("a a a", Replace(2)), "0a 1a");
-        assert_eq!(steps("a S s", Replace(2)), "2s");
-        assert_eq!(steps("a -", OnDelete), "+1");
-    }
-
-    #[test]
-    fn a_node_whose_pod_failed_or_is_leaving_or_missing_counts_as_unavailable() {
-        for (nodes, expected) in [
-            ("B a a", ""),
-            ("E a a", "0E"),
-            ("t a a", ""),
-            ("!t a a", ""),
-            ("- a s", "+0"),
-        ] {
-            assert_eq!(steps(nodes, Replace(1)), expected, "{nodes}");
-        }
-        assert_eq!(steps("s a a", Replace(1)), "0s");
-    }
-
-    #[test]
-    fn of_two_pods_without_a_surge_the_older_stays() {
-        assert_eq!(steps("aS", Replace(1)), "0S");
-        assert_eq!(steps("aS", OnDelete), "0S");
-    }
-
-    #[test]
-    fn a_surge_takes_a_ready_pod_only_once_its_successor_is_available() {
-        assert_eq!(steps("a a s", Surge(1)), "+2 +0");
-        assert_eq!(steps("aS aA a", Surge(2)), "1a");
-        assert_eq!(steps("rS aB a", Surge(2)), "");
-        assert_eq!(steps("sS", Surge(1)), "0s");
-        assert_eq!(steps("!a S", Surge(1)), "");
-        assert_eq!(steps("!a A", Surge(1)), "0a");
-    }
-
-    #[test]
-    fn no_plan_leaves_more_nodes_unavailable_than_allowed() {
-        extremes::for_seeds(2000, |rng| {
-            let word = |_| {
-                extremes::pick(
-                    rng,
-                    &[
-                        "a", "a", "a", "A", "s", "S", "r", "t", "B", "E", "b", "-", "tS",
-                    ],
-                )
-            };
-            let nodes = (0..8).map(word).collect::<Vec<_>>().join(" ");
-            let limit = extremes::pick(rng, &[1, 2, 5, usize::MAX]);
-            let unavailable = nodes
-                .split(' ')
-                .filter(|word| !word.contains(['a', 'A']))
-                .count();
-            let taken_down = |strategy| steps(&nodes, strategy).matches(['a', 'A']).count();
-            assert!(
-                taken_down(Replace(limit)) <= limit.saturating_sub(unavailable),
-                "{nodes}"
-            );
-            assert_eq!(
-                taken_down(Surge(limit)) + taken_down(OnDelete),
-                0,
-                "{nodes}"
-            );
+        let has_generation = !generation.is_empty() && pod.label(GENERATION_LABEL) == generation;
+        pods.push(DaemonPod {
+            pod,
+            lifecycle,
+            is_updated: has_generation || hashes.contains(&pod.label(REVISION_LABEL)),
+            is_ready: pod.pod().is_ready,
+            is_available: pod.pod().is_available(set.spec.min_ready_seconds, now),
         });
+    }
+    (pods, delays.into_iter().min())
+}
+
+/// Returns the pods of each of `nodes`, in their order, and then those that wait for a node that is
+/// gone. A pod that is bound to such a node is left to the pod garbage collector.
+fn group_by_node<'a>(
+    spec: &PodSpec,
+    nodes: &[Rc<Object>],
+    pods: Vec<Pod<'a>>,
+) -> (Vec<Node<'a>>, Vec<Node<'a>>) {
+    let mut by_node = BTreeMap::<&str, Vec<Pod>>::new();
+    for daemon in pods {
+        let pod = daemon.pod.pod();
+        let is_gone = pod.phase.is_terminal() && daemon.lifecycle == Lifecycle::Terminating;
+        // A pod that was adopted before it was scheduled has no node yet.
+        if !is_gone && !pod.target_node.is_empty() {
+            by_node.entry(&pod.target_node).or_default().push(daemon);
+        }
+    }
+    let is_unbound = |daemon: &Pod| daemon.pod.pod().node_name.is_empty();
+    let mut existing = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        let mut pods = by_node.remove(node.name()).unwrap_or_default();
+        pods.sort_by_key(is_unbound);
+        let eligibility = placement::eligibility(spec, node);
+        existing.push(NodePods { eligibility, pods });
+    }
+    let missing = by_node.into_values().map(|pods| NodePods {
+        eligibility: Eligibility::MustNotRun,
+        pods: pods.into_iter().filter(is_unbound).collect(),
+    });
+    (existing, missing.collect())
+}
+
+/// `desired` is the number of nodes that should run a pod.
+fn strategy(set: &DaemonSet, desired: usize) -> UpdateStrategy {
+    let scaled = |limit: &IntOrString, nodes: usize| {
+        let scaled = limit.scaled_rounding_up(nodes.try_into().unwrap_or(i64::MAX));
+        usize::try_from(scaled).unwrap_or_default()
+    };
+    let strategy = &set.spec.update_strategy;
+    let limits = &strategy.rolling_update;
+    if strategy.r#type == DaemonSetUpdateStrategyType::OnDelete {
+        UpdateStrategy::OnDelete
+    } else if scaled(&limits.max_surge, 1) > 0 {
+        UpdateStrategy::Surge(scaled(&limits.max_surge, desired))
+    } else {
+        UpdateStrategy::Replace(scaled(&limits.max_unavailable, desired).max(desired.min(1)))
+    }
+}
+
+/// The status counts nodes, each by its first pod.
+fn status(set: &Typed<DaemonSet>, nodes: &[Node]) -> DaemonSetStatus {
+    let desired = nodes.iter().filter(|node| node.should_run());
+    let scheduled = desired.clone().filter_map(|node| node.pods.first());
+    let count = |passes: fn(&Pod) -> bool| scheduled.clone().filter(|pod| passes(pod)).count();
+    let is_misscheduled = |node: &&Node| !node.should_run() && !node.pods.is_empty();
+    let desired_number_scheduled = desired.count();
+    let number_available = count(|pod| pod.is_available);
+    DaemonSetStatus {
+        observed_generation: set.object.generation,
+        desired_number_scheduled,
+        current_number_scheduled: count(|_| true),
+        updated_number_scheduled: count(|pod| pod.is_updated),
+        number_misscheduled: nodes.iter().filter(is_misscheduled).count(),
+        number_ready: count(|pod| pod.is_ready),
+        number_available,
+        number_unavailable: desired_number_scheduled.saturating_sub(number_available),
     }
 }

@@ -1,208 +1,118 @@
-//! Deployments: a ReplicaSet for each template, and pods moved from the old ones to the newest.
+//! The Deployment controller. It keeps a ReplicaSet for each template that a Deployment has had,
+//! and moves pods from the old ones to the new one.
+//!
+//! A reconcile has four phases. Each is a pure function of the [`Rollout`], which takes in the
+//! answer to every write before the next phase is planned:
+//!
+//! 1. [`plan::sync_revision`] marks the new ReplicaSet as the latest revision.
+//! 2. [`plan::plan`] creates and scales ReplicaSets.
+//! 3. [`plan::expired_sets`] chooses the old ReplicaSets to delete.
+//! 4. [`status::plan`] makes the Deployment's status.
 
-mod sets;
-pub(super) mod status;
+mod plan;
+mod replica_sets;
+mod status;
+#[cfg(test)]
+mod tests;
 
-use self::sets::{Rollout, Set};
-use super::ownership;
-use super::rollout::{self, grow, proportions, shrink};
-use crate::engine::*;
+use std::rc::Rc;
+
+use self::plan::Step;
+use self::replica_sets::Rollout;
+use super::rollout::is_refusal;
+use crate::cache::resource::{DEPLOYMENTS, PODS, REPLICA_SETS};
+use crate::cache::{Change, Object, Typed};
+use crate::engine::{Context, concurrently};
+use crate::error::Result;
+use crate::pods::{control, ownership};
+use crate::views::replica_set::ReplicaSet;
 
 pub fn start(cx: &Rc<Context>) {
-    cx.follow(DEPLOYMENTS);
-    cx.follow_owned(REPLICA_SETS, DEPLOYMENTS);
-    // Recreate waits for pods that their ReplicaSet no longer counts.
-    cx.on(PODS, |cx, change| {
-        if change.new.is_none_or(|pod| pod.pod().phase.has_ended())
-            && let Some(set) = change
-                .object
-                .controller()
-                .and_then(|set| cx.store.by_uid(&set.uid))
-            && let Some(owner) = set
-                .controller()
-                .filter(|owner| owner.kind == DEPLOYMENTS.kind)
-            && !ownership::has_running_pods(cx, &set)
-        {
-            cx.wake(set.key.beside(&owner.name));
-        }
-    });
-    cx.reconcile(DEPLOYMENTS, reconcile);
+    cx.enqueue_on_change(DEPLOYMENTS);
+    cx.enqueue_owner_on_change(REPLICA_SETS, DEPLOYMENTS);
+    cx.on_change(PODS, enqueue_when_last_pod_stops);
+    cx.run(DEPLOYMENTS, reconcile);
 }
 
-async fn reconcile(cx: &Context, deployment: &Rc<Object>) -> Outcome {
-    if deployment
-        .selector
-        .as_ref()
-        .is_none_or(|selector| selector.is_empty())
+/// The `Recreate` strategy waits for terminating pods, which no ReplicaSet's status counts.
+fn enqueue_when_last_pod_stops(cx: &Context, change: &Change) {
+    if change.new.is_none_or(|pod| pod.pod().phase.is_terminal())
+        && let Some(reference) = change.object.controller()
+        && let Some(set) = cx.cache.by_uid(&reference.uid)
+        && let Some(deployment) = set.controller()
+        && deployment.kind == DEPLOYMENTS.kind
+        && !ownership::has_running_pods(&cx.cache, &set)
     {
-        cx.warn(
-            deployment,
-            "SelectingAll",
-            "The selector is empty, so it would take every pod.".into(),
-        );
+        cx.enqueue(set.key.with_name(&deployment.name));
+    }
+}
+
+async fn reconcile(cx: &Context, deployment: &Rc<Object>) -> Result {
+    if let Some(warning) = plan::check_selector(deployment) {
+        cx.record(deployment, warning);
         return Ok(());
     }
-    let mut this = Rollout::new(
-        cx,
-        deployment,
-        ownership::claim(cx, deployment, REPLICA_SETS).await?,
-    );
-    let outcome = if deployment.deleted.is_none() {
-        this.step().await
-    } else {
+    let sets = ownership::claim(cx, deployment, REPLICA_SETS).await?;
+    let mut rollout = Rollout::new(Typed::new(deployment)?, &sets)?;
+    let result = if deployment.is_being_deleted() {
         Ok(())
+    } else {
+        sync_replica_sets(cx, &mut rollout).await
     };
-    // The failure to create a ReplicaSet is for the status to tell.
-    if outcome.is_ok() || this.has_failed {
-        this.report().await?;
+    // Of all errors, the status tells only of a ReplicaSet that was refused.
+    if result.is_ok() || rollout.refusal.is_some() {
+        let status = status::plan(&rollout, cx.now());
+        if let Some(time) = status.requeue_at {
+            cx.enqueue_at(&deployment.key, time);
+        }
+        cx.update_status(status.update).await?;
     }
-    outcome
+    result
 }
 
-impl Rollout<'_> {
-    async fn step(&mut self) -> Outcome {
-        self.refresh_newest().await?;
-        let is_paused = self.whole["spec"]["paused"] == true;
-        if is_paused
-            || self.sets.iter().any(|set| {
-                set.size() > 0 && set.sized_for().is_some_and(|it| it != self.bounds.wanted)
-            })
-        {
-            self.rescale().await?;
-        } else if self.is_rolling() {
-            self.roll().await?;
-        } else {
-            self.recreate().await?;
-        }
-        if is_paused || self.is_complete() {
-            self.trim_history().await
-        } else {
-            Ok(())
-        }
+async fn sync_replica_sets(cx: &Context, rollout: &mut Rollout) -> Result {
+    if let Some(update) = plan::sync_revision(rollout) {
+        rollout.record_update(&cx.update(&update).await?)?;
     }
 
-    fn old(&self) -> (Vec<usize>, Vec<rollout::Set>) {
-        let old = self
-            .sets
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| Some(*index) != self.newest);
-        old.map(|(index, set)| (index, rollout::Set::of(&set.whole)))
-            .unzip()
-    }
-
-    async fn roll(&mut self) -> Outcome {
-        let (indexes, old) = self.old();
-        let new = self
-            .newest
-            .map(|index| rollout::Set::of(&self.sets[index].whole))
-            .unwrap_or_default();
-        self.size_newest(grow(self.bounds, new, &old)).await?;
-        if self.newest.is_none() {
-            // Its name was taken, or the namespace is being deleted. No old pod goes without a set
-            // for its successor.
-            return Ok(());
-        }
-        for (index, size) in indexes.into_iter().zip(shrink(self.bounds, new, &old)) {
-            self.resize(index, size).await?;
-        }
-        Ok(())
-    }
-
-    async fn recreate(&mut self) -> Outcome {
-        let (old, _) = self.old();
-        for &index in &old {
-            self.resize(index, 0).await?;
-        }
-        let is_empty = |set: &Set| {
-            set.is_settled_empty() && !ownership::has_running_pods(self.cx, &set.object)
+    let is_running = |set: &Typed<ReplicaSet>| ownership::has_running_pods(&cx.cache, &set.object);
+    let are_old_pods_running = rollout.is_recreate() && rollout.old_sets().any(is_running);
+    for step in plan::plan(rollout, are_old_pods_running)? {
+        let event = match step {
+            Step::Scale(update) => rollout.record_update(&cx.update(&update).await?)?,
+            Step::Create(set) => match create(cx, rollout, &set).await? {
+                Some(created) => rollout.record_creation(&created)?,
+                // No old pod may go while there is no ReplicaSet for its replacement.
+                None => break,
+            },
         };
-        if old.iter().all(|index| is_empty(&self.sets[*index])) {
-            self.size_newest(self.bounds.wanted).await
-        } else {
-            Ok(())
+        if let Some(event) = event {
+            cx.record(&rollout.deployment.object, event);
         }
     }
 
-    /// Follows `spec.replicas` without taking the rollout any further.
-    async fn rescale(&mut self) -> Outcome {
-        let active: Vec<_> = (0..self.sets.len())
-            .filter(|index| self.sets[*index].size() > 0)
-            .collect();
-        let wanted = self.bounds.wanted;
-        if active.len() <= 1 {
-            let only = active
-                .first()
-                .copied()
-                .or(self.newest)
-                .or(self.sets.len().checked_sub(1));
-            return if let Some(index) = only {
-                self.resize(index, wanted).await
-            } else {
-                Ok(())
-            };
-        }
-        let full = rollout::Set {
-            size: wanted,
-            available: wanted,
-        };
-        let is_saturated =
-            |set: &Set| rollout::Set::of(&set.whole) == full && set.sized_for() == Some(wanted);
-        let sizes = if self
-            .newest
-            .is_some_and(|index| is_saturated(&self.sets[index]))
-        {
-            active
-                .iter()
-                .map(|index| {
-                    if Some(*index) == self.newest {
-                        wanted
-                    } else {
-                        0
-                    }
-                })
-                .collect()
-        } else if self.is_rolling() {
-            let pods = self.whole["status"]["replicas"].int();
-            let before = |set: &Set| {
-                (
-                    set.size(),
-                    set.total().filter(|total| *total > 0).unwrap_or(pods),
-                )
-            };
-            let before: Vec<_> = active
-                .iter()
-                .map(|index| before(&self.sets[*index]))
-                .collect();
-            proportions(if wanted == 0 { 0 } else { self.bounds.most() }, &before)
-        } else {
-            // Recreate has no proportions to keep. The sets only note the new scale, so that the
-            // rollout can go on.
-            active
-                .iter()
-                .map(|index| self.sets[*index].size())
-                .collect()
-        };
-        for (index, size) in active.into_iter().zip(sizes) {
-            self.resize(index, size).await?;
-        }
-        Ok(())
-    }
+    let expired = plan::expired_sets(rollout);
+    concurrently(expired.iter().map(|set| cx.delete_unchanged(set, None))).await
+}
 
-    async fn trim_history(&self) -> Outcome {
-        let mut old: Vec<_> = self
-            .old()
-            .0
-            .into_iter()
-            .map(|index| &self.sets[index])
-            .filter(|set| set.object.deleted.is_none())
-            .collect();
-        old.sort_by_key(|set| set.revision());
-        old.truncate(
-            old.len()
-                .saturating_sub(self.whole["spec"]["revisionHistoryLimit"].int_or(10) as usize),
-        );
-        let empty = old.into_iter().filter(|set| set.is_settled_empty());
-        all(empty.map(|set| self.cx.delete_unchanged(&set.object, None::<Propagation>))).await
+/// Returns `None` if the name is taken, or the namespace is being deleted.
+async fn create(
+    cx: &Context,
+    rollout: &mut Rollout,
+    set: &ReplicaSet,
+) -> Result<Option<Rc<Object>>> {
+    let deployment = rollout.deployment.object.clone();
+    let key = deployment.key.with_name(&set.metadata.name);
+    if cx.cache.get(REPLICA_SETS, &key).is_some() {
+        rollout.has_hash_collision = true;
+        return Ok(None);
+    }
+    match cx.create_dependent(&deployment, REPLICA_SETS, set).await {
+        Err(error) if control::is_namespace_terminating(&error) => Ok(None),
+        Err(error) if is_refusal(&error) => {
+            cx.record(&deployment, rollout.record_refusal(set, &error));
+            Err(error)
+        }
+        created => created.map(Some),
     }
 }

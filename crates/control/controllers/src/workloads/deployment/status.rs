@@ -1,209 +1,153 @@
-//! A Deployment's status, and its deadline for progress.
+//! Decides a Deployment's status, and whether its rollout has run out of time.
 
-use super::sets::{REVISION, Rollout};
-use crate::engine::*;
+use super::replica_sets::{CREATE_ERROR, REVISION, Rollout, revision};
+use crate::cache::Update;
+use crate::views::deployment::{Deployment, DeploymentStatus};
+use crate::views::replica_set::REPLICA_FAILURE;
+use crate::views::{Condition, ConditionStatus, Conditions, Time};
+use crate::workloads::rollout::status::{
+    DEADLINE_EXCEEDED, PROGRESSING, ReplicaCounts, available_condition, last_progress,
+    renew_condition, set_condition,
+};
 
-const PROGRESSING: &str = "Progressing";
-const DONE: &str = "NewReplicaSetAvailable";
-const LATE: &str = "ProgressDeadlineExceeded";
+// The other reasons of the `Progressing` condition.
+const UPDATED: &str = "ReplicaSetUpdated";
+const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
+const RESUMED: &str = "DeploymentResumed";
 
-/// As [`set_condition`], with the time of the last update, which moves with the reason or on
-/// `touch`.
-pub fn update_condition(
-    status: &mut Value,
-    [kind, state, reason, message]: [&str; 4],
-    touch: bool,
-) {
-    let old = status.condition(kind);
-    if touch || old["status"] != state || old["reason"] != reason {
-        set_condition(status, kind, state, reason, message)["lastUpdateTime"] = stamp(now());
-    }
+/// This value of `progressDeadlineSeconds` means that there is no deadline.
+const NO_DEADLINE: i64 = i32::MAX as i64;
+
+pub struct StatusPlan {
+    pub update: Option<Update<Deployment>>,
+    /// When the deadline for progress will have passed.
+    pub requeue_at: Option<Time>,
 }
 
-/// Whether the new counts are any nearer to the end of a rollout than the old.
-pub fn has_progressed(old: &Value, new: &Value) -> bool {
-    let outdated = |status: &Value| {
-        status["replicas"]
-            .int()
-            .saturating_sub(status["updatedReplicas"].int())
+pub fn plan(rollout: &Rollout, now: Time) -> StatusPlan {
+    let deployment = &rollout.deployment;
+    let counts = rollout.counts();
+    let mut conditions = deployment.status.conditions.clone();
+    if let Some(message) = &rollout.refusal {
+        let refused = Condition::new(PROGRESSING, false, CREATE_ERROR, message);
+        set_condition(&mut conditions, refused, now);
+    }
+    let is_available = counts.available >= rollout.limits.min_available();
+    let available = available_condition("Deployment", is_available);
+    set_condition(&mut conditions, available, now);
+    let requeue_at = match rollout.refusal {
+        None => set_progressing(rollout, &mut conditions, now),
+        Some(_) => None,
     };
-    outdated(new) < outdated(old)
-        || ["updatedReplicas", "readyReplicas", "availableReplicas"]
-            .iter()
-            .any(|count| new[count].int() > old[count].int())
-}
+    set_replica_failure(rollout, &mut conditions, now);
 
-/// Adds up the counts of the sets, of which `newest` is one.
-pub fn count(status: &mut Value, sets: &[&Value], newest: Option<&Value>) {
-    // The status has 32 bits for each count.
-    let sum = |part: &str, field: &str| {
-        sets.iter()
-            .map(|set| set[part][field].int())
-            .sum::<i64>()
-            .min(i32::MAX.into())
+    let collisions = deployment.status.collision_count;
+    let status = DeploymentStatus {
+        observed_generation: deployment.object.generation,
+        replicas: counts.total,
+        updated_replicas: counts.updated,
+        ready_replicas: counts.ready,
+        available_replicas: counts.available,
+        unavailable_replicas: counts.unavailable,
+        conditions,
+        collision_count: collisions.saturating_add(rollout.has_hash_collision.into()),
     };
-    for field in ["replicas", "readyReplicas", "availableReplicas"] {
-        status[field] = json!(sum("status", field));
-    }
-    status["updatedReplicas"] = json!(newest.map_or(0, |set| set["status"]["replicas"].int()));
-    status["unavailableReplicas"] = json!(
-        sum("spec", "replicas")
-            .saturating_sub(sum("status", "availableReplicas"))
-            .max(0)
-    );
+    let update = deployment.edit(|deployment| {
+        deployment.status = status;
+        // A write of the status may carry annotations. That saves a write of the whole object,
+        // which would also raise its generation.
+        if let Some(new_set) = rollout.new_set() {
+            let number = revision(new_set).to_string();
+            deployment.metadata.set_annotation(REVISION, number);
+        }
+    });
+    StatusPlan { update, requeue_at }
 }
 
-impl Rollout<'_> {
-    pub fn set_progress(&mut self, state: &str, reason: &str, message: &str, touch: bool) {
-        update_condition(
-            &mut self.status,
-            [PROGRESSING, state, reason, message],
-            touch,
-        );
-    }
+/// Sets the `Progressing` condition, and returns when to check the deadline again.
+fn set_progressing(rollout: &Rollout, conditions: &mut Conditions, now: Time) -> Option<Time> {
+    let deployment = &rollout.deployment;
+    let deadline_seconds = deployment.spec.progress_deadline_seconds;
+    let Some(deadline_seconds) = deadline_seconds.filter(|seconds| *seconds != NO_DEADLINE) else {
+        conditions.remove(PROGRESSING);
+        return None;
+    };
+    let subject = match rollout.new_set() {
+        Some(set) => format!("ReplicaSet {:?}", set.object.name()),
+        None => format!("Deployment {:?}", deployment.object.name()),
+    };
+    let progressing = |status: bool, reason, predicate| {
+        Condition::new(
+            PROGRESSING,
+            status,
+            reason,
+            format!("{subject} {predicate}"),
+        )
+    };
+    let unknown =
+        |reason, message| Condition::new(PROGRESSING, ConditionStatus::Unknown, reason, message);
+    let previous = deployment.status.conditions.get(PROGRESSING);
+    let previous_reason = previous.map_or("", |condition| &condition.reason);
 
-    pub fn is_complete(&mut self) -> bool {
-        let sets: Vec<_> = self.sets.iter().map(|set| &set.whole).collect();
-        count(
-            &mut self.status,
-            &sets,
-            self.newest.map(|index| sets[index]),
-        );
-        ["replicas", "updatedReplicas", "availableReplicas"]
-            .iter()
-            .all(|count| self.status[count] == self.bounds.wanted)
+    if deployment.spec.paused {
+        if previous_reason != DEADLINE_EXCEEDED {
+            set_condition(conditions, unknown(PAUSED, "Deployment is paused"), now);
+        }
+        return None;
     }
-
-    pub async fn report(mut self) -> Outcome {
-        let is_complete = self.is_complete();
-        self.status["observedGeneration"] = json!(self.deployment.generation);
-        let available =
-            match self.status["availableReplicas"].int() >= self.bounds.fewest_available() {
-                true => [
-                    "Available",
-                    "True",
-                    "MinimumReplicasAvailable",
-                    "Deployment has minimum availability.",
-                ],
-                false => [
-                    "Available",
-                    "False",
-                    "MinimumReplicasUnavailable",
-                    "Deployment does not have minimum availability.",
-                ],
-            };
-        update_condition(&mut self.status, available, false);
-        if !self.has_failed {
-            self.judge_progress(is_complete);
-        }
-        let in_order = self
-            .newest
-            .into_iter()
-            .chain(0..self.sets.len())
-            .map(|index| &self.sets[index].whole["status"]);
-        match in_order
-            .map(|status| status.condition("ReplicaFailure"))
-            .find(|failure| !failure.is_null())
-        {
-            Some(it) => update_condition(
-                &mut self.status,
-                [
-                    "ReplicaFailure",
-                    "True",
-                    it["reason"].text(),
-                    it["message"].text(),
-                ],
-                false,
-            ),
-            None => {
-                self.status["conditions"].retain(|condition| condition["type"] != "ReplicaFailure")
-            }
-        }
-        // A write of the status may carry annotations, and so saves one of the whole, which would
-        // be a new generation.
-        let revision = self
-            .newest
-            .map(|index| json!(self.sets[index].revision().to_string()));
-        if let Some(revision) =
-            revision.filter(|it| *it != self.whole["metadata"]["annotations"][REVISION])
-        {
-            (
-                self.whole["metadata"]["annotations"][REVISION],
-                self.whole["status"],
-            ) = (revision, Value::Null);
-        }
-        self.cx
-            .put_status(self.deployment, self.whole, self.status)
-            .await
-    }
-
-    fn judge_progress(&mut self, is_complete: bool) {
-        let limit = self.whole["spec"]["progressDeadlineSeconds"].int_or(i32::MAX.into());
-        if limit == i64::from(i32::MAX) {
-            return self.status["conditions"].retain(|condition| condition["type"] != PROGRESSING);
-        }
-        let subject = match self.newest {
-            Some(index) => format!("ReplicaSet {:?}", self.sets[index].object.name()),
-            None => format!("Deployment {:?}", self.deployment.name()),
-        };
-        let was = self.status.condition(PROGRESSING)["reason"]
-            .text()
-            .to_owned();
-        if self.whole["spec"]["paused"] == true {
-            if was != LATE {
-                self.set_progress("Unknown", PAUSED, "Deployment is paused", false);
-            }
-            return;
-        }
-        if is_complete {
-            return self.set_progress(
-                "True",
-                DONE,
-                &format!("{subject} has successfully progressed."),
-                self.has_begun,
-            );
-        } else if was == DONE
-            && !self.has_begun
-            && self.status["replicas"] == self.status["updatedReplicas"]
-        {
-            // Scaling, or losing a pod, is not a rollout.
-            return;
-        } else if self.has_begun
-            || was.is_empty()
-            || was == DONE
-            || has_progressed(&self.whole["status"], &self.status)
-        {
-            self.set_progress(
-                "True",
-                "ReplicaSetUpdated",
-                &format!("{subject} is progressing."),
-                true,
-            );
-        } else if was == PAUSED {
-            self.set_progress(
-                "Unknown",
-                "DeploymentResumed",
-                "Deployment is resumed",
-                false,
-            );
-        } else if was == LATE {
-            return;
-        }
-        let deadline = self.status.condition(PROGRESSING)["lastUpdateTime"]
-            .time()
-            .unwrap_or_default()
-            .saturating_add(limit);
-        if now() > deadline {
-            self.set_progress(
-                "False",
-                LATE,
-                &format!("{subject} has timed out progressing."),
-                false,
-            );
+    if rollout.is_complete() {
+        let complete = progressing(true, COMPLETE, "has successfully progressed.");
+        if rollout.has_begun {
+            renew_condition(conditions, complete, now);
         } else {
-            self.cx
-                .wake_at(&self.deployment.key, deadline.saturating_add(1));
+            set_condition(conditions, complete, now);
         }
+        return None;
+    }
+    let counts = rollout.counts();
+    if previous_reason == COMPLETE && !rollout.has_begun && counts.total == counts.updated {
+        // Scaling, or losing a pod, is not a rollout, and has no deadline.
+        return None;
+    }
+    let is_starting = rollout.has_begun || ["", COMPLETE].contains(&previous_reason);
+    if is_starting || counts.have_progressed_from(stored_counts(&deployment.status)) {
+        let updated = progressing(true, UPDATED, "is progressing.");
+        renew_condition(conditions, updated, now);
+    } else if previous_reason == PAUSED {
+        set_condition(conditions, unknown(RESUMED, "Deployment is resumed"), now);
+    } else if previous_reason == DEADLINE_EXCEEDED {
+        return None;
+    }
+
+    let progressed_at = last_progress(conditions).unwrap_or_default();
+    let deadline = progressed_at.plus_seconds(deadline_seconds);
+    if now <= deadline {
+        return Some(deadline.plus_seconds(1));
+    }
+    let timed_out = progressing(false, DEADLINE_EXCEEDED, "has timed out progressing.");
+    set_condition(conditions, timed_out, now);
+    None
+}
+
+fn stored_counts(status: &DeploymentStatus) -> ReplicaCounts {
+    ReplicaCounts {
+        total: status.replicas,
+        updated: status.updated_replicas,
+        ready: status.ready_replicas,
+        available: status.available_replicas,
+        unavailable: status.unavailable_replicas,
+    }
+}
+
+/// Repeats the `ReplicaFailure` of the new set, or else of the oldest set that has one.
+fn set_replica_failure(rollout: &Rollout, conditions: &mut Conditions, now: Time) {
+    let mut sets = rollout.new_set().into_iter().chain(rollout.old_sets());
+    match sets.find_map(|set| set.status.conditions.get(REPLICA_FAILURE)) {
+        Some(failure) => {
+            let copy = Condition::new(REPLICA_FAILURE, true, &failure.reason, &failure.message);
+            set_condition(conditions, copy, now);
+        }
+        None => conditions.remove(REPLICA_FAILURE),
     }
 }

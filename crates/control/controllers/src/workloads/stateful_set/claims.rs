@@ -1,240 +1,281 @@
-//! A StatefulSet's claims. One is never deleted here: its owner says whether the garbage collector
-//! takes it, and when.
+//! Decides on a StatefulSet's PersistentVolumeClaims.
+//!
+//! This controller never deletes a claim. It only gives the claim the owner that the retention
+//! policy calls for, and the garbage collector deletes the claim when that owner is gone.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
-use crate::engine::*;
+use plimsoll_model::PodPhase;
 
-fn templates(spec: &Value) -> &[Value] {
-    spec["volumeClaimTemplates"].items()
+use crate::cache::resource::PODS;
+use crate::cache::{Key, Object, Typed, Update};
+use crate::error::{Error, Result};
+use crate::views::persistent_volume_claim::{NewClaim, PersistentVolumeClaim};
+use crate::views::pod_template::{PersistentVolumeClaimVolumeSource, Pod, Volume};
+use crate::views::stateful_set::{ClaimRetention, ClaimRetentionPolicy, StatefulSet};
+use crate::views::{ObjectMeta, OwnerReference};
+
+#[derive(Debug, thiserror::Error)]
+enum ClaimError {
+    #[error("the claim {0} of an earlier pod is still being deleted")]
+    Stale(Key),
 }
 
-fn name_of(template: &Value, pod: &str) -> String {
-    format!("{}-{pod}", template["metadata"]["name"].text())
+#[derive(Debug)]
+pub enum ClaimEdit {
+    Create(NewClaim),
+    SetOwners(Box<Update<PersistentVolumeClaim>>),
 }
 
-/// Gives a pod its claims as volumes, in place of any of the same names.
-pub fn mount(spec: &Value, pod: &mut Value, pod_name: &str) {
-    let (volumes, mut taken) = (&mut pod["spec"]["volumes"], HashSet::new());
+/// The name of a pod's claim from this template.
+pub fn name(template: &NewClaim, pod: &str) -> String {
+    format!("{}-{pod}", template.metadata.name)
+}
+
+/// Gives a new pod its claims as volumes, in place of any volumes of the same names.
+pub fn add_volumes(pod: &mut Pod, templates: &[NewClaim]) {
+    let mut names = HashSet::new();
     let mut claims = Vec::new();
-    for template in templates(spec) {
-        let name = template["metadata"]["name"].text();
-        if taken.insert(name) {
-            claims.push(json!({"name": name, "persistentVolumeClaim": {"claimName": name_of(template, pod_name)}}));
+    for template in templates {
+        if names.insert(&template.metadata.name) {
+            let claim_name = name(template, &pod.metadata.name);
+            claims.push(Volume {
+                name: template.metadata.name.clone(),
+                persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource { claim_name }),
+            });
         }
     }
-    volumes.retain(|volume| !taken.contains(volume["name"].text()));
-    claims.into_iter().for_each(|claim| volumes.push(claim));
+    let volumes = &mut pod.spec.volumes;
+    volumes.retain(|volume| !names.contains(&volume.name));
+    volumes.extend(claims.into_iter().map(Into::into));
 }
 
-/// Makes the claims of a pod that is about to be created.
-pub async fn prepare(cx: &Context, set: &Object, spec: &Value, pod: &str) -> Outcome {
-    for template in templates(spec) {
-        let key = set.key.beside(&name_of(template, pod));
-        let is_leaving = |claim: &Object| {
-            claim.deleted.is_some()
-                || claim
-                    .owners
-                    .iter()
-                    .any(|owner| owner.kind == PODS.kind && owner.name == pod)
-        };
-        match cx.store.get(CLAIMS, &key) {
-            Some(claim) if is_leaving(&claim) => {
-                return Err(Error::Malformed(format!(
-                    "the claim {key} of an earlier pod is still being deleted"
-                )));
-            }
-            Some(_) => {}
-            None => create(cx, set, spec, template, &key).await?,
-        }
+/// The claim to create before a pod is, unless it exists. It fails while the `existing` claim is
+/// about to go with an earlier pod of that name.
+pub fn for_new_pod(
+    set: &Typed<StatefulSet>,
+    template: &NewClaim,
+    pod: &str,
+    existing: Option<&Object>,
+) -> Result<Option<NewClaim>> {
+    let Some(claim) = existing else {
+        return Ok(Some(new_claim(set, template, pod)));
+    };
+    let is_earlier_pod = |owner: &OwnerReference| owner.kind == PODS.kind && owner.name == pod;
+    if claim.is_being_deleted() || claim.owner_references.iter().any(is_earlier_pod) {
+        return Err(Error::controller(ClaimError::Stale(claim.key.clone())));
     }
-    Ok(())
+    Ok(None)
 }
 
-/// Gives a pod's claims the owner that the retention policy calls for, and makes those that it is
-/// waiting for.
-pub async fn maintain(
-    cx: &Context,
-    set: &Object,
-    spec: &Value,
+/// Gives a pod's claim the right owner, or creates the claim if the pod is waiting for it. A pod is
+/// *condemned* if the set has been scaled down past its ordinal.
+pub fn for_existing_pod(
+    set: &Typed<StatefulSet>,
+    template: &NewClaim,
     pod: &Object,
-    is_wanted: bool,
-) -> Outcome {
-    for template in templates(spec) {
-        let key = set.key.beside(&name_of(template, pod.name()));
-        match cx.store.get(CLAIMS, &key) {
-            Some(claim) => {
-                let policy = &spec["persistentVolumeClaimRetentionPolicy"];
-                if let Some(owners) = new_owners(policy, &claim.owners, set, pod, is_wanted) {
-                    let mut edited = claim.json();
-                    edited["metadata"]["ownerReferences"] = json!(owners);
-                    cx.put(&claim, "", &edited).await?;
-                }
-            }
-            None if is_wanted && pod.is_active() && pod.pod().phase == Phase::Pending => {
-                create(cx, set, spec, template, &key).await?;
-            }
-            None => {}
-        }
-    }
-    Ok(())
+    is_condemned: bool,
+    existing: Option<&Rc<Object>>,
+) -> Result<Option<ClaimEdit>> {
+    let Some(claim) = existing else {
+        let is_waiting = !is_condemned && pod.is_active() && pod.pod().phase == PodPhase::Pending;
+        return Ok(is_waiting.then(|| ClaimEdit::Create(new_claim(set, template, pod.name()))));
+    };
+    let policy = &set.spec.claim_retention_policy;
+    let current = &claim.owner_references;
+    let Some(owners) = new_owners(policy, current, &set.object, pod, is_condemned) else {
+        return Ok(None);
+    };
+    let claim = Typed::<PersistentVolumeClaim>::new(claim)?;
+    let update = claim.edit(|claim| claim.metadata.owner_references = owners);
+    Ok(update.map(Box::new).map(ClaimEdit::SetOwners))
 }
 
 /// A claim's owners, if they must change.
 fn new_owners(
-    policy: &Value,
-    owners: &[Owner],
+    policy: &ClaimRetentionPolicy,
+    current: &[OwnerReference],
     set: &Object,
     pod: &Object,
-    is_wanted: bool,
-) -> Option<Vec<Value>> {
-    let is_ours = |owner: &Owner| owner.uid == set.uid.as_str() || owner.uid == pod.uid.as_str();
-    let is_namesake = |owner: &Owner| {
-        [set, pod]
-            .iter()
-            .any(|it| owner.kind == it.resource.kind && owner.name == it.name())
-    };
-    let (ours, others): (Vec<_>, Vec<_>) = owners.iter().partition(|owner| is_ours(owner));
+    is_condemned: bool,
+) -> Option<Vec<OwnerReference>> {
+    let (ours, others): (Vec<_>, Vec<_>) = current
+        .iter()
+        .partition(|owner| owner.uid == set.uid.as_str() || owner.uid == pod.uid.as_str());
     // The policy of an earlier set or pod of the same name still holds for this claim.
-    if others.iter().any(|owner| is_namesake(owner)) {
+    let is_named = |object: &Object| {
+        let mut others = others.iter();
+        others.any(|owner| owner.kind == object.resource.kind && owner.name == object.name())
+    };
+    if is_named(set) || is_named(pod) {
         return None;
     }
-    let owner = if others.iter().any(|owner| owner.controller) {
+    let wanted = if others.iter().any(|owner| owner.controller) {
         None
-    } else if !is_wanted && policy["whenScaled"] == "Delete" {
+    } else if is_condemned && policy.when_scaled == ClaimRetention::Delete {
         Some(pod)
     } else {
-        (policy["whenDeleted"] == "Delete").then_some(set)
+        (policy.when_deleted == ClaimRetention::Delete).then_some(set)
     };
-    let present = ours
-        .iter()
-        .map(|owner| (owner.uid.as_str(), owner.controller));
-    if present.eq(owner.map(|owner| (owner.uid.as_str(), true))) {
+    let is_settled = match (ours.as_slice(), wanted) {
+        ([], None) => true,
+        ([only], Some(wanted)) => only.controller && only.uid == wanted.uid.as_str(),
+        _ => false,
+    };
+    if is_settled {
         return None;
     }
-    Some(
-        others
-            .iter()
-            .map(|other| json!(other))
-            .chain(owner.map(Object::as_owner))
-            .collect(),
-    )
+    let wanted = wanted.map(Object::controller_reference);
+    Some(others.into_iter().cloned().chain(wanted).collect())
 }
 
-async fn create(cx: &Context, set: &Object, spec: &Value, template: &Value, key: &Key) -> Outcome {
-    let from = &template["metadata"];
-    let mut labels = from["labels"].clone();
-    spec["selector"]["matchLabels"]
-        .entries()
-        .for_each(|(key, value)| labels[key] = value.clone());
-    let owner = (spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete")
-        .then(|| set.as_owner());
-    // An owner in the template keeps the claim for as long as that owner lasts.
-    let mut owners = from["ownerReferences"].items().to_vec();
-    if !owners.iter().any(|other| other["controller"] == true) {
-        owners.extend(owner);
+fn new_claim(set: &Typed<StatefulSet>, template: &NewClaim, pod: &str) -> NewClaim {
+    // An owner in the template is copied too, and keeps the claim for as long as it lasts.
+    let mut metadata = ObjectMeta {
+        name: name(template, pod),
+        generate_name: String::new(),
+        ..template.metadata.clone()
+    };
+    let selector = &set.spec.selector;
+    metadata.labels.extend(selector.match_labels.clone());
+    let owners = &mut metadata.owner_references;
+    let goes_with_set = set.spec.claim_retention_policy.when_deleted == ClaimRetention::Delete;
+    if goes_with_set && !owners.iter().any(|owner| owner.controller) {
+        owners.push(set.object.controller_reference());
     }
-    let metadata = json!({
-        "name": key.name, "labels": labels, "annotations": from["annotations"], "finalizers": from["finalizers"],
-        "ownerReferences": owners,
-    });
-    let created = cx
-        .create(
-            CLAIMS,
-            &key.namespace,
-            &json!({"metadata": metadata, "spec": template["spec"]}),
-        )
-        .await;
-    if let Err(error) = &created {
-        cx.warn(
-            set,
-            "FailedCreate",
-            format!("Error creating the claim {}: {error}", key.name),
-        );
+    NewClaim {
+        metadata,
+        spec: template.spec.clone(),
     }
-    created.map(drop)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use serde_json::{Value, json};
 
-    /// The UIDs of the claim's new owners. Its present ones are given by kind, name and UID.
-    fn owners(policy: [&str; 2], present: &[[&str; 3]], is_wanted: bool) -> Option<String> {
-        let set = Object::fixture(
-            STATEFUL_SETS,
-            &json!({"metadata": {"name": "db", "uid": "set"}}),
-        );
-        let pod = Object::fixture(PODS, &json!({"metadata": {"name": "db-0", "uid": "pod"}}));
+    use super::*;
+    use crate::cache::resource::{PERSISTENT_VOLUME_CLAIMS, STATEFUL_SETS};
+    use crate::testing::{self, NOW, with};
+    use crate::workloads::fixtures::pod;
+
+    /// Its policy is given as `whenScaled` and `whenDeleted`.
+    fn set(policy: [&str; 2]) -> Typed<StatefulSet> {
+        let policy = json!({"whenScaled": policy[0], "whenDeleted": policy[1]});
+        let spec = json!({
+            "selector": {"matchLabels": {"app": "db"}},
+            "persistentVolumeClaimRetentionPolicy": policy,
+        });
+        let whole = json!({"metadata": {"name": "db", "uid": "set"}, "spec": spec});
+        testing::typed(STATEFUL_SETS, &whole)
+    }
+
+    fn template() -> NewClaim {
+        let metadata = json!({"name": "data", "labels": {"app": "other", "tier": "fast"}});
+        testing::view(&json!({"metadata": metadata, "spec": {"future": 1}}))
+    }
+
+    /// Its owners are given by kind, name and UID. All but a Backup are controllers.
+    fn claim(owners: &[[&str; 3]], metadata: Value) -> Rc<Object> {
         let owner = |[kind, name, uid]: &[&str; 3]| {
             let controller = *kind != "Backup";
-            serde_json::from_value(
-                json!({"kind": kind, "name": name, "uid": uid, "controller": controller}),
-            )
-            .unwrap()
+            json!({"kind": kind, "name": name, "uid": uid, "controller": controller})
         };
-        let present: Vec<Owner> = present.iter().map(owner).collect();
-        let policy = json!({"whenScaled": policy[0], "whenDeleted": policy[1]});
-        let owners = new_owners(&policy, &present, &set, &pod, is_wanted)?;
-        Some(
-            owners
-                .iter()
-                .map(|owner| owner["uid"].text())
-                .collect::<Vec<_>>()
-                .join(" "),
-        )
+        let owners: Vec<_> = owners.iter().map(owner).collect();
+        let metadata = with(json!({"ownerReferences": owners}), metadata);
+        testing::object(PERSISTENT_VOLUME_CLAIMS, &json!({"metadata": metadata}))
+    }
+
+    /// The UIDs of the claim's new owners.
+    fn owners(policy: [&str; 2], current: &[[&str; 3]], is_condemned: bool) -> Option<String> {
+        let pod = pod("db-0", json!({"metadata": {"uid": "pod"}}));
+        let claim = claim(current, json!({}));
+        let edit = for_existing_pod(&set(policy), &template(), &pod, is_condemned, Some(&claim));
+        let ClaimEdit::SetOwners(update) = edit.unwrap()? else {
+            panic!("the claim exists");
+        };
+        let owners = update.wanted.metadata.owner_references.into_iter();
+        Some(owners.map(|it| it.uid).collect::<Vec<_>>().join(" "))
     }
 
     #[test]
     fn each_claim_takes_the_place_of_the_volume_of_its_name() {
         let names = (0..10_000).map(|number| format!("v{number}"));
-        let templates: Vec<_> = names
-            .clone()
-            .chain(names)
-            .map(|name| json!({"metadata": {"name": name}}))
-            .collect();
-        let mut pod =
-            json!({"spec": {"volumes": [{"name": "v0", "emptyDir": {}}, {"name": "own"}]}});
-        mount(
-            &json!({"volumeClaimTemplates": templates}),
-            &mut pod,
-            "db-0",
-        );
-        let volumes = pod["spec"]["volumes"].items();
+        let named = |name| NewClaim {
+            metadata: ObjectMeta::named(name),
+            ..NewClaim::default()
+        };
+        let templates: Vec<_> = names.clone().chain(names).map(named).collect();
+        let own = json!({"name": "own", "future": 1});
+        let mut pod: Pod = testing::view(&json!({
+            "metadata": {"name": "db-0"},
+            "spec": {"volumes": [{"name": "v0", "emptyDir": {}}, own]},
+        }));
+        add_volumes(&mut pod, &templates);
+        let pod = json!(pod);
+        let volumes = pod["spec"]["volumes"].as_array().unwrap();
         let first = json!({"name": "v0", "persistentVolumeClaim": {"claimName": "v0-db-0"}});
-        assert_eq!(
-            (volumes.len(), &volumes[..2]),
-            (10_001, &[json!({"name": "own"}), first][..])
-        );
+        assert_eq!(volumes.len(), 10_001);
+        assert_eq!(volumes[..2], [own, first]);
     }
 
     #[test]
     fn the_policy_chooses_the_owner() {
-        let (set, backup) = (
-            ["StatefulSet", "db", "set"],
-            ["Backup", "nightly", "backup"],
-        );
-        assert_eq!(
-            owners(["Delete", "Delete"], &[backup], true).unwrap(),
-            "backup set"
-        );
-        assert_eq!(owners(["Delete", "Delete"], &[set], false).unwrap(), "pod");
-        assert_eq!(owners(["Retain", "Retain"], &[set], false).unwrap(), "");
-        assert_eq!(owners(["Retain", "Delete"], &[set, backup], false), None);
+        let set = ["StatefulSet", "db", "set"];
+        let backup = ["Backup", "nightly", "backup"];
+        for (policy, current, is_condemned, expected) in [
+            (
+                ["Delete", "Delete"],
+                vec![backup],
+                false,
+                Some("backup set"),
+            ),
+            (["Delete", "Delete"], vec![set], true, Some("pod")),
+            (["Retain", "Retain"], vec![set], true, Some("")),
+            (["Retain", "Delete"], vec![set, backup], true, None),
+        ] {
+            let owners = owners(policy, &current, is_condemned);
+            assert_eq!(owners.as_deref(), expected, "{policy:?}");
+        }
     }
 
     #[test]
-    fn a_claim_of_another_controller_or_of_a_namesake_is_left_alone() {
+    fn a_claim_of_another_controller_or_of_an_earlier_set_or_pod_is_left_alone() {
         for other in [
             ["Database", "db", "operator"],
             ["Pod", "db-0", "earlier"],
             ["StatefulSet", "db", "earlier"],
         ] {
-            assert_eq!(
-                owners(["Delete", "Delete"], &[other], false),
-                None,
-                "{other:?}"
-            );
+            assert_eq!(owners(["Delete"; 2], &[other], true), None, "{other:?}");
+        }
+    }
+
+    #[test]
+    fn a_new_pod_gets_a_new_claim_or_its_old_one_but_never_a_stale_one() {
+        let set = set(["Delete"; 2]);
+        let plan = |existing: Option<&Object>| for_new_pod(&set, &template(), "db-0", existing);
+        let new = json!(plan(None).unwrap());
+        assert_eq!(new["metadata"]["name"], "data-db-0");
+        let labels = json!({"app": "db", "tier": "fast"});
+        assert_eq!(new["metadata"]["labels"], labels);
+        assert_eq!(new["metadata"]["ownerReferences"][0]["uid"], "set");
+        assert_eq!(new["spec"], json!({"future": 1}));
+
+        assert_eq!(plan(Some(&claim(&[], json!({})))).unwrap(), None);
+        assert!(plan(Some(&claim(&[], json!({"deletionTimestamp": NOW})))).is_err());
+        assert!(plan(Some(&claim(&[["Pod", "db-0", "earlier"]], json!({})))).is_err());
+    }
+
+    #[test]
+    fn a_missing_claim_is_created_only_for_a_pod_that_waits_for_it() {
+        for (phase, is_condemned, expected) in [
+            ("Pending", false, true),
+            ("Pending", true, false),
+            ("Running", false, false),
+        ] {
+            let pod = pod("db-0", json!({"status": {"phase": phase}}));
+            let edit = for_existing_pod(&set(["Retain"; 2]), &template(), &pod, is_condemned, None);
+            assert_eq!(edit.unwrap().is_some(), expected, "{phase} {is_condemned}");
         }
     }
 }

@@ -1,224 +1,153 @@
-//! StatefulSets: numbered pods with claims of their own, started, updated and stopped in order.
+//! The StatefulSet controller. It keeps numbered pods with claims of their own, and starts, updates
+//! and stops them in order.
+//!
+//! [`plan`] decides on the pods and the status, with the rules of [`order`]. [`claims`] decides on
+//! each claim. Claims and pods are built one at a time as they are written, because a set may ask
+//! for very many.
 
 mod claims;
+mod order;
 mod plan;
+#[cfg(test)]
+mod tests;
 
-use std::collections::{BTreeMap, HashSet};
-use std::ops::Range;
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use self::plan::{Member, Steps, plan};
-use super::brakes::Brakes;
-use super::history::{self, REVISION_LABEL, Revision};
-use super::pace::Pace;
-use super::{ownership, pod_set};
-use crate::engine::*;
+use self::claims::ClaimEdit;
+use self::plan::{Inputs, Plan, Revisions};
+use super::backoff::FailedPodBackoff;
+use super::history;
+use crate::cache::resource::{CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS};
+use crate::cache::{Object, Typed};
+use crate::engine::{Context, Event};
+use crate::error::Result;
+use crate::pods::batching::ChangeBatcher;
+use crate::pods::{control, ownership};
+use crate::views::persistent_volume_claim::NewClaim;
+use crate::views::stateful_set::StatefulSet;
 
-const NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
-const INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
+/// The label that holds the hash of a StatefulSet's ControllerRevision.
+const REVISION_HASH_LABEL: &str = "controller.kubernetes.io/hash";
 
 pub fn start(cx: &Rc<Context>) {
-    let pace = Pace::following(cx, STATEFUL_SETS);
-    pace.follow_pods(cx, STATEFUL_SETS);
-    cx.follow_owned(REVISIONS, STATEFUL_SETS);
-    cx.read(CLAIMS);
-    let brakes = Brakes::default();
-    cx.reconcile(STATEFUL_SETS, async move |cx, set| {
-        reconcile(cx, set, &brakes, &pace).await
+    let batcher = ChangeBatcher::watching(cx, STATEFUL_SETS);
+    batcher.watch_pods(cx, STATEFUL_SETS);
+    cx.enqueue_owner_on_change(CONTROLLER_REVISIONS, STATEFUL_SETS);
+    cx.watch(PERSISTENT_VOLUME_CLAIMS);
+    let backoff = RefCell::default();
+    cx.run(STATEFUL_SETS, async move |cx, set| {
+        reconcile(cx, set, &backoff, &batcher).await
     });
 }
 
-fn ordinal(set: &Object, pod: &Object) -> Option<i64> {
-    let number = pod.name().strip_prefix(set.name())?.strip_prefix('-')?;
-    number
-        .parse::<u32>()
-        .ok()
-        .filter(|parsed| parsed.to_string() == number)
-        .map(Into::into)
-}
-
-/// One look at one StatefulSet.
-struct Look<'a> {
-    cx: &'a Context,
-    set: &'a Object,
-    spec: &'a Value,
-    /// The ordinals that should have a pod.
-    range: Range<i64>,
-    pods: BTreeMap<i64, &'a Rc<Object>>,
-    /// The revision that all pods had when a rollout last ended.
-    current: &'a Revision,
-    latest: &'a Revision,
-    /// New pods with lower ordinals get the current revision.
-    latest_from: i64,
-}
-
-async fn reconcile(cx: &Context, set: &Object, brakes: &Brakes, pace: &Pace) -> Outcome {
-    let claimed = ownership::claim_if(cx, set, PODS, &|pod| {
-        set.selects(pod) && ordinal(set, pod).is_some()
-    })
-    .await?;
-    pace.record(cx, set, claimed.len());
-    if set.deleted.is_some() {
+async fn reconcile(
+    cx: &Context,
+    owner: &Rc<Object>,
+    backoff: &RefCell<FailedPodBackoff>,
+    batcher: &ChangeBatcher,
+) -> Result {
+    let belongs = |pod: &Object| plan::belongs_to(owner, pod);
+    let pods = ownership::claim_matching(cx, owner, PODS, &belongs).await?;
+    batcher.record_pod_count(cx, owner, pods.len());
+    if owner.is_being_deleted() {
         return Ok(());
     }
-    let whole = set.json();
-    let (spec, revisions) = (
-        &whole["spec"],
-        history::record(cx, set, &whole, "controller.kubernetes.io/hash").await?,
-    );
-    let Some(latest) = revisions.last() else {
+    let set = &Typed::<StatefulSet>::new(owner)?;
+    let template = &set.spec.template;
+    let annotations = &set.metadata.annotations;
+    let history = history::sync(cx, owner, template, annotations, REVISION_HASH_LABEL).await?;
+    let Some(revisions) = Revisions::of(set, &history) else {
         return Ok(());
     };
-    let current = revisions
-        .iter()
-        .find(|it| whole["status"]["currentRevision"] == it.object.name())
-        .unwrap_or(latest);
-    let (first, strategy) = (spec["ordinals"]["start"].int(), &spec["updateStrategy"]);
-    let (range, is_rolling) = (
-        first..first.saturating_add(spec["replicas"].int()),
-        strategy["type"] != "OnDelete",
-    );
-    let partition = first.saturating_add(strategy["rollingUpdate"]["partition"].int());
-    let latest_from = match is_rolling && strategy["rollingUpdate"].is_null() {
-        true => first.saturating_add(whole["status"]["currentReplicas"].int()),
-        false => partition,
-    };
-    // A number that is too large for `replicas` marks no surplus pod.
-    let is_ordinal = |ordinal: &i64| range.contains(ordinal) || i32::try_from(*ordinal).is_ok();
-    let pods = claimed
-        .iter()
-        .filter_map(|pod| Some((ordinal(set, pod).filter(is_ordinal)?, pod)))
-        .collect();
-    let look = Look {
-        cx,
+    let inputs = Inputs {
         set,
-        spec,
-        range,
-        pods,
-        current,
-        latest,
-        latest_from,
+        pods: &pods,
+        revisions,
     };
-    let in_order = spec["podManagementPolicy"] != "Parallel";
-    let steps = plan(
-        look.range.clone(),
-        &look.members(),
-        in_order,
-        if is_rolling { partition } else { i64::MAX },
-    );
-    let outcome = look.act(steps, brakes).await;
+    let plan = plan::plan(&inputs, &mut backoff.borrow_mut(), cx.now(), Instant::now());
+    let applied = apply(cx, set, &plan).await;
 
-    let pods = ownership::controlled(cx, set, PODS);
-    let (ready, available) = pod_set::readiness(cx, set, &pods, spec["minReadySeconds"].int());
-    let count = |of: &Revision| {
-        pods.iter()
-            .filter(|pod| pod.deleted.is_none() && pod.label(REVISION_LABEL) == of.object.name())
-            .count()
-    };
-    let is_rolled_out = is_rolling
-        && [count(latest), ready, pods.len()]
-            .iter()
-            .all(|count| spec["replicas"] == *count);
-    // The revision that the stored status names is kept too, in case the new status can't be
-    // written.
-    let mut in_use: HashSet<_> = pods.iter().map(|pod| pod.label(REVISION_LABEL)).collect();
-    in_use.insert(current.object.name());
-    let current = if is_rolled_out { latest } else { current };
-    let status = json!({
-        "observedGeneration": set.generation, "replicas": pods.len(), "readyReplicas": ready, "availableReplicas": available,
-        "currentReplicas": count(current), "currentRevision": current.object.name(),
-        "updatedReplicas": count(latest), "updateRevision": latest.object.name(),
-        "collisionCount": whole["status"]["collisionCount"].int(), "conditions": whole["status"]["conditions"],
-    });
-    let trimmed = history::trim(cx, spec, &revisions, |revision| {
-        in_use.contains(revision.object.name())
-    })
-    .await;
-    cx.put_status(set, whole, status)
-        .await
-        .and(outcome)
-        .and(trimmed)
+    let pods = &ownership::controlled(&cx.cache, owner, PODS);
+    let status = plan::status(&Inputs { pods, ..inputs }, &history, cx.now());
+    if let Some(time) = status.requeue_at {
+        cx.enqueue_at(&owner.key, time);
+    }
+    let trimmed = history::delete(cx, &status.expired_revisions).await;
+    let reported = cx.update_status(status.update).await;
+    reported.and(applied).and(trimmed)
 }
 
-impl Look<'_> {
-    fn members(&self) -> BTreeMap<i64, Member> {
-        let (min_ready, now) = (self.spec["minReadySeconds"].int(), now());
-        let member = |pod: &Object| Member {
-            is_leaving: pod.deleted.is_some(),
-            has_ended: pod.pod().phase.has_ended(),
-            is_available: pod.pod().phase == Phase::Running
-                && pod.pod().is_available(min_ready, now),
-            is_updated: pod.label(REVISION_LABEL) == self.latest.object.name(),
-        };
-        self.pods
-            .iter()
-            .map(|(ordinal, pod)| (*ordinal, member(pod)))
-            .collect()
-    }
-
-    fn pods_at(&self, ordinals: &[i64]) -> Vec<Rc<Object>> {
-        ordinals
-            .iter()
-            .filter_map(|ordinal| self.pods.get(ordinal).copied())
-            .cloned()
-            .collect()
-    }
-
-    async fn act(&self, steps: Steps, brakes: &Brakes) -> Outcome {
-        let Self { cx, set, spec, .. } = *self;
-        for (ordinal, pod) in self.pods.range(self.range.clone()) {
-            claims::maintain(cx, set, spec, pod, true).await?;
-            // A Service for one pod selects it by this label, which an adopted pod may lack.
-            if pod.is_active() && pod.label(NAME_LABEL) != pod.name() {
-                let labels = json!({NAME_LABEL: pod.name(), INDEX_LABEL: ordinal.to_string()});
-                cx.amend(pod, "", json!({"metadata": {"labels": labels}}))
-                    .await?;
-            }
+async fn apply(cx: &Context, set: &Typed<StatefulSet>, plan: &Plan<'_>) -> Result {
+    let owner = &*set.object;
+    for replica in &plan.replicas {
+        sync_claims(cx, set, replica.pod, false).await?;
+        if let Some(labels) = &replica.missing_labels {
+            cx.patch(replica.pod, labels).await?;
         }
-        let mut ended = self.pods_at(&steps.restart);
-        ended.retain(|pod| {
-            let pause = brakes.pause(&set.uid, pod.name(), &pod.uid, Instant::now());
-            pause
-                .inspect(|pause| cx.wake_in(&set.key, *pause))
-                .is_none()
-        });
-        pod_set::delete(cx, set, &ended).await?;
-        let create = async |ordinal: &i64| {
-            let name = format!("{}-{ordinal}", set.name());
-            claims::prepare(cx, set, spec, &name).await?;
-            pod_set::create(cx, set, self.render(*ordinal, &name)).await
-        };
-        pod_set::in_batches(cx, set, &spec["template"], &steps.create, create).await?;
-        if steps.scales_down {
-            for (_, pod) in self
-                .pods
-                .iter()
-                .filter(|(ordinal, _)| !self.range.contains(ordinal))
-            {
-                claims::maintain(cx, set, spec, pod, false).await?;
-            }
-        }
-        pod_set::delete(cx, set, &self.pods_at(&steps.delete)).await
     }
+    if let Some(delay) = plan.requeue_after {
+        cx.enqueue_after(&owner.key, delay);
+    }
+    control::delete(cx, owner, &plan.delete_terminated).await?;
 
-    fn render(&self, ordinal: i64, name: &str) -> Value {
-        let revision = if ordinal < self.latest_from {
-            self.current
-        } else {
-            self.latest
-        };
-        let mut pod = match revision.object.uid == self.latest.object.uid {
-            true => pod_set::from_template(self.set, &self.spec["template"], name),
-            false => pod_set::from_template(self.set, &revision.template(), name),
-        };
-        let labels = &mut pod["metadata"]["labels"];
-        labels[NAME_LABEL] = json!(name);
-        labels[INDEX_LABEL] = json!(ordinal.to_string());
-        labels[REVISION_LABEL] = json!(revision.object.name());
-        claims::mount(self.spec, &mut pod, name);
-        (pod["spec"]["hostname"], pod["spec"]["subdomain"]) =
-            (json!(name), self.spec["serviceName"].clone());
-        pod
+    let create = async |ordinal: &i64| {
+        let pod = plan.pod_builder.build(*ordinal);
+        create_missing_claims(cx, set, &pod.metadata.name).await?;
+        control::create(cx, owner, &pod).await
+    };
+    control::slow_start(cx, owner, &set.spec.template, &plan.create, create).await?;
+
+    for pod in &plan.condemned {
+        sync_claims(cx, set, pod, true).await?;
     }
+    control::delete(cx, owner, &plan.delete).await
+}
+
+fn cached_claim(cx: &Context, set: &Object, template: &NewClaim, pod: &str) -> Option<Rc<Object>> {
+    let key = set.key.with_name(&claims::name(template, pod));
+    cx.cache.get(PERSISTENT_VOLUME_CLAIMS, &key)
+}
+
+async fn create_missing_claims(cx: &Context, set: &Typed<StatefulSet>, pod: &str) -> Result {
+    for template in &set.spec.volume_claim_templates {
+        let existing = cached_claim(cx, &set.object, template, pod);
+        if let Some(claim) = claims::for_new_pod(set, template, pod, existing.as_deref())? {
+            create_claim(cx, &set.object, &claim).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn sync_claims(
+    cx: &Context,
+    set: &Typed<StatefulSet>,
+    pod: &Object,
+    is_condemned: bool,
+) -> Result {
+    for template in &set.spec.volume_claim_templates {
+        let existing = cached_claim(cx, &set.object, template, pod.name());
+        match claims::for_existing_pod(set, template, pod, is_condemned, existing.as_ref())? {
+            Some(ClaimEdit::Create(claim)) => create_claim(cx, &set.object, &claim).await?,
+            Some(ClaimEdit::SetOwners(update)) => drop(cx.update(&update).await?),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+async fn create_claim(cx: &Context, set: &Object, claim: &NewClaim) -> Result {
+    let resource = PERSISTENT_VOLUME_CLAIMS;
+    let created = if claim.metadata.owner_references.is_empty() {
+        cx.create(resource, set.namespace(), claim).await
+    } else {
+        cx.create_dependent(set, resource, claim).await
+    };
+    if let Err(error) = &created {
+        let message = format!("Error creating the claim {}: {error}", claim.metadata.name);
+        cx.record(set, Event::warning("FailedCreate", message));
+    }
+    created.map(drop)
 }

@@ -1,169 +1,276 @@
-//! The next steps of a StatefulSet, from the state of its pods.
+//! Decides which pods a StatefulSet creates and deletes, and what its status says.
 
-#![deny(clippy::indexing_slicing)]
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use plimsoll_model::PodPhase;
+use tokio::time::Instant;
 
-use crate::workloads::pod_set::BURST;
+use super::claims;
+use super::order::{PodState, next_steps};
+use crate::cache::{Object, Typed, Update};
+use crate::engine::Patch;
+use crate::json::TemplateJson;
+use crate::pods::control;
+use crate::pods::readiness::Readiness;
+use crate::views::pod_template::{Pod, PodTemplate};
+use crate::views::stateful_set::{StatefulSet, StatefulSetStatus, StatefulSetUpdateStrategyType};
+use crate::views::{StringMap, Time};
+use crate::workloads::backoff::FailedPodBackoff;
+use crate::workloads::count;
+use crate::workloads::history::{History, REVISION_LABEL, Revision};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Member {
-    pub is_leaving: bool,
-    pub has_ended: bool,
-    pub is_available: bool,
-    pub is_updated: bool,
+/// A Service for a single pod selects it by this label.
+const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+const POD_INDEX_LABEL: &str = "apps.kubernetes.io/pod-index";
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub set: &'a Typed<StatefulSet>,
+    pub pods: &'a [Rc<Object>],
+    pub revisions: Revisions<'a>,
 }
 
-impl Member {
-    fn is_well(&self) -> bool {
-        self.is_available && !self.is_leaving
+/// The two revisions that the status names. They differ during a rollout.
+#[derive(Clone, Copy)]
+pub struct Revisions<'a> {
+    /// The one that all pods had when a rollout last ended.
+    current: &'a Revision,
+    /// The one that has the set's template.
+    update: &'a Revision,
+}
+
+impl<'a> Revisions<'a> {
+    pub fn of(set: &StatefulSet, history: &'a History) -> Option<Self> {
+        let update = history.latest()?;
+        let current = history.named(&set.status.current_revision);
+        Some(Self {
+            current: current.unwrap_or(update),
+            update,
+        })
     }
 }
 
-/// Ordinals, in the order in which to act on them. Each step is taken only if those before it
-/// succeeded, so that no running pod goes while the API server refuses new ones.
-#[derive(Debug, Default, PartialEq)]
-pub struct Steps {
-    /// Pods that have ended, and must go before they can be created again.
-    pub restart: Vec<i64>,
+/// What to do, in the order of the fields. Each step is taken only if those before it succeeded.
+pub struct Plan<'a> {
+    /// The pods whose ordinals are wanted. Their claims and labels are brought up to date.
+    pub replicas: Vec<Replica<'a>>,
+    /// When the back-off of a terminated replica ends.
+    pub requeue_after: Option<Duration>,
+    pub delete_terminated: Vec<Rc<Object>>,
+    /// The ordinals to create pods for, with `pod_builder`.
     pub create: Vec<i64>,
-    /// Whether it is the turn of the pods beyond `replicas`. Until then, their claims aren't marked
-    /// to go with them.
-    pub scales_down: bool,
-    pub delete: Vec<i64>,
+    pub pod_builder: PodBuilder<'a>,
+    /// The pods that a scale-down will take. Their claims get the owners that the policy calls for.
+    pub condemned: Vec<&'a Rc<Object>>,
+    /// Condemned pods, and the next pod to update.
+    pub delete: Vec<Rc<Object>>,
 }
 
-/// `updates_from` is the lowest ordinal that is rolled to the latest revision.
-pub fn plan(
-    range: Range<i64>,
-    members: &BTreeMap<i64, Member>,
-    in_order: bool,
-    updates_from: i64,
-) -> Steps {
-    let mut steps = Steps::default();
-    for ordinal in range.clone() {
-        let member = members.get(&ordinal);
-        match member {
-            None => steps.create.push(ordinal),
-            Some(member) if member.has_ended && !member.is_leaving => steps.restart.push(ordinal),
-            Some(_) => {}
-        }
-        if (in_order && !member.is_some_and(Member::is_well)) || steps.create.len() >= BURST {
-            return steps;
-        }
-    }
-    steps.scales_down = true;
-    let surplus = || {
-        members
-            .iter()
-            .filter(|(ordinal, _)| !range.contains(ordinal))
+pub struct Replica<'a> {
+    pub pod: &'a Rc<Object>,
+    /// An adopted pod may lack the labels that give its name and ordinal.
+    pub missing_labels: Option<Patch>,
+}
+
+/// Whether the set should own the pod.
+pub fn belongs_to(set: &Object, pod: &Object) -> bool {
+    set.selects(pod) && ordinal(set, pod).is_some()
+}
+
+fn ordinal(set: &Object, pod: &Object) -> Option<i64> {
+    let digits = pod.name().strip_prefix(set.name())?.strip_prefix('-')?;
+    let ordinal: u32 = digits.parse().ok()?;
+    (ordinal.to_string() == digits).then_some(ordinal.into())
+}
+
+fn identity_labels(name: &str, ordinal: i64) -> StringMap {
+    StringMap::from([
+        (POD_NAME_LABEL.into(), name.into()),
+        (POD_INDEX_LABEL.into(), ordinal.to_string()),
+    ])
+}
+
+fn has_revision(pod: &Object, revision: &Revision) -> bool {
+    pod.label(REVISION_LABEL) == revision.object.name()
+}
+
+fn is_rolling(set: &StatefulSet) -> bool {
+    set.spec.update_strategy.r#type == StatefulSetUpdateStrategyType::RollingUpdate
+}
+
+/// The ordinal at which the set's partition begins.
+fn partition(set: &StatefulSet) -> i64 {
+    let rolling_update = set.spec.update_strategy.rolling_update.as_ref();
+    let offset = rolling_update.map_or(0, |it| it.partition);
+    set.spec.ordinals.start.saturating_add(offset)
+}
+
+pub fn plan<'a>(
+    inputs: &Inputs<'a>,
+    backoff: &mut FailedPodBackoff,
+    now: Time,
+    instant: Instant,
+) -> Plan<'a> {
+    let Inputs { set, revisions, .. } = *inputs;
+    let start = set.spec.ordinals.start;
+    let wanted = start..start.saturating_add(set.spec.replicas);
+    // A number that is too large for `replicas` doesn't mark a pod as condemned.
+    let is_valid = |ordinal: &i64| wanted.contains(ordinal) || i32::try_from(*ordinal).is_ok();
+    let with_ordinal =
+        |pod: &'a Rc<Object>| Some((ordinal(&set.object, pod).filter(is_valid)?, pod));
+    let pods: BTreeMap<_, _> = inputs.pods.iter().filter_map(with_ordinal).collect();
+
+    let state = |pod: &Object| PodState {
+        is_being_deleted: pod.is_being_deleted(),
+        has_terminated: pod.pod().phase.is_terminal(),
+        is_available: pod.pod().phase == PodPhase::Running
+            && pod.pod().is_available(set.spec.min_ready_seconds, now),
+        is_updated: has_revision(pod, revisions.update),
     };
-    let first_unwell = surplus()
-        .find(|(_, member)| !member.is_well())
-        .map(|(ordinal, _)| ordinal);
-    for (ordinal, member) in surplus().rev() {
-        if !member.is_leaving && (!in_order || member.is_available || first_unwell == Some(ordinal))
-        {
-            steps.delete.push(*ordinal);
-        }
-        if in_order {
-            return steps;
-        }
-    }
-    for ordinal in (updates_from.max(range.start)..range.end).rev() {
-        let Some(member) = members
-            .get(&ordinal)
-            .filter(|it| !it.is_leaving && !it.has_ended)
-        else {
-            break;
-        };
-        steps.delete.extend((!member.is_updated).then_some(ordinal));
-        if !member.is_updated || !member.is_available {
-            break;
+    let states = pods.iter().map(|(at, pod)| (*at, state(pod))).collect();
+    let update_from = if is_rolling(set) {
+        partition(set)
+    } else {
+        i64::MAX
+    };
+    let policy = set.spec.pod_management_policy;
+    let steps = next_steps(wanted.clone(), &states, policy, update_from);
+    let pods_at = |ordinals: &[i64]| -> Vec<Rc<Object>> {
+        let found = ordinals.iter().filter_map(|ordinal| pods.get(ordinal));
+        found.map(|pod| Rc::clone(pod)).collect()
+    };
+
+    let mut delete_terminated = Vec::new();
+    let mut delays = Vec::new();
+    for pod in pods_at(&steps.delete_terminated) {
+        match backoff.remaining_delay(&set.object.uid, pod.name(), &pod.uid, instant) {
+            Some(delay) => delays.push(delay),
+            None => delete_terminated.push(pod),
         }
     }
-    steps
+    let mut replicas = Vec::new();
+    let mut condemned = Vec::new();
+    for (&ordinal, &pod) in &pods {
+        if wanted.contains(&ordinal) {
+            replicas.push(Replica::new(pod, ordinal));
+        } else if steps.may_scale_down {
+            condemned.push(pod);
+        }
+    }
+    Plan {
+        replicas,
+        requeue_after: delays.into_iter().min(),
+        delete_terminated,
+        pod_builder: PodBuilder::new(set, revisions, &steps.create),
+        create: steps.create,
+        condemned,
+        delete: pods_at(&steps.delete),
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::workloads::extremes;
+impl<'a> Replica<'a> {
+    fn new(pod: &'a Rc<Object>, ordinal: i64) -> Self {
+        let lacks_labels = pod.is_active() && pod.label(POD_NAME_LABEL) != pod.name();
+        let labels = || Patch::Labels(identity_labels(pod.name(), ordinal));
+        Self {
+            pod,
+            missing_labels: lacks_labels.then(labels),
+        }
+    }
+}
 
-    /// One letter for each ordinal: well, old, starting, leaving but still available, failed, or
-    /// none.
-    fn members(first: i64, pods: &str) -> BTreeMap<i64, Member> {
-        let member = |letter| Member {
-            is_leaving: letter == 'l',
-            has_ended: letter == 'f',
-            is_available: "wol".contains(letter),
-            is_updated: letter != 'o',
+/// Builds the pod for an ordinal, from the revision that the ordinal is due.
+pub struct PodBuilder<'a> {
+    set: &'a Typed<StatefulSet>,
+    revisions: Revisions<'a>,
+    /// Pods from this ordinal up get the update revision, and the others the current one.
+    updated_from: i64,
+    /// The template of the current revision, if a pod needs it and it isn't the set's own.
+    current_template: Option<PodTemplate>,
+}
+
+impl<'a> PodBuilder<'a> {
+    fn new(set: &'a Typed<StatefulSet>, revisions: Revisions<'a>, ordinals: &[i64]) -> Self {
+        let updated_from = if is_rolling(set) && set.spec.update_strategy.rolling_update.is_none() {
+            let start = set.spec.ordinals.start;
+            start.saturating_add(set.status.current_replicas)
+        } else {
+            partition(set)
         };
-        let present = (first..)
-            .zip(pods.chars())
-            .filter(|(_, letter)| *letter != '-');
-        present
-            .map(|(ordinal, letter)| (ordinal, member(letter)))
-            .collect()
-    }
-
-    /// The ordinals to create, and those to delete.
-    fn steps(replicas: i64, pods: &str, in_order: bool, partition: i64) -> (Vec<i64>, Vec<i64>) {
-        let steps = plan(0..replicas, &members(0, pods), in_order, partition);
-        (steps.create, [steps.restart, steps.delete].concat())
-    }
-
-    #[test]
-    fn in_order_each_step_waits_for_the_one_before() {
-        assert_eq!(steps(3, "w", true, 0), (vec![1], vec![]));
-        assert_eq!(steps(3, "f-", true, 0), (vec![], vec![0]));
-        assert_eq!(steps(1, "www", true, 0), (vec![], vec![2]));
-        for (replicas, pods) in [(3, "ws"), (1, "wwl"), (1, "wss"), (1, "wls")] {
-            assert_eq!(steps(replicas, pods, true, 0), (vec![], vec![]), "{pods}");
+        let Revisions { current, update } = revisions;
+        let is_needed = current.object.uid != update.object.uid
+            && ordinals.iter().any(|ordinal| *ordinal < updated_from);
+        // A malformed template reads as an empty one. The API server refuses its pod, and the user
+        // gets an event.
+        let read = || TemplateJson::from_revision_data(&current.data).view();
+        Self {
+            set,
+            revisions,
+            updated_from,
+            current_template: is_needed.then(|| read().unwrap_or_default()),
         }
     }
 
-    #[test]
-    fn in_parallel_only_updates_wait() {
-        assert_eq!(steps(3, "s--ww", false, 0), (vec![1, 2], vec![4, 3]));
-        assert_eq!(steps(3, "oow", false, 0), (vec![], vec![1]));
-        assert_eq!(steps(3, "oos", false, 0), (vec![], vec![]));
-        assert_eq!(steps(3, "oow", false, 2), (vec![], vec![]));
+    pub fn build(&self, ordinal: i64) -> Pod {
+        let set = self.set;
+        let (revision, template) = match &self.current_template {
+            Some(template) if ordinal < self.updated_from => (self.revisions.current, template),
+            _ => (self.revisions.update, &set.spec.template),
+        };
+        let name = format!("{}-{ordinal}", set.object.name());
+        let mut pod = control::pod_from_template(&set.object, template, &name);
+        let metadata = &mut pod.metadata;
+        metadata.labels.extend(identity_labels(&name, ordinal));
+        metadata.set_label(REVISION_LABEL, revision.object.name());
+        claims::add_volumes(&mut pod, &set.spec.volume_claim_templates);
+        pod.spec.hostname = name;
+        pod.spec.subdomain = set.spec.service_name.clone();
+        pod
     }
+}
 
-    #[test]
-    fn claims_are_not_marked_while_the_scale_down_waits() {
-        let scales_down = |pods| plan(0..1, &members(0, pods), true, 0).scales_down;
-        assert_eq!([scales_down("sw"), scales_down("ww")], [false, true]);
-    }
+pub struct StatusPlan {
+    pub expired_revisions: Vec<Rc<Object>>,
+    pub update: Option<Update<StatefulSet>>,
+    pub requeue_at: Option<Time>,
+}
 
-    #[test]
-    fn any_range_gives_few_steps_and_rolls_one_pod_at_most() {
-        extremes::for_seeds(500, |rng| {
-            let first = extremes::count(rng);
-            let range = first..first + extremes::count(rng);
-            let pods: String = (0..6)
-                .map(|_| extremes::pick(rng, &['w', 'o', 's', 'l', 'f', '-']))
-                .collect();
-            let steps = plan(
-                range.clone(),
-                &members(first, &pods),
-                rng.bool(),
-                first + extremes::count(rng),
-            );
-            assert!(
-                steps.create.len() <= BURST
-                    && steps.create.iter().all(|ordinal| range.contains(ordinal))
-            );
-            assert!(
-                steps
-                    .delete
-                    .iter()
-                    .filter(|ordinal| range.contains(ordinal))
-                    .count()
-                    <= 1
-            );
-        });
+/// The set's status. The pods are those that it controls once the [`Plan`] has been applied.
+pub fn status(inputs: &Inputs, history: &History, now: Time) -> StatusPlan {
+    let Inputs { set, pods, .. } = *inputs;
+    let Revisions { current, update } = inputs.revisions;
+    let readiness = Readiness::of(pods, set.spec.min_ready_seconds, now);
+    let pods_of = |revision| {
+        let staying = pods.iter().filter(|pod| !pod.is_being_deleted());
+        count(staying.filter(|pod| has_revision(pod, revision)))
+    };
+
+    // The revision that the stored status names is kept too, in case the new status can't be
+    // written.
+    let mut in_use: HashSet<_> = pods.iter().map(|pod| pod.label(REVISION_LABEL)).collect();
+    in_use.insert(current.object.name());
+    let limit = set.spec.revision_history_limit;
+    let expired_revisions = history.expired(limit, |revision| in_use.contains(revision.name()));
+
+    let counts = [pods_of(update), readiness.ready, count(pods)];
+    let is_rolled_out = is_rolling(set) && counts == [set.spec.replicas; 3];
+    let current = if is_rolled_out { update } else { current };
+    let status = StatefulSetStatus {
+        observed_generation: set.object.generation,
+        replicas: count(pods),
+        ready_replicas: readiness.ready,
+        available_replicas: readiness.available,
+        current_replicas: pods_of(current),
+        current_revision: current.object.name().into(),
+        updated_replicas: pods_of(update),
+        update_revision: update.object.name().into(),
+        collision_count: set.status.collision_count.or(Some(0)),
+    };
+    StatusPlan {
+        expired_revisions,
+        update: set.edit(|set| set.status = status),
+        requeue_at: readiness.next_available_at,
     }
 }

@@ -1,36 +1,39 @@
-//! Whether two pod templates mean the same. Taking them for different replaces every pod.
+//! Decides whether two pod templates mean the same. Taking them for different replaces every pod.
 //!
 //! A ControllerRevision keeps its template as it was written, by whichever version of Kubernetes.
 //! Versions differ in the nulls that they write and the defaults that they fill in, and a quantity
 //! has several spellings.
 
 use plimsoll_model::Quantity;
+use serde_json::{Value, json};
 
-use crate::engine::{Json, Value, json};
+/// For these fields, an empty object is the same as none. Elsewhere it has a meaning of its own: an
+/// empty selector, for one, selects everything.
+const EMPTY_IF_ABSENT: [&str; 6] = [
+    "metadata",
+    "labels",
+    "annotations",
+    "resources",
+    "requests",
+    "limits",
+];
 
-pub fn is_same(one: &Value, other: &Value) -> bool {
-    is_same_at("", "template", one, other)
+pub fn are_equivalent(one: &Value, other: &Value) -> bool {
+    are_equivalent_at("", "template", one, other)
 }
 
 /// Compares two values of `field`, which is part of `parent`. A list's items go by the name of the
 /// list.
-fn is_same_at(parent: &str, field: &str, one: &Value, other: &Value) -> bool {
+fn are_equivalent_at(parent: &str, field: &str, one: &Value, other: &Value) -> bool {
     match (one, other) {
-        (Value::Object(_), Value::Object(_)) => have_same_fields(field, one, other),
-        // Elsewhere an empty object has a meaning of its own: an empty selector selects everything.
+        (Value::Object(_), Value::Object(_)) => have_equivalent_fields(field, one, other),
         (Value::Object(_), Value::Null) | (Value::Null, Value::Object(_)) => {
-            matches!(
-                field,
-                "metadata" | "labels" | "annotations" | "resources" | "requests" | "limits"
-            ) && have_same_fields(field, one, other)
+            EMPTY_IF_ABSENT.contains(&field) && have_equivalent_fields(field, one, other)
         }
         (Value::Array(_) | Value::Null, Value::Array(_) | Value::Null) => {
-            one.items().len() == other.items().len()
-                && one
-                    .items()
-                    .iter()
-                    .zip(other.items())
-                    .all(|(one, other)| is_same_at(parent, field, one, other))
+            let mut pairs = items(one).iter().zip(items(other));
+            items(one).len() == items(other).len()
+                && pairs.all(|(one, other)| are_equivalent_at(parent, field, one, other))
         }
         // Upstream writes a revision's numbers as floats, which rounds the largest.
         (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
@@ -44,16 +47,23 @@ fn is_same_at(parent: &str, field: &str, one: &Value, other: &Value) -> bool {
     }
 }
 
-fn have_same_fields(parent: &str, one: &Value, other: &Value) -> bool {
-    let only_in_other = other
-        .entries()
-        .filter(|(field, _)| one.get(field).is_none());
-    one.entries().chain(only_in_other).all(|(field, _)| {
-        let (own, theirs) = (&one[field], &other[field]);
-        is_same_at(parent, field, own, theirs)
+fn have_equivalent_fields(parent: &str, one: &Value, other: &Value) -> bool {
+    let only_in_other = field_names(other).filter(|field| one.get(field).is_none());
+    field_names(one).chain(only_in_other).all(|field| {
+        let own = &one[field];
+        let theirs = &other[field];
+        are_equivalent_at(parent, field, own, theirs)
             || (own.is_null() && *theirs == default(parent, field, one))
             || (theirs.is_null() && *own == default(parent, field, other))
     })
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn field_names(object: &Value) -> impl Iterator<Item = &String> {
+    object.as_object().into_iter().flat_map(|it| it.keys())
 }
 
 fn is_quantity(parent: &str, field: &str) -> bool {
@@ -81,10 +91,10 @@ fn default(parent: &str, field: &str, object: &Value) -> Value {
         ("spec", "serviceAccount") => object["serviceAccountName"].clone(),
         ("spec", "serviceAccountName") => object["serviceAccount"].clone(),
         ("spec", "volumeMode") => json!("Filesystem"),
-        ("containers", "imagePullPolicy") => json!(pull_policy(object["image"].text())),
+        ("containers", "imagePullPolicy") => json!(pull_policy(&object["image"])),
         ("containers", "terminationMessagePath") => json!("/dev/termination-log"),
         ("containers", "terminationMessagePolicy") => json!("File"),
-        ("image", "pullPolicy") => json!(pull_policy(object["reference"].text())),
+        ("image", "pullPolicy") => json!(pull_policy(&object["reference"])),
         ("ports", "protocol") => json!("TCP"),
         ("probe", "timeoutSeconds" | "successThreshold") => json!(1),
         ("probe", "periodSeconds") => json!(10),
@@ -110,7 +120,8 @@ fn default(parent: &str, field: &str, object: &Value) -> Value {
     }
 }
 
-fn pull_policy(image: &str) -> &'static str {
+fn pull_policy(image: &Value) -> &'static str {
+    let image = image.as_str().unwrap_or_default();
     let last_part = image.rsplit('/').next().unwrap_or_default();
     let tagged = last_part.split('@').next().unwrap_or_default();
     if tagged.ends_with(":latest") || !last_part.contains(':') {
@@ -125,9 +136,9 @@ mod tests {
     use super::*;
 
     fn same(one: Value, other: Value) -> bool {
-        let (one, other) = (json!({"spec": one}), json!({"spec": other}));
-        assert_eq!(is_same(&one, &other), is_same(&other, &one));
-        is_same(&one, &other)
+        let [one, other] = [one, other].map(|spec| json!({"spec": spec}));
+        assert_eq!(are_equivalent(&one, &other), are_equivalent(&other, &one));
+        are_equivalent(&one, &other)
     }
 
     fn container(fields: Value) -> Value {
@@ -136,7 +147,10 @@ mod tests {
 
     #[test]
     fn nulls_defaults_and_spellings_are_no_difference() {
-        let claim = |metadata| json!({"volumes": [{"ephemeral": {"volumeClaimTemplate": {"metadata": metadata}}}]});
+        let claim = |metadata| {
+            let ephemeral = json!({"volumeClaimTemplate": {"metadata": metadata}});
+            json!({"volumes": [{"ephemeral": ephemeral}]})
+        };
         assert!(same(
             claim(json!({"creationTimestamp": null})),
             claim(json!({}))
@@ -170,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn all_else_is() {
+    fn anything_else_is_a_difference() {
         let memory = |amount| container(json!({"resources": {"limits": {"memory": amount}}}));
         assert!(!same(memory("1Gi"), memory("1G")));
         let variable = |value| container(json!({"env": [{"name": "SIZE", "value": value}]}));
