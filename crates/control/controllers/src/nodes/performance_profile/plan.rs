@@ -236,7 +236,12 @@ mod tests {
     fn profile(isolated: &str) -> Typed<PerformanceProfile> {
         let spec =
             json!({"cpu": {"reserved": "0", "isolated": isolated}, "nodeSelector": {"a": "b"}});
-        let profile = json!({"metadata": {"name": "p", "uid": "u"}, "spec": spec});
+        let profile = json!({
+            "apiVersion": "performance.openshift.io/v2",
+            "kind": "PerformanceProfile",
+            "metadata": {"name": "p", "uid": "u"},
+            "spec": spec,
+        });
         testing::typed(PERFORMANCE_PROFILES, &profile)
     }
 
