@@ -1,4 +1,5 @@
-//! Signs the ConfigMap `cluster-info` with each bootstrap token, so that a joining node can trust it.
+//! Signs the ConfigMap `cluster-info` with each bootstrap token, so that a joining node can trust
+//! it.
 
 use std::rc::Rc;
 

@@ -1,5 +1,6 @@
 //! The controllers of identities and permissions: service accounts, certificates for nodes,
-//! bootstrap tokens, and aggregated roles. Each is small, and has its shell and its plan in one file.
+//! bootstrap tokens, and aggregated roles. Each is small, and has its shell and its plan in one
+//! file.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 

@@ -1,4 +1,5 @@
-//! What the controllers need to know of a pod. Pods are most of a cluster, so their text isn't kept.
+//! What the controllers need to know of a pod. Pods are most of a cluster, so their text isn't
+//! kept.
 
 #![deny(clippy::arithmetic_side_effects)]
 

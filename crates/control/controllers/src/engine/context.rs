@@ -225,7 +225,8 @@ impl Context {
     /// Delays the key's next reconcile, after one that went through this many objects.
     ///
     /// One reconcile for each object's change would cost the square of their number. So the next
-    /// one waits for a time that grows with that number, and serves all changes that came meanwhile.
+    /// one waits for a time that grows with that number, and serves all changes that came
+    /// meanwhile.
     pub fn throttle(&self, key: &Key, objects: usize) {
         if objects >= THROTTLED_FROM {
             let delay = THROTTLE_PER_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));

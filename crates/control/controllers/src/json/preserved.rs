@@ -33,11 +33,6 @@ impl<'de> Deserialize<'de> for Opaque {
 }
 
 impl<V: Default + PartialEq + Serialize + DeserializeOwned> Preserved<V> {
-    /// Whether the part was absent from its object, and hasn't been edited since.
-    pub fn is_absent(&self) -> bool {
-        self.original.is_none() && self.view == V::default()
-    }
-
     /// Reads the part through another view.
     pub fn view_as<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(&self.to_json()?.to_string())
@@ -150,7 +145,6 @@ mod tests {
     #[test]
     fn an_absent_part_gains_only_what_is_set() {
         let mut spec = Preserved::<Spec>::default();
-        assert!(spec.is_absent());
         spec.hostname = "web".into();
         assert_eq!(encode(&spec).unwrap(), br#"{"hostname":"web"}"#);
     }

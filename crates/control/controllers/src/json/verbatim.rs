@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 /// The one key of a placeholder, which no label or annotation can have. A user's own object with
 /// this key is wrapped too, and so can't pass for a placeholder.
 const PLACEHOLDER: &str = "(verbatim JSON)";
-/// A field of this name is wrapped at any depth, so that a pod template reads the same in a StatefulSet and in its
-/// revision.
+/// A field of this name is wrapped at any depth, so that a pod template reads the same in a
+/// StatefulSet and in its revision.
 const MANAGED_FIELDS: &str = "fieldsV1";
 /// No built-in kind has a field nearly this deep.
 const MAX_DEPTH: usize = 32;
@@ -86,8 +86,8 @@ fn wrap(part: &RawValue) -> Value {
 
 /// Writes JSON with every placeholder replaced by its text.
 ///
-/// Strings are escaped as Go escapes them, because upstream compares the bytes of a stored revision with those that
-/// it would write.
+/// Strings are escaped as Go escapes them, because upstream compares the bytes of a stored revision
+/// with those that it would write.
 pub fn write(value: &Value) -> serde_json::Result<Vec<u8>> {
     let text = serde_json::to_string(&Unwrapped(value))?;
     let escape = |text: String, special: char| match text.contains(special) {
@@ -157,7 +157,9 @@ mod tests {
 
     #[test]
     fn a_template_reads_the_same_at_any_depth() {
-        let template = r#"{"metadata":{"labels":{"fieldsV1":"x"},"managedFields":[{"fieldsV1":{"a":{"b":1}}}]}}"#;
+        let template = r#"{"metadata": {
+            "labels": {"fieldsV1": "x"},
+            "managedFields":[{"fieldsV1":{"a":{"b":1}}}]}}"#;
         let nested = read(format!(r#"{{"data":{{"spec":{template}}}}}"#).as_bytes()).unwrap();
         assert_eq!(nested["data"]["spec"], read(template.as_bytes()).unwrap());
         assert_eq!(

@@ -1,4 +1,5 @@
-//! The controllers that say where a Service's pods are, and the one that gives nodes their pod CIDRs.
+//! The controllers that say where a Service's pods are, and the one that gives nodes their pod
+//! CIDRs.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 

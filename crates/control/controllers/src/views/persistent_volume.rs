@@ -1,5 +1,5 @@
-//! The view of a PersistentVolume. The rules for matching one to a claim are in the model, since the
-//! scheduler shares them.
+//! The view of a PersistentVolume. The rules for matching one to a claim are in the model, since
+//! the scheduler shares them.
 
 use k8s_openapi::api::core::v1::{HostPathVolumeSource, VolumeNodeAffinity};
 use plimsoll_model::storage::VolumePhase;

@@ -6,9 +6,8 @@ use plimsoll_base::files;
 use plimsoll_node_config::{
     KubeletFlags, LoadedSettings, NodeSettings, ProfileOverlay, load_with_overlay,
 };
-use plimsoll_profile::PerformanceProfile;
+use plimsoll_profile::{PerformanceProfile, ProfileObject};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::error::ProfileError;
 
@@ -16,7 +15,7 @@ use super::error::ProfileError;
 pub struct ActiveProfile {
     pub(super) flags: KubeletFlags,
     /// The profile as the API had it.
-    pub(super) object: Option<Value>,
+    pub(super) object: Option<ProfileObject>,
     /// What of it couldn't be applied to the host.
     pub(super) notes: Vec<String>,
 }
@@ -25,7 +24,7 @@ pub struct ActiveProfile {
 #[derive(Deserialize, Serialize)]
 struct StoredProfile {
     format: u32,
-    profile: Value,
+    profile: ProfileObject,
 }
 
 /// A profile that is valid by itself, whatever the host.
@@ -72,7 +71,7 @@ impl ActiveProfile {
     }
 
     /// Blocks, since it reads the agent's configuration files again.
-    pub(super) fn validate(&self, object: &Value) -> Result<ValidProfile, ProfileError> {
+    pub(super) fn validate(&self, object: &ProfileObject) -> Result<ValidProfile, ProfileError> {
         let profile = parse(object)?;
         ProfileError::check(profile.validate())?;
         let fields = profile
@@ -90,13 +89,13 @@ impl ActiveProfile {
     }
 }
 
-pub(super) fn parse(object: &Value) -> Result<PerformanceProfile, serde_json::Error> {
+pub(super) fn parse(object: &ProfileObject) -> Result<PerformanceProfile, serde_json::Error> {
     // Going through text spares the binary a second copy of the profile's decoder.
-    serde_json::from_slice(object.to_string().as_bytes())
+    serde_json::from_slice(object.0.to_string().as_bytes())
 }
 
 /// Stores the profile that the agent's next start is to use.
-pub(super) fn store(settings: &NodeSettings, profile: Value) -> io::Result<()> {
+pub(super) fn store(settings: &NodeSettings, profile: ProfileObject) -> io::Result<()> {
     let bytes = serde_json::to_vec(&StoredProfile { format: 1, profile })?;
     files::replace_private(&stored_path(settings), &bytes)
 }

@@ -6,8 +6,7 @@ use std::path::Path;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
 use plimsoll_node_tuning::{boot_loader, host};
-use plimsoll_profile::{ProfileReport, fingerprint};
-use serde_json::Value;
+use plimsoll_profile::{ProfileObject, ProfileReport};
 
 use super::{
     active::{self, ActiveProfile},
@@ -27,7 +26,7 @@ impl ActiveProfile {
     pub(super) fn evaluate(
         &self,
         settings: &NodeSettings,
-        selected: Option<Value>,
+        selected: Option<ProfileObject>,
     ) -> Result<Evaluation, ProfileError> {
         let Some(object) = selected else {
             return self.deactivate(settings);
@@ -37,7 +36,7 @@ impl ActiveProfile {
         let host = host::read(Path::new("/"))?;
         ProfileError::check(profile.validate_for_host(&host))?;
         check_memory_for_pods(&valid.loaded.settings)?;
-        if self.object.as_ref().map(fingerprint) != Some(fingerprint(&object)) {
+        if self.object.as_ref().map(ProfileObject::fingerprint) != Some(object.fingerprint()) {
             active::store(settings, object)?;
             return Ok(Evaluation::NeedsRestart);
         }
@@ -47,7 +46,7 @@ impl ActiveProfile {
         Ok(Evaluation::UpToDate(ProfileState::Selected(
             ProfileReport {
                 name: profile.metadata.name.clone().unwrap_or_default(),
-                fingerprint: fingerprint(&object),
+                fingerprint: object.fingerprint(),
                 error: None,
                 pending_arguments: profile.pending_arguments(&host),
                 notes,

@@ -9,8 +9,7 @@ use plimsoll_base::{
 };
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_pod::NodeEvents;
-use plimsoll_profile::{PROFILES_PATH, ProfileReport, fingerprint, profile_for_node};
-use serde_json::Value;
+use plimsoll_profile::{PROFILES_PATH, ProfileObject, ProfileReport, profile_for_node};
 use tokio::{sync::watch, time::Instant};
 
 use super::{active::ActiveProfile, evaluate::Evaluation};
@@ -23,7 +22,7 @@ const NOT_FOUNDS_IGNORED: u32 = 5;
 const RETRY_PERIOD: Duration = Duration::from_secs(60);
 
 /// All profiles by name, or `None` until they have been listed.
-type Profiles = Option<BTreeMap<String, Value>>;
+type Profiles = Option<BTreeMap<String, ProfileObject>>;
 
 pub struct ProfileWatcher {
     pub client: Client,
@@ -59,7 +58,7 @@ impl ProfileWatcher {
             };
             let version = selected
                 .as_ref()
-                .map(|profile| (name(profile), fingerprint(profile)));
+                .map(|profile| (profile.name().to_owned(), profile.fingerprint()));
             if last_evaluated.as_ref() == Some(&version) {
                 continue;
             }
@@ -99,13 +98,6 @@ impl ProfileWatcher {
     }
 }
 
-fn name(profile: &Value) -> String {
-    profile["metadata"]["name"]
-        .as_str()
-        .unwrap_or_default()
-        .into()
-}
-
 /// Most clusters have no such kind, or don't let nodes read it. That is no cause for a warning, so
 /// this asks quietly before it opens a watch.
 async fn watch_profiles(client: Client, profiles: watch::Sender<Profiles>) {
@@ -133,19 +125,22 @@ async fn watch_until_refused(
     profiles: &watch::Sender<Profiles>,
     back_off: &mut Backoff,
 ) {
-    let mut watch = client.watch::<Value>(PROFILES_PATH);
+    let mut watch = client.watch::<ProfileObject>(PROFILES_PATH);
     loop {
         match watch.try_next().await {
             Ok(WatchEvent::Listed(listed)) => {
-                let by_name = listed.into_iter().map(|profile| (name(&profile), profile));
+                let by_name = listed
+                    .into_iter()
+                    .map(|profile| (profile.name().to_owned(), profile));
                 profiles.send_replace(Some(by_name.collect()));
                 back_off.reset();
             }
             Ok(WatchEvent::Changed(profile)) => profiles.send_modify(|all| {
-                all.get_or_insert_default().insert(name(&profile), profile);
+                all.get_or_insert_default()
+                    .insert(profile.name().to_owned(), profile);
             }),
             Ok(WatchEvent::Deleted(profile)) => profiles.send_modify(|all| {
-                all.get_or_insert_default().remove(&name(&profile));
+                all.get_or_insert_default().remove(profile.name());
             }),
             Err(error) if matches!(error.code(), Some(403 | 404)) => return,
             Err(_) => {}

@@ -28,8 +28,8 @@ pub struct NodeHealth {
     pub last_heartbeat: Instant,
     /// Since when it has been known not to be Ready.
     pub failed_since: Option<Instant>,
-    /// The pods that were marked as not Ready since the node said that it isn't. An agent that still
-    /// reports may know better about a pod, and then has the last word.
+    /// The pods that were marked as not Ready since the node said that it isn't. An agent that
+    /// still reports may know better about a pod, and then has the last word.
     pub marked_pods: HashSet<Uid>,
     /// It had the `NoExecute` taint before this process became the leader, and the rate limit has
     /// yet to agree to that.

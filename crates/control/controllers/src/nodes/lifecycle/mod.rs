@@ -1,5 +1,5 @@
-//! The node lifecycle controller. It marks a node that has fallen silent, gives each node the taints
-//! for its conditions, and marks a failed node's pods as not Ready.
+//! The node lifecycle controller. It marks a node that has fallen silent, gives each node the
+//! taints for its conditions, and marks a failed node's pods as not Ready.
 //!
 //! A key in its queue is a node's. The empty key stands for the decision on which failed nodes get
 //! the `NoExecute` taint, which takes all nodes into account.

@@ -5,7 +5,7 @@ mod plan;
 use std::rc::Rc;
 use std::time::Duration;
 
-use plimsoll_profile::{ProfileReport, fingerprint, matches_node, profile_for_node};
+use plimsoll_profile::{ProfileObject, ProfileReport, profile_for_node};
 
 use self::plan::{ClassPlan, SelectedNode, Summary};
 use crate::cache::resource::{NODES, PERFORMANCE_PROFILES, RUNTIME_CLASSES};
@@ -41,9 +41,9 @@ fn report(node: &Object) -> ProfileReport {
 
 async fn reconcile(cx: &Context, object: &Rc<Object>) -> Result {
     let profile = Typed::new(object)?;
-    let own = object.parse()?;
-    let nodes = selected_nodes(cx, object)?;
-    let mut summary = Summary::new(object, &fingerprint(&own), nodes);
+    let own: ProfileObject = object.parse()?;
+    let nodes = selected_nodes(cx, &own);
+    let mut summary = Summary::new(object, &own.fingerprint(), nodes);
     if summary.is_valid() && !object.is_being_deleted() {
         summary.class_problem = reconcile_class(cx, &profile).await?;
     }
@@ -60,21 +60,19 @@ async fn reconcile(cx: &Context, object: &Rc<Object>) -> Result {
 }
 
 /// The nodes that the profile selects, by name.
-fn selected_nodes(cx: &Context, profile: &Object) -> Result<Vec<SelectedNode>> {
-    let own = profile.parse()?;
+fn selected_nodes(cx: &Context, profile: &ProfileObject) -> Vec<SelectedNode> {
     let objects = cx.cache.list(PERFORMANCE_PROFILES);
     let all: Vec<_> = objects.iter().filter_map(|it| it.parse().ok()).collect();
     let mut nodes = cx.cache.list(NODES);
-    nodes.retain(|node| matches_node(&own, &node.labels));
+    nodes.retain(|node| profile.matches_node(&node.labels));
     let describe = |node: &Rc<Object>| SelectedNode {
         name: node.name().into(),
         profile_name: profile_for_node(&all, &node.labels)
-            .and_then(|it| it["metadata"]["name"].as_str())
-            .unwrap_or_default()
+            .map_or("", ProfileObject::name)
             .into(),
         report: report(node),
     };
-    Ok(nodes.iter().map(describe).collect())
+    nodes.iter().map(describe).collect()
 }
 
 /// Returns why the profile can't have its RuntimeClass, if it can't.

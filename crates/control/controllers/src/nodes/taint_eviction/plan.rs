@@ -1,8 +1,8 @@
 //! How long a pod may stay on a tainted node.
 //!
-//! A toleration's seconds are the node's time to come back. So they count by our own clock, and only
-//! while we are connected to the API server. A taint's `timeAdded` plays no part: it may be from
-//! before an outage, and anyone may write it.
+//! A toleration's seconds are the node's time to come back. So they count by our own clock, and
+//! only while we are connected to the API server. A taint's `timeAdded` plays no part: it may be
+//! from before an outage, and anyone may write it.
 
 use std::time::Duration;
 

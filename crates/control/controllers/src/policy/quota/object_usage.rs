@@ -116,7 +116,10 @@ mod tests {
 
     #[test]
     fn devices_count_by_class_and_alternatives_by_their_largest() {
-        let some = |class: &str, count: i64| json!({"deviceClassName": class, "allocationMode": "ExactCount", "count": count});
+        let some = |class: &str, count: i64| {
+            let mode = "ExactCount";
+            json!({"deviceClassName": class, "allocationMode": mode, "count": count})
+        };
         let requests = json!([
             {"exactly": some("gpu", 2)},
             {"exactly": {"deviceClassName": "nic", "allocationMode": "All"}},

@@ -174,7 +174,8 @@ mod tests {
         let mut sidecar = cpu("side", "1");
         sidecar["restartPolicy"] = json!("Always");
         let spec = json!({
-            "initContainers": [sidecar, cpu("init", "2")], "containers": [cpu("a", "500m"), {"name": "free"}],
+            "initContainers": [sidecar, cpu("init", "2")],
+            "containers": [cpu("a", "500m"), {"name": "free"}],
             "overhead": {"cpu": "10m", "memory": "1Mi"},
         });
         let names = ["cpu", "limits.cpu", "requests.memory", "limits.memory"];
@@ -182,7 +183,10 @@ mod tests {
             used(json!({"spec": spec}), names),
             ["3010m", "3010m", "1Mi", "0"]
         );
-        let spec = json!({"containers": [cpu("a", "1")], "resources": {"requests": {"cpu": "2", "memory": "1500m"}}});
+        let spec = json!({
+            "containers": [cpu("a", "1")],
+            "resources": {"requests": {"cpu": "2", "memory": "1500m"}},
+        });
         assert_eq!(used(json!({"spec": spec}), names), ["2", "1", "1500m", "0"]);
     }
 
@@ -191,7 +195,10 @@ mod tests {
         let during = |wanted: &str, reason: &str| {
             let mut status = cpu("a", "2");
             status["allocatedResources"] = json!({"cpu": "3"});
-            let status = json!({"containerStatuses": [status], "conditions": [{"type": "PodResizePending", "reason": reason}]});
+            let status = json!({
+                "containerStatuses": [status],
+                "conditions": [{"type": "PodResizePending", "reason": reason}],
+            });
             used(
                 json!({"spec": {"containers": [cpu("a", wanted)]}, "status": status}),
                 ["cpu", "limits.cpu"],
@@ -205,7 +212,10 @@ mod tests {
     #[test]
     fn a_deleted_pod_counts_for_a_second_grace_period() {
         let overdue_by = |seconds: i64| {
-            let metadata = json!({"deletionTimestamp": NOW.plus_seconds(-seconds), "deletionGracePeriodSeconds": 1000});
+            let metadata = json!({
+                "deletionTimestamp": NOW.plus_seconds(-seconds),
+                "deletionGracePeriodSeconds": 1000,
+            });
             used(json!({"metadata": metadata}), ["pods", "count/pods"])
         };
         assert_eq!(
@@ -242,10 +252,15 @@ mod tests {
             amounts in prop::collection::vec(odd_quantity(), 1..200),
             (time, _) in odd_time(),
         ) {
-            let containers: Vec<_> = amounts.iter().enumerate().map(|(index, it)| cpu(&index.to_string(), it)).collect();
+            let container = |(index, amount): (usize, &&str)| cpu(&index.to_string(), amount);
+            let containers: Vec<_> = amounts.iter().enumerate().map(container).collect();
             let pod = testing::object(PODS, &json!({
                 "metadata": {"deletionTimestamp": time, "deletionGracePeriodSeconds": i64::MAX},
-                "spec": {"initContainers": containers, "containers": containers, "overhead": {"cpu": amounts[0]}},
+                "spec": {
+                    "initContainers": containers,
+                    "containers": containers,
+                    "overhead": {"cpu": amounts[0]},
+                },
                 "status": {"containerStatuses": containers},
             }));
             let total = total_usage([&*pod; 3].into_iter(), NOW);

@@ -123,7 +123,11 @@ mod tests {
             ("DoesNotExist", "", &moving, false),
             ("NotIn", "gold", &json!({}), true),
         ] {
-            let rule = json!({"scopeName": "VolumeAttributesClass", "operator": operator, "values": [class]});
+            let rule = json!({
+                "scopeName": "VolumeAttributesClass",
+                "operator": operator,
+                "values": [class],
+            });
             let scopes = Scopes::of(&view(
                 &json!({"scopeSelector": {"matchExpressions": [rule]}}),
             ));

@@ -282,7 +282,10 @@ mod tests {
 
     #[test]
     fn a_claim_that_names_no_volume_gets_the_best_match() {
-        let sized = |name, size| json!({"metadata": {"name": name}, "spec": {"capacity": {"storage": size}}});
+        let sized = |name, size| {
+            let spec = json!({"capacity": {"storage": size}});
+            json!({"metadata": {"name": name}, "spec": spec})
+        };
         let reserved = |size| {
             let spec = json!({"claimRef": claim_ref(""), "storageClassName": "other"});
             crate::testing::with(sized("reserved", size), json!({"spec": spec}))

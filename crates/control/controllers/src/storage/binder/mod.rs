@@ -2,8 +2,8 @@
 //! with a namespace is a claim's, and one without is a volume's.
 //!
 //! The volume is written first, at the version that was seen to be free, so no two claims can get
-//! it. Each later step follows from the objects alone, so the next reconcile finishes a binding that
-//! was cut short.
+//! it. Each later step follows from the objects alone, so the next reconcile finishes a binding
+//! that was cut short.
 
 mod binding;
 mod claim_plan;
@@ -165,8 +165,8 @@ async fn reconcile_volume(cx: &Context, volume: &Typed<PersistentVolume>) -> Res
     }
 }
 
-/// Reconciles the claims that a free volume matches, until one has taken it. To enqueue them all for
-/// each volume would cost the square of their number.
+/// Reconciles the claims that a free volume matches, until one has taken it. To enqueue them all
+/// for each volume would cost the square of their number.
 async fn offer_to_claims(
     cx: &Context,
     index: &RefCell<Index>,

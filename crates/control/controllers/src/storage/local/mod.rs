@@ -6,7 +6,8 @@
 //!
 //! - The agent reports each folder that it makes. This controller records that on the volume, which
 //!   outlasts the Node.
-//! - This controller asks for a folder's removal, and lets the volume go once the agent has answered.
+//! - This controller asks for a folder's removal, and lets the volume go once the agent has
+//!   answered.
 //!
 //! A key in the queue is a claim's, a volume's, or with the namespace [`NODE_KEYS`] a node's.
 

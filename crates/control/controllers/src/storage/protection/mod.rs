@@ -1,5 +1,5 @@
-//! The two protection controllers. With a finalizer each, they keep a deleted claim while a pod uses
-//! it, and a deleted volume while it is bound.
+//! The two protection controllers. With a finalizer each, they keep a deleted claim while a pod
+//! uses it, and a deleted volume while it is bound.
 
 mod plan;
 
@@ -20,8 +20,8 @@ pub fn start_for_volumes(cx: &Rc<Context>) {
     });
 }
 
-/// A key without a name stands for all the deleted claims of its namespace, so that one list of pods
-/// serves them all.
+/// A key without a name stands for all the deleted claims of its namespace, so that one list of
+/// pods serves them all.
 pub fn start_for_claims(cx: &Rc<Context>) {
     cx.on_change(PERSISTENT_VOLUME_CLAIMS, |cx, change| match change.new {
         Some(claim) if is_held_by(claim, CLAIM_FINALIZER) => cx.enqueue(claim.key.with_name("")),

@@ -59,8 +59,8 @@ pub fn release_claim(
     })
 }
 
-/// The deleted claims of one namespace that no pod has been found to use so far. Only a pod that has
-/// a node uses any.
+/// The deleted claims of one namespace that no pod has been found to use so far. Only a pod that
+/// has a node uses any.
 pub struct UnusedClaims(HashMap<Rc<str>, Rc<Object>>);
 
 /// The pod of a generic ephemeral volume.
