@@ -25,7 +25,7 @@ spec:
         properties:
           metadata:
             type: object
-            # With a version's number after it, the name must fit a label.
+            # NAME-VERSION is used as a label's value, so the name must leave room for the version.
             properties: {name: {type: string, maxLength: 56}}
           spec:
             type: object

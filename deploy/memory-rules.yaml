@@ -1,4 +1,4 @@
-# Prometheus recording rules for memory figures that are true. See docs/memory.md.
+# Prometheus recording rules for memory use, without the caches that the kernel can drop. See docs/memory.md.
 #
 # They read /metrics/cadvisor, whatever its job is called: `id` tells its series from those of /metrics/resource, and
 # `max` keeps a node that is scraped twice from counting twice.
@@ -25,7 +25,7 @@ groups:
             + container_memory_reclaimable_slab_bytes{pod!="", image=""}
           )
 
-      # Near 1, the kernel has nothing left to drop, and kills next. Only containers with a limit have it.
+      # Near 1, the container is close to an OOM kill. Only containers with a memory limit have this series.
       - record: namespace_pod_container:container_memory_working_set_per_limit:ratio
         expr: |
           namespace_pod_container:container_memory_working_set_bytes:max

@@ -8,22 +8,22 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: plimsoll-scheduler}
 rules:
-# What bears on a decision.
+# Reading the objects that scheduling depends on.
 - apiGroups: [""]
   resources: [pods, nodes, namespaces, services, replicationcontrollers, persistentvolumes, persistentvolumeclaims]
   verbs: [list, watch]
 - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
-# Binding a pod, or saying why not.
+# Binding a pod, or reporting why it is unschedulable.
 - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 # Preemption. Leave it out if DefaultPreemption is turned off.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
-# Claims that wait for their first user.
+# Binding claims whose StorageClass has WaitForFirstConsumer.
 - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [patch]}
-# Checking who asks for /metrics.
+# Authenticating and authorising requests for /metrics.
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
