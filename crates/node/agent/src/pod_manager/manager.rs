@@ -217,10 +217,16 @@ impl PodManager {
     /// Goes on with the postponed admissions, until they are done or need another read.
     fn resume_admissions(&mut self, node: Option<&Node>) {
         self.queue.unblock();
-        // The read began after the first batch came, and says nothing about later ones.
-        let mut fresh = Some(self.admitter.node_updated_with(node));
+        // Room may have come free during the read. The pods that were waiting for it go with the
+        // first batch, so that no later pod takes it.
+        let mut first = Vec::from_iter(self.waiting.iter().cloned());
+        let postponed = self.queue.pop().into_iter().flatten();
+        first.extend(postponed.filter(|uid| !self.waiting.contains(uid)));
+        // The read began after these pods came, and says nothing about later ones.
+        let fresh = self.admitter.node_updated_with(node);
+        self.sync_batch(first, Some(&fresh));
         while let Some(batch) = self.queue.pop() {
-            self.sync_batch(batch, fresh.take().as_ref());
+            self.sync(batch);
         }
     }
 

@@ -1,7 +1,8 @@
 //! Decides which pods are to be on the node, and gives each a worker.
 //!
 //! - [`sync_loop`] is the one task that does so. It takes in events, and never waits for anything
-//!   else, so a slow API server, plugin or runtime delays no other pod's start or stop.
+//!   else. So a slow API server delays no pod's stop, and delays admissions and resizes only while
+//!   a rejection is being confirmed.
 //! - [`config`] holds the pods that the API server and the static pod manifests ask for.
 //! - [`manager`] reacts to each event, and [`sync`] then brings the affected [`workers`] in line.
 //! - [`admitter`] decides on a new pod by the rules in [`admission`], [`predicates`] and

@@ -178,6 +178,28 @@ fn no_later_pod_or_resize_takes_the_room_of_a_pod_that_waits_for_the_node() {
 }
 
 #[test]
+fn room_that_preemption_frees_while_the_node_is_being_read_goes_to_the_critical_pod() {
+    let mut manager = manager(true);
+    manager.apply(pod("victim", "1500m"));
+    let mut critical = pod("critical", "1500m");
+    critical.spec.as_mut().unwrap().priority = Some(2_000_000_000);
+    manager.apply(critical);
+    assert_eq!(manager.state_of("victim"), "Preempting");
+    assert_eq!(manager.state_of("critical"), "waiting");
+
+    manager.apply(selective("slow", "100m"));
+    manager.apply(pod("later", "1500m"));
+    let released = Message::Progress(Uid::new("victim"), WorkerProgress::Released);
+    manager.handle_message(released);
+    manager.answer_node_read(labelled_node());
+    assert_eq!(manager.state_of("critical"), "admitted");
+    assert_eq!(manager.state_of("slow"), "admitted");
+
+    manager.answer_node_read(labelled_node());
+    assert_eq!(manager.state_of("later"), "OutOfcpu");
+}
+
+#[test]
 fn one_read_serves_a_whole_list() {
     let mut manager = manager(true);
     let pods = vec![Box::new(selective("a", "1")), Box::new(selective("b", "1"))];
