@@ -1,5 +1,7 @@
 //! The actions that a plan can ask for, and how one can end.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use crate::spec::resources::ResourceAllocation;
@@ -37,7 +39,7 @@ pub enum Action {
     StopContainer {
         name: String,
         id: String,
-        kill_at: Instant,
+        grace_period: GracePeriod,
     },
     RemoveContainer {
         name: String,
@@ -52,6 +54,25 @@ pub enum Action {
     ReleaseResources,
     /// Removes the pod's logs and its folder.
     RemoveFiles,
+}
+
+/// How long a container has between its stop signal and the kill.
+///
+/// It holds an end rather than a length, so that each plan asks for the same action as time passes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GracePeriod {
+    pub ends_at: Instant,
+    /// The container gets this long even if `ends_at` is nearer, or has passed.
+    pub minimum: Duration,
+}
+
+impl GracePeriod {
+    /// The timeout to send to the runtime with a stop that begins at `now`.
+    pub fn remaining(self, now: Instant) -> Duration {
+        self.ends_at
+            .saturating_duration_since(now)
+            .max(self.minimum)
+    }
 }
 
 /// The next run of a container.

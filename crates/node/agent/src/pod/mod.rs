@@ -4,7 +4,7 @@
 //!
 //! 1. [`observe`] asks the runtime what there is of the pod.
 //! 2. [`plan`] decides what to do, from the [`state`] that the worker has gathered. It is a pure
-//!    function, and makes every decision about containers, volumes, deadlines and termination.
+//!    module, which decides on containers, probes, volumes, deadlines and termination.
 //! 3. [`execute`] carries out each [`action`] of the plan in a task of its own.
 //! 4. [`status`] computes the pod's status, and writes it to the API server.
 

@@ -58,9 +58,9 @@ impl Executor {
             Action::RunPreStopHook { name, id, kill_at } => {
                 hooks::pre_stop(task, runtime, name, id, *kill_at).await
             }
-            Action::StopContainer { id, kill_at, .. } => {
-                stop::container(task, runtime, id, *kill_at).await
-            }
+            Action::StopContainer {
+                id, grace_period, ..
+            } => stop::container(task, runtime, id, *grace_period).await,
             Action::StopSandbox { id } => stop::sandbox(task, runtime, id).await,
             Action::Resize { pod, containers } => {
                 resize::resize(task, &self.runtime, &self.cgroups, *pod, containers).await

@@ -21,8 +21,6 @@ pub struct ActionTask {
     pub events: PodEvents,
     pub observed: Arc<ObservedPod>,
     pub addresses: Addresses,
-    /// Whether the node can't spare containers even the shortest grace period.
-    pub kill_at_once: bool,
     /// Ends the parts of the action that only wait: pulls, hooks and grace periods.
     pub cancel: CancellationToken,
     pub start_timer: PodStartTimer,

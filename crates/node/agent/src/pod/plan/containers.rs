@@ -1,6 +1,6 @@
 //! Decides which of a pod's sandboxes and containers to start, stop, resize and remove.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt, after, seconds};
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{NewStop, PlanInputs, PodPlan};
 use crate::{
     pod::{
-        action::{Action, ContainerStart},
+        action::{Action, ContainerStart, GracePeriod},
         lifecycle::{Lifecycle, RestartPolicy},
         observed::{ContainerRun, ContainerRunState, ObservedPod, Unhealthy},
         probes::ProbeKind,
@@ -20,6 +20,8 @@ use crate::{
 
 /// How many runs of each container are kept, for `kubectl logs` and `kubectl logs --previous`.
 const RUNS_KEPT: usize = 2;
+/// A container gets this long between the signal and the kill, even after a slow preStop hook.
+const MIN_TIME_AFTER_SIGNAL: Duration = Duration::from_secs(2);
 
 /// Adds the actions to `plan`, whose termination must be decided already.
 pub(super) fn plan_containers(inputs: &PlanInputs, plan: &mut PodPlan) {
@@ -133,9 +135,23 @@ impl Planner<'_> {
                 .actions
                 .push(Action::RunPreStopHook { name, id, kill_at });
         } else if may_signal || self.inputs.now >= kill_at {
-            self.plan
-                .actions
-                .push(Action::StopContainer { name, id, kill_at });
+            let grace_period = GracePeriod {
+                ends_at: kill_at,
+                minimum: self.min_time_after_signal(),
+            };
+            self.plan.actions.push(Action::StopContainer {
+                name,
+                id,
+                grace_period,
+            });
+        }
+    }
+
+    /// Zero if the node can't spare the pod any time at all, as in a hard eviction.
+    fn min_time_after_signal(&self) -> Duration {
+        match &self.inputs.state.desired.kill {
+            Some(kill) if kill.grace_period == Some(Duration::ZERO) => Duration::ZERO,
+            _ => MIN_TIME_AFTER_SIGNAL,
         }
     }
 

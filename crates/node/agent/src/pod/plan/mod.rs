@@ -6,8 +6,12 @@
 //! 1. [`termination`]: whether the pod is to end, and by when.
 //! 2. [`volumes`]: whether its volumes are to be kept up.
 //! 3. [`containers`]: which sandboxes and containers to start, stop, resize and remove.
+//!
+//! [`plan_probes`] and [`should_delete_from_api`] are pure too. The worker calls them apart from
+//! [`plan`], because probes and status writes go on while the runtime is away.
 
 mod containers;
+mod probes;
 mod termination;
 #[cfg(test)]
 mod tests;
@@ -20,7 +24,8 @@ use plimsoll_node_pod::{PodExt, after};
 use tokio::time::Instant;
 
 pub use self::{
-    termination::{DEADLINE_EXCEEDED, DEADLINE_EXCEEDED_MESSAGE},
+    probes::plan_probes,
+    termination::{DEADLINE_EXCEEDED, DEADLINE_EXCEEDED_MESSAGE, should_delete_from_api},
     volumes::{VolumeAction, plan_volumes},
 };
 use super::{

@@ -1,4 +1,5 @@
-//! Decides whether a pod is to end, why, and when its containers are killed.
+//! Decides whether a pod is to end, why, when its containers are killed, and when it is deleted
+//! from the API.
 
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use plimsoll_node_pod::{PodExt, after, seconds};
 use super::{PlanInputs, PodPlan};
 use crate::pod::{
     desired::KillRequest,
-    state::{Termination, TerminationStage},
+    state::{PodState, Termination, TerminationStage},
 };
 
 pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
@@ -75,6 +76,13 @@ pub(super) fn plan_termination(inputs: &PlanInputs, plan: &mut PodPlan) {
         plan.wake_up.no_later_than(termination.kill_at);
     }
     plan.termination = Some(termination);
+}
+
+/// Whether the node is to complete the pod's deletion from the API. That waits until the pod's
+/// containers have stopped and its resources are free.
+pub fn should_delete_from_api(state: &PodState) -> bool {
+    state.has_reached(TerminationStage::Released)
+        && state.pod().metadata.deletion_timestamp.is_some()
 }
 
 fn is_completed_disruption(termination: &Termination) -> bool {

@@ -7,7 +7,7 @@ use plimsoll_node_pod::annotations::CONFIG_SOURCE;
 use plimsoll_node_volumes::PodVolumeStatus;
 use serde_json::{Value, from_value, json};
 
-use super::{DEADLINE_EXCEEDED, VolumeAction, plan_volumes};
+use super::{DEADLINE_EXCEEDED, VolumeAction, plan_volumes, should_delete_from_api};
 use crate::pod::{
     action::Action,
     adopt,
@@ -331,6 +331,57 @@ fn the_shortest_grace_period_counts_but_a_forced_deletion_still_gets_a_second() 
         model.state.desired.kill = disruption("Evicted", limit);
         assert_eq!(plan_and_sleep(&mut model), expected, "{own} {limit:?}");
     }
+}
+
+/// The timeout, in seconds, that the runtime is sent with the stop that the plan asks for now.
+fn stop_timeout(model: &mut Model) -> u64 {
+    let plan = model.plan();
+    plan.record_in(&mut model.state, model.now);
+    let [Action::StopContainer { grace_period, .. }] = plan.actions.as_slice() else {
+        panic!("expected one stop: {:?}", plan.actions);
+    };
+    grace_period.remaining(model.now).as_secs()
+}
+
+#[test]
+fn a_container_gets_two_seconds_after_its_signal_unless_the_node_can_spare_none() {
+    for (own, limit, expected) in [
+        (30, None, 30),
+        (30, Some(5), 5),
+        (30, Some(1), 2),
+        (0, None, 2),
+        (30, Some(0), 0),
+    ] {
+        let mut model = running(json!({"terminationGracePeriodSeconds": own}));
+        model.state.desired.kill = disruption("Evicted", limit);
+        assert_eq!(stop_timeout(&mut model), expected, "{own} {limit:?}");
+    }
+}
+
+#[test]
+fn a_late_stop_gets_the_rest_of_the_grace_period_and_a_hard_eviction_cuts_it_short() {
+    let mut model = running(json!({"terminationGracePeriodSeconds": 30}));
+    assert_eq!(stop_timeout(model.delete()), 30);
+    let first = model.plan().actions;
+    assert_eq!(stop_timeout(model.wait(10)), 20);
+    assert_eq!(stop_timeout(model.wait(25)), 2);
+    assert_eq!(model.plan().actions, first, "the stop under way goes on");
+    model.state.desired.kill = disruption("Evicted", Some(0));
+    assert_eq!(stop_timeout(&mut model), 0);
+}
+
+#[test]
+fn a_pod_leaves_the_api_only_once_it_is_both_deleted_and_released() {
+    let mut deleted = running(json!({}));
+    deleted.delete().step();
+    assert!(!should_delete_from_api(&deleted.state));
+    deleted.settle();
+    assert!(should_delete_from_api(&deleted.state));
+
+    let mut evicted = running(json!({}));
+    evicted.state.desired.kill = disruption("Evicted", None);
+    assert_eq!(evicted.settle(), STOPS_AND_RELEASES);
+    assert!(!should_delete_from_api(&evicted.state));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Starts a task for each action of a plan that can begin.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use plimsoll_node_pod::{PodEvents, downward::Addresses};
 use plimsoll_node_stats::PodStartTimer;
@@ -44,8 +44,6 @@ impl ActionRunner {
             return;
         }
         let observed = Arc::new(state.observed.clone());
-        let kill = state.desired.kill.as_ref();
-        let kill_at_once = kill.is_some_and(|kill| kill.grace_period == Some(Duration::ZERO));
         for (action, cancel) in begun {
             let task = ActionTask {
                 events: match action.container() {
@@ -54,7 +52,6 @@ impl ActionRunner {
                 },
                 observed: observed.clone(),
                 addresses: addresses.clone(),
-                kill_at_once,
                 cancel,
                 start_timer: start_timer.clone(),
             };

@@ -1,9 +1,10 @@
 //! The task that runs one pod, like kubelet's pod worker.
 //!
-//! The worker is a shell around the plan, and decides nothing about the pod itself. It wakes on any
-//! hint of a change, observes the runtime if it must, asks for a plan, starts what the plan asks
-//! for, and publishes the status. Everything slow runs in another task, which reports back with a
-//! [`Message`].
+//! The worker is a shell around the plan, which decides what happens to the pod. The worker's parts
+//! decide only when to observe, to retry and to write the status. It wakes on any hint of a change,
+//! observes the runtime if it must, asks for a plan, starts what the plan asks for, and publishes
+//! the status. Actions, volumes, probes and status writes run in other tasks, which report back
+//! with a [`Message`].
 
 mod actions;
 mod events;

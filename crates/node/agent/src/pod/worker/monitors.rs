@@ -6,14 +6,14 @@ use std::{any::Any, collections::HashMap, sync::Arc};
 use plimsoll_base::task::Task;
 use plimsoll_model::Qos;
 use plimsoll_node_logs::LogRotator;
-use plimsoll_node_pod::{PodContainer, PodEvents, PodExt, downward::Addresses};
+use plimsoll_node_pod::{PodEvents, PodExt, downward::Addresses};
 use plimsoll_node_stats::StatsProvider;
 
 use super::message::{Inbox, Message};
 use crate::{
     pod::{
-        lifecycle::Lifecycle,
         observed::{ContainerRun, ContainerRunState, OOM_KILLED},
+        plan::plan_probes,
         probes::{ProbeKind, ProbeWorker},
         state::PodState,
     },
@@ -103,7 +103,7 @@ impl Monitors {
             let Some(container) = containers.get(&*run.name) else {
                 continue;
             };
-            for kind in probes_due(state.lifecycle(), container, run) {
+            for kind in plan_probes(state.lifecycle(), container, run) {
                 let monitor = MonitorKind::Probe {
                     kind,
                     pod_ip: pod_ip.into(),
@@ -115,24 +115,6 @@ impl Monitors {
         }
         running.shrink_to_fit();
     }
-}
-
-fn probes_due(
-    lifecycle: Lifecycle,
-    container: &PodContainer,
-    run: &ContainerRun,
-) -> Vec<ProbeKind> {
-    if !lifecycle.is_past_post_start(container, run) {
-        return Vec::new();
-    }
-    let mut kinds = match (lifecycle.has_started(container, run), run.is_stopping()) {
-        (false, false) => vec![ProbeKind::Startup],
-        (false, true) => vec![],
-        (true, false) => vec![ProbeKind::Readiness, ProbeKind::Liveness],
-        (true, true) => vec![ProbeKind::Readiness],
-    };
-    kinds.retain(|kind| kind.of(&container.container).is_some());
-    kinds
 }
 
 fn watch_exit(id: &str, pid: Option<i32>, inbox: &Inbox) -> Guard {

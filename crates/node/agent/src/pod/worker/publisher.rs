@@ -16,7 +16,8 @@ use super::message::{Inbox, Message};
 use crate::pod::{
     api_status::ApiStatus,
     desired::DesiredPod,
-    state::{PodState, TerminationStage},
+    plan::should_delete_from_api,
+    state::PodState,
     status::manager::{NextWrite, StatusManager},
 };
 
@@ -168,8 +169,7 @@ impl StatusPublisher {
             return None;
         }
         let pod = state.pod().clone();
-        let then_delete = state.has_reached(TerminationStage::Released)
-            && pod.metadata.deletion_timestamp.is_some();
+        let then_delete = should_delete_from_api(state);
         match self
             .manager
             .next_write(status, then_delete, self.sinks.starts.is_active(), now)
