@@ -203,7 +203,7 @@ async fn take_over(
         adapter,
         settings.clone(),
         host.stats.reader.clone(),
-        runtime.without_timeout.clone(),
+        runtime.client.clone(),
         host.pressure.clone(),
     );
     managers
