@@ -19,7 +19,9 @@ pub const PUBLIC: u32 = 0o644;
 pub enum Durability {
     /// A crash of the process. Nothing is synced, so a power cut may leave an empty file.
     Crash,
-    /// A power cut too. The file and its folder are synced, which can take tens of milliseconds.
+    /// A power cut may undo the replacement, but leaves a whole file. Only the file is synced.
+    Contents,
+    /// A power cut. The file and its folder are synced, which can take tens of milliseconds.
     PowerCut,
 }
 
@@ -58,7 +60,7 @@ pub fn commit(
     path: &Path,
     durability: Durability,
 ) -> io::Result<()> {
-    if durability == Durability::PowerCut {
+    if durability != Durability::Crash {
         file.sync_all()?;
     }
     rename(temporary, path, durability)

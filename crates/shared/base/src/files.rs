@@ -71,5 +71,5 @@ pub fn replace_private(path: &Path, content: &[u8]) -> io::Result<()> {
         return Ok(());
     }
     make_dirs(path.parent().unwrap_or(path), 0o700)?;
-    atomic_file::write(path, content, atomic_file::PRIVATE, Durability::PowerCut)
+    atomic_file::write(path, content, atomic_file::PRIVATE, Durability::Contents)
 }
