@@ -4,31 +4,27 @@
 use jiff::Timestamp;
 use plimsoll_base::{
     lock,
+    process_metrics::{ProcessMetric, ProcessUsage},
     prometheus::{Encoder, Family, labels},
 };
 use plimsoll_model::PodPhase;
-use rustix::{
-    param::page_size,
-    process::{Resource, getrlimit},
-    time::{ClockId, clock_gettime},
-};
 
-use super::{BodyWriter, SampleValue};
+use super::BodyWriter;
 use crate::{
     metrics::{AgentMetrics, START_PHASES},
     pod::PodView,
 };
 
-const VIRTUAL_MEMORY: Family =
-    Family::gauge("process_virtual_memory_bytes", "The agent's address space");
-const RESIDENT_MEMORY: Family = Family::gauge(
-    "process_resident_memory_bytes",
-    "The agent's resident memory",
-);
-const CPU_TIME: Family = Family::counter("process_cpu_seconds_total", "The agent's CPU time");
-const OPEN_FILES: Family = Family::gauge("process_open_fds", "The agent's open files");
-const MAX_FILES: Family =
-    Family::gauge("process_max_fds", "The most files that the agent may open");
+const PROCESS_METRICS: &[(ProcessMetric, &str)] = &[
+    (ProcessMetric::VirtualMemory, "The agent's address space"),
+    (ProcessMetric::ResidentMemory, "The agent's resident memory"),
+    (ProcessMetric::CpuTime, "The agent's CPU time"),
+    (ProcessMetric::OpenFiles, "The agent's open files"),
+    (
+        ProcessMetric::MaxFiles,
+        "The most files that the agent may open",
+    ),
+];
 const START_TIME: Family = Family::gauge(
     "process_start_time_seconds",
     "When the agent started, since 1970",
@@ -75,13 +71,9 @@ pub async fn write(
     metrics: &AgentMetrics,
     pods: &[PodView],
 ) -> Option<()> {
-    let read = || {
-        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-        (statm, count_open_files())
-    };
-    let (statm, open_files) = tokio::task::spawn_blocking(read).await.ok()?;
+    let usage = tokio::task::spawn_blocking(ProcessUsage::read).await.ok()?;
     let encoder = &mut out.encoder();
-    write_process(encoder, &statm, open_files);
+    usage.write(encoder, PROCESS_METRICS);
     encoder.single(START_TIME, &[], started.as_second());
     let version = labels(&[("version", env!("CARGO_PKG_VERSION"))]);
     encoder.single(BUILD_INFO, &[&version], 1);
@@ -90,30 +82,6 @@ pub async fn write(
     write_pod_starts(encoder, metrics);
     write_runtime_operations(encoder, metrics);
     Some(())
-}
-
-fn write_process(encoder: &mut Encoder, statm: &str, open_files: u64) {
-    let pages = statm
-        .split(' ')
-        .filter_map(|count| count.parse::<usize>().ok());
-    for (family, pages) in [VIRTUAL_MEMORY, RESIDENT_MEMORY].into_iter().zip(pages) {
-        encoder.single(family, &[], pages * page_size());
-    }
-    let cpu = clock_gettime(ClockId::ProcessCPUTime);
-    let nanos = cpu.tv_sec as u64 * 1_000_000_000 + cpu.tv_nsec as u64;
-    encoder.single(CPU_TIME, &[], SampleValue::Nanos(nanos));
-    encoder.single(OPEN_FILES, &[], open_files);
-    let max_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    encoder.single(MAX_FILES, &[], max_files);
-}
-
-fn count_open_files() -> u64 {
-    // Since Linux 6.2 the folder's size is the count.
-    let size = std::fs::metadata("/proc/self/fd")
-        .map(|folder| folder.len())
-        .ok()
-        .filter(|count| *count > 0);
-    size.unwrap_or_else(|| std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as u64)
 }
 
 fn write_pod_counts(encoder: &mut Encoder, pods: &[PodView]) {
