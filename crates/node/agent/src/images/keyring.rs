@@ -134,17 +134,34 @@ mod tests {
             .collect()
     }
 
-    /// Parses a file with this one entry. Returns its credentials, or the message that a user sees.
-    fn only(entry: &[u8]) -> Result<AuthConfig, String> {
+    /// Adds a file with this one entry. Returns the outcome, and the credentials that it gave.
+    fn add_entry(
+        entry: &[u8],
+    ) -> (
+        Result<Vec<InvalidEntry>, InvalidDockerConfig>,
+        Option<AuthConfig>,
+    ) {
         let mut keyring = Keyring::default();
         let json = [br#"{"auths": {"r.example": "#, entry, b"}}"].concat();
         let added = keyring.add(&json, DockerConfigFormat::ConfigJson);
-        let skipped = added.map_err(|error| error.to_string())?;
         let image = ImageReference::parse("r.example/app").unwrap();
-        keyring
-            .lookup(&image)
-            .pop()
-            .ok_or_else(|| skipped[0].to_string())
+        (added, keyring.lookup(&image).pop())
+    }
+
+    fn credentials(entry: &[u8]) -> AuthConfig {
+        let (added, credentials) = add_entry(entry);
+        added.unwrap();
+        credentials.unwrap()
+    }
+
+    /// The message that a user sees for a bad entry.
+    fn message(entry: &str) -> String {
+        let (added, credentials) = add_entry(entry.as_bytes());
+        assert_eq!(credentials, None);
+        match added {
+            Ok(skipped) => skipped[0].to_string(),
+            Err(error) => error.to_string(),
+        }
     }
 
     #[test]
@@ -216,7 +233,7 @@ mod tests {
             r#"{"auth": "YWxsOnA6dx==\r\n"}"#,
             r#"{"userName": "all", "Password": "p:w", "auth": null, "email": 5}"#,
         ] {
-            let auth = only(entry.as_bytes()).unwrap();
+            let auth = credentials(entry.as_bytes());
             assert_eq!(
                 (&*auth.username, &*auth.password),
                 ("all", "p:w"),
@@ -228,23 +245,22 @@ mod tests {
     #[test]
     fn a_password_that_is_not_utf8_arrives_unaltered() {
         let pair = BASE64_STANDARD.encode(b"me:caf\xe9");
-        let expected = Ok(AuthConfig {
+        let expected = AuthConfig {
             auth: pair.clone(),
             ..AuthConfig::default()
-        });
+        };
         assert_eq!(
-            only(format!(r#"{{"auth": "{pair}"}}"#).as_bytes()),
+            credentials(format!(r#"{{"auth": "{pair}"}}"#).as_bytes()),
             expected
         );
         assert_eq!(
-            only(b"{\"username\": \"me\", \"password\": \"caf\xe9\"}"),
+            credentials(b"{\"username\": \"me\", \"password\": \"caf\xe9\"}"),
             expected
         );
     }
 
     #[test]
     fn a_bad_entry_is_named_and_never_quoted() {
-        let message = |entry: &str| only(entry.as_bytes()).unwrap_err();
         assert_eq!(
             message(r#"{"auth": "me:secret"}"#),
             "the auth field of r.example is not base64"

@@ -66,7 +66,7 @@ impl ImageError {
     }
 }
 
-/// CgroupLimits how many pulls run at once, and how fast they start.
+/// Limits how many pulls run at once, and how fast they start.
 pub(super) struct PullQueue {
     parallel_pulls: Semaphore,
     rate: Limiter,
