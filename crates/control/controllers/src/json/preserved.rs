@@ -20,6 +20,8 @@ pub struct Preserved<V> {
     /// `None` if the part was absent.
     original: Option<Rc<RawValue>>,
     view: V,
+    /// Whether `view` may differ from what `original` reads as.
+    may_be_edited: bool,
 }
 
 /// The view that names nothing. A `Preserved<Opaque>` holds JSON of any shape.
@@ -45,6 +47,7 @@ impl<V: Default + PartialEq + Serialize + DeserializeOwned> Preserved<V> {
 
     pub(super) fn to_json(&self) -> serde_json::Result<Value> {
         let (mut json, before) = match &self.original {
+            Some(text) if !self.may_be_edited => return verbatim::read(text.get()),
             Some(text) => (
                 verbatim::read(text.get())?,
                 serde_json::from_str(text.get())?,
@@ -64,6 +67,7 @@ impl<V> From<V> for Preserved<V> {
         Self {
             original: None,
             view,
+            may_be_edited: true,
         }
     }
 }
@@ -78,6 +82,7 @@ impl<V> Deref for Preserved<V> {
 
 impl<V> DerefMut for Preserved<V> {
     fn deref_mut(&mut self) -> &mut V {
+        self.may_be_edited = true;
         &mut self.view
     }
 }
@@ -116,6 +121,7 @@ impl<'de, V: DeserializeOwned> Deserialize<'de> for Preserved<V> {
         Ok(Self {
             view: serde_json::from_str(original.get()).map_err(serde::de::Error::custom)?,
             original: Some(original.into()),
+            may_be_edited: false,
         })
     }
 }

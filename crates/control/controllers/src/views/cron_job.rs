@@ -9,6 +9,8 @@ kind!(CronJob: batch::v1::CronJob);
 
 view! {
     pub struct CronJob {
+        /// No controller edits it, so a write of the status needn't encode its template.
+        #[serde(skip_serializing)]
         pub spec: CronJobSpec,
         pub status: CronJobStatus,
     }

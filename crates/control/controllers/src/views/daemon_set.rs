@@ -10,6 +10,8 @@ kind!(DaemonSet: apps::v1::DaemonSet);
 view! {
     pub struct DaemonSet {
         pub metadata: ObjectMeta,
+        /// No controller edits it, so a write of the status needn't encode its template.
+        #[serde(skip_serializing)]
         pub spec: DaemonSetSpec,
         pub status: DaemonSetStatus,
     }

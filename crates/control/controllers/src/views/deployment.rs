@@ -11,6 +11,8 @@ kind!(Deployment: apps::v1::Deployment);
 view! {
     pub struct Deployment {
         pub metadata: ObjectMeta,
+        /// No controller edits it, so a write of the status needn't encode its template.
+        #[serde(skip_serializing)]
         pub spec: DeploymentSpec,
         pub status: DeploymentStatus,
     }

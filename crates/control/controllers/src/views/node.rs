@@ -44,11 +44,6 @@ impl Node {
     pub fn is_ready(&self) -> bool {
         self.status.conditions.is_true("Ready")
     }
-
-    /// See [`Taint::untimed`].
-    pub fn untimed_taints(&self) -> Vec<api::Taint> {
-        self.spec.taints.iter().map(Taint::untimed).collect()
-    }
 }
 
 impl Taint {

@@ -1,11 +1,13 @@
 //! The view of a PerformanceProfile. The crate `plimsoll-profile` reads the rest of its spec.
 
 use super::{Conditions, Kind, StringMap, view};
+use crate::json::Lenient;
 
 view! {
     pub struct PerformanceProfile {
         pub spec: PerformanceProfileSpec,
-        pub status: PerformanceProfileStatus,
+        /// The API server doesn't check it, so one that can't be read is replaced.
+        pub status: Lenient<PerformanceProfileStatus>,
     }
 
     pub struct PerformanceProfileSpec {

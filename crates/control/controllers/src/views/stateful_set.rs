@@ -11,6 +11,8 @@ kind!(StatefulSet: apps::v1::StatefulSet);
 view! {
     pub struct StatefulSet {
         pub metadata: ObjectMeta,
+        /// No controller edits it, so a write of the status needn't encode its template.
+        #[serde(skip_serializing)]
         pub spec: StatefulSetSpec,
         pub status: StatefulSetStatus,
     }

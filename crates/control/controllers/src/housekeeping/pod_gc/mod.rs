@@ -12,12 +12,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::plan::{NodePlan, NodeState, Removal};
+use self::plan::{NodePlan, NodeState, Removal, is_out_of_service};
 use crate::cache::resource::{NODES, PODS};
-use crate::cache::{Change, Key, Object};
+use crate::cache::{Change, Key};
 use crate::engine::{Context, DeleteOptions, concurrently};
 use crate::error::Result;
-use crate::views::node::Node;
 
 /// How long after a pod has terminated the terminated pods are counted.
 const COUNT_DELAY: Duration = Duration::from_secs(20);
@@ -60,11 +59,6 @@ fn on_pod_change(cx: &Context, change: &Change) {
             cx.enqueue(Key::cluster_scoped(node_name));
         }
     }
-}
-
-fn is_out_of_service(node: &Object) -> bool {
-    node.view::<Node>()
-        .is_ok_and(|node| plan::is_out_of_service(&node))
 }
 
 async fn reconcile_node(cx: &Context, key: &Key, missing: &MissingNodes) -> Result {

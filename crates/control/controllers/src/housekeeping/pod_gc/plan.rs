@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::cache::Object;
 use crate::engine::{Patch, PodStatusPatch};
 use crate::views::node::Node;
+use crate::views::node_taints::NodeTaints;
 use crate::views::{Condition, Time};
 
 /// A node that comes back within this time, as one that registers anew does, keeps its pods.
@@ -55,9 +56,13 @@ pub enum NodePlan {
 }
 
 /// Whether an operator has declared the node shut down, and it doesn't say otherwise.
-pub fn is_out_of_service(node: &Node) -> bool {
-    let mut taints = node.spec.taints.iter();
-    taints.any(|taint| taint.key == "node.kubernetes.io/out-of-service") && !node.is_ready()
+pub fn is_out_of_service(node: &Object) -> bool {
+    // This runs for each event of a terminating pod, so the status is parsed only if needed.
+    let taints = node.view::<NodeTaints>().unwrap_or_default().untimed();
+    taints
+        .iter()
+        .any(|taint| taint.key == "node.kubernetes.io/out-of-service")
+        && node.view::<Node>().is_ok_and(|node| !node.is_ready())
 }
 
 /// Whether the pod is being deleted, and has no node whose agent would finish that.

@@ -296,6 +296,16 @@ mod tests {
     }
 
     #[test]
+    fn a_status_that_someone_has_garbled_is_replaced() {
+        let garbled = json!({"notes": "x", "conditions": [{"type": "Available", "reason": null}]});
+        let profile = json!({"metadata": {}, "status": garbled});
+        let profile = testing::typed(PERFORMANCE_PROFILES, &profile);
+        let update = plan_status(&profile, &Summary::default(), None, NOW).unwrap();
+        let stored = testing::typed(PERFORMANCE_PROFILES, &testing::written(&update));
+        assert_eq!(plan_status(&stored, &Summary::default(), None, NOW), None);
+    }
+
+    #[test]
     fn only_the_profiles_own_class_is_changed() {
         let class = |owner, value| {
             let metadata = json!({"ownerReferences": [{"uid": owner, "controller": true}]});

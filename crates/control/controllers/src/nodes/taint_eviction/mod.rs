@@ -15,7 +15,8 @@ use crate::cache::resource::{NODES, PODS};
 use crate::cache::{Change, Key, Object};
 use crate::engine::{Context, Event};
 use crate::error::Result;
-use crate::views::node::{NO_EXECUTE, Node};
+use crate::views::node::NO_EXECUTE;
+use crate::views::node_taints::NodeTaints;
 
 /// What the controller remembers between reconciles.
 #[derive(Default)]
@@ -42,8 +43,8 @@ pub fn start(cx: &Rc<Context>) {
 impl Evictor {
     fn on_node_change(&self, cx: &Context, change: &Change) {
         let name = &change.object.key.name;
-        let node = change.new.and_then(|node| node.view::<Node>().ok());
-        let mut taints = node.map(|node| node.untimed_taints()).unwrap_or_default();
+        let node = change.new.and_then(|node| node.view::<NodeTaints>().ok());
+        let mut taints = node.map(|node| node.untimed()).unwrap_or_default();
         taints.retain(|taint| taint.effect == NO_EXECUTE);
         let mut known = self.taints.borrow_mut();
         if known.remove(name).unwrap_or_default() != taints {

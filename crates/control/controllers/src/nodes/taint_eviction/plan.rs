@@ -109,7 +109,7 @@ mod tests {
     use super::*;
     use crate::cache::resource::PODS;
     use crate::testing::{self, odd_time};
-    use crate::views::node::Node;
+    use crate::views::node_taints::NodeTaints;
 
     fn seconds(count: u64) -> Duration {
         Duration::from_secs(count)
@@ -125,8 +125,8 @@ mod tests {
     /// The taints `a` and `b`.
     fn taints(time_added: &str) -> Vec<Taint> {
         let taint = |key| json!({"key": key, "effect": "NoExecute", "timeAdded": time_added});
-        testing::view::<Node>(&json!({"spec": {"taints": [taint("a"), taint("b")]}}))
-            .untimed_taints()
+        testing::view::<NodeTaints>(&json!({"spec": {"taints": [taint("a"), taint("b")]}}))
+            .untimed()
     }
 
     #[test]
