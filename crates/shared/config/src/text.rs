@@ -61,6 +61,12 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
     Ok(text)
 }
 
+/// Like [`decode`], for a PEM file. Its blocks are ASCII, and the text around them is a comment
+/// that may be in any encoding. A bad byte inside a block is left for the PEM parser to refuse.
+pub fn decode_pem(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
 /// Reads a regular file of at most [`MAX_FILE_BYTES`] as text. It blocks on the disk.
 pub fn read(path: &Path) -> Result<String, Error> {
     let bytes = open_regular(path)

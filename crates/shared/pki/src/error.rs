@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use plimsoll_config::text::DecodeError;
 use rustls::pki_types::pem;
 use x509_parser::error::X509Error;
 
@@ -11,8 +10,6 @@ use x509_parser::error::X509Error;
 pub enum Error {
     #[error(transparent)]
     Read(#[from] std::io::Error),
-    #[error("line {}: {}", .0.line(), .0)]
-    NotText(DecodeError),
     #[error(transparent)]
     Pem(#[from] pem::Error),
     #[error(transparent)]

@@ -81,7 +81,7 @@ impl<T> fmt::Debug for Reloading<T> {
 /// Reads a file of certificates or keys as text.
 pub fn read_file(file: &Path) -> Result<String, Error> {
     let bytes = text::read_bounded(File::open(file)?)?;
-    Ok(text::decode(&bytes).map_err(Error::NotText)?.into_owned())
+    Ok(text::decode_pem(&bytes).into_owned())
 }
 
 /// Reads several such files, and joins their texts with a line end.
@@ -105,11 +105,12 @@ mod tests {
     }
 
     #[test]
-    fn a_key_that_windows_saved_is_read() {
+    fn a_key_that_windows_saved_or_that_has_a_latin_1_comment_is_read() {
         let pem = crate::SigningKey::generate().unwrap().private;
         let marked = format!("\u{feff}{}", pem.replace('\n', "\r\n"));
         let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [utf16, marked.into_bytes()] {
+        let commented = [b"friendlyName: caf\xe9\n", pem.as_bytes()].concat();
+        for bytes in [utf16, marked.into_bytes(), commented] {
             let file = tempfile::NamedTempFile::new().unwrap();
             fs::write(&file, bytes).unwrap();
             let text = read_file(file.path()).unwrap();

@@ -68,14 +68,19 @@ impl LocalNode {
     }
 }
 
+fn names_a_server(resolv_conf: &[u8]) -> bool {
+    let mut lines = resolv_conf.split(|&byte| byte == b'\n');
+    lines.any(|line| line.starts_with(b"nameserver"))
+}
+
 /// The configuration of a lasting node on this machine.
 pub fn lasting_config(
     layout: FolderLayout,
     node: HostSettings,
     tools: Tools,
 ) -> Result<HostConfig> {
-    let has_resolver = fs::read_to_string(RESOLVERS)
-        .is_ok_and(|all| all.lines().any(|line| line.starts_with("nameserver")));
+    // CoreDNS reads the file itself, and takes a comment in any encoding.
+    let has_resolver = fs::read(RESOLVERS).is_ok_and(|bytes| names_a_server(&bytes));
     Ok(HostConfig {
         node,
         tools,
@@ -95,4 +100,10 @@ pub fn need_root() -> Result<()> {
         "it needs root: run it with sudo"
     );
     Ok(())
+}
+
+#[test]
+fn a_comment_in_another_encoding_hides_no_name_server() {
+    assert!(names_a_server(b"# caf\xe9\nnameserver 192.0.2.1\n"));
+    assert!(!names_a_server(b"# nameserver 192.0.2.1\n"));
 }

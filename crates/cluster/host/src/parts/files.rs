@@ -99,5 +99,7 @@ pub fn node_config_path(layout: &FolderLayout, index: usize) -> String {
 /// Reads a file that may be a pipe, as from a shell's `<(...)`.
 fn read_file_or_pipe(path: &Path) -> Result<String> {
     let bytes = text::read_bounded(File::open(path)?)?;
-    Ok(text::decode(&bytes)?.into_owned())
+    let text =
+        text::decode(&bytes).map_err(|error| anyhow::anyhow!("line {}: {error}", error.line()))?;
+    Ok(text.into_owned())
 }

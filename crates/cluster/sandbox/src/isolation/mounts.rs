@@ -95,11 +95,11 @@ pub fn set_up(spec: &MountSpec, hierarchies: &[MountedHierarchy]) -> Result<()> 
             .resolver
             .as_ref()
             .map(|address| format!("nameserver {address}\n"));
-        cover(&path, &line.unwrap_or_default())?;
+        cover(&path, line.unwrap_or_default())?;
     }
-    if let Ok(hosts) = fs::read_to_string("/etc/hosts") {
-        let hosts = format!("{} {}\n{hosts}", spec.node.ipv4.node, spec.node.name);
-        cover(Path::new("/etc/hosts"), &hosts)?;
+    if let Ok(hosts) = fs::read("/etc/hosts") {
+        let own = format!("{} {}\n", spec.node.ipv4.node, spec.node.name);
+        cover(Path::new("/etc/hosts"), [own.as_bytes(), &hosts].concat())?;
     }
     // Volumes with mount propagation need shared mounts. These form new peer groups, apart from the
     // machine's.
@@ -175,7 +175,7 @@ fn replace_var_lib(own: &[(&str, impl AsRef<Path>)]) -> Result<()> {
 }
 
 /// Makes `path` read as `text`, by mounting a copy over it.
-fn cover(path: &Path, text: &str) -> Result<()> {
+fn cover(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
     // systemd-resolved keeps the resolver's file in /run, which is ours and empty by now.
     let copy: PathBuf = if path.starts_with("/run") {
         path.into()
