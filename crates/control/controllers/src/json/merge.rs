@@ -80,7 +80,8 @@ fn merge_items(original: Vec<Value>, before: &[Value], after: Vec<Value>) -> Vec
         let positions = positions?;
         std::iter::from_fn(|| positions.pop_front()).find_map(|at| unused.get_mut(at)?.take())
     };
-    // Unchanged items are paired first, so that a changed one can't take the place of a namesake.
+    // Unchanged items are paired first, so that a changed one can't be paired with one of the
+    // same name.
     let mut pairs: Vec<_> = after
         .iter()
         .map(|new| take_first_unused(by_content.get_mut(new)))
@@ -190,7 +191,7 @@ mod tests {
                 json!([{"type": "A", "status": "False", "future": 1}]),
             ),
             (
-                "a new item takes nothing from an unchanged namesake",
+                "a new item takes nothing from an unchanged one of its name",
                 json!([{"name": "a", "uid": "1", "future": 1}]),
                 json!([{"name": "a", "uid": "1"}]),
                 json!([{"name": "a", "uid": "2"}, {"name": "a", "uid": "1"}]),

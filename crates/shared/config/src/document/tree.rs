@@ -5,7 +5,11 @@ use std::path::Path;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
-use serde_saphyr::{MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{
+    ExternalMessageSource, MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
+};
 
 use super::{MAX_DOCUMENT_DEPTH, MAX_DOCUMENT_NODES};
 use crate::{Error, Location};
@@ -55,17 +59,33 @@ impl SyntaxError {
 impl From<serde_saphyr::Error> for SyntaxError {
     fn from(error: serde_saphyr::Error) -> Self {
         let line = error.location().map(|location| location.line());
-        // A limit may be met in the scanner, in the parser or inside an alias. The library has no
-        // variant that the three share, so this is the one place that reads its message.
-        let message = UserMessageFormatter.format_message(&error).into_owned();
-        let kind = if message.contains("breached: Depth") || message == "recursion limit exceeded" {
-            SyntaxErrorKind::TooDeep
-        } else if message.contains("breached: Nodes") {
-            SyntaxErrorKind::TooManyNodes
-        } else {
-            SyntaxErrorKind::Yaml(Box::new(error))
-        };
+        let kind = exceeded_limit(&error).unwrap_or_else(|| SyntaxErrorKind::Yaml(Box::new(error)));
         Self { line, kind }
+    }
+}
+
+/// A limit may be met in the scanner, in the parser, or inside an alias.
+fn exceeded_limit(error: &serde_saphyr::Error) -> Option<SyntaxErrorKind> {
+    use serde_saphyr::Error::{AliasError, Budget, ExternalMessage};
+    match error.without_snippet() {
+        AliasError { error, .. } => exceeded_limit(error),
+        Budget {
+            breach: BudgetBreach::Depth { .. },
+            ..
+        } => Some(SyntaxErrorKind::TooDeep),
+        Budget {
+            breach: BudgetBreach::Nodes { .. },
+            ..
+        } => Some(SyntaxErrorKind::TooManyNodes),
+        ExternalMessage { source, .. } => match &**source {
+            ExternalMessageSource::Parser(scan)
+                if matches!(scan.kind(), ErrorKind::RecursionLimitExceeded) =>
+            {
+                Some(SyntaxErrorKind::TooDeep)
+            }
+            _ => None,
+        },
+        _ => None,
     }
 }
 

@@ -88,7 +88,8 @@ pub fn names_by_resource(spec: &ResourceQuotaSpec) -> NamesByResource {
 pub fn usage_may_differ(old: &Object, new: &Object) -> bool {
     let resource = &new.resource;
     if resource.is(PODS) {
-        let (before, after) = (old.pod(), new.pod());
+        let before = old.pod();
+        let after = new.pod();
         before.phase.is_terminal() != after.phase.is_terminal()
             || pod_usage::counts_until(old) != pod_usage::counts_until(new)
             || before.spec != after.spec

@@ -178,7 +178,7 @@ mod tests {
             ("", &named, "u", 30, true),
             ("lost", &ephemeral, "u", 30, false),
             ("lost", &ephemeral, "u", 0, true),
-            ("lost", &ephemeral, "namesake", 30, true),
+            ("lost", &ephemeral, "another", 30, true),
         ] {
             let claim = claim(json!({"metadata": {
                 "name": "p-scratch",
