@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn an_absent_part_gains_only_what_is_set() {
         let mut spec = Preserved::<Spec>::default();
-        spec.hostname = "web".into();
+        spec.hostname.push_str("web");
         assert_eq!(encode(&spec).unwrap(), br#"{"hostname":"web"}"#);
     }
 }
