@@ -62,8 +62,8 @@ impl Placer {
             Ranking::new(cycle, cycle.cache.nodes())
         });
         let best = ranking.best(cycle);
-        // A ranking that depends on claims can't catch up, since storage has no journal. Little is
-        // lost, because such a pod seldom shares its class.
+        // A ranking is kept only if it can be brought up to date, and the cache records changes to
+        // pods, not to volumes. Little is lost: a pod with claims seldom shares its class.
         if class.sole_pod.is_none() && class.requirements.claims.is_empty() {
             self.rankings.insert(class.clone(), ranking);
         }

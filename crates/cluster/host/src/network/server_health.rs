@@ -9,9 +9,11 @@ use std::time::{Duration, Instant};
 /// This many failed probes in a row lead to a cut. Two take under 5 seconds, which leaves a leader
 /// time to renew its Lease through another server.
 const FAILURES: u32 = 2;
-/// A server that has lost its etcd member looks like a slow one, and a leader may renew its Lease
-/// elsewhere while its work hangs on that server. With this grace the cut comes within 15 seconds,
-/// which is no longer than the Lease would last.
+/// How much longer a server that was recently cut may fail before it is cut again.
+///
+/// It can't be much longer. A server that has lost its etcd member looks like a slow one, and a
+/// leader's work may hang on it while the leader renews its Lease through another. With the 5
+/// seconds of failed probes, the cut comes within 15 seconds, which is how long a Lease lasts.
 const GRACE: Duration = Duration::from_secs(10);
 /// After this long with no failure, an earlier cut is forgotten.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
