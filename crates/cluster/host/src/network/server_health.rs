@@ -12,8 +12,8 @@ const FAILURES: u32 = 2;
 /// How much longer a server that was recently cut may fail before it is cut again.
 ///
 /// It can't be much longer. A server that has lost its etcd member looks like a slow one, and a
-/// leader's work may hang on it while the leader renews its Lease through another. With the 5
-/// seconds of failed probes, the cut comes within 15 seconds, which is how long a Lease lasts.
+/// leader's work may hang on it while the leader renews its Lease through another. With the time
+/// that probes take, the cut comes within 15 seconds, which is how long a Lease lasts.
 const GRACE: Duration = Duration::from_secs(10);
 /// After this long with no failure, an earlier cut is forgotten.
 const FORGET_AFTER: Duration = Duration::from_secs(60);
