@@ -124,10 +124,18 @@ fn sanitize(text: &str, room: &mut usize) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// The last folder and the file's name.
-fn short_path(file: &str) -> &str {
-    match file.rmatch_indices('/').nth(1) {
-        Some((slash, _)) => &file[slash + 1..],
-        None => file,
+/// The last folder and the file's name. For a file directly in `src`, that folder is its crate's.
+fn short_path(file: &str) -> String {
+    let mut parts = file.rsplit('/').filter(|part| *part != "src");
+    let name = parts.next().unwrap_or_default();
+    match parts.next() {
+        Some(folder) => format!("{folder}/{name}"),
+        None => name.into(),
     }
+}
+
+#[test]
+fn a_short_path_tells_the_crates_apart() {
+    assert_eq!(short_path("crates/node/agent/src/lib.rs"), "agent/lib.rs");
+    assert_eq!(short_path("crates/node/agent/src/pod/mod.rs"), "pod/mod.rs");
 }
