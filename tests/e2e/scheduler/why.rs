@@ -57,6 +57,11 @@ pub fn why_names_the_groups_and_the_nearest_miss(cluster: &SchedulerCluster) {
             "would make room on",
         ),
         (
+            idle_pod("claimant")
+                .spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]})),
+            "can't be checked from here: Plimsoll doesn't know the rules for spec.resourceClaims",
+        ),
+        (
             idle_pod("homeless").spec(json!({"nodeName": "none"})),
             "The node none doesn't exist.",
         ),

@@ -4,8 +4,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use anyhow::bail;
 use jiff::Timestamp;
-use plimsoll_api::{Client, Error};
+use plimsoll_api::Client;
 use plimsoll_model::{Interned, PodPhase, Quantity};
 use plimsoll_placement::objects::{Assignment, Node, PodDecoder, SchedulingConstraints};
 use plimsoll_placement::{
@@ -61,11 +62,11 @@ async fn diagnose(
     full_name: &str,
     json: &Value,
     scheduler_message: &str,
-) -> Result<Vec<String>, Error> {
+) -> anyhow::Result<Vec<String>> {
     let mut decoder = PodDecoder::default();
     let decoded = decoder.decode(&serde_json::to_vec(json)?)?;
     let Assignment::Unbound(unbound) = decoded.assignment else {
-        return Err(Error::Malformed("the pod has a node".into()));
+        bail!("the pod has a node");
     };
     let constraints = &unbound.constraints;
     let cache = plimsoll_scheduler::snapshot(client, decoder).await?;
@@ -81,8 +82,7 @@ async fn diagnose(
     let results = match &diagnosis.results {
         Ok(results) => results,
         Err(PreFilterError::ResourceClaimsUnsupported) => {
-            let message = "Plimsoll doesn't know the rules for spec.resourceClaims";
-            return Err(Error::Malformed(message.into()));
+            bail!("Plimsoll doesn't know the rules for spec.resourceClaims");
         }
         Err(error) => return Ok(vec![format!("{full_name} is Pending: {error}.")]),
     };
