@@ -6,6 +6,7 @@ use std::{cmp::Reverse, collections::HashSet, fs, path::PathBuf, sync::Arc};
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_api::events::Recorder;
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::{
     Error, found,
     v1::{Container, ContainerState},
@@ -164,7 +165,7 @@ impl ContainerGarbageCollector {
         let log = log.filter(|log| log.starts_with(self.paths.pod_log_dir(pod)));
         let link = self.paths.log_link(pod, container.name(), &container.id);
         // The logs go first, since the runtime needs some free space to record a removal.
-        let removed = files::blocking(move || {
+        let removed = blocking(move || {
             files::absent_ok(fs::remove_file(link))?;
             log.map_or(Ok(()), |log| {
                 files::absent_ok(plimsoll_node_logs::remove(&log))

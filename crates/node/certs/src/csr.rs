@@ -7,10 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use plimsoll_api::{Client, WatchEvent, escape};
 use plimsoll_base::Backoff;
+use plimsoll_base::task::blocking;
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value, json};
 
-use crate::blocking;
 use crate::error::{CertificateError, NotIssued};
 use crate::pair::CertificatePair;
 use crate::store::CertificateStore;

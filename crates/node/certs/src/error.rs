@@ -59,8 +59,6 @@ pub(crate) enum CertificateError {
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error(transparent)]
-    Task(#[from] tokio::task::JoinError),
 }
 
 impl CertificateError {

@@ -4,6 +4,7 @@
 use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use plimsoll_base::task::blocking;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
@@ -12,7 +13,7 @@ use tokio::{
 use crate::{
     NodeAgent, PressureConditions,
     context::EvictionContext,
-    observe::{MemoryNotifier, ThrashingDetector, blocking},
+    observe::{MemoryNotifier, ThrashingDetector},
     policy::{
         interval,
         pressure::NodePressure,

@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use plimsoll_base::task::blocking;
 use plimsoll_model::requests::pod_requests;
 use plimsoll_node_stats::Cgroup;
 use tokio::time::{Instant, sleep};
@@ -11,7 +12,7 @@ use crate::{
     ActivePod, Eviction, NodeAgent,
     context::EvictionContext,
     local_storage,
-    observe::{self, StorageParts, blocking},
+    observe::{self, StorageParts},
     policy::{
         filesystems::FsContents,
         messages,

@@ -47,16 +47,3 @@ pub fn folders(path: impl AsRef<Path>) -> impl Iterator<Item = String> {
         .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
         .flat_map(|e| e.file_name().into_string())
 }
-
-/// Runs work that may wait on a kernel lock or a disk off the agent's one thread.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work)
-        .await
-        .map_err(tokio::task::JoinError::try_into_panic)
-    {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

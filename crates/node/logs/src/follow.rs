@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use plimsoll_base::lock;
+use plimsoll_base::task::Task;
 
 use crate::changes::ChangeWatch;
 use crate::files::{self, RotatedFile, found};
-use crate::task::LogTask;
 
 /// A deleted file takes up disk while it is open, so a stalled follower may hold only this much.
 const MAX_HELD_BYTES: u64 = 256 << 20;
@@ -22,7 +22,7 @@ const MAX_HELD_FILES: usize = 256;
 /// The files of one log that come after the one that a follower is reading.
 pub(crate) struct FileQueue {
     state: Arc<Mutex<State>>,
-    _collector: LogTask,
+    _collector: Task,
 }
 
 struct State {
@@ -53,7 +53,7 @@ impl FileQueue {
         };
         let state = Arc::new(Mutex::new(state));
         // This needs a task of its own, because the follower isn't polled while its client is slow.
-        let collector = LogTask::spawn(collect(state.clone(), files::directory(log).into()));
+        let collector = Task::spawn(collect(state.clone(), files::directory(log).into()));
         Ok((
             Self {
                 state,

@@ -10,12 +10,12 @@ use std::time::Duration;
 use futures::future::{BoxFuture, Fuse, FusedFuture};
 use futures::{FutureExt, Stream};
 use jiff::Timestamp;
+use plimsoll_base::task::blocking;
 use tokio::time::Instant;
 
 use crate::changes::ChangeWatch;
 use crate::decode::Decoder;
 use crate::follow::{FileQueue, has_writer};
-use crate::task::blocking;
 use crate::{files, tail};
 
 const BLOCK_SIZE: usize = 64 << 10;

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use plimsoll_base::Backoff;
+use plimsoll_base::task::{Task, blocking};
 use plimsoll_cri::RuntimeClient;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::changes::ChangeWatch;
 use crate::files;
-use crate::task::{LogTask, blocking};
 
 /// After a write, the size is checked following a pause in this range. The upper end bounds both
 /// the cost and how far a file can overshoot its size.
@@ -43,7 +43,7 @@ impl LogRotator {
     }
 
     /// Rotates a running container's log until the guard is dropped.
-    pub fn track(&self, container_id: &str, log_path: &Path) -> LogTask {
+    pub fn track(&self, container_id: &str, log_path: &Path) -> Task {
         let runtime = self.runtime.clone();
         let container_id = container_id.to_owned();
         let reopen = move || {
@@ -58,7 +58,7 @@ impl LogRotator {
                     .map_err(io::Error::other)
             })
         };
-        LogTask::spawn(rotate_when_full(
+        Task::spawn(rotate_when_full(
             log_path.into(),
             self.max_size,
             self.max_files,
@@ -161,10 +161,10 @@ mod tests {
         timeout(Duration::from_secs(20), wait).await.unwrap();
     }
 
-    fn track(log: &Path) -> LogTask {
+    fn track(log: &Path) -> Task {
         let path = log.to_owned();
         let create = |path| async move { fs::write(path, "") };
-        LogTask::spawn(rotate_when_full(log.into(), 10, 3, move || {
+        Task::spawn(rotate_when_full(log.into(), 10, 3, move || {
             create(path.clone())
         }))
     }

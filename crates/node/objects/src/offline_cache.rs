@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use plimsoll_base::{files, lock};
+use plimsoll_base::{files, lock, task::blocking};
 use plimsoll_node_pod::digest;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Notify;
@@ -145,7 +145,7 @@ async fn run_writer(inner: Arc<Inner>) {
         let batch = std::mem::take(&mut *lock(&inner.pending));
         for (name, content) in batch {
             let path = inner.dir.join(name);
-            let written = files::blocking(move || match content {
+            let written = blocking(move || match content {
                 Some(content) => files::replace_private(&path, &content),
                 None => files::absent_ok(fs::remove_file(path)),
             });

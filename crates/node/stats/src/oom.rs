@@ -2,11 +2,11 @@
 
 use std::{fs::File, os::fd::AsRawFd, os::unix::fs::FileExt, time::Duration};
 
+use plimsoll_base::task::blocking;
 use plimsoll_node_host::cgroups::Version;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    task::spawn_blocking,
     time::sleep,
 };
 
@@ -28,7 +28,7 @@ pub async fn watch(pod: Cgroup, id: String, adopted: bool, report: impl Fn(u64))
         let cgroup = pod.container(&id)?;
         Some((subscribe(&cgroup)?, cgroup))
     };
-    let (file, cgroup) = spawn_blocking(subscribe).await.ok()??;
+    let (file, cgroup) = blocking(subscribe).await?;
     let interest = if cgroup.version() == Version::V2 {
         Interest::PRIORITY
     } else {
@@ -46,7 +46,7 @@ pub async fn watch(pod: Cgroup, id: String, adopted: bool, report: impl Fn(u64))
                 .any_process()
                 .and_then(|_| cgroup_to_read.oom_kills())
         };
-        let kills = spawn_blocking(read).await.ok()??;
+        let kills = blocking(read).await?;
         if let Some(before) = known.replace(kills)
             && kills > before
         {

@@ -6,9 +6,9 @@ use std::{io, sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::Stream;
 use jiff::Timestamp;
+use plimsoll_base::task::blocking;
 use tokio::{
     sync::{Mutex, Semaphore},
-    task::spawn_blocking,
     time::timeout,
 };
 
@@ -141,7 +141,7 @@ impl StatsProvider {
                 with_storage,
             } => {
                 let storage = if with_storage {
-                    self.storage.measure(snapshot.clone()).await
+                    Some(self.storage.measure(snapshot.clone()).await)
                 } else {
                     None
                 };
@@ -158,7 +158,8 @@ impl StatsProvider {
             Content::Cadvisor(snapshot) => cadvisor::write(out, &snapshot).await,
             Content::Probes(pods) => probes::write(out, &self.metrics, &pods).await,
             Content::Agent(pods) => {
-                agent::write(out, &self.node_name, self.started, &self.metrics, &pods).await
+                agent::write(out, &self.node_name, self.started, &self.metrics, &pods).await;
+                Some(())
             }
         }
     }
@@ -179,7 +180,7 @@ impl StatsProvider {
             }
             Some(Arc::new(snapshot))
         };
-        spawn_blocking(take).await.ok()?
+        blocking(take).await
     }
 }
 

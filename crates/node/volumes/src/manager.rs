@@ -4,7 +4,7 @@
 use std::{error::Error, io, path::Path, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{HostPathVolumeSource, Node, NodeSelector, Pod, Volume};
-use plimsoll_base::{files, task::publish};
+use plimsoll_base::task::{blocking, publish};
 use plimsoll_model::{
     Uid, items,
     selectors::{Labels, selector_matches},
@@ -124,7 +124,7 @@ impl VolumeManager {
     /// that only kubelet can tear down, it is left alone with a warning.
     pub async fn remove_pod_dir(&self, pod: &Uid) -> io::Result<()> {
         let pod_dir = self.host.paths.pod_dir(pod);
-        files::blocking(move || {
+        blocking(move || {
             let Some(kind) = unsupported_kinds(&pod_dir).into_iter().next() else {
                 return mounts::remove(&[pod_dir]);
             };
@@ -223,7 +223,7 @@ impl VolumeManager {
 
         let pod_dir = pod_dir.to_owned();
         let volume_name = volume.name.clone();
-        files::blocking(move || bound.write(&pod_dir, &volume_name))
+        blocking(move || bound.write(&pod_dir, &volume_name))
             .await
             .map_err(MountError::set_up(&name))
     }
@@ -237,13 +237,13 @@ impl VolumeManager {
     ) -> Result<Resolved, MountError> {
         let dir = pod_dir.to_owned();
         let name = volume.name.clone();
-        let on_disk = files::blocking(move || {
+        let on_disk = blocking(move || {
             let record = BoundVolume::read(&dir, &name);
             // Starting a container creates this directory, for its termination message.
             let pod_has_run = dir.join("containers").exists();
-            Ok((record, pod_has_run))
+            (record, pod_has_run)
         });
-        let (record, pod_has_run) = on_disk.await.map_err(MountError::set_up(&volume.name))?;
+        let (record, pod_has_run) = on_disk.await;
         if let Some(bound) = record {
             return Ok(Resolved {
                 bound,

@@ -16,7 +16,7 @@ use crate::pod_sources::PodSources;
 /// the same time, but one pod's calls come one after another.
 ///
 /// A call may take as long as it needs, and delays only its own pod. It must not block the thread,
-/// so file and mount operations go through `files::blocking`.
+/// so file and mount operations go through `task::blocking`.
 pub trait VolumePlugin {
     /// Describes one volume of this kind.
     type Source;

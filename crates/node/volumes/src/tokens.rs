@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccountTokenProjection};
 use plimsoll_api::{Client, escape};
-use plimsoll_base::{Backoff, files};
+use plimsoll_base::{Backoff, task::blocking};
 use plimsoll_node_objects::{AUTHORIZER_LAG, OfflineCache};
 use plimsoll_node_pod::PodExt;
 use serde::Deserialize;
@@ -78,7 +78,7 @@ impl PodTokens {
         let last = match self.by_key.get(&key) {
             Some(token) => Some(token.clone()),
             None => {
-                let written = files::blocking(|| std::fs::read_to_string(file)).await;
+                let written = blocking(|| std::fs::read_to_string(file)).await;
                 written.ok().or_else(|| self.cache.get(CACHE_KIND, &key))
             }
         };

@@ -1,6 +1,7 @@
 //! The connections to one server, with the credentials from one reading of a kubeconfig.
 
 use kube::client::ConfigExt;
+use plimsoll_base::task::blocking;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder};
 
@@ -31,8 +32,7 @@ impl Transport {
             return Self::build(config, bypass_proxy);
         }
         // A credential plugin may take seconds, and must not block the runtime's thread.
-        let built = tokio::task::spawn_blocking(move || Self::build(config, bypass_proxy)).await;
-        built.map_err(|error| Error::kubeconfig(&error))?
+        blocking(move || Self::build(config, bypass_proxy)).await
     }
 
     fn build(mut config: kube::Config, bypass_proxy: bool) -> Result<Self, Error> {

@@ -1,4 +1,4 @@
-//! Helpers for work with files: running it off the async thread, and errors that name the path.
+//! Helpers for work with files: errors that name the path, exact modes, and private files.
 
 use std::{
     fs, io,
@@ -7,27 +7,6 @@ use std::{
 };
 
 use crate::atomic_file::{self, Durability};
-
-/// Runs `work` on another thread, so that a slow disk stalls only the caller.
-pub fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> impl Future<Output = io::Result<T>> {
-    try_blocking(work)
-}
-
-/// Like [`blocking`], for work that has an error type of its own.
-pub async fn try_blocking<T, E>(
-    work: impl FnOnce() -> Result<T, E> + Send + 'static,
-) -> Result<T, E>
-where
-    T: Send + 'static,
-    E: From<io::Error> + Send + 'static,
-{
-    // Boxing lets all callers with the same result type share one copy of tokio's task code.
-    let work: Box<dyn FnOnce() -> Result<T, E> + Send> = Box::new(work);
-    let joined = tokio::task::spawn_blocking(work).await;
-    joined.map_err(io::Error::from)?
-}
 
 /// Returns a function for `map_err` that adds `path` to an error, since the system leaves it out.
 pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_base::{files, task::publish};
+use plimsoll_base::task::{blocking, publish};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::machine;
 use tokio::sync::watch;
@@ -27,7 +27,7 @@ pub async fn find(settings: &NodeSettings) -> Vec<IpAddr> {
     let name = settings.node_name.clone();
     // `--node-ip=::` names no address, but asks for one of that family.
     let prefers_v6 = settings.node_ips.first().is_some_and(IpAddr::is_ipv6);
-    match files::blocking(move || look_up(&name, prefers_v6)).await {
+    match blocking(move || look_up(&name, prefers_v6)).await {
         Ok(ip) => Vec::from_iter(ip),
         Err(error) => {
             tracing::warn!("can't find the node's address: {error}");

@@ -8,6 +8,7 @@ use std::{
 };
 
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::v1::{CdiDevice, ContainerConfig, Device, Mount};
 use plimsoll_model::Uid;
 use plimsoll_node_plugins::{DeviceAllocation, proto::device_plugin::ContainerAllocateResponse};
@@ -129,9 +130,9 @@ impl ResourceManager {
             let own = std::fs::read(file)
                 .ok()
                 .and_then(|bytes| DeviceAllocation::from_bytes(&bytes));
-            Ok(own.or_else(|| DeviceCheckpoint::read().allocation(&uid, &container, &resource)))
+            own.or_else(|| DeviceCheckpoint::read().allocation(&uid, &container, &resource))
         };
-        files::blocking(read).await.ok().flatten()
+        blocking(read).await
     }
 
     /// Calls the plugin's `Allocate` only once for a container and its devices, as kubelet does.
@@ -161,7 +162,7 @@ impl ResourceManager {
         };
         let file = self.paths.device_allocation(&uid, container, resource);
         let bytes = DeviceAllocation::new(ids, &response).to_bytes();
-        if let Err(error) = files::blocking(move || files::replace_private(&file, &bytes)).await {
+        if let Err(error) = blocking(move || files::replace_private(&file, &bytes)).await {
             let pod = events.pod().full_name();
             tracing::warn!(
                 "pod {pod}: can't keep what the plugin for {resource} answered: {error}"

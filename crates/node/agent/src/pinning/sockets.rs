@@ -4,6 +4,7 @@
 use std::{fs, io, path::Path, sync::Arc};
 
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_model::PodPhase;
 use plimsoll_node_plugins::{
     plugin_watcher,
@@ -73,10 +74,7 @@ impl ResourceManager {
                 });
                 let file = manager.paths.cache(KNOWN_RESOURCES_FILE);
                 let write = move || files::replace_private(&file, &serde_json::to_vec(&resources)?);
-                warn_unless(
-                    "keep the list of device resources",
-                    files::blocking(write).await,
-                );
+                warn_unless("keep the list of device resources", blocking(write).await);
             }
         });
     }

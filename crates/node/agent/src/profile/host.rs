@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_model::CpuSet;
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::{affinity, machine};
@@ -55,7 +55,7 @@ impl ActiveProfile {
             .map_or(&host.cpus, |tuning| &tuning.housekeeping);
         self.confine_system_services(settings, system_cpus).await;
         self.notes
-            .extend(files::blocking(move || tuner.apply(tuning.as_ref())).await?);
+            .extend(blocking(move || tuner.apply(tuning.as_ref())).await?);
         Ok(())
     }
 

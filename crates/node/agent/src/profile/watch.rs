@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use plimsoll_api::{Client, WatchEvent};
 use plimsoll_base::{
-    Backoff, files,
-    task::{Task, publish, until},
+    Backoff,
+    task::{Task, blocking, publish, until},
 };
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_pod::NodeEvents;
@@ -66,8 +66,7 @@ impl ProfileWatcher {
 
             let active = active.clone();
             let settings = self.settings.clone();
-            let evaluated = files::blocking(move || Ok(active.evaluate(&settings, selected))).await;
-            match evaluated.unwrap_or_else(|error| Err(error.into())) {
+            match blocking(move || active.evaluate(&settings, selected)).await {
                 Ok(Evaluation::NeedsRestart) => break,
                 Ok(Evaluation::UpToDate(state)) => {
                     publish(&self.state, state);

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, io, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::v1::{
     ContainerConfig, ContainerMetadata, Image, ImageSpec, KeyValue, LinuxContainerConfig, Mount,
 };
@@ -175,7 +176,7 @@ async fn prepare_files(
         selinux: host.selinux,
         supports_recursive_read_only: host.health.borrow().has_recursive_read_only(&handler),
     };
-    files::try_blocking(move || {
+    blocking(move || {
         files::make_dirs(&log_dir, 0o755)?;
         Ok(HostFiles {
             mounts: mounts.prepare()?,

@@ -15,7 +15,7 @@ use std::{
 use futures::{FutureExt, StreamExt};
 use inotify::{EventStream, Inotify, WatchMask};
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_base::{FileVersion, files};
+use plimsoll_base::{FileVersion, files, task::blocking};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_pod::{Paths, PodExt, annotations::CONFIG_HASH};
 
@@ -119,7 +119,7 @@ impl ManifestDir {
         let file = self.cache_file.clone();
         let json = serde_json::to_vec(&self.last_good).ok();
         let json = json.filter(|_| !self.last_good.is_empty());
-        let saved = files::blocking(move || match json {
+        let saved = blocking(move || match json {
             Some(json) => files::replace_private(&file, &json),
             None => files::absent_ok(fs::remove_file(file)),
         });

@@ -10,9 +10,3 @@ pub use notifier::MemoryNotifier;
 pub use pod_storage::{StorageParts, pod_storage_usage};
 pub use signals::{SignalReader, unreclaimable};
 pub use thrashing::ThrashingDetector;
-
-/// Runs reads that may wait on a disk, or that grow with the number of pods, off the agent's one
-/// thread.
-pub async fn blocking<T: Default + Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.unwrap_or_default()
-}

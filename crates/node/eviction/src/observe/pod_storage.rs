@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use plimsoll_base::task::blocking;
 use plimsoll_node_stats::{Cgroup, disk};
 use tokio::time::timeout;
 
-use super::{SignalReader, blocking};
+use super::SignalReader;
 use crate::{ActivePod, PodStoragePaths, policy::storage_limits::PodStorageUsage};
 
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);

@@ -5,10 +5,10 @@
 
 use std::fs;
 
+use plimsoll_base::task::blocking;
 use plimsoll_node_stats::{Cgroup, PsiResource, StatsReader};
 use tokio::time::Instant;
 
-use super::blocking;
 use crate::{
     ActivePod,
     policy::{

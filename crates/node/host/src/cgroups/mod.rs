@@ -13,10 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use plimsoll_base::Backoff;
+use plimsoll_base::task::blocking;
 use plimsoll_model::{Qos, Uid};
 
 use crate::Error;
-use crate::files::{self, blocking};
+use crate::files;
 use hierarchy::Hierarchy;
 pub use limits::CgroupLimits;
 use names::{CgroupNames, CgroupPath};

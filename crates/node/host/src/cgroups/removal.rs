@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use plimsoll_base::Backoff;
+use plimsoll_base::task::blocking;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::hierarchy::write;
@@ -18,7 +19,7 @@ pub(super) async fn remove(folders: Vec<PathBuf>) -> Result<(), Error> {
     let mut retries_left = 11;
     loop {
         let folders = folders.clone();
-        match files::blocking(move || remove_or_kill(&folders)).await {
+        match blocking(move || remove_or_kill(&folders)).await {
             Err(error) if error.has_kind(ErrorKind::ResourceBusy) && retries_left > 0 => {}
             outcome => return outcome,
         }

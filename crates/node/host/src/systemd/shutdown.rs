@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
+use plimsoll_base::task::blocking;
 use plimsoll_base::{Backoff, lock};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use zbus::{Connection, OwnedFd};
 
 use super::bus::{self, LOGIND, SYSTEMD};
-use crate::{Error, files};
+use crate::Error;
 
 /// This is kubelet's name for the file, so that a node never has two that disagree.
 const DROP_IN: &str = "/etc/systemd/logind.conf.d/99-kubelet.conf";
@@ -180,7 +181,7 @@ async fn raise_delay(connection: &Connection, wanted: Duration) -> Result<Durati
             .map_or(Ok(()), std::fs::create_dir_all)?;
         std::fs::write(DROP_IN, text)
     };
-    files::blocking(write)
+    blocking(write)
         .await
         .map_err(Error::file("write", DROP_IN))?;
     SYSTEMD

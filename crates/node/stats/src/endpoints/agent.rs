@@ -6,6 +6,7 @@ use plimsoll_base::{
     lock,
     process_metrics::{ProcessMetric, ProcessUsage},
     prometheus::{Encoder, Family, labels},
+    task::blocking,
 };
 use plimsoll_model::PodPhase;
 
@@ -70,8 +71,8 @@ pub async fn write(
     started: Timestamp,
     metrics: &AgentMetrics,
     pods: &[PodView],
-) -> Option<()> {
-    let usage = tokio::task::spawn_blocking(ProcessUsage::read).await.ok()?;
+) {
+    let usage = blocking(ProcessUsage::read).await;
     let encoder = &mut out.encoder();
     usage.write(encoder, PROCESS_METRICS);
     encoder.single(START_TIME, &[], started.as_second());
@@ -81,7 +82,6 @@ pub async fn write(
     write_pod_counts(encoder, pods);
     write_pod_starts(encoder, metrics);
     write_runtime_operations(encoder, metrics);
-    Some(())
 }
 
 fn write_pod_counts(encoder: &mut Encoder, pods: &[PodView]) {

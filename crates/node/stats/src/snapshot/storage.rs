@@ -11,9 +11,10 @@ use std::{
 };
 
 use plimsoll_base::lock;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::RuntimeClient;
 use plimsoll_model::items;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 
 use super::{NodeSnapshot, PodSnapshot, key};
 use crate::{
@@ -104,7 +105,7 @@ impl StorageCache {
 
     /// Returns the disk usage of the snapshot's pods, and starts the slow measurements that are
     /// due.
-    pub async fn measure(self: &Arc<Self>, snapshot: Arc<NodeSnapshot>) -> Option<NodeStorage> {
+    pub async fn measure(self: &Arc<Self>, snapshot: Arc<NodeSnapshot>) -> NodeStorage {
         let call = disk::runtime_filesystems(&self.runtime);
         let reported = timeout(RUNTIME_TIMEOUT, call).await.ok().flatten();
         let cache = self.clone();
@@ -132,7 +133,7 @@ impl StorageCache {
             lock(&cache.known).retain(|_, entry| std::mem::take(&mut entry.wanted));
             (storage, jobs)
         };
-        let (storage, jobs) = spawn_blocking(measure).await.ok()?;
+        let (storage, jobs) = blocking(measure).await;
         // If the background task is busy, these jobs are still due at the next request.
         if !jobs.is_empty()
             && let Ok(guard) = self.background.clone().try_lock_owned()
@@ -143,7 +144,7 @@ impl StorageCache {
                 drop(guard);
             });
         }
-        Some(storage)
+        storage
     }
 
     fn of_pod(&self, snapshot: &PodSnapshot, jobs: &mut Vec<(u64, Job)>) -> PodStorage {
@@ -238,7 +239,7 @@ impl StorageCache {
         for (key, job) in jobs {
             let began = Instant::now();
             let usage = match job {
-                Job::Scan(folder) => spawn_blocking(move || disk::usage(&folder)).await.ok(),
+                Job::Scan(folder) => Some(blocking(move || disk::usage(&folder)).await),
                 Job::AskRuntime(id) => timeout(
                     RUNTIME_TIMEOUT,
                     disk::writable_layer_from_runtime(&self.runtime, &id),

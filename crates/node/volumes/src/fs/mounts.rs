@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use plimsoll_base::{files, mountinfo};
+use plimsoll_base::{files, mountinfo, task::blocking};
 use rustix::mount::{
     MountPropagationFlags, UnmountFlags, mount_bind_recursive, mount_change, unmount,
 };
@@ -41,7 +41,7 @@ pub fn make_shared(dir: &Path) -> io::Result<()> {
 
 /// Runs [`remove`] on another thread.
 pub async fn remove_async(dirs: Vec<PathBuf>) -> io::Result<()> {
-    files::blocking(move || remove(&dirs)).await
+    blocking(move || remove(&dirs)).await
 }
 
 /// Unmounts everything in `dirs`, and only then removes them. One that is absent is no error.

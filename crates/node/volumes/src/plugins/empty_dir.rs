@@ -4,7 +4,7 @@
 use std::{io, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, PodSpec};
-use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_model::{Quantity, requests::pod_requests};
 use plimsoll_node_pod::PodExt;
 
@@ -71,16 +71,16 @@ impl VolumePlugin for EmptyDirPlugin {
         let MountRequest { pod, path, .. } = request;
         match Medium::of(source) {
             Some(Medium::Disk) | None => {
-                files::blocking(move || volume_dir::create_on_disk(&path, group)).await?;
+                blocking(move || volume_dir::create_on_disk(&path, group)).await?;
             }
             Some(Medium::Memory) => {
                 let max_size = self.host.max_tmpfs_size(pod);
                 let size = size_limit(source).map_or(max_size, |limit| limit.min(max_size));
-                files::blocking(move || volume_dir::mount_tmpfs(&path, size, group)).await?;
+                blocking(move || volume_dir::mount_tmpfs(&path, size, group)).await?;
             }
             Some(Medium::HugePages { suffix }) => {
                 let page = page_size(pod.spec(), suffix)?;
-                files::blocking(move || volume_dir::mount_hugetlbfs(&path, page, group)).await?;
+                blocking(move || volume_dir::mount_hugetlbfs(&path, page, group)).await?;
             }
         }
         Ok(())

@@ -10,6 +10,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::HostPathVolumeSource;
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 
 use crate::plugin::{MountRequest, VolumePlugin};
 
@@ -39,7 +40,7 @@ impl VolumePlugin for HostPathPlugin {
     ) -> Result<(), HostPathError> {
         let path = request.path;
         let type_ = source.type_.clone().unwrap_or_default();
-        files::try_blocking(move || check_type(&path, &type_)).await
+        blocking(move || check_type(&path, &type_)).await
     }
 
     /// A hostPath leaves nothing in the pod's directory, and its content belongs to the host.

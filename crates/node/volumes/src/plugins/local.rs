@@ -8,6 +8,7 @@ use std::{
 };
 
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_node_pod::PodExt;
 use rustix::{
     fs::{CWD, StatVfsMountFlags, statvfs},
@@ -55,7 +56,7 @@ impl VolumePlugin for LocalPlugin {
         let ownership = Ownership::of(request.pod.spec()).filter(|_| !source.read_only);
         let volume = source.clone();
         let mount_point = request.path;
-        files::try_blocking(move || {
+        blocking(move || {
             volume.refuse_block_device()?;
             volume.bind(&mount_point, ownership)?;
             Ok(volume.apply_mount_options(&mount_point)?)

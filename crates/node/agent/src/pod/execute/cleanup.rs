@@ -4,6 +4,7 @@ use std::{fs, io, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::{Error, RuntimeClient, found};
 use plimsoll_node_pod::{Paths, PodExt};
 use plimsoll_node_volumes::VolumeManager;
@@ -47,7 +48,7 @@ impl Cleaner {
         let log = Some(run.log_path.clone()).filter(is_own);
         let message = run.termination_message_path.clone().filter(is_own);
         let link = self.paths.log_link(pod, &run.name, &run.id);
-        files::blocking(move || {
+        blocking(move || {
             for file in message.into_iter().chain([link]) {
                 files::absent_ok(fs::remove_file(file))?;
             }
@@ -70,13 +71,13 @@ impl Cleaner {
         let all_logs = self.paths.pod_logs.clone();
         // An orphan's name may be unknown, so its logs are found by its UID.
         let suffix = format!("_{uid}");
-        let removed = files::blocking(move || {
+        let removed = blocking(move || {
             for name in files::names(&all_logs) {
                 if name.ends_with(&suffix) {
                     files::absent_ok(fs::remove_dir_all(all_logs.join(name)))?;
                 }
             }
-            Ok(())
+            io::Result::Ok(())
         });
         removed
             .await
@@ -101,7 +102,7 @@ async fn kill_strays_if_refused(id: &str, removal: Result<(), Error>) -> Result<
     let result = found(removal).map(drop);
     if result.as_ref().is_err_and(|error| !error.is_interruption()) {
         let id = id.to_owned();
-        let _ = tokio::task::spawn_blocking(move || processes::kill_strays(&id)).await;
+        blocking(move || processes::kill_strays(&id)).await;
     }
     result
 }

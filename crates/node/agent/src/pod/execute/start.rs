@@ -4,6 +4,7 @@ use std::{fs, io, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::{
     RuntimeClient,
     v1::{CreateContainerRequest, RunPodSandboxRequest},
@@ -50,7 +51,7 @@ impl Launcher {
             task.check_not_cancelled()?;
             create_cgroup.await?;
             let logs = self.paths.pod_log_dir(task.pod());
-            let made = files::blocking(move || files::make_dirs(&logs, 0o755)).await;
+            let made = blocking(move || files::make_dirs(&logs, 0o755)).await;
             made.map_err(|error| sandbox_failure(task, error))?;
             let started = self.limiter.track(runtime.run_pod_sandbox(request)).await;
             started
@@ -141,7 +142,7 @@ impl Launcher {
         let log = folder.join(format!("{}.log", start.attempt));
         let links = self.paths.log_links_dir().to_owned();
         let link = self.paths.log_link(pod, &start.name, id);
-        files::blocking(move || {
+        blocking(move || {
             files::make_dirs(&links, 0o755)?;
             files::absent_ok(fs::remove_file(&link))?;
             std::os::unix::fs::symlink(log, &link).map_err(files::at(&link))

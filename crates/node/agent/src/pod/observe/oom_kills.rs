@@ -4,7 +4,7 @@
 //! have removed the empty cgroup by then. The pod's cgroup still has the count.
 
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_model::Qos;
 use plimsoll_node_pod::PodExt;
 use plimsoll_node_stats::StatsReader;
@@ -26,8 +26,8 @@ pub async fn find_missed(
         .or(now.sandboxes.is_empty().then_some(0));
     if now.past_oom_kills.is_none() || now.runs.iter().any(|run| has_just_ended(run, before)) {
         let cgroup = stats.pod(Qos::of(pod.spec()), &pod.uid());
-        let read = move || Ok(cgroup.and_then(|cgroup| cgroup.oom_kills_in_removed()));
-        let count = files::blocking(read).await.ok().flatten().unwrap_or(0);
+        let read = move || cgroup.and_then(|cgroup| cgroup.oom_kills_in_removed());
+        let count = blocking(read).await.unwrap_or(0);
         attribute(count, before, now);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_cri::v1::ContainerStatus;
 use plimsoll_node_pod::PodExt;
 
@@ -40,9 +40,7 @@ pub async fn read(pod: &Pod, status: &ContainerStatus) -> String {
         .checked_div(pod.container_names().count())
         .unwrap_or(0);
     let limit = share_of_pod.min(MAX_BYTES_PER_CONTAINER);
-    let own = files::blocking(move || Ok(read_own(file, log, limit)))
-        .await
-        .unwrap_or_default();
+    let own = blocking(move || read_own(file, log, limit)).await;
 
     let mut parts = vec![truncate_message(&status.message), &own];
     parts.retain(|part| !part.is_empty());

@@ -9,7 +9,7 @@ mod render;
 use std::{io, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use plimsoll_base::files;
+use plimsoll_base::task::blocking;
 use plimsoll_node_objects::ObjectKey;
 use plimsoll_node_pod::PodExt;
 
@@ -69,7 +69,7 @@ impl VolumePlugin for ProjectionPlugin {
         }
         let group = request.fs_group();
         let dir = request.path;
-        let written = files::try_blocking(move || {
+        let written = blocking(move || {
             match tmpfs_size {
                 Some(size) => volume_dir::mount_tmpfs(&dir, size, group)?,
                 None => volume_dir::create_on_disk(&dir, group)?,

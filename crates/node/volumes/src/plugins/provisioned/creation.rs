@@ -11,7 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use plimsoll_api::{Client, Error, Patch, escape};
-use plimsoll_base::{Backoff, files};
+use plimsoll_base::{Backoff, files, task::blocking};
 use plimsoll_model::{
     items,
     local_volumes::{CREATED, CREATED_PREFIX, FOLDER},
@@ -50,7 +50,7 @@ pub async fn create_once(
         History::NeverUsed => create_dir,
     };
     let dir = request.path.clone();
-    files::try_blocking(move || prepare(&dir)).await?;
+    blocking(move || prepare(&dir)).await?;
     let reported = report(host, client, &[name]).await;
     reported.map_err(ProvisionedError::Report)
 }
@@ -127,8 +127,8 @@ fn has_run(pod: &Pod) -> bool {
 pub async fn report_existing(host: &VolumeHost, client: &Client) {
     let cache = host.paths.cache(REPORTED_CACHE);
     let file = cache.clone();
-    let on_disk = files::blocking(move || Ok((existing_volumes(), read_reported(&file))));
-    let (existing, reported) = on_disk.await.unwrap_or_default();
+    let on_disk = blocking(move || (existing_volumes(), read_reported(&file)));
+    let (existing, reported) = on_disk.await;
     let unreported: Vec<_> = existing.difference(&reported).map(String::as_str).collect();
     if unreported.is_empty() {
         return;
@@ -141,7 +141,7 @@ pub async fn report_existing(host: &VolumeHost, client: &Client) {
         }
     }
     let json = json!(existing).to_string();
-    let saved = files::blocking(move || files::replace_private(&cache, json.as_bytes()));
+    let saved = blocking(move || files::replace_private(&cache, json.as_bytes()));
     if let Err(error) = saved.await {
         tracing::warn!("can't note which provisioned volumes were recorded: {error}");
     }

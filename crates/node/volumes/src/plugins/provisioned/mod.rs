@@ -16,7 +16,7 @@ mod reclaim;
 use std::{io, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::Node;
-use plimsoll_base::{files, task::publish};
+use plimsoll_base::task::{blocking, publish};
 use tokio::sync::watch;
 
 pub use self::{
@@ -86,7 +86,7 @@ impl VolumePlugin for ProvisionedPlugin {
             creation::create_once(&self.host, &source.name, &request).await?;
         }
         let dir = request.path;
-        files::try_blocking(move || check_dir(&dir)).await
+        blocking(move || check_dir(&dir)).await
     }
 
     /// The directory outlives the pod. Only `reclaim.rs` deletes it.

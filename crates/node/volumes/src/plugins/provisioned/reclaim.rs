@@ -5,7 +5,10 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use plimsoll_api::Client;
-use plimsoll_base::{Backoff, files, task::until};
+use plimsoll_base::{
+    Backoff,
+    task::{blocking, until},
+};
 use plimsoll_cri::{
     RuntimeClient,
     v1::{ContainerState, Mount},
@@ -86,11 +89,11 @@ async fn delete(
 ) -> Result<(), DeleteError> {
     let pods_dir = host.paths.pods_dir();
     let volume = name.to_owned();
-    let is_set_up = files::blocking(move || Ok(claims::is_recorded_by_any_pod(&pods_dir, &volume)));
-    if is_set_up.await? || is_mounted_by_container(&host.runtime, name).await? {
+    let is_set_up = blocking(move || claims::is_recorded_by_any_pod(&pods_dir, &volume));
+    if is_set_up.await || is_mounted_by_container(&host.runtime, name).await? {
         return Err(DeleteError::InUse);
     }
-    files::blocking(move || tree::remove(&dir)).await?;
+    blocking(move || tree::remove(&dir)).await?;
     tracing::info!("removed the volume {name}");
     Ok(report_deleted(host, client, name).await?)
 }
