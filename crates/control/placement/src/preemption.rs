@@ -71,6 +71,7 @@ struct Cost {
     victim_count: usize,
     /// The pod keeps its nominated node while that is as good as any other.
     changes_nomination: bool,
+    /// The earliest among the victims of the highest priority.
     earliest_start_time: Reverse<i64>,
 }
 
@@ -295,11 +296,16 @@ impl<'a> DryRun<'a> {
             .and_then(|uid| cache.nominated_node(uid));
         let checked = check_budgets(cache, victims);
         let priorities = victims.iter().map(|pod| pod.priority());
-        let earliest_start_time = victims.iter().map(|pod| pod.start_time).min();
+        let highest_priority = priorities.clone().max();
+        let earliest_start_time = victims
+            .iter()
+            .filter(|pod| Some(pod.priority()) == highest_priority)
+            .map(|pod| pod.start_time)
+            .min();
         Cost {
             budget_violations: checked.iter().filter(|it| it.violates_budget).count(),
             is_long_wait: false,
-            highest_priority: priorities.clone().max(),
+            highest_priority,
             priority_sum: priorities
                 .map(|it| i64::from(it) - i64::from(i32::MIN))
                 .sum(),

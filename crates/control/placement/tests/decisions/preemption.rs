@@ -58,6 +58,23 @@ fn it_takes_the_lowest_priority_and_then_the_fewest() {
 }
 
 #[test]
+fn of_equal_choices_it_takes_the_one_whose_most_important_victim_started_last() {
+    let mut cluster = cluster(&[]);
+    for (name, priority, started) in [
+        ("a1", 5, "2026-01-02T11:00:00Z"),
+        ("a2", 1, "2026-01-02T11:00:00Z"),
+        ("b1", 5, "2026-01-02T11:59:00Z"),
+        ("b2", 1, "2026-01-01T12:00:00Z"),
+    ] {
+        let pod = pod_with_priority(name, 2, priority);
+        let pod = set(pod, "status", json!({"startTime": started}));
+        cluster.put(&pod, &name[..1]);
+    }
+    let urgent = pod_with_priority("urgent", 4, 9);
+    assert_eq!(run_preemption(&mut cluster, &urgent, 0), "b: b1 b2");
+}
+
+#[test]
 fn a_budget_is_broken_only_as_a_last_resort() {
     let mut cluster = cluster(&[("a1", 4, 1), ("b1", 4, 5)]);
     let spec = json!({"selector": {"matchLabels": {"name": "a1"}}});
