@@ -21,7 +21,7 @@ mod typed;
 #[cfg(test)]
 pub use self::decoder::Decoder;
 pub use self::object::{Key, Object};
-pub use self::pod::{ContainerResources, PodSummary};
+pub use self::pod::{ContainerResources, MaxRestarts, PodSummary};
 pub use self::resource::Resource;
 pub use self::store::{Cache, Change, METADATA_LIST, METADATA_ONLY};
 pub use self::typed::{Typed, Update};

@@ -4,6 +4,7 @@
 #![deny(clippy::arithmetic_side_effects)]
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use k8s_openapi::api::core::v1::{NodeAffinity, PodSpec, ResourceRequirements};
 use plimsoll_model::requests::ResourceList;
@@ -30,6 +31,7 @@ pub struct PodSummary {
     pub has_run: bool,
     /// The sum over all its containers.
     pub restart_count: i64,
+    pub max_restarts: MaxRestarts,
     pub ips: Vec<String>,
     pub hostname: Box<str>,
     pub subdomain: Box<str>,
@@ -49,6 +51,14 @@ pub struct PodSummary {
     pub is_best_effort: bool,
     /// The JSON of its status, once it has terminated.
     terminal_status: Box<str>,
+}
+
+/// The highest restart counts among a pod's containers. Fields compare in their order. Other init
+/// containers than sidecars don't count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MaxRestarts {
+    regular: i32,
+    sidecar: i32,
 }
 
 /// The resources in a container's status.
@@ -140,7 +150,8 @@ impl PodSummary {
             ready_transition_time: ready.map(Condition::transition_time).unwrap_or_default(),
             start_time: status.start_time,
             has_run: status.phase == PodPhase::Running || has_container_id,
-            restart_count: status.containers().map(ContainerStatus::restarts).sum(),
+            restart_count: status.containers().map(|it| i64::from(it.restarts())).sum(),
+            max_restarts: status.max_restarts(&spec),
             ips: status
                 .ips
                 .iter()
@@ -191,10 +202,10 @@ plimsoll_model::borrowed! {
 
     #[derive(Serialize)]
     struct Container {
-        name: Raw<'a>,
+        name: Cow<'a, str>,
         resources: Raw<'a>,
         ports: Raw<'a>,
-        restart_policy: Raw<'a>,
+        restart_policy: Option<Cow<'a, str>>,
     }
 
     #[derive(Serialize)]
@@ -293,6 +304,22 @@ impl<'a> Status<'a> {
         let regular = self.container_statuses.iter();
         regular.chain(&self.init_container_statuses)
     }
+
+    fn max_restarts(&self, spec: &Spec) -> MaxRestarts {
+        let sidecar_names: HashSet<_> = spec
+            .init_containers
+            .iter()
+            .filter(|container| container.restart_policy.as_deref() == Some("Always"))
+            .map(|container| &*container.name)
+            .collect();
+        let regular = self.container_statuses.iter();
+        let sidecars = self.init_container_statuses.iter();
+        let sidecars = sidecars.filter(|status| sidecar_names.contains(&*status.name));
+        MaxRestarts {
+            regular: regular.map(ContainerStatus::restarts).fold(0, i32::max),
+            sidecar: sidecars.map(ContainerStatus::restarts).fold(0, i32::max),
+        }
+    }
 }
 
 impl Condition<'_> {
@@ -302,10 +329,10 @@ impl Condition<'_> {
 }
 
 impl ContainerStatus<'_> {
-    fn restarts(&self) -> i64 {
+    fn restarts(&self) -> i32 {
         let count = self
             .restart_count
             .and_then(|it| it.get().parse::<i32>().ok());
-        count.unwrap_or_default().into()
+        count.unwrap_or_default()
     }
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use plimsoll_model::PodPhase;
 
-use crate::cache::Object;
+use crate::cache::{MaxRestarts, Object};
 use crate::views::Time;
 
 /// How far a pod has come. The pod with the least goes first. Fields compare in their order.
@@ -38,7 +38,7 @@ impl Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Recency {
     ready_since: Option<Time>,
-    restart_count: i64,
+    restarts: MaxRestarts,
     created: Time,
 }
 
@@ -47,7 +47,7 @@ impl Recency {
         let pod = object.pod();
         Self {
             ready_since: pod.is_ready.then_some(pod.ready_transition_time),
-            restart_count: pod.restart_count,
+            restarts: pod.max_restarts,
             created: object.creation_timestamp,
         }
     }
@@ -217,6 +217,35 @@ mod tests {
         for (node, expected) in [("n1", "a"), ("n2", "b")] {
             assert_eq!(chosen(&pods, &[pod("new", node, "Running")], 1), [expected]);
         }
+    }
+
+    #[test]
+    fn restarts_count_by_the_worst_regular_container_and_then_the_worst_sidecar() {
+        let restarted = |name, [first, second, sidecar, init]: [i32; 4]| {
+            let status = |name, count| json!({"name": name, "restartCount": count});
+            let whole = json!({
+                "metadata": {"name": name},
+                "spec": {"initContainers": [
+                    {"name": "init"},
+                    {"name": "sidecar", "restartPolicy": "Always"},
+                ]},
+                "status": {
+                    "containerStatuses": [status("first", first), status("second", second)],
+                    "initContainerStatuses": [status("init", init), status("sidecar", sidecar)],
+                },
+            });
+            testing::object(PODS, &whole)
+        };
+        let mut pods = [
+            restarted("init", [0, 0, 0, 9]),
+            restarted("sidecar", [0, 0, 8, 0]),
+            restarted("both", [2, 2, 0, 0]),
+            restarted("one", [0, 3, 0, 0]),
+        ];
+        let expected = ["one", "both", "sidecar", "init"];
+        assert_eq!(chosen(&pods, &[], 4), expected);
+        sort_by_work_done(&mut pods);
+        assert_eq!(pods.each_ref().map(|pod| pod.name()), expected);
     }
 
     /// The oracle ranks all the pods that are left before each choice.
