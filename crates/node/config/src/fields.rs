@@ -4,7 +4,7 @@
 use plimsoll_topology::{AllocationPolicy, TopologyPolicy};
 
 use crate::syntax::{
-    address, amount, grace_period, node_label, one_of, reclaim, reservation, sysctl_pattern,
+    address, grace_period, node_label, one_of, quantity, reclaim, reservation, sysctl_pattern,
     threshold,
 };
 use crate::value_type::ValueType::{
@@ -113,7 +113,7 @@ const CPU_POLICY: ValueType = Text(|text| one_of(text, &["none", "static"]));
 const MEMORY_POLICY: ValueType = Text(|text| one_of(text, &["None", "Static"]));
 const TOPOLOGY_POLICY: ValueType = Text(|text| one_of(text, &TopologyPolicy::NAMES));
 const TOPOLOGY_SCOPE: ValueType = Text(|text| one_of(text, &["container", "pod"]));
-const SIZE: ValueType = Text(|text| amount(text).map(drop));
+const SIZE: ValueType = Text(|text| quantity(text).map(drop));
 
 /// The settings that have an effect.
 #[rustfmt::skip]

@@ -128,7 +128,7 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, E
         image_gc_low_threshold_percent: from.get("imageGCLowThresholdPercent")?,
         image_minimum_gc_age: time(from, "imageMinimumGCAge")?,
         image_maximum_gc_age: Some(time(from, "imageMaximumGCAge")?).filter(|age| !age.is_zero()),
-        container_log_max_size: bytes(from, "containerLogMaxSize")?,
+        container_log_max_size: size_limit(from, "containerLogMaxSize")?,
         container_log_max_files: from.get("containerLogMaxFiles")?,
 
         shutdown_grace_period: time(from, "shutdownGracePeriod")?,
@@ -192,13 +192,14 @@ fn period(from: &Layers, key: &'static str) -> Result<Duration, Error> {
         .ok_or_else(|| from.location(key).error("must be more than 0s"))
 }
 
-fn bytes(from: &Layers, key: &'static str) -> Result<u64, Error> {
-    let amount =
-        syntax::amount(&required(from, key)?).map_err(|cause| from.location(key).error(cause))?;
-    let bytes = u64::try_from(amount.value())
-        .ok()
-        .filter(|&bytes| bytes > 0);
-    bytes.ok_or_else(|| from.location(key).error("must be more than 0"))
+/// Reads a limit in bytes. A negative one means that there is none.
+fn size_limit(from: &Layers, key: &'static str) -> Result<Option<u64>, Error> {
+    let size =
+        syntax::quantity(&required(from, key)?).map_err(|cause| from.location(key).error(cause))?;
+    match size.value() {
+        0 => Err(from.location(key).error("must not be 0")),
+        bytes => Ok(u64::try_from(bytes).ok()),
+    }
 }
 
 fn reserved(from: &Layers, key: &'static str) -> Result<BTreeMap<String, Quantity>, Error> {

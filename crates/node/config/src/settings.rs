@@ -123,7 +123,8 @@ pub struct NodeSettings {
     pub image_minimum_gc_age: Duration,
     pub image_maximum_gc_age: Option<Duration>,
     /// In bytes.
-    pub container_log_max_size: u64,
+    /// `None` turns the rotation of logs off.
+    pub container_log_max_size: Option<u64>,
     pub container_log_max_files: usize,
 
     pub shutdown_grace_period: Duration,

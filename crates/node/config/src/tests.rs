@@ -41,6 +41,17 @@ pub fn with_file(body: &str, line: &str) -> Result<LoadedSettings, String> {
 }
 
 #[test]
+fn a_negative_log_size_turns_rotation_off() {
+    let size = |text| {
+        let loaded = with_file(&format!("containerLogMaxSize: \"{text}\""), "");
+        loaded.map(|loaded| loaded.settings.container_log_max_size)
+    };
+    assert_eq!(size("1Ki"), Ok(Some(1024)));
+    assert_eq!(size("-1"), Ok(None));
+    assert!(size("0").unwrap_err().contains("must not be 0"));
+}
+
+#[test]
 fn the_table_is_sound() {
     KubeletFlags::augment_args(Command::new("node")).debug_assert();
     for field in fields::all() {

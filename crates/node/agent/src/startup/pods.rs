@@ -120,11 +120,10 @@ fn worker_factory(
         }),
         monitors: Arc::new(MonitorStarter {
             runtime: runtime.instrumented(&host.stats),
-            rotator: LogRotator::new(
-                runtime.without_timeout.clone(),
-                settings.container_log_max_size,
-                settings.container_log_max_files,
-            ),
+            rotator: settings.container_log_max_size.map(|max_size| {
+                let runtime = runtime.without_timeout.clone();
+                LogRotator::new(runtime, max_size, settings.container_log_max_files)
+            }),
             stats: host.stats.clone(),
         }),
         status: Arc::new(StatusSinks {

@@ -23,7 +23,8 @@ use crate::{
 /// Starts monitors for any of the node's pods.
 pub struct MonitorStarter {
     pub runtime: InstrumentedRuntime,
-    pub rotator: LogRotator,
+    /// `None` if logs aren't rotated.
+    pub rotator: Option<LogRotator>,
     pub stats: Arc<StatsProvider>,
 }
 
@@ -94,9 +95,11 @@ impl Monitors {
             ensure(&run.id, MonitorKind::Exit, &|| {
                 watch_exit(&run.id, run.pid, inbox)
             });
-            ensure(&run.id, MonitorKind::LogSize, &|| {
-                Box::new(starter.rotator.track(&run.id, &run.log_path))
-            });
+            if let Some(rotator) = &starter.rotator {
+                ensure(&run.id, MonitorKind::LogSize, &|| {
+                    Box::new(rotator.track(&run.id, &run.log_path))
+                });
+            }
             ensure(&run.id, MonitorKind::OomKills, &|| {
                 starter.watch_oom_kills(run, events)
             });
