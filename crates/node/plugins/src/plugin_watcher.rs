@@ -4,18 +4,16 @@
 //! what it is, passes it to the [`PluginHandler`] for its type, and tells the plugin the outcome.
 
 use std::error::Error;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use futures::StreamExt;
-use inotify::{Inotify, WatchMask};
 use plimsoll_cri::Channel;
 
 use crate::grpc;
 use crate::proto::plugin_registration::registration_client::RegistrationClient;
 use crate::proto::plugin_registration::{Empty, PluginInfo, RegistrationStatus};
+use crate::socket_watch::SocketWatch;
 
 /// Takes over the plugins of one type once the watcher has found them.
 #[tonic::async_trait]
@@ -23,35 +21,28 @@ pub trait PluginHandler: Send + Sync {
     /// The type that these plugins report, such as `DevicePlugin`.
     fn plugin_type(&self) -> &'static str;
 
-    /// What log messages call such a plugin, such as `device plugin`.
-    fn description(&self) -> &'static str;
-
     /// Validates the plugin and connects to its `endpoint`, which is never empty. An error is
     /// logged and sent to the plugin.
     async fn register(&self, plugin: &PluginInfo) -> Result<(), Box<dyn Error + Send + Sync>>;
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the node agent supports only these types of plugin: {}", supported.join(", "))]
+struct UnsupportedType {
+    supported: Vec<&'static str>,
+}
+
 type Handlers = Arc<[Box<dyn PluginHandler>]>;
 
-/// Registers, in the background, every plugin whose socket is in `directory` or appears there.
+/// Registers, in the background, every plugin whose socket is in `directory` or below it, or
+/// appears there.
 pub fn start(directory: &Path, handlers: Vec<Box<dyn PluginHandler>>) -> io::Result<()> {
     fs::create_dir_all(directory)?;
-    let inotify = Inotify::init()?;
-    inotify
-        .watches()
-        .add(directory, WatchMask::CREATE | WatchMask::MOVED_TO)?;
-    let mut events = inotify.into_event_stream([0; 512])?;
-    let directory = directory.to_owned();
+    let mut sockets = SocketWatch::new(directory)?;
     let handlers = Handlers::from(handlers);
     tokio::spawn(async move {
-        for socket in sockets_in(&directory) {
+        while let Some(socket) = sockets.next().await {
             tokio::spawn(register(socket, handlers.clone()));
-        }
-        while let Some(Ok(event)) = events.next().await {
-            let path = directory.join(event.name.unwrap_or_default());
-            if is_socket(&path) {
-                tokio::spawn(register(path, handlers.clone()));
-            }
         }
     });
     Ok(())
@@ -68,27 +59,27 @@ async fn register(socket: PathBuf, handlers: Handlers) {
         tracing::info!("nothing answers at {socket}");
         return;
     };
-    let handler = handlers
-        .iter()
-        .find(|handler| handler.plugin_type() == plugin.plugin_type);
-    let Some(handler) = handler else {
-        let supported = Vec::from_iter(handlers.iter().map(|handler| handler.description()));
-        tracing::warn!(
-            "{socket} is the {} {}, and only {}s are supported",
-            plugin.plugin_type,
-            plugin.name,
-            supported.join("s and ")
-        );
-        return;
-    };
     if plugin.endpoint.is_empty() {
         plugin.endpoint = socket.to_owned();
     }
+    let handler = handlers
+        .iter()
+        .find(|handler| handler.plugin_type() == plugin.plugin_type);
+    let registered = match handler {
+        Some(handler) => handler.register(&plugin).await,
+        None => Err(UnsupportedType {
+            supported: handlers.iter().map(|it| it.plugin_type()).collect(),
+        }
+        .into()),
+    };
     let mut status = RegistrationStatus::default();
-    match handler.register(&plugin).await {
+    match registered {
         Ok(()) => status.plugin_registered = true,
         Err(error) => {
-            tracing::warn!("the {} at {socket}: {error}", handler.description());
+            let PluginInfo {
+                plugin_type, name, ..
+            } = &plugin;
+            tracing::warn!("can't register the {plugin_type} {name} at {socket}: {error}");
             status.error = error.to_string();
         }
     }
@@ -96,16 +87,47 @@ async fn register(socket: PathBuf, handlers: Handlers) {
     let _ = grpc::with_timeout(client.notify_registration_status(status)).await;
 }
 
-fn is_socket(path: &Path) -> bool {
-    path.symlink_metadata()
-        .is_ok_and(|metadata| metadata.file_type().is_socket())
-}
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc;
+    use tonic::{Request, Response, Status};
 
-/// Lists the Unix sockets in a directory. A directory that can't be read has none.
-pub(crate) fn sockets_in(directory: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries
-        .map(|entry| entry.path())
-        .filter(|path| is_socket(path))
-        .collect()
+    use super::*;
+    use crate::proto::plugin_registration::registration_server::{
+        Registration, RegistrationServer,
+    };
+
+    /// A CSI driver's registrar, which passes on what it is told.
+    struct Registrar(mpsc::UnboundedSender<RegistrationStatus>);
+
+    #[tonic::async_trait]
+    impl Registration for Registrar {
+        async fn get_info(&self, _: Request<Empty>) -> Result<Response<PluginInfo>, Status> {
+            Ok(Response::new(PluginInfo {
+                plugin_type: "CSIPlugin".into(),
+                ..PluginInfo::default()
+            }))
+        }
+
+        async fn notify_registration_status(
+            &self,
+            status: Request<RegistrationStatus>,
+        ) -> Result<Response<Empty>, Status> {
+            self.0.send(status.into_inner()).unwrap();
+            Ok(Response::new(Empty {}))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_plugin_of_an_unsupported_type_is_told_that_it_is_refused() {
+        let root = tempfile::tempdir().unwrap();
+        start(root.path(), Vec::new()).unwrap();
+        let (sender, mut statuses) = mpsc::unbounded_channel();
+        let service = RegistrationServer::new(Registrar(sender));
+        tokio::spawn(grpc::serve(&root.path().join("csi.sock"), service).unwrap());
+
+        let status = statuses.recv().await.unwrap();
+        assert!(!status.plugin_registered);
+        assert!(status.error.contains("supports only these types of plugin"));
+    }
 }

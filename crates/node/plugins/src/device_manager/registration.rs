@@ -9,10 +9,11 @@ use tonic::{Request, Response, Status};
 
 use super::DeviceManager;
 use crate::grpc;
-use crate::plugin_watcher::{PluginHandler, sockets_in};
+use crate::plugin_watcher::PluginHandler;
 use crate::proto::device_plugin::registration_server::{Registration, RegistrationServer};
 use crate::proto::device_plugin::{Empty, RegisterRequest};
 use crate::proto::plugin_registration::PluginInfo;
+use crate::socket_watch::sockets_in;
 
 const API_VERSION: &str = "v1beta1";
 
@@ -53,10 +54,6 @@ impl DeviceManager {
 impl PluginHandler for DeviceManager {
     fn plugin_type(&self) -> &'static str {
         "DevicePlugin"
-    }
-
-    fn description(&self) -> &'static str {
-        "device plugin"
     }
 
     async fn register(&self, plugin: &PluginInfo) -> Result<(), Box<dyn Error + Send + Sync>> {
