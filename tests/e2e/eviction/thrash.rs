@@ -106,7 +106,7 @@ fn the_pod_that_squeezes_the_cache_goes(node: &TestNode, has_psi: bool) {
     let evidence = if has_psi {
         "a pod waited for memory"
     } else {
-        "pressure stall figures are off"
+        "pressure stall information (PSI) is unavailable"
     };
     let mut reader = Value::Null;
     node.expect_eviction(

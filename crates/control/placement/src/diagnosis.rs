@@ -9,7 +9,7 @@ use crate::filter::{CycleState, FilterReason, PreFilterError, TopologyCounts, ar
 use crate::hints::QueueingHints;
 use crate::objects::Node;
 
-/// The result of running every filter on every node. It prints as kube-scheduler's `FitError`:
+/// The result of running every filter on every node. It prints as kube-scheduler's message:
 /// "0/500 nodes are available: 497 Insufficient cpu, ...".
 pub struct Diagnosis<'a> {
     class: &'a EquivalenceClass,
@@ -88,6 +88,11 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn distance(&self, reason: &FilterReason) -> f64 {
+        // Each is well beyond what a node's reasons of the kinds before it add up to.
+        const OTHER: f64 = 1.0;
+        const TOO_SMALL: f64 = 10.0;
+        const TAINTED: f64 = 100.0;
+        const NOT_SELECTED: f64 = 1000.0;
         match reason {
             FilterReason::Insufficient {
                 resource,
@@ -96,13 +101,13 @@ impl<'a> Diagnosis<'a> {
             } => {
                 let requested = self.class.requirements.demand.requests.get(resource);
                 let share = *shortfall as f64 / requested.max(1) as f64;
-                share / (1.0 + share) + if *even_if_empty { 10.0 } else { 0.0 }
+                share / (1.0 + share) + if *even_if_empty { TOO_SMALL } else { 0.0 }
             }
-            FilterReason::NodeUnschedulable | FilterReason::UntoleratedTaint => 100.0,
+            FilterReason::NodeUnschedulable | FilterReason::UntoleratedTaint => TAINTED,
             FilterReason::NodeNotNamed
             | FilterReason::NodeAffinity
-            | FilterReason::AddedAffinity => 1000.0,
-            _ => 1.0,
+            | FilterReason::AddedAffinity => NOT_SELECTED,
+            _ => OTHER,
         }
     }
 }

@@ -35,14 +35,16 @@ pub struct Preemption {
 pub enum PreemptionError {
     #[error("not eligible due to preemptionPolicy=Never.")]
     PolicyNever,
-    /// The summary counts the nodes by why preemption doesn't help there.
-    #[error("{summary}")]
-    NoCandidateNode { summary: String },
+    #[error("{}", summarise(*node_count, failures))]
+    NoCandidateNode {
+        node_count: usize,
+        failures: Vec<NodeFailure>,
+    },
 }
 
 /// Why preemption doesn't help on one node.
-#[derive(Clone)]
-enum NodeFailure {
+#[derive(Clone, Debug, PartialEq)]
+pub enum NodeFailure {
     NotHelpful,
     NoVictims,
     /// The pod fails a filter even with all pods of a lower priority gone.
@@ -90,7 +92,8 @@ pub fn preempt(
         return Err(PreemptionError::PolicyNever);
     }
     let no_candidate = |failures: Vec<NodeFailure>| PreemptionError::NoCandidateNode {
-        summary: summarise(cache.node_count, failures),
+        node_count: cache.node_count,
+        failures,
     };
     let Ok(cycle) = CycleState::new(cache, class) else {
         return Err(no_candidate(vec![

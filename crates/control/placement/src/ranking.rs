@@ -39,7 +39,7 @@ impl OrderedScore {
 }
 
 /// A node that has passed [`CycleState::check_node`].
-struct Candidate {
+struct RankedNode {
     preferences: NodePreferences,
     image_score: f64,
     /// Where the node is in [`Ranking::groups`]. It is `None` while the node has no room.
@@ -53,7 +53,7 @@ pub(crate) struct Ranking {
     pub journal_position: u64,
     counts: TopologyCounts,
     /// The candidates by node index.
-    candidates: Vec<Option<Candidate>>,
+    candidates: Vec<Option<RankedNode>>,
     groups: HashMap<Rc<NodeGroup>, BTreeSet<Rank>>,
 }
 
@@ -70,7 +70,7 @@ impl Ranking {
         };
         this.candidates.resize_with(cache.node_infos.len(), || None);
         for (index, node) in nodes.filter(|(_, node)| cycle.check_node(node).is_none()) {
-            this.candidates[index] = Some(Candidate {
+            this.candidates[index] = Some(RankedNode {
                 preferences: NodePreferences::new(cycle.class, node),
                 image_score: score::image_locality(cycle, node),
                 position: None,

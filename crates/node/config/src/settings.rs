@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Taint;
-use plimsoll_model::Quantity;
+use plimsoll_model::{CgroupDriver, Quantity};
 use plimsoll_topology::AllocationPolicy;
 use serde::Deserialize;
 
@@ -200,13 +200,6 @@ pub struct WebhookAuthorization {
 pub enum TlsVersion {
     Tls12,
     Tls13,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq)]
-#[serde(rename_all = "lowercase")]
-pub enum CgroupDriver {
-    Cgroupfs,
-    Systemd,
 }
 
 /// An eviction threshold or a minimum reclaim: an amount, or a share of the capacity.

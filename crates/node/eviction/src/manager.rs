@@ -221,7 +221,7 @@ impl<N: NodeAgent> EvictionManager<N> {
         let cgroup = cgroup.clone();
         let warn = |error: &_| {
             tracing::warn!(
-                "the kernel gives no notice of low memory, so it is only polled: {error}"
+                "can't subscribe to memory cgroup notifications, so memory is only polled: {error}"
             )
         };
         self.notifier =

@@ -17,6 +17,6 @@ pub trait PodProvider: Send + Sync + 'static {
 /// Why the `syncloop` check of `/healthz` fails.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum HealthError {
-    #[error("the node's pods haven't been taken over yet")]
+    #[error("the first sync of the node's pods hasn't finished")]
     NotSynced,
 }

@@ -44,7 +44,7 @@ pub enum StatsEndpoint {
 #[derive(Debug, thiserror::Error)]
 pub enum StatsError {
     #[error(
-        "{MAX_REQUESTS} other pages of figures are under way, and none ended within {TIMEOUT:?}"
+        "{MAX_REQUESTS} other stats requests are in progress, and none finished within {TIMEOUT:?}"
     )]
     Busy,
     #[error("can't read the node's memory and CPU time from /proc")]

@@ -145,7 +145,7 @@ fn describe(kind: ContainerKind, container: &ContainerStatus, now: Timestamp) ->
     let previous = container.last_state.terminated.as_ref().map(|terminated| {
         let exit = describe_exit(terminated, now);
         match container.restart_count {
-            0 => exit,
+            ..=0 => exit,
             1 => format!("has restarted once. It {exit}"),
             count => format!("has restarted {count} times. It last {exit}"),
         }

@@ -73,7 +73,7 @@ pub struct ContainerStatus {
     pub name: String,
     pub ready: Option<bool>,
     pub started: Option<bool>,
-    pub restart_count: u64,
+    pub restart_count: i32,
     pub state: ContainerState,
     pub last_state: ContainerState,
 }

@@ -192,7 +192,7 @@ fn describe_reason(
         }
         (FilterReason::NodeUnschedulable, _) => "cordoned".into(),
         (FilterReason::NodeNotNamed, _) => "not named in the pod's node affinity".into(),
-        _ => reason.to_string().trim_start_matches("node(s) ").into(),
+        _ => reason.phrase().into(),
     }
 }
 

@@ -32,6 +32,8 @@ pub enum VolumeBindingError {
     VolumeTaken { volume: String, claim: String },
     #[error("provisioning failed for the claim {claim:?}")]
     ProvisioningFailed { claim: String },
+    #[error("the claim {claim:?} wasn't bound in time")]
+    TimedOut { claim: String },
 }
 
 impl VolumeBinding {

@@ -1,5 +1,6 @@
 //! Why a pod can't be scheduled. The messages are kube-scheduler's.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use plimsoll_topology::AllocationError;
@@ -92,13 +93,14 @@ pub(crate) fn are_resolvable(reasons: &[FilterReason]) -> bool {
     !reasons.is_empty() && reasons.iter().all(FilterReason::is_resolvable)
 }
 
-impl fmt::Display for FilterReason {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = match self {
-            Self::Insufficient { resource, .. } if resource == "pods" => {
-                return out.write_str("Too many pods");
+impl FilterReason {
+    /// The message without its subject, "node(s)".
+    pub fn phrase(&self) -> Cow<'static, str> {
+        let phrase = match self {
+            Self::Insufficient { resource, .. } if resource == "pods" => "Too many pods",
+            Self::Insufficient { resource, .. } => {
+                return format!("Insufficient {resource}").into();
             }
-            Self::Insufficient { resource, .. } => return write!(out, "Insufficient {resource}"),
             Self::NodeNotNamed => "didn't satisfy plugin(s) [NodeAffinity]",
             Self::NodeUnschedulable => "were unschedulable",
             Self::UntoleratedTaint => "had untolerated taint(s)",
@@ -127,6 +129,15 @@ impl fmt::Display for FilterReason {
             Self::PodAntiAffinity => "didn't match pod anti-affinity rules",
             Self::ExistingPodsAntiAffinity => "didn't satisfy existing pods anti-affinity rules",
         };
-        write!(out, "node(s) {words}")
+        phrase.into()
+    }
+}
+
+impl fmt::Display for FilterReason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !matches!(self, Self::Insufficient { .. }) {
+            out.write_str("node(s) ")?;
+        }
+        out.write_str(&self.phrase())
     }
 }

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 use plimsoll_api::Error;
 use plimsoll_placement::objects::PodInfo;
-use plimsoll_placement::{ScheduleResult, VolumeBinding};
+use plimsoll_placement::{ScheduleResult, VolumeBinding, VolumeBindingError};
 use tokio::time::Instant;
 
 use super::{PendingPod, Scheduler, Timer, WriteKind};
@@ -66,7 +66,7 @@ impl<'a> Scheduler<'a> {
             let outcome = try_join_all(bindings.map(|it| api.bind_volume(it, &result.node))).await;
             move |this: &mut Self| match outcome {
                 Ok(_) => this.await_volumes(key),
-                Err(error) => this.on_volume_binding_failed(key, &error.to_string()),
+                Err(error) => this.on_volume_binding_failed(key, &error),
             }
         });
     }
@@ -97,8 +97,10 @@ impl<'a> Scheduler<'a> {
                     all_are_bound = false;
                     continue;
                 }
-                Ok(false) => format!("the claim {:?} wasn't bound in time", binding.claim),
-                Err(error) => error.to_string(),
+                Ok(false) => VolumeBindingError::TimedOut {
+                    claim: binding.claim.clone(),
+                },
+                Err(error) => error,
             };
             return self.on_volume_binding_failed(key, &cause);
         }
@@ -108,7 +110,7 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn on_volume_binding_failed(&mut self, key: QueueKey, cause: &str) {
+    fn on_volume_binding_failed(&mut self, key: QueueKey, cause: &dyn std::error::Error) {
         self.forget(key);
         self.back_off(key);
         self.report_error(key, format!("binding volumes: {cause}"));

@@ -7,9 +7,10 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_api::{Client, ClientOptions, events::Recorder};
 use plimsoll_base::{Backoff, Limiter};
 use plimsoll_cri::{Code, RuntimeClient, v1};
-use plimsoll_node_config::{CgroupDriver, NodeSettings};
+use plimsoll_model::CgroupDriver;
+use plimsoll_node_config::NodeSettings;
 use plimsoll_node_eviction::PressureConditions;
-use plimsoll_node_host::cgroups::{CgroupManager, Driver};
+use plimsoll_node_host::cgroups::CgroupManager;
 use plimsoll_node_objects::{ObjectManager, OfflineCache};
 use plimsoll_node_pod::{NodeEvents, Paths};
 use plimsoll_node_stats::{StatsProvider, StatsReader, WorkingSetFormula};
@@ -78,7 +79,7 @@ pub struct RuntimeAccess {
     pub client: RuntimeClient,
     /// The same connection, for the crates that set deadlines of their own.
     pub without_timeout: RuntimeClient,
-    pub cgroup_driver: Driver,
+    pub cgroup_driver: CgroupDriver,
     pub health: watch::Receiver<RuntimeHealth>,
     pub starts: Arc<StartLimiter>,
 }
@@ -92,9 +93,10 @@ impl RuntimeAccess {
         }
         let client = without_timeout.with_timeout(settings.runtime_request_timeout);
         // The runtime's own driver counts, if it is new enough to name one.
-        let is_systemd = match runtime_cgroup_driver(&client).await {
-            Some(driver) => driver == v1::CgroupDriver::Systemd,
-            None => settings.cgroup_driver == CgroupDriver::Systemd,
+        let cgroup_driver = match runtime_cgroup_driver(&client).await {
+            Some(v1::CgroupDriver::Systemd) => CgroupDriver::Systemd,
+            Some(v1::CgroupDriver::Cgroupfs) => CgroupDriver::Cgroupfs,
+            None => settings.cgroup_driver,
         };
         let (sender, health) = watch::channel(RuntimeHealth::default());
         let period = settings.node_status_update_frequency;
@@ -102,11 +104,7 @@ impl RuntimeAccess {
         Self {
             client,
             without_timeout,
-            cgroup_driver: if is_systemd {
-                Driver::Systemd
-            } else {
-                Driver::Cgroupfs
-            },
+            cgroup_driver,
             health,
             starts,
         }

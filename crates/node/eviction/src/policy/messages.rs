@@ -84,7 +84,7 @@ pub fn thrashing(found: &Thrashing, candidate: &Candidate) -> String {
     let whole = |count: u64| format!("{}Mi", count >> 20);
     let stall = match totals.stall {
         Some(share) => format!("a pod waited for memory {:.0}% of the time", share * 100.0),
-        None => "pressure stall figures are off".into(),
+        None => "pressure stall information (PSI) is unavailable".into(),
     };
     format!(
         "The node was low on resource: memory. Its cache was thrashing: in {}s pods read {} again \

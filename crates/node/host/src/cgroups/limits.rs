@@ -32,6 +32,13 @@ impl Default for CgroupLimits {
     }
 }
 
+/// The limits as the kernel can take them. `None` means no limit.
+struct Bounds {
+    quota: Option<u64>,
+    memory: Option<u64>,
+    pids: Option<u64>,
+}
+
 /// One write to a cgroup's file.
 pub(super) struct FileWrite {
     pub controller: &'static str,
@@ -51,19 +58,22 @@ impl CgroupLimits {
         1 + (self.shares() - MIN_SHARES) * 9999 / (MAX_SHARES - MIN_SHARES)
     }
 
-    /// The CPU quota, the memory limit and the PID limit, each as the kernel can take it.
-    fn bounds(&self) -> [Option<u64>; 3] {
+    fn bounds(&self) -> Bounds {
         let bound = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
-        [
-            bound(self.cpu_quota_us),
-            bound(self.memory_bytes),
-            bound(self.pids).map(|pids| pids.min(MAX_PIDS)),
-        ]
+        Bounds {
+            quota: bound(self.cpu_quota_us),
+            memory: bound(self.memory_bytes),
+            pids: bound(self.pids).map(|pids| pids.min(MAX_PIDS)),
+        }
     }
 
     /// Lists the writes that apply these limits.
     pub(super) fn file_writes(&self, version: Version) -> Vec<FileWrite> {
-        let [quota, memory, pids] = self.bounds();
+        let Bounds {
+            quota,
+            memory,
+            pids,
+        } = self.bounds();
         let period = self.cpu_period_us;
         let limit = |controller, file, bound: Option<u64>, unbounded: &str| {
             let text = bound.map_or_else(|| unbounded.to_owned(), |bound| bound.to_string());
@@ -101,7 +111,11 @@ impl CgroupLimits {
     /// Lists the same limits as properties of a systemd slice. systemd takes `u64::MAX` for no
     /// limit.
     pub(super) fn properties(&self, version: Version) -> Vec<(&'static str, u64)> {
-        let [quota, memory, pids] = self.bounds();
+        let Bounds {
+            quota,
+            memory,
+            pids,
+        } = self.bounds();
         // systemd stores whole percents of a CPU, and rounding down would put a pod's limit below
         // its containers'.
         let per_second = quota.map(|quota| {

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use plimsoll_base::Backoff;
 use plimsoll_base::task::blocking;
-use plimsoll_model::{Qos, Uid};
+use plimsoll_model::{CgroupDriver, Qos, Uid};
 
 use crate::Error;
 use crate::files;
@@ -24,13 +24,6 @@ use names::{CgroupNames, CgroupPath};
 use slices::SystemdSlices;
 
 const QOS_CLASSES: [Qos; 3] = [Qos::Guaranteed, Qos::Burstable, Qos::BestEffort];
-
-/// The cgroup driver, which decides who creates cgroups. The runtime must use the same one.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Driver {
-    Cgroupfs,
-    Systemd,
-}
 
 /// The host's cgroup version. A hybrid host counts as v1.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -52,13 +45,15 @@ pub struct CgroupManager {
 impl CgroupManager {
     /// Finds the host's cgroups, and changes nothing. With either driver, `cgroup_root` is a path
     /// such as `/`.
-    pub async fn open(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
+    pub async fn open(driver: CgroupDriver, cgroup_root: &str) -> Result<Self, Error> {
         let names = CgroupNames::new(driver, cgroup_root)?;
         let hierarchy = Arc::new(blocking(Hierarchy::find).await?);
         let slices = match driver {
-            Driver::Cgroupfs => None,
-            Driver::Systemd if Path::new("/run/systemd/system").is_dir() => Some(Arc::default()),
-            Driver::Systemd => return Err(Error::NoSystemd),
+            CgroupDriver::Cgroupfs => None,
+            CgroupDriver::Systemd if Path::new("/run/systemd/system").is_dir() => {
+                Some(Arc::default())
+            }
+            CgroupDriver::Systemd => return Err(Error::NoSystemd),
         };
         Ok(Self {
             names,

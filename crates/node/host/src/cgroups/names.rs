@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use plimsoll_model::{Qos, Uid};
+use plimsoll_model::{CgroupDriver, Qos, Uid};
 
-use super::Driver;
 use crate::Error;
 
 /// A cgroup's path from the root of a hierarchy, without the leading slash.
@@ -34,13 +33,15 @@ impl CgroupPath {
         Some(Self(parent.to_owned()))
     }
 
-    fn child(&self, driver: Driver, part: &str) -> Self {
+    fn child(&self, driver: CgroupDriver, part: &str) -> Self {
         // A slice's name lists its ancestors with dashes between them, so a component can't hold a
         // dash.
         let name = match (driver, self.name().strip_suffix(".slice")) {
-            (Driver::Cgroupfs, _) => part.to_owned(),
-            (Driver::Systemd, None) => format!("{}.slice", part.replace('-', "_")),
-            (Driver::Systemd, Some(parent)) => format!("{parent}-{}.slice", part.replace('-', "_")),
+            (CgroupDriver::Cgroupfs, _) => part.to_owned(),
+            (CgroupDriver::Systemd, None) => format!("{}.slice", part.replace('-', "_")),
+            (CgroupDriver::Systemd, Some(parent)) => {
+                format!("{parent}-{}.slice", part.replace('-', "_"))
+            }
         };
         Self(if self.0.is_empty() {
             name
@@ -59,12 +60,12 @@ impl fmt::Display for CgroupPath {
 /// Builds the paths of the QoS cgroups and pod cgroups below `kubepods`.
 #[derive(Clone)]
 pub(super) struct CgroupNames {
-    driver: Driver,
+    driver: CgroupDriver,
     kubepods: Arc<CgroupPath>,
 }
 
 impl CgroupNames {
-    pub fn new(driver: Driver, cgroup_root: &str) -> Result<Self, Error> {
+    pub fn new(driver: CgroupDriver, cgroup_root: &str) -> Result<Self, Error> {
         let mut group = CgroupPath::root();
         for part in cgroup_root
             .split('/')
@@ -98,8 +99,8 @@ impl CgroupNames {
     /// Returns the UID of the pod, if any, that a folder in a QoS class's cgroup belongs to.
     pub fn uid(&self, qos: Qos, folder: &str) -> Option<Uid> {
         let uid = match self.driver {
-            Driver::Cgroupfs => Uid::new(folder.strip_prefix("pod")?),
-            Driver::Systemd => {
+            CgroupDriver::Cgroupfs => Uid::new(folder.strip_prefix("pod")?),
+            CgroupDriver::Systemd => {
                 let (_, escaped) = folder.strip_suffix(".slice")?.rsplit_once("-pod")?;
                 Uid::new(escaped.replace('_', "-"))
             }
@@ -116,27 +117,32 @@ mod tests {
     fn names_pods_as_kubelet_does_and_finds_them_again() {
         let uid = Uid::new("ab-12");
         for (driver, root, qos, path) in [
-            (Driver::Cgroupfs, "/", Qos::Guaranteed, "/kubepods/podab-12"),
             (
-                Driver::Cgroupfs,
+                CgroupDriver::Cgroupfs,
+                "/",
+                Qos::Guaranteed,
+                "/kubepods/podab-12",
+            ),
+            (
+                CgroupDriver::Cgroupfs,
                 "",
                 Qos::BestEffort,
                 "/kubepods/besteffort/podab-12",
             ),
             (
-                Driver::Cgroupfs,
+                CgroupDriver::Cgroupfs,
                 "/a-b/c/",
                 Qos::Burstable,
                 "/a-b/c/kubepods/burstable/podab-12",
             ),
             (
-                Driver::Systemd,
+                CgroupDriver::Systemd,
                 "/a-b",
                 Qos::Guaranteed,
                 "/a_b.slice/a_b-kubepods.slice/a_b-kubepods-podab_12.slice",
             ),
             (
-                Driver::Systemd,
+                CgroupDriver::Systemd,
                 "/",
                 Qos::Burstable,
                 "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podab_12.slice",
@@ -152,7 +158,7 @@ mod tests {
 
     #[test]
     fn other_folders_are_not_pods() {
-        let names = CgroupNames::new(Driver::Systemd, "/").unwrap();
+        let names = CgroupNames::new(CgroupDriver::Systemd, "/").unwrap();
         for folder in [
             "kubepods-burstable.slice",
             "other-pod1.slice",
@@ -166,7 +172,7 @@ mod tests {
     #[test]
     fn the_root_stays_inside_the_hierarchy() {
         assert!(matches!(
-            CgroupNames::new(Driver::Cgroupfs, "/a/../.."),
+            CgroupNames::new(CgroupDriver::Cgroupfs, "/a/../.."),
             Err(Error::Name(_))
         ));
     }

@@ -130,8 +130,8 @@ impl SystemdSlices {
                     _ => {}
                 }
             }
-            let silence = std::io::Error::other(format!("no word of the job for {unit}"));
-            Err(Error::bus(method)(silence.into()))
+            let message = format!("systemd didn't report the end of its job for {unit}");
+            Err(Error::bus(method)(std::io::Error::other(message).into()))
         })
         .await
     }

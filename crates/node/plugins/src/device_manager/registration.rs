@@ -22,7 +22,7 @@ const API_VERSION: &str = "v1beta1";
 enum InvalidRegistration {
     #[error("{0:?} is not the name of an extended resource, such as example.com/card")]
     ResourceName(String),
-    #[error("the plugin speaks {0:?}, and this agent {API_VERSION}")]
+    #[error("the plugin supports the API versions {0:?}, but the agent needs {API_VERSION}")]
     Versions(Vec<String>),
     #[error("the endpoint {0:?} is not a file's name")]
     Endpoint(String),

@@ -50,7 +50,7 @@ mod tests {
             send(None, "")
                 .unwrap_err()
                 .1
-                .contains("[-]syncloop failed: the node's pods haven't been taken over yet")
+                .contains("[-]syncloop failed: the first sync of the node's pods hasn't finished")
         );
         assert_eq!(send(Some("syncloop"), "").unwrap_err().0, 500);
         assert_eq!(send(Some("other"), "").unwrap_err().0, 404);

@@ -7,7 +7,7 @@ use std::{
 
 use plimsoll_node_host::cgroups::Version;
 
-use super::{Hierarchy, text};
+use super::{CgroupLayout, text};
 
 /// The prefixes and suffixes that containerd, CRI-O and cri-dockerd put around a container's ID to
 /// name its cgroup, under the cgroupfs and systemd drivers.
@@ -22,12 +22,12 @@ const NAMINGS: [(&str, &str); 5] = [
 /// A cgroup that may or may not exist. Its stats include the cgroups below it.
 #[derive(Clone)]
 pub struct Cgroup {
-    pub(super) hierarchy: Arc<Hierarchy>,
+    pub(super) hierarchy: Arc<CgroupLayout>,
     path: String,
 }
 
 impl Cgroup {
-    pub(super) fn new(hierarchy: Arc<Hierarchy>, path: String) -> Self {
+    pub(super) fn new(hierarchy: Arc<CgroupLayout>, path: String) -> Self {
         Self { hierarchy, path }
     }
 
@@ -130,7 +130,7 @@ impl Cgroup {
         let mounts = ["memory", "cpu", "cpuacct", "pids", "blkio", "unified"]
             .map(|name| (name, top.into()))
             .into();
-        let hierarchy = Hierarchy {
+        let hierarchy = CgroupLayout {
             formula: super::WorkingSetFormula::Unreclaimable,
             version,
             mounts,

@@ -27,13 +27,13 @@ pub use pressure::{Psi, PsiData, PsiResource};
 /// Reads the node's stats, and finds the [`Cgroup`]s of its pods. Clones are cheap.
 #[derive(Clone)]
 pub struct StatsReader {
-    hierarchy: Arc<Hierarchy>,
+    hierarchy: Arc<CgroupLayout>,
     /// `None` where `cgroupsPerQOS` is off.
     cgroups: Option<CgroupManager>,
 }
 
 /// What all of a node's cgroups share.
-struct Hierarchy {
+struct CgroupLayout {
     formula: WorkingSetFormula,
     version: Version,
     /// Where each controller's hierarchy is mounted.
@@ -61,7 +61,7 @@ impl StatsReader {
             }
         }
         Self {
-            hierarchy: Arc::new(Hierarchy {
+            hierarchy: Arc::new(CgroupLayout {
                 formula,
                 version,
                 mounts,
