@@ -1,4 +1,4 @@
-//! Jobs and CronJobs. Their pods never get a node: the test ends them.
+//! Jobs and CronJobs. Most of their pods never get a node: the test ends them.
 
 use super::support::*;
 use crate::harness::*;
@@ -176,6 +176,21 @@ fn a_deadline_ends_a_job() {
     pods.wait("its pod", |_| true);
     reaches(&ns, "Failed", "DeadlineExceeded");
     pods.wait_all("the pod to go", <[Value]>::is_empty);
+}
+
+/// This pod runs on the real node, and exits with 0 when it is stopped.
+#[test]
+fn a_pod_that_a_deadline_stops_has_failed_however_it_exits() {
+    let ns = Namespace::shared();
+    let pods = ns.pods();
+    let pod = json!({"restartPolicy": "Never", "containers": [container("main", IDLE)]});
+    let spec = json!({"podReplacementPolicy": "Failed", "template": {"spec": pod}});
+    ns.create([object("Job", "job").with(json!({"apiVersion": "batch/v1", "spec": spec}))]);
+    pods.wait("its pod to be Ready", |pod| pod.is("Ready"));
+    ns.patch("job/job", json!({"spec": {"activeDeadlineSeconds": 1}}));
+    let status = reaches(&ns, "Failed", "DeadlineExceeded");
+    assert_eq!(status["succeeded"], Value::Null);
+    assert_eq!(status["failed"], 1);
 }
 
 /// The schedule names the next two minutes in Kathmandu's time, which is 5:45 ahead of UTC.

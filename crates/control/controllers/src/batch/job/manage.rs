@@ -140,7 +140,7 @@ mod tests {
         ];
         for (completed, pods, expected) in cases {
             let mut status = view(&json!({"completedIndexes": completed}));
-            let progress = track(&spec, &mut status, &pods, false).progress;
+            let progress = track(&spec, &mut status, &pods, None).progress;
             assert_eq!(names(&pods_to_delete(&spec, &progress, pods)), expected);
         }
     }
@@ -173,7 +173,7 @@ mod tests {
             }));
             let pods = extremes::pods(rng);
 
-            let tracking = track(&spec, &mut status, &pods, false);
+            let tracking = track(&spec, &mut status, &pods, None);
             let completed = &tracking.progress.completed_indexes;
             let failed = &tracking.progress.failed_indexes;
             assert_eq!(completed.count_in_common(failed), 0);

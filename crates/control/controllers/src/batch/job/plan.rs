@@ -6,7 +6,8 @@ use super::backoff::BackoffRecord;
 use super::completion::{self, FAILURE_REASONS, FAILURE_TARGET, SUCCESS_CRITERIA_MET};
 use super::manage;
 use super::new_pod::NewPod;
-use super::tracking;
+use super::pod_outcome::JobResult;
+use super::tracking::{self, Tracking};
 use crate::cache::{Object, Typed, Update};
 use crate::engine::Event;
 use crate::pods::control::BURST_REPLICAS;
@@ -67,16 +68,10 @@ pub struct Plan {
 pub fn plan(job: &Typed<Job>, pods: &[Rc<Object>], backoff: BackoffRecord, now: Time) -> Plan {
     let spec = &job.spec;
     let mut status = job.status.clone();
-    let was_decided = interim_condition(&status).is_some();
-    let tracking = tracking::track(spec, &mut status, pods, was_decided);
     let suspension_event = follow_suspension(spec, &mut status, now);
     let deadline = active_deadline(spec, &status);
     let is_past_deadline = deadline.is_some_and(|deadline| deadline <= now);
-    if !was_decided
-        && let Some(new) = completion::interim_condition(spec, &tracking.progress, is_past_deadline)
-    {
-        set_condition(&mut status, new, now);
-    }
+    let tracking = track_and_decide(spec, &mut status, pods, is_past_deadline, now);
     let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).cloned().collect();
     count_live_pods(&mut status, pods, &active);
 
@@ -113,6 +108,33 @@ pub fn plan(job: &Typed<Job>, pods: &[Rc<Object>], backoff: BackoffRecord, now: 
         plan.status_after_pods = update;
     }
     plan
+}
+
+/// Counts the pods, and adds the interim condition if they decide the Job.
+fn track_and_decide(
+    spec: &JobSpec,
+    status: &mut JobStatus,
+    pods: &[Rc<Object>],
+    is_past_deadline: bool,
+    now: Time,
+) -> Tracking {
+    if interim_condition(status).is_none() {
+        let mut undecided = status.clone();
+        let tracking = tracking::track(spec, &mut undecided, pods, None);
+        let Some(new) = completion::interim_condition(spec, &tracking.progress, is_past_deadline)
+        else {
+            *status = undecided;
+            return tracking;
+        };
+        set_condition(status, new, now);
+    }
+    // The pods that are still alive are counted now, before their deletion makes them exit.
+    let result = if status.conditions.is_true(FAILURE_TARGET) {
+        JobResult::Failure
+    } else {
+        JobResult::Success
+    };
+    tracking::track(spec, status, pods, Some(result))
 }
 
 /// The condition that says how the Job will end, if it has one.

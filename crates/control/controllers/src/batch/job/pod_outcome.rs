@@ -3,6 +3,7 @@
 use plimsoll_model::PodPhase;
 
 use crate::cache::{Key, Object};
+use crate::views::Condition;
 use crate::views::job::{
     ExitCodesOperator, JobSpec, OnExitCodes, OnPodCondition, PodFailurePolicy,
     PodFailurePolicyAction,
@@ -20,12 +21,22 @@ pub enum PodOutcome {
     FailsIndex,
     /// It failed, and so does the Job, with this message.
     FailsJob(String),
+    /// It was still alive when its Job failed. It counts as a failure, but fails no index.
+    Aborted,
+}
+
+/// How a Job will end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobResult {
+    Success,
+    Failure,
 }
 
 impl PodOutcome {
     /// `None` while the pod has no outcome. A pod that is being deleted has failed already, unless
-    /// the Job waits for such pods to terminate.
-    pub fn of(spec: &JobSpec, pod: &Object) -> Option<Self> {
+    /// the Job waits for such pods to terminate. Once the Job has a `result`, no pod is waited for:
+    /// how it exits when it is stopped says nothing of its work, and its node may never answer.
+    pub fn of(spec: &JobSpec, pod: &Object, result: Option<JobResult>) -> Option<Self> {
         match (pod.pod().phase, &spec.pod_failure_policy) {
             (PodPhase::Succeeded, _) => Some(Self::Succeeded),
             (PodPhase::Failed, None) => Some(Self::Failed),
@@ -34,14 +45,24 @@ impl PodOutcome {
                 Some(match_policy(policy, &pod.key, &status))
             }
             _ if pod.is_being_deleted() && !spec.replaces_only_failed_pods() => Some(Self::Failed),
-            _ => None,
+            (_, policy) => Some(match result? {
+                JobResult::Success => Self::Ignored,
+                JobResult::Failure if is_ignored_disruption(policy.as_ref(), pod) => Self::Ignored,
+                JobResult::Failure => Self::Aborted,
+            }),
         }
     }
+}
 
-    /// Whether it adds to `status.failed`.
-    pub fn is_counted_failure(&self) -> bool {
-        !matches!(self, Self::Succeeded | Self::Ignored)
-    }
+/// Whether a pod that is still alive is the target of a disruption, and the policy ignores those.
+fn is_ignored_disruption(policy: Option<&PodFailurePolicy>, pod: &Object) -> bool {
+    let (Some(policy), Some(since)) = (policy, pod.pod().disruption_target_since) else {
+        return false;
+    };
+    let mut status = PodStatus::default();
+    let condition = Condition::new("DisruptionTarget", true, "", "");
+    status.conditions.set(condition, since);
+    match_policy(policy, &pod.key, &status) == PodOutcome::Ignored
 }
 
 /// The outcome of a failed pod by the first rule that matches it.

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use plimsoll_model::PodPhase;
 
 use super::indexes::Indexes;
-use super::pod_outcome::{IndexFailures, PodOutcome, completion_index};
+use super::pod_outcome::{IndexFailures, JobResult, PodOutcome, completion_index};
 use crate::cache::Object;
 use crate::views::job::{JobSpec, JobStatus, UncountedTerminatedPods};
 
@@ -88,19 +88,19 @@ impl Counter {
 }
 
 /// Brings the counts in `status` up to date. `pods` may lack those that were counted before.
-/// `is_decided` says that the Job is already known to succeed or to fail.
+/// `result` is how the Job will end, if that is known.
 pub fn track(
     spec: &JobSpec,
     status: &mut JobStatus,
     pods: &[Rc<Object>],
-    is_decided: bool,
+    result: Option<JobResult>,
 ) -> Tracking {
     let tracked = pods
         .iter()
         .filter(|pod| pod.has_finalizer(TRACKING_FINALIZER));
     let tracked_uids = tracked.clone().map(|pod| pod.uid.as_str()).collect();
     let finished: Vec<_> = tracked
-        .filter_map(|pod| FinishedPod::new(spec, pod))
+        .filter_map(|pod| FinishedPod::new(spec, pod, result))
         .collect();
     let uncounted = status.uncounted_terminated_pods.take().unwrap_or_default();
     let mut succeeded = Counter::new(status.succeeded, uncounted.succeeded, &tracked_uids);
@@ -120,7 +120,7 @@ pub fn track(
         progress.add_finished_indexes(spec, &finished);
     }
     let mut tracking = Tracking::default();
-    let replaces_pods = !is_decided && progress.fail_job_message.is_none();
+    let replaces_pods = result.is_none() && progress.fail_job_message.is_none();
     if spec.backoff_limit_per_index.is_some() && replaces_pods {
         tracking.last_failures = last_failures(spec, &progress, pods, &finished);
     }
@@ -147,10 +147,10 @@ pub fn track(
 }
 
 impl<'a> FinishedPod<'a> {
-    fn new(spec: &JobSpec, pod: &'a Rc<Object>) -> Option<Self> {
+    fn new(spec: &JobSpec, pod: &'a Rc<Object>, result: Option<JobResult>) -> Option<Self> {
         Some(Self {
             pod,
-            outcome: PodOutcome::of(spec, pod)?,
+            outcome: PodOutcome::of(spec, pod, result)?,
             index: completion_index(spec, pod),
         })
     }
@@ -168,8 +168,11 @@ impl<'a> FinishedPod<'a> {
 
     /// Whether its index gets no further pod, under this `backoffLimitPerIndex`.
     fn fails_index(&self, limit: i64) -> bool {
-        self.outcome == PodOutcome::FailsIndex
-            || (self.outcome.is_counted_failure() && self.index_failures().counted > limit)
+        match self.outcome {
+            PodOutcome::FailsIndex => true,
+            PodOutcome::Failed | PodOutcome::FailsJob(_) => self.index_failures().counted > limit,
+            PodOutcome::Succeeded | PodOutcome::Ignored | PodOutcome::Aborted => false,
+        }
     }
 }
 
@@ -301,7 +304,7 @@ mod tests {
         let spec = view(&json!({"completionMode": "Indexed", "completions": 2}));
         let mut status = JobStatus::default();
         let pods = [pod("a", 1, "Failed"), pod("b", 2, "Failed")];
-        let tracking = track(&spec, &mut status, &pods, false);
+        let tracking = track(&spec, &mut status, &pods, None);
         assert_eq!(tracking.progress.failed, 1);
         assert_eq!(tracking.counted.len(), 2);
         assert_eq!(status.uncounted_terminated_pods.unwrap().failed, ["a"]);
@@ -314,7 +317,7 @@ mod tests {
             .collect();
         let mut status = JobStatus::default();
         for gone in [0, 0, MAX_UNCOUNTED_PODS] {
-            let tracking = track(&JobSpec::default(), &mut status, &pods[gone..], false);
+            let tracking = track(&JobSpec::default(), &mut status, &pods[gone..], None);
             assert_eq!(tracking.progress.succeeded, 20_000);
             assert_eq!(tracking.counted.len(), MAX_UNCOUNTED_PODS);
         }
@@ -326,7 +329,7 @@ mod tests {
         let spec =
             json!({"completionMode": "Indexed", "completions": 1, "backoffLimitPerIndex": 3});
         let counted = |pods: &[Rc<Object>]| {
-            let tracking = track(&view(&spec), &mut JobStatus::default(), pods, false);
+            let tracking = track(&view(&spec), &mut JobStatus::default(), pods, None);
             tracking.counted.len()
         };
         assert_eq!(counted(&[pod("a", 0, "Failed")]), 0);

@@ -176,6 +176,38 @@ fn a_decided_job_stores_its_condition_before_it_deletes_its_pods() {
 }
 
 #[test]
+fn a_decided_job_counts_its_live_pods_at_once() {
+    let on_disruption = json!([{"type": "DisruptionTarget", "status": "True"}]);
+    let spec = json!({
+        "completionMode": "Indexed",
+        "backoffLimit": 9,
+        "backoffLimitPerIndex": 0,
+        "podReplacementPolicy": "Failed",
+        "podFailurePolicy": {"rules": [{"action": "Ignore", "onPodConditions": on_disruption}]},
+    });
+    let disrupted = json!({"status": {"conditions": on_disruption}});
+    let pods = [
+        running("a"),
+        terminating("b"),
+        pod_with("c", 1, "Running", disrupted),
+    ];
+    for (changes, failed) in [
+        (
+            json!({"spec": {"activeDeadlineSeconds": 60}}),
+            &["a", "b"][..],
+        ),
+        (decided(FAILURE_TARGET, "DeadlineExceeded"), &["a", "b"]),
+        (decided(SUCCESS_CRITERIA_MET, "SuccessPolicy"), &[]),
+    ] {
+        let plan = plan_for(with(json!({"spec": spec}), changes.clone()), &pods);
+        assert_eq!(names(&plan.counted_pods), ["a", "b", "c"], "{changes}");
+        let status = plan.status_before_pods.unwrap().wanted.status;
+        assert_eq!(status.uncounted_terminated_pods.unwrap().failed, failed);
+        assert_eq!(status.failed_indexes.unwrap(), "", "{changes}");
+    }
+}
+
+#[test]
 fn a_pod_is_listed_before_it_loses_its_finalizer_and_is_counted_after() {
     let first = plan_for(json!({}), &[pod("a", 0, "Succeeded")]);
     assert_eq!(names(&first.counted_pods), ["a"]);
