@@ -19,6 +19,12 @@ pub struct Quantity(i128);
 #[error("{0:?} is not a quantity such as 2, 250m or 64Mi")]
 pub struct QuantityError(String);
 
+impl QuantityError {
+    fn new(text: &str) -> Self {
+        Self(text.chars().take(MAX_LENGTH).collect())
+    }
+}
+
 impl Quantity {
     pub const fn from_value(value: i64) -> Self {
         Self(value as i128 * 1000)
@@ -32,6 +38,11 @@ impl Quantity {
     /// counts as zero.
     pub fn of(text: &ApiQuantity) -> Self {
         parse(&text.0).unwrap_or_default()
+    }
+
+    /// Like [`str::parse`], but without its limit on the text's length.
+    pub fn parse_any_length(text: &str) -> Result<Self, QuantityError> {
+        parse(text).ok_or_else(|| QuantityError::new(text))
     }
 
     /// The amount in thousandths, such as millicores.
@@ -58,7 +69,7 @@ impl FromStr for Quantity {
         Some(text)
             .filter(|text| text.len() <= MAX_LENGTH)
             .and_then(parse)
-            .ok_or_else(|| QuantityError(text.chars().take(MAX_LENGTH).collect()))
+            .ok_or_else(|| QuantityError::new(text))
     }
 }
 

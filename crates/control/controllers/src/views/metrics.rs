@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity as QuantityText;
 use plimsoll_model::Quantity;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Time, view};
@@ -42,8 +42,8 @@ view! {
     }
 }
 
-/// A metric's value or target. Unlike a plain [`Quantity`] it is never refused: one that is too
-/// large reads as the largest, and a malformed one as zero.
+/// A metric's value or target. One that is too large reads as the largest. A malformed one is
+/// refused, since to read it as zero would scale a workload down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct MetricQuantity(Quantity);
 
@@ -69,6 +69,25 @@ impl<'de> Deserialize<'de> for MetricQuantity {
             Written::Text(text) => text,
             Written::Number(number) => number.to_string(),
         };
-        Ok(Self(Quantity::of(&QuantityText(text))))
+        let quantity = Quantity::parse_any_length(&text);
+        quantity.map(Self).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_value_that_is_no_quantity_is_refused() {
+        let read = |value| MetricValue::deserialize(json!({"value": value})).ok();
+        let milli = |value| read(value).map(|metric| metric.value.milli());
+        assert_eq!(milli(json!("250m")), Some(250));
+        assert_eq!(milli(json!(1.5)), Some(1500));
+        assert_eq!(milli(json!("9".repeat(100))), Some(i64::MAX));
+        assert_eq!(milli(json!("NaN")), None);
+        assert_eq!(milli(json!("")), None);
     }
 }

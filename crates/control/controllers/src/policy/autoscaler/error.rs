@@ -67,6 +67,10 @@ pub enum MetricError {
     NoResourceTarget,
     #[error("the target has no {field}")]
     NoTarget { field: &'static str },
+    #[error("the target's type is neither Value nor AverageValue")]
+    InvalidTargetType,
+    #[error("the metric's selector has an invalid key, operator or value")]
+    InvalidSelector,
     #[error("the metric hasn't just one value")]
     NotOneValue,
     #[error("the metric has no values")]

@@ -66,7 +66,7 @@ impl MetricsClient<'_> {
                 workload.by_object_metric(source, &self.get_values(&path).await?)
             }
             MetricSourceType::External => {
-                let path = self.external_path(&spec.external.metric);
+                let path = self.external_path(&spec.external.metric)?;
                 workload.by_external_metric(&spec.external, &self.get_values(&path).await?)
             }
             MetricSourceType::Other(other) => Err(MetricError::UnknownType(other.clone())),
@@ -117,22 +117,24 @@ impl MetricsClient<'_> {
         let version = escape(&group.preferred_version.version);
         let namespace = escape(self.namespace);
         let name = escape(&metric.name);
-        let selector = selector_query(metric.selector.as_ref());
+        let selector = selector_query(metric.selector.as_ref())?;
         let collection = format!("{CUSTOM_GROUP}/{version}/namespaces/{namespace}/{subject}");
         Ok(format!(
             "{collection}/{name}?metricLabelSelector={selector}"
         ))
     }
 
-    fn external_path(&self, metric: &MetricIdentifier) -> String {
+    fn external_path(&self, metric: &MetricIdentifier) -> Result<String> {
         let namespace = escape(self.namespace);
         let name = escape(&metric.name);
-        let selector = selector_query(metric.selector.as_ref());
-        format!("{EXTERNAL_API}/namespaces/{namespace}/{name}?labelSelector={selector}")
+        let selector = selector_query(metric.selector.as_ref())?;
+        Ok(format!(
+            "{EXTERNAL_API}/namespaces/{namespace}/{name}?labelSelector={selector}"
+        ))
     }
 }
 
-fn selector_query(selector: Option<&LabelSelector>) -> String {
-    let text = selector.map(selector::format).unwrap_or_default();
-    escape(&text).to_string()
+fn selector_query(selector: Option<&LabelSelector>) -> Result<String> {
+    let text = selector.map_or(Some(String::new()), selector::format);
+    Ok(escape(&text.ok_or(MetricError::InvalidSelector)?).to_string())
 }

@@ -99,10 +99,12 @@ impl Workload<'_> {
         let [only] = values else {
             return Err(MetricError::NotOneValue);
         };
-        let (replicas, current) = if source.target.r#type == MetricTargetType::AverageValue {
-            self.by_value_per_pod(only.value.milli(), &source.target)?
-        } else {
-            self.by_value(only.value.milli(), &source.target)?
+        let (replicas, current) = match source.target.r#type {
+            MetricTargetType::Value => self.by_value(only.value.milli(), &source.target)?,
+            MetricTargetType::AverageValue => {
+                self.by_value_per_pod(only.value.milli(), &source.target)?
+            }
+            MetricTargetType::Utilization => return Err(MetricError::InvalidTargetType),
         };
         let object = &source.described_object;
         Ok(Proposal {
@@ -187,7 +189,8 @@ impl Workload<'_> {
     fn by_value(&self, value: i64, target: &MetricTarget) -> Result<(i64, MetricValueStatus)> {
         let field = "value";
         let target = target.value.ok_or(MetricError::NoTarget { field })?.milli();
-        if self.spec_replicas > 0 && self.pods.is_empty() {
+        let is_on_target = self.tolerance.covers(value as f64 / target as f64);
+        if self.spec_replicas > 0 && self.pods.is_empty() && !is_on_target {
             return Err(MetricError::NoPods);
         }
         let pods = self.pods.iter().map(|pod| pod.pod());
@@ -252,5 +255,18 @@ mod tests {
         assert_eq!(of_object.unwrap().replicas, 6);
         let ambiguous = workload.by_object_metric(&view(&average), &values);
         assert!(matches!(ambiguous, Err(MetricError::NotOneValue)));
+        let utilization = source(json!({"type": "Utilization", "value": "4"}));
+        let mistyped = workload.by_object_metric(&view(&utilization), &values[1..]);
+        assert!(matches!(mistyped, Err(MetricError::InvalidTargetType)));
+
+        let podless = Workload {
+            pods: &[],
+            ..workload
+        };
+        let on_target = source(json!({"type": "Value", "value": "40"}));
+        let kept = podless.by_external_metric(&view(&on_target), &values);
+        assert_eq!(kept.unwrap().replicas, 2);
+        let off_target = podless.by_external_metric(&view(&total), &values);
+        assert!(matches!(off_target, Err(MetricError::NoPods)));
     }
 }

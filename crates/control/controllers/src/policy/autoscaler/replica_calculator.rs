@@ -23,7 +23,7 @@ impl Tolerance {
         }
     }
 
-    fn covers(self, ratio: f64) -> bool {
+    pub fn covers(self, ratio: f64) -> bool {
         (1.0 - self.down..=1.0 + self.up).contains(&ratio)
     }
 }

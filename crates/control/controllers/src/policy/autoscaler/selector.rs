@@ -1,5 +1,7 @@
 //! Label selectors as text. A scale gives its pods in that form, and the metrics APIs take it.
 
+use std::slice;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use plimsoll_model::items;
 use plimsoll_model::selectors::Selector;
@@ -31,9 +33,12 @@ pub fn parse(text: &str) -> Option<Selector> {
     }))
 }
 
+/// Whether the character can be part of a label's key or value.
+fn is_plain(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_./".contains(character)
+}
+
 fn parse_requirement(text: &str) -> Option<LabelSelectorRequirement> {
-    let is_plain =
-        |character: char| character.is_ascii_alphanumeric() || "-_./".contains(character);
     let negated = text.strip_prefix('!');
     let text = negated.map_or(text, str::trim_start);
     let key_length = text.find(|character| !is_plain(character));
@@ -66,24 +71,34 @@ fn parse_comparison(text: &str) -> Option<(&'static str, Vec<&str>)> {
     })
 }
 
-pub fn format(selector: &LabelSelector) -> String {
+/// `None` if the selector is invalid. The API server doesn't check a metric's selector, and a value
+/// with a comma would become a requirement of its own.
+pub fn format(selector: &LabelSelector) -> Option<String> {
     let labels = selector.match_labels.iter().flatten();
-    let labels = labels.map(|(key, value)| format!("{key}={value}"));
+    let labels = labels.map(|(key, value)| {
+        is_valid(key, slice::from_ref(value)).then(|| format!("{key}={value}"))
+    });
     let requirements = items(&selector.match_expressions).iter();
-    let parts: Vec<_> = labels.chain(requirements.map(format_requirement)).collect();
-    parts.join(",")
+    let parts = labels.chain(requirements.map(format_requirement));
+    Some(parts.collect::<Option<Vec<_>>>()?.join(","))
 }
 
-fn format_requirement(requirement: &LabelSelectorRequirement) -> String {
+fn format_requirement(requirement: &LabelSelectorRequirement) -> Option<String> {
     let key = &requirement.key;
-    match requirement.operator.as_str() {
-        "Exists" => key.clone(),
-        "DoesNotExist" => format!("!{key}"),
-        operator => {
-            let values = items(&requirement.values).join(",");
-            format!("{key} {} ({values})", operator.to_lowercase())
-        }
-    }
+    let values = items(&requirement.values);
+    let text = match (requirement.operator.as_str(), values) {
+        ("Exists", []) => key.clone(),
+        ("DoesNotExist", []) => format!("!{key}"),
+        ("In", [_, ..]) => format!("{key} in ({})", values.join(",")),
+        ("NotIn", [_, ..]) => format!("{key} notin ({})", values.join(",")),
+        _ => return None,
+    };
+    is_valid(key, values).then_some(text)
+}
+
+fn is_valid(key: &str, values: &[String]) -> bool {
+    let in_values = values.iter().flat_map(|value| value.chars());
+    !key.is_empty() && key.chars().chain(in_values).all(is_plain)
 }
 
 #[cfg(test)]
@@ -122,6 +137,22 @@ mod tests {
                 {"key": "c", "operator": "DoesNotExist"},
             ],
         }));
-        assert_eq!(format(&selector), "a=x,b notin (1,2),!c");
+        assert_eq!(format(&selector).unwrap(), "a=x,b notin (1,2),!c");
+    }
+
+    #[test]
+    fn refuses_to_write_an_invalid_selector() {
+        let expression = |key, operator, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+        for selector in [
+            json!({"matchLabels": {"queue": "a,env=prod"}}),
+            json!({"matchLabels": {"": "a"}}),
+            expression("!queue", "Exists", &[]),
+            expression("queue", "Exists", &["a"]),
+            expression("queue", "In", &[]),
+            expression("queue", "In", &["a),env in (prod"]),
+            expression("queue", "Like", &["a"]),
+        ] {
+            assert_eq!(format(&view(&selector)), None, "{selector}");
+        }
     }
 }
