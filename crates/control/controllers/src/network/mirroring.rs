@@ -87,6 +87,21 @@ mod tests {
     use crate::testing;
 
     #[test]
+    fn an_address_that_any_subset_calls_not_ready_is_not_ready() {
+        let ready = json!({"addresses": [{"ip": "10.0.0.1"}]});
+        let not_ready = json!({"notReadyAddresses": [{"ip": "10.0.0.1"}]});
+        for subsets in [[&ready, &not_ready], [&not_ready, &ready]] {
+            let source = plan(&testing::typed(
+                ENDPOINTS,
+                &json!({"metadata": {}, "subsets": subsets}),
+            ))
+            .unwrap();
+            let states = source.desired.endpoints().map(|it| it.conditions.ready);
+            assert_eq!(Vec::from_iter(states), [Some(false)]);
+        }
+    }
+
+    #[test]
     fn valid_addresses_are_mirrored_unless_the_endpoints_are_a_lock() {
         let subset = json!({
             "addresses": [{"ip": "010.0.0.1"}, {"ip": "nonsense"}],

@@ -51,7 +51,8 @@ struct Group {
 pub struct Desired(BTreeMap<GroupKey, Group>);
 
 impl Desired {
-    /// With no endpoints, this asks for an empty slice.
+    /// With no endpoints, this asks for an empty slice. An endpoint that is added twice is ready
+    /// only if it is both times.
     pub fn add(
         &mut self,
         address_type: AddressType,
@@ -66,7 +67,11 @@ impl Desired {
                 endpoints: BTreeMap::new(),
             });
         for endpoint in endpoints {
-            group.endpoints.insert(EndpointId::of(&endpoint), endpoint);
+            let id = EndpointId::of(&endpoint);
+            let earlier = group.endpoints.get(&id);
+            if earlier.is_none_or(|earlier| earlier.conditions.ready != Some(false)) {
+                group.endpoints.insert(id, endpoint);
+            }
         }
     }
 
@@ -142,6 +147,8 @@ pub fn distribute(
     let mut all_drafts = Vec::new();
     for (key, group) in desired.0 {
         let mut drafts = by_group.remove(&key).unwrap_or_default();
+        // Slices that must be written anyway are filled first.
+        drafts.sort_by_cached_key(|draft| draft.existing.as_deref() == Some(&draft.wanted));
         let mut unplaced = group.endpoints.into_values().peekable();
         for Draft { wanted, .. } in &mut drafts {
             let room = capacity.saturating_sub(wanted.endpoints.len());
@@ -201,6 +208,19 @@ mod tests {
         drafts
             .map(|draft| testing::typed(ENDPOINT_SLICES, &json!(draft.wanted)))
             .collect()
+    }
+
+    #[test]
+    fn a_new_endpoint_takes_the_place_of_one_that_left() {
+        let old = distribute(Vec::new(), desired(&BTreeSet::from([1, 2, 3, 4]), 1), 2);
+        let with_room = distribute(stored(&old), desired(&BTreeSet::from([1, 3, 4]), 1), 2);
+        let new = distribute(
+            stored(&with_room),
+            desired(&BTreeSet::from([1, 3, 5]), 1),
+            2,
+        );
+        let is_changed = |draft: &&Draft| draft.existing.as_deref() != Some(&draft.wanted);
+        assert_eq!(new.drafts.iter().filter(is_changed).count(), 1);
     }
 
     proptest! {
