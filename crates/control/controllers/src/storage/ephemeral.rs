@@ -30,8 +30,19 @@ pub fn start(cx: &Rc<Context>) {
                 cx.enqueue(change.object.key.with_name(&owner.name));
             }
         }
+        if change.new.is_none() {
+            for pod in pods_that_may_need(change.object.name()) {
+                cx.enqueue(change.object.key.with_name(pod));
+            }
+        }
     });
     cx.run(PODS, reconcile);
+}
+
+/// The names of the pods that may be waiting for a claim's name to come free.
+fn pods_that_may_need(claim: &str) -> impl Iterator<Item = &str> {
+    let hyphens = claim.match_indices('-');
+    hyphens.map(|(position, _)| claim.split_at(position).0)
 }
 
 async fn reconcile(cx: &Context, pod: &Rc<Object>) -> Result {
@@ -116,6 +127,13 @@ mod tests {
     use super::*;
     use crate::storage::fixtures::claim;
     use crate::testing::{self, NOW};
+
+    #[test]
+    fn a_pod_is_found_by_the_name_of_its_claim() {
+        let claim = ephemeral_claim_name("web-0", "scratch-space");
+        let pods = Vec::from_iter(pods_that_may_need(&claim));
+        assert_eq!(pods, ["web", "web-0", "web-0-scratch"]);
+    }
 
     #[test]
     fn a_live_pod_gets_a_claim_from_its_template_unless_the_name_is_taken() {
