@@ -7,17 +7,6 @@
 use plimsoll_model::Quantity;
 use serde_json::{Value, json};
 
-/// For these fields, an empty object is the same as none. Elsewhere it has a meaning of its own: an
-/// empty selector, for one, selects everything.
-const EMPTY_IF_ABSENT: [&str; 6] = [
-    "metadata",
-    "labels",
-    "annotations",
-    "resources",
-    "requests",
-    "limits",
-];
-
 pub fn are_equivalent(one: &Value, other: &Value) -> bool {
     are_equivalent_at("", "template", one, other)
 }
@@ -28,7 +17,7 @@ fn are_equivalent_at(parent: &str, field: &str, one: &Value, other: &Value) -> b
     match (one, other) {
         (Value::Object(_), Value::Object(_)) => have_equivalent_fields(field, one, other),
         (Value::Object(_), Value::Null) | (Value::Null, Value::Object(_)) => {
-            EMPTY_IF_ABSENT.contains(&field) && have_equivalent_fields(field, one, other)
+            is_empty_if_absent(parent, field) && have_equivalent_fields(field, one, other)
         }
         (Value::Array(_) | Value::Null, Value::Array(_) | Value::Null) => {
             let mut pairs = items(one).iter().zip(items(other));
@@ -64,6 +53,18 @@ fn items(list: &Value) -> &[Value] {
 
 fn field_names(object: &Value) -> impl Iterator<Item = &String> {
     object.as_object().into_iter().flat_map(|it| it.keys())
+}
+
+/// Whether an empty object is the same as none. Elsewhere it has a meaning of its own: an empty
+/// selector selects everything, and a pod with empty `resources` of its own is BestEffort.
+fn is_empty_if_absent(parent: &str, field: &str) -> bool {
+    matches!(
+        (parent, field),
+        (
+            _,
+            "metadata" | "labels" | "annotations" | "requests" | "limits"
+        ) | ("containers" | "initContainers", "resources")
+    )
 }
 
 fn is_quantity(parent: &str, field: &str) -> bool {
@@ -201,6 +202,7 @@ mod tests {
             json!({"nodeSelector": {"edge": ""}}),
             json!({"nodeSelector": {}})
         ));
+        assert!(!same(json!({"resources": {}}), json!({})));
         let spread = |selector| json!({"topologySpreadConstraints": [{"labelSelector": selector}]});
         assert!(!same(spread(json!({})), spread(Value::Null)));
         assert!(!same(
