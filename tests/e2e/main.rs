@@ -15,7 +15,6 @@ mod clusters;
 mod controllers;
 mod eviction;
 mod faults;
-pub mod harness;
 mod load;
 mod logging;
 mod pinning;
@@ -27,3 +26,5 @@ mod server;
 mod stats;
 mod top;
 mod validation;
+
+use plimsoll_harness as harness;

@@ -1,5 +1,5 @@
-//! What the end-to-end tests share: sandboxes, namespaces, short ways to write and read objects,
-//! and ways to wait.
+//! What the end-to-end tests and the twins share: sandboxes, namespaces, short ways to write and
+//! read objects, and ways to wait.
 //!
 //! ```text
 //! let ns = Namespace::shared();
@@ -20,6 +20,9 @@
 //! | Needs a sandbox like no other's | [`Sandbox::builder`] |
 //!
 //! In every sandbox the API server validates our parts' writes strictly: see [`validation`].
+
+// A failure here is meant to fail the test that called.
+#![allow(clippy::unwrap_used)]
 
 mod api;
 mod background;
@@ -53,7 +56,6 @@ pub use namespace::Namespace;
 pub use object::ObjectExt;
 pub use parts::Agent;
 pub use sandbox::{NODE, NODE_IP, Sandbox};
-pub(crate) use scenarios::scenarios;
 pub use scenarios::{Fixture, StaticSandbox};
 pub use serde_json::{Value, json};
 pub use slots::Slot;

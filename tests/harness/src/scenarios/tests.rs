@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 
 use super::{Fixture, Group, Scenario};
-use crate::harness::eventually;
+use crate::eventually;
 
 type Events = Arc<Mutex<Vec<&'static str>>>;
 

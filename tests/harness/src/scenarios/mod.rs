@@ -34,6 +34,7 @@ use super::{Sandbox, report};
 /// | `long_test` | A test that is ignored, except by `scripts/test --long` |
 /// | `step` | Preparation that isn't a test, and runs only if a selected test needs it |
 /// | `needs` | Earlier lines that must have run on the same fixture, even if they aren't selected |
+#[macro_export]
 macro_rules! scenarios {
     (
         $(#[$doc:meta])*
@@ -43,7 +44,7 @@ macro_rules! scenarios {
         $(#[$doc])*
         mod $group {
             use super::*;
-            use $crate::harness::scenarios::{Group, Scenario};
+            use $crate::scenarios::{Group, Scenario};
 
             /// Numbers the scenarios in the order of their declaration.
             #[allow(non_camel_case_types, dead_code, clippy::enum_variant_names)]
@@ -60,7 +61,7 @@ macro_rules! scenarios {
                 }),+],
             );
 
-            $($crate::harness::scenarios!(@$kind $name);)+
+            $($crate::scenarios!(@$kind $name);)+
         }
     };
     (@test $name:ident $(#[$attribute:meta])?) => {
@@ -71,11 +72,10 @@ macro_rules! scenarios {
         }
     };
     (@long_test $name:ident) => {
-        $crate::harness::scenarios!(@test $name #[ignore = "runs with scripts/test --long"]);
+        $crate::scenarios!(@test $name #[ignore = "runs with scripts/test --long"]);
     };
     (@step $name:ident) => {};
 }
-pub(crate) use scenarios;
 
 /// What the scenarios of a group share: a sandbox, and whatever they have set up in it.
 pub trait Fixture {

@@ -1,0 +1,2 @@
+//! The controllers' twin.
+#![cfg(test)]
