@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The two registries in the sandbox, which take the place of all that the suite knows. One asks for a password.
+# The two registries on each node, which take the place of all that the suite knows. One asks for a password.
 
 open_registry=localhost:5000
 locked_registry=localhost:5001
@@ -28,16 +28,20 @@ push_images() {
   done
 }
 
-# Serves the archives in the folder $1, logs to the folder $2, and writes the two files that tell the suite.
+# Serves the archives in the folder $1 on this node, with logs whose paths begin with $2.
 serve_images() {
-  local images=$1 logs=$2 key login
+  local images=$1 logs=$2
   htpasswd -cbB /run/conformance/htpasswd "$registry_user" "$registry_password" 2>/dev/null
-  start_registry "$open_registry" "$logs/open-registry.log"
-  start_registry "$locked_registry" "$logs/locked-registry.log" \
+  start_registry "$open_registry" "$logs-open-registry.log"
+  start_registry "$locked_registry" "$logs-locked-registry.log" \
     REGISTRY_AUTH_HTPASSWD_REALM=conformance REGISTRY_AUTH_HTPASSWD_PATH=/run/conformance/htpasswd
   push_images "$images/open.tar"
   push_images "$images/locked.tar"
+}
 
+# Writes the two files that tell the suite of the registries.
+describe_registries() {
+  local key login
   {
     for key in dockerLibrary e2e promoterE2e gc; do echo "${key}Registry: $open_registry"; done
     echo "gcAuthenticatedRegistry: $locked_registry"
