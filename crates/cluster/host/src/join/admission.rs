@@ -166,14 +166,11 @@ impl JoinAdmission {
         }
         let node = match existing {
             Some(node) => node,
-            None => {
-                let metadata = json!({"name": name, "annotations": {CLAIM_ANNOTATION: digest}});
-                let node = json!({"metadata": metadata});
-                self.admin
-                    .post("/api/v1/nodes", &node)
-                    .await
-                    .map_err(unavailable)?
-            }
+            None => self
+                .admin
+                .post("/api/v1/nodes", &new_node(name, &digest))
+                .await
+                .map_err(unavailable)?,
         };
         Ok(text(&node["metadata"]["uid"]).to_owned())
     }
@@ -192,5 +189,26 @@ impl JoinAdmission {
             files.0.extend(tokens.0);
         }
         Ok(files)
+    }
+}
+
+/// The Node of a machine that joins. A worker's agent doesn't register itself, and kubelet then
+/// never sets the label by which selectors, anti-affinity and local volumes tell nodes apart.
+fn new_node(name: &str, claim_digest: &str) -> Value {
+    json!({"metadata": {
+        "name": name,
+        "labels": {"kubernetes.io/hostname": name},
+        "annotations": {CLAIM_ANNOTATION: claim_digest},
+    }})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_joining_node_has_its_host_name_before_any_agent_runs() {
+        let labels = &new_node("edge-7", "digest")["metadata"]["labels"];
+        assert_eq!(labels["kubernetes.io/hostname"], "edge-7");
     }
 }
