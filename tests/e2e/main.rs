@@ -12,6 +12,7 @@
 
 mod changes;
 mod clusters;
+mod conformance;
 mod controllers;
 mod eviction;
 mod faults;
