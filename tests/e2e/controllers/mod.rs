@@ -1,12 +1,16 @@
 //! The controllers, with the rights that upstream's default roles give them.
 
+mod admission_policies;
 mod autoscaling;
 mod certificates;
+mod custom_metrics;
 mod deployment_config;
 mod faults;
 mod guards;
 mod housekeeping;
 mod jobs;
+mod legacy_tokens;
+mod node_ttl;
 mod nodes;
 mod odd_objects;
 mod outages;
@@ -15,14 +19,29 @@ mod refused_pods;
 mod rejected_pods;
 mod revisions;
 mod rollouts;
+mod service_cidrs;
 mod spared;
 mod storage;
 mod support;
 
+use self::custom_metrics::{AdaptedCluster, examples, twin};
+use crate::harness::scenarios;
+
+scenarios! {
+    /// A sandbox without nodes, in which the controllers' flags and the metrics are the tests' own.
+    mod without_nodes: AdaptedCluster = AdaptedCluster::start();
+    step service_cidrs::delete_ranges;
+    test node_ttl::the_ttl_of_nodes_follows_their_number;
+    test legacy_tokens::only_generated_tokens_that_nothing_uses_are_retired;
+    test examples::autoscalers_follow_pods_object_and_external_metrics;
+    test service_cidrs::a_deleted_range_stays_while_only_it_covers_a_service needs delete_ranges;
+    test twin::random_autoscalers_decide_as_upstreams_do;
+}
+
 mod ours {
     use super::rejected_pods::SimulatedCluster;
     use super::*;
-    use crate::harness::{Sandbox, scenarios};
+    use crate::harness::Sandbox;
 
     scenarios! {
         /// A sandbox with three simulated nodes.

@@ -93,6 +93,13 @@ pub fn restart_controllers(sandbox: &Sandbox, program: &str, flags: &[&str]) {
         .success();
 }
 
+/// Restarts the controllers with more flags, as the program that they are now.
+pub fn restart_same_controllers(sandbox: &Sandbox, flags: &[&str]) {
+    let status = sandbox.status();
+    let program = status["parts"]["controllers"]["program"].text();
+    restart_controllers(sandbox, program, flags);
+}
+
 pub fn unplaced_workload(kind: &str, name: &str, spec: Value) -> Value {
     workload(kind, name, unplaced().with(spec))
 }

@@ -65,6 +65,9 @@ const ALL: &[Controller] = controllers! {
         alias "serviceaccount", account "service-account-controller";
     "serviceaccount-token-controller" => crate::auth::token::start,
         alias "serviceaccount-token";
+    "legacy-serviceaccount-token-cleaner-controller" => crate::auth::legacy_token_cleaner::start,
+        alias "legacy-service-account-token-cleaner",
+        account "legacy-service-account-token-cleaner";
     "root-ca-certificate-publisher-controller" => crate::auth::root_ca::start,
         alias "root-ca-cert-publisher", account "root-ca-cert-publisher";
     "pod-garbage-collector-controller" => crate::housekeeping::pod_gc::start,
@@ -73,6 +76,9 @@ const ALL: &[Controller] = controllers! {
         alias "resourcequota", account "resourcequota-controller";
     "clusterrole-aggregation-controller" => crate::auth::cluster_role_aggregation::start,
         alias "clusterrole-aggregation", account "clusterrole-aggregation-controller";
+    "validatingadmissionpolicy-status-controller" => crate::policy::admission_status::start,
+        alias "validatingadmissionpolicy-status",
+        account "validatingadmissionpolicy-status-controller";
 
     // Services and addresses.
     "endpoints-controller" => crate::network::endpoints::start,
@@ -83,12 +89,16 @@ const ALL: &[Controller] = controllers! {
         alias "endpointslicemirroring", account "endpointslicemirroring-controller";
     "node-ipam-controller" => crate::network::node_ipam::start,
         alias "nodeipam", account "node-controller";
+    "service-cidr-controller" => crate::network::service_cidr::start,
+        alias "service-cidr", account "service-cidrs-controller";
 
     // Nodes.
     "node-lifecycle-controller" => crate::nodes::lifecycle::start,
         alias "nodelifecycle", account "node-controller";
     "taint-eviction-controller" => crate::nodes::taint_eviction::start,
         alias "taint-eviction", account "node-controller";
+    "ttl-controller" => crate::nodes::ttl::start,
+        alias "ttl", account "ttl-controller";
     "performanceprofile-controller" => crate::nodes::performance_profile::start,
         alias "performanceprofile", account "plimsoll-profiles";
 
@@ -131,8 +141,6 @@ const NOT_IMPLEMENTED: &[&str] = &[
     "cloud-node-lifecycle",
     "device-taint-eviction",
     "kube-apiserver-serving-clustertrustbundle-publisher",
-    "legacy-serviceaccount-token-cleaner",
-    "legacy-service-account-token-cleaner",
     "node-route",
     "route",
     "persistentvolume-attach-detach",
@@ -142,14 +150,11 @@ const NOT_IMPLEMENTED: &[&str] = &[
     "resourceclaim",
     "resource-claim",
     "selinux-warning",
-    "service-cidr",
     "service-lb",
     "service",
     "storage-version-migrator",
     "storageversion-garbage-collector",
     "storage-version-gc",
-    "ttl",
-    "validatingadmissionpolicy-status",
     "volumeattributesclass-protection",
 ];
 

@@ -80,6 +80,9 @@ pub struct Args {
     /// How often each quota is counted anew
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
     pub(crate) resource_quota_sync_period: Duration,
+    /// How long until an unused legacy token is invalidated, and from then until it is deleted
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = period)]
+    pub(crate) legacy_service_account_token_clean_up_period: Duration,
     /// The most endpoints in one EndpointSlice
     #[arg(
         long,
@@ -144,8 +147,8 @@ impl IgnoredFlagNames for Args {
          concurrent-validating-admission-policy-status-syncs controller-start-interval \
          endpoint-updates-batch-period endpointslice-updates-batch-period \
          external-cloud-volume-plugin flex-volume-plugin-dir leader-migration-config \
-         legacy-service-account-token-clean-up-period min-resync-period \
-         mirroring-concurrent-service-endpoint-syncs mirroring-endpointslice-updates-batch-period \
+         min-resync-period mirroring-concurrent-service-endpoint-syncs \
+         mirroring-endpointslice-updates-batch-period \
          mirroring-max-endpoints-per-subset namespace-sync-period node-monitor-period \
          pv-recycler-increment-timeout-nfs pv-recycler-minimum-timeout-hostpath \
          pv-recycler-minimum-timeout-nfs pv-recycler-pod-template-filepath-hostpath \

@@ -1,6 +1,6 @@
 //! The controllers of identities and permissions: service accounts, certificates for nodes,
-//! bootstrap tokens, and aggregated roles. Each is small, and has its shell and its plan in one
-//! file.
+//! bootstrap tokens, and aggregated roles. Most are small, and have their shell and their plan in
+//! one file.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
@@ -11,6 +11,7 @@ pub mod csr_approver;
 pub mod csr_cleaner;
 pub mod csr_signer;
 mod csr_validation;
+pub mod legacy_token_cleaner;
 pub mod root_ca;
 pub mod service_account;
 pub mod token;

@@ -75,13 +75,13 @@ async fn find_account(cx: &Context, secret: &Typed<Secret>) -> Result<Option<Str
         .filter(|uid| accepts_account(secret, uid)))
 }
 
-fn account_key(secret: &Typed<Secret>) -> Key {
+pub(super) fn account_key(secret: &Typed<Secret>) -> Key {
     let name = secret.metadata.annotation(ACCOUNT_NAME).unwrap_or_default();
     secret.object.key.with_name(name)
 }
 
 /// A Secret that names a UID doesn't belong to a later account of the same name.
-fn accepts_account(secret: &Secret, uid: &str) -> bool {
+pub(super) fn accepts_account(secret: &Secret, uid: &str) -> bool {
     let wanted = secret.metadata.annotation(ACCOUNT_UID).unwrap_or_default();
     wanted.is_empty() || wanted == uid
 }

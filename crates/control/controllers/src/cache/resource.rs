@@ -119,6 +119,24 @@ pub static ENDPOINT_SLICES: &Resource = &namespaced(
     "EndpointSlice",
     Keep::Whole,
 );
+pub static SERVICE_CIDRS: &Resource = &cluster_scoped(
+    "networking.k8s.io/v1",
+    "servicecidrs",
+    "ServiceCIDR",
+    Keep::Whole,
+);
+pub static IP_ADDRESSES: &Resource = &cluster_scoped(
+    "networking.k8s.io/v1",
+    "ipaddresses",
+    "IPAddress",
+    Keep::Metadata,
+);
+pub static VALIDATING_ADMISSION_POLICIES: &Resource = &cluster_scoped(
+    "admissionregistration.k8s.io/v1",
+    "validatingadmissionpolicies",
+    "ValidatingAdmissionPolicy",
+    Keep::Whole,
+);
 pub static LEASES: &Resource =
     &namespaced("coordination.k8s.io/v1", "leases", "Lease", Keep::Metadata);
 pub static CLUSTER_ROLES: &Resource = &cluster_scoped(
@@ -197,6 +215,9 @@ pub(super) static KNOWN: &[&Resource] = &[
     POD_DISRUPTION_BUDGETS,
     HORIZONTAL_POD_AUTOSCALERS,
     ENDPOINT_SLICES,
+    SERVICE_CIDRS,
+    IP_ADDRESSES,
+    VALIDATING_ADMISSION_POLICIES,
     LEASES,
     CLUSTER_ROLES,
     CERTIFICATE_SIGNING_REQUESTS,

@@ -1,5 +1,5 @@
-//! The controllers that say where a Service's pods are, and the one that gives nodes their pod
-//! CIDRs.
+//! The controllers that say where a Service's pods are, and those that look after the address
+//! ranges of nodes and Services.
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
@@ -9,4 +9,5 @@ pub mod endpoint_slice;
 pub mod endpoints;
 pub mod mirroring;
 pub mod node_ipam;
+pub mod service_cidr;
 mod slices;

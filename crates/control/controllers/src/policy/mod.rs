@@ -2,6 +2,7 @@
 
 #![cfg_attr(not(test), deny(clippy::arithmetic_side_effects))]
 
+pub mod admission_status;
 pub mod autoscaler;
 pub mod disruption;
 pub mod quota;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_model::Quantity;
 use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Time, view};
 
@@ -44,16 +44,48 @@ view! {
 
 /// A metric's value or target. One that is too large reads as the largest. A malformed one is
 /// refused, since to read it as zero would scale a workload down.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct MetricQuantity(Quantity);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MetricQuantity {
+    milli: i64,
+    /// Only memory is written with binary suffixes: 2048 requests aren't `2Ki`.
+    is_memory: bool,
+}
 
 impl MetricQuantity {
     pub fn from_milli(milli: i64) -> Self {
-        Self(Quantity::from_milli(milli))
+        Self {
+            milli,
+            is_memory: false,
+        }
+    }
+
+    pub fn as_memory(self) -> Self {
+        Self {
+            is_memory: true,
+            ..self
+        }
     }
 
     pub fn milli(self) -> i64 {
-        self.0.milli()
+        self.milli
+    }
+}
+
+impl PartialEq for MetricQuantity {
+    fn eq(&self, other: &Self) -> bool {
+        self.milli == other.milli
+    }
+}
+
+/// The API server shortens what is written, with suffixes of the same family.
+impl Serialize for MetricQuantity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const KIBI: i64 = 1024 * 1000;
+        if self.is_memory && self.milli % KIBI == 0 {
+            serializer.collect_str(&format_args!("{}Ki", self.milli / KIBI))
+        } else {
+            serializer.collect_str(&format_args!("{}m", self.milli))
+        }
     }
 }
 
@@ -69,8 +101,8 @@ impl<'de> Deserialize<'de> for MetricQuantity {
             Written::Text(text) => text,
             Written::Number(number) => number.to_string(),
         };
-        let quantity = Quantity::parse_any_length(&text);
-        quantity.map(Self).map_err(D::Error::custom)
+        let quantity = Quantity::parse_any_length(&text).map_err(D::Error::custom)?;
+        Ok(Self::from_milli(quantity.milli()))
     }
 }
 

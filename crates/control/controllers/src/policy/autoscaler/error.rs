@@ -34,6 +34,17 @@ impl ScalingError {
         }
     }
 
+    /// The reason of its event. Each metric that fails also has an event with [`Self::reason`].
+    pub fn event_reason(&self) -> &'static str {
+        match self {
+            Self::UpdateScale(_) => "FailedRescale",
+            Self::InvalidSelector(text) if text.is_empty() => "SelectorRequired",
+            Self::NoMetrics | Self::Metric(..) => "FailedComputeMetricsReplicas",
+            _ => self.reason(),
+        }
+    }
+
+    /// The reason of its condition.
     pub fn reason(&self) -> &'static str {
         match self {
             Self::GetScale(_) => "FailedGetScale",

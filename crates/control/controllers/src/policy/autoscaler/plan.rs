@@ -42,6 +42,8 @@ pub struct Rescale {
     pub from: i64,
     pub to: i64,
     reason: String,
+    /// As upstream, policies count only the changes that were made under a `behavior`.
+    has_behavior: bool,
 }
 
 /// A number of replicas, and what led to it.
@@ -54,7 +56,6 @@ struct DesiredReplicas {
 }
 
 /// The proposal that won.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Recommendation {
     replicas: i64,
     metric: String,
@@ -76,8 +77,10 @@ pub fn needs_metrics(spec: &AutoscalerSpec, current_replicas: i64) -> bool {
 /// `history` gains the new recommendation.
 pub fn plan(inputs: Inputs, history: &mut ScalingHistory, now: Time) -> Plan {
     let current = inputs.current_replicas;
+    let has_behavior = inputs.autoscaler.spec.behavior.is_some();
     let mut plan = Plan::unchanged(inputs.autoscaler);
     plan.status.current_replicas = current;
+    plan.status.current_metrics.clear();
     history.record_initial_recommendation(current, now);
     let desired = if needs_metrics(&inputs.autoscaler.spec, current) {
         plan.follow_metrics(inputs, history, now)
@@ -85,17 +88,20 @@ pub fn plan(inputs: Inputs, history: &mut ScalingHistory, now: Time) -> Plan {
         Ok(plan.enforce_bounds(&inputs.autoscaler.spec, current, now))
     };
     match desired {
-        Err(error) => plan.fail(&error, now),
+        Err(error) => {
+            plan.set_condition(got_scale(), now);
+            plan.fail(&error, now);
+        }
         Ok(desired) if desired.count == current => {
             plan.status.desired_replicas = current;
             plan.set_condition(desired.able_to_scale, now);
         }
         Ok(desired) => {
-            plan.status.desired_replicas = desired.count;
             plan.rescale = Some(Rescale {
                 from: current,
                 to: desired.count,
                 reason: desired.reason,
+                has_behavior,
             });
         }
     }
@@ -130,8 +136,13 @@ impl Plan {
             self.fail(&ScalingError::UpdateScale(error), now);
             return;
         }
-        let Rescale { from, to, reason } = rescale;
-        history.record_scale_event(*from, *to, now);
+        let Rescale {
+            from, to, reason, ..
+        } = rescale;
+        self.status.desired_replicas = *to;
+        if rescale.has_behavior {
+            history.record_scale_event(*from, *to, now);
+        }
         self.status.last_scale_time = Some(now);
         let message = format!("the target's scale was set to {to}");
         let condition = Condition::new(ABLE_TO_SCALE, true, "SucceededRescale", message);
@@ -145,16 +156,15 @@ impl Plan {
         self.status.conditions.set(condition, now);
     }
 
-    fn warn(&mut self, error: &ScalingError) {
-        let event = Event::warning(error.reason(), error.to_string());
-        self.events.push(event);
+    fn warn(&mut self, reason: &'static str, error: &ScalingError) {
+        self.events.push(Event::warning(reason, error.to_string()));
     }
 
     fn fail(&mut self, error: &ScalingError, now: Time) {
         let r#type = error.condition_type();
         let condition = Condition::new(r#type, false, error.reason(), error.to_string());
         self.set_condition(condition, now);
-        self.warn(error);
+        self.warn(error.event_reason(), error);
     }
 
     /// Brings a target back within the bounds, unless a user has scaled it to zero.
@@ -181,7 +191,7 @@ impl Plan {
         DesiredReplicas {
             count,
             reason: reason.into(),
-            able_to_scale: ready_for_new_scale(),
+            able_to_scale: got_scale(),
         }
     }
 
@@ -216,28 +226,34 @@ impl Plan {
         })
     }
 
-    /// Picks the highest proposal, and reports each metric in the status. While a metric can't be
-    /// read, the others may not scale down.
+    /// Picks the first of the highest proposals, and reports each metric in the status. While a
+    /// metric can't be read, the others may not scale down.
     fn recommend(
         &mut self,
         spec: &AutoscalerSpec,
         proposals: Proposals,
         current: i64,
     ) -> Result<Recommendation, ScalingError> {
-        let mut highest = None;
+        let mut highest = None::<Recommendation>;
         let mut first_error = None;
-        self.status.current_metrics.clear();
         for (metric, proposal) in spec.metrics.iter().zip(proposals) {
             let status = match proposal {
                 Ok(proposal) => {
-                    highest = highest.max(Some(Recommendation {
-                        replicas: proposal.replicas,
-                        metric: proposal.description,
-                    }));
+                    if highest
+                        .as_ref()
+                        .is_none_or(|it| proposal.replicas > it.replicas)
+                    {
+                        highest = Some(Recommendation {
+                            replicas: proposal.replicas,
+                            metric: proposal.description,
+                        });
+                    }
                     proposal.status
                 }
                 Err(error) => {
-                    first_error.get_or_insert(ScalingError::Metric(metric.r#type.clone(), error));
+                    let error = ScalingError::Metric(metric.r#type.clone(), error);
+                    self.warn(error.reason(), &error);
+                    first_error.get_or_insert(error);
                     MetricStatus::default()
                 }
             };
@@ -245,25 +261,24 @@ impl Plan {
         }
         match (highest, first_error) {
             (Some(highest), None) => Ok(highest),
-            (Some(highest), Some(error)) if highest.replicas >= current => {
-                self.warn(&error);
-                Ok(highest)
-            }
+            (Some(highest), Some(_)) if highest.replicas >= current => Ok(highest),
             (_, Some(error)) => Err(error),
             (None, None) => Err(ScalingError::NoMetrics),
         }
     }
 }
 
-fn ready_for_new_scale() -> Condition {
-    let message = "recommended size matches current size";
-    Condition::new(ABLE_TO_SCALE, true, "ReadyForNewScale", message)
+/// The `AbleToScale` condition while the metrics recommend nothing.
+fn got_scale() -> Condition {
+    let message = "the target's scale can be read";
+    Condition::new(ABLE_TO_SCALE, true, "SucceededGetScale", message)
 }
 
 /// The condition that says whether a stabilization window overrode the recommendation.
 fn able_to_scale(recommended: i64, stabilized: i64) -> Condition {
     if stabilized == recommended {
-        return ready_for_new_scale();
+        let message = "recommended size matches current size";
+        return Condition::new(ABLE_TO_SCALE, true, "ReadyForNewScale", message);
     }
     let reason = if stabilized > recommended {
         "ScaleDownStabilized"
@@ -285,7 +300,7 @@ fn scaling_limited(
     let (reason, message) = if desired == stabilized {
         let message = "the desired count is within the acceptable range";
         ("DesiredWithinRange", message)
-    } else if desired == spec.max_replicas {
+    } else if desired == spec.max_replicas && stabilized > desired {
         let message = "the desired count is more than the maximum";
         ("TooManyReplicas", message)
     } else if desired == min_replicas(spec) && stabilized < desired {

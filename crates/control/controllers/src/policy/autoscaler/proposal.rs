@@ -40,7 +40,10 @@ impl Workload<'_> {
         metric: &ResourceMetric,
         samples: &[PodSample],
     ) -> Result<Proposal> {
-        let (replicas, current) = self.by_samples(samples, metric.target)?;
+        let (replicas, mut current) = self.by_samples(samples, metric.target)?;
+        if metric.name == "memory" {
+            current.average_value = current.average_value.map(MetricQuantity::as_memory);
+        }
         let name = metric.name.to_owned();
         let measure = match (metric.target, metric.container) {
             (PodTarget::AverageValue(_), _) => "resource",
@@ -244,12 +247,15 @@ mod tests {
         assert_eq!(of_pods.replicas, 8);
         assert_eq!(
             json!(of_pods.status)["pods"]["current"]["averageValue"],
-            "20"
+            "20000m"
         );
 
         let external = workload.by_external_metric(&view(&total), &values).unwrap();
         assert_eq!(external.replicas, 20);
-        assert_eq!(json!(external.status)["external"]["current"]["value"], "40");
+        assert_eq!(
+            json!(external.status)["external"]["current"]["value"],
+            "40000m"
+        );
 
         let of_object = workload.by_object_metric(&view(&average), &values[1..]);
         assert_eq!(of_object.unwrap().replicas, 6);

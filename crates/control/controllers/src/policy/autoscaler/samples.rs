@@ -18,9 +18,12 @@ use crate::views::horizontal_pod_autoscaler::MetricTarget;
 use crate::views::metrics::{MetricValue, PodMetrics};
 
 /// Pods that are being deleted or have failed have no part in any metric.
+fn is_sampled(pod: &Object) -> bool {
+    !pod.is_being_deleted() && pod.pod().phase != PodPhase::Failed
+}
+
 fn sampled(pods: &[Rc<Object>]) -> impl Iterator<Item = &Rc<Object>> {
-    pods.iter()
-        .filter(|pod| !pod.is_being_deleted() && pod.pod().phase != PodPhase::Failed)
+    pods.iter().filter(|pod| is_sampled(pod))
 }
 
 fn usage_of(pod: &Object, amount: Option<i64>) -> PodUsage {
@@ -80,7 +83,15 @@ impl<'a> ResourceMetric<'a> {
             .map(|metrics| (metrics.metadata.name.as_str(), metrics))
             .collect();
         let mut samples = Vec::new();
-        for pod in sampled(pods) {
+        for pod in pods {
+            // As upstream, even a pod that has no sample must have the request.
+            let request = match self.target {
+                PodTarget::Utilization(_) => self.request(pod)?,
+                PodTarget::AverageValue(_) => 0,
+            };
+            if !is_sampled(pod) {
+                continue;
+            }
             let metrics = by_pod.get(pod.name());
             let mut usage = usage_of(pod, metrics.and_then(|metrics| self.used(metrics)));
             if let (PodUsage::Known(_), Some(metrics)) = (usage, metrics)
@@ -89,10 +100,6 @@ impl<'a> ResourceMetric<'a> {
             {
                 usage = PodUsage::Unready;
             }
-            let request = match self.target {
-                PodTarget::Utilization(_) => self.request(pod)?,
-                PodTarget::AverageValue(_) => 0,
-            };
             samples.push(PodSample { request, usage });
         }
         Ok(samples)
@@ -217,15 +224,27 @@ mod tests {
         );
     }
 
+    const FLAGS: AutoscalingFlags = AutoscalingFlags {
+        period: Duration::MAX,
+        stabilization: Duration::MAX,
+        tolerance: 0.1,
+        warm_up: Duration::MAX,
+        readiness_delay: Duration::MAX,
+    };
+
+    #[test]
+    fn a_failed_pod_without_the_request_stops_the_metric_too() {
+        let spec = json!({"containers": [{"name": "c"}]});
+        let pod = json!({"metadata": {"name": "p"}, "spec": spec, "status": {"phase": "Failed"}});
+        let samples = MEMORY.samples(&FLAGS, &[object(PODS, &pod)], &[], NOW);
+        assert!(matches!(
+            samples,
+            Err(MetricError::MissingContainerRequest { .. })
+        ));
+    }
+
     #[test]
     fn extreme_pods_and_metrics_give_a_sample_each() {
-        let flags = AutoscalingFlags {
-            period: Duration::MAX,
-            stabilization: Duration::MAX,
-            tolerance: 0.1,
-            warm_up: Duration::MAX,
-            readiness_delay: Duration::MAX,
-        };
         let cpu = ResourceMetric {
             name: "cpu",
             ..MEMORY
@@ -242,7 +261,7 @@ mod tests {
                 }))
             };
             let metrics: Vec<_> = pods.iter().map(metrics_of).collect();
-            let samples = cpu.samples(&flags, &pods, &metrics, NOW).unwrap();
+            let samples = cpu.samples(&FLAGS, &pods, &metrics, NOW).unwrap();
             assert_eq!(samples.len(), sampled(&pods).count());
             for sample in samples {
                 assert!(sample.request >= 0 && !matches!(sample.usage, PodUsage::Known(..0)));

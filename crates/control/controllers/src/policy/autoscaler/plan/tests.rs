@@ -72,6 +72,15 @@ fn the_highest_proposal_sets_the_scale_within_the_limits() {
 }
 
 #[test]
+fn equal_bounds_are_told_apart_by_the_direction() {
+    let autoscaler = autoscaler(json!({"spec": {"maxReplicas": 2}}));
+    for (proposed, reason) in [(1, "TooFewReplicas"), (3, "TooManyReplicas")] {
+        let plan = plan_for(&autoscaler, 2, &[Some(proposed), Some(0)]);
+        assert!(condition_reasons(&plan).contains(&reason), "{proposed}");
+    }
+}
+
+#[test]
 fn a_target_outside_the_bounds_is_brought_back_without_metrics() {
     let autoscaler = autoscaler(json!({}));
     for (current, expected) in [(1, 2), (11, 10)] {
@@ -103,7 +112,7 @@ fn only_a_scale_that_was_written_is_recorded() {
     let refusal = plimsoll_api::Error::status(403, "Forbidden", "no").into();
     for (result, reason, last_scale_time) in [
         (Ok(()), "SuccessfulRescale", Some(NOW)),
-        (Err(refusal), "FailedUpdateScale", None),
+        (Err(refusal), "FailedRescale", None),
     ] {
         let mut plan = plan_for(&autoscaler(json!({})), 4, &[Some(6), Some(3)]);
         let rescale = plan.rescale.take().unwrap();
@@ -112,6 +121,19 @@ fn only_a_scale_that_was_written_is_recorded() {
         assert_eq!(plan.status.last_scale_time, last_scale_time);
         let is_able = plan.status.conditions.is_true(ABLE_TO_SCALE);
         assert_eq!(is_able, last_scale_time.is_some());
+        assert_eq!(plan.status.desired_replicas, if is_able { 6 } else { 0 });
+    }
+}
+
+#[test]
+fn nothing_outdated_stays_in_the_status_while_the_metrics_decide_nothing() {
+    let unable = json!({"type": ABLE_TO_SCALE, "status": "False", "reason": "FailedGetScale"});
+    let status = json!({"conditions": [unable], "currentMetrics": [{"type": "Pods"}]});
+    let autoscaler = autoscaler(json!({"status": status}));
+    for (current, proposed) in [(4, vec![None, None]), (0, vec![])] {
+        let plan = plan_for(&autoscaler, current, &proposed);
+        assert_eq!(condition_reasons(&plan)[0], "SucceededGetScale");
+        assert_eq!(plan.status.current_metrics.len(), proposed.len());
     }
 }
 
