@@ -11,8 +11,8 @@ use crate::views::validating_admission_policy::{ExpressionWarning, PolicySpec};
 
 /// The API server refuses an expression that is nested deeper than 250.
 const MAX_DEPTH: u16 = 256;
-/// A longer line of an expression isn't quoted in a warning.
-const MAX_QUOTED_BYTES: usize = 16 << 10;
+/// A longer expression isn't checked. The parser can take over 2 KiB of memory for each byte.
+const MAX_EXPRESSION_BYTES: usize = 16 << 10;
 /// The check ends when a policy's warnings are this long, so that its status can still be stored.
 const MAX_WARNING_BYTES: usize = 256 << 10;
 
@@ -90,8 +90,11 @@ impl Parser {
         Self(library)
     }
 
-    /// `None` for syntax that only a later API server knows. Nothing is then said about it.
+    /// `None` if it is too long, or has syntax that only a later API server knows.
     fn parse(&self, text: &str) -> Option<(IdedExpr, SourceInfo)> {
+        if text.len() > MAX_EXPRESSION_BYTES {
+            return None;
+        }
         let parser = self.0.parser().max_recursion_depth(MAX_DEPTH);
         parser.parse_with_source_info(text).ok()
     }
@@ -124,9 +127,6 @@ fn point_at(source: &str, offset: usize, message: &str) -> String {
     let column = left.chars().count().saturating_add(1);
     let heading = format!("ERROR: <input>:{line}:{column}: {message}");
     let quoted = format!("{left}{right}").replace('\t', " ");
-    if quoted.len() > MAX_QUOTED_BYTES {
-        return heading;
-    }
     // Most characters outside ASCII take two columns of a terminal.
     let dot = |above: char| if above.is_ascii() { '.' } else { '\u{ff0e}' };
     let dots: String = left.chars().map(dot).collect();

@@ -95,8 +95,15 @@ fn the_deepest_expressions_are_checked_and_deeper_ones_passed_over() {
             warning(&format!("{before}object.nothing{after}"))
         };
         assert!(nested(248).contains("undefined field"), "{open}{close}");
-        assert_eq!(nested(3000), "", "{open}{close}");
+        assert_eq!(nested(1000), "", "{open}{close}");
     }
+}
+
+#[test]
+fn an_expression_that_is_too_long_is_passed_over() {
+    let padded = |width| warning(&format!("{:width$}", "object.nothing"));
+    assert_ne!(padded(MAX_EXPRESSION_BYTES), "");
+    assert_eq!(padded(MAX_EXPRESSION_BYTES + 1), "");
 }
 
 #[test]
@@ -104,5 +111,5 @@ fn the_warnings_of_a_policy_are_bounded() {
     let validation = json!({"expression": vec!["object.nothing"; 200].join(" && ")});
     let all = check(json!({"validations": vec![validation; 50]}));
     let bytes: usize = all.iter().map(|it| it.warning.len()).sum();
-    assert!((MAX_WARNING_BYTES..MAX_WARNING_BYTES + 2 * MAX_QUOTED_BYTES).contains(&bytes));
+    assert!((MAX_WARNING_BYTES..MAX_WARNING_BYTES + 2 * MAX_EXPRESSION_BYTES).contains(&bytes));
 }
