@@ -34,4 +34,5 @@ scenarios! {
     test daemon_sets::a_daemon_set_counts_on_from_a_revision_that_was_made_by_hand;
     test nodes::a_preempted_pod_says_that_it_was_disrupted;
     test nodes::a_node_without_a_machine_is_made_changed_and_deleted;
+    test operations::a_service_range_takes_each_verb_and_becomes_ready;
 }

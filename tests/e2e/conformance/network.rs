@@ -110,7 +110,9 @@ fn pods_share_a_host_port_if_their_addresses_or_protocols_differ() {
     const PORT: u16 = 18_470;
     let ns = Namespace::shared();
     let published = |pod: Value, port: u16, address: &str, protocol: &str| {
-        let port = json!({"containerPort": port, "hostPort": PORT, "hostIP": address, "protocol": protocol});
+        let port = json!({
+            "containerPort": port, "hostPort": PORT, "hostIP": address, "protocol": protocol,
+        });
         pod.main(json!({"ports": [port]}))
     };
     let pods = [

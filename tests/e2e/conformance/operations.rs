@@ -53,3 +53,48 @@ fn a_cron_job_takes_each_verb() {
         assert_eq!(api.get(&status)["status"], second);
     });
 }
+
+/// Upstream: ValidatingAdmissionPolicy API
+///
+/// No binding names these policies, so they apply to no other test's objects.
+#[test]
+fn an_admission_policy_takes_each_verb_and_is_type_checked() {
+    const GROUP: &str = "admissionregistration.k8s.io";
+    const PLURAL: &str = "validatingadmissionpolicies";
+    let ns = Namespace::shared();
+    let api = &ns.sandbox.api;
+    assert_discovered(api, GROUP, &[PLURAL, &format!("{PLURAL}/status")]);
+    let rule = json!({
+        "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"],
+        "operations": ["CREATE"],
+    });
+    let spec = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "object.spec.replicas < 10"}],
+    });
+    let collection = format!("/apis/{GROUP}/v1/{PLURAL}");
+    try_each_verb(&ns, &collection, [spec.clone(), spec], |path| {
+        let (_, name) = path.rsplit_once('/').unwrap();
+        let policy = api.wait(&collection, name, "its check", is_observed);
+        assert_eq!(policy["status"]["typeChecking"], json!({}));
+        write_conditions(api, path);
+    });
+}
+
+/// Upstream: ServiceCIDR API
+///
+/// Other tests' Services would take addresses from the new ranges, so it can't share a sandbox.
+pub fn a_service_range_takes_each_verb_and_becomes_ready(sandbox: &Sandbox) {
+    const RANGES: &str = "/apis/networking.k8s.io/v1/servicecidrs";
+    let api = &sandbox.api;
+    let resources = ["servicecidrs", "servicecidrs/status"];
+    assert_discovered(api, "networking.k8s.io", &resources);
+    let specs = ["10.97.0.0/24", "10.97.1.0/24"].map(|range| json!({"cidrs": [range]}));
+    try_each_verb(&sandbox.namespace(), RANGES, specs, |path| {
+        let (_, name) = path.rsplit_once('/').unwrap();
+        let range = api.wait(RANGES, name, "Ready", |range| range.is("Ready"));
+        let finalizers = &range["metadata"]["finalizers"];
+        assert_eq!(finalizers[0], "networking.k8s.io/service-cidr-finalizer");
+        write_conditions(api, path);
+    });
+}
