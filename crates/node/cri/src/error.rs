@@ -23,6 +23,11 @@ impl Error {
         self.code
     }
 
+    /// The message with its code, as Go's gRPC library prints it and kubelet passes it on.
+    pub fn with_code(&self) -> String {
+        format!("rpc error: code = {:?} desc = {}", self.code, self.message)
+    }
+
     /// Whether the call may have been cut short rather than refused, as when the runtime restarts.
     pub fn is_interruption(&self) -> bool {
         self.interrupted

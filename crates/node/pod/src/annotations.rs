@@ -2,6 +2,8 @@
 
 /// Where the node got the pod from: `api`, or `file` for a static pod.
 pub const CONFIG_SOURCE: &str = "kubernetes.io/config.source";
+/// When this run of the agent first saw the pod.
+pub const CONFIG_SEEN: &str = "kubernetes.io/config.seen";
 /// A static pod's UID. Both the static pod and its mirror pod have it.
 pub const CONFIG_HASH: &str = "kubernetes.io/config.hash";
 /// Marks a mirror pod. The value is the UID of the static pod that it stands for.

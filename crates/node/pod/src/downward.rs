@@ -28,7 +28,8 @@ pub struct Addresses {
 /// Returns the value of a variable's `fieldRef`, which may name more than a volume's can.
 pub fn field(pod: &Pod, addresses: &Addresses, path: &str) -> Result<String, DownwardError> {
     Ok(match path {
-        "spec.nodeName" => pod.spec().node_name.clone().unwrap_or_default(),
+        // The API server still takes the field's first name.
+        "spec.nodeName" | "spec.host" => pod.spec().node_name.clone().unwrap_or_default(),
         "spec.serviceAccountName" => pod.spec().service_account_name.clone().unwrap_or_default(),
         "status.hostIP" => addresses.host.first().cloned().unwrap_or_default(),
         "status.hostIPs" => addresses.host.join(","),
@@ -80,13 +81,24 @@ fn quote(text: &str) -> String {
         let _ = match c {
             '"' | '\\' => write!(quoted, "\\{c}"),
             '\n' | '\r' | '\t' => write!(quoted, "{}", c.escape_default()),
+            '\x07' => quoted.write_str("\\a"),
+            '\x08' => quoted.write_str("\\b"),
+            '\x0b' => quoted.write_str("\\v"),
+            '\x0c' => quoted.write_str("\\f"),
             c if c.is_ascii_control() => write!(quoted, "\\x{:02x}", c as u32),
-            c if c.is_control() => write!(quoted, "\\u{:04x}", c as u32),
-            c => quoted.write_char(c),
+            c if c.is_ascii() || is_printable(c) => quoted.write_char(c),
+            ..='\u{ffff}' => write!(quoted, "\\u{:04x}", c as u32),
+            c => write!(quoted, "\\U{:08x}", c as u32),
         };
     }
     quoted.push('"');
     quoted
+}
+
+/// Rust and Go escape the same characters, except that Rust also escapes a combining mark at the
+/// start of a string.
+fn is_printable(c: char) -> bool {
+    String::from_iter([' ', c]).escape_debug().eq([' ', c])
 }
 
 /// Returns the value of a `resourceFieldRef`, divided by its divisor and rounded up.
@@ -192,5 +204,23 @@ mod tests {
             ],
             ["3", "0"]
         );
+    }
+
+    #[test]
+    fn the_nodes_name_has_two_paths() {
+        let pod = from_value(json!({"spec": {"nodeName": "n", "containers": []}})).unwrap();
+        for path in ["spec.nodeName", "spec.host"] {
+            assert_eq!(field(&pod, &Addresses::default(), path).unwrap(), "n");
+        }
+    }
+
+    #[test]
+    fn what_go_would_not_print_is_escaped() {
+        assert_eq!(quote("\x07\x08\x0b\x0c\x1b\x7f'"), r#""\a\b\v\f\x1b\x7f'""#);
+        assert_eq!(
+            quote("\u{a0}\u{200b}\u{e0001}"),
+            r#""\u00a0\u200b\U000e0001""#
+        );
+        assert_eq!(quote("e\u{301}雪😀"), "\"e\u{301}雪😀\"");
     }
 }

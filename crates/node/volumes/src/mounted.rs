@@ -1,6 +1,9 @@
 //! What a starting container mounts from a volume that has been set up. Everything here blocks.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
 use plimsoll_model::items;
@@ -84,11 +87,18 @@ impl MountedVolume {
 }
 
 /// Lists the groups that the pod's PersistentVolumes add to its containers, with the annotation
-/// `pv.beta.kubernetes.io/gid`.
+/// `pv.beta.kubernetes.io/gid`. Each comes once, and not at all if the pod lists it itself.
 pub fn supplemental_groups(pod_dir: &Path, pod: &Pod) -> Vec<i64> {
+    let own = pod
+        .spec()
+        .security_context
+        .iter()
+        .flat_map(|context| items(&context.supplemental_groups));
+    let mut seen: HashSet<_> = own.copied().collect();
     items(&pod.spec().volumes)
         .iter()
         .filter(|volume| is_claim(volume))
         .filter_map(|volume| BoundVolume::read(pod_dir, &volume.name)?.group)
+        .filter(|group| seen.insert(*group))
         .collect()
 }

@@ -105,8 +105,8 @@ impl PodSync<'_> {
         for volume in &volumes {
             projection::watch_objects(pod, volume, &mut self.sources);
         }
-        // Volumes with tokens go last, so that the sandbox can start while they are set up.
-        volumes.sort_by_key(|volume| has_token(volume));
+        // Volumes for access to the API go last, so that the sandbox can start while they are set up.
+        volumes.sort_by_key(|volume| is_api_access(volume));
 
         let mut all_ready = true;
         let mut outcome = Outcome::Succeeded;
@@ -115,7 +115,7 @@ impl PodSync<'_> {
             if was_ready && !is_projection(volume) {
                 continue;
             }
-            if all_ready && !was_ready && has_token(volume) {
+            if all_ready && !was_ready && is_api_access(volume) {
                 on_status(PodVolumeStatus::ReadyForSandbox);
             }
             // Boxed, so that the task stays small while it is idle.
@@ -155,9 +155,20 @@ impl PodSync<'_> {
     }
 }
 
-fn has_token(volume: &Volume) -> bool {
-    let mut sources = projected_sources(volume).iter();
-    sources.any(|source| source.service_account_token.is_some())
+/// Whether the volume has a token, and needs no object of the user's. While such an object is
+/// missing, the pod must have no sandbox, which would hold an address and host ports.
+fn is_api_access(volume: &Volume) -> bool {
+    let sources = projected_sources(volume);
+    sources
+        .iter()
+        .any(|source| source.service_account_token.is_some())
+        && sources.iter().all(|source| {
+            source.secret.is_none()
+                && source
+                    .config_map
+                    .iter()
+                    .all(|map| map.name == "kube-root-ca.crt")
+        })
 }
 
 fn time_until(time: Timestamp) -> Duration {
@@ -175,4 +186,26 @@ fn unsupported_claim_field(pod: &Pod, volume: &Volume, cause: &UnsupportedVolume
         "persistentVolumeClaim"
     };
     format!("spec.volumes[{index}].{field} ({cause})")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_sandbox_waits_for_a_token_beside_a_users_object() {
+        let beside_token = |source| {
+            let sources = json!([{"serviceAccountToken": {"path": "token"}}, source]);
+            is_api_access(
+                &from_value(json!({"name": "v", "projected": {"sources": sources}})).unwrap(),
+            )
+        };
+        assert!(beside_token(
+            json!({"configMap": {"name": "kube-root-ca.crt"}})
+        ));
+        assert!(!beside_token(json!({"configMap": {"name": "mine"}})));
+        assert!(!beside_token(json!({"secret": {"name": "mine"}})));
+    }
 }

@@ -123,21 +123,27 @@ pub fn pod_requests(spec: &PodSpec) -> Resources {
 }
 
 /// The limits of the pod as a whole, with its overhead. CPU or memory is zero, which means
-/// unlimited, if any container is unlimited in it.
+/// unlimited, if any container is unlimited in it, or the pod is BestEffort.
 pub fn pod_limits(spec: &PodSpec) -> Resources {
-    let mut total = peak(spec, Resources::limits);
+    let mut total = declared_limits(spec);
+    let is_best_effort = Qos::of(spec) == Qos::BestEffort;
     let pod_level = Resources::limits(&spec.resources);
     let overhead = Resources::of(spec.overhead.as_ref());
     for name in ["cpu", "memory"] {
         let is_limited = pod_level.get(name) > 0
             || containers(spec).all(|c| Resources::limits(&c.resources).get(name) > 0);
-        *total.entry(name) = if is_limited {
+        *total.entry(name) = if is_limited && !is_best_effort {
             total.get(name).saturating_add(overhead.get(name))
         } else {
             0
         };
     }
     total
+}
+
+/// The most that the pod's limits add up to, where a container without one adds nothing.
+pub fn declared_limits(spec: &PodSpec) -> Resources {
+    peak(spec, Resources::limits)
 }
 
 /// The highest sum of requests or of limits over the stages of the pod's life: each init container
@@ -188,11 +194,12 @@ impl Qos {
             let limits = Resources::limits(of);
             [(requests.cpu, limits.cpu), (requests.memory, limits.memory)]
         };
-        let pairs: Vec<_> = match pair(&spec.resources) {
-            [(0, 0), (0, 0)] => containers(spec)
+        // As for the API server, the pod's own resources decide even if they are empty.
+        let pairs: Vec<_> = match &spec.resources {
+            None => containers(spec)
                 .flat_map(|container| pair(&container.resources))
                 .collect(),
-            pod_level => pod_level.into(),
+            pod_level => pair(pod_level).into(),
         };
         if pairs.iter().all(|pair| *pair == (0, 0)) {
             Self::BestEffort
@@ -276,5 +283,12 @@ mod tests {
             class(json!({"containers": [{"name": "c"}], "resources": whole})),
             Qos::Guaranteed
         );
+    }
+
+    #[test]
+    fn empty_resources_of_its_own_make_a_pod_best_effort_and_unlimited() {
+        let spec = from_value(json!({"containers": [cpu("1")], "resources": {}})).unwrap();
+        assert_eq!(Qos::of(&spec), Qos::BestEffort);
+        assert_eq!((pod_limits(&spec).cpu, pod_requests(&spec).cpu), (0, 1000));
     }
 }

@@ -36,7 +36,7 @@ fn huge_probes_and_variables_harm_only_their_own_pods() {
     ns.event(
         "headers",
         "Unhealthy",
-        "Liveness probe errored: it has 26000 headers",
+        "Liveness probe errored and resulted in unknown state: it has 26000 headers",
     );
     ns.event("variables", "Failed", "more than 8 MiB");
     assert_eq!(ns.ready("headers").restarts("main"), 0);

@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::api::core::v1::Container;
 use plimsoll_base::{Limiter, lock};
 use plimsoll_cri::{
-    RuntimeClient,
+    Code, RuntimeClient,
     v1::{AuthConfig, Image, ImageSpec, PodSandboxConfig, PullImageRequest},
 };
 use plimsoll_node_config::NodeSettings;
@@ -24,7 +24,9 @@ pub const ERR_IMAGE_PULL: &str = "ErrImagePull";
 /// Why a container has no image. It displays as the message of the container's waiting state.
 #[derive(Debug, thiserror::Error)]
 pub enum ImageError {
-    #[error("Failed to apply default image tag {image:?}: {source}")]
+    #[error(
+        "Failed to apply default image tag {image:?}: couldn't parse image name {image:?}: {source}"
+    )]
     InvalidName {
         image: String,
         source: InvalidReference,
@@ -36,7 +38,7 @@ pub enum ImageError {
     },
     #[error("Container image {image:?} is not present with pull policy of Never")]
     NeverPull { image: String },
-    #[error(transparent)]
+    #[error("{}", if .0.code() == Code::Unknown { .0.to_string() } else { .0.with_code() })]
     Pull(plimsoll_cri::Error),
     #[error("it was removed straight after the pull")]
     RemovedAfterPull,
@@ -53,7 +55,7 @@ impl ImageError {
         }
     }
 
-    /// Records the event that kubelet's users expect for this error.
+    /// Records the events that kubelet's users expect for this error.
     fn record(&self, image: &str, events: &PodEvents) {
         match self {
             Self::InvalidName { .. } => events.warning("InspectFailed", self.to_string()),
@@ -63,6 +65,7 @@ impl ImageError {
                 events.warning("Failed", format!("Failed to pull image {image:?}: {self}"));
             }
         }
+        events.warning("Failed", format!("Error: {}", self.reason()));
     }
 }
 
@@ -228,7 +231,7 @@ impl ImageRequest<'_> {
         let image = ImageSpec {
             image: self.reference.tagged.clone(),
             annotations: self.sandbox.annotations.clone(),
-            user_specified_image: self.name.into(),
+            ..ImageSpec::default()
         };
         let mut credentials = credentials.into_iter();
         let mut auth = credentials.next();

@@ -3,13 +3,20 @@
 const DOCKER_HUB: &str = "docker.io";
 const MAX_PATH: usize = 255;
 const MAX_TAG: usize = 128;
+const MIN_DIGEST: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidReference {
     #[error("invalid reference format")]
     Malformed,
-    #[error("invalid reference format: repository name must be lowercase")]
-    Uppercase,
+    #[error("invalid reference format: repository name ({0}) must be lowercase")]
+    Uppercase(String),
+    #[error("unsupported digest algorithm")]
+    DigestAlgorithm,
+    #[error("invalid checksum digest length")]
+    DigestLength,
+    #[error("invalid checksum digest format")]
+    DigestFormat,
 }
 
 /// An image's name, with Docker's defaults filled in.
@@ -34,17 +41,18 @@ impl ImageReference {
             _ => (rest, None),
         };
         let (registry, repository) = split_registry(path);
-        let is_valid = path.len() <= MAX_PATH
-            && is_component(registry, ".-:[]")
-            && repository.split('/').all(|part| is_component(part, "._-"))
-            && tag.is_none_or(|tag| consists_of(tag, "._-") && tag.len() <= MAX_TAG)
-            && digest.is_none_or(|digest| consists_of(digest, ":+._-") && digest.contains(':'));
+        if repository.contains(|c: char| c.is_ascii_uppercase()) {
+            return Err(InvalidReference::Uppercase(repository.into()));
+        }
+        let is_valid = repository.len() <= MAX_PATH
+            && is_registry(registry)
+            && repository.split('/').all(is_component)
+            && tag.is_none_or(is_tag);
         if !is_valid {
             return Err(InvalidReference::Malformed);
         }
-        if repository.contains(|c: char| c.is_ascii_uppercase()) {
-            return Err(InvalidReference::Uppercase);
-        }
+        digest.map_or(Ok(()), check_digest)?;
+
         let is_official = registry == DOCKER_HUB && !repository.contains('/');
         let namespace = if is_official { "library/" } else { "" };
         let is_untagged = tag.is_none() && digest.is_none();
@@ -89,9 +97,56 @@ fn consists_of(text: &str, punctuation: &str) -> bool {
     !text.is_empty() && text.chars().all(is_allowed)
 }
 
-/// Like [`consists_of`], but a separator may not come first or last.
-fn is_component(text: &str, punctuation: &str) -> bool {
-    consists_of(text, punctuation) && text.trim_matches(['.', '_', '-']) == text
+/// A host's name or an IPv6 address in brackets, and perhaps a port.
+fn is_registry(text: &str) -> bool {
+    let is_port = |port: &str| !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit());
+    let host = text.rsplit_once(':').filter(|(_, port)| is_port(port));
+    let host = host.map_or(text, |(host, _)| host);
+    let is_label = |label: &str| consists_of(label, "-") && label.trim_matches('-') == label;
+    match host
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
+        Some(address) => consists_of(address, ":"),
+        // What is no host's name may still be the first part of a repository's.
+        None => host.split('.').all(is_label) || is_component(text),
+    }
+}
+
+/// Words of letters and digits, joined by a dot, by one or two underscores, or by dashes.
+fn is_component(text: &str) -> bool {
+    let is_joint =
+        |joint: &str| matches!(joint, "." | "_" | "__") || joint.bytes().all(|byte| byte == b'-');
+    !text.is_empty()
+        && text.trim_matches(['.', '_', '-']) == text
+        && text
+            .split(|c: char| c.is_ascii_alphanumeric())
+            .all(is_joint)
+}
+
+fn is_tag(text: &str) -> bool {
+    consists_of(text, "._-") && !text.starts_with(['.', '-']) && text.len() <= MAX_TAG
+}
+
+fn check_digest(text: &str) -> Result<(), InvalidReference> {
+    let (algorithm, digits) = text.split_once(':').unwrap_or_default();
+    let is_hexadecimal = digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if !consists_of(algorithm, "+._-") || digits.len() < MIN_DIGEST || !is_hexadecimal {
+        return Err(InvalidReference::Malformed);
+    }
+    let length = match algorithm {
+        "sha256" => 64,
+        "sha384" => 96,
+        "sha512" => 128,
+        _ => return Err(InvalidReference::DigestAlgorithm),
+    };
+    if digits.len() != length {
+        return Err(InvalidReference::DigestLength);
+    }
+    if digits.contains(char::is_uppercase) {
+        return Err(InvalidReference::DigestFormat);
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -100,6 +155,7 @@ mod tests {
 
     #[test]
     fn splits_names() {
+        let digested = format!("a.example/b/c@sha256:{}", "ab".repeat(32));
         for (name, tagged, registry, repository) in [
             ("nginx", "nginx:latest", "docker.io", "library/nginx"),
             ("team/app:1", "team/app:1", "docker.io", "team/app"),
@@ -111,17 +167,18 @@ mod tests {
             ),
             ("Intranet/app:1", "Intranet/app:1", "Intranet", "app"),
             (
+                "[::1]:80/a__b--c:_",
+                "[::1]:80/a__b--c:_",
+                "[::1]:80",
+                "a__b--c",
+            ),
+            (
                 "localhost:5000/app",
                 "localhost:5000/app:latest",
                 "localhost:5000",
                 "app",
             ),
-            (
-                "a.example/b/c@sha256:ab",
-                "a.example/b/c@sha256:ab",
-                "a.example",
-                "b/c",
-            ),
+            (&digested, &digested, "a.example", "b/c"),
         ] {
             let parsed = ImageReference::parse(name).unwrap();
             assert_eq!(
@@ -129,7 +186,24 @@ mod tests {
                 (tagged, registry, repository)
             );
         }
-        for name in ["", "App", "a b", "a:", "a//b", "../a", "a@b"] {
+        for name in [
+            "",
+            "App",
+            "a b",
+            "a:",
+            "a//b",
+            "../a",
+            "a@b",
+            "a..b",
+            "a___b",
+            "a-.b",
+            "a:-1",
+            "a@sha256:ab",
+            "a.example:x/b",
+            "-a.example/b",
+            &format!("{digested}00"),
+            &digested.replace("sha256", "md5"),
+        ] {
             assert!(ImageReference::parse(name).is_err(), "{name}");
         }
     }

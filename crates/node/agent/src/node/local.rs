@@ -111,7 +111,8 @@ impl LocalNode {
 
     /// What the cgroup limits of containers depend on.
     pub fn resource_host<'a>(&self, settings: &'a NodeSettings) -> ResourceHost<'a> {
-        let pools = huge_page_pools(&self.capacity).filter(|(_, bytes)| **bytes > 0);
+        // An empty pool counts too, since it may get pages while a container runs.
+        let pools = huge_page_pools(&self.capacity);
         ResourceHost {
             settings,
             huge_pages: pools.map(|(name, _)| name.clone()).collect(),

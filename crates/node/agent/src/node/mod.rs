@@ -18,7 +18,7 @@ mod updater;
 pub use self::{
     cgroups::start_qos_cgroups,
     lease::renew_lease_for_ever,
-    local::LocalNode,
+    local::{LocalNode, without_reservations},
     metadata::ProfileState,
     sources::{Readiness, StatusSources},
     status::addresses,

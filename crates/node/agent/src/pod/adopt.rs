@@ -31,7 +31,7 @@ pub fn restore(observed: &mut ObservedPod, pod: &Pod, status: &PodStatus) {
     for reported in container_statuses(status) {
         for run in observed.all_runs_of_mut(&reported.name) {
             restore_results(run, reported);
-            restore_size_and_hook(run, reported);
+            restore_size_and_hook(run, reported, pod);
         }
     }
     // A static pod starts afresh, whatever its mirror shows of an earlier life.
@@ -72,14 +72,15 @@ fn restore_results(run: &mut ContainerRun, reported: &ContainerStatus) {
     }
 }
 
-fn restore_size_and_hook(run: &mut ContainerRun, reported: &ContainerStatus) {
+fn restore_size_and_hook(run: &mut ContainerRun, reported: &ContainerStatus, pod: &Pod) {
     if !run.tracked.adopted {
         return;
     }
     if !is_reported_running(run, reported) {
         // A container shows as running only after its postStart hook, which must run at least once.
         run.tracked.post_start_done = false;
-    } else if reported.resources.is_some() {
+    } else if reported.resources.is_some() && pod.spec().resources.is_none() {
+        // A pod with resources of its own is never resized, and its containers show those too.
         run.tracked.size = ResourceAllocation::of_requirements(&reported.resources);
     }
 }
@@ -146,7 +147,12 @@ fn reported_runs(reported: &ContainerStatus) -> impl Iterator<Item = ReportedRun
 fn ended_run(end: &ContainerStateTerminated) -> ReportedRun<'_> {
     ReportedRun {
         id: runtime_id(&end.container_id),
-        started_at: end.started_at.as_ref().map(|time| time.0),
+        // A run that failed to start shows the start of 1970.
+        started_at: end
+            .started_at
+            .as_ref()
+            .map(|time| time.0)
+            .filter(|time| !time.is_zero()),
         exit: Exit {
             code: end.exit_code,
             reason: end.reason.clone().unwrap_or_default(),

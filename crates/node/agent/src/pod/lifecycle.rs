@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use plimsoll_base::Backoff;
-use plimsoll_model::{PodPhase, items};
+use plimsoll_model::{PodPhase, items, requests::is_sidecar};
 use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
 use super::observed::{ContainerRun, ContainerRunState, ObservedPod};
@@ -187,6 +187,21 @@ impl Lifecycle<'_> {
         }
     }
 
+    /// Whether the pod is initialised, or was until its last sidecar was stopped.
+    pub fn was_initialised(&self) -> bool {
+        let init_containers = items(&self.pod.spec().init_containers);
+        let was_started = |last: &Container| {
+            self.observed.latest_run(&last.name).is_some_and(|run| {
+                run.is_stopping()
+                    && (last.startup_probe.is_none() || run.tracked.started == Some(true))
+            })
+        };
+        self.pending_init_container().is_none()
+            || init_containers
+                .last()
+                .is_some_and(|last| is_sidecar(last) && was_started(last))
+    }
+
     /// The index of the init container or sidecar that the later containers wait for. It is `None`
     /// once the pod is initialised.
     pub fn pending_init_container(&self) -> Option<usize> {
@@ -236,16 +251,24 @@ impl<'a> Lifecycle<'a> {
             .all(|container| self.latest_run(&container).is_some())
     }
 
+    /// The container's latest run, if that has ended and no other will follow.
+    fn final_run(&self, container: &PodContainer) -> Option<&'a ContainerRun> {
+        self.latest_run(container)
+            .filter(|run| run.exit().is_some() && !self.should_restart(container, run))
+    }
+
+    /// Whether an init container has failed for good.
+    pub fn has_failed_to_initialise(&self) -> bool {
+        self.pod.all_containers().any(|container| {
+            container.kind == ContainerKind::Init
+                && self
+                    .final_run(&container)
+                    .is_some_and(|run| !run.exited_with_zero())
+        })
+    }
+
     /// Whether the pod has nothing more to run.
     pub fn is_finished(&self) -> bool {
-        let final_run = |container: &PodContainer| {
-            self.latest_run(container)
-                .filter(|run| run.exit().is_some() && !self.should_restart(container, run))
-        };
-        let is_failed_init = |container: PodContainer| {
-            container.kind == ContainerKind::Init
-                && final_run(&container).is_some_and(|run| !run.exited_with_zero())
-        };
         // A new sandbox would run all the containers again, which this policy forbids.
         let lost_its_sandbox = self.restart_policy() == RestartPolicy::Never
             && self.observed.ready_sandbox().is_none()
@@ -253,8 +276,8 @@ impl<'a> Lifecycle<'a> {
         lost_its_sandbox
             || self
                 .regular_containers()
-                .all(|container| final_run(&container).is_some())
-            || self.pod.all_containers().any(is_failed_init)
+                .all(|container| self.final_run(&container).is_some())
+            || self.has_failed_to_initialise()
     }
 
     /// The phase that the pod's exit codes give it, if it ends now.

@@ -68,9 +68,11 @@ pub fn fit(pod: &Pod, node: &LocalNode, others: &[OtherPod]) -> AdmissionDecisio
     }
 }
 
-/// Fails if the pod can't have the CPU and memory that its spec now asks for.
+/// Fails if the pod can't have the CPU and memory that its spec now asks for. A size can never
+/// be had if it is above `unreserved`, which is the node's capacity without its reservations.
 pub fn check_resize(
     pod: &Pod,
+    unreserved: &Resources,
     allocatable: &Resources,
     others: &[OtherPod],
 ) -> Result<(), PendingReason> {
@@ -82,9 +84,9 @@ pub fn check_resize(
         FitError::Insufficient { resource, .. } => resource == "cpu" || resource == "memory",
         FitError::PortConflict => false,
     };
-    let first_error = |usage: NodeUsage| {
+    let first_error = |usage: NodeUsage, room| {
         usage
-            .fit_errors(&demand, allocatable)
+            .fit_errors(&demand, room)
             .into_iter()
             .find(is_of_resizable)
     };
@@ -93,7 +95,7 @@ pub fn check_resize(
         requested,
         capacity,
         ..
-    }) = first_error(NodeUsage::default())
+    }) = first_error(NodeUsage::default(), unreserved)
     {
         return Err(PendingReason {
             reason: RESIZE_INFEASIBLE,
@@ -103,7 +105,7 @@ pub fn check_resize(
             ),
         });
     }
-    match first_error(usage(others.iter())) {
+    match first_error(usage(others.iter()), allocatable) {
         None => Ok(()),
         Some(error) => Err(PendingReason {
             reason: RESIZE_DEFERRED,
@@ -183,7 +185,7 @@ mod tests {
     fn resize_reason(pods: &[Pod], pod: &Pod) -> Option<&'static str> {
         let allocatable = node_with_two_cpus().allocatable;
         let result = beside(pods, false, |others| {
-            check_resize(pod, &allocatable, others)
+            check_resize(pod, &allocatable, &allocatable, others)
         });
         result.err().map(|pending| pending.reason)
     }
@@ -279,5 +281,23 @@ mod tests {
             }
             assert!(resize_reason(&[], new).is_none_or(|reason| reason == "Infeasible"));
         }
+    }
+
+    #[test]
+    fn a_resize_is_infeasible_only_above_what_is_not_reserved() {
+        let allocatable = node_with_two_cpus().allocatable;
+        let unreserved = Resources {
+            cpu: 3000,
+            ..allocatable.clone()
+        };
+        let reason = |cpu| {
+            check_resize(&pod("a", cpu), &unreserved, &allocatable, &[])
+                .unwrap_err()
+                .reason
+        };
+        assert_eq!(
+            [reason("3"), reason("4")],
+            [RESIZE_DEFERRED, RESIZE_INFEASIBLE]
+        );
     }
 }

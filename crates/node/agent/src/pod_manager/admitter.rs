@@ -14,7 +14,11 @@ use super::{
     predicates::{KernelVersion, NodeTraits},
     preemption::OtherPod,
 };
-use crate::{node::LocalNode, pod::PendingReason, runtime::RuntimeHealth};
+use crate::{
+    node::{LocalNode, without_reservations},
+    pod::PendingReason,
+    runtime::RuntimeHealth,
+};
 
 pub struct Admitter {
     pub settings: Arc<NodeSettings>,
@@ -56,7 +60,9 @@ impl Admitter {
     }
 
     pub(super) fn check_resize(&self, pod: &Pod, others: &[OtherPod]) -> Result<(), PendingReason> {
-        admission::check_resize(pod, &self.node.borrow().allocatable, others)
+        let node = self.node.borrow();
+        let unreserved = without_reservations(&self.settings, &node.capacity);
+        admission::check_resize(pod, &unreserved, &node.allocatable, others)
     }
 
     /// The node with what a direct read of its Node returned, or as it is if that failed.

@@ -6,11 +6,12 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_model::Uid;
 use plimsoll_node_pod::{
     PodExt,
-    annotations::{CONFIG_MIRROR, CONFIG_SOURCE},
+    annotations::{CONFIG_MIRROR, CONFIG_SEEN, CONFIG_SOURCE},
 };
 
 use crate::{
@@ -122,6 +123,11 @@ impl PodConfig {
         // The source is set here, so that no pod from the API can pose as a static one.
         let annotations = pod.metadata.annotations.get_or_insert_default();
         annotations.insert(CONFIG_SOURCE.into(), "api".into());
+        let seen = self
+            .pod(&uid)
+            .and_then(|known| known.annotation(CONFIG_SEEN));
+        let seen = seen.map_or_else(|| format!("{:.9}", Timestamp::now()), str::to_owned);
+        annotations.insert(CONFIG_SEEN.into(), seen);
         let pod = match self.pod(&uid) {
             // Workers tell by the pointer that only the status has changed.
             Some(known) if **known == *pod => known.clone(),
@@ -175,6 +181,8 @@ impl PodConfig {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{from_value, json};
+
     use super::*;
 
     #[test]
@@ -186,5 +194,25 @@ mod tests {
         assert!(config.is_orphan(&Uid::new("deleted"), false));
         assert!(!config.is_orphan(&Uid::new("odd"), false));
         assert!(!config.is_orphan(&Uid::new("static"), true));
+    }
+
+    #[test]
+    fn a_pod_keeps_the_time_at_which_it_was_first_seen() {
+        let mut config = PodConfig::new(false);
+        let mut seen = |label: &str| {
+            let metadata = json!({
+                "uid": "a", "labels": {"v": label}, "annotations": {CONFIG_SEEN: "forged"},
+            });
+            let uid =
+                config.update_api_pod(&mut from_value(json!({"metadata": metadata})).unwrap());
+            config
+                .pod(&uid)
+                .unwrap()
+                .annotation(CONFIG_SEEN)
+                .unwrap()
+                .parse::<Timestamp>()
+                .unwrap()
+        };
+        assert_eq!(seen("1"), seen("2"));
     }
 }

@@ -184,8 +184,8 @@ impl PodManager {
                 Err(error) => self.wait_for_resources(&error, desired),
             },
             AdmissionDecision::Reject(Rejection { reason, message }) => {
-                let message = format!("Pod was rejected: {message}");
                 self.events(pod).warning(reason.clone(), message.clone());
+                let message = format!("Pod was rejected: {message}");
                 desired.kill = Some(KillRequest {
                     reason,
                     message,

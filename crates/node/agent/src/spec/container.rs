@@ -96,11 +96,13 @@ pub async fn config(
         also_masked: &host.masked_paths,
     };
     let target = new.target.as_deref();
-    let mut security = security::for_container(pod, container, &new.image, target, &security_host)?;
+    let security = security::for_container(pod, container, &new.image, target, &security_host);
     let resources = resources::for_container(pod, container, &host.resources);
     let config = basic_config(pod, &new, &env)?;
 
     let HostFiles { mounts, groups } = prepare_files(pod, new, env, host).await?;
+    // Of several errors, the one that shows is the one that kubelet meets first.
+    let mut security = security?;
     security.supplemental_groups.extend(groups);
     Ok(ContainerConfig {
         mounts,

@@ -13,6 +13,12 @@ const MAX_LINE_BYTES: usize = 2048;
 /// Some resolvers abort on a longer search domain.
 const MAX_DOMAIN_BYTES: usize = 253;
 
+/// Alerts and filters match on these two, so they are kubelet's.
+const TOO_MANY_SERVERS: &str = "Nameserver limits were exceeded, some nameservers have been \
+                                omitted, the applied nameserver line is";
+const TOO_MANY_SEARCHES: &str = "Search Line limits were exceeded, some search paths have been \
+                                 omitted, the applied search line is";
+
 /// What a pod's DNS settings take from the node.
 pub struct DnsHost<'a> {
     pub cluster_dns: &'a [IpAddr],
@@ -52,8 +58,12 @@ pub fn config(pod: &Pod, host: &DnsHost) -> (DnsConfig, Vec<DnsWarning>) {
         append(&mut dns, own);
     }
     keep_last_of_each_name(&mut dns.options);
-    warnings.extend(fit_limits(&mut dns.servers, MAX_SERVERS, "Nameserver"));
-    warnings.extend(fit_limits(&mut dns.searches, MAX_SEARCHES, "Search Line"));
+    warnings.extend(fit_limits(&mut dns.servers, MAX_SERVERS, TOO_MANY_SERVERS));
+    warnings.extend(fit_limits(
+        &mut dns.searches,
+        MAX_SEARCHES,
+        TOO_MANY_SEARCHES,
+    ));
     (dns, warnings)
 }
 
@@ -115,7 +125,7 @@ fn keep_last_of_each_name(options: &mut Vec<String>) {
 
 /// Removes duplicates from `list`, and then what resolvers can't take. Only the latter is worth a
 /// warning.
-fn fit_limits(list: &mut Vec<String>, max_items: usize, what: &str) -> Option<DnsWarning> {
+fn fit_limits(list: &mut Vec<String>, max_items: usize, warning: &str) -> Option<DnsWarning> {
     let mut seen = HashSet::new();
     list.retain(|item| seen.insert(item.clone()));
     let distinct = list.len();
@@ -126,10 +136,7 @@ fn fit_limits(list: &mut Vec<String>, max_items: usize, what: &str) -> Option<Dn
     }
     (list.len() < distinct).then(|| DnsWarning {
         reason: "DNSConfigForming",
-        message: format!(
-            "{what} limits were exceeded, so only these apply: {}",
-            list.join(" ")
-        ),
+        message: format!("{warning}: {}", list.join(" ")),
     })
 }
 

@@ -28,7 +28,8 @@ fe00::2\tip6-allrouters
 /// The pod has `setHostnameAsFQDN`, and that name is too long for the kernel.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "FQDN {fqdn} is too long ({MAX_FQDN} characters is the max, {} characters requested)",
+    "failed to construct FQDN from pod hostname and cluster domain, FQDN {fqdn} is too long \
+     ({MAX_FQDN} characters is the max, {} characters requested)",
     fqdn.len()
 )]
 pub struct FqdnTooLong {

@@ -24,3 +24,4 @@ pub mod support;
 
 pub use env::referenced_objects;
 pub use expansion::expand_all;
+pub use mounts::absolute_path;

@@ -4,7 +4,7 @@
 use std::{
     collections::BTreeMap,
     fs, io,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
@@ -42,7 +42,8 @@ pub enum MountsError {
         source: SubPathError,
     },
     #[error(
-        "volume {0:?} requested recursive read-only mode, but it is not supported by the runtime"
+        "failed to resolve recursive read-only mode: volume {0:?} requested recursive read-only \
+         mode, but it is not supported by the runtime"
     )]
     RecursiveReadOnly(String),
     #[error(transparent)]
@@ -104,7 +105,10 @@ impl ContainerMounts {
         let mut copies = SubPathCopies::new();
         for (index, spec) in items(&self.container.volume_mounts).iter().enumerate() {
             let volume = self.find_volume(spec, volumes.get(&spec.name).copied())?;
-            let container_path = Path::new("/").join(&spec.mount_path);
+            let container_path = match Path::new(&spec.mount_path) {
+                path if path.is_absolute() => path.to_owned(),
+                _ => absolute_path(&spec.mount_path),
+            };
             let sub_path = self.bind_sub_path(&volume, spec, index, &mut copies)?;
             if volume.is_projection && sub_path.is_none() {
                 projections.push(MountedProjection {
@@ -198,9 +202,21 @@ impl ContainerMounts {
         let file = dir.join(format!("{:08x}", self.attempt));
         fs::write(&file, "")?;
         files::set_mode(&file, 0o666)?;
-        let container_path = Path::new("/").join(container_path);
-        Ok(mount(&container_path, &file, self.selinux))
+        Ok(mount(&absolute_path(container_path), &file, self.selinux))
     }
+}
+
+/// A path from the root, without `.`, `..` or doubled slashes.
+pub fn absolute_path(path: &str) -> PathBuf {
+    let mut clean = PathBuf::from("/");
+    for component in Path::new(path).components() {
+        match component {
+            Component::Normal(name) => clean.push(name),
+            Component::ParentDir => _ = clean.pop(),
+            _ => {}
+        }
+    }
+    clean
 }
 
 fn mount(container_path: &Path, host_path: &Path, selinux_relabel: bool) -> Mount {
@@ -292,5 +308,12 @@ mod tests {
         create_nested_mount_points(&outer, &mounts).unwrap();
         assert_eq!(files::names(dir.path()), ["in"]);
         assert!(dir.path().join("in/side").is_dir());
+    }
+
+    #[test]
+    fn a_path_is_made_absolute_and_plain() {
+        for path in ["tmp/said", "/dev/../tmp//said/", "../tmp/./said"] {
+            assert_eq!(absolute_path(path).to_str(), Some("/tmp/said"));
+        }
     }
 }

@@ -46,8 +46,12 @@ impl ResourceAllocation {
         )
     }
 
-    /// Returns the totals of a pod, with its overhead.
+    /// Returns the size of a pod's cgroup: its totals with its overhead, or none if it is
+    /// BestEffort.
     pub fn of_pod(pod: &Pod) -> Self {
+        if Qos::of(pod.spec()) == Qos::BestEffort {
+            return Self::default();
+        }
         Self::new(&pod_requests(pod.spec()), &pod_limits(pod.spec()))
     }
 
@@ -105,7 +109,7 @@ pub struct ResourceHost<'a> {
     pub settings: &'a NodeSettings,
     /// The node's memory capacity, in bytes.
     pub memory: i64,
-    /// The names of the huge page resources that the node has pages of, such as `hugepages-2Mi`.
+    /// The names of the huge page resources that the kernel has, such as `hugepages-2Mi`.
     pub huge_pages: Vec<String>,
     pub cgroup_v2: bool,
     /// Whether the kernel can limit a cgroup's swap.
@@ -124,7 +128,7 @@ impl ResourceHost<'_> {
 }
 
 /// Returns what the container's cgroup gets, after the defaults for missing values.
-fn effective_allocation(pod: &Pod, container: &Container) -> ResourceAllocation {
+pub fn effective_allocation(pod: &Pod, container: &Container) -> ResourceAllocation {
     let mut allocation = ResourceAllocation::of(container);
     // A container without a limit of its own gets the pod's, so that it can see that in its cgroup.
     let pod_limits = Resources::limits(&pod.spec().resources);

@@ -5,15 +5,19 @@ use std::{
     net::IpAddr,
 };
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{ContainerPort, Pod};
 use plimsoll_cri::v1::{
     DnsConfig, LinuxPodSandboxConfig, PodSandboxConfig, PodSandboxMetadata, PortMapping, Protocol,
 };
-use plimsoll_model::{Qos, Resources, items};
+use plimsoll_model::{
+    Qos, Resources, items,
+    requests::{declared_limits, pod_requests},
+};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::cgroups::CgroupManager;
 use plimsoll_node_objects::{ObjectError, ObjectKey, ObjectKind, ObjectManager};
 use plimsoll_node_pod::{ContainerKind, Paths, PodExt};
+use plimsoll_node_volumes::supplemental_groups;
 use tokio::sync::watch;
 
 use super::{
@@ -154,22 +158,23 @@ fn linux_config(pod: &Pod, host: &SandboxHost) -> LinuxPodSandboxConfig {
 
     // The runtime takes the pod's overhead apart from what its containers need.
     let overhead = Resources::of(spec.overhead.as_ref());
-    let total = ResourceAllocation::of_pod(pod);
-    let of_containers = ResourceAllocation {
-        cpu_request: total.cpu_request.saturating_sub(overhead.cpu),
-        cpu_limit: total.cpu_limit.saturating_sub(overhead.cpu).max(0),
-        memory_limit: total.memory_limit.saturating_sub(overhead.memory).max(0),
-        ..total
-    };
-    let of_overhead = ResourceAllocation::new(&overhead, &overhead);
+    let mut requests = pod_requests(spec);
+    requests.cpu = requests.cpu.saturating_sub(overhead.cpu);
+    let of_containers = ResourceAllocation::new(&requests, &declared_limits(spec));
+    let of_overhead = ResourceAllocation::new(&overhead, &overhead).to_runtime(settings);
+
+    let of_volumes = supplemental_groups(&host.paths.pod_dir(&pod.uid()), pod);
+    let security = security::for_sandbox(pod, &of_volumes, settings.seccomp_default);
     LinuxPodSandboxConfig {
         cgroup_parent: cgroup_parent.unwrap_or_default(),
-        security_context: Some(security::for_sandbox(pod, settings.seccomp_default)),
+        security_context: Some(security),
         sysctls: sysctls.collect(),
-        overhead: spec
-            .overhead
-            .is_some()
-            .then(|| of_overhead.to_runtime(settings)),
+        overhead: Some(
+            spec.overhead
+                .as_ref()
+                .map(|_| of_overhead)
+                .unwrap_or_default(),
+        ),
         resources: Some(of_containers.to_runtime(settings)),
     }
 }
@@ -187,18 +192,17 @@ pub fn normalize_sysctl(name: &str) -> String {
     parts.join(".")
 }
 
-/// Lists the distinct ports of the containers that run for the pod's whole life.
+/// Lists each regular container's distinct ports, and those of sidecars that are on the node.
 fn port_mappings(pod: &Pod) -> Vec<PortMapping> {
     let mut mappings = Vec::new();
     let mut seen = HashSet::new();
     for container in pod.all_containers() {
-        if !matches!(
-            container.kind,
-            ContainerKind::Sidecar | ContainerKind::Regular
-        ) {
-            continue;
-        }
-        for port in items(&container.container.ports) {
+        let is_listed = |port: &&ContainerPort| match container.kind {
+            ContainerKind::Regular => true,
+            ContainerKind::Sidecar => port.host_port > Some(0),
+            ContainerKind::Init | ContainerKind::Ephemeral => false,
+        };
+        for port in items(&container.container.ports).iter().filter(is_listed) {
             let protocol = port.protocol.as_deref().and_then(Protocol::from_str_name);
             let mapping = PortMapping {
                 protocol: protocol.unwrap_or_default().into(),
@@ -206,10 +210,77 @@ fn port_mappings(pod: &Pod) -> Vec<PortMapping> {
                 host_port: port.host_port.unwrap_or_default(),
                 host_ip: port.host_ip.clone().unwrap_or_default(),
             };
-            if seen.insert(mapping.clone()) {
+            if seen.insert((
+                container.name().to_owned(),
+                port.name.clone(),
+                mapping.clone(),
+            )) {
                 mappings.push(mapping);
             }
         }
     }
     mappings
+}
+
+#[cfg(test)]
+mod tests {
+    use plimsoll_cri::v1::NamespaceMode;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn config_of(spec: Value) -> PodSandboxConfig {
+        let mut settings = plimsoll_node_config::load(&Default::default())
+            .unwrap()
+            .settings;
+        settings.resolv_conf = None;
+        let host = SandboxHost {
+            settings: &settings,
+            paths: &Paths {
+                root: "/nonexistent".into(),
+                pod_logs: "/nonexistent".into(),
+            },
+            node_ips: &[],
+            cgroups: None,
+        };
+        config(&from_value(json!({"spec": spec})).unwrap(), 0, &host)
+            .unwrap()
+            .0
+    }
+
+    #[test]
+    fn a_sandbox_is_sized_by_the_limits_that_its_containers_have() {
+        let limited = json!({"name": "a", "resources": {"limits": {"cpu": "2", "memory": "1k"}}});
+        let linux = config_of(json!({"containers": [limited, {"name": "free"}]}))
+            .linux
+            .unwrap();
+        let resources = linux.resources.unwrap();
+        assert_eq!(
+            (resources.cpu_quota, resources.memory_limit_in_bytes),
+            (200_000, 1000)
+        );
+        assert_eq!(linux.overhead, Some(Default::default()));
+        let namespaces = linux.security_context.unwrap().namespace_options.unwrap();
+        assert_eq!(
+            namespaces.userns_options.unwrap().mode(),
+            NamespaceMode::Node
+        );
+    }
+
+    #[test]
+    fn a_sidecars_port_is_mapped_only_if_it_is_on_the_node() {
+        let ports = json!([{"containerPort": 1}, {"containerPort": 2, "hostPort": 2}]);
+        let sidecar = json!({"name": "side", "restartPolicy": "Always", "ports": ports});
+        let regular =
+            |name| json!({"name": name, "ports": [{"containerPort": 3}, {"containerPort": 3}]});
+        let config = config_of(
+            json!({"initContainers": [sidecar], "containers": [regular("a"), regular("b")]}),
+        );
+        let ports: Vec<_> = config
+            .port_mappings
+            .iter()
+            .map(|port| port.container_port)
+            .collect();
+        assert_eq!(ports, [2, 3, 3]);
+    }
 }

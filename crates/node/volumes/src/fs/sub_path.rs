@@ -62,7 +62,7 @@ pub fn bind(volume: &Path, sub_path: &str, target: &Path) -> Result<(), SubPathE
 /// Opens `sub_path`, following only those symbolic links that stay inside `volume`.
 fn open_within(volume: &Path, sub_path: &str) -> Result<OwnedFd, SubPathError> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let mut current = openat(CWD, volume, flags, Mode::empty())?;
+    let mut current = openat(CWD, volume, flags | OFlags::DIRECTORY, Mode::empty())?;
     let root = fs::read_link(fd_path(&current))?;
     let mode = fstat(&current)?.st_mode & 0o7777;
     for component in Path::new(sub_path).components() {
@@ -130,5 +130,11 @@ mod tests {
             assert!(open_within(&volume, sub_path).is_err(), "{sub_path}");
         }
         assert_eq!(files::names(&top).len(), 2, "something was made outside");
+    }
+
+    #[test]
+    fn a_volume_that_is_a_file_has_no_sub_path() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert!(open_within(file.path(), ".").is_err());
     }
 }

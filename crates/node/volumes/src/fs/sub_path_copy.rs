@@ -72,7 +72,7 @@ fn copy_current(volume: &Path, path: &Path, to: &Path) -> Result<(), SubPathErro
         let copied = if fs::exists(&from)? {
             copy(&from, to)
         } else {
-            fs::create_dir(to).map_err(SubPathError::from)
+            create_like(volume, to)
         };
         // An update deletes files only after it has moved the link, so an unchanged link proves
         // that the copy is whole.
@@ -82,6 +82,14 @@ fn copy_current(volume: &Path, path: &Path, to: &Path) -> Result<(), SubPathErro
         tree::remove(to)?;
     }
     Err(SubPathError::KeepsChanging)
+}
+
+/// Creates an empty directory with the group and the mode of `volume`.
+fn create_like(volume: &Path, dir: &Path) -> Result<(), SubPathError> {
+    let metadata = fs::metadata(volume)?;
+    fs::create_dir(dir)?;
+    chown(dir, None, Some(metadata.gid()))?;
+    Ok(files::set_mode(dir, metadata.mode() & 0o7777)?)
 }
 
 /// Copies a file or a directory tree, with owners and modes.
@@ -146,5 +154,22 @@ mod tests {
                 }
             }
         });
+    }
+
+    #[test]
+    fn a_missing_sub_path_is_an_empty_folder_with_the_volumes_mode() {
+        let volume = tempfile::tempdir().unwrap();
+        let copies = tempfile::tempdir().unwrap();
+        let file = File {
+            content: b"x"[..].into(),
+            mode: 0o644,
+            owner: None,
+        };
+        atomic_writer::write(volume.path(), &Payload::from([("a".into(), file)]), None).unwrap();
+        files::set_mode(volume.path(), 0o1777).unwrap();
+        let to = copies.path().join(COPY);
+        copy_current(volume.path(), Path::new("absent"), &to).unwrap();
+        assert_eq!(fs::metadata(&to).unwrap().mode(), 0o41777);
+        assert!(files::names(&to).is_empty());
     }
 }

@@ -151,8 +151,8 @@ async fn http_get(
     get: &HTTPGetAction,
     ip: &str,
 ) -> Result<(), ProbeError> {
-    const USER_AGENT: &str = "kube-lifecycle";
-    let mut reply = match http::get(get, container, ip, USER_AGENT, http::MAX_HEADERS).await {
+    let mut reply = match http::get(get, container, ip, http::Sender::Hook, http::MAX_HEADERS).await
+    {
         Err(ProbeError::NotTls) => {
             let mut plain = HTTPGetAction {
                 scheme: None,
@@ -161,7 +161,8 @@ async fn http_get(
             // Credentials must not travel in the clear.
             let headers = plain.http_headers.get_or_insert_default();
             headers.retain(|header| !header.name.eq_ignore_ascii_case("authorization"));
-            let reply = http::get(&plain, container, ip, USER_AGENT, http::MAX_HEADERS).await?;
+            let reply =
+                http::get(&plain, container, ip, http::Sender::Hook, http::MAX_HEADERS).await?;
             let message = "The HTTPS lifecycle hook got an HTTP response, and succeeded when tried \
                            again with HTTP";
             task.events.warning("LifecycleHTTPFallback", message.into());

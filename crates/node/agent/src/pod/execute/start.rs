@@ -56,7 +56,7 @@ impl Launcher {
             let started = self.limiter.track(runtime.run_pod_sandbox(request)).await;
             started
                 .map(drop)
-                .map_err(|error| sandbox_failure(task, error))
+                .map_err(|error| sandbox_failure(task, error.with_code()))
         };
         self.limiter.with_permit(start).await
     }
@@ -129,8 +129,14 @@ impl Launcher {
             tracing::info!("pod {pod}: the start of {name} was cut short: {error}");
             return Err(ActionError::Cancelled);
         }
-        *answered_start = Some(id);
-        started.map_err(|error| task.fail_start(RUN_ERROR, error))?;
+        *answered_start = Some(id.clone());
+        if let Err(error) = started {
+            // Without the ID, the events of all runs that fail alike are counted as one.
+            let failure = ActionFailure::new(RUN_ERROR, error);
+            let message = failure.message.replace(&id, name);
+            task.events.warning("Failed", format!("Error: {message}"));
+            return Err(failure.into());
+        }
         task.events
             .normal("Started", format!("Started container {name}"));
         Ok(())

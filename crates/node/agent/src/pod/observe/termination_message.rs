@@ -11,7 +11,7 @@ use plimsoll_base::task::blocking;
 use plimsoll_cri::v1::ContainerStatus;
 use plimsoll_node_pod::PodExt;
 
-use crate::{pod::action::truncate_message, runtime::labels};
+use crate::{pod::action::truncate_message, runtime::labels, spec::absolute_path};
 
 const MAX_BYTES_PER_CONTAINER: usize = 4096;
 const MAX_BYTES_PER_POD: usize = 12 << 10;
@@ -20,12 +20,11 @@ const MAX_LOG_BYTES: usize = 2048;
 
 /// The file on the node that is mounted at the container's `terminationMessagePath`.
 pub fn host_path(status: &ContainerStatus) -> Option<PathBuf> {
-    let absolute = |path: &str| Path::new("/").join(path);
-    let path = absolute(status.annotations.get(labels::TERMINATION_MESSAGE_PATH)?);
+    let path = absolute_path(status.annotations.get(labels::TERMINATION_MESSAGE_PATH)?);
     let mount = status
         .mounts
         .iter()
-        .rfind(|mount| absolute(&mount.container_path) == path)?;
+        .rfind(|mount| absolute_path(&mount.container_path) == path)?;
     Some(mount.host_path.clone().into())
 }
 
@@ -39,20 +38,21 @@ pub async fn read(pod: &Pod, status: &ContainerStatus) -> String {
     let share_of_pod = MAX_BYTES_PER_POD
         .checked_div(pod.container_names().count())
         .unwrap_or(0);
-    let limit = share_of_pod.min(MAX_BYTES_PER_CONTAINER);
-    let own = blocking(move || read_own(file, log, limit)).await;
+    let own = blocking(move || read_own(file, log)).await;
 
     let mut parts = vec![truncate_message(&status.message), &own];
     parts.retain(|part| !part.is_empty());
-    parts.join(": ")
+    let mut message = parts.join(": ");
+    message.truncate(message.floor_char_boundary(share_of_pod));
+    message
 }
 
 /// The end of the message that the container wrote, or else of its log.
-fn read_own(file: Option<PathBuf>, log: Option<PathBuf>, limit: usize) -> String {
+fn read_own(file: Option<PathBuf>, log: Option<PathBuf>) -> String {
     let written = file
-        .and_then(|file| tail(&file, limit).ok())
+        .and_then(|file| tail(&file, MAX_BYTES_PER_CONTAINER).ok())
         .filter(|text| !text.is_empty());
-    let logged = || plimsoll_node_logs::tail(&log?, MAX_LOG_LINES, MAX_LOG_BYTES.min(limit)).ok();
+    let logged = || plimsoll_node_logs::tail(&log?, MAX_LOG_LINES, MAX_LOG_BYTES).ok();
     written.or_else(logged).unwrap_or_default()
 }
 
@@ -63,4 +63,31 @@ fn tail(path: &Path, limit: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_long_message_is_the_files_end_cut_to_the_containers_share() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            ["a", "b", "c"].map(|letter| letter.repeat(2048)).concat(),
+        )
+        .unwrap();
+        let status = ContainerStatus {
+            annotations: [(labels::TERMINATION_MESSAGE_PATH.into(), "x/../said".into())].into(),
+            mounts: vec![plimsoll_cri::v1::Mount {
+                container_path: "/said".into(),
+                host_path: file.path().display().to_string(),
+                ..Default::default()
+            }],
+            ..Default::default()
+        };
+        let containers = vec![serde_json::json!({"name": "c"}); 6];
+        let pod = serde_json::from_value(serde_json::json!({"spec": {"containers": containers}}));
+        assert_eq!(read(&pod.unwrap(), &status).await, "b".repeat(2048));
+    }
 }

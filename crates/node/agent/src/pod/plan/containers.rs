@@ -100,9 +100,15 @@ impl Planner<'_> {
                 .copied()
                 .unwrap_or(usize::MAX)
         };
-        if let Some(highest) = observed.live_runs().map(rank).max() {
+        // No sidecar waits for an ephemeral container.
+        let is_waited_for = |run: &&ContainerRun| {
+            let container = self.containers.get(&*run.name);
+            container.is_none_or(|own| own.kind != ContainerKind::Ephemeral)
+        };
+        let highest = observed.live_runs().filter(is_waited_for).map(rank).max();
+        if observed.has_live_runs() {
             for run in observed.live_runs() {
-                self.stop(run, None, rank(run) == highest);
+                self.stop(run, None, Some(rank(run)) >= highest);
             }
             return false;
         }

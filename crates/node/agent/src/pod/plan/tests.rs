@@ -487,3 +487,14 @@ fn a_new_ephemeral_container_waits_for_its_volumes() {
     assert_eq!(model.plan().actions, []);
     assert_eq!(model.settle(), "debug0");
 }
+
+#[test]
+fn a_sidecar_does_not_wait_for_an_ephemeral_container() {
+    let mut model = running(json!({
+        "initContainers": [sidecar("side")],
+        "ephemeralContainers": [container("debug")],
+    }));
+    let plan = model.delete().exit("a0", 0).plan();
+    let stopped: Vec<_> = plan.actions.iter().filter_map(Action::container).collect();
+    assert_eq!(stopped, ["debug", "side"]);
+}

@@ -14,6 +14,7 @@ use plimsoll_model::items;
 use plimsoll_node_pod::after;
 use tokio::{
     io::AsyncWriteExt,
+    net::TcpStream,
     time::{Instant, timeout, timeout_at},
 };
 use tonic::metadata::MetadataValue;
@@ -93,7 +94,7 @@ pub async fn exec(
                 "command timed out: {shown:?} timed out after {limit}s"
             ))
         }
-        Err(error) => ProbeOutcome::Unknown(error.to_string()),
+        Err(error) => ProbeOutcome::Unknown(error.with_code()),
     }
 }
 
@@ -117,9 +118,7 @@ pub async fn over_network(
             .await
             .unwrap_or(timed_out)
     } else if let Some(call) = &probe.grpc {
-        timeout(limit, grpc(call, container, ip, limit))
-            .await
-            .unwrap_or(timed_out)
+        grpc(call, container, ip, limit).await
     } else {
         Err(ProbeError::NoHandler)
     };
@@ -136,7 +135,7 @@ async fn http_get(
     let deadline = after(Instant::now(), limit);
     let mut reply = timeout_at(
         deadline,
-        http::get(get, container, ip, "kube-probe", max_headers),
+        http::get(get, container, ip, http::Sender::Probe, max_headers),
     )
     .await
     .map_err(|_| ProbeError::Timeout(limit))??;
@@ -174,7 +173,17 @@ async fn grpc(
 ) -> Result<ProbeOutcome, ProbeError> {
     let host = dial::host(&None, ip)?;
     let port = dial::port(&IntOrString::Int(call.port), container)?;
-    let stream = dial::connect_within(limit, host, port).await?;
+    let deadline = after(Instant::now(), limit);
+    let stream = timeout_at(deadline, dial::keep_connecting(host, port)).await;
+    let stream = stream.map_err(|_| ProbeError::GrpcConnect {
+        address: format!("{host}:{port}"),
+        limit,
+    })??;
+    let checked = timeout_at(deadline, check_health(call, stream)).await;
+    checked.unwrap_or(Err(ProbeError::Timeout(limit)))
+}
+
+async fn check_health(call: &GRPCAction, stream: TcpStream) -> Result<ProbeOutcome, ProbeError> {
     let channel = Channel::over(stream).await.map_err(ProbeError::transport)?;
     let mut request = tonic::Request::new(HealthCheckRequest {
         service: call.service.clone().unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::{api::core::v1::Container, apimachinery::pkg::util::intstr::IntOrString};
 use plimsoll_base::Backoff;
 use plimsoll_model::items;
-use tokio::{net::TcpStream, time::Instant};
+use tokio::net::TcpStream;
 
 use super::{error::ProbeError, lookup};
 
@@ -50,22 +50,12 @@ pub async fn connect(host: &str, port: u16) -> Result<TcpStream, ProbeError> {
     Ok(stream)
 }
 
-/// Retries a refused connection until `limit` has passed, as kubelet's gRPC client does.
-pub async fn connect_within(
-    limit: Duration,
-    host: &str,
-    port: u16,
-) -> Result<TcpStream, ProbeError> {
-    let began = Instant::now();
+/// Retries a refused connection until the caller gives up, as kubelet's gRPC client does.
+pub async fn keep_connecting(host: &str, port: u16) -> Result<TcpStream, ProbeError> {
     let mut backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
     loop {
-        let pause = backoff.step();
         match connect(host, port).await {
-            Err(error)
-                if !error.is_inconclusive() && began.elapsed().saturating_add(pause) < limit =>
-            {
-                tokio::time::sleep(pause).await
-            }
+            Err(error) if !error.is_inconclusive() => backoff.wait().await,
             outcome => return outcome,
         }
     }

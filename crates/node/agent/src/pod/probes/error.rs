@@ -57,6 +57,11 @@ pub enum ProbeError {
     /// The caller can try again with a higher limit.
     #[error("the answer has more headers than there was room for")]
     TooManyResponseHeaders,
+    #[error(
+        "timeout: failed to connect service {address:?} within {}s: context deadline exceeded",
+        limit.as_secs()
+    )]
+    GrpcConnect { address: String, limit: Duration },
     #[error("this server does not implement the grpc health protocol (grpc.health.v1.Health)")]
     NoGrpcHealthService,
     #[error("health rpc probe failed: {code:?}: {message}")]
@@ -92,6 +97,7 @@ impl ProbeError {
             | Self::TooManyRedirects(_)
             | Self::NotTls
             | Self::TooManyResponseHeaders
+            | Self::GrpcConnect { .. }
             | Self::NoGrpcHealthService
             | Self::GrpcStatus { .. } => false,
             Self::Get { cause, .. } => cause.is_inconclusive(),

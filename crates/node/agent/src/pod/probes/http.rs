@@ -26,6 +26,13 @@ const MAX_BODY: usize = 10 << 10;
 pub const MAX_HEADERS: usize = 10_000;
 const MAX_HTTP_2_HEADER_BYTES: u32 = 256 << 10;
 
+/// Who sends a request. kubelet has a client for each, and they send different headers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sender {
+    Probe,
+    Hook,
+}
+
 /// A response whose body is still to be read. Dropping it closes the connection.
 pub struct Reply {
     response: Response<Incoming>,
@@ -110,12 +117,13 @@ pub async fn get(
     action: &HTTPGetAction,
     container: &Container,
     ip: &str,
-    agent: &str,
+    sender: Sender,
     max_headers: usize,
 ) -> Result<Reply, ProbeError> {
     let mut url = url(action, container, ip)?;
-    let mut headers = headers(action, agent)?;
+    let mut headers = headers(action, sender)?;
     let has_own_referer = headers.contains_key(header::REFERER);
+    let mut last_location = String::new();
     for _ in 0..MAX_REDIRECTS {
         let mut reply = fetch(&url, headers.clone(), max_headers)
             .await
@@ -136,16 +144,23 @@ pub async fn get(
         if !has_own_referer {
             headers.insert(
                 header::REFERER,
-                HeaderValue::try_from(url.to_string()).map_err(ProbeError::client)?,
+                HeaderValue::from_bytes(url.to_string().as_bytes()).map_err(ProbeError::client)?,
             );
         }
         url = next;
+        last_location = location;
     }
-    Err(ProbeError::TooManyRedirects(MAX_REDIRECTS).with_url(&url))
+    // As in Go, the error quotes the last redirect, unless that could hold a password.
+    let shown = if last_location.contains('@') {
+        url.to_string()
+    } else {
+        last_location
+    };
+    Err(ProbeError::TooManyRedirects(MAX_REDIRECTS).with_url(&shown))
 }
 
 /// Builds the request's headers: the pod's own, and kubelet's defaults for the rest.
-fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, ProbeError> {
+fn headers(action: &HTTPGetAction, sender: Sender) -> Result<HeaderMap, ProbeError> {
     let configured = items(&action.http_headers);
     if configured.len() > MAX_HEADERS {
         return Err(ProbeError::TooManyRequestHeaders {
@@ -156,7 +171,7 @@ fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, ProbeError>
     let mut headers = HeaderMap::new();
     for own in configured {
         let name = HeaderName::try_from(&own.name).map_err(ProbeError::client)?;
-        let value = HeaderValue::try_from(own.value.trim_matches([' ', '\t']));
+        let value = HeaderValue::from_bytes(own.value.trim_matches([' ', '\t']).as_bytes());
         let value = value.map_err(|_| ProbeError::InvalidHeaderValue(own.name.clone()))?;
         headers
             .try_append(name, value)
@@ -164,7 +179,10 @@ fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, ProbeError>
     }
     // Reserving can fail gracefully, while the inserts that follow would panic.
     headers.try_reserve(8).map_err(ProbeError::client)?;
-    let agent = HeaderValue::try_from(format!("{agent}/1.34")).map_err(ProbeError::client)?;
+    let agent = HeaderValue::from_static(match sender {
+        Sender::Probe => "kube-probe/1.34",
+        Sender::Hook => "kube-lifecycle/1.34",
+    });
     for (name, default) in [
         (header::USER_AGENT, agent),
         (header::ACCEPT, HeaderValue::from_static("*/*")),
@@ -181,6 +199,15 @@ fn headers(action: &HTTPGetAction, agent: &str) -> Result<HeaderMap, ProbeError>
         header::TRAILER,
     ] {
         headers.remove(name);
+    }
+    if sender == Sender::Hook {
+        // Nothing reads the body, so it need not be unpacked.
+        if !headers.contains_key(header::RANGE) {
+            headers
+                .entry(header::ACCEPT_ENCODING)
+                .or_insert(HeaderValue::from_static("gzip"));
+        }
+        return Ok(headers);
     }
     let close = HeaderValue::from_static("close");
     if !headers
@@ -299,5 +326,25 @@ mod tests {
         )
         .await;
         assert_eq!(reply.unwrap().code(), 200);
+    }
+
+    #[test]
+    fn a_hook_and_a_probe_each_send_kubelets_headers() {
+        let sent = |sender| format!("{:?}", headers(&HTTPGetAction::default(), sender).unwrap());
+        assert_eq!(
+            sent(Sender::Probe),
+            r#"{"user-agent": "kube-probe/1.34", "accept": "*/*", "connection": "close"}"#
+        );
+        assert_eq!(
+            sent(Sender::Hook),
+            r#"{"user-agent": "kube-lifecycle/1.34", "accept": "*/*", "accept-encoding": "gzip"}"#
+        );
+    }
+
+    #[test]
+    fn a_headers_value_need_not_be_ascii() {
+        let action = serde_json::json!({"port": 1, "httpHeaders": [{"name": "X", "value": "é"}]});
+        let sent = headers(&serde_json::from_value(action).unwrap(), Sender::Probe).unwrap();
+        assert_eq!(sent["x"].as_bytes(), "é".as_bytes());
     }
 }

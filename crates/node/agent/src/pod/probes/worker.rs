@@ -129,7 +129,9 @@ impl ProbeWorker {
             ProbeOutcome::Success => return,
             ProbeOutcome::Warning(cause) => ("ProbeWarning", "warning", cause),
             ProbeOutcome::Failure(cause) => ("Unhealthy", "failed", cause),
-            ProbeOutcome::Unknown(cause) => ("Unhealthy", "errored", cause),
+            ProbeOutcome::Unknown(cause) => {
+                ("Unhealthy", "errored and resulted in unknown state", cause)
+            }
         };
         self.events
             .warning(reason, format!("{kind} probe {what}: {cause}"));

@@ -3,9 +3,12 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use jiff::Timestamp;
-use k8s_openapi::{api::core::v1::PodStatus, apimachinery::pkg::apis::meta::v1::Time};
+use k8s_openapi::{
+    api::core::v1::{ContainerState, ContainerStatus, PodStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use plimsoll_model::PodPhase;
-use plimsoll_node_pod::downward::Addresses;
+use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt, downward::Addresses};
 
 use crate::{
     pod::{
@@ -49,11 +52,11 @@ pub struct StatusBuilder<'a> {
     /// Set if the node ended the pod.
     pub kill: Option<&'a KillRequest>,
     pub waiting_for_resources: Option<&'a PendingReason>,
-    pub is_initialised: bool,
+    is_initialised: bool,
     /// By container.
     pub waiting: HashMap<&'a str, &'a ActionFailure>,
     /// By container.
-    pub previous_restart_counts: HashMap<&'a str, i32>,
+    pub previous: HashMap<&'a str, &'a ContainerStatus>,
 }
 
 impl<'a> StatusBuilder<'a> {
@@ -83,14 +86,56 @@ impl<'a> StatusBuilder<'a> {
             kill,
             waiting_for_resources: (state.desired.waiting_for_resources.as_ref())
                 .filter(|_| state.termination.is_none()),
-            is_initialised: lifecycle.pending_init_container().is_none(),
+            is_initialised: lifecycle.was_initialised(),
             waiting: waiting
                 .map(|(name, failure)| (name.as_str(), failure))
                 .collect(),
-            previous_restart_counts: previous
-                .map(|own| (&*own.name, own.restart_count))
-                .collect(),
+            previous: previous.map(|own| (&*own.name, own)).collect(),
         }
+    }
+
+    /// Whether a container that never ran shows as terminated once the pod has ended. The others go
+    /// on showing as waiting, as under kubelet.
+    pub fn was_due(&self, container: &PodContainer) -> bool {
+        match container.kind {
+            ContainerKind::Regular => self.is_initialised,
+            ContainerKind::Init | ContainerKind::Sidecar => {
+                self.lifecycle.pod.container_names().next() == Some(container.name())
+            }
+            ContainerKind::Ephemeral => false,
+        }
+    }
+
+    /// Why the container couldn't start when it was last tried, if it isn't being tried now: the
+    /// node has ended the pod, or a new ephemeral container waits for a volume.
+    pub fn last_obstacle(&self, container: &PodContainer) -> Option<ContainerState> {
+        let state = self.inputs.state;
+        let is_held_up = state.termination.is_none()
+            && state.observed.ready_sandbox().is_some()
+            && !state.volumes.is_ready_for_containers(state.pod());
+        let previous = self.previous.get(container.name())?.state.as_ref()?;
+        let has_cause = previous.waiting.as_ref()?.message.is_some();
+        (has_cause && (self.kill.is_some() || is_held_up)).then(|| previous.clone())
+    }
+
+    /// Whether the node refused the pod before it had shown anything of its containers.
+    pub fn is_rejected(&self) -> bool {
+        let state = self.inputs.state;
+        state.desired.kill.is_some()
+            && !state.desired.admitted
+            && state.observed.sandboxes.is_empty()
+            && self.api.container_statuses.is_none()
+    }
+
+    /// The terminal phase that the conditions give as their reason. Those of a pod that is deleted
+    /// while it is pending go on naming its containers.
+    pub fn phase_in_conditions(&self) -> Option<PodPhase> {
+        self.terminal_phase.filter(|_| {
+            self.kill.is_some()
+                || self.lifecycle.pod.metadata.deletion_timestamp.is_none()
+                || self.lifecycle.all_regular_containers_have_run()
+                || self.lifecycle.has_failed_to_initialise()
+        })
     }
 
     /// The reason and message of what keeps the whole pod from starting.

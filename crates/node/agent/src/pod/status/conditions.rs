@@ -56,6 +56,7 @@ pub fn build(builder: &StatusBuilder, status: &PodStatus) -> Vec<PodCondition> {
         containers_ready.clone()
     };
     let resize_pending = builder.inputs.state.desired.resize_pending.as_ref();
+    let resize_pending = resize_pending.filter(|_| builder.terminal_phase.is_none());
     let resize_pending = resize_pending
         .map(|pending| ConditionValue::true_because(pending.reason, &pending.message));
 
@@ -104,14 +105,15 @@ fn condition(builder: &StatusBuilder, kind: &str, value: ConditionValue) -> PodC
         None => items(&builder.api.conditions).iter().find(is_unchanged),
     };
     let since = unchanged.and_then(|old| old.last_transition_time.clone());
+    let since = since.or(Some(to_api_time(builder.inputs.now)));
     PodCondition {
         type_: kind.into(),
         status: status.into(),
         reason: non_empty_text(value.reason),
         message: non_empty_text(&value.message),
-        last_transition_time: since.or(Some(to_api_time(builder.inputs.now))),
+        last_probe_time: since.clone().filter(|_| kind.starts_with("PodResize")),
+        last_transition_time: since,
         observed_generation: builder.lifecycle.pod.metadata.generation,
-        last_probe_time: None,
     }
 }
 
@@ -159,7 +161,7 @@ fn containers_ready(builder: &StatusBuilder, status: &PodStatus) -> ConditionVal
     let unready = list_containers(builder, status, |kind, own| {
         matches!(kind, ContainerKind::Sidecar | ContainerKind::Regular) && !own.ready
     });
-    match (builder.terminal_phase, unready) {
+    match (builder.phase_in_conditions(), unready) {
         (Some(PodPhase::Succeeded), _) => ConditionValue::false_because("PodCompleted", ""),
         (Some(_), _) => ConditionValue::false_because("PodFailed", ""),
         (None, Some(names)) => ConditionValue::false_because(

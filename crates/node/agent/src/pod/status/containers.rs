@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{
         ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting,
-        ContainerStatus, ContainerUser, LinuxContainerUser, ResourceRequirements, VolumeMount,
+        ContainerStatus, ContainerUser, LinuxContainerUser, Pod, ResourceRequirements, VolumeMount,
         VolumeMountStatus,
     },
     apimachinery::pkg::api::resource::Quantity as ApiQuantity,
@@ -16,7 +17,7 @@ use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 use super::builder::{StatusBuilder, non_empty, non_empty_text, to_api_time};
 use crate::{
     pod::observed::{ContainerRun, Exit},
-    spec::resources::ResourceAllocation,
+    spec::resources::{ResourceAllocation, effective_allocation},
 };
 
 pub fn build(builder: &StatusBuilder, container: &PodContainer) -> ContainerStatus {
@@ -29,10 +30,9 @@ pub fn build(builder: &StatusBuilder, container: &PodContainer) -> ContainerStat
     let restart_count = match run {
         Some(run) => run.attempt.try_into().unwrap_or(i32::MAX),
         None => builder
-            .previous_restart_counts
+            .previous
             .get(container.name())
-            .copied()
-            .unwrap_or(0),
+            .map_or(0, |own| own.restart_count),
     };
     let mounts = items(&spec.volume_mounts)
         .iter()
@@ -53,8 +53,10 @@ pub fn build(builder: &StatusBuilder, container: &PodContainer) -> ContainerStat
     };
     if container.kind != ContainerKind::Ephemeral {
         status.started = Some(run.is_some_and(|run| lifecycle.has_started(container, run)));
+    }
+    if let Some(run) = run {
         status.allocated_resources = spec.resources.as_ref().and_then(|all| all.requests.clone());
-        status.resources = run.map(|run| actual_resources(container, run));
+        status.resources = Some(actual_resources(lifecycle.pod, container, run));
     }
     status
 }
@@ -76,14 +78,16 @@ fn states(
 
     let mut runs = lifecycle.observed.runs_of(container.name());
     let Some(run) = runs.next() else {
-        // A regular container behind an init container that failed goes on showing as waiting.
-        if has_ended && (container.kind != ContainerKind::Regular || builder.is_initialised) {
+        if has_ended && builder.was_due(container) {
             return (terminated(builder, None, &Exit::unknown(None)), None);
         }
         let blocked = builder
             .blocker()
             .map(|(reason, message)| waiting(reason, message));
-        return (failing.or(blocked).unwrap_or(creating), None);
+        let obstacle = failing
+            .or(blocked)
+            .or_else(|| builder.last_obstacle(container));
+        return (obstacle.unwrap_or(creating), None);
     };
     let end_of = |run: &ContainerRun| Some(terminated(builder, Some(run), run.exit()?));
     let previous_end = runs.next().and_then(end_of);
@@ -132,7 +136,10 @@ fn terminated(builder: &StatusBuilder, run: Option<&ContainerRun>, exit: &Exit) 
             exit_code: exit.code,
             reason: non_empty_text(&exit.reason),
             message: non_empty_text(&exit.message),
-            started_at: run.and_then(|run| run.started_at).map(to_api_time),
+            // As under kubelet, a run that failed to start shows the start of 1970.
+            started_at: run
+                .and_then(|run| run.started_at.or(exit.at.and(Some(Timestamp::UNIX_EPOCH))))
+                .map(to_api_time),
             finished_at: exit.at.map(to_api_time),
             signal: None,
         }),
@@ -172,11 +179,26 @@ fn user(run: &ContainerRun) -> Option<ContainerUser> {
 }
 
 /// The requests and limits that the container runs with, which lag its spec during a resize.
-fn actual_resources(container: &PodContainer, run: &ContainerRun) -> ResourceRequirements {
+fn actual_resources(
+    pod: &Pod,
+    container: &PodContainer,
+    run: &ContainerRun,
+) -> ResourceRequirements {
     let mut shown = container.container.resources.clone().unwrap_or_default();
     if run.is_live() {
         let wanted = ResourceAllocation::of(&container.container);
-        let actual = run.tracked.size;
+        let mut actual = run.tracked.size;
+        if pod.spec().resources.is_some() {
+            // Like kubelet, show what the container has from its pod, but only in its own lists.
+            let inherited = effective_allocation(pod, &container.container);
+            if shown.requests.is_some() {
+                actual.cpu_request = inherited.cpu_request;
+            }
+            if shown.limits.is_some() {
+                actual.cpu_limit = inherited.cpu_limit;
+                actual.memory_limit = inherited.memory_limit;
+            }
+        }
         show_actual(
             &mut shown.requests,
             "cpu",

@@ -9,6 +9,8 @@ mod conditions;
 mod containers;
 pub mod manager;
 mod patch;
+#[cfg(test)]
+mod tests;
 pub mod waiting;
 pub mod write;
 
@@ -36,6 +38,9 @@ pub fn build_status(inputs: &StatusInputs) -> PodStatus {
     }
 
     let builder = StatusBuilder::new(inputs);
+    if builder.is_rejected() {
+        return rejected_status(&builder);
+    }
     let StatusInputs {
         previous,
         addresses,
@@ -97,6 +102,28 @@ pub fn build_status(inputs: &StatusInputs) -> PodStatus {
     };
     status.conditions = Some(conditions::build(&builder, &status));
     status
+}
+
+/// A rejected pod gets no statuses for its containers. With them, `kubectl get` would hide the
+/// reason behind theirs, and a Job's `podFailurePolicy` would match exit codes that never were.
+fn rejected_status(builder: &StatusBuilder) -> PodStatus {
+    let Some(phase) = builder.terminal_phase else {
+        return builder.api.clone();
+    };
+    let (reason, message) = reason_and_message(builder);
+    let StatusInputs { previous, now, .. } = builder.inputs;
+    PodStatus {
+        phase: Some(phase.as_str().into()),
+        reason,
+        message,
+        observed_generation: builder.lifecycle.pod.metadata.generation,
+        start_time: previous.start_time.clone().or(Some(to_api_time(*now))),
+        conditions: builder.api.conditions.clone().map(|mut all| {
+            all.retain(|own| own.type_ != "PodScheduled");
+            all
+        }),
+        ..builder.api.clone()
+    }
 }
 
 /// The addresses of the pod and of the node. The pod has at most one of each family, and its first

@@ -93,9 +93,9 @@ impl WorkerEvents {
         {
             let announced = self.failed_pulls.insert(container.clone(), *failed_at);
             if announced != Some(*failed_at) {
-                self.events
-                    .for_container(container)
-                    .normal("BackOff", message.clone());
+                let events = self.events.for_container(container);
+                events.normal("BackOff", message.clone());
+                events.warning("Failed", "Error: ImagePullBackOff".into());
             }
         }
     }

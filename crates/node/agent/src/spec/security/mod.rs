@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::{
 use plimsoll_cri::v1::{
     Capability, Image, Int64Value, LinuxContainerSecurityContext, LinuxSandboxSecurityContext,
     NamespaceMode, NamespaceOption, ProfileType, SeLinuxOption, SupplementalGroupsPolicy,
+    UserNamespace,
 };
 use plimsoll_model::items;
 use plimsoll_node_pod::PodExt;
@@ -80,7 +81,12 @@ pub struct SecurityHost<'a> {
     pub also_masked: &'a [String],
 }
 
-pub fn for_sandbox(pod: &Pod, seccomp_default: bool) -> LinuxSandboxSecurityContext {
+/// `of_volumes` are the supplemental groups that the pod's PersistentVolumes add.
+pub fn for_sandbox(
+    pod: &Pod,
+    of_volumes: &[i64],
+    seccomp_default: bool,
+) -> LinuxSandboxSecurityContext {
     let of_pod = pod_context(pod.spec());
     let namespaces = namespaces(pod.spec());
     // Compiling a seccomp filter takes runc a tenth of a pod's start. So the pause process gets
@@ -101,7 +107,12 @@ pub fn for_sandbox(pod: &Pod, seccomp_default: bool) -> LinuxSandboxSecurityCont
         run_as_user: number(of_pod.run_as_user),
         // Runtimes refuse a group without a user.
         run_as_group: number(of_pod.run_as_group.filter(|_| of_pod.run_as_user.is_some())),
-        supplemental_groups: groups(of_pod),
+        supplemental_groups: [
+            of_pod.fs_group.as_slice(),
+            of_volumes,
+            items(&of_pod.supplemental_groups),
+        ]
+        .concat(),
         supplemental_groups_policy: groups_policy(of_pod),
         privileged: any_container(pod, |own| own.privileged == Some(true)),
         seccomp: Some(profile(seccomp, "")),
@@ -130,7 +141,8 @@ pub fn for_container(
     let username = if uid.is_none() { &*image.username } else { "" };
 
     let mut namespaces = namespaces(pod.spec());
-    if let Some(target) = target {
+    // Containers that share a namespace of processes see the target anyway.
+    if let Some(target) = target.filter(|_| namespaces.pid() == NamespaceMode::Container) {
         namespaces.pid = NamespaceMode::Target.into();
         namespaces.target_id = target.into();
     }
@@ -224,6 +236,9 @@ fn namespaces(spec: &PodSpec) -> NamespaceOption {
         ipc: mode(spec.host_ipc, NamespaceMode::Pod),
         pid: mode(spec.host_pid, pid),
         target_id: String::new(),
+        userns_options: Some(UserNamespace {
+            mode: NamespaceMode::Node.into(),
+        }),
     }
 }
 
@@ -282,7 +297,8 @@ mod tests {
     #[test]
     fn the_pause_process_is_filtered_wherever_seccomp_is_wanted_or_containers_can_see_it() {
         let filtered = |spec: Value, default| {
-            let seccomp = for_sandbox(&from_value(json!({"spec": spec})).unwrap(), default).seccomp;
+            let seccomp =
+                for_sandbox(&from_value(json!({"spec": spec})).unwrap(), &[], default).seccomp;
             seccomp.unwrap().profile_type() == ProfileType::RuntimeDefault
         };
         let asks = json!({"seccompProfile": {"type": "RuntimeDefault"}});
@@ -359,5 +375,45 @@ mod tests {
             Some(profile(ProfileType::Localhost, "/root/seccomp/a.json"))
         );
         assert_eq!(context.selinux_options.unwrap().level, "s0:c1");
+    }
+
+    #[test]
+    fn a_target_counts_only_where_each_container_has_its_own_processes() {
+        let namespace = |spec: Value| {
+            let pod = from_value(json!({"spec": spec})).unwrap();
+            let host = SecurityHost {
+                seccomp_root: Path::new("/"),
+                seccomp_default: false,
+                also_masked: &[],
+            };
+            let context = for_container(
+                &pod,
+                &Container::default(),
+                &Image::default(),
+                Some("id"),
+                &host,
+            );
+            context.unwrap().namespace_options.unwrap().pid()
+        };
+        assert_eq!(namespace(json!({})), NamespaceMode::Target);
+        assert_eq!(
+            namespace(json!({"shareProcessNamespace": true})),
+            NamespaceMode::Pod
+        );
+        assert_eq!(namespace(json!({"hostPID": true})), NamespaceMode::Node);
+    }
+
+    #[test]
+    fn a_seccomp_profiles_path_is_plain() {
+        let profile = json!({"type": "Localhost", "localhostProfile": "./a//b.json"});
+        let context = context(
+            json!({}),
+            json!({"seccompProfile": profile}),
+            &Image::default(),
+        );
+        assert_eq!(
+            context.unwrap().seccomp.unwrap().localhost_ref,
+            "/root/seccomp/a/b.json"
+        );
     }
 }

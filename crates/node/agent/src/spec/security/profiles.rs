@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::{AppArmorProfile, Container, Pod, SeccompProfile
 use plimsoll_cri::v1::{ProfileType, SecurityProfile};
 use plimsoll_node_pod::PodExt;
 
+use crate::spec::absolute_path;
+
 /// Followed by a container's name, this is how a profile was chosen before Kubernetes 1.30.
 const APPARMOR_ANNOTATION_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
 const APPARMOR_FIELD: &str = "appArmorProfile";
@@ -37,7 +39,8 @@ pub fn seccomp(
                 .localhost_profile
                 .as_deref()
                 .filter(|name| !name.is_empty());
-            let file = name.map(|name| format!("{}/{name}", root.display()));
+            let file = name.map(|name| absolute_path(&format!("{}/{name}", root.display())));
+            let file = file.as_deref().map(Path::to_string_lossy);
             parse("seccompProfile", &spec.type_, file.as_deref())
         }
         None if by_default => Ok(profile(ProfileType::RuntimeDefault, "")),

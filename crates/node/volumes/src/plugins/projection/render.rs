@@ -30,8 +30,10 @@ const DEFAULT_MODE: i32 = 0o644;
 pub enum RenderError {
     #[error(transparent)]
     Object(#[from] ObjectError),
-    #[error("{object} references non-existent key: {key}")]
-    MissingKey { object: ObjectKey, key: String },
+    #[error("configmap references non-existent config key: {0}")]
+    MissingConfigMapKey(String),
+    #[error("references non-existent secret key: {0}")]
+    MissingSecretKey(String),
     #[error(transparent)]
     Downward(#[from] DownwardError),
     #[error(transparent)]
@@ -100,11 +102,7 @@ impl<'a> Renderer<'a> {
         all_keys: bool,
     ) -> Result<(), RenderError> {
         let object = ObjectKey::new(part.kind, self.pod.namespace(), part.name);
-        let data = self
-            .sources
-            .object(object.clone())
-            .get(part.optional)
-            .await?;
+        let data = self.sources.object(object).get(part.optional).await?;
         let data = data.unwrap_or_default();
         if all_keys {
             for (key, value) in data.iter() {
@@ -117,7 +115,10 @@ impl<'a> Renderer<'a> {
                     continue;
                 }
                 let key = item.key.clone();
-                return Err(RenderError::MissingKey { object, key });
+                return Err(match part.kind {
+                    ObjectKind::Secret => RenderError::MissingSecretKey(key),
+                    _ => RenderError::MissingConfigMapKey(key),
+                });
             };
             let content = self
                 .object_values
