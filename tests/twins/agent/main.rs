@@ -1,2 +1,40 @@
-//! The agent's twin.
+//! The agent's twin: seeded pods run under our agent and under kubelet, each in a sandbox of its
+//! own, and must come out the same.
+//!
+//! | Job | Modules |
+//! |---|---|
+//! | Make a case from a seed | [`generate`], [`case`], [`images`] |
+//! | Run an agent, and see what it does | [`node`], [`proxy`], [`protobuf`], [`calls`], [`web`], [`record`], [`inside`] |
+//! | Compare the two, once they are at rest | [`play`], [`rest`], [`backlog`], [`snapshot`], [`names`] |
+//! | Overlook what we intend | [`overlook`], [`intended`] |
+//! | Play many cases, and shrink one that fails | [`run`], [`tally`] |
+//! | Hold the generator to the API's schema | [`schema`], [`refusals`] |
 #![cfg(test)]
+#![recursion_limit = "256"]
+
+mod backlog;
+mod calls;
+mod case;
+mod generate;
+mod images;
+mod inside;
+pub mod intended;
+mod names;
+mod node;
+mod overlook;
+mod play;
+mod protobuf;
+mod proxy;
+mod record;
+mod refusals;
+mod rest;
+mod run;
+mod schema;
+mod snapshot;
+mod tally;
+mod web;
+
+#[test]
+fn pods_fare_the_same_under_both_agents() {
+    run::run(plimsoll_twins::seeds::choose(48, 2000));
+}
