@@ -3,7 +3,7 @@
 
 use std::process::{Child, Stdio};
 
-use plimsoll_harness::{IDLE, Image, Run, Sandbox, eventually, json};
+use plimsoll_harness::{IDLE, Image, Manifest, Run, Sandbox, eventually, json};
 
 pub const REGISTRY: &str = "localhost:5000";
 pub const IN_REGISTRY: &str = "localhost:5000/twin/pulled:1";
@@ -50,7 +50,7 @@ pub fn load(sandbox: &Sandbox) {
         script("trap '' TERM; sleep 99999 & wait"),
         script("echo done"),
         script("echo broken; exit 9"),
-        json!({"Cmd": null, "Entrypoint": ["sh", "-c", IDLE.replace("TERM", "USR1")], "StopSignal": "SIGUSR1"}),
+        script(&IDLE.replace("TERM", "USR1")).with(json!({"Cmd": null, "StopSignal": "SIGUSR1"})),
         json!({"Cmd": null}),
     ];
     for (tag, config) in WITH_USERS.iter().chain(&SELF_STARTING).zip(configs) {

@@ -83,7 +83,7 @@ plimsoll_twins::intended! {
     DOLLAR_BEFORE_NON_ASCII: "A `$` before a character that isn't ASCII, in a variable or a command"
         because "The pod is valid, and fails only because kubelet cuts the character in two";
     FILE_IN_PROJECTION: "A file that is mounted inside a ConfigMap, Secret, downwardAPI or projected volume"
-        because "The pod is valid, and fails only because kubelet makes the wrong kind of mount point";
+        because "The pod is valid, and kubelet fails it by making the wrong kind of mount point";
     SUB_PATH_COPY: "A `subPath` of a ConfigMap, Secret, downwardAPI or projected volume"
         because "An update of the volume would otherwise fail a container that is just starting";
     SLOW_OBJECTS: "The API server takes a moment to give a new pod's objects or token"

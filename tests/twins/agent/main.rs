@@ -4,9 +4,11 @@
 //! | Job | Modules |
 //! |---|---|
 //! | Make a case from a seed | [`generate`], [`case`], [`images`] |
-//! | Run an agent, and see what it does | [`node`], [`proxy`], [`protobuf`], [`calls`], [`web`], [`record`], [`inside`] |
-//! | Compare the two, once they are at rest | [`play`], [`rest`], [`backlog`], [`snapshot`], [`names`] |
-//! | Overlook what we intend | [`overlook`], [`intended`] |
+//! | Run an agent, and see what it does | [`node`], [`web`], [`record`], [`inside`] |
+//! | Record its calls to the runtime | [`proxy`], [`protobuf`], [`calls`] |
+//! | Wait until both are at rest | [`play`], [`rest`], [`backlog`] |
+//! | Make them comparable | [`snapshot`], [`names`] |
+//! | Overlook what we intend | [`overlook`], [`parting`], [`intended`] |
 //! | Play many cases, and shrink one that fails | [`run`], [`tally`] |
 //! | Hold the generator to the API's schema | [`schema`], [`refusals`] |
 #![cfg(test)]
@@ -22,6 +24,7 @@ pub mod intended;
 mod names;
 mod node;
 mod overlook;
+mod parting;
 mod play;
 mod protobuf;
 mod proxy;

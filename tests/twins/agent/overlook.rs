@@ -8,6 +8,7 @@ use plimsoll_twins::intended::Intended;
 use crate::case::name_of;
 use crate::inside::plain_path;
 use crate::intended;
+use crate::parting::parting;
 use crate::rest::SLOW_ANSWERS;
 
 /// Messages that say the same from these words on: ours, and kubelet's.
@@ -136,14 +137,14 @@ fn keep_first_causes(snapshot: &mut Value) -> bool {
     is_found
 }
 
-fn warnings(snapshot: &Value) -> impl Iterator<Item = &String> {
+pub fn warnings(snapshot: &Value) -> impl Iterator<Item = &String> {
     snapshot["warnings"]
         .as_object()
         .into_iter()
         .flat_map(|all| all.keys())
 }
 
-fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     let lists = ["initContainers", "containers", "ephemeralContainers"];
     lists.into_iter().flat_map(|list| spec[list].items())
 }
@@ -310,68 +311,11 @@ fn has_sub_path(mount: &Value) -> bool {
     !mount["subPath"].is_null() || !mount["subPathExpr"].is_null()
 }
 
-fn is_projection(spec: &Value, mount: &Value) -> bool {
+pub fn is_projection(spec: &Value, mount: &Value) -> bool {
     let mut volumes = spec["volumes"].items().iter();
     let volume = volumes
         .find(|own| name_of(own) == name_of(mount))
         .unwrap_or_default();
     let kinds = ["configMap", "secret", "downwardAPI", "projected"];
     kinds.iter().any(|kind| !volume[kind].is_null())
-}
-
-/// The row by which a pod or a container doesn't start on one side as it does on the other.
-fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended> {
-    let theirs_has =
-        |words: &[&str]| warnings(upstream).any(|text| words.iter().all(|own| text.contains(own)));
-    if theirs_has(&["FailedCreatePodSandBox", "is specified without user"]) {
-        return Some(intended::GROUP_WITHOUT_USER);
-    }
-    let not_text = warnings(ours).filter(|text| text.contains("has a zero byte or is not UTF-8"));
-    let mut failed_containers = not_text.filter_map(|text| Some(text.split_once(": Error")?.0));
-    if failed_containers.any(|container| theirs_has(&[container])) {
-        return Some(intended::NOT_TEXT);
-    }
-    for container in containers(spec) {
-        if lacks_init_limit(container, ours, upstream) {
-            return Some(intended::INIT_LIMITS);
-        }
-        let text = container.to_string();
-        let cuts_a_character = text
-            .split('$')
-            .skip(1)
-            .any(|rest| rest.starts_with(|c: char| !c.is_ascii()));
-        let failed = format!("{{{}}}: Error: ", name_of(container));
-        if cuts_a_character && theirs_has(&[&failed, "string field contains invalid UTF-8"]) {
-            return Some(intended::DOLLAR_BEFORE_NON_ASCII);
-        }
-        for mount in container["volumeMounts"]
-            .items()
-            .iter()
-            .filter(|own| is_projection(spec, own))
-        {
-            let inside = format!("to rootfs at \"{}/", mount["mountPath"].text());
-            let source = format!("/volume-subpaths/{}/", name_of(mount));
-            if theirs_has(&[&failed, &inside, "not a directory"]) {
-                return Some(intended::FILE_IN_PROJECTION);
-            } else if theirs_has(&[&failed, &source, "no such file or directory"]) {
-                return Some(intended::SUB_PATH_COPY);
-            }
-        }
-    }
-    None
-}
-
-/// Whether kubelet gave the container a 0 for an init container's limit, and our agent didn't.
-fn lacks_init_limit(container: &Value, ours: &Value, upstream: &Value) -> bool {
-    container["env"].items().iter().any(|variable| {
-        let selector = &variable["valueFrom"]["resourceFieldRef"];
-        let run = format!("{}#0", name_of(container));
-        let value = |side: &Value| {
-            side["runtime"][&run]["request"]["config"]["envs"][name_of(variable)]["value"].clone()
-        };
-        selector["containerName"].text().starts_with("init-")
-            && selector["resource"].text().starts_with("limits.")
-            && value(upstream) == "0"
-            && value(ours).as_str().is_some_and(|own| own != "0")
-    })
 }

@@ -63,7 +63,8 @@ impl Record {
             }
             let is_down = status["state"]["running"].is_null();
             let exit = &status["state"]["terminated"]["exitCode"];
-            let is_done = *exit == 0 && pod["spec"]["restartPolicy"] != "Always";
+            let is_done =
+                *exit == 0 && pod["spec"]["restartPolicy"] != "Always" && !is_sidecar(&pod, &name);
             let has_initialised = status["ready"] == true;
             let restarts = status["restartCount"].as_u64().unwrap_or(0);
             if restarts >= 2 && is_down && !(is_ending || is_done || has_initialised) {
@@ -95,6 +96,11 @@ impl Record {
 
 pub fn has_ended(pod: &Value) -> bool {
     matches!(pod.phase(), "Succeeded" | "Failed")
+}
+
+pub fn is_sidecar(pod: &Value, name: &str) -> bool {
+    let mut init = pod["spec"]["initContainers"].items().iter();
+    init.any(|own| name_of(own) == name && own["restartPolicy"] == "Always")
 }
 
 pub const STATUS_LISTS: [&str; 3] = [

@@ -1,5 +1,5 @@
-//! The fields that no case has, because our agent refuses them or the API server doesn't store them.
-//! Each is tried here, on our agent alone.
+//! The fields that no case has, because our agent refuses them or the API server doesn't store
+//! them. Each is tried here, on our agent alone.
 
 use std::collections::BTreeSet;
 

@@ -11,8 +11,8 @@ use crate::record::{Record, container_statuses, has_ended};
 
 /// A pod with one of these warnings may never get as far as its containers.
 const BLOCKING_WARNINGS: [&str; 2] = ["FailedMount", "FailedCreatePodSandBox"];
-/// kubelet's words when it doesn't watch an object yet, or the API server took over a second, didn't
-/// know of the pod yet, or didn't show yet that the pod's own claim is bound.
+/// kubelet's words when it doesn't watch an object yet, or the API server took over a second,
+/// didn't know of the pod yet, or didn't show yet that the pod's own claim is bound.
 pub const SLOW_ANSWERS: [&str; 4] = [
     "\" not registered",
     "cache: timed out waiting",
@@ -100,7 +100,11 @@ fn container_is_at_rest(record: &Record, container: &Value, is_blocked: bool) ->
             .get(name)
             .is_some_and(|all| all.contains_key(reason))
     };
-    let is_looping = record.looping.contains(name) && has_waited(BACK_OFF);
+    // A sidecar shows no back-off where an init container would be done.
+    let is_done = status["state"]["terminated"]["exitCode"] == 0
+        || record.pod["spec"]["restartPolicy"] == "Never";
+    let hides_back_off = is_done && container["restartPolicy"] == "Always";
+    let is_looping = record.looping.contains(name) && (has_waited(BACK_OFF) || hides_back_off);
     if let Some(exit) = status["state"].get("terminated") {
         return is_looping || is_final(&record.pod["spec"], container, exit["exitCode"] == 0);
     }

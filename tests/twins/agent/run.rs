@@ -1,4 +1,4 @@
-//! Plays many cases at once, makes sure of each difference, and shrinks the first case that has one.
+//! Plays many cases at once, makes sure of each difference, and shrinks the first failing case.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -8,12 +8,15 @@ use plimsoll_harness::{ObjectExt, Value, json};
 
 use crate::case::name_of;
 use crate::node::Node;
-use crate::record::{Record, STATUS_LISTS, container_statuses, has_ended};
+use crate::record::{Record, STATUS_LISTS, container_statuses, has_ended, is_sidecar};
 use crate::rest::{BACK_OFF, PULL_FAILURES};
 use crate::{inside, names};
 
 /// Of a container that keeps failing, only the runs up to this one are compared.
 const LAST_COMPARED_RUN: u32 = 1;
+
+/// The least time that either agent gives a container to stop.
+const SHORTEST_STOP_SECONDS: u64 = 2;
 
 pub fn take(node: &Node, record: &Record) -> Value {
     let running = container_statuses(&record.pod)
@@ -168,11 +171,11 @@ fn stopped_after_sidecars(record: &Record) -> Value {
             .iter()
             .rfind(|other| container_of(other) == container_of(run));
         let name = container_of(run);
-        // No one waits for an ephemeral container.
-        let mut ephemeral = record.pod["spec"]["ephemeralContainers"].items().iter();
-        last == Some(run)
-            && !record.looping.contains(&name)
-            && ephemeral.all(|own| name_of(own) != name)
+        // No sidecar waits for an init container or an ephemeral one.
+        let mut regular = record.pod["spec"]["containers"].items().iter();
+        let is_waited_for =
+            is_sidecar(&record.pod, &name) || regular.any(|own| name_of(own) == name);
+        last == Some(run) && !record.looping.contains(&name) && is_waited_for
     };
     let stopped: Vec<_> = record
         .stops
@@ -181,6 +184,15 @@ fn stopped_after_sidecars(record: &Record) -> Value {
         .map(container_of)
         .collect();
     let after = |sidecar: &str| {
+        // Once the grace period is up, all get their signal at once.
+        let run = record
+            .stops
+            .iter()
+            .rfind(|run| container_of(run) == sidecar);
+        let seconds = run.and_then(|run| record.runs[run]["StopContainer"]["timeout"].as_u64());
+        if seconds <= Some(SHORTEST_STOP_SECONDS) {
+            return json!({});
+        }
         let later = stopped.iter().skip_while(|name| *name != sidecar).skip(1);
         set(&later.cloned().collect())
     };

@@ -105,7 +105,7 @@ impl PodSync<'_> {
         for volume in &volumes {
             projection::watch_objects(pod, volume, &mut self.sources);
         }
-        // Volumes for access to the API go last, so that the sandbox can start while they are set up.
+        // These go last, so that the sandbox can start while they are set up.
         volumes.sort_by_key(|volume| is_api_access(volume));
 
         let mut all_ready = true;

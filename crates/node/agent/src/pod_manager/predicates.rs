@@ -57,18 +57,19 @@ pub struct NodeTraits<'a> {
 }
 
 impl NodeTraits<'_> {
-    /// The reasons and messages are kubelet's.
+    /// The checks' order, reasons and messages are kubelet's.
     pub fn check(&self, pod: &Pod) -> Result<(), Rejection> {
-        check_operating_system(pod)?;
-        self.check_security(pod)?;
-        self.check_placement(pod)
-    }
-
-    fn check_security(&self, pod: &Pod) -> Result<(), Rejection> {
         let context = pod.spec().security_context.as_ref();
         for sysctl in context.iter().flat_map(|context| items(&context.sysctls)) {
             self.check_sysctl(pod, &normalize_sysctl(&sysctl.name))?;
         }
+        check_operating_system(pod)?;
+        self.check_groups_policy(pod)?;
+        self.check_placement(pod)?;
+        self.check_apparmor(pod)
+    }
+
+    fn check_apparmor(&self, pod: &Pod) -> Result<(), Rejection> {
         let needs_apparmor = |container| {
             let profile = security::apparmor(pod, container).and_then(Result::ok);
             profile.is_some_and(|profile| profile.profile_type() != ProfileType::Unconfined)
@@ -77,6 +78,11 @@ impl NodeTraits<'_> {
             let message = "Cannot enforce AppArmor: AppArmor is not enabled on the host";
             return Err(Rejection::new("AppArmor", message));
         }
+        Ok(())
+    }
+
+    fn check_groups_policy(&self, pod: &Pod) -> Result<(), Rejection> {
+        let context = pod.spec().security_context.as_ref();
         let groups_policy =
             context.and_then(|context| context.supplemental_groups_policy.as_deref());
         if groups_policy == Some("Strict") && !self.has_supplemental_groups_policy {
@@ -154,4 +160,44 @@ fn check_operating_system(pod: &Pod) -> Result<(), Rejection> {
         return Err(Rejection::new("PodOSNotSupported", message));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_several_reasons_kubelets_first_is_given() {
+        let traits = NodeTraits {
+            name: "node",
+            node: &LocalNode::default(),
+            allowed_unsafe_sysctls: &[],
+            kernel: KernelVersion::ANY,
+            has_supplemental_groups_policy: false,
+        };
+        let mut spec = serde_json::json!({
+            "containers": [{"name": "c"}],
+            "os": {"name": "windows"},
+            "nodeSelector": {"absent": ""},
+            "securityContext": {
+                "sysctls": [{"name": "kernel.msgmax", "value": "1"}],
+                "supplementalGroupsPolicy": "Strict",
+                "appArmorProfile": {"type": "RuntimeDefault"},
+            },
+        });
+        for (field, reason) in [
+            ("/securityContext/sysctls", "SysctlForbidden"),
+            ("/os", "PodOSNotSupported"),
+            (
+                "/securityContext/supplementalGroupsPolicy",
+                "SupplementalGroupsPolicyNotSupported",
+            ),
+            ("/nodeSelector", "NodeAffinity"),
+            ("/securityContext", "AppArmor"),
+        ] {
+            let pod = serde_json::from_value(serde_json::json!({"spec": spec})).unwrap();
+            assert_eq!(traits.check(&pod).unwrap_err().reason, reason);
+            spec.pointer_mut(field).unwrap().take();
+        }
+    }
 }

@@ -6,7 +6,7 @@ mod containers;
 mod oom_kills;
 mod sandboxes;
 pub(super) mod schedule;
-mod termination_message;
+pub(super) mod termination_message;
 mod verbose;
 
 use std::{

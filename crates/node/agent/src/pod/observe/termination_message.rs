@@ -28,6 +28,13 @@ pub fn host_path(status: &ContainerStatus) -> Option<PathBuf> {
     Some(mount.host_path.clone().into())
 }
 
+/// Each container's share of the pod's room for messages. It shrinks when one is added.
+pub fn max_bytes(pod: &Pod) -> usize {
+    MAX_BYTES_PER_POD
+        .checked_div(pod.container_names().count())
+        .unwrap_or(0)
+}
+
 /// The runtime's message about the exit, followed by the container's own.
 pub async fn read(pod: &Pod, status: &ContainerStatus) -> String {
     let policy = status.annotations.get(labels::TERMINATION_MESSAGE_POLICY);
@@ -35,15 +42,13 @@ pub async fn read(pod: &Pod, status: &ContainerStatus) -> String {
         status.exit_code != 0 && policy.is_some_and(|policy| policy == "FallbackToLogsOnError");
     let file = host_path(status);
     let log = falls_back_to_log.then(|| PathBuf::from(&status.log_path));
-    let share_of_pod = MAX_BYTES_PER_POD
-        .checked_div(pod.container_names().count())
-        .unwrap_or(0);
+
     let own = blocking(move || read_own(file, log)).await;
 
     let mut parts = vec![truncate_message(&status.message), &own];
     parts.retain(|part| !part.is_empty());
     let mut message = parts.join(": ");
-    message.truncate(message.floor_char_boundary(share_of_pod));
+    message.truncate(message.floor_char_boundary(max_bytes(pod)));
     message
 }
 

@@ -100,10 +100,12 @@ impl Planner<'_> {
                 .copied()
                 .unwrap_or(usize::MAX)
         };
-        // No sidecar waits for an ephemeral container.
+        // As under kubelet, no sidecar waits for an init container or an ephemeral one.
         let is_waited_for = |run: &&ContainerRun| {
             let container = self.containers.get(&*run.name);
-            container.is_none_or(|own| own.kind != ContainerKind::Ephemeral)
+            container.is_none_or(|own| {
+                matches!(own.kind, ContainerKind::Regular | ContainerKind::Sidecar)
+            })
         };
         let highest = observed.live_runs().filter(is_waited_for).map(rank).max();
         if observed.has_live_runs() {

@@ -498,3 +498,11 @@ fn a_sidecar_does_not_wait_for_an_ephemeral_container() {
     let stopped: Vec<_> = plan.actions.iter().filter_map(Action::container).collect();
     assert_eq!(stopped, ["debug", "side"]);
 }
+
+#[test]
+fn a_sidecar_does_not_wait_for_an_init_container() {
+    let mut model = running(json!({"initContainers": [sidecar("side"), container("first")]}));
+    let plan = model.delete().plan();
+    let stopped: Vec<_> = plan.actions.iter().filter_map(Action::container).collect();
+    assert_eq!(stopped, ["first", "side"]);
+}

@@ -16,6 +16,7 @@ use crate::{
         api_status::{ApiStatus, container_statuses, reported_terminal_phase},
         desired::{KillRequest, PendingReason},
         lifecycle::Lifecycle,
+        observe::termination_message,
         state::{PodState, TerminationStage},
     },
     spec::support,
@@ -53,6 +54,7 @@ pub struct StatusBuilder<'a> {
     pub kill: Option<&'a KillRequest>,
     pub waiting_for_resources: Option<&'a PendingReason>,
     is_initialised: bool,
+    pub max_message_bytes: usize,
     /// By container.
     pub waiting: HashMap<&'a str, &'a ActionFailure>,
     /// By container.
@@ -87,6 +89,7 @@ impl<'a> StatusBuilder<'a> {
             waiting_for_resources: (state.desired.waiting_for_resources.as_ref())
                 .filter(|_| state.termination.is_none()),
             is_initialised: lifecycle.was_initialised(),
+            max_message_bytes: termination_message::max_bytes(state.pod()),
             waiting: waiting
                 .map(|(name, failure)| (name.as_str(), failure))
                 .collect(),

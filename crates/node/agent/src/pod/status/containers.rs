@@ -16,7 +16,10 @@ use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
 use super::builder::{StatusBuilder, non_empty, non_empty_text, to_api_time};
 use crate::{
-    pod::observed::{ContainerRun, Exit},
+    pod::{
+        lifecycle::RestartPolicy,
+        observed::{ContainerRun, Exit},
+    },
     spec::resources::{ResourceAllocation, effective_allocation},
 };
 
@@ -99,9 +102,12 @@ fn states(
             previous_end,
         );
     };
+    let looks_done = run.exited_with_zero() || lifecycle.restart_policy() == RestartPolicy::Never;
     let is_terminating = builder.inputs.state.termination.is_some();
     match failing {
         _ if has_ended => (end, previous_end),
+        // As under kubelet, a sidecar doesn't wait where an init container would be done.
+        _ if container.kind == ContainerKind::Sidecar && looks_done => (end, previous_end),
         Some(failing) => (failing, Some(end)),
         None if !is_terminating && lifecycle.restarts_despite_policy(container, run) => {
             (creating, Some(end))
@@ -130,12 +136,15 @@ fn running(run: &ContainerRun) -> ContainerState {
 }
 
 fn terminated(builder: &StatusBuilder, run: Option<&ContainerRun>, exit: &Exit) -> ContainerState {
+    let (message, _) = exit
+        .message
+        .split_at(exit.message.floor_char_boundary(builder.max_message_bytes));
     ContainerState {
         terminated: Some(ContainerStateTerminated {
             container_id: run.and_then(|run| container_id(builder, run)),
             exit_code: exit.code,
             reason: non_empty_text(&exit.reason),
-            message: non_empty_text(&exit.message),
+            message: non_empty_text(message),
             // As under kubelet, a run that failed to start shows the start of 1970.
             started_at: run
                 .and_then(|run| run.started_at.or(exit.at.and(Some(Timestamp::UNIX_EPOCH))))

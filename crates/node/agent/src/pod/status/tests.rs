@@ -3,12 +3,13 @@
 use plimsoll_model::Uid;
 use serde_json::{Value, from_value, json};
 
-use super::{StatusInputs, build_status};
+use super::{StatusInputs, build_status, waiting::waiting_reasons};
 use crate::pod::{
     adopt,
     api_status::ApiStatus,
     desired::{KillRequest, PendingReason},
     model::Model,
+    observed::ContainerRunState,
 };
 
 fn container(name: &str) -> Value {
@@ -29,7 +30,7 @@ fn status_after(model: &Model, previous: Value) -> Value {
         state: &model.state,
         previous: &api_status.status,
         api_status: Some(&api_status),
-        waiting: &[],
+        waiting: &waiting_reasons(&model.state, &Default::default(), model.now).reasons,
         resize_error: None,
         addresses: Default::default(),
         runtime_name: "test",
@@ -138,7 +139,8 @@ fn a_container_shows_the_limit_that_it_has_from_its_pod() {
 fn a_container_that_never_started_still_says_why_after_the_deadline() {
     let init_containers = [container("first"), container("second")];
     let mut model = Model::new(json!({
-        "activeDeadlineSeconds": 1, "initContainers": init_containers, "containers": [container("a")],
+        "activeDeadlineSeconds": 1, "initContainers": init_containers,
+        "containers": [container("a")],
     }));
     model.settle();
     model.wait(2).settle();
@@ -166,4 +168,34 @@ fn a_resize_that_waits_has_a_probe_time_and_ends_with_the_pod() {
     assert_eq!(condition(&waiting, "Ready")["lastProbeTime"], Value::Null);
     model.delete().settle();
     assert!(!status(&model).to_string().contains("PodResizePending"));
+}
+
+#[test]
+fn a_sidecar_shows_its_back_off_only_where_an_init_container_would() {
+    for (policy, code, state) in [
+        ("Always", 0, "terminated"),
+        ("Never", 1, "terminated"),
+        ("Always", 1, "waiting"),
+    ] {
+        let sidecar = json!({"name": "side", "image": "app:1", "restartPolicy": "Always"});
+        let mut model = Model::new(json!({
+            "restartPolicy": policy, "initContainers": [sidecar], "containers": [container("a")],
+        }));
+        model.settle();
+        model.exit("side0", code).settle();
+        model.exit("side1", code).settle();
+        assert!(status(&model)["initContainerStatuses"][0]["state"][state].is_object());
+    }
+}
+
+#[test]
+fn a_message_is_cut_to_its_share_of_the_pod_as_it_is_now() {
+    let containers = ["a", "b", "c", "d"].map(container);
+    let mut model = Model::new(json!({"restartPolicy": "Never", "containers": containers}));
+    model.settle();
+    if let ContainerRunState::Exited(exit) = &mut model.exit("a0", 1).run("a0").state {
+        exit.message = "x".repeat(4096);
+    }
+    let end = &status(&model)["containerStatuses"][0]["state"]["terminated"];
+    assert_eq!(end["message"], "x".repeat(3072));
 }

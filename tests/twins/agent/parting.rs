@@ -1,0 +1,66 @@
+//! Recognises the pods that we intend to start differently than kubelet does. Past that point, the
+//! two sides have little in common to compare.
+
+use plimsoll_harness::{ObjectExt, Value};
+use plimsoll_twins::intended::Intended;
+
+use crate::case::name_of;
+use crate::intended;
+use crate::overlook::{containers, is_projection, warnings};
+
+/// The row by which a pod or a container doesn't start on one side as it does on the other.
+pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended> {
+    let theirs_has =
+        |words: &[&str]| warnings(upstream).any(|text| words.iter().all(|own| text.contains(own)));
+    if theirs_has(&["FailedCreatePodSandBox", "is specified without user"]) {
+        return Some(intended::GROUP_WITHOUT_USER);
+    }
+    let not_text = warnings(ours).filter(|text| text.contains("has a zero byte or is not UTF-8"));
+    let mut failed_containers = not_text.filter_map(|text| Some(text.split_once(": Error")?.0));
+    if failed_containers.any(|container| theirs_has(&[container])) {
+        return Some(intended::NOT_TEXT);
+    }
+    for container in containers(spec) {
+        if lacks_init_limit(container, ours, upstream) {
+            return Some(intended::INIT_LIMITS);
+        }
+        let text = container.to_string();
+        let cuts_a_character = text
+            .split('$')
+            .skip(1)
+            .any(|rest| rest.starts_with(|c: char| !c.is_ascii()));
+        let failed = format!("{{{}}}: Error: ", name_of(container));
+        if cuts_a_character && theirs_has(&[&failed, "string field contains invalid UTF-8"]) {
+            return Some(intended::DOLLAR_BEFORE_NON_ASCII);
+        }
+        for mount in container["volumeMounts"]
+            .items()
+            .iter()
+            .filter(|own| is_projection(spec, own))
+        {
+            let inside = format!("to rootfs at \"{}/", mount["mountPath"].text());
+            let source = format!("/volume-subpaths/{}/", name_of(mount));
+            if theirs_has(&[&failed, &inside, "not a directory"]) {
+                return Some(intended::FILE_IN_PROJECTION);
+            } else if theirs_has(&[&failed, &source, "no such file or directory"]) {
+                return Some(intended::SUB_PATH_COPY);
+            }
+        }
+    }
+    None
+}
+
+/// Whether kubelet gave the container a 0 for an init container's limit, and our agent didn't.
+fn lacks_init_limit(container: &Value, ours: &Value, upstream: &Value) -> bool {
+    container["env"].items().iter().any(|variable| {
+        let selector = &variable["valueFrom"]["resourceFieldRef"];
+        let run = format!("{}#0", name_of(container));
+        let value = |side: &Value| {
+            side["runtime"][&run]["request"]["config"]["envs"][name_of(variable)]["value"].clone()
+        };
+        selector["containerName"].text().starts_with("init-")
+            && selector["resource"].text().starts_with("limits.")
+            && value(upstream) == "0"
+            && value(ours).as_str().is_some_and(|own| own != "0")
+    })
+}
