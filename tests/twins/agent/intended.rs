@@ -106,6 +106,8 @@ plimsoll_twins::intended! {
         because "The patch succeeds, so a user who doesn't read conditions would never know";
     RESIZE_OF_STOPPED: "A resize of a container that isn't running"
         because "The container's next run must have room for its new size";
+    FAILED_POST_START: "A container that exits with 0 when it is stopped for a failed postStart hook, under `OnFailure`"
+        because "It never did its work, so a Job must not count it as done";
     ENDED_PODS: "A change to a pod that has ended"
         because "A final status shouldn't change, least of all to exit codes that never were";
     WORDING: "Some errors' messages"

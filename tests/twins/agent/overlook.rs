@@ -25,7 +25,7 @@ const WORDINGS: [(Intended, &str, &[&str]); 6] = [
         &[
             "failed to prepare subPath for",
             "failed to create subPath directory for",
-            "stat /",
+            "stat /run/",
         ],
     ),
     (intended::WORDING, " : /run/", &[" : open /run/"]),

@@ -24,6 +24,17 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         if lacks_init_limit(container, ours, upstream) {
             return Some(intended::INIT_LIMITS);
         }
+        let status = &upstream["status"]["containers"][name_of(container)];
+        if spec["restartPolicy"] == "OnFailure"
+            && status["state"]["terminated"]["exitCode"] == 0
+            && status["restartCount"] == 0
+            && theirs_has(&[
+                "FailedPostStartHook",
+                &format!("{{{}}}", name_of(container)),
+            ])
+        {
+            return Some(intended::FAILED_POST_START);
+        }
         let text = container.to_string();
         let cuts_a_character = text
             .split('$')
