@@ -1,6 +1,6 @@
 //! Gives a ClusterRole that has an aggregation rule the rules of the roles that it selects.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use plimsoll_model::selectors::Selector;
@@ -10,6 +10,9 @@ use crate::cache::{Key, Typed, Update};
 use crate::engine::{Context, concurrently};
 use crate::error::Result;
 use crate::views::cluster_role::ClusterRole;
+
+/// Upstream's name. If it takes over, it removes only the rules that this manager owns.
+const FIELD_MANAGER: &str = "clusterrole-aggregation-controller";
 
 pub fn start(cx: &Rc<Context>) {
     // Any role may be selected by any other, so one key stands for all.
@@ -22,7 +25,12 @@ async fn reconcile(cx: &Context, key: &Key) -> Result {
     cx.throttle(key, objects.len());
     let roles = objects.iter().map(Typed::new).collect::<Result<Vec<_>>>()?;
     concurrently(roles.iter().map(async |role| match plan(role, &roles)? {
-        Some(update) => cx.update_by_patch(&update, "").await,
+        // Applying no rules would leave those that another manager wrote.
+        Some(update) if update.wanted.rules.is_empty() => cx.update_by_patch(&update, "").await,
+        Some(update) => {
+            let fields = BTreeMap::from([("rules", &update.wanted.rules)]);
+            cx.apply(&role.object, FIELD_MANAGER, &fields).await
+        }
         None => Ok(()),
     }))
     .await

@@ -22,6 +22,14 @@ enum State {
     Dirty,
 }
 
+/// How often in a row a key has failed.
+#[derive(Clone, Copy, Default)]
+struct Failures {
+    all: u32,
+    /// Of the latest failures, those during which the key was added again.
+    while_dirty: u32,
+}
+
 #[derive(Default)]
 pub(super) struct WorkQueue {
     /// The keys that wait for a worker, in order.
@@ -30,7 +38,7 @@ pub(super) struct WorkQueue {
     /// The keys to add later, by time. `due_times` has the same by key.
     delayed: BTreeSet<(Instant, Key)>,
     due_times: HashMap<Key, Instant>,
-    failures: HashMap<Key, u32>,
+    failures: HashMap<Key, Failures>,
     /// The keys that aren't to be processed before these times.
     held_until: HashMap<Key, Instant>,
 }
@@ -96,22 +104,26 @@ impl WorkQueue {
     /// Ends the processing of a key. Returns how often in a row it has failed.
     pub fn finish(&mut self, key: Key, has_failed: bool, now: Instant) -> u32 {
         let is_dirty = self.states.remove(&key) == Some(State::Dirty);
-        let failures = if has_failed {
-            self.failures
-                .get(&key)
-                .map_or(1, |count| count.saturating_add(1))
+        let earlier = self.failures.remove(&key).unwrap_or_default();
+        if !has_failed {
+            if is_dirty {
+                self.add(key);
+            }
+            return 0;
+        }
+        let all = earlier.all.saturating_add(1);
+        // A change during the failure may have cured it, so the key is soon tried again. But its own
+        // writes may be what made it dirty, so that delay grows too.
+        let while_dirty = if is_dirty {
+            earlier.while_dirty.saturating_add(1)
         } else {
             0
         };
-        self.failures.remove(&key);
-        if has_failed {
-            self.failures.insert(key.clone(), failures);
-            // Its own writes may be what made it dirty, so a dirty key waits too.
-            self.add_at(key, now + RETRY.after_failures(failures));
-        } else if is_dirty {
-            self.add(key);
-        }
-        failures
+        let delay = RETRY.after_failures(if is_dirty { while_dirty } else { all });
+        self.failures
+            .insert(key.clone(), Failures { all, while_dirty });
+        self.add_at(key, now + delay);
+        all
     }
 
     /// Gives back the memory that a burst took, once it is over.
@@ -191,5 +203,27 @@ mod tests {
             queue.shrink();
         }
         assert_eq!(queue.ready.capacity() + queue.states.capacity(), 0);
+    }
+
+    #[test]
+    fn a_change_during_a_failure_is_not_held_back_by_earlier_failures() {
+        let mut queue = WorkQueue::default();
+        let key = Key::new("a", "b");
+        let now = Instant::now();
+        let mut fail = |changes: bool| {
+            queue.add(key.clone());
+            queue.pop(now);
+            if changes {
+                queue.add(key.clone());
+            }
+            queue.finish(key.clone(), true, now);
+            queue.next_due().unwrap() - now
+        };
+        assert_eq!(
+            (0..20).map(|_| fail(false)).max(),
+            Some(LONGEST_RETRY_DELAY)
+        );
+        assert_eq!(fail(true), RETRY.after_failures(1));
+        assert_eq!((0..20).map(|_| fail(true)).max(), Some(LONGEST_RETRY_DELAY));
     }
 }

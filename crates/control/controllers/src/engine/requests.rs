@@ -60,6 +60,23 @@ struct DeleteBody {
     preconditions: Preconditions,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ApplyBody<'a, T> {
+    api_version: &'a str,
+    kind: &'a str,
+    metadata: ApplyMetadata<'a>,
+    #[serde(flatten)]
+    fields: T,
+}
+
+#[derive(Serialize)]
+struct ApplyMetadata<'a> {
+    name: &'a str,
+    #[serde(flatten)]
+    preconditions: Preconditions,
+}
+
 view! {
     struct Page {
         metadata: ListMeta,
@@ -288,6 +305,31 @@ impl Context {
         let patch = update.to_merge_patch(&Body::from(Preconditions::unchanged(object)))?;
         self.write(Method::PATCH, &object.resource, &path, MERGE_PATCH, patch)
             .await?;
+        Ok(())
+    }
+
+    /// Sets `fields` by server-side apply, and takes them over for `manager`. It fails if the object
+    /// has changed.
+    pub async fn apply(&self, object: &Object, manager: &str, fields: &impl Serialize) -> Result {
+        let resource = &object.resource;
+        let body = json::encode(&ApplyBody {
+            api_version: &resource.api_version,
+            kind: &resource.kind,
+            metadata: ApplyMetadata {
+                name: object.name(),
+                preconditions: Preconditions::unchanged(object),
+            },
+            fields,
+        })?;
+        let path = path_of(object, &format!("?fieldManager={manager}&force=true"));
+        self.write(
+            Method::PATCH,
+            resource,
+            &path,
+            "application/apply-patch+yaml",
+            body,
+        )
+        .await?;
         Ok(())
     }
 

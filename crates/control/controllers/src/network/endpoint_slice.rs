@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::backends::{self, Backend};
+use super::slices::trigger_time::TriggerTimes;
 use super::slices::{self, Desired, Source};
 use crate::cache::resource::{NODES, PODS, SERVICES};
 use crate::cache::{Object, Typed};
@@ -24,19 +25,23 @@ pub fn start(cx: &Rc<Context>) {
             }
         }
     });
-    cx.run(SERVICES, reconcile);
+    let times = TriggerTimes::watching(cx);
+    cx.run(SERVICES, async move |cx, service| {
+        reconcile(cx, service, &times).await
+    });
 }
 
-async fn reconcile(cx: &Context, object: &Rc<Object>) -> Result {
+async fn reconcile(cx: &Context, object: &Rc<Object>, times: &TriggerTimes) -> Result {
     let service = Typed::new(object)?;
     // As upstream, the slices that it has from before stay until its user removes them.
     if !backends::selects_pods(&service) {
         return Ok(());
     }
     let pods = cx.cache.list_in(PODS, object.namespace());
-    let plan = plan(&service, &pods, &|name| {
+    let mut plan = plan(&service, &pods, &|name| {
         cx.cache.get_cluster_scoped(NODES, name)
     });
+    plan.source.trigger_time = times.advance(object, &pods);
     if let Some(warning) = plan.warning {
         cx.record(object, warning);
     }
@@ -76,6 +81,8 @@ fn plan(service: &Typed<Service>, pods: &[Rc<Object>], nodes: Nodes) -> Plan {
         source: Source {
             owner: service.object.clone(),
             labels: backends::labels(service),
+            annotations: None,
+            trigger_time: None,
             desired,
         },
         warning: topology_warning(service),

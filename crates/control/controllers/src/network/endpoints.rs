@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::backends::{self, PortGroup};
+use super::slices::trigger_time::{self, TriggerTimes};
 use crate::cache::resource::{ENDPOINTS, PODS, SERVICES};
 use crate::cache::{Key, Object, Typed, Update};
 use crate::engine::Context;
@@ -28,10 +29,11 @@ pub fn start(cx: &Rc<Context>) {
             cx.enqueue(key.clone());
         }
     });
-    cx.run_keys(reconcile);
+    let times = TriggerTimes::watching(cx);
+    cx.run_keys(async move |cx, key| reconcile(cx, key, &times).await);
 }
 
-async fn reconcile(cx: &Context, key: &Key) -> Result {
+async fn reconcile(cx: &Context, key: &Key, times: &TriggerTimes) -> Result {
     let existing = cx
         .cache
         .get(ENDPOINTS, key)
@@ -54,9 +56,16 @@ async fn reconcile(cx: &Context, key: &Key) -> Result {
     let may_create = !cx.cache.is_namespace_terminating(&key.namespace);
     let plan = plan(&service, &pods, existing.as_ref(), may_create);
     cx.throttle(key, plan.size);
+    let time = times.advance(&service.object, &pods);
     match plan.edit {
-        Some(Edit::Create(new)) => cx.create(ENDPOINTS, &key.namespace, &new).await?,
-        Some(Edit::Update(update)) => cx.update(&update).await?,
+        Some(Edit::Create(mut new)) => {
+            trigger_time::annotate(&mut new.metadata, time);
+            cx.create(ENDPOINTS, &key.namespace, &new).await?
+        }
+        Some(Edit::Update(mut update)) => {
+            trigger_time::annotate(&mut update.wanted.metadata, time);
+            cx.update(&update).await?
+        }
         None => return Ok(()),
     };
     Ok(())

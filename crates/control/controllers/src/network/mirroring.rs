@@ -10,7 +10,7 @@ use crate::cache::resource::{ENDPOINTS, SERVICES};
 use crate::cache::{Object, Typed};
 use crate::engine::Context;
 use crate::views::endpoint_slice::{Endpoint, EndpointConditions};
-use crate::views::endpoints::{EndpointSubset, Endpoints};
+use crate::views::endpoints::{EndpointAddress, EndpointSubset, Endpoints};
 
 const MANAGER: &str = "endpointslicemirroring-controller.k8s.io";
 const SKIP_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
@@ -41,14 +41,86 @@ fn plan(endpoints: &Typed<Endpoints>) -> Option<Source> {
         return None;
     }
     let mut desired = Desired::default();
-    for subset in &endpoints.subsets {
-        add_subset(&mut desired, subset);
+    for subset in repack(&endpoints.subsets) {
+        add_subset(&mut desired, &subset);
     }
+    let mut annotations = endpoints.metadata.annotations.clone();
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    annotations.remove(slices::trigger_time::ANNOTATION);
     Some(Source {
+        annotations: Some(annotations),
+        trigger_time: None,
         owner: endpoints.object.clone(),
         labels: endpoints.metadata.labels.clone(),
         desired,
     })
+}
+
+/// An address, by its IP and its target's UID.
+type AddressId<'a> = (&'a str, Option<&'a str>);
+
+fn id_of(address: &EndpointAddress) -> AddressId<'_> {
+    (
+        &address.ip,
+        address.target_ref.as_ref().map(|it| it.uid.as_str()),
+    )
+}
+
+/// The same addresses and ports, with one subset for each set of addresses that serves a port. An
+/// address is ready only if every mention for that port says so, and its first mention gives its
+/// hostname and node.
+fn repack(subsets: &[EndpointSubset]) -> Vec<EndpointSubset> {
+    let mut first_mentions = BTreeMap::new();
+    // `None` stands for the subsets that have no port.
+    let mut subsets_by_port = BTreeMap::<_, Vec<_>>::new();
+    for (position, subset) in subsets.iter().enumerate() {
+        for address in subset.addresses.iter().chain(&subset.not_ready_addresses) {
+            first_mentions.entry(id_of(address)).or_insert(address);
+        }
+        let ports = subset.ports.iter().map(Some);
+        for port in ports.chain(subset.ports.is_empty().then_some(None)) {
+            subsets_by_port.entry(port).or_default().push(position);
+        }
+    }
+    // Ports of the same subsets are taken together, or the cost would be ports times addresses.
+    let mut ports_by_subsets = BTreeMap::<_, Vec<_>>::new();
+    for (port, positions) in subsets_by_port {
+        ports_by_subsets
+            .entry(positions)
+            .or_default()
+            .extend(port.cloned());
+    }
+    let mut ports_by_addresses = BTreeMap::<_, Vec<_>>::new();
+    for (positions, ports) in ports_by_subsets {
+        let own = positions.iter().filter_map(|at| subsets.get(*at));
+        let ready = own
+            .clone()
+            .flat_map(|it| &it.addresses)
+            .map(|it| (id_of(it), true));
+        let not_ready = own
+            .flat_map(|it| &it.not_ready_addresses)
+            .map(|it| (id_of(it), false));
+        let readiness: BTreeMap<_, _> = ready.chain(not_ready).collect();
+        ports_by_addresses
+            .entry(readiness)
+            .or_default()
+            .extend(ports);
+    }
+    let subset = |(readiness, ports): (BTreeMap<AddressId, bool>, _)| {
+        let with = |wanted: bool| {
+            let ids = readiness
+                .iter()
+                .filter(|(_, is_ready)| **is_ready == wanted);
+            ids.filter_map(|(id, _)| first_mentions.get(id).copied().cloned())
+                .collect()
+        };
+        EndpointSubset {
+            addresses: with(true),
+            not_ready_addresses: with(false),
+            ports,
+        }
+    };
+    ports_by_addresses.into_iter().map(subset).collect()
 }
 
 fn add_subset(desired: &mut Desired, subset: &EndpointSubset) {
@@ -122,5 +194,18 @@ mod tests {
             });
             assert_eq!(mirrored.as_deref(), expected);
         }
+    }
+
+    #[test]
+    fn annotations_are_mirrored_and_an_address_is_listed_once_with_its_first_hostname() {
+        let named = json!({"addresses": [{"ip": "10.0.0.1", "hostname": "one"}]});
+        let unnamed = json!({"addresses": [{"ip": "10.0.0.1"}], "ports": [{"port": 80}]});
+        let annotations = json!({"note": "mine", slices::trigger_time::ANNOTATION: "then"});
+        let endpoints =
+            json!({"metadata": {"annotations": annotations}, "subsets": [named, unnamed]});
+        let source = plan(&testing::typed(ENDPOINTS, &endpoints)).unwrap();
+        let hostnames = source.desired.endpoints().map(|it| it.hostname.as_deref());
+        assert_eq!(Vec::from_iter(hostnames), [Some("one")]);
+        assert_eq!(json!(source.annotations), json!({"note": "mine"}));
     }
 }

@@ -73,7 +73,9 @@ async fn reconcile(
     match plan::responsibility(&job, is_namespace_terminating) {
         Responsibility::None => Ok(()),
         Responsibility::RemoveFinalizers => {
-            finalizer::remove(cx, &store.unsettled_pods(cx, object)).await
+            let pods = store.unsettled_pods(cx, object);
+            finalizer::remove(cx, &pods).await?;
+            cx.update_status(plan::live_pod_counts(&job, &pods)).await
         }
         Responsibility::RunPods => {
             let pods = claim_pods(cx, object, store).await?;

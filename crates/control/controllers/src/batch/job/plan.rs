@@ -42,6 +42,15 @@ pub fn responsibility(job: &Typed<Job>, is_namespace_terminating: bool) -> Respo
     }
 }
 
+/// The status of a Job that runs no more pods, and hasn't finished: it shows those that are left.
+pub fn live_pod_counts(job: &Typed<Job>, pods: &[Rc<Object>]) -> Option<Update<Job>> {
+    if job.status.finished_condition().is_some() {
+        return None;
+    }
+    let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).cloned().collect();
+    job.edit(|job| count_live_pods(&mut job.status, pods, &active))
+}
+
 /// The edits of one reconcile, in the order in which they must be made.
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -149,8 +158,12 @@ fn set_condition(status: &mut JobStatus, new: Condition, now: Time) {
     condition.last_probe_time = condition.last_transition_time;
 }
 
-/// Makes the `Suspended` condition and the start time follow `spec.suspend`.
+/// Makes the `Suspended` condition and the start time follow `spec.suspend`, until the Job is
+/// decided.
 fn follow_suspension(spec: &JobSpec, status: &mut JobStatus, now: Time) -> Option<Event> {
+    if interim_condition(status).is_some() {
+        return None;
+    }
     // The deadline counts from the last resumption.
     if spec.suspend {
         status.start_time = None;

@@ -117,13 +117,15 @@ impl Remaining {
         self.objects.is_empty() && self.errors.is_empty() && self.failing_groups.is_empty()
     }
 
-    fn conditions(&self) -> [Condition; 4] {
+    fn conditions(&self) -> [Condition; 5] {
         let counted = |counts: &BTreeMap<String, usize>, verb: &str| -> Vec<_> {
             let line = |(name, count)| format!("{name} {verb} {count} resource instances");
             counts.iter().map(line).collect()
         };
         [
             DISCOVERY_FAILURE.with(&self.failing_groups),
+            // Discovery counts a version that it can't parse among the groups that fail.
+            Condition::new(PARSING_FAILURE, false, "ParsedGroupVersions", ""),
             CONTENT_FAILURE.with(&self.errors),
             CONTENT_REMAINING.with(&counted(&self.objects, "has")),
             FINALIZERS_REMAINING.with(&counted(&self.finalizers, "in")),
@@ -139,6 +141,7 @@ struct ProblemCondition {
     message: &'static str,
 }
 
+const PARSING_FAILURE: &str = "NamespaceDeletionGroupVersionParsingFailure";
 const DISCOVERY_FAILURE: ProblemCondition = ProblemCondition {
     r#type: "NamespaceDeletionDiscoveryFailure",
     reason: "DiscoveryFailed",

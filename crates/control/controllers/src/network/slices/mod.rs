@@ -2,6 +2,7 @@
 
 mod distribute;
 mod plan;
+pub mod trigger_time;
 
 use std::rc::Rc;
 

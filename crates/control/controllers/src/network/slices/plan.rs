@@ -3,10 +3,12 @@
 use std::rc::Rc;
 
 use super::distribute::{Desired, Draft, distribute};
+use super::trigger_time;
 use crate::cache::{Object, Typed, Update};
 use crate::error::Result;
 use crate::names::name_hash;
 use crate::views::StringMap;
+use crate::views::Time;
 use crate::views::endpoint_slice::EndpointSlice;
 
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
@@ -17,6 +19,9 @@ pub struct Source {
     /// The Service or the Endpoints object that owns the slices.
     pub owner: Rc<Object>,
     pub labels: StringMap,
+    /// With `None`, the slices keep the annotations that they have.
+    pub annotations: Option<StringMap>,
+    pub trigger_time: Option<Time>,
     pub desired: Desired,
 }
 
@@ -52,6 +57,8 @@ pub fn plan(inputs: &Inputs, source: Option<Source>) -> Result<Plan> {
     let Some(Source {
         owner,
         mut labels,
+        annotations,
+        trigger_time,
         desired,
     }) = source
     else {
@@ -82,8 +89,14 @@ pub fn plan(inputs: &Inputs, source: Option<Source>) -> Result<Plan> {
     } in distribution.drafts
     {
         wanted.metadata.labels = labels.clone();
+        if let Some(annotations) = &annotations {
+            wanted.metadata.annotations = annotations.clone();
+        }
+        if existing.as_ref().is_some_and(|current| **current == wanted) {
+            continue;
+        }
+        trigger_time::annotate(&mut wanted.metadata, trigger_time);
         match existing {
-            Some(current) if *current == wanted => {}
             Some(current) => plan.writes.push(Write::Update(Update { current, wanted })),
             None if may_create => {
                 wanted.metadata.name = names.next().unwrap_or_default();
@@ -129,6 +142,8 @@ mod tests {
         Some(Source {
             owner: testing::object(SERVICES, &json!({"metadata": metadata})),
             labels: StringMap::new(),
+            annotations: None,
+            trigger_time: None,
             desired,
         })
     }

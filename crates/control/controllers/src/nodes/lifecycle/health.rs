@@ -1,8 +1,5 @@
 //! What the controller knows of a node's health beyond the Node object.
 
-use std::collections::HashSet;
-
-use plimsoll_model::Uid;
 use tokio::time::Instant;
 
 use super::taints::is_evicting;
@@ -28,9 +25,6 @@ pub struct NodeHealth {
     pub last_heartbeat: Instant,
     /// Since when it has been known not to be Ready.
     pub failed_since: Option<Instant>,
-    /// The pods that were marked as not Ready since the node said that it isn't. An agent that
-    /// still reports may know better about a pod, and then has the last word.
-    pub marked_pods: HashSet<Uid>,
     /// It had the `NoExecute` taint before this process became the leader, and the rate limit has
     /// yet to agree to that.
     pub is_eviction_inherited: bool,
@@ -41,7 +35,6 @@ impl NodeHealth {
         Self {
             last_heartbeat: now,
             failed_since: None,
-            marked_pods: HashSet::new(),
             is_eviction_inherited: is_evicting,
         }
     }
@@ -53,16 +46,6 @@ impl NodeHealth {
         let heartbeat = |node: &Node| node.ready_condition()?.last_heartbeat_time;
         if heartbeat(old) != heartbeat(new) {
             self.last_heartbeat = now;
-        }
-        if ready_status(old) != ready_status(new) {
-            self.marked_pods = HashSet::new();
-        }
-    }
-
-    /// Records that a pod was marked as not Ready. A silent node's pods are marked each time.
-    pub fn record_marked(&mut self, node: &Node, pod: &Uid) {
-        if ready_status(node) == Some(ConditionStatus::False) {
-            self.marked_pods.insert(pod.clone());
         }
     }
 }

@@ -1,5 +1,5 @@
 //! The node lifecycle controller. It marks a node that has fallen silent, gives each node the
-//! taints for its conditions, and marks a failed node's pods as not Ready.
+//! taints for its conditions, and marks a silent node's pods as not Ready.
 //!
 //! A key in its queue is a node's. The empty key stands for the decision on which failed nodes get
 //! the `NoExecute` taint, which takes all nodes into account.
@@ -143,10 +143,9 @@ impl Monitor {
             return Ok(());
         }
         let pods = cx.cache.pods_on_node(name);
-        let edits = self.with_health(name, |health| plan::plan_pods(pods, health, cx.now()));
+        let edits = plan::plan_pods(node, pods, cx.now());
         concurrently(edits.iter().map(async |(pod, patch)| {
             cx.patch_unchanged(pod, patch).await?;
-            self.with_health(name, |health| health.record_marked(node, &pod.uid));
             cx.record(pod, Event::warning("NodeNotReady", "Node is not ready"));
             Ok(())
         }))

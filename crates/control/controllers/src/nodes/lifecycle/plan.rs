@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::health::{NodeHealth, has_failed};
+use super::health::{NodeHealth, has_failed, ready_status};
 use super::taints::is_evicting;
 use super::zones::{Zone, ZoneName};
 use crate::args::NodeFlags;
@@ -57,18 +57,18 @@ pub fn plan_silent(node: &Typed<Node>, now: Time) -> Option<Update<Node>> {
     })
 }
 
-/// The patches that mark the `pods` of a failed node as not Ready.
-pub fn plan_pods(
-    pods: Vec<Rc<Object>>,
-    health: &NodeHealth,
-    now: Time,
-) -> Vec<(Rc<Object>, Patch)> {
+/// The patches that mark a node's `pods` as not Ready, if it is silent. An agent that still reports
+/// knows best whether its pods can serve, even while it says that the node isn't Ready.
+pub fn plan_pods(node: &Node, pods: Vec<Rc<Object>>, now: Time) -> Vec<(Rc<Object>, Patch)> {
+    if ready_status(node) != Some(ConditionStatus::Unknown) {
+        return Vec::new();
+    }
     let not_ready = Patch::pod_condition(Condition {
         last_transition_time: Some(now),
         ..Condition::new("Ready", false, "", "")
     });
     pods.into_iter()
-        .filter(|pod| pod.pod().is_ready && !health.marked_pods.contains(&pod.uid))
+        .filter(|pod| pod.pod().is_ready)
         .map(|pod| (pod, not_ready.clone()))
         .collect()
 }
@@ -300,6 +300,21 @@ mod tests {
                 now,
             );
             assert_eq!(plan, expected, "{case:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_silent_nodes_pods_are_marked_as_not_ready() {
+        use crate::cache::resource::PODS;
+        for (status, marked) in [("True", 0), ("False", 0), ("Unknown", 1)] {
+            let ready = |status| json!({"metadata": {}, "status": {"conditions": [{"type": "Ready", "status": status}]}});
+            let pods = ["True", "False"].map(|status| crate::testing::object(PODS, &ready(status)));
+            let node: Node = crate::testing::view(&ready(status));
+            assert_eq!(
+                plan_pods(&node, pods.into(), Time::default()).len(),
+                marked,
+                "{status}"
+            );
         }
     }
 }

@@ -67,10 +67,17 @@ pub fn add_tolerations(spec: &mut PodSpec) {
             effect: Some(effect.into()),
             ..Toleration::default()
         };
-        spec.tolerations.retain(|old| {
-            old.key != new.key || old.effect != new.effect || old.operator != new.operator
-        });
-        spec.tolerations.push(new);
+        let is_same = |old: &&mut Toleration| {
+            old.key == new.key && old.effect == new.effect && old.operator == new.operator
+        };
+        let mut is_missing = true;
+        for old in spec.tolerations.iter_mut().filter(is_same) {
+            *old = new.clone();
+            is_missing = false;
+        }
+        if is_missing {
+            spec.tolerations.push(new);
+        }
     }
 }
 

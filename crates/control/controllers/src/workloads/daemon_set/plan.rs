@@ -65,11 +65,15 @@ pub fn plan<'a>(
     let hashes = inputs.pods.iter().map(|pod| pod.label(REVISION_LABEL));
     let in_use: HashSet<_> = hashes.collect();
     let is_in_use = |revision: &Object| in_use.contains(hash_of(revision));
+    // Unlike a StatefulSet's, the old revisions that are in use count towards the limit.
+    let kept = history.older().filter(|it| is_in_use(it)).count() as i64;
+    let limit = set.spec.revision_history_limit;
+    let limit = limit.map(|limit| limit.saturating_sub(kept).max(limit.min(0)));
     Plan {
         create_on: lacking.take(BURST_REPLICAS).map(|it| it.name()).collect(),
         delete: steps.delete.into_iter().cloned().collect(),
         template,
-        expired_revisions: history.expired(set.spec.revision_history_limit, is_in_use),
+        expired_revisions: history.expired(limit, is_in_use),
         status: set.edit(|set| set.status = status),
         requeue_at: Readiness::of(inputs.pods, set.spec.min_ready_seconds, now).next_available_at,
         requeue_after,

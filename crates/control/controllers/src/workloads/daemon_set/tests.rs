@@ -187,7 +187,7 @@ fn a_new_pod_is_pinned_to_its_node_and_keeps_the_rest_of_its_template() {
     assert_eq!(labels["pod-template-generation"], "3");
     assert_eq!(pod["spec"]["affinity"], with(pinned_to("a"), others));
     let tolerations = pod["spec"]["tolerations"].as_array().unwrap();
-    assert_eq!(tolerations[..2], [own, not_ready]);
+    assert_eq!(tolerations[..2], [not_ready, own]);
     assert_eq!(tolerations.len(), 7);
 }
 

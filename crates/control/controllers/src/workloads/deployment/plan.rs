@@ -101,7 +101,7 @@ fn follow_scale(rollout: &Rollout) -> Vec<Step> {
     };
     let targets = active.into_iter().zip(replicas);
     targets
-        .filter_map(|(set, replicas)| scale(rollout, set, replicas))
+        .filter_map(|(set, replicas)| scale_and_annotate(rollout, set, replicas))
         .collect()
 }
 
@@ -137,11 +137,17 @@ fn scale_new_set(rollout: &Rollout, replicas: i64) -> Result<Option<Step>> {
     })
 }
 
+/// A set that keeps its size also keeps the total that its share was last measured against. It is
+/// rewritten only if it would otherwise make every later reconcile a scaling event.
 fn scale(rollout: &Rollout, set: &Typed<ReplicaSet>, replicas: i64) -> Option<Step> {
-    // An empty set isn't rewritten only to note the Deployment's scale.
-    if set.spec.replicas == 0 && replicas == 0 {
+    let is_stale = desired_replicas(set).is_some_and(|it| it != rollout.limits.desired);
+    if set.spec.replicas == replicas && (replicas == 0 || !is_stale) {
         return None;
     }
+    scale_and_annotate(rollout, set, replicas)
+}
+
+fn scale_and_annotate(rollout: &Rollout, set: &Typed<ReplicaSet>, replicas: i64) -> Option<Step> {
     let update = set.edit(|set| rollout.set_replicas(set, replicas))?;
     Some(Step::Scale(update))
 }

@@ -346,3 +346,9 @@ fn the_status_tells_why_there_is_no_new_set() {
     let message = format!("Failed to create new replica set \"web-xwsf7mtv9r\": {error}");
     assert_eq!(event.message, message);
 }
+
+#[test]
+fn a_new_surge_rewrites_no_set_that_keeps_its_size() {
+    let surge = json!({"strategy": {"rollingUpdate": {"maxSurge": 5}}});
+    assert_eq!(steps(&rollout(surge, "new:10/10"), false), "");
+}

@@ -108,6 +108,12 @@ impl History {
         Ok(self)
     }
 
+    /// All but the latest, the newest first.
+    pub fn older(&self) -> impl Iterator<Item = &Rc<Object>> {
+        let older = self.revisions.iter().rev().skip(1);
+        older.map(|revision| &revision.object)
+    }
+
     /// The revisions to delete: of those that are neither in use nor the latest, all but the newest
     /// `limit`.
     pub fn expired(
@@ -115,9 +121,7 @@ impl History {
         limit: Option<i64>,
         is_in_use: impl Fn(&Object) -> bool,
     ) -> Vec<Rc<Object>> {
-        let older = self.revisions.iter().rev().skip(1);
-        older
-            .map(|revision| &revision.object)
+        self.older()
             .filter(|revision| !is_in_use(revision))
             .skip(revisions_to_keep(limit))
             .cloned()

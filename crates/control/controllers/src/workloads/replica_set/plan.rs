@@ -84,10 +84,14 @@ impl Failure {
     }
 }
 
-/// Whether the set should own the pod. It never adopts one that has terminated, which would then be
-/// deleted along with the set.
+/// Whether the set should own the pod. One that has terminated is neither adopted, which would have
+/// it deleted along with the set, nor released.
 pub fn belongs_to(set: &Object, pod: &Object) -> bool {
-    set.selects(pod) && (pod.is_active() || pod.is_controlled_by(set))
+    if pod.is_active() {
+        set.selects(pod)
+    } else {
+        pod.is_controlled_by(set)
+    }
 }
 
 fn desired(set: &ReplicaSet) -> usize {
@@ -111,7 +115,8 @@ pub fn plan(inputs: &Inputs, backoff: &mut FailedPodBackoff, now: Time, instant:
         return plan;
     }
     let active = active(pods);
-    let never_ran: Vec<_> = pods.iter().filter(|pod| failed_to_start(pod)).collect();
+    let selected = pods.iter().filter(|pod| set.object.selects(pod));
+    let never_ran: Vec<_> = selected.filter(|pod| failed_to_start(pod)).collect();
     plan.delete = scale_down(&active, surplus(set, pods), inputs.topology);
     plan.delete.extend(old_rejected_pods(&never_ran));
     let missing = desired(set).saturating_sub(active.len());

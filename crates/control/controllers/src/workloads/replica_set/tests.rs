@@ -136,7 +136,10 @@ fn a_pod_that_has_terminated_is_kept_but_never_adopted() {
     let failed = json!({"status": {"phase": "Failed"}});
     let owned = json!({"metadata": {"ownerReferences": [set.controller_reference()]}});
     assert!(!belongs_to(&set, &pod("orphan", failed.clone())));
-    assert!(belongs_to(&set, &pod("own", with(failed, owned))));
+    let own = with(failed, owned);
+    assert!(belongs_to(&set, &pod("own", own.clone())));
+    let relabelled = with(own, json!({"metadata": {"labels": {"app": "stray"}}}));
+    assert!(belongs_to(&set, &pod("relabelled", relabelled)));
 }
 
 #[test]

@@ -21,9 +21,9 @@ use self::plan::{Inputs, Plan, Revisions};
 use super::backoff::FailedPodBackoff;
 use super::history;
 use crate::cache::resource::{CONTROLLER_REVISIONS, PERSISTENT_VOLUME_CLAIMS, PODS, STATEFUL_SETS};
-use crate::cache::{Object, Typed};
+use crate::cache::{Change, Key, Object, Typed};
 use crate::engine::{Context, Event};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pods::batching::ChangeBatcher;
 use crate::pods::{control, ownership};
 use crate::views::persistent_volume_claim::NewClaim;
@@ -32,15 +32,44 @@ use crate::views::stateful_set::StatefulSet;
 /// The label that holds the hash of a StatefulSet's ControllerRevision.
 const REVISION_HASH_LABEL: &str = "controller.kubernetes.io/hash";
 
+#[derive(Debug, thiserror::Error)]
+#[error("the pod {0} exists, and doesn't belong to this StatefulSet")]
+struct NameTaken(Key);
+
 pub fn start(cx: &Rc<Context>) {
     let batcher = ChangeBatcher::watching(cx, STATEFUL_SETS);
     batcher.watch_pods(cx, STATEFUL_SETS);
     cx.enqueue_owner_on_change(CONTROLLER_REVISIONS, STATEFUL_SETS);
-    cx.watch(PERSISTENT_VOLUME_CLAIMS);
+    cx.on_change(PODS, |cx, change| {
+        if change
+            .object
+            .controller()
+            .is_none_or(|it| it.kind != STATEFUL_SETS.kind)
+        {
+            enqueue_when_name_is_free(cx, change);
+        }
+    });
+    cx.on_change(PERSISTENT_VOLUME_CLAIMS, enqueue_when_name_is_free);
     let backoff = RefCell::default();
     cx.run(STATEFUL_SETS, async move |cx, set| {
         reconcile(cx, set, &backoff, &batcher).await
     });
+}
+
+/// A set may be waiting to create a pod or a claim under the name of one that has now gone. Both
+/// names end with the set's name and an ordinal.
+fn enqueue_when_name_is_free(cx: &Context, change: &Change) {
+    if change.new.is_none()
+        && let Some((stem, ordinal)) = change.object.name().rsplit_once('-')
+        && ordinal.parse::<u32>().is_ok()
+    {
+        let sets = cx.cache.list_in(STATEFUL_SETS, change.object.namespace());
+        cx.enqueue_all(
+            sets.into_iter()
+                .filter(|set| stem.ends_with(set.name()))
+                .collect::<Vec<_>>(),
+        );
+    }
 }
 
 async fn reconcile(
@@ -52,10 +81,12 @@ async fn reconcile(
     let belongs = |pod: &Object| plan::belongs_to(owner, pod);
     let pods = ownership::claim_matching(cx, owner, PODS, &belongs).await?;
     batcher.record_pod_count(cx, owner, pods.len());
-    if owner.is_being_deleted() {
-        return Ok(());
-    }
     let set = &Typed::<StatefulSet>::new(owner)?;
+    if owner.is_being_deleted() {
+        return cx
+            .update_status(plan::status_while_deleted(set, &pods, cx.now()))
+            .await;
+    }
     let template = &set.spec.template;
     let annotations = &set.metadata.annotations;
     let history = history::sync(cx, owner, template, annotations, REVISION_HASH_LABEL).await?;
@@ -96,6 +127,7 @@ async fn apply(cx: &Context, set: &Typed<StatefulSet>, plan: &Plan<'_>) -> Resul
     let create = async |ordinal: &i64| {
         let pod = plan.pod_builder.build(*ordinal);
         create_missing_claims(cx, set, &pod.metadata.name).await?;
+        refuse_taken_name(cx, owner, &pod.metadata.name)?;
         control::create(cx, owner, &pod).await
     };
     control::slow_start(cx, owner, &set.spec.template, &plan.create, create).await?;
@@ -104,6 +136,18 @@ async fn apply(cx: &Context, set: &Typed<StatefulSet>, plan: &Plan<'_>) -> Resul
         sync_claims(cx, set, pod, true).await?;
     }
     control::delete(cx, owner, &plan.delete).await
+}
+
+/// The API server charges a quota for a pod before it finds that the name is taken. So trying again
+/// and again would use the quota up.
+fn refuse_taken_name(cx: &Context, set: &Object, name: &str) -> Result {
+    let key = set.key.with_name(name);
+    if cx.cache.get(PODS, &key).is_none() {
+        return Ok(());
+    }
+    let error = NameTaken(key);
+    cx.record(set, Event::warning("FailedCreate", error.to_string()));
+    Err(Error::controller(error))
 }
 
 fn cached_claim(cx: &Context, set: &Object, template: &NewClaim, pod: &str) -> Option<Rc<Object>> {

@@ -274,3 +274,24 @@ pub fn status(inputs: &Inputs, history: &History, now: Time) -> StatusPlan {
         requeue_at: readiness.next_available_at,
     }
 }
+
+/// The status of a set that is being deleted. Its revisions are going too, so their names stay.
+pub fn status_while_deleted(
+    set: &Typed<StatefulSet>,
+    pods: &[Rc<Object>],
+    now: Time,
+) -> Option<Update<StatefulSet>> {
+    let readiness = Readiness::of(pods, set.spec.min_ready_seconds, now);
+    let pods_of = |revision: &str| {
+        let staying = pods.iter().filter(|pod| !pod.is_being_deleted());
+        count(staying.filter(|pod| pod.label(REVISION_LABEL) == revision))
+    };
+    set.edit(|StatefulSet { status, .. }| {
+        status.observed_generation = set.object.generation;
+        status.replicas = count(pods);
+        status.ready_replicas = readiness.ready;
+        status.available_replicas = readiness.available;
+        status.current_replicas = pods_of(&status.current_revision);
+        status.updated_replicas = pods_of(&status.update_revision);
+    })
+}

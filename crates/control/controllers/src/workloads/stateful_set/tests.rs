@@ -169,3 +169,18 @@ fn the_current_revision_moves_when_the_rollout_ends() {
         assert_eq!(again.update, None, "{pods}");
     }
 }
+
+#[test]
+fn a_set_that_is_being_deleted_still_counts_its_pods() {
+    let Fixture { set, pods, .. } = Fixture::new(json!({}), "old old failed");
+    let status = super::plan::status_while_deleted(&set, &pods, NOW)
+        .unwrap()
+        .wanted
+        .status;
+    let counts = [
+        status.replicas,
+        status.ready_replicas,
+        status.current_replicas,
+    ];
+    assert_eq!((counts, &*status.current_revision), ([3, 2, 2], "web-old"));
+}

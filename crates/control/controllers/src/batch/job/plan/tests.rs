@@ -304,3 +304,24 @@ fn a_settled_job_gives_no_edit() {
         assert!(plan.pods_to_create.is_empty() && plan.pods_to_delete.is_empty());
     }
 }
+
+#[test]
+fn a_job_that_is_being_deleted_shows_that_its_pods_are_gone() {
+    let running = job(json!({"status": {"active": 2, "ready": 2}}));
+    let status = live_pod_counts(&running, &[]).unwrap().wanted.status;
+    assert_eq!((status.active, status.ready), (0, Some(0)));
+    assert!(live_pod_counts(&job(decided(FAILED, "")), &[]).is_none());
+}
+
+#[test]
+fn a_decided_job_is_not_suspended() {
+    let changes = with(
+        decided(FAILURE_TARGET, ""),
+        json!({"spec": {"suspend": true}}),
+    );
+    assert!(
+        plan_for(changes, &[running("a")])
+            .suspension_event
+            .is_none()
+    );
+}
