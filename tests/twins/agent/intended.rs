@@ -108,6 +108,8 @@ plimsoll_twins::intended! {
         because "The container's next run must have room for its new size";
     FAILED_POST_START: "A container that exits with 0 when it is stopped for a failed postStart hook, under `OnFailure`"
         because "It never did its work, so a Job must not count it as done";
+    INIT_RESTART_COUNTS: "Init containers' restart counts after a new sandbox"
+        because "Each has run again, and a count must not go back";
     ENDED_PODS: "A change to a pod that has ended"
         because "A final status shouldn't change, least of all to exit codes that never were";
     WORDING: "Some errors' messages"

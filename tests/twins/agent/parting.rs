@@ -35,6 +35,15 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         {
             return Some(intended::FAILED_POST_START);
         }
+        let first_run = format!("{}#0", name_of(container));
+        let sandbox =
+            |side: &Value| side["runtime"][&first_run]["request"]["pod_sandbox_id"].clone();
+        if spec["initContainers"].items().contains(container)
+            && sandbox(ours) == "Sandbox#0"
+            && sandbox(upstream) == "Sandbox#1"
+        {
+            return Some(intended::INIT_RESTART_COUNTS);
+        }
         let text = container.to_string();
         let cuts_a_character = text
             .split('$')

@@ -24,6 +24,8 @@ enum HookError {
     Request(ProbeError),
     #[error("only exec, httpGet and sleep can be hooks")]
     NoHandler,
+    #[error("it outlasted the grace period")]
+    OutOfTime,
     /// The runtime was away, which is not the container's fault.
     #[error(transparent)]
     RuntimeAway(plimsoll_cri::Error),
@@ -89,6 +91,13 @@ pub async fn pre_stop(
             return Err(ActionFailure::new("KillContainerError", error).into());
         }
         Ok(Err(error)) => report_failure(task, "FailedPreStopHook", "PreStopHook", &error),
+        // The command is killed with its container, which kubelet reports as its failure.
+        Err(_) if hook.exec.is_some() => report_failure(
+            task,
+            "FailedPreStopHook",
+            "PreStopHook",
+            &HookError::OutOfTime,
+        ),
         Ok(Ok(())) | Err(_) => {}
     }
     Ok(())
