@@ -99,6 +99,7 @@ fn a_pre_stop_hook_that_fails_or_hangs_does_not_keep_the_pod() {
     ns.ready("hangs");
     ns.kubectl(&["delete", "pods", "--all", "--wait=false"]);
     ns.event("fails", "FailedPreStopHook", "");
+    ns.event("hangs", "FailedPreStopHook", "");
     ns.gone("fails");
     ns.gone("hangs");
 }
