@@ -169,9 +169,9 @@ impl Plan {
     fn schedule(&mut self, cron_job: &Typed<CronJob>, due: DueJob, now: Time) {
         if let Some(job) = due.existing {
             // An earlier reconcile created it, and didn't get to write the status.
-            if job.object.is_controlled_by(&cron_job.object) {
-                let is_listed = self.active.iter().any(|it| it.uid == job.object.uid);
-                if !is_listed && job.finished_as.is_none() {
+            let is_listed = self.active.iter().any(|it| it.uid == job.object.uid);
+            if job.object.is_controlled_by(&cron_job.object) && !is_listed {
+                if job.finished_as.is_none() {
                     self.active.push(job.object);
                 }
                 self.last_schedule_time = Some(due.time);

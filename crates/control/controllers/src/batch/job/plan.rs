@@ -77,10 +77,11 @@ pub struct Plan {
 pub fn plan(job: &Typed<Job>, pods: &[Rc<Object>], backoff: BackoffRecord, now: Time) -> Plan {
     let spec = &job.spec;
     let mut status = job.status.clone();
-    let suspension_event = follow_suspension(spec, &mut status, now);
+    follow_start_time(spec, &mut status, now);
     let deadline = active_deadline(spec, &status);
     let is_past_deadline = deadline.is_some_and(|deadline| deadline <= now);
     let tracking = track_and_decide(spec, &mut status, pods, is_past_deadline, now);
+    let suspension_event = follow_suspension(spec, &mut status, now);
     let active: Vec<_> = pods.iter().filter(|pod| pod.is_active()).cloned().collect();
     count_live_pods(&mut status, pods, &active);
 
@@ -158,19 +159,18 @@ fn set_condition(status: &mut JobStatus, new: Condition, now: Time) {
     condition.last_probe_time = condition.last_transition_time;
 }
 
-/// Makes the `Suspended` condition and the start time follow `spec.suspend`, until the Job is
-/// decided.
-fn follow_suspension(spec: &JobSpec, status: &mut JobStatus, now: Time) -> Option<Event> {
-    if interim_condition(status).is_some() {
-        return None;
-    }
-    // The deadline counts from the last resumption.
-    if spec.suspend {
-        status.start_time = None;
-    } else {
+/// The deadline counts from the last resumption.
+fn follow_start_time(spec: &JobSpec, status: &mut JobStatus, now: Time) {
+    if !spec.suspend {
         status.start_time.get_or_insert_with(|| now.into());
+    } else if interim_condition(status).is_none() {
+        status.start_time = None;
     }
-    if spec.suspend == status.conditions.is_true(SUSPENDED) {
+}
+
+/// Makes the `Suspended` condition follow `spec.suspend`, until the Job is decided.
+fn follow_suspension(spec: &JobSpec, status: &mut JobStatus, now: Time) -> Option<Event> {
+    if interim_condition(status).is_some() || spec.suspend == status.conditions.is_true(SUSPENDED) {
         return None;
     }
     let (reason, event) = if spec.suspend {

@@ -76,7 +76,8 @@ pub fn plan(inputs: &Inputs, source: Option<Source>) -> Result<Plan> {
     for slice in managed {
         if slice.is_controlled_by(&owner) {
             own.push(Typed::new(slice)?);
-        } else {
+        } else if !owner.is_being_deleted() {
+            // Otherwise it may just have been orphaned, and nothing would take its place.
             plan.deletions.push(slice.clone());
         }
     }
@@ -193,6 +194,12 @@ mod tests {
                 slice(of_namesake),
                 source(none(), &["a"]),
                 "create delete",
+            ),
+            (
+                "orphaned",
+                slice(json!({"ownerReferences": []})),
+                source(deleted(), &["a"]),
+                "",
             ),
             ("owner deleted", vec![], source(deleted(), &["a"]), ""),
             ("being orphaned", slice(none()), source(orphaning, &[]), ""),

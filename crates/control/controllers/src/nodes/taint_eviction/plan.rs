@@ -68,7 +68,8 @@ pub fn plan(
     connected_since: Instant,
     now: Instant,
 ) -> Plan {
-    if pod.is_being_deleted() {
+    // A pod that is going anyway still gets the condition, by which a Job may excuse its failure.
+    if pod.is_being_deleted() && pod.pod().disruption_target_since.is_some() {
         return Plan::Keep;
     }
     let length = match tolerated(pod, taints) {
@@ -181,6 +182,24 @@ mod tests {
                 Plan::Wait { left, .. } => prop_assert_eq!(left, length),
                 other => prop_assert!(other == Plan::Evict && length.is_zero()),
             }
+        }
+    }
+
+    #[test]
+    fn a_terminating_pod_is_left_alone_once_it_is_marked() {
+        let taints = [Taint {
+            key: "k".into(),
+            effect: "NoExecute".into(),
+            ..Taint::default()
+        }];
+        let marked = json!([{"type": "DisruptionTarget", "status": "True", "lastTransitionTime": testing::NOW}]);
+        for (conditions, expected) in [(json!([]), Plan::Evict), (marked, Plan::Keep)] {
+            let pod = json!({"metadata": {"deletionTimestamp": testing::NOW}, "status": {"conditions": conditions}});
+            let now = Instant::now();
+            assert_eq!(
+                plan(&testing::object(PODS, &pod), &taints, None, now, now),
+                expected
+            );
         }
     }
 }

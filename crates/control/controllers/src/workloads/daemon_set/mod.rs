@@ -74,7 +74,13 @@ async fn reconcile(
         cx.enqueue_at(&owner.key, time);
     }
     let applied = sync_pods(cx, owner, &plan).await;
-    let trimmed = history::delete(cx, &plan.expired_revisions).await;
+    // While pods are refused, the user may need an old revision to go back to.
+    let expired = if applied.is_ok() {
+        &plan.expired_revisions[..]
+    } else {
+        &[]
+    };
+    let trimmed = history::delete(cx, expired).await;
     let reported = cx.update_status(plan.status).await;
     reported.and(applied).and(trimmed)
 }

@@ -155,7 +155,8 @@ fn scale_and_annotate(rollout: &Rollout, set: &Typed<ReplicaSet>, replicas: i64)
 /// The empty old sets beyond `revisionHistoryLimit`. None expires while a rollout is under way.
 pub fn expired_sets(rollout: &Rollout) -> Vec<Rc<Object>> {
     let spec = &rollout.deployment.spec;
-    if !spec.paused && !rollout.is_complete() {
+    // Without a new set, `Recreate` still needs the old ones to know whose pods to wait for.
+    if !spec.paused && (!rollout.is_complete() || rollout.new_set().is_none()) {
         return Vec::new();
     }
     let mut old: Vec<_> = rollout.old_sets().collect();

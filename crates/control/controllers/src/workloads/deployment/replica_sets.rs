@@ -49,6 +49,7 @@ pub struct Rollout {
     new_set: Option<usize>,
     /// Whether the new set was created, or rolled back to, in this reconcile.
     pub has_begun: bool,
+    pub has_created: bool,
     /// Whether the new set's name belongs to another ReplicaSet.
     pub has_hash_collision: bool,
     /// Why the API server refused to create the new set.
@@ -70,6 +71,7 @@ impl Rollout {
             limits,
             sets,
             has_begun: false,
+            has_created: false,
             has_hash_collision: false,
             refusal: None,
         })
@@ -188,6 +190,7 @@ impl Rollout {
         self.new_set = Some(self.sets.len());
         self.sets.push(created);
         self.has_begun = true;
+        self.has_created = true;
         Ok(event)
     }
 

@@ -12,6 +12,7 @@ use crate::workloads::rollout::status::{
 
 // The other reasons of the `Progressing` condition.
 const UPDATED: &str = "ReplicaSetUpdated";
+const CREATED: &str = "NewReplicaSetCreated";
 const COMPLETE: &str = "NewReplicaSetAvailable";
 const PAUSED: &str = "DeploymentPaused";
 const RESUMED: &str = "DeploymentResumed";
@@ -111,7 +112,10 @@ fn set_progressing(rollout: &Rollout, conditions: &mut Conditions, now: Time) ->
         return None;
     }
     let is_starting = rollout.has_begun || ["", COMPLETE].contains(&previous_reason);
-    if is_starting || counts.have_progressed_from(stored_counts(&deployment.status)) {
+    let has_progressed = counts.have_progressed_from(stored_counts(&deployment.status));
+    if rollout.has_created && !has_progressed {
+        renew_condition(conditions, progressing(true, CREATED, "was created."), now);
+    } else if is_starting || has_progressed {
         let updated = progressing(true, UPDATED, "is progressing.");
         renew_condition(conditions, updated, now);
     } else if previous_reason == PAUSED {

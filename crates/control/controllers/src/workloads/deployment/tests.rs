@@ -352,3 +352,24 @@ fn a_new_surge_rewrites_no_set_that_keeps_its_size() {
     let surge = json!({"strategy": {"rollingUpdate": {"maxSurge": 5}}});
     assert_eq!(steps(&rollout(surge, "new:10/10"), false), "");
 }
+
+#[test]
+fn a_new_set_without_pods_is_reported_as_created() {
+    let mut rollout = rollout(json!({}), "");
+    let mut set = replica_sets("new:0/10").remove(0);
+    set["status"] = json!({});
+    rollout
+        .record_creation(&testing::object(REPLICA_SETS, &set))
+        .unwrap();
+    let status = status::plan(&rollout, NOW).update.unwrap().wanted.status;
+    assert_eq!(
+        describe(&status.conditions, "Progressing"),
+        "True NewReplicaSetCreated"
+    );
+}
+
+#[test]
+fn no_set_expires_while_recreate_waits_for_its_pods() {
+    let spec = recreate(json!({"replicas": 0, "revisionHistoryLimit": 0}));
+    assert!(expired_sets(&rollout(spec, "old:0/0")).is_empty());
+}

@@ -108,7 +108,7 @@ fn a_job_that_exists_already_is_not_created_again() {
     let foreign = json!({"metadata": {"ownerReferences": null}});
     for (existing, active, last_schedule_time) in [
         (job("new", json!({})), vec!["old", "new"], Some(DUE)),
-        (job("old", json!({})), vec!["old"], Some(DUE)),
+        (job("old", json!({})), vec!["old"], None),
         (job("new", finished(FAILED, None)), vec!["old"], Some(DUE)),
         (job("new", foreign), vec!["old"], None),
     ] {
