@@ -21,7 +21,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// Removals aren't recorded: see [`crate::intended::DEAD_CONTAINERS`].
+    /// Removals aren't recorded: see [`plimsoll_twins::intended::agent::DEAD_CONTAINERS`].
     pub fn is_recorded(method: &str) -> bool {
         matches!(
             method,

@@ -8,7 +8,7 @@
 //! | Record its calls to the runtime | [`proxy`], [`protobuf`], [`calls`] |
 //! | Wait until both are at rest | [`play`], [`rest`], [`backlog`] |
 //! | Make them comparable | [`snapshot`], [`names`] |
-//! | Overlook what we intend | [`overlook`], [`parting`], [`intended`] |
+//! | Overlook what we intend | [`overlook`], [`parting`] |
 //! | Play many cases, and shrink one that fails | [`run`], [`tally`] |
 //! | Hold the generator to the API's schema | [`schema`], [`refusals`] |
 #![cfg(test)]
@@ -20,7 +20,6 @@ mod case;
 mod generate;
 mod images;
 mod inside;
-pub mod intended;
 mod names;
 mod node;
 mod overlook;

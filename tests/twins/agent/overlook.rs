@@ -3,11 +3,10 @@
 
 use plimsoll_harness::{ObjectExt, Value};
 use plimsoll_twins::compare::{Difference, differences};
-use plimsoll_twins::intended::Intended;
+use plimsoll_twins::intended::{Intended, agent as intended};
 
 use crate::case::name_of;
 use crate::inside::plain_path;
-use crate::intended;
 use crate::parting::parting;
 use crate::rest::SLOW_ANSWERS;
 

@@ -2,10 +2,9 @@
 //! two sides have little in common to compare.
 
 use plimsoll_harness::{ObjectExt, Value};
-use plimsoll_twins::intended::Intended;
+use plimsoll_twins::intended::{Intended, agent as intended};
 
 use crate::case::name_of;
-use crate::intended;
 use crate::overlook::{containers, is_projection, warnings};
 
 /// The row by which a pod or a container doesn't start on one side as it does on the other.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use plimsoll_harness::{Agent, ObjectExt, Value, block_on};
 use plimsoll_twins::compare::Difference;
-use plimsoll_twins::intended::Intended;
+use plimsoll_twins::intended::{Intended, agent as intended};
 use tokio::sync::Semaphore;
 
 use crate::case::{Case, name_of};
@@ -19,8 +19,8 @@ use crate::node::Node;
 use crate::overlook::{self, Comparison};
 use crate::record::has_ended;
 use crate::rest::{self, Progress};
+use crate::snapshot;
 use crate::tally::Tally;
-use crate::{intended, snapshot};
 
 /// kubelet tries again within 15 seconds of a failure.
 const LASTING: Duration = Duration::from_secs(17);
