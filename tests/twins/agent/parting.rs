@@ -34,6 +34,13 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         {
             return Some(intended::FAILED_POST_START);
         }
+        let own = &ours["status"]["containers"][name_of(container)];
+        if spec["restartPolicy"] == "OnFailure"
+            && status["state"]["terminated"]["exitCode"] == 0
+            && own["state"].to_string().contains("ImagePull")
+        {
+            return Some(intended::STOPPED_FOR_IMAGE);
+        }
         let first_run = format!("{}#0", name_of(container));
         let sandbox =
             |side: &Value| side["runtime"][&first_run]["request"]["pod_sandbox_id"].clone();

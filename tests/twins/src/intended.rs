@@ -219,6 +219,8 @@ pub mod agent {
             because "It never did its work, so a Job must not count it as done";
         INIT_RESTART_COUNTS: "Init containers' restart counts after a new sandbox"
             because "Each has run again, and a count must not go back";
+        STOPPED_FOR_IMAGE: "A container that exits with 0 when it is stopped for a new image that can't be had, under `OnFailure`"
+            because "It was stopped before it had done its work, so a Job must not count it as done";
         ENDED_PODS: "A change to a pod that has ended"
             because "A final status shouldn't change, least of all to exit codes that never were";
         WORDING: "Some errors' messages"

@@ -187,7 +187,8 @@ impl Lifecycle<'_> {
         }
     }
 
-    /// Whether the pod is initialised, or was until its last sidecar was stopped.
+    /// Whether the pod is initialised, or was until its last sidecar was stopped. An init container
+    /// that we stopped hasn't done its work, even if it exits with 0.
     pub fn was_initialised(&self) -> bool {
         let init_containers = items(&self.pod.spec().init_containers);
         let was_started = |last: &Container| {
@@ -196,10 +197,16 @@ impl Lifecycle<'_> {
                     && (last.startup_probe.is_none() || run.tracked.started == Some(true))
             })
         };
-        self.pending_init_container().is_none()
-            || init_containers
-                .last()
-                .is_some_and(|last| is_sidecar(last) && was_started(last))
+        let was_stopped = |last: &Container| {
+            self.observed
+                .latest_run(&last.name)
+                .is_some_and(|run| run.is_stopping())
+        };
+        match init_containers.last() {
+            Some(last) if is_sidecar(last) && was_started(last) => true,
+            Some(last) if !is_sidecar(last) && was_stopped(last) => false,
+            _ => self.pending_init_container().is_none(),
+        }
     }
 
     /// The index of the init container or sidecar that the later containers wait for. It is `None`

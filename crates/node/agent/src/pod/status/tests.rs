@@ -104,6 +104,17 @@ fn the_containers_whose_turn_never_came_still_wait_after_a_deletion() {
 }
 
 #[test]
+fn an_init_container_that_exits_with_0_on_its_deletion_has_not_initialised_the_pod() {
+    let spec = json!({"initContainers": [container("first")], "containers": [container("a")]});
+    let mut model = Model::new(spec);
+    model.settle();
+    model.delete().settle();
+    model.exit("first0", 0);
+    let state = &status(&model)["containerStatuses"][0]["state"];
+    assert_eq!(state["waiting"]["reason"], "PodInitializing");
+}
+
+#[test]
 fn a_run_that_failed_to_start_shows_the_start_of_1970() {
     let mut model = Model::new(json!({"restartPolicy": "Never", "containers": [container("a")]}));
     model.settle();
