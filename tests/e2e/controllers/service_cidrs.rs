@@ -54,3 +54,30 @@ pub fn a_deleted_range_stays_while_only_it_covers_a_service(sandbox: &Sandbox) {
     remaining(&["kubernetes", "successor"]);
     assert!(api.get(&format!("{CIDRS}/kubernetes")).is("Ready"));
 }
+
+mod ours {
+    use super::*;
+
+    #[test]
+    fn of_two_deleted_ranges_that_cover_a_service_one_stays() {
+        with_exclusive_sandbox(|sandbox, ns| {
+            let api = &sandbox.api;
+            for (name, network) in [("a", 1), ("b", 1), ("unused", 2)] {
+                create(api, name, &format!("10.200.{network}.0/24"));
+            }
+            let spec = json!({"clusterIP": "10.200.1.7", "ports": [{"port": 80}]});
+            let service = object("Service", "web").spec(spec);
+            eventually("the API server to allocate from the range", || {
+                block_on(api.client.post::<Value>(&ns.path("services"), &service)).ok()
+            });
+            let cidrs = api.history(CIDRS);
+            sandbox.kubectl(&["delete", "servicecidr", "--wait=false", "a", "b", "unused"]);
+            cidrs.wait_all("one to be left, and to say why", |all| {
+                let says_why = |it: &Value| it.condition("Ready")["reason"] == "Terminating";
+                all.len() == 2 && all.iter().any(says_why)
+            });
+            sandbox.kubectl(&["delete", "service", "web", "--namespace", &ns.name]);
+            cidrs.wait_all("it to go too", |all| all.len() == 1);
+        });
+    }
+}

@@ -122,6 +122,9 @@ pub fn parting(differences: &[Difference], views: &[View; 2]) -> Option<Intended
     let [ours, upstream] = views;
     let only_in = |kinds: &[&str]| differences.iter().all(|it| kinds.contains(&kind_of(it)));
     let has_path = |end: &str| differences.iter().any(|it| it.path.ends_with(end));
+    if only_in(&["EndpointSlice"]) && ours.objects.of_kind("Endpoints").any(repeats_a_port_name) {
+        return Some(UNMERGED_SUBSETS);
+    }
     if only_in(&["ClusterRole"]) && keeps_stale_rules(ours, upstream) {
         return Some(STALE_AGGREGATED_RULES);
     }
@@ -275,4 +278,12 @@ fn waits_with_the_right_claim_owners(view: &View) -> bool {
     let is_waiting = set["status"]["availableReplicas"] != spec["replicas"]
         || view.objects.of_kind("Pod").any(is_deleted);
     is_waiting && (start..start + number(&spec["replicas"])).all(is_right)
+}
+
+fn repeats_a_port_name(endpoints: &Value) -> bool {
+    let [one, other] = endpoints["subsets"].items() else {
+        return false;
+    };
+    let (port, other_port) = (&one["ports"][0], &other["ports"][0]);
+    port["name"] == other_port["name"] && port["port"] != other_port["port"]
 }

@@ -74,6 +74,8 @@ pub mod controllers {
             because "A claim that is wanted again must not be deleted with its pod";
         PAUSED_FAILURE: "A paused Deployment's ReplicaSet starts or stops failing to create pods"
             because "A paused Deployment still scales, so its user needs to know";
+        UNMERGED_SUBSETS: "Endpoints written by hand have over 1,000 addresses or 100 ports, or the same addresses under two ports of one name"
+            because "Merging them would lose addresses, take gigabytes, or make an invalid slice";
         SILENT_AFTER_NOT_READY: "A node that was not Ready falls silent"
             because "Services must not send traffic to a node that is lost";
         ODD_CLOCK_CHANGE: "A CronJob's time zone skips midnight, or shifts by half an hour"
@@ -144,6 +146,8 @@ pub mod agent {
             because "Its exit code says that it has done its work";
         READMISSION: "Pods that were admitted before a restart"
             because "A restart or an upgrade of the agent must not end pods that run";
+        EMPTY_POD_RESOURCES: "A pod whose own `spec.resources` is empty"
+            because "Its containers asked for those resources, and running pods are in that cgroup";
         STATIC_PREEMPTION: "A static pod, when a critical pod of higher priority needs room"
             because "Nothing would start it again, and it may be the control plane";
         DUPLICATES: "Two ready sandboxes, or two running copies of a container"

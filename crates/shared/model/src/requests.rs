@@ -194,12 +194,13 @@ impl Qos {
             let limits = Resources::limits(of);
             [(requests.cpu, limits.cpu), (requests.memory, limits.memory)]
         };
-        // As for the API server, the pod's own resources decide even if they are empty.
-        let pairs: Vec<_> = match &spec.resources {
-            None => containers(spec)
+        // Unlike for the API server, the containers decide if the pod's own resources are empty.
+        // The cgroups of running pods are named after this class, so it must not change.
+        let pairs: Vec<_> = match pair(&spec.resources) {
+            [(0, 0), (0, 0)] => containers(spec)
                 .flat_map(|container| pair(&container.resources))
                 .collect(),
-            pod_level => pair(pod_level).into(),
+            pod_level => pod_level.into(),
         };
         if pairs.iter().all(|pair| *pair == (0, 0)) {
             Self::BestEffort
@@ -286,9 +287,8 @@ mod tests {
     }
 
     #[test]
-    fn empty_resources_of_its_own_make_a_pod_best_effort_and_unlimited() {
+    fn empty_resources_of_its_own_leave_a_pods_class_to_its_containers() {
         let spec = from_value(json!({"containers": [cpu("1")], "resources": {}})).unwrap();
-        assert_eq!(Qos::of(&spec), Qos::BestEffort);
-        assert_eq!((pod_limits(&spec).cpu, pod_requests(&spec).cpu), (0, 1000));
+        assert_eq!(Qos::of(&spec), Qos::Burstable);
     }
 }

@@ -200,8 +200,9 @@ fn classes(dice: &Dice) -> Value {
 
 /// Resources for the pod as a whole, which are above the sum of any containers' requests.
 fn resources(dice: &Dice) -> Value {
+    // Never empty: by the row EMPTY_POD_RESOURCES, such a pod's cgroup and all in it would differ.
     dice.maybe_one_of(7, json!([
-        {},
+        null,
         {"requests": {"memory": "1Gi"}},
         {"requests": {"cpu": "400m"}},
         {"requests": {"cpu": "400m"}, "limits": {"cpu": "2"}},

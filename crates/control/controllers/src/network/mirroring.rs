@@ -1,7 +1,7 @@
 //! Mirrors the Endpoints that users write themselves, for a Service without a selector, into
 //! EndpointSlices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::address::{family_of, parse_address};
@@ -15,6 +15,7 @@ use crate::views::endpoints::{EndpointAddress, EndpointSubset, Endpoints};
 const MANAGER: &str = "endpointslicemirroring-controller.k8s.io";
 const SKIP_LABEL: &str = "endpointslice.kubernetes.io/skip-mirror";
 const MAX_ADDRESSES_PER_SUBSET: usize = 1000;
+const MAX_REPACKED_PORTS: usize = 100;
 
 pub fn start(cx: &Rc<Context>) {
     cx.enqueue_on_change(SERVICES);
@@ -41,8 +42,9 @@ fn plan(endpoints: &Typed<Endpoints>) -> Option<Source> {
         return None;
     }
     let mut desired = Desired::default();
-    for subset in repack(&endpoints.subsets) {
-        add_subset(&mut desired, &subset);
+    let repacked = repack(&endpoints.subsets);
+    for subset in repacked.as_ref().unwrap_or(&endpoints.subsets) {
+        add_subset(&mut desired, subset);
     }
     let mut annotations = endpoints.metadata.annotations.clone();
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
@@ -69,7 +71,16 @@ fn id_of(address: &EndpointAddress) -> AddressId<'_> {
 /// The same addresses and ports, with one subset for each set of addresses that serves a port. An
 /// address is ready only if every mention for that port says so, and its first mention gives its
 /// hostname and node.
-fn repack(subsets: &[EndpointSubset]) -> Vec<EndpointSubset> {
+///
+/// `None` if that could lose addresses, cost much, or give a slice two ports of one name.
+fn repack(subsets: &[EndpointSubset]) -> Option<Vec<EndpointSubset>> {
+    let addresses = subsets
+        .iter()
+        .flat_map(|it| it.addresses.iter().chain(&it.not_ready_addresses));
+    let ports = subsets.iter().flat_map(|it| &it.ports);
+    if addresses.count() > MAX_ADDRESSES_PER_SUBSET || ports.count() > MAX_REPACKED_PORTS {
+        return None;
+    }
     let mut first_mentions = BTreeMap::new();
     // `None` stands for the subsets that have no port.
     let mut subsets_by_port = BTreeMap::<_, Vec<_>>::new();
@@ -120,7 +131,12 @@ fn repack(subsets: &[EndpointSubset]) -> Vec<EndpointSubset> {
             ports,
         }
     };
-    ports_by_addresses.into_iter().map(subset).collect()
+    let repacked: Vec<_> = ports_by_addresses.into_iter().map(subset).collect();
+    let has_distinct_names = |subset: &EndpointSubset| {
+        let mut names = BTreeSet::new();
+        subset.ports.iter().all(|port| names.insert(&port.name))
+    };
+    repacked.iter().all(has_distinct_names).then_some(repacked)
 }
 
 fn add_subset(desired: &mut Desired, subset: &EndpointSubset) {
@@ -207,5 +223,21 @@ mod tests {
         let hostnames = source.desired.endpoints().map(|it| it.hostname.as_deref());
         assert_eq!(Vec::from_iter(hostnames), [Some("one")]);
         assert_eq!(json!(source.annotations), json!({"note": "mine"}));
+    }
+
+    #[test]
+    fn subsets_stay_apart_if_they_are_large_or_their_ports_share_a_name() {
+        let subset = |addresses: std::ops::Range<u32>, port: u16| {
+            let address = |number| json!({"ip": std::net::Ipv4Addr::from_bits(number).to_string()});
+            json!({"addresses": Vec::from_iter(addresses.map(address)), "ports": [{"port": port}]})
+        };
+        for (subsets, endpoints) in [
+            ([subset(1..601, 80), subset(601..1201, 80)], 1200),
+            ([subset(1..2, 80), subset(1..2, 443)], 2),
+        ] {
+            let object = json!({"metadata": {}, "subsets": subsets});
+            let source = plan(&testing::typed(ENDPOINTS, &object)).unwrap();
+            assert_eq!(source.desired.endpoints().count(), endpoints);
+        }
     }
 }

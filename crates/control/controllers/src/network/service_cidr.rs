@@ -55,7 +55,15 @@ async fn reconcile(cx: &Context, object: &Rc<Object>) -> Result {
             cx.enqueue_at(&object.key, time);
             Ok(())
         }
-        Plan::Patch(patch) => cx.patch_unchanged(object, &patch).await,
+        Plan::Patch(patch) => {
+            cx.patch_unchanged(object, &patch).await?;
+            // The answer to the removal of a last finalizer has the old resource version, so the
+            // cache would go on showing this range as cover for the next.
+            if object.is_being_deleted() && object.finalizers.len() == 1 {
+                cx.cache.record_deletion(object);
+            }
+            Ok(())
+        }
         Plan::SetStatus(update) => ignore_not_found(cx.update_by_patch(&update, "/status").await),
     }
 }

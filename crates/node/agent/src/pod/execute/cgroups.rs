@@ -72,10 +72,9 @@ impl PodCgroups {
         };
         let pod = task.pod();
         let classes: &[Qos] = match pod.container_names().next() {
-            Some(_) if pod.spec().resources.is_none() => &[Qos::of(pod.spec())],
-            // An orphan has no spec that would tell its class, and version 0.1.0 gave another class
-            // to a pod whose own resources are empty.
-            _ => &[Qos::Guaranteed, Qos::Burstable, Qos::BestEffort],
+            Some(_) => &[Qos::of(pod.spec())],
+            // An orphan has no spec that would tell its class.
+            None => &[Qos::Guaranteed, Qos::Burstable, Qos::BestEffort],
         };
         for class in classes {
             let removed = manager.remove_pod(*class, &pod.uid()).await;
