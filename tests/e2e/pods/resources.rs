@@ -116,3 +116,16 @@ fn a_container_past_its_memory_limit_is_oom_killed() {
     );
     assert_eq!(ended["exitCode"], 137);
 }
+
+#[test]
+fn an_init_container_that_lost_a_process_runs_again_though_it_exits_with_0() {
+    let ns = Namespace::shared();
+    let script = "[ -e /work/tried ] && exit; touch /work/tried; \
+                  dd if=/dev/zero of=/dev/null bs=200M count=1; sleep 2";
+    let prepare = container("prepare", script).with(resources(["", ""], ["", "32Mi"]));
+    let mount = json!({"volumeMounts": [{"name": "work", "mountPath": "/work"}]});
+    let pod = idle_pod("app").volume("work", json!({"emptyDir": {}}));
+    ns.create([pod.spec(json!({"initContainers": [prepare.with(mount)]}))]);
+    let pod = ns.ready("app");
+    assert_eq!(pod.restarts("prepare"), 1, "{}", pod["status"]);
+}

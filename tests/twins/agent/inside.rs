@@ -135,7 +135,7 @@ fn mount(line: &str) -> Option<(String, Value)> {
     Some((point.into(), mount))
 }
 
-fn add_files(files: &mut Value, root: &Path, path: &str) {
+pub fn add_files(files: &mut Value, root: &Path, path: &str) {
     let file = root.join(&path[1..]);
     let Ok(metadata) = fs::symlink_metadata(&file) else {
         return;

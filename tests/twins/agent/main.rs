@@ -4,7 +4,7 @@
 //! | Job | Modules |
 //! |---|---|
 //! | Make a case from a seed | [`generate`], [`case`], [`images`] |
-//! | Run an agent, and see what it does | [`node`], [`web`], [`record`], [`inside`] |
+//! | Run an agent, and see what it does | [`node`], [`web`], [`record`], [`inside`], [`leftovers`] |
 //! | Record its calls to the runtime | [`proxy`], [`protobuf`], [`calls`] |
 //! | Wait until both are at rest | [`play`], [`rest`], [`backlog`] |
 //! | Make them comparable | [`snapshot`], [`names`] |
@@ -20,6 +20,7 @@ mod case;
 mod generate;
 mod images;
 mod inside;
+mod leftovers;
 mod names;
 mod node;
 mod overlook;

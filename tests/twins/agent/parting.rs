@@ -11,7 +11,13 @@ use crate::overlook::{containers, is_projection, warnings};
 pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended> {
     let theirs_has =
         |words: &[&str]| warnings(upstream).any(|text| words.iter().all(|own| text.contains(own)));
-    if theirs_has(&["FailedCreatePodSandBox", "is specified without user"]) {
+    // For the rows by which we run what kubelet fails.
+    let only_theirs_has = |words: &[&str]| {
+        let last = words.last().unwrap_or(&"");
+        theirs_has(words)
+            && !warnings(ours).any(|text| text.contains(words[0]) && text.contains(last))
+    };
+    if only_theirs_has(&["FailedCreatePodSandBox", "is specified without user"]) {
         return Some(intended::GROUP_WITHOUT_USER);
     }
     let not_text = warnings(ours).filter(|text| text.contains("has a zero byte or is not UTF-8"));
@@ -24,9 +30,11 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
             return Some(intended::INIT_LIMITS);
         }
         let status = &upstream["status"]["containers"][name_of(container)];
+        let own = &ours["status"]["containers"][name_of(container)];
         if spec["restartPolicy"] == "OnFailure"
             && status["state"]["terminated"]["exitCode"] == 0
             && status["restartCount"] == 0
+            && own["restartCount"] != 0
             && theirs_has(&[
                 "FailedPostStartHook",
                 &format!("{{{}}}", name_of(container)),
@@ -34,7 +42,6 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         {
             return Some(intended::FAILED_POST_START);
         }
-        let own = &ours["status"]["containers"][name_of(container)];
         if spec["restartPolicy"] == "OnFailure"
             && status["state"]["terminated"]["exitCode"] == 0
             && own["state"].to_string().contains("ImagePull")
@@ -56,7 +63,7 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
             .skip(1)
             .any(|rest| rest.starts_with(|c: char| !c.is_ascii()));
         let failed = format!("{{{}}}: Error: ", name_of(container));
-        if cuts_a_character && theirs_has(&[&failed, "string field contains invalid UTF-8"]) {
+        if cuts_a_character && only_theirs_has(&[&failed, "string field contains invalid UTF-8"]) {
             return Some(intended::DOLLAR_BEFORE_NON_ASCII);
         }
         for mount in container["volumeMounts"]
@@ -66,9 +73,9 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         {
             let inside = format!("to rootfs at \"{}/", mount["mountPath"].text());
             let source = format!("/volume-subpaths/{}/", name_of(mount));
-            if theirs_has(&[&failed, &inside, "not a directory"]) {
+            if only_theirs_has(&[&failed, &inside, "not a directory"]) {
                 return Some(intended::FILE_IN_PROJECTION);
-            } else if theirs_has(&[&failed, &source, "no such file or directory"]) {
+            } else if only_theirs_has(&[&failed, &source, "no such file or directory"]) {
                 return Some(intended::SUB_PATH_COPY);
             }
         }

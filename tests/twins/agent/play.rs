@@ -20,7 +20,7 @@ use crate::overlook::{self, Comparison};
 use crate::record::has_ended;
 use crate::rest::{self, Progress};
 use crate::snapshot;
-use crate::tally::Tally;
+use crate::tally::{PARTED, Tally};
 
 /// kubelet tries again within 15 seconds of a failure.
 const LASTING: Duration = Duration::from_secs(17);
@@ -197,6 +197,9 @@ impl Play {
                 let tally = &mut self.outcome.tally;
                 tally.add_comparison(&snapshots[1], is_at_rest);
                 tally.add_intended(&overlooked);
+                if have_parted {
+                    tally.add(PARTED);
+                }
                 let numbered = differences.into_iter().map(|own| (steps_taken, own));
                 self.outcome.differences.extend(numbered);
                 return !have_parted;

@@ -10,7 +10,7 @@ use crate::case::name_of;
 use crate::node::Node;
 use crate::record::{Record, STATUS_LISTS, container_statuses, has_ended, is_sidecar};
 use crate::rest::{BACK_OFF, PULL_FAILURES};
-use crate::{inside, names};
+use crate::{inside, leftovers, names};
 
 /// Of a container that keeps failing, only the runs up to this one are compared.
 const LAST_COMPARED_RUN: u32 = 1;
@@ -47,6 +47,7 @@ pub fn take(node: &Node, record: &Record) -> Value {
         "firstStarts": first_starts,
         "stoppedAfterSidecar": stopped_after_sidecars(record),
         "inside": inside,
+        "leftBehind": record.is_gone.then(|| leftovers::look(node, record)),
     });
     names::normalise(&snapshot, record)
 }

@@ -31,8 +31,14 @@ const EXPECTED: [(&str, u64); 18] = [
 const NOT_AT_REST: &str = "compared without coming to rest";
 const POD_REFUSED: &str = "the API server refused the pod";
 pub const NOT_REPRODUCED: &str = "a difference didn't reproduce";
+pub const PARTED: &str = "ended early at an intended difference";
 /// Each of these may hold for at most one pod in this many.
-const TOLERATED: [(&str, u64); 3] = [(POD_REFUSED, 6), (NOT_AT_REST, 10), (NOT_REPRODUCED, 6)];
+const TOLERATED: [(&str, u64); 4] = [
+    (PARTED, 5),
+    (POD_REFUSED, 6),
+    (NOT_AT_REST, 10),
+    (NOT_REPRODUCED, 6),
+];
 
 /// What held for one pod.
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! What happens to a history that differed: it is played again, shrunk, and printed.
+//! What happens to a history that differed: it is shrunk and printed.
 
 use std::fmt::Write;
 use std::time::Duration;
@@ -9,17 +9,18 @@ use plimsoll_twins::shrink::{shrink, without_one_field, without_some_items};
 use crate::history::{History, Outcome};
 use crate::step::Step;
 use crate::twins::Twins;
+use crate::view::Comparable;
 
 /// How many smaller histories are played at once.
 const BATCH: usize = 40;
-/// How often a history that differed is played again.
-const REPLAYS: usize = 4;
 const SHOWN_DIFFERENCES: usize = 8;
 
 pub struct Failure {
     pub seed: u64,
     pub steps: Vec<Step>,
     pub differences: Vec<Difference>,
+    /// Our cluster and upstream's, when they differed.
+    pub seen: [Comparable; 2],
 }
 
 impl Failure {
@@ -31,6 +32,7 @@ impl Failure {
             seed,
             steps: history.played.clone(),
             differences: differences.clone(),
+            seen: history.last_seen.clone(),
         })
     }
 
@@ -85,21 +87,8 @@ impl Failure {
     }
 }
 
-/// Sorts failures into those that last and races. Upstream doesn't always agree with itself, since
-/// its controllers race with each other. So a history that agrees even once is taken for a race.
-pub fn play_again(twins: &mut Twins, failures: Vec<Failure>) -> (Vec<Failure>, Vec<Failure>) {
-    let copies = failures
-        .iter()
-        .flat_map(|it| vec![it.steps.clone(); REPLAYS]);
-    let histories = twins.play(copies.collect(), Vec::new());
-    let mut replays = histories.chunks(REPLAYS);
-    failures.into_iter().partition(|failure| {
-        let mut own = replays.next().unwrap().iter();
-        own.all(|history| Failure::of(failure.seed, history).is_some())
-    })
-}
-
-fn place(difference: &Difference) -> String {
+/// The kind and the field, whatever the name of the object.
+pub fn place(difference: &Difference) -> String {
     let (kind, rest) = difference.path.split_once('/').unwrap_or_default();
     format!("{kind} {}", rest.split_once(' ').unwrap_or_default().1)
 }

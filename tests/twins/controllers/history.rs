@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::step::{Program, Step};
 use crate::verdict::{self, Verdict};
-use crate::view::View;
+use crate::view::{Comparable, View};
 use crate::{play, timers};
 
 /// A history has settled once nothing in it has changed for this long, and both managers have
@@ -27,6 +27,8 @@ pub enum Outcome {
     Agreed,
     /// The clusters went separate ways, as we intend.
     Parted(Intended),
+    /// They made a random choice differently, and it would matter to the steps that are left.
+    ChoseApart,
     Differed(Vec<Difference>),
 }
 
@@ -42,6 +44,8 @@ pub struct History {
     pub deletions: usize,
     pub kinds: BTreeSet<&'static str>,
     pub outcome: Option<Outcome>,
+    /// Both clusters as they were at the last verdict.
+    pub last_seen: [Comparable; 2],
     /// Both clusters as they were when the last step was played.
     before: Option<[View; 2]>,
     acted_at: Instant,
@@ -69,6 +73,7 @@ impl History {
             deletions: 0,
             kinds: BTreeSet::new(),
             outcome: None,
+            last_seen: Default::default(),
             before: None,
             acted_at: Instant::now(),
             waiting: None,
@@ -77,12 +82,20 @@ impl History {
         }
     }
 
-    /// When it last changed, if it is due to be compared at this moment.
-    pub fn due(&self, clusters: &[Cluster; 2], now: Instant) -> Option<Instant> {
+    fn changed_at(&self, clusters: &[Cluster; 2]) -> Instant {
         let changes = clusters
             .iter()
             .filter_map(|it| it.mirror.changed_at(&self.namespace));
-        let changed_at = changes.fold(self.acted_at, Instant::max);
+        changes.fold(self.acted_at, Instant::max)
+    }
+
+    pub fn is_quiet(&self, clusters: &[Cluster; 2], now: Instant) -> bool {
+        self.changed_at(clusters) + QUIET <= now
+    }
+
+    /// When it last changed, if it is due to be compared at this moment.
+    pub fn due(&self, clusters: &[Cluster; 2], now: Instant) -> Option<Instant> {
+        let changed_at = self.changed_at(clusters);
         let is_waiting = |(until, since)| since == changed_at && now < until;
         let is_due = changed_at + QUIET <= now && !self.waiting.is_some_and(is_waiting);
         (is_due && self.outcome.is_none()).then_some(changed_at)
@@ -102,7 +115,7 @@ impl History {
         });
         let timer = [0, 1].map(|side| timers::longest(&clusters[side], &views[side]));
         let timer = timer[0].max(timer[1]);
-        let verdict = verdict::judge(&views, self.has_chosen_apart);
+        let verdict = verdict::judge(&views, &self.played, self.has_chosen_apart);
         let is_nudged = self.nudged_at > clusters[0].mirror.changed_at(&self.namespace);
         let wait = match &verdict {
             Verdict::Alike { .. } | Verdict::Parted(_) => timer,
@@ -115,6 +128,7 @@ impl History {
             return Need::Time;
         }
         self.waiting = None;
+        self.last_seen = views.each_ref().map(|it| it.comparable(|_, _| true));
         match verdict {
             Verdict::Alike {
                 overlooked,
@@ -123,7 +137,8 @@ impl History {
                 self.overlooked.extend(overlooked);
                 self.has_chosen_apart = has_chosen_apart;
                 if has_chosen_apart && verdict::has_unlike_nodes(&views[0]) {
-                    self.to_play.clear();
+                    self.outcome = Some(Outcome::ChoseApart);
+                    return Need::Time;
                 }
                 return self.find_next_step(views);
             }
@@ -199,7 +214,7 @@ impl History {
         self.refusals.extend(upstream);
     }
 
-    /// Notes a restart that caught this history between two steps, or in the middle of one.
+    /// Notes a restart that caught this history while it was waiting.
     pub fn note_restart(&mut self, program: Program) {
         self.played.push(Step::Restart(program, None));
         self.acted_at = Instant::now();

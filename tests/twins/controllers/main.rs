@@ -7,8 +7,8 @@
 //! | [`twins`], [`history`], [`timers`] | Take many histories through both clusters, and know when one has settled |
 //! | [`cluster`], [`mirror`] | Run one cluster, and watch its objects |
 //! | [`play`], [`pod_events`], [`nodes`] | Act as the user, the scheduler and the nodes |
-//! | [`normal`], [`view`], [`verdict`], [`excuses`] | Compare |
-//! | [`failure`], [`tally`] | Confirm, shrink and report |
+//! | [`normal`], [`references`], [`view`], [`verdict`], [`excuses`] | Compare |
+//! | [`races`], [`failure`], [`tally`] | Confirm, shrink and report |
 #![cfg(test)]
 
 mod certificates;
@@ -23,6 +23,8 @@ mod nodes;
 mod normal;
 mod play;
 mod pod_events;
+mod races;
+mod references;
 mod step;
 mod tally;
 mod timers;
@@ -59,7 +61,7 @@ fn random_histories_end_alike_under_our_controllers_and_upstreams() {
     tally.assert_proves_enough(seeds.len() as u64 >= QUICK_SEEDS);
 }
 
-/// Returns the histories that differ each time that they are played.
+/// Returns the histories that differ for another reason than a race.
 fn play_wave(twins: &mut Twins, seeds: &[u64], tally: &mut Tally) -> Vec<Failure> {
     // A history has about 16 steps, so most meet all three restarts.
     let restarts = [
@@ -76,13 +78,10 @@ fn play_wave(twins: &mut Twins, seeds: &[u64], tally: &mut Tally) -> Vec<Failure
         tally.add(&history);
         failures.extend(Failure::of(*seed, &history));
     }
-    let (lasting, races) = failure::play_again(twins, failures);
-    for race in races {
-        tally.races += 1;
-        eprintln!(
-            "This was a race, since it agreed when played again. {}",
-            race.report()
-        );
+    let (lasting, races) = races::sort_out(twins, failures);
+    for (race, failure) in races {
+        tally.races.push(race);
+        eprintln!("{race} {}", failure.report());
     }
     lasting
 }

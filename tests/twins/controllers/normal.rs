@@ -28,9 +28,8 @@ const SETS: [&str; 11] = [
     "active",
 ];
 /// Fields that count or time writes, or that the API server makes up.
-const BOOKKEEPING: [&str; 9] = [
+const BOOKKEEPING: [&str; 8] = [
     "endpoints.kubernetes.io/last-change-trigger-time",
-    "uid",
     "resourceVersion",
     "generation",
     "creationTimestamp",
@@ -97,6 +96,14 @@ fn remove_what_is_random(kind: &Kind, object: &mut Value) {
             remove(object, "/spec", "extra");
             if let Some(certificate) = object.pointer_mut("/status/certificate") {
                 *certificate = crate::certificates::describe(certificate.text());
+            }
+        }
+        // A budget that can't be worked out keeps its last counts, which may be those of a moment.
+        "PodDisruptionBudget"
+            if object.condition("DisruptionAllowed")["reason"] == "SyncFailed" =>
+        {
+            for count in ["currentHealthy", "desiredHealthy", "expectedPods"] {
+                remove(object, "/status", count);
             }
         }
         // Upstream drops it whenever it reuses a mirrored slice.

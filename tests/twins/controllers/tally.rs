@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::history::{History, Outcome};
 use crate::kinds;
+use crate::races::Race;
 
 #[derive(Default)]
 pub struct Tally {
@@ -17,8 +18,9 @@ pub struct Tally {
     parted: usize,
     /// How many histories showed each row of the table.
     intended: BTreeMap<&'static str, usize>,
-    /// The histories that differed once, and agreed when they were played again.
-    pub races: usize,
+    /// The histories that a random choice ended early.
+    chose_apart: usize,
+    pub races: Vec<Race>,
 }
 
 impl Tally {
@@ -33,6 +35,7 @@ impl Tally {
             self.parted += 1;
             rows.insert(row);
         }
+        self.chose_apart += usize::from(matches!(history.outcome, Some(Outcome::ChoseApart)));
         for row in rows {
             *self.intended.entry(row.case).or_default() += 1;
         }
@@ -40,10 +43,14 @@ impl Tally {
 
     /// `is_whole` is false for a few chosen seeds, which needn't cover anything.
     pub fn assert_proves_enough(&self, is_whole: bool) {
-        assert!(self.races <= 2 + self.histories / 50, "too many races");
+        assert!(
+            self.races.len() <= 2 + self.histories / 50,
+            "too many races"
+        );
         if is_whole {
             assert!(self.refused_steps * 20 < self.steps, "too many refusals");
-            assert!(self.parted * 5 < self.histories, "too many ended early");
+            let ended_early = self.parted + self.chose_apart;
+            assert!(ended_early * 5 < self.histories, "too many ended early");
             assert!(self.deletions > self.histories, "too few deletions");
             for kind in kinds::ALL {
                 assert!(self.kinds.contains(kind.name), "no {} was seen", kind.name);
@@ -57,8 +64,16 @@ impl fmt::Display for Tally {
         writeln!(
             out,
             "{} histories had {} steps, of which both API servers refused {}. {} objects were \
-             deleted. {} histories ended early at an intended difference, and {} raced.",
-            self.histories, self.steps, self.refused_steps, self.deletions, self.parted, self.races,
+             deleted. {} histories ended early at an intended difference, and {} at a random \
+             choice. {} raced, of which {} only under our controllers.",
+            self.histories,
+            self.steps,
+            self.refused_steps,
+            self.deletions,
+            self.parted,
+            self.chose_apart,
+            self.races.len(),
+            self.races.iter().filter(|it| **it == Race::Ours).count(),
         )?;
         let mut rows = self.intended.iter();
         rows.try_for_each(|(case, count)| writeln!(out, "{count:5} intended: {case}"))

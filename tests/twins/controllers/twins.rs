@@ -14,6 +14,8 @@ use crate::step::{Program, Step};
 const STEPS_AT_ONCE: usize = 16;
 /// The loop goes round at most this often.
 const TICK: Duration = Duration::from_millis(300);
+/// A restart waits at most this long for histories that keep changing.
+const RESTLESS: Duration = Duration::from_secs(15);
 
 /// The first cluster has our controllers, except while they are swapped. The second always has
 /// upstream's.
@@ -49,15 +51,32 @@ impl Twins {
                 .iter()
                 .any(|it| it.due(&self.clusters, caught_up_to).is_some())
             {
+                let due = restarts.extract_if(.., |(after, _)| *after <= played);
+                let due = due.last().map(|(_, program)| program);
+                let caught_up_to = match due {
+                    Some(_) => self.wait_for_quiet(&histories),
+                    None => caught_up_to,
+                };
                 on_both(self.clusters.each_ref(), Cluster::wait_for_manager);
-                let due = restarts
-                    .extract_if(.., |(after, _)| *after <= played)
-                    .last();
-                played += self.advance(&mut histories, caught_up_to, due.map(|it| it.1));
+                played += self.advance(&mut histories, caught_up_to, due);
             }
             std::thread::sleep(TICK.saturating_sub(caught_up_to.elapsed()));
         }
         histories
+    }
+
+    /// A kill in the middle of a step would stop the two managers at different points of it.
+    fn wait_for_quiet(&self, histories: &[History]) -> Instant {
+        let began = Instant::now();
+        loop {
+            let now = Instant::now();
+            on_both(self.clusters.each_ref(), Cluster::wait_for_manager);
+            let mut running = histories.iter().filter(|it| it.outcome.is_none());
+            if running.all(|it| it.is_quiet(&self.clusters, now)) || now - began > RESTLESS {
+                return now;
+            }
+            std::thread::sleep(TICK);
+        }
     }
 
     fn begin(&mut self, steps: Vec<Step>) -> History {

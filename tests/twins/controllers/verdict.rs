@@ -20,7 +20,7 @@ pub enum Verdict {
     Different(Vec<Difference>),
 }
 
-pub fn judge(views: &[View; 2], has_chosen_apart: bool) -> Verdict {
+pub fn judge(views: &[View; 2], played: &[Step], has_chosen_apart: bool) -> Verdict {
     let unexcused = |[ours, upstream]: [Comparable; 2]| {
         let mut found = compare(&ours, &upstream);
         let mut overlooked = Vec::new();
@@ -40,11 +40,20 @@ pub fn judge(views: &[View; 2], has_chosen_apart: bool) -> Verdict {
         };
     }
     let is_in_place = |it: &Difference| {
-        let fields = ["(how many)", ".spec.nodeName", ".values.0"];
+        let fields = [
+            "(how many)",
+            ".spec.nodeName",
+            ".values.0",
+            ".deletionTimestamp",
+        ];
         it.path.contains("Pod/") && fields.iter().any(|field| it.path.ends_with(field))
     };
     if has_chosen_apart || (found.iter().any(is_in_place) && has_a_free_choice(&views[1])) {
-        let (found, overlooked) = unexcused(views.each_ref().map(|it| it.comparable(anonymous)));
+        let (found, overlooked) = unexcused(
+            views
+                .each_ref()
+                .map(|view| view.comparable(|key, object| anonymous(view, key, object))),
+        );
         if found.is_empty() {
             let has_chosen_apart = true;
             return Verdict::Alike {
@@ -53,7 +62,7 @@ pub fn judge(views: &[View; 2], has_chosen_apart: bool) -> Verdict {
             };
         }
     }
-    match excuses::parting(&found, views) {
+    match excuses::parting(&found, views, played) {
         Some(row) => Verdict::Parted(row),
         None => Verdict::Different(found),
     }
@@ -76,9 +85,9 @@ fn has_a_free_choice(view: &View) -> bool {
 }
 
 /// Hides which node a DaemonSet's pod is for, and which index a Job's pod has. Upstream picks at
-/// random the node to update next, and the pod to give up among equals. How many it picks, and in
-/// what state they are, is still compared.
-fn anonymous(key: &mut String, object: &mut Arc<Value>) -> bool {
+/// random the node to update next, and the pod to give up among equals. How many it picks,
+/// whose they are, and in what state, is still compared.
+fn anonymous(view: &View, key: &mut String, object: &mut Arc<Value>) -> bool {
     if key.starts_with("Pod/") && key.ends_with('*') {
         let is_index = |word: &&str| word.parse::<u32>().is_ok_and(|index| index < 100);
         *key = key
@@ -90,7 +99,19 @@ fn anonymous(key: &mut String, object: &mut Arc<Value>) -> bool {
         let is_ready = object["status"]["conditions"]
             .items()
             .contains(&json!("Ready=True "));
-        *object = json!({"phase": object.phase(), "ready": is_ready, "deleted": is_deleted}).into();
+        let hash =
+            |object: &Value| object["metadata"]["labels"]["controller-revision-hash"].clone();
+        let revisions = view.of_kind("ControllerRevision");
+        let latest = revisions.max_by_key(|it| it.normal["revision"].as_u64());
+        let summary = json!({
+            "phase": object.phase(), "ready": is_ready, "deleted": is_deleted,
+            "updated": latest.is_some_and(|it| hash(&it.normal) == hash(object)),
+            "owners": object["metadata"]["ownerReferences"],
+        });
+        // The list of deletions has no objects.
+        if !object.is_null() {
+            *object = summary.into();
+        }
         return true;
     }
     // These follow from which pods there are.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::mirror::{Object, Objects};
 use crate::normal::normal_form;
+use crate::references;
 
 /// The key under which a view lists the objects that have gone since the last step.
 pub const DELETED: &str = "deleted";
@@ -35,6 +36,7 @@ impl View {
         for object in objects.by_uid.values() {
             let normalise = || normal_form(object.kind, &object.json, namespace, &objects.aliases);
             let normal = object.normal.get_or_init(|| normalise().into()).clone();
+            let normal = references::mark_broken(normal, &object.json, &objects);
             let key = format!("{}/{}", object.kind.name, normal.name());
             let object = object.clone();
             entries
@@ -114,4 +116,15 @@ pub fn compare(ours: &Comparable, upstream: &Comparable) -> Vec<Difference> {
     }
     found.sort_by_key(|it| !it.path.starts_with(DELETED));
     found
+}
+
+/// Whether our cluster has deleted, or has begun to delete, something that upstream's keeps.
+pub fn is_extra_deletion(difference: &Difference) -> bool {
+    let Difference {
+        path,
+        ours,
+        upstream,
+    } = difference;
+    (path.starts_with(DELETED) && ours.as_u64() > upstream.as_u64())
+        || (path.ends_with(".metadata.deletionTimestamp") && upstream.is_null())
 }

@@ -136,14 +136,15 @@ pub mod agent {
             because "Many probes would otherwise use up the node's ports and connection tracking";
         LARGE_PROBES: "A probe or hook that is [very large, or needs other TLS ciphers](node.md#probes)"
             because "Our HTTP and TLS libraries have these limits, which say nothing of the container";
-        UNKNOWN_STATE: "A container in an unknown state, in a pod that never restarts"
+        UNKNOWN_STATE: "A regular container in an unknown state, in a pod that never restarts"
             because "It may have done its work, and the pod's policy forbids doing that twice";
         DELETED_WHILE_AWAY: "A pod that was deleted while the agent wasn't running"
-            because "Its spec is gone. A static pod, such as etcd, needs time to stop cleanly";
+            because "It was deleted by force, so its replacement may be running. A static pod, such as \
+                     etcd, needs time to stop cleanly";
         REPEATED_POST_START: "A postStart hook when the agent restarts"
             because "Kubernetes promises that a hook runs at least once";
-        INIT_AFTER_OOM_KILL: "An init container that exits with 0 after the kernel killed one of its processes"
-            because "Its exit code says that it has done its work";
+        INIT_AFTER_OOM_KILL: "An init container that exits with 0 after the kernel killed one of its processes, in a pod that never restarts"
+            because "Nothing more will run in it, and a Job replaces only a pod that has ended";
         READMISSION: "Pods that were admitted before a restart"
             because "A restart or an upgrade of the agent must not end pods that run";
         EMPTY_POD_RESOURCES: "A pod whose own `spec.resources` is empty"
@@ -171,6 +172,8 @@ pub mod agent {
             because "Memory can run out within 10 seconds, and the kernel then picks the victim";
         HARD_EVICTION: "A pod that is evicted for a hard memory threshold"
             because "The node may not have 2 seconds of memory left";
+        THRASHING: "Pods [thrash](eviction.md#thrashing) in the page cache, and no threshold is met"
+            because "All pods of the node stall, and nothing else would end that";
         INNOCENT_PODS: "A pod that uses none of the resource that the node is low on"
             because "Evicting it would free nothing";
         RESERVED_PIDS: "`pid.available`, where `pid` is reserved"
@@ -179,6 +182,10 @@ pub mod agent {
             because "An image that is removed without need has to be pulled again, if it can be";
         SUB_PATH_UPDATES: "A `subPath` folder of a ConfigMap or Secret, after an update"
             because "A running container would otherwise lose its files";
+        UNALIGNED_PODS: "A pod that [can't be aligned](pinning.md#memory-and-alignment) on NUMA nodes"
+            because "Its replacement would be bound to the same node, and fail there again";
+        LOG_ROTATION: "[Rotated logs](node-api.md#rotation)"
+            because "A container that writes fast could fill the disk between two checks";
         CLOSED_BY_DEFAULT: "Without `--config`"
             because "Anyone who reached the port could run commands in the node's pods";
         SWAP: "Swap"

@@ -113,7 +113,7 @@ pub fn cron_job(dice: &Dice) -> Subject {
     let metadata = json!({"labels": {"from": "cron"}, "annotations": {"note": "cron"}});
     let spec = json!({
         "jobTemplate": {"metadata": dice.maybe(2, metadata), "spec": job},
-        "concurrencyPolicy": dice.pick(&["Allow", "Forbid", "Replace"]),
+        "concurrencyPolicy": concurrency(dice),
         "successfulJobsHistoryLimit": limit(), "failedJobsHistoryLimit": limit(),
         "startingDeadlineSeconds": dice.maybe_one_of(4, json!([0, 10_000_000, 100_000_000])),
         "suspend": dice.maybe(8, true),
@@ -130,7 +130,9 @@ pub fn cron_job(dice: &Dice) -> Subject {
         move |dice| match dice.between(0..=11) {
             0..=4 => {
                 let (schedule, fall_due) = new_schedule(dice);
-                [patch(&target, schedule), vec![fall_due]].concat()
+                let manual = dice.one_in(2).then(|| start_by_hand(dice, &job));
+                let steps = manual.into_iter().chain(patch(&target, schedule));
+                steps.chain([fall_due]).collect()
             }
             5 => patch_spec(&target, json!({"suspend": dice.one_in(3)})),
             6 => vec![delete(dice, any_of(dice, "Job"))],
@@ -139,10 +141,14 @@ pub fn cron_job(dice: &Dice) -> Subject {
                 vec![fall_due.clone()],
             ]
             .concat(),
-            8 => vec![start_by_hand(dice, &job)],
+            8 => patch_spec(&target, json!({"concurrencyPolicy": concurrency(dice)})),
             _ => vec![end_a_pod(dice)],
         },
     )
+}
+
+fn concurrency(dice: &Dice) -> &'static str {
+    dice.pick(&["Allow", "Forbid", "Replace", "Replace"])
 }
 
 /// What `kubectl create job --from` makes.

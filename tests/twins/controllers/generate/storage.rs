@@ -23,7 +23,7 @@ pub fn volumes_and_claims(dice: &Dice) -> Subject {
             usual
         }
     };
-    let first = vec![
+    let mut first = vec![
         create(manifest("StorageClass", CLASSES[1]).with(json!({
             "provisioner": "example.com/disks", "volumeBindingMode": "WaitForFirstConsumer",
         }))),
@@ -34,9 +34,30 @@ pub fn volumes_and_claims(dice: &Dice) -> Subject {
         create(volume(dice, class(dice))),
         create(claim(dice, class(dice))),
     ];
+    first.extend(restore(dice));
     Subject::new(first, 1, move |dice| {
         [change(dice, class(dice)), change(dice, class(dice))].concat()
     })
+}
+
+/// What a restore from a backup makes, in either order: a claim, and a volume that is reserved for
+/// it. Data is lost if the claim gets another, so every history has this.
+fn restore(dice: &Dice) -> Vec<Step> {
+    let class = dice.pick(&[CLASSES[0], CLASSES[1], CLASSES[2], CLASSES[2]]);
+    let spec = claim_spec(class, "1Gi");
+    let reference = claim_reference(dice).with(json!({"name": "restored", "uid": null}));
+    let volume = volume(dice, class)
+        .metadata(json!({"name": format!("{NS}-restored")}))
+        .spec(json!({
+            "capacity": {"storage": "3Gi"}, "accessModes": spec["accessModes"],
+            "volumeMode": "Filesystem", "claimRef": reference,
+        }));
+    let claim = manifest("PersistentVolumeClaim", "restored").spec(spec);
+    let mut steps = vec![create(volume), create(claim)];
+    if dice.one_in(4) {
+        steps.reverse();
+    }
+    steps
 }
 
 fn change(dice: &Dice, class: &str) -> Vec<Step> {

@@ -84,7 +84,7 @@ impl<'a> Lifecycle<'a> {
     /// Whether a container that has ended is to run again, as long as its pod goes on.
     pub fn should_restart(&self, container: &PodContainer, run: &ContainerRun) -> bool {
         // A container that we stopped hasn't finished its work, whatever its exit code.
-        let succeeded = run.exited_with_zero() && !run.is_stopping();
+        let succeeded = run.has_succeeded(container.kind) && !run.is_stopping();
         match (container.kind, self.restart_policy()) {
             (ContainerKind::Ephemeral, _) => false,
             (ContainerKind::Sidecar, _) | (ContainerKind::Regular, RestartPolicy::Always) => true,
@@ -175,7 +175,7 @@ impl Lifecycle<'_> {
     pub fn is_ready(&self, container: &PodContainer, run: &ContainerRun) -> bool {
         match container.kind {
             ContainerKind::Ephemeral => false,
-            ContainerKind::Init => run.exited_with_zero(),
+            ContainerKind::Init => run.has_succeeded(container.kind),
             ContainerKind::Regular | ContainerKind::Sidecar => {
                 let sandbox = self.observed.ready_sandbox();
                 let passes_probe = container.container.readiness_probe.is_none()
@@ -270,7 +270,7 @@ impl<'a> Lifecycle<'a> {
             container.kind == ContainerKind::Init
                 && self
                     .final_run(&container)
-                    .is_some_and(|run| !run.exited_with_zero())
+                    .is_some_and(|run| !run.has_succeeded(container.kind))
         })
     }
 

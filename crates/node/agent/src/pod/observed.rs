@@ -4,6 +4,7 @@ use std::{cmp::Reverse, path::PathBuf};
 
 use jiff::Timestamp;
 use plimsoll_cri::v1::LinuxContainerUser;
+use plimsoll_node_pod::ContainerKind;
 use tokio::time::Instant;
 
 use super::probes::ProbeKind;
@@ -148,6 +149,13 @@ impl ContainerRun {
 
     pub fn exited_with_zero(&self) -> bool {
         self.exit().is_some_and(|exit| exit.code == 0)
+    }
+
+    /// Whether it ended well. An init container that lost a process to the kernel may have left
+    /// its work half done, whatever its exit code.
+    pub fn has_succeeded(&self, kind: ContainerKind) -> bool {
+        let is_suspect = |exit: &Exit| kind == ContainerKind::Init && exit.reason == OOM_KILLED;
+        self.exited_with_zero() && !self.exit().is_some_and(is_suspect)
     }
 
     /// Whether it may have processes.

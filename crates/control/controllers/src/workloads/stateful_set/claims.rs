@@ -28,6 +28,17 @@ pub enum ClaimEdit {
     SetOwners(Box<Update<PersistentVolumeClaim>>),
 }
 
+/// What a pod is to its set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Replica,
+    /// A replica that has ended, or that an ordered set hasn't got past. As under upstream, its
+    /// claims get no new owner. They do lose one that the policy no longer calls for.
+    HeldUp,
+    /// The set has been scaled down past its ordinal.
+    Condemned,
+}
+
 /// The name of a pod's claim from this template.
 pub fn name(template: &NewClaim, pod: &str) -> String {
     format!("{}-{pod}", template.metadata.name)
@@ -69,22 +80,22 @@ pub fn for_new_pod(
     Ok(None)
 }
 
-/// Gives a pod's claim the right owner, or creates the claim if the pod is waiting for it. A pod is
-/// *condemned* if the set has been scaled down past its ordinal.
+/// Gives a pod's claim the right owner, or creates the claim if the pod is waiting for it.
 pub fn for_existing_pod(
     set: &Typed<StatefulSet>,
     template: &NewClaim,
     pod: &Object,
-    is_condemned: bool,
+    role: Role,
     existing: Option<&Rc<Object>>,
 ) -> Result<Option<ClaimEdit>> {
     let Some(claim) = existing else {
-        let is_waiting = !is_condemned && pod.is_active() && pod.pod().phase == PodPhase::Pending;
+        let is_waiting =
+            role == Role::Replica && pod.is_active() && pod.pod().phase == PodPhase::Pending;
         return Ok(is_waiting.then(|| ClaimEdit::Create(new_claim(set, template, pod.name()))));
     };
     let policy = &set.spec.claim_retention_policy;
     let current = &claim.owner_references;
-    let Some(owners) = new_owners(policy, current, &set.object, pod, is_condemned) else {
+    let Some(owners) = new_owners(policy, current, &set.object, pod, role) else {
         return Ok(None);
     };
     let claim = Typed::<PersistentVolumeClaim>::new(claim)?;
@@ -98,7 +109,7 @@ fn new_owners(
     current: &[OwnerReference],
     set: &Object,
     pod: &Object,
-    is_condemned: bool,
+    role: Role,
 ) -> Option<Vec<OwnerReference>> {
     let (ours, others): (Vec<_>, Vec<_>) = current
         .iter()
@@ -113,11 +124,13 @@ fn new_owners(
     }
     let wanted = if others.iter().any(|owner| owner.controller) {
         None
-    } else if is_condemned && policy.when_scaled == ClaimRetention::Delete {
+    } else if role == Role::Condemned && policy.when_scaled == ClaimRetention::Delete {
         Some(pod)
     } else {
         (policy.when_deleted == ClaimRetention::Delete).then_some(set)
     };
+    let is_owner = |it: &&Object| ours.iter().any(|owner| owner.uid == it.uid.as_str());
+    let wanted = wanted.filter(|it| role != Role::HeldUp || is_owner(it));
     let is_settled = match (ours.as_slice(), wanted) {
         ([], None) => true,
         ([only], Some(wanted)) => only.controller && only.uid == wanted.uid.as_str(),
@@ -154,6 +167,7 @@ fn new_claim(set: &Typed<StatefulSet>, template: &NewClaim, pod: &str) -> NewCla
 mod tests {
     use serde_json::{Value, json};
 
+    use super::Role::{Condemned, HeldUp, Replica};
     use super::*;
     use crate::cache::resource::{PERSISTENT_VOLUME_CLAIMS, STATEFUL_SETS};
     use crate::testing::{self, NOW, with};
@@ -187,10 +201,10 @@ mod tests {
     }
 
     /// The UIDs of the claim's new owners.
-    fn owners(policy: [&str; 2], current: &[[&str; 3]], is_condemned: bool) -> Option<String> {
+    fn owners(policy: [&str; 2], current: &[[&str; 3]], role: Role) -> Option<String> {
         let pod = pod("db-0", json!({"metadata": {"uid": "pod"}}));
         let claim = claim(current, json!({}));
-        let edit = for_existing_pod(&set(policy), &template(), &pod, is_condemned, Some(&claim));
+        let edit = for_existing_pod(&set(policy), &template(), &pod, role, Some(&claim));
         let ClaimEdit::SetOwners(update) = edit.unwrap()? else {
             panic!("the claim exists");
         };
@@ -222,19 +236,24 @@ mod tests {
     #[test]
     fn the_policy_chooses_the_owner() {
         let set = ["StatefulSet", "db", "set"];
+        let pod = ["Pod", "db-0", "pod"];
         let backup = ["Backup", "nightly", "backup"];
-        for (policy, current, is_condemned, expected) in [
+        for (policy, current, role, expected) in [
             (
                 ["Delete", "Delete"],
                 vec![backup],
-                false,
+                Replica,
                 Some("backup set"),
             ),
-            (["Delete", "Delete"], vec![set], true, Some("pod")),
-            (["Retain", "Retain"], vec![set], true, Some("")),
-            (["Retain", "Delete"], vec![set, backup], true, None),
+            (["Delete", "Delete"], vec![set], Condemned, Some("pod")),
+            (["Retain", "Retain"], vec![set], Condemned, Some("")),
+            (["Retain", "Delete"], vec![set, backup], Condemned, None),
+            (["Delete", "Delete"], vec![], HeldUp, None),
+            (["Delete", "Delete"], vec![set], HeldUp, None),
+            (["Delete", "Delete"], vec![pod], HeldUp, Some("")),
+            (["Delete", "Retain"], vec![set], HeldUp, Some("")),
         ] {
-            let owners = owners(policy, &current, is_condemned);
+            let owners = owners(policy, &current, role);
             assert_eq!(owners.as_deref(), expected, "{policy:?}");
         }
     }
@@ -246,7 +265,11 @@ mod tests {
             ["Pod", "db-0", "earlier"],
             ["StatefulSet", "db", "earlier"],
         ] {
-            assert_eq!(owners(["Delete"; 2], &[other], true), None, "{other:?}");
+            assert_eq!(
+                owners(["Delete"; 2], &[other], Condemned),
+                None,
+                "{other:?}"
+            );
         }
     }
 
@@ -268,14 +291,14 @@ mod tests {
 
     #[test]
     fn a_missing_claim_is_created_only_for_a_pod_that_waits_for_it() {
-        for (phase, is_condemned, expected) in [
-            ("Pending", false, true),
-            ("Pending", true, false),
-            ("Running", false, false),
+        for (phase, role, expected) in [
+            ("Pending", Replica, true),
+            ("Pending", Condemned, false),
+            ("Running", Replica, false),
         ] {
             let pod = pod("db-0", json!({"status": {"phase": phase}}));
-            let edit = for_existing_pod(&set(["Retain"; 2]), &template(), &pod, is_condemned, None);
-            assert_eq!(edit.unwrap().is_some(), expected, "{phase} {is_condemned}");
+            let edit = for_existing_pod(&set(["Retain"; 2]), &template(), &pod, role, None);
+            assert_eq!(edit.unwrap().is_some(), expected, "{phase} {role:?}");
         }
     }
 }

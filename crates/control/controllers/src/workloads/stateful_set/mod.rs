@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 
-use self::claims::ClaimEdit;
+use self::claims::{ClaimEdit, Role};
 use self::plan::{Inputs, Plan, Revisions};
 use super::backoff::FailedPodBackoff;
 use super::history;
@@ -114,7 +114,7 @@ async fn reconcile(
 async fn apply(cx: &Context, set: &Typed<StatefulSet>, plan: &Plan<'_>) -> Result {
     let owner = &*set.object;
     for replica in &plan.replicas {
-        sync_claims(cx, set, replica.pod, false).await?;
+        sync_claims(cx, set, replica.pod, replica.role).await?;
         if let Some(labels) = &replica.missing_labels {
             cx.patch(replica.pod, labels).await?;
         }
@@ -133,7 +133,7 @@ async fn apply(cx: &Context, set: &Typed<StatefulSet>, plan: &Plan<'_>) -> Resul
     control::slow_start(cx, owner, &set.spec.template, &plan.create, create).await?;
 
     for pod in &plan.condemned {
-        sync_claims(cx, set, pod, true).await?;
+        sync_claims(cx, set, pod, Role::Condemned).await?;
     }
     control::delete(cx, owner, &plan.delete).await
 }
@@ -165,15 +165,10 @@ async fn create_missing_claims(cx: &Context, set: &Typed<StatefulSet>, pod: &str
     Ok(())
 }
 
-async fn sync_claims(
-    cx: &Context,
-    set: &Typed<StatefulSet>,
-    pod: &Object,
-    is_condemned: bool,
-) -> Result {
+async fn sync_claims(cx: &Context, set: &Typed<StatefulSet>, pod: &Object, role: Role) -> Result {
     for template in &set.spec.volume_claim_templates {
         let existing = cached_claim(cx, &set.object, template, pod.name());
-        match claims::for_existing_pod(set, template, pod, is_condemned, existing.as_ref())? {
+        match claims::for_existing_pod(set, template, pod, role, existing.as_ref())? {
             Some(ClaimEdit::Create(claim)) => create_claim(cx, &set.object, &claim).await?,
             Some(ClaimEdit::SetOwners(update)) => drop(cx.update(&update).await?),
             None => {}

@@ -32,9 +32,9 @@ pub struct Steps {
     /// Replicas that have terminated, and must be deleted before they can be created again.
     pub delete_terminated: Vec<i64>,
     pub create: Vec<i64>,
-    /// Whether the replicas are far enough along for the condemned pods to go. Until then, their
-    /// claims aren't marked to go with them.
-    pub may_scale_down: bool,
+    /// The replica that the later ones and the condemned pods wait for. Their claims get no owners
+    /// meanwhile.
+    pub waits_for: Option<i64>,
     pub delete: Vec<i64>,
 }
 
@@ -58,11 +58,11 @@ pub fn next_steps(
         }
         let must_wait = is_ordered && !pod.is_some_and(PodState::is_healthy);
         if must_wait || steps.create.len() >= BURST_REPLICAS {
+            steps.waits_for = Some(ordinal);
             return steps;
         }
     }
 
-    steps.may_scale_down = true;
     let condemned = pods.iter().filter(|(at, _)| !replicas.contains(at));
     let first_unhealthy = condemned.clone().find(|(_, pod)| !pod.is_healthy());
     for (ordinal, pod) in condemned.rev() {
@@ -151,8 +151,8 @@ mod tests {
 
     #[test]
     fn claims_are_not_marked_while_the_scale_down_waits() {
-        let may_scale_down = |it| next_steps(0..1, &states(0, it), OrderedReady, 0).may_scale_down;
-        assert_eq!(["sh", "hh"].map(may_scale_down), [false, true]);
+        let waits_for = |it| next_steps(0..1, &states(0, it), OrderedReady, 0).waits_for;
+        assert_eq!(["sh", "hh"].map(waits_for), [Some(0), None]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use plimsoll_model::PodPhase;
 use tokio::time::Instant;
 
-use super::claims;
+use super::claims::{self, Role};
 use super::order::{PodState, next_steps};
 use crate::cache::{Object, Typed, Update};
 use crate::engine::Patch;
@@ -70,6 +70,7 @@ pub struct Plan<'a> {
 
 pub struct Replica<'a> {
     pub pod: &'a Rc<Object>,
+    pub role: Role,
     /// An adopted pod may lack the labels that give its name and ordinal.
     pub missing_labels: Option<Patch>,
 }
@@ -154,8 +155,8 @@ pub fn plan<'a>(
     let mut condemned = Vec::new();
     for (&ordinal, &pod) in &pods {
         if wanted.contains(&ordinal) {
-            replicas.push(Replica::new(pod, ordinal));
-        } else if steps.may_scale_down {
+            replicas.push(Replica::new(pod, ordinal, steps.waits_for));
+        } else if steps.waits_for.is_none() {
             condemned.push(pod);
         }
     }
@@ -171,11 +172,20 @@ pub fn plan<'a>(
 }
 
 impl<'a> Replica<'a> {
-    fn new(pod: &'a Rc<Object>, ordinal: i64) -> Self {
+    fn new(pod: &'a Rc<Object>, ordinal: i64, waits_for: Option<i64>) -> Self {
+        let phase = pod.pod().phase;
+        let is_held_up = phase.is_terminal()
+            || waits_for
+                .is_some_and(|at| at < ordinal || (at == ordinal && phase != PodPhase::Pending));
         let lacks_labels = pod.is_active() && pod.label(POD_NAME_LABEL) != pod.name();
         let labels = || Patch::Labels(identity_labels(pod.name(), ordinal));
         Self {
             pod,
+            role: if is_held_up {
+                Role::HeldUp
+            } else {
+                Role::Replica
+            },
             missing_labels: lacks_labels.then(labels),
         }
     }

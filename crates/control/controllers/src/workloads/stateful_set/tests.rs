@@ -184,3 +184,19 @@ fn a_set_that_is_being_deleted_still_counts_its_pods() {
     ];
     assert_eq!((counts, &*status.current_revision), ([3, 2, 2], "web-old"));
 }
+
+#[test]
+fn replicas_from_the_first_unhealthy_one_are_held_up() {
+    use super::claims::Role::{HeldUp, Replica};
+    for (policy, expected) in [
+        ("OrderedReady", [Replica, HeldUp, HeldUp]),
+        ("Parallel", [Replica, HeldUp, Replica]),
+    ] {
+        let spec = json!({"replicas": 3, "podManagementPolicy": policy});
+        let fixture = Fixture::new(spec, "new failed new");
+        let backoff = &mut FailedPodBackoff::default();
+        let plan = plan(&fixture.inputs(), backoff, NOW, Instant::now());
+        let roles: Vec<_> = plan.replicas.iter().map(|it| it.role).collect();
+        assert_eq!(roles, expected, "{policy}");
+    }
+}

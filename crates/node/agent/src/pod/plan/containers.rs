@@ -335,8 +335,8 @@ impl Planner<'_> {
         let inputs = self.inputs;
         let name = container.name().to_owned();
         // An init container that succeeded, and runs again for a new sandbox, has not crashed.
-        let crashed =
-            last.filter(|last| container.kind != ContainerKind::Init || !last.exited_with_zero());
+        let kind = container.kind;
+        let crashed = last.filter(|last| kind != ContainerKind::Init || !last.has_succeeded(kind));
         let back_off = crashed.and_then(|run| {
             self.lifecycle
                 .crash_back_off(container, run, inputs.max_back_off, inputs.wall_time)

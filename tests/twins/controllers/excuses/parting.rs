@@ -1,0 +1,188 @@
+//! The intended differences after which the clusters won't be alike again.
+
+use plimsoll_harness::*;
+use plimsoll_twins::compare::Difference;
+use plimsoll_twins::intended::Intended;
+use plimsoll_twins::intended::controllers::*;
+
+use super::{is_deleted, kind_of};
+use crate::step::{NS, Program, Step};
+use crate::view::{View, is_extra_deletion};
+
+/// The row that explains all these differences.
+pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -> Option<Intended> {
+    let [ours, upstream] = views;
+    let mut roles = upstream.objects.of_kind("ClusterRole");
+    // By these rows, we may delete what upstream keeps.
+    if roles.any(|role| is_overdue(role, views)) {
+        return Some(LATE_COLLECTION);
+    } else if let Some(row) = of_schedule(differences, views) {
+        return Some(row);
+    } else if may_have_lost_a_revision(played) && has_two_hashes_for_one_template(ours) {
+        return Some(OTHER_HASH);
+    } else if differences.iter().any(is_extra_deletion) {
+        return None;
+    }
+    let only_in = |kinds: &[&str]| differences.iter().all(|it| kinds.contains(&kind_of(it)));
+    if only_in(&["EndpointSlice"]) {
+        let mut endpoints = ours.objects.of_kind("Endpoints");
+        endpoints
+            .any(repeats_a_port_name)
+            .then_some(UNMERGED_SUBSETS)
+    } else if only_in(&["ClusterRole"]) {
+        keeps_stale_rules(ours, upstream).then_some(STALE_AGGREGATED_RULES)
+    } else if differences
+        .iter()
+        .all(|it| has_lost_its_owner_early(it, ours))
+    {
+        Some(CLAIM_OWNERS)
+    } else if only_in(&["PersistentVolume", "PersistentVolumeClaim"]) {
+        let mut claims = pairs(ours, upstream, "PersistentVolumeClaim");
+        claims.find_map(|(claim, theirs)| of_claim(claim, theirs, views))
+    } else {
+        None
+    }
+}
+
+fn of_schedule(differences: &[Difference], [ours, upstream]: &[View; 2]) -> Option<Intended> {
+    differences
+        .iter()
+        .find(|it| it.path.ends_with(".status.lastScheduleTime"))?;
+    let (ours, theirs) = pairs(ours, upstream, "CronJob").next()?;
+    let last = |cron_job: &Value| cron_job["status"]["lastScheduleTime"].text().to_owned();
+    let is = |label: &str| ours["metadata"]["labels"][label] == "true";
+    if is("irregular") && last(ours) > last(theirs) {
+        return Some(IRREGULAR_SCHEDULE);
+    }
+    is("oddChange").then_some(ODD_CLOCK_CHANGE)
+}
+
+/// Whether both programs have run the first cluster, and a user has deleted a revision or its owner.
+fn may_have_lost_a_revision(played: &[Step]) -> bool {
+    fn deletes(step: &Step) -> bool {
+        match step {
+            Step::Delete(target, _) => target.kind() != "Pod",
+            Step::Restart(_, Some(step)) => deletes(step),
+            _ => false,
+        }
+    }
+    let swaps = |step: &Step| matches!(step, Step::Restart(Program::Upstream, _));
+    played.iter().any(swaps) && played.iter().any(deletes)
+}
+
+/// The objects of a kind that both clusters have, ours first.
+fn pairs<'a>(
+    ours: &'a View,
+    upstream: &'a View,
+    kind: &'a str,
+) -> impl Iterator<Item = (&'a Value, &'a Value)> {
+    ours.of_kind(kind).filter_map(move |entry| {
+        let mut theirs = upstream.of_kind(kind);
+        let twin = theirs.find(|it| it.normal.name() == entry.normal.name())?;
+        Some((&*entry.normal, &*twin.normal))
+    })
+}
+
+fn keeps_stale_rules(ours: &View, upstream: &View) -> bool {
+    pairs(ours, upstream, "ClusterRole").any(|(role, theirs)| {
+        let selectors = role["aggregationRule"]["clusterRoleSelectors"].items();
+        let is_selected = |other: &Value| {
+            let label = &other["metadata"]["labels"]["into"];
+            selectors
+                .iter()
+                .any(|it| it["matchLabels"]["into"] == *label)
+        };
+        let mut others = ours.objects.of_kind("ClusterRole");
+        let selects_rules = others.any(|it| is_selected(it) && !it["rules"].is_null());
+        !selectors.is_empty() && !selects_rules && !theirs["rules"].is_null()
+    })
+}
+
+fn of_claim(claim: &Value, theirs: &Value, [ours, upstream]: &[View; 2]) -> Option<Intended> {
+    let volume = |view: &View, claim: &Value| {
+        let name = claim["spec"]["volumeName"]
+            .text()
+            .replace(NS, &view.namespace);
+        view.objects
+            .get("PersistentVolume", &name)
+            .cloned()
+            .unwrap_or_default()
+    };
+    let (own, their_own) = (volume(ours, claim), volume(upstream, theirs));
+    let modes = |volume: &Value| volume["spec"]["accessModes"].items().len();
+    let was_reserved =
+        own["metadata"]["annotations"]["pv.kubernetes.io/bound-by-controller"].is_null();
+    let reference = &their_own["spec"]["claimRef"];
+    match (claim.phase(), theirs.phase()) {
+        ("Pending", "Bound") if is_deleted(claim) => Some(DELETED_CLAIM),
+        ("Bound", "Lost") if reference["name"] == claim.name() && reference["uid"].is_null() => {
+            Some(CLAIM_WITHOUT_UID)
+        }
+        ("Bound", "Bound") if was_reserved && modes(&their_own) < modes(&own) => {
+            Some(RESERVED_VOLUME)
+        }
+        _ => None,
+    }
+}
+
+/// Whether a revision that is gone had the template of another, under another hash.
+fn has_two_hashes_for_one_template(view: &View) -> bool {
+    let revisions = view
+        .of_kind("ReplicaSet")
+        .chain(view.of_kind("ControllerRevision"));
+    let alive: Vec<_> = revisions
+        .filter_map(|it| Some(it.object.json.name().rsplit_once('-')?.1))
+        .collect();
+    let aliases = &view.objects.aliases;
+    let mut gone = aliases
+        .iter()
+        .filter(|(hash, _)| !alive.contains(&hash.as_str()));
+    gone.any(|(_, template)| {
+        template != "*" && aliases.values().filter(|it| *it == template).count() > 1
+    })
+}
+
+/// Whether we have collected a role that upstream still has, though all its owners are roles that
+/// are gone.
+fn is_overdue(role: &Value, [ours, upstream]: &[View; 2]) -> bool {
+    let owners = role["metadata"]["ownerReferences"].items();
+    let is_gone = |owner: &Value| {
+        owner["kind"] == "ClusterRole"
+            && owner["apiVersion"] == "rbac.authorization.k8s.io/v1"
+            && !upstream.objects.by_uid.contains_key(owner["uid"].text())
+    };
+    let is_collected = ours
+        .objects
+        .get("ClusterRole", role.name())
+        .is_none_or(is_deleted);
+    !owners.is_empty() && owners.iter().all(is_gone) && !is_deleted(role) && is_collected
+}
+
+/// Whether the difference is about the claim of a wanted pod, which has an owner only under upstream,
+/// while its StatefulSet has a pod to wait for.
+fn has_lost_its_owner_early(difference: &Difference, view: &View) -> bool {
+    let Some(set) = view.objects.of_kind("StatefulSet").next() else {
+        return false;
+    };
+    let spec = &set["spec"];
+    let number = |value: &Value| value.as_u64().unwrap_or_default();
+    let start = number(&spec["ordinals"]["start"]);
+    let is_of = |ordinal| {
+        let end = format!("-{}-{ordinal} .metadata.ownerReferences", set.name());
+        difference.path.ends_with(&end)
+    };
+    let is_waiting = set["status"]["availableReplicas"] != spec["replicas"]
+        || view.objects.of_kind("Pod").any(is_deleted);
+    kind_of(difference) == "PersistentVolumeClaim"
+        && difference.ours.is_null()
+        && is_waiting
+        && (start..start + number(&spec["replicas"])).any(is_of)
+}
+
+fn repeats_a_port_name(endpoints: &Value) -> bool {
+    let [one, other] = endpoints["subsets"].items() else {
+        return false;
+    };
+    let (port, other_port) = (&one["ports"][0], &other["ports"][0]);
+    port["name"] == other_port["name"] && port["port"] != other_port["port"]
+}

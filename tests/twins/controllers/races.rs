@@ -1,0 +1,91 @@
+//! Tells races from faults, by playing a history again.
+//!
+//! Controllers race with each other, and upstream makes some choices at random. So one history may
+//! have several right ends.
+
+use std::fmt;
+
+use crate::failure::{Failure, place};
+use crate::history::{History, Outcome};
+use crate::twins::Twins;
+use crate::view::{Comparable, compare, is_extra_deletion};
+
+/// How often a history is played again in one round.
+const REPLAYS: usize = 4;
+/// One whose end varies gets this many rounds to prove a race.
+const ROUNDS: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Race {
+    /// In a replay, upstream came to the end that we had come to.
+    OfUpstream,
+    /// In a replay, we came to upstream's end. We had deleted nothing that upstream kept.
+    Ours,
+}
+
+impl fmt::Display for Race {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::OfUpstream => "A race: played again, upstream did as we had done.",
+            Self::Ours => "A race: played again, we did as upstream had done.",
+        })
+    }
+}
+
+/// Returns the failures that last, and the races.
+pub fn sort_out(twins: &mut Twins, mut open: Vec<Failure>) -> (Vec<Failure>, Vec<(Race, Failure)>) {
+    let (mut lasting, mut races) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let copies = open.iter().flat_map(|it| vec![it.steps.clone(); REPLAYS]);
+        let histories = twins.play(copies.collect(), Vec::new());
+        let failures = std::mem::take(&mut open);
+        for (failure, replays) in failures.into_iter().zip(histories.chunks(REPLAYS)) {
+            match race(&failure, replays) {
+                Some(race) => races.push((race, failure)),
+                None if varies(&failure, replays) => open.push(failure),
+                None => lasting.push(failure),
+            }
+        }
+    }
+    lasting.extend(open);
+    (lasting, races)
+}
+
+fn race(failure: &Failure, replays: &[History]) -> Option<Race> {
+    let mut whole = replays.iter().filter(|it| has_played_all(failure, it));
+    let has_agreed =
+        |it: &History| matches!(it.outcome, Some(Outcome::Agreed | Outcome::ChoseApart));
+    let [ours, upstream] = &failure.seen;
+    // The API servers' answers may differ where the objects don't.
+    let is_in_objects = !are_alike(failure, ours, upstream);
+    if is_in_objects
+        && whole
+            .clone()
+            .any(|it| are_alike(failure, ours, &it.last_seen[1]))
+    {
+        return Some(Race::OfUpstream);
+    }
+    let is_harmless = !failure.differences.iter().any(is_extra_deletion);
+    (is_harmless && whole.any(has_agreed)).then_some(Race::Ours)
+}
+
+/// Whether either program came to another end in one of the replays.
+fn varies(failure: &Failure, replays: &[History]) -> bool {
+    replays.iter().any(|replay| {
+        let mut sides = failure.seen.iter().zip(&replay.last_seen);
+        !has_played_all(failure, replay) || sides.any(|(then, now)| !are_alike(failure, then, now))
+    })
+}
+
+/// One that has ended early, or has found a step without effect, says nothing of the failure.
+fn has_played_all(failure: &Failure, replay: &History) -> bool {
+    replay.played.len() == failure.steps.len()
+}
+
+/// Whether two clusters agree wherever the failure's did not.
+fn are_alike(failure: &Failure, one: &Comparable, other: &Comparable) -> bool {
+    let places: Vec<_> = failure.differences.iter().map(place).collect();
+    !compare(one, other)
+        .iter()
+        .any(|it| places.contains(&place(it)))
+}
