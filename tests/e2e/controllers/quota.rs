@@ -101,3 +101,23 @@ fn a_recount_gives_what_the_api_server_counted_at_admission() {
         (quota["status"]["used"] == expected).then_some(())
     });
 }
+
+/// kube-controller-manager gives it back only at its next full count, within five minutes.
+#[test]
+fn what_was_charged_for_an_object_that_was_never_stored_is_given_back() {
+    let ns = Namespace::shared();
+    let (api, quotas) = (&ns.sandbox.api, ns.path("resourcequotas"));
+    let quota = object("ResourceQuota", "few").spec(json!({"hard": {"secrets": "2"}}));
+    api.post(&quotas, &quota);
+    let wait_for = |used: &str| {
+        api.wait(&quotas, "few", used, |it| {
+            it["status"]["used"]["secrets"] == used
+        });
+    };
+    wait_for("0");
+    let secret = object("Secret", "one");
+    api.post(&ns.path("secrets"), &secret);
+    let again = block_on(api.client.post::<Value>(&ns.path("secrets"), &secret));
+    assert!(again.unwrap_err().is_already_exists());
+    wait_for("1");
+}

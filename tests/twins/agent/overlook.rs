@@ -217,6 +217,16 @@ fn excuse(
                 has_port && ours.items().get(1..) == Some(theirs.items()),
             )
         }
+        "runtime" if rest.ends_with(".StopContainer.timeout") => {
+            let (name, _) = rest.split_once('#')?;
+            let container = containers(spec).find(|own| name_of(own) == name)?;
+            let period = |probe| container[probe]["terminationGracePeriodSeconds"].as_u64();
+            let period = period("livenessProbe").max(period("startupProbe"))?;
+            (
+                intended::PROBE_GRACE_PERIOD,
+                spec["restartPolicy"] == "Never" && ours.as_u64()? <= period.max(2),
+            )
+        }
         "warnings"
             if rest.starts_with("ResizeInfeasible") || rest.starts_with("ResizeDeferred") =>
         {
@@ -252,6 +262,9 @@ fn excuse(
                 !upstream["status"]["containers"][name]["state"]["terminated"].is_null();
             (intended::DEAD_CONTAINERS, has_ended && theirs.is_null())
         }
+        "inside" if follows_from_a_missing_limit(spec, rest) => {
+            (intended::UNLIMITED_AFTER_SIDECAR, true)
+        }
         "inside" if rest.contains(".podCgroup.") => {
             // Steps resize only this container.
             let status = &upstream["status"];
@@ -265,6 +278,28 @@ fn excuse(
         _ => return None,
     };
     applies.then_some(row)
+}
+
+/// Whether `place` shows the pod's limit of a resource, which a sidecar limits and a later init
+/// container doesn't. The size of a volume in memory follows from the pod's limit too.
+fn follows_from_a_missing_limit(spec: &Value, place: &str) -> bool {
+    let resource = if place.contains(".podCgroup.cpu.cfs") || place.ends_with(".podCgroup.cpu.max")
+    {
+        "cpu"
+    } else if place.contains(".podCgroup.memory.") || place.ends_with(".options") {
+        "memory"
+    } else {
+        return false;
+    };
+    let is_limited =
+        |own: &Value| !["", "0"].contains(&own["resources"]["limits"][resource].text());
+    let init = spec["initContainers"].items();
+    init.first().is_some_and(is_limited)
+        && init
+            .iter()
+            .skip_while(|own| own["restartPolicy"] != "Always")
+            .any(|own| !is_limited(own))
+        && spec["containers"].items().iter().all(is_limited)
 }
 
 /// Whether kubelet ended the pod while the container at `place` was waiting to run again.

@@ -186,10 +186,13 @@ impl Play {
                 .iter()
                 .map(|own| (own.path.clone(), since(own)))
                 .collect();
-            // A request that has been made doesn't change.
+            // A request that has been made doesn't change, unless it failed and is made again.
+            let mut runs = records.iter().flat_map(|record| record.runs.values());
+            let is_retrying = runs.any(|calls| !calls["error"].is_null());
             let lasting = LASTING + event_delay();
             let has_lasted = |own: &Difference| {
-                own.path.contains(".request.") || now - first_seen[&own.path] >= lasting
+                (own.path.contains(".request.") && !is_retrying)
+                    || now - first_seen[&own.path] >= lasting
             };
             if differences.iter().all(has_lasted) || began.elapsed() > RESTLESS + 2 * lasting {
                 differences.retain(has_lasted);

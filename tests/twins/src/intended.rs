@@ -58,6 +58,8 @@ pub mod controllers {
             because "The API allows that, and some of its servers refuse to change the time at a resumption";
         TAKEN_POD_NAME: "Another pod has the name of one of a StatefulSet's pods"
             because "Retries alone could use the quota up, and so block other pods";
+        QUOTA_AT_REST: "A quota is charged for an object that is never stored, or for more than there are"
+            because "A quota that looks full for five minutes keeps pods from being replaced";
         TTL_BOUNDARY: "The number of nodes crosses a boundary of their cache TTL"
             because "Our agent seldom writes its Node, so it would keep the old value for long";
         LATE_COLLECTION: "An object without a namespace loses its reference to a namespaced owner, and its other owners are gone"
@@ -218,6 +220,10 @@ pub mod agent {
             because "How it last ended is known, and says more than an exit code that never was";
         INIT_LIMITS: "A `resourceFieldRef` that names an init container without that limit"
             because "Kubernetes documents this default, and a program would take 0 for its limit";
+        UNLIMITED_AFTER_SIDECAR: "An init container or a sidecar without a limit, after a sidecar that has one"
+            because "It asked for no limit, and would otherwise get the pod's other containers killed";
+        PROBE_GRACE_PERIOD: "A probe with its own `terminationGracePeriodSeconds` fails the last container of a pod that never restarts"
+            because "The API says that the probe's period overrides the pod's";
         EARLY_SANDBOX_DEATH: "A sandbox that dies before any regular container was created"
             because "Init containers prepare the sandbox, so a new one needs them all again";
         NO_TARGET: "An ephemeral container whose target has never been created"

@@ -146,9 +146,26 @@ pub fn declared_limits(spec: &PodSpec) -> Resources {
     peak(spec, Resources::limits)
 }
 
+/// The most that the pod's containers request at once, whatever the pod itself requests.
+pub fn container_requests(spec: &PodSpec) -> Resources {
+    peak_of_containers(spec, Resources::requests)
+}
+
+/// Pod-level resources replace the containers' sum.
+fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> Resources {
+    let mut peak = peak_of_containers(spec, of);
+    for (name, amount) in of(&spec.resources).iter().filter(|(_, amount)| *amount > 0) {
+        *peak.entry(name) = amount;
+    }
+    peak
+}
+
 /// The highest sum of requests or of limits over the stages of the pod's life: each init container
 /// beside the sidecars that started before it, and then the regular containers beside all sidecars.
-fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> Resources {
+fn peak_of_containers(
+    spec: &PodSpec,
+    of: fn(&Option<ResourceRequirements>) -> Resources,
+) -> Resources {
     let mut running = Resources::default();
     let mut peak = Resources::default();
     for container in items(&spec.init_containers) {
@@ -166,10 +183,6 @@ fn peak(spec: &PodSpec, of: fn(&Option<ResourceRequirements>) -> Resources) -> R
         running.add(&of(&container.resources));
     }
     peak.raise(&running);
-    // Pod-level resources replace the containers' sum.
-    for (name, amount) in of(&spec.resources).iter().filter(|(_, amount)| *amount > 0) {
-        *peak.entry(name) = amount;
-    }
     peak
 }
 

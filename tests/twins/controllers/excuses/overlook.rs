@@ -94,7 +94,9 @@ impl Found<'_> {
     fn in_stateful_set(&self) -> Option<Intended> {
         let is_orphan = |revision: &Value| revision["metadata"]["ownerReferences"].is_null();
         let follows = self.is_about(&["status.current", "status.update"])
-            || (self.is_about(&["status"]) && self.has("ControllerRevision", is_orphan));
+            || (self.is_about(&["status"])
+                && (self.has("ControllerRevision", is_orphan)
+                    || self.has("Namespace", is_deleted)));
         (follows && self.has("StatefulSet", is_deleted)).then_some(DELETED_STATEFUL_SET)
     }
 

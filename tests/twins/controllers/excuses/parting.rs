@@ -20,6 +20,8 @@ pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -
         return Some(row);
     } else if may_have_lost_a_revision(played) && has_two_hashes_for_one_template(ours) {
         return Some(OTHER_HASH);
+    } else if holds_a_pod_for_its_replacement(upstream) {
+        return Some(DELETED_JOB);
     } else if differences.iter().any(is_extra_deletion) {
         return None;
     }
@@ -55,6 +57,18 @@ fn of_schedule(differences: &[Difference], [ours, upstream]: &[View; 2]) -> Opti
         return Some(IRREGULAR_SCHEDULE);
     }
     is("oddChange").then_some(ODD_CLOCK_CHANGE)
+}
+
+/// Whether a pod of a deleted namespace is kept for the count of its index's failures.
+fn holds_a_pod_for_its_replacement(view: &View) -> bool {
+    let has = |kind, test: fn(&Value) -> bool| view.objects.of_kind(kind).any(test);
+    has("Namespace", is_deleted)
+        && has("Job", |job| !job["spec"]["backoffLimitPerIndex"].is_null())
+        && has("Pod", |pod| {
+            pod["metadata"]["finalizers"]
+                .items()
+                .contains(&json!("batch.kubernetes.io/job-tracking"))
+        })
 }
 
 /// Whether both programs have run the first cluster, and a user has deleted a revision or its owner.

@@ -212,6 +212,12 @@ impl Context {
         self.queue_changed.notify_one();
     }
 
+    /// Like [`Self::enqueue_after`], but this delay replaces a shorter one.
+    pub fn postpone(&self, key: &Key, delay: Duration) {
+        self.queue.borrow_mut().cancel_delay(key);
+        self.enqueue_after(key, delay);
+    }
+
     /// Like [`Self::enqueue_after`], until the wall clock shows `time`. If that has passed, it is
     /// until the next second begins.
     pub fn enqueue_at(&self, key: &Key, time: Time) {

@@ -70,7 +70,7 @@ impl WorkQueue {
         *end = until.max(*end);
     }
 
-    fn cancel_delay(&mut self, key: &Key) {
+    pub fn cancel_delay(&mut self, key: &Key) {
         if let Some((key, at)) = self.due_times.remove_entry(key) {
             self.delayed.remove(&(at, key));
         }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, ResourceRequirements};
 use plimsoll_cri::v1::{HugepageLimit, LinuxContainerResources};
 use plimsoll_model::{
     Qos, Resources,
-    requests::{containers, is_sidecar, pod_limits, pod_requests},
+    requests::{container_requests, containers, is_sidecar, pod_limits, pod_requests},
 };
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::cgroups::CgroupLimits;
@@ -208,11 +208,12 @@ fn burstable_oom_score_adj(spec: &PodSpec, container: &Container, node_memory: i
         request = request.max(smallest.unwrap_or(0));
     }
     // What the pod requests beyond its containers' requests is shared equally among them.
-    let requests: Vec<_> = containers(spec).map(request_of).collect();
-    let of_containers = requests.iter().copied().fold(0, i64::saturating_add);
+    let of_containers = container_requests(spec).memory;
     let of_pod = Resources::requests(&spec.resources).memory;
     let remainder = of_pod.saturating_sub(of_containers).max(0);
-    let share = remainder.checked_div(requests.len() as i64).unwrap_or(0);
+    let share = remainder
+        .checked_div(containers(spec).count() as i64)
+        .unwrap_or(0);
 
     let bytes = request.max(0).saturating_add(share);
     let thousandths = bytes
@@ -255,5 +256,17 @@ mod tests {
         let huge = |name| json!({"name": name, "resources": {"requests": {"memory": "7Ei"}}});
         let pod: Pod = from_value(json!({"spec": {"containers": [huge("a"), huge("b")]}})).unwrap();
         assert_eq!(oom_score_adj(&pod, &pod.spec().containers[0], 1 << 30), 3);
+    }
+
+    #[test]
+    fn an_init_container_takes_nothing_from_the_share_of_the_pods_request() {
+        let asking = |bytes: &str| json!({"requests": {"memory": bytes}});
+        let spec = json!({
+            "resources": asking("500"),
+            "initContainers": [{"name": "init", "resources": asking("100")}],
+            "containers": [{"name": "main", "resources": asking("100")}],
+        });
+        let pod: Pod = from_value(json!({"spec": spec})).unwrap();
+        assert_eq!(oom_score_adj(&pod, &pod.spec().containers[0], 1000), 700);
     }
 }

@@ -86,13 +86,15 @@ pub async fn runtime_handler(
     Ok(handler)
 }
 
-/// Builds a sandbox's configuration. The warnings are for the caller to record as events.
+/// Builds a sandbox's configuration. `warn` gets the warnings, even if it then fails.
 pub fn config(
     pod: &Pod,
     attempt: u32,
     host: &SandboxHost,
-) -> Result<(PodSandboxConfig, Vec<DnsWarning>), SandboxConfigError> {
+    warn: impl FnMut(DnsWarning),
+) -> Result<PodSandboxConfig, SandboxConfigError> {
     let (dns, warnings) = dns_config(pod, host)?;
+    warnings.into_iter().for_each(warn);
     let hostname = if pod.on_host_network() {
         String::new()
     } else {
@@ -105,7 +107,7 @@ pub fn config(
     annotations.remove(labels::DEVICES);
     annotations.insert(labels::FORMAT.into(), "1".into());
 
-    let config = PodSandboxConfig {
+    Ok(PodSandboxConfig {
         metadata: Some(PodSandboxMetadata {
             name: pod.name().into(),
             uid: pod.uid().to_string(),
@@ -119,8 +121,7 @@ pub fn config(
         labels,
         annotations,
         linux: Some(linux_config(pod, host)),
-    };
-    Ok((config, warnings))
+    })
 }
 
 fn dns_config(
@@ -243,9 +244,7 @@ mod tests {
             node_ips: &[],
             cgroups: None,
         };
-        config(&from_value(json!({"spec": spec})).unwrap(), 0, &host)
-            .unwrap()
-            .0
+        config(&from_value(json!({"spec": spec})).unwrap(), 0, &host, drop).unwrap()
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! The resource quota controller: it counts what each ResourceQuota's namespace uses.
 //!
-//! The API server adds to the count as it admits objects. So this counts anew only when something
-//! is freed or changed: a cache that lacks the newest objects would count too few.
+//! The API server adds to the count as it admits objects, and a cache that lacks the newest objects
+//! would count too few. So this counts anew only when something is freed or changed, and once more
+//! when the quota has come to rest. That last count gives back what was charged for an object that
+//! was never stored, or was charged on top of a count that we were just about to lower.
 
 mod amounts;
 mod object_usage;
@@ -12,6 +14,7 @@ mod scopes;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use self::plan::{Counted, GroupResource, NamesByResource};
 use crate::cache::resource::{PERSISTENT_VOLUME_CLAIMS, PODS, RESOURCE_QUOTAS, SERVICES};
@@ -19,6 +22,9 @@ use crate::cache::{Change, Key, Object, Resource, Typed};
 use crate::engine::Context;
 use crate::error::{Error, Result};
 use crate::views::resource_quota::{ResourceQuota, ResourceQuotaSpec};
+
+/// A quota is at rest once its status has not changed for this long.
+const REST: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum CountError {
@@ -59,10 +65,10 @@ fn spec_of(quota: &Object) -> ResourceQuotaSpec {
 }
 
 fn on_quota_change(cx: &Context, change: &Change, limited: &Limited) {
-    if !change.alters(spec_of) {
-        return;
-    }
     let key = change.object.key.clone();
+    if !change.alters(spec_of) {
+        return cx.postpone(&key, REST);
+    }
     cx.enqueue(key.clone());
     match change.new {
         Some(quota) => limited

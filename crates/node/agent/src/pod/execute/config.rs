@@ -44,14 +44,15 @@ impl ConfigBuilder {
         &self,
         pod: &Pod,
         attempt: u32,
-    ) -> Result<(PodSandboxConfig, Vec<DnsWarning>), SandboxConfigError> {
+        warn: impl FnMut(DnsWarning),
+    ) -> Result<PodSandboxConfig, SandboxConfigError> {
         let host = SandboxHost {
             settings: &self.settings,
             paths: &self.paths,
             node_ips: &self.node.borrow().ips,
             cgroups: self.cgroups.as_ref(),
         };
-        sandbox::config(pod, attempt, &host)
+        sandbox::config(pod, attempt, &host, warn)
     }
 
     pub(super) async fn container(

@@ -71,9 +71,10 @@ impl Launcher {
             .unless_cancelled(self.configs.runtime_handler(pod))
             .await?;
         let runtime_handler = handler.map_err(|error| sandbox_failure(task, error))?;
-        let (mut config, warnings) = self
+        let warn = |DnsWarning { reason, message }| task.events.warning(reason, message);
+        let mut config = self
             .configs
-            .sandbox(pod, attempt)
+            .sandbox(pod, attempt, warn)
             .map_err(|error| sandbox_failure(task, error))?;
 
         let devices = Box::pin(self.resources.attach_devices(&task.events, attempt == 0));
@@ -84,9 +85,6 @@ impl Launcher {
             config
                 .annotations
                 .insert(labels::DEVICES.into(), annotation);
-        }
-        for DnsWarning { reason, message } in warnings {
-            task.events.warning(reason, message);
         }
         Ok(RunPodSandboxRequest {
             config: Some(config),
@@ -205,9 +203,9 @@ impl Launcher {
         let is_pinned = self.resources.has_exclusive_cpus(&pod.uid());
         require_support(task, &self.configs.unsupported_annotations(pod, is_pinned))?;
         let target = ephemeral_target(task, container)?;
-        let (sandbox_config, _) = self
+        let sandbox_config = self
             .configs
-            .sandbox(pod, sandbox.attempt)
+            .sandbox(pod, sandbox.attempt, drop)
             .map_err(|error| task.fail_start(CONFIG_ERROR, error))?;
 
         let image = Box::pin(self.images.ensure(
