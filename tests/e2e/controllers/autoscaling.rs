@@ -69,3 +69,20 @@ fn an_autoscaler_follows_an_external_metric_unless_another_has_its_pods() {
     ns.event("second", "AmbiguousSelector", "first");
     ns.kubectl(&["delete", "hpa", "--all"]);
 }
+
+#[test]
+fn an_autoscaler_without_an_adapter_names_its_metric_and_the_missing_api() {
+    let ns = Namespace::shared();
+    let target = json!({"type": "AverageValue", "averageValue": "10"});
+    let metric = json!({"type": "Pods", "pods": {"metric": {"name": "rps"}, "target": target}});
+    let scaler = object("HorizontalPodAutoscaler", "scaler")
+        .with(json!({"apiVersion": "autoscaling/v2"}))
+        .spec(json!({
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "worker"},
+            "maxReplicas": 9, "metrics": [metric],
+        }));
+    ns.create([workload("Deployment", "worker", unplaced()), scaler]);
+    let cause = "rps: no adapter or server is registered for custom.metrics.k8s.io";
+    ns.event("scaler", "FailedGetPodsMetric", cause);
+    ns.kubectl(&["delete", "hpa", "--all"]);
+}

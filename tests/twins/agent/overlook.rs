@@ -247,20 +247,42 @@ fn excuse(
             let address = rest.strip_suffix(": connect: connection refused");
             let port = address.and_then(|text| text.rsplit(':').next());
             let is_not_up = port.is_some_and(|port| port.len() == 5);
+            // A probe that is killed with its container fails without a word.
+            let name = rest.split(['{', '}']).nth(1)?;
+            let status = &upstream["status"]["containers"][name];
+            let has_ended = status["restartCount"] != 0 || status["state"]["running"].is_null();
+            let was_killed = has_ended && rest.ends_with("Readiness probe failed: ");
             (
                 intended::PROBE_TIMES,
-                is_not_up || has_any(&ENDED_UNDER_PROBE),
+                is_not_up || was_killed || has_any(&ENDED_UNDER_PROBE),
             )
         }
         "status" if rest.contains(".terminated") && shows_no_last_exit(upstream, rest) => {
             (intended::LAST_EXIT, true)
         }
-        // kubelet keeps one dead run, so it may forget the one before a run that has just ended.
+        // kubelet may forget a run together with its container, which it removes sooner.
         "status" if rest.ends_with(".lastState.terminated") => {
             let name = rest.split('.').nth(1)?;
+            let has_restarted = upstream["status"]["containers"][name]["restartCount"] != 0;
             let has_ended =
                 !upstream["status"]["containers"][name]["state"]["terminated"].is_null();
-            (intended::DEAD_CONTAINERS, has_ended && theirs.is_null())
+            (
+                intended::DEAD_CONTAINERS,
+                (has_restarted || has_ended) && theirs.is_null(),
+            )
+        }
+        "inside" if rest.ends_with(".content.0") => {
+            let number = |value: &Value| value.text().parse::<u64>().ok();
+            let asks_for_limit = spec["volumes"]
+                .to_string()
+                .contains(r#""resource":"limits."#);
+            let is_pods_limit = asks_for_limit
+                && !spec["resources"]["limits"].is_null()
+                && number(ours).is_some_and(|own| Some(own) < number(theirs));
+            if !is_pods_limit {
+                return excuse_inside(spec, rest, difference);
+            }
+            (intended::POD_LIMITS_IN_VOLUMES, true)
         }
         "inside" if follows_from_a_missing_limit(spec, rest) => {
             (intended::UNLIMITED_AFTER_SIDECAR, true)

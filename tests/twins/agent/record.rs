@@ -61,7 +61,9 @@ impl Record {
                 let waits = self.waits.entry(name.clone()).or_default();
                 waits.insert(reason.into(), status.clone());
             }
-            let is_down = status["state"]["running"].is_null();
+            let is_starting =
+                ["ContainerCreating", "PodInitializing"].contains(&pod.waiting(&name));
+            let is_down = status["state"]["running"].is_null() && !is_starting;
             let exit = &status["state"]["terminated"]["exitCode"];
             let is_done =
                 *exit == 0 && pod["spec"]["restartPolicy"] != "Always" && !is_sidecar(&pod, &name);

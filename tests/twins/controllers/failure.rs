@@ -93,14 +93,6 @@ pub fn place(difference: &Difference) -> String {
     format!("{kind} {}", rest.split_once(' ').unwrap_or_default().1)
 }
 
-fn without_restarts(steps: &[Step]) -> Vec<Step> {
-    let inner = |step: &Step| match step {
-        Step::Restart(_, meanwhile) => meanwhile.as_deref().cloned(),
-        step => Some(step.clone()),
-    };
-    steps.iter().filter_map(inner).collect()
-}
-
 /// The history with fewer steps, and then with a field less in one of its manifests. The first step
 /// makes the namespace, and always stays.
 fn smaller(steps: &[Step]) -> Vec<Vec<Step>> {
@@ -108,7 +100,7 @@ fn smaller(steps: &[Step]) -> Vec<Vec<Step>> {
     let fewer = without_some_items(rest).into_iter();
     let mut all: Vec<_> = fewer.map(|rest| [first, &rest].concat()).collect();
     if steps.iter().any(|step| matches!(step, Step::Restart(..))) {
-        all.insert(0, without_restarts(steps));
+        all.insert(0, steps.iter().filter_map(Step::action).cloned().collect());
     }
     for (index, step) in steps.iter().enumerate().skip(1) {
         let Step::Create(manifest) = step else {

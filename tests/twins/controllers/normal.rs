@@ -106,6 +106,16 @@ fn remove_what_is_random(kind: &Kind, object: &mut Value) {
                 remove(object, "/status", count);
             }
         }
+        // An amount is spelled like the one that was last added to it.
+        "ResourceQuota" => {
+            let used = object
+                .pointer_mut("/status/used")
+                .and_then(Value::as_object_mut);
+            for amount in used.into_iter().flat_map(|all| all.values_mut()) {
+                let quantity: plimsoll_model::Quantity = amount.text().parse().unwrap();
+                *amount = json!(quantity.milli().to_string());
+            }
+        }
         // Upstream drops it whenever it reuses a mirrored slice.
         "EndpointSlice" => remove(object, "/metadata", "generateName"),
         // The nodes of all histories race for ranges, so only their sizes are compared.

@@ -86,6 +86,16 @@ pub enum Program {
     Upstream,
 }
 
+impl Step {
+    /// The step itself, or the one that is played during a restart.
+    pub fn action(&self) -> Option<&Self> {
+        match self {
+            Self::Restart(_, meanwhile) => meanwhile.as_deref(),
+            step => Some(step),
+        }
+    }
+}
+
 impl Target {
     pub fn kind(&self) -> &'static str {
         let (Self::Named(kind, _) | Self::Nth(kind, _)) = self;

@@ -42,6 +42,8 @@ pub mod controllers {
             because "A schedule that never runs is not what its user asked for";
         IRREGULAR_SCHEDULE: "A CronJob has missed several times of a schedule whose intervals vary"
             because "The API promises a run for the latest missed time, which upstream only estimates";
+        UNRECORDED_RUN: "A CronJob's Job for its latest time has finished, and its status shows an earlier time"
+            because "The status tells users and monitors when it last ran";
         RAISED_TOLERATION: "A pod's `tolerationSeconds` is raised during the countdown"
             because "Its user has asked for more time, and an eviction can't be undone";
         NAMESPACE_DELETION: "A namespace is deleted"
@@ -72,7 +74,7 @@ pub mod controllers {
             because "No node agent reports that, and the cache keeps only whether a pod is Ready";
         UNCHECKED_EXPRESSIONS: "An admission policy uses a value whose type isn't known, `type()` or `format`, or has an expression of over 16 KiB"
             because "Such an expression may work, and a very long one takes hundreds of MiB to parse";
-        CLAIM_OWNERS: "A StatefulSet is scaled up again or gets another retention policy, while a pod is Terminating or not Ready"
+        CLAIM_OWNERS: "A StatefulSet is scaled up again or gets another retention policy, while a pod is missing, Terminating or not Ready"
             because "A claim that is wanted again must not be deleted with its pod";
         PAUSED_FAILURE: "A paused Deployment's ReplicaSet starts or stops failing to create pods"
             because "A paused Deployment still scales, so its user needs to know";
@@ -220,6 +222,8 @@ pub mod agent {
             because "How it last ended is known, and says more than an exit code that never was";
         INIT_LIMITS: "A `resourceFieldRef` that names an init container without that limit"
             because "Kubernetes documents this default, and a program would take 0 for its limit";
+        POD_LIMITS_IN_VOLUMES: "A volume's `resourceFieldRef` for a container that has only its pod's limit"
+            because "That is the limit that it runs into, and the one that a variable gives";
         UNLIMITED_AFTER_SIDECAR: "An init container or a sidecar without a limit, after a sidecar that has one"
             because "It asked for no limit, and would otherwise get the pod's other containers killed";
         PROBE_GRACE_PERIOD: "A probe with its own `terminationGracePeriodSeconds` fails the last container of a pod that never restarts"

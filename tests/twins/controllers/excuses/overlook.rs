@@ -67,7 +67,10 @@ impl Found<'_> {
     fn in_deployment(&self) -> Option<Intended> {
         let Difference { ours, upstream, .. } = self.difference;
         let deployment = self.ours.objects.of_kind("Deployment").next()?;
-        if upstream == "Progressing=True NewReplicaSetAvailable" {
+        let tells_of_the_last = upstream == "Progressing=True NewReplicaSetAvailable"
+            || (upstream.text().starts_with("Progressing")
+                && ours == "Progressing=True ReplicaSetUpdated");
+        if tells_of_the_last {
             let is_recreating = deployment["spec"]["strategy"]["type"] == "Recreate"
                 && deployment["status"]["updatedReplicas"].is_null();
             let has_gone_back = self.has("ReplicaSet", |set| {

@@ -6,7 +6,7 @@ use plimsoll_twins::intended::Intended;
 use plimsoll_twins::intended::controllers::*;
 
 use super::{is_deleted, kind_of};
-use crate::step::{NS, Program, Step};
+use crate::step::{NS, Program, Step, Target};
 use crate::view::{View, is_extra_deletion};
 
 /// The row that explains all these differences.
@@ -20,13 +20,15 @@ pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -
         return Some(row);
     } else if may_have_lost_a_revision(played) && has_two_hashes_for_one_template(ours) {
         return Some(OTHER_HASH);
-    } else if holds_a_pod_for_its_replacement(upstream) {
+    } else if holds_a_pod_of_a_deleted_namespace(upstream) {
         return Some(DELETED_JOB);
     } else if differences.iter().any(is_extra_deletion) {
         return None;
     }
     let only_in = |kinds: &[&str]| differences.iter().all(|it| kinds.contains(&kind_of(it)));
-    if only_in(&["EndpointSlice"]) {
+    if has_a_ready_pod_on_a_lost_node(upstream, played) {
+        Some(SILENT_AFTER_NOT_READY)
+    } else if only_in(&["EndpointSlice"]) {
         let mut endpoints = ours.objects.of_kind("Endpoints");
         endpoints
             .any(repeats_a_port_name)
@@ -56,30 +58,43 @@ fn of_schedule(differences: &[Difference], [ours, upstream]: &[View; 2]) -> Opti
     if is("irregular") && last(ours) > last(theirs) {
         return Some(IRREGULAR_SCHEDULE);
     }
+    let time: Option<jiff::Timestamp> = last(ours).parse().ok();
+    let job = time.map(|time| format!("{}-{}", ours.name(), time.as_second() / 60));
+    if last(ours) > last(theirs) && job.is_some_and(|it| upstream.objects.get("Job", &it).is_some())
+    {
+        return Some(UNRECORDED_RUN);
+    }
     is("oddChange").then_some(ODD_CLOCK_CHANGE)
 }
 
-/// Whether a pod of a deleted namespace is kept for the count of its index's failures.
-fn holds_a_pod_for_its_replacement(view: &View) -> bool {
-    let has = |kind, test: fn(&Value) -> bool| view.objects.of_kind(kind).any(test);
-    has("Namespace", is_deleted)
-        && has("Job", |job| !job["spec"]["backoffLimitPerIndex"].is_null())
-        && has("Pod", |pod| {
-            pod["metadata"]["finalizers"]
-                .items()
-                .contains(&json!("batch.kubernetes.io/job-tracking"))
-        })
+fn holds_a_pod_of_a_deleted_namespace(view: &View) -> bool {
+    let is_held = |pod: &Value| {
+        let finalizers = pod["metadata"]["finalizers"].items();
+        finalizers.contains(&json!("batch.kubernetes.io/job-tracking"))
+    };
+    view.objects.of_kind("Namespace").any(is_deleted) && view.objects.of_kind("Pod").any(is_held)
+}
+
+/// Whether a node is silent that had reported that it wasn't Ready, and upstream has a Ready pod on it.
+fn has_a_ready_pod_on_a_lost_node(upstream: &View, played: &[Step]) -> bool {
+    upstream.objects.of_kind("Pod").any(|pod| {
+        let name = pod["spec"]["nodeName"].text();
+        let node = upstream.objects.get("Node", name).unwrap_or_default();
+        let own = name.replace(&upstream.namespace, NS);
+        let reports_not_ready = |step: &Step| {
+            matches!(step.action(), Some(Step::Patch(Target::Named("Node", name), "status", patch))
+                if *name == own && !patch.is("Ready"))
+        };
+        pod.is("Ready")
+            && node.condition("Ready")["status"] == "Unknown"
+            && played.iter().any(reports_not_ready)
+    })
 }
 
 /// Whether both programs have run the first cluster, and a user has deleted a revision or its owner.
 fn may_have_lost_a_revision(played: &[Step]) -> bool {
-    fn deletes(step: &Step) -> bool {
-        match step {
-            Step::Delete(target, _) => target.kind() != "Pod",
-            Step::Restart(_, Some(step)) => deletes(step),
-            _ => false,
-        }
-    }
+    let deletes =
+        |step: &Step| matches!(step.action(), Some(Step::Delete(it, _)) if it.kind() != "Pod");
     let swaps = |step: &Step| matches!(step, Step::Restart(Program::Upstream, _));
     played.iter().any(swaps) && played.iter().any(deletes)
 }
@@ -172,8 +187,8 @@ fn is_overdue(role: &Value, [ours, upstream]: &[View; 2]) -> bool {
     !owners.is_empty() && owners.iter().all(is_gone) && !is_deleted(role) && is_collected
 }
 
-/// Whether the difference is about the claim of a wanted pod, which has an owner only under upstream,
-/// while its StatefulSet has a pod to wait for.
+/// Whether the difference is about a claim that has an owner only under upstream. Either the policy
+/// retains all claims, or this is a wanted pod's, and the StatefulSet has a pod to wait for.
 fn has_lost_its_owner_early(difference: &Difference, view: &View) -> bool {
     let Some(set) = view.objects.of_kind("StatefulSet").next() else {
         return false;
@@ -185,12 +200,14 @@ fn has_lost_its_owner_early(difference: &Difference, view: &View) -> bool {
         let end = format!("-{}-{ordinal} .metadata.ownerReferences", set.name());
         difference.path.ends_with(&end)
     };
+    let is_retained = spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Retain"
+        && difference.upstream[0]["kind"] == "StatefulSet";
     let is_waiting = set["status"]["availableReplicas"] != spec["replicas"]
         || view.objects.of_kind("Pod").any(is_deleted);
     kind_of(difference) == "PersistentVolumeClaim"
         && difference.ours.is_null()
-        && is_waiting
-        && (start..start + number(&spec["replicas"])).any(is_of)
+        && difference.path.ends_with(".metadata.ownerReferences")
+        && (is_retained || (is_waiting && (start..start + number(&spec["replicas"])).any(is_of)))
 }
 
 fn repeats_a_port_name(endpoints: &Value) -> bool {

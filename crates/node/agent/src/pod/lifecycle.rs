@@ -9,7 +9,7 @@ use plimsoll_base::Backoff;
 use plimsoll_model::{PodPhase, items, requests::is_sidecar};
 use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
-use super::observed::{ContainerRun, ContainerRunState, ObservedPod};
+use super::observed::{ContainerRun, ContainerRunState, ObservedPod, Unhealthy};
 use crate::spec::resources::ResourceAllocation;
 
 const FIRST_CRASH_BACK_OFF: Duration = Duration::from_secs(10);
@@ -115,7 +115,9 @@ impl<'a> Lifecycle<'a> {
         let ran_long = run.started_at.zip(finished_at).is_some_and(|(start, end)| {
             end.duration_since(start).unsigned_abs() >= BACK_OFF_RESET_AFTER
         });
-        if run.image != container.image() || self.spec_change(container, run).is_some() {
+        let has_changed =
+            run.image != container.image() || self.spec_change(container, run).is_some();
+        if has_changed || (was_cut_short(run) && run.attempt == 0) {
             0
         } else if ran_long {
             1
@@ -138,8 +140,15 @@ impl<'a> Lifecycle<'a> {
             Backoff::without_jitter(FIRST_CRASH_BACK_OFF, max).after_failures(earlier_crashes);
         // An end in the future means that the clock was set back.
         let finished_at = run.exit()?.at.filter(|end| *end <= now)?;
+        // As under kubelet, a run that we stopped has served the back-off if the run before it ended
+        // that long ago.
+        let previous = self.observed.runs_of(container.name()).nth(1);
+        let previous_end = previous.and_then(|previous| previous.exit()?.at);
+        let has_served = was_cut_short(run)
+            && previous_end
+                .is_some_and(|end| finished_at.duration_since(end).unsigned_abs() >= length);
         let until = finished_at.checked_add(length).ok()?;
-        (now < until).then_some(CrashBackOff { length, until })
+        (now < until && !has_served).then_some(CrashBackOff { length, until })
     }
 
     /// The time before which no new sandbox is made. The first replacement comes at once, and so
@@ -155,6 +164,11 @@ impl<'a> Lifecycle<'a> {
         let until = last.created_at.checked_add(length).ok()?;
         (now < until).then_some(until)
     }
+}
+
+/// Whether we stopped the run after it had started well, for a probe or for a lost sandbox.
+fn was_cut_short(run: &ContainerRun) -> bool {
+    run.is_stopping() && run.tracked.unhealthy != Some(Unhealthy::PostStartHook)
 }
 
 /// Readiness and initialisation.

@@ -60,9 +60,16 @@ async fn clean(cx: &Context, namespace: &str) -> Result {
     let pods = list(cx, PODS, namespace).await?;
     let actions = plan::plan(&unused, &accounts, &pods, period);
     // A token that has been used meanwhile has a new label, so these writes then fail.
-    concurrently(actions.iter().map(async |(token, action)| match action {
-        Action::Invalidate(patch) => cx.patch_unchanged(token, patch).await,
-        Action::Delete => cx.delete_unchanged(token, None).await,
+    concurrently(actions.iter().map(async |(token, action)| {
+        let done = match action {
+            Action::Invalidate(patch) => cx
+                .patch_unchanged(token, patch)
+                .await
+                .map(|()| "invalidated"),
+            Action::Delete => cx.delete_unchanged(token, None).await.map(|()| "deleted"),
+        }?;
+        tracing::info!("{done} the unused legacy token {}", token.key);
+        Ok(())
     }))
     .await
 }

@@ -23,6 +23,7 @@ view! {
 
     struct ApiResource {
         name: String,
+        singular_name: String,
         kind: String,
     }
 }
@@ -140,11 +141,13 @@ fn matched_kinds(
 ) -> BTreeSet<GroupVersionKind> {
     let mut kinds = BTreeSet::new();
     for rule in rules {
-        let plurals = rule.resources.iter().filter(|name| !name.contains('/'));
-        let plurals: BTreeSet<_> = plurals.collect();
+        let named = rule.resources.iter().filter(|name| !name.contains('/'));
+        let named: BTreeSet<_> = named.collect();
+        let is_named =
+            |it: &&ApiResource| named.contains(&it.name) || named.contains(&it.singular_name);
         let mut found = BTreeMap::new();
         for (&group_version, resources) in served.iter().filter(|(it, _)| names(rule, **it)) {
-            for resource in resources.iter().filter(|it| plurals.contains(&it.name)) {
+            for resource in resources.iter().filter(is_named) {
                 let kind = kind_in(group_version, &resource.kind);
                 found.insert((group_version, &resource.name), kind);
             }

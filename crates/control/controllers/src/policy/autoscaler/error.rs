@@ -69,8 +69,14 @@ impl ScalingError {
 pub enum MetricError {
     #[error("there are no metrics of the type {0:?}")]
     UnknownType(String),
-    #[error("can't get metrics: {0}")]
-    Request(Error),
+    #[error("can't get the metric {metric} from {api}: {error}")]
+    Request {
+        metric: String,
+        api: &'static str,
+        error: Box<Error>,
+    },
+    #[error("can't get the metric {metric}: no adapter or server is registered for {api}")]
+    NoApi { metric: String, api: &'static str },
     /// The kind of the object that an `Object` metric describes can't be found.
     #[error(transparent)]
     Discovery(Error),

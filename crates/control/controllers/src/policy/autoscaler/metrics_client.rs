@@ -10,15 +10,16 @@ use super::samples::ResourceMetric;
 use super::selector;
 use crate::cache::resource::{NAMESPACES, group_of};
 use crate::engine::Context;
+use crate::error::Error;
 use crate::views::horizontal_pod_autoscaler::{
     CrossVersionObjectReference, MetricIdentifier, MetricSourceType, MetricSpec,
 };
 use crate::views::metrics::{MetricValue, MetricValueList, PodMetricsList};
 use crate::views::view;
 
-const RESOURCE_API: &str = "/apis/metrics.k8s.io/v1beta1";
-const CUSTOM_GROUP: &str = "/apis/custom.metrics.k8s.io";
-const EXTERNAL_API: &str = "/apis/external.metrics.k8s.io/v1beta1";
+const RESOURCE_API: &str = "metrics.k8s.io";
+const CUSTOM_API: &str = "custom.metrics.k8s.io";
+const EXTERNAL_API: &str = "external.metrics.k8s.io";
 
 type Result<T> = std::result::Result<T, MetricError>;
 
@@ -57,17 +58,30 @@ impl MetricsClient<'_> {
             MetricSourceType::Pods => {
                 let path = self.custom_path("pods/*", &spec.pods.metric).await?;
                 let path = format!("{path}&labelSelector={}", escape(self.pod_selector));
-                workload.by_pods_metric(&spec.pods, &self.get_values(&path).await?)
+                workload.by_pods_metric(
+                    &spec.pods,
+                    &self
+                        .get_values(CUSTOM_API, &spec.pods.metric, &path)
+                        .await?,
+                )
             }
             MetricSourceType::Object => {
                 let source = &spec.object;
                 let subject = self.custom_subject(&source.described_object).await?;
                 let path = self.custom_path(&subject, &source.metric).await?;
-                workload.by_object_metric(source, &self.get_values(&path).await?)
+                workload.by_object_metric(
+                    source,
+                    &self.get_values(CUSTOM_API, &source.metric, &path).await?,
+                )
             }
             MetricSourceType::External => {
                 let path = self.external_path(&spec.external.metric)?;
-                workload.by_external_metric(&spec.external, &self.get_values(&path).await?)
+                workload.by_external_metric(
+                    &spec.external,
+                    &self
+                        .get_values(EXTERNAL_API, &spec.external.metric, &path)
+                        .await?,
+                )
             }
             MetricSourceType::Other(other) => Err(MetricError::UnknownType(other.clone())),
         }
@@ -80,19 +94,54 @@ impl MetricsClient<'_> {
     ) -> Result<Proposal> {
         let namespace = escape(self.namespace);
         let selector = escape(self.pod_selector);
-        let path = format!("{RESOURCE_API}/namespaces/{namespace}/pods?labelSelector={selector}");
-        let list: PodMetricsList = self.get(&path).await?;
+        let path = format!("/v1beta1/namespaces/{namespace}/pods?labelSelector={selector}");
+        let list: PodMetricsList = self.get(RESOURCE_API, metric.name, &path).await?;
         let flags = &self.cx.args.autoscaling;
         let samples = metric.samples(flags, workload.pods, &list.items, self.cx.now())?;
         workload.by_resource_metric(metric, &samples)
     }
 
-    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.cx.get(path).await.map_err(MetricError::Request)
+    /// `path` is within the API's group.
+    async fn get<T: DeserializeOwned>(
+        &self,
+        api: &'static str,
+        metric: &str,
+        path: &str,
+    ) -> Result<T> {
+        let error = match self.cx.get(&format!("/apis/{api}{path}")).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        let metric = metric.to_owned();
+        // An adapter that lacks the metric answers 404 too.
+        let group = format!("/apis/{api}");
+        let is_missing = |error: &Error| error.code() == Some(404);
+        if is_missing(&error)
+            && self
+                .cx
+                .get::<ApiGroup>(&group)
+                .await
+                .is_err_and(|it| is_missing(&it))
+        {
+            return Err(MetricError::NoApi { metric, api });
+        }
+        Err(MetricError::Request {
+            metric,
+            api,
+            error: error.into(),
+        })
     }
 
-    async fn get_values(&self, path: &str) -> Result<Vec<MetricValue>> {
-        Ok(self.get::<MetricValueList>(path).await?.items)
+    async fn get_values(
+        &self,
+        api: &'static str,
+        metric: &MetricIdentifier,
+        path: &str,
+    ) -> Result<Vec<MetricValue>> {
+        Ok(self
+            .get::<MetricValueList>(api, &metric.name, path)
+            .await?
+            .items)
     }
 
     /// The part of a custom metric's path that names this object.
@@ -113,12 +162,12 @@ impl MetricsClient<'_> {
 
     /// The path is in the version that the server prefers. Both have the fields that we read.
     async fn custom_path(&self, subject: &str, metric: &MetricIdentifier) -> Result<String> {
-        let group: ApiGroup = self.get(CUSTOM_GROUP).await?;
+        let group: ApiGroup = self.get(CUSTOM_API, &metric.name, "").await?;
         let version = escape(&group.preferred_version.version);
         let namespace = escape(self.namespace);
         let name = escape(&metric.name);
         let selector = selector_query(metric.selector.as_ref())?;
-        let collection = format!("{CUSTOM_GROUP}/{version}/namespaces/{namespace}/{subject}");
+        let collection = format!("/{version}/namespaces/{namespace}/{subject}");
         Ok(format!(
             "{collection}/{name}?metricLabelSelector={selector}"
         ))
@@ -129,7 +178,7 @@ impl MetricsClient<'_> {
         let name = escape(&metric.name);
         let selector = selector_query(metric.selector.as_ref())?;
         Ok(format!(
-            "{EXTERNAL_API}/namespaces/{namespace}/{name}?labelSelector={selector}"
+            "/v1beta1/namespaces/{namespace}/{name}?labelSelector={selector}"
         ))
     }
 }

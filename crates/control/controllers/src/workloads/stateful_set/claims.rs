@@ -103,6 +103,31 @@ pub fn for_existing_pod(
     Ok(update.map(Box::new).map(ClaimEdit::SetOwners))
 }
 
+/// Frees the claims that would still go with a set whose policy is now to retain them. That covers
+/// those without a pod too. `owned` are the claims that the set controls.
+pub fn retain(
+    set: &Typed<StatefulSet>,
+    owned: &[Rc<Object>],
+) -> Result<Vec<Update<PersistentVolumeClaim>>> {
+    if set.spec.claim_retention_policy.when_deleted == ClaimRetention::Delete {
+        return Ok(Vec::new());
+    }
+    let templates = set.spec.volume_claim_templates.iter();
+    let stems: HashSet<_> = templates.map(|it| name(it, set.object.name())).collect();
+    let is_from_template = |claim: &&Rc<Object>| {
+        let (stem, ordinal) = claim.name().rsplit_once('-').unwrap_or_default();
+        stems.contains(stem) && ordinal.parse::<u32>().is_ok()
+    };
+    let mut updates = Vec::new();
+    for claim in owned.iter().filter(is_from_template) {
+        updates.extend(Typed::<PersistentVolumeClaim>::new(claim)?.edit(|claim| {
+            let owners = &mut claim.metadata.owner_references;
+            owners.retain(|owner| owner.uid != set.object.uid.as_str());
+        }));
+    }
+    Ok(updates)
+}
+
 /// A claim's owners, if they must change.
 fn new_owners(
     policy: &ClaimRetentionPolicy,
@@ -179,6 +204,7 @@ mod tests {
         let spec = json!({
             "selector": {"matchLabels": {"app": "db"}},
             "persistentVolumeClaimRetentionPolicy": policy,
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
         });
         let whole = json!({"metadata": {"name": "db", "uid": "set"}, "spec": spec});
         testing::typed(STATEFUL_SETS, &whole)
@@ -300,5 +326,22 @@ mod tests {
             let edit = for_existing_pod(&set(["Retain"; 2]), &template(), &pod, role, None);
             assert_eq!(edit.unwrap().is_some(), expected, "{phase} {role:?}");
         }
+    }
+
+    #[test]
+    fn a_set_that_retains_its_claims_frees_those_without_a_pod_too() {
+        let named = |name| claim(&[["StatefulSet", "db", "set"]], json!({"name": name}));
+        let owned = ["data-db-7", "data-db-backup", "other-db-0"].map(named);
+        assert!(
+            retain(&set(["Retain", "Delete"]), &owned)
+                .unwrap()
+                .is_empty()
+        );
+        let updates = retain(&set(["Delete", "Retain"]), &owned).unwrap();
+        let [update] = updates.as_slice() else {
+            panic!("{updates:?}");
+        };
+        assert_eq!(update.current.object.name(), "data-db-7");
+        assert!(update.wanted.metadata.owner_references.is_empty());
     }
 }

@@ -113,6 +113,10 @@ async fn reconcile(
 
 async fn apply(cx: &Context, set: &Typed<StatefulSet>, plan: &Plan<'_>) -> Result {
     let owner = &*set.object;
+    let owned = ownership::controlled(&cx.cache, owner, PERSISTENT_VOLUME_CLAIMS);
+    for update in claims::retain(set, &owned)? {
+        cx.update(&update).await?;
+    }
     for replica in &plan.replicas {
         sync_claims(cx, set, replica.pod, replica.role).await?;
         if let Some(labels) = &replica.missing_labels {

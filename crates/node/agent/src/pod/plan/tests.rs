@@ -141,6 +141,17 @@ fn the_back_off_doubles_to_its_cap_and_starts_over_after_a_good_run_or_a_new_ima
 }
 
 #[test]
+fn a_container_that_we_stop_waits_only_if_its_last_crash_was_recent() {
+    for (seconds, restarts_at_once) in [(9, false), (10, true)] {
+        let mut model = running(json!({}));
+        assert_eq!(model.exit("a0", 1).settle(), "a1");
+        model.wait(seconds).newest_sandbox().ready = false;
+        let actions = model.settle();
+        assert_eq!(actions.contains("a2"), restarts_at_once, "{actions}");
+    }
+}
+
+#[test]
 fn a_lost_sandbox_is_replaced_unless_nothing_may_run_twice() {
     for (policy, then) in [("Always", "sandbox1, i1"), ("Never", "release")] {
         let mut model =
