@@ -8,7 +8,7 @@
 //! | Record its calls to the runtime | [`proxy`], [`protobuf`], [`calls`] |
 //! | Wait until both are at rest | [`play`], [`rest`], [`backlog`] |
 //! | Make them comparable | [`snapshot`], [`names`] |
-//! | Overlook what we intend | [`overlook`], [`parting`] |
+//! | Overlook what we intend | [`overlook`], [`excuses`], [`parting`] |
 //! | Play many cases, and shrink one that fails | [`run`], [`tally`] |
 //! | Hold the generator to the API's schema | [`schema`], [`refusals`] |
 #![cfg(test)]
@@ -17,6 +17,7 @@
 mod backlog;
 mod calls;
 mod case;
+mod excuses;
 mod generate;
 mod images;
 mod inside;

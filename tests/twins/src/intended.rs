@@ -42,7 +42,7 @@ pub mod controllers {
             because "A schedule that never runs is not what its user asked for";
         IRREGULAR_SCHEDULE: "A CronJob has missed several times of a schedule whose intervals vary"
             because "The API promises a run for the latest missed time, which upstream only estimates";
-        UNRECORDED_RUN: "A CronJob's Job for its latest time has finished, and its status shows an earlier time"
+        UNRECORDED_RUN: "A CronJob's Job for its latest time exists, and its status shows an earlier time"
             because "The status tells users and monitors when it last ran";
         RAISED_TOLERATION: "A pod's `tolerationSeconds` is raised during the countdown"
             because "Its user has asked for more time, and an eviction can't be undone";
@@ -208,6 +208,8 @@ pub mod agent {
             because "The pod is valid, and fails only because kubelet cuts the character in two";
         FILE_IN_PROJECTION: "A file that is mounted inside a ConfigMap, Secret, downwardAPI or projected volume"
             because "The pod is valid, and kubelet fails it by making the wrong kind of mount point";
+        NESTED_MOUNT_POINTS: "The mount point of a volume inside one of those"
+            because "Only then is it known whether it must be a file or a folder";
         SUB_PATH_COPY: "A `subPath` of a ConfigMap, Secret, downwardAPI or projected volume"
             because "An update of the volume would otherwise fail a container that is just starting";
         SLOW_OBJECTS: "The API server takes a moment to give a new pod's objects or token"
@@ -232,8 +234,12 @@ pub mod agent {
             because "Init containers prepare the sandbox, so a new one needs them all again";
         NO_TARGET: "An ephemeral container whose target has never been created"
             because "Nothing else would tell why it doesn't start";
+        EPHEMERAL_START_ERROR: "An ephemeral container that fails to start"
+            because "It will never run again, and `kubectl debug` would wait for it";
         RESIZE_WARNINGS: "A resize that has no room"
             because "The patch succeeds, so a user who doesn't read conditions would never know";
+        FRACTIONAL_BYTES: "A resize of a container that requests a fraction of a byte"
+            because "The resize has been made, and only kubelet's rounding hides that";
         RESIZE_OF_STOPPED: "A resize of a container that isn't running"
             because "The container's next run must have room for its new size";
         FAILED_POST_START: "A container that exits with 0 when it is stopped for a failed postStart hook, under `OnFailure`"

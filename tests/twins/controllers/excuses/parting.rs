@@ -28,6 +28,10 @@ pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -
     let only_in = |kinds: &[&str]| differences.iter().all(|it| kinds.contains(&kind_of(it)));
     if has_a_ready_pod_on_a_lost_node(upstream, played) {
         Some(SILENT_AFTER_NOT_READY)
+    } else if has_lost_a_job_of_a_deleted_namespace(upstream) {
+        Some(DELETED_JOB)
+    } else if has_caught_up_while_retrying(views, played) {
+        Some(UNRECORDED_RUN)
     } else if only_in(&["EndpointSlice"]) {
         let mut endpoints = ours.objects.of_kind("Endpoints");
         endpoints
@@ -53,14 +57,14 @@ fn of_schedule(differences: &[Difference], [ours, upstream]: &[View; 2]) -> Opti
         .iter()
         .find(|it| it.path.ends_with(".status.lastScheduleTime"))?;
     let (ours, theirs) = pairs(ours, upstream, "CronJob").next()?;
-    let last = |cron_job: &Value| cron_job["status"]["lastScheduleTime"].text().to_owned();
     let is = |label: &str| ours["metadata"]["labels"][label] == "true";
-    if is("irregular") && last(ours) > last(theirs) {
+    if is("irregular") && last_time(ours) > last_time(theirs) {
         return Some(IRREGULAR_SCHEDULE);
     }
-    let time: Option<jiff::Timestamp> = last(ours).parse().ok();
+    let time: Option<jiff::Timestamp> = last_time(ours).parse().ok();
     let job = time.map(|time| format!("{}-{}", ours.name(), time.as_second() / 60));
-    if last(ours) > last(theirs) && job.is_some_and(|it| upstream.objects.get("Job", &it).is_some())
+    if last_time(ours) > last_time(theirs)
+        && job.is_some_and(|it| upstream.objects.get("Job", &it).is_some())
     {
         return Some(UNRECORDED_RUN);
     }
@@ -73,6 +77,35 @@ fn holds_a_pod_of_a_deleted_namespace(view: &View) -> bool {
         finalizers.contains(&json!("batch.kubernetes.io/job-tracking"))
     };
     view.objects.of_kind("Namespace").any(is_deleted) && view.objects.of_kind("Pod").any(is_held)
+}
+
+/// A Job that counts its deleted pods as failed may then expire.
+fn has_lost_a_job_of_a_deleted_namespace(view: &View) -> bool {
+    let mut gone = view.deleted.iter();
+    view.objects.of_kind("Namespace").any(is_deleted)
+        && view.objects.of_kind("Pod").any(is_deleted)
+        && gone.any(|key| key.starts_with("Job/"))
+}
+
+/// Whether upstream has started a Job for a schedule that was just edited, and has an older Job that
+/// it may have been trying to create.
+fn has_caught_up_while_retrying([ours, upstream]: &[View; 2], played: &[Step]) -> bool {
+    let last_step = played.iter().rev().find_map(Step::action);
+    let is_edited =
+        matches!(last_step, Some(Step::Patch(_, _, it)) if it["spec"]["schedule"].is_string());
+    pairs(ours, upstream, "CronJob").any(|(own, theirs)| {
+        let is_unlisted = |job: &Value| {
+            let mut active = theirs["status"]["active"].items().iter();
+            job.name().starts_with(theirs.name()) && !active.any(|it| it["name"] == job.name())
+        };
+        is_edited
+            && last_time(own) < last_time(theirs)
+            && upstream.objects.of_kind("Job").any(is_unlisted)
+    })
+}
+
+fn last_time(cron_job: &Value) -> &str {
+    cron_job["status"]["lastScheduleTime"].text()
 }
 
 /// Whether a node is silent that had reported that it wasn't Ready, and upstream has a Ready pod on it.

@@ -32,8 +32,8 @@ pub enum ClaimEdit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Replica,
-    /// A replica that has ended, or that an ordered set hasn't got past. As under upstream, its
-    /// claims get no new owner. They do lose one that the policy no longer calls for.
+    /// A replica that has ended, follows a missing one, or that an ordered set hasn't got past. As
+    /// under upstream, its claims get no new owner. They do lose one that the policy doesn't call for.
     HeldUp,
     /// The set has been scaled down past its ordinal.
     Condemned,

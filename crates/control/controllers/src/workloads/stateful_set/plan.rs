@@ -8,7 +8,7 @@ use plimsoll_model::PodPhase;
 use tokio::time::Instant;
 
 use super::claims::{self, Role};
-use super::order::{PodState, next_steps};
+use super::order::{PodState, Steps, next_steps};
 use crate::cache::{Object, Typed, Update};
 use crate::engine::Patch;
 use crate::json::TemplateJson;
@@ -155,7 +155,7 @@ pub fn plan<'a>(
     let mut condemned = Vec::new();
     for (&ordinal, &pod) in &pods {
         if wanted.contains(&ordinal) {
-            replicas.push(Replica::new(pod, ordinal, steps.waits_for));
+            replicas.push(Replica::new(pod, ordinal, &steps));
         } else if steps.waits_for.is_none() {
             condemned.push(pod);
         }
@@ -172,10 +172,15 @@ pub fn plan<'a>(
 }
 
 impl<'a> Replica<'a> {
-    fn new(pod: &'a Rc<Object>, ordinal: i64, waits_for: Option<i64>) -> Self {
+    fn new(pod: &'a Rc<Object>, ordinal: i64, steps: &Steps) -> Self {
         let phase = pod.pod().phase;
         let is_held_up = phase.is_terminal()
-            || waits_for
+            || steps
+                .create
+                .first()
+                .is_some_and(|missing| *missing < ordinal)
+            || steps
+                .waits_for
                 .is_some_and(|at| at < ordinal || (at == ordinal && phase != PodPhase::Pending));
         let lacks_labels = pod.is_active() && pod.label(POD_NAME_LABEL) != pod.name();
         let labels = || Patch::Labels(identity_labels(pod.name(), ordinal));

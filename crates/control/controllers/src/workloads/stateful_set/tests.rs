@@ -188,12 +188,13 @@ fn a_set_that_is_being_deleted_still_counts_its_pods() {
 #[test]
 fn replicas_from_the_first_unhealthy_one_are_held_up() {
     use super::claims::Role::{HeldUp, Replica};
-    for (policy, expected) in [
-        ("OrderedReady", [Replica, HeldUp, HeldUp]),
-        ("Parallel", [Replica, HeldUp, Replica]),
+    for (policy, pods, expected) in [
+        ("OrderedReady", "new failed new", [Replica, HeldUp, HeldUp]),
+        ("Parallel", "new failed new", [Replica, HeldUp, Replica]),
+        ("Parallel", "new new - new", [Replica, Replica, HeldUp]),
     ] {
-        let spec = json!({"replicas": 3, "podManagementPolicy": policy});
-        let fixture = Fixture::new(spec, "new failed new");
+        let spec = json!({"replicas": 4, "podManagementPolicy": policy});
+        let fixture = Fixture::new(spec, pods);
         let backoff = &mut FailedPodBackoff::default();
         let plan = plan(&fixture.inputs(), backoff, NOW, Instant::now());
         let roles: Vec<_> = plan.replicas.iter().map(|it| it.role).collect();
