@@ -207,7 +207,7 @@ impl Lifecycle<'_> {
         let init_containers = items(&self.pod.spec().init_containers);
         let was_started = |last: &Container| {
             self.observed.latest_run(&last.name).is_some_and(|run| {
-                run.is_stopping()
+                was_cut_short(run)
                     && (last.startup_probe.is_none() || run.tracked.started == Some(true))
             })
         };
