@@ -237,3 +237,21 @@ fn endpoints_by_hand_are_mirrored_and_a_change_rewrites_one_slice() {
     ns.kubectl(&["delete", "service/outside"]);
     assert_eq!(holds(0), 0);
 }
+
+#[test]
+fn a_deleted_token_leaves_its_accounts_list() {
+    let ns = Namespace::shared();
+    let (api, accounts) = (&ns.sandbox.api, ns.path("serviceaccounts"));
+    let listed = json!({"secrets": [{"name": "token"}, {"name": "other"}]});
+    let token = object("Secret", "token")
+        .with(json!({"type": "kubernetes.io/service-account-token"}))
+        .metadata(json!({"annotations": {"kubernetes.io/service-account.name": "robot"}}));
+    ns.create([object("ServiceAccount", "robot").with(listed), token]);
+    api.wait(&ns.path("secrets"), "token", "its token", |it| {
+        it["data"]["token"].is_string()
+    });
+    ns.kubectl(&["delete", "secret/token"]);
+    api.wait(&accounts, "robot", "a shorter list", |it| {
+        it["secrets"] == json!([{"name": "other"}])
+    });
+}

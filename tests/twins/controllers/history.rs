@@ -44,6 +44,8 @@ pub struct History {
     pub deletions: usize,
     pub kinds: BTreeSet<&'static str>,
     pub outcome: Option<Outcome>,
+    /// Whether the clusters differed when they were last compared.
+    pub is_differing: bool,
     /// Both clusters as they were at the last verdict.
     pub last_seen: [Comparable; 2],
     /// Both clusters as they were when the last step was played.
@@ -73,6 +75,7 @@ impl History {
             deletions: 0,
             kinds: BTreeSet::new(),
             outcome: None,
+            is_differing: false,
             last_seen: Default::default(),
             before: None,
             acted_at: Instant::now(),
@@ -116,9 +119,10 @@ impl History {
         let timer = [0, 1].map(|side| timers::longest(&clusters[side], &views[side]));
         let timer = timer[0].max(timer[1]);
         let verdict = verdict::judge(&views, &self.played, self.has_chosen_apart);
+        self.is_differing = matches!(verdict, Verdict::Different(_));
         let is_nudged = self.nudged_at > clusters[0].mirror.changed_at(&self.namespace);
         let wait = match &verdict {
-            Verdict::Alike { .. } | Verdict::Parted(_) => timer,
+            Verdict::Alike { .. } | Verdict::Parted(_) | Verdict::ChoseApart => timer,
             Verdict::Different(_) if !is_nudged => NUDGE_AFTER,
             Verdict::Different(_) if timers::is_retrying(&views[0]) => PATIENCE_WITH_RETRIES,
             Verdict::Different(_) => timer.max(PATIENCE),
@@ -142,6 +146,7 @@ impl History {
                 }
                 return self.find_next_step(views);
             }
+            Verdict::ChoseApart => self.outcome = Some(Outcome::ChoseApart),
             Verdict::Parted(row) => self.outcome = Some(Outcome::Parted(row)),
             Verdict::Different(_) if !is_nudged => {
                 self.nudged_at = Some(Instant::now());

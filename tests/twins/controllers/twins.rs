@@ -15,7 +15,7 @@ const STEPS_AT_ONCE: usize = 16;
 /// The loop goes round at most this often.
 const TICK: Duration = Duration::from_millis(300);
 /// A restart waits at most this long for histories that keep changing.
-const RESTLESS: Duration = Duration::from_secs(15);
+const RESTLESS: Duration = Duration::from_secs(100);
 
 /// The first cluster has our controllers, except while they are swapped. The second always has
 /// upstream's.
@@ -54,7 +54,7 @@ impl Twins {
                 let due = restarts.extract_if(.., |(after, _)| *after <= played);
                 let due = due.last().map(|(_, program)| program);
                 let caught_up_to = match due {
-                    Some(_) => self.wait_for_quiet(&histories),
+                    Some(_) => self.wait_for_verdicts(&mut histories),
                     None => caught_up_to,
                 };
                 on_both(self.clusters.each_ref(), Cluster::wait_for_manager);
@@ -65,14 +65,22 @@ impl Twins {
         histories
     }
 
-    /// A kill in the middle of a step would stop the two managers at different points of it.
-    fn wait_for_quiet(&self, histories: &[History]) -> Instant {
+    /// Waits until no history is changing or differs. A kill in the middle of a step would stop the
+    /// two managers at different points of it, and a restart could mend a difference before it counts.
+    fn wait_for_verdicts(&self, histories: &mut [History]) -> Instant {
         let began = Instant::now();
+        let mut open: Vec<_> = histories.iter_mut().collect();
         loop {
             let now = Instant::now();
             on_both(self.clusters.each_ref(), Cluster::wait_for_manager);
-            let mut running = histories.iter().filter(|it| it.outcome.is_none());
-            if running.all(|it| it.is_quiet(&self.clusters, now)) || now - began > RESTLESS {
+            open.retain_mut(|history| {
+                if let Need::Nudge(view) = history.check(&self.clusters, now) {
+                    block_on(play::nudge(&self.clusters[1], &view));
+                }
+                let is_at_rest = history.is_quiet(&self.clusters, now) && !history.is_differing;
+                history.outcome.is_none() && !is_at_rest
+            });
+            if open.is_empty() || now - began > RESTLESS {
                 return now;
             }
             std::thread::sleep(TICK);

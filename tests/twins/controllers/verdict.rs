@@ -7,7 +7,7 @@ use plimsoll_twins::compare::Difference;
 use plimsoll_twins::intended::Intended;
 
 use crate::excuses;
-use crate::step::{PodEvent, Pods, Step};
+use crate::step::{PodEvent, Pods, Program, Step};
 use crate::view::{Comparable, View, compare};
 
 pub enum Verdict {
@@ -17,6 +17,8 @@ pub enum Verdict {
         has_chosen_apart: bool,
     },
     Parted(Intended),
+    /// They made a random choice differently, and it had further effects.
+    ChoseApart,
     Different(Vec<Difference>),
 }
 
@@ -62,10 +64,42 @@ pub fn judge(views: &[View; 2], played: &[Step], has_chosen_apart: bool) -> Verd
             };
         }
     }
+    if has_updated_a_misscheduled_pod(&found, views) || has_marked_pods_at_start(views, played) {
+        return Verdict::ChoseApart;
+    }
     match excuses::parting(&found, views, played) {
         Some(row) => Verdict::Parted(row),
         None => Verdict::Different(found),
     }
+}
+
+/// Whether one rollout has picked a pod that gets no replacement, and the other hasn't. Both must
+/// have kept as many pods available.
+fn has_updated_a_misscheduled_pod(found: &[Difference], views: &[View; 2]) -> bool {
+    let of_set = found.iter().filter(|it| it.path.starts_with("DaemonSet/"));
+    let fields: Vec<_> = of_set.filter_map(|it| it.path.rsplit('.').next()).collect();
+    fields == ["numberMisscheduled"] && has_a_free_choice(&views[1])
+}
+
+/// Whether upstream's program has just started, and has marked the pods of a node that isn't Ready
+/// in only one cluster. It does so if it gets to the node before it gets to the pods.
+fn has_marked_pods_at_start(views: &[View; 2], played: &[Step]) -> bool {
+    let [ours, upstream] = views.each_ref().map(|view| {
+        let is_on_failed_node = |pod: &&Value| {
+            let node = view.objects.get("Node", pod["spec"]["nodeName"].text());
+            node.is_some_and(|node| node.condition("Ready")["status"] == "False")
+        };
+        let pods = view.objects.of_kind("Pod").filter(is_on_failed_node);
+        pods.fold((0, 0), |(all, ready), pod| {
+            (all + 1, ready + usize::from(pod.is("Ready")))
+        })
+    });
+    let could_have_marked = match played.last() {
+        Some(Step::Restart(Program::Upstream, _)) => ours.1 != upstream.1,
+        Some(Step::Restart(Program::Ours, _)) => ours.1 > upstream.1,
+        _ => false,
+    };
+    ours.0 == upstream.0 && could_have_marked
 }
 
 /// Whether a DaemonSet is rolling, or an indexed Job has deleted pods.

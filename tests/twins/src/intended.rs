@@ -76,6 +76,10 @@ pub mod controllers {
             because "Such an expression may work, and a very long one takes hundreds of MiB to parse";
         CLAIM_OWNERS: "A StatefulSet is scaled up again or gets another retention policy, while a pod is missing, Terminating or not Ready"
             because "A claim that is wanted again must not be deleted with its pod";
+        CONDEMNED_PODS_ROLLOUT: "A StatefulSet is scaled down in mid-rollout, and only pods that are to go have been updated"
+            because "The wanted pods haven't run the new revision yet, so the old one may be needed";
+        ORPHANED_PLACEHOLDER: "A Service without endpoints finds an empty EndpointSlice of an earlier Service"
+            because "A slice without an owner would stay for good when the Service is deleted";
         PAUSED_FAILURE: "A paused Deployment's ReplicaSet starts or stops failing to create pods"
             because "A paused Deployment still scales, so its user needs to know";
         UNMERGED_SUBSETS: "Endpoints written by hand have over 1,000 addresses or 100 ports, or the same addresses under two ports of one name"

@@ -12,6 +12,7 @@ use crate::view::{View, is_extra_deletion};
 /// The row that explains all these differences.
 pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -> Option<Intended> {
     let [ours, upstream] = views;
+    let only_in = |kinds: &[&str]| differences.iter().all(|it| kinds.contains(&kind_of(it)));
     let mut roles = upstream.objects.of_kind("ClusterRole");
     // By these rows, we may delete what upstream keeps.
     if roles.any(|role| is_overdue(role, views)) {
@@ -22,10 +23,11 @@ pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -
         return Some(OTHER_HASH);
     } else if holds_a_pod_of_a_deleted_namespace(upstream) {
         return Some(DELETED_JOB);
+    } else if only_in(&["EndpointSlice"]) && keeps_an_empty_orphan(upstream) {
+        return Some(ORPHANED_PLACEHOLDER);
     } else if differences.iter().any(is_extra_deletion) {
         return None;
     }
-    let only_in = |kinds: &[&str]| differences.iter().all(|it| kinds.contains(&kind_of(it)));
     if has_a_ready_pod_on_a_lost_node(upstream, played) {
         Some(SILENT_AFTER_NOT_READY)
     } else if has_lost_a_job_of_a_deleted_namespace(upstream) {
@@ -37,6 +39,8 @@ pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -
         endpoints
             .any(repeats_a_port_name)
             .then_some(UNMERGED_SUBSETS)
+    } else if only_in(&["StatefulSet", "ControllerRevision"]) {
+        ends_a_rollout_early(ours, upstream).then_some(CONDEMNED_PODS_ROLLOUT)
     } else if only_in(&["ClusterRole"]) {
         keeps_stale_rules(ours, upstream).then_some(STALE_AGGREGATED_RULES)
     } else if differences
@@ -142,6 +146,22 @@ fn pairs<'a>(
         let mut theirs = upstream.of_kind(kind);
         let twin = theirs.find(|it| it.normal.name() == entry.normal.name())?;
         Some((&*entry.normal, &*twin.normal))
+    })
+}
+
+fn keeps_an_empty_orphan(view: &View) -> bool {
+    view.objects.of_kind("EndpointSlice").any(|slice| {
+        slice["metadata"]["ownerReferences"].is_null() && slice["endpoints"].items().is_empty()
+    })
+}
+
+fn ends_a_rollout_early(ours: &View, upstream: &View) -> bool {
+    let has_ended =
+        |set: &Value| set["status"]["currentRevision"] == set["status"]["updateRevision"];
+    pairs(ours, upstream, "StatefulSet").any(|(set, theirs)| {
+        let has_condemned_pods =
+            set["status"]["replicas"].as_u64() > set["spec"]["replicas"].as_u64();
+        has_condemned_pods && has_ended(theirs) && !has_ended(set)
     })
 }
 

@@ -1,7 +1,8 @@
 //! Fills in the Secrets of type `kubernetes.io/service-account-token`, and deletes those whose
-//! service account is gone.
+//! service account is gone. One that is deleted leaves its account's list of Secrets.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use base64::Engine;
@@ -13,7 +14,9 @@ use crate::cache::resource::{SERVICE_ACCOUNT_TOKENS, SERVICE_ACCOUNTS};
 use crate::cache::{Key, Object, Typed, Update};
 use crate::engine::Context;
 use crate::error::{Error, Result};
+use crate::json::Preserved;
 use crate::views::secret::Secret;
+use crate::views::service_account::ServiceAccount;
 
 const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
@@ -35,7 +38,46 @@ pub fn start(cx: &Rc<Context>) {
             );
         }
     });
-    cx.run(SERVICE_ACCOUNT_TOKENS, reconcile);
+    let deleted = Rc::new(RefCell::new(HashMap::new()));
+    cx.on_change(SERVICE_ACCOUNT_TOKENS, {
+        let deleted = deleted.clone();
+        move |cx, change| {
+            if let Some(old) = change.old.filter(|_| change.new.is_none()) {
+                deleted.borrow_mut().insert(old.key.clone(), old.clone());
+                cx.enqueue(old.key.clone());
+            }
+        }
+    });
+    cx.run_keys(async move |cx, key| {
+        let gone = deleted.borrow_mut().remove(key);
+        if let Some(secret) = cx.cache.get(SERVICE_ACCOUNT_TOKENS, key) {
+            return reconcile(cx, &secret).await;
+        }
+        let Some(secret) = gone else { return Ok(()) };
+        let result = unlist(cx, &Typed::new(&secret)?).await;
+        if result.is_err() {
+            deleted.borrow_mut().entry(key.clone()).or_insert(secret);
+        }
+        result
+    });
+}
+
+/// Removes a deleted Secret from its account's `secrets`, where a later Secret of that name would
+/// pass for it.
+async fn unlist(cx: &Context, secret: &Typed<Secret>) -> Result {
+    let key = account_key(secret);
+    let account = cx.cache.get(SERVICE_ACCOUNTS, &key);
+    if !account.is_some_and(|it| accepts_account(secret, it.uid.as_str())) {
+        return Ok(());
+    }
+    let path = SERVICE_ACCOUNTS.path(&key);
+    let mut account: Preserved<ServiceAccount> = cx.get(&path).await?;
+    let listed = account.secrets.len();
+    account.secrets.retain(|it| it.name != secret.object.name());
+    if account.secrets.len() < listed {
+        cx.put(&path, &account).await?;
+    }
+    Ok(())
 }
 
 async fn reconcile(cx: &Context, object: &Rc<Object>) -> Result {
