@@ -1,6 +1,5 @@
 //! One case: a pod, the objects that it may refer to, and what is done to it while it runs.
 
-use std::collections::VecDeque;
 use std::fmt;
 
 use plimsoll_harness::{ObjectExt, Value, json};
@@ -69,39 +68,21 @@ impl Case {
         amounts.filter(|amount| *amount < 100_000).sum::<u32>() + overhead
     }
 
-    /// The cases that are one cut away. Outer fields go first, and halves before single items.
-    pub fn smaller(&self) -> Vec<Self> {
-        let whole = self.to_json();
-        let mut cuts = Vec::new();
-        let mut parents = VecDeque::from(["/steps", "/pod", "/objects"].map(String::from));
-        while let Some(pointer) = parents.pop_front() {
-            let mut keys: Vec<String> = match whole.pointer(&pointer).unwrap() {
-                Value::Object(fields) => fields.keys().cloned().collect(),
-                Value::Array(items) => (0..items.len()).map(|at| at.to_string()).collect(),
-                _ => continue,
-            };
-            // A command means nothing with a word missing.
-            let children = keys.iter().filter(|key| *key != "command");
-            parents.extend(children.map(|key| format!("{pointer}/{}", key.replace('/', "~1"))));
-            keys.retain(|key| !REQUIRED.contains(&key.as_str()));
-            let mut size = keys.len();
-            while size > 0 {
-                cuts.extend(keys.chunks(size).map(|cut| without(&whole, &pointer, cut)));
-                size = if size > 3 {
-                    size.div_ceil(3)
-                } else {
-                    usize::from(size > 1)
-                };
-            }
+    /// Whether the part at this pointer may be cut from a case's JSON.
+    pub fn may_cut(pointer: &str) -> bool {
+        let keys: Vec<_> = pointer.split('/').skip(1).collect();
+        match keys[..] {
+            // A step or a command means nothing with a part missing.
+            [] | [_] | ["steps", _, _, ..] | [.., "command", _] => false,
+            [.., last] => !REQUIRED.contains(&last),
         }
-        cuts.iter().map(Self::from_json).collect()
     }
 
-    fn to_json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         json!({"objects": self.objects, "pod": self.pod, "steps": self.steps})
     }
 
-    fn from_json(whole: &Value) -> Self {
+    pub fn from_json(whole: &Value) -> Self {
         Self {
             objects: whole["objects"].items().to_vec(),
             pod: whole["pod"].clone(),
@@ -113,20 +94,6 @@ impl Case {
 /// The name of an item in a list, such as a container or its status.
 pub fn name_of(item: &Value) -> &str {
     item["name"].text()
-}
-
-/// `whole` without these keys or indexes of the value at `pointer`.
-fn without(whole: &Value, pointer: &str, keys: &[String]) -> Value {
-    let mut rest = whole.clone();
-    match rest.pointer_mut(pointer).unwrap() {
-        Value::Object(fields) => fields.retain(|key, _| !keys.contains(key)),
-        Value::Array(items) => {
-            let first: usize = keys[0].parse().unwrap();
-            items.drain(first..first + keys.len());
-        }
-        _ => unreachable!("only objects and arrays have keys"),
-    }
-    rest
 }
 
 /// Prints manifests that kubectl takes, and then the steps.
@@ -164,9 +131,13 @@ fn describe(step: &Value) -> String {
 fn a_case_shrinks_to_the_field_that_makes_it_fail() {
     let fails = |case: &Case| case.containers().any(|own| own["tty"] == true);
     let case = (0..).map(crate::generate::case).find(fails).unwrap();
-    let fail = |cases: &[Case]| cases.iter().map(fails).collect();
+    let play = |cases: &[Value]| {
+        let cases = cases.iter().map(Case::from_json);
+        cases.map(|case| Some(case).filter(fails)).collect()
+    };
     let no_limit = std::time::Duration::MAX;
-    let small = plimsoll_twins::shrink::shrink(case, no_limit, 1, Case::smaller, fail);
+    let small =
+        plimsoll_twins::shrink::shrink(case.to_json(), Case::may_cut, no_limit, 24, play).unwrap();
     let containers: Vec<_> = small.containers().collect();
     assert_eq!(containers.len(), 1, "{small}");
     let fields: Vec<_> = containers[0].as_object().unwrap().keys().collect();

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::thread::scope;
 use std::time::{Duration, Instant};
 
+use plimsoll_harness::Value;
 use plimsoll_twins::{seeds, shrink::shrink};
 
 use crate::case::Case;
@@ -115,27 +116,13 @@ fn list(outcome: &Outcome) -> String {
 /// The last play of the smallest case that still has the failure's first difference.
 fn shrunk(failure: Failure, limit: Duration, at_once: usize) -> Outcome {
     let wanted = place(&failure.outcome.differences[0].1.path);
-    let mut smallest = failure.outcome;
-    let fail = |cases: &[Case]| {
-        let outcomes = in_parallel(cases, play);
-        let fails: Vec<_> = outcomes
-            .iter()
-            .map(|own| places(own).contains(&wanted))
-            .collect();
-        let first = outcomes.into_iter().zip(&fails).find(|(_, fails)| **fails);
-        if let Some((outcome, _)) = first {
-            smallest = outcome;
-        }
-        fails
+    let fails = |case: &Value| {
+        let outcome = play(&Case::from_json(case));
+        places(&outcome).contains(&wanted).then_some(outcome)
     };
-    shrink(
-        generate::case(failure.seed),
-        limit,
-        at_once,
-        Case::smaller,
-        fail,
-    );
-    smallest
+    let case = generate::case(failure.seed).to_json();
+    let play_all = |cases: &[Value]| in_parallel(cases, fails);
+    shrink(case, Case::may_cut, limit, at_once, play_all).unwrap_or(failure.outcome)
 }
 
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {

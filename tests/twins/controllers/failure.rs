@@ -3,8 +3,9 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use plimsoll_twins::compare::Difference;
-use plimsoll_twins::shrink::{shrink, without_one_field, without_some_items};
+use plimsoll_harness::{ObjectExt, Value, json};
+use plimsoll_twins::compare::{Difference, without_nulls};
+use plimsoll_twins::shrink::shrink;
 
 use crate::history::{History, Outcome};
 use crate::step::Step;
@@ -46,26 +47,15 @@ impl Failure {
     }
 
     pub fn shrink(self, twins: &mut Twins, limit: Duration) -> Self {
-        let seed = self.seed;
-        let mut smallest = None;
-        let fail = |candidates: &[Vec<Step>]| {
-            let histories = twins.play(candidates.to_vec(), Vec::new());
-            let failures: Vec<_> = histories
-                .iter()
-                .map(|it| Self::of(seed, it).filter(|other| self.resembles(other)))
-                .collect();
-            let results = failures.iter().map(Option::is_some).collect();
-            smallest = failures.into_iter().flatten().next().or(smallest.take());
-            results
+        // The first step makes the namespace, and always stays.
+        let may_cut = |cut: &str| !cut.starts_with("/0") && !cut.ends_with("/index");
+        let play = |outlines: &[Value]| {
+            let all = outlines.iter().map(|it| from_outline(&self.steps, it));
+            let histories = twins.play(all.collect(), Vec::new());
+            let failure = |it| Self::of(self.seed, it).filter(|other| self.resembles(other));
+            histories.iter().map(failure).collect()
         };
-        shrink(
-            self.steps.clone(),
-            limit,
-            BATCH,
-            |steps| smaller(steps),
-            fail,
-        );
-        smallest.unwrap_or(self)
+        shrink(outline(&self.steps), may_cut, limit, BATCH, play).unwrap_or(self)
     }
 
     pub fn report(&self) -> String {
@@ -93,26 +83,33 @@ pub fn place(difference: &Difference) -> String {
     format!("{kind} {}", rest.split_once(' ').unwrap_or_default().1)
 }
 
-/// The history with fewer steps, and then with a field less in one of its manifests. The first step
-/// makes the namespace, and always stays.
-fn smaller(steps: &[Step]) -> Vec<Vec<Step>> {
-    let (first, rest) = steps.split_at(1);
-    let fewer = without_some_items(rest).into_iter();
-    let mut all: Vec<_> = fewer.map(|rest| [first, &rest].concat()).collect();
-    if steps.iter().any(|step| matches!(step, Step::Restart(..))) {
-        all.insert(0, steps.iter().filter_map(Step::action).cloned().collect());
-    }
-    for (index, step) in steps.iter().enumerate().skip(1) {
-        let Step::Create(manifest) = step else {
-            continue;
+/// What may be cut from a history: its steps, their restarts, and the fields of their manifests' specs.
+fn outline(steps: &[Step]) -> Value {
+    let entry = |(index, step): (usize, &Step)| {
+        let spec = match step.action() {
+            Some(Step::Create(manifest)) => manifest.get("spec"),
+            _ => None,
         };
-        for spec in without_one_field(&manifest["spec"]) {
-            let mut manifest = manifest.clone();
-            manifest["spec"] = spec;
-            let mut steps = steps.to_vec();
-            steps[index] = Step::Create(manifest);
-            all.push(steps);
+        let restart = matches!(step, Step::Restart(..)).then_some(true);
+        without_nulls(json!({"index": index, "restart": restart, "spec": spec}))
+    };
+    steps.iter().enumerate().map(entry).collect()
+}
+
+fn from_outline(steps: &[Step], outline: &Value) -> Vec<Step> {
+    let step = |entry: &Value| {
+        let whole = &steps[entry["index"].as_u64()? as usize];
+        let mut action = whole.action().cloned();
+        if let Some(Step::Create(manifest)) = &mut action {
+            manifest["spec"] = entry["spec"].clone();
+            *manifest = without_nulls(manifest.take());
         }
-    }
-    all
+        match whole {
+            Step::Restart(program, _) if entry["restart"] == true => {
+                Some(Step::Restart(*program, action.map(Box::new)))
+            }
+            _ => action,
+        }
+    };
+    outline.items().iter().filter_map(step).collect()
 }

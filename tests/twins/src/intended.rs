@@ -66,6 +66,8 @@ pub mod controllers {
             because "Our agent seldom writes its Node, so it would keep the old value for long";
         LATE_COLLECTION: "An object without a namespace loses its reference to a namespaced owner, and its other owners are gone"
             because "Upstream decides the same, but only when something makes it look again";
+        NEW_DEPENDENT: "An object gets an owner that is already being deleted in the foreground"
+            because "Upstream decides the same, but only when something makes it look again";
         OVERLAPPING_CIDRS: "Two ServiceCIDRs that cover a Service's address are deleted together"
             because "The address is in use";
         ODD_METRICS: "An autoscaler's metrics sum to less than zero, name a pod that doesn't exist, or are averaged over no replicas"
@@ -78,6 +80,8 @@ pub mod controllers {
             because "A claim that is wanted again must not be deleted with its pod";
         CONDEMNED_PODS_ROLLOUT: "A StatefulSet is scaled down in mid-rollout, and only pods that are to go have been updated"
             because "The wanted pods haven't run the new revision yet, so the old one may be needed";
+        ORPHANED_SLICES: "A Service is deleted, and its dependents are to be orphaned"
+            because "Its user asked for them to stay";
         ORPHANED_PLACEHOLDER: "A Service without endpoints finds an empty EndpointSlice of an earlier Service"
             because "A slice without an owner would stay for good when the Service is deleted";
         PAUSED_FAILURE: "A paused Deployment's ReplicaSet starts or stops failing to create pods"

@@ -1,86 +1,96 @@
 //! Makes a failing case as small as it can be while it still fails.
+//!
+//! A case is JSON, and a *cut* is the pointer to a field or an item that may go. Playing a case is
+//! slow, but many can be played at once. So a batch of cuts is tried one by one, and those that do
+//! no harm are then tried together.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-/// Takes from `case` until nothing more can go, or `limit` has passed.
+/// Takes from `case` until nothing more can go, or `limit` has passed. Returns what `play` said of
+/// the smallest case, if any cut was made.
 ///
-/// `smaller` gives the cases that are one cut away, the boldest cut first. `fail` plays up to
-/// `batch` cases, side by side if it can, and says of each whether it fails as `case` did.
-pub fn shrink<T>(
-    mut case: T,
+/// `play` gets up to `batch` cases, and has a failure for each that fails as `case` did.
+pub fn shrink<F>(
+    mut case: Value,
+    may_cut: impl Fn(&str) -> bool,
     limit: Duration,
     batch: usize,
-    smaller: impl Fn(&T) -> Vec<T>,
-    mut fail: impl FnMut(&[T]) -> Vec<bool>,
-) -> T {
+    mut play: impl FnMut(&[Value]) -> Vec<Option<F>>,
+) -> Option<F> {
     let began = Instant::now();
-    // Cuts before `next` have just been tried in vain, so they come last after a success.
-    let mut next = 0;
-    let mut tried_in_vain = 0;
+    let mut smallest = None;
+    // One cut may make another possible, so this goes on until a whole pass makes none.
     loop {
-        let mut candidates = smaller(&case);
-        let count = candidates.len();
-        if tried_in_vain >= count || began.elapsed() > limit {
-            return case;
-        }
-        next %= count;
-        candidates.rotate_left(next);
-        candidates.truncate(batch.min(count - tried_in_vain));
-        match fail(&candidates).iter().position(|fails| *fails) {
-            Some(index) => {
-                case = candidates.swap_remove(index);
-                next += index;
-                tried_in_vain = 0;
+        let mut untried = pointers(&case);
+        untried.retain(|cut| may_cut(cut));
+        let mut made: Vec<String> = Vec::new();
+        while !untried.is_empty() && began.elapsed() < limit {
+            let cuts: Vec<_> = untried.drain(..batch.min(untried.len())).collect();
+            let with = |more: &[String]| without(&case, "", &[&made, more].concat());
+            let singly = play(&Vec::from_iter(cuts.chunks(1).map(with)));
+            let (harmless, failures): (Vec<_>, Vec<_>) = cuts
+                .into_iter()
+                .zip(singly)
+                .filter_map(|(cut, failure)| Some((cut, failure?)))
+                .unzip();
+            let prefixes: Vec<_> = (2..=harmless.len()).map(|n| with(&harmless[..n])).collect();
+            let first = failures.into_iter().next();
+            let together = std::iter::once(first).chain(play(&prefixes));
+            let longest = (1..)
+                .zip(together)
+                .filter_map(|(n, it)| Some((n, it?)))
+                .last();
+            if let Some((count, failure)) = longest {
+                made.extend_from_slice(&harmless[..count]);
+                smallest = Some(failure);
             }
-            None => {
-                next += candidates.len();
-                tried_in_vain += candidates.len();
-            }
+            untried.retain(|cut| !made.iter().any(|gone| cut.starts_with(&format!("{gone}/"))));
         }
+        if made.is_empty() {
+            return smallest;
+        }
+        case = without(&case, "", &made);
     }
 }
 
-/// The list without a half of its items, then without a quarter, and so on down to single items.
-pub fn without_some_items<T: Clone>(items: &[T]) -> Vec<Vec<T>> {
-    let mut lists = Vec::new();
-    let mut size = items.len() / 2;
-    while size > 0 {
-        for start in (0..items.len()).step_by(size) {
-            let end = items.len().min(start + size);
-            lists.push([&items[..start], &items[end..]].concat());
-        }
-        size /= 2;
-    }
-    lists
-}
-
-/// The value without one of its fields or items, for each of them. Outer ones go first.
-pub fn without_one_field(value: &Value) -> Vec<Value> {
-    let mut cuts = Vec::new();
-    let mut parents = std::collections::VecDeque::from([(String::new(), value)]);
+/// The pointers to all that is inside the value. Outer ones come first.
+fn pointers(value: &Value) -> Vec<String> {
+    let mut all = Vec::new();
+    let mut parents = VecDeque::from([(String::new(), value)]);
     while let Some((pointer, parent)) = parents.pop_front() {
-        let mut cut = |rest: Value| {
-            let mut whole = value.clone();
-            *whole.pointer_mut(&pointer).expect("it was just read") = rest;
-            cuts.push(whole);
-        };
-        for (key, child) in parent.as_object().into_iter().flatten() {
-            let mut rest = parent.as_object().cloned().unwrap_or_default();
-            rest.remove(key);
-            cut(rest.into());
-            let key = key.replace('~', "~0").replace('/', "~1");
-            parents.push_back((format!("{pointer}/{key}"), child));
-        }
-        for (index, child) in parent.as_array().into_iter().flatten().enumerate() {
-            let mut rest = parent.as_array().cloned().unwrap_or_default();
-            rest.remove(index);
-            cut(rest.into());
-            parents.push_back((format!("{pointer}/{index}"), child));
+        for (pointer, _, child) in children(parent, &pointer) {
+            all.push(pointer.clone());
+            parents.push_back((pointer, child));
         }
     }
-    cuts
+    all
+}
+
+/// Each field or item, after its pointer and its key.
+fn children<'a>(parent: &'a Value, pointer: &str) -> Vec<(String, String, &'a Value)> {
+    let fields = parent.as_object().into_iter().flatten();
+    let items = parent.as_array().into_iter().flatten().enumerate();
+    let items = items.map(|(index, item)| (index.to_string(), item));
+    let all = fields.map(|(key, field)| (key.clone(), field)).chain(items);
+    let escaped = |key: &str| key.replace('~', "~0").replace('/', "~1");
+    all.map(|(key, child)| (format!("{pointer}/{}", escaped(&key)), key, child))
+        .collect()
+}
+
+/// The value, which is at `pointer`, without these cuts.
+fn without(value: &Value, pointer: &str, cuts: &[String]) -> Value {
+    let kept = children(value, pointer).into_iter();
+    let kept = kept
+        .filter(|(pointer, ..)| !cuts.contains(pointer))
+        .map(|(pointer, key, child)| (key, without(child, &pointer, cuts)));
+    match value {
+        Value::Object(_) => kept.collect(),
+        Value::Array(_) => kept.map(|(_, item)| item).collect(),
+        other => other.clone(),
+    }
 }
 
 #[cfg(test)]
@@ -89,24 +99,37 @@ mod tests {
 
     use super::*;
 
-    const NO_LIMIT: Duration = Duration::MAX;
+    /// The smallest case, and the number of batches that it took.
+    fn shrunk(case: Value, batch: usize, fails: impl Fn(&Value) -> bool) -> (Value, usize) {
+        let mut batches = 0;
+        let play = |cases: &[Value]| {
+            batches += usize::from(!cases.is_empty());
+            let failing = cases.iter().map(|it| fails(it).then(|| it.clone()));
+            failing.collect()
+        };
+        let smallest = shrink(case, |_| true, Duration::MAX, batch, play);
+        (smallest.unwrap(), batches)
+    }
 
     #[test]
-    fn a_list_shrinks_to_the_items_that_make_it_fail() {
-        let fails = |list: &Vec<u8>| list.contains(&3) && list.contains(&17);
-        let smaller = |list: &Vec<u8>| without_some_items(list);
-        let fail = |lists: &[Vec<u8>]| lists.iter().map(fails).collect();
-        let case = (0..20).collect();
-        assert_eq!(shrink(case, NO_LIMIT, 4, smaller, fail), [3, 17]);
+    fn a_list_shrinks_to_the_items_that_make_it_fail_in_three_batches() {
+        let has = |list: &Value, item: u8| list.as_array().unwrap().contains(&json!(item));
+        let fails = |list: &Value| has(list, 3) && has(list, 17);
+        assert_eq!(shrunk((0..20).collect(), 20, fails), (json!([3, 17]), 3));
+    }
+
+    #[test]
+    fn cuts_that_are_harmless_only_by_themselves_are_not_all_made() {
+        let fails = |list: &Value| list.as_array().unwrap().len() >= 2;
+        assert_eq!(shrunk((0..9).collect(), 4, fails).0, json!([7, 8]));
     }
 
     #[test]
     fn an_object_shrinks_to_the_field_that_makes_it_fail() {
         let case = json!({"a": 1, "b/c": {"list": [{"x": 1}, {"x": 2, "y": 3}], "d": 4}});
         let fails = |value: &Value| value.to_string().contains(r#""y":3"#);
-        let fail = |values: &[Value]| values.iter().map(fails).collect();
         assert_eq!(
-            shrink(case, NO_LIMIT, 3, without_one_field, fail),
+            shrunk(case, 3, fails).0,
             json!({"b/c": {"list": [{"y": 3}]}})
         );
     }
