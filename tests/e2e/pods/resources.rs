@@ -129,3 +129,16 @@ fn an_init_container_that_lost_a_process_runs_again_though_it_exits_with_0() {
     let pod = ns.ready("app");
     assert_eq!(pod.restarts("prepare"), 1, "{}", pod["status"]);
 }
+
+/// kubelet stops such a pod too, but leaves it Pending.
+#[test]
+fn such_an_init_container_fails_a_pod_that_never_restarts() {
+    let ns = Namespace::shared();
+    let script = "dd if=/dev/zero of=/dev/null bs=200M count=1; sleep 2";
+    let prepare = container("prepare", script).with(resources(["", ""], ["", "32Mi"]));
+    ns.create([one_shot("app", "true").spec(json!({"initContainers": [prepare]}))]);
+    let pod = ns.ended("app");
+    let reason = pod.container("prepare")["state"]["terminated"]["reason"].text();
+    assert_eq!((pod.phase(), reason), ("Failed", "OOMKilled"));
+    assert_eq!(pod.container_id("main"), "");
+}

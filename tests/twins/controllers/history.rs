@@ -17,6 +17,8 @@ use crate::{play, timers};
 /// A history has settled once nothing in it has changed for this long, and both managers have
 /// answered since. Upstream gathers some events for a second before it acts.
 const QUIET: Duration = Duration::from_millis(1300);
+/// After its last step it must be quiet for longer, since no later look would see a late change.
+const LAST_LOOK: Duration = Duration::from_secs(5);
 /// Upstream's controllers are nudged once a difference has stood for this long.
 const NUDGE_AFTER: Duration = Duration::from_secs(3);
 /// A difference counts once it has stood for this long. Upstream collects pods every 20 seconds.
@@ -117,7 +119,8 @@ impl History {
             View::new(objects, &self.namespace, before)
         });
         let timer = [0, 1].map(|side| timers::longest(&clusters[side], &views[side]));
-        let timer = timer[0].max(timer[1]);
+        let last_look = LAST_LOOK * u32::from(self.to_play.is_empty());
+        let timer = timer[0].max(timer[1]).max(last_look);
         let verdict = verdict::judge(&views, &self.played, self.has_chosen_apart);
         self.is_differing = matches!(verdict, Verdict::Different(_));
         let is_nudged = self.nudged_at > clusters[0].mirror.changed_at(&self.namespace);

@@ -27,6 +27,11 @@ pub fn longest(cluster: &Cluster, view: &View) -> Duration {
             "Pod" => pod(view, json),
             "Job" if !is_deleted => job(json),
             "Deployment" if !is_deleted => wait_if(may_time_out(json), SHORT_DEADLINE + 3),
+            // Upstream finds a new volume for a waiting claim at its next periodic look.
+            "PersistentVolume" if json.phase() == "Available" => {
+                let mut claims = view.objects.of_kind("PersistentVolumeClaim");
+                wait_if(claims.any(|claim| claim.phase() == "Pending"), 4)
+            }
             "Namespace" => wait_if(is_deleted, 7),
             _ => 0,
         }

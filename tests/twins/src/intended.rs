@@ -78,6 +78,8 @@ pub mod controllers {
             because "Such an expression may work, and a very long one takes hundreds of MiB to parse";
         CLAIM_OWNERS: "A StatefulSet is scaled up again or gets another retention policy, while a pod is missing, Terminating or not Ready"
             because "A claim that is wanted again must not be deleted with its pod";
+        CLAIMS_OF_REFUSED_PODS: "The API server refuses a pod of a `Parallel` StatefulSet"
+            because "Each claim may get a disk that costs money, for a pod that can't be made yet";
         CONDEMNED_PODS_ROLLOUT: "A StatefulSet is scaled down in mid-rollout, and only pods that are to go have been updated"
             because "The wanted pods haven't run the new revision yet, so the old one may be needed";
         ORPHANED_SLICES: "A Service is deleted, and its dependents are to be orphaned"

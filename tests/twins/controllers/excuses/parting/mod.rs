@@ -60,6 +60,10 @@ pub fn parting(differences: &[Difference], views: &[View; 2], played: &[Step]) -
         .all(|it| storage::has_lost_its_owner_early(it, ours))
     {
         Some(CLAIM_OWNERS)
+    } else if only_in(&["PersistentVolumeClaim", "ResourceQuota"])
+        && storage::has_claims_of_later_pods(ours, upstream)
+    {
+        Some(CLAIMS_OF_REFUSED_PODS)
     } else if only_in(&["PersistentVolume", "PersistentVolumeClaim"]) {
         let mut claims = pairs(ours, upstream, "PersistentVolumeClaim");
         claims.find_map(|(claim, theirs)| storage::of_claim(claim, theirs, views))

@@ -57,3 +57,14 @@ pub fn has_lost_its_owner_early(difference: &Difference, view: &View) -> bool {
         && difference.path.ends_with(".metadata.ownerReferences")
         && (is_retained || (is_waiting && (start..start + number(&spec["replicas"])).any(is_of)))
 }
+
+/// Whether a parallel StatefulSet lacks pods, and has more claims under upstream.
+pub fn has_claims_of_later_pods(ours: &View, upstream: &View) -> bool {
+    let claims = |view: &View| view.of_kind("PersistentVolumeClaim").count();
+    let lacks_pods = ours.objects.of_kind("StatefulSet").any(|set| {
+        let wanted = set["spec"]["replicas"].as_u64();
+        set["spec"]["podManagementPolicy"] == "Parallel"
+            && set["status"]["replicas"].as_u64() < wanted
+    });
+    lacks_pods && (1..claims(upstream)).contains(&claims(ours))
+}
