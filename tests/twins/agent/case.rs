@@ -74,6 +74,8 @@ impl Case {
         match keys[..] {
             // A step or a command means nothing with a part missing.
             [] | [_] | ["steps", _, _, ..] | [.., "command", _] => false,
+            // A claim and its volume must still fit each other.
+            ["objects", _, field, ..] => ["data", "binaryData"].contains(&field),
             [.., last] => !REQUIRED.contains(&last),
         }
     }
