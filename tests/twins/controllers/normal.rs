@@ -1,7 +1,7 @@
 //! The normal form of an object: what must be equal in both clusters. It leaves out what is random,
 //! what depends on the moment, and the wording of messages. It hides no decision of a controller.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use plimsoll_harness::ObjectExt;
@@ -116,6 +116,9 @@ fn remove_what_is_random(kind: &Kind, object: &mut Value) {
                 *amount = json!(quantity.milli().to_string());
             }
         }
+        "Endpoints" if object["subsets"].is_array() => {
+            object["subsets"] = by_port(&object["subsets"])
+        }
         // Upstream drops it whenever it reuses a mirrored slice.
         "EndpointSlice" => remove(object, "/metadata", "generateName"),
         // The nodes of all histories race for ranges, so only their sizes are compared.
@@ -127,6 +130,23 @@ fn remove_what_is_random(kind: &Kind, object: &mut Value) {
         }
         _ => {}
     }
+}
+
+/// One subset for each port. How ports are grouped into subsets means nothing.
+fn by_port(subsets: &Value) -> Value {
+    let mut merged = BTreeMap::new();
+    for subset in subsets.items() {
+        let ports = subset["ports"].items();
+        for port in ports.iter().chain(ports.is_empty().then_some(&Value::Null)) {
+            let own = merged
+                .entry(port.to_string())
+                .or_insert(json!({"ports": [port]}));
+            for list in ["addresses", "notReadyAddresses"] {
+                own[list] = [own[list].items(), subset[list].items()].concat().into();
+            }
+        }
+    }
+    merged.into_values().collect()
 }
 
 pub fn remove(object: &mut Value, parent: &str, key: &str) {

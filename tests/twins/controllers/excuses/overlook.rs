@@ -118,7 +118,10 @@ impl Found<'_> {
         if is_going && self.is_about(&JOB_OUTCOME) {
             return Some(DELETED_JOB);
         }
-        let is_suspended = self.has("Job", |job| job["spec"]["suspend"] == true);
+        // One without completions may have finished while it was suspended.
+        let is_suspended = self.has("Job", |job| {
+            job["spec"]["suspend"] == true || job["spec"]["completions"] == 0
+        });
         (is_suspended && self.field == "status.startTime").then_some(SUSPENDED_START_TIME)
     }
 
