@@ -53,7 +53,13 @@ pub(super) fn plan_termination(inputs: &PlanInputs, plan: &mut PodPlan) {
         return;
     }
 
-    let own_grace_period = pod.grace_period().max(MIN_GRACE_PERIOD);
+    // A lost sandbox's containers are stopped alike, whether or not the pod ends with it.
+    let has_only_lost_sandbox =
+        !is_requested && kill.is_none() && state.observed.ready_sandbox().is_none();
+    let own_grace_period = match has_only_lost_sandbox {
+        true => pod.grace_period(),
+        false => pod.grace_period().max(MIN_GRACE_PERIOD),
+    };
     let grace_period = kill
         .as_ref()
         .and_then(|kill| kill.grace_period)

@@ -344,6 +344,13 @@ fn the_shortest_grace_period_counts_but_a_forced_deletion_still_gets_a_second() 
     }
 }
 
+#[test]
+fn a_lost_sandbox_adds_no_second_to_a_grace_period_of_zero() {
+    let mut model = running(json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 0}));
+    model.newest_sandbox().ready = false;
+    assert_eq!(model.plan().termination.unwrap().kill_at, model.now);
+}
+
 /// The timeout, in seconds, that the runtime is sent with the stop that the plan asks for now.
 fn stop_timeout(model: &mut Model) -> u64 {
     let plan = model.plan();
