@@ -231,6 +231,13 @@ mod tests {
     use super::*;
 
     fn config_of(spec: Value) -> PodSandboxConfig {
+        try_config(spec, drop).unwrap()
+    }
+
+    fn try_config(
+        spec: Value,
+        warn: impl FnMut(DnsWarning),
+    ) -> Result<PodSandboxConfig, SandboxConfigError> {
         let mut settings = plimsoll_node_config::load(&Default::default())
             .unwrap()
             .settings;
@@ -244,7 +251,7 @@ mod tests {
             node_ips: &[],
             cgroups: None,
         };
-        config(&from_value(json!({"spec": spec})).unwrap(), 0, &host, drop).unwrap()
+        config(&from_value(json!({"spec": spec})).unwrap(), 0, &host, warn)
     }
 
     #[test]
@@ -281,5 +288,15 @@ mod tests {
             .map(|port| port.container_port)
             .collect();
         assert_eq!(ports, [2, 3, 3]);
+    }
+
+    #[test]
+    fn a_pod_whose_name_is_too_long_still_gets_its_dns_warning() {
+        let spec = json!({
+            "containers": [], "hostname": "h".repeat(60), "subdomain": "s", "setHostnameAsFQDN": true,
+        });
+        let mut reasons = Vec::new();
+        assert!(try_config(spec, |warning| reasons.push(warning.reason)).is_err());
+        assert_eq!(reasons, ["MissingClusterDNS"]);
     }
 }

@@ -170,7 +170,10 @@ mod tests {
 
     fn matched(rules: Value) -> String {
         let names = "l k j i h g f e d c b a a/scale".split(' ');
-        let resource = |name: &str| view(&json!({"name": name, "kind": name.to_uppercase()}));
+        let resource = |name: &str| {
+            let (singular, kind) = (format!("one-{name}"), name.to_uppercase());
+            view(&json!({"name": name, "singularName": singular, "kind": kind}))
+        };
         let served = BTreeMap::from([(("apps", "v1"), names.map(resource).collect())]);
         let kinds = matched_kinds(&view::<Vec<_>>(&rules), &served);
         kinds.into_iter().map(|it| it.kind).collect()
@@ -192,5 +195,10 @@ mod tests {
         let many = rule("apps", "k j i h g f e d c b a");
         assert_eq!(matched(json!([many, rule("apps", "l")])), "ABCDEFGHIJ");
         assert_eq!(matched(json!([rule("apps", "l"), many])), "ABCDEFGHIJL");
+    }
+
+    #[test]
+    fn a_singular_name_matches_as_the_plural_does() {
+        assert_eq!(matched(json!([rule("apps", "one-b c one-c")])), "BC");
     }
 }

@@ -210,3 +210,18 @@ fn a_message_is_cut_to_its_share_of_the_pod_as_it_is_now() {
     let end = &status(&model)["containerStatuses"][0]["state"]["terminated"];
     assert_eq!(end["message"], "x".repeat(3072));
 }
+
+#[test]
+fn a_sidecar_whose_post_start_hook_failed_has_not_initialised_the_pod() {
+    let sidecar = json!({
+        "name": "side", "image": "app:1", "restartPolicy": "Always",
+        "lifecycle": {"postStart": {"exec": {}}},
+    });
+    let mut model =
+        Model::new(json!({"initContainers": [sidecar], "containers": [container("a")]}));
+    while model.step().unwrap() != ["side0"] {}
+    model.run("side0").tracked.post_start_failed();
+    model.delete().settle();
+    let state = &status(&model)["containerStatuses"][0]["state"];
+    assert_eq!(state["waiting"]["reason"], "PodInitializing");
+}
