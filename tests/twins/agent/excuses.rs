@@ -29,9 +29,10 @@ pub fn excuse(spec: &Value, sides: [&Value; 2], difference: &Difference) -> Opti
     let (section, place) = difference.path[1..].split_once('.')?;
     let (row, applies) = match section {
         "runtime" => in_runtime(spec, place, difference)?,
-        "warnings" => in_warnings(sides, place, difference)?,
+        "warnings" => in_warnings(spec, sides, place, difference)?,
         "status" => in_status(spec, sides, place, difference)?,
         "inside" => in_container(spec, sides, place, difference)?,
+        "leftBehind" => in_leftovers(spec, place, difference)?,
         _ => return None,
     };
     applies.then_some(row)
@@ -75,6 +76,7 @@ fn in_runtime(spec: &Value, place: &str, difference: &Difference) -> Candidate {
 }
 
 fn in_warnings(
+    spec: &Value,
     [our_side, upstream]: [&Value; 2],
     text: &str,
     difference: &Difference,
@@ -94,6 +96,8 @@ fn in_warnings(
                 false => warns(our_side) || !has_pulled,
             };
             (intended::PULL_SECRETS, applies)
+        } else if !is_only_ours && was_killed_before_a_second_probe(spec, our_side, text) {
+            (intended::FIRST_PROBE, true)
         } else if text.starts_with("Unhealthy") {
             // Only the container's own server comes and goes, and its port has five digits.
             let address = text.strip_suffix(": connect: connection refused");
@@ -110,6 +114,23 @@ fn in_warnings(
             return None;
         },
     )
+}
+
+/// Whether the warning is of a readiness probe that had only its first try, since the liveness
+/// probe ended the container for good within one period.
+fn was_killed_before_a_second_probe(spec: &Value, our_side: &Value, text: &str) -> bool {
+    containers(spec).any(|container| {
+        let name = name_of(container);
+        let is_of = |text: &str, probe: &str| text.contains(&format!("{{{name}}}: {probe} probe"));
+        let (readiness, liveness) = (&container["readinessProbe"], &container["livenessProbe"]);
+        let status = &our_side["status"]["containers"][name];
+        is_of(text, "Readiness")
+            && readiness["initialDelaySeconds"].is_null()
+            && liveness["failureThreshold"] == 1
+            && liveness["initialDelaySeconds"].as_u64() < readiness["periodSeconds"].as_u64()
+            && warnings(our_side).any(|text| is_of(text, "Liveness"))
+            && !status["state"]["terminated"].is_null()
+    })
 }
 
 fn has_ended_once(status: &Value) -> bool {
@@ -136,6 +157,27 @@ fn in_status(spec: &Value, sides: [&Value; 2], place: &str, difference: &Differe
             return None;
         },
     )
+}
+
+fn in_leftovers(spec: &Value, place: &str, difference: &Difference) -> Candidate {
+    let has_nested_mount = containers(spec).any(|container| {
+        let mounts = container["volumeMounts"].items();
+        let mut shared = mounts
+            .iter()
+            .filter(|own| own["mountPropagation"] == "Bidirectional");
+        shared.any(|outer| {
+            let inside = format!("{}/", outer["mountPath"].text());
+            mounts
+                .iter()
+                .any(|own| own["mountPath"].text().starts_with(&inside))
+        })
+    });
+    let is_clean = match place {
+        "mounts" => difference.ours == 0,
+        "podFolder" => difference.ours == false,
+        _ => return None,
+    };
+    Some((intended::PROPAGATED_MOUNTS, has_nested_mount && is_clean))
 }
 
 fn in_container(

@@ -29,24 +29,8 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         if lacks_init_limit(container, ours, upstream) {
             return Some(intended::INIT_LIMITS);
         }
-        let status = &upstream["status"]["containers"][name_of(container)];
-        let own = &ours["status"]["containers"][name_of(container)];
-        if spec["restartPolicy"] == "OnFailure"
-            && status["state"]["terminated"]["exitCode"] == 0
-            && status["restartCount"] == 0
-            && own["restartCount"] != 0
-            && theirs_has(&[
-                "FailedPostStartHook",
-                &format!("{{{}}}", name_of(container)),
-            ])
-        {
-            return Some(intended::FAILED_POST_START);
-        }
-        if spec["restartPolicy"] == "OnFailure"
-            && status["state"]["terminated"]["exitCode"] == 0
-            && own["state"].to_string().contains("ImagePull")
-        {
-            return Some(intended::STOPPED_FOR_IMAGE);
+        if let Some(row) = by_end(spec, name_of(container), ours, upstream) {
+            return Some(row);
         }
         let first_run = format!("{}#0", name_of(container));
         let sandbox =
@@ -81,6 +65,36 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
         }
     }
     None
+}
+
+/// The row by which a container has ended for good on one side only.
+fn by_end(spec: &Value, name: &str, ours: &Value, upstream: &Value) -> Option<Intended> {
+    let [own, theirs] = [ours, upstream].map(|side| &side["status"]["containers"][name]);
+    let has_warning = |reason: &str| {
+        warnings(upstream)
+            .any(|text| text.starts_with(reason) && text.contains(&format!("{{{name}}}")))
+    };
+    let has_lost_sandbox = !upstream["runtime"]["Sandbox#0"]["StopPodSandbox"].is_null();
+    if spec["restartPolicy"] == "Never" {
+        let is_stranded = has_lost_sandbox
+            && [ours.phase(), upstream.phase()] == ["Failed", "Pending"]
+            && theirs["containerID"].is_null()
+            && has_warning("");
+        return is_stranded.then_some(intended::STRANDED_CONTAINER);
+    }
+    if spec["restartPolicy"] != "OnFailure" || theirs["state"]["terminated"]["exitCode"] != 0 {
+        return None;
+    }
+    let has_run_again = own["restartCount"].as_u64() > theirs["restartCount"].as_u64();
+    let has_new_sandbox = !upstream["runtime"]["Sandbox#1"].is_null();
+    if has_run_again && theirs["restartCount"] == 0 && has_warning("FailedPostStartHook") {
+        Some(intended::FAILED_POST_START)
+    } else if has_run_again && has_new_sandbox && has_warning("BackOff") {
+        Some(intended::STOPPED_FOR_SANDBOX)
+    } else {
+        let lacks_image = own["state"].to_string().contains("ImagePull");
+        lacks_image.then_some(intended::STOPPED_FOR_IMAGE)
+    }
 }
 
 /// Whether kubelet gave the container a 0 for an init container's limit, and our agent didn't.

@@ -112,9 +112,21 @@ fn container_is_at_rest(record: &Record, container: &Value, is_blocked: bool) ->
         "" => record.pod.is_running(name),
         "ContainerCreating" | "PodInitializing" => is_blocked,
         BACK_OFF | "RunContainerError" | "PostStartHookError" => is_looping,
-        reason if PULL_FAILURES.contains(&reason) => PULL_FAILURES.into_iter().all(has_waited),
+        reason if PULL_FAILURES.contains(&reason) => has_backed_off_from_last_pull(record, name),
         _ => true,
     }
+}
+
+/// A back-off that was seen before a step may be for the image that the step has replaced.
+fn has_backed_off_from_last_pull(record: &Record, name: &str) -> bool {
+    let [error, back_off] = PULL_FAILURES.map(|reason| {
+        let status = record.waits.get(name)?.get(reason)?;
+        Some(status["state"]["waiting"]["message"].text())
+    });
+    error.zip(back_off).is_some_and(|(error, back_off)| {
+        let image = error.split('"').nth(1);
+        image.is_none_or(|image| back_off.contains(image))
+    })
 }
 
 /// Whether a container that has exited stays so.

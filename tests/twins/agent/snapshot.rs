@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use plimsoll_harness::{ObjectExt, Value, json};
+use plimsoll_twins::compare::in_thousandths;
 
 use crate::case::name_of;
 use crate::node::Node;
@@ -99,6 +100,10 @@ fn container_status(record: &Record, status: &Value) -> Value {
             *message = words.join(" ").into();
         }
         status["restartCount"] = "several".into();
+    }
+    // After a resize, kubelet may spell this amount otherwise than the spec does.
+    if let Some(amount) = status.pointer_mut("/resources/requests/memory") {
+        *amount = in_thousandths(amount);
     }
     status
 }

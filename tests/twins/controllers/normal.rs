@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use plimsoll_harness::ObjectExt;
+use plimsoll_twins::compare::in_thousandths;
 use serde_json::{Value, json};
 
 use crate::kinds::Kind;
@@ -112,8 +113,7 @@ fn remove_what_is_random(kind: &Kind, object: &mut Value) {
                 .pointer_mut("/status/used")
                 .and_then(Value::as_object_mut);
             for amount in used.into_iter().flat_map(|all| all.values_mut()) {
-                let quantity: plimsoll_model::Quantity = amount.text().parse().unwrap();
-                *amount = json!(quantity.milli().to_string());
+                *amount = in_thousandths(amount);
             }
         }
         "Endpoints" if object["subsets"].is_array() => {

@@ -65,7 +65,7 @@ impl fmt::Display for Tally {
             out,
             "{} histories had {} steps, of which both API servers refused {}. {} objects were \
              deleted. {} histories ended early at an intended difference, and {} at a random \
-             choice. {} raced, of which {} only under our controllers.",
+             choice. {} raced, of which {} only in our cluster.",
             self.histories,
             self.steps,
             self.refused_steps,

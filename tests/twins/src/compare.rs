@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use plimsoll_harness::ObjectExt;
+use plimsoll_model::Quantity;
 use serde_json::Value;
 
 /// One place where the two sides differ. An absent value is null.
@@ -73,6 +75,12 @@ pub fn without_nulls(value: Value) -> Value {
             .collect(),
         other => other,
     }
+}
+
+/// A quantity's amount, whatever its spelling.
+pub fn in_thousandths(quantity: &Value) -> Value {
+    let quantity: Quantity = quantity.text().parse().expect("the API server took it");
+    quantity.milli().to_string().into()
 }
 
 #[cfg(test)]

@@ -52,7 +52,8 @@ pub fn steps(dice: &Dice, pod: &Value, plan: &Plan) -> Vec<Value> {
         }
         12 => steps.push(json!({"kill": name().1})),
         // Containers that share the pause process's namespace would die in a race with it.
-        13 if pod["spec"]["shareProcessNamespace"] != true => {
+        // Half of these steps are not taken, since the pod has no container yet.
+        13 | 15 if pod["spec"]["shareProcessNamespace"] != true => {
             steps.push(json!({"killSandbox": true}))
         }
         14 => steps.push(patch("", json!({"spec": {"activeDeadlineSeconds": 1}}))),
