@@ -9,6 +9,7 @@ use crate::case::name_of;
 use crate::inside::plain_path;
 use crate::overlook::{containers, is_projection, warnings};
 use crate::rest::SLOW_ANSWERS;
+use crate::snapshot::PROBED_ONCE;
 
 const PULL_SECRET: &str = "FailedToRetrieveImagePullSecret";
 
@@ -29,7 +30,7 @@ pub fn excuse(spec: &Value, sides: [&Value; 2], difference: &Difference) -> Opti
     let (section, place) = difference.path[1..].split_once('.')?;
     let (row, applies) = match section {
         "runtime" => in_runtime(spec, place, difference)?,
-        "warnings" => in_warnings(spec, sides, place, difference)?,
+        "warnings" => in_warnings(sides, place, difference)?,
         "status" => in_status(spec, sides, place, difference)?,
         "inside" => in_container(spec, sides, place, difference)?,
         "leftBehind" => in_leftovers(spec, place, difference)?,
@@ -76,7 +77,6 @@ fn in_runtime(spec: &Value, place: &str, difference: &Difference) -> Candidate {
 }
 
 fn in_warnings(
-    spec: &Value,
     [our_side, upstream]: [&Value; 2],
     text: &str,
     difference: &Difference,
@@ -96,7 +96,7 @@ fn in_warnings(
                 false => warns(our_side) || !has_pulled,
             };
             (intended::PULL_SECRETS, applies)
-        } else if !is_only_ours && was_killed_before_a_second_probe(spec, our_side, text) {
+        } else if !is_only_ours && had_no_second_probe(our_side, text) {
             (intended::FIRST_PROBE, true)
         } else if text.starts_with("Unhealthy") {
             // Only the container's own server comes and goes, and its port has five digits.
@@ -116,21 +116,10 @@ fn in_warnings(
     )
 }
 
-/// Whether the warning is of a readiness probe that had only its first try, since the liveness
-/// probe ended the container for good within one period.
-fn was_killed_before_a_second_probe(spec: &Value, our_side: &Value, text: &str) -> bool {
-    containers(spec).any(|container| {
-        let name = name_of(container);
-        let is_of = |text: &str, probe: &str| text.contains(&format!("{{{name}}}: {probe} probe"));
-        let (readiness, liveness) = (&container["readinessProbe"], &container["livenessProbe"]);
-        let status = &our_side["status"]["containers"][name];
-        is_of(text, "Readiness")
-            && readiness["initialDelaySeconds"].is_null()
-            && liveness["failureThreshold"] == 1
-            && liveness["initialDelaySeconds"].as_u64() < readiness["periodSeconds"].as_u64()
-            && warnings(our_side).any(|text| is_of(text, "Liveness"))
-            && !status["state"]["terminated"].is_null()
-    })
+/// Whether the warning is of a readiness probe that had only its first try under our agent.
+fn had_no_second_probe(our_side: &Value, text: &str) -> bool {
+    let mut names = our_side[PROBED_ONCE].items().iter();
+    names.any(|name| text.contains(&format!("{{{}}}: Readiness probe failed", name.text())))
 }
 
 fn has_ended_once(status: &Value) -> bool {

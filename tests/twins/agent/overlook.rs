@@ -7,6 +7,7 @@ use plimsoll_twins::intended::{Intended, agent as intended};
 use crate::case::name_of;
 use crate::excuses::excuse;
 use crate::parting::parting;
+use crate::snapshot::PROBED_ONCE;
 
 /// Messages that say the same from these words on: ours, and kubelet's.
 const WORDINGS: [(Intended, &str, &[&str]); 6] = [
@@ -63,7 +64,8 @@ pub fn compare(pod: &Value, snapshots: &[Value; 2]) -> Comparison {
         } else {
             &upstream
         };
-        !is_only_time(&pod["spec"], difference)
+        !difference.path[1..].starts_with(PROBED_ONCE)
+            && !is_only_time(&pod["spec"], difference)
             && !is_race_with_target(&pod["spec"], difference)
             && !is_beyond_event_limit(lacking_side, difference)
     });

@@ -4,13 +4,18 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use plimsoll_harness::{ObjectExt, Value, json};
 use plimsoll_twins::compare::in_thousandths;
 
 use crate::case::name_of;
 use crate::node::Node;
+use crate::overlook::containers;
 use crate::record::{Record, STATUS_LISTS, container_statuses, has_ended, is_sidecar};
 use crate::rest::{BACK_OFF, PULL_FAILURES};
+
+/// The key of a list that isn't compared, but explains missing warnings.
+pub const PROBED_ONCE: &str = "probedOnce";
 use crate::{inside, leftovers, names};
 
 /// Of a container that keeps failing, only the runs up to this one are compared.
@@ -43,6 +48,7 @@ pub fn take(node: &Node, record: &Record) -> Value {
         "isGone": record.is_gone,
         "warnings": set(&record.warnings),
         "mayLackWarnings": record.may_lack_warnings,
+        PROBED_ONCE: probed_once(&record.pod),
         "runtime": runs,
         "repeated": set(&record.repeated),
         "firstStarts": first_starts,
@@ -65,6 +71,29 @@ fn by_key(items: &Value, key: &str) -> Value {
 fn is_compared(record: &Record, run: &str) -> bool {
     let (name, attempt) = run.split_once('#').unwrap_or_default();
     !record.looping.contains(name) || attempt.parse().is_ok_and(|at: u32| at <= LAST_COMPARED_RUN)
+}
+
+/// The containers that are probed for readiness at once, and ended before a second result.
+fn probed_once(pod: &Value) -> Vec<&str> {
+    let was_brief = |container: &&Value| {
+        let probe = &container["readinessProbe"];
+        let end = &pod.container(name_of(container))["state"]["terminated"];
+        let second = |field: &str| Some(end[field].text().parse::<Timestamp>().ok()?.as_second());
+        let length = second("finishedAt")
+            .zip(second("startedAt"))
+            .map(|(end, start)| end - start);
+        // A gRPC probe fails only at its timeout.
+        let delay = probe
+            .get("grpc")
+            .and(probe["timeoutSeconds"].as_i64())
+            .unwrap_or(0);
+        let second_result = probe["periodSeconds"].as_i64().map(|period| period + delay);
+        probe["initialDelaySeconds"].is_null() && length.is_some() && length <= second_result
+    };
+    containers(&pod["spec"])
+        .filter(was_brief)
+        .map(name_of)
+        .collect()
 }
 
 fn status(record: &Record) -> Value {
