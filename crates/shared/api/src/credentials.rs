@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use kube::config::Kubeconfig;
 use plimsoll_base::lock;
 use tokio::time::Instant;
 
@@ -14,11 +15,19 @@ use crate::{Error, kubeconfig};
 /// After a 401, the credentials are read again at most this often.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Where a client's kubeconfig is.
+#[derive(Clone)]
+pub(crate) enum KubeconfigSource {
+    /// A file, which is read again when it changes. With `None`, it is found as kubectl finds it.
+    File(Option<PathBuf>),
+    /// One that the program has made, and that never changes.
+    Memory(Arc<Kubeconfig>),
+}
+
 /// Where the credentials come from, and what overrides the kubeconfig.
 #[derive(Clone)]
 pub(crate) struct CredentialSource {
-    /// With `None`, the kubeconfig is found as kubectl finds it.
-    pub kubeconfig: Option<PathBuf>,
+    pub kubeconfig: KubeconfigSource,
     /// Replaces the kubeconfig's server.
     pub server: Option<http::Uri>,
     /// Whether to ignore the kubeconfig's user.
@@ -66,11 +75,13 @@ impl Credentials {
 
     /// Reads the files and replaces the transport. On an error, the old transport stays.
     pub async fn reload(&self) -> Result<(), Error> {
-        let path = self.source.kubeconfig.as_deref();
         let certificate = self.certificate();
-        *lock(&self.files) = WatchedFiles::of(path, certificate.clone());
+        *lock(&self.files) = WatchedFiles::of(&self.source.kubeconfig, certificate.clone());
 
-        let mut config = kubeconfig::load(path).await?;
+        let mut config = match &self.source.kubeconfig {
+            KubeconfigSource::File(path) => kubeconfig::load(path.as_deref()).await?,
+            KubeconfigSource::Memory(own) => kubeconfig::settings(Kubeconfig::clone(own)).await?,
+        };
         if let Some(file) = certificate {
             let file = file.to_string_lossy().into_owned();
             let user = &mut config.auth_info;

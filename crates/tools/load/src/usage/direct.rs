@@ -1,11 +1,10 @@
 //! Connects to a component's own port, which usually has a self-signed certificate.
 
-use std::{fs::File, io::Write, os::fd::AsRawFd, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
 use kube::config::Config;
 use plimsoll_api::{Client, ClientOptions, Error};
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,10 +50,8 @@ pub async fn connect_with(cluster: Value, user: Value) -> Result<Client> {
         "clusters": [{"name": "it", "cluster": cluster}],
         "users": [{"name": "it", "user": user}],
     });
-    let mut file = File::from(memfd_create("kubeconfig", MemfdFlags::CLOEXEC)?);
-    file.write_all(config.to_string().as_bytes())?;
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    Ok(Client::connect(Some(path.as_ref()), ClientOptions::default()).await?)
+    let config = serde_json::from_value(config)?;
+    Ok(Client::connect_with(config, ClientOptions::default()).await?)
 }
 
 #[cfg(test)]
@@ -79,6 +76,23 @@ mod tests {
                 "{:?} {skips_check}",
                 config.root_cert
             );
+        }
+    }
+
+    #[tokio::test]
+    async fn each_client_keeps_its_own_server_when_it_reloads() {
+        let servers = ["http://127.0.0.1:1", "http://127.0.0.1:2"];
+        let mut clients = Vec::new();
+        for server in servers {
+            clients.push(
+                connect_with(json!({"server": server}), json!({}))
+                    .await
+                    .unwrap(),
+            );
+        }
+        for (client, server) in clients.iter().zip(servers) {
+            client.reload().await.unwrap();
+            assert_eq!(client.server().unwrap().trim_end_matches('/'), server);
         }
     }
 }
