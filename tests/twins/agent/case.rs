@@ -98,6 +98,22 @@ pub fn name_of(item: &Value) -> &str {
     item["name"].text()
 }
 
+/// All of a pod spec's containers, the ephemeral ones too.
+pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    let lists = ["initContainers", "containers", "ephemeralContainers"];
+    lists.into_iter().flat_map(|list| spec[list].items())
+}
+
+/// Whether the mount is of a volume whose files the agent writes.
+pub fn is_projection(spec: &Value, mount: &Value) -> bool {
+    let mut volumes = spec["volumes"].items().iter();
+    let volume = volumes
+        .find(|own| name_of(own) == name_of(mount))
+        .unwrap_or_default();
+    let kinds = ["configMap", "secret", "downwardAPI", "projected"];
+    kinds.iter().any(|kind| !volume[kind].is_null())
+}
+
 /// Prints manifests that kubectl takes, and then the steps.
 impl fmt::Display for Case {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

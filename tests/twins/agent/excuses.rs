@@ -5,11 +5,10 @@ use plimsoll_harness::{ObjectExt, Value};
 use plimsoll_twins::compare::Difference;
 use plimsoll_twins::intended::{Intended, agent as intended};
 
-use crate::case::name_of;
+use crate::case::{containers, is_projection, name_of};
 use crate::inside::plain_path;
-use crate::overlook::{containers, is_projection, warnings};
 use crate::rest::SLOW_ANSWERS;
-use crate::snapshot::PROBED_ONCE;
+use crate::snapshot::{PROBED_ONCE, warnings};
 
 const PULL_SECRET: &str = "FailedToRetrieveImagePullSecret";
 

@@ -4,10 +4,10 @@ use plimsoll_harness::{ObjectExt, Value};
 use plimsoll_twins::compare::{Difference, differences};
 use plimsoll_twins::intended::{Intended, agent as intended};
 
-use crate::case::name_of;
+use crate::case::{containers, name_of};
 use crate::excuses::excuse;
 use crate::parting::parting;
-use crate::snapshot::PROBED_ONCE;
+use crate::snapshot::{PROBED_ONCE, warnings};
 
 /// Messages that say the same from these words on: ours, and kubelet's.
 const WORDINGS: [(Intended, &str, &[&str]); 6] = [
@@ -122,18 +122,6 @@ fn keep_first_causes(snapshot: &mut Value) -> bool {
     is_found
 }
 
-pub fn warnings(snapshot: &Value) -> impl Iterator<Item = &String> {
-    snapshot["warnings"]
-        .as_object()
-        .into_iter()
-        .flat_map(|all| all.keys())
-}
-
-pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    let lists = ["initContainers", "containers", "ephemeralContainers"];
-    lists.into_iter().flat_map(|list| spec[list].items())
-}
-
 /// What is left of a grace period depends on how long hooks and other containers have taken.
 fn is_only_time(spec: &Value, difference: &Difference) -> bool {
     let delays =
@@ -157,13 +145,4 @@ fn is_race_with_target(spec: &Value, difference: &Difference) -> bool {
 fn is_beyond_event_limit(lacking_side: &Value, difference: &Difference) -> bool {
     difference.path == ".mayLackWarnings"
         || (difference.path.starts_with(".warnings.") && lacking_side["mayLackWarnings"] == true)
-}
-
-pub fn is_projection(spec: &Value, mount: &Value) -> bool {
-    let mut volumes = spec["volumes"].items().iter();
-    let volume = volumes
-        .find(|own| name_of(own) == name_of(mount))
-        .unwrap_or_default();
-    let kinds = ["configMap", "secret", "downwardAPI", "projected"];
-    kinds.iter().any(|kind| !volume[kind].is_null())
 }

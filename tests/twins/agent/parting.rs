@@ -4,8 +4,8 @@
 use plimsoll_harness::{ObjectExt, Value};
 use plimsoll_twins::intended::{Intended, agent as intended};
 
-use crate::case::name_of;
-use crate::overlook::{containers, is_projection, warnings};
+use crate::case::{containers, is_projection, name_of};
+use crate::snapshot::warnings;
 
 /// The row by which a pod or a container doesn't start on one side as it does on the other.
 pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended> {
@@ -70,16 +70,14 @@ pub fn parting(spec: &Value, ours: &Value, upstream: &Value) -> Option<Intended>
 /// The row by which a container has ended for good on one side only.
 fn by_end(spec: &Value, name: &str, ours: &Value, upstream: &Value) -> Option<Intended> {
     let [own, theirs] = [ours, upstream].map(|side| &side["status"]["containers"][name]);
-    let has_warning = |reason: &str| {
-        warnings(upstream)
-            .any(|text| text.starts_with(reason) && text.contains(&format!("{{{name}}}")))
-    };
+    let their_warnings = || warnings(upstream).filter(|text| text.contains(&format!("{{{name}}}")));
+    let has_warning = |reason: &str| their_warnings().any(|text| text.starts_with(reason));
     let has_lost_sandbox = !upstream["runtime"]["Sandbox#0"]["StopPodSandbox"].is_null();
     if spec["restartPolicy"] == "Never" {
         let is_stranded = has_lost_sandbox
             && [ours.phase(), upstream.phase()] == ["Failed", "Pending"]
             && theirs["containerID"].is_null()
-            && has_warning("");
+            && their_warnings().next().is_some();
         return is_stranded.then_some(intended::STRANDED_CONTAINER);
     }
     if spec["restartPolicy"] != "OnFailure" || theirs["state"]["terminated"]["exitCode"] != 0 {

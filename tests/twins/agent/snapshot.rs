@@ -8,15 +8,14 @@ use jiff::Timestamp;
 use plimsoll_harness::{ObjectExt, Value, json};
 use plimsoll_twins::compare::in_thousandths;
 
-use crate::case::name_of;
+use crate::case::{containers, name_of};
 use crate::node::Node;
-use crate::overlook::containers;
 use crate::record::{Record, STATUS_LISTS, container_statuses, has_ended, is_sidecar};
 use crate::rest::{BACK_OFF, PULL_FAILURES};
+use crate::{inside, leftovers, names};
 
 /// The key of a list that isn't compared, but explains missing warnings.
 pub const PROBED_ONCE: &str = "probedOnce";
-use crate::{inside, leftovers, names};
 
 /// Of a container that keeps failing, only the runs up to this one are compared.
 const LAST_COMPARED_RUN: u32 = 1;
@@ -57,6 +56,14 @@ pub fn take(node: &Node, record: &Record) -> Value {
         "leftBehind": record.is_gone.then(|| leftovers::look(node, record)),
     });
     names::normalise(&snapshot, record)
+}
+
+/// The warnings in a snapshot.
+pub fn warnings(snapshot: &Value) -> impl Iterator<Item = &String> {
+    snapshot["warnings"]
+        .as_object()
+        .into_iter()
+        .flat_map(|all| all.keys())
 }
 
 fn set(items: &BTreeSet<String>) -> Value {
