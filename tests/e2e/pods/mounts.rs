@@ -127,3 +127,33 @@ fn mounts_propagate_as_asked() {
     );
     assert_eq!(ns.exec("app/none", &seen("/shared")), "");
 }
+
+#[test]
+fn a_secret_that_has_propagated_to_the_node_goes_with_its_pod() {
+    let ns = Namespace::shared();
+    let folder = format!("/run/{}", ns.name);
+    ns.sandbox.sh(&format!("mkdir -p {folder}"));
+    let mounts = json!([
+        {"name": "node", "mountPath": "/node", "mountPropagation": "Bidirectional"},
+        {"name": "secret", "mountPath": "/node/whole"},
+        sub_path("secret", "keys/key", "/node/file"),
+        sub_path("secret", "keys", "/node/folder"),
+    ]);
+    let items = json!([{"key": "key", "path": "keys/key"}]);
+    let volumes = json!([
+        {"name": "node", "hostPath": {"path": folder}},
+        {"name": "secret", "secret": {"secretName": "secret", "items": items}},
+    ]);
+    ns.create([secret("secret", json!({"key": "classified"}))]);
+    ns.run(
+        idle_pod("app")
+            .main(json!({"volumeMounts": mounts, "securityContext": {"privileged": true}}))
+            .spec(json!({"volumes": volumes})),
+    );
+    ns.exec("app", "echo kept >/node/data");
+    let readable = format!("grep -rl classified {folder} | wc -l");
+    assert_eq!(ns.sandbox.sh(&readable), "3");
+    ns.delete("app");
+    assert_eq!(ns.sandbox.sh(&readable), "0");
+    assert_eq!(ns.sandbox.sh(&format!("cat {folder}/data")), "kept");
+}

@@ -83,11 +83,19 @@ fn by_end(spec: &Value, name: &str, ours: &Value, upstream: &Value) -> Option<In
     if spec["restartPolicy"] != "OnFailure" || theirs["state"]["terminated"]["exitCode"] != 0 {
         return None;
     }
-    let has_run_again = own["restartCount"].as_u64() > theirs["restartCount"].as_u64();
-    let has_new_sandbox = !upstream["runtime"]["Sandbox#1"].is_null();
-    if has_run_again && theirs["restartCount"] == 0 && has_warning("FailedPostStartHook") {
+    // A count that isn't a number stands for a container that keeps restarting.
+    let restarts = |status: &Value| status["restartCount"].as_u64().unwrap_or(u64::MAX);
+    let has_run_again = restarts(own) > restarts(theirs);
+    let their_last_run = &upstream["runtime"][format!("{name}#{}", restarts(theirs))];
+    let was_stopped_for_sandbox = !upstream["runtime"]["Sandbox#1"].is_null()
+        && !their_last_run["StopContainer"].is_null()
+        && spec["containers"]
+            .items()
+            .iter()
+            .any(|own| name_of(own) == name);
+    if has_run_again && restarts(theirs) == 0 && has_warning("FailedPostStartHook") {
         Some(intended::FAILED_POST_START)
-    } else if has_run_again && has_new_sandbox && has_warning("BackOff") {
+    } else if has_run_again && was_stopped_for_sandbox && has_warning("BackOff") {
         Some(intended::STOPPED_FOR_SANDBOX)
     } else {
         let lacks_image = own["state"].to_string().contains("ImagePull");

@@ -260,10 +260,12 @@ pub mod agent {
             because "It was stopped before it had done its work, so a Job must not count it as done";
         STOPPED_FOR_SANDBOX: "A container that exits with 0 when it is stopped for a lost sandbox during its back-off, under `OnFailure`"
             because "It was stopped before it had done its work, so a Job must not count it as done";
-        STRANDED_CONTAINER: "A sandbox that dies while a container has yet to start, in a pod that never restarts"
+        STRANDED_CONTAINER: "A sandbox that dies after one container has started and before another has, in a pod that never restarts"
             because "Nothing more will run in it, and a Job replaces only a pod that has ended";
-        PROPAGATED_MOUNTS: "A volume that is mounted inside one with `Bidirectional` propagation"
+        PROPAGATED_MOUNTS: "A volume that is mounted inside an emptyDir with `Bidirectional` propagation"
             because "Each such pod would otherwise leave mounts on the node, and its Secrets in them";
+        PROPAGATED_SECRETS: "A Secret that is mounted inside a hostPath with `Bidirectional` propagation"
+            because "A Secret must not outlast its pod on the node";
         ENDED_PODS: "A change to a pod that has ended"
             because "A final status shouldn't change, least of all to exit codes that never were";
         WORDING: "Some errors' messages"

@@ -22,6 +22,7 @@ use crate::{
     plugins::{
         Plugins,
         local::{LocalError, LocalVolume},
+        projection,
         provisioned::{self, ProvisionedVolume},
     },
     pod_sources::PodSources,
@@ -113,8 +114,13 @@ impl VolumeManager {
     /// returned, and call it again if it fails.
     pub async fn tear_down(&self, pod: &Uid) -> io::Result<()> {
         let pod_dir = self.host.paths.pod_dir(pod);
-        // A subPath is a mount of part of a volume, so it goes before the volume.
-        mounts::remove_async(vec![layout::sub_paths_dir(&pod_dir)]).await?;
+        let dir = pod_dir.clone();
+        let sub_paths_removed = blocking(move || {
+            projection::erase_files(&dir);
+            // A subPath is a mount of part of a volume, so it goes before the volume.
+            mounts::remove(&[layout::sub_paths_dir(&dir)])
+        });
+        sub_paths_removed.await?;
         self.plugins.tear_down(&pod_dir).await?;
         // The records go last, since a provisioned volume is never deleted while one names it.
         mounts::remove_async(vec![layout::claim_records_dir(&pod_dir)]).await

@@ -125,7 +125,7 @@ fn swap_in(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<(), Writ
 }
 
 /// Whether `name` belongs to the writer rather than to the payload.
-fn is_reserved(name: &OsStr) -> bool {
+pub(super) fn is_reserved(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b"..")
 }
 

@@ -5,6 +5,7 @@
 //! people's data mounted inside it. The code that walks a volume is written for both.
 
 pub mod atomic_writer;
+pub mod erase;
 pub mod mounts;
 pub mod ownership;
 pub mod sub_path;

@@ -15,6 +15,7 @@ use plimsoll_base::files;
 
 use super::{
     atomic_writer::DATA_LINK,
+    erase::{self, COPY},
     mounts,
     sub_path::{self, SubPathError},
     tree, volume_dir,
@@ -22,11 +23,11 @@ use super::{
 
 /// A copy is made again if the volume was updated meanwhile, up to this many times.
 const MAX_ATTEMPTS: usize = 20;
-/// The name of the copy within its tmpfs.
-const COPY: &str = "copy";
 
 /// Bind-mounts a copy of `sub_path` of the directory `volume` at `target`.
 pub fn bind(volume: &Path, sub_path: &str, target: &Path) -> Result<(), SubPathError> {
+    // An earlier run of the container may have left its copy here.
+    erase::copies(target);
     let path: PathBuf = Path::new(sub_path)
         .components()
         .filter(|component| *component != Component::CurDir)

@@ -9,7 +9,7 @@ mod render;
 use std::{io, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use plimsoll_base::task::blocking;
+use plimsoll_base::{files, task::blocking};
 use plimsoll_node_objects::ObjectKey;
 use plimsoll_node_pod::PodExt;
 
@@ -20,7 +20,7 @@ use self::{
 use crate::{
     fs::{
         atomic_writer::{self, Payload, WriteError},
-        mounts, volume_dir,
+        erase, mounts, volume_dir,
     },
     host::VolumeHost,
     kind::ProjectionKind,
@@ -82,6 +82,17 @@ impl VolumePlugin for ProjectionPlugin {
     async fn tear_down(&self, pod_dir: &Path) -> io::Result<()> {
         let dir = |kind| layout::plugin_dir(pod_dir, layout::projection_dir_name(kind));
         mounts::remove_async(ProjectionKind::ALL.map(dir).into()).await
+    }
+}
+
+/// Erases the files of a pod's projections, and the copies for their subPaths.
+pub fn erase_files(pod_dir: &Path) {
+    for kind in ProjectionKind::ALL {
+        let dir = layout::plugin_dir(pod_dir, layout::projection_dir_name(kind));
+        for name in files::names(&dir) {
+            erase::copies(&layout::sub_paths_dir(pod_dir).join(&name));
+            erase::volume(&dir.join(name));
+        }
     }
 }
 
