@@ -8,7 +8,7 @@ use plimsoll_twins::intended::{Intended, agent as intended};
 use crate::case::{containers, is_projection, name_of};
 use crate::inside::plain_path;
 use crate::rest::SLOW_ANSWERS;
-use crate::snapshot::{PROBED_ONCE, warnings};
+use crate::snapshot::{ENDED_UNPROBED, warnings};
 
 const PULL_SECRET: &str = "FailedToRetrieveImagePullSecret";
 
@@ -29,7 +29,7 @@ pub fn excuse(spec: &Value, sides: [&Value; 2], difference: &Difference) -> Opti
     let (section, place) = difference.path[1..].split_once('.')?;
     let (row, applies) = match section {
         "runtime" => in_runtime(spec, place, difference)?,
-        "warnings" => in_warnings(sides, place, difference)?,
+        "warnings" => in_warnings(spec, sides, place, difference)?,
         "status" => in_status(spec, sides, place, difference)?,
         "inside" => in_container(spec, sides, place, difference)?,
         "leftBehind" => in_leftovers(spec, place, difference)?,
@@ -76,6 +76,7 @@ fn in_runtime(spec: &Value, place: &str, difference: &Difference) -> Candidate {
 }
 
 fn in_warnings(
+    spec: &Value,
     [our_side, upstream]: [&Value; 2],
     text: &str,
     difference: &Difference,
@@ -95,8 +96,8 @@ fn in_warnings(
                 false => warns(our_side) || !has_pulled,
             };
             (intended::PULL_SECRETS, applies)
-        } else if !is_only_ours && had_no_second_probe(our_side, text) {
-            (intended::FIRST_PROBE, true)
+        } else if !is_only_ours && let Some(row) = ended_unprobed(spec, our_side, text) {
+            (row, true)
         } else if text.starts_with("Unhealthy") {
             // Only the container's own server comes and goes, and its port has five digits.
             let address = text.strip_suffix(": connect: connection refused");
@@ -115,10 +116,14 @@ fn in_warnings(
     )
 }
 
-/// Whether the warning is of a readiness probe that had only its first try under our agent.
-fn had_no_second_probe(our_side: &Value, text: &str) -> bool {
-    let mut names = our_side[PROBED_ONCE].items().iter();
-    names.any(|name| text.contains(&format!("{{{}}}: Readiness probe failed", name.text())))
+/// The row for a warning of a readiness probe whose container ended too soon under our agent.
+fn ended_unprobed(spec: &Value, our_side: &Value, text: &str) -> Option<Intended> {
+    let container = containers(spec).find(|own| {
+        our_side[ENDED_UNPROBED].items().contains(&own["name"])
+            && text.contains(&format!("{{{}}}: Readiness probe failed", name_of(own)))
+    })?;
+    let delay = container["readinessProbe"].get("initialDelaySeconds");
+    Some(delay.map_or(intended::FIRST_PROBE, |_| intended::PROBE_TIMES))
 }
 
 fn has_ended_once(status: &Value) -> bool {

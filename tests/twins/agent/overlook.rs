@@ -7,7 +7,7 @@ use plimsoll_twins::intended::{Intended, agent as intended};
 use crate::case::{containers, name_of};
 use crate::excuses::excuse;
 use crate::parting::parting;
-use crate::snapshot::{PROBED_ONCE, warnings};
+use crate::snapshot::{ENDED_UNPROBED, warnings};
 
 /// Messages that say the same from these words on: ours, and kubelet's.
 const WORDINGS: [(Intended, &str, &[&str]); 6] = [
@@ -64,7 +64,7 @@ pub fn compare(pod: &Value, snapshots: &[Value; 2]) -> Comparison {
         } else {
             &upstream
         };
-        !difference.path[1..].starts_with(PROBED_ONCE)
+        !difference.path[1..].starts_with(ENDED_UNPROBED)
             && !is_only_time(&pod["spec"], difference)
             && !is_race_with_target(&pod["spec"], difference)
             && !is_beyond_event_limit(lacking_side, difference)

@@ -15,7 +15,7 @@ use crate::rest::{BACK_OFF, PULL_FAILURES};
 use crate::{inside, leftovers, names};
 
 /// The key of a list that isn't compared, but explains missing warnings.
-pub const PROBED_ONCE: &str = "probedOnce";
+pub const ENDED_UNPROBED: &str = "endedUnprobed";
 
 /// Of a container that keeps failing, only the runs up to this one are compared.
 const LAST_COMPARED_RUN: u32 = 1;
@@ -47,7 +47,7 @@ pub fn take(node: &Node, record: &Record) -> Value {
         "isGone": record.is_gone,
         "warnings": set(&record.warnings),
         "mayLackWarnings": record.may_lack_warnings,
-        PROBED_ONCE: probed_once(&record.pod),
+        ENDED_UNPROBED: ended_unprobed(&record.pod),
         "runtime": runs,
         "repeated": set(&record.repeated),
         "firstStarts": first_starts,
@@ -80,8 +80,8 @@ fn is_compared(record: &Record, run: &str) -> bool {
     !record.looping.contains(name) || attempt.parse().is_ok_and(|at: u32| at <= LAST_COMPARED_RUN)
 }
 
-/// The containers that are probed for readiness at once, and ended before a second result.
-fn probed_once(pod: &Value) -> Vec<&str> {
+/// The containers that ended before our agent could count a failure of their readiness probe.
+fn ended_unprobed(pod: &Value) -> Vec<&str> {
     let was_brief = |container: &&Value| {
         let probe = &container["readinessProbe"];
         let end = &pod.container(name_of(container))["state"]["terminated"];
@@ -94,8 +94,10 @@ fn probed_once(pod: &Value) -> Vec<&str> {
             .get("grpc")
             .and(probe["timeoutSeconds"].as_i64())
             .unwrap_or(0);
-        let second_result = probe["periodSeconds"].as_i64().map(|period| period + delay);
-        probe["initialDelaySeconds"].is_null() && length.is_some() && length <= second_result
+        // Without an initial delay, the first try that counts is the second.
+        let first_try = probe["initialDelaySeconds"].as_i64();
+        let first_try = first_try.or(probe["periodSeconds"].as_i64());
+        length.is_some() && length <= first_try.map(|time| time + delay)
     };
     containers(&pod["spec"])
         .filter(was_brief)
