@@ -12,7 +12,8 @@ use crate::view::{Comparable, compare, is_extra_deletion};
 
 /// How often a history is played again in one round.
 const REPLAYS: usize = 4;
-/// One whose end varies gets this many rounds to prove a race.
+/// It gets this many rounds to prove a race. One isn't enough: where upstream picks one of two
+/// things at random, it picks the same four more times in one case of sixteen.
 const ROUNDS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,22 +34,27 @@ impl fmt::Display for Race {
 }
 
 /// Returns the failures that last, and the races.
-pub fn sort_out(twins: &mut Twins, mut open: Vec<Failure>) -> (Vec<Failure>, Vec<(Race, Failure)>) {
-    let (mut lasting, mut races) = (Vec::new(), Vec::new());
+pub fn sort_out(twins: &mut Twins, failures: Vec<Failure>) -> (Vec<Failure>, Vec<(Race, Failure)>) {
+    let mut open: Vec<_> = failures.into_iter().map(|it| (it, false)).collect();
+    let mut races = Vec::new();
     for _ in 0..ROUNDS {
-        let copies = open.iter().flat_map(|it| vec![it.steps.clone(); REPLAYS]);
+        let copies = open
+            .iter()
+            .flat_map(|(it, _)| vec![it.steps.clone(); REPLAYS]);
         let histories = twins.play(copies.collect(), Vec::new());
-        let failures = std::mem::take(&mut open);
-        for (failure, replays) in failures.into_iter().zip(histories.chunks(REPLAYS)) {
-            match race(&failure, replays) {
+        let failures = std::mem::take(&mut open).into_iter();
+        for ((failure, was_steady), replays) in failures.zip(histories.chunks(REPLAYS)) {
+            // Once a whole round has ended alike, only upstream can still show that we were right.
+            match race(&failure, replays).filter(|it| !was_steady || *it == Race::OfUpstream) {
                 Some(race) => races.push((race, failure)),
-                None if varies(&failure, replays) => open.push(failure),
-                None => lasting.push(failure),
+                None => {
+                    let is_steady = was_steady || !varies(&failure, replays);
+                    open.push((failure, is_steady));
+                }
             }
         }
     }
-    lasting.extend(open);
-    (lasting, races)
+    (open.into_iter().map(|(it, _)| it).collect(), races)
 }
 
 fn race(failure: &Failure, replays: &[History]) -> Option<Race> {
