@@ -7,6 +7,7 @@ use std::fmt;
 
 use crate::failure::{Failure, place};
 use crate::history::{History, Outcome};
+use crate::step::{Pods, Program, Step};
 use crate::twins::Twins;
 use crate::view::{Comparable, compare, is_extra_deletion};
 
@@ -54,7 +55,27 @@ pub fn sort_out(twins: &mut Twins, failures: Vec<Failure>) -> (Vec<Failure>, Vec
             }
         }
     }
-    (open.into_iter().map(|(it, _)| it).collect(), races)
+    let mut lasting = Vec::new();
+    for (failure, is_steady) in open {
+        if !is_steady && upstream_does_so_when_slow(twins, &failure) {
+            races.push((Race::OfUpstream, failure));
+        } else {
+            lasting.push(failure);
+        }
+    }
+    (lasting, races)
+}
+
+/// A step may change several objects. A busy manager sees these changes together, and an idle one
+/// sees them one by one, as in the replays. A manager that is down for the step sees them together.
+fn upstream_does_so_when_slow(twins: &mut Twins, failure: &Failure) -> bool {
+    let mut steps = failure.steps.clone();
+    let Some(last) = steps.pop_if(|step| matches!(step, Step::Pods(Pods::OfNthOwners(_), _)))
+    else {
+        return false;
+    };
+    steps.push(Step::Restart(Program::Ours, Some(Box::new(last))));
+    race(failure, &twins.play(vec![steps], Vec::new())) == Some(Race::OfUpstream)
 }
 
 fn race(failure: &Failure, replays: &[History]) -> Option<Race> {
