@@ -3,7 +3,7 @@
 
 # shellcheck source=scripts/versions.env
 source "$(dirname "${BASH_SOURCE[0]}")/versions.env"
-tools=${PLIMSOLL_TOOLS:-/usr/local/lib/plimsoll/$KUBERNETES_VERSION}
+tools=${PLIMSOLL_TOOLS:-/usr/local/lib/plimsoll}
 PATH=$tools:$PATH
 sudo_options=()
 
@@ -38,6 +38,25 @@ add_packages() {
   say "Will install with apt-get: $*"
   as_root apt-get update -qq >&2
   apt_install "$@"
+}
+
+# debian_apt FOLDER TYPE SUITE ARGS... runs apt-get on a suite of Debian that this machine needn't be running. TYPE is deb
+# or deb-src. The lists are kept in FOLDER, so the system's stay as they are, and apt verifies their signatures.
+debian_apt() {
+  local folder=$1 keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror=${DEBIAN_MIRROR:-}
+  local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$folder" -o "Dir::State::Lists=$folder/lists"
+    -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=- -o Dir::State::status=/dev/null)
+  if [[ ! -e $folder/updated ]]; then
+    command -v apt-get >/dev/null || { say "There is no apt-get here"; return 1; }
+    [[ -e $keyring ]] || { say "$keyring is missing: install the package debian-archive-keyring"; return 1; }
+    # shellcheck disable=SC2016 # The field is apt's.
+    [[ $mirror ]] || mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    mkdir -p "$folder/lists/partial" "$folder/archives/partial"
+    echo "$2 [signed-by=$keyring target=Packages,Sources] ${mirror:-http://deb.debian.org/debian} $3 main" >"$folder/sources.list"
+    "${apt[@]}" update --error-on=any || return
+    touch "$folder/updated"
+  fi
+  "${apt[@]}" "${@:4}"
 }
 
 # binary_path debug|release prints where Cargo puts the binary.

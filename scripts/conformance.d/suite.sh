@@ -7,22 +7,11 @@ suite_tarball=kubernetes_1.20.5+really1.20.2.orig.tar.gz
 suite_sha256=b83c0780efb182d928dc63d46488a847f161f04e40a94b96bf5247dd671ecdfc
 suite_go=1.15
 
-# Asks apt for the source package, with lists of its own, so that the system's stay as they are.
 fetch_source() {
-  local keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror=${DEBIAN_MIRROR:-}
-  command -v apt-get >/dev/null || die "there is no apt-get here. Put Debian's $suite_tarball into $PWD"
-  [[ -e $keyring ]] || die "$keyring is missing: install the package debian-archive-keyring"
-  # shellcheck disable=SC2016 # The field is apt's.
-  [[ $mirror ]] || mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-  [[ $mirror ]] || die "apt knows no mirror of Debian: run apt-get update, or set DEBIAN_MIRROR to the URL of one"
-
   say "Downloading $suite_tarball"
-  mkdir -p apt/lists/partial
-  echo "deb-src [signed-by=$keyring] $mirror $suite_release main" >apt/sources.list
-  local apt=(apt-get -qq -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$PWD/apt" -o "Dir::State::Lists=$PWD/apt/lists"
-    -o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o Dir::Etc::SourceParts=-)
-  "${apt[@]}" update --error-on=any || die "cannot read the source packages of $suite_release at $mirror"
-  (cd apt && "${apt[@]}" source --download-only --tar-only kubernetes) || die "cannot download from $mirror"
+  mkdir -p apt
+  (cd apt && debian_apt "$PWD" deb-src "$suite_release" source --download-only --tar-only kubernetes) ||
+    die "cannot download $suite_tarball. Set DEBIAN_MIRROR to the URL of a mirror of Debian, or put the file into $PWD"
   mv "apt/$suite_tarball" . || die "$suite_release no longer has $suite_tarball"
   rm -rf apt
 }

@@ -48,7 +48,9 @@ fn the_node_describes_itself() {
         "{info}"
     );
     assert!(
-        info["kubeletVersion"].text().starts_with("v1.34."),
+        info["kubeletVersion"]
+            .text()
+            .starts_with(&format!("v{}.", plimsoll_model::version::KUBERNETES)),
         "{info}"
     );
     assert_contains(

@@ -97,7 +97,10 @@ fn http_probes_send_their_headers_follow_redirects_and_take_any_certificate() {
     ns.ready("plain");
     assert_eq!(
         host.read("calls").lines().next(),
-        Some("green kube-probe/1.34")
+        Some(&*format!(
+            "green kube-probe/{}",
+            plimsoll_model::version::KUBERNETES
+        ))
     );
     ns.ready("secure");
 }

@@ -64,10 +64,9 @@ impl Sandbox {
         command
     }
 
-    /// Another client with the administrator's kubeconfig, such as `helm` or `oc`. scripts/setup
-    /// puts those beside kubectl.
+    /// Another client with the administrator's kubeconfig, such as `helm` or `oc`.
     pub fn client_command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.kubectl.with_file_name(program));
+        let mut command = Command::new(program);
         let kubectl = self.kubectl_command();
         command.envs(
             kubectl

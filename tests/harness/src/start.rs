@@ -66,6 +66,7 @@ impl Sandbox {
             config: json!({}),
             args: Vec::new(),
             etcd_args: Vec::new(),
+            env: Vec::new(),
             weight: 1,
         }
     }
@@ -77,6 +78,7 @@ pub struct Builder {
     config: Value,
     args: Vec<String>,
     etcd_args: Vec<String>,
+    env: Vec<(String, String)>,
     weight: u32,
 }
 
@@ -107,6 +109,12 @@ impl Builder {
     /// Gives each etcd one more argument.
     pub fn etcd_arg(mut self, arg: &str) -> Self {
         self.etcd_args.push(arg.to_owned());
+        self
+    }
+
+    /// Sets a variable for the sandbox, such as `PLIMSOLL_APISERVER_ARGS`.
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.to_owned(), value.to_owned()));
         self
     }
 
@@ -169,6 +177,7 @@ impl Builder {
         command.args(["sandbox", "--offline", "--quiet", "--timeout", "300"]);
         command.args(["--name", name, "--node-config"]);
         command.arg(node_config).args(&self.args);
+        command.envs(self.env.iter().cloned());
 
         // Collecting garbage is a good part of the CPU time of an API server's start.
         command.env("GOGC", "400");

@@ -50,7 +50,7 @@ pub fn run(args: StartArgs) -> Result<u8> {
     );
     check_cert_lifetime(args.cert_lifetime, &args.upstream)?;
     let extra_tools: &[&str] = if args.offline { &[] } else { &["slirp4netns"] };
-    let tools = Tools::for_node(NodeRole::ControlPlane, &args.upstream, extra_tools)?;
+    let tools = Tools::for_node(NodeRole::ControlPlane, &args.upstream, extra_tools, None)?;
     delegation::move_to_systemd_scope()?;
 
     let mut waiting_parent = None;

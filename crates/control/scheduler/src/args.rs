@@ -10,7 +10,7 @@ use plimsoll_serving::component::{ElectionFlags, IgnoredFlagNames, IgnoredFlags}
 #[derive(Debug, clap::Args)]
 #[command(version, args_override_self = true)]
 #[command(
-    after_help = "kube-scheduler 1.34's other flags are accepted, with a warning that they have \
+    after_help = "kube-scheduler's other flags are accepted, with a warning that they have \
                   no effect."
 )]
 pub struct Args {

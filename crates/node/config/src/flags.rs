@@ -31,7 +31,7 @@ impl Args for KubeletFlags {
             )
             .version(env!("CARGO_PKG_VERSION"))
             .after_help(
-                "kubelet 1.34's other flags are accepted, with a warning that they have no effect.",
+                "kubelet's other flags are accepted, with a warning that they have no effect.",
             )
     }
 

@@ -61,7 +61,7 @@ pub fn check(required: &Requirements) -> Result<Tools> {
     if !is_root {
         problems.push("it needs root: run it with sudo".to_owned());
     }
-    let tools = Tools::for_node(required.role, required.upstream, &[]);
+    let tools = Tools::for_node(required.role, required.upstream, &[], None);
     if let Err(missing) = &tools {
         problems.push(missing.describe("  "));
     }

@@ -1,18 +1,19 @@
 //! Finding and running the programs that a node needs, such as etcd, containerd and `ip`.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
+use plimsoll_model::Version;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeRole, Part, Program};
 use crate::util::command;
 
-const VERSIONS: &str = include_str!("../../../../../scripts/versions.env");
+const DEFAULT_HOME: &str = "/usr/local/lib/plimsoll";
 /// These are searched after PATH, which often lacks the sbin folders.
 pub const SYSTEM_FOLDERS: [&str; 6] = [
     "/usr/local/sbin",
@@ -26,15 +27,24 @@ const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/opt/cni/bin", "/usr/libexec/cn
 const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
 /// The name under which the folder of CNI plugins is looked up.
 pub(crate) const CNI: &str = "CNI plugins";
-/// Programs that the parts or a sandbox's user look for on PATH.
-pub(crate) const ON_PATH: [&str; 7] = [
-    "kubectl",
+/// Programs that containerd or a sandbox's user look for on PATH.
+pub(crate) const ON_PATH: [&str; 6] = [
     "ctr",
     "containerd-shim-runc-v2",
     "runc",
     "ip",
     "iptables",
     "nft",
+];
+
+/// The programs that an upgrade of Kubernetes replaces.
+pub(crate) const KUBERNETES_PROGRAMS: [&str; 6] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubectl",
+    "kubelet",
 ];
 
 /// This machine's architecture, as Go and OCI spell it.
@@ -51,17 +61,22 @@ pub struct Tools(BTreeMap<String, PathBuf>);
 /// The programs that are needed and weren't found.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", self.describe(""))]
-pub struct MissingPrograms(Vec<String>);
+pub struct MissingPrograms {
+    names: Vec<String>,
+    kubernetes: Option<Version>,
+}
 
 impl MissingPrograms {
     /// Says where to get each program. `indent` goes before the closing advice.
     pub(crate) fn describe(&self, indent: &str) -> String {
-        let line = |name: &String| format!("  {name}: {}\n", install_hint(name));
-        let lines: String = self.0.iter().map(line).collect();
+        let line = |name: &String| format!("  {name}: {}\n", install_hint(name, self.kubernetes));
+        let lines: String = self.names.iter().map(line).collect();
+        let option = (self.kubernetes).map(|version| format!(" --kubernetes {version}"));
         format!(
             "these programs are missing:\n{lines}{indent}Put them on PATH or in {}, or run \
-             scripts/setup from Plimsoll's source, which installs them all.",
-            home().display()
+             scripts/setup{} from Plimsoll's source, which installs them all.",
+            home().display(),
+            option.unwrap_or_default()
         )
     }
 }
@@ -69,55 +84,56 @@ impl MissingPrograms {
 impl Tools {
     /// Finds all the `needed` programs, and those of the `optional` ones that are there.
     pub(crate) fn find(needed: &[&str], optional: &[&str]) -> Result<Self, MissingPrograms> {
-        let mut folders = vec![home()];
-        folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-        folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
-        let folders: Vec<_> = folders
-            .iter()
-            .filter_map(|folder| std::path::absolute(folder).ok())
-            .collect();
-        Self::find_in(&folders, needed, optional)
+        Self::find_in(&Search::new(None), needed, optional)
     }
 
-    /// Finds the programs that a node of this role needs, and the `extra` ones.
+    /// Finds the programs that a node of this role needs, and the `extra` ones. It prefers
+    /// Kubernetes' programs of the given version, but may find others: see [`Self::version`].
     pub fn for_node(
         role: NodeRole,
         upstream: &[Part],
         extra: &[&str],
+        kubernetes: Option<Version>,
     ) -> Result<Self, MissingPrograms> {
         let mut needed: Vec<_> = Part::for_role(role)
             .filter(|part| part.program_given(upstream) == Program::Upstream)
             .map(Part::upstream_name)
             .collect();
         needed.extend(ON_PATH);
-        needed.extend(["busybox", CNI]);
+        needed.extend(["kubectl", "busybox", CNI]);
         needed.extend(extra);
         // The user can switch these parts to upstream's programs while the node runs.
         let optional = [Part::Node, Part::Scheduler, Part::Controllers].map(Part::upstream_name);
-        Self::find(&needed, &optional)
+        Self::find_in(&Search::new(kubernetes), &needed, &optional)
     }
 
     fn find_in(
-        folders: &[PathBuf],
+        search: &Search,
         needed: &[&str],
         optional: &[&str],
     ) -> Result<Self, MissingPrograms> {
         let mut found = BTreeMap::new();
         for &name in needed.iter().chain(optional) {
-            if let Some(path) = locate(folders, name) {
+            if let Some(path) = locate(&search.folders_for(name), name) {
                 found.insert(name.to_owned(), path);
             }
         }
-        let missing: Vec<_> = needed
+        let names: Vec<_> = needed
             .iter()
             .filter(|&&name| !found.contains_key(name))
             .map(ToString::to_string)
             .collect();
-        if missing.is_empty() {
+        if names.is_empty() {
             Ok(Self(found))
         } else {
-            Err(MissingPrograms(missing))
+            let kubernetes = search.kubernetes;
+            Err(MissingPrograms { names, kubernetes })
         }
+    }
+
+    /// Asks a program for its version. It blocks.
+    pub fn version(&self, name: &str) -> Result<Version> {
+        program_version(self.path(name)?)
     }
 
     /// Runs a program that must succeed, and returns its output. `args` is split at spaces.
@@ -141,26 +157,72 @@ impl Tools {
         self.0
             .get(name)
             .map(PathBuf::as_path)
-            .with_context(|| format!("{name} is missing: {}", install_hint(name)))
+            .with_context(|| format!("{name} is missing: {}", install_hint(name, None)))
     }
 }
 
-/// The folder where `scripts/setup` puts the programs that the package manager doesn't have.
+/// Runs a program with `--version`, and reads the first line of its answer. It blocks.
+pub(crate) fn program_version(path: &Path) -> Result<Version> {
+    let name = path.display();
+    let output = Command::new(path).arg("--version").env_clear().output();
+    let output = output.with_context(|| format!("cannot run {name}"))?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let line = text.lines().next().unwrap_or_default();
+    (Version::find_in(line).filter(|_| output.status.success()))
+        .with_context(|| format!("{name} doesn't tell its version: {line:.200}"))
+}
+
+/// The tools folder, where `scripts/setup` puts the programs that the package manager doesn't have.
 pub fn home() -> PathBuf {
     env::var_os("PLIMSOLL_TOOLS")
         .filter(|folder| !folder.is_empty())
-        .map_or_else(
-            || Path::new("/usr/local/lib/plimsoll").join(version("KUBERNETES")),
-            PathBuf::from,
-        )
+        .map_or_else(|| DEFAULT_HOME.into(), PathBuf::from)
 }
 
-/// The version that `scripts/versions.env` pins for a program.
-fn version(program: &str) -> &'static str {
-    VERSIONS
-        .lines()
-        .find_map(|line| line.strip_prefix(program)?.strip_prefix("_VERSION="))
-        .unwrap_or_default()
+/// The newest Kubernetes in the tools folder that `wanted` includes.
+pub(crate) fn installed_kubernetes(wanted: Version) -> Option<Version> {
+    let folders = fs::read_dir(home()).ok()?.flatten();
+    folders
+        // The set-up installs this program last.
+        .filter(|folder| is_program(&folder.path().join("kube-proxy")))
+        .filter_map(|folder| folder.file_name().to_str()?.parse().ok())
+        .filter(|&version| wanted.includes(version))
+        .max()
+}
+
+/// Where programs are looked for.
+#[derive(Default)]
+struct Search {
+    /// The version that was asked for, if any.
+    kubernetes: Option<Version>,
+    /// The folder of that version, or else of another patch of its minor.
+    kubernetes_folder: Option<PathBuf>,
+    /// The tools folder, the default Kubernetes' folder, PATH and the system's folders.
+    folders: Vec<PathBuf>,
+}
+
+impl Search {
+    fn new(kubernetes: Option<Version>) -> Self {
+        let folder_of = |version: Version| {
+            let installed = installed_kubernetes(version)
+                .or_else(|| installed_kubernetes(version.without_patch()))?;
+            std::path::absolute(home().join(installed.to_string())).ok()
+        };
+        let mut folders = vec![home()];
+        folders.extend(folder_of(kubernetes.unwrap_or_else(Version::kubernetes)));
+        folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+        folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
+        Self {
+            kubernetes,
+            kubernetes_folder: kubernetes.and_then(folder_of),
+            folders: folders.iter().flat_map(std::path::absolute).collect(),
+        }
+    }
+
+    fn folders_for(&self, name: &str) -> Vec<PathBuf> {
+        let first = (self.kubernetes_folder.iter()).filter(|_| KUBERNETES_PROGRAMS.contains(&name));
+        first.chain(&self.folders).cloned().collect()
+    }
 }
 
 fn locate(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
@@ -170,16 +232,26 @@ fn locate(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
                 .iter()
                 .all(|plugin| is_program(&folder.join(plugin)))
         };
-        return CNI_FOLDERS.map(PathBuf::from).into_iter().find(complete);
+        let own = folders.first().map(|home| home.join("cni"));
+        let mut all = own.into_iter().chain(CNI_FOLDERS.map(PathBuf::from));
+        return fs::canonicalize(all.find(complete)?).ok();
     }
     // A busybox that needs the machine's libraries can't run in an image of its own.
     let usable =
-        |path: &PathBuf| name != "busybox" || std::fs::read(path).is_ok_and(|elf| is_static(&elf));
-    folders
+        |path: &PathBuf| name != "busybox" || fs::read(path).is_ok_and(|elf| is_static(&elf));
+    let path = folders
         .iter()
         .map(|folder| folder.join(name))
         .filter(|path| is_program(path))
-        .find(usable)
+        .find(usable)?;
+    // Links are followed now, so that a node keeps its programs when the set-up installs others.
+    // A program of another name may act on the name that it is called by, as iptables does.
+    let target = fs::canonicalize(&path).ok();
+    Some(
+        target
+            .filter(|target| target.ends_with(name))
+            .unwrap_or(path),
+    )
 }
 
 fn is_program(path: &Path) -> bool {
@@ -210,30 +282,25 @@ fn is_static(elf: &[u8]) -> bool {
 }
 
 /// How to get a missing program.
-fn install_hint(name: &str) -> String {
-    let package = match name {
-        "coredns" => {
-            return format!(
-                "download it from https://github.com/coredns/coredns/releases/tag/v{}",
-                version("COREDNS")
-            );
+fn install_hint(name: &str, kubernetes: Option<Version>) -> String {
+    let release = |project| format!("download it from https://github.com/{project}/releases");
+    let package = |name| format!("apt-get install {name}");
+    match name {
+        _ if KUBERNETES_PROGRAMS.contains(&name) => {
+            let version = kubernetes.unwrap_or_else(Version::kubernetes);
+            let patch = version.patch.map_or(".PATCH", |_| "");
+            format!("download https://dl.k8s.io/release/v{version}{patch}/bin/linux/{ARCH}/{name}")
         }
-        _ if name.starts_with("kube") => {
-            return format!(
-                "download https://dl.k8s.io/release/v{}/bin/linux/{ARCH}/{name}",
-                version("KUBERNETES")
-            );
-        }
-        CNI => "containernetworking-plugins",
-        "busybox" => "busybox-static",
-        "ctr" | "containerd-shim-runc-v2" => "containerd",
-        "etcd" => "etcd-server",
-        "etcdctl" => "etcd-client",
-        "ip" => "iproute2",
-        "nft" => "nftables",
-        same => same,
-    };
-    format!("apt-get install {package}")
+        "coredns" => release("coredns/coredns"),
+        CNI => release("containernetworking/plugins"),
+        "containerd" | "ctr" | "containerd-shim-runc-v2" => release("containerd/containerd"),
+        "etcd" | "etcdctl" => release("etcd-io/etcd"),
+        "runc" => release("opencontainers/runc"),
+        "busybox" => package("busybox-static"),
+        "ip" => package("iproute2"),
+        "nft" => package("nftables"),
+        same => package(same),
+    }
 }
 
 #[cfg(test)]
@@ -242,18 +309,21 @@ mod tests {
 
     #[test]
     fn every_missing_program_is_named_with_its_source() {
-        let error = Tools::find_in(&[], &["etcd", "kubectl", "coredns"], &["kubelet"])
+        let search = Search {
+            kubernetes: "1.2.3".parse().ok(),
+            ..Search::default()
+        };
+        let error = Tools::find_in(&search, &["etcd", "kubectl", "nft"], &["kubelet"])
             .unwrap_err()
             .to_string();
-        assert!(
-            error.contains("etcd: apt-get install etcd-server"),
-            "{error}"
-        );
-        assert!(
-            error.contains("kubectl: download https://dl.k8s.io/release/v1.34."),
-            "{error}"
-        );
-        assert!(error.contains("releases/tag/v1."), "{error}");
+        for words in [
+            "etcd: download it from https://github.com/etcd-io/etcd/releases",
+            "kubectl: download https://dl.k8s.io/release/v1.2.3/bin/",
+            "nft: apt-get install nftables",
+            "scripts/setup --kubernetes 1.2.3",
+        ] {
+            assert!(error.contains(words), "{error}");
+        }
         assert!(!error.contains("kubelet"), "{error}");
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::{apiserver, controllers, etcd, metrics, node};
-use crate::config::tools::SYSTEM_FOLDERS;
+use crate::config::tools::{KUBERNETES_PROGRAMS, SYSTEM_FOLDERS};
 use crate::config::{ExtraArgs, HostConfig, Part, Program};
 
 /// The prefixes of the variables that parts inherit.
@@ -65,7 +65,12 @@ fn executable(config: &HostConfig, part: Part, program: Program) -> Result<(Path
     let subcommand = match (program, part) {
         (Program::Upstream, Part::Metrics) => bail!("{part} is always ours"),
         (Program::Upstream, _) => {
-            return Ok((config.tools.path(part.upstream_name())?.into(), vec![]));
+            let name = part.upstream_name();
+            let mut path = config.tools.path(name)?.to_owned();
+            if KUBERNETES_PROGRAMS.contains(&name) {
+                path = config.layout.file(&format!("bin/{name}")).into();
+            }
+            return Ok((path, vec![]));
         }
         (Program::Ours, Part::Metrics) => "metrics-api".into(),
         (Program::Ours, _) if part.default_program() == Program::Ours => part.to_string(),

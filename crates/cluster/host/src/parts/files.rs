@@ -11,8 +11,8 @@ use plimsoll_config::text;
 use serde_json::Value;
 
 use super::{apiserver, controllers, dns, node, proxy, runtime};
-use crate::config::tools::ON_PATH;
-use crate::config::{ExtraArgs, FolderLayout, HostConfig, Part};
+use crate::config::tools::{KUBERNETES_PROGRAMS, ON_PATH};
+use crate::config::{ExtraArgs, FolderLayout, HostConfig, Part, Tools};
 use crate::util::create_folder;
 
 /// Writes every part's configuration. This happens only when the host starts, so a user's edits
@@ -58,6 +58,19 @@ pub fn link_programs(config: &HostConfig) -> Result<()> {
     link(&config.plimsoll, &in_bin("plimsoll"))?;
     for name in ON_PATH {
         link(config.tools.path(name)?, &in_bin(name))?;
+    }
+    link_kubernetes(&config.layout, &config.tools)
+}
+
+/// Points the links in `bin/` at these programs of Kubernetes. Parts are started through the links,
+/// so each takes the new program at its next start.
+pub fn link_kubernetes(layout: &FolderLayout, tools: &Tools) -> Result<()> {
+    for name in KUBERNETES_PROGRAMS {
+        let path = layout.file(&format!("bin/{name}"));
+        match tools.path(name) {
+            Ok(target) => link(target, &path)?,
+            Err(_) => drop(fs::remove_file(path)),
+        }
     }
     Ok(())
 }

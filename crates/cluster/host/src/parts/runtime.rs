@@ -35,6 +35,10 @@ required_plugins = ["io.containerd.grpc.v1.cri"]
 # It would create /opt/containerd.
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
+# It would take the socket /run/nri/nri.sock from the machine's other containerd.
+[plugins."io.containerd.nri.v1.nri"]
+disable = true
+
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{pause}"
 # Without CAP_SYS_RESOURCE, as on many CI machines, lowering the score would fail every pod.

@@ -24,7 +24,7 @@ use self::signing::{SignerError, SigningFlags};
 #[derive(Debug, clap::Args)]
 #[command(version, args_override_self = true)]
 #[command(
-    after_help = "kube-controller-manager 1.34's other flags are accepted, with a warning that \
+    after_help = "kube-controller-manager's other flags are accepted, with a warning that \
                   they have no effect."
 )]
 pub struct Args {

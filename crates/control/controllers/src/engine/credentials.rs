@@ -89,16 +89,19 @@ impl ControllerClient {
             }
         }
         let request = TokenRequest {
-            spec: TokenRequestSpec {
+            spec: Some(TokenRequestSpec {
                 expiration_seconds: Some(TOKEN_SECONDS.into()),
                 ..TokenRequestSpec::default()
-            },
+            }),
             ..TokenRequest::default()
         };
         let issued: TokenRequest = self
             .process
             .post(&format!("{path}/token"), &request)
             .await?;
-        Ok(issued.status.map(|status| status.token).unwrap_or_default())
+        Ok(issued
+            .status
+            .and_then(|status| status.token)
+            .unwrap_or_default())
     }
 }

@@ -10,6 +10,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use plimsoll_cri::v1::Image;
+use plimsoll_model::version::KUBERNETES;
 use plimsoll_model::{Resources, items};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_eviction::NodePressure;
@@ -20,7 +21,10 @@ use super::local::LocalNode;
 use crate::runtime::RuntimeHealth;
 
 /// The release of Kubernetes whose kubelet we behave as. Tools check version skew against it.
-const VERSION: &str = concat!("v1.34.0+plimsoll.", env!("CARGO_PKG_VERSION"));
+fn kubelet_version() -> String {
+    format!("v{KUBERNETES}.0+plimsoll.{}", env!("CARGO_PKG_VERSION"))
+}
+
 const MAX_NAMES_PER_IMAGE: usize = 5;
 
 /// All that the Node's status depends on.
@@ -41,7 +45,7 @@ pub fn system_info() -> NodeSystemInfo {
         architecture: machine::architecture().into(),
         boot_id: machine::boot_id(),
         kernel_version: machine::kernel_version(),
-        kubelet_version: VERSION.into(),
+        kubelet_version: kubelet_version(),
         machine_id: machine::machine_id(),
         operating_system: "linux".into(),
         os_image: machine::os_image(),

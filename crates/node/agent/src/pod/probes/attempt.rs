@@ -188,9 +188,8 @@ async fn check_health(call: &GRPCAction, stream: TcpStream) -> Result<ProbeOutco
     let mut request = tonic::Request::new(HealthCheckRequest {
         service: call.service.clone().unwrap_or_default(),
     });
-    request
-        .metadata_mut()
-        .insert("user-agent", MetadataValue::from_static("kube-probe/1.34"));
+    let agent = MetadataValue::from_static(http::Sender::Probe.user_agent());
+    request.metadata_mut().insert("user-agent", agent);
     let response =
         HealthClient::new(channel)
             .check(request)

@@ -1,5 +1,6 @@
 //! The HTTP GET of probes and hooks.
 
+use std::sync::LazyLock;
 use std::{error::Error, io, net::Ipv6Addr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -15,6 +16,7 @@ use k8s_openapi::api::core::v1::{Container, HTTPGetAction};
 use percent_encoding::percent_decode_str;
 use plimsoll_base::task::Task;
 use plimsoll_model::items;
+use plimsoll_model::version::KUBERNETES;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{dial, error::ProbeError, tls, url::Url, write_first::WriteFirst};
@@ -31,6 +33,17 @@ const MAX_HTTP_2_HEADER_BYTES: u32 = 256 << 10;
 pub enum Sender {
     Probe,
     Hook,
+}
+
+impl Sender {
+    pub(super) fn user_agent(self) -> &'static str {
+        static PROBE: LazyLock<String> = LazyLock::new(|| format!("kube-probe/{KUBERNETES}"));
+        static HOOK: LazyLock<String> = LazyLock::new(|| format!("kube-lifecycle/{KUBERNETES}"));
+        match self {
+            Self::Probe => &PROBE,
+            Self::Hook => &HOOK,
+        }
+    }
 }
 
 /// A response whose body is still to be read. Dropping it closes the connection.
@@ -179,10 +192,7 @@ fn headers(action: &HTTPGetAction, sender: Sender) -> Result<HeaderMap, ProbeErr
     }
     // Reserving can fail gracefully, while the inserts that follow would panic.
     headers.try_reserve(8).map_err(ProbeError::client)?;
-    let agent = HeaderValue::from_static(match sender {
-        Sender::Probe => "kube-probe/1.34",
-        Sender::Hook => "kube-lifecycle/1.34",
-    });
+    let agent = HeaderValue::from_static(sender.user_agent());
     for (name, default) in [
         (header::USER_AGENT, agent),
         (header::ACCEPT, HeaderValue::from_static("*/*")),
@@ -333,11 +343,15 @@ mod tests {
         let sent = |sender| format!("{:?}", headers(&HTTPGetAction::default(), sender).unwrap());
         assert_eq!(
             sent(Sender::Probe),
-            r#"{"user-agent": "kube-probe/1.34", "accept": "*/*", "connection": "close"}"#
+            format!(
+                r#"{{"user-agent": "kube-probe/{KUBERNETES}", "accept": "*/*", "connection": "close"}}"#
+            )
         );
         assert_eq!(
             sent(Sender::Hook),
-            r#"{"user-agent": "kube-lifecycle/1.34", "accept": "*/*", "accept-encoding": "gzip"}"#
+            format!(
+                r#"{{"user-agent": "kube-lifecycle/{KUBERNETES}", "accept": "*/*", "accept-encoding": "gzip"}}"#
+            )
         );
     }
 

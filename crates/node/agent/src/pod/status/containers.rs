@@ -169,6 +169,7 @@ fn mount_status(builder: &StatusBuilder, mount: &VolumeMount) -> VolumeMountStat
         );
     let mode = if is_recursive { "Enabled" } else { "Disabled" };
     VolumeMountStatus {
+        volume_status: None,
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
         read_only,
