@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use plimsoll_model::Version;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -56,6 +57,8 @@ pub enum ControlRequest {
         /// Whether to reply only once the part answers.
         wait: bool,
     },
+    /// Asks a lasting host to move to a version of Kubernetes that is installed.
+    Upgrade(Version),
     /// Asks a sandbox for its status.
     Status,
     /// Asks a sandbox to forward connections from the listener that comes with the request.

@@ -9,8 +9,9 @@
 //! through [`follow_routes`].
 
 use anyhow::Result;
+use plimsoll_model::Version;
 
-use crate::config::HostConfig;
+use crate::config::{HostConfig, NodeRole, Part, Tools};
 pub use crate::host::{Host, HostDescription};
 pub use crate::join::create_join_args;
 use crate::lifecycle;
@@ -23,6 +24,24 @@ pub use crate::parts::{
 };
 use crate::pki::PkiFiles;
 pub use crate::pki::kubeconfig::{admin_client, export_admin, write_anonymous};
+use crate::util::print_message;
+use crate::versions;
+
+/// Finds a sandbox's programs, and prints a warning if their Kubernetes is newer than we have
+/// tested. Also returns its version.
+pub fn find_programs(
+    upstream: &[Part],
+    extra: &[&str],
+    wanted: Option<Version>,
+) -> Result<(Tools, Version)> {
+    let tools = Tools::for_node(NodeRole::ControlPlane, upstream, extra, wanted)?;
+    // kube-proxy answers sooner than the API server, and a sandbox has no data to guard.
+    let version = versions::local::kubernetes(&tools, NodeRole::Worker, wanted, None)?;
+    if let Some(warning) = versions::skew::untested(version) {
+        print_message(format!("Warning: {warning}."));
+    }
+    Ok((tools, version))
+}
 
 /// Writes a new cluster's keys and certificates, and every part's configuration.
 pub fn prepare_throwaway(config: &HostConfig) -> Result<()> {

@@ -3,9 +3,11 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures::future::try_join_all;
+use plimsoll_model::Version;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, RwLock, watch};
 
@@ -16,7 +18,7 @@ use crate::parts::{
     PartCommand, PartState, PartStatus, Restart, STOP_GRACE, StartedPart, Supervisor, health, proxy,
 };
 use crate::state::host_state::HostState;
-use crate::util::retry_forever;
+use crate::util::{log_tail, retry_forever};
 
 /// One running node. `lifecycle` drives it.
 pub struct Host {
@@ -28,11 +30,13 @@ pub struct Host {
     pub(crate) etcd_reserve: Cell<Option<QuotaReserve>>,
     /// Why this node currently can't follow the key plan.
     pub(crate) key_error: RefCell<Option<String>>,
+    /// The version of each program, once they have been asked.
+    pub(crate) programs: RefCell<BTreeMap<String, Version>>,
     /// Each renewal of a certificate holds this for reading, and a step of a rotation holds it for
     /// writing. So no certificate from the old authority is written after that step.
     pub(crate) renewal_lock: RwLock<()>,
-    /// A rotation of a key or of the authorities holds this while it restarts parts, so that the
-    /// two never overlap.
+    /// A rotation of a key or of the authorities holds this while it restarts parts, and so does
+    /// an upgrade, so that no two overlap.
     pub(crate) restart_lock: Mutex<()>,
     state: RefCell<HostState>,
     /// A copy of [`HostState::servers`] for the balancer's thread.
@@ -68,6 +72,7 @@ impl Host {
             ready: Cell::new(false),
             etcd_reserve: Cell::new(None),
             key_error: RefCell::default(),
+            programs: RefCell::default(),
             renewal_lock: RwLock::default(),
             restart_lock: Mutex::default(),
             servers: watch::Sender::new(state.servers.clone()),
@@ -124,6 +129,26 @@ impl Host {
         self.supervisor
             .start_after(part, command, preparation)
             .await
+    }
+
+    /// Waits until a part that was just started answers. If it exits first, it is left stopped.
+    pub(crate) async fn wait_for(
+        &self,
+        part: Part,
+        started: StartedPart,
+        limit: Duration,
+    ) -> Result<()> {
+        tokio::select! {
+            result = health::wait_until_healthy(&self.config, part) => result,
+            error = started.failure() => {
+                self.supervisor.stop(part, Duration::ZERO).await?;
+                Err(error)
+            }
+            () = tokio::time::sleep(limit) => {
+                let tail = log_tail(&self.config.layout.log(part), 0);
+                bail!("{part} runs but doesn't answer. Its log ends:\n{tail}")
+            }
+        }
     }
 
     /// Restarts those of `parts` that aren't stopped, records the reason, and waits until each

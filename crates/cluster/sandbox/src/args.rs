@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::{Subcommand, value_parser};
 use plimsoll_host::commands::{OutputFormat, parse_cert_lifetime};
 use plimsoll_host::config::{Part, Program};
+use plimsoll_model::Version;
 
 use crate::publish::PortMapping;
 
@@ -41,6 +42,9 @@ pub struct StartArgs {
     #[arg(long, value_name = "M", default_value_t = 1)]
     #[arg(value_parser =value_parser!(u8).range(1..=7))]
     pub control_planes: u8,
+    /// The version of Kubernetes, as a minor or a patch that scripts/setup has installed
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes: Option<Version>,
     /// How long certificates last, from 60s up
     #[arg(long, value_name = "DURATION", default_value = "8760h")]
     #[arg(value_parser = parse_cert_lifetime)]

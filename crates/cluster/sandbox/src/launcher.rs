@@ -16,7 +16,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 use plimsoll_host::commands::check_cert_lifetime;
-use plimsoll_host::config::{NodeRole, Part, Tools};
+use plimsoll_host::config::{Part, Tools};
+use plimsoll_host::embed::find_programs;
 use plimsoll_host::util::{print_message, random_hex};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, setsid, waitpid};
 
@@ -43,14 +44,16 @@ enum Event {
 
 /// Starts a sandbox, and returns its exit status once it has ended. With `--detach`, the calling
 /// process returns as soon as it is ready.
-pub fn run(args: StartArgs) -> Result<u8> {
+pub fn run(mut args: StartArgs) -> Result<u8> {
     ensure!(
         args.control_planes <= args.nodes,
         "--control-planes can't be more than --nodes, which counts them too"
     );
     check_cert_lifetime(args.cert_lifetime, &args.upstream)?;
     let extra_tools: &[&str] = if args.offline { &[] } else { &["slirp4netns"] };
-    let tools = Tools::for_node(NodeRole::ControlPlane, &args.upstream, extra_tools, None)?;
+    let (tools, version) = find_programs(&args.upstream, extra_tools, args.kubernetes)?;
+    // Each of several nodes gets exactly this version.
+    args.kubernetes = Some(version);
     delegation::move_to_systemd_scope()?;
 
     let mut waiting_parent = None;

@@ -131,8 +131,8 @@ impl<'a> MultiNode<'a> {
         tokio::try_join!(start_node(0, up_args(&switch.node)), join_others).map(drop)
     }
 
-    /// The options whose effect a node keeps after its first boot: its configuration and its
-    /// images.
+    /// The options whose effect a node keeps after its first boot: its configuration, its version
+    /// and its images.
     async fn first_boot_options(&self, archives: Vec<ImageArchive>) -> Result<Vec<String>> {
         let layout = &self.spec.config.layout;
         let mut kubelet =
@@ -148,6 +148,7 @@ impl<'a> MultiNode<'a> {
             .chain(given)
             .map(|file| format!("--node-config={file}"))
             .collect();
+        options.extend((self.spec.kubernetes).map(|version| format!("--kubernetes={version}")));
         // Each node reads the archives itself, so they are copied to where all can see them.
         for (index, ImageArchive { name, mut file }) in archives.into_iter().enumerate() {
             let path = layout.config_file(&format!("image-{index}.tar"));

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use plimsoll_host::config::{API_PORT, FolderLayout, HostConfig, Tools};
 use plimsoll_host::embed::{self, ImageArchive};
+use plimsoll_model::Version;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ pub struct SandboxSpec {
     pub nodes: u8,
     pub control_planes: u8,
     pub images_on_disk: bool,
+    /// The version that several nodes begin with.
+    #[serde(default)]
+    pub kubernetes: Option<Version>,
     /// Where the API is reached from the machine's network.
     pub api_url: String,
     pub logs: PathBuf,
@@ -154,6 +158,7 @@ impl SandboxSpec {
             nodes: args.nodes,
             control_planes: args.control_planes,
             images_on_disk: args.images_on_disk,
+            kubernetes: args.kubernetes,
             api_url: format!("https://{}", api.local_addr()?),
             logs,
             timeout_seconds: args.timeout,

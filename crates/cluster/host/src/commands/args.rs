@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use ipnet::IpNet;
 use plimsoll_config::duration::parse_non_negative;
+use plimsoll_model::Version;
 
 use crate::config::{DEFAULT_DATA_DIR, FolderLayout, Part, PodSecurity, YEAR, validate_node_name};
 use crate::join::client::parse_ca_hash;
@@ -31,7 +32,7 @@ pub enum HostCommand {
     /// End this machine's node and its pods, and remove what it made
     #[command(after_help = "Example:\n  sudo plimsoll down --purge")]
     Down(DownArgs),
-    /// Show this node's parts, the etcd members, the leaders, the certificates and every restart
+    /// Show this node's parts, the etcd members, the leaders, the certificates, every node's versions and every restart
     #[command(after_help = "Example:\n  sudo plimsoll status -o json")]
     Status(ShowArgs),
     /// List this node's certificates, or replace the cluster's authorities or keys
@@ -43,6 +44,11 @@ pub enum HostCommand {
         after_help = "Example:\n  sudo plimsoll snapshot save /backup/cluster.tar"
     )]
     Snapshot(SnapshotArgs),
+    /// Fetch a version of Kubernetes, check the cluster, save a snapshot, and move this node over
+    #[command(
+        after_help = "Run it on one control-plane node at a time, and then on the workers.\n\nExample:\n  sudo plimsoll upgrade"
+    )]
+    Upgrade(UpgradeArgs),
 }
 
 #[derive(Args)]
@@ -76,6 +82,10 @@ pub struct RunArgs {
     /// Only check the machine and fill the data folder, for a service to run later
     #[arg(long)]
     pub prepare: bool,
+    /// The version of Kubernetes to begin with, as a minor or a patch. Only `plimsoll upgrade`
+    /// changes it later
+    #[arg(long, value_name = "VERSION")]
+    pub kubernetes: Option<Version>,
     /// A KubeletConfiguration to merge over our own. It is kept for later starts
     #[arg(long, value_name = "FILE")]
     pub node_config: Vec<PathBuf>,
@@ -145,6 +155,18 @@ pub struct TokenArgs {
     /// How long it lets nodes in
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_non_negative)]
     pub ttl: Duration,
+    #[command(flatten)]
+    pub folder: DataDirArgs,
+}
+
+#[derive(Args)]
+pub struct UpgradeArgs {
+    /// A minor, for its newest patch, or a patch
+    #[arg(default_value_t = Version::kubernetes())]
+    pub version: Version,
+    /// Where a control-plane node saves its snapshot [default: in the data folder's snapshots/]
+    #[arg(long, value_name = "FILE")]
+    pub snapshot: Option<PathBuf>,
     #[command(flatten)]
     pub folder: DataDirArgs,
 }

@@ -24,13 +24,15 @@ pub fn run(args: JoinArgs) -> Result<()> {
     };
     let existing = run_node::lock_existing(&layout)?;
     let archives = run_node::open_archives(&args.running)?;
-    let check_machine = |addresses: &[IpAddr], neighbour| {
+    let check_machine = |addresses: &[IpAddr], neighbour, recorded| {
         preflight::check(&Requirements {
             role,
             upstream: &args.running.upstream,
             addresses,
             ranges: &[],
             neighbour,
+            wanted: args.running.kubernetes,
+            recorded,
         })
     };
 
@@ -43,12 +45,13 @@ pub fn run(args: JoinArgs) -> Result<()> {
             "this machine is a node of another cluster or role: `plimsoll down --purge` first"
         );
         run_node::ensure_same_identity(stored, &args.identity)?;
-        let tools = check_machine(&stored.addresses(), None)?;
-        return run_node::run(folder, stored.clone(), tools, args.running, archives);
+        let recorded = run_node::recorded_kubernetes(&existing)?;
+        let programs = check_machine(&stored.addresses(), None, recorded)?;
+        return run_node::run(folder, stored.clone(), programs, args.running, archives);
     }
 
     let (name, addresses) = preflight::resolve_identity(&args.identity, Some(args.server))?;
-    let tools = check_machine(&addresses, Some(args.server))?;
+    let programs = check_machine(&addresses, Some(args.server), None)?;
     let folder = match existing {
         Some((folder, _)) => {
             folder.set_aside()?;
@@ -61,11 +64,13 @@ pub fn run(args: JoinArgs) -> Result<()> {
         server: args.server,
         token: args.token,
         ca_hash: args.ca_hash,
+        kubernetes: programs.kubernetes,
     };
-    let response = block_on(client.join(&layout, &name, role, &addresses))?;
+    let mut response = block_on(client.join(&layout, &name, role, &addresses))?;
+    response.state.kubernetes = Some(programs.kubernetes);
     folder.commit(&response.settings, &response.pki, &response.state)?;
     let _ = fs::remove_file(layout.file(CLAIM_FILE));
-    run_node::run(&folder, response.settings, tools, args.running, archives)
+    run_node::run(&folder, response.settings, programs, args.running, archives)
 }
 
 /// The hash no longer matches once the authority has been replaced. So for a node that joined, a

@@ -1,5 +1,5 @@
-//! The commands for lasting clusters: `up`, `join`, `token`, `down`, `status`, `certs` and
-//! `snapshot`.
+//! The commands for lasting clusters: `up`, `join`, `token`, `down`, `status`, `certs`,
+//! `snapshot` and `upgrade`.
 //!
 //! Each has the module of its name. `up` and `join` share the machine's checks (`preflight`) and
 //! the host's main loop (`run_node`).
@@ -17,6 +17,8 @@ mod status;
 mod table;
 mod token;
 mod up;
+mod upgrade;
+mod versions;
 mod volumes;
 
 use std::process::ExitCode;
@@ -34,6 +36,7 @@ pub fn run(command: HostCommand) -> ExitCode {
         HostCommand::Status(args) => ("status", block_on(status::run(args))),
         HostCommand::Certs(args) => ("certs", block_on(certs::run(args))),
         HostCommand::Snapshot(args) => ("snapshot", snapshot::run(args)),
+        HostCommand::Upgrade(args) => ("upgrade", upgrade::run(args)),
     };
     let Err(error) = result else {
         return ExitCode::SUCCESS;

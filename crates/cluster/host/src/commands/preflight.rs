@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
+use plimsoll_model::Version;
 use serde_json::Value;
 
 use super::args::IdentityArgs;
@@ -19,6 +20,7 @@ use crate::config::{
 use crate::network::setup::{POD_ROUTES, SERVICE_ROUTES};
 use crate::parts::runtime::BRIDGE;
 use crate::util::joined;
+use crate::versions::{local, skew};
 
 const NODE_PORTS: [u16; 6] = [
     BALANCER_PORT,
@@ -52,16 +54,30 @@ pub struct Requirements<'a> {
     pub ranges: &'a [IpNet],
     /// A node that must be on the same link.
     pub neighbour: Option<IpAddr>,
+    /// The value of `--kubernetes`.
+    pub wanted: Option<Version>,
+    /// The version of Kubernetes that the node ran before.
+    pub recorded: Option<Version>,
+}
+
+/// The programs that a node is about to run.
+pub struct Programs {
+    pub tools: Tools,
+    pub kubernetes: Version,
 }
 
 /// Checks the machine, and returns the programs that the node needs.
-pub fn check(required: &Requirements) -> Result<Tools> {
+pub fn check(required: &Requirements) -> Result<Programs> {
+    if let (Some(wanted), Some(recorded)) = (required.wanted, required.recorded) {
+        skew::check_start(recorded, wanted)?;
+    }
+    let version = required.wanted.max(required.recorded);
     let mut problems = Vec::new();
     let is_root = rustix::process::geteuid().is_root();
     if !is_root {
         problems.push("it needs root: run it with sudo".to_owned());
     }
-    let tools = Tools::for_node(required.role, required.upstream, &[], None);
+    let tools = Tools::for_node(required.role, required.upstream, &[], version);
     if let Err(missing) = &tools {
         problems.push(missing.describe("  "));
     }
@@ -83,7 +99,9 @@ pub fn check(required: &Requirements) -> Result<Tools> {
         "this machine can't run a node yet:\n- {}",
         problems.join("\n- ")
     );
-    Ok(tools?)
+    let tools = tools?;
+    let kubernetes = local::kubernetes(&tools, required.role, required.wanted, required.recorded)?;
+    Ok(Programs { tools, kubernetes })
 }
 
 /// The node's name and addresses, with the defaults filled in. The default address is the one from

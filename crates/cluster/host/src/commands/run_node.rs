@@ -5,16 +5,20 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use plimsoll_model::Version;
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::{IdentityArgs, RunArgs, check_cert_lifetime};
+use super::preflight::Programs;
 use super::{local_node, machine};
-use crate::config::{FolderLayout, HostConfig, HostSettings, LASTING_LOGS, Tools, node_file};
+use crate::config::{FolderLayout, HostConfig, HostSettings, LASTING_LOGS, node_file};
 use crate::host::Host;
 use crate::parts::images::ImageArchive;
 use crate::state::data_folder::DataFolder;
+use crate::state::host_state::HostState;
 use crate::util::{block_on, exists, joined, print_message};
+use crate::versions::etcd_data;
 use crate::{control, lifecycle, network, parts};
 
 /// A file in memory, so its absence shows that the machine has rebooted.
@@ -35,6 +39,16 @@ pub fn lock_existing(layout: &FolderLayout) -> Result<Option<(DataFolder, HostSe
     }
     match node_file::load(layout)? {
         Some(settings) => Ok(Some((DataFolder::lock(layout)?, settings))),
+        None => Ok(None),
+    }
+}
+
+/// The version of Kubernetes that the folder's node ran before, if it has one.
+pub fn recorded_kubernetes(
+    existing: &Option<(DataFolder, HostSettings)>,
+) -> Result<Option<Version>> {
+    match existing {
+        Some((folder, _)) => Ok(HostState::load(&folder.layout)?.kubernetes),
         None => Ok(None),
     }
 }
@@ -66,7 +80,7 @@ pub fn ensure_unchanged(flag: &str, given: &str, kept: &str) -> Result<()> {
 pub fn run(
     folder: &DataFolder,
     settings: HostSettings,
-    tools: Tools,
+    programs: Programs,
     args: RunArgs,
     archives: Vec<ImageArchive>,
 ) -> Result<()> {
@@ -74,9 +88,10 @@ pub fn run(
     let config = HostConfig {
         node_args: args.node_arg,
         upstream: args.upstream,
-        ..local_node::lasting_config(layout.clone(), settings, tools)?
+        ..local_node::lasting_config(layout.clone(), settings, programs.tools)?
     };
     check_cert_lifetime(config.cert_lifetime(), &config.upstream)?;
+    let next_etcd = etcd_data::check(&config)?;
     lifecycle::prepare(&config)?;
     parts::add_node_configs(layout, &args.node_config)?;
     if args.prepare {
@@ -88,9 +103,16 @@ pub fn run(
         return Ok(());
     }
     let _log = plimsoll_base::logging::start(0, Default::default());
+    if let Some(version) = next_etcd {
+        etcd_data::save_snapshot(&config, version)?;
+    }
     machine::claim(&config)?;
     network::setup::prepare(&config)?;
-    block_on(run_host(Host::new(config)?, archives))
+    let host = Host::new(config)?;
+    if let Err(error) = host.update_state(|state| state.kubernetes = Some(programs.kubernetes)) {
+        tracing::warn!("{error:#}");
+    }
+    block_on(run_host(host, archives))
 }
 
 /// Runs the host until a signal or `plimsoll down` stops it, and records how it ended.

@@ -1,15 +1,12 @@
-//! `plimsoll snapshot`. A snapshot is a tar archive of a manifest, `cluster.json`, and etcd's own
-//! snapshot, `etcd.db`.
+//! `plimsoll snapshot save` and `restore`.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use plimsoll_base::atomic_file::{self, Durability};
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::args::{IdentityArgs, SnapshotArgs};
 use super::local_node::{LocalNode, need_root};
@@ -26,20 +23,15 @@ use crate::state::data_folder::{DataFolder, RESTORED};
 use crate::state::host_state::HostState;
 use crate::state::key_plan::KeyPlan;
 use crate::state::key_state::KeyState;
-use crate::util::{block_on, command, print_message, random_hex};
+use crate::state::snapshot::{self, DATABASE, MANIFEST, Manifest};
+use crate::util::{block_on, command, now, print_message, random_hex};
 
-const MANIFEST: &str = "cluster.json";
-const DATABASE: &str = "etcd.db";
 const MAX_MANIFEST_BYTES: u64 = 1 << 20;
-
-/// What a restore needs beside etcd's data. This is a stored format.
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    node: HostSettings,
-    pki: PkiFiles,
-    /// See [`HostState::step`].
-    step: u64,
-}
+/// A restore sets the revision to the time in seconds, times this. No cluster writes so fast, so
+/// the revision passes all that clients have seen, even if a snapshot is restored twice.
+const REVISIONS_PER_SECOND: i64 = 100_000;
+/// What is added to the revision instead if the clock is behind.
+const MIN_REVISION_BUMP: i64 = 1_000_000_000;
 
 pub fn run(args: SnapshotArgs) -> Result<()> {
     match args {
@@ -74,7 +66,7 @@ pub fn run(args: SnapshotArgs) -> Result<()> {
 }
 
 /// An existing file is replaced only once the new one is complete.
-fn save(config: &HostConfig, file: &Path) -> Result<()> {
+pub fn save(config: &HostConfig, file: &Path) -> Result<()> {
     let tools = Tools::find(&["etcdctl"], &[])?;
     let layout = &config.layout;
     let file = std::path::absolute(file)?;
@@ -82,16 +74,8 @@ fn save(config: &HostConfig, file: &Path) -> Result<()> {
         file.metadata().map_or(true, |old| old.is_file()),
         "it isn't a plain file"
     );
-    let parent = file.parent().context("it has no folder")?;
-    let scratch = tempfile::Builder::new()
-        .prefix(".plimsoll-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(parent)?;
-    let manifest = Manifest {
-        node: config.node.clone(),
-        pki: PkiFiles::read(layout)?,
-        step: HostState::load(layout)?.step,
-    };
+    let scratch = snapshot::scratch_beside(&file)?;
+    let manifest = Manifest::read(config)?;
 
     // etcdctl would wait for ever for a member that is down, and would save stale data from one
     // that is cut off.
@@ -113,14 +97,7 @@ fn save(config: &HostConfig, file: &Path) -> Result<()> {
                 .context("try again once this node is ready")?;
         }
     }
-    let draft = tempfile::NamedTempFile::new_in(scratch.path())?;
-    write_archive(draft.as_file(), manifest, &database)?;
-    Ok(atomic_file::commit(
-        draft.as_file(),
-        draft.path(),
-        &file,
-        Durability::PowerCut,
-    )?)
+    snapshot::write(&file, manifest, &database)
 }
 
 fn key_plan(layout: &FolderLayout) -> Result<Option<KeyPlan>> {
@@ -140,19 +117,6 @@ fn save_database(tools: &Tools, layout: &FolderLayout, database: &Path) -> Resul
         .args(["snapshot", "save"])
         .arg(database);
     command::run_blocking(&mut etcdctl, "").map(drop)
-}
-
-fn write_archive(file: &File, manifest: Manifest, database: &Path) -> Result<()> {
-    let has_ring = manifest.pki.has_ring();
-    let json = serde_json::to_vec_pretty(&Versioned::new(manifest, has_ring))?;
-    let mut header = tar::Header::new_gnu();
-    header.set_mode(0o600);
-    header.set_size(json.len() as u64);
-    let mut archive = tar::Builder::new(file);
-    archive.append_data(&mut header, MANIFEST, &*json)?;
-    archive.sparse(false);
-    archive.append_path_with_name(database, DATABASE)?;
-    Ok(archive.finish()?)
 }
 
 fn restore(file: &Path, layout: &FolderLayout, identity: &IdentityArgs) -> Result<()> {
@@ -195,6 +159,7 @@ fn restore(file: &Path, layout: &FolderLayout, identity: &IdentityArgs) -> Resul
         has_etcd_data: true,
         step: manifest.step,
         token_key: None,
+        kubernetes: manifest.kubernetes,
     };
     folder.commit(&settings, &manifest.pki, &state)
 }
@@ -233,19 +198,46 @@ fn restore_database(
         .args(["--name", &node.name])
         .args(["--initial-cluster", &format!("{}={peer}", node.name)])
         .args(["--initial-advertise-peer-urls", &peer]);
-    // etcd has these flags from 3.5 on. With them, resource versions never go back, and every open
-    // watch is told to start over.
+    // With these flags, resource versions never go back, and every watch is told to start over.
     let help = tools.run_blocking(tool, "snapshot restore --help", "");
     if help.is_ok_and(|help| help.contains("--bump-revision")) {
-        restore.args(["--bump-revision=1000000000", "--mark-compacted"]);
+        let mut status = etcd_tool(tools, tool)?;
+        status.args(["snapshot", "status", "--write-out=json", database]);
+        // If the file is damaged, the restore says so more clearly.
+        let status = command::run_blocking(&mut status, "").unwrap_or_default();
+        let status: Value = serde_json::from_str(&status).unwrap_or_default();
+        let bump = revision_bump(status["revision"].as_i64().unwrap_or_default(), now());
+        restore.args([&format!("--bump-revision={bump}"), "--mark-compacted"]);
+    } else {
+        print_message(format!(
+            "Warning: this {tool} is too old to raise the revision, so restart the pods that watch \
+             the API. scripts/setup installs a newer one."
+        ));
     }
     // The cluster gets a new ID, so that no member of the old one takes this member for its peer.
     restore.args(["--initial-cluster-token", epoch]);
     command::run_blocking(&mut restore, "").map(drop)
 }
 
+fn revision_bump(revision: i64, now_seconds: i64) -> i64 {
+    match now_seconds * REVISIONS_PER_SECOND - revision {
+        bump @ 1.. => bump,
+        _ => MIN_REVISION_BUMP,
+    }
+}
+
 fn etcd_tool(tools: &Tools, name: &str) -> Result<Command> {
     let mut command = Command::new(tools.path(name)?);
     command.env_clear().env("ETCDCTL_API", "3");
     Ok(command)
+}
+
+#[test]
+fn a_later_restore_of_any_snapshot_gets_a_higher_revision() {
+    let restored = |revision, time| revision + revision_bump(revision, time);
+    let time = 1_800_000_000;
+    let first = restored(500, time);
+    let second = restored(first + 9_000, time + 10);
+    assert!(second > first + 90_000 && restored(500, time + 20) > second + 90_000);
+    assert!(restored(second, 0) > second + 90_000);
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use plimsoll_model::Version;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -15,6 +17,7 @@ use super::args::ShowArgs;
 use super::certs::{self, CertificateStatus};
 use super::local_node::LocalNode;
 use super::table::table;
+use super::versions;
 use crate::api::text;
 use crate::config::{HostConfig, NodeRole, Part};
 use crate::etcd::{Etcd, EtcdMember, QuotaReserve};
@@ -27,7 +30,10 @@ use crate::quota::status::DatabaseStatus;
 use crate::state::cluster_info::ClusterInfo;
 use crate::state::host_state::HostState;
 use crate::state::key_state::KeyState;
+use crate::state::snapshot;
 use crate::util::joined;
+use crate::versions::nodes::{self, NodeVersions};
+use crate::versions::{local, skew};
 
 /// The output of `plimsoll status -o json`.
 #[derive(Serialize)]
@@ -39,6 +45,12 @@ struct HostStatus {
     state: RunState,
     control_planes: Vec<IpAddr>,
     api_server: Option<IpAddr>,
+    /// The version that every API server has reached.
+    kubernetes: Option<Version>,
+    /// Each node's programs.
+    versions: Vec<NodeVersions>,
+    /// The snapshots that upgrades have left in the data folder.
+    snapshots: Vec<PathBuf>,
     parts: BTreeMap<Part, PartStatus>,
     members: Vec<EtcdMember>,
     /// The database of this node's etcd member.
@@ -101,6 +113,9 @@ impl HostStatus {
             state: RunState::Stopped,
             control_planes: HostState::load(&config.layout)?.servers,
             api_server: None,
+            kubernetes: None,
+            versions: vec![],
+            snapshots: snapshot::from_upgrades(&config.layout),
             parts: BTreeMap::new(),
             members: vec![],
             database: None,
@@ -126,17 +141,33 @@ impl HostStatus {
         self.restarts = host.restarts;
 
         let config = &host.config;
-        let (members, database, keys, from_api) = tokio::join!(
+        let (members, database, keys, from_api, versions) = tokio::join!(
             members(config),
             database(config, host.etcd_reserve),
             keys(config),
-            leaders_and_rotation(config)
+            leaders_and_cluster_info(config),
+            node_versions(config)
         );
         self.members = self.or_problem("The etcd members", members);
         self.database = self.or_problem("etcd's size and quota", database);
         self.keys = self.or_problem("The keys", keys);
-        (self.leaders, self.rotation) = self.or_problem("The leaders", from_api);
+        let (
+            leaders,
+            ClusterInfo {
+                rotation,
+                kubernetes,
+                ..
+            },
+        ) = self.or_problem("The leaders", from_api);
+        self.leaders = leaders;
+        self.rotation = rotation.unfinished.then(|| rotation.stage().to_string());
+        self.versions = self.or_problem("The nodes' versions", versions);
+        self.kubernetes = kubernetes.or_else(|| skew::cluster_version(&self.versions));
 
+        let own = self.versions.iter().filter(|node| node.name == self.name);
+        self.warnings
+            .extend(own.flat_map(|node| local::warnings(&node.programs)));
+        self.warnings.extend(skew::violations(&self.versions));
         if let Some(database) = &self.database {
             self.warnings.extend(database.warning());
         }
@@ -170,6 +201,7 @@ impl HostStatus {
                 ["LEASE", "LEADER", "SINCE", "CHANGES"],
                 self.leaders.iter().map(leader_row),
             ),
+            versions::describe(&self.versions),
             certs::describe(&self.certificates),
         ];
         sections.extend(tables.into_iter().filter(|table| table.lines().count() > 1));
@@ -194,6 +226,15 @@ impl HostStatus {
             let servers = joined(&self.control_planes, ", ");
             lines.push(format!(
                 "Of the API servers at {servers}, it uses {server}."
+            ));
+        }
+        if let Some(version) = self.kubernetes {
+            lines.push(format!("The cluster runs Kubernetes {version}."));
+        }
+        for file in &self.snapshots {
+            lines.push(format!(
+                "{} is from before an upgrade, and holds every Secret. Delete it when you no longer need it.",
+                file.display()
             ));
         }
         if let Some(stage) = &self.rotation {
@@ -242,7 +283,19 @@ async fn keys(config: &HostConfig) -> Result<Option<KeySummary>> {
     Ok(Some(KeySummary::new(&KeyState::load(&etcd).await?)))
 }
 
-async fn leaders_and_rotation(config: &HostConfig) -> Result<(Vec<Leader>, Option<String>)> {
+/// A throwaway node publishes no versions, so its programs are asked now.
+async fn node_versions(config: &HostConfig) -> Result<Vec<NodeVersions>> {
+    if config.is_lasting() {
+        return nodes::list(&config.layout).await;
+    }
+    Ok(vec![NodeVersions {
+        name: config.node.name.clone(),
+        is_control_plane: true,
+        programs: local::programs(config),
+    }])
+}
+
+async fn leaders_and_cluster_info(config: &HostConfig) -> Result<(Vec<Leader>, ClusterInfo)> {
     let client =
         kubeconfig::client_with_timeout(&config.layout, "node", Duration::from_secs(5)).await?;
     let mut leaders = Vec::new();
@@ -252,9 +305,7 @@ async fn leaders_and_rotation(config: &HostConfig) -> Result<(Vec<Leader>, Optio
             leaders.push(Leader::new(lease, &object["spec"]));
         }
     }
-    let rotation = ClusterInfo::get(&config.layout, &client).await?.rotation;
-    let stage = rotation.unfinished.then(|| rotation.stage().to_string());
-    Ok((leaders, stage))
+    Ok((leaders, ClusterInfo::get(&config.layout, &client).await?))
 }
 
 impl Leader {

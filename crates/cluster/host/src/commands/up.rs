@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
+use plimsoll_model::Version;
 
 use super::args::{UpArgs, check_cert_lifetime};
 use super::preflight::{self, Requirements};
@@ -39,12 +40,14 @@ pub fn run(args: UpArgs) -> Result<()> {
         );
     }
     let upstream = &args.running.upstream;
-    let tools = preflight::check(&Requirements {
+    let programs = preflight::check(&Requirements {
         role: settings.role,
         upstream,
         addresses: &settings.addresses(),
         ranges: &ranges,
         neighbour: None,
+        wanted: args.running.kubernetes,
+        recorded: run_node::recorded_kubernetes(&existing)?,
     })?;
     check_cert_lifetime(
         Duration::from_secs(settings.cert_lifetime_seconds),
@@ -54,16 +57,21 @@ pub fn run(args: UpArgs) -> Result<()> {
 
     let folder = match existing {
         Some((folder, _)) => folder,
-        None => create_cluster(&layout, &settings)?,
+        None => create_cluster(&layout, &settings, programs.kubernetes)?,
     };
     folder.save(&settings)?;
-    run_node::run(&folder, settings, tools, args.running, archives)
+    run_node::run(&folder, settings, programs, args.running, archives)
 }
 
-fn create_cluster(layout: &FolderLayout, settings: &HostSettings) -> Result<DataFolder> {
+fn create_cluster(
+    layout: &FolderLayout,
+    settings: &HostSettings,
+    kubernetes: Version,
+) -> Result<DataFolder> {
     let folder = DataFolder::lock_empty(layout)?;
     let state = HostState {
         servers: vec![settings.ipv4.node],
+        kubernetes: Some(kubernetes),
         ..HostState::default()
     };
     folder.commit(settings, &PkiFiles::for_new_cluster()?, &state)?;

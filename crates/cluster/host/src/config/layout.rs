@@ -66,6 +66,11 @@ impl FolderLayout {
         format!("{}/config/{name}", self.root)
     }
 
+    /// A path in `bin/`, which has links to the node's programs.
+    pub fn program(&self, name: &str) -> String {
+        format!("{}/bin/{name}", self.root)
+    }
+
     /// The kubeconfig of an identity, such as `admin` or `node`.
     pub fn kubeconfig(&self, identity: &str) -> String {
         self.config_file(&format!("{identity}.kubeconfig"))

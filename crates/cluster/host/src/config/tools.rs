@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use plimsoll_model::Version;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeRole, Part, Program};
+use super::{FolderLayout, NodeRole, Part, Program};
 use crate::util::command;
 
 const DEFAULT_HOME: &str = "/usr/local/lib/plimsoll";
@@ -129,6 +129,12 @@ impl Tools {
             let kubernetes = search.kubernetes;
             Err(MissingPrograms { names, kubernetes })
         }
+    }
+
+    /// The programs of Kubernetes that the links in a node's `bin/` lead to.
+    pub(crate) fn linked_kubernetes(layout: &FolderLayout) -> Self {
+        let target = |name: &str| Some((name.into(), fs::read_link(layout.program(name)).ok()?));
+        Self(KUBERNETES_PROGRAMS.into_iter().filter_map(target).collect())
     }
 
     /// Asks a program for its version. It blocks.

@@ -1,8 +1,9 @@
 //! A client for etcd, over its JSON gateway. Only control-plane nodes have a certificate for it.
 //!
-//! Each file adds one group of methods to [`Etcd`].
+//! Each file adds one group of methods to [`Etcd`], except [`database_file`].
 
 mod client;
+pub mod database_file;
 pub mod history;
 mod kv;
 mod lock;

@@ -12,12 +12,14 @@ use tokio::sync::{Mutex, Semaphore};
 use super::protocol::{JoinRequest, JoinResponse, forbidden, unavailable};
 use super::token::JoinToken;
 use crate::api::{node_path, text};
-use crate::config::{HostConfig, HostSettings, NodeRole};
+use crate::config::{HostConfig, HostSettings, NodeRole, Part};
 use crate::etcd::Etcd;
 use crate::pki::{PkiFiles, authorities, tokens};
 use crate::state::host_state::HostState;
 use crate::state::{cluster_info, node_records};
 use crate::util::sha256;
+use crate::versions::nodes::{self, NodeVersions};
+use crate::versions::skew;
 
 /// A Node's annotation, with a digest of the request that created it.
 const CLAIM_ANNOTATION: &str = "plimsoll.io/join-claim";
@@ -63,6 +65,7 @@ impl JoinAdmission {
                 "this version of Plimsoll can't read encrypted Secrets: upgrade it, and join again",
             ));
         }
+        self.check_version(request).await?;
         let etcd = Etcd::local(layout).await.map_err(unavailable)?;
         let (rotation, _) = cluster_info::load_rotation(layout, &etcd, &self.admin)
             .await
@@ -118,6 +121,32 @@ impl JoinAdmission {
         token
             .verify(&stored, &trusted, role, jiff::Timestamp::now())
             .map_err(forbidden)
+    }
+
+    async fn check_version(&self, request: &JoinRequest) -> Result<(), HttpError> {
+        let HostConfig { layout, node, .. } = &self.config;
+        let own = HostState::load(layout).map_err(unavailable)?.kubernetes;
+        let (Some(own), Some(version)) = (own, request.kubernetes) else {
+            return Ok(());
+        };
+        // This node may not have reported yet.
+        let mut all = nodes::list(layout).await.map_err(unavailable)?;
+        all.retain(|other| other.name != node.name);
+        all.push(NodeVersions {
+            name: node.name.clone(),
+            is_control_plane: true,
+            programs: [(Part::Apiserver.upstream_name().into(), own)].into(),
+        });
+        let oldest = all
+            .iter()
+            .filter_map(NodeVersions::server)
+            .fold(own, Ord::min);
+        skew::check_join(request.role, version, &all).map_err(|refusal| {
+            forbidden(format!(
+                "{refusal}. To join now, give `--kubernetes {}`",
+                oldest.without_patch()
+            ))
+        })
     }
 
     /// The addresses that the node `name` must not have. With a certificate for one of them, it

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use plimsoll_api::{Client, Error};
+use plimsoll_model::Version;
 use plimsoll_pki::CertificateInfo;
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ pub struct JoinClient {
     pub server: IpAddr,
     pub token: JoinToken,
     pub ca_hash: String,
+    pub kubernetes: Version,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +64,7 @@ impl JoinClient {
             addresses: addresses.into(),
             claim,
             keeps_a_key_ring: true,
+            kubernetes: Some(self.kubernetes),
         };
         let client = connect(layout, &kubeconfig::server_entry(&server, &authority.pem())).await?;
         // The outer result is retried, and the inner one is final.

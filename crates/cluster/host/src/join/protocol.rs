@@ -4,6 +4,7 @@
 use std::net::IpAddr;
 
 use http::StatusCode;
+use plimsoll_model::Version;
 use plimsoll_serving::reply::HttpError;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,9 @@ pub struct JoinRequest {
     /// Earlier versions leave this out. Their API server couldn't read encrypted Secrets.
     #[serde(default)]
     pub keeps_a_key_ring: bool,
+    /// The version that the new node will run. Earlier versions leave it out.
+    #[serde(default)]
+    pub kubernetes: Option<Version>,
 }
 
 /// Everything that goes into the new node's data folder.

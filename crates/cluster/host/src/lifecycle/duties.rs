@@ -17,7 +17,7 @@ use crate::objects::system_namespace;
 use crate::parts::apiserver;
 use crate::pki::{certificates, kubeconfig, renewal, tokens};
 use crate::util::{exists, retry_forever, wait_until};
-use crate::{keys, membership, network, quota};
+use crate::{keys, membership, network, quota, versions};
 
 const MAX_LOG_BYTES: u64 = 16 << 20;
 const FILE_CHECK_PERIOD: Duration = Duration::from_secs(10);
@@ -38,6 +38,7 @@ pub async fn run_duties(host: &Host) -> Result<()> {
     if config.is_lasting() {
         host.start_balancer()?;
         duties.push(keep_routes(config).map(Ok).boxed_local());
+        duties.push(versions::report::run(host).map(Ok).boxed_local());
     }
     if config.is_lasting() && config.is_control_plane() {
         let admin = kubeconfig::admin_client(&config.layout).await?;

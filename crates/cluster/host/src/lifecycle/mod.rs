@@ -7,6 +7,7 @@ mod duties;
 mod follow;
 mod requests;
 mod startup;
+mod upgrade;
 
 use anyhow::Result;
 

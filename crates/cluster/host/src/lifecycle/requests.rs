@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
-use crate::config::Part;
+use super::upgrade;
 use crate::control::ControlRequest;
 use crate::host::Host;
-use crate::parts::{PartCommand, STOP_GRACE, StartedPart, health};
+use crate::parts::{PartCommand, STOP_GRACE};
 use crate::pki::key_ring;
-use crate::util::{exists, log_tail};
+use crate::util::exists;
 
 /// Answers one request. `timeout` is how long a part that it starts may take to answer.
 pub async fn answer(host: &Host, request: ControlRequest, timeout: Duration) -> Result<Value> {
@@ -30,9 +29,14 @@ pub async fn answer(host: &Host, request: ControlRequest, timeout: Duration) -> 
         ControlRequest::Describe | ControlRequest::DescribeWithKeys => {
             return Ok(json!(host.describe()));
         }
-        ControlRequest::StopPart { .. } | ControlRequest::StartPart { .. } if !host.ready.get() => {
+        ControlRequest::StopPart { .. }
+        | ControlRequest::StartPart { .. }
+        | ControlRequest::Upgrade(_)
+            if !host.ready.get() =>
+        {
             bail!("it is still starting")
         }
+        ControlRequest::Upgrade(version) => upgrade::run(host, version, timeout).await?,
         ControlRequest::StopPart { part, kill } => {
             let grace = if kill { Duration::ZERO } else { STOP_GRACE };
             host.supervisor.stop(part, grace).await?;
@@ -50,32 +54,12 @@ pub async fn answer(host: &Host, request: ControlRequest, timeout: Duration) -> 
                 .restart_log
                 .record(part, "it was stopped and started by hand");
             if wait {
-                wait_for_part(host, part, started, timeout).await?;
+                host.wait_for(part, started, timeout).await?;
             }
         }
         _ => bail!("that is only for a sandbox of several nodes"),
     }
     Ok(Value::Null)
-}
-
-/// Waits until the part answers. If it exits first, it is left stopped.
-async fn wait_for_part(
-    host: &Host,
-    part: Part,
-    started: StartedPart,
-    timeout: Duration,
-) -> Result<()> {
-    tokio::select! {
-        result = health::wait_until_healthy(&host.config, part) => result,
-        error = started.failure() => {
-            host.supervisor.stop(part, Duration::ZERO).await?;
-            Err(error)
-        }
-        () = sleep(timeout) => {
-            let tail = log_tail(&host.config.layout.log(part), 0);
-            bail!("{part} runs but doesn't answer. Its log ends:\n{tail}")
-        }
-    }
 }
 
 #[cfg(test)]

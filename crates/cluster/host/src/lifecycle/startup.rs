@@ -31,7 +31,7 @@ use crate::pki::tokens::{self, ServiceAccount};
 use crate::pki::{certificates, kubeconfig};
 use crate::state::{cluster_info, node_records};
 use crate::util::{exists, log_tail, retry_forever, wait_until};
-use crate::{keys, membership};
+use crate::{keys, membership, versions};
 
 /// How long a lasting node's agent, CoreDNS and kube-proxy wait for its own API server. If they
 /// started without one, they would back off and so start later.
@@ -143,6 +143,7 @@ impl Startup<'_> {
     async fn start_api_server(&self) -> Result<Client> {
         let config = self.config;
         if config.is_lasting() {
+            versions::report::ensure_no_downgrade(self.host).await?;
             retry_forever("take up the cluster's keys", || {
                 keys::reconciler::prepare(self.host)
             })

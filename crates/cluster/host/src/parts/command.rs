@@ -68,7 +68,7 @@ fn executable(config: &HostConfig, part: Part, program: Program) -> Result<(Path
             let name = part.upstream_name();
             let mut path = config.tools.path(name)?.to_owned();
             if KUBERNETES_PROGRAMS.contains(&name) {
-                path = config.layout.file(&format!("bin/{name}")).into();
+                path = config.layout.program(name).into();
             }
             return Ok((path, vec![]));
         }

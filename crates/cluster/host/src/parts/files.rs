@@ -53,7 +53,7 @@ pub fn configure(config: &HostConfig) -> Result<()> {
 
 /// Fills `bin/`, which comes first on the parts' PATH, with links to the programs that they call.
 pub fn link_programs(config: &HostConfig) -> Result<()> {
-    let in_bin = |name: &str| config.layout.file(&format!("bin/{name}"));
+    let in_bin = |name: &str| config.layout.program(name);
     create_folder(&in_bin(""), 0o755)?;
     link(&config.plimsoll, &in_bin("plimsoll"))?;
     for name in ON_PATH {
@@ -66,7 +66,7 @@ pub fn link_programs(config: &HostConfig) -> Result<()> {
 /// so each takes the new program at its next start.
 pub fn link_kubernetes(layout: &FolderLayout, tools: &Tools) -> Result<()> {
     for name in KUBERNETES_PROGRAMS {
-        let path = layout.file(&format!("bin/{name}"));
+        let path = layout.program(name);
         match tools.path(name) {
             Ok(target) => link(target, &path)?,
             Err(_) => drop(fs::remove_file(path)),

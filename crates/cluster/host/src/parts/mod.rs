@@ -20,7 +20,9 @@ pub mod runtime;
 mod supervisor;
 
 pub use self::command::PartCommand;
-pub use self::files::{add_node_configs, configure, link_programs, node_config_path};
+pub use self::files::{
+    add_node_configs, configure, link_kubernetes, link_programs, node_config_path,
+};
 pub use self::node::adapt_to_sandbox;
 pub use self::restarts::{Restart, RestartLog};
 pub use self::supervisor::{PartState, PartStatus, STOP_GRACE, StartedPart, Supervisor};

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 
 use anyhow::Result;
 use plimsoll_api::Client;
+use plimsoll_model::Version;
 use plimsoll_pki::CertificateInfo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -30,6 +31,7 @@ pub const SERVERS: &str = "servers";
 const EPOCH: &str = "epoch";
 pub const ROTATION: &str = "rotation";
 pub const TOKEN_KEY: &str = "tokenKey";
+pub const KUBERNETES: &str = "kubernetes";
 
 /// The signed values in the ConfigMap. A value that is missing or unsigned is empty here.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,8 @@ pub struct ClusterInfo {
     pub rotation: CaRotation,
     /// The name of the key that signs tokens, once that key has been replaced.
     pub token_key: Option<String>,
+    /// The version that every API server has reached. It is never lowered.
+    pub kubernetes: Option<Version>,
 }
 
 impl ClusterInfo {
@@ -51,6 +55,7 @@ impl ClusterInfo {
             epoch: parse_field(&trusted, map, EPOCH),
             rotation: parse_field(&trusted, map, ROTATION),
             token_key: parse_field(&trusted, map, TOKEN_KEY),
+            kubernetes: parse_field(&trusted, map, KUBERNETES),
         })
     }
 

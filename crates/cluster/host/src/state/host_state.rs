@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
+use plimsoll_model::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::config::FolderLayout;
@@ -27,6 +28,10 @@ pub struct HostState {
     /// The name of the signing key for which this node has fetched its tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_key: Option<String>,
+    /// The version of Kubernetes that this node runs. A folder from before it was recorded has none
+    /// until its next start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Version>,
 }
 
 impl HostState {

@@ -53,6 +53,8 @@ pub fn args(config: &HostConfig) -> Vec<String> {
     if config.is_lasting() {
         let encryption = config.layout.config_file(key_ring::ENCRYPTION_CONFIG);
         args.push(format!("--encryption-provider-config={encryption}"));
+        // It serves on while kube-proxy and the balancers stop sending it new connections.
+        args.push("--shutdown-delay-duration=2s".into());
     }
     args
 }
