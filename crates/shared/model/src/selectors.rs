@@ -62,9 +62,26 @@ pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|toleration| {
         is_empty_or(&toleration.effect, &taint.effect)
             && is_empty_or(&toleration.key, &taint.key)
-            && (text(&toleration.operator) == "Exists"
-                || text(&toleration.value) == text(&taint.value))
+            && tolerates_value(
+                text(&toleration.operator),
+                text(&toleration.value),
+                text(&taint.value),
+            )
     })
+}
+
+/// `Lt` and `Gt` hold for a taint whose value is below or above the toleration's. Both values must
+/// be plain integers, without a plus or leading zeros.
+fn tolerates_value(operator: &str, tolerated: &str, taints: &str) -> bool {
+    let number = |text: &str| text.parse().ok().filter(|it: &i64| it.to_string() == text);
+    let numbers = || number(taints).zip(number(tolerated));
+    match operator {
+        "Exists" => true,
+        "" | "Equal" => taints == tolerated,
+        "Lt" => numbers().is_some_and(|(value, limit)| value < limit),
+        "Gt" => numbers().is_some_and(|(value, limit)| value > limit),
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -101,6 +118,28 @@ mod tests {
             json!([{"matchExpressions": [rule("absent", "NotIn", "a")]}])
         ));
         assert!(!selects(json!([{}])));
+    }
+
+    #[test]
+    fn a_toleration_can_compare_plain_integers() {
+        for (value, operator, limit, expected) in [
+            ("1000", "Gt", "950", true),
+            ("950", "Gt", "950", false),
+            ("950", "Lt", "950", false),
+            ("0", "Lt", "-1", false),
+            ("9", "Lt", "10", true),
+            ("09", "Lt", "10", false),
+            ("high", "Gt", "1", false),
+            ("1", "Newer", "1", false),
+        ] {
+            let taint = json!({"key": "k", "value": value, "effect": "NoSchedule"});
+            let toleration = json!({"key": "k", "operator": operator, "value": limit});
+            let holds = tolerates(
+                &[from_value(toleration).unwrap()],
+                &from_value(taint).unwrap(),
+            );
+            assert_eq!(holds, expected, "{value} {operator} {limit}");
+        }
     }
 
     #[test]
