@@ -81,8 +81,8 @@ async fn diagnose(
     }
     let results = match &diagnosis.results {
         Ok(results) => results,
-        Err(PreFilterError::ResourceClaimsUnsupported) => {
-            bail!("Plimsoll doesn't know the rules for spec.resourceClaims");
+        Err(PreFilterError::Unsupported(field)) => {
+            bail!("Plimsoll doesn't know the rules for {field}");
         }
         Err(error) => return Ok(vec![format!("{full_name} is Pending: {error}.")]),
     };

@@ -17,7 +17,6 @@ use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::Taint;
 use plimsoll_model::fit::FitError;
-use plimsoll_model::items;
 use plimsoll_model::selectors::{matches_node, selector_matches};
 
 pub(crate) use self::domain_counts::{NodeDomain, Rule};
@@ -42,8 +41,8 @@ impl<'a> CycleState<'a> {
         cache: &'a SchedulerCache,
         class: &'a EquivalenceClass,
     ) -> Result<Self, PreFilterError> {
-        if !items(&class.constraints.spec.resource_claims).is_empty() {
-            return Err(PreFilterError::ResourceClaimsUnsupported);
+        if let Some(field) = &class.constraints.unsupported_field {
+            return Err(PreFilterError::Unsupported(field.clone()));
         }
         Ok(Self {
             cache,

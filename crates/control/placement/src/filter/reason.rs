@@ -8,8 +8,9 @@ use plimsoll_topology::AllocationError;
 /// Why no node at all can take a pod.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PreFilterError {
-    #[error("spec.resourceClaims is not supported by this scheduler")]
-    ResourceClaimsUnsupported,
+    /// The path of a field of the pod.
+    #[error("{0} is not supported by this scheduler")]
+    Unsupported(String),
     #[error("persistentvolumeclaim {0:?} not found")]
     ClaimNotFound(String),
     #[error("waiting for ephemeral volume controller to create the persistentvolumeclaim {0:?}")]
@@ -54,6 +55,8 @@ pub enum FilterReason {
     },
     DiskConflict,
     ReadWriteOncePodConflict,
+    /// The node lacks this CSI driver, which asks for its pods to be kept off such nodes.
+    CsiDriverMissing(String),
     MaxVolumeCount,
     VolumeNotFound,
     VolumeNodeAffinity,
@@ -113,6 +116,9 @@ impl FilterReason {
                 "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \
                  already in-use by another pod"
             }
+            Self::CsiDriverMissing(driver) => {
+                return format!("{driver} CSI driver is not installed on the node").into();
+            }
             Self::MaxVolumeCount => "exceed max volume count",
             Self::VolumeNotFound => {
                 "unavailable due to one or more pvc(s) bound to non-existent pv(s)"
@@ -135,7 +141,7 @@ impl FilterReason {
 
 impl fmt::Display for FilterReason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !matches!(self, Self::Insufficient { .. }) {
+        if !matches!(self, Self::Insufficient { .. } | Self::CsiDriverMissing(_)) {
             out.write_str("node(s) ")?;
         }
         out.write_str(&self.phrase())

@@ -102,6 +102,9 @@ impl<'a> PodVolumeClaims<'a> {
         if self.claims.is_empty() {
             return Vec::new();
         }
+        if let Some(driver) = self.missing_driver(node) {
+            return vec![FilterReason::CsiDriverMissing(driver.into())];
+        }
         if self.exceeds_attach_limit(node, totals) {
             return vec![FilterReason::MaxVolumeCount];
         }
@@ -158,6 +161,20 @@ impl<'a> PodVolumeClaims<'a> {
             return Err(FilterReason::NotEnoughStorage);
         }
         Ok(())
+    }
+
+    /// A CSI driver that a claim needs and the node lacks, if that driver asks for this check.
+    fn missing_driver(&self, node: &Node) -> Option<&'a str> {
+        let listers = self.listers;
+        let is_installed = |name: &str| {
+            let csi_node = listers.csi_nodes.get("", &node.name);
+            csi_node.is_some_and(|it| items(&it.spec.drivers).iter().any(|it| it.name == name))
+        };
+        self.claims.iter().find_map(|claim| {
+            let (name, _) = driver_and_handle(listers, claim)?;
+            let driver = listers.csi_drivers.get("", name)?;
+            (driver.spec.prevent_pod_scheduling_if_missing && !is_installed(name)).then_some(name)
+        })
     }
 
     /// Whether the pod would add a volume that takes some CSI driver over its limit on this node.

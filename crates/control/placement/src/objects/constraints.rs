@@ -15,13 +15,18 @@ pub struct SchedulingConstraints {
     pub(crate) images: Vec<ImageId>,
     /// If the pod's affinity allows only nodes that it names, as a DaemonSet's does, their names.
     pub(crate) node_names: Option<Vec<String>>,
+    /// A field that the pod sets, and whose rules we lack. Such a pod gets no node.
+    pub(crate) unsupported_field: Option<String>,
 }
 
 impl SchedulingConstraints {
-    pub(super) fn new((spec, images): (PodSpec, Vec<String>)) -> Self {
+    pub(super) fn new(
+        (spec, images, unsupported_field): (PodSpec, Vec<String>, Option<String>),
+    ) -> Self {
         Self {
             node_names: required_node_names(&spec),
             images: images.iter().map(|image| image_id(image)).collect(),
+            unsupported_field,
             spec,
         }
     }

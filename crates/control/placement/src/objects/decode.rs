@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use jiff::Timestamp;
-use plimsoll_model::{Interned, Interner, Uid};
+use plimsoll_model::{Interned, Interner, Uid, items};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -107,11 +107,17 @@ impl PodDecoder {
         let is_infeasible_resize = |condition: &PodCondition| {
             condition.kind == "PodResizePending" && condition.reason == "Infeasible"
         };
+        let own_status = ContainerStatus {
+            name: None,
+            resources: pod.status.resources,
+            allocated_resources: pod.status.allocated_resources,
+        };
         let fields = RequirementFields {
             namespace: &pod.metadata.namespace,
             name: has_ephemeral_volume.then_some(&pod.metadata.name),
             spec: &pod.spec,
             statuses: statuses.filter(|_| may_be_resized).collect(),
+            own_status: (may_be_resized && pod.spec.resources.is_some()).then_some(own_status),
             infeasible: pod.status.conditions.iter().any(is_infeasible_resize),
         };
         self.requirements.get(&fields, PodRequirements::new)
@@ -131,15 +137,15 @@ impl PodDecoder {
             tolerations: spec.tolerations,
             topology_spread_constraints: spec.topology_spread_constraints,
             preemption_policy: spec.preemption_policy,
-            resource_claims: spec.resource_claims,
         };
         let mut conditions = pod.status.conditions.iter();
         let unscheduled = conditions.find(|it| it.kind == "PodScheduled" && it.status == "False");
         let nominated_node = pod.status.nominated_node_name.as_ref();
         Ok(UnboundState {
-            constraints: self
-                .constraints
-                .get(&(fields, images), SchedulingConstraints::new)?,
+            constraints: self.constraints.get(
+                &(fields, images, spec.unsupported_field()),
+                SchedulingConstraints::new,
+            )?,
             creation_time: pod
                 .metadata
                 .creation_timestamp
@@ -200,7 +206,9 @@ plimsoll_model::borrowed! {
         #[serde(skip_serializing)] tolerations: Raw<'a>,
         #[serde(skip_serializing)] topology_spread_constraints: Raw<'a>,
         #[serde(skip_serializing)] preemption_policy: Raw<'a>,
-        #[serde(skip_serializing)] resource_claims: Raw<'a>,
+        #[serde(skip_serializing)] resource_claims: Option<Vec<&'a RawValue>>,
+        #[serde(skip_serializing)] scheduling_group: Raw<'a>,
+        #[serde(skip_serializing)] workload_ref: Raw<'a>,
     }
     #[derive(Serialize)]
     struct Container {
@@ -230,7 +238,9 @@ plimsoll_model::borrowed! {
         nominated_node_name: Cow<'a, str>,
         conditions: Vec<PodCondition<'a>>,
         container_statuses: Vec<ContainerStatus<'a>>,
-        init_container_statuses: Vec<ContainerStatus<'a>>,;
+        init_container_statuses: Vec<ContainerStatus<'a>>,
+        resources: Raw<'a>,
+        allocated_resources: Raw<'a>,;
         start_time: Option<Timestamp>,
     }
     struct PodCondition {
@@ -244,6 +254,22 @@ plimsoll_model::borrowed! {
         name: Raw<'a>,
         resources: Raw<'a>,
         allocated_resources: Raw<'a>,
+    }
+}
+
+impl Spec<'_> {
+    /// `workloadRef` is what 1.35 has in place of `schedulingGroup`.
+    fn unsupported_field(&self) -> Option<&'static str> {
+        let fields = [
+            (
+                "spec.resourceClaims",
+                !items(&self.resource_claims).is_empty(),
+            ),
+            ("spec.schedulingGroup", self.scheduling_group.is_some()),
+            ("spec.workloadRef", self.workload_ref.is_some()),
+        ];
+        let mut fields = fields.into_iter();
+        fields.find_map(|(path, is_set)| is_set.then_some(path))
     }
 }
 
@@ -268,6 +294,7 @@ struct RequirementFields<'a> {
     name: Option<&'a str>,
     spec: &'a Spec<'a>,
     statuses: Vec<&'a ContainerStatus<'a>>,
+    own_status: Option<ContainerStatus<'a>>,
     infeasible: bool,
 }
 
@@ -282,7 +309,6 @@ struct ConstraintFields<'a> {
     tolerations: Raw<'a>,
     topology_spread_constraints: Raw<'a>,
     preemption_policy: Raw<'a>,
-    resource_claims: Raw<'a>,
 }
 
 #[derive(Serialize)]
@@ -332,5 +358,27 @@ mod tests {
         assert_eq!(held_cpu("1", ""), 2000);
         assert_eq!(held_cpu("3", "Deferred"), 3000);
         assert_eq!(held_cpu("3", "Infeasible"), 2000);
+    }
+
+    #[test]
+    fn so_does_a_pod_whose_own_resources_are_resized() {
+        let held_cpu = |wanted, allocated, reason| {
+            let requests = |cpu| json!({"requests": {"cpu": cpu}});
+            let pod = json!({
+                "metadata": {"generation": 2},
+                "spec": {"containers": [], "resources": requests(wanted)},
+                "status": {
+                    "resources": requests("2"),
+                    "allocatedResources": {"cpu": allocated},
+                    "conditions": [{"type": "PodResizePending", "reason": reason}],
+                },
+            });
+            let pod = decode(&mut PodDecoder::default(), pod);
+            pod.requirements.demand.requests.cpu
+        };
+        assert_eq!(held_cpu("1", "1", ""), 2000);
+        assert_eq!(held_cpu("1", "4", "Deferred"), 4000);
+        assert_eq!(held_cpu("3", "2", "Deferred"), 3000);
+        assert_eq!(held_cpu("3", "2", "Infeasible"), 2000);
     }
 }

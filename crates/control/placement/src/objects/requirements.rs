@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::core::v1::{
-    Container, ContainerStatus, PodAffinityTerm, PodSpec, Volume, WeightedPodAffinityTerm,
+    Container, PodAffinityTerm, PodSpec, ResourceRequirements, Volume, WeightedPodAffinityTerm,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use plimsoll_model::fit::PodDemand;
-use plimsoll_model::requests::pod_requests;
+use plimsoll_model::requests::{ResourceList, pod_requests};
 use plimsoll_model::{Resources, items};
 use plimsoll_topology::ExclusiveRequest;
 use serde::Deserialize;
@@ -60,9 +60,38 @@ pub(super) struct RequirementFields {
     name: Option<String>,
     spec: PodSpec,
     /// The containers' statuses, but only if the pod may have been resized.
-    statuses: Vec<ContainerStatus>,
+    statuses: Vec<ResourceStatus>,
+    /// The same for the resources of the pod as a whole, if it has any.
+    own_status: Option<ResourceStatus>,
     /// Whether the node has refused a resize for good.
     infeasible: bool,
+}
+
+/// What a container or a whole pod has now.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ResourceStatus {
+    name: Option<String>,
+    resources: Option<ResourceRequirements>,
+    allocated_resources: Option<ResourceList>,
+}
+
+impl ResourceStatus {
+    /// While a resize is under way, the requests are the larger of what is had and what is wanted.
+    /// If the resize is infeasible, they are only what is had.
+    fn apply_to(&self, wanted: &mut Option<ResourceRequirements>, is_infeasible: bool) {
+        if self.resources.is_none() {
+            return;
+        }
+        let mut held = Resources::requests(&self.resources);
+        held.raise(&Resources::of(self.allocated_resources.as_ref()));
+        if !is_infeasible {
+            held.raise(&Resources::requests(wanted));
+        }
+        let mut requests = held.to_list();
+        requests.retain(|name, _| held.get(name) > 0);
+        wanted.get_or_insert_default().requests = Some(requests);
+    }
 }
 
 impl PodRequirements {
@@ -70,6 +99,9 @@ impl PodRequirements {
         let namespace = fields.namespace;
         let mut spec = fields.spec;
         account_for_resize(&mut spec, &fields.statuses, fields.infeasible);
+        if let Some(status) = &fields.own_status {
+            account_for_own_resize(&mut spec, status, fields.infeasible);
+        }
         let demand = PodDemand::of(&spec);
         let exclusive_requests = ExclusiveRequest::for_pod(&spec);
         fill_default_requests(&mut spec);
@@ -153,23 +185,26 @@ fn all_containers(spec: &mut PodSpec) -> impl Iterator<Item = &mut Container> {
     init_containers.chain(&mut spec.containers)
 }
 
-/// While a resize is under way, a container holds the larger of what it has and what it wants. If
-/// the resize is infeasible, it holds only what it has.
-fn account_for_resize(spec: &mut PodSpec, statuses: &[ContainerStatus], is_infeasible: bool) {
-    let with_resources = statuses.iter().filter(|it| it.resources.is_some());
-    let statuses: HashMap<_, _> = with_resources.map(|it| (&it.name, it)).collect();
+fn account_for_resize(spec: &mut PodSpec, statuses: &[ResourceStatus], is_infeasible: bool) {
+    let statuses: HashMap<_, _> = statuses.iter().map(|it| (it.name.as_ref(), it)).collect();
     for container in all_containers(spec) {
-        let Some(status) = statuses.get(&container.name) else {
-            continue;
-        };
-        let mut held = Resources::requests(&status.resources);
-        held.raise(&Resources::of(status.allocated_resources.as_ref()));
-        if !is_infeasible {
-            held.raise(&Resources::requests(&container.resources));
+        if let Some(status) = statuses.get(&Some(&container.name)) {
+            status.apply_to(&mut container.resources, is_infeasible);
         }
-        let mut requests = held.to_list();
-        requests.retain(|name, _| held.get(name) > 0);
-        container.resources.get_or_insert_default().requests = Some(requests);
+    }
+}
+
+/// The status has the containers' sums for what the pod as a whole doesn't request. Those are left
+/// to the containers, and so are its other resources, such as devices.
+fn account_for_own_resize(spec: &mut PodSpec, status: &ResourceStatus, is_infeasible: bool) {
+    let mut held = spec.resources.clone();
+    status.apply_to(&mut held, is_infeasible);
+    let mut held = held.and_then(|it| it.requests).unwrap_or_default();
+    let requests = spec.resources.iter_mut().flat_map(|it| &mut it.requests);
+    for (name, amount) in requests.flatten() {
+        if let Some(held) = held.remove(name) {
+            *amount = held;
+        }
     }
 }
 

@@ -37,6 +37,7 @@ api_structs! {
     }
     struct CsiDriverSpec {
         storage_capacity: bool,
+        prevent_pod_scheduling_if_missing: bool,
     }
 
     struct CsiStorageCapacity {

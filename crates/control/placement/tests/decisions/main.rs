@@ -8,4 +8,5 @@ mod pinning;
 mod preemption;
 mod properties;
 mod scores;
+mod unsupported;
 mod volumes;

@@ -233,3 +233,28 @@ fn attachments_are_limited_and_some_claims_and_disks_are_not_shared() {
         "2 node(s) had no available disk",
     );
 }
+
+#[test]
+fn a_driver_can_keep_its_pods_off_the_nodes_that_lack_it() {
+    let mut cluster = cluster();
+    let driver = |is_needed| {
+        let spec = json!({"preventPodSchedulingIfMissing": is_needed});
+        json!({"metadata": {"name": "disks"}, "spec": spec})
+    };
+    let installed =
+        |node, driver| json!({"metadata": {"name": node}, "spec": {"drivers": [{"name": driver}]}});
+    cluster.add::<CsiDriver>(driver(true));
+    cluster.add::<CsiNode>(installed("a", "other"));
+    cluster.add::<PersistentVolumeClaim>(claim("new", "cloud", "1Gi"));
+    cluster.add::<PersistentVolumeClaim>(bound_claim("bound"));
+    cluster.add::<PersistentVolume>(volume("bound", "a", "1Gi"));
+    let [new, bound] = ["new", "bound"].map(|name| pod_with_claims(name, &[name]));
+    for pod in [&new, &bound] {
+        let words = "available: 2 disks CSI driver is not installed on the node";
+        assert_unschedulable(&mut cluster, pod, words);
+    }
+    cluster.add::<CsiNode>(installed("b", "disks"));
+    assert_eq!(cluster.node_for(&new), "b");
+    cluster.add::<CsiDriver>(driver(false));
+    assert_eq!(cluster.node_for(&bound), "a");
+}
