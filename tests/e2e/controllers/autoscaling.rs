@@ -6,7 +6,8 @@ use crate::harness::*;
 
 const GROUP: &str = "external.metrics.k8s.io";
 
-fn serve_queue_lengths(ns: &Namespace) {
+/// The team `ours` has queues of 25 in all.
+pub fn serve_queue_lengths(ns: &Namespace) {
     let name = format!("queues.{GROUP}");
     let schema = json!({
         "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
@@ -19,25 +20,34 @@ fn serve_queue_lengths(ns: &Namespace) {
             "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
         }));
     let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    ns.sandbox.api.post(definitions, &definition);
+    if ns
+        .sandbox
+        .api
+        .find(&format!("{definitions}/{name}"))
+        .is_none()
+    {
+        ns.sandbox.api.post(definitions, &definition);
+    }
     ns.sandbox
         .api
         .wait(definitions, &name, "the kind to be served", |it| {
             it.is("Established")
         });
-    let queues = format!("/apis/{GROUP}/v1beta1/namespaces/{}/queues", ns.name);
-    eventually("the list of queues", || ns.sandbox.api.find(&queues));
-    for (name, team, length) in [
-        ("a", "ours", "10"),
-        ("b", "ours", "15"),
-        ("c", "theirs", "1k"),
-    ] {
-        let queue = object("Queue", name).metadata(json!({"labels": {"team": team}}));
-        ns.sandbox.api.post(
-            &queues,
-            &queue.with(json!({"apiVersion": format!("{GROUP}/v1beta1"), "value": length})),
-        );
-    }
+    eventually("the list of queues", || ns.sandbox.api.find(&queues(ns)));
+    add_queue(ns, "a", "ours", "10");
+    add_queue(ns, "b", "ours", "15");
+    add_queue(ns, "c", "theirs", "1k");
+}
+
+fn queues(ns: &Namespace) -> String {
+    format!("/apis/{GROUP}/v1beta1/namespaces/{}/queues", ns.name)
+}
+
+pub fn add_queue(ns: &Namespace, name: &str, team: &str, length: &str) {
+    let queue = object("Queue", name)
+        .metadata(json!({"labels": {"team": team}}))
+        .with(json!({"apiVersion": format!("{GROUP}/v1beta1"), "value": length}));
+    ns.sandbox.api.post(&queues(ns), &queue);
 }
 
 #[test]

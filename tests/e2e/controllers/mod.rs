@@ -6,6 +6,7 @@ mod certificates;
 mod custom_metrics;
 mod deployment_config;
 mod faults;
+mod gated;
 mod guards;
 mod housekeeping;
 mod jobs;

@@ -7,21 +7,6 @@ use std::collections::HashSet;
 use super::support::*;
 use crate::harness::*;
 
-fn set_status(ns: &Namespace, pod: &str, status: Value) {
-    ns.sandbox.api.patch(
-        &ns.path(&format!("pods/{pod}/status")),
-        &json!({"status": status}),
-    );
-}
-
-fn make_ready(ns: &Namespace, pod: &str) {
-    set_status(
-        ns,
-        pod,
-        json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
-    );
-}
-
 fn claim_templates() -> Value {
     let spec =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});

@@ -116,3 +116,18 @@ pub fn observed(ns: &Namespace, plural: &str, name: &str) -> Value {
         is_observed,
     )
 }
+
+pub fn set_status(ns: &Namespace, pod: &str, status: Value) {
+    ns.sandbox.api.patch(
+        &ns.path(&format!("pods/{pod}/status")),
+        &json!({"status": status}),
+    );
+}
+
+pub fn make_ready(ns: &Namespace, pod: &str) {
+    set_status(
+        ns,
+        pod,
+        json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+    );
+}

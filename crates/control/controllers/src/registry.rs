@@ -6,20 +6,21 @@ use crate::engine::{Context, ControllerInfo};
 
 pub struct Controller {
     pub info: ControllerInfo,
-    /// Its older name, which upstream still accepts.
+    /// Its older name, which upstream still accepts. For a controller without one, its name.
     alias: &'static str,
     /// Sets up its watches and starts its workers.
     pub start: fn(&Rc<Context>),
 }
 
 macro_rules! controllers {
-    ($($name:literal => $start:path, alias $alias:literal $(, account $account:literal)?;)*) => {
+    ($($name:literal => $start:path
+        $(, alias $alias:literal)? $(, account $account:literal)?;)*) => {
         &[$(Controller {
             info: ControllerInfo {
                 name: $name,
                 service_account: <[&str]>::first(&[$($account)?]).copied(),
             },
-            alias: $alias,
+            alias: [$($alias,)? $name][0],
             start: $start,
         },)*]
     };
@@ -109,6 +110,11 @@ const ALL: &[Controller] = controllers! {
         alias "csrsigning", account "certificate-controller";
     "certificatesigningrequest-cleaner-controller" => crate::auth::csr_cleaner::start,
         alias "csrcleaner", account "certificate-controller";
+    "podcertificaterequest-cleaner-controller" => crate::auth::pod_certificate_cleaner::start,
+        account "podcertificaterequestcleaner";
+    "kube-apiserver-serving-clustertrustbundle-publisher-controller" =>
+        crate::auth::trust_bundle_publisher::start,
+        account "kube-apiserver-serving-clustertrustbundle-publisher";
     "bootstrap-signer-controller" => crate::auth::bootstrap_signer::start,
         alias "bootstrapsigner", account "bootstrap-signer";
     "token-cleaner-controller" => crate::auth::token_cleaner::start,
@@ -140,15 +146,15 @@ const OFF_BY_DEFAULT: [&str; 5] = [
 const NOT_IMPLEMENTED: &[&str] = &[
     "cloud-node-lifecycle",
     "device-taint-eviction",
-    "kube-apiserver-serving-clustertrustbundle-publisher",
     "node-route",
     "route",
     "persistentvolume-attach-detach",
     "attachdetach",
     "persistentvolume-expander",
-    "podcertificaterequest-cleaner",
+    "podgroup-protection",
     "resourceclaim",
     "resource-claim",
+    "resourcepoolstatusrequest",
     "selinux-warning",
     "service-lb",
     "service",

@@ -47,9 +47,13 @@ pub(super) fn read_root_ca(cx: &Context) -> Result<String> {
     Ok(from_file.unwrap_or_else(from_kubeconfig))
 }
 
-/// Enqueues all objects of a kind when the root CA has changed. A file that is half written is
-/// passed over.
+/// Enqueues all objects of a kind when the root CA has changed.
 pub(super) fn enqueue_on_new_root_ca(cx: &Rc<Context>, resource: &'static Resource) {
+    on_new_root_ca(cx, move |cx| cx.enqueue_all(cx.cache.list(resource)));
+}
+
+/// Calls `handler` when the root CA has changed. A file that is half written is passed over.
+pub(super) fn on_new_root_ca(cx: &Rc<Context>, handler: impl Fn(&Context) + 'static) {
     let cx = cx.clone();
     tokio::task::spawn_local(async move {
         let mut known = read_root_ca(&cx).ok();
@@ -58,7 +62,7 @@ pub(super) fn enqueue_on_new_root_ca(cx: &Rc<Context>, resource: &'static Resour
             let current = read_root_ca(&cx).ok();
             if current.is_some() && current != known {
                 known = current;
-                cx.enqueue_all(cx.cache.list(resource));
+                handler(&cx);
             }
         }
     });

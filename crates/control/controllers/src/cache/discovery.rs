@@ -79,6 +79,12 @@ impl ApiResources {
         self.served.get(api_version)?.get(kind)
     }
 
+    /// The resource of a kind in its preferred version, whichever version `api_version` names.
+    pub fn preferred(&self, api_version: &str, kind: &str) -> Option<&Resource> {
+        let mut resources = self.preferred.iter().map(|it| &it.resource);
+        resources.find(|it| it.kind == kind && it.group() == group_of(api_version))
+    }
+
     pub fn add_group(&mut self, group: Group) {
         let mut seen = HashSet::new();
         let mut preferred = Vec::new();
@@ -157,8 +163,13 @@ impl Discovery {
 
     /// Asks the API server, unless it has answered in the last few seconds.
     pub async fn recent(&self) -> Result<Rc<ApiResources>, Error> {
+        self.within(SHORTEST_INTERVAL).await
+    }
+
+    /// Asks the API server, unless the last answer is younger than `age`.
+    pub async fn within(&self, age: Duration) -> Result<Rc<ApiResources>, Error> {
         let now = Instant::now();
-        let earliest = now.checked_sub(SHORTEST_INTERVAL).unwrap_or(now);
+        let earliest = now.checked_sub(age).unwrap_or(now);
         self.no_older_than(earliest).await
     }
 
@@ -205,8 +216,7 @@ impl Discovery {
 
     /// The resource of a kind in its preferred version, whichever version `api_version` names.
     pub async fn preferred(&self, api_version: &str, kind: &str) -> Result<Resource, Error> {
-        let is_it = |it: &&Resource| it.kind == kind && it.group() == group_of(api_version);
-        let found = self.find(|all| all.preferred.iter().map(|it| &it.resource).find(is_it));
+        let found = self.find(|all| all.preferred(api_version, kind));
         found.await?.ok_or_else(|| Error::UnknownKind {
             api_version: api_version.into(),
             kind: kind.into(),

@@ -188,7 +188,23 @@ pub static API_SERVICES: &Resource = &cluster_scoped(
     Keep::Metadata,
 );
 
-/// All of the above. The garbage collector finds all other resources by discovery.
+/// An API server may lack these two, or serve them in another version. See
+/// [`Context::find_optional`](crate::engine::Context::find_optional).
+pub static POD_CERTIFICATE_REQUESTS: &Resource = &namespaced(
+    "certificates.k8s.io/v1",
+    "podcertificaterequests",
+    "PodCertificateRequest",
+    Keep::Metadata,
+);
+pub static API_SERVER_TRUST_BUNDLES: &Resource = &cluster_scoped(
+    "certificates.k8s.io/v1",
+    "clustertrustbundles",
+    "ClusterTrustBundle",
+    Keep::Whole,
+)
+.selecting("spec.signerName%3Dkubernetes.io/kube-apiserver-serving");
+
+/// Those above whose version is fixed. The garbage collector finds all others by discovery.
 pub(super) static KNOWN: &[&Resource] = &[
     PODS,
     NODES,

@@ -120,12 +120,15 @@ impl Cache {
 
     /// Stops watching the kinds that were found by discovery and that `keep` doesn't accept.
     pub fn retain_discovered(&self, keep: impl Fn(&Resource) -> bool) {
-        let is_gone =
-            |it: &mut Rc<Informer>| !KNOWN.contains(&&*it.resource) && !keep(&it.resource);
+        self.stop_watching(|it| it.field_selector.is_empty() && !KNOWN.contains(&it) && !keep(it));
+    }
+
+    /// Stops watching the kinds that `is_gone` accepts, and drops their objects and handlers.
+    pub fn stop_watching(&self, is_gone: impl Fn(&Resource) -> bool) {
         let gone: Vec<_> = self
             .informers
             .borrow_mut()
-            .extract_if(.., is_gone)
+            .extract_if(.., |informer| is_gone(&informer.resource))
             .collect();
         for informer in gone {
             informer.task.abort();

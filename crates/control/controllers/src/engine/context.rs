@@ -138,7 +138,7 @@ impl Context {
         self.cache.add_handler_for_all(self.bind(Box::new(handler)));
     }
 
-    fn bind(self: &Rc<Self>, handler: Box<Handler>) -> Rc<dyn Fn(&Change)> {
+    pub(super) fn bind(self: &Rc<Self>, handler: Box<Handler>) -> Rc<dyn Fn(&Change)> {
         let this = Rc::downgrade(self);
         Rc::new(move |change| {
             if let Some(this) = this.upgrade() {

@@ -7,6 +7,7 @@
 mod context;
 mod credentials;
 mod event;
+mod optional_kinds;
 mod patch;
 mod queue;
 mod requests;
@@ -14,5 +15,6 @@ mod workers;
 
 pub use self::context::{Context, ControllerInfo, Manager};
 pub use self::event::Event;
+pub use self::optional_kinds::OPTIONAL_KINDS_PERIOD;
 pub use self::patch::{Patch, PodStatusPatch};
 pub use self::requests::{DeleteOptions, Propagation, concurrently};

@@ -128,8 +128,13 @@ pub(super) struct Preconditions {
 impl Preconditions {
     /// Any version of this object will do, but not another object of the same name.
     pub fn same_uid(object: &Object) -> Self {
+        Self::uid(object.uid.as_str())
+    }
+
+    /// The same for an object that isn't in the cache.
+    pub fn uid(uid: &str) -> Self {
         Self {
-            uid: object.uid.to_string(),
+            uid: uid.into(),
             resource_version: None,
         }
     }

@@ -407,6 +407,16 @@ impl Context {
         Ok(())
     }
 
+    /// Deletes an object that was listed past the cache, unless another has taken its name.
+    pub async fn delete_live(&self, resource: &Resource, object: &LiveMetadata) -> Result {
+        let path = resource.path(&Key::new(&object.namespace, &object.name));
+        let body = json::encode(&DeleteBody {
+            options: DeleteOptions::default(),
+            preconditions: Preconditions::uid(&object.uid),
+        })?;
+        ignore_not_found(self.send(Method::DELETE, &path, JSON, JSON, body).await)
+    }
+
     /// Deletes whichever object has this key, and leaves the cache to its watch.
     pub async fn delete_by_key(
         &self,

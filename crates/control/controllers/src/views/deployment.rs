@@ -45,6 +45,8 @@ view! {
         pub ready_replicas: i64,
         pub available_replicas: i64,
         pub unavailable_replicas: i64,
+        /// An API server drops it unless its gate is on.
+        pub terminating_replicas: Option<i64>,
         pub conditions: Conditions,
         pub collision_count: i64,
     }

@@ -1,5 +1,6 @@
 //! The view of a HorizontalPodAutoscaler.
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 
@@ -83,7 +84,7 @@ view! {
         pub stabilization_window_seconds: Option<i64>,
         pub select_policy: SelectPolicy,
         pub policies: Vec<ScalingPolicy>,
-        pub tolerance: Option<MetricQuantity>,
+        pub tolerance: Option<Quantity>,
     }
 
     pub struct ScalingPolicy {
@@ -93,6 +94,8 @@ view! {
     }
 
     pub struct AutoscalerStatus {
+        /// The API server gives an autoscaler a generation only from 1.37.
+        pub observed_generation: Option<i64>,
         pub current_replicas: i64,
         pub desired_replicas: i64,
         pub last_scale_time: Option<Time>,

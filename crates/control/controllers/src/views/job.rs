@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pod_template::PodTemplate;
 use super::{Condition, ConditionStatus, Conditions, ObjectMeta, Time, kind, view};
-use crate::json::Preserved;
+use crate::json::{Opaque, Preserved};
 
 kind!(Job: batch::v1::Job);
 
@@ -37,6 +37,7 @@ view! {
         pub pod_replacement_policy: PodReplacementPolicy,
         pub success_policy: SuccessPolicy,
         pub ttl_seconds_after_finished: Option<i64>,
+        pub scheduling: Option<Opaque>,
         pub template: PodTemplate,
     }
 

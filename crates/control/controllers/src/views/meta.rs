@@ -27,9 +27,11 @@ view! {
 
     /// An object's metadata as the API server has it now. The cache may be behind.
     pub struct LiveMetadata {
+        pub namespace: String,
         pub name: String,
         pub uid: String,
         pub resource_version: String,
+        pub creation_timestamp: Option<Time>,
         pub deletion_timestamp: Option<Time>,
         pub deletion_grace_period_seconds: Option<i64>,
         pub finalizers: Vec<String>,

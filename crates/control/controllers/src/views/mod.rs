@@ -16,6 +16,7 @@ mod time;
 
 pub mod certificate_signing_request;
 pub mod cluster_role;
+pub mod cluster_trust_bundle;
 pub mod config_map;
 pub mod controller_revision;
 pub mod cron_job;

@@ -30,6 +30,9 @@ view! {
         pub fully_labeled_replicas: i64,
         pub ready_replicas: i64,
         pub available_replicas: i64,
+        /// A ReplicationController lacks it, and an API server drops it unless its gate is on.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub terminating_replicas: Option<i64>,
         pub conditions: Conditions,
     }
 }

@@ -18,9 +18,15 @@ const OPTIONAL_IN_CONDITIONS: Fields = &[
     "observedGeneration",
 ];
 
+/// The fields that a view of several kinds writes for only some, each with a kind that lacks it.
+const LACKING: [(&str, &str); 1] = [("ReplicationController", "status.terminatingReplicas")];
+
 /// Panics if `View` has a field, at any depth, that `Api` lacks.
 pub fn assert_subset<View: DeserializeOwned, Api: DeserializeOwned>() {
-    assert_eq!(unknown_fields::<View, Api>(), Vec::<String>::new());
+    let mut unknown = unknown_fields::<View, Api>();
+    let kind = std::any::type_name::<Api>().rsplit("::").next();
+    unknown.retain(|field| !LACKING.contains(&(kind.unwrap_or_default(), field)));
+    assert_eq!(unknown, Vec::<String>::new());
 }
 
 fn unknown_fields<View: DeserializeOwned, Api: DeserializeOwned>() -> Vec<String> {

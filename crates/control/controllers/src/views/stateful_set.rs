@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::persistent_volume_claim::NewClaim;
 use super::pod_template::{PodTemplate, TemplateSelector};
-use super::{ObjectMeta, kind, view};
+use super::{IntOrString, ObjectMeta, kind, view};
 
 kind!(StatefulSet: apps::v1::StatefulSet);
 
@@ -43,6 +43,8 @@ view! {
 
     pub struct RollingUpdateStatefulSet {
         pub partition: i64,
+        /// An API server fills in 1 if its gate is on, and otherwise drops it.
+        pub max_unavailable: Option<IntOrString>,
     }
 
     pub struct ClaimRetentionPolicy {
@@ -71,12 +73,15 @@ pub enum PodManagementPolicy {
     OrderedReady,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum StatefulSetUpdateStrategyType {
     OnDelete,
     #[default]
-    #[serde(other)]
     RollingUpdate,
+    Recreate,
+    /// One that a later version adds.
+    #[serde(untagged)]
+    Unsupported(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

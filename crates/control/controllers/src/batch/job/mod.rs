@@ -78,6 +78,9 @@ async fn reconcile(
             cx.update_status(plan::live_pod_counts(&job, &pods)).await
         }
         Responsibility::RunPods => {
+            if let Some(warning) = plan::check_scheduling(&job) {
+                cx.record(object, warning);
+            }
             let pods = claim_pods(cx, object, store).await?;
             batcher.record_pod_count(cx, object, pods.len());
             let plan = plan::plan(&job, &pods, store.backoff(object), cx.now());

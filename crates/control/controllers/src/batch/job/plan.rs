@@ -42,6 +42,13 @@ pub fn responsibility(job: &Typed<Job>, is_namespace_terminating: bool) -> Respo
     }
 }
 
+/// The warning for a Job that is about to start, and asks for its pods to be scheduled as a group.
+pub fn check_scheduling(job: &Job) -> Option<Event> {
+    let is_starting = job.status.start_time.is_none() && !job.spec.suspend;
+    let message = "spec.scheduling is not supported, so the pods are scheduled one by one";
+    (is_starting && job.spec.scheduling.is_some()).then(|| Event::warning("Unsupported", message))
+}
+
 /// The status of a Job that runs no more pods, and hasn't finished: it shows those that are left.
 pub fn live_pod_counts(job: &Typed<Job>, pods: &[Rc<Object>]) -> Option<Update<Job>> {
     if job.status.finished_condition().is_some() {

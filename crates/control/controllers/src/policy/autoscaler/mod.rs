@@ -104,8 +104,11 @@ async fn reconcile(cx: &Context, object: &Rc<Object>, store: &AutoscalerStore) -
     for event in plan.events {
         cx.record(object, event);
     }
-    cx.update_status(autoscaler.edit(|autoscaler| autoscaler.status = plan.status))
-        .await
+    let update = autoscaler.edit(|autoscaler| {
+        autoscaler.status = plan.status;
+        autoscaler.status.observed_generation = Some(object.generation).filter(|it| *it > 0);
+    });
+    cx.update_status(update).await
 }
 
 /// Makes the plan and writes its scale. The plan that is returned includes how that went.
@@ -121,7 +124,7 @@ async fn scale_target(
         Err(error) => return Plan::without_scale(autoscaler, error, now),
     };
     let current_replicas = scale.spec.replicas;
-    let proposals = if plan::needs_metrics(&autoscaler.spec, current_replicas) {
+    let proposals = if plan::needs_metrics(autoscaler, current_replicas) {
         collect_proposals(cx, autoscaler, &scale, store).await
     } else {
         Ok(Vec::new())

@@ -13,10 +13,13 @@ use crate::error::Error;
 use crate::views::horizontal_pod_autoscaler::{
     AutoscalerSpec, AutoscalerStatus, HorizontalPodAutoscaler, MetricStatus,
 };
-use crate::views::{Condition, Time};
+use crate::views::{Condition, ConditionStatus, Time};
 
 /// The condition that says whether a bound or a policy holds the replicas back.
 const SCALING_LIMITED: &str = "ScalingLimited";
+/// The condition that tells a target that the autoscaler scaled to zero from one that a user did.
+/// Only an autoscaler whose `minReplicas` is or was zero has it.
+const SCALED_TO_ZERO: &str = "ScaledToZero";
 
 /// What each of `spec.metrics` proposes, in the same order.
 pub type Proposals = Vec<Result<Proposal, MetricError>>;
@@ -69,9 +72,15 @@ fn within_bounds(spec: &AutoscalerSpec, replicas: i64) -> i64 {
     replicas.max(min_replicas(spec)).min(spec.max_replicas)
 }
 
-/// Whether the metrics decide. A target that is outside the autoscaler's bounds needs none.
-pub fn needs_metrics(spec: &AutoscalerSpec, current_replicas: i64) -> bool {
-    (min_replicas(spec)..=spec.max_replicas).contains(&current_replicas)
+/// Whether the metrics decide. A target that is outside the autoscaler's bounds needs none, nor
+/// does one that a user has scaled to zero.
+pub fn needs_metrics(autoscaler: &HorizontalPodAutoscaler, current_replicas: i64) -> bool {
+    let HorizontalPodAutoscaler { spec, status } = autoscaler;
+    match status.conditions.status(SCALED_TO_ZERO) {
+        Some(scaled_to_zero) if current_replicas == 0 => scaled_to_zero == ConditionStatus::True,
+        // An older controller scales to zero without the condition, and its target must wake too.
+        _ => (min_replicas(spec)..=spec.max_replicas).contains(&current_replicas),
+    }
 }
 
 /// `history` gains the new recommendation.
@@ -82,7 +91,10 @@ pub fn plan(inputs: Inputs, history: &mut ScalingHistory, now: Time) -> Plan {
     plan.status.current_replicas = current;
     plan.status.current_metrics.clear();
     history.record_initial_recommendation(current, now);
-    let desired = if needs_metrics(&inputs.autoscaler.spec, current) {
+    if current > 0 && (min_replicas(&inputs.autoscaler.spec) == 0 || plan.tracks_zero()) {
+        plan.set_condition(scaled_to_zero(false), now);
+    }
+    let desired = if needs_metrics(inputs.autoscaler, current) {
         plan.follow_metrics(inputs, history, now)
     } else {
         Ok(plan.enforce_bounds(&inputs.autoscaler.spec, current, now))
@@ -143,6 +155,9 @@ impl Plan {
         if rescale.has_behavior {
             history.record_scale_event(*from, *to, now);
         }
+        if self.tracks_zero() {
+            self.set_condition(scaled_to_zero(*to == 0), now);
+        }
         self.status.last_scale_time = Some(now);
         let message = format!("the target's scale was set to {to}");
         let condition = Condition::new(ABLE_TO_SCALE, true, "SucceededRescale", message);
@@ -150,6 +165,10 @@ impl Plan {
         let message = format!("New size: {to}; reason: {reason}");
         self.events
             .push(Event::normal("SuccessfulRescale", message));
+    }
+
+    fn tracks_zero(&self) -> bool {
+        self.status.conditions.get(SCALED_TO_ZERO).is_some()
     }
 
     fn set_condition(&mut self, condition: Condition, now: Time) {
@@ -174,8 +193,7 @@ impl Plan {
         current: i64,
         now: Time,
     ) -> DesiredReplicas {
-        let is_disabled = current == 0 && min_replicas(spec) > 0;
-        let count = if is_disabled {
+        let count = if current == 0 {
             let message = "scaling is disabled since the replica count of the target is zero";
             let condition = Condition::new(SCALING_ACTIVE, false, "ScalingDisabled", message);
             self.set_condition(condition, now);
@@ -266,6 +284,21 @@ impl Plan {
             (None, None) => Err(ScalingError::NoMetrics),
         }
     }
+}
+
+fn scaled_to_zero(holds: bool) -> Condition {
+    let (reason, message) = if holds {
+        (
+            "ScaledToZero",
+            "the autoscaler took the target's last replica",
+        )
+    } else {
+        (
+            "NotScaledToZero",
+            "the autoscaler left the target with replicas",
+        )
+    };
+    Condition::new(SCALED_TO_ZERO, holds, reason, message)
 }
 
 /// The `AbleToScale` condition while the metrics recommend nothing.

@@ -2,8 +2,10 @@
 //!
 //! They round where upstream's do, because a difference in the last place can be a whole pod.
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as ApiQuantity;
+use plimsoll_model::Quantity;
+
 use crate::views::horizontal_pod_autoscaler::Behavior;
-use crate::views::metrics::MetricQuantity;
 
 /// By how much the ratio of usage to target may miss 1 without a change of scale.
 #[derive(Clone, Copy)]
@@ -15,17 +17,27 @@ pub struct Tolerance {
 impl Tolerance {
     /// `default` holds for each direction in which the autoscaler sets no tolerance of its own.
     pub fn new(behavior: Option<&Behavior>, default: f64) -> Self {
-        let or_default =
-            |own: Option<MetricQuantity>| own.map_or(default, |own| own.milli() as f64 / 1000.0);
+        let or_default = |own: Option<&ApiQuantity>| own.map_or(default, fraction);
         Self {
-            down: or_default(behavior.and_then(|it| it.scale_down.tolerance)),
-            up: or_default(behavior.and_then(|it| it.scale_up.tolerance)),
+            down: or_default(behavior.and_then(|it| it.scale_down.tolerance.as_ref())),
+            up: or_default(behavior.and_then(|it| it.scale_up.tolerance.as_ref())),
         }
     }
 
     pub fn covers(self, ratio: f64) -> bool {
         (1.0 - self.down..=1.0 + self.up).contains(&ratio)
     }
+}
+
+/// A tolerance as a number. It may be finer than the thousandths that a [`Quantity`] rounds up to.
+fn fraction(tolerance: &ApiQuantity) -> f64 {
+    let scaled = |(suffix, scale): (&str, f64)| {
+        let number: f64 = tolerance.0.strip_suffix(suffix)?.parse().ok()?;
+        Some(number * scale)
+    };
+    let scales = [("n", 1e-9), ("u", 1e-6), ("m", 1e-3), ("", 1.0)];
+    let small = scales.into_iter().find_map(scaled);
+    small.unwrap_or_else(|| Quantity::of(tolerance).value() as f64)
 }
 
 /// The target of a metric that each pod has.
@@ -198,6 +210,29 @@ mod tests {
         assert_eq!(replicas(2, &[Known(1000), Unready]), Some(2));
         assert_eq!(replicas(2, &[Known(50), Missing]), Some(2));
         assert_eq!(replicas(1, &[Unready]), None);
+    }
+
+    #[test]
+    fn each_direction_has_its_own_tolerance_however_fine() {
+        for (up, down, covered, not_covered) in [
+            (Some("10m"), None, [0.9, 1.01], [0.89, 1.011]),
+            (None, Some("500m"), [0.5, 1.1], [0.49, 1.11]),
+            (Some("0"), Some("0"), [1.0, 1.0], [0.9999, 1.0001]),
+            (
+                Some("500u"),
+                Some("5e-4"),
+                [0.9996, 1.0004],
+                [0.9994, 1.0006],
+            ),
+            (Some("1k"), Some("1n"), [1.0, 1001.0], [0.9999, 1002.0]),
+        ] {
+            let rules =
+                serde_json::json!({"scaleUp": {"tolerance": up}, "scaleDown": {"tolerance": down}});
+            let tolerance = Tolerance::new(Some(&crate::testing::view(&rules)), 0.1);
+            let covers = |ratio| tolerance.covers(ratio);
+            assert_eq!(covered.map(covers), [true; 2], "{rules}");
+            assert_eq!(not_covered.map(covers), [false; 2], "{rules}");
+        }
     }
 
     #[test]

@@ -112,7 +112,7 @@ fn pod_total(pod: &PodSummary, side: Side) -> Amounts {
             continue;
         }
         // An init container runs beside the sidecars before it.
-        for (name, amount) in side.of(container.resources.as_ref()).iter() {
+        for (name, amount) in resizable(container).iter() {
             total.raise(name, amount.saturating_add(running.get(name)));
         }
     }
@@ -167,6 +167,15 @@ mod tests {
         pod["metadata"]["name"] = json!("p");
         let total = total_usage([&*testing::object(PODS, &pod)].into_iter(), NOW);
         names.map(|name| total.get(name).to_string())
+    }
+
+    #[test]
+    fn an_init_container_that_shrinks_counts_with_what_it_still_has() {
+        let pod = json!({
+            "spec": {"initContainers": [cpu("init", "1")], "containers": [cpu("main", "1")]},
+            "status": {"initContainerStatuses": [cpu("init", "3")]},
+        });
+        assert_eq!(used(pod, ["requests.cpu", "limits.cpu"]), ["3", "3"]);
     }
 
     #[test]

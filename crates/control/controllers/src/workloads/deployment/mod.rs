@@ -34,7 +34,7 @@ pub fn start(cx: &Rc<Context>) {
     cx.run(DEPLOYMENTS, reconcile);
 }
 
-/// The `Recreate` strategy waits for terminating pods, which no ReplicaSet's status counts.
+/// The `Recreate` strategy waits for terminating pods, which a ReplicaSet's status may not count.
 fn enqueue_when_last_pod_stops(cx: &Context, change: &Change) {
     if change.new.is_none_or(|pod| pod.pod().phase.is_terminal())
         && let Some(reference) = change.object.controller()

@@ -44,16 +44,24 @@ pub fn plan(rollout: &Rollout, now: Time) -> StatusPlan {
     set_replica_failure(rollout, &mut conditions, now);
 
     let collisions = deployment.status.collision_count;
-    let status = DeploymentStatus {
+    let mut status = DeploymentStatus {
         observed_generation: deployment.object.generation,
         replicas: counts.total,
         updated_replicas: counts.updated,
         ready_replicas: counts.ready,
         available_replicas: counts.available,
         unavailable_replicas: counts.unavailable,
+        terminating_replicas: deployment.status.terminating_replicas,
         conditions,
         collision_count: collisions.saturating_add(rollout.has_hash_collision.into()),
     };
+    // While no object has the field, the API server may be one that drops it. Then it is not worth
+    // a write of its own.
+    let is_kept = status.terminating_replicas.is_some()
+        || (rollout.sets.iter()).any(|set| set.status.terminating_replicas.is_some());
+    if is_kept || status != deployment.status {
+        status.terminating_replicas = terminating_replicas(rollout);
+    }
     let update = deployment.edit(|deployment| {
         deployment.status = status;
         // A write of the status may carry annotations. That saves a write of the whole object,
@@ -64,6 +72,15 @@ pub fn plan(rollout: &Rollout, now: Time) -> StatusPlan {
         }
     });
     StatusPlan { update, requeue_at }
+}
+
+/// The sum over all sets. It is unknown if a set's status has been written without the field.
+fn terminating_replicas(rollout: &Rollout) -> Option<i64> {
+    let counts = rollout.sets.iter().map(|set| {
+        let is_new = set.status.observed_generation == 0;
+        set.status.terminating_replicas.or(is_new.then_some(0))
+    });
+    Some(counts.sum::<Option<i64>>()?.min(i32::MAX.into()))
 }
 
 /// Sets the `Progressing` condition, and returns when to check the deadline again.

@@ -373,3 +373,32 @@ fn no_set_expires_while_recreate_waits_for_its_pods() {
     let spec = recreate(json!({"replicas": 0, "revisionHistoryLimit": 0}));
     assert!(expired_sets(&rollout(spec, "old:0/0")).is_empty());
 }
+
+#[test]
+fn terminating_replicas_are_summed_once_every_observed_set_reports_them() {
+    let reported = |count| json!({"terminatingReplicas": count});
+    let unobserved = json!({"observedGeneration": null});
+    for (old, new, expected) in [
+        (reported(2), reported(1), Some(3)),
+        (reported(2), unobserved, Some(2)),
+        (json!({}), reported(1), None),
+    ] {
+        let mut sets = replica_sets("old:0/0 new:10/10");
+        let settled = status::plan(&rollout_of(&deployment(json!({})), &sets), NOW);
+        let settled = written(&settled.update.unwrap());
+        sets[0] = with(sets[0].take(), json!({"status": old}));
+        sets[1] = with(sets[1].take(), json!({"status": new}));
+        let update = status::plan(&rollout_of(&settled, &sets), NOW).update;
+        let sum = update.map(|it| it.wanted.status.terminating_replicas);
+        assert_eq!(sum, expected.map(Some));
+    }
+}
+
+#[test]
+fn a_count_of_terminating_replicas_that_the_server_dropped_is_not_written_again() {
+    let paused = deployment(json!({"spec": {"paused": true}}));
+    let sent = written(&status::plan(&rollout_of(&paused, &[]), NOW).update.unwrap());
+    assert_eq!(sent["status"]["terminatingReplicas"], 0);
+    let stored = with(sent, json!({"status": {"terminatingReplicas": null}}));
+    assert_eq!(status::plan(&rollout_of(&stored, &[]), NOW).update, None);
+}

@@ -1,6 +1,7 @@
 //! The ReplicaSet and ReplicationController controllers, which keep a number of equal pods.
 
 mod plan;
+mod status_writer;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::rc::Rc;
 use tokio::time::Instant;
 
 use self::plan::{Failure, Inputs, Plan, Topology};
+use self::status_writer::StatusWriter;
 use super::backoff::FailedPodBackoff;
 use crate::cache::resource::{NODES, PODS, REPLICA_SETS, REPLICATION_CONTROLLERS};
 use crate::cache::{Cache, Object, Resource, Typed};
@@ -34,8 +36,9 @@ fn start_for(cx: &Rc<Context>, resource: &'static Resource) {
     batcher.watch_pods(cx, resource);
     cx.watch(NODES);
     let backoff = RefCell::default();
+    let writer = StatusWriter::default();
     cx.run(resource, async move |cx, set| {
-        reconcile(cx, &Typed::new(set)?, &backoff, &batcher).await
+        reconcile(cx, &Typed::new(set)?, &backoff, &batcher, &writer).await
     });
 }
 
@@ -44,6 +47,7 @@ async fn reconcile(
     set: &Typed<ReplicaSet>,
     backoff: &RefCell<FailedPodBackoff>,
     batcher: &ChangeBatcher,
+    writer: &StatusWriter,
 ) -> Result {
     let owner = &*set.object;
     let belongs = |pod: &Object| plan::belongs_to(owner, pod);
@@ -69,11 +73,17 @@ async fn reconcile(
     };
 
     let pods = ownership::controlled(&cx.cache, owner, PODS);
-    let status = plan::status(set, &pods, failure, cx.now());
+    let status = plan::status(
+        set,
+        &pods,
+        failure,
+        writer.server_keeps_terminating(),
+        cx.now(),
+    );
     if let Some(time) = status.requeue_at {
         cx.enqueue_at(&owner.key, time);
     }
-    cx.update_status(status.update).await?;
+    writer.write(cx, status.update).await?;
     result
 }
 

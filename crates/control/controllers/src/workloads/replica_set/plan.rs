@@ -10,6 +10,7 @@ use std::time::Duration;
 use plimsoll_model::{PodPhase, Uid, items};
 use tokio::time::Instant;
 
+use crate::cache::resource::REPLICA_SETS;
 use crate::cache::{Object, Typed, Update};
 use crate::error::Error;
 use crate::pods::control::{self, BURST_REPLICAS};
@@ -213,10 +214,14 @@ pub struct StatusPlan {
 }
 
 /// The set's status. `pods` are those that it controls once the [`Plan`] has been applied.
+///
+/// `server_keeps_terminating` is whether the API server is known to store `terminatingReplicas`.
+/// Otherwise a status that lacks the field gets it only in a write that is due anyway.
 pub fn status(
     set: &Typed<ReplicaSet>,
     pods: &[Rc<Object>],
     failure: Option<Failure>,
+    server_keeps_terminating: bool,
     now: Time,
 ) -> StatusPlan {
     let is_counted = |pod: &&Rc<Object>| pod.is_active() && set.object.selects(pod);
@@ -224,6 +229,9 @@ pub fn status(
     let readiness = Readiness::of(active.iter().copied(), set.spec.min_ready_seconds, now);
     let labels = &set.spec.template.metadata.labels;
     let has_labels = |pod: &Object| labels.iter().all(|(key, value)| pod.label(key) == value);
+    let is_terminating = |pod: &&Rc<Object>| {
+        pod.is_being_deleted() && !pod.pod().phase.is_terminal() && set.object.selects(pod)
+    };
     let update = set.edit(|ReplicaSet { status, .. }| {
         status.observed_generation = set.object.generation;
         status.replicas = count(&active);
@@ -236,6 +244,10 @@ pub fn status(
                 status.conditions.set(condition, now);
             }
             None => status.conditions.remove(REPLICA_FAILURE),
+        }
+        let is_kept = server_keeps_terminating || status.terminating_replicas.is_some();
+        if set.object.resource.is(REPLICA_SETS) && (is_kept || *status != set.status) {
+            status.terminating_replicas = Some(count(pods.iter().filter(is_terminating)));
         }
     });
     StatusPlan {

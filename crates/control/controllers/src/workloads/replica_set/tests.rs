@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::plan::{Failure, Inputs, Plan, Topology, belongs_to, plan, status};
-use crate::cache::resource::{NODES, REPLICA_SETS};
+use crate::cache::resource::{NODES, REPLICA_SETS, REPLICATION_CONTROLLERS};
 use crate::cache::{Object, Typed};
 use crate::testing::{self, NOW, with, written};
 use crate::views::replica_set::ReplicaSet;
@@ -156,7 +156,7 @@ fn the_status_counts_active_pods_and_then_settles() {
         aged("pending", 5, "Pending", ""),
         aged("failed", 5, "Failed", ""),
     ];
-    let planned = status(&set, &pods, None, NOW);
+    let planned = status(&set, &pods, None, false, NOW);
     assert_eq!(planned.requeue_at, Some(NOW.plus_seconds(11)));
     let stored = written(&planned.update.unwrap());
     let expected = json!({
@@ -165,19 +165,56 @@ fn the_status_counts_active_pods_and_then_settles() {
         "fullyLabeledReplicas": 1,
         "readyReplicas": 2,
         "availableReplicas": 1,
+        "terminatingReplicas": 0,
     });
     assert_eq!(stored["status"], expected);
     let set = testing::typed(REPLICA_SETS, &stored);
-    assert_eq!(status(&set, &pods, None, NOW).update, None);
+    assert_eq!(status(&set, &pods, None, false, NOW).update, None);
 
     let failure = Failure {
         reason: "FailedCreate",
         message: "no quota".into(),
     };
-    let failing = status(&set, &pods, Some(failure), NOW).update.unwrap();
+    let failing = status(&set, &pods, Some(failure), false, NOW)
+        .update
+        .unwrap();
     let conditions = &failing.wanted.status.conditions;
     assert_eq!(describe(conditions, "ReplicaFailure"), "True FailedCreate");
     let set = testing::typed(REPLICA_SETS, &written(&failing));
-    let recovered = status(&set, &pods, None, NOW).update.unwrap();
+    let recovered = status(&set, &pods, None, false, NOW).update.unwrap();
     assert!(recovered.wanted.status.conditions.is_empty());
+}
+
+#[test]
+fn terminating_pods_are_counted_but_cause_no_write_that_the_server_would_drop() {
+    let deleted = |name, labels: Value, phase| {
+        let metadata = json!({"deletionTimestamp": NOW, "labels": labels});
+        pod(
+            name,
+            json!({"metadata": metadata, "status": {"phase": phase}}),
+        )
+    };
+    let pods = [
+        deleted("stopping", json!({}), "Running"),
+        deleted("stopped", json!({}), "Succeeded"),
+        deleted("relabelled", json!({"app": "other"}), "Running"),
+    ];
+    for (case, observed, stored, server_keeps, expected) in [
+        ("it may be dropped", 2, None, false, None),
+        ("a write is due anyway", 1, None, false, Some(1)),
+        ("another set kept it", 2, None, true, Some(1)),
+        ("this set has it", 2, Some(0), false, Some(1)),
+        ("it is up to date", 2, Some(1), true, None),
+    ] {
+        let old = json!({"observedGeneration": observed, "terminatingReplicas": stored});
+        let set = set(0, json!({"status": old}));
+        let update = status(&set, &pods, None, server_keeps, NOW).update;
+        let count = update.map(|it| written(&it)["status"]["terminatingReplicas"].take());
+        assert_eq!(count, expected.map(Value::from), "{case}");
+    }
+
+    let whole = json!({"metadata": {"generation": 2}, "spec": {"selector": {"app": "web"}}});
+    let controller = testing::typed(REPLICATION_CONTROLLERS, &whole);
+    let update = status(&controller, &pods, None, true, NOW).update.unwrap();
+    assert_eq!(written(&update)["status"], json!({"observedGeneration": 2}));
 }

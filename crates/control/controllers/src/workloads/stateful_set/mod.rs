@@ -87,6 +87,9 @@ async fn reconcile(
             .update_status(plan::status_while_deleted(set, &pods, cx.now()))
             .await;
     }
+    if let Some(warning) = plan::check_strategy(set) {
+        cx.record(owner, warning);
+    }
     let template = &set.spec.template;
     let annotations = &set.metadata.annotations;
     let history = history::sync(cx, owner, template, annotations, REVISION_HASH_LABEL).await?;

@@ -8,9 +8,9 @@ use plimsoll_model::PodPhase;
 use tokio::time::Instant;
 
 use super::claims::{self, Role};
-use super::order::{PodState, Steps, next_steps};
+use super::order::{PodState, RollingUpdate, Steps, next_steps, recreate};
 use crate::cache::{Object, Typed, Update};
-use crate::engine::Patch;
+use crate::engine::{Event, Patch};
 use crate::json::TemplateJson;
 use crate::pods::control;
 use crate::pods::readiness::Readiness;
@@ -64,7 +64,7 @@ pub struct Plan<'a> {
     pub pod_builder: PodBuilder<'a>,
     /// The pods that a scale-down will take. Their claims get the owners that the policy calls for.
     pub condemned: Vec<&'a Rc<Object>>,
-    /// Condemned pods, and the next pod to update.
+    /// Condemned pods, and the next pods to update.
     pub delete: Vec<Rc<Object>>,
 }
 
@@ -101,11 +101,34 @@ fn is_rolling(set: &StatefulSet) -> bool {
     set.spec.update_strategy.r#type == StatefulSetUpdateStrategyType::RollingUpdate
 }
 
+fn is_recreate(set: &StatefulSet) -> bool {
+    set.spec.update_strategy.r#type == StatefulSetUpdateStrategyType::Recreate
+}
+
 /// The ordinal at which the set's partition begins.
 fn partition(set: &StatefulSet) -> i64 {
     let rolling_update = set.spec.update_strategy.rolling_update.as_ref();
     let offset = rolling_update.map_or(0, |it| it.partition);
     set.spec.ordinals.start.saturating_add(offset)
+}
+
+/// A percentage is rounded down, but to no less than one pod. The API's description says up, but
+/// upstream's controller rounds down too.
+fn max_unavailable(set: &StatefulSet) -> Option<i64> {
+    let rolling_update = set.spec.update_strategy.rolling_update.as_ref()?;
+    let limit = rolling_update.max_unavailable.as_ref()?;
+    Some(limit.scaled_rounding_down(set.spec.replicas).max(1))
+}
+
+/// The warning for a new spec whose update strategy we lack.
+pub fn check_strategy(set: &Typed<StatefulSet>) -> Option<Event> {
+    let StatefulSetUpdateStrategyType::Unsupported(name) = &set.spec.update_strategy.r#type else {
+        return None;
+    };
+    let is_new = set.status.observed_generation != set.object.generation;
+    let message =
+        format!("spec.updateStrategy.type {name} is not supported, so it works like OnDelete");
+    is_new.then(|| Event::warning("Unsupported", message))
 }
 
 pub fn plan<'a>(
@@ -131,13 +154,17 @@ pub fn plan<'a>(
         is_updated: has_revision(pod, revisions.update),
     };
     let states = pods.iter().map(|(at, pod)| (*at, state(pod))).collect();
-    let update_from = if is_rolling(set) {
-        partition(set)
-    } else {
-        i64::MAX
+    let update = RollingUpdate {
+        partition: if is_rolling(set) {
+            partition(set)
+        } else {
+            i64::MAX
+        },
+        max_unavailable: max_unavailable(set),
     };
     let policy = set.spec.pod_management_policy;
-    let steps = next_steps(wanted.clone(), &states, policy, update_from);
+    let recreating = is_recreate(set).then(|| recreate(start, &states)).flatten();
+    let steps = recreating.unwrap_or_else(|| next_steps(wanted.clone(), &states, policy, update));
     let pods_at = |ordinals: &[i64]| -> Vec<Rc<Object>> {
         let found = ordinals.iter().filter_map(|ordinal| pods.get(ordinal));
         found.map(|pod| Rc::clone(pod)).collect()
@@ -270,7 +297,7 @@ pub fn status(inputs: &Inputs, history: &History, now: Time) -> StatusPlan {
     let expired_revisions = history.expired(limit, |revision| in_use.contains(revision.name()));
 
     let counts = [pods_of(update), readiness.ready, count(pods)];
-    let is_rolled_out = is_rolling(set) && counts == [set.spec.replicas; 3];
+    let is_rolled_out = (is_rolling(set) || is_recreate(set)) && counts == [set.spec.replicas; 3];
     let current = if is_rolled_out { update } else { current };
     let status = StatefulSetStatus {
         observed_generation: set.object.generation,

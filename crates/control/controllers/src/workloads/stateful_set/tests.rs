@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::plan::{Inputs, Revisions, belongs_to, plan, status};
+use super::plan::{Inputs, Revisions, belongs_to, check_strategy, plan, status};
 use crate::cache::resource::STATEFUL_SETS;
 use crate::cache::{Object, Typed};
 use crate::testing::{self, NOW, with, written};
@@ -22,7 +22,7 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// `pods` has a word for each ordinal from 0: its image, `failed`, or `-` for no pod.
+    /// `pods` has a word for each ordinal from 0: its image, `failed`, `leaving`, or `-` for none.
     fn new(spec: Value, pods: &str) -> Self {
         let whole = json!({
             "metadata": {"name": "web", "uid": "set", "generation": 2},
@@ -46,6 +46,9 @@ impl Fixture {
             let mut changes = json!({"metadata": {"labels": labels}});
             if word == "failed" {
                 changes["status"] = json!({"phase": "Failed", "conditions": null});
+            }
+            if word == "leaving" {
+                changes["metadata"]["deletionTimestamp"] = json!(NOW);
             }
             (word != "-").then(|| pod(&name, changes))
         };
@@ -75,6 +78,9 @@ fn pods_are_created_from_the_right_revision_and_deleted_from_the_top() {
     let partitioned = || strategy(json!({"rollingUpdate": {"partition": 1}}));
     let on_delete = || strategy(json!({"type": "OnDelete", "rollingUpdate": null}));
     let no_partition = strategy(json!({"rollingUpdate": null}));
+    let limited = |limit: Value| strategy(json!({"rollingUpdate": {"maxUnavailable": limit}}));
+    let recreate = || strategy(json!({"type": "Recreate", "rollingUpdate": null}));
+    let unknown = strategy(json!({"type": "Newer", "rollingUpdate": null}));
     let from_one = json!({"ordinals": {"start": 1}});
     // Each case: the pods to create as `NAME=IMAGE`, and those to delete.
     for (case, spec, pods, create, delete) in [
@@ -87,6 +93,39 @@ fn pods_are_created_from_the_right_revision_and_deleted_from_the_top() {
         ("by the status", no_partition, "", "web-0=old web-1=new", ""),
         ("OnDelete waits", on_delete(), "old old", "", ""),
         ("OnDelete updates", on_delete(), "- old", "web-0=new", ""),
+        (
+            "two at once",
+            limited(json!(2)),
+            "old old",
+            "",
+            "web-1 web-0",
+        ),
+        (
+            "all at once",
+            limited(json!("100%")),
+            "old old",
+            "",
+            "web-1 web-0",
+        ),
+        (
+            "rounded down",
+            limited(json!("99%")),
+            "old old",
+            "",
+            "web-1",
+        ),
+        (
+            "but not to none",
+            limited(json!("1%")),
+            "old old",
+            "",
+            "web-1",
+        ),
+        ("Recreate", recreate(), "old new old", "", "web-2 web-0"),
+        ("before any new pod", recreate(), "- old", "", "web-1"),
+        ("it waits for the old", recreate(), "- leaving", "", ""),
+        ("then it creates", recreate(), "- new", "web-0=new", ""),
+        ("an unknown strategy", unknown, "- old", "web-0=new", ""),
         ("below the start", from_one, "new new new", "", "web-0"),
     ] {
         let fixture = Fixture::new(spec, pods);
@@ -200,4 +239,43 @@ fn replicas_from_the_first_unhealthy_one_are_held_up() {
         let roles: Vec<_> = plan.replicas.iter().map(|it| it.role).collect();
         assert_eq!(roles, expected, "{policy}");
     }
+}
+
+#[test]
+fn a_pod_uses_up_max_unavailable_until_it_has_been_ready_for_long_enough() {
+    let mut fixture = Fixture::new(
+        json!({
+            "podManagementPolicy": "Parallel",
+            "minReadySeconds": 10,
+            "updateStrategy": {"rollingUpdate": {"maxUnavailable": 1}},
+        }),
+        "old",
+    );
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": NOW});
+    let metadata = json!({"labels": {"controller-revision-hash": "web-new"}});
+    let changes = json!({"metadata": metadata, "status": {"conditions": [ready]}});
+    fixture.pods.push(pod("web-1", changes));
+    for (waited, deleted) in [(10, ""), (11, "web-0")] {
+        let backoff = &mut FailedPodBackoff::default();
+        let plan = plan(
+            &fixture.inputs(),
+            backoff,
+            NOW.plus_seconds(waited),
+            Instant::now(),
+        );
+        assert_eq!(names(&plan.delete), deleted);
+    }
+}
+
+#[test]
+fn an_unknown_strategy_is_named_in_a_warning() {
+    let warning = |name| {
+        let spec = json!({"updateStrategy": {"type": name}});
+        check_strategy(&Fixture::new(spec, "").set)
+    };
+    assert_eq!(
+        ["RollingUpdate", "OnDelete", "Recreate"].map(warning),
+        [None, None, None]
+    );
+    assert!(warning("Newer").unwrap().message.contains("type Newer"));
 }

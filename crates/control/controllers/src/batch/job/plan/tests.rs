@@ -325,3 +325,16 @@ fn a_decided_job_is_not_suspended() {
             .is_none()
     );
 }
+
+#[test]
+fn a_job_that_asks_for_gang_scheduling_is_warned_when_it_starts() {
+    let gang = json!({"scheduling": {"policy": {"gang": {"minCount": 2}}}});
+    for (spec, start_time, is_warned) in [
+        (gang.clone(), None, true),
+        (gang, Some(NOW), false),
+        (json!({}), None, false),
+    ] {
+        let job = job(json!({"spec": spec, "status": {"startTime": start_time}}));
+        assert_eq!(check_scheduling(&job).is_some(), is_warned, "{spec}");
+    }
+}

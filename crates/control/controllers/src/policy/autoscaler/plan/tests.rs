@@ -84,7 +84,7 @@ fn equal_bounds_are_told_apart_by_the_direction() {
 fn a_target_outside_the_bounds_is_brought_back_without_metrics() {
     let autoscaler = autoscaler(json!({}));
     for (current, expected) in [(1, 2), (11, 10)] {
-        assert!(!needs_metrics(&autoscaler.spec, current));
+        assert!(!needs_metrics(&autoscaler, current));
         let plan = plan_for(&autoscaler, current, &[]);
         assert_eq!(plan.rescale.unwrap().to, expected);
     }
@@ -146,4 +146,35 @@ fn a_settled_autoscaler_gives_no_edit() {
     let stored = written(&edit(&autoscaler(json!({}))).unwrap());
     assert_eq!(stored["status"]["currentMetrics"][1]["type"], "");
     assert_eq!(edit(&typed(HORIZONTAL_POD_AUTOSCALERS, &stored)), None);
+}
+
+#[test]
+fn a_target_wakes_from_zero_unless_a_user_put_it_there() {
+    // Gives the new scale, and the status that the reconcile leaves.
+    let reconcile = |min: i64, status: &Value, current, proposed| {
+        let autoscaler = autoscaler(json!({"spec": {"minReplicas": min}, "status": status}));
+        let mut plan = plan_for(&autoscaler, current, &[Some(proposed), Some(0)]);
+        let rescale = plan.rescale.take();
+        if let Some(rescale) = &rescale {
+            plan.record_rescale(rescale, Ok(()), &mut ScalingHistory::default(), NOW);
+        }
+        (rescale.map(|it| it.to), json!(plan.status))
+    };
+    let new = json!({});
+    let (scale, idle) = reconcile(0, &new, 1, 0);
+    assert_eq!(scale, Some(0));
+    let (scale, idle) = reconcile(0, &idle, 0, 0);
+    assert_eq!(scale, None);
+    assert_eq!(reconcile(2, &idle, 0, 0).0, Some(2), "a raised minimum");
+    let (scale, woken) = reconcile(0, &idle, 0, 3);
+    assert_eq!(scale, Some(3));
+
+    let (_, steady) = reconcile(0, &new, 3, 3);
+    let (_, woken_by_a_user) = reconcile(0, &idle, 3, 3);
+    for status in [woken, steady, woken_by_a_user] {
+        assert_eq!(reconcile(0, &status, 0, 3).0, None, "{status}");
+    }
+    assert_eq!(reconcile(0, &new, 0, 3).0, Some(3), "no condition");
+    let (_, never_zero) = reconcile(2, &new, 2, 3);
+    assert!(!never_zero.to_string().contains(SCALED_TO_ZERO));
 }
