@@ -1,6 +1,6 @@
-//! Watches each ConfigMap, Secret and RuntimeClass for as long as a pod uses it.
+//! Watches each ConfigMap, Secret, RuntimeClass and trust bundle for as long as a pod uses it.
 //!
-//! The Node authorizer lets a node watch these only by name, so each object has a watch of its own.
+//! The Node authorizer lets a node watch Secrets only by name, so each object has a watch of its own.
 //! All the pods that use the object share that watch.
 
 use std::{
@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use plimsoll_api::{Client, WatchEvent};
+use plimsoll_api::{Client, Unreadable, WatchEvent};
 use plimsoll_base::{
     lock,
     task::{Task, publish},
@@ -17,8 +17,9 @@ use plimsoll_base::{
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    object::{ApiObject, ObjectData, ObjectKey},
+    object::{ApiObject, ObjectData, ObjectKey, ObjectKind},
     offline_cache::OfflineCache,
+    trust_bundles,
 };
 
 /// Just after a pod is bound, the Node authorizer may not have seen it yet, and refuses access to
@@ -107,8 +108,17 @@ impl ObjectManager {
             Some(_) => State::Loading,
             None => State::Unavailable("the node has no kubeconfig".into()),
         });
-        let spawn =
-            |client| Task::spawn(run_watch(client, self.cache.clone(), key.clone(), sender));
+        let publisher = Publisher {
+            sender,
+            cache: self.cache.clone(),
+            cache_key: key.watch_path(),
+        };
+        let spawn = |client| match key.kind {
+            ObjectKind::TrustBundle | ObjectKind::SignerTrustBundles => {
+                Task::spawn(trust_bundles::run_watch(client, key.clone(), publisher))
+            }
+            _ => Task::spawn(run_watch(client, key.clone(), publisher)),
+        };
         let shared = Arc::new(SharedWatch {
             key: key.clone(),
             state,
@@ -159,25 +169,48 @@ impl WatchedObject {
     }
 }
 
-async fn run_watch(
-    client: Client,
-    cache: OfflineCache,
-    key: ObjectKey,
+/// Passes what a watch learns on to the object's readers, and to the offline cache.
+pub(crate) struct Publisher {
     sender: watch::Sender<State>,
-) {
-    let path = key.watch_path();
+    cache: OfflineCache,
+    cache_key: String,
+}
+
+impl Publisher {
+    /// `None` means that there is no such object.
+    pub fn known(&self, data: Option<ObjectData>) {
+        let data = data.map(Arc::new);
+        self.cache.put(CACHE_KIND, &self.cache_key, &data);
+        publish(&self.sender, State::Known(data));
+    }
+
+    /// The object exists but can't be decoded. It must not count as absent, which would empty an
+    /// optional volume. Its last readable content is still served.
+    pub fn unreadable(&self, unreadable: &Unreadable) {
+        if !matches!(*self.sender.borrow(), State::Known(Some(_))) {
+            publish(&self.sender, State::Unavailable(unreadable.reason.clone()));
+        }
+    }
+
+    /// A request has failed. What was last known is still served.
+    pub fn failed(&self, cause: String) {
+        if !matches!(*self.sender.borrow(), State::Known(_)) {
+            let cached = self.cache.get(CACHE_KIND, &self.cache_key);
+            let state = cached.map_or(State::Unavailable(cause), State::Known);
+            publish(&self.sender, state);
+        }
+    }
+}
+
+async fn run_watch(client: Client, key: ObjectKey, publisher: Publisher) {
     let began = Instant::now();
-    let mut watch = client.watch::<ApiObject>(&path);
+    let mut watch = client.watch::<ApiObject>(&key.watch_path());
     loop {
         let event = watch.try_next().await;
         if let Ok(WatchEvent::Listed(_)) = &event
             && let Some(unreadable) = watch.unreadable().first()
         {
-            // The object exists but can't be decoded. It must not count as absent, which would
-            // empty an optional volume. Its last readable content is still served.
-            if !matches!(*sender.borrow(), State::Known(Some(_))) {
-                publish(&sender, State::Unavailable(unreadable.reason.clone()));
-            }
+            publisher.unreadable(unreadable);
             continue;
         }
         let object = match event {
@@ -186,19 +219,12 @@ async fn run_watch(
             Ok(WatchEvent::Deleted(_)) => None,
             Err(error) => {
                 let is_lag = error.code() == Some(403) && began.elapsed() < AUTHORIZER_LAG;
-                let is_known = matches!(*sender.borrow(), State::Known(_));
-                if !is_lag && !is_known {
-                    let state = match cache.get(CACHE_KIND, &path) {
-                        Some(cached) => State::Known(cached),
-                        None => State::Unavailable(error.to_string()),
-                    };
-                    publish(&sender, state);
+                if !is_lag {
+                    publisher.failed(error.to_string());
                 }
                 continue;
             }
         };
-        let data = object.map(|object| Arc::new(object.into_data(key.kind)));
-        cache.put(CACHE_KIND, &path, &data);
-        publish(&sender, State::Known(data));
+        publisher.known(object.map(|object| object.into_data(key.kind)));
     }
 }

@@ -1,4 +1,4 @@
-//! The identity and the content of a ConfigMap, a Secret or a RuntimeClass.
+//! The identity and the content of a ConfigMap, a Secret, a RuntimeClass or trust bundles.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +16,10 @@ pub enum ObjectKind {
     ConfigMap,
     Secret,
     RuntimeClass,
+    /// One ClusterTrustBundle.
+    TrustBundle,
+    /// The ClusterTrustBundles of one signer, which count as one object with the signer's name.
+    SignerTrustBundles,
 }
 
 /// Names one object. It displays as messages name the object: `configmap "settings"`.
@@ -24,31 +28,45 @@ pub struct ObjectKey {
     pub(crate) kind: ObjectKind,
     namespace: String,
     name: String,
+    /// The label selector that picks among a signer's trust bundles.
+    labels: String,
 }
 
 impl ObjectKey {
-    /// `namespace` is ignored for a RuntimeClass, which is cluster-scoped.
+    /// `namespace` is ignored for the kinds that are cluster-scoped.
     pub fn new(kind: ObjectKind, namespace: &str, name: &str) -> Self {
         let namespace = match kind {
             ObjectKind::ConfigMap | ObjectKind::Secret => namespace,
-            ObjectKind::RuntimeClass => "",
+            _ => "",
         };
         Self {
             kind,
             namespace: namespace.into(),
             name: name.into(),
+            labels: String::new(),
         }
     }
 
+    pub(crate) fn with_labels(self, labels: String) -> Self {
+        Self { labels, ..self }
+    }
+
     /// Returns the path that lists just this object. It is also the key in the offline cache.
+    /// For trust bundles it lacks the group and the version, which depends on the server.
     pub(crate) fn watch_path(&self) -> String {
         let namespace = escape(&self.namespace);
+        let name = escape(&self.name);
         let collection = match self.kind {
             ObjectKind::ConfigMap => format!("/api/v1/namespaces/{namespace}/configmaps"),
             ObjectKind::Secret => format!("/api/v1/namespaces/{namespace}/secrets"),
             ObjectKind::RuntimeClass => "/apis/node.k8s.io/v1/runtimeclasses".into(),
+            ObjectKind::TrustBundle => "clustertrustbundles".into(),
+            ObjectKind::SignerTrustBundles => {
+                let signer = format!("fieldSelector=spec.signerName%3D{name}");
+                let labels = escape(&self.labels);
+                return format!("clustertrustbundles?{signer}&labelSelector={labels}");
+            }
         };
-        let name = escape(&self.name);
         format!("{collection}?fieldSelector=metadata.name%3D{name}")
     }
 }
@@ -59,6 +77,14 @@ impl fmt::Display for ObjectKey {
             ObjectKind::ConfigMap => "configmap",
             ObjectKind::Secret => "secret",
             ObjectKind::RuntimeClass => "runtimeclass",
+            ObjectKind::TrustBundle => "clustertrustbundle",
+            ObjectKind::SignerTrustBundles => {
+                let Self { name, labels, .. } = self;
+                return write!(
+                    out,
+                    "clustertrustbundles of signer {name:?} with labels {labels:?}"
+                );
+            }
         };
         write!(out, "{kind} {:?}", self.name)
     }
@@ -79,6 +105,18 @@ pub struct ObjectData {
         skip_serializing_if = "BTreeSet::is_empty"
     )]
     pub binary_keys: BTreeSet<String>,
+    /// A Secret's UID, by which the records of image pulls name it. It is empty for other kinds.
+    #[serde(rename = "/uid", default, skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+}
+
+impl ObjectData {
+    pub(crate) fn with_one_key(key: &str, value: String) -> Self {
+        Self {
+            values: [(key.into(), ByteString(value.into_bytes()))].into(),
+            ..Self::default()
+        }
+    }
 }
 
 impl std::ops::Deref for ObjectData {
@@ -93,22 +131,30 @@ impl std::ops::Deref for ObjectData {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ApiObject {
+    metadata: Identity,
     data: Option<BTreeMap<String, String>>,
     binary_data: Option<BTreeMap<String, ByteString>>,
     handler: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Identity {
+    uid: Option<String>,
 }
 
 impl ApiObject {
     pub(crate) fn into_data(self, kind: ObjectKind) -> ObjectData {
         let decode = |text: String| match kind {
             ObjectKind::Secret => BASE64_STANDARD.decode(text).unwrap_or_default(),
-            ObjectKind::ConfigMap | ObjectKind::RuntimeClass => text.into_bytes(),
+            _ => text.into_bytes(),
         };
         let handler = self.handler.map(|handler| ("handler".into(), handler));
         let texts = self.data.into_iter().flatten().chain(handler);
         let decoded = texts.map(|(key, text)| (key, ByteString(decode(text))));
         let binary = self.binary_data.unwrap_or_default();
+        let uid = self.metadata.uid.filter(|_| kind == ObjectKind::Secret);
         ObjectData {
+            uid: uid.unwrap_or_default(),
             binary_keys: binary.keys().cloned().collect(),
             values: decoded.chain(binary).collect(),
         }
@@ -120,9 +166,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn cached_content_opens_with_and_without_binary_keys() {
+    fn cached_content_opens_with_and_without_binary_keys_and_a_uid() {
         for (stored, binary) in [
             (r#"{"a":"MQ=="}"#, false),
+            (r#"{"a":"MQ==","/uid":"1-2"}"#, false),
             (r#"{"a":"MQ==","/binary":["a"]}"#, true),
         ] {
             let data: ObjectData = serde_json::from_str(stored).unwrap();

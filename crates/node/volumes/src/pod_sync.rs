@@ -164,6 +164,8 @@ fn is_api_access(volume: &Volume) -> bool {
         .any(|source| source.service_account_token.is_some())
         && sources.iter().all(|source| {
             source.secret.is_none()
+                && source.cluster_trust_bundle.is_none()
+                && source.pod_certificate.is_none()
                 && source
                     .config_map
                     .iter()
@@ -207,5 +209,7 @@ mod tests {
         ));
         assert!(!beside_token(json!({"configMap": {"name": "mine"}})));
         assert!(!beside_token(json!({"secret": {"name": "mine"}})));
+        assert!(!beside_token(json!({"clusterTrustBundle": {"name": "a"}})));
+        assert!(!beside_token(json!({"podCertificate": {"keyPath": "a"}})));
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Volume;
 use plimsoll_base::files;
 
 use crate::{
-    kind::{InlineSource, is_claim, projected_sources},
+    kind::{InlineSource, is_claim},
     layout,
     plugins::empty_dir::Medium,
 };
@@ -30,14 +30,6 @@ pub fn unsupported_volume_field(volume: &Volume) -> Option<String> {
         && Medium::of(empty_dir).is_none()
     {
         return Some("emptyDir.medium".into());
-    }
-    for (index, source) in projected_sources(volume).iter().enumerate() {
-        if source.cluster_trust_bundle.is_some() {
-            return Some(format!("projected.sources[{index}].clusterTrustBundle"));
-        }
-        if source.pod_certificate.is_some() {
-            return Some(format!("projected.sources[{index}].podCertificate"));
-        }
     }
     None
 }

@@ -1,17 +1,15 @@
 //! Requests one pod's service account tokens, and refreshes them well before they expire.
 
-use std::{collections::HashMap, path::PathBuf, time::Duration};
+use std::{collections::HashMap, path::PathBuf};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Pod, ServiceAccountTokenProjection};
-use plimsoll_api::{Client, escape};
-use plimsoll_base::{Backoff, task::blocking};
-use plimsoll_node_objects::{AUTHORIZER_LAG, OfflineCache};
+use plimsoll_api::Client;
+use plimsoll_base::task::blocking;
+use plimsoll_node_objects::{OfflineCache, service_account::request_token};
 use plimsoll_node_pod::PodExt;
-use serde::Deserialize;
 use serde_json::json;
-use tokio::time::Instant;
 
 /// A token is refreshed after this long, however long it is valid for.
 const MAX_TOKEN_AGE: SignedDuration = SignedDuration::from_hours(24);
@@ -100,47 +98,9 @@ impl PodTokens {
         pod: &Pod,
         projection: &ServiceAccountTokenProjection,
     ) -> Result<String, TokenError> {
-        #[derive(Deserialize)]
-        struct TokenRequest {
-            status: TokenRequestStatus,
-        }
-        #[derive(Deserialize)]
-        struct TokenRequestStatus {
-            token: String,
-        }
-
         let client = self.client.as_ref().ok_or(TokenError::NoKubeconfig)?;
-        let account = pod.spec().service_account_name.as_deref();
-        let path = format!(
-            "/api/v1/namespaces/{}/serviceaccounts/{}/token",
-            escape(pod.namespace()),
-            escape(account.unwrap_or("default"))
-        );
-        let audience = projection.audience.as_ref().filter(|name| !name.is_empty());
-        let request = json!({"spec": {
-            "audiences": audience.as_slice(),
-            "expirationSeconds": projection.expiration_seconds,
-            "boundObjectRef": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "name": pod.name(),
-                "uid": pod.uid().as_str(),
-            },
-        }});
-        let began = Instant::now();
-        let mut backoff = Backoff::new(Duration::from_millis(2), AUTHORIZER_LAG);
-        loop {
-            let error = match client.post::<TokenRequest>(&path, &request).await {
-                Ok(response) => return Ok(response.status.token),
-                Err(error) => error,
-            };
-            let is_lag =
-                matches!(error.code(), Some(403 | 404)) && began.elapsed() < AUTHORIZER_LAG;
-            if !is_lag {
-                return Err(error.into());
-            }
-            backoff.wait().await;
-        }
+        let audience = projection.audience.as_deref();
+        Ok(request_token(client, pod, audience, projection.expiration_seconds).await?)
     }
 }
 

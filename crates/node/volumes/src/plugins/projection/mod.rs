@@ -96,11 +96,22 @@ pub fn erase_files(pod_dir: &Path) {
     }
 }
 
-/// Starts to fetch the ConfigMaps and Secrets that `volume` is made from, without waiting for them.
-pub fn watch_objects(pod: &Pod, volume: &Volume, sources: &mut PodSources) {
-    for part in Projection::of(volume).parts {
-        if let ProjectionPart::Object(object) = part {
-            sources.object(ObjectKey::new(object.kind, pod.namespace(), object.name));
+/// Starts to fetch the objects and certificates that `volume` is made from, without waiting.
+pub fn watch_objects(pod: &Arc<Pod>, volume: &Volume, sources: &mut PodSources) {
+    for (index, part) in Projection::of(volume).parts.into_iter().enumerate() {
+        match part {
+            ProjectionPart::Object(object) => {
+                sources.object(ObjectKey::new(object.kind, pod.namespace(), object.name));
+            }
+            ProjectionPart::TrustBundle(bundle) => {
+                if let Some(key) = ObjectKey::of_trust_bundles(bundle) {
+                    sources.object(key);
+                }
+            }
+            ProjectionPart::PodCertificate(certificate) => {
+                sources.start_certificate(pod, &volume.name, index, certificate);
+            }
+            ProjectionPart::DownwardApi(_) | ProjectionPart::Token(_) => {}
         }
     }
 }

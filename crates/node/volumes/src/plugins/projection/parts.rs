@@ -1,7 +1,8 @@
 //! Reduces the four kinds of projection to one form: a list of parts, each of which gives files.
 
 use k8s_openapi::api::core::v1::{
-    DownwardAPIVolumeFile, KeyToPath, ServiceAccountTokenProjection, Volume, VolumeProjection,
+    ClusterTrustBundleProjection, DownwardAPIVolumeFile, KeyToPath, PodCertificateProjection,
+    ServiceAccountTokenProjection, Volume, VolumeProjection,
 };
 use plimsoll_model::items;
 use plimsoll_node_objects::ObjectKind;
@@ -18,6 +19,8 @@ pub enum ProjectionPart<'a> {
     Object(ObjectProjection<'a>),
     DownwardApi(&'a [DownwardAPIVolumeFile]),
     Token(&'a ServiceAccountTokenProjection),
+    TrustBundle(&'a ClusterTrustBundleProjection),
+    PodCertificate(&'a PodCertificateProjection),
 }
 
 /// Files from a ConfigMap or a Secret.
@@ -80,6 +83,12 @@ impl<'a> Projection<'a> {
         }
         if let Some(token) = &source.service_account_token {
             self.parts.push(ProjectionPart::Token(token));
+        }
+        if let Some(bundle) = &source.cluster_trust_bundle {
+            self.parts.push(ProjectionPart::TrustBundle(bundle));
+        }
+        if let Some(certificate) = &source.pod_certificate {
+            self.parts.push(ProjectionPart::PodCertificate(certificate));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Computes the files of a projection from its objects, its tokens and the pod's own fields.
+//! Computes the files of a projection from its objects, its credentials and the pod's own fields.
 //!
 //! A volume may name one large value, or one whole object, thousands of times. Each is still copied
 //! only once, so that such a pod can't exhaust the agent's memory.
@@ -6,10 +6,13 @@
 use std::{collections::HashMap, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{
-    DownwardAPIVolumeFile, Pod, PodSpec, ServiceAccountTokenProjection,
+    ClusterTrustBundleProjection, DownwardAPIVolumeFile, Pod, PodCertificateProjection, PodSpec,
+    ServiceAccountTokenProjection,
 };
 use plimsoll_model::requests::containers;
-use plimsoll_node_objects::{ObjectError, ObjectKey, ObjectKind};
+use plimsoll_node_objects::{
+    CredentialBundle, ObjectError, ObjectKey, ObjectKind, PodCertificateError, TRUST_ANCHORS,
+};
 use plimsoll_node_pod::{
     PodExt,
     downward::{self, DownwardError},
@@ -38,6 +41,10 @@ pub enum RenderError {
     Downward(#[from] DownwardError),
     #[error(transparent)]
     Token(#[from] TokenError),
+    #[error("a clusterTrustBundle with no labelSelector selects nothing: {{}} selects all")]
+    NoTrustBundleSelector,
+    #[error(transparent)]
+    PodCertificate(#[from] PodCertificateError),
     #[error(transparent)]
     Path(#[from] PathError),
 }
@@ -62,12 +69,14 @@ pub async fn render(
     }
     let mut renderer = Renderer {
         pod: request.pod,
+        common_user: common_user(request.pod.spec()).map(|user| user as u32),
         has_fs_group: request.fs_group().is_some(),
         sources: request.sources,
         default_mode: default_mode.unwrap_or(DEFAULT_MODE),
         payload: Payload::new(),
         object_values: HashMap::new(),
         field_values: HashMap::new(),
+        trust_anchors: HashMap::new(),
     };
     for (index, part) in parts.iter().enumerate() {
         match part {
@@ -77,6 +86,14 @@ pub async fn render(
             }
             ProjectionPart::DownwardApi(files) => renderer.add_downward_api(files, host)?,
             ProjectionPart::Token(token) => renderer.add_token(token, &request.path).await?,
+            ProjectionPart::TrustBundle(bundle) => renderer.add_trust_bundle(bundle).await?,
+            ProjectionPart::PodCertificate(paths) => {
+                let bundle = renderer
+                    .sources
+                    .certificate(&request.volume.name, index)
+                    .await?;
+                renderer.add_pod_certificate(paths, &bundle)?;
+            }
         }
     }
     Ok(renderer.payload)
@@ -84,6 +101,7 @@ pub async fn render(
 
 struct Renderer<'a> {
     pod: &'a Pod,
+    common_user: Option<u32>,
     has_fs_group: bool,
     sources: &'a mut PodSources,
     default_mode: i32,
@@ -92,6 +110,8 @@ struct Renderer<'a> {
     object_values: HashMap<(ObjectKind, &'a str, &'a str), Arc<[u8]>>,
     /// The pod's fields that have been formatted, by `fieldPath`.
     field_values: HashMap<&'a str, Arc<[u8]>>,
+    /// The trust bundles that have been copied.
+    trust_anchors: HashMap<ObjectKey, Arc<[u8]>>,
 }
 
 impl<'a> Renderer<'a> {
@@ -166,10 +186,49 @@ impl<'a> Renderer<'a> {
     ) -> Result<(), RenderError> {
         let file = volume_dir.join(atomic_writer::validate_path(&projection.path)?);
         let token = self.sources.tokens.get(self.pod, projection, file).await?;
-        // If the user or the group that reads the token is known, no one else may read it.
-        let owner = common_user(self.pod.spec()).map(|user| user as u32);
-        let mode = (owner.is_some() || self.has_fs_group).then_some(0o600);
-        Ok(self.add_file(&projection.path, token.as_bytes().into(), mode, owner)?)
+        Ok(self.add_credential(&projection.path, token.as_bytes().into())?)
+    }
+
+    /// An optional source that selects nothing gives an empty file.
+    async fn add_trust_bundle(
+        &mut self,
+        projection: &ClusterTrustBundleProjection,
+    ) -> Result<(), RenderError> {
+        let optional = projection.optional == Some(true);
+        let content = match ObjectKey::of_trust_bundles(projection) {
+            Some(key) => {
+                let data = self.sources.object(key.clone()).get(optional).await?;
+                let anchors = data.as_ref().and_then(|data| data.get(TRUST_ANCHORS));
+                let copy = || anchors.map_or(Arc::default(), |pem| pem.0.as_slice().into());
+                self.trust_anchors.entry(key).or_insert_with(copy).clone()
+            }
+            None if optional => Arc::default(),
+            None => return Err(RenderError::NoTrustBundleSelector),
+        };
+        Ok(self.add_credential(&projection.path, content)?)
+    }
+
+    fn add_pod_certificate(
+        &mut self,
+        paths: &PodCertificateProjection,
+        CredentialBundle { key, chain }: &CredentialBundle,
+    ) -> Result<(), PathError> {
+        for (path, content) in [
+            (&paths.credential_bundle_path, &format!("{key}{chain}")),
+            (&paths.key_path, key),
+            (&paths.certificate_chain_path, chain),
+        ] {
+            if let Some(path) = path {
+                self.add_credential(path, content.as_bytes().into())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a file that no one else may read, if the user or the group that reads it is known.
+    fn add_credential(&mut self, path: &str, content: Arc<[u8]>) -> Result<(), PathError> {
+        let mode = (self.common_user.is_some() || self.has_fs_group).then_some(0o600);
+        self.add_file(path, content, mode, self.common_user)
     }
 
     fn add_file(
