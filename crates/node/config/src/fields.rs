@@ -3,6 +3,7 @@
 
 use plimsoll_topology::{AllocationPolicy, TopologyPolicy};
 
+use crate::image_verification::{check_allowlist_entry, check_policy};
 use crate::syntax::{
     address, grace_period, node_label, one_of, quantity, reclaim, reservation, sysctl_pattern,
     threshold,
@@ -212,6 +213,11 @@ pub(crate) static SUPPORTED: &[Field] = &[
     field("maxParallelImagePulls", "", Int(1, i32::MAX as i64), "").or_zero(),
     field("registryPullQPS", "registry-qps", COUNT, "5").or_zero(),
     field("registryBurst", "registry-burst", COUNT, "10"),
+    field("", "image-credential-provider-config", Path, ""),
+    field("", "image-credential-provider-bin-dir", Path, ""),
+    field("imagePullCredentialsVerificationPolicy", "",
+        Text(check_policy), "NeverVerifyPreloadedImages"),
+    field("preloadedImagesVerificationAllowlist", "", List(check_allowlist_entry), ""),
     field("imageGCHighThresholdPercent", "image-gc-high-threshold", Int(0, 100), "85").or_zero(),
     field("imageGCLowThresholdPercent", "image-gc-low-threshold", Int(0, 100), "80").or_zero(),
     field("imageMinimumGCAge", "minimum-image-ttl-duration", Duration, "2m"),
@@ -248,7 +254,6 @@ pub(crate) static IGNORED: &[Field] = &[
     field("featureGates", "feature-gates", FeatureGates, ""),
     field("hairpinMode", "hairpin-mode", TEXT, "promiscuous-bridge"),
     field("httpCheckFrequency", "http-check-frequency", Duration, "20s"),
-    field("imagePullCredentialsVerificationPolicy", "", TEXT, ""),
     field("iptablesDropBit", "", NUMBER, "15"),
     field("iptablesMasqueradeBit", "", NUMBER, "14"),
     field("kernelMemcgNotification", "kernel-memcg-notification", Bool, "false"),
@@ -265,7 +270,6 @@ pub(crate) static IGNORED: &[Field] = &[
     field("memorySwap.swapBehavior", "", TEXT, "NoSwap"),
     field("memoryThrottlingFactor", "", Any, "0.9"),
     field("podCIDR", "pod-cidr", TEXT, ""),
-    field("preloadedImagesVerificationAllowlist", "", LIST, ""),
     field("protectKernelDefaults", "protect-kernel-defaults", Bool, "false"),
     field("qosReserved", "qos-reserved", MAP, ""),
     field("runOnce", "runonce", Bool, "false"),
@@ -285,8 +289,6 @@ pub(crate) static IGNORED: &[Field] = &[
     field("", "exit-on-lock-contention", Bool, "false"),
     field("", "experimental-allocatable-ignore-eviction", Bool, "false"),
     field("", "experimental-mounter-path", TEXT, ""),
-    field("", "image-credential-provider-bin-dir", TEXT, ""),
-    field("", "image-credential-provider-config", TEXT, ""),
     field("", "lock-file", TEXT, ""),
     field("", "maximum-dead-containers", NUMBER, "-1"),
     field("", "maximum-dead-containers-per-container", NUMBER, "1"),

@@ -114,6 +114,10 @@ fn help(field: &Field) -> String {
         "node-ip" => "The node's address, or one of each family",
         "node-labels" => "Labels to register the Node with",
         "pod-infra-container-image" => "An image that garbage collection must keep",
+        "image-credential-provider-config" => {
+            "A CredentialProviderConfig file, or a folder of them"
+        }
+        "image-credential-provider-bin-dir" => "Where the credential providers' programs are",
         "kubelet-working-set" => {
             "Count active cache and reclaimable slab in the working set, as kubelet does"
         }

@@ -11,9 +11,13 @@ use serde_json::{Value, json};
 use crate::error::InvalidValue;
 use crate::layers::Layers;
 use crate::settings::*;
-use crate::{Error, fields, pinning, syntax};
+use crate::{CredentialProvider, Error, fields, image_verification, pinning, syntax};
 
-pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, Error> {
+pub(crate) fn settings(
+    from: &Layers,
+    host_name: &str,
+    credential_providers: Vec<CredentialProvider>,
+) -> Result<NodeSettings, Error> {
     let runtime = required(from, "containerRuntimeEndpoint")?;
     let port = |key| from.get(key).map(|port: u16| (port != 0).then_some(port));
     let folder = |key| {
@@ -123,6 +127,8 @@ pub(crate) fn settings(from: &Layers, host_name: &str) -> Result<NodeSettings, E
         max_parallel_image_pulls: from.get("maxParallelImagePulls")?,
         registry_pull_qps: from.get("registryPullQPS")?,
         registry_burst: from.get("registryBurst")?,
+        credential_providers,
+        image_verification: image_verification::policy(from)?,
         pod_infra_container_image: from.text("pod-infra-container-image")?,
         image_gc_high_threshold_percent: from.get("imageGCHighThresholdPercent")?,
         image_gc_low_threshold_percent: from.get("imageGCLowThresholdPercent")?,

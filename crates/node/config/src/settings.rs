@@ -10,6 +10,8 @@ use plimsoll_model::{CgroupDriver, Quantity};
 use plimsoll_topology::AllocationPolicy;
 use serde::Deserialize;
 
+use crate::{CredentialProvider, ImageVerificationPolicy};
+
 /// What the agent runs with. Fields are named as in `KubeletConfiguration`, or as the flag where
 /// there is no field.
 #[derive(Clone, Debug)]
@@ -116,6 +118,8 @@ pub struct NodeSettings {
     /// 0 is no limit.
     pub registry_pull_qps: u32,
     pub registry_burst: u32,
+    pub credential_providers: Vec<CredentialProvider>,
+    pub image_verification: ImageVerificationPolicy,
     /// An image that garbage collection must keep.
     pub pod_infra_container_image: Option<String>,
     pub image_gc_high_threshold_percent: u8,

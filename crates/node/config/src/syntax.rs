@@ -138,6 +138,11 @@ fn key_and_value(key: &str, value: &str) -> Result<(), InvalidValue> {
     Ok(())
 }
 
+/// Checks an annotation's key, which unlike a label's may have capitals in its domain.
+pub(crate) fn annotation_key(key: &str) -> Result<(), InvalidValue> {
+    key_and_value(&key.to_ascii_lowercase(), "")
+}
+
 /// Checks a label that the node registers with.
 pub(crate) fn node_label(key: &str, value: &str) -> Result<(), InvalidValue> {
     key_and_value(key, value)?;

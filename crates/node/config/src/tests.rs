@@ -9,7 +9,7 @@ use super::*;
 
 const HEAD: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 
-fn parse(line: &str) -> Result<KubeletFlags, clap::Error> {
+pub fn parse(line: &str) -> Result<KubeletFlags, clap::Error> {
     let words = ["node", "--hostname-override=node0"]
         .into_iter()
         .chain(line.split_whitespace());
@@ -491,8 +491,12 @@ fn a_bad_field_is_named_with_its_line() {
             "k.yaml:3: shutdownGracePeriodCriticalPods: must not be more than",
         ),
         (
-            "imagePullCredentialsVerificationPolicy: AlwaysVerify",
-            "k.yaml:3: imagePullCredentialsVerificationPolicy: pods'",
+            "imagePullCredentialsVerificationPolicy: Always",
+            "k.yaml:3: imagePullCredentialsVerificationPolicy: \"Always\" is not one of",
+        ),
+        (
+            "preloadedImagesVerificationAllowlist: [r.example/app]",
+            "k.yaml:3: preloadedImagesVerificationAllowlist: needs imagePull",
         ),
     ] {
         let error = with_file(body, "").unwrap_err();
@@ -523,7 +527,8 @@ fn a_bad_flag_is_named() {
         "--kube-reserved=gpu=1",
         "--tls-cert-file=a",
         "--cgroups-per-qos=false",
-        "--feature-gates=KubeletEnsureSecretPulledImages=true",
+        "--image-credential-provider-config=a",
+        "--image-credential-provider-bin-dir=a",
     ] {
         let error = with_file("", line).unwrap_err();
         assert!(

@@ -32,20 +32,7 @@ impl Validator<'_> {
 
     /// Checks the settings that ask for a protection that the node couldn't give.
     fn enforcement(&self) -> Result<(), Error> {
-        const UNVERIFIED: &str = "pods' rights to images already on the node are not verified \
-                                  here: remove this, and use the AlwaysPullImages admission plugin";
         let settings = self.settings;
-        let verification = self.from.text("imagePullCredentialsVerificationPolicy")?;
-        self.refuse_if(
-            verification.is_some_and(|policy| policy != "NeverVerify"),
-            "imagePullCredentialsVerificationPolicy",
-            UNVERIFIED,
-        )?;
-        self.refuse_if(
-            self.from.value("featureGates")["KubeletEnsureSecretPulledImages"] == true,
-            "featureGates",
-            &format!("KubeletEnsureSecretPulledImages: {UNVERIFIED}"),
-        )?;
         self.refuse_if(
             settings.pod_pids_limit.is_some() && !settings.cgroups_per_qos,
             "podPidsLimit",

@@ -14,6 +14,8 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
+use super::credential::{Credential, Owner};
+
 /// kubelet accepts base64 with or without padding, and whatever the last character's spare bits
 /// are.
 const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -62,12 +64,16 @@ enum EntryProblem {
 #[derive(Default)]
 pub struct DockerConfig {
     /// The usable entries, each with its registry's address as the file gives it.
-    pub credentials: Vec<(String, AuthConfig)>,
+    pub credentials: Vec<(String, Credential)>,
     pub invalid: Vec<InvalidEntry>,
 }
 
 impl DockerConfig {
-    pub fn parse(json: &[u8], format: DockerConfigFormat) -> Result<Self, InvalidDockerConfig> {
+    pub fn parse(
+        json: &[u8],
+        format: DockerConfigFormat,
+        owner: &Owner,
+    ) -> Result<Self, InvalidDockerConfig> {
         let entries = match format {
             DockerConfigFormat::ConfigJson => {
                 serde_json::from_slice::<ConfigJson>(json).map(|config| config.auths)
@@ -78,10 +84,23 @@ impl DockerConfig {
             line: error.line(),
             column: error.column(),
         })?;
+        // Emails are read apart, since one that isn't text must not spoil its entry.
+        let as_text: serde_json::Value =
+            serde_json::from_str(&String::from_utf8_lossy(json)).unwrap_or_default();
+        let email_of = |address: &str| {
+            let entries = as_text.get("auths").unwrap_or(&as_text);
+            entries.get(address)?.get("email")?.as_str()
+        };
         let mut config = Self::default();
         for (address, entry) in entries.into_iter().flatten() {
             match entry.unwrap_or_default().into_auth() {
-                Ok(auth) => config.credentials.push((address, auth)),
+                Ok(auth) => {
+                    let email = email_of(&address).unwrap_or_default().into();
+                    let owner = owner.clone();
+                    config
+                        .credentials
+                        .push((address, Credential { auth, email, owner }));
+                }
                 Err(problem) => config.invalid.push(InvalidEntry { address, problem }),
             }
         }

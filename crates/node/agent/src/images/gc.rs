@@ -76,6 +76,7 @@ impl ImageManager {
     async fn remove_unused(&self, bytes_to_free: u64) -> Result<Removed, Error> {
         let began = Instant::now();
         let images = self.list().await?;
+        self.tidy_pull_records(&images, began).await;
         let needed = self.needed_images().await?;
         let (in_use, unused): (Vec<_>, Vec<_>) = images.iter().partition(|image| {
             let mut names = image.repo_tags.iter().chain(&image.repo_digests);
@@ -141,6 +142,7 @@ impl ImageManager {
         };
         let cause = match remaining.await {
             Ok(None) => {
+                self.forget_pull(image, chosen_at).await;
                 self.changed.notify_one();
                 return true;
             }

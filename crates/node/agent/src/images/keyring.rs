@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use plimsoll_cri::v1::AuthConfig;
-
 use super::{
+    credential::{Credential, Owner},
     docker_config::{DockerConfig, DockerConfigFormat, InvalidDockerConfig, InvalidEntry},
     reference::ImageReference,
 };
@@ -15,7 +14,7 @@ const DOCKER_HUB_INDEX: &str = "index.docker.io";
 /// Credentials by pattern. A pattern is a host, perhaps with wildcards, and may go on with a port
 /// and the start of a repository's name.
 #[derive(Default)]
-pub struct Keyring(BTreeMap<String, Vec<AuthConfig>>);
+pub struct Keyring(BTreeMap<String, Vec<Credential>>);
 
 impl Keyring {
     /// Adds the entries of a Docker configuration, and returns those that it had to skip.
@@ -23,16 +22,25 @@ impl Keyring {
         &mut self,
         json: &[u8],
         format: DockerConfigFormat,
+        owner: &Owner,
     ) -> Result<Vec<InvalidEntry>, InvalidDockerConfig> {
-        let config = DockerConfig::parse(json, format)?;
-        for (address, auth) in config.credentials {
-            self.0.entry(pattern(&address)).or_default().push(auth);
-        }
+        let config = DockerConfig::parse(json, format, owner)?;
+        self.extend(config.credentials);
         Ok(config.invalid)
     }
 
+    /// Adds credentials, each with its registry's address or a pattern.
+    pub fn extend(&mut self, credentials: Vec<(String, Credential)>) {
+        for (address, credential) in credentials {
+            self.0
+                .entry(pattern(&address))
+                .or_default()
+                .push(credential);
+        }
+    }
+
     /// Returns the credentials to try for `image`, the most specific first.
-    pub fn lookup(&self, image: &ImageReference) -> Vec<AuthConfig> {
+    pub fn lookup(&self, image: &ImageReference) -> Vec<Credential> {
         // A pattern sorts after its own prefixes, and after a wildcard.
         let most_specific_first = self.0.iter().rev();
         let found: Vec<_> = most_specific_first
@@ -66,7 +74,7 @@ fn pattern(address: &str) -> String {
 
 /// The ports must be equal, the hosts must match label by label, and the repository's name must
 /// start with the pattern's path.
-fn matches(pattern: &str, image: &ImageReference) -> bool {
+pub fn matches(pattern: &str, image: &ImageReference) -> bool {
     let (authority, path) = pattern.split_once('/').unwrap_or((pattern, ""));
     let (host, port) = split_port(authority);
     let (image_host, image_port) = split_port(&image.registry);
@@ -108,6 +116,7 @@ fn label_matches(glob: &str, label: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use base64::{Engine, prelude::BASE64_STANDARD};
+    use plimsoll_cri::v1::AuthConfig;
     use serde_json::json;
 
     use super::*;
@@ -124,13 +133,14 @@ mod tests {
                 .add(
                     entries.to_string().as_bytes(),
                     DockerConfigFormat::Dockercfg,
+                    &Owner::Node,
                 )
                 .unwrap();
         }
         keyring
             .lookup(&ImageReference::parse(image).unwrap())
             .into_iter()
-            .map(|auth| auth.username)
+            .map(|it| it.auth.username)
             .collect()
     }
 
@@ -143,9 +153,9 @@ mod tests {
     ) {
         let mut keyring = Keyring::default();
         let json = [br#"{"auths": {"r.example": "#, entry, b"}}"].concat();
-        let added = keyring.add(&json, DockerConfigFormat::ConfigJson);
+        let added = keyring.add(&json, DockerConfigFormat::ConfigJson, &Owner::Node);
         let image = ImageReference::parse("r.example/app").unwrap();
-        (added, keyring.lookup(&image).pop())
+        (added, keyring.lookup(&image).pop().map(|it| it.auth))
     }
 
     fn credentials(entry: &[u8]) -> AuthConfig {

@@ -10,13 +10,18 @@ use k8s_openapi::api::core::v1::Container;
 use plimsoll_base::{Limiter, lock};
 use plimsoll_cri::{
     Code, RuntimeClient,
-    v1::{AuthConfig, Image, ImageSpec, PodSandboxConfig, PullImageRequest},
+    v1::{Image, ImageSpec, PodSandboxConfig, PullImageRequest},
 };
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_pod::PodEvents;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{ImageManager, ImageReference, InvalidReference};
+use super::{
+    ImageManager, ImageReference, InvalidReference,
+    credential::{Credential, Owner},
+    credentials::PodCredentials,
+    verification::{NamedImage, PullGuard},
+};
 
 /// The reason in a container's waiting state after a pull has failed.
 pub const ERR_IMAGE_PULL: &str = "ErrImagePull";
@@ -42,6 +47,8 @@ pub enum ImageError {
     Pull(plimsoll_cri::Error),
     #[error("it was removed straight after the pull")]
     RemovedAfterPull,
+    #[error("can't record the pull, which keeps the image from other pods: {0}")]
+    Unrecorded(std::io::Error),
 }
 
 impl ImageError {
@@ -51,7 +58,7 @@ impl ImageError {
             Self::InvalidName { .. } => "InvalidImageName",
             Self::Inspect { .. } => "ImageInspectError",
             Self::NeverPull { .. } => "ErrImageNeverPull",
-            Self::Pull(_) | Self::RemovedAfterPull => ERR_IMAGE_PULL,
+            Self::Pull(_) | Self::RemovedAfterPull | Self::Unrecorded(_) => ERR_IMAGE_PULL,
         }
     }
 
@@ -61,7 +68,7 @@ impl ImageError {
             Self::InvalidName { .. } => events.warning("InspectFailed", self.to_string()),
             Self::Inspect { .. } => {}
             Self::NeverPull { .. } => events.warning(self.reason(), self.to_string()),
-            Self::Pull(_) | Self::RemovedAfterPull => {
+            Self::Pull(_) | Self::RemovedAfterPull | Self::Unrecorded(_) => {
                 events.warning("Failed", format!("Failed to pull image {image:?}: {self}"));
             }
         }
@@ -123,7 +130,8 @@ impl ImageManager {
                 manager: self,
                 name,
                 policy: policy.unwrap_or(reference.default_pull_policy()),
-                reference,
+                reference: &reference,
+                credentials: self.credentials.for_pod(&reference, events),
                 sandbox,
                 events,
                 runtime,
@@ -139,7 +147,8 @@ struct ImageRequest<'a> {
     manager: &'a ImageManager,
     /// The image as the pod's spec names it.
     name: &'a str,
-    reference: ImageReference,
+    reference: &'a ImageReference,
+    credentials: PodCredentials<'a>,
     policy: &'a str,
     sandbox: &'a PodSandboxConfig,
     events: &'a PodEvents,
@@ -154,6 +163,7 @@ impl ImageRequest<'_> {
             self.events.normal("Pulled", message);
             return Ok(image);
         }
+        // An image that the pod may not use gets the same message, which hides that it is here.
         if self.policy == "Never" {
             return Err(ImageError::NeverPull { image: name.into() });
         }
@@ -162,15 +172,12 @@ impl ImageRequest<'_> {
             .normal("Pulling", format!("Pulling image {name:?}"));
         // This comes before the lock, so that a pod whose pull secrets are slow delays no other
         // pod.
-        let credentials = self
-            .manager
-            .credentials
-            .find(&self.reference, self.events)
-            .await;
+        let credentials = self.credentials.for_pull().await;
         let queued_at = Instant::now();
         let image_lock = self.manager.queue.image_lock(&self.reference.tagged);
         let _guard = image_lock.lock().await;
-        // Another pod may have pulled the image while this one waited.
+        // Another pod may have pulled the image while this one waited. That serves this pod only
+        // if it has the same credentials.
         let (image, took) = match self.local_image().await? {
             Some(image) => (image, Duration::ZERO),
             None => self.pull_when_allowed(credentials).await?,
@@ -185,12 +192,24 @@ impl ImageRequest<'_> {
         Ok(image)
     }
 
-    /// Returns the image if the node has it, and the policy allows its use without a pull.
+    /// Returns the image if the node has it, and this pod may use it without a pull.
     async fn local_image(&self) -> Result<Option<Image>, ImageError> {
         if self.policy == "Always" {
             return Ok(None);
         }
-        self.inspect(&self.reference.tagged).await
+        let Some(image) = self.inspect(&self.reference.tagged).await? else {
+            return Ok(None);
+        };
+        let may_use = self.manager.may_use(self.named(&image), &self.credentials);
+        Ok(may_use.await.then_some(image))
+    }
+
+    fn named<'a>(&'a self, image: &'a Image) -> NamedImage<'a> {
+        NamedImage {
+            image,
+            name: self.name,
+            reference: self.reference,
+        }
     }
 
     /// Looks an image up by name or ID. Finding it counts as a use, which protects it from garbage
@@ -213,39 +232,88 @@ impl ImageRequest<'_> {
     /// Waits for the node's limits on pulls, and pulls. Returns the image and how long that took.
     async fn pull_when_allowed(
         &self,
-        credentials: Vec<AuthConfig>,
+        credentials: Vec<Credential>,
     ) -> Result<(Image, Duration), ImageError> {
         let queue = &self.manager.queue;
         let _permit = queue.parallel_pulls.acquire().await;
         queue.rate.acquire().await;
         let began = Instant::now();
-        let id = self.pull(credentials).await.map_err(ImageError::Pull)?;
+        let image = self.pull_and_record(credentials).await?;
+        Ok((image, began.elapsed()))
+    }
+
+    /// Pulls, and records whose credentials the registry accepted.
+    async fn pull_and_record(&self, credentials: Vec<Credential>) -> Result<Image, ImageError> {
+        let records = self.manager.pull_records().await;
+        let intent = self.record_intent(&credentials).await?;
+        let finish = || intent.map(PullGuard::finish);
+        let (id, accepted) = match self.pull(credentials).await {
+            Ok(pulled) => pulled,
+            Err(error) => {
+                if !error.is_interruption() {
+                    finish();
+                }
+                return Err(ImageError::Pull(error));
+            }
+        };
         self.manager.changed.notify_one();
         let image = self.inspect(&id).await?;
-        Ok((image.ok_or(ImageError::RemovedAfterPull)?, began.elapsed()))
+        let image = image.ok_or(ImageError::RemovedAfterPull)?;
+        records.update(|ledger| ledger.record_pull(self.named(&image), &accepted, Instant::now()));
+        finish();
+        if matches!(accepted.owner, Owner::ServiceAccount(_)) {
+            self.manager.note_access(self.events.pod(), &image).await;
+        }
+        Ok(image)
+    }
+
+    /// Records that a pull begins, if it may bring an image that is private to this pod.
+    async fn record_intent(
+        &self,
+        credentials: &[Credential],
+    ) -> Result<Option<PullGuard>, ImageError> {
+        let records = self.manager.pull_records().await;
+        let is_private = credentials.iter().any(|it| it.owner != Owner::Node);
+        if !is_private && records.ledger().intents.is_empty() {
+            return Ok(None);
+        }
+        // The pull may take the name away from this image, and with it the link to an older intent.
+        let earlier = self.inspect(&self.reference.tagged).await?;
+        if let Some(image) = &earlier {
+            records.update(|it| it.account_for_abandoned_pulls(image, self.name, Instant::now()));
+        }
+        if !is_private {
+            return Ok(None);
+        }
+        let begun = records.begin_pull(self.name, earlier.map(|image| image.id));
+        begun.await.map(Some).map_err(ImageError::Unrecorded)
     }
 
     /// Tries each of the credentials until one works, or pulls anonymously if there are none.
-    /// Returns the image's ID. A pull may take as long as it needs.
-    async fn pull(&self, credentials: Vec<AuthConfig>) -> Result<String, plimsoll_cri::Error> {
+    /// Returns the image's ID, and what worked. A pull may take as long as it needs.
+    async fn pull(
+        &self,
+        credentials: Vec<Credential>,
+    ) -> Result<(String, Credential), plimsoll_cri::Error> {
         let image = ImageSpec {
             image: self.reference.tagged.clone(),
             annotations: self.sandbox.annotations.clone(),
             ..ImageSpec::default()
         };
         let mut credentials = credentials.into_iter();
-        let mut auth = credentials.next();
+        let mut credential = credentials.next();
         loop {
             let request = PullImageRequest {
                 image: Some(image.clone()),
-                auth,
+                auth: credential.as_ref().map(|it| it.auth.clone()),
                 sandbox_config: Some(self.sandbox.clone()),
             };
             // The node's own client is used, since a slow pull doesn't mean that the runtime hangs.
             let pulled = self.manager.runtime.pull_image(request).await;
-            auth = credentials.next();
-            if pulled.is_ok() || auth.is_none() {
-                return pulled;
+            match (pulled, credentials.next()) {
+                (Ok(id), _) => return Ok((id, credential.unwrap_or_default())),
+                (Err(error), None) => return Err(error),
+                (Err(_), next) => credential = next,
             }
         }
     }

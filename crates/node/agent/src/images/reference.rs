@@ -31,15 +31,7 @@ pub struct ImageReference {
 
 impl ImageReference {
     pub fn parse(name: &str) -> Result<Self, InvalidReference> {
-        let (rest, digest) = match name.split_once('@') {
-            Some((rest, digest)) => (rest, Some(digest)),
-            None => (name, None),
-        };
-        // A colon before the last slash belongs to the registry's port.
-        let (path, tag) = match rest.rsplit_once(':') {
-            Some((path, tag)) if !tag.contains('/') => (path, Some(tag)),
-            _ => (rest, None),
-        };
+        let (path, tag, digest) = split_name(name);
         let (registry, repository) = split_registry(path);
         if repository.contains(|c: char| c.is_ascii_uppercase()) {
             return Err(InvalidReference::Uppercase(repository.into()));
@@ -64,6 +56,25 @@ impl ImageReference {
         })
     }
 
+    /// Returns the name with its registry, and without a tag or digest.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.registry, self.repository)
+    }
+
+    /// Returns the name without a tag or digest, both in full and as it was given. kubelet 1.34
+    /// uses the first in its records and allowlist, and later versions use the second.
+    pub fn untagged_names(&self) -> [String; 2] {
+        [self.full_name(), split_name(&self.tagged).0.into()]
+    }
+
+    /// Returns the one spelling that the runtime lists the image by. A digest overrides a tag.
+    pub fn canonical(&self) -> String {
+        match split_name(&self.tagged) {
+            (_, _, Some(digest)) => format!("{}@{digest}", self.full_name()),
+            (_, tag, None) => format!("{}:{}", self.full_name(), tag.unwrap_or_default()),
+        }
+    }
+
     pub fn is_on_docker_hub(&self) -> bool {
         self.registry == DOCKER_HUB
     }
@@ -75,6 +86,19 @@ impl ImageReference {
         } else {
             "IfNotPresent"
         }
+    }
+}
+
+/// Splits the tag and the digest off a name.
+fn split_name(name: &str) -> (&str, Option<&str>, Option<&str>) {
+    let (rest, digest) = match name.split_once('@') {
+        Some((rest, digest)) => (rest, Some(digest)),
+        None => (name, None),
+    };
+    // A colon before the last slash belongs to the registry's port.
+    match rest.rsplit_once(':') {
+        Some((path, tag)) if !tag.contains('/') => (path, Some(tag), digest),
+        _ => (rest, None, digest),
     }
 }
 

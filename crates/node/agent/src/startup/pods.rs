@@ -40,6 +40,7 @@ impl Managers {
             settings.clone(),
             &host.paths,
             runtime.client.clone(),
+            api.client.as_ref(),
             api.objects.clone(),
             api.node_events.clone(),
         );
