@@ -40,7 +40,7 @@ try_source() {
   rm -rf "$1" && mkdir "$1"
   case $4 in
     makers) from_makers "$1" "$2" "$3" ;;
-    conda-forge) from_conda_forge "$1" "$2" "$spec" "$(realpath -m "$tools")/.$2-$3" ;;
+    conda-forge) from_conda_forge "$1" "$2" "$spec" "$(realpath -m "${tools:?}")/.$2-$3" ;;
     *) from_debian "$1" "$2" "$4" ;;
   esac || return
   version=$(<"$1/version")

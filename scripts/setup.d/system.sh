@@ -7,7 +7,7 @@ have_static_busybox() { have busybox && ! ldd "$(command -v busybox)" >/dev/null
 
 find_missing_packages() {
   local pair pairs=(cc:gcc nft:nftables iptables:iptables ip:iproute2 slirp4netns:slirp4netns curl:curl)
-  [[ -z $tests ]] || pairs+=(shellcheck:shellcheck openssl:openssl htpasswd:apache2-utils)
+  [[ -z $tests ]] || pairs+=(shellcheck:shellcheck openssl:openssl htpasswd:apache2-utils debugfs:e2fsprogs)
   for pair in "${pairs[@]}"; do have "${pair%:*}" || install+=("${pair#*:}"); done
   for pair in /usr/include/stdio.h:libc6-dev /etc/ssl/certs/ca-certificates.crt:ca-certificates \
     /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring; do

@@ -25,6 +25,7 @@ mod sandbox;
 mod scheduler;
 mod server;
 mod stats;
+mod systemd;
 mod top;
 mod validation;
 

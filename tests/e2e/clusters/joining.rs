@@ -2,6 +2,7 @@
 //! Node is still there.
 
 use super::machine::{Cluster, DATA};
+use super::upgrades::kubernetes::previous_minor;
 use crate::harness::*;
 
 pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
@@ -18,6 +19,7 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
     let [_, _, _, token, _, hash] = good.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{good}")
     };
+    let control_plane = invite("--control-plane");
     let nodes = cluster.api.history("/api/v1/nodes");
     for (command, words) in [
         (
@@ -39,6 +41,10 @@ pub fn bad_invitations_are_refused_and_a_good_one_joins(cluster: &Cluster) {
         (
             format!("{good} --node-name fresh"),
             "needs an IPv4 and then an IPv6 address",
+        ),
+        (
+            format!("{control_plane} {both} --kubernetes {}", previous_minor()),
+            "too far behind the API server on node0",
         ),
         (
             format!("{good} {both}"),

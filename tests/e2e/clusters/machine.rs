@@ -18,6 +18,8 @@ pub const KEY_CHANGE_LIMIT: Duration = Duration::from_secs(600);
 pub struct Cluster {
     sandbox: Sandbox,
     size: usize,
+    /// The machines' tools folder, if it isn't the one that is installed.
+    tools: Option<ToolsFolder>,
     _slots: Vec<Slot>,
 }
 
@@ -39,6 +41,19 @@ impl Cluster {
         )
     }
 
+    /// As [`Self::start`], with the programs in `tools`.
+    pub fn start_on(size: usize, control_planes: usize, args: &[&str], tools: ToolsFolder) -> Self {
+        let builder = Sandbox::builder().env("PLIMSOLL_TOOLS", tools.path());
+        let builder = args.iter().fold(builder, |builder, arg| builder.arg(arg));
+        let mut cluster = Self::start_with(size, control_planes, builder);
+        cluster.tools = Some(tools);
+        cluster
+    }
+
+    pub fn tools(&self) -> &ToolsFolder {
+        self.tools.as_ref().unwrap()
+    }
+
     pub fn start_with(size: usize, control_planes: usize, builder: Builder) -> Self {
         let builder = builder
             .arg(&format!("--nodes={size}"))
@@ -53,6 +68,7 @@ impl Cluster {
         Self {
             sandbox: builder.weight(weight).start(),
             size,
+            tools: None,
             _slots: slots,
         }
     }

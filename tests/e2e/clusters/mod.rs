@@ -12,24 +12,29 @@ mod guard;
 mod hosts;
 mod joining;
 mod keys;
-mod machine;
+pub mod machine;
 mod membership;
 mod purge;
 mod renewal;
 mod snapshots;
 mod soak;
+mod upgrades;
+mod writes;
 
 mod ours {
     use super::keys::{encryption, forgery, recovery, service_accounts};
     use super::machine::Cluster;
+    use super::upgrades::{kubernetes, platform};
     use super::*;
     use crate::harness::scenarios;
 
     scenarios! {
-        /// Three control-plane nodes and a worker.
-        mod three_control_planes_outlast_any_one: Cluster = Cluster::start(4, 3, &[]);
+        /// Three control-plane nodes and a worker, which begin on the previous Kubernetes.
+        mod three_control_planes_outlast_any_one: Cluster = kubernetes::start_on_the_previous_minor();
+        long_test platform::three_members_move_on_one_at_a_time;
+        test kubernetes::an_upgrade_fails_no_request_and_restarts_no_container;
         test guard::a_quorum_guard_costs_almost_nothing;
-        step availability::delete_the_first_nodes_record;
+        step availability::delete_the_first_nodes_record needs an_upgrade_fails_no_request_and_restarts_no_container;
         test availability::no_fault_loses_a_write_or_stops_the_load
             needs delete_the_first_nodes_record;
         long_test availability::new_leaders_work_within_25_seconds_of_any_fault
@@ -50,12 +55,18 @@ mod ours {
     }
 
     scenarios! {
-        /// A control-plane node and a worker, which are purged and then form a new cluster.
-        mod a_new_cluster_is_safe_by_default: Cluster = Cluster::start(2, 1, &[]);
+        /// A control-plane node and a worker, which begin on earlier programs. They are then purged,
+        /// and form a new cluster.
+        mod a_new_cluster_is_safe_by_default: Cluster =
+            Cluster::start_on(2, 1, &[], platform::earlier_programs());
+        test platform::etcd_and_containerd_move_on_and_pods_keep_running;
+        test kubernetes::a_patch_is_fetched_and_undone_if_it_fails
+            needs etcd_and_containerd_move_on_and_pods_keep_running;
         test defaults::a_sandbox_admits_privileged_pods;
         test balancer::strangers_hold_a_bounded_number_of_connections;
         test encryption::one_command_replaces_the_key;
-        test purge::a_purge_asks_before_it_deletes_volumes;
+        test purge::a_purge_asks_before_it_deletes_volumes
+            needs etcd_and_containerd_move_on_and_pods_keep_running;
         test defaults::a_new_cluster_enforces_the_baseline_on_each_server
             needs a_purge_asks_before_it_deletes_volumes;
         test defaults::a_restore_keeps_pod_security_beside_the_users_own_files

@@ -42,6 +42,9 @@ pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
     ns.exec("client", "timeout 30 wget -qO- http://web:8080");
     ns.run(idle_pod("later").spec(worker.node_selector()));
 
+    let revision = || cluster.api.get(&ns.path("pods"))["metadata"]["resourceVersion"].take();
+    let seen = revision();
+
     first.plimsoll("down --purge").success();
     damaged_snapshots_are_refused(&first, &file);
     first
@@ -49,6 +52,20 @@ pub fn a_snapshot_brings_the_workloads_back(cluster: &Cluster) {
         .success();
 
     start_on_a_full_disk(cluster, &first);
+
+    // A watcher that comes back is told to list again, and never sees a version go back.
+    let number = |version: &Value| version.text().parse::<u64>().unwrap();
+    assert!(number(&revision()) > number(&seen));
+    let watch = format!(
+        "{}?watch=1&resourceVersion={}",
+        ns.path("pods"),
+        seen.text()
+    );
+    let answer = cluster
+        .kubectl_command()
+        .args(["get", "--raw", &watch])
+        .run();
+    assert!(answer.stdout.contains(r#""code":410"#), "{answer:?}");
 
     eventually("the worker to catch up", || {
         (restarts(&worker.ready())

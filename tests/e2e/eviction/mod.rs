@@ -3,11 +3,11 @@
 
 mod disk;
 mod limits;
-mod memory;
+pub mod memory;
 mod node;
 mod pids;
 mod reaction;
-mod thrash;
+pub mod thrash;
 
 mod ours {
     use super::node::TestNode;

@@ -10,7 +10,7 @@ use crate::harness::*;
 /// A script that reads 60 files of 4 MiB at random, each often enough to count as in use. On a fast
 /// disk it takes several readers to stall a pod. Without PSI no stall is needed, and one reader
 /// that pauses leaves the CPUs to other tests.
-fn churn(has_psi: bool) -> String {
+pub fn churn(has_psi: bool) -> String {
     let (readers, pause) = if has_psi { (6, "") } else { (1, "sleep 0.1") };
     format!(
         "cd /data; for i in `seq 0 59`; do dd if=/dev/zero of=$i bs=1M count=4 conv=fsync \

@@ -20,7 +20,7 @@ mod projected;
 mod projection_faults;
 mod provisioned;
 mod pull_secrets;
-mod resize;
+pub mod resize;
 mod resources;
 mod runtime;
 mod security;

@@ -3,7 +3,7 @@
 use super::support::*;
 use crate::harness::*;
 
-fn resize(ns: &Namespace, pod: &str, resources: Value) {
+pub fn resize(ns: &Namespace, pod: &str, resources: Value) {
     let patch = json!({"spec": {"containers": [json!({"name": "main"}).with(resources)]}});
     ns.kubectl(&[
         "patch",
@@ -15,20 +15,22 @@ fn resize(ns: &Namespace, pod: &str, resources: Value) {
     ]);
 }
 
-/// Waits until the status shows the resources of the spec, and no resize under way.
+/// Whether the status shows the resources of the spec, and no resize under way.
+pub fn is_resized(pod: &Value) -> bool {
+    let wanted = &pod["spec"]["containers"][0]["resources"];
+    let main = pod.container("main");
+    let settled = ["PodResizePending", "PodResizeInProgress"]
+        .iter()
+        .all(|kind| pod.condition(kind).is_null());
+    settled
+        && pod.is("Ready")
+        && main["resources"] == *wanted
+        && main["allocatedResources"] == wanted["requests"]
+}
+
 #[track_caller]
 fn resized(ns: &Namespace, pod: &str) -> Value {
-    ns.wait(pod, "the resize", |pod| {
-        let wanted = &pod["spec"]["containers"][0]["resources"];
-        let main = pod.container("main");
-        let settled = ["PodResizePending", "PodResizeInProgress"]
-            .iter()
-            .all(|kind| pod.condition(kind).is_null());
-        settled
-            && pod.is("Ready")
-            && main["resources"] == *wanted
-            && main["allocatedResources"] == wanted["requests"]
-    })
+    ns.wait(pod, "the resize", is_resized)
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod refusals;
 mod session;
 mod setup;
 mod traces;
+mod versions;
 mod way_out;
 
 use std::io::{Read, Write};

@@ -9,33 +9,41 @@ use std::process::Command;
 use crate::harness::*;
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
-/// Lays the files out as their makers do: Kubernetes publishes a bare checksum, CoreDNS one with a
-/// file name, and OpenShift a list.
+/// Lays the files out as their makers do: some publish a bare checksum, some one with a file name,
+/// and some a list. Each program prints its name.
 const MIRROR: &str = r#"
     . "$1/versions.env"
     arch=$(dpkg --print-architecture)
-    mkdir -p v$KUBERNETES_VERSION/bin/linux/$arch v$COREDNS_VERSION
-    for name in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl; do
-        file=v$KUBERNETES_VERSION/bin/linux/$arch/$name
-        printf '#!/bin/sh\necho %s\n' $name >$file
-        printf %s $(sha256sum $file | cut -c-64) >$file.sha256
+    program() { mkdir -p $(dirname $1); printf '#!/bin/sh\necho %s\n' ${2:-$(basename $1)} >$1; }
+    archive() {
+        file=$1; shift; mkdir -p $(dirname $file)
+        for name; do program in/$name; done
+        tar -czf $file -C in .; rm -r in
+    }
+    beside() { (cd $(dirname $1); sha256sum $(basename $1) >$(basename $1)$2); }
+    listed() { (cd $(dirname $1); touch another; sha256sum another $(basename $1) >$2); }
+    for minor in 1.$((${KUBERNETES_VERSION#1.} - 1)) $KUBERNETES_VERSION; do
+        echo v$minor.7 >stable-$minor.txt
+        for name in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl; do
+            last=v$minor.7/bin/linux/$arch/$name
+            program $last; printf %s $(sha256sum $last | cut -c-64) >$last.sha256
+        done
     done
-    printf '#!/bin/sh\necho coredns\n' >coredns
-    archive=coredns_${COREDNS_VERSION}_linux_$arch.tgz
-    tar -czf v$COREDNS_VERSION/$archive coredns
-    (cd v$COREDNS_VERSION && sha256sum $archive >$archive.sha256)
-    folder=$(uname -m)/clients/ocp/$OPENSHIFT_VERSION
-    mkdir -p $folder
-    printf '#!/bin/sh\necho oc\n' >oc
-    tar -czf $folder/openshift-client-linux-$OPENSHIFT_VERSION.tar.gz oc
-    (cd $folder && touch another && sha256sum another *.gz >sha256sum.txt)
-    mkdir linux-$arch
-    printf '#!/bin/sh\necho helm\n' >linux-$arch/helm
-    archive=helm-v$HELM_VERSION-linux-$arch.tar.gz
-    tar -czf $archive linux-$arch
-    sha256sum $archive | cut -c-64 >$archive.sha256
-    echo $file
+    top=etcd-v$ETCD_VERSION-linux-$arch
+    archive v$ETCD_VERSION/$top.tar.gz $top/etcd $top/etcdctl $top/etcdutl; listed $file SHA256SUMS
+    archive v$CONTAINERD_VERSION/containerd-$CONTAINERD_VERSION-linux-$arch.tar.gz \
+        bin/containerd bin/containerd-shim-runc-v2 bin/ctr; beside $file .sha256sum
+    file=v$RUNC_VERSION/runc.$arch; program $file runc; listed $file runc.sha256sum
+    file=$CRUN_VERSION/crun-$CRUN_VERSION-linux-$arch; program $file crun; listed $file CHECKSUMS
+    archive v$CNI_VERSION/cni-plugins-linux-$arch-v$CNI_VERSION.tgz bridge host-local loopback portmap
+    beside $file .sha256
+    archive v$COREDNS_VERSION/coredns_${COREDNS_VERSION}_linux_$arch.tgz coredns; beside $file .sha256
+    archive $(uname -m)/clients/ocp/$OPENSHIFT_VERSION/openshift-client-linux-$OPENSHIFT_VERSION.tar.gz oc
+    listed $file sha256sum.txt
+    archive helm-v$HELM_VERSION-linux-$arch.tar.gz linux-$arch/helm; beside $file .sha256
+    echo $last
 "#;
+const MIRRORS: &str = "KUBERNETES ETCD CONTAINERD RUNC CRUN CNI COREDNS OPENSHIFT HELM";
 
 fn serve(root: PathBuf) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -76,13 +84,12 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
     setup
         .args(["--only", "releases"])
         .env("PLIMSOLL_MICROMAMBA", "")
-        .env("PLIMSOLL_TOOLS", &tools);
-    setup
-        .env("KUBERNETES_MIRROR", &url)
-        .env("COREDNS_MIRROR", &url)
-        .env("OPENSHIFT_MIRROR", &url)
-        .env("no_proxy", "*");
-    setup.env("HELM_MIRROR", &url);
+        .env("PLIMSOLL_TOOLS", &tools)
+        .env("no_proxy", "*")
+        .env_remove("PLIMSOLL_SOURCE");
+    for name in MIRRORS.split(' ').chain(["DEBIAN"]) {
+        setup.env(format!("{name}_MIRROR"), &url);
+    }
 
     let good = fs::read(&kubectl).unwrap();
     fs::write(&kubectl, "damaged").unwrap();
@@ -92,7 +99,11 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
         "{error}"
     );
     fs::remove_file(&kubectl).unwrap();
-    assert!(setup.run().failure().contains("cannot download"));
+    let error = setup.run().failure();
+    assert!(
+        error.contains("Cannot download") && error.contains("from: makers conda-forge"),
+        "{error}"
+    );
     assert!(!tools.exists());
 
     fs::write(&kubectl, good).unwrap();
@@ -101,19 +112,22 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
         outcome.status.success() && outcome.stderr.contains("Will fetch"),
         "{outcome:?}"
     );
-    for name in [
+    let patch = format!("{}.7", plimsoll_model::version::KUBERNETES);
+    let kubernetes = [
         "kube-apiserver",
         "kube-controller-manager",
         "kube-scheduler",
         "kube-proxy",
         "kubelet",
-        "kubectl",
-        "coredns",
-        "oc",
-        "helm",
-    ] {
-        assert_eq!(Command::new(tools.join(name)).run().success(), name);
+    ];
+    let others = "kubectl etcd etcdctl etcdutl containerd containerd-shim-runc-v2 ctr runc crun \
+                  cni/bridge cni/portmap coredns oc helm";
+    let paths = kubernetes.map(|name| format!("{patch}/{name}"));
+    for path in paths.iter().map(String::as_str).chain(others.split(' ')) {
+        let name = Command::new(tools.join(path)).run().success();
+        assert_eq!(path.rsplit('/').next(), Some(&*name));
     }
+    assert!(!outcome.stderr.contains("OLDER"), "{outcome:?}");
     drop(mirror);
     let again = setup.run();
     assert!(

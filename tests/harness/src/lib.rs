@@ -41,6 +41,7 @@ pub mod scenarios;
 mod shared;
 mod slots;
 mod start;
+mod tools;
 pub mod validation;
 mod wait;
 
@@ -60,6 +61,7 @@ pub use scenarios::{Fixture, StaticSandbox};
 pub use serde_json::{Value, json};
 pub use slots::Slot;
 pub use start::Builder;
+pub use tools::{ToolsFolder, installed_tools};
 pub use wait::{DEADLINE, eventually, eventually_within};
 
 /// Whether tests that have a long form should run it.

@@ -18,9 +18,10 @@ const SHARED_TEST_SLOTS: usize = 4;
 
 /// Tests whose names start like this get their slots first, in this order. They are the longest, or
 /// mostly wait, so if they came last the CPUs would be idle at the end of the run.
-const GO_FIRST: [&str; 5] = [
+const GO_FIRST: [&str; 6] = [
     "clusters::ours::keys",
     "clusters::",
+    "systemd::",
     "controllers::",
     "eviction::",
     "scheduler::ours::outlasts",

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use plimsoll_host::control;
+use plimsoll_host::util::exists;
 use rustix::process::{WaitOptions, getpid, wait};
 
 use crate::folder;
@@ -44,18 +45,26 @@ pub fn run(spec_path: &Path, number: u8, args: &[String]) -> Result<u8> {
     let listener = control::listen(folder.root())?;
     std::thread::spawn(move || listener.incoming().for_each(drop));
 
-    let mut service = Command::new(&switch.plimsoll);
-    service
-        .args(args)
-        .env_remove("PLIMSOLL_DATA_DIR")
-        .stdin(Stdio::null());
-    let mut service_pid = service.spawn()?.id();
+    let start_service = || {
+        // An upgrade may have moved the node on from the version that it began with.
+        let is_new = !exists(&folder.file("data/node.json"));
+        let args = args
+            .iter()
+            .filter(|arg| is_new || !arg.starts_with("--kubernetes="));
+        let mut service = Command::new(&switch.plimsoll);
+        service
+            .args(args)
+            .env_remove("PLIMSOLL_DATA_DIR")
+            .stdin(Stdio::null());
+        service.spawn().map(|child| child.id())
+    };
+    let mut service_pid = start_service()?;
     loop {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid.as_raw_pid().cast_unsigned() == service_pid => {
                 let status = ExitStatus::from_raw(status.as_raw());
                 if status.signal().is_some() {
-                    service_pid = service.spawn()?.id();
+                    service_pid = start_service()?;
                 } else {
                     fs::write(folder.file(ENDED), status.to_string())?;
                 }

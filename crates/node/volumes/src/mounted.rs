@@ -60,7 +60,7 @@ impl MountedVolume {
         }
         Ok(Some(Self {
             path: bound.host_path(pod_dir),
-            read_only: is_read_only_claim(volume),
+            read_only: is_read_only_claim(volume) || bound.is_read_only(),
             supports_relabeling: matches!(bound.source, BoundSource::Local { .. }),
             is_projection: false,
             // kubelet looks for a claim's subPaths under the name of its PersistentVolume.

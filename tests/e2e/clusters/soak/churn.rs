@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 use plimsoll_api::Patch;
 
-use crate::clusters::availability::write;
+use crate::clusters::writes::write;
 use crate::harness::*;
 use crate::pinning::ours::support::whole_cpu;
 

@@ -1,8 +1,8 @@
 //! Checks that pods leave nothing on a node, and that our processes don't grow.
 
 use super::OURS;
-use crate::clusters::availability::write;
 use crate::clusters::machine::Machine;
+use crate::clusters::writes::write;
 use crate::harness::*;
 
 /// Counts the running containers, pods' folders, mounts, cgroups, links and addresses of a machine.

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::availability::SetOnDrop;
 use super::machine::{Cluster, Machine, restarts};
+use super::writes::SetOnDrop;
 use crate::harness::*;
 
 const CUT: &str = "link";

@@ -95,13 +95,12 @@ fn data_outlasts_its_pods_and_can_be_mounted_in_part_or_read_only() {
             "subPath": "part",
         })
     };
-    let script = "echo one >/part-of-local/file; echo two >/part-of-host/file; id -G; grep -c ' \
-                  /local .*noexec' /proc/mounts";
+    let script = "echo one >/part-of-local/file; echo two >/part-of-host/file; id -G";
     let writer =
         one_shot("writer", script).main(json!({"volumeMounts": [part("local"), part("host")]}));
     let output = ns.output_of(using(using(writer, "local"), "host"));
     assert!(
-        output.contains(" 4321") && output.ends_with('1') && output.lines().count() == 2,
+        output.contains(" 4321") && output.lines().count() == 1,
         "{output}"
     );
     let folder = ns

@@ -224,3 +224,40 @@ fn claims_outlast_a_change_of_agent_and_a_restart_without_the_api() {
     ns.delete("ours");
     assert_eq!(host.read("data/part/ours"), "started\nstarted\n");
 }
+
+/// Under kubelet, runc 1.2 and later drop these options.
+#[test]
+fn mount_options_reach_the_container_however_it_mounts_the_volume() {
+    let ns = Namespace::shared();
+    let host = HostDir::new(&ns);
+    for (name, options) in [
+        ("data", json!(["noexec", "nodev", "noatime"])),
+        ("frozen", json!(["ro", "nosuid"])),
+    ] {
+        bind(
+            &ns,
+            name,
+            local(&ns, &host, name).spec(json!({"mountOptions": options})),
+        );
+    }
+    let mounts = json!([
+        {"name": "data", "mountPath": "/data-part", "subPath": "part"},
+        {"name": "data", "mountPath": "/data-read", "readOnly": true},
+    ]);
+    let script = "grep -E ' /(data|frozen)' /proc/mounts | cut -d' ' -f2,4 | sort";
+    let pod = one_shot("reader", script).main(json!({"volumeMounts": mounts}));
+    let output = ns.output_of(using(using(pod, "data"), "frozen"));
+    for start in [
+        "/data rw,nodev,noexec,noatime",
+        "/data-part rw,nodev,noexec,noatime",
+        "/data-read ro,nodev,noexec,noatime",
+        "/frozen ro,nosuid",
+    ] {
+        // The folder's own file system may be `nosuid` too.
+        let has_all = |line: &str| {
+            let words: Vec<_> = line.split([' ', ',']).collect();
+            start.split([' ', ',']).all(|word| words.contains(&word))
+        };
+        assert!(output.lines().any(has_all), "no {start} in: {output}");
+    }
+}

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
+use super::missed_exits::MissedExits;
 use super::{apiserver, controllers, etcd, metrics, node};
 use crate::config::tools::{KUBERNETES_PROGRAMS, SYSTEM_FOLDERS};
 use crate::config::{ExtraArgs, HostConfig, Part, Program};
@@ -27,6 +28,8 @@ pub struct PartCommand {
     pub path: PathBuf,
     pub args: Vec<String>,
     pub env: Vec<(OsString, OsString)>,
+    /// Only containerd has this. It is recorded before each start.
+    pub missed_exits: Option<MissedExits>,
 }
 
 impl PartCommand {
@@ -56,6 +59,7 @@ impl PartCommand {
             path,
             args,
             env: environment(config, part),
+            missed_exits: (part == Part::Containerd).then(|| MissedExits::new(config)),
         })
     }
 }

@@ -13,10 +13,12 @@ mod files;
 pub mod health;
 pub mod images;
 pub mod metrics;
+mod missed_exits;
 mod node;
 pub mod proxy;
 mod restarts;
 pub mod runtime;
+mod shim;
 mod supervisor;
 
 pub use self::command::PartCommand;

@@ -153,7 +153,7 @@ impl Supervisor {
         let mut task = self.get(part)?.task.lock().await;
         ensure!(task.is_none(), "{part} is already running");
         preparation.await;
-        self.start_locked(part, command, &mut task)
+        self.start_locked(part, command, &mut task).await
     }
 
     /// Stops a running part and starts it with another command. No one else can start or stop it in
@@ -162,10 +162,10 @@ impl Supervisor {
         let mut task = self.get(part)?.task.lock().await;
         let running = task.take().with_context(|| format!("{part} is stopped"))?;
         running.stop(STOP_GRACE).await?;
-        self.start_locked(part, command, &mut task).map(drop)
+        self.start_locked(part, command, &mut task).await.map(drop)
     }
 
-    fn start_locked(
+    async fn start_locked(
         &self,
         part: Part,
         command: PartCommand,
@@ -196,7 +196,7 @@ impl Supervisor {
             log_offset,
             restart_log: self.restart_log.clone(),
         };
-        let child = monitor.spawn()?;
+        let child = monitor.spawn().await?;
         let (stop, stop_request) = oneshot::channel();
         let handle = tokio::spawn(monitor.run(child, stop_request));
         *task = Some(PartTask { stop, handle });
@@ -261,7 +261,7 @@ impl Monitor {
             if timeout(delay, &mut stop).await.is_ok() {
                 break;
             }
-            spawned = self.spawn();
+            spawned = self.spawn().await;
         }
         self.status.send_modify(|status| {
             status.state = PartState::Stopped;
@@ -269,12 +269,17 @@ impl Monitor {
         });
     }
 
-    fn spawn(&self) -> Result<Child> {
+    async fn spawn(&self) -> Result<Child> {
+        let missed_exits = self.command.borrow().missed_exits.clone();
+        if let Some(exits) = missed_exits {
+            exits.record().await;
+        }
         let PartCommand {
             program,
             path,
             args,
             env,
+            ..
         } = &*self.command.borrow();
         let mut command = Command::new(path);
         command.args(args).env_clear().envs(env.iter().cloned());
@@ -361,6 +366,7 @@ mod tests {
             path: "/bin/sh".into(),
             args: vec!["-c".into(), text.into()],
             env: vec![],
+            missed_exits: None,
         }
     }
 

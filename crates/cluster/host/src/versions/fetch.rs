@@ -14,11 +14,12 @@ macro_rules! scripts {
     };
 }
 
-const SET_UP: [(&str, &str); 8] = scripts!(
+const SET_UP: [(&str, &str); 9] = scripts!(
     "setup",
     "common.sh",
     "versions.env",
     "setup.d/folder.sh",
+    "setup.d/guest.sh",
     "setup.d/makers.sh",
     "setup.d/packaged.sh",
     "setup.d/releases.sh",

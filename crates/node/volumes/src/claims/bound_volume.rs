@@ -98,6 +98,11 @@ impl BoundVolume {
         })
     }
 
+    /// Whether its `mountOptions` forbid writing.
+    pub fn is_read_only(&self) -> bool {
+        matches!(&self.source, BoundSource::Local { options } if options.iter().any(|it| it == "ro"))
+    }
+
     /// Reads the record for the pod's volume `volume_name`, if there is a good one. It blocks.
     pub fn read(pod_dir: &Path, volume_name: &str) -> Option<Self> {
         let json = fs::read(layout::claim_records_dir(pod_dir).join(volume_name)).ok()?;

@@ -6,6 +6,7 @@
 
 pub mod atomic_writer;
 pub mod erase;
+pub mod locked_bind;
 pub mod mounts;
 pub mod ownership;
 pub mod sub_path;

@@ -17,10 +17,15 @@ use rustix::{
 
 use crate::{
     claims::UnsupportedVolume,
-    fs::{mounts, ownership::Ownership},
+    fs::{locked_bind, mounts, ownership::Ownership},
     layout,
     plugin::{MountRequest, VolumePlugin},
 };
+
+/// The options that a runtime would drop from a plain bind mount.
+const LOCKED: MountFlags = MountFlags::NOSUID
+    .union(MountFlags::NODEV)
+    .union(MountFlags::NOEXEC);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LocalError {
@@ -102,7 +107,19 @@ impl LocalVolume {
             ownership.apply(&clone)?;
         }
         files::make_dirs(mount_point, 0o750)?;
-        mount_bind(path, mount_point).map_err(|error| files::at(path)(error.into()))?;
+        let options = self
+            .mount_options
+            .iter()
+            .filter_map(|option| mount_flag(option));
+        let flags: MountFlags = options.collect();
+        let mounted = if flags.intersects(LOCKED) {
+            // A runtime fails on a locked `ro` if it is asked for a mount that is writable.
+            let flags = (flags | restrictions(path)?).difference(MountFlags::RDONLY);
+            locked_bind::mount(path, mount_point, flags)
+        } else {
+            mount_bind(path, mount_point).map_err(Into::into)
+        };
+        mounted.map_err(files::at(path))?;
         Ok(())
     }
 
@@ -111,6 +128,10 @@ impl LocalVolume {
         let mut flags = MountFlags::empty();
         for option in &self.mount_options {
             match mount_flag(option) {
+                Some(MountFlags::NOSYMFOLLOW) => {
+                    tracing::warn!("runc 1.2 and later drop the mount option \"nosymfollow\"");
+                    flags |= MountFlags::NOSYMFOLLOW;
+                }
                 Some(flag) => flags |= flag,
                 None => tracing::warn!(
                     "the mount option {option:?} has no effect on the folder {}",
@@ -124,20 +145,26 @@ impl LocalVolume {
         if flags.is_empty() {
             return Ok(());
         }
-        // A remount lifts each restriction that it doesn't repeat.
-        let current = statvfs(mount_point)?.f_flag;
-        for (restriction, flag) in [
-            (StatVfsMountFlags::RDONLY, MountFlags::RDONLY),
-            (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
-            (StatVfsMountFlags::NODEV, MountFlags::NODEV),
-            (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
-        ] {
-            if current.contains(restriction) {
-                flags |= flag;
-            }
-        }
+        // The folder may have been removed since it was mounted.
+        flags |=
+            restrictions(mount_point)? | restrictions(&self.path).unwrap_or(MountFlags::empty());
         Ok(mount_remount(mount_point, flags | MountFlags::BIND, "")?)
     }
+}
+
+/// The restrictions of the mount that `path` is on. A remount lifts each one that it doesn't repeat.
+fn restrictions(path: &Path) -> io::Result<MountFlags> {
+    let current = statvfs(path)?.f_flag;
+    let all = [
+        (StatVfsMountFlags::RDONLY, MountFlags::RDONLY),
+        (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
+        (StatVfsMountFlags::NODEV, MountFlags::NODEV),
+        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
+    ];
+    let present = all
+        .into_iter()
+        .filter(|(restriction, _)| current.contains(*restriction));
+    Ok(present.map(|(_, flag)| flag).collect())
 }
 
 /// Returns `None` for an option that a bind mount can't have.

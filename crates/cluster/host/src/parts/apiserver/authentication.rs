@@ -24,7 +24,8 @@ pub fn limit_anonymous(setup: &mut Setup) -> Result<()> {
             return Ok(());
         }
         None => json!({
-            "apiVersion": "apiserver.config.k8s.io/v1",
+            // Kubernetes 1.33 has no later version of this kind.
+            "apiVersion": "apiserver.config.k8s.io/v1beta1",
             "kind": "AuthenticationConfiguration",
             "jwt": Vec::from_iter(take_oidc_flags(&mut setup.given)?),
         }),
