@@ -59,18 +59,25 @@ debian_apt() {
   "${apt[@]}" "${@:4}"
 }
 
-# binary_path debug|release prints where Cargo puts the binary.
+# binary_path FOLDER prints where Cargo puts the binary, given its folder in the target folder.
 binary_path() {
   cargo metadata --no-deps --format-version 1 | sed 's|.*"target_directory":"\([^"]*\)".*|\1/'"$1"'/plimsoll|'
 }
 
-# build debug|release builds the binary, and prints its path.
+# build debug|release builds the binary, and prints its path. A release is static, so that it runs on any distribution.
 build() (
   cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
   need_cargo
   say "Building"
-  cargo build --locked -p plimsoll --profile "${1/debug/dev}" || exit
-  binary_path "$1"
+  if [[ $1 == release ]]; then
+    # With a target named, the flag doesn't reach the build's own macros, which can't be static.
+    target=$(rustc --print host-tuple)
+    RUSTFLAGS="${RUSTFLAGS:-} -C target-feature=+crt-static" cargo build --locked -p plimsoll --release --target "$target" || exit
+    binary_path "$target/release"
+  else
+    cargo build --locked -p plimsoll || exit
+    binary_path debug
+  fi
 )
 
 # build_for_tests TARGETS... builds with clippy as the compiler, and makes the result the binary under test, whatever

@@ -6,7 +6,7 @@
 #   guest-13/kernel, initrd
 
 guest_suite=trixie
-guest_packages=(base-files base-passwd bash dash coreutils diffutils findutils grep mawk sed mount util-linux procps kmod
+guest_packages=(base-files base-passwd libc-bin bash dash coreutils diffutils findutils grep mawk sed mount util-linux procps kmod
   systemd systemd-sysv dbus iproute2 iptables nftables busybox-static)
 
 # unpack_with_dependencies WORK FOLDER PACKAGES...
@@ -63,7 +63,7 @@ configure_guest() {
   cp "$1/usr/share/base-passwd/group.master" "$1/etc/group"
   ln -s mawk "$1/usr/bin/awk"
   ln -s xtables-nft-multi "$1/usr/sbin/iptables"
-  ln -sfn /run "$1/var/run"
+  rm -rf "$1/var/run" && ln -s /run "$1/var/run"
   mkdir -p "$1"/usr/local/{bin,lib}
   echo '127.0.0.1 localhost' >"$1/etc/hosts"
   : >"$1/etc/resolv.conf"

@@ -6,6 +6,7 @@
 
 mod command;
 mod examples;
+mod name_service;
 mod profile;
 mod top;
 mod why;
@@ -81,6 +82,7 @@ fn print_completions(shell: clap_complete::Shell) -> ExitCode {
 }
 
 fn main() -> ExitCode {
+    name_service::use_built_in_sources();
     let command = match parse_command_line() {
         Ok(command) => command,
         Err(status) => return status,

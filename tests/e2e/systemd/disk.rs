@@ -16,10 +16,11 @@ const UNIT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/plimsoll.s
 const WORKER_PROGRAMS: &str = "kubectl containerd containerd-shim-runc-v2 ctr runc coredns \
                                cni/bridge cni/host-local cni/loopback cni/portmap";
 
-/// Prints a script's output, and then its exit status on a line of its own.
+/// Prints a script's output, and then its exit status on a line of its own. nc has left
+/// SIGCHLD ignored, with which no program could wait for another.
 const RUN_SCRIPT: &str = "#!/bin/bash
 script=$(cat)
-bash -ec \"$script\" 2>&1 </dev/null
+env --default-signal bash -ec \"$script\" 2>&1 </dev/null
 printf '\\n%s' $?
 ";
 
