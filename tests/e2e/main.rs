@@ -14,6 +14,7 @@ mod changes;
 mod clusters;
 mod conformance;
 mod controllers;
+mod credentials;
 mod eviction;
 mod faults;
 mod load;

@@ -226,6 +226,20 @@ pub mod agent {
             because "The warning would be about something that heals by itself within seconds";
         PULL_SECRETS: "A pull secret that is missing or unusable"
             because "A pod that pulls nothing needs no warning, and one that does needs the cause";
+        IMAGE_VERIFICATION: "A pod without credentials asks for a private image that another pod pulled"
+            because "One tenant's image must not be open to another by default";
+        ALLOWLISTED_PULLS: "An image in `preloadedImagesVerificationAllowlist` that a pod pulled"
+            because "A prefix that is meant for preloaded images would otherwise open private ones";
+        ACCOUNT_IMAGES: "A container restarts whose image a provider gave to its service account"
+            because "Containers must be able to restart while the API server is away";
+        MISSING_PROVIDER: "A credential provider's program is missing"
+            because "It may be installed later, and pods of other registries don't need it";
+        FAILED_PROVIDER: "A credential provider fails"
+            because "What the program printed may hold a password or a token";
+        DELETED_REQUEST: "A PodCertificateRequest is deleted before its answer"
+            because "Our watch starts after the request was made, so its absence is certain";
+        REFUSED_REFRESH: "A signer refuses to refresh a pod certificate"
+            because "A token in the same volume would otherwise expire";
         WAITING_FOR_VOLUME: "A change to a pod that waits for a volume"
             because "Volumes are set up in a task of their own, so nothing else has to wait for them";
         SIDECAR_PORTS: "A sidecar's `hostPort`"
