@@ -39,6 +39,8 @@ pub fn a_pod_keeps_its_image_while_the_api_server_is_away(node: &Node) {
     node.use_agent(Agent::Ours);
     let image = node.push("account/lasting");
     let pod = idle_pod("lasting").main(json!({"image": image, "imagePullPolicy": "IfNotPresent"}));
+    // With no volume, the pod has no directory yet when its image is pulled.
+    let pod = pod.spec(json!({"automountServiceAccountToken": false}));
     let pod = node.ns.run(as_builder(pod));
     let pid = node.sandbox.container_pid(pod.container_id("main"));
     node.sandbox.kill("apiserver");

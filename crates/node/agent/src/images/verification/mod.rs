@@ -13,10 +13,10 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashSet, fs, sync::Arc};
+use std::{collections::HashSet, fs, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
-use plimsoll_base::task::blocking;
+use plimsoll_base::{files, task::blocking};
 use plimsoll_cri::v1::Image;
 use plimsoll_node_pod::{PodExt, digest};
 use tokio::time::Instant;
@@ -68,8 +68,10 @@ impl ImageManager {
     /// API server, and the pod's containers must be able to restart while it is away.
     pub(super) async fn note_access(&self, pod: &Pod, image: &Image) {
         let path = self.access_note(pod, image);
+        let pod_dir = self.paths.pod_dir(&pod.uid());
+        let write = move || files::make_dirs(&pod_dir, 0o750).and_then(|()| fs::write(path, ""));
         // Without the note, the next start checks again.
-        drop(blocking(|| fs::write(path, "")).await);
+        drop(blocking(write).await);
     }
 
     async fn pod_had_access(&self, pod: &Pod, image: &Image) -> bool {
@@ -78,7 +80,7 @@ impl ImageManager {
     }
 
     /// The note is in the pod's directory, and goes with it.
-    fn access_note(&self, pod: &Pod, image: &Image) -> std::path::PathBuf {
+    fn access_note(&self, pod: &Pod, image: &Image) -> PathBuf {
         let name = format!("plimsoll-image-{}", digest(image.id.as_bytes()));
         self.paths.pod_dir(&pod.uid()).join(name)
     }
