@@ -8,7 +8,7 @@ use serde::Deserialize;
 /// The versions that we can speak, the preferred one first.
 const VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum DiscoveryError {
     #[error("the API server doesn't serve {0}: see its --runtime-config")]
     NotServed(&'static str),

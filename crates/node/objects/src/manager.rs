@@ -56,6 +56,7 @@ pub struct ObjectManager {
     client: Option<Client>,
     cache: OfflineCache,
     watches: Arc<Registry>,
+    discovery: trust_bundles::Discovery,
 }
 
 /// The watch of one object. It ends when the last [`WatchedObject`] that shares it is dropped.
@@ -89,6 +90,7 @@ impl ObjectManager {
             client,
             cache,
             watches: Arc::default(),
+            discovery: trust_bundles::Discovery::default(),
         }
     }
 
@@ -114,9 +116,9 @@ impl ObjectManager {
             cache_key: key.watch_path(),
         };
         let spawn = |client| match key.kind {
-            ObjectKind::TrustBundle | ObjectKind::SignerTrustBundles => {
-                Task::spawn(trust_bundles::run_watch(client, key.clone(), publisher))
-            }
+            ObjectKind::TrustBundle | ObjectKind::SignerTrustBundles => Task::spawn(
+                trust_bundles::run_watch(client, self.discovery.clone(), key.clone(), publisher),
+            ),
             _ => Task::spawn(run_watch(client, key.clone(), publisher)),
         };
         let shared = Arc::new(SharedWatch {

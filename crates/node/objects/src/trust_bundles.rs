@@ -1,6 +1,10 @@
 //! Watches the ClusterTrustBundles that a volume selects, and merges their certificates.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::{
     api::core::v1::ClusterTrustBundleProjection,
@@ -10,15 +14,42 @@ use plimsoll_api::{Client, WatchEvent};
 use plimsoll_base::Backoff;
 use plimsoll_model::items;
 use serde::Deserialize;
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    certificates_api::{decode_certificates, encode_certificates, served_version, version_path},
+    certificates_api::{
+        DiscoveryError, decode_certificates, encode_certificates, served_version, version_path,
+    },
     manager::Publisher,
     object::{ObjectData, ObjectKey, ObjectKind},
 };
 
 /// The one key in the content of trust bundles. Its value is their certificates, in PEM.
 pub const TRUST_ANCHORS: &str = "anchors";
+
+/// For this long, all watches share one answer about the API's version.
+const DISCOVERY_AGE: Duration = Duration::from_secs(2);
+
+type Version = Result<&'static str, DiscoveryError>;
+
+/// Finds the version of the API for all the node's watches. If each asked by itself, a pod that
+/// names thousands of bundles could use up the node's rate of requests.
+#[derive(Clone, Default)]
+pub(crate) struct Discovery(Arc<Mutex<Option<(Instant, Version)>>>);
+
+impl Discovery {
+    async fn version(&self, client: &Client) -> Version {
+        let mut last = self.0.lock().await;
+        if let Some((answered_at, version)) = &*last
+            && answered_at.elapsed() < DISCOVERY_AGE
+        {
+            return version.clone();
+        }
+        let version = served_version(client, "clustertrustbundles").await;
+        *last = Some((Instant::now(), version.clone()));
+        version
+    }
+}
 
 /// The fields that we read, which are the same in every version.
 #[derive(Deserialize)]
@@ -72,10 +103,15 @@ fn selector_text(selector: &LabelSelector) -> String {
 }
 
 /// Publishes the merged bundles whenever they change. It never returns.
-pub(crate) async fn run_watch(client: Client, key: ObjectKey, publisher: Publisher) {
+pub(crate) async fn run_watch(
+    client: Client,
+    discovery: Discovery,
+    key: ObjectKey,
+    publisher: Publisher,
+) {
     let mut backoff = Backoff::default();
     loop {
-        match served_version(&client, "clustertrustbundles").await {
+        match discovery.version(&client).await {
             Ok(version) => {
                 let path = format!("{}/{}", version_path(version), key.watch_path());
                 watch_while_served(&client, &path, &publisher).await;

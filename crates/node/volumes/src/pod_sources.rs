@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Pod, PodCertificateProjection};
 use plimsoll_node_objects::{
-    CredentialBundle, ObjectKey, PodCertificate, PodCertificateError, WatchedObject,
+    CredentialBundle, ObjectKey, PodCertificate, PodCertificateError, PodTurn, WatchedObject,
 };
 use plimsoll_node_pod::PodEvents;
 
@@ -18,6 +18,7 @@ pub struct PodSources {
     objects: HashMap<ObjectKey, WatchedObject>,
     /// By the volume's name, and the index of the part in the volume.
     certificates: HashMap<(String, usize), PodCertificate>,
+    turn: PodTurn,
     pub tokens: PodTokens,
 }
 
@@ -26,6 +27,7 @@ impl PodSources {
         Self {
             host: host.clone(),
             certificates: HashMap::new(),
+            turn: PodTurn::default(),
             objects: HashMap::new(),
             tokens: PodTokens::new(host.client.clone(), host.offline_cache.clone()),
         }
@@ -50,7 +52,13 @@ impl PodSources {
         let entry = self.certificates.entry((volume.into(), part));
         entry.or_insert_with(|| {
             let events = PodEvents::new(&host.recorder, pod);
-            PodCertificate::start(host.client.as_ref(), &host.node_name, events, projection)
+            PodCertificate::start(
+                host.client.as_ref(),
+                &host.node_name,
+                events,
+                projection,
+                &self.turn,
+            )
         });
     }
 

@@ -18,7 +18,7 @@ use plimsoll_base::{
 };
 use plimsoll_node_pod::{PodEvents, after};
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Mutex, Semaphore, watch},
     time::{Instant, sleep, timeout_at},
 };
 
@@ -62,6 +62,11 @@ pub enum PodCertificateError {
 
 type State = Result<Arc<CredentialBundle>, PodCertificateError>;
 
+/// One pod's sources take turns to make their keys and requests. A pod with thousands of them could
+/// otherwise use up the node's threads, and its rate of requests to the API server.
+#[derive(Clone, Default)]
+pub struct PodTurn(Arc<Mutex<()>>);
+
 /// One source's certificate, which is refreshed for as long as this lives.
 pub struct PodCertificate {
     state: watch::Receiver<State>,
@@ -77,6 +82,7 @@ impl PodCertificate {
         node_name: &str,
         events: PodEvents,
         projection: &PodCertificateProjection,
+        turn: &PodTurn,
     ) -> Self {
         let (sender, state) = watch::channel(Err(match client {
             Some(_) => PodCertificateError::Pending,
@@ -87,6 +93,7 @@ impl PodCertificate {
             node_name: node_name.into(),
             events,
             projection: projection.clone(),
+            turn: turn.clone(),
             state: sender,
         });
         Self {
@@ -116,6 +123,7 @@ struct Refresher {
     node_name: String,
     events: PodEvents,
     projection: PodCertificateProjection,
+    turn: PodTurn,
     state: watch::Sender<State>,
 }
 
@@ -154,7 +162,9 @@ impl Refresher {
     }
 
     async fn request_until_answered(&self) -> Result<(PodKey, Answer), KeyError> {
+        let turn = self.turn.0.lock().await;
         let key = generate(self.projection.key_type.clone()).await?;
+        drop(turn);
         let requester = Requester {
             client: &self.client,
             node_name: &self.node_name,
@@ -163,7 +173,7 @@ impl Refresher {
         };
         let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
         loop {
-            let error = match requester.request(&key).await {
+            let error = match requester.request(&key, &self.turn).await {
                 Ok(answer) => return Ok((key, answer)),
                 Err(error) => error.to_string(),
             };
@@ -203,14 +213,14 @@ impl Refresher {
 }
 
 async fn generate(key_type: String) -> Result<PodKey, KeyError> {
-    let turn = if key_type.starts_with("RSA") {
+    let permit = if key_type.starts_with("RSA") {
         RSA_GENERATION.acquire().await.ok()
     } else {
         None
     };
     blocking(move || {
-        // The thread holds the turn, since it goes on if the pod is deleted.
-        let _turn = turn;
+        // The thread holds the permit, since it goes on if the pod is deleted.
+        let _permit = permit;
         PodKey::generate(&key_type)
     })
     .await

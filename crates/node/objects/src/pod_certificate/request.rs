@@ -8,7 +8,10 @@ use plimsoll_node_pod::PodExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::key::{KeyError, PodKey};
+use super::{
+    PodTurn,
+    key::{KeyError, PodKey},
+};
 use crate::{
     certificates_api::{DiscoveryError, served_version, version_path},
     service_account::{self, MetadataOnly, outlasting_authorizer_lag},
@@ -100,7 +103,8 @@ pub struct Requester<'a> {
 
 impl Requester<'_> {
     /// Waits for as long as the signer takes.
-    pub async fn request(&self, key: &PodKey) -> Result<Answer, RequestError> {
+    pub async fn request(&self, key: &PodKey, turn: &PodTurn) -> Result<Answer, RequestError> {
+        let turn = turn.0.lock().await;
         let version = served_version(self.client, RESOURCE).await?;
         let body = self.body(version, key).await?;
         let namespace = escape(self.pod.namespace());
@@ -110,6 +114,7 @@ impl Requester<'_> {
         );
         let created = outlasting_authorizer_lag(|| self.client.post::<MetadataOnly>(&path, &body));
         let name = created.await?.metadata.name.unwrap_or_default();
+        drop(turn);
         self.answer(&path, &name).await
     }
 
