@@ -32,15 +32,16 @@ place() {
   local file
   for file in "${@:2}"; do
     [[ ! -e $1/${file##*/} ]] || continue
-    in_tools install -D -m 755 "$file" "$1/.draft"
-    in_tools mv "$1/.draft" "$1/${file##*/}"
+    in_tools install -D -m 755 "$file" "$1/.draft-$$"
+    sync "$1/.draft-$$"
+    in_tools mv "$1/.draft-$$" "$1/${file##*/}"
   done
 }
 
 # link TARGET NAME replaces a link in the tools folder, atomically.
 link() {
-  in_tools ln -sfnT "$1" "$tools/.link"
-  in_tools mv -T "$tools/.link" "$tools/$2"
+  in_tools ln -sfnT "$1" "$tools/.link-$$"
+  in_tools mv -T "$tools/.link-$$" "$tools/$2"
 }
 
 # Prints the newest version of Kubernetes that is installed, of the minor or patch $1.

@@ -23,7 +23,7 @@ const UNTIL_INPUT_ENDS: &str = r#"exec 3<&0; "$@" & program=$!
 
 #[derive(Clone, Copy)]
 pub enum Hardware {
-    /// Two CPUs and 2 GiB.
+    /// One CPU and 2 GiB.
     Small,
     /// 24 CPUs, which are two threads of six cores on each of two NUMA nodes, and 6 GiB.
     Large,
@@ -32,7 +32,7 @@ pub enum Hardware {
 impl Hardware {
     fn qemu_args(self) -> &'static str {
         match self {
-            Self::Small => "-accel tcg,thread=multi -smp 2 -m 2G",
+            Self::Small => "-accel tcg -smp 1 -m 2G",
             // With a thread for each, CPUs would spin while they wait for those that aren't running.
             Self::Large => {
                 "-accel tcg,thread=single -smp 24,sockets=2,cores=6,threads=2 -m 6G \

@@ -23,7 +23,7 @@ pub struct GuestNode {
     pub ns: Namespace<'static>,
     pub setup: Setup,
     cluster: StaticSandbox,
-    _slots: Vec<Slot>,
+    _slots: [Slot; 2],
 }
 
 impl Fixture for GuestNode {
@@ -51,8 +51,7 @@ impl Deref for GuestNode {
 
 impl GuestNode {
     pub fn start(setup: Setup, hardware: Hardware, kernel_args: &str) -> Self {
-        // The emulator takes as much CPU as a second control-plane node would.
-        let slots = Slot::take_for_control_planes(2);
+        let slots = Slot::take_for_a_guest();
         // Only a sandbox of several nodes can be joined.
         let cluster = StaticSandbox::new(Sandbox::builder().arg("--nodes=2").weight(6).start());
         let sandbox = cluster.get();

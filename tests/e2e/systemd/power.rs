@@ -41,6 +41,7 @@ pub fn a_shutdown_waits_for_ordinary_pods_and_then_critical_ones(node: &mut Gues
 pub struct Alone {
     guest: Guest,
     _sandbox: StaticSandbox,
+    _slots: [Slot; 2],
 }
 
 impl Fixture for Alone {
@@ -49,12 +50,14 @@ impl Fixture for Alone {
 
 impl Alone {
     pub fn start() -> Self {
+        let slots = Slot::take_for_a_guest();
         let sandbox = StaticSandbox::new(Sandbox::builder().weight(6).start());
         let mut guest = Guest::new(sandbox.get(), Hardware::Small, true);
         guest.boot("");
         Self {
             guest,
             _sandbox: sandbox,
+            _slots: slots,
         }
     }
 }

@@ -12,6 +12,8 @@ static SANDBOXES: Pool = Pool::new(3);
 /// Slots for clusters with several control-plane nodes. Two cores carry two clusters with two such
 /// nodes, or one with three.
 static LARGE_CLUSTERS: Pool = Pool::new(2);
+/// Emulated machines time out unless they get a core, so one runs at a time.
+static GUESTS: Pool = Pool::new(1);
 /// One slot for each test that runs in the shared sandbox.
 static SHARED_TESTS: Pool = Pool::new(SHARED_TEST_SLOTS);
 const SHARED_TEST_SLOTS: usize = 4;
@@ -108,6 +110,11 @@ impl Slot {
             2 => vec![LARGE_CLUSTERS.acquire(1)],
             _ => vec![LARGE_CLUSTERS.acquire(2), Self::take()],
         }
+    }
+
+    /// Waits for the slots that an emulated machine needs on top of its sandbox's own.
+    pub fn take_for_a_guest() -> [Self; 2] {
+        [GUESTS.acquire(1), LARGE_CLUSTERS.acquire(1)]
     }
 
     pub(super) fn take_in_shared_sandbox() -> Self {

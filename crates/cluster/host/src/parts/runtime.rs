@@ -43,6 +43,8 @@ disable = true
 sandbox_image = "{pause}"
 # Without CAP_SYS_RESOURCE, as on many CI machines, lowering the score would fail every pod.
 restrict_oom_score_adj = true
+# By default it drops each container's limit on huge pages.
+disable_hugetlb_controller = false
 cni = {{ bin_dir = {plugins}, conf_dir = {networks} }}
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
