@@ -7,7 +7,8 @@
 //! | `PLIMSOLL_TEST_UPSTREAM=node` | Runs on kubelet |
 //! | `PLIMSOLL_TEST_LONG=1` | Runs the long form of the tests that have one |
 //!
-//! Modules named `ours` test what only we do. On upstream's programs, add `--skip ours::`.
+//! Modules named `ours`, and scenarios named `ours_*`, test what only we do. On upstream's
+//! programs, add `--skip ::ours`.
 #![cfg(test)]
 
 mod changes;
@@ -19,6 +20,7 @@ mod eviction;
 mod faults;
 mod load;
 mod logging;
+mod newer_fields;
 mod pinning;
 mod pods;
 mod profile;

@@ -127,15 +127,7 @@ pub fn fields() -> Vec<String> {
 fn a_pod_with_a_field_that_we_lack_stays_pending_and_names_it() {
     let ns = NODES[0].sandbox.namespace();
     let pods = ns.path("pods");
-    // Cases have this field, but never with this value.
-    let in_user_namespace = idle_pod("pod").spec(json!({"hostUsers": false}));
-    let mut refused = refused_by_agent();
-    refused.push((
-        "hostUsers".into(),
-        in_user_namespace,
-        "spec.hostUsers".into(),
-    ));
-    for (index, (_, pod, field)) in refused.into_iter().enumerate() {
+    for (index, (_, pod, field)) in refused_by_agent().into_iter().enumerate() {
         let name = format!("pod-{index}");
         let pod = pod
             .metadata(json!({"name": name}))

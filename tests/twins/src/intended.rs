@@ -280,6 +280,16 @@ pub mod agent {
             because "Each such pod would otherwise leave mounts on the node, and its Secrets in them";
         PROPAGATED_SECRETS: "A Secret that is mounted inside a hostPath with `Bidirectional` propagation"
             because "A Secret must not outlast its pod on the node";
+        LACKING_RUNTIME: "A pod with a user namespace or an image volume, on a runtime that lacks them"
+            because "A pod must not get more of an image than it asked for, and its status should say what is missing";
+        OWN_STOP_SIGNAL: "`lifecycle.stopSignal`, on a runtime that lacks it"
+            because "With the wrong signal, a program may quit without finishing its work";
+        SHOWN_STOP_SIGNAL: "A container's `stopSignal` in its status"
+            because "kubelet shows it only with a feature gate, and the agent has none";
+        OPTIONAL_ENV_FILE: "An optional `fileKeyRef` whose file is missing"
+            because "The API promises that the file is optional too";
+        OWN_POLICY_NEVER: "A container with its own policy `Never`, when its pod gets a new sandbox"
+            because "Its work may not be safe to repeat, and kubelet repeats it only in a pod without init containers";
         ENDED_PODS: "A change to a pod that has ended"
             because "A final status shouldn't change, least of all to exit codes that never were";
         WORDING: "Some errors' messages"

@@ -84,6 +84,7 @@ pub(crate) fn settings(
         resolv_conf: from.path("resolvConf")?,
         max_pods: from.get("maxPods")?,
         pods_per_core: Some(from.get("podsPerCore")?).filter(|&pods| pods > 0),
+        ids_per_pod: from.get("userNamespaces.idsPerPod")?,
         pod_pids_limit: Some(from.get("podPidsLimit")?).filter(|&pids| pids > 0),
 
         kube_api_qps: from.get("kubeAPIQPS")?,

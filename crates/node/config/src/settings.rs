@@ -68,6 +68,8 @@ pub struct NodeSettings {
     pub max_pods: u32,
     pub pods_per_core: Option<u32>,
     pub pod_pids_limit: Option<i64>,
+    /// The size of a pod's user namespace.
+    pub ids_per_pod: u32,
 
     /// 0 is no limit.
     pub kube_api_qps: u32,

@@ -38,6 +38,11 @@ impl Validator<'_> {
             "podPidsLimit",
             "can't be enforced without cgroupsPerQOS",
         )?;
+        self.refuse_if(
+            !settings.ids_per_pod.is_multiple_of(65536),
+            "userNamespaces.idsPerPod",
+            "must be a multiple of 65536",
+        )?;
         let has_static_policy = settings.pinning.static_cpus || settings.pinning.static_memory;
         self.refuse_if(
             has_static_policy && !settings.cgroups_per_qos,

@@ -76,6 +76,11 @@ pub trait PodExt {
         self.spec().host_network == Some(true)
     }
 
+    /// Whether the pod has `hostUsers: false`.
+    fn has_user_namespace(&self) -> bool {
+        self.spec().host_users == Some(false)
+    }
+
     /// Returns how long the containers have to stop. A deletion's period overrides the spec's.
     fn grace_period(&self) -> Duration {
         let of_deletion = self.pod().metadata.deletion_grace_period_seconds;

@@ -152,7 +152,7 @@ impl VolumeManager {
         if is_claim(volume) {
             return Box::pin(self.set_up_claim(pod, &pod_dir, volume, sources)).await;
         }
-        // A pod with a kind that has no plugin is refused before its volumes are set up.
+        // The runtime mounts an image volume, and a pod with any other kind is refused.
         let Some(source) = InlineSource::of(volume) else {
             return Ok(());
         };

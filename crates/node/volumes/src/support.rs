@@ -1,38 +1,13 @@
-//! Finds the volumes that have no plugin, in a pod's spec and in what kubelet left on disk.
+//! Finds the volumes that have no plugin, in what kubelet left on disk.
 
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::Volume;
 use plimsoll_base::files;
 
-use crate::{
-    kind::{InlineSource, is_claim},
-    layout,
-    plugins::empty_dir::Medium,
-};
+use crate::layout;
 
 /// Where, below its root directory, kubelet mounts the local volumes that are block devices.
 const LOCAL_DEVICE_MOUNTS: &str = "plugins/kubernetes.io/local-volume/mounts";
-
-/// Returns the field of `volume` that asks for something unsupported, such as `csi`.
-///
-/// A claim always passes, since its kind is known only once it has been resolved.
-pub fn unsupported_volume_field(volume: &Volume) -> Option<String> {
-    if InlineSource::of(volume).is_none() && !is_claim(volume) {
-        // Besides `name`, a volume has one field, which is its kind.
-        let fields = serde_json::to_value(volume).unwrap_or_default();
-        let kind = fields
-            .as_object()
-            .and_then(|fields| fields.keys().find(|key| *key != "name"));
-        return Some(kind.map_or("(of an unknown kind)", String::as_str).into());
-    }
-    if let Some(empty_dir) = &volume.empty_dir
-        && Medium::of(empty_dir).is_none()
-    {
-        return Some("emptyDir.medium".into());
-    }
-    None
-}
 
 /// Lists the kinds of volume in a pod's directory that only kubelet can tear down. It blocks.
 pub fn unsupported_kinds(pod_dir: &Path) -> Vec<String> {

@@ -42,6 +42,7 @@ pub fn pod(dice: &Dice) -> (Value, Plan) {
         "hostNetwork": host_network,
         "hostPID": host_pid,
         "hostIPC": host_ipc,
+        // With `false`, each agent would pick the pod's IDs at random.
         "hostUsers": dice.maybe(12, true),
         "shareProcessNamespace": if host_pid == true { Value::Null } else { flag(dice, 8) },
         "securityContext": sometimes(dice, 2, || {

@@ -72,6 +72,11 @@ pub fn set_up(spec: &MountSpec, hierarchies: &[MountedHierarchy]) -> Result<()> 
     mount::unmount("/sys", UnmountFlags::DETACH).context("cannot unmount /sys")?;
     new_file_system("sysfs", "/sys", c"")?;
     mount_cgroups(hierarchies)?;
+    // A pod in a user namespace may mount /proc only if we have one in which nothing is covered.
+    // Nothing needs to reach that one, so the real /run hides it.
+    new_file_system("tmpfs", "/run", c"mode=755")?;
+    fs::create_dir("/run/proc")?;
+    new_file_system("proc", "/run/proc", c"")?;
     new_file_system("tmpfs", "/run", c"mode=755")?;
     fs::create_dir(IN_MEMORY)?;
     bind(spec.folder.file("var-log"), "/var/log")?;

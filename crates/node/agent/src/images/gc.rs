@@ -101,12 +101,15 @@ impl ImageManager {
         records.candidates(unused, ages, now)
     }
 
-    /// Returns the IDs and names of the images that containers and sandboxes use.
+    /// Returns the IDs and names of the images that containers, their volumes and sandboxes use.
     async fn needed_images(&self) -> Result<HashSet<String>, Error> {
         let mut needed = HashSet::new();
         for container in self.runtime.list_containers().await? {
             let name = container.image.unwrap_or_default().image;
             needed.extend([container.image_id, container.image_ref, name]);
+            let status = self.runtime.container_status(&container.id).await?;
+            let mounts = status.into_iter().flat_map(|status| status.mounts);
+            needed.extend(mounts.filter_map(|mount| Some(mount.image?.image)));
         }
         // Older runtimes don't pin the sandbox's image, so it is looked up in their configuration.
         let info = self.runtime.status(true).await?.info;

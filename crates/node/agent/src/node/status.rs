@@ -98,7 +98,7 @@ pub fn build(inputs: &NodeStatusInputs) -> NodeStatus {
         name: Some(handler.name.clone()),
         features: Some(NodeRuntimeHandlerFeatures {
             recursive_read_only_mounts: Some(runtime.has_recursive_read_only(&handler.name)),
-            user_namespaces: Some(false),
+            user_namespaces: Some(runtime.has_user_namespaces(&handler.name)),
         }),
     });
     NodeStatus {

@@ -145,6 +145,8 @@ impl ActionOutcome {
 pub struct ActionFailure {
     pub reason: &'static str,
     pub message: String,
+    /// The image that couldn't be had, if that was a volume's rather than the container's own.
+    pub volume_image: Option<String>,
 }
 
 impl ActionFailure {
@@ -152,6 +154,7 @@ impl ActionFailure {
         Self {
             reason,
             message: truncate_message(&message.to_string()).into(),
+            volume_image: None,
         }
     }
 }

@@ -9,7 +9,10 @@ use plimsoll_base::Backoff;
 use plimsoll_model::{PodPhase, items, requests::is_sidecar};
 use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 
-use super::observed::{ContainerRun, ContainerRunState, ObservedPod, Unhealthy};
+use super::{
+    observed::{ContainerRun, ContainerRunState, ObservedPod, Unhealthy},
+    restart_policy::{RestartPolicy, rule_restarts},
+};
 use crate::spec::resources::ResourceAllocation;
 
 const FIRST_CRASH_BACK_OFF: Duration = Duration::from_secs(10);
@@ -25,14 +28,6 @@ pub struct CrashBackOff {
     pub until: Timestamp,
 }
 
-/// A pod's `spec.restartPolicy`.
-#[derive(Clone, Copy, PartialEq)]
-pub enum RestartPolicy {
-    Always,
-    OnFailure,
-    Never,
-}
-
 /// Answers questions about a pod from its spec and from what was observed of it.
 #[derive(Clone, Copy)]
 pub struct Lifecycle<'a> {
@@ -42,12 +37,9 @@ pub struct Lifecycle<'a> {
 
 /// Restarts.
 impl<'a> Lifecycle<'a> {
-    pub fn restart_policy(&self) -> RestartPolicy {
-        match self.pod.spec().restart_policy.as_deref() {
-            None | Some("Always") => RestartPolicy::Always,
-            Some("Never") => RestartPolicy::Never,
-            Some(_) => RestartPolicy::OnFailure,
-        }
+    /// The container's own restart policy, or else its pod's.
+    pub fn restart_policy(&self, container: &PodContainer) -> RestartPolicy {
+        RestartPolicy::of_container(self.pod, &container.container)
     }
 
     /// The container's latest run, if that was in the newest sandbox.
@@ -85,8 +77,10 @@ impl<'a> Lifecycle<'a> {
     pub fn should_restart(&self, container: &PodContainer, run: &ContainerRun) -> bool {
         // A container that we stopped hasn't finished its work, whatever its exit code.
         let succeeded = run.has_succeeded(container.kind) && !run.is_stopping();
-        match (container.kind, self.restart_policy()) {
+        match (container.kind, self.restart_policy(container)) {
             (ContainerKind::Ephemeral, _) => false,
+            (ContainerKind::Init, _) if succeeded => false,
+            _ if is_restarted_by_rule(container, run) => true,
             (ContainerKind::Sidecar, _) | (ContainerKind::Regular, RestartPolicy::Always) => true,
             (ContainerKind::Regular, RestartPolicy::Never) => {
                 run.is_stopping() && self.spec_change(container, run).is_some()
@@ -99,7 +93,8 @@ impl<'a> Lifecycle<'a> {
     /// Whether the container runs again although the API server would take its end for final, and
     /// would refuse any later state.
     pub fn restarts_despite_policy(&self, container: &PodContainer, run: &ContainerRun) -> bool {
-        let looks_final = match self.restart_policy() {
+        let looks_final = match self.restart_policy(container) {
+            _ if is_restarted_by_rule(container, run) => false,
             RestartPolicy::Never => true,
             RestartPolicy::OnFailure => run.exited_with_zero(),
             RestartPolicy::Always => false,
@@ -164,6 +159,11 @@ impl<'a> Lifecycle<'a> {
         let until = last.created_at.checked_add(length).ok()?;
         (now < until).then_some(until)
     }
+}
+
+fn is_restarted_by_rule(container: &PodContainer, run: &ContainerRun) -> bool {
+    run.exit()
+        .is_some_and(|exit| rule_restarts(&container.container, exit.code))
 }
 
 /// Whether we stopped the run after it had started well, for a probe or for a lost sandbox.
@@ -290,8 +290,9 @@ impl<'a> Lifecycle<'a> {
 
     /// Whether the pod has nothing more to run.
     pub fn is_finished(&self) -> bool {
-        // A new sandbox would run all the containers again, which this policy forbids.
-        let lost_its_sandbox = self.restart_policy() == RestartPolicy::Never
+        // A new sandbox would run all the containers again, which this policy forbids. As under
+        // kubelet, the containers' own policies have no say in that.
+        let lost_its_sandbox = RestartPolicy::of_pod(self.pod) == RestartPolicy::Never
             && self.observed.ready_sandbox().is_none()
             && self.observed.runs.iter().any(|run| !run.is_unstarted());
         lost_its_sandbox

@@ -27,6 +27,7 @@ pub mod observe;
 mod observed;
 mod plan;
 mod probes;
+mod restart_policy;
 mod state;
 mod status;
 mod wake_up;

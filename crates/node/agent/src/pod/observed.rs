@@ -61,9 +61,13 @@ pub struct ContainerRun {
     /// The image, as the runtime names it.
     pub runtime_image: String,
     pub image_id: String,
+    /// The IDs of the images that it mounts as volumes.
+    pub volume_images: Vec<String>,
     pub log_path: PathBuf,
     pub termination_message_path: Option<PathBuf>,
     pub user: Option<LinuxContainerUser>,
+    /// The signal that the runtime says it would stop it with, as CRI numbers them.
+    pub stop_signal: i32,
     /// The runtime no longer has it. This record keeps a finished container from running again.
     pub removed: bool,
     pub tracked: TrackedState,
@@ -117,6 +121,7 @@ pub struct TrackedState {
     pub unhealthy: Option<Unhealthy>,
     pub stopping_since: Option<Instant>,
     pub pre_stop_done: bool,
+    pub was_signalled: bool,
 }
 
 impl TrackedState {

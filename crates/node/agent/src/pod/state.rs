@@ -25,8 +25,13 @@ pub struct PodState {
     pub observed: ObservedPod,
     /// Whether `observed` has been read from the runtime yet.
     pub has_observed: bool,
-    /// A message that names what the pod uses and this node lacks. Such a pod never starts.
+    /// A message that names what the pod uses and this node lacks. Nothing of such a pod starts,
+    /// and what runs already is left alone.
     pub unsupported: Option<String>,
+    /// Whether that is a claim's kind of volume, which the pod's spec doesn't show.
+    pub has_unsupported_claim: bool,
+    /// Empty for the default handler, and until the pod's RuntimeClass has been read.
+    pub runtime_handler: String,
     pub volumes: VolumeState,
     /// The size that the pod's cgroup was last given.
     pub cgroup_size: Option<ResourceAllocation>,
@@ -104,6 +109,13 @@ impl PodState {
         }
     }
 
+    pub fn set_desired(&mut self, desired: DesiredPod) {
+        if !Arc::ptr_eq(&desired.pod, self.pod()) && !self.has_unsupported_claim {
+            self.unsupported = support::message(&support::unsupported_fields(&desired.pod));
+        }
+        self.desired = desired;
+    }
+
     pub fn pod(&self) -> &Arc<Pod> {
         &self.desired.pod
     }
@@ -162,13 +174,22 @@ impl PodState {
 
     pub fn record_volume_status(&mut self, status: PodVolumeStatus) {
         match status {
-            PodVolumeStatus::Unsupported(field) => self.unsupported = support::message(&[field]),
+            PodVolumeStatus::Unsupported(field) => {
+                self.unsupported = support::message(&[field]);
+                self.has_unsupported_claim = true;
+            }
             ready => self.volumes.status = Some(ready),
         }
     }
 
     pub fn record_action(&mut self, action: &Action, outcome: &ActionOutcome) {
         self.answered_starts.extend(outcome.answered_start.clone());
+        // A stop sends its signal first of all, however it ends.
+        if let Action::StopContainer { id, .. } = action
+            && let Some(tracked) = self.observed.tracked_mut(id)
+        {
+            tracked.was_signalled = true;
+        }
         if outcome.result.is_ok() {
             self.record_success(action);
         } else if let Action::RunPostStartHook { id, .. } = action

@@ -24,6 +24,7 @@ use crate::{
     node::{self, LocalNode},
     pod::worker::cached_pods,
     runtime::relist::{PodFinder, RuntimePods},
+    spec::fields::unknown::decode_pod,
     statics::{ManifestDir, mirrors},
 };
 
@@ -70,7 +71,7 @@ impl SyncLoop {
         let mut watch = self
             .client
             .as_ref()
-            .map(|client| client.watch::<Box<Pod>>(&path));
+            .map(|client| -> Watch<Box<Pod>> { client.watch_with(&path, decode_pod) });
         let first_list = match &mut watch {
             Some(watch) => timeout(FIRST_LIST_TIMEOUT, watch.try_next())
                 .await

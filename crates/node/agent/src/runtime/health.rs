@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_base::{Backoff, task::publish};
 use plimsoll_cri::{
     Error, RuntimeClient,
-    v1::{RuntimeCondition, RuntimeHandler},
+    v1::{RuntimeCondition, RuntimeHandler, RuntimeHandlerFeatures},
 };
 use tokio::{sync::watch, time::Instant};
 
@@ -41,12 +41,34 @@ impl RuntimeHealth {
         self.has_connected() || self.runtime_problem.is_some()
     }
 
-    /// The default handler has an empty name.
     pub fn has_recursive_read_only(&self, handler: &str) -> bool {
+        self.features_of(handler).recursive_read_only_mounts
+    }
+
+    pub fn has_user_namespaces(&self, handler: &str) -> bool {
+        self.features_of(handler).user_namespaces
+    }
+
+    /// CRI has no way to ask about image volumes, so this goes by the runtime's version.
+    pub fn has_image_volumes(&self) -> bool {
+        self.is_at_least("containerd", (2, 1)) || self.is_at_least("cri-o", (1, 31))
+    }
+
+    /// An older runtime would mount the whole image in place of a `subPath`.
+    pub fn has_image_sub_paths(&self) -> bool {
+        self.is_at_least("containerd", (2, 2)) || self.is_at_least("cri-o", (1, 33))
+    }
+
+    /// The default handler has an empty name.
+    fn features_of(&self, handler: &str) -> RuntimeHandlerFeatures {
         let handler = self.handlers.iter().find(|known| known.name == handler);
-        handler
-            .and_then(|handler| handler.features)
-            .is_some_and(|features| features.recursive_read_only_mounts)
+        handler.and_then(|it| it.features).unwrap_or_default()
+    }
+
+    fn is_at_least(&self, name: &str, release: (u32, u32)) -> bool {
+        let parts = self.version.trim_start_matches('v').split('.');
+        let mut numbers = parts.map_while(|part| part.parse::<u32>().ok());
+        self.name == name && numbers.next().zip(numbers.next()) >= Some(release)
     }
 }
 

@@ -1,7 +1,12 @@
-//! Watches and kills containers' processes through the kernel. A pidfd tells of an exit with every
+//! Watches and signals containers' processes through the kernel. A pidfd tells of an exit with every
 //! version of every runtime, and costs nothing until then.
 
-use std::{os::fd::OwnedFd, path::Path};
+use std::{
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+    path::Path,
+    ptr,
+};
 
 use plimsoll_base::files;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -26,6 +31,20 @@ pub fn kill_strays(id: &str) {
     let pids = names.iter().filter_map(|name| name.parse().ok());
     for process in pids.filter_map(|pid| open(id, pid)) {
         let _ = pidfd_send_signal(process, Signal::KILL);
+    }
+}
+
+/// Sends the signal with this `number` to the first process of the container `id`. It fails if the
+/// process has ended, or if it is out of reach, as in a virtual machine.
+pub fn signal(id: &str, pid: Option<i32>, number: i32) -> io::Result<()> {
+    let process = pid.and_then(|pid| open(id, pid));
+    let process = process.ok_or_else(|| io::Error::other("its process isn't on the node"))?;
+    let (fd, no_info) = (process.as_raw_fd(), ptr::null::<libc::siginfo_t>());
+    // SAFETY: the descriptor is open, and the call takes a null pointer for the signal's details.
+    // rustix doesn't allow real-time signals to be sent.
+    match unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, number, no_info, 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

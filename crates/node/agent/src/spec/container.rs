@@ -16,10 +16,12 @@ use tokio::sync::watch;
 use super::{
     env::{self, EnvError, EnvSources},
     expansion::{self, Env, ExpansionError},
+    image_volumes::VolumeImages,
     mounts::{ContainerMounts, MountsError},
     resources::{self, ResourceHost},
     sandbox,
     security::{self, SecurityError, SecurityHost},
+    stop_signal::StopSignal,
 };
 use crate::runtime::{RuntimeHealth, labels};
 
@@ -51,6 +53,7 @@ pub struct NewContainer {
     /// How many short runs came straight before this one. See [`labels::CRASHES`].
     pub crashes: u32,
     pub image: Image,
+    pub volume_images: VolumeImages,
     pub addresses: Addresses,
     /// The ID of the container whose processes an ephemeral container is to see.
     pub target: Option<String>,
@@ -86,6 +89,7 @@ pub async fn config(
         services: host.services,
         addresses: &new.addresses,
         allocatable: &host.allocatable,
+        pod_dir: host.paths.pod_dir(&pod.uid()),
     };
     let mut env = new.variables.clone();
     env.extend(env::build(pod, container, &sources).await?);
@@ -147,6 +151,7 @@ fn basic_config(
         stdin: container.stdin == Some(true),
         stdin_once: container.stdin_once == Some(true),
         tty: container.tty == Some(true),
+        stop_signal: StopSignal::of(container).map_or(0, |signal| signal.in_cri),
         ..ContainerConfig::default()
     })
 }
@@ -172,6 +177,7 @@ async fn prepare_files(
         pod_dir: host.paths.pod_dir(&pod.uid()),
         container: new.container,
         attempt: new.attempt,
+        volume_images: new.volume_images,
         env,
         pod_ips: new.addresses.pod,
         cluster_domain: host.resources.settings.cluster_domain.clone(),

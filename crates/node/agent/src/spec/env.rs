@@ -1,6 +1,6 @@
 //! Builds a container's environment from its `env`, its `envFrom` and the cluster's Services.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVar, EnvVarSource, Pod};
 use plimsoll_model::{Resources, items};
@@ -13,6 +13,7 @@ use plimsoll_node_pod::{
 };
 
 use super::{
+    env_file::{EnvFileError, EnvFiles},
     expansion::{Env, ExpansionError, SizeLimit, expand},
     service_env,
 };
@@ -31,6 +32,8 @@ pub enum EnvError {
         object: String,
     },
     #[error(transparent)]
+    File(#[from] EnvFileError),
+    #[error(transparent)]
     Downward(#[from] DownwardError),
     #[error(transparent)]
     Expansion(#[from] ExpansionError),
@@ -48,6 +51,8 @@ pub struct EnvSources<'a> {
     pub services: &'a ServiceLister,
     pub addresses: &'a Addresses,
     pub allocatable: &'a Resources,
+    /// Holds the pod's volumes.
+    pub pod_dir: PathBuf,
 }
 
 /// Builds a container's environment. `env` overrides `envFrom`, which overrides the variables for
@@ -77,6 +82,7 @@ pub async fn build(
         // run in between.
         tokio::task::yield_now().await;
     }
+    let mut files = EnvFiles::new(pod, sources.pod_dir.clone());
     for var in items(&container.env) {
         if let Some(reference) = ObjectRef::of_env_var(var) {
             let set = |_: &str, value: &[u8]| builder.set(&var.name, value);
@@ -92,6 +98,13 @@ pub async fn build(
                 resource_field_ref: Some(selector),
                 ..
             }) => downward::resource(pod, &container.name, selector, sources.allocatable)?,
+            Some(EnvVarSource {
+                file_key_ref: Some(selector),
+                ..
+            }) => match files.get(selector).await? {
+                Some(value) => value,
+                None => continue,
+            },
             _ => expand(var.value.as_deref().unwrap_or_default(), &builder.env)?,
         };
         builder.set(&var.name, value.as_bytes())?;

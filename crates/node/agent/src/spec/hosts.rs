@@ -82,23 +82,24 @@ pub fn hosts_file(
     Ok(content)
 }
 
-/// Returns `spec.hostname` or else the pod's name, cut down to a valid DNS label's length.
+fn non_empty(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|name| !name.is_empty())
+}
+
+/// Returns `hostnameOverride`, `hostname` or else the pod's name, cut down to a valid DNS label's
+/// length.
 fn short_name(pod: &Pod) -> &str {
-    let hostname = pod.spec().hostname.as_deref();
-    let name = hostname
-        .filter(|name| !name.is_empty())
+    let name = non_empty(&pod.spec().hostname_override)
+        .or(non_empty(&pod.spec().hostname))
         .unwrap_or(pod.name());
     let (kept, _) = name.split_at(name.floor_char_boundary(MAX_HOSTNAME));
     kept.trim_end_matches(['-', '.'])
 }
 
-/// Only a pod with a `subdomain` has a fully qualified name.
+/// Only a pod with a `subdomain` and no `hostnameOverride` has a fully qualified name.
 fn fqdn(pod: &Pod, cluster_domain: &str) -> Option<String> {
-    let subdomain = pod
-        .spec()
-        .subdomain
-        .as_deref()
-        .filter(|name| !name.is_empty())?;
+    let is_overridden = non_empty(&pod.spec().hostname_override).is_some();
+    let subdomain = non_empty(&pod.spec().subdomain).filter(|_| !is_overridden)?;
     let short_name = short_name(pod);
     let namespace = pod.namespace();
     Some(format!(

@@ -2,7 +2,8 @@
 //!
 //! [`sandbox::config`] and [`container::config`] are the two entry points. The other modules each
 //! compute one part of those, such as the environment, the mounts or the security context.
-//! [`support`] finds the fields that this agent doesn't support, before anything is started.
+//! [`support`] finds what this agent or the runtime doesn't support, before anything is started. It
+//! goes by the table in [`fields`].
 
 #![cfg_attr(
     not(test),
@@ -12,14 +13,18 @@
 pub mod container;
 pub mod dns;
 mod env;
+mod env_file;
 mod expansion;
+pub mod fields;
 mod host_files;
 mod hosts;
+pub mod image_volumes;
 mod mounts;
 pub mod resources;
 pub mod sandbox;
 pub mod security;
 mod service_env;
+pub mod stop_signal;
 pub mod support;
 
 pub use env::referenced_objects;

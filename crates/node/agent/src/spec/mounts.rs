@@ -10,7 +10,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Container, Pod, Volume, VolumeMount};
 use plimsoll_base::files;
-use plimsoll_cri::v1::{Mount, MountPropagation};
+use plimsoll_cri::v1::{ImageSpec, Mount, MountPropagation};
 use plimsoll_model::items;
 use plimsoll_node_pod::PodExt;
 use plimsoll_node_volumes::{MountedVolume, ProvisionedError, SubPathError};
@@ -19,6 +19,7 @@ use super::{
     expansion::{self, Env, ExpansionError},
     host_files::HostFileError,
     hosts,
+    image_volumes::VolumeImages,
 };
 
 const ETC_HOSTS: &str = "/etc/hosts";
@@ -58,6 +59,7 @@ pub struct ContainerMounts {
     pub pod_dir: PathBuf,
     pub container: Container,
     pub attempt: u32,
+    pub volume_images: VolumeImages,
     pub env: Env,
     pub pod_ips: Vec<String>,
     pub cluster_domain: String,
@@ -104,11 +106,15 @@ impl ContainerMounts {
         let mut projections = Vec::new();
         let mut copies = SubPathCopies::new();
         for (index, spec) in items(&self.container.volume_mounts).iter().enumerate() {
-            let volume = self.find_volume(spec, volumes.get(&spec.name).copied())?;
             let container_path = match Path::new(&spec.mount_path) {
                 path if path.is_absolute() => path.to_owned(),
                 _ => absolute_path(&spec.mount_path),
             };
+            if let Some(image) = self.volume_images.get(&spec.name) {
+                mounts.push(self.image_mount(spec, &container_path, image)?);
+                continue;
+            }
+            let volume = self.find_volume(spec, volumes.get(&spec.name).copied())?;
             let sub_path = self.bind_sub_path(&volume, spec, index, &mut copies)?;
             if volume.is_projection && sub_path.is_none() {
                 projections.push(MountedProjection {
@@ -127,6 +133,47 @@ impl ContainerMounts {
         }
         create_nested_mount_points(&projections, &mounts)?;
         Ok(mounts)
+    }
+
+    /// The runtime finds an image volume's files, and keeps a subPath's links inside the image.
+    fn image_mount(
+        &self,
+        spec: &VolumeMount,
+        container_path: &Path,
+        image: &ImageSpec,
+    ) -> Result<Mount, MountsError> {
+        let sub_path = sub_path(spec, &self.env)?.unwrap_or_default();
+        let fault = Path::new(&sub_path).components().find_map(|it| match it {
+            Component::RootDir => Some(SubPathError::Absolute),
+            Component::ParentDir => Some(SubPathError::ParentComponent),
+            _ => None,
+        });
+        if let Some(fault) = fault {
+            return Err(self.sub_path_error(spec, sub_path, fault));
+        }
+        Ok(Mount {
+            container_path: container_path.to_string_lossy().into(),
+            image: Some(image.clone()),
+            image_sub_path: sub_path,
+            readonly: true,
+            recursive_read_only: self.is_recursive_read_only(spec)?,
+            propagation: propagation(spec).into(),
+            ..Mount::default()
+        })
+    }
+
+    fn sub_path_error(
+        &self,
+        spec: &VolumeMount,
+        sub_path: String,
+        source: SubPathError,
+    ) -> MountsError {
+        MountsError::SubPath {
+            volume: spec.name.clone(),
+            container: self.container.name.clone(),
+            sub_path,
+            source,
+        }
     }
 
     fn find_volume(
@@ -161,12 +208,7 @@ impl ContainerMounts {
             return Ok(Some(copy.clone()));
         }
         let bound = volume.bind_sub_path(&sub_path, &self.container.name, index);
-        let host_path = bound.map_err(|source| MountsError::SubPath {
-            volume: spec.name.clone(),
-            container: self.container.name.clone(),
-            sub_path,
-            source,
-        })?;
+        let host_path = bound.map_err(|source| self.sub_path_error(spec, sub_path, source))?;
         if volume.is_projection {
             copies.insert(key, host_path.clone());
         }
@@ -308,6 +350,36 @@ mod tests {
         create_nested_mount_points(&outer, &mounts).unwrap();
         assert_eq!(files::names(dir.path()), ["in"]);
         assert!(dir.path().join("in/side").is_dir());
+    }
+
+    #[test]
+    fn an_image_volumes_sub_path_reaches_the_runtime_unless_it_leads_out() {
+        let mounts_with = |value: &str| {
+            let mount = serde_json::json!({"name": "v", "mountPath": "m", "subPathExpr": "$(A)"});
+            let container = serde_json::json!({"volumeMounts": [mount]});
+            let mounts = ContainerMounts {
+                pod: Arc::default(),
+                pod_dir: "/nonexistent".into(),
+                container: serde_json::from_value(container).unwrap(),
+                attempt: 0,
+                volume_images: [("v".into(), ImageSpec::default())].into(),
+                env: Env::from_iter([("A".into(), value.into())]),
+                pod_ips: Vec::new(),
+                cluster_domain: String::new(),
+                selinux: false,
+                supports_recursive_read_only: false,
+            };
+            mounts.volume_mounts()
+        };
+        let expected = Mount {
+            container_path: "/m".into(),
+            image: Some(ImageSpec::default()),
+            image_sub_path: "a/b".into(),
+            readonly: true,
+            ..Mount::default()
+        };
+        assert_eq!(mounts_with("a/b").unwrap(), [expected]);
+        assert!(mounts_with("/a").is_err() && mounts_with("a/../..").is_err());
     }
 
     #[test]

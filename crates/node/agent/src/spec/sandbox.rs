@@ -16,7 +16,7 @@ use plimsoll_model::{
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::cgroups::CgroupManager;
 use plimsoll_node_objects::{ObjectError, ObjectKey, ObjectKind, ObjectManager};
-use plimsoll_node_pod::{ContainerKind, Paths, PodExt};
+use plimsoll_node_pod::{ContainerKind, Paths, PodExt, annotations::UNKNOWN_FIELDS};
 use plimsoll_node_volumes::supplemental_groups;
 use tokio::sync::watch;
 
@@ -105,6 +105,7 @@ pub fn config(
     let mut annotations = pod.metadata.annotations.clone().unwrap_or_default();
     // A restarted agent trusts this annotation, so a pod must not be able to set it.
     annotations.remove(labels::DEVICES);
+    annotations.remove(UNKNOWN_FIELDS);
     annotations.insert(labels::FORMAT.into(), "1".into());
 
     Ok(PodSandboxConfig {

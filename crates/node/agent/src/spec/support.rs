@@ -1,89 +1,110 @@
 //! Finds what a pod asks for that this agent doesn't support. Such a pod doesn't start, and its
 //! status names the fields.
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, ResourceRequirements};
+use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements, VolumeMount};
 use plimsoll_model::{Resources, items};
 use plimsoll_node_pod::PodExt;
-use plimsoll_node_volumes::unsupported_volume_field;
+
+use super::{
+    fields::{self, unknown},
+    image_volumes,
+};
+use crate::runtime::RuntimeHealth;
 
 /// The reason of the event and of the containers' waiting state.
 pub const REASON: &str = "Unsupported";
 /// Each container's status repeats the message. If that named a field of each container, the pod's
 /// status would take quadratic space.
 const MAX_FIELDS_NAMED: usize = 10;
+const EPHEMERAL_CONTAINERS: &str = "spec.ephemeralContainers[";
 
 /// Returns the message that names `fields`, or `None` if there are none.
 pub fn message(fields: &[String]) -> Option<String> {
-    if fields.is_empty() {
-        return None;
-    }
+    list(fields).map(|list| format!("Plimsoll's node agent does not support {list}"))
+}
+
+/// Names the first few of `fields`, or returns `None` if there are none.
+pub fn list(fields: &[String]) -> Option<String> {
     let (named, others) = fields.split_at(fields.len().min(MAX_FIELDS_NAMED));
-    let mut message = format!(
-        "Plimsoll's node agent does not support {}",
-        named.join(", ")
-    );
-    if !others.is_empty() {
-        message.push_str(&format!(" and {} more", others.len()));
+    let named = named.join(", ");
+    match others.len() {
+        0 => (!fields.is_empty()).then_some(named),
+        more => Some(format!("{named} and {more} more")),
     }
-    Some(message)
 }
 
 /// Lists the fields that keep the pod from starting. An ephemeral container is checked by itself
-/// when it starts, with [`in_container`].
+/// when it starts, with [`in_ephemeral_container`].
 pub fn unsupported_fields(pod: &Pod) -> Vec<String> {
-    let spec = pod.spec();
-    let mut fields = used_fields(
-        "spec",
-        &[
-            ("hostUsers", spec.host_users == Some(false)),
-            ("resourceClaims", !items(&spec.resource_claims).is_empty()),
-            ("hostnameOverride", spec.hostname_override.is_some()),
-            ("resources (huge pages)", has_huge_pages(&spec.resources)),
-        ],
-    );
-    for (index, volume) in items(&spec.volumes).iter().enumerate() {
-        if let Some(field) = unsupported_volume_field(volume) {
-            fields.push(format!("spec.volumes[{index}].{field}"));
-        }
-    }
-    for (list, containers) in [
-        ("initContainers", items(&spec.init_containers)),
-        ("containers", &spec.containers),
-    ] {
-        for (index, container) in containers.iter().enumerate() {
-            let path = format!("spec.{list}[{index}]");
-            fields.extend(in_container(&path, container));
-            // The only supported policy on a container is the `Always` that makes a sidecar.
-            let policy = container.restart_policy.as_deref();
-            let is_sidecar = list == "initContainers" && policy == Some("Always");
-            if policy.is_some() && !is_sidecar {
-                fields.push(format!("{path}.restartPolicy"));
-            }
-        }
+    let mut fields = refused_or_unknown(pod);
+    fields.retain(|field| !field.starts_with(EPHEMERAL_CONTAINERS));
+    if has_huge_pages(&pod.spec().resources) {
+        fields.push("spec.resources (huge pages)".into());
     }
     fields
 }
 
-/// Lists the unsupported fields of the container at `path` in the pod.
-pub fn in_container(path: &str, container: &Container) -> Vec<String> {
-    let is_from_file = |var: &EnvVar| {
-        let source = var.value_from.as_ref();
-        source.is_some_and(|source| source.file_key_ref.is_some())
+/// Lists the unsupported fields of the ephemeral container at `index`.
+pub fn in_ephemeral_container(pod: &Pod, index: usize) -> Vec<String> {
+    let path = format!("{EPHEMERAL_CONTAINERS}{index}].");
+    let mut fields = refused_or_unknown(pod);
+    fields.retain(|field| field.starts_with(&path));
+    fields
+}
+
+fn refused_or_unknown(pod: &Pod) -> Vec<String> {
+    let mut fields = fields::refused(pod.spec());
+    fields.extend(unknown::refused(pod).map(|path| format!("{path} (an unknown field)")));
+    fields
+}
+
+/// Lists the fields that `runtime` would ignore or fail on, when its `handler` runs the pod.
+pub fn pod_on_runtime(pod: &Pod, runtime: &RuntimeHealth, handler: &str) -> Vec<String> {
+    let mut fields = Vec::new();
+    if pod.has_user_namespace() && !runtime.has_user_namespaces(handler) {
+        let handler = match handler {
+            "" => String::new(),
+            name => format!("the handler {name} of "),
+        };
+        let RuntimeHealth { name, version, .. } = runtime;
+        fields.push(format!("spec.hostUsers on {handler}{name} {version}"));
+    }
+    let spec = pod.spec();
+    if items(&spec.volumes).iter().any(|it| it.image.is_some()) {
+        for container in items(&spec.init_containers).iter().chain(&spec.containers) {
+            fields.extend(container_on_runtime(pod, container, runtime));
+        }
+    }
+    fields.dedup();
+    fields
+}
+
+/// Lists what `runtime` would ignore or fail on in the container's image volumes.
+pub fn container_on_runtime(
+    pod: &Pod,
+    container: &Container,
+    runtime: &RuntimeHealth,
+) -> Option<String> {
+    let volumes = image_volumes::mounted_by(pod, container);
+    let is_of_image = |mount: &&VolumeMount| volumes.contains_key(mount.name.as_str());
+    let has_sub_path = |mount: &&VolumeMount| {
+        let mut paths = mount.sub_path.iter().chain(&mount.sub_path_expr);
+        paths.any(|path| !path.is_empty())
     };
-    let has_devices = !items(&container.volume_devices).is_empty();
-    let has_restart_rules = !items(&container.restart_policy_rules).is_empty();
-    let lifecycle = container.lifecycle.as_ref();
-    let has_stop_signal = lifecycle.is_some_and(|lifecycle| lifecycle.stop_signal.is_some());
-    let has_env_file = items(&container.env).iter().any(is_from_file);
-    used_fields(
-        path,
-        &[
-            ("volumeDevices", has_devices),
-            ("restartPolicyRules", has_restart_rules),
-            ("lifecycle.stopSignal", has_stop_signal),
-            ("env[].valueFrom.fileKeyRef", has_env_file),
-        ],
-    )
+    let mut mounts = items(&container.volume_mounts).iter().filter(is_of_image);
+    let (mount, part) = if !runtime.has_image_volumes() {
+        (mounts.next()?, "")
+    } else if !runtime.has_image_sub_paths() {
+        (mounts.find(has_sub_path)?, " with a subPath")
+    } else {
+        return None;
+    };
+    let mut volumes = items(&pod.spec().volumes).iter();
+    let index = volumes.position(|volume| volume.name == mount.name)?;
+    let RuntimeHealth { name, version, .. } = runtime;
+    Some(format!(
+        "spec.volumes[{index}].image{part} on {name} {version}"
+    ))
 }
 
 /// Lists the annotations that ask CRI-O to tune a container's CPUs, if `runtime` isn't CRI-O.
@@ -102,15 +123,6 @@ pub fn crio_annotations(pod: &Pod, runtime: &str, is_pinned: bool) -> Vec<String
     annotations
         .filter(|(key, value)| needs_crio(key, value))
         .map(|(key, _)| format!("the annotation {key} on {runtime}"))
-        .collect()
-}
-
-/// Given fields below `path` and whether each is used, returns the full paths of those that are.
-fn used_fields(path: &str, fields: &[(&str, bool)]) -> Vec<String> {
-    fields
-        .iter()
-        .filter(|(_, is_used)| *is_used)
-        .map(|(field, _)| format!("{path}.{field}"))
         .collect()
 }
 
@@ -136,20 +148,47 @@ mod tests {
     }
 
     #[test]
-    fn names_each_field() {
+    fn an_ephemeral_container_is_refused_by_itself() {
+        let devices = json!({"name": "debug", "volumeDevices": [{"name": "a"}]});
         let spec = json!({
-            "hostUsers": false,
             "volumes": [{"name": "a", "emptyDir": {}}, {"name": "b", "csi": {"driver": "d"}}],
-            "initContainers": [{"name": "side", "restartPolicy": "Always"}],
-            "containers": [{"name": "c", "lifecycle": {"stopSignal": "SIGINT"}}],
+            "ephemeralContainers": [{"name": "fine"}, devices],
         });
+        let pod = from_value(json!({"spec": spec})).unwrap();
+        assert_eq!(unsupported_fields(&pod), ["spec.volumes[1].csi"]);
+        assert_eq!(in_ephemeral_container(&pod, 0), [""; 0]);
         assert_eq!(
-            unsupported_fields(&from_value(json!({"spec": spec})).unwrap()),
-            [
-                "spec.hostUsers",
-                "spec.volumes[1].csi",
-                "spec.containers[0].lifecycle.stopSignal"
-            ]
+            in_ephemeral_container(&pod, 1),
+            ["spec.ephemeralContainers[1].volumeDevices"]
         );
+    }
+
+    #[test]
+    fn an_image_volume_needs_a_runtime_that_is_known_to_mount_it() {
+        let mounts = json!([{"name": "v"}, {"name": "v", "subPathExpr": "$(A)"}]);
+        let spec = json!({
+            "volumes": [{"name": "v", "image": {}}],
+            "containers": [{"volumeMounts": mounts}],
+        });
+        let pod = from_value(json!({"spec": spec})).unwrap();
+        let (whole, part) = (Some("image"), Some("image with a subPath"));
+        for (name, version, refused) in [
+            ("containerd", "1.7.24~ds1", whole),
+            ("containerd", "v2.0.5", whole),
+            ("containerd", "2.1.9+unknown", part),
+            ("containerd", "v2.10.0", None),
+            ("containerd", "", whole),
+            ("cri-o", "1.31.0", part),
+            ("cri-o", "1.33.1", None),
+            ("docker", "28.0.1", whole),
+        ] {
+            let runtime = RuntimeHealth {
+                name: name.into(),
+                version: version.into(),
+                ..RuntimeHealth::default()
+            };
+            let expected = refused.map(|it| format!("spec.volumes[0].{it} on {name} {version}"));
+            assert_eq!(pod_on_runtime(&pod, &runtime, ""), expected.as_slice());
+        }
     }
 }

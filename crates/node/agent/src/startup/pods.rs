@@ -19,6 +19,7 @@ use crate::{
     },
     pod_manager::{self, Admitter, PodManager, SyncLoop, Workers},
     runtime::relist::PodFinder,
+    user_namespaces::UserNamespaces,
 };
 
 /// The managers of what pods need besides their containers.
@@ -83,11 +84,7 @@ pub fn sync_loop(
         is_standalone: api.client.is_none(),
         is_shutting_down: false,
     };
-    let finder = PodFinder {
-        runtime: runtime.client.clone(),
-        paths: host.paths.clone(),
-        cgroups: host.cgroups.clone(),
-    };
+    let finder = pod_finder(runtime, host);
     let workers = Workers::new(handle.clone(), spawn_worker);
     let resources = managers.resources.clone();
     SyncLoop {
@@ -98,6 +95,14 @@ pub fn sync_loop(
         cache: api.cache.clone(),
         node: host.node.subscribe(),
         settings: settings.clone(),
+    }
+}
+
+fn pod_finder(runtime: &RuntimeAccess, host: &HostAccess) -> PodFinder {
+    PodFinder {
+        runtime: runtime.client.clone(),
+        paths: host.paths.clone(),
+        cgroups: host.cgroups.clone(),
     }
 }
 
@@ -165,6 +170,7 @@ fn executor(
             configs,
             images: managers.images.clone(),
             resources: managers.resources.clone(),
+            user_namespaces: UserNamespaces::new(pod_finder(runtime, host), settings.ids_per_pod),
             limiter: runtime.starts.clone(),
             paths: host.paths.clone(),
         },

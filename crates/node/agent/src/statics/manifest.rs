@@ -8,7 +8,7 @@ use plimsoll_model::items;
 use plimsoll_node_pod::{PodExt, annotations::CONFIG_SOURCE, digest};
 
 use super::validation::{InvalidPodField, validate};
-use crate::runtime::labels;
+use crate::{runtime::labels, spec::fields::unknown};
 
 /// Reads and validates a manifest. The pod has no UID yet, unless the file gives one. An error
 /// names the file, the line and the field.
@@ -18,12 +18,14 @@ pub fn read(file: &Path, node_name: &str) -> Result<Pod, Error> {
     let written = read_document::<serde_json::Value>(file)?.value;
     let document = read_document::<Pod>(file)?;
     for location in &document.unknown_fields {
-        tracing::warn!("{location}: unknown field, ignored");
+        tracing::warn!("{location}: unknown field");
     }
     let mut pod = document.value;
     if let Err(InvalidPodField { field, problem }) = validate(&pod, node_name) {
         return Err(document.source.location(&field).error(problem));
     }
+    unknown::record(&mut pod, written.to_string().as_bytes())
+        .map_err(|error| document.source.location("spec").error(error))?;
     let digest = digest(format!("{node_name}\n{written}").as_bytes());
     bind_to_node(&mut pod, node_name, digest);
     apply_defaults(pod.spec.get_or_insert_default());

@@ -15,7 +15,10 @@ use plimsoll_base::{
     task::{publish, until},
 };
 use plimsoll_model::Uid;
-use plimsoll_node_pod::{PodExt, after, annotations::CONFIG_MIRROR};
+use plimsoll_node_pod::{
+    PodExt, after,
+    annotations::{CONFIG_MIRROR, UNKNOWN_FIELDS},
+};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
@@ -149,6 +152,7 @@ async fn reconcile(client: &Client, state: &MirrorState, owner: &Owner<'_>) -> V
 async fn create(client: &Client, pod: &Pod, owner: &Owner<'_>) -> Result<IgnoredAny, Error> {
     let mut annotations = pod.metadata.annotations.clone().unwrap_or_default();
     annotations.remove(labels::MANIFEST);
+    annotations.remove(UNKNOWN_FIELDS);
     annotations.insert(CONFIG_MIRROR.into(), pod.uid().to_string());
     let mirror = json!({
         "metadata": {

@@ -15,6 +15,7 @@ use crate::{
 
 const MAX_DNS_LABEL: usize = 63;
 const MAX_DNS_SUBDOMAIN: usize = 253;
+const MAX_HOSTNAME: usize = 64;
 
 /// The first invalid field of a pod.
 #[derive(Debug)]
@@ -92,6 +93,9 @@ pub fn validate(pod: &Pod, node_name: &str) -> Validation {
     one_of("spec.restartPolicy", &spec.restart_policy, restart_policies)?;
     let dns_policies = &["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"];
     one_of("spec.dnsPolicy", &spec.dns_policy, dns_policies)?;
+    if let Some(name) = &spec.hostname_override {
+        dns_subdomain("spec.hostnameOverride", name, MAX_HOSTNAME)?;
+    }
     refuse_api_references(pod)?;
     validate_volumes(items(&spec.volumes))?;
     validate_containers(spec)
@@ -182,6 +186,22 @@ fn validate_container(container: &Container, volumes: &[Volume]) -> Validation {
     }
     let policies = &["Always", "IfNotPresent", "Never"];
     one_of("imagePullPolicy", &container.image_pull_policy, policies)?;
+    for (index, rule) in items(&container.restart_policy_rules).iter().enumerate() {
+        if container.restart_policy.is_none() {
+            return FieldProblem::Required.at("restartPolicy");
+        }
+        if rule.action.is_empty() {
+            return FieldProblem::Required.at(format!("restartPolicyRules[{index}].action"));
+        }
+        if rule
+            .exit_codes
+            .as_ref()
+            .is_none_or(|codes| codes.operator.is_empty())
+        {
+            let field = format!("restartPolicyRules[{index}].exitCodes.operator");
+            return FieldProblem::Required.at(field);
+        }
+    }
     for (index, mount) in items(&container.volume_mounts).iter().enumerate() {
         if volumes.iter().all(|volume| volume.name != mount.name) {
             let problem = FieldProblem::UnknownVolume(mount.name.clone());

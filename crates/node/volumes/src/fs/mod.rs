@@ -8,6 +8,7 @@ pub mod atomic_writer;
 pub mod erase;
 pub mod locked_bind;
 pub mod mounts;
+pub mod open;
 pub mod ownership;
 pub mod sub_path;
 pub mod sub_path_copy;

@@ -26,7 +26,7 @@ pub enum EmptyDirError {
 }
 
 /// The supported values of `emptyDir.medium`.
-pub enum Medium<'a> {
+enum Medium<'a> {
     Disk,
     Memory,
     /// `suffix` is empty, or names a page size as in `-2Mi`.
@@ -37,8 +37,8 @@ pub enum Medium<'a> {
 
 impl<'a> Medium<'a> {
     /// Returns `None` for an unknown medium. A pod that has one is refused.
-    pub fn of(source: &'a EmptyDirVolumeSource) -> Option<Self> {
-        match source.medium.as_deref().unwrap_or_default() {
+    fn parse(medium: &'a str) -> Option<Self> {
+        match medium {
             "" => Some(Self::Disk),
             "Memory" => Some(Self::Memory),
             other => Some(Self::HugePages {
@@ -46,6 +46,11 @@ impl<'a> Medium<'a> {
             }),
         }
     }
+}
+
+/// Whether `medium` is a supported value of `emptyDir.medium`.
+pub fn is_known_medium(medium: &str) -> bool {
+    Medium::parse(medium).is_some()
 }
 
 pub struct EmptyDirPlugin {
@@ -69,7 +74,7 @@ impl VolumePlugin for EmptyDirPlugin {
     ) -> Result<(), EmptyDirError> {
         let group = request.fs_group();
         let MountRequest { pod, path, .. } = request;
-        match Medium::of(source) {
+        match Medium::parse(source.medium.as_deref().unwrap_or_default()) {
             Some(Medium::Disk) | None => {
                 blocking(move || volume_dir::create_on_disk(&path, group)).await?;
             }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use plimsoll_cri::v1::{ContainerConfig, PodSandboxConfig};
 use plimsoll_node_config::NodeSettings;
 use plimsoll_node_host::cgroups::CgroupManager;
@@ -36,7 +36,7 @@ pub struct ConfigBuilder {
 
 impl ConfigBuilder {
     /// The runtime handler of the pod's RuntimeClass. The default handler has an empty name.
-    pub(super) async fn runtime_handler(&self, pod: &Pod) -> Result<String, ObjectError> {
+    pub async fn runtime_handler(&self, pod: &Pod) -> Result<String, ObjectError> {
         sandbox::runtime_handler(pod, &self.objects, &self.health).await
     }
 
@@ -63,9 +63,22 @@ impl ConfigBuilder {
         container::config(pod, new, &self.container_host()).await
     }
 
-    /// The pod's annotations that only another runtime would honour.
-    pub(super) fn unsupported_annotations(&self, pod: &Pod, is_pinned: bool) -> Vec<String> {
-        support::crio_annotations(pod, &self.health.borrow().name, is_pinned)
+    /// The pod's fields that the runtime's `handler` can't honour.
+    pub(super) fn unsupported_in_pod(&self, pod: &Pod, handler: &str) -> Vec<String> {
+        support::pod_on_runtime(pod, &self.health.borrow(), handler)
+    }
+
+    /// The annotations and volumes that only another runtime would honour for the container.
+    pub(super) fn unsupported_in_container(
+        &self,
+        pod: &Pod,
+        container: &Container,
+        is_pinned: bool,
+    ) -> Vec<String> {
+        let runtime = self.health.borrow();
+        let mut fields = support::crio_annotations(pod, &runtime.name, is_pinned);
+        fields.extend(support::container_on_runtime(pod, container, &runtime));
+        fields
     }
 
     fn container_host(&self) -> ContainerHost<'_> {

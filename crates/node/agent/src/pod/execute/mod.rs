@@ -20,6 +20,8 @@ mod stop;
 mod task;
 pub(super) mod tracker;
 
+use plimsoll_node_pod::PodExt;
+
 pub(super) use self::task::ActionTask;
 pub use self::{
     cgroups::PodCgroups, cleanup::Cleaner, config::ConfigBuilder, start::Launcher,
@@ -80,6 +82,12 @@ impl Executor {
 
     async fn release_resources(&self, task: &ActionTask) -> Result<(), ActionError> {
         self.cgroups.remove(task).await?;
+        let freed = self
+            .launcher
+            .user_namespaces
+            .release(&task.pod().uid())
+            .await;
+        freed.map_err(|error| task.fail(FAILED_CLEAN_UP, "can't free a user namespace", error))?;
         self.cleaner.remove_volumes(task).await
     }
 }

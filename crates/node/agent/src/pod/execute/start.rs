@@ -2,12 +2,12 @@
 
 use std::{fs, io, sync::Arc};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use plimsoll_base::files;
 use plimsoll_base::task::blocking;
 use plimsoll_cri::{
     RuntimeClient,
-    v1::{CreateContainerRequest, RunPodSandboxRequest},
+    v1::{CreateContainerRequest, ImageSpec, PodSandboxConfig, RunPodSandboxRequest},
 };
 use plimsoll_model::items;
 use plimsoll_node_pod::{Paths, PodContainer, PodExt};
@@ -18,7 +18,13 @@ use crate::{
     pinning::{CpusetReservation, ResourceManager, WAITING_FOR_RESOURCES},
     pod::action::{ActionError, ActionFailure, ContainerStart},
     runtime::{StartLimiter, labels},
-    spec::{container::NewContainer, dns::DnsWarning, support},
+    spec::{
+        container::NewContainer,
+        dns::DnsWarning,
+        image_volumes::{self, VolumeImages},
+        support,
+    },
+    user_namespaces::{IdRange, UserNamespaceError, UserNamespaces},
 };
 
 const CONFIG_ERROR: &str = "CreateContainerConfigError";
@@ -29,6 +35,7 @@ pub struct Launcher {
     pub configs: ConfigBuilder,
     pub images: Arc<ImageManager>,
     pub resources: Arc<ResourceManager>,
+    pub user_namespaces: UserNamespaces,
     pub limiter: Arc<StartLimiter>,
     pub paths: Paths,
 }
@@ -71,11 +78,20 @@ impl Launcher {
             .unless_cancelled(self.configs.runtime_handler(pod))
             .await?;
         let runtime_handler = handler.map_err(|error| sandbox_failure(task, error))?;
+        let unsupported = self.configs.unsupported_in_pod(pod, &runtime_handler);
+        if let Some(message) = support::message(&unsupported) {
+            task.events.warning(support::REASON, message.clone());
+            return Err(ActionFailure::new(support::REASON, message).into());
+        }
         let warn = |DnsWarning { reason, message }| task.events.warning(reason, message);
         let mut config = self
             .configs
             .sandbox(pod, attempt, warn)
             .map_err(|error| sandbox_failure(task, error))?;
+        let ids = self.id_range(pod).await;
+        if let Some(ids) = ids.map_err(|error| sandbox_failure(task, error))? {
+            ids.apply_to_sandbox(&mut config);
+        }
 
         let devices = Box::pin(self.resources.attach_devices(&task.events, attempt == 0));
         let devices = task.unless_cancelled(devices).await?;
@@ -90,6 +106,16 @@ impl Launcher {
             config: Some(config),
             runtime_handler,
         })
+    }
+
+    /// The IDs of the pod's user namespace, if it has one of its own.
+    async fn id_range(&self, pod: &Pod) -> Result<Option<IdRange>, UserNamespaceError> {
+        if !pod.has_user_namespace() {
+            return Ok(None);
+        }
+        Box::pin(self.user_namespaces.allocate(&pod.uid()))
+            .await
+            .map(Some)
     }
 
     /// Sets `answered_start` to the container's ID if the runtime gives a final answer about it.
@@ -186,7 +212,40 @@ impl Launcher {
         Ok(reservation)
     }
 
-    /// Pulls the image, allocates the devices and CPUs, and creates the container. Returns its ID.
+    /// Gets the images of the container's image volumes, by the same rules as its own.
+    async fn pull_volume_images(
+        &self,
+        task: &ActionTask,
+        runtime: &RuntimeClient,
+        container: &PodContainer<'_>,
+        sandbox: &PodSandboxConfig,
+    ) -> Result<VolumeImages, ActionError> {
+        let mut images = VolumeImages::new();
+        for (name, source) in image_volumes::mounted_by(task.pod(), &container.container) {
+            let wanted = Container {
+                image: source.reference.clone(),
+                image_pull_policy: source.pull_policy.clone(),
+                ..Container::default()
+            };
+            let pull = self.images.ensure(&wanted, sandbox, &task.events, runtime);
+            let image = task
+                .unless_cancelled(task.start_timer.time_image_pull(pull))
+                .await?;
+            let image = image.map_err(|error| ActionFailure {
+                volume_image: source.reference.clone(),
+                ..ActionFailure::new(error.reason(), error)
+            })?;
+            let spec = ImageSpec {
+                image: image.id,
+                user_specified_image: wanted.image.unwrap_or_default(),
+                ..ImageSpec::default()
+            };
+            images.insert(name.into(), spec);
+        }
+        Ok(images)
+    }
+
+    /// Pulls the images, allocates the devices and CPUs, and creates the container. Returns its ID.
     async fn create(
         &self,
         task: &ActionTask,
@@ -201,13 +260,23 @@ impl Launcher {
             .ready_sandbox()
             .ok_or(ActionError::Cancelled)?;
         let is_pinned = self.resources.has_exclusive_cpus(&pod.uid());
-        require_support(task, &self.configs.unsupported_annotations(pod, is_pinned))?;
+        let unsupported =
+            self.configs
+                .unsupported_in_container(pod, &container.container, is_pinned);
+        require_support(task, &unsupported)?;
         let target = ephemeral_target(task, container)?;
-        let sandbox_config = self
+        let mut sandbox_config = self
             .configs
             .sandbox(pod, sandbox.attempt, drop)
             .map_err(|error| task.fail_start(CONFIG_ERROR, error))?;
+        let ids = self.id_range(pod).await;
+        let ids = ids.map_err(|error| task.fail_start(CONFIG_ERROR, error))?;
+        if let Some(ids) = ids {
+            ids.apply_to_sandbox(&mut sandbox_config);
+        }
 
+        let volume_images =
+            Box::pin(self.pull_volume_images(task, runtime, container, &sandbox_config)).await?;
         let image = Box::pin(self.images.ensure(
             &container.container,
             &sandbox_config,
@@ -227,6 +296,7 @@ impl Launcher {
             attempt: start.attempt,
             crashes: start.crashes,
             image,
+            volume_images,
             addresses: task.addresses.clone(),
             target,
             variables: devices.variables(),
@@ -236,6 +306,18 @@ impl Launcher {
         let reservation = self.reserve_cpuset(task, container).await?;
         reservation.apply_to(&mut config);
         devices.apply_to(&mut config);
+        if let Some(ids) = ids {
+            ids.apply_to_container(&mut config);
+            if self.configs.health.borrow().name == "containerd" {
+                let runs = task
+                    .observed
+                    .runs
+                    .iter()
+                    .filter(|run| run.sandbox_id == sandbox.id);
+                let mounted = runs.flat_map(|run| run.volume_images.clone()).collect();
+                image_volumes::map_ids_only_once(&mut config.mounts, mounted);
+            }
+        }
 
         task.check_not_cancelled()?;
         let request = CreateContainerRequest {
@@ -279,8 +361,7 @@ fn ephemeral_target(
     let Some((index, ephemeral)) = all.find(|(_, other)| other.name == container.name()) else {
         return Ok(None);
     };
-    let field = format!("spec.ephemeralContainers[{index}]");
-    require_support(task, &support::in_container(&field, &container.container))?;
+    require_support(task, &support::in_ephemeral_container(task.pod(), index))?;
     let target = ephemeral.target_container_name.as_deref();
     let Some(target) = target.filter(|target| !target.is_empty()) else {
         return Ok(None);

@@ -10,9 +10,10 @@ use super::{NewStop, PlanInputs, PodPlan};
 use crate::{
     pod::{
         action::{Action, ContainerStart, GracePeriod},
-        lifecycle::{Lifecycle, RestartPolicy},
+        lifecycle::Lifecycle,
         observed::{ContainerRun, ContainerRunState, ObservedPod, Unhealthy},
         probes::ProbeKind,
+        restart_policy::RestartPolicy,
         state::{TerminationStage, VolumeTaskState},
     },
     spec::resources::ResourceAllocation,
@@ -26,14 +27,17 @@ const MIN_TIME_AFTER_SIGNAL: Duration = Duration::from_secs(2);
 /// Adds the actions to `plan`, whose termination must be decided already.
 pub(super) fn plan_containers(inputs: &PlanInputs, plan: &mut PodPlan) {
     let state = inputs.state;
+    let is_supported = state.unsupported.is_none();
     let mut planner = Planner {
         inputs,
         pod: state.pod(),
         observed: &state.observed,
         lifecycle: state.lifecycle(),
         containers: state.pod().containers_by_name(),
-        may_start_containers: state.volumes.is_ready_for_containers(state.pod()),
-        may_run_sandbox: state.volumes.is_ready_for_sandbox() && inputs.has_network(),
+        may_start_containers: is_supported && state.volumes.is_ready_for_containers(state.pod()),
+        may_run_sandbox: is_supported
+            && state.volumes.is_ready_for_sandbox()
+            && inputs.has_network(),
         plan,
     };
     match state.observed.ready_sandbox() {
@@ -50,7 +54,8 @@ struct Planner<'a> {
     observed: &'a ObservedPod,
     lifecycle: Lifecycle<'a>,
     containers: BTreeMap<&'a str, PodContainer<'a>>,
-    /// Whether the volumes are ready, which they only get for a pod that is admitted and supported.
+    /// Whether the pod is supported, and its volumes are ready, which they only get once it is
+    /// admitted.
     may_start_containers: bool,
     may_run_sandbox: bool,
     plan: &'a mut PodPlan,
@@ -306,8 +311,7 @@ impl Planner<'_> {
             // While the node's network or the pod's volumes aren't ready, kubelet restarts nothing.
             // A probe may be failing for that very reason, and the container might not start again.
             if must_stop || (self.may_start_containers && self.may_run_sandbox) {
-                let restarts = self.lifecycle.restart_policy() != RestartPolicy::Never
-                    || container.kind == ContainerKind::Sidecar
+                let restarts = self.lifecycle.restart_policy(container) != RestartPolicy::Never
                     || spec_change.is_some();
                 let then = if restarts { ", will be restarted" } else { "" };
                 let message = cause.map(|cause| format!("Container {name} {cause}{then}"));

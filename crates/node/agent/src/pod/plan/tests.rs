@@ -124,6 +124,49 @@ fn each_restart_policy() {
 }
 
 #[test]
+fn a_rule_comes_before_the_containers_policy_and_that_before_the_pods() {
+    let rule = |operator, codes| json!([{"action": "Restart", "exitCodes": {"operator": operator, "values": codes}}]);
+    let ends = "stop sandbox0, release";
+    for (of_pod, own, rules, code, then) in [
+        ("Never", "Always", json!([]), 0, "a1"),
+        ("Always", "OnFailure", json!([]), 0, ends),
+        ("Always", "Never", json!([]), 1, ends),
+        ("Never", "Never", rule("In", [0, 42]), 0, "a1"),
+        ("Always", "Never", rule("In", [0, 42]), 1, ends),
+        ("Never", "Never", rule("NotIn", [0, 42]), 1, "a1"),
+        ("Never", "OnFailure", rule("NotIn", [0, 42]), 42, "a1"),
+    ] {
+        let ruled = json!({"name": "a", "restartPolicy": own, "restartPolicyRules": rules});
+        let mut model = Model::new(json!({"restartPolicy": of_pod, "containers": [ruled]}));
+        model.settle();
+        assert_eq!(model.exit("a0", code).settle(), then, "{ruled} {code}");
+        if then != ends {
+            assert_eq!(model.exit("a1", code).settle(), "", "it backs off");
+            assert_eq!(model.wait(10).settle(), "a2, remove a0");
+        }
+    }
+}
+
+#[test]
+fn an_init_container_that_may_not_restart_fails_a_pod_that_always_does() {
+    let once = with(container("i"), "restartPolicy", json!("Never"));
+    let mut model = Model::new(json!({"initContainers": [once], "containers": [container("a")]}));
+    model.settle();
+    assert_eq!(model.exit("i0", 1).settle(), "stop sandbox0, release");
+    assert_eq!(model.state.lifecycle().terminal_phase(), PodPhase::Failed);
+}
+
+#[test]
+fn what_runs_of_an_unsupported_pod_is_neither_stopped_nor_started_again() {
+    let mut model = running(json!({}));
+    model.state.unsupported = Some("a newer field".into());
+    model.run("a0").tracked.unhealthy = Some(Unhealthy::Probe(ProbeKind::Liveness));
+    assert_eq!(model.settle(), "");
+    assert_eq!(model.state.volumes.task, VolumeTaskState::Running);
+    assert_eq!(model.exit("a0", 1).settle(), "");
+}
+
+#[test]
 fn the_back_off_doubles_to_its_cap_and_starts_over_after_a_good_run_or_a_new_image() {
     let mut model = running(json!({}));
     assert_eq!(model.exit("a0", 1).settle(), "a1");

@@ -23,9 +23,11 @@ pub fn plan_volumes(
     is_terminating: bool,
 ) -> Option<VolumeAction> {
     let is_ending = is_terminating || state.desired.is_termination_requested(api_status);
+    // Containers that run keep getting their tokens, even if no other may start.
+    let may_start = !is_ending && state.unsupported.is_none();
     let are_needed = state.desired.admitted
-        && state.unsupported.is_none()
-        && (!is_ending || state.observed.has_live_runs());
+        && !state.has_unsupported_claim
+        && (may_start || state.observed.has_live_runs());
     // A pod that has run before may have finished, and must not get its volumes back. Only the
     // runtime can tell.
     let is_new = api_status.is_some_and(|api| api.status.start_time.is_none());

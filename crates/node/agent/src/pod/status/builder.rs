@@ -143,7 +143,15 @@ impl<'a> StatusBuilder<'a> {
 
     /// The reason and message of what keeps the whole pod from starting.
     pub fn blocker(&self) -> Option<(&'static str, &'a str)> {
-        match (&self.inputs.state.unsupported, self.waiting_for_resources) {
+        let state = self.inputs.state;
+        let on_runtime = (self.inputs.waiting.last())
+            .map(|(_, failure)| failure)
+            .filter(|it| it.reason == support::REASON && state.observed.ready_sandbox().is_none())
+            .map(|failure| &failure.message);
+        match (
+            state.unsupported.as_ref().or(on_runtime),
+            self.waiting_for_resources,
+        ) {
             (Some(message), _) => Some((support::REASON, message)),
             (None, Some(pending)) => Some((pending.reason, &pending.message)),
             (None, None) => None,

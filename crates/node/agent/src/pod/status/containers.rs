@@ -17,8 +17,8 @@ use plimsoll_node_pod::{ContainerKind, PodContainer, PodExt};
 use super::builder::{StatusBuilder, non_empty, non_empty_text, to_api_time};
 use crate::{
     pod::{
-        lifecycle::RestartPolicy,
         observed::{ContainerRun, Exit},
+        restart_policy::RestartPolicy,
     },
     spec::resources::{ResourceAllocation, effective_allocation},
 };
@@ -59,6 +59,10 @@ pub fn build(builder: &StatusBuilder, container: &PodContainer) -> ContainerStat
     }
     if let Some(run) = run {
         status.allocated_resources = spec.resources.as_ref().and_then(|all| all.requests.clone());
+        status.stop_signal = spec
+            .lifecycle
+            .as_ref()
+            .and_then(|it| it.stop_signal.clone());
         status.resources = Some(actual_resources(lifecycle.pod, container, run));
     }
     status
@@ -102,7 +106,8 @@ fn states(
             previous_end,
         );
     };
-    let looks_done = run.exited_with_zero() || lifecycle.restart_policy() == RestartPolicy::Never;
+    let looks_done =
+        run.exited_with_zero() || RestartPolicy::of_pod(lifecycle.pod) == RestartPolicy::Never;
     let is_terminating = builder.inputs.state.termination.is_some();
     match failing {
         _ if has_ended => (end, previous_end),

@@ -17,6 +17,7 @@ use crate::{
         state::PodState,
         wake_up::WakeUp,
     },
+    spec::support,
 };
 
 /// A failed pull shows as `ErrImagePull` for this long, and then as `ImagePullBackOff`.
@@ -48,11 +49,13 @@ pub fn waiting_reasons(state: &PodState, actions: &ActionTracker, now: Instant) 
             .push((name.clone(), crash_loop(pod, name, back_off)));
     }
 
-    // All containers wait for a sandbox that lacks the pod's devices.
+    // All containers wait for a sandbox that lacks the pod's devices, or that the runtime can't
+    // make as the pod asks.
     let sandbox = actions
         .failures()
         .find(|failed| matches!(failed.action, Action::RunSandbox { .. }));
-    if let Some(sandbox) = sandbox.filter(|failed| failed.failure.reason == WAITING_FOR_RESOURCES) {
+    let shown = [WAITING_FOR_RESOURCES, support::REASON];
+    if let Some(sandbox) = sandbox.filter(|failed| shown.contains(&failed.failure.reason)) {
         for name in pod.container_names() {
             waiting.reasons.push((name.into(), sandbox.failure.clone()));
         }
@@ -67,7 +70,8 @@ pub fn waiting_reasons(state: &PodState, actions: &ActionTracker, now: Instant) 
         if failure.reason == ERR_IMAGE_PULL && now < shown_until {
             waiting.wake_up.no_later_than(shown_until);
         } else if failure.reason == ERR_IMAGE_PULL {
-            let message = format!("Back-off pulling image {:?}", start.image);
+            let image = failure.volume_image.as_ref().unwrap_or(&start.image);
+            let message = format!("Back-off pulling image {image:?}");
             failure = ActionFailure::new(
                 "ImagePullBackOff",
                 format!("{message}: {ERR_IMAGE_PULL}: {}", failure.message),

@@ -1,7 +1,10 @@
 //! Records the events that follow from a pod's plan and status. These come out the same on every
 //! sync, so each is recorded only when it is new.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
@@ -15,7 +18,7 @@ use crate::{
         state::PodState,
         status::waiting::PullBackOff,
     },
-    spec::support,
+    spec::{fields::unknown, support},
 };
 
 pub struct WorkerEvents {
@@ -51,6 +54,16 @@ impl WorkerEvents {
     pub fn warn_if_unsupported(&self, state: &PodState) {
         if let Some(message) = &state.unsupported {
             self.events.warning(support::REASON, message.clone());
+        }
+    }
+
+    /// Names the unknown fields that the pod runs without, except those of its `earlier` version.
+    pub fn warn_of_ignored_fields(&self, earlier: Option<&Pod>) {
+        let named: HashSet<_> = earlier.into_iter().flat_map(unknown::ignored).collect();
+        let new = unknown::ignored(self.events.pod()).filter(|path| !named.contains(path));
+        if let Some(list) = support::list(&Vec::from_iter(new.map(String::from))) {
+            let message = format!("Plimsoll's node agent doesn't know, and so ignores, {list}");
+            self.events.warning("UnknownField", message);
         }
     }
 

@@ -21,6 +21,8 @@ pub enum Message {
         kind: ProbeKind,
         passed: bool,
     },
+    /// The name of the handler that the pod's RuntimeClass stands for.
+    RuntimeHandler(String),
     Volumes(PodVolumeStatus),
     /// The task that keeps the volumes up has ended, so they can be removed.
     VolumeTaskEnded,

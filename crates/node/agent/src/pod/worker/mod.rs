@@ -17,6 +17,7 @@ mod volumes;
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::events::Recorder;
 use plimsoll_base::task::until;
 use plimsoll_node_pod::{PodExt, downward::Addresses};
@@ -29,8 +30,13 @@ use tokio::{
 };
 
 use self::{
-    actions::ActionRunner, events::WorkerEvents, message::Message, monitors::Monitors,
-    publisher::StatusPublisher, refresh::Refresher, volumes::VolumeTask,
+    actions::ActionRunner,
+    events::WorkerEvents,
+    message::{Inbox, Message},
+    monitors::Monitors,
+    publisher::StatusPublisher,
+    refresh::Refresher,
+    volumes::VolumeTask,
 };
 pub use self::{
     monitors::MonitorStarter,
@@ -96,7 +102,15 @@ impl WorkerFactory {
         on_progress: ProgressCallback,
     ) -> watch::Receiver<PodView> {
         let state = PodState::new(desired.borrow().clone());
+        if state.pod().has_user_namespace() {
+            // A pod that only goes on running needs this too, in case kubelet takes it over.
+            let executor = self.executor.clone();
+            tokio::spawn(async move { executor.launcher.user_namespaces.recover().await });
+        }
         let (inbox, messages) = mpsc::unbounded_channel();
+        if state.pod().spec().runtime_class_name.is_some() {
+            self.look_up_handler(state.pod().clone(), inbox.clone());
+        }
         let worker = Box::new(PodWorker {
             events: WorkerEvents::new(&self.recorder, state.pod()),
             refresher: Refresher::new(&self.observer, &self.resources),
@@ -112,6 +126,16 @@ impl WorkerFactory {
         let view = worker.status.subscribe();
         tokio::spawn(worker.run(desired, messages));
         view
+    }
+
+    /// The pod's status depends on what its handler can do, and must not wait for the API server.
+    fn look_up_handler(&self, pod: Arc<Pod>, inbox: Inbox) {
+        let executor = self.executor.clone();
+        tokio::spawn(async move {
+            if let Ok(name) = executor.launcher.configs.runtime_handler(&pod).await {
+                let _ = inbox.send(Message::RuntimeHandler(name));
+            }
+        });
     }
 }
 
@@ -139,6 +163,7 @@ impl PodWorker {
         let api_status = self.status.api_status();
         if !self.state.desired.is_termination_requested(api_status) {
             self.events.warn_if_unsupported(&self.state);
+            self.events.warn_of_ignored_fields(None);
         }
         while !self.state.has_reached(TerminationStage::Removed) {
             let mut wake_up = WakeUp::default();
@@ -278,7 +303,7 @@ impl PodWorker {
             resize_error: self.actions.resize_error(),
             addresses,
             runtime_name: &health.name,
-            has_recursive_read_only: health.has_recursive_read_only(""),
+            has_recursive_read_only: health.has_recursive_read_only(&self.state.runtime_handler),
             now: wall_time,
         });
         wake_up.no_later_than(waiting.wake_up.time());
@@ -295,12 +320,18 @@ impl PodWorker {
         {
             self.refresher.schedule.mark_stale();
         }
-        if !Arc::ptr_eq(&desired.pod, self.state.pod()) {
+        let earlier = self.state.pod().clone();
+        if !Arc::ptr_eq(&desired.pod, &earlier) {
             self.actions.tracker.allow_retries();
             self.events.set_pod(&desired.pod);
+            self.events.warn_of_ignored_fields(Some(&earlier));
         }
         self.status.manager.observe(desired.api_status.as_ref());
-        self.state.desired = desired;
+        let was_supported = self.state.unsupported.is_none();
+        self.state.set_desired(desired);
+        if was_supported {
+            self.events.warn_if_unsupported(&self.state);
+        }
     }
 
     fn receive(&mut self, message: Message) {
@@ -317,6 +348,7 @@ impl PodWorker {
                 self.state.record_volume_status(status);
                 self.start_timer.volumes_ready();
             }
+            Message::RuntimeHandler(name) => self.state.runtime_handler = name,
             Message::VolumeTaskEnded => self.state.volumes = VolumeState::default(),
             Message::ActionEnded(ended) => self.action_ended(&ended.0, &ended.1),
             Message::StatusWritten(result) => self.status.manager.finish(result, Instant::now()),

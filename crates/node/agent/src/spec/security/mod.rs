@@ -236,8 +236,10 @@ fn namespaces(spec: &PodSpec) -> NamespaceOption {
         ipc: mode(spec.host_ipc, NamespaceMode::Pod),
         pid: mode(spec.host_pid, pid),
         target_id: String::new(),
+        // The IDs of a pod's own namespace are filled in later. A runtime refuses one without any.
         userns_options: Some(UserNamespace {
-            mode: NamespaceMode::Node.into(),
+            mode: mode(spec.host_users.or(Some(true)), NamespaceMode::Pod),
+            ..UserNamespace::default()
         }),
     }
 }
