@@ -1,5 +1,5 @@
-//! Watches and signals containers' processes through the kernel. A pidfd tells of an exit with every
-//! version of every runtime, and costs nothing until then.
+//! Watches and signals containers' processes through the kernel. A pidfd tells of an exit with
+//! every version of every runtime, and costs nothing until then.
 
 use std::{
     io,

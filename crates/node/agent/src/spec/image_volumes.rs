@@ -29,7 +29,7 @@ pub fn mounted_by<'a>(
 /// Takes the ID mappings off each mount of an image that the sandbox has `mounted` already.
 ///
 /// containerd maps an image's IDs when it first mounts the image for a sandbox. If a later mount
-/// has mappings too, containerd 2.1 passes them on to runc, which then fails to start the container.
+/// has mappings too, containerd 2.1 passes them on to runc, which then fails.
 pub fn map_ids_only_once(mounts: &mut [Mount], mut mounted: HashSet<String>) {
     for mount in mounts {
         if let Some(image) = &mount.image
