@@ -69,6 +69,12 @@ impl HostConfig {
         self.node.role == NodeRole::ControlPlane
     }
 
+    /// Whether pods' cgroups are made through systemd. A sandbox's files are written outside it,
+    /// where systemd may run, and there is none inside.
+    pub(crate) fn uses_systemd_driver(&self) -> bool {
+        self.is_lasting() && crate::util::has_systemd()
+    }
+
     /// The parts that this node runs.
     pub(crate) fn parts(&self) -> Vec<Part> {
         Part::for_role(self.node.role).collect()

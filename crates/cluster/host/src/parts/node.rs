@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use super::{CLIENT_QPS, flags};
 use crate::config::{FolderLayout, HostConfig};
-use crate::util::has_systemd;
 
 /// The resolvers that systemd-resolved forwards to. Its own stub is on the loopback, where pods
 /// can't reach it.
@@ -30,7 +29,7 @@ pub fn kubelet_config(config: &HostConfig) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": format!("unix://{}", config.containerd_socket()),
-        "cgroupDriver": if has_systemd() { "systemd" } else { "cgroupfs" },
+        "cgroupDriver": if config.uses_systemd_driver() { "systemd" } else { "cgroupfs" },
         // A worker's Node is created by its join. If the agent created another of that name, the
         // worker's tokens wouldn't match it, so there would be no Services or DNS.
         "registerNode": config.is_control_plane(),

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::images;
 use crate::config::{HostConfig, tools};
-use crate::util::has_systemd;
 
 /// The bridge that connects a node's pods.
 pub const BRIDGE: &str = "cni0";
@@ -23,7 +22,7 @@ pub fn containerd_config(config: &HostConfig) -> Result<String> {
     let pause = images::PAUSE;
     let state = config.containerd_state();
     let socket = config.containerd_socket();
-    let systemd = has_systemd();
+    let systemd = config.uses_systemd_driver();
     Ok(format!(
         r#"version = 2
 root = {root}
