@@ -64,6 +64,7 @@ from_makers() {
       download_archive "$(github containerd/containerd)/v$3/containerd-$3-linux-$arch.tar.gz" "$folder" .sha256sum
       ;;
     runc) download "$(github opencontainers/runc)/v$3/runc.$arch" "$folder/runc" runc.sha256sum ;;
+    # Not every release of crun has this list. One without it comes from a package.
     crun) download "$(github containers/crun)/$3/crun-$3-linux-$arch" "$folder/crun" CHECKSUMS ;;
     cni) download_archive "$(github containernetworking/plugins)/v$3/cni-plugins-linux-$arch-v$3.tgz" "$folder" .sha256 ;;
     coredns) download_archive "$(github coredns/coredns)/v$3/coredns_$3_linux_$arch.tgz" "$folder" .sha256 ;;

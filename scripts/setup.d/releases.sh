@@ -5,12 +5,23 @@
 package_sources() {
   case $1 in
     etcd | containerd | cni) echo sid trixie ;;
+    crun) echo conda-forge sid trixie bookworm ;;
     *) echo conda-forge ;;
   esac
 }
 
 # Whether version $1 is before version $2.
 is_before() { [[ $1 != "$2" && $(printf '%s\n' "$1" "$2" | sort -V | head -n 1) == "$1" ]]; }
+
+# Prints the version of a program that a node would take now, if it is one that must not go back. An earlier etcd refuses
+# the data, and an earlier containerd kills the containers.
+version_in_use() {
+  [[ $1 != @(etcd|containerd|runc|coredns) ]] ||
+    { PATH=$PATH:/usr/local/sbin:/usr/sbin "$1" --version 2>/dev/null || true; } | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p || true
+}
+
+# is_behind_the_machine NAME VERSION
+is_behind_the_machine() { is_before "$2" "$(version_in_use "$1")"; }
 
 # collect FOLDER NAME copies the release's programs from wherever they are in FOLDER to FOLDER/release/bin.
 collect() {
@@ -50,6 +61,10 @@ try_source() {
     say "Passing over etcd $version from $4: it isn't ${3%.*}"
     return 1
   fi
+  if is_behind_the_machine "$2" "$version"; then
+    say "Passing over $2 $version from $4: a later one is in use"
+    return 1
+  fi
   collect "$1" "$2"
   runs_here "$1" "$2" || { say "Passing over $2 $version from $4: it doesn't run on this machine"; return 1; }
 }
@@ -69,10 +84,17 @@ fetch_release() {
     rm -rf "$folder"
     return
   done
-  [[ $2 != kubernetes ]] || version=$(installed_kubernetes "$3")
-  [[ ${version:-} ]] || die "cannot get $2 $3 from: ${sources[*]}"
-  make_default "$2" "$version"
-  say "Keeping kubernetes $version, since no newer patch can be looked for"
+  keep_what_is_there "$2" "$3" || die "cannot get $2 $3 from: ${sources[*]}"
+}
+
+# keep_what_is_there NAME WANTED fails if a node would lack the program. The next set-up tries to get it again.
+keep_what_is_there() {
+  local version
+  case $1 in
+    kubernetes) version=$(installed_kubernetes "$2") && [[ $version ]] && make_default "$1" "$version" ;;
+    crun) say "Going on without crun, which nothing uses by default" && return ;;
+    *) version=$(version_in_use "$1") && [[ $version ]] ;;
+  esac && say "Keeping $1 $version, since no later one can be had. We want $2"
 }
 
 # report NAME VERSION WANTED SOURCE

@@ -91,6 +91,16 @@ fn the_api_server_hides_from_strangers_and_logs_writes_without_bodies() {
     assert!(!ns.sandbox.log("audit").contains("not-for-the-log"));
 }
 
+/// The machine's disk may be nearly full, and a threshold would then taint every node.
+pub fn a_sandbox_keeps_none_of_the_disk_back(cluster: &Cluster) {
+    for node in cluster.api.list("/api/v1/nodes") {
+        let storage = |field: &str| {
+            crate::pods::support::quantity(&node["status"][field]["ephemeral-storage"]).value()
+        };
+        assert_eq!(storage("allocatable"), storage("capacity"));
+    }
+}
+
 pub fn a_sandbox_admits_privileged_pods(cluster: &Cluster) {
     let outcome = try_privileged_pod(&cluster.machine(0), "default");
     assert_eq!(outcome.stderr, "");

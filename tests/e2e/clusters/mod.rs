@@ -62,6 +62,7 @@ mod ours {
         test platform::etcd_and_containerd_move_on_and_pods_keep_running;
         test kubernetes::a_patch_is_fetched_and_undone_if_it_fails
             needs etcd_and_containerd_move_on_and_pods_keep_running;
+        test defaults::a_sandbox_keeps_none_of_the_disk_back;
         test defaults::a_sandbox_admits_privileged_pods;
         test balancer::strangers_hold_a_bounded_number_of_connections;
         test encryption::one_command_replaces_the_key;

@@ -27,6 +27,7 @@ scenarios! {
     long_test verification::the_policy_says_which_preloaded_images_are_open;
     test ours::a_provider_that_fails_is_named_and_never_quoted;
     long_test ours::a_deleted_request_is_made_again;
+    long_test ours::a_volume_stays_current_while_its_signer_is_away;
     long_test ours::a_pod_keeps_its_image_while_the_api_server_is_away;
     long_test ours::either_agent_honours_the_records_of_the_other;
     long_test ours::a_record_goes_with_its_image;

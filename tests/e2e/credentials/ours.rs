@@ -35,6 +35,29 @@ pub fn a_deleted_request_is_made_again(node: &Node) {
     node.ns.ready("persists");
 }
 
+/// No signer answers the request that the agent makes after its restart.
+pub fn a_volume_stays_current_while_its_signer_is_away(node: &Node) {
+    node.use_agent(Agent::Ours);
+    let signer = Signer::new(node.ns);
+    let mut pod = with_certificates("patient", &["ED25519"]);
+    let labels = json!({"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}});
+    let sources = pod["spec"]["volumes"][0]["projected"]["sources"].as_array_mut();
+    sources
+        .unwrap()
+        .push(json!({"downwardAPI": {"items": [labels]}}));
+    node.ns.create([pod]);
+    let issued = signer.issue(&signer.wait("patient", 1)[0]);
+    node.ns.ready("patient");
+
+    node.sandbox.switch_agent(Agent::Ours);
+    node.ns.kubectl(&["label", "pod/patient", "after=restart"]);
+    node.ns.until("patient", "grep restart /certs/labels");
+    assert_eq!(
+        node.ns.exec("patient", "cat /certs/ED25519.crt"),
+        issued.trim_end()
+    );
+}
+
 pub fn a_pod_keeps_its_image_while_the_api_server_is_away(node: &Node) {
     node.use_agent(Agent::Ours);
     let image = node.push("account/lasting");

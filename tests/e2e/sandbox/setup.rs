@@ -104,7 +104,7 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
         error.contains("Cannot download") && error.contains("from: makers conda-forge"),
         "{error}"
     );
-    assert!(!tools.exists());
+    assert_eq!(fs::read_dir(&tools).unwrap().count(), 0);
 
     fs::write(&kubectl, good).unwrap();
     let outcome = setup.run();
@@ -128,6 +128,15 @@ fn downloads_are_installed_only_if_every_checksum_holds() {
         assert_eq!(path.rsplit('/').next(), Some(&*name));
     }
     assert!(!outcome.stderr.contains("OLDER"), "{outcome:?}");
+
+    // A later release that is in use stays, since going back would kill the containers.
+    let containerd = tools.join("containerd").canonicalize().unwrap();
+    fs::write(&containerd, "#!/bin/sh\necho containerd v99.0.0").unwrap();
+    let marker = fs::read_dir(&tools)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut marker = marker.filter(|path| path.to_str().unwrap().contains("/.containerd-"));
+    fs::remove_file(marker.next().unwrap()).unwrap();
     drop(mirror);
     let again = setup.run();
     assert!(

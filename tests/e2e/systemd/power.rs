@@ -64,7 +64,7 @@ impl Alone {
 
 const RUN_POD: &str = "kubectl run app --image plimsoll.local/busybox:1 --override-type strategic \
     --overrides '{\"spec\": {\"containers\": [{\"name\": \"app\", \"resources\": {\"limits\": {\"memory\": \"64Mi\"}}}]}}' \
-    -- sleep 99999 >/dev/null; kubectl wait --for condition=Ready --timeout 600s pod/app >/dev/null";
+    -- sh -c 'trap exit TERM; sleep 99999 & wait' >/dev/null; kubectl wait --for condition=Ready --timeout 600s pod/app >/dev/null";
 
 pub fn a_sandbox_runs_a_pod_and_leaves_no_cgroup_or_unit(Alone { guest, .. }: &mut Alone) {
     let traces = "find /sys/fs/cgroup -type d | grep -e plimsoll -e kube; \

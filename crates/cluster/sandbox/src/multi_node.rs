@@ -138,6 +138,15 @@ impl<'a> MultiNode<'a> {
         let mut kubelet =
             json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
         embed::adapt_to_sandbox(&mut kubelet, layout);
+        // A node merges this file over the default thresholds, so each has to be turned off.
+        for signal in [
+            "nodefs.available",
+            "nodefs.inodesFree",
+            "imagefs.available",
+            "imagefs.inodesFree",
+        ] {
+            kubelet["evictionHard"][signal] = json!("0%");
+        }
         let ours = layout.config_file("node.yaml");
         layout.write(&ours, &kubelet.to_string())?;
         let given = (0..)

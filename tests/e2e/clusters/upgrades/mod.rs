@@ -36,10 +36,22 @@ fn programs_of(status: &Value, node: &str) -> Value {
 /// has a network of its own, since the node's ports are in use.
 #[track_caller]
 fn refused_start(machine: &Machine, tools: &ToolsFolder, options: &str) -> String {
+    refused_start_after(machine, "true", tools, options)
+}
+
+/// As [`refused_start`], after `change` has run in the copy's folder.
+#[track_caller]
+fn refused_start_after(
+    machine: &Machine,
+    change: &str,
+    tools: &ToolsFolder,
+    options: &str,
+) -> String {
     let script = format!(
         r#"ip link set lo up; ip address add {address}/32 dev lo
         copy=$(mktemp -d /run/copy.XXXX); trap 'rm -r $copy' EXIT
         cd {DATA}; mkdir -p $copy/etcd/member/snap; cp -r *.json pki $copy; cp etcd/member/snap/db $copy/etcd/member/snap
+        (cd $copy; {change})
         touch $copy/plimsoll.lock; sums() {{ find $copy -type f | sort | xargs cat | cksum; }}; before=$(sums)
         ! PLIMSOLL_TOOLS={tools} PATH=/none $(command -v plimsoll) up --prepare --data-dir $copy {options} 2>&1 || exit 1
         test "$(sums)" = "$before""#,

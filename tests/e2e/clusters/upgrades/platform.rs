@@ -2,7 +2,9 @@
 
 use super::super::keys::etcdctl;
 use super::super::machine::{Cluster, DATA, Machine};
-use super::{assert_says, assert_still_running, containers, programs_of, refused_start};
+use super::{
+    assert_says, assert_still_running, containers, programs_of, refused_start, refused_start_after,
+};
 use crate::harness::*;
 
 pub fn earlier_programs() -> ToolsFolder {
@@ -76,6 +78,25 @@ fn move_on(cluster: &Cluster) {
         7
     );
 
+    // An exit there is kept while containerd is away, too.
+    let pid = first.sh(&format!(
+        "ctr -n k8s.io tasks list | awk '/^{}/ {{ print $2 }}'",
+        pod.container_id("main")
+    ));
+    cluster.stop("containerd");
+    first.sh(&format!(
+        "touch /proc/{pid}/root/tmp/go; while [ -e /proc/{pid} ]; do sleep 0.05; done"
+    ));
+    cluster.start("containerd");
+    let pod = ns.wait("crasher", "its second end", |now| {
+        now.container("main")["lastState"]["terminated"]["containerID"]
+            == pod.container("main")["containerID"]
+    });
+    assert_eq!(
+        pod.container("main")["lastState"]["terminated"]["exitCode"],
+        7
+    );
+
     eventually("etcd to convert its data", || {
         let versions =
             first.sh("curl -s http://127.0.0.1:2381/metrics | grep ^etcd_cluster_version");
@@ -88,6 +109,10 @@ fn move_on(cluster: &Cluster) {
     );
     let refusal = refused_start(&first, &earlier_programs(), "");
     assert_says(&refusal, "is a downgrade: the data is of etcd 3.5");
+    // A folder of the first release has no record of its Kubernetes.
+    let forget = r#"sed -i 's/"kubernetes"/"forgotten"/' cluster.json"#;
+    let refusal = refused_start_after(&first, forget, &ToolsFolder::default(), "--kubernetes 1.33");
+    assert_says(&refusal, "is a downgrade from 1.34");
     assert_eq!(first.status()["warnings"], json!([]));
     ns.kubectl(&["delete", "pods", "--all"]);
 }

@@ -44,7 +44,7 @@ pub fn ours_a_pods_ids_are_recovered_from_the_runtime_alone(sandbox: &Sandbox) {
 
 pub fn ours_kubelet_and_we_take_over_each_others_user_namespaces(sandbox: &Sandbox) {
     let ns = sandbox.namespace();
-    // kubelet is to restart this one, and does nothing like our `map_ids_only_once`.
+    // kubelet is to restart this one, and does nothing like our `MappedImages`.
     let plain = restartable("ours").main(json!({"volumeMounts": null}));
     let ours = ns.run(plain.spec(json!({"volumes": null})));
     let gates = json!({"featureGates": {"ImageVolume": true}});

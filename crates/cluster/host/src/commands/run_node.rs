@@ -25,6 +25,12 @@ use crate::{control, lifecycle, network, parts};
 const STARTED: &str = "/run/plimsoll/started";
 const LAST_RUN: &str = "last-run.json";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The Kubernetes of a data folder or a snapshot from before versions were recorded.
+const BEFORE_RECORDS: Version = Version {
+    major: 1,
+    minor: 34,
+    patch: None,
+};
 /// How long a part that is started through the control socket may take to answer.
 const PART_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -48,7 +54,10 @@ pub fn recorded_kubernetes(
     existing: &Option<(DataFolder, HostSettings)>,
 ) -> Result<Option<Version>> {
     match existing {
-        Some((folder, _)) => Ok(HostState::load(&folder.layout)?.kubernetes),
+        Some((folder, _)) => {
+            let recorded = HostState::load(&folder.layout)?.kubernetes;
+            Ok(recorded.or(Some(BEFORE_RECORDS)))
+        }
         None => Ok(None),
     }
 }

@@ -114,7 +114,7 @@ impl Tools {
     ) -> Result<Self, MissingPrograms> {
         let mut found = BTreeMap::new();
         for &name in needed.iter().chain(optional) {
-            if let Some(path) = locate(&search.folders_for(name), name) {
+            if let Some(path) = locate(search.folders_for(name), name) {
                 found.insert(name.to_owned(), path);
             }
         }
@@ -185,49 +185,70 @@ pub fn home() -> PathBuf {
         .map_or_else(|| DEFAULT_HOME.into(), PathBuf::from)
 }
 
-/// The newest Kubernetes in the tools folder that `wanted` includes.
-pub(crate) fn installed_kubernetes(wanted: Version) -> Option<Version> {
-    let folders = fs::read_dir(home()).ok()?.flatten();
-    folders
+/// The versions of Kubernetes in the tools folder, newest first.
+fn installed_versions() -> Vec<Version> {
+    let folders = fs::read_dir(home()).into_iter().flatten().flatten();
+    let mut versions: Vec<Version> = folders
         // The set-up installs this program last.
         .filter(|folder| is_program(&folder.path().join("kube-proxy")))
         .filter_map(|folder| folder.file_name().to_str()?.parse().ok())
-        .filter(|&version| wanted.includes(version))
-        .max()
+        .collect();
+    versions.sort_by(|a, b| b.cmp(a));
+    versions
 }
 
-/// Where programs are looked for.
+/// The newest Kubernetes in the tools folder that `wanted` includes.
+pub(crate) fn installed_kubernetes(wanted: Version) -> Option<Version> {
+    installed_versions()
+        .into_iter()
+        .find(|&version| wanted.includes(version))
+}
+
+/// Where programs are looked for, in order.
 #[derive(Default)]
 struct Search {
     /// The version that was asked for, if any.
     kubernetes: Option<Version>,
-    /// The folder of that version, or else of another patch of its minor.
-    kubernetes_folder: Option<PathBuf>,
-    /// The tools folder, the default Kubernetes' folder, PATH and the system's folders.
-    folders: Vec<PathBuf>,
+    for_kubernetes: Vec<PathBuf>,
+    for_others: Vec<PathBuf>,
 }
 
 impl Search {
     fn new(kubernetes: Option<Version>) -> Self {
-        let folder_of = |version: Version| {
-            let installed = installed_kubernetes(version)
-                .or_else(|| installed_kubernetes(version.without_patch()))?;
-            std::path::absolute(home().join(installed.to_string())).ok()
+        let folder_of = |version: Version| home().join(version.to_string());
+        let wanted = kubernetes.unwrap_or_else(Version::kubernetes);
+        let nearest =
+            installed_kubernetes(wanted).or_else(|| installed_kubernetes(wanted.without_patch()));
+        let mut for_kubernetes = Vec::from_iter(nearest.map(folder_of));
+        // Programs that the user put into the tools folder are the default ones.
+        let place = if kubernetes.is_some() {
+            for_kubernetes.len()
+        } else {
+            0
         };
-        let mut folders = vec![home()];
-        folders.extend(folder_of(kubernetes.unwrap_or_else(Version::kubernetes)));
-        folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-        folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
+        for_kubernetes.insert(place, home());
+        // A version's folder may hold the other programs too, as 0.1's set-up left it.
+        let mut for_others = vec![home()];
+        for_others.extend(installed_versions().into_iter().map(folder_of));
+
+        let then_the_system = |mut folders: Vec<PathBuf>| {
+            folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+            folders.extend(SYSTEM_FOLDERS.map(PathBuf::from));
+            folders.iter().flat_map(std::path::absolute).collect()
+        };
         Self {
             kubernetes,
-            kubernetes_folder: kubernetes.and_then(folder_of),
-            folders: folders.iter().flat_map(std::path::absolute).collect(),
+            for_kubernetes: then_the_system(for_kubernetes),
+            for_others: then_the_system(for_others),
         }
     }
 
-    fn folders_for(&self, name: &str) -> Vec<PathBuf> {
-        let first = (self.kubernetes_folder.iter()).filter(|_| KUBERNETES_PROGRAMS.contains(&name));
-        first.chain(&self.folders).cloned().collect()
+    fn folders_for(&self, name: &str) -> &[PathBuf] {
+        if KUBERNETES_PROGRAMS.contains(&name) {
+            &self.for_kubernetes
+        } else {
+            &self.for_others
+        }
     }
 }
 

@@ -11,9 +11,10 @@ use plimsoll_model::Version;
 use tokio::task::spawn_blocking;
 
 use crate::config::tools::KUBERNETES_PROGRAMS;
-use crate::config::{HostConfig, Part, Program, Tools};
+use crate::config::{API_PORT, HostConfig, Part, Program, Tools, url};
 use crate::etcd::{Etcd, LockUrgency};
 use crate::host::Host;
+use crate::membership;
 use crate::parts::{PartCommand, PartState, STOP_GRACE, link_kubernetes};
 use crate::pki::kubeconfig;
 use crate::util::retry_for;
@@ -21,6 +22,7 @@ use crate::versions::{local, nodes, report, skew};
 
 /// How long to wait for another node's maintenance, and to retry the report.
 const RETRY_LIMIT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `limit` is how long each part may take to answer.
 pub async fn run(host: &Host, to: Version, limit: Duration) -> Result<()> {
@@ -33,11 +35,18 @@ pub async fn run(host: &Host, to: Version, limit: Duration) -> Result<()> {
     skew::check_upgrade(node.role, from, to, &others)?;
 
     if host.config.is_control_plane() {
-        // The lock keeps two API servers from being away together, and needs every member serving.
+        // The lock lets one node at a time find that all others serve. So it may expire later.
         let etcd = Etcd::local(layout).await?;
+        let holder = format!("{} upgrade", node.name);
         let lock = || async {
-            let lock = etcd.try_lock(&node.name, LockUrgency::Routine).await?;
-            lock.context("an etcd member is down or busy, or another node is being upgraded")
+            let lock = etcd.try_lock(&holder, LockUrgency::Routine).await?;
+            let lock =
+                lock.context("an etcd member is down or busy, or another node is being upgraded")?;
+            if let Err(error) = ensure_other_servers_are_ready(host).await {
+                etcd.unlock(lock).await;
+                return Err(error);
+            }
+            Ok(lock)
         };
         let lock = retry_for(RETRY_LIMIT, lock).await?;
         let outcome = switch(host, &tools, from, to, limit).await;
@@ -52,6 +61,20 @@ pub async fn run(host: &Host, to: Version, limit: Duration) -> Result<()> {
     let client = kubeconfig::client(layout, "node").await?;
     let reported = retry_for(RETRY_LIMIT, || report::publish(host, &client)).await;
     reported.with_context(|| format!("this node runs {to}, but hasn't reported that yet"))
+}
+
+async fn ensure_other_servers_are_ready(host: &Host) -> Result<()> {
+    let admin =
+        kubeconfig::client_with_timeout(&host.config.layout, "admin", PROBE_TIMEOUT).await?;
+    for server in membership::other_servers(&host.config, &host.state().servers) {
+        let ready = admin
+            .at(&url(server, API_PORT))
+            .await?
+            .get_text("/readyz")
+            .await;
+        ready.with_context(|| format!("the API server at {server} isn't ready"))?;
+    }
+    Ok(())
 }
 
 async fn find_programs(config: &HostConfig, version: Version) -> Result<Tools> {

@@ -13,6 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 const STOPPED: i32 = 3;
+/// The version of the task service that containerd 1's shims have.
+const FIRST_VERSION: u8 = 2;
 const MAX_ANSWER_BYTES: u32 = 64 << 10;
 /// What follows a frame's length: stream 1, the type "request", and no flags.
 const FIRST_REQUEST: [u8; 6] = [0, 0, 0, 1, 1, 0];
@@ -27,6 +29,21 @@ pub struct Exit {
 /// Returns `None` unless the container in the folder `bundle` has stopped.
 pub async fn exit(bundle: &Path, id: &str) -> Result<Option<Exit>> {
     let Bootstrap { version, address } = Bootstrap::read(bundle)?;
+    // containerd 2 notes its own version even for a shim that an earlier one started.
+    let state = match state(&address, version, id).await? {
+        Some(state) => state,
+        None => (state(&address, FIRST_VERSION, id).await?)
+            .context("the shim doesn't know the container")?,
+    };
+    let time = state.exited_at.filter(|_| state.status == STOPPED);
+    Ok(time.map(|time| Exit {
+        code: state.exit_status,
+        time: (time.seconds.saturating_mul(1_000_000_000)).saturating_add(time.nanos.into()),
+    }))
+}
+
+/// Returns `None` if the shim answers with an error.
+async fn state(address: &str, version: u8, id: &str) -> Result<Option<State>> {
     let request = Request {
         service: format!("containerd.task.v{version}.Task"),
         method: "State".into(),
@@ -47,15 +64,7 @@ pub async fn exit(bundle: &Path, id: &str) -> Result<Option<Exit>> {
     ensure!(length <= MAX_ANSWER_BYTES, "the shim's answer is too long");
     let mut frame = vec![0; FIRST_REQUEST.len() + length as usize];
     socket.read_exact(&mut frame).await?;
-    let answer = Response::decode(&frame[FIRST_REQUEST.len()..])?;
-    let state = answer
-        .payload
-        .context("the shim doesn't know the container")?;
-    let time = state.exited_at.filter(|_| state.status == STOPPED);
-    Ok(time.map(|time| Exit {
-        code: state.exit_status,
-        time: (time.seconds.saturating_mul(1_000_000_000)).saturating_add(time.nanos.into()),
-    }))
+    Ok(Response::decode(&frame[FIRST_REQUEST.len()..])?.payload)
 }
 
 /// Where a shim listens, and which version of the task service it has.
@@ -71,7 +80,7 @@ impl Bootstrap {
         match fs::read(bundle.join("bootstrap.json")) {
             Ok(json) => Ok(serde_json::from_slice(&json)?),
             Err(_) => Ok(Self {
-                version: 2,
+                version: FIRST_VERSION,
                 address: fs::read_to_string(bundle.join("address"))?,
             }),
         }

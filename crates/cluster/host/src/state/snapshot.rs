@@ -15,7 +15,7 @@ use super::host_state::HostState;
 use crate::config::node_file::Versioned;
 use crate::config::{FolderLayout, HostConfig, HostSettings};
 use crate::pki::PkiFiles;
-use crate::util::create_folder;
+use crate::util::{create_folder, exists};
 
 pub const MANIFEST: &str = "cluster.json";
 pub const DATABASE: &str = "etcd.db";
@@ -61,7 +61,14 @@ pub fn path_before(layout: &FolderLayout, program: &str, version: Version) -> Re
             let _ = fs::remove_dir_all(entry.path());
         }
     }
-    Ok(format!("{folder}/before-{program}-{version}.tar").into())
+    // The first one stays, since a failed attempt may have touched the data that a later one holds.
+    let stem = format!("{folder}/before-{program}-{version}");
+    let suffix = if exists(&format!("{stem}.tar")) {
+        "-again"
+    } else {
+        ""
+    };
+    Ok(format!("{stem}{suffix}.tar").into())
 }
 
 /// The snapshots that upgrades have saved.
@@ -102,4 +109,21 @@ pub fn write(file: &Path, manifest: Manifest, database: &Path) -> Result<()> {
         file,
         Durability::PowerCut,
     )?)
+}
+
+#[test]
+fn a_later_attempt_spares_the_first_snapshot() {
+    let folder = tempfile::tempdir().unwrap();
+    let layout = FolderLayout::lasting(folder.path()).unwrap();
+    for attempt in ["first", "second", "third"] {
+        fs::write(
+            path_before(&layout, "etcd", "3.5".parse().unwrap()).unwrap(),
+            attempt,
+        )
+        .unwrap();
+    }
+    let kept = from_upgrades(&layout)
+        .into_iter()
+        .flat_map(fs::read_to_string);
+    assert_eq!(Vec::from_iter(kept), ["third", "first"]);
 }

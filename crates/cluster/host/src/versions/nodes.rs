@@ -45,8 +45,8 @@ impl NodeVersions {
         });
         Self {
             name: text(&metadata["name"]).into(),
-            is_control_plane: metadata["labels"][CONTROL_PLANE_LABEL].is_string()
-                || programs.contains_key("kube-apiserver"),
+            // A node can write its annotations, but not this label.
+            is_control_plane: metadata["labels"][CONTROL_PLANE_LABEL].is_string(),
             programs,
         }
     }
@@ -88,7 +88,7 @@ mod tests {
             }))
         };
         let reported = node(r#"{"kube-apiserver": "1.8.2", "etcd": "1.0.0"}"#);
-        assert!(reported.is_control_plane);
+        assert!(!reported.is_control_plane, "a worker can claim anything");
         assert_eq!(reported.oldest(), "1.8.2".parse().ok());
         assert_eq!(node("{").oldest(), "1.9.0".parse().ok());
     }

@@ -61,8 +61,6 @@ pub struct ContainerRun {
     /// The image, as the runtime names it.
     pub runtime_image: String,
     pub image_id: String,
-    /// The IDs of the images that it mounts as volumes.
-    pub volume_images: Vec<String>,
     pub log_path: PathBuf,
     pub termination_message_path: Option<PathBuf>,
     pub user: Option<LinuxContainerUser>,

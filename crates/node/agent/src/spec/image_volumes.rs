@@ -1,9 +1,9 @@
 //! Image volumes, which the runtime mounts. The agent only pulls their images.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, ImageVolumeSource, Pod};
-use plimsoll_cri::v1::{ImageSpec, Mount};
+use plimsoll_cri::v1::ImageSpec;
 use plimsoll_model::items;
 use plimsoll_node_pod::PodExt;
 
@@ -24,19 +24,4 @@ pub fn mounted_by<'a>(
         .filter_map(|mount| all.get_key_value(mount.name.as_str()))
         .map(|(name, source)| (*name, *source))
         .collect()
-}
-
-/// Takes the ID mappings off each mount of an image that the sandbox has `mounted` already.
-///
-/// containerd maps an image's IDs when it first mounts the image for a sandbox. If a later mount
-/// has mappings too, containerd 2.1 passes them on to runc, which then fails.
-pub fn map_ids_only_once(mounts: &mut [Mount], mut mounted: HashSet<String>) {
-    for mount in mounts {
-        if let Some(image) = &mount.image
-            && !mounted.insert(image.image.clone())
-        {
-            mount.uid_mappings.clear();
-            mount.gid_mappings.clear();
-        }
-    }
 }

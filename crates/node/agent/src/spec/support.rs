@@ -33,6 +33,22 @@ pub fn list(fields: &[String]) -> Option<String> {
     }
 }
 
+/// The pod without the volumes that have a field we lack. If its containers run already, rewriting
+/// such a volume would take away what that field gave them.
+pub fn without_refused_volumes(pod: &Pod) -> Pod {
+    let refused = unsupported_fields(pod);
+    let mut pod = pod.clone();
+    let mut paths = (0_usize..).map(|index| format!("spec.volumes[{index}]"));
+    if let Some(volumes) = pod.spec.as_mut().and_then(|spec| spec.volumes.as_mut()) {
+        volumes.retain(|_| {
+            paths
+                .next()
+                .is_some_and(|path| !refused.iter().any(|field| field.starts_with(&path)))
+        });
+    }
+    pod
+}
+
 /// Lists the fields that keep the pod from starting. An ephemeral container is checked by itself
 /// when it starts, with [`in_ephemeral_container`].
 pub fn unsupported_fields(pod: &Pod) -> Vec<String> {
@@ -190,5 +206,23 @@ mod tests {
             let expected = refused.map(|it| format!("spec.volumes[0].{it} on {name} {version}"));
             assert_eq!(pod_on_runtime(&pod, &runtime, ""), expected.as_slice());
         }
+    }
+
+    #[test]
+    fn only_a_volume_with_a_refused_field_is_left_as_it_is() {
+        let volumes = serde_json::json!([
+            {"name": "owned", "secret": {"secretName": "a", "defaultUser": 7}},
+            {"name": "plain", "secret": {"secretName": "a"}},
+        ]);
+        let pod = serde_json::json!({"spec": {"containers": [], "volumes": volumes}});
+        let kept = without_refused_volumes(&serde_json::from_value(pod).unwrap());
+        let names = kept
+            .spec
+            .unwrap()
+            .volumes
+            .unwrap()
+            .into_iter()
+            .map(|it| it.name);
+        assert_eq!(Vec::from_iter(names), ["plain"]);
     }
 }

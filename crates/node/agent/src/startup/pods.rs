@@ -171,6 +171,7 @@ fn executor(
             images: managers.images.clone(),
             resources: managers.resources.clone(),
             user_namespaces: UserNamespaces::new(pod_finder(runtime, host), settings.ids_per_pod),
+            mapped_images: Default::default(),
             limiter: runtime.starts.clone(),
             paths: host.paths.clone(),
         },

@@ -15,7 +15,7 @@ mod pool;
 mod range;
 mod subordinate;
 
-use std::{collections::HashSet, io};
+use std::{collections::HashSet, io, time::Duration};
 
 use plimsoll_base::task::blocking;
 use plimsoll_cri::{
@@ -26,11 +26,13 @@ use plimsoll_cri::{
     },
 };
 use plimsoll_model::Uid;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 
 pub use self::range::IdRange;
 use self::{pool::Pool, subordinate::SubordinateIdsError};
 use crate::runtime::{labels, relist::PodFinder};
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum UserNamespaceError {
@@ -146,7 +148,18 @@ impl UserNamespaces {
                 sandbox.state() == PodSandboxState::SandboxReady || occupied.contains(&sandbox.id);
             let uid = labels::pod_uid(&sandbox.labels).filter(|uid| is_live && uid.is_plain());
             let Some(uid) = uid else { continue };
-            let response = found(runtime.pod_sandbox_status(&sandbox.id, false).await)?;
+            let status = timeout(
+                STATUS_TIMEOUT,
+                runtime.pod_sandbox_status(&sandbox.id, false),
+            );
+            // One sandbox must not hold up all others. If it has a range, its file tells that too.
+            let Ok(Ok(response)) = status.await.map(found) else {
+                tracing::warn!(
+                    "the runtime doesn't tell the user namespace of the sandbox {}",
+                    sandbox.id
+                );
+                continue;
+            };
             let range = response.and_then(|response| IdRange::of_sandbox(response.status?));
             ranges.extend(range.map(|range| (uid, range)));
         }

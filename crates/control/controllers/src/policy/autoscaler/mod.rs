@@ -93,9 +93,9 @@ pub fn start(cx: &Rc<Context>) {
 async fn reconcile(cx: &Context, object: &Rc<Object>, store: &AutoscalerStore) -> Result {
     let key = &object.key;
     cx.enqueue_after(key, cx.args.autoscaling.period);
-    let autoscaler = Typed::<HorizontalPodAutoscaler>::new(object)?;
+    let mut autoscaler = Typed::<HorizontalPodAutoscaler>::new(object)?;
     let mut history = store.histories.borrow_mut().remove(key).unwrap_or_default();
-    let plan = scale_target(cx, &autoscaler, &mut history, store).await;
+    let plan = scale_target(cx, &mut autoscaler, &mut history, store).await;
     store.histories.borrow_mut().insert(key.clone(), history);
     // The autoscaler may have been deleted meanwhile, and nothing else would remove its entries.
     if cx.cache.by_uid(object.uid.as_str()).is_none() {
@@ -114,7 +114,7 @@ async fn reconcile(cx: &Context, object: &Rc<Object>, store: &AutoscalerStore) -
 /// Makes the plan and writes its scale. The plan that is returned includes how that went.
 async fn scale_target(
     cx: &Context,
-    autoscaler: &Typed<HorizontalPodAutoscaler>,
+    autoscaler: &mut Typed<HorizontalPodAutoscaler>,
     history: &mut ScalingHistory,
     store: &AutoscalerStore,
 ) -> Plan {
@@ -137,7 +137,15 @@ async fn scale_target(
     };
     let mut plan = plan::plan(inputs, history, now);
     if let Some(rescale) = plan.rescale.take() {
-        let written = update_scale(cx, &path, scale, rescale.to).await;
+        let write = async {
+            if let Some(status) = plan.status_before(&rescale, now)
+                && let Some(update) = autoscaler.edit(|it| it.status = status)
+            {
+                *autoscaler = Typed::new(&cx.update_subresource(&update, "/status").await?)?;
+            }
+            update_scale(cx, &path, scale, rescale.to).await
+        };
+        let written = write.await;
         plan.record_rescale(&rescale, written, history, now);
     }
     plan

@@ -167,6 +167,16 @@ impl Plan {
             .push(Event::normal("SuccessfulRescale", message));
     }
 
+    /// The status to store before `rescale` takes the last replica. If it were written afterwards
+    /// and got lost, the zero would pass for a user's, and the target would never wake.
+    pub fn status_before(&self, rescale: &Rescale, now: Time) -> Option<AutoscalerStatus> {
+        (rescale.to == 0 && self.tracks_zero()).then(|| {
+            let mut status = self.status.clone();
+            status.conditions.set(scaled_to_zero(true), now);
+            status
+        })
+    }
+
     fn tracks_zero(&self) -> bool {
         self.status.conditions.get(SCALED_TO_ZERO).is_some()
     }

@@ -14,6 +14,7 @@ mod cgroups;
 mod cleanup;
 mod config;
 mod hooks;
+mod mapped_images;
 mod resize;
 mod start;
 mod stop;
@@ -82,12 +83,17 @@ impl Executor {
 
     async fn release_resources(&self, task: &ActionTask) -> Result<(), ActionError> {
         self.cgroups.remove(task).await?;
-        let freed = self
-            .launcher
-            .user_namespaces
-            .release(&task.pod().uid())
-            .await;
-        freed.map_err(|error| task.fail(FAILED_CLEAN_UP, "can't free a user namespace", error))?;
+        // Other pods must not wait while the ranges are being read from the runtime.
+        if task.pod().has_user_namespace() {
+            let freed = self
+                .launcher
+                .user_namespaces
+                .release(&task.pod().uid())
+                .await;
+            freed.map_err(|error| {
+                task.fail(FAILED_CLEAN_UP, "can't free a user namespace", error)
+            })?;
+        }
         self.cleaner.remove_volumes(task).await
     }
 }

@@ -12,7 +12,7 @@ use plimsoll_cri::{
 use plimsoll_model::items;
 use plimsoll_node_pod::{Paths, PodContainer, PodExt};
 
-use super::{config::ConfigBuilder, task::ActionTask};
+use super::{config::ConfigBuilder, mapped_images::MappedImages, task::ActionTask};
 use crate::{
     images::ImageManager,
     pinning::{CpusetReservation, ResourceManager, WAITING_FOR_RESOURCES},
@@ -36,6 +36,7 @@ pub struct Launcher {
     pub images: Arc<ImageManager>,
     pub resources: Arc<ResourceManager>,
     pub user_namespaces: UserNamespaces,
+    pub mapped_images: MappedImages,
     pub limiter: Arc<StartLimiter>,
     pub paths: Paths,
 }
@@ -306,16 +307,16 @@ impl Launcher {
         let reservation = self.reserve_cpuset(task, container).await?;
         reservation.apply_to(&mut config);
         devices.apply_to(&mut config);
+        let mut _turn = None;
         if let Some(ids) = ids {
             ids.apply_to_container(&mut config);
             if self.configs.health.borrow().name == "containerd" {
-                let runs = task
-                    .observed
-                    .runs
-                    .iter()
-                    .filter(|run| run.sandbox_id == sandbox.id);
-                let mounted = runs.flat_map(|run| run.volume_images.clone()).collect();
-                image_volumes::map_ids_only_once(&mut config.mounts, mounted);
+                let mapped =
+                    self.mapped_images
+                        .map_only_once(runtime, &sandbox.id, &mut config.mounts);
+                _turn = Box::pin(mapped)
+                    .await
+                    .map_err(|error| task.fail_start(CONFIG_ERROR, error))?;
             }
         }
 

@@ -57,7 +57,6 @@ pub async fn observe(
             )
         }
     };
-    let mounts = status.mounts.iter();
     let crashes = status.annotations.get(labels::CRASHES);
     Ok(Some(ContainerRun {
         name: listed.name().into(),
@@ -74,9 +73,6 @@ pub async fn observe(
         image,
         runtime_image: status.image.unwrap_or_default().image,
         image_id: status.image_ref,
-        volume_images: mounts
-            .filter_map(|it| Some(it.image.as_ref()?.image.clone()))
-            .collect(),
         log_path: status.log_path.into(),
         user: status.user.and_then(|user| user.linux),
         stop_signal: status.stop_signal,

@@ -245,7 +245,7 @@ impl PodWorker {
         let is_terminating = self.state.termination.is_some();
         if let Some(action) = plan_volumes(&self.state, self.status.api_status(), is_terminating) {
             action.record_in(&mut self.state);
-            self.volumes.apply(action, self.state.pod());
+            self.volumes.apply(action, &self.state);
         }
     }
 
@@ -270,7 +270,7 @@ impl PodWorker {
         plan.record_in(&mut self.state, now);
         self.events.announce_plan(&plan, network_problem.as_deref());
         if let Some(action) = plan.volumes {
-            self.volumes.apply(action, self.state.pod());
+            self.volumes.apply(action, &self.state);
         }
         let events = self.events.pod_events();
         self.actions.begin(

@@ -9,7 +9,10 @@ use plimsoll_node_volumes::VolumeManager;
 use tokio::sync::watch;
 
 use super::message::{Inbox, Message};
-use crate::{pod::plan::VolumeAction, spec::referenced_objects};
+use crate::{
+    pod::{plan::VolumeAction, state::PodState},
+    spec::{referenced_objects, support},
+};
 
 /// Where the content of pods' volumes and variables comes from.
 pub struct VolumeSources {
@@ -37,7 +40,11 @@ impl VolumeTask {
         }
     }
 
-    pub fn apply(&mut self, action: VolumeAction, pod: &Arc<Pod>) {
+    pub fn apply(&mut self, action: VolumeAction, state: &PodState) {
+        let pod = &match state.unsupported {
+            Some(_) => Arc::new(support::without_refused_volumes(state.pod())),
+            None => state.pod().clone(),
+        };
         match action {
             VolumeAction::Start => self.start(pod),
             VolumeAction::Update => {

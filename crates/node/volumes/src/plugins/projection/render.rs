@@ -88,11 +88,18 @@ pub async fn render(
             ProjectionPart::Token(token) => renderer.add_token(token, &request.path).await?,
             ProjectionPart::TrustBundle(bundle) => renderer.add_trust_bundle(bundle).await?,
             ProjectionPart::PodCertificate(paths) => {
-                let bundle = renderer
+                match renderer
                     .sources
                     .certificate(&request.volume.name, index)
-                    .await?;
-                renderer.add_pod_certificate(paths, &bundle)?;
+                    .await
+                {
+                    Ok(bundle) => renderer.add_pod_certificate(paths, &bundle)?,
+                    Err(error) => {
+                        renderer
+                            .keep_pod_certificate(paths, &request.path, error)
+                            .await?
+                    }
+                }
             }
         }
     }
@@ -221,6 +228,27 @@ impl<'a> Renderer<'a> {
             if let Some(path) = path {
                 self.add_credential(path, content.as_bytes().into())?;
             }
+        }
+        Ok(())
+    }
+
+    /// After a restart the agent has no certificate until the signer answers. The files from before
+    /// then stay, so that the volume's other files can be updated. Without them it fails with `cause`.
+    async fn keep_pod_certificate(
+        &mut self,
+        paths: &PodCertificateProjection,
+        volume_dir: &Path,
+        cause: PodCertificateError,
+    ) -> Result<(), RenderError> {
+        let all = [
+            &paths.credential_bundle_path,
+            &paths.key_path,
+            &paths.certificate_chain_path,
+        ];
+        for path in all.into_iter().flatten() {
+            let file = volume_dir.join(atomic_writer::validate_path(path)?);
+            let content = tokio::fs::read(file).await.map_err(|_| cause.clone())?;
+            self.add_credential(path, content.into())?;
         }
         Ok(())
     }

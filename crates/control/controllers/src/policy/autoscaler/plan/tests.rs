@@ -161,6 +161,17 @@ fn a_target_wakes_from_zero_unless_a_user_put_it_there() {
         (rescale.map(|it| it.to), json!(plan.status))
     };
     let new = json!({});
+    let emptying = plan_for(
+        &autoscaler(json!({"spec": {"minReplicas": 0}})),
+        1,
+        &[Some(0), Some(0)],
+    );
+    let stored_first = emptying.status_before(emptying.rescale.as_ref().unwrap(), NOW);
+    assert_eq!(
+        reconcile(0, &json!(stored_first), 0, 3).0,
+        Some(3),
+        "the later write was lost"
+    );
     let (scale, idle) = reconcile(0, &new, 1, 0);
     assert_eq!(scale, Some(0));
     let (scale, idle) = reconcile(0, &idle, 0, 0);
