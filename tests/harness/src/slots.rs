@@ -20,10 +20,11 @@ const SHARED_TEST_SLOTS: usize = 4;
 
 /// Tests whose names start like this get their slots first, in this order. They are the longest, or
 /// mostly wait, so if they came last the CPUs would be idle at the end of the run.
-const GO_FIRST: [&str; 6] = [
+const GO_FIRST: [&str; 7] = [
     "clusters::ours::keys",
-    "clusters::",
+    "clusters::ours::a_full_etcd",
     "systemd::",
+    "clusters::",
     "controllers::",
     "eviction::",
     "scheduler::ours::outlasts",

@@ -20,6 +20,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use plimsoll_api::events::Recorder;
 use plimsoll_base::task::until;
+use plimsoll_node_objects::{ObjectKey, ObjectKind};
 use plimsoll_node_pod::{PodExt, downward::Addresses};
 use plimsoll_node_server::PodView;
 use plimsoll_node_stats::PodStartTimer;
@@ -108,7 +109,13 @@ impl WorkerFactory {
             tokio::spawn(async move { executor.launcher.user_namespaces.recover().await });
         }
         let (inbox, messages) = mpsc::unbounded_channel();
-        if state.pod().spec().runtime_class_name.is_some() {
+        if state
+            .pod()
+            .spec()
+            .runtime_class_name
+            .as_deref()
+            .is_some_and(|it| !it.is_empty())
+        {
             self.look_up_handler(state.pod().clone(), inbox.clone());
         }
         let worker = Box::new(PodWorker {
@@ -132,9 +139,16 @@ impl WorkerFactory {
     fn look_up_handler(&self, pod: Arc<Pod>, inbox: Inbox) {
         let executor = self.executor.clone();
         tokio::spawn(async move {
-            if let Ok(name) = executor.launcher.configs.runtime_handler(&pod).await {
+            let configs = &executor.launcher.configs;
+            let class = pod.spec().runtime_class_name.as_deref().unwrap_or_default();
+            // When an object's last watch ends, the offline cache forgets the object. So this one
+            // lasts as long as the worker.
+            let _class =
+                (configs.objects).watch(ObjectKey::new(ObjectKind::RuntimeClass, "", class));
+            if let Ok(name) = configs.runtime_handler(&pod).await {
                 let _ = inbox.send(Message::RuntimeHandler(name));
             }
+            inbox.closed().await;
         });
     }
 }
