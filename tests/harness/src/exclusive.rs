@@ -6,7 +6,7 @@ use std::sync::{Mutex, Once, PoisonError};
 
 use serde_json::{Value, json};
 
-use super::{Namespace, Sandbox, block_on, slots};
+use super::{Namespace, Sandbox, block_on, eventually, slots};
 
 /// The sandbox, while it passes from one test to the next.
 static IDLE_SANDBOX: Mutex<Option<Sandbox>> = Mutex::new(None);
@@ -51,4 +51,11 @@ fn remove_all_pods(ns: &Namespace) {
     }
     ns.pods()
         .wait_all("the test's pods to go", <[Value]>::is_empty);
+    // A static pod outlasts its mirror pod, and the next test may count the node's containers.
+    eventually("the test's containers to go", || {
+        let left = ns
+            .sandbox
+            .runtime_containers("io.kubernetes.pod.namespace", &ns.name);
+        left.is_empty().then_some(())
+    });
 }
